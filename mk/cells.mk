@@ -7,7 +7,7 @@ MCP_SDK_FOLDER := $(BUILD)/mcp-sdk
 cell-test-tools: $(BUILD)/cell-supervisor $(MCP_SDK_FOLDER)/installed
 
 # It lies beside sealcell, so that it finds the same helpers.
-$(BUILD)/cell-supervisor: $(BUILD)/obj/tests/e2e/cell_supervisor.o $(BUILD)/core.a
+$(BUILD)/cell-supervisor: $(BUILD)/obj/tests/e2e/service/cell_supervisor.o $(BUILD)/core.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LIBS)
 
 $(MCP_SDK_FOLDER)/installed: mk/cells.mk

@@ -3,7 +3,7 @@
 LINT_FOLDERS := $(wildcard $(LAYERS) examples scripts tests)
 lint_files = $(sort $(shell find $(LINT_FOLDERS) -name '$1'))
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.tidy,$(call lint_files,*.c))
-TYPED_PYTHON = $(filter-out %/conftest.py tests/e2e/% tests/install/% tests/conformance/% tests/kubernetes/% tests/hosts/guest/%, \
+TYPED_PYTHON = $(filter-out %/conftest.py tests/e2e/% tests/support/% tests/install/% tests/conformance/% tests/kubernetes/% tests/hosts/guest/%, \
 	$(call lint_files,*.py))
 
 .PHONY: lint lint-format lint-tidy lint-python lint-shell lint-go lint-node

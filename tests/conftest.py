@@ -6,8 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-import host_kind
 import pytest
+from support import host_kind
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("SEALCELL_TEST_BUILD", ROOT / "build")).resolve()
@@ -62,7 +62,7 @@ def pytest_configure():
 def marked_kinds(item, marker_name):
     kinds = {kind for marker in item.iter_markers(marker_name) for kind in marker.args}
     if unknown := kinds - host_kind.KNOWN:
-        raise pytest.UsageError(f"{item.nodeid}: tests/host_kind.py has no {sorted(unknown)}")
+        raise pytest.UsageError(f"{item.nodeid}: host_kind.py has no {sorted(unknown)}")
     return kinds
 
 

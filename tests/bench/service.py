@@ -8,7 +8,7 @@ from functools import partial
 
 from bench.harness import BenchmarkError, Figure, Setup, Timing, compare, interleave, time_once
 from bench.startup import bwrap_line
-from serving import Client, Service, connect
+from support.serving import Client, Service, connect
 
 REQUEST = json.dumps({"command": ["/bin/true"]})
 POOL = 2

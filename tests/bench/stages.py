@@ -12,7 +12,7 @@ from itertools import pairwise
 from bench.harness import Figure, Setup, interleave, time_once
 from bench.service import await_full_pool, poster, serving
 from bench.startup import cold_starts
-from serving import Client
+from support.serving import Client
 
 # Each stage ends when the task enters that state. The last ends when the caller has its answer.
 STAGES = {

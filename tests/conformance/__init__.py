@@ -1,1 +1,1 @@
-"""What every backend must stop (test_stop_*.py) and must keep working (test_keep_*.py)."""
+"""The acceptance suite: each test runs on every backend that it applies to."""

@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("conformance.box", "conformance.terminal")
+pytest.register_assert_rewrite("support.box", "support.terminal")
 
-from .backends import BACKENDS  # noqa: E402
-from .box import Box  # noqa: E402
-from .internet import Internet  # noqa: E402
-from .network import Network  # noqa: E402
+from support.backends import BACKENDS  # noqa: E402
+from support.box import Box  # noqa: E402
+from support.internet import Internet  # noqa: E402
+from support.network import Network  # noqa: E402
 
 
 @pytest.fixture(params=BACKENDS, ids=lambda backend: backend.name)

@@ -3,8 +3,7 @@
 import re
 
 from conftest import ROOT
-
-from .backends import DIFFERENCES
+from support.backends import DIFFERENCES
 
 
 def test_the_manuals_table_of_differences_is_the_declared_one():

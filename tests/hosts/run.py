@@ -66,7 +66,7 @@ def acceptance_tests(is_brief: bool) -> list[str]:
     if not is_brief:
         return ["tests/conformance"]
     folder = disks.CHECKOUT / "tests/conformance"
-    found = [path for pattern in BRIEF_SUITE for path in sorted(folder.glob(f"test_{pattern}.py"))]
+    found = [path for pattern in BRIEF_SUITE for path in sorted(folder.rglob(f"test_{pattern}.py"))]
     return [str(path.relative_to(disks.CHECKOUT)) for path in found]
 
 

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from installing import ROOT, attempt, output
+from support.installing import ROOT, attempt, output
 
 QUICK = "-j2", "CFLAGS=-O0"
 

@@ -8,8 +8,8 @@ import ssl
 import subprocess
 import time
 
-import serving
 from conftest import BUILD, ROOT
+from support import serving
 
 EXAMPLES = ROOT / "examples" / "kubernetes"
 SERVICE_NAME = "sealcell.sealcell.svc"

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from cluster import nodes
-from conformance import host
+from support import host
 
 from .deployment import (
     ENDED,

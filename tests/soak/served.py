@@ -6,12 +6,11 @@ import select
 import time
 from typing import Any
 
-from serving import Client
-
 from soak.jobs import ARTIFACT, ARTIFACT_TEXT, Job, mismatch
 from soak.outcome import Outcome, is_cancelled
 from soak.server import Server
 from soak.stage import INPUT_TEXT
+from support.serving import Client
 
 
 def request_of(job: Job) -> dict[str, Any]:

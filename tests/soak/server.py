@@ -6,10 +6,9 @@ import random
 import threading
 import time
 
-from serving import Client, Service, new_token
-
 from soak import processes
 from soak.stage import PATIENCE, POLICIES, PROFILES, Stage
+from support.serving import Client, Service, new_token
 
 # A task may be handed to a spare whose death has not been noticed yet.
 UNNOTICED_SECONDS = 1

@@ -3,7 +3,7 @@
 import guest_tools as guest
 import pytest
 from guest_tools import PROGRAM, answer, over_ssh, task
-from e2e.workloads import START_20_PROCESSES, USE_128_MIB
+from support.workloads import START_20_PROCESSES, USE_128_MIB
 
 DOCTOR = [PROGRAM, "doctor", "--json"]
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-import host_kind
+from support import host_kind
 
 LANDLOCK_ABI = {"linux-6.1": 2, "linux-6.12": 6}
 

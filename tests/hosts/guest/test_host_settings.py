@@ -6,9 +6,9 @@ from pathlib import Path
 
 import guest_tools as guest
 import pytest
-from conformance.host import read_or_empty, wait_until
 from guest_tools import PROGRAM, answer, call, over_ssh, task
-from e2e.workloads import USE_128_MIB
+from support.host import read_or_empty, wait_until
+from support.workloads import USE_128_MIB
 
 PROFILES = ["low", "medium"]
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import guest_tools as guest
 import pytest
-from conformance.host import cgroups, read_or_empty, wait_until
 from guest_tools import CGROUPS, PROGRAM, answer, as_tester, call, in_group, subgroups, task
-from e2e.workloads import PATIENCE, SPIN, START_20_PROCESSES, USE_128_MIB
+from support.host import cgroups, read_or_empty, wait_until
+from support.workloads import PATIENCE, SPIN, START_20_PROCESSES, USE_128_MIB
 
 pytestmark = pytest.mark.only_on("cgroup-v2")
 

@@ -1,0 +1,1 @@
+"""Network rules and credentials, against mocks."""

@@ -1,0 +1,1 @@
+"""Host files, inputs and disks."""

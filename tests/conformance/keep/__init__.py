@@ -1,0 +1,1 @@
+"""What must keep working in a task."""

@@ -1,0 +1,128 @@
+"""sealcell sits in a pipeline like any other wrapper."""
+
+import os
+import random
+import select
+import signal
+
+import pytest
+from support import host
+from support.box import next_answer
+from support.probe import attempt, probe, shell
+
+
+def in_pipeline(script):
+    """A wrapper in which "$@" is the sealcell command."""
+    return ["bash", "-c", script, "bash"]
+
+
+DEVICE_SCRIPT = """
+    cat /dev/stdin > /dev/stdout
+    echo two > /dev/fd/1
+    cat <(echo three)
+    echo four > /dev/stderr
+    head -c 4 /dev/urandom > /dev/null
+"""
+
+
+def test_dev_stdout_dev_fd_and_process_substitution_work_on_pipes(box):
+    completed = box.run(["bash", "-ec", DEVICE_SCRIPT], input="one\n")
+    assert (completed.stdout, completed.stderr) == ("one\ntwo\nthree\n", "four\n")
+    assert completed.returncode == 0
+
+
+def test_dev_stdin_and_dev_stdout_work_when_redirected_to_the_callers_private_files(box):
+    (box.home / "in").write_text("one\n")
+    wrapper = in_pipeline('umask 077; chmod 600 ~/in; "$@" < ~/in > ~/out')
+    box.output(shell("cat /dev/stdin > /dev/stdout"), wrapper=wrapper)
+    assert (box.home / "out").read_text() == "one\n"
+
+
+def use_new_pty():
+    def use():
+        master, slave = os.openpty()
+        os.write(os.open(os.ttyname(slave), os.O_WRONLY | os.O_NOCTTY), b"ping")
+        assert os.read(master, 4) == b"ping"
+
+    return attempt(use)
+
+
+def test_a_new_pty_works_unless_terminals_are_recorded_as_missing(box):
+    result = box.result(probe(use_new_pty))
+    if "terminals" in box.backend.weakened:
+        assert "terminals" in [entry["rule"] for entry in result["policy"]["weakened"]]
+    else:
+        assert result["stdout"] == "'ok'\n"
+
+
+def test_a_gigabyte_passes_through_stdin(box):
+    wrapper = in_pipeline('head -c 1000000000 /dev/zero | "$@"')
+    assert box.output(["wc", "-c"], wrapper=wrapper) == "1000000000\n"
+
+
+def test_binary_data_passes_both_ways_unchanged(box):
+    data = bytes(range(256)) + random.Random(1).randbytes(1 << 20)
+    completed = box.run(["tee", "/dev/stderr"], input=data, text=False)
+    assert completed.returncode == 0
+    assert completed.stdout == data and completed.stderr == data
+
+
+def test_a_task_ends_at_once_when_its_reader_leaves(box):
+    wrapper = in_pipeline('"$@" | head -1; echo "${PIPESTATUS[0]}"')
+    completed = box.run(["yes"], wrapper=wrapper, timeout=10)
+    assert (completed.stdout, completed.stderr) == (f"y\n{128 + signal.SIGPIPE}\n", "")
+
+
+def test_a_task_that_reads_none_of_its_input_still_ends(box):
+    assert box.output(["echo", "done"], wrapper=in_pipeline('yes | "$@"'), timeout=10) == "done\n"
+
+
+def wait_for_signal(number):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    print("'ready'", flush=True)
+    return signal.sigtimedwait([number], 600).si_signo
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2"])
+def test_a_signal_to_sealcell_reaches_the_task(box, name):
+    number = int(signal.Signals[name])
+    with box.running(probe(wait_for_signal, number)) as supervisor:
+        assert next_answer(supervisor) == "ready"
+        supervisor.send_signal(number)
+        assert next_answer(supervisor) == number
+    assert supervisor.returncode == 0
+
+
+def test_a_background_child_that_holds_the_pipes_does_not_delay_the_end(box):
+    assert box.output(shell("sleep 600 & echo done"), timeout=10) == "done\n"
+
+
+def test_merged_streams_keep_their_order(box):
+    script = "for i in $(seq 200); do echo $i; echo $i >&2; done"
+    lines = box.output(shell(script), wrapper=in_pipeline('"$@" 2>&1')).split()
+    assert lines == [str(i // 2) for i in range(2, 402)]
+
+
+def test_what_the_task_leaves_unread_of_a_file_is_left_for_the_next_reader(box):
+    rest = "more\n" * 200_000
+    (box.home / "in").write_text("first\n" + rest)
+    wrapper = in_pipeline('{ "$@"; wc -c; } < ~/in')
+    assert box.output(shell("read -r a; echo $a"), wrapper=wrapper) == f"first\n{len(rest)}\n"
+
+
+def test_a_task_ends_before_its_last_output_is_read(box):
+    size = 100_000  # more than one pipe holds, less than two
+    with box.running(shell(f"echo 0; head -c {size} /dev/zero")) as supervisor:
+        next_answer(supervisor)
+        host.wait_until(lambda: not box.ledgers(), "the task to be torn down")
+    assert (supervisor.returncode, supervisor.output) == (0, bytes(size))
+
+
+def test_a_stalled_reader_holds_up_neither_stderr_nor_a_signal(box):
+    script = "trap 'echo got >&2; exit 7' USR1; yes & echo ready >&2; wait"
+    with box.running(shell(script)) as supervisor:
+        assert supervisor.stderr.readline() == b"ready\n"
+        assert select.select([supervisor.stdout], [], [], 60)[0]
+        supervisor.send_signal(signal.SIGUSR1)
+        assert supervisor.stderr.readline() == b"got\n"
+    assert supervisor.returncode == 7

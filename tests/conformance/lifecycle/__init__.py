@@ -1,0 +1,1 @@
+"""How a task starts, ends and is recovered, and what it leaves."""

@@ -1,0 +1,37 @@
+"""Ordinary programs work under Docker's default seccomp profile, imported."""
+
+import dataclasses
+
+import pytest
+from conformance.keep import test_keep_programs as everyday
+from conftest import public_data
+from support.backends import BACKENDS
+from support.box import Box
+
+pytestmark = pytest.mark.only_on("native")
+
+
+@pytest.fixture(params=[each for each in BACKENDS if each.name == "namespace"])
+def box(request, sealcell, tmp_path):
+    imported = sealcell("policy", "import", public_data("seccomp/moby-profiles/default.json"))
+    assert imported.returncode == 0, imported.stderr
+    policy = tmp_path / "docker.policy"
+    policy.write_text(imported.stdout)
+    box = Box(dataclasses.replace(request.param, profile=("--policy", str(policy))))
+    yield box
+    box.close()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        everyday.test_gcc_and_make_build_a_project_and_the_result_runs,
+        everyday.test_git_commits_and_clones_and_sees_no_stray_files,
+        everyday.test_threads_start,
+        everyday.test_python_process_pools_work_unless_dev_shm_is_recorded_as_missing,
+        everyday.test_node_starts_in_256_mib,
+        everyday.test_the_jvm_starts_in_256_mib,
+    ],
+)
+def test_everyday_programs_run(box, case):
+    case(box)

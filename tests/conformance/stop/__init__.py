@@ -1,0 +1,1 @@
+"""What a task must be kept from."""

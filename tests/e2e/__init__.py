@@ -1,0 +1,1 @@
+"""Tests of the built program that do not repeat for each backend."""

@@ -1,0 +1,1 @@
+"""The audit log, its keys, archives, reports and receipts."""

@@ -1,0 +1,1 @@
+"""What is particular to one backend, or to a host that lacks something."""

@@ -1,0 +1,226 @@
+"""What is particular to the gvisor backend. tests/conformance has what it shares with the rest."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+from support import archives
+from support.backends import EVERY_BACKEND
+from support.box import Box, grant
+from support.probe import attempt, libc, probe, try_open
+from support.staging import ACCEPT_LIMITS, Caller
+
+CLONE, CLONE_UNTRACED = 56, 0x800000
+PTRACE_TRACEME, PTRACE_SEIZE = 0, 0x4206
+
+
+@pytest.fixture
+def box():
+    box = Box(next(backend for backend in EVERY_BACKEND if backend.name == "gvisor"))
+    yield box
+    box.close()
+
+
+def use_runsc(box, script):
+    """A stand-in that says its version, and then does as it is told."""
+    path = box.make_folder("bin", 0o755) / "runsc"
+    path.write_text(f'#!/bin/sh\n[ "$1" != --version ] || exec echo runsc version 1\n{script}\n')
+    path.chmod(0o755)
+    box.env["SEALCELL_RUNSC"] = str(path)
+    return path
+
+
+def refusal(box):
+    result = box.result(["echo", "ran"], status=125)
+    assert result.get("stdout", "") == ""
+    return result["error"]
+
+
+def states(box):
+    assert box.sealcell("audit", "verify").returncode == 0
+    return [record["state"] for record in box.sealcell.records()]
+
+
+def test_the_task_runs_on_gvisors_kernel_and_the_result_names_its_version(box):
+    result = box.result(["cat", "/proc/version"])
+    version = subprocess.check_output(["runsc", "--version"], text=True).split()[2]
+    assert os.uname().release not in result["stdout"]
+    assert result["guest"] == {"monitor": f"runsc {version}"}
+
+
+def test_policy_compile_says_what_stands_in_for_each_missing_mechanism(box):
+    shown = box.sealcell("policy", "compile", "high").stdout
+    for stand_in in ("has no Landlock", "a tracer counts", "own pids cgroup", "cgroup around"):
+        assert stand_in in shown
+
+
+@pytest.mark.parametrize(
+    "path, cause",
+    [("/no/runsc", "cannot find runsc"), ("/bin/true", "is not runsc"), ("/", "its version")],
+)
+def test_a_missing_runsc_refuses_the_task_and_says_how_to_get_it(box, path, cause):
+    box.env["SEALCELL_RUNSC"] = path
+    error = refusal(box)
+    assert error["code"] == "backend_unavailable"
+    assert cause in error["message"] and "apt-get install runsc" in error["message"]
+    report = json.loads(box.sealcell("doctor", "--json").stdout)
+    assert {"runsc"} <= {each["name"] for each in report["mechanisms"] if each["remedy"]}
+    assert [each["status"] for each in report["profiles"] if each["backend"] == "gvisor"] == [
+        "unavailable"
+    ]
+
+
+def test_a_runsc_that_dies_gives_its_last_words_and_a_record(box):
+    use_runsc(box, "echo no platform here >&2; exit 3")
+    assert "no platform here" in refusal(box)["message"]
+    assert states(box) == ["created", "preparing", "failed", "destroying", "destroyed"]
+
+
+SET_CAPABILITY = """
+import os, struct, sys
+open(sys.argv[1], "w").close()
+os.setxattr(sys.argv[1], "security.capability", struct.pack("<5I", 0x2000000, 0, 0, 0, 0))
+"""
+
+
+def test_runsc_cannot_give_a_file_on_the_host_capabilities(box):
+    folder = box.make_folder("granted")
+    use_runsc(box, f"/usr/bin/python3 -c '{SET_CAPABILITY}' /task{folder}/empty")
+    box.result(["true"], *grant("write", folder), status=125)
+    assert os.listxattr(folder / "empty") == []
+
+
+@pytest.mark.only_on("root")
+def test_runsc_cannot_read_a_credential_that_lies_in_the_system_folders(box):
+    folder = box.make_folder("settings")
+    for name in ("neighbour", "token"):
+        (folder / name).write_text(f"the-{name}-text")
+        (folder / name).chmod(0o644)
+    # Only this task's supervisor sees the folder there.
+    bind = f'mount --bind {folder} /usr/src && exec "$@"'
+    box.wrapper = ["unshare", "--mount", "--propagation", "private", "sh", "-c", bind, "sh"]
+    use_runsc(box, "/bin/cat /usr/src/neighbour /usr/src/token")
+    rules = """accept weaker isolation
+    network { allow "api.example.org" port 443 }
+    credential api {
+        from file "/usr/src/token"
+        header "Authorization" "Bearer {}"
+        allow GET "https://api.example.org/"
+    }"""
+    message = box.result(["true"], "--with", rules, status=125)["error"]["message"]
+    assert "the-neighbour-text" in message and "the-token-text" not in message
+
+
+def test_runsc_cannot_make_the_namespace_in_which_it_could_mount_its_cgroup(box):
+    use_runsc(box, "for kind in ipc cgroup; do /usr/bin/unshare --$kind /bin/echo made-$kind; done")
+    message = refusal(box)["message"]
+    assert "made-ipc" in message and "made-cgroup" not in message
+
+
+def test_a_runsc_that_hangs_is_given_up_on(box):
+    use_runsc(box, "exec sleep 100")
+    assert "not ready within" in refusal(box)["message"]
+    assert states(box) == ["created", "preparing", "failed", "destroying", "destroyed"]
+
+
+def test_the_version_is_asked_again_once_runsc_has_changed(box):
+    def version():
+        plan = json.loads(box.sealcell("policy", "compile", "high", "--json").stdout)
+        return plan["guest"]["monitor"]
+
+    path = use_runsc(box, "exit 1")
+    refusal(box)
+    assert version() == "runsc 1"
+    path.write_text(path.read_text().replace("version 1", "version 2"))
+    assert version() == "runsc 2"
+
+
+def look_at_init():
+    reached = [try_open(f"/proc/1/fd/{fd}", os.O_RDWR) for fd in range(10)]
+    reached += [try_open("/proc/1/mem", os.O_RDWR), attempt(libc, "ptrace", PTRACE_SEIZE, 1, 0, 0)]
+    reached += [attempt(os.kill, 1, number) for number in (signal.SIGKILL, signal.SIGSTOP)]
+    return "ok" in reached, sorted(name for name in os.listdir("/proc") if name.isdigit())
+
+
+def test_the_task_sees_no_agent_and_cannot_touch_its_init(box):
+    assert box.ask(probe(look_at_init), "--with", "syscalls { allow ptrace }") == (
+        False,
+        ["1", "2"],
+    )
+
+
+def leave_the_tracer():
+    def clone():
+        if libc("syscall", CLONE, CLONE_UNTRACED | signal.SIGCHLD, 0, 0, 0, 0) == 0:
+            os._exit(0)
+
+    return [attempt(clone), attempt(libc, "ptrace", PTRACE_TRACEME, 0, 0, 0)]
+
+
+def test_no_process_can_have_another_tracer(box):
+    outcomes = box.ask(probe(leave_the_tracer), "--with", "syscalls { allow ptrace }")
+    assert outcomes == ["EPERM", "EPERM"]
+
+
+def make_folders():
+    outcomes = []
+    thread = threading.Thread(target=lambda: outcomes.append(attempt(os.mkdir, "a")))
+    thread.start()
+    thread.join()
+    return outcomes, subprocess.run(["mkdir", "b"]).returncode, os.listdir()
+
+
+def test_the_rules_hold_in_threads_and_in_spawned_programs(box):
+    result = box.result(probe(make_folders), "--with", "syscalls { deny mkdir errno EROFS }")
+    assert result["stdout"] == "(['EROFS'], 1, [])\n"
+    assert {"kind": "syscall", "name": "mkdir", "count": 2} in result["denials"]
+
+
+def test_the_task_can_write_nowhere_in_gvisors_own_memory(box):
+    places = ["/", "/dev", "/dev/pts", "/etc", "/proc", "/sys", "/usr", "/var"]
+    script = 'for place; do touch "$place/x" 2>&- && echo "$place"; done; true'
+    assert box.output(["sh", "-c", script, "sh", *places, "/tmp"]) == "/tmp\n"
+
+
+def test_special_files_stay_on_their_own_side_of_a_grant(box):
+    folder = box.make_folder("folder")
+    os.mkfifo(folder / "hosts", 0o666)
+    assert box.ask(probe(try_open, folder / "hosts", os.O_RDWR), *grant("write", folder)) != "ok"
+    box.output(["mkfifo", folder / "tasks"], *grant("write", folder))
+    assert os.listdir(folder) == ["hosts"]
+
+
+@pytest.mark.parametrize("pids", ["unlimited", "1000000"])
+def test_a_limit_beyond_gvisors_own_is_no_obstacle(box, pids):
+    box.output(["true"], "--with", f"limits {{ pids {pids}; memory unlimited; wall unlimited }}")
+
+
+def test_a_task_runs_in_an_image(box):
+    image = box.folder / "system.tar"
+    image.write_bytes(archives.tar(*archives.system(), archives.member("note", b"imaged\n")))
+    assert box.sealcell("image", "import", "tools", image).returncode == 0
+    assert box.output(["cat", "/note"], "--image", "tools") == "imaged\n"
+
+
+def test_artifacts_and_a_workspace_keep_what_the_task_wrote(box):
+    out = box.folder / "out"
+    box.output(["sh", "-c", "echo made > file; touch -d @1234567890 file"], "--workspace", "kept")
+    options = ("--workspace", "kept", "--artifact", "file", "--output", out)
+    assert box.output(["stat", "-c", "%Y", "file"], *options) == "1234567890\n"
+    assert (out / "file").read_text() == "made\n"
+
+
+@pytest.mark.only_on("root")
+def test_an_ordinary_user_runs_a_task():
+    with Caller(is_root=False) as user:
+        (shared := user.folder / "shared").mkdir(0o777)
+        os.chmod(shared, 0o777)
+        script = f"id -u; stat -c %u .; echo made > {shared}/file; unshare -U true || cat /dev/null"
+        options = ("--policy", "high", *ACCEPT_LIMITS, *grant("write", shared))
+        result = user.run(["sh", "-c", script], *options)
+        assert (result["backend"], result["stdout"]) == ("gvisor", "1000\n1000\n")
+        assert [denial["name"] for denial in result["denials"]] == ["unshare"]
+        assert (shared / "file").read_text() == "made\n"

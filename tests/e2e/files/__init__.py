@@ -1,0 +1,1 @@
+"""Inputs, images, workspaces and artifacts."""

@@ -1,0 +1,1 @@
+"""Installing, what is installed beside the program, and the test scripts."""

@@ -1,0 +1,1 @@
+"""The egress proxy, driven without a task."""

@@ -1,0 +1,1 @@
+"""Running and replaying tasks, from the command line and the library."""

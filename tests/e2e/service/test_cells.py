@@ -1,0 +1,424 @@
+"""Cells, driven with parcels as the service drives them. test_mcp.py has the other backends."""
+
+import base64
+import contextlib
+import json
+import os
+import signal
+import socket
+import sqlite3
+import subprocess
+
+import pytest
+from conftest import BUILD, SLOWDOWN
+from support.archives import sha256
+from support.host import wait_until
+
+EXEC, READ, WRITE, LIST, INTERRUPT, CLOSE, READY, ANSWER, REFUSAL = range(9)
+IN_FILE = 0x80
+MIB = 1 << 20
+DENY_SYNC = "syscalls { deny sync }"
+SYNC = ["python3", "-Sc", "import os; os.sync(); exit(1)"]
+
+
+class Refused(Exception):
+    def __init__(self, body):
+        super().__init__(body)
+        self.code, self.message = (json.loads(body)[key] for key in ("code", "message"))
+
+
+class Cell:
+    def __init__(self, sealcell, policy, request, backend, program):
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.socket.settimeout(60 * SLOWDOWN)
+        line = [program, backend, json.dumps(request) if request else "", *policy]
+        with theirs:
+            self.process = subprocess.Popen(
+                line, stdin=theirs, stdout=subprocess.PIPE, env=sealcell.env
+            )
+
+    def send(self, kind, body=b""):
+        if len(body) < 32768:
+            return self.socket.send(body + bytes([kind]))
+        with open(os.memfd_create("parcel"), "w+b") as file:
+            file.write(body)
+            file.seek(0)
+            socket.send_fds(self.socket, [bytes([kind | IN_FILE])], [file.fileno()])
+
+    def receive(self, wanted=ANSWER):
+        data, fds, _, _ = socket.recv_fds(self.socket, 65536, 1)
+        body = data[:-1]
+        for fd in fds:
+            with open(fd, "rb") as file:
+                body = file.read()
+        if data[-1:] == bytes([REFUSAL]):
+            raise Refused(body)
+        assert data and data[-1] & ~IN_FILE == wanted, self.result()
+        return body
+
+    def ask(self, kind, body):
+        self.send(kind, body)
+        return self.receive()
+
+    def start(self, command, **fields):
+        words = ["sh", "-c", command] if isinstance(command, str) else command
+        self.send(EXEC, json.dumps({"command": words, **fields}).encode())
+
+    def run(self, command, **fields):
+        self.start(command, **fields)
+        return json.loads(self.receive())
+
+    def result(self):
+        return json.loads(self.process.communicate(timeout=60 * SLOWDOWN)[0])
+
+    def close(self):
+        self.send(CLOSE)
+        return self.result()
+
+
+@pytest.fixture
+def open_cell(sealcell):
+    cells = []
+
+    def opened(*policy, backend="namespace", program=BUILD / "cell-supervisor", **request):
+        cells.append(cell := Cell(sealcell, policy, request, backend, program))
+        cell.ready = json.loads(cell.receive(READY))
+        return cell
+
+    yield opened
+    for cell in cells:
+        cell.socket.close()
+        cell.process.wait(60 * SLOWDOWN)
+        cell.process.stdout.close()
+    assert list(sealcell.state.glob("tasks/*")) == []
+
+
+def refusal(action, *arguments, **fields):
+    with pytest.raises(Refused) as caught:
+        action(*arguments, **fields)
+    return caught.value
+
+
+def ending(answer):
+    return answer["reason"], answer["exit_code"], answer["signal"]
+
+
+def of_type(sealcell, kind):
+    return [record for record in sealcell.records() if record["type"] == kind]
+
+
+@pytest.mark.parametrize("backend", ["process", "namespace"])
+def test_files_last_between_commands_and_closing_proves_the_cleanup(open_cell, backend):
+    cell = open_cell(backend=backend, input_files=[{"path": "d/seed", "content": "a"}])
+    assert cell.ready["cell_id"].startswith("c-") and cell.ready["backend"] == backend
+    first = cell.run(
+        "cat seed - >out; ./tool >&2; exit 3",
+        cwd="d",
+        stdin="b" * MIB,
+        input_files=[{"path": "d/tool", "content": "printf '\\377'", "executable": True}],
+    )
+    assert ending(first) == ("exited", 3, None) and first["cell_id"] == cell.ready["cell_id"]
+    assert base64.b64decode(first["stderr_base64"]) == b"\xff"
+    assert cell.run(["cat", "d/out"])["stdout"] == "a" + "b" * MIB
+    assert ending(cell.run("kill -TERM $$")) == ("signaled", None, signal.SIGTERM)
+    result = cell.close()
+    assert ending(result) == ("exited", 0, None) and result["state"] == "destroyed"
+    assert result["stdout"] == "" and "error" not in result
+
+
+def test_a_cell_has_the_digest_of_its_policy_and_stays_within_a_ceiling(open_cell, sealcell):
+    lines = ('within "low"', "isolation process")
+    ran = sealcell("run", "--json", "--policy", "low", *(f"--with={x}" for x in lines), "true")
+    assert open_cell(*lines).ready["policy"]["sha256"] == json.loads(ran.stdout)["policy"]["sha256"]
+
+
+def test_a_background_process_outlives_its_command_and_may_go_on_writing(open_cell):
+    cell = open_cell()
+    talker = "until [ -e go ]; do sleep 0.01; done; head -c 1000000 /dev/zero && touch done"
+    assert cell.run(f"({talker}) & echo started")["stdout"] == "started\n"
+    waited = cell.run(
+        "touch go; until [ -e done ]; do sleep 0.01; done", limits={"wall_time_seconds": 20}
+    )
+    assert ending(waited) == ("exited", 0, None) and waited["stdout"] == ""
+    assert cell.run("yes & echo $! >pid")["reason"] == "exited"
+    assert cell.run("kill $(cat pid)")["exit_code"] == 0
+
+
+def test_a_command_past_its_time_is_killed_with_its_group_and_the_cell_lives(open_cell):
+    cell = open_cell()
+    limits = {"wall_time_seconds": 0.5, "grace_seconds": 0.1}
+    late = cell.run("trap '' TERM; sleep 60 & echo $! | tee pid; wait", limits=limits)
+    assert ending(late) == ("wall_time", None, signal.SIGKILL)
+    assert late["stdout"] and "wall limit of 500ms" in late["hint"]
+    assert ending(cell.run(["sleep", "60"], limits=limits)) == ("wall_time", None, signal.SIGTERM)
+    assert cell.run("kill -0 $(cat pid)")["exit_code"] == 1
+
+
+@pytest.mark.parametrize("backend", ["process", "namespace"])
+def test_a_killed_command_takes_its_other_groups_but_no_other_session(open_cell, backend):
+    cell = open_cell(backend=backend)
+    cell.run("sleep 60 & echo $! >earlier")
+    stubborn = "sh -c 'trap \"\" TERM; echo $$ >%s; exec sleep 60'"
+    # `timeout` moves to a process group of its own.
+    cell.start(
+        f"timeout 60 {stubborn % 'gone'} & setsid {stubborn % 'kept'} & wait",
+        limits={"wall_time_seconds": 0.5 * SLOWDOWN, "grace_seconds": 0.05},
+    )
+    assert json.loads(cell.receive())["reason"] == "wall_time"
+    waited = cell.run(
+        "test -s gone && while kill -0 $(cat gone); do sleep 0.01; done",
+        limits={"wall_time_seconds": 10 * SLOWDOWN},
+    )
+    assert ending(waited) == ("exited", 0, None)
+    assert cell.run("kill -KILL $(cat earlier) && kill -KILL $(cat kept)")["exit_code"] == 0
+
+
+def test_an_interrupt_kills_only_the_running_command(open_cell):
+    cell = open_cell()
+    cell.send(INTERRUPT)
+    cell.start(["sleep", "60"])
+    cell.send(INTERRUPT)
+    assert ending(json.loads(cell.receive())) == ("cancelled", None, signal.SIGKILL)
+    cell.start("echo 1")
+    cell.start("echo 2")
+    assert [json.loads(cell.receive())["stdout"] for _ in range(2)] == ["1\n", "2\n"]
+
+
+def test_the_output_limit_is_for_each_command(open_cell):
+    cell = open_cell(limits={"output_bytes": 10})
+    for _ in range(2):
+        cut = cell.run("seq 100")
+        assert (len(cut["stdout"]), cut["truncated"], cut["exit_code"]) == (10, True, 0)
+        assert cut["usage"]["output_bytes"] == 292
+    assert cell.run("seq 100", limits={"output_bytes": 2})["stdout"] == "1\n"
+    strict = open_cell("limits { output 1KiB kill }")
+    assert strict.run(["yes"])["reason"] == "output" and strict.run("true")["exit_code"] == 0
+
+
+def test_what_one_command_cannot_have_is_refused_and_never_runs(open_cell, sealcell):
+    cell = open_cell(
+        'network { allow "example.org" port 443 }',
+        'commands { deny "rm" }',
+        limits={"wall_time_seconds": 100, "pids": 50},
+    )
+    for code, fields in [
+        ("widens_policy", {"limits": {"wall_time_seconds": 101}}),
+        ("widens_policy", {"limits": {"pids": 51}}),
+        ("invalid_request", {"limits": {"pids": 49}}),
+        ("invalid_request", {"limits": {"cpu_seconds": 1}}),
+        ("invalid_request", {"network_policy": {"mode": "none"}}),
+        ("invalid_request", {"artifacts": ["x"]}),
+        ("invalid_request", {"cwd": "../x"}),
+        ("too_large", {"input_files": [{"path": str(n), "content": ""} for n in range(501)]}),
+    ]:
+        assert refusal(cell.run, "touch ran", **fields).code == code
+    assert refusal(cell.run, ["true", "x" * MIB]).code == "too_large"
+    assert refusal(cell.run, ["/bin/rm", "x"]).code == "command_denied"
+    assert cell.run("ls", task_id="once", limits={"pids": 50})["task_id"] == "once"
+    assert refusal(cell.run, "touch ran", task_id="once").code == "duplicate_task"
+    assert cell.run("ls")["stdout"] == "" and len(of_type(sealcell, "exec")) == 2
+    assert open_cell().run("true", network_policy={"mode": "none"})["exit_code"] == 0
+
+
+def test_a_command_that_cannot_start_says_why(open_cell):
+    cell = open_cell()
+    missing = cell.run(["no such"])
+    assert ending(missing) == ("failed", 127, None) and "sh -c" in missing["hint"]
+    assert "cannot enter 'x'" in cell.run("true", cwd="x")["error"]["message"]
+    blocked = cell.run("true", input_files=[{"path": p, "content": ""} for p in ("a", "a/b")])
+    assert blocked["error"]["code"] == "file_error" and "'a/b'" in blocked["error"]["message"]
+
+
+def test_each_answer_has_the_denials_of_its_own_command(open_cell):
+    cell = open_cell(DENY_SYNC, 'network { allow "example.org" port 443 }')
+    for _ in range(2):
+        denied = cell.run(SYNC)
+        assert denied["denials"] == [{"kind": "syscall", "name": "sync", "count": 1}]
+        assert "sync" in denied["hint"]
+        refused = cell.run(["curl", "-sf", "http://other.invalid/"])
+        assert [(d["name"], d["count"]) for d in refused["denials"]] == [("other.invalid:80", 1)]
+        assert 'allow "other.invalid"' in refused["hint"]
+    assert cell.run("true")["denials"] == []
+    assert {denial["count"] for denial in cell.close()["denials"]} == {2}
+
+
+def test_files_are_written_read_and_listed(open_cell):
+    cell = open_cell()
+    content = os.urandom(16 * MIB)
+    written = json.loads(cell.ask(WRITE, b"/workspace/a/b/c\0" + content))
+    assert written == {"path": "a/b/c", "size": len(content), "sha256": sha256(content)}
+    cell.run("ln -s a/b/../b near; ln -s $PWD/a/b/c far; mkfifo pipe; touch x; chmod 750 x")
+    assert cell.ask(READ, b"near/c") == cell.ask(READ, b"far") == content
+    cell.ask(WRITE, b"x\0echo hi")
+    assert cell.run("./x")["stdout"] == "hi\n"
+    listed = [tuple(file.values()) for file in json.loads(cell.ask(LIST, b""))["files"]]
+    links = [("far", 0, "link"), ("near", 0, "link")]
+    assert listed == [("a", 0, "folder"), *links, ("pipe", 0, "other"), ("x", 7, "file")]
+    cell.run("mkdir many; cd many; seq 10001 | xargs touch; echo >>../a/b/c")
+    many = json.loads(cell.ask(LIST, b"many"))
+    assert many["truncated"] and len(many["files"]) == 10000
+    assert refusal(cell.ask, READ, b"far").code == "too_large"
+    assert refusal(cell.ask, WRITE, b"big\0" + content + b"x").code == "too_large"
+
+
+def test_no_path_or_link_leads_out_of_the_workspace_and_no_pipe_blocks(open_cell):
+    cell = open_cell()
+    cell.run("echo kept >/tmp/f; ln -s /tmp out; ln -s ../tmp up; ln -s loop loop; mkfifo pipe")
+    for path, code, cause in [
+        (b"../tmp/f", "invalid_request", "not inside"),
+        (b"/tmp/f", "invalid_request", "not inside"),
+        (b"out/f", "file_error", "leads out"),
+        (b"up/f", "file_error", "leads out"),
+        (b"loop", "file_error", "symbolic links"),
+        (b"pipe", "file_error", "a pipe"),
+        (b"x" * 5000, "invalid_request", "at most"),
+    ]:
+        for kind, body in ((READ, path), (WRITE, path + b"\0new")):
+            refused = refusal(cell.ask, kind, body)
+            assert refused.code == code and cause in refused.message
+    assert refusal(cell.ask, LIST, b"out").code == "file_error"
+    assert refusal(cell.ask, LIST, b"pipe").code == "file_error"
+    assert refusal(cell.ask, READ, b"none").code == "not_found"
+    assert refusal(cell.ask, READ, b"pipe\0").code == "invalid_request"
+    assert refusal(cell.ask, WRITE, b"no content").code == "invalid_request"
+    assert cell.run("cat /tmp/f")["stdout"] == "kept\n"
+
+
+def test_a_write_to_a_full_disk_keeps_the_old_content(open_cell, sealcell):
+    cell = open_cell("limits { disk 1MiB }")
+    cell.ask(WRITE, b"f\0old")
+    assert "No space" in refusal(cell.ask, WRITE, b"f\0" + bytes(8 * MIB)).message
+    assert cell.run("ls -A; cat f")["stdout"] == "f\nold"
+    assert "disk limit" in cell.run("cat /dev/zero >g")["hint"]
+    assert [record["path"] for record in of_type(sealcell, "write_failed")] == ["f"]
+
+
+@pytest.mark.parametrize("backend", ["process", "namespace"])
+def test_a_command_cannot_write_to_the_executors_pipe_or_end_it_politely(open_cell, backend):
+    cell = open_cell(backend=backend)
+    tried = cell.run("kill -TERM $PPID; kill -HUP $PPID; echo forged >/proc/$PPID/fd/1")
+    assert tried["exit_code"] != 0 and cell.run("true")["exit_code"] == 0
+
+
+def test_a_cell_whose_executor_is_killed_is_destroyed(open_cell):
+    cell = open_cell()
+    cell.start("kill -KILL $PPID")
+    result = cell.result()
+    assert (result["reason"], result["state"]) == ("crashed", "destroyed")
+    assert "executor was killed by signal 9" in result["error"]["message"]
+
+
+def frame(*numbers, data=b""):
+    payload = b"".join(number.to_bytes(8, "little") for number in numbers) + data
+    return len(payload).to_bytes(4, "little") + payload
+
+
+@pytest.mark.parametrize(
+    "reply, fault",
+    [
+        (b"\xff" * 4, "malformed"),
+        (frame(1, 2, 1, data=b"x"), "malformed"),
+        (frame(1, 0, 11, data=b"x" * 11), "out of turn"),
+        (frame(2, 0x137F, 0, 0), "out of turn"),
+        (frame(6, 0, 2, 0), "out of turn"),
+        (frame(4), "out of turn"),
+    ],
+    ids=["huge", "no such stream", "past the limit", "stopped", "no such file", "wrong kind"],
+)
+def test_a_cell_whose_executor_breaks_the_protocol_is_destroyed(open_cell, tmp_path, reply, fault):
+    (tmp_path / "libexec").mkdir()
+    program = tmp_path / "cell-supervisor"
+    program.write_bytes((BUILD / program.name).read_bytes())
+    stand_in = tmp_path / "libexec" / "sealcell-executor"
+    stand_in.write_text(
+        f"#!/usr/bin/python3 -S\nimport os\nos.write(1, {frame(0)!r})\nos.read(0, 999)\n"
+        f"os.write(1, {reply!r})\nos.read(0, 1)\n"
+    )
+    for path in (program, stand_in):
+        path.chmod(0o755)
+    cell = open_cell(program=program, limits={"output_bytes": 10})
+    cell.start("true")
+    result = cell.result()
+    assert (result["reason"], result["state"]) == ("crashed", "destroyed")
+    assert fault in result["error"]["message"]
+
+
+def test_idle_time_ends_a_cell_but_a_running_command_is_not_idle(open_cell):
+    cell = open_cell(idle_seconds=0.7)
+    assert cell.run(["sleep", "1"])["exit_code"] == 0
+    result = cell.result()
+    assert (result["reason"], result["state"]) == ("wall_time", "destroyed")
+    assert "idle for its limit of 700ms" in result["hint"]
+
+
+def test_a_cell_that_ends_during_a_command_has_its_output_in_the_result(open_cell):
+    cell = open_cell(limits={"wall_time_seconds": 1})
+    cell.start("echo so far; sleep 60")
+    result = cell.result()
+    assert (result["reason"], result["stdout"]) == ("wall_time", "so far\n")
+    assert "wall limit of 1s" in result["hint"] and result["exit_code"] is None
+    cell = open_cell("syscalls { kill sync }")
+    cell.start(SYNC)
+    assert ending(cell.result()) == ("syscall", None, signal.SIGSYS)
+
+
+@pytest.mark.parametrize("how", ["hang up", "SIGTERM"])
+def test_a_cell_is_cancelled_when_its_caller_goes_or_asks(open_cell, how):
+    cell = open_cell(limits={"grace_seconds": 0.1})
+    cell.start(["sleep", "60"])
+    cell.socket.close() if how == "hang up" else cell.process.terminate()
+    result = cell.result()
+    assert (result["reason"], result["state"]) == ("cancelled", "destroyed")
+
+
+def test_a_cell_that_cannot_work_is_refused_before_anything_is_made(open_cell, sealcell):
+    denied = refusal(open_cell, "syscalls { deny wait4, pipe2 }")
+    assert denied.code == "cannot_enforce" and "pipe2, wait4" in denied.message
+    assert "pids 2" in refusal(open_cell, limits={"pids": 1}).message
+    assert refusal(open_cell, command=["true"]).code == "invalid_request"
+    assert refusal(open_cell, idle_seconds=0).code == "invalid_request"
+    open_cell(cell_id="mine").close()
+    assert refusal(open_cell, cell_id="mine").code == "duplicate_task"
+    assert {record["task"] for record in sealcell.records()} == {"mine"}
+
+
+def test_the_log_has_each_command_before_it_runs_and_its_end_soon_after(open_cell, sealcell):
+    cell = open_cell(cell_id="c")
+    cell.ask(WRITE, b"f\0private")
+    answer = cell.run(["cat", "f", "-"], stdin="typed", task_id="first")
+    wait_until(lambda: of_type(sealcell, "exec_end"), "the first command to end", 30)
+    cell.start(["sleep", "60"])
+    wait_until(lambda: len(of_type(sealcell, "exec")) == 2, "the second command", 30)
+    assert ending(cell.close()) == ("exited", 0, None)
+    created, _, _, write, first, end, second, *rest = sealcell.records()
+    assert created["cell"] == {"idle_ms": 600000} and second["command"] == ["sleep", "60"]
+    assert (write["path"], write["sha256"]) == ("f", sha256(b"private"))
+    assert (first["seq"], first["exec_id"]) == (answer["audit"]["first"], "first")
+    assert end["exec"] == 0 and end["output"]["stdout_sha256"] == sha256(b"privatetyped")
+    assert [record["state"] for record in rest] == ["collecting", "destroying", "destroyed"]
+    exported = sealcell("audit", "export").stdout
+    assert "private" not in exported and "typed" not in exported
+    assert "(a cell: 2 commands)" in sealcell("audit", "log").stdout
+    assert "cat f -" in sealcell("audit", "show", "c").stdout
+    receipt = sealcell("audit", "receipt", "c").stdout
+    assert sealcell("audit", "verify", "--receipt", "-", input=receipt).returncode == 0
+
+
+def test_the_digest_option_keeps_commands_out_of_the_log(open_cell, sealcell):
+    cell = open_cell("audit { command digest }")
+    assert cell.run(["hush-hush"], stdin="pin")["exit_code"] == 127
+    cell.close()
+    exported = sealcell("audit", "export").stdout
+    assert "hush" not in exported and sha256(b"pin") not in exported
+    assert "command_digest" in of_type(sealcell, "exec")[0]
+
+
+def test_nothing_runs_or_is_written_without_its_record(open_cell, sealcell):
+    cell = open_cell()
+    with contextlib.closing(sqlite3.connect(next(sealcell.state.rglob("log.db")))) as log:
+        log.execute("ALTER TABLE task_records RENAME TO away")
+        assert refusal(cell.run, "touch ran", task_id="t").code.startswith("audit_")
+        assert refusal(cell.ask, WRITE, b"written\0").code.startswith("audit_")
+        log.execute("ALTER TABLE away RENAME TO task_records")
+    assert cell.run("ls", task_id="t")["stdout"] == ""
+    assert [record["exec"] for record in of_type(sealcell, "exec")] == [0]

@@ -1,0 +1,110 @@
+"""Warm pools: how they follow demand, and that a spare gives what a cold start would."""
+
+import shutil
+import subprocess
+
+from support import host
+from support.service_rig import rig_fixture  # noqa: F401
+
+
+def events(client, name):
+    return client.metric(f'pool_events_total{{tenant="a",event="{name}"}}')
+
+
+def await_spares(client, count):
+    host.wait_until(lambda: client.metric("pool_ready") == count, f"{count} spares")
+
+
+def test_a_pool_grows_with_demand_and_shrinks_when_idle(rig):
+    [client] = rig.serve({"a": {"pool": {"min": 1, "max": 4, "idle": "3s"}}})
+    await_spares(client, 2)
+
+    def misses_after_a_burst():
+        burst = [rig.client("a") for _ in range(8)]
+        for each in burst:
+            each.send("POST", "/v1/tasks", {"command": ["true"]})
+        assert [each.receive().json["exit_code"] for each in burst] == 8 * [0]
+        return events(client, "miss")
+
+    host.wait_until(lambda: misses_after_a_burst() >= 2, "misses")
+    await_spares(client, 4)
+    host.wait_until(lambda: events(client, "expired") >= 4, "expiry")
+    await_spares(client, 1)
+    expired = rig.records("sandbox", reason="expired")
+    assert expired and all(record["cleanup"]["processes_remaining"] == 0 for record in expired)
+
+
+def test_a_tenant_keeps_at_most_16_pools(rig):
+    [client] = rig.serve({"a": {"pool": {"min": 2, "max": 64}}})
+    for shapes in (range(1, 16), range(16, 40)):
+        for pids in shapes:
+            for _ in range(2):
+                assert client.run("true", limits={"pids": pids})["exit_code"] == 0
+        await_spares(client, 2 + 15)  # two for the default, and one for each of the others
+
+
+def test_a_spare_is_not_used_for_narrower_limits(rig):
+    [client] = rig.serve({"a": {}})
+    await_spares(client, 2)
+    for _ in range(4):
+        result = client.run("sh", "-c", "true & true & wait", limits={"pids": 1})
+        assert result["exit_code"] != 0
+
+
+def test_a_spare_is_not_used_once_a_path_of_its_policy_means_another_file(rig):
+    folder = rig.box.make_folder("granted")
+    (folder / "secret").write_text("old")
+    policy = rig.policy("masked", f'filesystem {{ read "{folder}"; deny "{folder}/secret" }}')
+    [client] = rig.serve({"a": {"policies": {"default": policy}}})
+    await_spares(client, 2)
+    (folder / "next").write_text("canary")
+    (folder / "next").rename(folder / "secret")
+    result = client.run("cat", str(folder / "secret"))
+    assert (result["stdout"], result["exit_code"]) == ("", 1)
+    host.wait_until(lambda: rig.records("sandbox", reason="outdated"), "the spare's record")
+
+
+def test_a_spare_is_not_used_once_its_images_name_means_another(rig, tmp_path):
+    def import_image(text):
+        (tmp_path / "note").write_text(text)
+        subprocess.run(["tar", "-cf", "root.tar", "note"], cwd=tmp_path, check=True)
+        assert rig.sealcell("image", "import", "tools", tmp_path / "root.tar").returncode == 0
+
+    import_image("old")
+    [client] = rig.serve({"a": {"policies": {"default": rig.policy("imaged", 'image "tools"')}}})
+    await_spares(client, 2)
+    old = client.run("absent")["image"]["digest"]
+    assert "sandbox" in rig.records("transition", state="created")[0]
+    import_image("new")
+    assert client.run("absent")["image"]["digest"] != old
+
+
+def test_a_failing_pool_backs_off_and_recovers(rig):
+    [client] = rig.serve({"a": {"pool": {"min": 1, "max": 1}}})
+    await_spares(client, 1)
+    shutil.rmtree(rig.gates)
+    assert client.ask("POST", "/v1/tasks", {"command": ["true"]}).refusal == (422, "cannot_enforce")
+    for pause in ("0.1", "0.2", "0.4"):
+        assert f"the next is in {pause} s" in rig.service.await_news("a spare sandbox")
+    rig.gates.mkdir()
+    await_spares(client, 1)
+
+
+def test_a_killed_spare_costs_no_task(rig):
+    [client] = rig.serve({"a": {}})
+    await_spares(client, 2)
+    rig.kill(rig.pids("sealcell-worker"))
+    assert [client.run("true")["exit_code"] for _ in range(3)] == 3 * [0]
+
+
+def test_a_sandbox_with_a_credential_is_never_prepared_ahead(rig):
+    rig.box.env["API_TOKEN"] = "not-a-real-token"
+    lines = """
+        network { allow "api.example.org" port 443 }
+        credential api {
+            from env "API_TOKEN"; header "X-Key" "{}"; allow GET "https://api.example.org/*"
+        }
+    """
+    [client] = rig.serve({"a": {"policies": {"default": rig.policy("keyed", lines)}}})
+    assert [client.run("true")["exit_code"] for _ in range(3)] == 3 * [0]
+    assert (events(client, "hit"), rig.records("sandbox")) == (0, [])

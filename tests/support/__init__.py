@@ -1,0 +1,1 @@
+"""Rigs, mocks and models that more than one test module uses."""

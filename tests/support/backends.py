@@ -1,0 +1,163 @@
+"""The backends under test, and what each is expected to provide on this host.
+
+SEALCELL_TEST_BACKENDS=gvisor,microvm chooses some. A test never asks for a backend's name: it asks
+for a capability, or whether the backend `differs` in a way that is declared here.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support.host_kind import cgroup_layout, landlock_abi, of_this_host
+
+CAP_SYS_ADMIN = 21
+
+
+def has_capability(number):
+    status = Path("/proc/self/status").read_text()
+    return bool(int(status.split("CapEff:")[1].split()[0], 16) >> number & 1)
+
+
+ROOT = os.geteuid() == 0
+ADMIN = ROOT and has_capability(CAP_SYS_ADMIN)
+LANDLOCK_ABI = landlock_abi()
+
+GUESTS = ("gvisor", "microvm")
+# Name: (the backends that differ so from `namespace`, how and why). docs/backends.md has the same.
+DIFFERENCES = {
+    "hidden processes": (
+        GUESTS,
+        "The host's `ps` shows the monitor, not the task's processes, which another kernel runs.",
+    ),
+    "file traces": (
+        GUESTS,
+        "`run --trace` is refused, since the host cannot see what another kernel looks up.",
+    ),
+    "own root": (
+        ("microvm",),
+        "The system folders are the [guest's](microvm.md#the-guest), so a task has only the"
+        " programs that were built into it. Its rlimits are the guest's too, not the caller's.",
+    ),
+    "shared files": (
+        ("microvm",),
+        "Files are [served by the host](microvm.md#files), which keeps no extended attributes"
+        " or setuid bits for a guest. Locks, sockets and named pipes work only within the task.",
+    ),
+    "files in memory": (
+        ("microvm",),
+        "A disk that is a tmpfs lies on the host, so it comes on top of `memory` and does not"
+        " count against it.",
+    ),
+    "denied files": (
+        ("gvisor",),
+        "A `deny` of a file or a missing path inside a `read` or `exec` grant needs"
+        " `accept weaker isolation`. With no Landlock, it lapses if the host replaces the file."
+        " Deny its folder instead.",
+    ),
+    "monitor's memory": (
+        ("gvisor",),
+        "The `memory` limit is 32MiB higher, and covers gVisor too, which takes about 20MiB and"
+        " nearly 1MiB for each process. So does `peak_memory_bytes`. Passing the limit kills"
+        " gVisor, so `denials` is then empty.",
+    ),
+    "tracing": (
+        ("gvisor",),
+        "`ptrace` fails even where the policy allows it, since sealcell traces the task to count"
+        " its denials.",
+    ),
+    "older kernel": (
+        ("gvisor",),
+        "gVisor implements most of Linux 4.4. It has no pidfds or `/dev/tty`, its `/proc` is"
+        " sparse, and an open file that is removed keeps its link count.",
+    ),
+    "special files": (
+        ("gvisor",),
+        "Sockets and named pipes are gVisor's own. Those of the host do not work in a grant, and"
+        " those of the task do not appear on the host.",
+    ),
+    "line editing": (
+        ("gvisor",),
+        "gVisor's terminal has no Backspace, Ctrl-U, Ctrl-D, `tcflush` or `tcdrain`. Programs that"
+        " edit lines themselves, such as bash and Python, are not affected.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    profile: tuple  # the options that select it
+    mount_view: bool = True
+    loopback: bool = True
+    unix_sockets: bool = True
+    network_rules: bool = True
+    truncates_by_name: bool = True
+    # Exactly the rules that its results must list as weakened. Any other is a failure.
+    weakened: frozenset = frozenset()
+    monitor: str = ""  # what the host calls the process that runs its guest, if it has one
+    slowdown: float = 1
+
+    def differs(self, difference):
+        return self.name in DIFFERENCES[difference][0]
+
+
+def process_backend():
+    weakened = set()
+    if not ADMIN:
+        weakened |= {"private /dev/shm", "terminals", "file metadata"}
+    if not ROOT:
+        weakened.add("scheduling")
+    if not ROOT and LANDLOCK_ABI < 6:
+        weakened.add("signals")
+    return Backend(
+        "process",
+        ("--policy", "low"),
+        mount_view=ADMIN,
+        loopback=False,
+        unix_sockets=LANDLOCK_ABI >= (6 if ADMIN else 9),
+        network_rules=ADMIN and cgroup_layout() != "cgroup-v1",
+        truncates_by_name=ADMIN or LANDLOCK_ABI >= 3,
+        weakened=frozenset(weakened),
+    )
+
+
+NAMESPACE = Backend("namespace", ())
+EVERY_BACKEND = [
+    process_backend(),
+    NAMESPACE,
+    Backend("gvisor", ("--policy", "high"), monitor="runsc", slowdown=3),
+    Backend(
+        "microvm",
+        ("--backend", "microvm", "--with", "accept emulation"),
+        weakened=frozenset({"hardware virtualisation"}),
+        monitor="qemu-system-x86",
+        slowdown=10,
+    ),
+]
+ON_THE_HOSTS_KERNEL = ["process", "namespace"]
+BY_DEFAULT = [*ON_THE_HOSTS_KERNEL, "gvisor", "microvm"]
+
+
+def chosen_backends():
+    default = ON_THE_HOSTS_KERNEL if "guest" in of_this_host() else BY_DEFAULT
+    names = os.environ.get("SEALCELL_TEST_BACKENDS", ",".join(default)).split(",")
+    if unknown := set(names) - {backend.name for backend in EVERY_BACKEND}:
+        raise pytest.UsageError(f"SEALCELL_TEST_BACKENDS: there is no {sorted(unknown)}")
+    return [backend for backend in EVERY_BACKEND if backend.name in names]
+
+
+BACKENDS = chosen_backends()
+
+
+def where(is_fit):
+    """Marks a test as one for only those backends. For the rest it is not collected."""
+    return pytest.mark.backends.with_args(is_fit)
+
+
+def unless(difference):
+    return where(lambda backend: not backend.differs(difference))
+
+
+on_guests = where(lambda backend: backend.monitor)
+on_the_hosts_kernel = where(lambda backend: not backend.monitor)
