@@ -11,7 +11,7 @@
 #include "backends/ledger.h"
 #include "backends/proof.h"
 #include "backends/trace.h"
-#include "compiler/plan.h"
+#include "compiler/plan/plan.h"
 
 struct backend_host; /* what a probe found */
 struct sandbox;      /* both live in the arena given to probe */
@@ -25,12 +25,13 @@ struct made_up_file {
 struct sandbox_spec {
     const struct plan *plan;
     const char *id;
-    char *const *argv;       /* empty for a command that comes later: see late_command.h */
-    uint64_t idle_ms;        /* how long it may wait for that */
-    const char *cwd;         /* relative to the workspace; "" for the workspace itself */
-    int stdio[3];            /* pipe ends, or -1 for the task's terminal; the caller closes them */
-    bool may_share_input;    /* the workspace may be a copy-on-write view of the plan's input */
-    int doors;               /* the socket for backends/door.h, or -1; the caller closes it too */
+    char *const *argv;    /* empty for a command that comes later: see late_command.h */
+    uint64_t idle_ms;     /* how long it may wait for that */
+    const char *cwd;      /* relative to the workspace; "" for the workspace itself */
+    int stdio[3];         /* pipe ends, or -1 for the task's terminal; the caller closes them */
+    bool may_share_input; /* the workspace may be a copy-on-write view of the plan's input */
+    int egress_listeners; /* the socket for backends/egress_listener.h, or -1; the caller closes it
+                             too */
     env_rule_list variables; /* laid over the plan's */
     char **environment;      /* instead of both, unless NULL */
     int interrupt;           /* readable when the caller would rather not wait any longer; or -1 */
@@ -42,8 +43,8 @@ struct sandbox_spec {
 };
 
 struct workspace {
-    int folder; /* the sandbox owns it */
-    uid_t uid;  /* who must own what is put there */
+    int dir;   /* the sandbox owns it */
+    uid_t uid; /* who must own what is put there */
     gid_t gid;
     bool shares_input;
 };

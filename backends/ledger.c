@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 
 enum {
-    LARGEST_LEDGER = 64 * 1024 * 1024,
+    MAX_LEDGER_SIZE = 64 * 1024 * 1024,
     CREATE_ATTEMPTS = 8
 };
 
@@ -22,18 +22,18 @@ void ledger_close(struct ledger *ledger)
     *ledger = LEDGER_NONE;
 }
 
-static int open_with(int folder, const char *name, int flags, struct ledger *out, struct error *err)
+static int open_with(int dir, const char *name, int flags, struct ledger *out, struct error *err)
 {
-    *out = (struct ledger){.folder = folder, .resources = json_array()};
+    *out = (struct ledger){.dir = dir, .resources = json_array()};
     snprintf(out->name, sizeof out->name, "%s", name);
-    out->fd = openat(folder, name, O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
+    out->fd = openat(dir, name, O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
     return out->fd < 0 ? error_errno(err, "cannot open the ledger %s in the state folder", name)
                        : 0;
 }
 
-int ledger_open(int folder, const char *name, struct ledger *out, struct error *err)
+int ledger_open(int dir, const char *name, struct ledger *out, struct error *err)
 {
-    return open_with(folder, name, 0, out, err);
+    return open_with(dir, name, 0, out, err);
 }
 
 /* Every owner locks the first byte. The supervisor locks the second too, to be told apart. */
@@ -45,10 +45,10 @@ static bool lock_bytes(struct ledger *ledger, off_t count, bool wait)
            fstat(ledger->fd, &status) == 0 && status.st_nlink > 0;
 }
 
-int ledger_create(int folder, const char *name, struct ledger *out, struct error *err)
+int ledger_create(int dir, const char *name, struct ledger *out, struct error *err)
 {
     for (int attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
-        if (open_with(folder, name, O_CREAT | O_EXCL, out, err) < 0)
+        if (open_with(dir, name, O_CREAT | O_EXCL, out, err) < 0)
             return -1;
         /* Recovery may have swept the empty file away before we locked it. */
         out->was_made_here = lock_bytes(out, 2, true);
@@ -64,10 +64,10 @@ bool ledger_claim(struct ledger *ledger, bool wait)
     return lock_bytes(ledger, 1, wait);
 }
 
-bool ledger_is_owned(int folder, const char *name)
+bool ledger_is_owned(int dir, const char *name)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
-    AUTO_FD int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    AUTO_FD int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     /* One that has just ended needs no recovery either. */
     return fd < 0 ? errno == ENOENT : fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
@@ -98,7 +98,7 @@ static int read_line(struct ledger *ledger, json_t *line, struct error *err)
 int ledger_read(struct ledger *ledger, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (lseek(ledger->fd, 0, SEEK_SET) < 0 || fd_read_all(ledger->fd, LARGEST_LEDGER, &text) < 0)
+    if (lseek(ledger->fd, 0, SEEK_SET) < 0 || fd_read_all(ledger->fd, MAX_LEDGER_SIZE, &text) < 0)
         return error_errno(err, "cannot read the ledger %s", ledger->name);
     json_array_clear(ledger->resources);
     /* A torn line names nothing that exists: a resource is made only after its line is whole. */
@@ -113,18 +113,18 @@ int ledger_read(struct ledger *ledger, struct error *err)
     return 0;
 }
 
-int ledger_move(struct ledger *ledger, int folder, const char *name, struct error *err)
+int ledger_move(struct ledger *ledger, int dir, const char *name, struct error *err)
 {
-    if (renameat2(ledger->folder, ledger->name, folder, name, RENAME_NOREPLACE) < 0)
+    if (renameat2(ledger->dir, ledger->name, dir, name, RENAME_NOREPLACE) < 0)
         return error_errno(err, "cannot make the ledger %s in the state folder", name);
-    ledger->folder = folder;
+    ledger->dir = dir;
     snprintf(ledger->name, sizeof ledger->name, "%s", name);
     return 0;
 }
 
 int ledger_remove(struct ledger *ledger, struct error *err)
 {
-    if (unlinkat(ledger->folder, ledger->name, 0) < 0 && errno != ENOENT)
+    if (unlinkat(ledger->dir, ledger->name, 0) < 0 && errno != ENOENT)
         return error_errno(err, "cannot remove the ledger %s", ledger->name);
     return 0;
 }

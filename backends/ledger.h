@@ -16,7 +16,7 @@
 #define LEDGER_VERSION 1
 
 struct ledger {
-    int folder; /* borrowed */
+    int dir; /* borrowed */
     int fd;
     char name[NAME_MAX + 1];
     json_t *header;    /* the last one written; NULL if none reached the disk */
@@ -33,18 +33,18 @@ struct ledger {
 void ledger_close(struct ledger *ledger);
 
 /* Makes and locks a ledger. If the name is taken, err->errnum is EEXIST. */
-int ledger_create(int folder, const char *name, struct ledger *out, struct error *err);
+int ledger_create(int dir, const char *name, struct ledger *out, struct error *err);
 /* Opens a ledger without locking or reading it. If there is none, err->errnum is ENOENT. */
-int ledger_open(int folder, const char *name, struct ledger *out, struct error *err);
+int ledger_open(int dir, const char *name, struct ledger *out, struct error *err);
 /* True if this process now owns the ledger. Without `wait`, false while another does. */
 bool ledger_claim(struct ledger *ledger, bool wait);
 /* Whether another process owns it. False also if that cannot be told. */
-bool ledger_is_owned(int folder, const char *name);
+bool ledger_is_owned(int dir, const char *name);
 /* The creator's pid, 0 if it is outside this pid namespace, or -1 if it has let go. */
 pid_t ledger_supervisor(const struct ledger *ledger);
 int ledger_read(struct ledger *ledger, struct error *err);
 /* Renames it, and keeps its lock. If the name is taken, err->errnum is EEXIST. */
-int ledger_move(struct ledger *ledger, int folder, const char *name, struct error *err);
+int ledger_move(struct ledger *ledger, int dir, const char *name, struct error *err);
 int ledger_remove(struct ledger *ledger, struct error *err);
 
 /* These two take the reference to their JSON. */

@@ -21,7 +21,7 @@ enum right use_right(enum use use)
 void trace_add_file(struct trace *trace, struct file_need need)
 {
     struct arena *arena = trace->against->arena;
-    size_t most = trace->is_learning ? MOST_LEARNED_FILES : MOST_TRACED_FILES;
+    size_t max = trace->is_learning ? MAX_LEARNED_FILES : MAX_TRACED_FILES;
     AUTO_BUFFER struct buffer key = {0};
     buffer_printf(&key, "%s %s", path_access_name(use_access(need.use)), need.path);
     if (!trace->positions)
@@ -31,7 +31,7 @@ void trace_add_file(struct trace *trace, struct file_need need)
         struct file_need *known = &trace->files.items[json_integer_value(position)];
         known->use = need.use > known->use ? need.use : known->use;
         known->count++;
-    } else if (trace->files.count == most || trace->path_bytes > most * TRACED_BYTES_PER_FILE) {
+    } else if (trace->files.count == max || trace->path_bytes > max * TRACED_BYTES_PER_FILE) {
         trace->unlisted++;
     } else {
         json_object_set_new_nocheck(trace->positions, key.data,

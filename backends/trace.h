@@ -1,11 +1,11 @@
 /* What a traced task used, or tried to use, beyond what some plan gives. It enforces nothing. */
 #pragma once
 
-#include "compiler/plan.h"
+#include "compiler/plan/plan.h"
 
 enum {
-    MOST_TRACED_FILES = 256,
-    MOST_LEARNED_FILES = 50000,
+    MAX_TRACED_FILES = 256,
+    MAX_LEARNED_FILES = 50000,
     TRACED_BYTES_PER_FILE = 1024 /* of path, on average */
 };
 

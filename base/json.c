@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-struct member {
+struct json_member {
     const char *key;
     size_t key_length;
     const json_t *value;
@@ -99,8 +99,8 @@ static int utf16_rank(char byte)
 
 static int compare_members(const void *left_member, const void *right_member)
 {
-    const struct member *left = left_member;
-    const struct member *right = right_member;
+    const struct json_member *left = left_member;
+    const struct json_member *right = right_member;
     for (size_t i = 0; i < left->key_length && i < right->key_length; i++)
         if (left->key[i] != right->key[i])
             return utf16_rank(left->key[i]) - utf16_rank(right->key[i]);
@@ -109,11 +109,12 @@ static int compare_members(const void *left_member, const void *right_member)
 
 static void append_object(struct buffer *out, json_t *object)
 {
-    AUTO_FREE struct member *members = must_resize(NULL, json_object_size(object), sizeof *members);
+    AUTO_FREE struct json_member *members =
+        must_resize(NULL, json_object_size(object), sizeof *members);
     size_t count = 0;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        members[count++] = (struct member){json_object_iter_key(at), json_object_iter_key_len(at),
-                                           json_object_iter_value(at)};
+        members[count++] = (struct json_member){
+            json_object_iter_key(at), json_object_iter_key_len(at), json_object_iter_value(at)};
     qsort(members, count, sizeof *members, compare_members);
     buffer_putc(out, '{');
     for (size_t i = 0; i < count; i++) {
@@ -145,7 +146,7 @@ void json_append_canonical(struct buffer *out, const json_t *value)
         append_array(out, value);
     else if (json_is_string(value))
         append_string(out, json_string_value(value), json_string_length(value));
-    else if (json_is_integer(value) && fabs(json_number_value(value)) <= JSON_LARGEST_INTEGER)
+    else if (json_is_integer(value) && fabs(json_number_value(value)) <= JSON_MAX_INTEGER)
         buffer_printf(out, "%lld", json_integer_value(value));
     else if (json_is_number(value))
         append_real(out, json_number_value(value));

@@ -8,7 +8,7 @@
 #include "base/buffer.h"
 
 /* Canonical JSON has only doubles, so this is the largest integer that it holds exactly. */
-#define JSON_LARGEST_INTEGER ((UINT64_C(1) << 53) - 1)
+#define JSON_MAX_INTEGER ((UINT64_C(1) << 53) - 1)
 
 #define AUTO_JSON json_auto_t
 

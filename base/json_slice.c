@@ -6,9 +6,9 @@
 #include "base/text.h"
 
 enum {
-    DEEPEST = 1000,
+    MAX_DEPTH = 1000,
     /* A double holds every number of this many digits, so those are written as they are. */
-    MOST_PLAIN_DIGITS = 15
+    MAX_PLAIN_DIGITS = 15
 };
 
 struct scan {
@@ -96,7 +96,7 @@ static bool scan_number(struct scan *scan)
         scan->at++;
     if (scan->at == first)
         return false;
-    scan->is_unsure |= scan->at - first > MOST_PLAIN_DIGITS ||
+    scan->is_unsure |= scan->at - first > MAX_PLAIN_DIGITS ||
                        (*first == '0' && (is_negative || scan->at - first > 1));
     if (scan->at == scan->end || (*scan->at != '.' && *scan->at != 'e'))
         return true;
@@ -163,7 +163,7 @@ static bool scan_array(struct scan *scan, unsigned depth)
 
 static bool scan_value(struct scan *scan, unsigned depth)
 {
-    if (scan->at == scan->end || depth > DEEPEST)
+    if (scan->at == scan->end || depth > MAX_DEPTH)
         return false;
     switch (*scan->at) {
     case '"':
@@ -258,11 +258,11 @@ bool json_slice_count(struct json_slice value, uint64_t *out)
 {
     *out = 0;
     for (size_t i = 0; i < value.length; i++) {
-        if (value.at[i] < '0' || value.at[i] > '9' || *out > JSON_LARGEST_INTEGER)
+        if (value.at[i] < '0' || value.at[i] > '9' || *out > JSON_MAX_INTEGER)
             return false;
         *out = *out * 10 + (uint64_t)(value.at[i] - '0');
     }
-    return value.length > 0 && *out <= JSON_LARGEST_INTEGER;
+    return value.length > 0 && *out <= JSON_MAX_INTEGER;
 }
 
 bool json_slice_text(struct json_slice value, struct buffer *out)

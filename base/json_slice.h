@@ -34,7 +34,7 @@ bool json_slice_next(struct json_slice array, struct json_slice *item);
 /* Compares with JSON text, such as "true" or "\"gone\"". */
 bool json_slice_is(struct json_slice value, const char *text);
 bool json_slice_is_array(struct json_slice value);
-/* Reads a whole number from 0 to JSON_LARGEST_INTEGER. */
+/* Reads a whole number from 0 to JSON_MAX_INTEGER. */
 bool json_slice_count(struct json_slice value, uint64_t *out);
 /* Replaces the buffer's content with a string's. False for another type. */
 bool json_slice_text(struct json_slice value, struct buffer *out);

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 enum {
-    LONGEST_SUGGESTED_WORD = 48
+    MAX_SUGGESTED_WORD_LENGTH = 48
 };
 
 bool text_equal(const char *left, const char *right)
@@ -134,7 +134,7 @@ static bool same_letter(char left, char right)
 /* Edits needed to turn one word into the other; swapping two neighbours counts as one. */
 static size_t edit_distance(const char *from, size_t from_length, const char *to, size_t to_length)
 {
-    size_t cost[LONGEST_SUGGESTED_WORD + 1][LONGEST_SUGGESTED_WORD + 1];
+    size_t cost[MAX_SUGGESTED_WORD_LENGTH + 1][MAX_SUGGESTED_WORD_LENGTH + 1];
     for (size_t i = 0; i <= from_length; i++) {
         for (size_t j = 0; j <= to_length; j++) {
             if (i == 0 || j == 0) {
@@ -156,7 +156,7 @@ void suggestion_offer(struct suggestion *suggestion, const char *candidate)
 {
     size_t typed_length = strlen(suggestion->typed);
     size_t candidate_length = strlen(candidate);
-    if (MAX(typed_length, candidate_length) > LONGEST_SUGGESTED_WORD)
+    if (MAX(typed_length, candidate_length) > MAX_SUGGESTED_WORD_LENGTH)
         return;
     size_t distance = edit_distance(suggestion->typed, typed_length, candidate, candidate_length);
     if (distance > (typed_length + 2) / 3)

@@ -25,23 +25,22 @@ sanitized-fuzz-programs:
 fuzz-programs: $(FUZZ:%=$(BUILD)/fuzz_%)
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/obj/tests/fuzz/fuzz.o $(BUILD)/core.a
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(BUILD)/core.a \
-		$(FUZZ_LIBS) $(LIBS)
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -fsanitize=fuzzer -o $@ $(filter %.o,$^) \
+		$(filter $(BUILD)/link/%,$^) $(BUILD)/core.a $(FUZZ_LIBS) $(LIBS)
 
 fuzz_objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addprefix $1/,$(2:=.c))))
 
 $(BUILD)/fuzz_audit: $(call fuzz_objects,tests/fuzz,sample_log)
 $(BUILD)/fuzz_audit: FUZZ_LIBS = -Wl,--wrap=clock_timestamp,--wrap=randombytes_buf
-$(BUILD)/fuzz_dns: $(call fuzz_objects,runtime/proxy,name_server names evidence problem)
+$(BUILD)/fuzz_dns: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_dns: FUZZ_LIBS = -lresolv
-$(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,share confine) \
-	$(call fuzz_objects,backends/relay,share_*)
-$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,front) $(call fuzz_objects,runtime/service/front,*) \
-	$(call fuzz_objects,runtime/proxy,http_* opening problem queue grant credential scrub evidence)
+$(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
+$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend) $(call fuzz_objects,programs/frontend,*) \
+	$(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl)
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open
-$(BUILD)/fuzz_tls: $(call fuzz_objects,runtime/proxy,opening http_head problem)
+$(BUILD)/fuzz_tls: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs openssl)
 
 # libFuzzer brings its own main.
-%/fuzz/obj/runtime/service/front/main.o: ALL_CFLAGS += -Dmain=front_main -Wno-missing-prototypes
+%/fuzz/obj/programs/frontend/main.o: ALL_CFLAGS += -Dmain=frontend_main -Wno-missing-prototypes

@@ -4,7 +4,6 @@ BISON ?= bison
 FLEX ?= flex
 LANGUAGE := $(BUILD)/gen/policy-lang
 
-CORE_OBJECTS += $(BUILD)/obj/gen/policy-lang/grammar.o $(BUILD)/obj/gen/policy-lang/scanner.o
 GENERATED_HEADERS += $(LANGUAGE)/grammar.h
 
 $(BUILD)/gen/%.c $(BUILD)/gen/%.h: %.y

@@ -2,21 +2,21 @@
 
 SONAME := libsealcell.so.0
 LIBRARY_FILE := libsealcell.so.$(VERSION)
-LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter runtime/lib/%,$(SOURCES)))
+LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter programs/libsealcell/%,$(SOURCES)))
 
 all: $(BUILD)/lib/$(LIBRARY_FILE) $(BUILD)/include/sealcell.h $(BUILD)/sealcell.pc
 
 $(LIBRARY_OBJECTS): ALL_CFLAGS += -fPIC
 
-$(BUILD)/lib/$(LIBRARY_FILE): $(LIBRARY_OBJECTS) runtime/lib/sealcell.map
+$(BUILD)/lib/$(LIBRARY_FILE): $(LIBRARY_OBJECTS) programs/libsealcell/sealcell.map
 	@mkdir -p $(@D)/sealcell
 	ln -sf ../../sealcell $(@D)/sealcell/sealcell
 	ln -sf $(LIBRARY_FILE) $(@D)/$(SONAME)
 	ln -sf $(SONAME) $(@D)/libsealcell.so
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -shared -o $@ $(LIBRARY_OBJECTS) \
-		-Wl,-soname,$(SONAME),--version-script=runtime/lib/sealcell.map,-z,defs
+		-Wl,-soname,$(SONAME),--version-script=programs/libsealcell/sealcell.map,-z,defs
 
-$(BUILD)/include/sealcell.h: runtime/lib/sealcell.h
+$(BUILD)/include/sealcell.h: programs/libsealcell/sealcell.h
 	install -D -m 644 $< $@
 
 # With a run path, so that a client of the build tree runs without set-up.

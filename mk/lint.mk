@@ -43,7 +43,7 @@ lint-node: $(TYPESCRIPT)/installed
 lint-tidy: $(TIDY_STAMPS)
 
 .SECONDEXPANSION:
-$(BUILD)/lint/examples/%.tidy $(BUILD)/lint/tests/library/%.tidy: ALL_CPPFLAGS += -Iruntime/lib
+$(BUILD)/lint/examples/%.tidy $(BUILD)/lint/tests/library/%.tidy: ALL_CPPFLAGS += -Iprograms/libsealcell
 $(BUILD)/lint/%.tidy: %.c .clang-tidy tests/.clang-tidy scripts/lint_model.h | $$(GENERATED_HEADERS)
 	@mkdir -p $(@D)
 	@$(CC) $(ALL_CPPFLAGS) -MM -MP -MT $@ -MF $@.d $<

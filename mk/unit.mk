@@ -11,6 +11,10 @@ unit-programs: $(UNIT_PROGRAMS)
 sanitized-unit-programs:
 	$(MAKE) BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' LINK=shared unit-programs
 
+# Tests of a program's own code.
+$(filter $(BUILD)/unit/test_proxy_%,$(UNIT_PROGRAMS)): $(BUILD)/link/proxy.a
+$(BUILD)/unit/test_relay: $(BUILD)/link/relay.a
+
 $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(BUILD)/core.a
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $(filter-out %/core.a,$^) $(BUILD)/core.a $(LIBS) -lcmocka

@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum {
-    LONGEST_MESSAGE = 1000
+    MAX_MESSAGE_LENGTH = 1000
 };
 
 /* A long message loses its middle, which is where it quotes the policy. */
@@ -14,18 +14,18 @@ format_message(struct arena *arena, const char *format, va_list args)
     AUTO_BUFFER struct buffer whole = {0};
     buffer_vprintf(&whole, format, args);
     const char *text = buffer_text(&whole);
-    if (whole.length <= LONGEST_MESSAGE)
+    if (whole.length <= MAX_MESSAGE_LENGTH)
         return arena_strdup(arena, text);
-    return arena_printf(arena, "%.*s...%s", (int)utf8_character_start(text, LONGEST_MESSAGE / 4),
+    return arena_printf(arena, "%.*s...%s", (int)utf8_character_start(text, MAX_MESSAGE_LENGTH / 4),
                         text,
-                        text + utf8_character_start(text, whole.length - LONGEST_MESSAGE / 4));
+                        text + utf8_character_start(text, whole.length - MAX_MESSAGE_LENGTH / 4));
 }
 
 __attribute__((format(printf, 4, 0))) static void
 add(struct diagnostics *diags, struct span span, bool is_error, const char *format, va_list args)
 {
     size_t *count = is_error ? &diags->error_count : &diags->warning_count;
-    diags->newest_was_dropped = ++*count > MOST_DIAGNOSTICS;
+    diags->newest_was_dropped = ++*count > MAX_DIAGNOSTICS;
     if (!diags->newest_was_dropped)
         LIST_PUSH(diags->arena, diags->list,
                   {span, is_error, format_message(diags->arena, format, args)});

@@ -32,7 +32,7 @@ struct diagnostic {
 };
 
 /* Past this many errors, or as many warnings, the rest are only counted. */
-#define MOST_DIAGNOSTICS 100
+#define MAX_DIAGNOSTICS 100
 
 /* Set `arena` and leave the rest zeroed. */
 struct diagnostics {

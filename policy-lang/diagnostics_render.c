@@ -171,8 +171,8 @@ static struct placed *in_reading_order(const struct diagnostics *diags)
 
 static void show_dropped(struct buffer *out, size_t count, const char *kind)
 {
-    if (count > MOST_DIAGNOSTICS)
-        buffer_printf(out, "%ss not shown: %zu more\n", kind, count - MOST_DIAGNOSTICS);
+    if (count > MAX_DIAGNOSTICS)
+        buffer_printf(out, "%ss not shown: %zu more\n", kind, count - MAX_DIAGNOSTICS);
 }
 
 void diagnostics_render(const struct diagnostics *diags, bool colour, struct buffer *out)

@@ -100,7 +100,7 @@ static bool next_item_fits(const struct printer *printer)
 /* A statement without its block. Later lines align with the open parenthesis or the condition. */
 static void print_words(struct printer *printer, size_t indent)
 {
-    size_t margins[DEEPEST_NESTING + 1] = {indent + INDENT}, depth = 0;
+    size_t margins[MAX_NESTING_DEPTH + 1] = {indent + INDENT}, depth = 0;
     bool continues = false;
     put_next(printer, false);
     while (printer->next < printer->end) {
@@ -180,7 +180,7 @@ const char *policy_format(struct arena *arena, const char *name, const char *byt
     AUTO_BUFFER struct buffer out = {0};
     print_statements(&(struct printer){tokens.items, tokens.items + tokens.count, &out}, 0);
     buffer_putc(&out, '\n');
-    if (out.length <= LARGEST_POLICY)
+    if (out.length <= MAX_POLICY_SIZE)
         return arena_strdup(arena, out.data);
     diagnostics_error(diags, (struct span){0}, "formatted, %s would pass the cap of 1 MiB", name);
     return NULL;

@@ -14,7 +14,7 @@ struct parser {
     bool statement_failed; /* one error for each statement: later ones would only be its echo */
     bool gave_up, brace_may_be_lost;
     unsigned open_parentheses, open_braces;
-    struct span braces[DEEPEST_NESTING];
+    struct span braces[MAX_NESTING_DEPTH];
 
     struct statement *first;
     span_list *pieces; /* NULL, or where to keep each token and comment */

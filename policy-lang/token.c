@@ -82,11 +82,11 @@ struct atom *token_string(struct parser *parser)
     char *value = arena_alloc(parser->arena, length);
     char *end = value;
     for (size_t at = 1, size; at < length; at += size) {
-        if (text[at] == '"' && (size_t)(end - value) <= LONGEST_STRING)
+        if (text[at] == '"' && (size_t)(end - value) <= MAX_STRING_LENGTH)
             return new_atom(parser, ATOM_STRING, value);
         uint32_t character = 0;
         size = utf8_decode(text + at, length - at, &character);
-        if ((size_t)(end - value) > LONGEST_STRING)
+        if ((size_t)(end - value) > MAX_STRING_LENGTH)
             parser_error(parser, parser->token, "this string is longer than the cap of 32 KiB",
                          NULL);
         else if (size == 0)
@@ -109,12 +109,13 @@ struct atom *token_string(struct parser *parser)
 
 static const char *too_deep(struct parser *parser, const char *what)
 {
-    return arena_printf(parser->arena, "%s nest deeper than the cap of %d", what, DEEPEST_NESTING);
+    return arena_printf(parser->arena, "%s nest deeper than the cap of %d", what,
+                        MAX_NESTING_DEPTH);
 }
 
 bool token_open_parenthesis(struct parser *parser)
 {
-    if (++parser->open_parentheses <= DEEPEST_NESTING)
+    if (++parser->open_parentheses <= MAX_NESTING_DEPTH)
         return true;
     if (!parser->statement_failed)
         parser_error(parser, parser->token, too_deep(parser, "parentheses"), NULL);
@@ -123,7 +124,7 @@ bool token_open_parenthesis(struct parser *parser)
 
 bool token_open_brace(struct parser *parser)
 {
-    if (parser->open_braces == DEEPEST_NESTING) {
+    if (parser->open_braces == MAX_NESTING_DEPTH) {
         parser->gave_up = true;
         diagnostics_error(parser->diags, parser->token, "%s", too_deep(parser, "braces"));
         return false;

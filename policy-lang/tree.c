@@ -23,7 +23,7 @@ struct source *source_from_bytes(struct arena *arena, const char *name, const ch
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *nul = memchr(bytes, '\0', length);
-    if (length > LARGEST_POLICY) {
+    if (length > MAX_POLICY_SIZE) {
         diagnostics_error(diags, (struct span){0}, "%s is larger than the cap of 1 MiB", name);
     } else if (looks_like_utf16(bytes, length)) {
         diagnostics_error(diags, (struct span){0}, "%s is saved as UTF-16", name);

@@ -7,9 +7,9 @@
 
 #include "policy-lang/diagnostics.h"
 
-#define LARGEST_POLICY ((size_t)1024 * 1024) /* bytes in one file */
-#define LONGEST_STRING ((size_t)32 * 1024)
-#define DEEPEST_NESTING 16 /* of parentheses, or of braces */
+#define MAX_POLICY_SIZE ((size_t)1024 * 1024) /* bytes in one file */
+#define MAX_STRING_LENGTH ((size_t)32 * 1024)
+#define MAX_NESTING_DEPTH 16 /* of parentheses, or of braces */
 
 enum atom_kind {
     ATOM_WORD,

@@ -17,7 +17,7 @@ each_file() {
     $1 link "$LIBRARY_FILE" "$LIBDIR/$SONAME"
     $1 link "$SONAME" "$LIBDIR/libsealcell.so"
     $1 link "$(program_from_library)" "$LIBDIR/sealcell/sealcell"
-    $1 644 runtime/lib/sealcell.h "$INCLUDEDIR/sealcell.h"
+    $1 644 programs/libsealcell/sealcell.h "$INCLUDEDIR/sealcell.h"
     $1 644 "$generated/sealcell.pc" "$LIBDIR/pkgconfig/sealcell.pc"
     $1 644 "$generated/sealcell.service" "$UNITDIR/sealcell.service"
     $1 644 "$generated/sealcell.1" "$MANDIR/man1/sealcell.1"

@@ -7,12 +7,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "backends/guest/brief.h"
-#include "backends/guest/control.h"
-#include "backends/guest/enclosure.h"
+#include "backends/guest/jail.h"
+#include "backends/guest/protocol/control.h"
+#include "backends/guest/protocol/guest_config.h"
 #include "base/clock.h"
-#include "base/fd.h"
-#include "compiler/environment.h"
+#include "base/fs/fd.h"
+#include "compiler/plan/environment.h"
 
 /* How long a guest gets to answer. One that does not is killed all the same. */
 enum {
@@ -24,28 +24,28 @@ struct guest {
     int control;
     struct sandbox_handles handles;
     int interrupt;
-    uint64_t boot_patience_ms, answer_patience_ms;
+    uint64_t boot_timeout_ms, answer_timeout_ms;
     bool has_started, command_ended, has_reported;
     struct sandbox_report report;
 };
 
-static int write_brief(const struct sandbox_spec *spec, struct error *err)
+static int write_guest_config(const struct sandbox_spec *spec, struct error *err)
 {
     struct sandbox_spec inner = *spec;
     inner.plan = plan_inside_guest(spec->plan);
     if (!inner.environment)
         inner.environment =
-            plan_environment(spec->plan, VIEW_WORKSPACE, VIEW_TMP, &spec->variables);
+            plan_environment(spec->plan, ROOTFS_WORKSPACE, ROOTFS_TMP, &spec->variables);
     AUTO_BUFFER struct buffer bytes = {0};
-    brief_encode(&inner, &bytes);
-    if (bytes.length > BRIEF_CAP)
+    guest_config_encode(&inner, &bytes);
+    if (bytes.length > GUEST_CONFIG_CAP)
         return error_set(err, "the task's plan and command pass the cap of %d MiB for a guest",
-                         BRIEF_CAP >> 20);
-    AUTO_FD int brief = memfd_create("brief", MFD_CLOEXEC);
-    if (brief < 0 || fd_write_all(brief, bytes.data, bytes.length) < 0 ||
-        lseek(brief, 0, SEEK_SET) < 0)
+                         GUEST_CONFIG_CAP >> 20);
+    AUTO_FD int guest_config = memfd_create("brief", MFD_CLOEXEC);
+    if (guest_config < 0 || fd_write_all(guest_config, bytes.data, bytes.length) < 0 ||
+        lseek(guest_config, 0, SEEK_SET) < 0)
         return error_errno(err, "cannot write the guest's brief");
-    return fd_take(&brief);
+    return fd_take(&guest_config);
 }
 
 static int enclose(struct backend_host *host, const struct sandbox_spec *spec,
@@ -56,23 +56,23 @@ static int enclose(struct backend_host *host, const struct sandbox_spec *spec,
     struct plan task = *spec->plan;
     task.target.cache_dir = host->guest->target.cache_dir;
     struct sandbox_spec outer = *spec;
-    outer.plan = plan_enclosure(&task, &launch->needs, launch->patience_ms + spec->idle_ms, &diags);
+    outer.plan = plan_jail(&task, &launch->needs, launch->timeout_ms + spec->idle_ms, &diags);
     if (!outer.plan)
-        return enclosure_plan_error(&diags, err);
-    AUTO_FD int brief = write_brief(spec, err);
+        return jail_plan_error(&diags, err);
+    AUTO_FD int guest_config = write_guest_config(spec, err);
     AUTO_FD int relay_end = -1;
     struct guest *guest = arena_alloc(host->arena, sizeof *guest);
     *guest = (struct guest){
         .handles = {-1, -1},
         .interrupt = spec->interrupt,
-        .boot_patience_ms = launch->patience_ms,
-        .answer_patience_ms = task.target.guest->why_emulated ? EMULATED_ANSWER_MS : ANSWER_MS,
+        .boot_timeout_ms = launch->timeout_ms,
+        .answer_timeout_ms = task.target.guest->why_emulated ? EMULATED_ANSWER_MS : ANSWER_MS,
     };
-    if (brief < 0)
+    if (guest_config < 0)
         return -1;
     if (fd_socket_pair(SOCK_SEQPACKET, &guest->control, &relay_end) < 0)
         return error_errno(err, "cannot make the channel to the guest");
-    enclosure_set_command(host->arena, launch, relay_end, brief, &outer);
+    jail_set_command(host->arena, launch, relay_end, guest_config, &outer);
     int result = linux_create(host, &outer, ledger, out, err);
     (*out)->guest = guest;
     return result;
@@ -90,21 +90,22 @@ int guest_create(struct backend_host *host, const struct sandbox_spec *spec, str
     }
     bool has_failed =
         guests->kind->prepare(guests->state, spec->plan, spec->interrupt, &launch, err) < 0 ||
-        enclosure_add_relay(host->arena, &launch, err) < 0 ||
+        jail_add_relay(host->arena, &launch, err) < 0 ||
         enclose(host, spec, &launch, ledger, out, err) < 0;
     monitor_launch_close(&launch);
     return has_failed ? -1 : 0;
 }
 
-static void give_order(const struct guest *guest, struct order order)
+static void give_guest_request(const struct guest *guest, struct guest_request guest_request)
 {
     AUTO_BUFFER struct buffer bytes = {0};
-    order_encode(&order, &bytes);
+    guest_request_encode(&guest_request, &bytes);
     send(guest->control, bytes.data, bytes.length, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 /* Never blocks. Returns 1 for news, 0 for none so far, and -1 where no more is to be had. */
-static int receive(struct guest *guest, int flags, struct news *news, struct error *err)
+static int receive(struct guest *guest, int flags, struct guest_event *guest_event,
+                   struct error *err)
 {
     static char bytes[CONTROL_MESSAGE_CAP + 1];
     ssize_t length = recv(guest->control, bytes, sizeof bytes, flags | MSG_DONTWAIT);
@@ -117,7 +118,7 @@ static int receive(struct guest *guest, int flags, struct news *news, struct err
         errno = EPIPE;
         return error_errno(err, "the guest's relay has gone");
     }
-    return news_decode(bytes, (size_t)length, news, err) < 0 ? -1 : 1;
+    return guest_event_decode(bytes, (size_t)length, guest_event, err) < 0 ? -1 : 1;
 }
 
 static bool ends_the_command(enum sandbox_event_kind kind)
@@ -126,20 +127,21 @@ static bool ends_the_command(enum sandbox_event_kind kind)
 }
 
 /* Keeps what must be remembered, and frees the rest. */
-static void take_in(struct guest *guest, struct news *news)
+static void take_in(struct guest *guest, struct guest_event *guest_event)
 {
-    json_decref(news->processes);
-    if (news->kind == NEWS_OBSERVED)
-        json_decref(news->report.denials);
-    guest->command_ended |= news->kind == NEWS_EVENT && ends_the_command(news->event.kind);
-    if (news->kind != NEWS_REPORT)
+    json_decref(guest_event->processes);
+    if (guest_event->kind == GUEST_EVENT_OBSERVED)
+        json_decref(guest_event->report.denials);
+    guest->command_ended |=
+        guest_event->kind == GUEST_EVENT_EVENT && ends_the_command(guest_event->event.kind);
+    if (guest_event->kind != GUEST_EVENT_REPORT)
         return;
     json_decref(guest->report.denials);
-    guest->report = news->report;
+    guest->report = guest_event->report;
     guest->has_reported = true;
 }
 
-static void hear_from_enclosure(struct sandbox *sandbox, struct sandbox_event *out)
+static void hear_from_jail(struct sandbox *sandbox, struct sandbox_event *out)
 {
     struct sandbox_event event = {0};
     /* Until the relay's socket has closed, its last words may still be on their way. */
@@ -152,20 +154,20 @@ static void hear_from_enclosure(struct sandbox *sandbox, struct sandbox_event *o
     *out = event;
     if (event.kind != EVENT_LIMIT)
         out->kind = sandbox->guest->command_ended ? EVENT_EMPTY : EVENT_CRASHED;
-    enclosure_explain(&event, &out->error);
+    jail_explain(&event, &out->error);
 }
 
 /* Returns true for READY. The guest's last words come before the news that its relay has gone. */
 static bool hear(struct sandbox *sandbox, struct sandbox_event *out)
 {
     struct guest *guest = sandbox->guest;
-    struct news news;
+    struct guest_event guest_event;
     *out = (struct sandbox_event){0};
     /* A guest that never stops talking must not keep the host's limits from being heard. */
     sandbox_check_limits(sandbox, out);
     if (out->kind != EVENT_NONE)
         return false;
-    int received = guest->control < 0 ? 0 : receive(guest, 0, &news, &out->error);
+    int received = guest->control < 0 ? 0 : receive(guest, 0, &guest_event, &out->error);
     if (received < 0 && out->error.errnum != EPIPE) {
         out->kind = EVENT_CRASHED;
         return false;
@@ -176,21 +178,21 @@ static bool hear(struct sandbox *sandbox, struct sandbox_event *out)
         fd_close(&guest->control);
     }
     if (received <= 0) {
-        hear_from_enclosure(sandbox, out);
+        hear_from_jail(sandbox, out);
         return false;
     }
-    take_in(guest, &news);
-    if (news.kind == NEWS_EVENT)
-        *out = news.event;
-    return news.kind == NEWS_READY;
+    take_in(guest, &guest_event);
+    if (guest_event.kind == GUEST_EVENT_EVENT)
+        *out = guest_event.event;
+    return guest_event.kind == GUEST_EVENT_READY;
 }
 
-static int watch_both(struct guest *guest, int enclosure_events, struct error *err)
+static int watch_both(struct guest *guest, int jail_events, struct error *err)
 {
     struct epoll_event readable = {.events = EPOLLIN};
     int events = guest->handles.events = epoll_create1(EPOLL_CLOEXEC);
     if (events < 0 || epoll_ctl(events, EPOLL_CTL_ADD, guest->control, &readable) < 0 ||
-        epoll_ctl(events, EPOLL_CTL_ADD, enclosure_events, &readable) < 0)
+        epoll_ctl(events, EPOLL_CTL_ADD, jail_events, &readable) < 0)
         return error_errno(err, "cannot watch the guest");
     return 0;
 }
@@ -207,7 +209,7 @@ static int explain_failed_start(const struct sandbox_event *event, struct error 
 static int wait_until_ready(struct sandbox *sandbox, struct error *err)
 {
     const struct guest *guest = sandbox->guest;
-    for (uint64_t deadline = clock_now_ms() + guest->boot_patience_ms; clock_now_ms() < deadline;) {
+    for (uint64_t deadline = clock_now_ms() + guest->boot_timeout_ms; clock_now_ms() < deadline;) {
         struct pollfd watched[] = {{guest->handles.events, POLLIN}, {guest->interrupt, POLLIN}};
         if (poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline)) < 0 && errno != EINTR)
             return error_errno(err, "cannot wait for the guest");
@@ -220,19 +222,19 @@ static int wait_until_ready(struct sandbox *sandbox, struct error *err)
             return explain_failed_start(&event, err);
     }
     return error_coded(err, "backend_unavailable", "the guest was not ready within %u s",
-                       (unsigned)((guest->boot_patience_ms + 999) / 1000));
+                       (unsigned)((guest->boot_timeout_ms + 999) / 1000));
 }
 
 /* The guest comes up here, so that a failure to boot is one of preparing. It then waits. */
 int guest_finish_preparing(struct sandbox *sandbox, struct error *err)
 {
     struct guest *guest = sandbox->guest;
-    struct sandbox_handles enclosure;
+    struct sandbox_handles jail;
     sandbox->spared_cpu_ms = INT64_MAX;
-    if (linux_finish_preparing(sandbox, err) < 0 || linux_start(sandbox, &enclosure, err) < 0)
+    if (linux_finish_preparing(sandbox, err) < 0 || linux_start(sandbox, &jail, err) < 0)
         return -1;
-    guest->handles.terminal = enclosure.terminal;
-    return watch_both(guest, enclosure.events, err) < 0 ? -1 : wait_until_ready(sandbox, err);
+    guest->handles.terminal = jail.terminal;
+    return watch_both(guest, jail.events, err) < 0 ? -1 : wait_until_ready(sandbox, err);
 }
 
 int guest_start(struct sandbox *sandbox, struct sandbox_handles *out, struct error *err)
@@ -241,7 +243,7 @@ int guest_start(struct sandbox *sandbox, struct sandbox_handles *out, struct err
     struct guest *guest = sandbox->guest;
     sandbox->spared_cpu_ms = MAX(cgroup_cpu_time_ms(&sandbox->launch.cgroup), 0);
     guest->has_started = true;
-    give_order(guest, (struct order){ORDER_START});
+    give_guest_request(guest, (struct guest_request){GUEST_REQUEST_START});
     *out = (struct sandbox_handles){guest->handles.events, fd_take(&guest->handles.terminal)};
     return 0;
 }
@@ -253,16 +255,16 @@ void guest_next_event(struct sandbox *sandbox, struct sandbox_event *out)
 
 void guest_signal(struct sandbox *sandbox, enum signal_scope scope, int signal)
 {
-    give_order(sandbox->guest, (struct order){ORDER_SIGNAL, scope, signal});
+    give_guest_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_SIGNAL, scope, signal});
 }
 
 /* Waits for news, and leaves it to be read. False once the deadline or the guest has gone. */
-static bool peek(struct guest *guest, uint64_t deadline, struct news *news)
+static bool peek(struct guest *guest, uint64_t deadline, struct guest_event *guest_event)
 {
     struct error ignored;
     return guest->control >= 0 && clock_now_ms() < deadline &&
            fd_wait(guest->control, POLLIN, deadline) > 0 &&
-           receive(guest, MSG_PEEK, news, &ignored) > 0;
+           receive(guest, MSG_PEEK, guest_event, &ignored) > 0;
 }
 
 static void consume(struct guest *guest)
@@ -272,50 +274,54 @@ static void consume(struct guest *guest)
 }
 
 /* Gives up at an event, which is left for the watchdog. That can do without a stop. */
-static bool ask(struct guest *guest, struct order order, unsigned wanted, struct news *news)
+static bool ask(struct guest *guest, struct guest_request guest_request, unsigned wanted,
+                struct guest_event *guest_event)
 {
-    give_order(guest, order);
-    for (uint64_t deadline = clock_now_ms() + guest->answer_patience_ms;
-         peek(guest, deadline, news);) {
-        if (news->kind == NEWS_EVENT && news->event.kind != EVENT_STOPPED)
+    give_guest_request(guest, guest_request);
+    for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
+         peek(guest, deadline, guest_event);) {
+        if (guest_event->kind == GUEST_EVENT_EVENT && guest_event->event.kind != EVENT_STOPPED)
             break;
         consume(guest);
-        if (news->kind == wanted)
+        if (guest_event->kind == wanted)
             return true;
-        take_in(guest, news);
+        take_in(guest, guest_event);
     }
     return false;
 }
 
 json_t *guest_list_processes(struct sandbox *sandbox)
 {
-    struct news news;
-    return ask(sandbox->guest, (struct order){ORDER_LIST}, NEWS_PROCESSES, &news) ? news.processes
-                                                                                  : json_array();
+    struct guest_event guest_event;
+    return ask(sandbox->guest, (struct guest_request){GUEST_REQUEST_LIST}, GUEST_EVENT_PROCESSES,
+               &guest_event)
+               ? guest_event.processes
+               : json_array();
 }
 
 void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out)
 {
-    struct news news;
+    struct guest_event guest_event;
     linux_observe(sandbox, checks_limits, out);
-    out->saw_syscalls = ask(sandbox->guest, (struct order){ORDER_OBSERVE}, NEWS_OBSERVED, &news);
+    out->saw_syscalls = ask(sandbox->guest, (struct guest_request){GUEST_REQUEST_OBSERVE},
+                            GUEST_EVENT_OBSERVED, &guest_event);
     if (!out->saw_syscalls)
         return;
-    out->reached[LIMIT_PIDS] |= checks_limits && news.report.reached[LIMIT_PIDS];
-    json_array_extend(out->denials, news.report.denials);
-    json_decref(news.report.denials);
+    out->reached[LIMIT_PIDS] |= checks_limits && guest_event.report.reached[LIMIT_PIDS];
+    json_array_extend(out->denials, guest_event.report.denials);
+    json_decref(guest_event.report.denials);
 }
 
 static void wait_for_report(struct sandbox *sandbox)
 {
     struct guest *guest = sandbox->guest;
-    struct news news;
+    struct guest_event guest_event;
     cgroup_lift_cpu_share(&sandbox->launch.cgroup);
-    give_order(guest, (struct order){ORDER_COLLECT});
-    for (uint64_t deadline = clock_now_ms() + guest->answer_patience_ms;
-         !guest->has_reported && peek(guest, deadline, &news);) {
+    give_guest_request(guest, (struct guest_request){GUEST_REQUEST_COLLECT});
+    for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
+         !guest->has_reported && peek(guest, deadline, &guest_event);) {
         consume(guest);
-        take_in(guest, &news);
+        take_in(guest, &guest_event);
     }
 }
 

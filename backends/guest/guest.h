@@ -11,19 +11,19 @@
 
 #include "backends/backend.h"
 #include "backends/linux/linux.h"
-#include "compiler/plan_guest.h"
+#include "compiler/plan/guest.h"
 
 enum {
-    MOST_MONITOR_FDS = 6
+    MAX_MONITOR_FDS = 6
 };
 
 /* How to start a monitor, and what its enclosure must give it. */
 struct monitor_launch {
     struct monitor_needs needs;
-    string_list words;         /* for the relay: the monitor's name, then its own arguments */
-    int fds[MOST_MONITOR_FDS]; /* the relay gets these, under the same numbers; ours are closed */
+    string_list words;        /* for the relay: the monitor's name, then its own arguments */
+    int fds[MAX_MONITOR_FDS]; /* the relay gets these, under the same numbers; ours are closed */
     size_t fd_count;
-    uint64_t patience_ms; /* until the guest is ready */
+    uint64_t timeout_ms; /* until the guest is ready */
 };
 
 /* What differs between such backends. `state` is the kind's own, from its probe. */
@@ -59,10 +59,10 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
 
 /*
  * Runs a monitor with no task, in an enclosure, until its relay exits: to make a template, say. It
- * succeeds if the relay exits with 0 within `patience_ms`; on a timeout err->errnum is ETIMEDOUT.
+ * succeeds if the relay exits with 0 within `timeout_ms`; on a timeout err->errnum is ETIMEDOUT.
  * Its ledger is kept in the folder `ledgers`, where the next errand finishes what a crash left.
  */
-int guest_run_errand(struct backend_host *host, struct monitor_launch *launch, int ledgers,
-                     int interrupt, struct error *err);
+int guest_run_monitor_job(struct backend_host *host, struct monitor_launch *launch, int ledgers,
+                          int interrupt, struct error *err);
 /* What cannot be removed now keeps its ledger, and is tried again. */
-void guest_finish_errands(int ledgers);
+void guest_finish_monitor_jobs(int ledgers);

@@ -4,20 +4,20 @@
 
 #include <sys/param.h>
 
-#include "backends/checkup.h"
 #include "backends/guest/guest.h"
 #include "backends/gvisor/runsc.h"
+#include "backends/host_check.h"
 #include "backends/linux/linux.h"
-#include "base/spawn.h"
+#include "base/ipc/spawn.h"
 
 enum {
-    PATIENCE_MS = 20000,
+    TIMEOUT_MS = 20000,
     /* What runsc's three processes and the agent take when the task takes nothing. */
     OWN_MEMORY = 32 * 1024 * 1024,
     OWN_THREADS = 256,
     IDLE_THREADS = 16,
     BUSY_THREADS_CAP = 4096,
-    MOST_HOST_THREADS = 4000000 /* pids.max takes little more */
+    MAX_HOST_THREADS = 4000000 /* pids.max takes little more */
 };
 
 /* gVisor's kernel and its file server each narrow this further, once they are set up. */
@@ -65,9 +65,9 @@ static int find_programs(struct arena *arena, struct backend_host *host, struct 
  */
 static uint64_t host_threads_for(uint64_t pids)
 {
-    pids = MIN(pids, MOST_HOST_THREADS);
+    pids = MIN(pids, MAX_HOST_THREADS);
     uint64_t for_the_busy = MIN(pids * pids, BUSY_THREADS_CAP);
-    return MIN(OWN_THREADS + pids * IDLE_THREADS + for_the_busy, MOST_HOST_THREADS);
+    return MIN(OWN_THREADS + pids * IDLE_THREADS + for_the_busy, MAX_HOST_THREADS);
 }
 
 static int describe_launch(void *state, const struct plan *plan, int interrupt,
@@ -80,12 +80,12 @@ static int describe_launch(void *state, const struct plan *plan, int interrupt,
                   .mounts = true,
                   .memory = plan->limits[LIMIT_MEMORY].value + OWN_MEMORY,
                   .pids = host_threads_for(plan->limits[LIMIT_PIDS].value)},
-        .patience_ms = PATIENCE_MS,
+        .timeout_ms = TIMEOUT_MS,
     };
     const unsigned rights = RIGHT_READ | RIGHT_EXEC;
-    LIST_PUSH(gvisor->arena, out->needs.paths, {gvisor->runsc.path, ENCLOSURE_RUNSC, rights});
+    LIST_PUSH(gvisor->arena, out->needs.paths, {gvisor->runsc.path, JAIL_RUNSC, rights});
     LIST_PUSH(gvisor->arena, out->needs.paths,
-              {gvisor->agent, ENCLOSURE_AGENT_FOLDER "/" GVISOR_AGENT, rights});
+              {gvisor->agent, JAIL_AGENT_DIR "/" GVISOR_AGENT, rights});
     LIST_PUSH(gvisor->arena, out->words, "runsc");
     return 0;
 }
@@ -97,7 +97,7 @@ static int probe(struct arena *arena, struct plan_target *target, struct backend
     return guest_probe(&kind, arena, target, host, err);
 }
 
-void gvisor_checkup(struct arena *arena, diagnosis_list *diagnoses)
+void gvisor_host_check(struct arena *arena, diagnosis_list *diagnoses)
 {
     struct runsc runsc;
     struct error err;

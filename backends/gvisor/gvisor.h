@@ -1,11 +1,11 @@
 /* What the gvisor backend's parts in supervisor, relay and agent agree on. */
 #pragma once
 
-#define ENCLOSURE_RUNSC "/monitor/runsc"
-#define ENCLOSURE_AGENT_FOLDER "/monitor/agent"
+#define JAIL_RUNSC "/monitor/runsc"
+#define JAIL_AGENT_DIR "/monitor/agent"
 #define GVISOR_AGENT "sealcell-agent"
 /* The task's root has no place for the agent, so its folder lies here until init mounts over it. */
-#define GVISOR_AGENT_FOLDER "/proc"
+#define GVISOR_AGENT_DIR "/proc"
 
 /*
  * The enclosure has one uid, which gVisor takes for root. So that must be the task's, which sees it

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/path.h"
-#include "base/spawn.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 #include "base/text.h"
 
 #define INSTALL_REMEDY "sudo apt-get install runsc, or set SEALCELL_RUNSC to its path"
@@ -17,8 +17,8 @@
 #define VERSION_CACHE "runsc-version"
 
 enum {
-    VERSION_PATIENCE_MS = 5000,
-    LONGEST_VERSION = 100
+    VERSION_TIMEOUT_MS = 5000,
+    MAX_VERSION_LENGTH = 100
 };
 
 static const char *locate(struct arena *arena, struct error *err)
@@ -39,14 +39,14 @@ static const char *ask_version(struct arena *arena, const char *path, struct err
     char text[1024] = "";
     const char *words[] = {path, "--version"};
     struct spawn_output output = {text, sizeof text - 1};
-    if (spawn_run((struct spawn){.argv = {words, COUNT_OF(words)}}, VERSION_PATIENCE_MS, -1,
-                  &output, err) < 0) {
+    if (spawn_run((struct spawn){.argv = {words, COUNT_OF(words)}}, VERSION_TIMEOUT_MS, -1, &output,
+                  err) < 0) {
         error_context(err, "runsc does not say its version");
         return NULL;
     }
     const char *version = text + strlen(VERSION_PREFIX);
     size_t length = strcspn(version, "\r\n");
-    if (text_starts_with(text, VERSION_PREFIX) && length > 0 && length <= LONGEST_VERSION &&
+    if (text_starts_with(text, VERSION_PREFIX) && length > 0 && length <= MAX_VERSION_LENGTH &&
         utf8_is_valid(version, length))
         return arena_strndup(arena, version, length);
     error_set(err, "%s is not runsc", path);
@@ -65,7 +65,7 @@ static const char *version_of(struct arena *arena, const char *path, int cache_d
     const char *stamp =
         arena_printf(arena, "1 %ju %ju %jd.%ld ", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino,
                      (intmax_t)file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
-    char cached[2 * LONGEST_VERSION] = "";
+    char cached[2 * MAX_VERSION_LENGTH] = "";
     if (readlinkat(cache_dir, VERSION_CACHE, cached, sizeof cached - 1) > 0 &&
         text_starts_with(cached, stamp))
         return arena_strdup(arena, cached + strlen(stamp));

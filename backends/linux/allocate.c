@@ -10,16 +10,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "backends/linux/child/egress_listeners.h"
 #include "backends/linux/disk_image.h"
-#include "backends/linux/doors.h"
 #include "backends/linux/sandbox.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "compiler/environment.h"
-#include "compiler/gateway.h"
-#include "compiler/plan_guest.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "compiler/network/gateway.h"
+#include "compiler/plan/environment.h"
+#include "compiler/plan/guest.h"
 
-static int make_own_folder(int places, const char *name, struct identity owner)
+static int make_own_dir(int places, const char *name, struct identity owner)
 {
     if (mkdirat(places, name, 0700) < 0)
         return -1;
@@ -29,36 +29,36 @@ static int make_own_folder(int places, const char *name, struct identity owner)
 static int make_places(const struct launch *launch, int places)
 {
     bool is_image = launch->plan->disk == DISK_IMAGE;
-    if (places < 0 || make_own_folder(places, "workspace", launch->identity) < 0 ||
-        make_own_folder(places, "tmp", launch->identity) < 0)
+    if (places < 0 || make_own_dir(places, "workspace", launch->identity) < 0 ||
+        make_own_dir(places, "tmp", launch->identity) < 0)
         return -1;
-    return is_image ? make_own_folder(places, "shm", launch->identity) : 0;
+    return is_image ? make_own_dir(places, "shm", launch->identity) : 0;
 }
 
-static int make_folders(struct sandbox *sandbox, struct error *err)
+static int make_dirs(struct sandbox *sandbox, struct error *err)
 {
     struct arena *arena = sandbox->host->arena;
     struct launch *launch = &sandbox->launch;
-    const char *folder = path_join(arena, sandbox->host->task_root, launch->spec.id);
-    if (ledger_add(sandbox->ledger, json_pack("{s:s, s:s}", "kind", "folder", "name", folder),
-                   err) < 0)
+    const char *dir = path_join(arena, sandbox->host->task_root, launch->spec.id);
+    if (ledger_add(sandbox->ledger, json_pack("{s:s, s:s}", "kind", "folder", "name", dir), err) <
+        0)
         return -1;
-    sandbox->folder = folder;
+    sandbox->dir = dir;
     bool is_image = launch->plan->disk == DISK_IMAGE;
-    launch->places = is_image ? path_join(arena, folder, "disk") : folder;
+    launch->places = is_image ? path_join(arena, dir, "disk") : dir;
     launch->host_workspace = path_join(arena, launch->places, "workspace");
     launch->host_tmp = path_join(arena, launch->places, "tmp");
     /* The task may open up its own folders, so the one above admits only its group. */
-    if (mkdir(folder, 0700) < 0 || (is_image && mkdir(launch->places, 0700) < 0) ||
+    if (mkdir(dir, 0700) < 0 || (is_image && mkdir(launch->places, 0700) < 0) ||
         (launch->plan->target.own_uid &&
-         (chown(folder, geteuid(), launch->identity.gid) < 0 || chmod(folder, 0710) < 0)))
-        return error_errno(err, "cannot make the task's folder %s", folder);
+         (chown(dir, geteuid(), launch->identity.gid) < 0 || chmod(dir, 0710) < 0)))
+        return error_errno(err, "cannot make the task's folder %s", dir);
     if (is_image &&
-        (launch->disk = disk_image_create(folder, launch->plan->limits, sandbox->ledger, err)) < 0)
+        (launch->disk = disk_image_create(dir, launch->plan->limits, sandbox->ledger, err)) < 0)
         return -1;
-    AUTO_FD int on_host = is_image ? -1 : open(folder, O_PATH | O_CLOEXEC);
+    AUTO_FD int on_host = is_image ? -1 : open(dir, O_PATH | O_CLOEXEC);
     if (make_places(launch, is_image ? launch->disk : on_host) < 0)
-        return error_errno(err, "cannot make the task's places in %s", folder);
+        return error_errno(err, "cannot make the task's places in %s", dir);
     return is_image ? disk_image_trim(launch->disk, launch->plan->limits, err) : 0;
 }
 
@@ -73,7 +73,7 @@ static void make_up_files(struct arena *arena, struct launch *launch)
         uname(&host);
     const struct made_up_file files[] = {
         {"/etc/passwd", arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n", TASK_USER_NAME,
-                                     seen.uid, seen.gid, VIEW_TMP)},
+                                     seen.uid, seen.gid, ROOTFS_TMP)},
         {"/etc/group", arena_printf(arena, "%s:x:%u:\n", TASK_USER_NAME, seen.gid)},
         {"/etc/hosts", arena_printf(arena,
                                     "127.0.0.1 localhost\n::1 localhost\n"
@@ -164,10 +164,10 @@ static int hand_over_pipes(const struct launch *launch, struct error *err)
 static int record_shared_memory(struct sandbox *sandbox, struct error *err)
 {
     const struct launch *launch = &sandbox->launch;
-    if (launch->plan->target.view || !launch->plan->target.own_uid)
+    if (launch->plan->target.rootfs || !launch->plan->target.own_uid)
         return 0;
     return ledger_add(sandbox->ledger,
-                      json_pack("{s:s, s:s, s:I, s:s}", "kind", "shared_memory", "name", VIEW_SHM,
+                      json_pack("{s:s, s:s, s:I, s:s}", "kind", "shared_memory", "name", ROOTFS_SHM,
                                 "uid", (json_int_t)launch->identity.uid, "holder", launch->spec.id),
                       err);
 }
@@ -182,22 +182,22 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
         identity_reserve(host->uids, launch->spec.id, sandbox->ledger, &launch->identity, err) <
             0 ||
         record_shared_memory(sandbox, err) < 0 ||
-        (plan->disk != DISK_TMPFS && make_folders(sandbox, err) < 0) ||
+        (plan->disk != DISK_TMPFS && make_dirs(sandbox, err) < 0) ||
         cgroup_create(&launch->cgroup, &host->cgroups, plan, launch->spec.id, sandbox->ledger,
                       err) < 0 ||
         make_idmaps(host->arena, launch, err) < 0 || hand_over_pipes(launch, err) < 0)
         return -1;
     launch->starts_in_user_namespace = plan->target.namespaces && !plan->target.idmap;
-    launch->workspace = plan->target.view ? VIEW_WORKSPACE : launch->host_workspace;
+    launch->workspace = plan->target.rootfs ? ROOTFS_WORKSPACE : launch->host_workspace;
     if (plan->monitor_mounts.count > 0)
-        launch->workspace = ENCLOSURE_TASK VIEW_WORKSPACE;
-    launch->tmp = plan->target.view ? VIEW_TMP : launch->host_tmp;
+        launch->workspace = JAIL_TASK ROOTFS_WORKSPACE;
+    launch->tmp = plan->target.rootfs ? ROOTFS_TMP : launch->host_tmp;
     launch->environment = launch->spec.environment;
     if (!launch->environment)
         launch->environment =
             plan_environment(plan, launch->workspace, launch->tmp, &launch->spec.variables);
     make_up_files(host->arena, launch);
     if (plan->network.is_on && !plan->target.namespaces)
-        return doors_open_on_host(host->arena, launch, sandbox->doors, err);
+        return egress_listeners_open_on_host(host->arena, launch, sandbox->egress_listeners, err);
     return 0;
 }

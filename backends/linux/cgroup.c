@@ -2,20 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "backends/linux/container.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 void cgroup_init(struct cgroup *cgroup)
 {
@@ -27,7 +25,7 @@ void cgroup_init(struct cgroup *cgroup)
 void cgroup_close(struct cgroup *cgroup)
 {
     for (size_t i = 0; i < cgroup->count; i++) {
-        fd_close(&cgroup->groups[i].folder);
+        fd_close(&cgroup->groups[i].dir);
         fd_close(&cgroup->groups[i].join);
     }
     fd_close(&cgroup->kill_switch);
@@ -51,12 +49,12 @@ static int make_group(struct cgroup *cgroup, const char *path, int version, stru
         return error_errno(err, "cannot make the cgroup %s", path);
     __typeof__(*cgroup->groups) *group = &cgroup->groups[cgroup->count++];
     group->version = version;
-    group->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    group->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     /* Moving one thread through `tasks` spares v1 a lock that waits for every CPU. */
-    group->join = group->folder < 0 ? -1
-                                    : openat(group->folder, version == 1 ? "tasks" : "cgroup.procs",
-                                             O_WRONLY | O_CLOEXEC);
-    return group->join < 0 ? error_errno(err, "cannot open the cgroup %s", path) : group->folder;
+    group->join = group->dir < 0 ? -1
+                                 : openat(group->dir, version == 1 ? "tasks" : "cgroup.procs",
+                                          O_WRONLY | O_CLOEXEC);
+    return group->join < 0 ? error_errno(err, "cannot open the cgroup %s", path) : group->dir;
 }
 
 static bool role_is_needed(const struct plan *plan, enum cgroup_role role)
@@ -101,57 +99,22 @@ int cgroup_create(struct cgroup *cgroup, const struct cgroup_layout *layout,
         if (!role_is_needed(plan, role))
             continue;
         int version = plan->target.cgroup_version[role];
-        int folder = -1;
-        for (enum cgroup_role earlier = 0; earlier < role && folder < 0; earlier++)
+        int dir = -1;
+        for (enum cgroup_role earlier = 0; earlier < role && dir < 0; earlier++)
             if (text_equal(layout->parents[earlier], layout->parents[role]))
-                folder = cgroup->by_role[earlier];
-        if (folder < 0)
-            folder = make_group(cgroup, path_join(layout->arena, layout->parents[role], name),
-                                version, ledger, err);
-        if (folder < 0)
+                dir = cgroup->by_role[earlier];
+        if (dir < 0)
+            dir = make_group(cgroup, path_join(layout->arena, layout->parents[role], name), version,
+                             ledger, err);
+        if (dir < 0)
             return -1;
-        cgroup->by_role[role] = folder;
+        cgroup->by_role[role] = dir;
         cgroup->version_by_role[role] = version;
         if (version == 2)
-            cgroup->unified = folder;
+            cgroup->unified = dir;
     }
     open_kill_switch(cgroup);
     return apply_settings(cgroup, plan, err);
-}
-
-pid_t cgroup_fork(const struct cgroup *cgroup, uint64_t flags, struct cgroup_joining *joining,
-                  int *pidfd)
-{
-    flags |= pidfd ? CLONE_PIDFD : 0;
-    joining->in_unified = cgroup && cgroup->unified >= 0;
-    if (joining->in_unified) {
-        struct clone_args args = {
-            .flags = flags | CLONE_INTO_CGROUP,
-            .pidfd = (uintptr_t)pidfd,
-            .exit_signal = SIGCHLD,
-            .cgroup = (unsigned)cgroup->unified,
-        };
-        pid_t child = (pid_t)syscall(SYS_clone3, &args, sizeof args);
-        if (child >= 0 || errno != ENOSYS)
-            return child;
-        joining->in_unified = false; /* container runtimes hide clone3 */
-    }
-    return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, pidfd, NULL, NULL);
-}
-
-int cgroup_finish_joining(const struct cgroup *cgroup, struct cgroup_joining joining)
-{
-    for (size_t i = 0; i < cgroup->count; i++)
-        if ((cgroup->groups[i].version == 1 || !joining.in_unified) &&
-            write(cgroup->groups[i].join, "0", 1) < 0)
-            return -1;
-    return 0;
-}
-
-void cgroup_pull_kill_switch(const struct cgroup *cgroup)
-{
-    if (cgroup->kill_switch >= 0)
-        fd_write_all(cgroup->kill_switch, cgroup->kill_word, 1);
 }
 
 int cgroup_freeze(const struct cgroup *cgroup, bool frozen)
@@ -171,12 +134,12 @@ int cgroup_watch_memory(const struct cgroup *cgroup, int *event, struct error *e
 {
     if (cgroup->version_by_role[CGROUP_MEMORY] != 1)
         return 0;
-    int folder = cgroup->by_role[CGROUP_MEMORY];
-    AUTO_FD int control = openat(folder, "memory.oom_control", O_RDONLY | O_CLOEXEC);
+    int dir = cgroup->by_role[CGROUP_MEMORY];
+    AUTO_FD int control = openat(dir, "memory.oom_control", O_RDONLY | O_CLOEXEC);
     *event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     char request[32];
     snprintf(request, sizeof request, "%d %d", *event, control);
-    if (control < 0 || *event < 0 || file_write_small(folder, "cgroup.event_control", request) < 0)
+    if (control < 0 || *event < 0 || file_write_small(dir, "cgroup.event_control", request) < 0)
         return error_errno(err, "cannot watch the task's memory");
     return 0;
 }

@@ -10,8 +10,8 @@
 
 #include "backends/linux/procfs.h"
 #include "backends/linux/systemd_scope.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 #define PARENT_VARIABLE "SEALCELL_CGROUP_PARENT"
 #define REMEDY_DELEGATE                                                                            \
@@ -27,7 +27,7 @@ static const struct {
     [CGROUP_CPU_TIME] = {"cpuacct", NULL},
 };
 
-struct search {
+struct cgroup_search {
     struct arena *arena;
     mount_list mounts;
     const char *named_parent;
@@ -45,7 +45,7 @@ static bool has_word(const char *list, const char *word)
 }
 
 /* This process's group in a v1 controller's hierarchy, or in the v2 one for NULL. */
-static const char *own_group(const struct search *search, const char *controller)
+static const char *own_group(const struct cgroup_search *search, const char *controller)
 {
     char *rest = arena_strdup(search->arena, search->membership);
     for (char *line; (line = strsep(&rest, "\n"));) {
@@ -57,8 +57,8 @@ static const char *own_group(const struct search *search, const char *controller
     return NULL;
 }
 
-static const struct mount_entry *find_mount(const struct search *search, const char *controller,
-                                            const char *group)
+static const struct mount_entry *find_mount(const struct cgroup_search *search,
+                                            const char *controller, const char *group)
 {
     const struct mount_entry *found = NULL;
     LIST_EACH (mount, search->mounts)
@@ -69,7 +69,7 @@ static const struct mount_entry *find_mount(const struct search *search, const c
     return found;
 }
 
-static const char *find_parent(const struct search *search, const char *controller)
+static const char *find_parent(const struct cgroup_search *search, const char *controller)
 {
     const char *group = own_group(search, controller);
     if (group && search->named_parent)
@@ -84,9 +84,9 @@ static const char *find_parent(const struct search *search, const char *controll
     return below ? path_join(search->arena, mount->point, below) : NULL;
 }
 
-static bool is_writable(const char *folder)
+static bool is_writable(const char *dir)
 {
-    return folder && faccessat(AT_FDCWD, folder, W_OK, AT_EACCESS) == 0;
+    return dir && faccessat(AT_FDCWD, dir, W_OK, AT_EACCESS) == 0;
 }
 
 static bool group_lists(struct arena *arena, const char *group, const char *file, const char *word)
@@ -135,14 +135,14 @@ static bool step_into_leaf(struct cgroup_layout *layout, const char *group)
     return false;
 }
 
-static int read_membership(struct search *search)
+static int read_membership(struct cgroup_search *search)
 {
     return file_read_small(AT_FDCWD, "/proc/self/cgroup", search->membership,
                            sizeof search->membership);
 }
 
 /* Finds a v2 parent that passes controllers down. Otherwise says why there is none. */
-static int find_delegated_parent(struct search *search, struct cgroup_layout *layout,
+static int find_delegated_parent(struct cgroup_search *search, struct cgroup_layout *layout,
                                  struct error *err)
 {
     const char *group = find_parent(search, NULL);
@@ -167,7 +167,7 @@ static int find_delegated_parent(struct search *search, struct cgroup_layout *la
 }
 
 /* In v2, moving a process takes the right to write the group that holds both ends. */
-static int check_named_parent_is_in_reach(struct search search, const char *parent,
+static int check_named_parent_is_in_reach(struct cgroup_search search, const char *parent,
                                           struct error *err)
 {
     const char *name = search.named_parent;
@@ -196,7 +196,7 @@ static bool swap_is_unaccounted(const struct cgroup_layout *layout, int version)
            access(path_join(layout->arena, parent, swap), F_OK) < 0;
 }
 
-static void assign_roles(const struct search *search, struct cgroup_layout *layout,
+static void assign_roles(const struct cgroup_search *search, struct cgroup_layout *layout,
                          struct plan_target *target)
 {
     for (enum cgroup_role role = 0; role < CGROUP_ROLE_COUNT; role++) {
@@ -220,7 +220,7 @@ static void assign_roles(const struct search *search, struct cgroup_layout *layo
 int cgroup_layout_find(struct arena *arena, struct cgroup_layout *layout,
                        struct plan_target *target, struct error *err)
 {
-    struct search search = {.arena = arena, .named_parent = getenv(PARENT_VARIABLE)};
+    struct cgroup_search search = {.arena = arena, .named_parent = getenv(PARENT_VARIABLE)};
     *layout = (struct cgroup_layout){.arena = arena};
     if (search.named_parent && !*search.named_parent)
         search.named_parent = NULL;

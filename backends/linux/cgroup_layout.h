@@ -1,7 +1,7 @@
 /* Where this process may make cgroups, on a v1, hybrid or v2 host. */
 #pragma once
 
-#include "compiler/plan.h"
+#include "compiler/plan/plan.h"
 
 struct cgroup_layout {
     struct arena *arena;

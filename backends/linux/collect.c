@@ -12,12 +12,12 @@
 #include "backends/linux/denials.h"
 #include "backends/linux/sandbox.h"
 #include "base/clock.h"
-#include "base/fd.h"
-#include "base/tree.h"
+#include "base/fs/fd.h"
+#include "base/fs/tree.h"
 
 /* Measuring a host folder is a walk, which a huge tree must not make slow. */
 enum {
-    MOST_MEASURED_FILES = 200000
+    MAX_MEASURED_FILES = 200000
 };
 
 enum {
@@ -56,10 +56,10 @@ static int64_t end_processes(struct sandbox *sandbox, bool *all_dead)
 static void measure_disk(const struct sandbox *sandbox, struct sandbox_report *report)
 {
     report->disk_bytes = UNMEASURED;
-    if (sandbox->launch.plan->disk == DISK_HOST_FOLDER && sandbox->folder) {
-        AUTO_FD int folder = open(sandbox->folder, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (sandbox->launch.plan->disk == DISK_HOST_DIR && sandbox->dir) {
+        AUTO_FD int dir = open(sandbox->dir, O_PATH | O_NOFOLLOW | O_CLOEXEC);
         struct tree_size size = {0};
-        tree_measure(folder, MOST_MEASURED_FILES, &size);
+        tree_measure(dir, MAX_MEASURED_FILES, &size);
         if (!size.is_partial)
             report->disk_bytes = (int64_t)size.bytes;
         return;
@@ -71,7 +71,7 @@ static void measure_disk(const struct sandbox *sandbox, struct sandbox_report *r
     uint64_t block = (uint64_t)usage.f_bsize;
     uint64_t used = (usage.f_blocks - usage.f_bfree) * block;
     report->disk_bytes =
-        used > sandbox->view.disk_used ? (int64_t)(used - sandbox->view.disk_used) : 0;
+        used > sandbox->rootfs.disk_used ? (int64_t)(used - sandbox->rootfs.disk_used) : 0;
     /* ext4 refuses a write a little before it is full. */
     report->reached[LIMIT_DISK] =
         limits[LIMIT_DISK].set &&
@@ -85,16 +85,24 @@ void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
     out->denials = denials_list(sandbox->denial_counts);
     if (checks_limits)
         cgroup_report(&sandbox->launch.cgroup, out);
-    if (checks_limits && sandbox->launch.plan->disk != DISK_HOST_FOLDER)
+    if (checks_limits && sandbox->launch.plan->disk != DISK_HOST_DIR)
         measure_disk(sandbox, out);
 }
 
 static void let_go(struct sandbox *sandbox)
 {
-    int *held[] = {&sandbox->init_pidfd,   &sandbox->workspace,      &sandbox->terminal,
-                   &sandbox->events,       &sandbox->listener,       &sandbox->memory_event,
-                   &sandbox->sample_timer, &sandbox->launch.channel, &sandbox->launch.gate,
-                   &sandbox->launch.disk,  &sandbox->doors[0],       &sandbox->doors[1]};
+    int *held[] = {&sandbox->init_pidfd,
+                   &sandbox->workspace,
+                   &sandbox->terminal,
+                   &sandbox->events,
+                   &sandbox->listener,
+                   &sandbox->memory_event,
+                   &sandbox->sample_timer,
+                   &sandbox->launch.channel,
+                   &sandbox->launch.gate,
+                   &sandbox->launch.disk,
+                   &sandbox->egress_listeners[0],
+                   &sandbox->egress_listeners[1]};
     for (size_t i = 0; i < COUNT_OF(held); i++)
         fd_close(held[i]);
     sandbox_close_idmaps(sandbox);

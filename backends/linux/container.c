@@ -10,8 +10,8 @@
 #include <sys/statfs.h>
 
 #include "backends/linux/procfs.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 
 enum {

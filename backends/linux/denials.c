@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "compiler/syscall_table.h"
+#include "compiler/seccomp/table.h"
 
 int denials_judge(const struct plan *plan, json_t *counts, int number, const uint64_t arguments[6],
                   struct sandbox_event *out)

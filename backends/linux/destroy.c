@@ -10,9 +10,9 @@
 #include "backends/linux/resources.h"
 #include "backends/linux/sandbox.h"
 #include "base/clock.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/tree.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
 
 enum {
     LINGER_DEADLINE_MS = 2000
@@ -121,7 +121,7 @@ static int remove_supervisor_leaf(const struct resource *resource, struct error 
     return 0;
 }
 
-static int remove_folder(const struct resource *resource, struct error *err)
+static int remove_dir(const struct resource *resource, struct error *err)
 {
     if (tree_remove(resource->name, err) < 0)
         return error_context(err, "removing %s", resource->name);
@@ -159,7 +159,7 @@ static const struct {
     {"cgroup", empty_cgroup},
     {"init", end_process},
     {"keeper", end_process},
-    {"folder", remove_folder, ENDED_BOOT, .waits_for_success = true},
+    {"folder", remove_dir, ENDED_BOOT, .waits_for_success = true},
     {"shared_memory", remove_shared_memory, ENDED_CONTAINER, .waits_for_success = true},
     {"cgroup", remove_cgroup},
     {"mount_namespace", await_release, ENDED_CONTAINER},

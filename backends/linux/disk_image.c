@@ -11,10 +11,10 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "backends/linux/filesystem.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/spawn.h"
+#include "backends/linux/child/filesystem.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 
 #define LOOP_CONTROL "/dev/loop-control"
 #define BALLAST "ballast"
@@ -26,7 +26,7 @@ enum {
     OWN_INODES = 64,
     OWN_BYTES = 32 * 1024 * 1024,
     ATTACH_ATTEMPTS = 64,
-    FORMAT_PATIENCE_MS = 60000,
+    FORMAT_TIMEOUT_MS = 60000,
 };
 
 static const char *find_mke2fs(void)
@@ -65,7 +65,7 @@ static int format(struct arena *arena, int image, const struct limit limits[LIMI
                            "-O",          features, "-E",  settings, "/proc/self/fd/3"};
     const struct spawn mke2fs = {
         .argv = {words, COUNT_OF(words)}, .fds = {-1, -1, -1, image}, .fd_count = 4};
-    return words[0] ? spawn_run(mke2fs, FORMAT_PATIENCE_MS, -1, NULL, err)
+    return words[0] ? spawn_run(mke2fs, FORMAT_TIMEOUT_MS, -1, NULL, err)
                     : error_set(err, "mke2fs is missing");
 }
 
@@ -96,11 +96,11 @@ static int attach(struct arena *arena, int image, const char *image_path, struct
     return error_errno(err, "cannot attach a loop device");
 }
 
-int disk_image_create(const char *folder, const struct limit limits[LIMIT_COUNT],
+int disk_image_create(const char *dir, const struct limit limits[LIMIT_COUNT],
                       struct ledger *ledger, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    const char *image_path = path_join(&arena, folder, "disk.img");
+    const char *image_path = path_join(&arena, dir, "disk.img");
     const char *device_path = NULL;
     AUTO_FD int image = open(image_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (image < 0)

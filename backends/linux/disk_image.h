@@ -2,11 +2,11 @@
 #pragma once
 
 #include "backends/ledger.h"
-#include "compiler/limit.h"
+#include "compiler/policy/limit.h"
 
 bool disk_image_is_possible(void);
 /* Returns a detached mount of an empty file system. The device goes with its last mount. */
-int disk_image_create(const char *folder, const struct limit limits[LIMIT_COUNT],
+int disk_image_create(const char *dir, const struct limit limits[LIMIT_COUNT],
                       struct ledger *ledger, struct error *err);
 /* Takes up what is free beyond the limits, so that exactly they are left. */
 int disk_image_trim(int root, const struct limit limits[LIMIT_COUNT], struct error *err);

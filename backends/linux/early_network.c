@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <stdint.h>
 
-#include "backends/linux/launch.h"
+#include "backends/linux/child/launch.h"
 #include "base/cpus.h"
 
 enum {

@@ -14,14 +14,14 @@
 
 #include "backends/linux/denials.h"
 #include "backends/linux/sandbox.h"
-#include "backends/linux/trace_calls.h"
-#include "base/fd.h"
-#include "base/tree.h"
+#include "backends/linux/trace/calls.h"
+#include "base/fs/fd.h"
+#include "base/fs/tree.h"
 
 enum {
     SHORTEST_SAMPLE_MS = 10,
     WEAK_SAMPLE_MS = 100,
-    MOST_LISTED_PROCESSES = 200
+    MAX_LISTED_PROCESSES = 200
 };
 
 static int watch(struct sandbox *sandbox, int fd)
@@ -88,7 +88,7 @@ static void sample_processes(const struct sandbox *sandbox, uint64_t used[LIMIT_
     }
 }
 
-static void sample_folders(const struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
+static void sample_dirs(const struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
 {
     const struct limit *files = &sandbox->launch.plan->limits[LIMIT_FILES];
     AUTO_FD int tmp = open(sandbox->launch.host_tmp, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -106,7 +106,7 @@ static void take_sample(struct sandbox *sandbox, struct sandbox_event *out)
     if (plan->sampled[LIMIT_CPU] || plan->sampled[LIMIT_MEMORY] || plan->sampled[LIMIT_PIDS])
         sample_processes(sandbox, used);
     if (plan->sampled[LIMIT_DISK] || plan->sampled[LIMIT_FILES])
-        sample_folders(sandbox, used);
+        sample_dirs(sandbox, used);
     bool counts_cpu = plan->limits[LIMIT_CPU].set && !plan->sampled[LIMIT_CPU];
     int64_t cpu_time = counts_cpu ? cgroup_cpu_time_ms(&sandbox->launch.cgroup) : 0;
     if (counts_cpu)
@@ -166,7 +166,7 @@ static void report_end(struct sandbox *sandbox, int status, struct sandbox_event
 static void hear_from_init(struct sandbox *sandbox, struct sandbox_event *out)
 {
     struct message message;
-    int fds[CHANNEL_MOST_FDS];
+    int fds[MAX_PASSED_FDS];
     int received = channel_receive(sandbox->channel, &message, fds);
     AUTO_FD int listener = fds[0];
     if (received < 0 && errno == EAGAIN)
@@ -275,7 +275,7 @@ json_t *linux_list_processes(struct sandbox *sandbox)
     AUTO_ARENA struct arena arena = {0};
     process_list processes = procfs_descendants(&arena, sandbox->init);
     json_t *list = json_array();
-    for (size_t i = 0; i < processes.count && i < MOST_LISTED_PROCESSES; i++)
+    for (size_t i = 0; i < processes.count && i < MAX_LISTED_PROCESSES; i++)
         json_array_append_new(list, procfs_describe(&processes.items[i]));
     return list;
 }

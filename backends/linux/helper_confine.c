@@ -4,9 +4,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "backends/linux/identity.h"
-#include "backends/linux/landlock.h"
-#include "compiler/syscall_filter.h"
+#include "backends/linux/child/landlock.h"
+#include "backends/linux/child/privileges.h"
+#include "compiler/resolve/load.h"
+#include "compiler/seccomp/filter.h"
 
 enum {
     NOBODY = 65534

@@ -12,11 +12,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "backends/linux/child/landlock.h"
 #include "backends/linux/disk_image.h"
-#include "backends/linux/landlock.h"
 #include "backends/linux/linux.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 static bool can_mount(void)
 {
@@ -89,7 +89,7 @@ static int prepare_task_root(struct backend_host *host, struct plan_target *targ
         chmod(resolved, (status.st_mode & 0777) | 0011) < 0)
         return error_errno(err, "cannot let tasks cross %s", path);
     host->task_root = arena_strdup(host->arena, resolved);
-    LIST_PUSH(host->arena, target->protected_folders, host->task_root);
+    LIST_PUSH(host->arena, target->protected_dirs, host->task_root);
     LIST_PUSH(host->arena, target->trusted_paths, path_from_here(host->arena, path));
     return 0;
 }
@@ -109,7 +109,7 @@ int linux_probe(struct arena *arena, struct plan_target *target, struct backend_
         const char *reservations;
         if (identity_prepare_reservations(arena, &reservations, err) < 0)
             return -1;
-        LIST_PUSH(arena, target->protected_folders, reservations);
+        LIST_PUSH(arena, target->protected_dirs, reservations);
     }
     if (cgroup_layout_find(arena, &host->cgroups, target, err) < 0)
         return -1;

@@ -10,11 +10,11 @@
 #include <sys/pidfd.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
 
 enum {
-    LARGEST_TABLE = 256 * 1024 * 1024
+    MAX_TABLE_SIZE = 256 * 1024 * 1024
 };
 
 /* Fields of /proc/PID/stat, numbered as proc(5) does. */
@@ -114,7 +114,7 @@ static void add_children(struct arena *arena, pid_t parent, process_list *proces
         struct error gone;
         snprintf(path, sizeof path, "%s/children", thread->d_name);
         if (thread->d_name[0] == '.' ||
-            file_read(dirfd(threads), path, LARGEST_TABLE, &children, &gone) < 0)
+            file_read(dirfd(threads), path, MAX_TABLE_SIZE, &children, &gone) < 0)
             continue;
         char *at = children.data;
         struct process_info child;
@@ -252,7 +252,7 @@ static const char *take_field(char **line)
 int procfs_mounts(struct arena *arena, mount_list *out, struct error *err)
 {
     AUTO_BUFFER struct buffer table = {0};
-    if (file_read(AT_FDCWD, "/proc/self/mountinfo", LARGEST_TABLE, &table, err) < 0)
+    if (file_read(AT_FDCWD, "/proc/self/mountinfo", MAX_TABLE_SIZE, &table, err) < 0)
         return -1;
     char *rest = arena_strdup(arena, buffer_text(&table));
     for (char *line; (line = strsep(&rest, "\n")) && *line;) {

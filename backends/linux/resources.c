@@ -7,15 +7,15 @@
 #include <sys/stat.h>
 
 #include "backends/backend.h"
+#include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/disk_image.h"
 #include "backends/linux/identity.h"
-#include "backends/linux/mount_namespace.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 
 enum {
-    LARGEST_MEMBER_LIST = 64 * 1024 * 1024
+    MAX_MEMBER_LIST_SIZE = 64 * 1024 * 1024
 };
 
 struct resources resources_of(struct arena *arena, const struct ledger *ledger)
@@ -59,7 +59,7 @@ int resource_cgroup_members(struct arena *arena, const struct resource *resource
     AUTO_FD int members =
         open(path_join(arena, resource->name, "cgroup.procs"), O_RDONLY | O_CLOEXEC);
     AUTO_BUFFER struct buffer text = {0};
-    if (members < 0 || fd_read_all(members, LARGEST_MEMBER_LIST, &text) < 0)
+    if (members < 0 || fd_read_all(members, MAX_MEMBER_LIST_SIZE, &text) < 0)
         return -1;
     for (char *at = text.data, *end;; at = end) {
         pid_t pid = (pid_t)strtol(at, &end, 10);
@@ -76,12 +76,12 @@ int resource_shared_memory(struct arena *arena, const struct resource *resource,
     int has_passed = holder ? identity_has_passed_on(uid, holder) : 0;
     if (has_passed != 0)
         return has_passed < 0 ? -1 : 0;
-    DIR *folder = opendir(resource->name);
-    if (!folder)
+    DIR *dir = opendir(resource->name);
+    if (!dir)
         return errno == ENOENT ? 0 : -1;
-    for (const struct dirent *entry; errno = 0, (entry = readdir(folder));) {
+    for (const struct dirent *entry; errno = 0, (entry = readdir(dir));) {
         struct stat status;
-        if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+        if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
             if (errno != ENOENT)
                 break;
         } else if (status.st_uid == uid && !path_is_dot_or_dot_dot(entry->d_name)) {
@@ -89,7 +89,7 @@ int resource_shared_memory(struct arena *arena, const struct resource *resource,
         }
     }
     int failure = errno;
-    closedir(folder);
+    closedir(dir);
     errno = failure;
     return failure ? -1 : 0;
 }

@@ -8,13 +8,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/container.h"
-#include "backends/linux/mount_namespace.h"
-#include "backends/linux/trace_calls.h"
-#include "backends/linux/trace_paths.h"
+#include "backends/linux/trace/calls.h"
+#include "backends/linux/trace/paths.h"
 #include "base/clock.h"
 #include "base/cpus.h"
-#include "base/fd.h"
+#include "base/fs/fd.h"
 
 enum {
     PREPARE_DEADLINE_MS = 60000
@@ -42,7 +42,7 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .listener = -1,
         .memory_event = -1,
         .sample_timer = -1,
-        .doors = {-1, -1},
+        .egress_listeners = {-1, -1},
         .denial_counts = json_object(),
     };
     cgroup_init(&sandbox->launch.cgroup);
@@ -114,7 +114,7 @@ static int record_init(struct sandbox *sandbox, struct error *err)
     json_object_update_new(init, json_pack("{s:s, s:o, s:b, s:b}", "kind",
                                            plan->target.namespaces ? "init" : "keeper", "name",
                                            json_sprintf("process %d", sandbox->init), "mounts",
-                                           plan->target.view, "tmpfs", plan->disk == DISK_TMPFS));
+                                           plan->target.rootfs, "tmpfs", plan->disk == DISK_TMPFS));
     return ledger_add(sandbox->ledger, init, err);
 }
 
@@ -155,7 +155,7 @@ static int wait_until_prepared(struct sandbox *sandbox, struct error *err)
     if (fd_wait(sandbox->channel, POLLIN, clock_now_ms() + PREPARE_DEADLINE_MS) == 0)
         return error_set(err, "the sandbox was not ready within %d s", PREPARE_DEADLINE_MS / 1000);
     struct message message;
-    int fds[CHANNEL_MOST_FDS];
+    int fds[MAX_PASSED_FDS];
     int received = channel_receive(sandbox->channel, &message, fds);
     sandbox->workspace = fds[0];
     sandbox->terminal = fds[1];
@@ -168,7 +168,7 @@ static int wait_until_prepared(struct sandbox *sandbox, struct error *err)
     if (message.type != MESSAGE_PREPARED)
         return sandbox_setup_error(&message, err);
     sandbox->is_prepared = true;
-    sandbox->view = message.view;
+    sandbox->rootfs = message.rootfs;
     return record_mount_namespace(sandbox, message.mount_namespace, err);
 }
 
@@ -177,8 +177,8 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
     if (wait_until_prepared(sandbox, err) < 0)
         return -1;
     const struct identity *owner = &sandbox->launch.identity;
-    *out =
-        (struct workspace){sandbox->workspace, owner->uid, owner->gid, sandbox->view.shares_input};
+    *out = (struct workspace){sandbox->workspace, owner->uid, owner->gid,
+                              sandbox->rootfs.shares_input};
     return 0;
 }
 

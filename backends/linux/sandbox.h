@@ -1,9 +1,10 @@
 /* The supervisor's side of a running sandbox. */
 #pragma once
 
-#include "backends/linux/channel.h"
+#include "backends/linux/cgroup.h"
+#include "backends/linux/child/channel.h"
+#include "backends/linux/child/launch.h"
 #include "backends/linux/host.h"
-#include "backends/linux/launch.h"
 #include "backends/linux/linux.h"
 
 /* How long killed processes get to disappear. */
@@ -20,10 +21,10 @@ struct sandbox {
     int init_pidfd, channel, gate;
     bool is_prepared;
     int workspace, terminal;
-    struct view_report view;
-    const char *folder; /* on the host; NULL where the disk is a tmpfs */
+    struct rootfs_report rootfs;
+    const char *dir; /* on the host; NULL where the disk is a tmpfs */
 
-    int doors[2]; /* without a network namespace */
+    int egress_listeners[2]; /* without a network namespace */
 
     int events; /* an epoll of the channel and these three */
     int listener, memory_event, sample_timer;

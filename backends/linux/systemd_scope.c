@@ -11,8 +11,8 @@
 
 #include "base/clock.h"
 #include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 #define OR_NAME_A_PARENT "or set SEALCELL_CGROUP_PARENT to a delegated group with no process in it"
 

@@ -8,8 +8,8 @@
 #include "backends/linux/identity.h"
 #include "backends/linux/linux.h"
 #include "backends/linux/resources.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 struct inspection {
     struct arena *arena;
@@ -115,10 +115,10 @@ static void check_mount_namespace(const struct inspection *inspection)
            count > 0 ? (size_t)count : 0);
 }
 
-static void check_folder(const struct inspection *inspection)
+static void check_dir(const struct inspection *inspection)
 {
-    const char *folder = inspection->resource->name;
-    enum finding found = find_path(folder);
+    const char *dir = inspection->resource->name;
+    enum finding found = find_path(dir);
     report(inspection, PART_WORKSPACE, "lstat", found, 0);
     if (found == FOUND_GONE)
         return;
@@ -127,7 +127,7 @@ static void check_folder(const struct inspection *inspection)
     size_t count = 0;
     found = procfs_mounts(inspection->arena, &mounts, &unreadable) < 0 ? FOUND_UNKNOWN : FOUND_GONE;
     LIST_EACH (mount, mounts)
-        count += path_is_within(mount->point, folder);
+        count += path_is_within(mount->point, dir);
     report(inspection, PART_MOUNTS, "mountinfo, beneath the folder", count ? FOUND_PRESENT : found,
            count);
 }
@@ -175,7 +175,7 @@ static const struct checker {
     {"keeper", check_process, PART_PROCESSES},
     {"descendants", check_descendants, PART_PROCESSES},
     {"mount_namespace", check_mount_namespace, PART_MOUNTS, ENDED_CONTAINER},
-    {"folder", check_folder, PART_WORKSPACE, ENDED_BOOT},
+    {"folder", check_dir, PART_WORKSPACE, ENDED_BOOT},
     {"loop_device", check_loop_device, PART_WORKSPACE, ENDED_CONTAINER},
     {"shared_memory", check_shared_memory, PART_WORKSPACE, ENDED_CONTAINER},
     {"uid", check_uid, PART_PROCESSES, ENDED_BOOT},

@@ -14,17 +14,17 @@
 #include "backends/guest/guest.h"
 #include "base/clock.h"
 #include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
 #include "base/text.h"
-#include "base/tree.h"
 
 #define LAYOUT "guest-1"
 #define DETAILS "details.json"
 #define UNWANTED "unwanted-"
 
 enum {
-    LARGEST_DETAILS = 1024 * 1024,
+    MAX_DETAILS_SIZE = 1024 * 1024,
     LOCK_RETRY_MS = 50,
     /* Hashing a guest's memory would take longer than booting it, but any write moves this time. */
     SEALED_AT = 86400
@@ -51,9 +51,9 @@ void cache_protect(struct arena *arena, const struct policy *policy, struct plan
     /* Only a folder that exists can be covered. */
     LIST_EACH (rule, policy->paths)
         if (rule->access == PATH_WRITE)
-            path_make_folders(AT_FDCWD, path, 0700);
+            path_make_dirs(AT_FDCWD, path, 0700);
     if (realpath(path, resolved))
-        LIST_PUSH(arena, target->protected_folders, arena_strdup(arena, resolved));
+        LIST_PUSH(arena, target->protected_dirs, arena_strdup(arena, resolved));
     LIST_PUSH(arena, target->trusted_paths, path);
 }
 
@@ -64,7 +64,7 @@ static const char *cache_prepare(struct arena *arena, struct error *err)
     struct stat status;
     if (!path)
         error_set(err, "there is no cache folder, because HOME is not set");
-    else if (path_make_folders(AT_FDCWD, path, 0700) < 0 || !realpath(path, resolved) ||
+    else if (path_make_dirs(AT_FDCWD, path, 0700) < 0 || !realpath(path, resolved) ||
              stat(resolved, &status) < 0)
         error_errno(err, "cannot make the cache folder %s", path);
     else if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022))
@@ -75,37 +75,37 @@ static const char *cache_prepare(struct arena *arena, struct error *err)
     return NULL;
 }
 
-int shelf_open(struct arena *arena, const char *name, size_t most_entries, struct shelf *out,
-               struct error *err)
+int cache_dir_open(struct arena *arena, const char *name, size_t max_entries, struct cache_dir *out,
+                   struct error *err)
 {
     const char *cache = cache_prepare(arena, err);
     if (!cache)
         return -1;
-    *out =
-        (struct shelf){arena, arena_printf(arena, "%s/" LAYOUT "/%s", cache, name), most_entries};
-    if (path_make_folders(AT_FDCWD, out->path, 0700) < 0)
+    *out = (struct cache_dir){arena, arena_printf(arena, "%s/" LAYOUT "/%s", cache, name),
+                              max_entries};
+    if (path_make_dirs(AT_FDCWD, out->path, 0700) < 0)
         return error_errno(err, "cannot make %s", out->path);
     return 0;
 }
 
-void shelf_entry_close(struct shelf_entry *entry)
+void cache_entry_close(struct cache_entry *entry)
 {
-    fd_close(&entry->folder);
+    fd_close(&entry->dir);
     json_decref(entry->details);
     entry->details = NULL;
 }
 
-static int refuse_altered(const struct shelf_entry *entry, const char *name, struct error *err)
+static int refuse_altered(const struct cache_entry *entry, const char *name, struct error *err)
 {
     error_set(err, "%s/%s is corrupt", entry->path, name);
     err->errnum = EBADMSG;
     return -1;
 }
 
-static int check_seals(struct shelf_entry *entry, struct error *err)
+static int check_seals(struct cache_entry *entry, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (file_read(entry->folder, DETAILS, LARGEST_DETAILS, &text, err) == 0)
+    if (file_read(entry->dir, DETAILS, MAX_DETAILS_SIZE, &text, err) == 0)
         entry->details = json_loadb(buffer_text(&text), text.length, 0, NULL);
     json_t *sizes = json_object_get(entry->details, "sizes");
     if (!json_is_object(sizes))
@@ -114,49 +114,49 @@ static int check_seals(struct shelf_entry *entry, struct error *err)
     json_t *size;
     json_object_foreach (sizes, name, size) {
         struct stat status;
-        if (fstatat(entry->folder, name, &status, 0) < 0 || status.st_mtime != SEALED_AT ||
+        if (fstatat(entry->dir, name, &status, 0) < 0 || status.st_mtime != SEALED_AT ||
             status.st_size != json_integer_value(size))
             return refuse_altered(entry, name, err);
     }
     return 0;
 }
 
-int shelf_find(const struct shelf *shelf, const char *key, struct shelf_entry *out,
-               struct error *err)
+int cache_dir_find(const struct cache_dir *cache_dir, const char *key, struct cache_entry *out,
+                   struct error *err)
 {
-    shelf_entry_close(out);
-    out->path = path_join(shelf->arena, shelf->path, key);
-    out->folder = open(out->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    cache_entry_close(out);
+    out->path = path_join(cache_dir->arena, cache_dir->path, key);
+    out->dir = open(out->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     /* A sweep may have taken it before we held it. */
-    if (out->folder < 0 || flock(out->folder, LOCK_SH) < 0 || access(out->path, F_OK) < 0)
+    if (out->dir < 0 || flock(out->dir, LOCK_SH) < 0 || access(out->path, F_OK) < 0)
         return error_errno(err, "cannot open %s", out->path);
-    futimens(out->folder, NULL);
+    futimens(out->dir, NULL);
     return check_seals(out, err);
 }
 
-int shelf_lock(const struct shelf *shelf, int interrupt, struct error *err)
+int cache_dir_lock(const struct cache_dir *cache_dir, int interrupt, struct error *err)
 {
-    AUTO_FD int lock = open(shelf->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int lock = open(cache_dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) < 0) {
         if (errno != EWOULDBLOCK)
-            return error_errno(err, "cannot lock %s", shelf->path);
+            return error_errno(err, "cannot lock %s", cache_dir->path);
         if (fd_wait(interrupt, POLLIN, clock_now_ms() + LOCK_RETRY_MS) > 0)
-            return error_set(err, "interrupted while waiting for %s", shelf->path);
+            return error_set(err, "interrupted while waiting for %s", cache_dir->path);
     }
     return fd_take(&lock);
 }
 
-static const char *unwanted_path(const struct shelf *shelf)
+static const char *unwanted_path(const struct cache_dir *cache_dir)
 {
     char name[17];
     random_hex(name, sizeof name);
-    return arena_printf(shelf->arena, "%s/" UNWANTED "%s", shelf->path, name);
+    return arena_printf(cache_dir->arena, "%s/" UNWANTED "%s", cache_dir->path, name);
 }
 
 /* It loses its name first, so that a crash leaves no half of it to be found. */
-static int discard(const struct shelf *shelf, const char *path, struct error *err)
+static int discard(const struct cache_dir *cache_dir, const char *path, struct error *err)
 {
-    const char *unwanted = unwanted_path(shelf);
+    const char *unwanted = unwanted_path(cache_dir);
     if (rename(path, unwanted) < 0)
         return errno == ENOENT ? 0 : error_errno(err, "cannot remove %s", path);
     return tree_remove(unwanted, err);
@@ -176,20 +176,20 @@ static int latest_first(const void *left_entry, const void *right_entry)
     return (int)(right->tv_nsec - left->tv_nsec);
 }
 
-int shelf_sweep(const struct shelf *shelf, size_t spared, struct error *err)
+int cache_dir_sweep(const struct cache_dir *cache_dir, size_t spared, struct error *err)
 {
     LIST(struct used_entry) entries = {0};
-    DIR *listing = opendir(shelf->path);
+    DIR *listing = opendir(cache_dir->path);
     if (!listing)
-        return error_errno(err, "cannot list %s", shelf->path);
+        return error_errno(err, "cannot list %s", cache_dir->path);
     for (const struct dirent *entry; (entry = readdir(listing));) {
         struct stat status;
-        const char *path = path_join(shelf->arena, shelf->path, entry->d_name);
+        const char *path = path_join(cache_dir->arena, cache_dir->path, entry->d_name);
         if (path_is_dot_or_dot_dot(entry->d_name) || lstat(path, &status) < 0 ||
             !S_ISDIR(status.st_mode))
             continue;
         bool is_unwanted = text_starts_with(entry->d_name, UNWANTED);
-        LIST_PUSH(shelf->arena, entries,
+        LIST_PUSH(cache_dir->arena, entries,
                   {path, is_unwanted ? (struct timespec){0} : status.st_mtim});
     }
     closedir(listing);
@@ -198,8 +198,9 @@ int shelf_sweep(const struct shelf *shelf, size_t spared, struct error *err)
     for (size_t i = 0; i < entries.count; i++) {
         if (i < spared && entries.items[i].used.tv_sec != 0)
             continue;
-        AUTO_FD int folder = open(entries.items[i].path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (flock(folder, LOCK_EX | LOCK_NB) == 0 && discard(shelf, entries.items[i].path, err) < 0)
+        AUTO_FD int dir = open(entries.items[i].path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (flock(dir, LOCK_EX | LOCK_NB) == 0 &&
+            discard(cache_dir, entries.items[i].path, err) < 0)
             return -1;
     }
     return 0;
@@ -207,28 +208,29 @@ int shelf_sweep(const struct shelf *shelf, size_t spared, struct error *err)
 
 void cache_recover(struct arena *arena)
 {
-    static const char *const names[] = {SHELF_ERRANDS, SHELF_TEMPLATES, SHELF_ROOTS, SHELF_ANSWERS};
+    static const char *const names[] = {CACHE_DIR_JOBS, CACHE_DIR_TEMPLATES, CACHE_DIR_ROOTS,
+                                        CACHE_DIR_PROBES};
     const char *cache = cache_path(arena);
     struct error later;
-    struct shelf shelf;
+    struct cache_dir cache_dir;
     if (!cache || access(path_join(arena, cache, LAYOUT), F_OK) < 0)
         return;
-    for (size_t i = 0; i < COUNT_OF(names) && shelf_open(arena, names[i], 0, &shelf, &later) == 0;
-         i++) {
-        AUTO_FD int folder = open(shelf.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (text_equal(names[i], SHELF_ERRANDS))
-            guest_finish_errands(folder);
-        else if (flock(folder, LOCK_EX | LOCK_NB) == 0)
-            shelf_sweep(&shelf, SIZE_MAX, &later);
+    for (size_t i = 0;
+         i < COUNT_OF(names) && cache_dir_open(arena, names[i], 0, &cache_dir, &later) == 0; i++) {
+        AUTO_FD int dir = open(cache_dir.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (text_equal(names[i], CACHE_DIR_JOBS))
+            guest_finish_monitor_jobs(dir);
+        else if (flock(dir, LOCK_EX | LOCK_NB) == 0)
+            cache_dir_sweep(&cache_dir, SIZE_MAX, &later);
     }
 }
 
 /* A monitor reads these under a uid of its own; the cache's own mode keeps other users out. */
-static int seal_file(int folder, const char *name, json_t *sizes)
+static int seal_file(int dir, const char *name, json_t *sizes)
 {
     const struct timespec times[] = {{SEALED_AT}, {SEALED_AT}};
     struct stat status;
-    AUTO_FD int file = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    AUTO_FD int file = openat(dir, name, O_RDONLY | O_CLOEXEC);
     if (file < 0 || fstat(file, &status) < 0)
         return -1;
     if (!S_ISREG(status.st_mode))
@@ -254,38 +256,38 @@ static int seal(const char *path, json_t *details)
     return result;
 }
 
-int shelf_make(const struct shelf *shelf, const char *key, shelf_maker *make, void *context,
-               struct error *err)
+int cache_dir_make(const struct cache_dir *cache_dir, const char *key, cache_dir_maker *make,
+                   void *context, struct error *err)
 {
-    const char *draft = unwanted_path(shelf);
+    const char *draft = unwanted_path(cache_dir);
     AUTO_JSON *details = json_object();
     if (mkdir(draft, 0700) < 0 || chmod(draft, 0755) < 0)
         return error_errno(err, "cannot make %s", draft);
     int result = make(context, draft, details, err);
-    if (result == 0 &&
-        (seal(draft, details) < 0 || rename(draft, path_join(shelf->arena, shelf->path, key)) < 0))
+    if (result == 0 && (seal(draft, details) < 0 ||
+                        rename(draft, path_join(cache_dir->arena, cache_dir->path, key)) < 0))
         result = error_errno(err, "cannot store %s", draft);
     struct error ignored;
     tree_remove(draft, &ignored);
     return result;
 }
 
-int shelf_obtain(const struct shelf *shelf, const char *key, shelf_maker *make, void *context,
-                 int interrupt, struct shelf_entry *out, struct error *err)
+int cache_dir_obtain(const struct cache_dir *cache_dir, const char *key, cache_dir_maker *make,
+                     void *context, int interrupt, struct cache_entry *out, struct error *err)
 {
-    if (shelf_find(shelf, key, out, err) == 0)
+    if (cache_dir_find(cache_dir, key, out, err) == 0)
         return 0;
-    shelf_entry_close(out);
-    AUTO_FD int lock = shelf_lock(shelf, interrupt, err);
+    cache_entry_close(out);
+    AUTO_FD int lock = cache_dir_lock(cache_dir, interrupt, err);
     if (lock < 0)
         return -1;
-    if (shelf_find(shelf, key, out, err) == 0)
+    if (cache_dir_find(cache_dir, key, out, err) == 0)
         return 0;
     struct error ignored;
-    if (err->errnum == EBADMSG && discard(shelf, out->path, &ignored) == 0)
+    if (err->errnum == EBADMSG && discard(cache_dir, out->path, &ignored) == 0)
         return error_remedy(err, "it has been removed, and the next task makes it again");
-    if (err->errnum != ENOENT || shelf_sweep(shelf, shelf->most_entries - 1, err) < 0 ||
-        shelf_make(shelf, key, make, context, err) < 0)
+    if (err->errnum != ENOENT || cache_dir_sweep(cache_dir, cache_dir->max_entries - 1, err) < 0 ||
+        cache_dir_make(cache_dir, key, make, context, err) < 0)
         return -1;
-    return shelf_find(shelf, key, out, err);
+    return cache_dir_find(cache_dir, key, out, err);
 }

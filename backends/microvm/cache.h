@@ -8,29 +8,29 @@
 #include <stdbool.h>
 
 #include "base/json.h"
-#include "compiler/plan.h"
+#include "compiler/plan/plan.h"
 
-#define SHELF_GUESTS "guests"
-#define SHELF_ROOTS "roots"
-#define SHELF_TEMPLATES "templates"
-#define SHELF_ANSWERS "answers"
-#define SHELF_ERRANDS "errands" /* holds only ledgers */
+#define CACHE_DIR_GUESTS "guests"
+#define CACHE_DIR_ROOTS "roots"
+#define CACHE_DIR_TEMPLATES "templates"
+#define CACHE_DIR_PROBES "answers"
+#define CACHE_DIR_JOBS "errands" /* holds only ledgers */
 
-struct shelf {
+struct cache_dir {
     struct arena *arena;
     const char *path;
-    size_t most_entries;
+    size_t max_entries;
 };
 
-struct shelf_entry {
+struct cache_entry {
     const char *path;
-    int folder;      /* holds it */
+    int dir;         /* holds it */
     json_t *details; /* from its maker */
 };
 
-#define SHELF_ENTRY_NONE ((struct shelf_entry){.folder = -1})
-#define AUTO_SHELF_ENTRY __attribute__((cleanup(shelf_entry_close)))
-void shelf_entry_close(struct shelf_entry *entry);
+#define CACHE_ENTRY_NONE ((struct cache_entry){.dir = -1})
+#define AUTO_CACHE_ENTRY __attribute__((cleanup(cache_entry_close)))
+void cache_entry_close(struct cache_entry *entry);
 
 /* Keeps the cache from a task on any backend, which could otherwise plant a later task's kernel. */
 void cache_protect(struct arena *arena, const struct policy *policy, struct plan_target *target);
@@ -38,22 +38,22 @@ void cache_protect(struct arena *arena, const struct policy *policy, struct plan
 void cache_recover(struct arena *arena);
 
 /* The cache is $SEALCELL_CACHE, or else "sealcell" in the user's cache folder. */
-int shelf_open(struct arena *arena, const char *name, size_t most_entries, struct shelf *out,
-               struct error *err);
+int cache_dir_open(struct arena *arena, const char *name, size_t max_entries, struct cache_dir *out,
+                   struct error *err);
 
 /* Fills the folder at `path`, and adds to `details`. */
-typedef int shelf_maker(void *context, const char *path, json_t *details, struct error *err);
+typedef int cache_dir_maker(void *context, const char *path, json_t *details, struct error *err);
 
 /* If there is none, err->errnum is ENOENT. If it was altered, err->errnum is EBADMSG. */
-int shelf_find(const struct shelf *shelf, const char *key, struct shelf_entry *out,
-               struct error *err);
+int cache_dir_find(const struct cache_dir *cache_dir, const char *key, struct cache_entry *out,
+                   struct error *err);
 /* Finds it or makes it. An altered one is an error, and is removed so that the next call works. */
-int shelf_obtain(const struct shelf *shelf, const char *key, shelf_maker *make, void *context,
-                 int interrupt, struct shelf_entry *out, struct error *err);
+int cache_dir_obtain(const struct cache_dir *cache_dir, const char *key, cache_dir_maker *make,
+                     void *context, int interrupt, struct cache_entry *out, struct error *err);
 
 /* Returns a descriptor that keeps other makers out. Gives up once `interrupt` is readable. */
-int shelf_lock(const struct shelf *shelf, int interrupt, struct error *err);
+int cache_dir_lock(const struct cache_dir *cache_dir, int interrupt, struct error *err);
 /* These two need the lock. Sweeping spares the `spared` entries that were used last. */
-int shelf_make(const struct shelf *shelf, const char *key, shelf_maker *make, void *context,
-               struct error *err);
-int shelf_sweep(const struct shelf *shelf, size_t spared, struct error *err);
+int cache_dir_make(const struct cache_dir *cache_dir, const char *key, cache_dir_maker *make,
+                   void *context, struct error *err);
+int cache_dir_sweep(const struct cache_dir *cache_dir, size_t spared, struct error *err);

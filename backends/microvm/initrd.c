@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 enum {
-    LARGEST_MEMBER = 64 * 1024 * 1024
+    MAX_MEMBER_SIZE = 64 * 1024 * 1024
 };
 
 static void pad(struct buffer *archive)
@@ -37,7 +37,7 @@ static void add_member(struct buffer *archive, const char *name, const struct bu
 static int add_file(struct buffer *archive, const char *path, struct error *err)
 {
     AUTO_BUFFER struct buffer content = {0};
-    if (file_read(AT_FDCWD, path, LARGEST_MEMBER, &content, err) < 0)
+    if (file_read(AT_FDCWD, path, MAX_MEMBER_SIZE, &content, err) < 0)
         return -1;
     add_member(archive, path_basename(path), &content);
     return 0;

@@ -6,14 +6,14 @@
 #include "backends/microvm/initrd.h"
 #include "backends/microvm/microvm.h"
 #include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 #define LONE_PROGRAM "/monitor/program"
 
 /* The relay's own deadline passes first, because it can tell what the console showed. */
 enum {
-    ENCLOSURE_SLACK_MS = 10000,
+    JAIL_SLACK_MS = 10000,
     RELAY_MEMORY_MIB = 64
 };
 
@@ -46,10 +46,10 @@ static void add_path(struct arena *arena, struct monitor_launch *launch, struct 
     LIST_PUSH(arena, launch->needs.paths, path);
 }
 
-static void add_part(struct arena *arena, struct monitor_launch *launch, const char *folder,
+static void add_part(struct arena *arena, struct monitor_launch *launch, const char *dir,
                      const char *target)
 {
-    const char *source = path_join(arena, folder, path_basename(target));
+    const char *source = path_join(arena, dir, path_basename(target));
     add_path(arena, launch, (struct monitor_path){source, target, RIGHT_READ});
 }
 
@@ -63,8 +63,8 @@ void microvm_describe(const struct microvm *vm, const struct machine *machine, c
         .needs = {.syscalls = arena_printf(arena, "%s%s", relay_syscalls, monitor->syscalls),
                   /* The host's page tables for the guest count too. */
                   .memory = (memory_mib + memory_mib / 128) << 20,
-                  .pids = monitor->most_threads},
-        .patience_ms = (uint64_t)machine->patience_s * 1000 + ENCLOSURE_SLACK_MS,
+                  .pids = monitor->max_threads},
+        .timeout_ms = (uint64_t)machine->timeout_s * 1000 + JAIL_SLACK_MS,
     };
     add_part(arena, out, vm->guest.path, MACHINE_KERNEL);
     add_part(arena, out, root, MACHINE_ROOT);
@@ -96,14 +96,14 @@ int microvm_add_initrd(const struct microvm *vm, struct machine *machine, struct
     return machine->initrd < 0 ? -1 : 0;
 }
 
-int microvm_run_errand(const struct microvm *vm, struct machine *machine, const char *root,
-                       int interrupt, struct error *err)
+int microvm_run_monitor_job(const struct microvm *vm, struct machine *machine, const char *root,
+                            int interrupt, struct error *err)
 {
-    struct shelf errands;
+    struct cache_dir monitor_jobs;
     AUTO_FD int ledgers = -1;
-    if (shelf_open(vm->arena, SHELF_ERRANDS, 0, &errands, err) == 0 &&
-        (ledgers = open(errands.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-        error_errno(err, "cannot open %s", errands.path);
+    if (cache_dir_open(vm->arena, CACHE_DIR_JOBS, 0, &monitor_jobs, err) == 0 &&
+        (ledgers = open(monitor_jobs.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        error_errno(err, "cannot open %s", monitor_jobs.path);
     if (ledgers < 0 || microvm_add_initrd(vm, machine, err) < 0) {
         fd_close(&machine->memory);
         fd_close(&machine->state);
@@ -111,7 +111,7 @@ int microvm_run_errand(const struct microvm *vm, struct machine *machine, const 
     }
     struct monitor_launch launch;
     microvm_describe(vm, machine, root, &launch);
-    return guest_run_errand(vm->host, &launch, ledgers, interrupt, err);
+    return guest_run_monitor_job(vm->host, &launch, ledgers, interrupt, err);
 }
 
 const char *microvm_file_identity(struct arena *arena, const char *path)

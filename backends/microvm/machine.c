@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 
 enum {
     NUMBER_COUNT = 7
@@ -12,8 +12,8 @@ enum {
 
 void machine_to_words(struct arena *arena, const struct machine *machine, string_list *words)
 {
-    const long numbers[NUMBER_COUNT] = {machine->uses_kvm,   machine->memory_mib, machine->cpus,
-                                        machine->patience_s, machine->initrd,     machine->memory,
+    const long numbers[NUMBER_COUNT] = {machine->uses_kvm,  machine->memory_mib, machine->cpus,
+                                        machine->timeout_s, machine->initrd,     machine->memory,
                                         machine->state};
     LIST_PUSH(arena, *words, machine->program);
     for (size_t i = 0; i < NUMBER_COUNT; i++)

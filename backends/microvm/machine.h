@@ -25,7 +25,7 @@ struct machine {
     const char *program;
     bool uses_kvm;
     unsigned memory_mib, cpus;
-    unsigned patience_s;       /* for booting, or for being restored */
+    unsigned timeout_s;        /* for booting, or for being restored */
     int initrd, memory, state; /* each may be -1 */
 };
 
@@ -41,7 +41,7 @@ struct machine_monitor {
     const char *(*ask_version)(struct arena *arena, const char *program, struct error *err);
     const char *syscalls;  /* those that it needs beyond the relay's */
     unsigned overhead_mib; /* its memory, beyond the guest's */
-    unsigned most_threads;
+    unsigned max_threads;
 };
 
 extern const struct machine_monitor qemu_machine_monitor;

@@ -6,26 +6,26 @@
 #include <sys/param.h>
 #include <sys/sysinfo.h>
 
-#include "base/path.h"
-#include "base/spawn.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 #include "base/text.h"
 
-#define PATIENCE_VARIABLE "SEALCELL_BOOT_SECONDS"
+#define TIMEOUT_VARIABLE "SEALCELL_BOOT_SECONDS"
 #define SNAPSHOTS_VARIABLE "SEALCELL_SNAPSHOTS"
 
 enum {
-    PATIENCE_S = 120,
-    LONGEST_PATIENCE_S = 3600,
+    TIMEOUT_S = 120,
+    MAX_TIMEOUT_S = 3600,
     SMALLEST_TASK_MIB = 256,
     UNLIMITED_TASK_MIB = 4096,
     GUEST_KERNEL_MIB = 128,
-    MOST_CPUS = 8
+    MAX_CPUS = 8
 };
 
 static int read_settings(struct microvm *vm, struct error *err)
 {
     const char *snapshots = getenv(SNAPSHOTS_VARIABLE);
-    const char *seconds = getenv(PATIENCE_VARIABLE);
+    const char *seconds = getenv(TIMEOUT_VARIABLE);
     vm->uses_snapshots = !snapshots || !*snapshots || text_equal(snapshots, "on");
     if (!vm->uses_snapshots && !text_equal(snapshots, "off"))
         return error_set(err, SNAPSHOTS_VARIABLE " is '%s'; use on or off", snapshots);
@@ -33,10 +33,10 @@ static int read_settings(struct microvm *vm, struct error *err)
         return 0;
     char *end;
     long value = strtol(seconds, &end, 10);
-    if (*end || value < 1 || value > LONGEST_PATIENCE_S)
-        return error_set(err, PATIENCE_VARIABLE " is '%s'; use a whole number from 1 to %d",
-                         seconds, LONGEST_PATIENCE_S);
-    vm->chosen_patience_s = (unsigned)value;
+    if (*end || value < 1 || value > MAX_TIMEOUT_S)
+        return error_set(err, TIMEOUT_VARIABLE " is '%s'; use a whole number from 1 to %d", seconds,
+                         MAX_TIMEOUT_S);
+    vm->chosen_timeout_s = (unsigned)value;
     return 0;
 }
 
@@ -84,7 +84,7 @@ static const struct image *default_root(const struct microvm *vm)
 {
     struct image *image = arena_alloc(vm->arena, sizeof *image);
     *image = (struct image){"guest", detail(vm, "root_digest"),
-                            path_join(vm->arena, vm->guest.path, PART_ROOT_FOLDER), -1};
+                            path_join(vm->arena, vm->guest.path, PART_ROOT_DIR), -1};
     return image;
 }
 
@@ -95,9 +95,9 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
     *vm = (struct microvm){arena,
                            host,
                            &qemu_machine_monitor,
-                           .guest = SHELF_ENTRY_NONE,
-                           .image_root = SHELF_ENTRY_NONE,
-                           .template = SHELF_ENTRY_NONE};
+                           .guest = CACHE_ENTRY_NONE,
+                           .image_root = CACHE_ENTRY_NONE,
+                           .template = CACHE_ENTRY_NONE};
     if (read_settings(vm, err) < 0 || !(vm->program = vm->monitor->find_program(arena, err)) ||
         !(vm->agent = spawn_find_helper(arena, "sealcell-agent", err)))
         return -1;
@@ -135,7 +135,7 @@ static unsigned cpus_for(const struct microvm *vm, const struct limit *limit)
     cpu_set_t usable;
     if (!vm->uses_kvm || sched_getaffinity(0, sizeof usable, &usable) < 0)
         return 1;
-    uint64_t wanted = limit->set ? (limit->value + 999) / 1000 : MOST_CPUS;
+    uint64_t wanted = limit->set ? (limit->value + 999) / 1000 : MAX_CPUS;
     return (unsigned)MIN(wanted, (uint64_t)CPU_COUNT(&usable));
 }
 
@@ -147,7 +147,7 @@ static int prepare(void *state, const struct plan *plan, int interrupt, struct m
                               vm->uses_kvm,
                               memory_mib_for(&plan->limits[LIMIT_MEMORY]),
                               cpus_for(vm, &plan->limits[LIMIT_CPUS]),
-                              vm->chosen_patience_s ? vm->chosen_patience_s : PATIENCE_S,
+                              vm->chosen_timeout_s ? vm->chosen_timeout_s : TIMEOUT_S,
                               -1,
                               -1,
                               -1};
@@ -167,9 +167,9 @@ static int prepare(void *state, const struct plan *plan, int interrupt, struct m
 static void leave(void *state)
 {
     struct microvm *vm = state;
-    shelf_entry_close(&vm->guest);
-    shelf_entry_close(&vm->image_root);
-    shelf_entry_close(&vm->template);
+    cache_entry_close(&vm->guest);
+    cache_entry_close(&vm->image_root);
+    cache_entry_close(&vm->template);
 }
 
 static int probe(struct arena *arena, struct plan_target *target, struct backend_host **host,

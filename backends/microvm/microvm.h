@@ -11,8 +11,8 @@ struct microvm {
     const struct machine_monitor *monitor;
     const char *program, *agent;
     bool uses_kvm, uses_snapshots;
-    unsigned chosen_patience_s; /* 0 unless the operator chose one */
-    struct shelf_entry guest, image_root, template;
+    unsigned chosen_timeout_s; /* 0 unless the operator chose one */
+    struct cache_entry guest, image_root, template;
 };
 
 /* How to launch a machine, whose descriptors the launch takes. `root` is a folder with an erofs. */
@@ -21,8 +21,8 @@ void microvm_describe(const struct microvm *vm, const struct machine *machine, c
 /* Gives the machine its first files. */
 int microvm_add_initrd(const struct microvm *vm, struct machine *machine, struct error *err);
 /* Boots it without a task, and saves it if it has a `state`. Takes its descriptors. */
-int microvm_run_errand(const struct microvm *vm, struct machine *machine, const char *root,
-                       int interrupt, struct error *err);
+int microvm_run_monitor_job(const struct microvm *vm, struct machine *machine, const char *root,
+                            int interrupt, struct error *err);
 /* A name in the cache for what depends on `inputs`, the monitor, and this boot of the host. */
 const char *microvm_key(const struct microvm *vm, const char *inputs);
 /* Text that changes when the file does. */

@@ -13,16 +13,16 @@
 
 #include "base/clock.h"
 #include "base/digest.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/spawn.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 
 #define CURRENT "current"
 #define NAME_START "abcdefghijklmnopqrstuvwxyz0123456789"
 
 enum {
-    MOST_IMAGE_ROOTS = 8,
-    EROFS_PATIENCE_MS = 30 * 60 * 1000
+    MAX_IMAGE_ROOTS = 8,
+    EROFS_TIMEOUT_MS = 30 * 60 * 1000
 };
 
 struct assembly {
@@ -35,11 +35,11 @@ struct assembly {
 
 struct conversion {
     struct arena *arena;
-    const char *folder;
+    const char *dir;
     int interrupt;
 };
 
-static int open_current(const struct shelf *guests, struct shelf_entry *out, struct error *err)
+static int open_current(const struct cache_dir *guests, struct cache_entry *out, struct error *err)
 {
     const char *link = path_join(guests->arena, guests->path, CURRENT);
     /* A build may replace it between the two steps. */
@@ -47,7 +47,7 @@ static int open_current(const struct shelf *guests, struct shelf_entry *out, str
         char key[NAME_MAX + 1] = "";
         if (readlink(link, key, sizeof key - 1) < 0)
             break;
-        if (shelf_find(guests, key, out, err) == 0)
+        if (cache_dir_find(guests, key, out, err) == 0)
             return 0;
         if (err->errnum != ENOENT)
             return error_remedy(err, "run 'sealcell guest build'");
@@ -56,11 +56,12 @@ static int open_current(const struct shelf *guests, struct shelf_entry *out, str
                        "the microvm backend has no guest yet; run 'sealcell guest build'");
 }
 
-int parts_open(struct arena *arena, struct shelf_entry *out, struct error *err)
+int parts_open(struct arena *arena, struct cache_entry *out, struct error *err)
 {
-    struct shelf guests;
-    return shelf_open(arena, SHELF_GUESTS, 1, &guests, err) < 0 ? -1
-                                                                : open_current(&guests, out, err);
+    struct cache_dir guests;
+    return cache_dir_open(arena, CACHE_DIR_GUESTS, 1, &guests, err) < 0
+               ? -1
+               : open_current(&guests, out, err);
 }
 
 static int make_erofs(void *context, const char *path, json_t *details, struct error *err)
@@ -72,9 +73,9 @@ static int make_erofs(void *context, const char *path, json_t *details, struct e
                            "--all-root",
                            "-x-1",
                            path_join(conversion->arena, path, PART_ROOT),
-                           conversion->folder};
+                           conversion->dir};
     struct spawn spawn = {.argv = {words, COUNT_OF(words)}, .inherits_environment = true};
-    if (spawn_run(spawn, EROFS_PATIENCE_MS, conversion->interrupt, NULL, err) == 0)
+    if (spawn_run(spawn, EROFS_TIMEOUT_MS, conversion->interrupt, NULL, err) == 0)
         return 0;
     if (err->errnum == ENOENT)
         error_remedy(err, "install erofs-utils");
@@ -82,13 +83,13 @@ static int make_erofs(void *context, const char *path, json_t *details, struct e
 }
 
 int parts_open_image(struct arena *arena, const struct image *image, int interrupt,
-                     struct shelf_entry *out, struct error *err)
+                     struct cache_entry *out, struct error *err)
 {
-    struct shelf roots;
+    struct cache_dir roots;
     struct conversion conversion = {arena, image->root, interrupt};
-    if (shelf_open(arena, SHELF_ROOTS, MOST_IMAGE_ROOTS, &roots, err) < 0)
+    if (cache_dir_open(arena, CACHE_DIR_ROOTS, MAX_IMAGE_ROOTS, &roots, err) < 0)
         return -1;
-    return shelf_obtain(&roots, image->digest, make_erofs, &conversion, interrupt, out, err);
+    return cache_dir_obtain(&roots, image->digest, make_erofs, &conversion, interrupt, out, err);
 }
 
 static int add_digest(json_t *details, const char *key, const char *path, struct error *err)
@@ -137,7 +138,7 @@ static int assemble(void *context, const char *path, json_t *details, struct err
 {
     struct assembly *assembly = context;
     struct arena *arena = assembly->arena;
-    struct conversion root = {arena, path_join(arena, path, PART_ROOT_FOLDER), assembly->interrupt};
+    struct conversion root = {arena, path_join(arena, path, PART_ROOT_DIR), assembly->interrupt};
     char release[128];
     char now[TIMESTAMP_SIZE];
     if (run_script(assembly, path, err) < 0)
@@ -169,25 +170,26 @@ static int check_package_names(string_list packages, struct error *err)
     return 0;
 }
 
-static int empty_shelf(struct arena *arena, const char *name, struct error *err)
+static int empty_cache_dir(struct arena *arena, const char *name, struct error *err)
 {
-    struct shelf shelf;
-    if (shelf_open(arena, name, 0, &shelf, err) < 0)
+    struct cache_dir cache_dir;
+    if (cache_dir_open(arena, name, 0, &cache_dir, err) < 0)
         return -1;
-    AUTO_FD int lock = shelf_lock(&shelf, -1, err);
+    AUTO_FD int lock = cache_dir_lock(&cache_dir, -1, err);
     if (lock < 0)
         return -1;
     unlinkat(lock, CURRENT, 0);
-    return shelf_sweep(&shelf, 0, err);
+    return cache_dir_sweep(&cache_dir, 0, err);
 }
 
 int parts_remove(struct arena *arena, bool keeps_guest, struct error *err)
 {
     cache_recover(arena);
-    if (empty_shelf(arena, SHELF_TEMPLATES, err) < 0 || empty_shelf(arena, SHELF_ROOTS, err) < 0 ||
-        empty_shelf(arena, SHELF_ANSWERS, err) < 0)
+    if (empty_cache_dir(arena, CACHE_DIR_TEMPLATES, err) < 0 ||
+        empty_cache_dir(arena, CACHE_DIR_ROOTS, err) < 0 ||
+        empty_cache_dir(arena, CACHE_DIR_PROBES, err) < 0)
         return -1;
-    return keeps_guest ? 0 : empty_shelf(arena, SHELF_GUESTS, err);
+    return keeps_guest ? 0 : empty_cache_dir(arena, CACHE_DIR_GUESTS, err);
 }
 
 static int make_current(int guests, const char *key, struct error *err)
@@ -201,24 +203,24 @@ static int make_current(int guests, const char *key, struct error *err)
 int parts_build(struct arena *arena, string_list packages, int interrupt, bool *changed,
                 struct error *err)
 {
-    struct shelf guests;
+    struct cache_dir guests;
     if (check_package_names(packages, err) < 0 ||
-        shelf_open(arena, SHELF_GUESTS, 1, &guests, err) < 0)
+        cache_dir_open(arena, CACHE_DIR_GUESTS, 1, &guests, err) < 0)
         return -1;
-    AUTO_FD int lock = shelf_lock(&guests, interrupt, err);
+    AUTO_FD int lock = cache_dir_lock(&guests, interrupt, err);
     if (lock < 0)
         return -1;
-    AUTO_SHELF_ENTRY struct shelf_entry current = SHELF_ENTRY_NONE;
+    AUTO_CACHE_ENTRY struct cache_entry current = CACHE_ENTRY_NONE;
     struct assembly assembly = {arena, packages, "/nonexistent", interrupt};
     if (open_current(&guests, &current, err) == 0)
         assembly.previous = current.path;
     char key[17];
     random_hex(key, sizeof key);
-    *changed = shelf_make(&guests, key, assemble, &assembly, err) == 0;
+    *changed = cache_dir_make(&guests, key, assemble, &assembly, err) == 0;
     if (!*changed && !assembly.is_unchanged)
         return -1;
     if (*changed && (make_current(lock, key, err) < 0 || open_current(&guests, &current, err) < 0 ||
-                     empty_shelf(arena, SHELF_TEMPLATES, err) < 0))
+                     empty_cache_dir(arena, CACHE_DIR_TEMPLATES, err) < 0))
         return -1;
-    return shelf_sweep(&guests, 0, err);
+    return cache_dir_sweep(&guests, 0, err);
 }

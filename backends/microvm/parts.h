@@ -2,23 +2,23 @@
 #pragma once
 
 #include "backends/microvm/cache.h"
-#include "compiler/image.h"
+#include "compiler/plan/image.h"
 
 /* In a guest's folder. The erofs file of an image has the same name in its own. */
 #define PART_KERNEL "kernel"
 #define PART_MODULES "modules" /* 0.ko, 1.ko and so on, to be loaded in that order */
-#define PART_ROOT_FOLDER "root"
+#define PART_ROOT_DIR "root"
 #define PART_ROOT "root.erofs"
 
 /*
  * Its details are {built, packages, kernel_release, kernel_digest, root_digest, sizes}. If none
  * has been built, err->code is "no_guest".
  */
-int parts_open(struct arena *arena, struct shelf_entry *out, struct error *err);
+int parts_open(struct arena *arena, struct cache_entry *out, struct error *err);
 /* Shows its progress on stderr. Leaves the guest alone if none of its packages has changed. */
 int parts_build(struct arena *arena, string_list packages, int interrupt, bool *changed,
                 struct error *err);
 /* Empties the cache, or only of what tasks make. What running tasks hold is left for next time. */
 int parts_remove(struct arena *arena, bool keeps_guest, struct error *err);
 int parts_open_image(struct arena *arena, const struct image *image, int interrupt,
-                     struct shelf_entry *out, struct error *err);
+                     struct cache_entry *out, struct error *err);

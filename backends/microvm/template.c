@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include "backends/microvm/microvm.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/spawn.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 
 enum {
-    MOST_TEMPLATES = 16
+    MAX_TEMPLATES = 16
 };
 
 struct recipe {
@@ -19,9 +19,9 @@ struct recipe {
     int interrupt;
 };
 
-static int create_file(struct arena *arena, const char *folder, const char *seen_as)
+static int create_file(struct arena *arena, const char *dir, const char *seen_as)
 {
-    return open(path_join(arena, folder, path_basename(seen_as)),
+    return open(path_join(arena, dir, path_basename(seen_as)),
                 O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
@@ -36,17 +36,18 @@ static int boot_and_save(void *context, const char *path, json_t *details, struc
         return error_errno(err, "cannot make a snapshot's files in %s", path);
     recipe->machine.memory = fd_take(&memory);
     recipe->machine.state = fd_take(&state);
-    return microvm_run_errand(recipe->vm, &recipe->machine, recipe->root, recipe->interrupt, err);
+    return microvm_run_monitor_job(recipe->vm, &recipe->machine, recipe->root, recipe->interrupt,
+                                   err);
 }
 
 int microvm_open_template(struct microvm *vm, const struct machine *machine, const char *root,
                           int interrupt, struct error *err)
 {
     struct arena *arena = vm->arena;
-    struct shelf templates;
+    struct cache_dir templates;
     /* The relay decides what devices a machine has. */
     const char *relay = spawn_find_helper(arena, "sealcell-relay", err);
-    if (!relay || shelf_open(arena, SHELF_TEMPLATES, MOST_TEMPLATES, &templates, err) < 0)
+    if (!relay || cache_dir_open(arena, CACHE_DIR_TEMPLATES, MAX_TEMPLATES, &templates, err) < 0)
         return -1;
     const char *inputs =
         arena_printf(arena, "%s\n%s\n%s\n%s\n%d %u %u", path_basename(vm->guest.path),
@@ -54,8 +55,8 @@ int microvm_open_template(struct microvm *vm, const struct machine *machine, con
                      microvm_file_identity(arena, vm->agent), microvm_file_identity(arena, relay),
                      machine->uses_kvm, machine->memory_mib, machine->cpus);
     struct recipe recipe = {vm, *machine, root, interrupt};
-    if (shelf_obtain(&templates, microvm_key(vm, inputs), boot_and_save, &recipe, interrupt,
-                     &vm->template, err) == 0)
+    if (cache_dir_obtain(&templates, microvm_key(vm, inputs), boot_and_save, &recipe, interrupt,
+                         &vm->template, err) == 0)
         return 0;
     return error_context(err, err->errnum == EBADMSG ? "cannot restore the guest's snapshot"
                                                      : "cannot make the guest's snapshot");

@@ -5,7 +5,7 @@ static int probe(struct arena *arena, struct plan_target *target, struct backend
                  struct error *err)
 {
     target->namespaces = true;
-    target->view = true;
+    target->rootfs = true;
     return linux_probe(arena, target, host, err);
 }
 

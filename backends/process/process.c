@@ -6,7 +6,7 @@ static int probe(struct arena *arena, struct plan_target *target, struct backend
 {
     if (linux_probe(arena, target, host, err) < 0)
         return -1;
-    target->view = target->idmap;
+    target->rootfs = target->idmap;
     return 0;
 }
 

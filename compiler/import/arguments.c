@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "compiler/import/importer.h"
-#include "compiler/syscall_case.h"
+#include "compiler/seccomp/case.h"
 
 enum truth {
     NEVER,
@@ -44,7 +44,7 @@ static int read_comparison(const json_t *argument, struct condition *out, struct
         return 0;
     }
     for (size_t i = 0; i < COUNT_OF(operators); i++) {
-        out->comparison = (enum comparison)i;
+        out->comparison = (enum comparison_op)i;
         if (text_equal(name, operators[i]))
             return 0;
     }
@@ -79,8 +79,8 @@ static enum truth fit_to_width(struct importer *importer, const struct import_ru
 int import_arguments(struct importer *importer, const json_t *arguments, struct import_rule *rule)
 {
     size_t count = json_array_size(arguments);
-    if (count > MOST_ENTRY_ARGUMENTS)
-        return error_set(importer->err, "more 'args' than the cap of %d", MOST_ENTRY_ARGUMENTS);
+    if (count > MAX_ENTRY_ARGUMENTS)
+        return error_set(importer->err, "more 'args' than the cap of %d", MAX_ENTRY_ARGUMENTS);
     struct condition *comparisons = arena_alloc(importer->arena, count * sizeof *comparisons);
     /* Once any index repeats, runc makes each comparison a rule of its own. */
     bool either = false, seen[6] = {0};

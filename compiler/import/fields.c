@@ -9,12 +9,12 @@
 
 enum {
     FEWEST_QUOTED_DIGITS = 19,
-    MOST_NOTES = 200
+    MAX_NOTES = 200
 };
 
 void import_note(struct importer *importer, const char *kind, const char *format, ...)
 {
-    if (importer->notes.count > MOST_NOTES)
+    if (importer->notes.count > MAX_NOTES)
         return;
     AUTO_BUFFER struct buffer text = {0};
     va_list args;
@@ -25,9 +25,9 @@ void import_note(struct importer *importer, const char *kind, const char *format
         if (text_equal(note->message, text.data))
             return;
     struct import_note note = {kind, arena_strdup(importer->arena, text.data)};
-    if (importer->notes.count == MOST_NOTES)
+    if (importer->notes.count == MAX_NOTES)
         note = (struct import_note){
-            "left out", arena_printf(importer->arena, "notes past the cap of %d", MOST_NOTES)};
+            "left out", arena_printf(importer->arena, "notes past the cap of %d", MAX_NOTES)};
     LIST_PUSH(importer->arena, importer->notes, note);
 }
 

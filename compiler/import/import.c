@@ -3,14 +3,15 @@
 #include <string.h>
 
 #include "compiler/import/importer.h"
-#include "compiler/policy.h"
-#include "compiler/policy_text.h"
-#include "compiler/syscall_filter.h"
+#include "compiler/policy/policy.h"
+#include "compiler/policy/text.h"
+#include "compiler/resolve/load.h"
+#include "compiler/seccomp/filter.h"
 #include "policy-lang/format.h"
 
 enum {
     COMMENT_WIDTH = 80, /* a comment's line ends at the first space past this */
-    LONGEST_COMMENT = 4096
+    MAX_COMMENT_LENGTH = 4096
 };
 
 static const char surroundings[] =
@@ -25,7 +26,7 @@ static const char surroundings[] =
 /* Escapes whatever could end the comment, for the scanner or in an editor. */
 static void append_comment(struct buffer *out, const char *text)
 {
-    size_t line_start = out->length, length = strnlen(text, LONGEST_COMMENT);
+    size_t line_start = out->length, length = strnlen(text, MAX_COMMENT_LENGTH);
     buffer_puts(out, "# ");
     for (size_t at = 0, size; at < length; at += size) {
         uint32_t character = 0;

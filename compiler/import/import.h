@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 
-#define LARGEST_PROFILE ((size_t)1024 * 1024)
+#define MAX_PROFILE_SIZE ((size_t)1024 * 1024)
 
 struct import_note {
     const char *kind; /* "conflict", "changed" or "left out" */

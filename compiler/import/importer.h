@@ -2,11 +2,11 @@
 #pragma once
 
 #include "compiler/import/import.h"
-#include "compiler/syscall_rule.h"
-#include "compiler/syscall_table.h"
+#include "compiler/seccomp/rule.h"
+#include "compiler/seccomp/table.h"
 
-#define MOST_PROFILE_RULES 10000 /* each name of an entry counts */
-#define MOST_ENTRY_ARGUMENTS 64
+#define MAX_PROFILE_RULES 10000 /* each name of an entry counts */
+#define MAX_ENTRY_ARGUMENTS 64
 
 #ifdef __x86_64__
 #define NATIVE_ARCH "amd64"
@@ -14,14 +14,14 @@
 #define NATIVE_ARCH "arm64"
 #endif
 
-struct outcome {
+struct import_outcome {
     enum syscall_action action;
     int errno_value;
 };
 
 struct import_rule {
     const struct syscall *call;
-    struct outcome outcome;
+    struct import_outcome outcome;
     const struct condition *condition; /* NULL: always */
     bool unless;
     const char *comment; /* the profile's own; may be NULL */
@@ -32,7 +32,7 @@ typedef LIST(struct import_rule) import_rule_list;
 struct importer {
     struct arena *arena;
     struct error *err;
-    struct outcome fallback;
+    struct import_outcome fallback;
     import_rule_list rules;
     size_t conditional_count;
     import_note_list notes;

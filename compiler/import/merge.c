@@ -2,9 +2,9 @@
 #include <errno.h>
 
 #include "compiler/import/importer.h"
-#include "compiler/policy_text.h"
-#include "compiler/syscall_list.h"
-#include "compiler/syscall_overlap.h"
+#include "compiler/policy/text.h"
+#include "compiler/seccomp/list.h"
+#include "compiler/seccomp/overlap.h"
 
 enum {
     OVERLAP_STEPS = 1000000

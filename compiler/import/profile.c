@@ -5,15 +5,15 @@
 #include <sys/utsname.h>
 
 #include "compiler/import/importer.h"
-#include "compiler/syscall_filter.h"
+#include "compiler/seccomp/filter.h"
 
 enum {
-    LARGEST_ERRNO = 4095
+    MAX_ERRNO = 4095
 };
 
 static const struct action {
     const char *name;
-    struct outcome outcome;
+    struct import_outcome outcome;
     const char *difference;
 } actions[] = {
     {"SCMP_ACT_ALLOW", {SYSCALL_ALLOW}},
@@ -43,8 +43,8 @@ static int read_errno(struct importer *importer, const json_t *object, struct ou
         return -1;
     if (!text_equal(name, "") && field_number(object, keys.errno_name, &number, importer->err) < 0)
         return error_set(importer->err, "'%s' must name an errno, such as EPERM", keys.errno_name);
-    if (number > LARGEST_ERRNO)
-        return error_set(importer->err, "an errno is at most %d", LARGEST_ERRNO);
+    if (number > MAX_ERRNO)
+        return error_set(importer->err, "an errno is at most %d", MAX_ERRNO);
     if (number == 0)
         import_note(importer, "changed", "errno 0 would feign success; such calls fail with EPERM");
     *out = number ? (int)number : EPERM;
@@ -52,7 +52,7 @@ static int read_errno(struct importer *importer, const json_t *object, struct ou
 }
 
 static int read_outcome(struct importer *importer, const json_t *object, struct outcome_keys keys,
-                        struct outcome *out)
+                        struct import_outcome *out)
 {
     const char *name = json_get_string(object, keys.action);
     if (!name)
@@ -119,8 +119,8 @@ static int add_rule(struct importer *importer, struct import_rule rule, const js
     if (rule.condition && ++importer->conditional_count > SYSCALL_CASE_CAP)
         return error_set(importer->err, "more rules with 'args' than the cap of %d",
                          SYSCALL_CASE_CAP);
-    if (importer->rules.count == MOST_PROFILE_RULES)
-        return error_set(importer->err, "more rules than the cap of %d", MOST_PROFILE_RULES);
+    if (importer->rules.count == MAX_PROFILE_RULES)
+        return error_set(importer->err, "more rules than the cap of %d", MAX_PROFILE_RULES);
     LIST_PUSH(importer->arena, importer->rules, rule);
     return 0;
 }

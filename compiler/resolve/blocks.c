@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/path.h"
+#include "base/fs/path.h"
 #include "compiler/resolve/resolver.h"
 
 const char *read_host_path(struct reader *reader, const struct atom *string)

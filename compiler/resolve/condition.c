@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/policy_text.h"
+#include "compiler/policy/text.h"
 #include "compiler/resolve/resolver.h"
-#include "compiler/syscall_table.h"
+#include "compiler/seccomp/table.h"
 
 static const struct {
-    enum comparison plain, inverse;
+    enum comparison_op plain, inverse;
 } comparisons[] = {
     [EXPRESSION_EQ] = {COMPARE_EQ, COMPARE_NE}, [EXPRESSION_NE] = {COMPARE_NE, COMPARE_EQ},
     [EXPRESSION_LT] = {COMPARE_LT, COMPARE_GE}, [EXPRESSION_LE] = {COMPARE_LE, COMPARE_GT},
@@ -194,10 +194,10 @@ static const struct condition *read_expression(struct reader *reader,
 const struct condition *read_condition(struct reader *reader)
 {
     const struct expression *expression = reader->statement->condition;
-    if (expression->atom_count <= MOST_CONDITION_TERMS)
+    if (expression->atom_count <= MAX_CONDITION_TERMS)
         return read_expression(reader, expression);
     diagnostics_error(reader->diags, expression->span,
                       "this condition has more names and numbers than the cap of %d",
-                      MOST_CONDITION_TERMS);
+                      MAX_CONDITION_TERMS);
     return NULL;
 }

@@ -3,12 +3,12 @@
 #include <string.h>
 #include <strings.h>
 
+#include "compiler/network/rule_index.h"
 #include "compiler/resolve/resolver.h"
-#include "compiler/rule_index.h"
 
 enum {
     HTTPS_PORT = 443,
-    LONGEST_NAME = 64
+    MAX_NAME_LENGTH = 64
 };
 
 static bool has_only(const char *text, const char *punctuation)
@@ -24,10 +24,10 @@ int read_credential_name(struct reader *reader)
     const struct atom *name = take_one(reader, ATOM_WORD, "the credential's name");
     if (!name)
         return -1;
-    if (!has_only(name->text, "_") || strlen(name->text) > LONGEST_NAME) {
+    if (!has_only(name->text, "_") || strlen(name->text) > MAX_NAME_LENGTH) {
         diagnostics_error(reader->diags, name->span, "'%s' cannot name a credential", name->text);
         return diagnostics_help(reader->diags, "use up to %d letters, digits and '_'",
-                                LONGEST_NAME);
+                                MAX_NAME_LENGTH);
     }
     reader->credential = lower_case(reader->arena, name->text);
     const char *subject = arena_printf(reader->arena, "credential %s", reader->credential);

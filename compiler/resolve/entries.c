@@ -100,12 +100,12 @@ static int remove_inherited(struct resolver *resolver, const struct entry *patte
 int entry_put(struct reader *reader, struct entry entry)
 {
     struct resolver *resolver = reader->resolver;
-    if (resolver->rules_read > MOST_POLICY_RULES)
+    if (resolver->rules_read > MAX_POLICY_RULES)
         return -1;
-    if (++resolver->rules_read > MOST_POLICY_RULES) {
+    if (++resolver->rules_read > MAX_POLICY_RULES) {
         resolver->rules_are_partial = true;
         return diagnostics_error(reader->diags, entry.span,
-                                 "the policy has more rules than the cap of %d", MOST_POLICY_RULES);
+                                 "the policy has more rules than the cap of %d", MAX_POLICY_RULES);
     }
     entry.layer = resolver->layer;
     entry.credential = reader->credential;

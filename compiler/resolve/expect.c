@@ -1,5 +1,5 @@
 /* `expect allow|deny QUERY`. */
-#include "compiler/analysis/query.h"
+#include "compiler/resolve/query.h"
 #include "compiler/resolve/resolver.h"
 
 int read_expect(struct reader *reader)

@@ -1,16 +1,17 @@
 /* Finding a policy's files, and laying them over one another. */
+#include "compiler/resolve/load.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "compiler/analysis/compare.h"
-#include "compiler/policy_snapshot.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "compiler/policy/snapshot.h"
 #include "compiler/resolve/resolver.h"
-#include "compiler/syscall_filter.h"
+#include "compiler/seccomp/filter.h"
 #include "policy-lang/profiles.h"
 
 /* Shared by a policy and its ceilings. */
@@ -23,7 +24,7 @@ struct loader {
 struct open_file {
     const struct open_file *named_by;
     const char *name;
-    const char *folder; /* where its relative paths start; NULL for the current one */
+    const char *dir; /* where its relative paths start; NULL for the current one */
     dev_t device;
     ino_t inode;
     unsigned depth;
@@ -77,14 +78,14 @@ static int read_file(struct resolver *resolver, struct open_file *file, struct s
         LIST_PUSH(resolver->arena, resolver->loader->files, file->name);
     resolver->loader->is_tied_to_host |= is_stream;
     if (!is_stream && strchr(file->name, '/'))
-        file->folder = path_parent(resolver->arena, file->name);
+        file->dir = path_parent(resolver->arena, file->name);
     if (check_cycle(resolver, file, span) < 0)
         return -1;
     /* On EFBIG the buffer is past the cap, which source_from_bytes reports. */
-    if (fd_read_all(fd, LARGEST_POLICY, bytes) < 0 && errno != EFBIG)
+    if (fd_read_all(fd, MAX_POLICY_SIZE, bytes) < 0 && errno != EFBIG)
         return cannot_read(resolver, file->name, span);
     resolver->loader->bytes_read += bytes->length;
-    if (resolver->loader->bytes_read > MOST_POLICY_BYTES)
+    if (resolver->loader->bytes_read > MAX_POLICY_BYTES)
         return diagnostics_error(resolver->diags, span,
                                  "together the policy's files are larger than the cap of 4 MiB");
     return 0;
@@ -95,17 +96,17 @@ static const char *path_of(const struct resolver *resolver, const char *referenc
     const char *home = getenv("HOME");
     if (text_starts_with(reference, "~/") && home && *home)
         return path_join(resolver->arena, home, reference + 2);
-    const char *folder = resolver->file ? resolver->file->folder : NULL;
-    return folder && *reference != '/' ? path_join(resolver->arena, folder, reference) : reference;
+    const char *dir = resolver->file ? resolver->file->dir : NULL;
+    return dir && *reference != '/' ? path_join(resolver->arena, dir, reference) : reference;
 }
 
 static struct source *open_source(struct resolver *resolver, const char *reference,
                                   struct span span, struct open_file *file)
 {
     struct arena *arena = resolver->arena;
-    if (++resolver->loader->files_read > MOST_POLICY_FILES) {
+    if (++resolver->loader->files_read > MAX_POLICY_FILES) {
         diagnostics_error(resolver->diags, span, "the policy reads more files than the cap of %d",
-                          MOST_POLICY_FILES);
+                          MAX_POLICY_FILES);
         return NULL;
     }
     const struct profile *profile = profile_named(reference);
@@ -117,9 +118,9 @@ static struct source *open_source(struct resolver *resolver, const char *referen
             source->is_built_in = true;
         return source;
     }
-    if (file->depth > DEEPEST_POLICY_CHAIN) {
+    if (file->depth > MAX_POLICY_CHAIN_DEPTH) {
         diagnostics_error(resolver->diags, span, "the chain of files is deeper than the cap of %d",
-                          DEEPEST_POLICY_CHAIN);
+                          MAX_POLICY_CHAIN_DEPTH);
         return NULL;
     }
 
@@ -215,8 +216,6 @@ static const struct policy *load(struct resolver *resolver, const char *referenc
         check_whole(policy, reference, resolver->diags);
     if (resolver->diags->error_count > errors_before)
         return NULL;
-    if (policy_check_ceilings(policy, resolver->diags) < 0)
-        return NULL;
     policy_take_snapshot(arena, policy);
     return policy;
 }
@@ -230,8 +229,8 @@ const struct policy *load_ceiling(struct resolver *resolver, const struct atom *
     return ceiling;
 }
 
-const struct policy *policy_load(struct arena *arena, const char *name_or_path,
-                                 const string_list *with, struct diagnostics *diags)
+const struct policy *policy_resolve(struct arena *arena, const char *name_or_path,
+                                    const string_list *with, struct diagnostics *diags)
 {
     struct loader loader = {0};
     struct resolver resolver = {arena, diags, &loader};

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/destination.h"
+#include "compiler/network/destination.h"
 #include "compiler/resolve/resolver.h"
 
 static const char *address_text(struct arena *arena, const struct address *address)

@@ -158,7 +158,7 @@ int for_each_item(struct reader *reader, const struct atom *list,
                   const void *shared)
 {
     int result = list ? 0 : -1;
-    for (; list && reader->resolver->rules_read <= MOST_POLICY_RULES; list = list->next_in_list)
+    for (; list && reader->resolver->rules_read <= MAX_POLICY_RULES; list = list->next_in_list)
         if (read(reader, list, shared) < 0)
             result = -1;
     return result;

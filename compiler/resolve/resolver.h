@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "compiler/policy.h"
+#include "compiler/policy/policy.h"
 #include "policy-lang/tree.h"
 
 enum entry_kind {

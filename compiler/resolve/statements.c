@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "compiler/policy_text.h"
+#include "compiler/policy/text.h"
 #include "compiler/resolve/resolver.h"
 
 static int read_version(struct reader *reader)

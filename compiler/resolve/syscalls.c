@@ -2,12 +2,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "compiler/policy_text.h"
+#include "compiler/policy/text.h"
 #include "compiler/resolve/resolver.h"
-#include "compiler/syscall_table.h"
+#include "compiler/seccomp/table.h"
 
 enum {
-    LARGEST_ERRNO = 4095
+    MAX_ERRNO = 4095
 };
 
 static int read_errno(struct reader *reader, int *value)
@@ -19,11 +19,10 @@ static int read_errno(struct reader *reader, int *value)
     if (numeric) {
         char *end;
         long number = strtol(atom->text, &end, 10);
-        if (*end || number < (reader->resolver->may_feign_success ? 0 : 1) ||
-            number > LARGEST_ERRNO)
+        if (*end || number < (reader->resolver->may_feign_success ? 0 : 1) || number > MAX_ERRNO)
             return diagnostics_error(reader->diags, atom->span,
                                      "an errno is a name such as EACCES, or from 1 to %d",
-                                     LARGEST_ERRNO);
+                                     MAX_ERRNO);
         *value = (int)number;
         return 0;
     }

@@ -2,15 +2,15 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "compiler/environment.h"
+#include "compiler/plan/environment.h"
 #include "runtime/cell/session.h"
 
 /* So that a record, an answer and the supervisor's memory each stay within bounds. */
 enum {
-    LARGEST_COMMAND = 1024 * 1024,
-    MOST_COMMAND_FILES = 500,
-    MOST_KEPT_OUTPUT = 32 * 1024 * 1024,
-    MOST_TASK_IDS = 100000
+    MAX_COMMAND_SIZE = 1024 * 1024,
+    MAX_COMMAND_FILES = 500,
+    MAX_KEPT_OUTPUT = 32 * 1024 * 1024,
+    MAX_TASK_IDS = 100000
 };
 
 static bool is_for_one_command(enum limit_id id)
@@ -43,7 +43,7 @@ static int narrow_limits(struct cell_command *command, struct error *err)
             return -1;
     }
     struct limit *output = &command->plan.limits[LIMIT_OUTPUT];
-    output->value = MIN(output->value, MOST_KEPT_OUTPUT);
+    output->value = MIN(output->value, MAX_KEPT_OUTPUT);
     return 0;
 }
 
@@ -70,12 +70,12 @@ static int check_sizes(const struct request *request, struct error *err)
             return -1;
         size += strlen(file->path);
     }
-    if (size > LARGEST_COMMAND)
+    if (size > MAX_COMMAND_SIZE)
         return error_coded(err, "too_large", "the command and its paths pass the cap of %d MiB",
-                           LARGEST_COMMAND >> 20);
-    if (request->inputs.files.count > MOST_COMMAND_FILES)
+                           MAX_COMMAND_SIZE >> 20);
+    if (request->inputs.files.count > MAX_COMMAND_FILES)
         return error_coded(err, "too_large", "input_files: one command takes at most %d",
-                           MOST_COMMAND_FILES);
+                           MAX_COMMAND_FILES);
     return 0;
 }
 
@@ -84,9 +84,9 @@ static int check_id(const struct cell *cell, const char *id, struct error *err)
     if (id && json_object_get(cell->used_ids, id))
         return error_coded(err, "duplicate_task", "the task id '%s' has been used in this cell",
                            id);
-    if (id && json_object_size(cell->used_ids) >= MOST_TASK_IDS)
+    if (id && json_object_size(cell->used_ids) >= MAX_TASK_IDS)
         return error_coded(err, "too_large", "a cell keeps at most %d task ids; open a new one",
-                           MOST_TASK_IDS);
+                           MAX_TASK_IDS);
     return 0;
 }
 
@@ -97,9 +97,9 @@ int cell_admit_command(struct cell *cell, const struct buffer *body, struct erro
     struct diagnostics diags = {.arena = &cell->scratch};
     *command = (struct cell_command){.plan = *cell->task->plan};
     command->plan.arena = &cell->scratch;
-    if (body->length > LARGEST_REQUEST)
+    if (body->length > MAX_REQUEST_SIZE)
         return error_coded(err, "too_large", "the request is over the cap of %d MiB",
-                           LARGEST_REQUEST >> 20);
+                           MAX_REQUEST_SIZE >> 20);
     if (request_parse(&cell->scratch, "request", buffer_text(body), body->length, request, err) <
             0 ||
         check_id(cell, request->task_id, err) < 0 || check_fields(command, err) < 0 ||

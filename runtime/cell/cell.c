@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
-#include "base/spawn.h"
+#include "base/fs/fd.h"
+#include "base/ipc/spawn.h"
 #include "runtime/cell/session.h"
 
 enum {
@@ -17,17 +17,17 @@ enum {
     LAST_WORDS_MS = 10000  /* how long the backend gets to say why the executor has gone */
 };
 
-enum watched {
+enum cell_watched {
     WATCH_CALLER,
     WATCH_REPLIES,
     WATCH_JOBS
 };
 
-static const struct cell_service *const services[PARCEL_KIND_COUNT] = {
-    [PARCEL_EXEC] = &exec_service,
-    [PARCEL_READ_FILE] = &read_service,
-    [PARCEL_WRITE_FILE] = &write_service,
-    [PARCEL_LIST_FILES] = &list_service,
+static const struct cell_service *const services[IPC_MSG_KIND_COUNT] = {
+    [IPC_MSG_EXEC] = &exec_service,
+    [IPC_MSG_READ_FILE] = &read_service,
+    [IPC_MSG_WRITE_FILE] = &write_service,
+    [IPC_MSG_LIST_FILES] = &list_service,
 };
 
 static void end_cell(struct cell *cell, enum reason reason)
@@ -57,7 +57,7 @@ static void send_jobs(struct cell *cell)
     }
 }
 
-void cell_send_job(struct cell *cell, const struct job *job)
+void cell_send_job(struct cell *cell, const struct executor_job *job)
 {
     job_encode(job, &cell->outbox);
     send_jobs(cell);
@@ -71,12 +71,12 @@ static void check_sent(struct cell *cell, int result)
 
 void cell_answer(struct cell *cell, const void *body, size_t length)
 {
-    check_sent(cell, parcel_send(cell->socket, PARCEL_ANSWER, body, length, NULL));
+    check_sent(cell, ipc_msg_send(cell->socket, IPC_MSG_ANSWER, body, length, NULL));
 }
 
 void cell_refuse(struct cell *cell, const struct error *err)
 {
-    check_sent(cell, parcel_send_refusal(cell->socket, err));
+    check_sent(cell, ipc_msg_send_refusal(cell->socket, err));
 }
 
 int cell_commit(struct cell *cell, const char *type, json_t *fields, struct error *err)
@@ -117,18 +117,18 @@ static int hear_hello(struct cell *cell, const struct reply *reply)
     json_object_set_new(ready, "network_mode",
                         json_string(task->plan->network.is_on ? "policy" : "none"));
     plan_describe_system(task->plan, ready);
-    check_sent(cell, parcel_send_json(cell->socket, PARCEL_READY, ready, NULL));
+    check_sent(cell, ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL));
     return 1;
 }
 
 static const struct cell_service greeting = {.hear = hear_hello};
 
-static void serve(struct cell *cell, const struct parcel *parcel)
+static void serve(struct cell *cell, const struct ipc_msg *ipc_msg)
 {
     struct error err;
-    cell->serving = services[parcel->kind];
-    cell->deadline = clock_now_ms() + EXECUTOR_PATIENCE_MS;
-    if (cell->serving->begin(cell, &parcel->body, &err) == 0)
+    cell->serving = services[ipc_msg->kind];
+    cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
+    if (cell->serving->begin(cell, &ipc_msg->body, &err) == 0)
         return;
     cell_refuse(cell, &err);
     become_idle(cell);
@@ -136,24 +136,24 @@ static void serve(struct cell *cell, const struct parcel *parcel)
 
 static void hear_caller(struct cell *cell)
 {
-    AUTO_PARCEL struct parcel parcel = PARCEL_NONE;
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
     /* While a parcel waits, only a hang-up is watched for. */
-    int received = cell->has_early ? 0 : parcel_receive(cell->socket, &parcel);
+    int received = cell->has_early ? 0 : ipc_msg_receive(cell->socket, &ipc_msg);
     if (received < 0 && errno == EAGAIN)
         return;
-    if (received > 0 && parcel.kind == PARCEL_CLOSE) {
+    if (received > 0 && ipc_msg.kind == IPC_MSG_CLOSE) {
         end_cell(cell, REASON_EXITED);
-    } else if (received > 0 && parcel.kind == PARCEL_INTERRUPT) {
+    } else if (received > 0 && ipc_msg.kind == IPC_MSG_INTERRUPT) {
         if (cell->serving && cell->serving->interrupt)
             cell->serving->interrupt(cell);
-    } else if (received <= 0 || !services[parcel.kind]) {
+    } else if (received <= 0 || !services[ipc_msg.kind]) {
         end_cell(cell, REASON_CANCELLED);
     } else if (cell->serving) {
-        cell->early = parcel;
+        cell->early = ipc_msg;
         cell->has_early = true;
-        parcel = PARCEL_NONE;
+        ipc_msg = IPC_MSG_NONE;
     } else {
-        serve(cell, &parcel);
+        serve(cell, &ipc_msg);
     }
 }
 
@@ -212,7 +212,7 @@ static void begin(struct task_driver *driver, struct task *task)
     cell->to_executor = fd_take(&task->streams.input.to);
     cell->from_executor = fd_take(&task->streams.outputs[0].from);
     cell->serving = &greeting;
-    cell->deadline = clock_now_ms() + EXECUTOR_PATIENCE_MS;
+    cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
 }
 
 static uint64_t want(struct task_driver *driver, struct pollfd entries[DRIVER_POLL_COUNT])
@@ -232,10 +232,10 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
     if (entries[WATCH_REPLIES].revents)
         hear_executor(cell);
     if (cell->has_early && !cell->serving && cell->end == REASON_NONE) {
-        AUTO_PARCEL struct parcel parcel = cell->early;
-        cell->early = PARCEL_NONE;
+        AUTO_IPC_MSG struct ipc_msg ipc_msg = cell->early;
+        cell->early = IPC_MSG_NONE;
         cell->has_early = false;
-        serve(cell, &parcel);
+        serve(cell, &ipc_msg);
     }
     if (entries[WATCH_CALLER].revents && cell->end == REASON_NONE)
         hear_caller(cell);
@@ -343,7 +343,7 @@ static void complete_request(struct arena *arena, struct request *request, struc
 static void cell_free(struct cell *cell)
 {
     stop(&cell->driver);
-    parcel_free(&cell->early);
+    ipc_msg_free(&cell->early);
     buffer_free(&cell->outbox);
     buffer_free(&cell->inbox);
     arena_free(&cell->scratch);
@@ -356,7 +356,7 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
 {
     struct cell cell = {.driver = {begin, want, move, stop, conclude},
                         .socket = socket,
-                        .early = PARCEL_NONE,
+                        .early = IPC_MSG_NONE,
                         .to_executor = -1,
                         .from_executor = -1,
                         .commit_by = NO_DEADLINE,
@@ -376,7 +376,7 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
         task_free(&task);
     }
     if (result < 0)
-        parcel_send_refusal(socket, &err);
+        ipc_msg_send_refusal(socket, &err);
     compiled_leave(&compiled);
     cell_free(&cell);
     return result;

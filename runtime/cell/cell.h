@@ -1,7 +1,7 @@
 /* A cell: one long task whose command, the executor, runs other commands. See docs/cells.md. */
 #pragma once
 
-#include "runtime/task/parcel.h"
+#include "runtime/ipc/ipc_msg.h"
 #include "runtime/task/task.h"
 
 enum {

@@ -11,7 +11,7 @@
 
 /* How long a command may take to die of SIGKILL before the cell counts as broken. */
 enum {
-    KILL_PATIENCE_MS = 10000
+    KILL_TIMEOUT_MS = 10000
 };
 
 static json_t *describe_command(const struct cell *cell)
@@ -47,13 +47,13 @@ static void send_command(struct cell *cell)
 {
     const struct cell_command *command = &cell->command;
     const struct request *request = &command->request;
-    struct job job = {JOB_RUN,
-                      request->cwd,
-                      {request->inputs.files.items, request->inputs.files.count},
-                      .input = request->stdin_bytes,
-                      .input_length = request->stdin_length,
-                      .output_limit = command->plan.limits[LIMIT_OUTPUT].value,
-                      .output_kills = command->plan.policy->output_kills.set};
+    struct executor_job job = {JOB_RUN,
+                               request->cwd,
+                               {request->inputs.files.items, request->inputs.files.count},
+                               .input = request->stdin_bytes,
+                               .input_length = request->stdin_length,
+                               .output_limit = command->plan.limits[LIMIT_OUTPUT].value,
+                               .output_kills = command->plan.policy->output_kills.set};
     for (char **word = request->argv; *word; word++)
         LIST_PUSH(&cell->scratch, job.words, *word);
     cell_send_job(cell, &job);
@@ -82,10 +82,10 @@ static void cut_short(struct cell *cell, enum reason reason, int signal)
     if (command->cut_short == REASON_NONE)
         command->cut_short = reason;
     command->was_killed = signal == SIGKILL;
-    cell_send_job(cell, &(struct job){JOB_SIGNAL, .signal = signal});
+    cell_send_job(cell, &(struct executor_job){JOB_SIGNAL, .signal = signal});
     cell->deadline =
         clock_now_ms() +
-        (command->was_killed ? KILL_PATIENCE_MS : command->plan.limits[LIMIT_GRACE].value);
+        (command->was_killed ? KILL_TIMEOUT_MS : command->plan.limits[LIMIT_GRACE].value);
 }
 
 static bool expire(struct cell *cell)
@@ -242,7 +242,7 @@ static int hear(struct cell *cell, const struct reply *reply)
     answer(cell, end, &outcome, hint, reply->output_bytes > command->kept_bytes);
     record_end(cell, end);
     uint64_t *total = &cell->task->streams.total;
-    *total = MIN(*total + reply->output_bytes, JSON_LARGEST_INTEGER);
+    *total = MIN(*total + reply->output_bytes, JSON_MAX_INTEGER);
     return 1;
 }
 

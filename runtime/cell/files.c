@@ -13,7 +13,7 @@ int cell_file_error(const char *verb, const char *path, int errnum, struct error
                                            : strerror(errnum);
     if (errnum == EFBIG)
         return error_coded(err, "too_large", "cannot %s '%.400s': it is over the cap of %d MiB",
-                           verb, path, LARGEST_CELL_FILE >> 20);
+                           verb, path, MAX_CELL_FILE_SIZE >> 20);
     return error_coded(err, errnum == ENOENT ? "not_found" : "file_error", "cannot %s '%.400s': %s",
                        verb, *path ? path : ".", cause);
 }
@@ -22,7 +22,7 @@ int cell_check_file(const struct input_file *file, struct error *err)
 {
     if (strlen(file->path) >= PATH_MAX)
         return cell_file_error("write", file->path, ENAMETOOLONG, err);
-    return file->length > LARGEST_CELL_FILE ? cell_file_error("write", file->path, EFBIG, err) : 0;
+    return file->length > MAX_CELL_FILE_SIZE ? cell_file_error("write", file->path, EFBIG, err) : 0;
 }
 
 json_t *cell_describe_file(const struct input_file *file)
@@ -48,7 +48,7 @@ static int begin_with_path(struct cell *cell, enum job_kind kind, const struct b
 {
     if (take_path(cell, buffer_text(body), body->length, err) < 0)
         return -1;
-    cell_send_job(cell, &(struct job){kind, cell->file.path});
+    cell_send_job(cell, &(struct executor_job){kind, cell->file.path});
     return 0;
 }
 
@@ -101,7 +101,7 @@ static int begin_write(struct cell *cell, const struct buffer *body, struct erro
     sha256_hex(file->content, file->length, file->sha256);
     if (cell_commit(cell, "write", cell_describe_file(file), err) < 0)
         return -1;
-    cell_send_job(cell, &(struct job){JOB_WRITE, .files = {file, 1}});
+    cell_send_job(cell, &(struct executor_job){JOB_WRITE, .files = {file, 1}});
     file->content = NULL; /* it goes with the parcel */
     return 0;
 }
@@ -126,14 +126,13 @@ static int begin_list(struct cell *cell, const struct buffer *body, struct error
 
 static int compare_names(const void *left, const void *right)
 {
-    return strcmp(((const struct folder_entry *)left)->name,
-                  ((const struct folder_entry *)right)->name);
+    return strcmp(((const struct dir_entry *)left)->name, ((const struct dir_entry *)right)->name);
 }
 
 static int hear_list(struct cell *cell, const struct reply *reply)
 {
     static const char *const types[] = {[ENTRY_FILE] = "file",
-                                        [ENTRY_FOLDER] = "folder",
+                                        [ENTRY_DIR] = "folder",
                                         [ENTRY_LINK] = "link",
                                         [ENTRY_OTHER] = "other"};
     if (reply->kind != REPLY_LISTING)

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "runtime/cell/cell.h"
-#include "runtime/cell/protocol.h"
+#include "runtime/cell/protocol/executor.h"
 #include "runtime/task/driver.h"
 
 enum {
     /* For a job that ought to take no time. An emulated guest needs much of this. */
-    EXECUTOR_PATIENCE_MS = 60000
+    EXECUTOR_TIMEOUT_MS = 60000
 };
 
 struct cell;
@@ -38,7 +38,7 @@ struct cell {
     struct task_driver driver;
     struct task *task;
     int socket;
-    struct parcel early; /* one that came before the last was answered */
+    struct ipc_msg early; /* one that came before the last was answered */
     bool has_early;
 
     int to_executor, from_executor;
@@ -60,7 +60,7 @@ struct cell {
     enum reason end; /* as the cell itself decided; REASON_NONE if it has not */
 };
 
-void cell_send_job(struct cell *cell, const struct job *job);
+void cell_send_job(struct cell *cell, const struct executor_job *job);
 void cell_answer(struct cell *cell, const void *body, size_t length);
 void cell_refuse(struct cell *cell, const struct error *err);
 /* Commits this record, with any that wait, or else drops it. Takes the reference to `fields`. */

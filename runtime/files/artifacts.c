@@ -7,18 +7,18 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
-#include "compiler/pattern.h"
-#include "compiler/plan.h"
+#include "compiler/plan/plan.h"
+#include "compiler/policy/pattern.h"
 
 struct harvest {
     struct artifacts *artifacts;
     const struct policy *policy;
-    const struct screen *screen;
-    bool has_matched[MOST_ARTIFACT_PATTERNS];
-    uint64_t most_bytes, taken_bytes, screened_bytes, path_bytes, matching_ns;
+    const struct secret_scan *secret_scan;
+    bool has_matched[MAX_ARTIFACT_PATTERNS];
+    uint64_t max_bytes, taken_bytes, scanned_bytes, path_bytes, matching_ns;
     int result;
     struct error *err;
 };
@@ -27,30 +27,30 @@ int artifacts_declare(struct arena *arena, struct artifact_request *request, con
                       struct error *err)
 {
     const char *relative = pattern;
-    if (text_starts_with(pattern, VIEW_WORKSPACE "/"))
-        relative += strlen(VIEW_WORKSPACE "/");
+    if (text_starts_with(pattern, ROOTFS_WORKSPACE "/"))
+        relative += strlen(ROOTFS_WORKSPACE "/");
     const char *clean = path_clean_relative(arena, relative);
     if (clean && *pattern && pattern[strlen(pattern) - 1] == '/')
         clean = *clean ? path_join(arena, clean, "**") : "**";
     if (!clean || !*clean)
         return error_set(err, "'%.200s' names nothing inside the workspace", pattern);
-    if (strlen(clean) > LONGEST_ARTIFACT_PATTERN)
+    if (strlen(clean) > MAX_ARTIFACT_PATTERN_LENGTH)
         return error_set(err, "a pattern is longer than the cap of %d bytes",
-                         LONGEST_ARTIFACT_PATTERN);
-    if (request->patterns.count == MOST_ARTIFACT_PATTERNS)
-        return error_set(err, "there are more than the cap of %d patterns", MOST_ARTIFACT_PATTERNS);
+                         MAX_ARTIFACT_PATTERN_LENGTH);
+    if (request->patterns.count == MAX_ARTIFACT_PATTERNS)
+        return error_set(err, "there are more than the cap of %d patterns", MAX_ARTIFACT_PATTERNS);
     LIST_PUSH(arena, request->patterns, clean);
     return 0;
 }
 
 static int open_output(struct artifacts *artifacts, const char *output)
 {
-    if (output && path_make_folders(AT_FDCWD, output, 0777) < 0)
+    if (output && path_make_dirs(AT_FDCWD, output, 0777) < 0)
         return -1;
     artifacts->output = open(output ? output : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (artifacts->output < 0 || faccessat(artifacts->output, ".", W_OK | X_OK, AT_EACCESS) < 0)
         return -1;
-    if (output || faccessat(artifacts->output, artifacts->new_folder, F_OK, 0) < 0)
+    if (output || faccessat(artifacts->output, artifacts->new_dir, F_OK, 0) < 0)
         return 0;
     errno = EEXIST;
     return -1;
@@ -73,31 +73,31 @@ int artifacts_prepare(struct artifacts *artifacts, struct arena *arena,
     return error_classify(err, "invalid_output");
 }
 
-/* Replaces `folder` with the one of that name inside it. */
-static int step_into(int *folder, const char *name, bool may_exist)
+/* Replaces `dir` with the one of that name inside it. */
+static int step_into(int *dir, const char *name, bool may_exist)
 {
-    if (mkdirat(*folder, name, 0777) < 0 && !(may_exist && errno == EEXIST))
+    if (mkdirat(*dir, name, 0777) < 0 && !(may_exist && errno == EEXIST))
         return -1;
-    int inside = openat(*folder, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int inside = openat(*dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (inside < 0)
         return -1;
-    fd_close(folder);
-    *folder = inside;
+    fd_close(dir);
+    *dir = inside;
     return 0;
 }
 
 static int open_destination(struct artifacts *artifacts, const char *path)
 {
-    if (artifacts->new_folder && step_into(&artifacts->output, artifacts->new_folder, false) < 0)
+    if (artifacts->new_dir && step_into(&artifacts->output, artifacts->new_dir, false) < 0)
         return -1;
-    artifacts->new_folder = NULL;
+    artifacts->new_dir = NULL;
     AUTO_FREE char *names = must_strdup(path);
-    AUTO_FD int folder = fcntl(artifacts->output, F_DUPFD_CLOEXEC, 0);
+    AUTO_FD int dir = fcntl(artifacts->output, F_DUPFD_CLOEXEC, 0);
     char *rest = names;
     for (const char *name = strsep(&rest, "/"); rest; name = strsep(&rest, "/"))
-        if (step_into(&folder, name, true) < 0)
+        if (step_into(&dir, name, true) < 0)
             return -1;
-    return fd_take(&folder);
+    return fd_take(&dir);
 }
 
 static int copy_bytes(int from, int to, uint64_t size, char sha256[SHA256_HEX_SIZE])
@@ -118,32 +118,31 @@ static int copy_bytes(int from, int to, uint64_t size, char sha256[SHA256_HEX_SI
 }
 
 /* Returns 1 if the name is taken, and the file has become `partial` for a rename to finish. */
-static int give_name(int file, int folder, const char *name, const char *partial)
+static int give_name(int file, int dir, const char *name, const char *partial)
 {
     char link[32];
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-    if (linkat(AT_FDCWD, link, folder, name, AT_SYMLINK_FOLLOW) == 0)
+    if (linkat(AT_FDCWD, link, dir, name, AT_SYMLINK_FOLLOW) == 0)
         return 0;
-    return errno == EEXIST && linkat(AT_FDCWD, link, folder, partial, AT_SYMLINK_FOLLOW) == 0 ? 1
-                                                                                              : -1;
+    return errno == EEXIST && linkat(AT_FDCWD, link, dir, partial, AT_SYMLINK_FOLLOW) == 0 ? 1 : -1;
 }
 
 /* Where the file system allows, it has no name until it is whole, so a kill leaves no part of it.
  */
-static int write_whole(int folder, const struct walk_entry *entry, int from, const char *partial,
+static int write_whole(int dir, const struct walk_entry *entry, int from, const char *partial,
                        char sha256[SHA256_HEX_SIZE])
 {
     mode_t mode = entry->status.st_mode & S_IXUSR ? 0755 : 0644;
-    AUTO_FD int to = openat(folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    AUTO_FD int to = openat(dir, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
     bool is_nameless = to >= 0;
     if (!is_nameless)
-        to = openat(folder, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        to = openat(dir, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (to < 0 || copy_bytes(from, to, (uint64_t)entry->status.st_size, sha256) < 0)
         return -1;
-    int needs_rename = is_nameless ? give_name(to, folder, entry->name, partial) : 1;
+    int needs_rename = is_nameless ? give_name(to, dir, entry->name, partial) : 1;
     if (needs_rename < 0 || close(fd_take(&to)) < 0)
         return -1;
-    return needs_rename ? renameat(folder, partial, folder, entry->name) : 0;
+    return needs_rename ? renameat(dir, partial, dir, entry->name) : 0;
 }
 
 static int deliver(struct artifacts *artifacts, const struct walk_entry *entry, int from)
@@ -151,13 +150,13 @@ static int deliver(struct artifacts *artifacts, const struct walk_entry *entry, 
     char partial[] = ".sealcell-0123456789abcdef";
     char *digits = strchr(partial, '0');
     random_hex(digits, strlen(digits) + 1);
-    AUTO_FD int folder = open_destination(artifacts, entry->path);
-    if (folder < 0)
+    AUTO_FD int dir = open_destination(artifacts, entry->path);
+    if (dir < 0)
         return -1;
     char sha256[SHA256_HEX_SIZE];
-    if (write_whole(folder, entry, from, partial, sha256) < 0) {
+    if (write_whole(dir, entry, from, partial, sha256) < 0) {
         int saved = errno;
-        unlinkat(folder, partial, 0);
+        unlinkat(dir, partial, 0);
         errno = saved;
         return -1;
     }
@@ -192,19 +191,19 @@ static const char *take(struct harvest *harvest, const struct walk_entry *entry)
         return S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "special_file";
     if (!is_allowed(harvest->policy, entry->path))
         return "not_allowed";
-    if (json_array_size(harvest->artifacts->taken) == MOST_ARTIFACTS ||
-        harvest->path_bytes + strlen(entry->path) > MOST_ARTIFACT_PATH_BYTES)
+    if (json_array_size(harvest->artifacts->taken) == MAX_ARTIFACTS ||
+        harvest->path_bytes + strlen(entry->path) > MAX_ARTIFACT_PATH_BYTES)
         return "too_many";
     /* Withheld files use none of the allowance, so reading them needs a bound of its own. */
-    if (size > harvest->most_bytes - harvest->taken_bytes ||
-        harvest->screened_bytes / 2 > harvest->most_bytes + DEFAULT_ARTIFACT_BYTES)
+    if (size > harvest->max_bytes - harvest->taken_bytes ||
+        harvest->scanned_bytes / 2 > harvest->max_bytes + DEFAULT_ARTIFACT_BYTES)
         return "too_large";
-    harvest->screened_bytes += size;
-    const char *reason = screen_bytes(harvest->screen, entry->path, strlen(entry->path));
+    harvest->scanned_bytes += size;
+    const char *reason = secret_scan_bytes(harvest->secret_scan, entry->path, strlen(entry->path));
     if (reason)
         return reason;
     AUTO_FD int file = walk_open_file(entry);
-    if (file < 0 || screen_file(harvest->screen, file, size, &reason) < 0)
+    if (file < 0 || secret_scan_file(harvest->secret_scan, file, size, &reason) < 0)
         return note_failure(harvest, entry->path, "unreadable");
     if (reason)
         return reason;
@@ -236,11 +235,11 @@ static int visit(void *context, const struct walk_entry *entry, struct error *er
     }
     /* Both the patterns and the tree are hostile, and this is outside the task's limits. */
     harvest->matching_ns += clock_cpu_ns() - began;
-    if (harvest->matching_ns / 1000000000 >= MOST_MATCHING_SECONDS)
+    if (harvest->matching_ns / 1000000000 >= MAX_MATCHING_SECONDS)
         return error_set(err,
                          "matching the patterns took more than the cap of %d seconds; "
                          "begin them with a folder, or declare fewer",
-                         MOST_MATCHING_SECONDS);
+                         MAX_MATCHING_SECONDS);
     if (is_entered)
         return WALK_INSIDE;
     const char *reason = is_declared ? take(harvest, entry) : NULL;
@@ -250,13 +249,13 @@ static int visit(void *context, const struct walk_entry *entry, struct error *er
 }
 
 int artifacts_take(struct artifacts *artifacts, int workspace, const struct policy *policy,
-                   const struct screen *screen, struct error *err)
+                   const struct secret_scan *secret_scan, struct error *err)
 {
     if (!artifacts->taken)
         return 0;
-    struct harvest harvest = {artifacts, policy, screen, .err = err};
-    artifacts->skips.screen = screen;
-    harvest.most_bytes =
+    struct harvest harvest = {artifacts, policy, secret_scan, .err = err};
+    artifacts->skips.secret_scan = secret_scan;
+    harvest.max_bytes =
         policy->artifact_size.set ? policy->artifact_size.value : DEFAULT_ARTIFACT_BYTES;
     if (walk_tree(workspace, &(struct walker){visit, skip, &harvest}, err) < 0) {
         error_context(err, "looking for artifacts");
@@ -283,7 +282,7 @@ void artifacts_report(const struct artifacts *artifacts, json_t *object)
         return;
     json_object_set(object, "artifacts", artifacts->taken);
     json_object_set_new(object, "artifacts_folder",
-                        json_text(artifacts->new_folder ? NULL : artifacts->path));
+                        json_text(artifacts->new_dir ? NULL : artifacts->path));
     skips_report(&artifacts->skips, "artifacts_", object);
 }
 

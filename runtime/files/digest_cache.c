@@ -8,16 +8,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/memory.h"
 
 enum {
     SLOTS = 64,
-    LARGEST_CACHE = 256 * 1024 * 1024
+    MAX_CACHE_SIZE = 256 * 1024 * 1024
 };
 
 /* The file is these, then a checksum whose key holds the format's version and the device. */
-struct entry {
+struct cached_digest {
     uint64_t inode, size, modified_ns, changed_ns;
     unsigned char sha256[SHA256_DIGEST_SIZE];
 };
@@ -27,10 +27,10 @@ static uint64_t nanoseconds(struct timespec time)
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
-static struct entry entry_for(const struct stat *file)
+static struct cached_digest entry_for(const struct stat *file)
 {
-    return (struct entry){file->st_ino, (uint64_t)file->st_size, nanoseconds(file->st_mtim),
-                          nanoseconds(file->st_ctim)};
+    return (struct cached_digest){file->st_ino, (uint64_t)file->st_size, nanoseconds(file->st_mtim),
+                                  nanoseconds(file->st_ctim)};
 }
 
 static void checksum(const struct digest_cache *cache, const char *bytes, size_t length,
@@ -40,9 +40,9 @@ static void checksum(const struct digest_cache *cache, const char *bytes, size_t
     crypto_shorthash(out, (const unsigned char *)bytes, length, (const unsigned char *)key);
 }
 
-void digest_cache_open(struct digest_cache *cache, int folder, const struct stat *tree)
+void digest_cache_open(struct digest_cache *cache, int dir, const struct stat *tree)
 {
-    *cache = (struct digest_cache){.folder = folder, .device = tree->st_dev};
+    *cache = (struct digest_cache){.dir = dir, .device = tree->st_dev};
     /* The clock that stamps files. */
     clock_gettime(CLOCK_REALTIME_COARSE, &cache->began);
     snprintf(cache->name, sizeof cache->name, "tree-%02u",
@@ -50,8 +50,8 @@ void digest_cache_open(struct digest_cache *cache, int folder, const struct stat
     struct error absent;
     unsigned char expected[crypto_shorthash_BYTES];
     size_t length = 0;
-    if (file_read(folder, cache->name, LARGEST_CACHE, &cache->known, &absent) == 0 &&
-        cache->known.length % sizeof(struct entry) == sizeof expected) {
+    if (file_read(dir, cache->name, MAX_CACHE_SIZE, &cache->known, &absent) == 0 &&
+        cache->known.length % sizeof(struct cached_digest) == sizeof expected) {
         length = cache->known.length - sizeof expected;
         checksum(cache, cache->known.data, length, expected);
         length = memcmp(cache->known.data + length, expected, sizeof expected) == 0 ? length : 0;
@@ -61,7 +61,7 @@ void digest_cache_open(struct digest_cache *cache, int folder, const struct stat
 
 static int compare_inodes(const void *left, const void *right, void *known)
 {
-    const struct entry *entries = known;
+    const struct cached_digest *entries = known;
     uint64_t a = entries[*(const size_t *)left].inode;
     uint64_t b = entries[*(const size_t *)right].inode;
     return (a > b) - (a < b);
@@ -70,7 +70,7 @@ static int compare_inodes(const void *left, const void *right, void *known)
 /* Returns the entry's index, or the count. */
 static size_t search(struct digest_cache *cache, uint64_t inode)
 {
-    const struct entry *entries = (const void *)cache->known.data;
+    const struct cached_digest *entries = (const void *)cache->known.data;
     size_t count = cache->known.length / sizeof *entries;
     if (cache->next < count && entries[cache->next].inode == inode)
         return cache->next;
@@ -94,12 +94,13 @@ static size_t search(struct digest_cache *cache, uint64_t inode)
 bool digest_cache_find(struct digest_cache *cache, const struct stat *file,
                        char sha256[SHA256_HEX_SIZE])
 {
-    const struct entry wanted = entry_for(file);
+    const struct cached_digest wanted = entry_for(file);
     size_t index = search(cache, wanted.inode);
     if (index == cache->known.length / sizeof wanted)
         return false;
-    const struct entry *known = (const struct entry *)(const void *)cache->known.data + index;
-    if (memcmp(known, &wanted, offsetof(struct entry, sha256)) != 0)
+    const struct cached_digest *known =
+        (const struct cached_digest *)(const void *)cache->known.data + index;
+    if (memcmp(known, &wanted, offsetof(struct cached_digest, sha256)) != 0)
         return false;
     cache->next = index + 1;
     buffer_append(&cache->seen, known, sizeof *known);
@@ -109,7 +110,7 @@ bool digest_cache_find(struct digest_cache *cache, const struct stat *file,
 
 void digest_cache_add(struct digest_cache *cache, const struct stat *file, const char *sha256)
 {
-    struct entry entry = entry_for(file);
+    struct cached_digest entry = entry_for(file);
     /* A file stamped in this same tick could change again and keep its stamp. */
     uint64_t tick_ns = file->st_ctim.tv_nsec == 0 ? 2000000000 : 1;
     if (entry.changed_ns + tick_ns > nanoseconds(cache->began))
@@ -123,16 +124,16 @@ void digest_cache_add(struct digest_cache *cache, const struct stat *file, const
 /* In place: a reader that meets half of it finds the checksum wrong. */
 void digest_cache_save(struct digest_cache *cache)
 {
-    if (!cache->has_news || cache->seen.length >= LARGEST_CACHE)
+    if (!cache->has_news || cache->seen.length >= MAX_CACHE_SIZE)
         return;
     unsigned char sum[crypto_shorthash_BYTES];
     checksum(cache, cache->seen.data, cache->seen.length, sum);
     buffer_append(&cache->seen, sum, sizeof sum);
     AUTO_FD int file =
-        openat(cache->folder, cache->name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        openat(cache->dir, cache->name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (file >= 0 && (fd_write_all(file, cache->seen.data, cache->seen.length) < 0 ||
                       ftruncate(file, (off_t)cache->seen.length) < 0))
-        unlinkat(cache->folder, cache->name, 0);
+        unlinkat(cache->dir, cache->name, 0);
 }
 
 void digest_cache_close(struct digest_cache *cache)

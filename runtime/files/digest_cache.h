@@ -9,7 +9,7 @@
 #include "base/digest.h"
 
 struct digest_cache {
-    int folder; /* borrowed; -1 for none */
+    int dir; /* borrowed; -1 for none */
     char name[16];
     dev_t device;
     struct timespec began;
@@ -21,7 +21,7 @@ struct digest_cache {
 };
 
 /* A missing, damaged or older cache is an empty one. */
-void digest_cache_open(struct digest_cache *cache, int folder, const struct stat *tree);
+void digest_cache_open(struct digest_cache *cache, int dir, const struct stat *tree);
 bool digest_cache_find(struct digest_cache *cache, const struct stat *file,
                        char sha256[SHA256_HEX_SIZE]);
 void digest_cache_add(struct digest_cache *cache, const struct stat *file, const char *sha256);

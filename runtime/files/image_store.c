@@ -12,10 +12,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/tree.h"
-#include "compiler/analysis/compare.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
+#include "compiler/compare/compare.h"
 #include "runtime/files/unpack.h"
 
 #define NAMES "names.json"
@@ -24,30 +24,30 @@
 #define PIN "@sha256:"
 
 enum {
-    LONGEST_NAME = 255,
-    LARGEST_STORED_JSON = 16 * 1024 * 1024,
+    MAX_NAME_LENGTH = 255,
+    MAX_STORED_JSON_SIZE = 16 * 1024 * 1024,
     SCRATCH_ID_SIZE = 17
 };
 
-struct store {
+struct image_store {
     struct arena arena;
     const char *path;
-    int folder;
+    int dir;
     json_t *names; /* NAME:TAG to {sha256, aliases, files, bytes, skipped, imported} */
 };
 
 #define AUTO_STORE __attribute__((cleanup(store_close)))
-static void store_close(struct store *store)
+static void store_close(struct image_store *store)
 {
-    fd_close(&store->folder);
+    fd_close(&store->dir);
     json_decref(store->names);
     arena_free(&store->arena);
 }
 
-static json_t *read_object(int folder, const char *name, struct error *err)
+static json_t *read_object(int dir, const char *name, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (file_read(folder, name, LARGEST_STORED_JSON, &text, err) < 0)
+    if (file_read(dir, name, MAX_STORED_JSON_SIZE, &text, err) < 0)
         return NULL;
     AUTO_JSON *object = json_loadb(buffer_text(&text), text.length, 0, NULL);
     if (json_is_object(object))
@@ -56,53 +56,53 @@ static json_t *read_object(int folder, const char *name, struct error *err)
     return NULL;
 }
 
-static int write_object(int folder, const char *name, const json_t *object)
+static int write_object(int dir, const char *name, const json_t *object)
 {
     AUTO_BUFFER struct buffer text = {0};
     json_append_canonical(&text, object);
-    AUTO_FD int file = openat(folder, "new.json", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    AUTO_FD int file = openat(dir, "new.json", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (file < 0 || fd_write_all(file, text.data, text.length) < 0 || fsync(file) < 0 ||
-        renameat(folder, "new.json", folder, name) < 0)
+        renameat(dir, "new.json", dir, name) < 0)
         return -1;
-    return fsync(folder);
+    return fsync(dir);
 }
 
-static int refuse_store(const struct store *store, struct error *err)
+static int refuse_store(const struct image_store *store, struct error *err)
 {
     error_context(err, "the image store %s", store->path);
     return error_classify(err, "state_unavailable");
 }
 
 /* Takes the store's lock, and reads the names as they are under it. */
-static int store_lock(struct store *store, int kind, struct error *err)
+static int store_lock(struct image_store *store, int kind, struct error *err)
 {
-    if (flock(store->folder, kind) < 0)
+    if (flock(store->dir, kind) < 0)
         return error_errno(err, "cannot lock %s", store->path);
     json_decref(store->names);
-    bool is_new = faccessat(store->folder, NAMES, F_OK, 0) < 0 && errno == ENOENT;
-    store->names = is_new ? json_object() : read_object(store->folder, NAMES, err);
+    bool is_new = faccessat(store->dir, NAMES, F_OK, 0) < 0 && errno == ENOENT;
+    store->names = is_new ? json_object() : read_object(store->dir, NAMES, err);
     return store->names ? 0 : refuse_store(store, err);
 }
 
-static int store_open(struct store *store, const char *state_dir, int lock, struct error *err)
+static int store_open(struct image_store *store, const char *state_dir, int lock, struct error *err)
 {
     store->path = path_join(&store->arena, state_dir, "images/v1");
-    if (path_make_folders(AT_FDCWD, store->path, 0700) == 0)
-        store->folder = fd_open_folder(AT_FDCWD, store->path);
-    if (store->folder >= 0)
+    if (path_make_dirs(AT_FDCWD, store->path, 0700) == 0)
+        store->dir = fd_open_dir(AT_FDCWD, store->path);
+    if (store->dir >= 0)
         return store_lock(store, lock, err);
     error_errno(err, "cannot open it");
     return refuse_store(store, err);
 }
 
-static const char *scratch_name(struct store *store)
+static const char *scratch_name(struct image_store *store)
 {
     char id[SCRATCH_ID_SIZE];
     random_hex(id, sizeof id);
     return arena_printf(&store->arena, "scratch-%s", id);
 }
 
-static bool is_named(const struct store *store, const char *sha256)
+static bool is_named(const struct image_store *store, const char *sha256)
 {
     const char *name;
     const json_t *entry;
@@ -113,24 +113,24 @@ static bool is_named(const struct store *store, const char *sha256)
 }
 
 /* It loses its name first, so that half of an image is never taken for the whole. */
-static int discard_unless_held(struct store *store, const char *name, struct error *err)
+static int discard_unless_held(struct image_store *store, const char *name, struct error *err)
 {
-    AUTO_FD int folder = fd_open_folder(store->folder, name);
-    if (folder < 0 || flock(folder, LOCK_EX | LOCK_NB) < 0)
+    AUTO_FD int dir = fd_open_dir(store->dir, name);
+    if (dir < 0 || flock(dir, LOCK_EX | LOCK_NB) < 0)
         return 0;
     const char *scratch = scratch_name(store);
-    if (renameat(store->folder, name, store->folder, scratch) < 0 || fsync(store->folder) < 0)
+    if (renameat(store->dir, name, store->dir, scratch) < 0 || fsync(store->dir) < 0)
         return error_errno(err, "cannot remove %s", name);
     /* Tasks need not wait for a large tree to go. */
-    flock(store->folder, LOCK_UN);
+    flock(store->dir, LOCK_UN);
     int result = tree_remove(path_join(&store->arena, store->path, scratch), err);
     return store_lock(store, LOCK_EX, err) < 0 ? -1 : result;
 }
 
-static int sweep(struct store *store, struct error *err)
+static int sweep(struct image_store *store, struct error *err)
 {
     AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(store->folder, ".", &entries, NULL, NULL);
+    int count = scandirat(store->dir, ".", &entries, NULL, NULL);
     int result = count < 0 ? error_errno(err, "cannot list %s", store->path) : 0;
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
@@ -141,9 +141,9 @@ static int sweep(struct store *store, struct error *err)
     return result;
 }
 
-static int save_names(const struct store *store, struct error *err)
+static int save_names(const struct image_store *store, struct error *err)
 {
-    if (write_object(store->folder, NAMES, store->names) == 0)
+    if (write_object(store->dir, NAMES, store->names) == 0)
         return 0;
     error_errno(err, "cannot write " NAMES);
     return refuse_store(store, err);
@@ -175,7 +175,7 @@ static bool matches(struct arena *arena, const char *reference, const char *name
     return is_same && length == untagged_length(reference) && strncmp(name, reference, length) == 0;
 }
 
-static const char *find_name(struct store *store, const char *reference, struct error *err)
+static const char *find_name(struct image_store *store, const char *reference, struct error *err)
 {
     const char *name;
     const json_t *entry;
@@ -189,7 +189,7 @@ static const char *find_name(struct store *store, const char *reference, struct 
     return NULL;
 }
 
-static json_t *describe(const struct store *store, const char *name)
+static json_t *describe(const struct image_store *store, const char *name)
 {
     json_t *entry = json_copy(json_object_get(store->names, name));
     const char *sha256 = json_get_string(entry, "sha256");
@@ -202,7 +202,7 @@ static json_t *describe(const struct store *store, const char *name)
 
 static int check_name(const char *name, struct error *err)
 {
-    bool is_valid = isalnum((unsigned char)*name) && strlen(name) <= LONGEST_NAME;
+    bool is_valid = isalnum((unsigned char)*name) && strlen(name) <= MAX_NAME_LENGTH;
     for (const char *at = name; *at; at++)
         is_valid &= isalnum((unsigned char)*at) || (strchr("._-/:", *at) && at[1]);
     if (is_valid)
@@ -210,7 +210,7 @@ static int check_name(const char *name, struct error *err)
     return error_coded(err, "invalid_usage",
                        "'%.300s' is not an image's name; write NAME or NAME:TAG, in at most %d "
                        "letters, digits and ._-/:",
-                       name, LONGEST_NAME);
+                       name, MAX_NAME_LENGTH);
 }
 
 static int open_source(const char *path, struct error *err)
@@ -227,7 +227,7 @@ static int open_source(const char *path, struct error *err)
 /* Returns the helper's reply once all that it wrote is durable. */
 static json_t *fill(int scratch, struct unpacking unpacking, struct error *err)
 {
-    AUTO_FD int root = mkdirat(scratch, ROOT, 0755) < 0 ? -1 : fd_open_folder(scratch, ROOT);
+    AUTO_FD int root = mkdirat(scratch, ROOT, 0755) < 0 ? -1 : fd_open_dir(scratch, ROOT);
     if (root < 0 || fchmod(root, 0755) < 0) {
         error_errno(err, "cannot make a folder for it");
         return NULL;
@@ -243,21 +243,20 @@ static json_t *fill(int scratch, struct unpacking unpacking, struct error *err)
     return NULL;
 }
 
-static int import(struct store *store, struct unpacking unpacking, json_t **entry,
+static int import(struct image_store *store, struct unpacking unpacking, json_t **entry,
                   struct error *err)
 {
     const char *name = scratch_name(store);
-    AUTO_FD int scratch =
-        mkdirat(store->folder, name, 0700) < 0 ? -1 : fd_open_folder(store->folder, name);
-    if (scratch < 0 || flock(scratch, LOCK_SH) < 0 || flock(store->folder, LOCK_UN) < 0)
+    AUTO_FD int scratch = mkdirat(store->dir, name, 0700) < 0 ? -1 : fd_open_dir(store->dir, name);
+    if (scratch < 0 || flock(scratch, LOCK_SH) < 0 || flock(store->dir, LOCK_UN) < 0)
         return error_errno(err, "cannot make a folder in %s", store->path);
     AUTO_JSON *reply = fill(scratch, unpacking, err);
     if (!reply || store_lock(store, LOCK_EX, err) < 0)
         return -1;
     const char *sha256 = json_get_string(reply, "sha256");
-    if ((renameat(store->folder, name, store->folder, sha256) < 0 && errno != ENOTEMPTY &&
+    if ((renameat(store->dir, name, store->dir, sha256) < 0 && errno != ENOTEMPTY &&
          errno != EEXIST) ||
-        fsync(store->folder) < 0)
+        fsync(store->dir) < 0)
         return error_errno(err, "cannot store it");
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
@@ -273,7 +272,7 @@ static int import(struct store *store, struct unpacking unpacking, json_t **entr
 int image_import(const char *state_dir, const char *name, const char *path, int interrupt,
                  json_t **entry, struct error *err)
 {
-    AUTO_STORE struct store store = {.folder = -1};
+    AUTO_STORE struct image_store store = {.dir = -1};
     if (check_name(name, err) < 0 || store_open(&store, state_dir, LOCK_EX, err) < 0 ||
         sweep(&store, err) < 0)
         return -1;
@@ -292,7 +291,7 @@ int image_import(const char *state_dir, const char *name, const char *path, int 
 
 int image_list(const char *state_dir, json_t **entries, struct error *err)
 {
-    AUTO_STORE struct store store = {.folder = -1};
+    AUTO_STORE struct image_store store = {.dir = -1};
     if (store_open(&store, state_dir, LOCK_EX, err) < 0 || sweep(&store, err) < 0)
         return -1;
     const char *name;
@@ -305,7 +304,7 @@ int image_list(const char *state_dir, json_t **entries, struct error *err)
 
 int image_remove(const char *state_dir, const char *reference, json_t **entries, struct error *err)
 {
-    AUTO_STORE struct store store = {.folder = -1};
+    AUTO_STORE struct image_store store = {.dir = -1};
     if (store_open(&store, state_dir, LOCK_EX, err) < 0)
         return -1;
     *entries = json_array();
@@ -331,26 +330,25 @@ static void read_env(struct arena *arena, const json_t *variables, struct image 
 struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
                          struct error *err)
 {
-    AUTO_STORE struct store store = {.folder = -1};
+    AUTO_STORE struct image_store store = {.dir = -1};
     const char *name =
         store_open(&store, state_dir, LOCK_SH, err) < 0 ? NULL : find_name(&store, reference, err);
     if (!name)
         return NULL;
     const char *sha256 = json_get_string(json_object_get(store.names, name), "sha256");
-    AUTO_FD int folder = fd_open_folder(store.folder, sha256 ? sha256 : "");
+    AUTO_FD int dir = fd_open_dir(store.dir, sha256 ? sha256 : "");
     AUTO_JSON *details = NULL;
-    if (folder < 0 || flock(folder, LOCK_SH) < 0)
+    if (dir < 0 || flock(dir, LOCK_SH) < 0)
         error_errno(err, "cannot open the image '%s'", name);
     else
-        details = read_object(folder, DETAILS, err);
+        details = read_object(dir, DETAILS, err);
     if (!details) {
         refuse_store(&store, err);
         return NULL;
     }
     struct image *image = arena_alloc(arena, sizeof *image);
-    *image =
-        (struct image){reference, arena_printf(arena, "sha256:%s", sha256),
-                       arena_printf(arena, "%s/%s/" ROOT, store.path, sha256), fd_take(&folder)};
+    *image = (struct image){reference, arena_printf(arena, "sha256:%s", sha256),
+                            arena_printf(arena, "%s/%s/" ROOT, store.path, sha256), fd_take(&dir)};
     read_env(arena, json_object_get(details, "env"), image);
     return image;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "compiler/image.h"
+#include "compiler/plan/image.h"
 
 /* Each of these gives a new {name, digest, files, bytes, skipped, imported}, or a list of them. */
 int image_import(const char *state_dir, const char *name, const char *path, int interrupt,
@@ -13,7 +13,7 @@ int image_import(const char *state_dir, const char *name, const char *path, int 
 int image_list(const char *state_dir, json_t **entries, struct error *err);
 int image_remove(const char *state_dir, const char *reference, json_t **entries, struct error *err);
 
-/* The image stays in the store until the caller closes its `folder`. */
+/* The image stays in the store until the caller closes its `dir`. */
 struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
                          struct error *err);
 

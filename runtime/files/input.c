@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 struct staging {
     struct input_walk walk; /* first, so that the visitor can find the rest */
@@ -44,19 +44,19 @@ static int copy_attributes(int to, const struct stat *status)
     return fchmod(to, mode) < 0 ? -1 : futimens(to, times);
 }
 
-static int create_file(int folder, const char *name, mode_t mode)
+static int create_file(int dir, const char *name, mode_t mode)
 {
-    return openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 }
 
-static int open_subfolder(int folder, const char *name)
+static int open_subfolder(int dir, const char *name)
 {
-    return fd_open_folder(folder, name);
+    return fd_open_dir(dir, name);
 }
 
-static int make_subfolder(int folder, const char *name)
+static int make_subfolder(int dir, const char *name)
 {
-    return mkdirat(folder, name, 0755) < 0 && errno != EEXIST ? -1 : open_subfolder(folder, name);
+    return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : open_subfolder(dir, name);
 }
 
 static int copy_file(struct staging *staging, int from, const struct input_entry *entry)
@@ -92,26 +92,26 @@ static int copy_entry(struct input_walk *walk, struct input_entry *entry)
     return AS_TASK(staging, copy_attributes(to, &entry->status));
 }
 
-static int copy_folder(struct staging *staging, const char *path)
+static int copy_dir(struct staging *staging, const char *path)
 {
     AUTO_FD int from = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return from < 0 ? -1 : input_walk_members(&staging->walk, from, staging->workspace->folder);
+    return from < 0 ? -1 : input_walk_members(&staging->walk, from, staging->workspace->dir);
 }
 
 /* One name at a time and through no link, since the copied folder may hold links to anywhere. */
 static int write_beneath(int workspace, const struct input_file *file)
 {
     AUTO_FREE char *names = must_strdup(file->path);
-    AUTO_FD int folder = open_subfolder(workspace, ".");
+    AUTO_FD int dir = open_subfolder(workspace, ".");
     char *rest = names;
     const char *name = strsep(&rest, "/");
-    for (; rest && folder >= 0; name = strsep(&rest, "/")) {
-        AUTO_FD int parent = fd_take(&folder);
-        folder = make_subfolder(parent, name);
+    for (; rest && dir >= 0; name = strsep(&rest, "/")) {
+        AUTO_FD int parent = fd_take(&dir);
+        dir = make_subfolder(parent, name);
     }
-    if (folder < 0 || (unlinkat(folder, name, 0) < 0 && errno != ENOENT))
+    if (dir < 0 || (unlinkat(dir, name, 0) < 0 && errno != ENOENT))
         return -1;
-    AUTO_FD int to = create_file(folder, name, 0600);
+    AUTO_FD int to = create_file(dir, name, 0600);
     if (to < 0 || fchmod(to, file->executable ? 0755 : 0644) < 0)
         return -1;
     return fd_write_all(to, file->content, file->length);
@@ -122,7 +122,7 @@ static int write_files(struct staging *staging, const struct inputs *inputs)
     LIST_EACH (file, inputs->files) {
         buffer_set_length(&staging->walk.path, 0);
         buffer_puts(&staging->walk.path, file->path);
-        if (AS_TASK(staging, write_beneath(staging->workspace->folder, file)) < 0)
+        if (AS_TASK(staging, write_beneath(staging->workspace->dir, file)) < 0)
             return -1;
         input_walk_add(&staging->walk, file->executable ? S_IXUSR : 0, file->sha256);
         staging->walk.bytes += file->length;
@@ -133,7 +133,7 @@ static int write_files(struct staging *staging, const struct inputs *inputs)
 static int explain(const struct staging *staging, struct error *err)
 {
     if (errno == ELOOP)
-        error_set(err, "the input nests deeper than the cap of %d folders", DEEPEST_INPUT);
+        error_set(err, "the input nests deeper than the cap of %d folders", MAX_INPUT_DEPTH);
     else
         error_errno(err, "cannot copy the input '%.600s'", buffer_text(&staging->walk.path));
     if (err->errnum == ENOSPC)
@@ -144,23 +144,23 @@ static int explain(const struct staging *staging, struct error *err)
 
 bool inputs_exist(const struct inputs *inputs)
 {
-    return inputs->folder || inputs->archive || inputs->files.count > 0;
+    return inputs->dir || inputs->archive || inputs->files.count > 0;
 }
 
 int inputs_check(const struct inputs *inputs, const string_list *withheld, struct error *err)
 {
     char resolved[PATH_MAX];
-    if (!inputs->folder)
+    if (!inputs->dir)
         return 0;
-    AUTO_FD int folder = open(inputs->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || !realpath(inputs->folder, resolved)) {
-        error_errno(err, "--input %s", inputs->folder);
+    AUTO_FD int dir = open(inputs->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0 || !realpath(inputs->dir, resolved)) {
+        error_errno(err, "--input %s", inputs->dir);
         return error_classify(err, "invalid_input");
     }
     LIST_EACH (path, *withheld)
         if (path_is_within(resolved, *path))
-            return error_coded(err, "invalid_input", "--input %s: tasks are denied %s",
-                               inputs->folder, *path);
+            return error_coded(err, "invalid_input", "--input %s: tasks are denied %s", inputs->dir,
+                               *path);
     return 0;
 }
 
@@ -176,7 +176,7 @@ int inputs_stage(const struct inputs *inputs, const string_list *withheld,
         staging.walk.bytes = survey->bytes;
     }
     int result = 0;
-    if ((inputs->folder && !workspace->shares_input && copy_folder(&staging, inputs->folder) < 0) ||
+    if ((inputs->dir && !workspace->shares_input && copy_dir(&staging, inputs->dir) < 0) ||
         write_files(&staging, inputs) < 0) {
         result = explain(&staging, err);
     } else {

@@ -13,7 +13,7 @@ struct input_file {
 };
 
 struct inputs {
-    const char *folder;  /* may be NULL */
+    const char *dir;     /* may be NULL */
     const char *archive; /* instead of a folder; may be NULL */
     LIST(struct input_file) files;
 };

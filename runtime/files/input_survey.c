@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "runtime/files/digest_cache.h"
 
 struct surveyor {
@@ -49,20 +49,20 @@ static int survey_entry(struct input_walk *walk, struct input_entry *entry)
         return input_walk_add_link(walk, entry) ? 0 : -1;
     input_walk_add(walk, S_IFDIR, NULL);
     /* An overlay does not show what is mounted inside its lower folder. */
-    AUTO_FD int folder = fd_open_resolving(entry->folder, entry->name, O_RDONLY | O_DIRECTORY, 0,
-                                           RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
-    return folder < 0 ? -1 : input_walk_members(walk, folder, -1);
+    AUTO_FD int dir = fd_open_resolving(entry->dir, entry->name, O_RDONLY | O_DIRECTORY, 0,
+                                        RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    return dir < 0 ? -1 : input_walk_members(walk, dir, -1);
 }
 
-struct input_survey input_survey(const char *folder, const string_list *withheld, int cache_folder,
+struct input_survey input_survey(const char *dir, const string_list *withheld, int cache_dir,
                                  int interrupt)
 {
     struct surveyor surveyor = {.walk = {survey_entry, interrupt}};
-    AUTO_FD int top = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int top = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (top < 0 || fstat(top, &surveyor.top) < 0)
         return (struct input_survey){0};
     input_walk_begin(&surveyor.walk, withheld);
-    digest_cache_open(&surveyor.cache, cache_folder, &surveyor.top);
+    digest_cache_open(&surveyor.cache, cache_dir, &surveyor.top);
     bool can_be_shared = input_walk_members(&surveyor.walk, top, -1) == 0;
     if (can_be_shared)
         digest_cache_save(&surveyor.cache);

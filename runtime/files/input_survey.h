@@ -11,5 +11,5 @@ struct input_survey {
 };
 
 /* Any trouble only means that it cannot be shared; the copy then reports it. */
-struct input_survey input_survey(const char *folder, const string_list *withheld, int cache_folder,
+struct input_survey input_survey(const char *dir, const string_list *withheld, int cache_dir,
                                  int interrupt);

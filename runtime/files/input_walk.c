@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 enum {
     CHUNK = 128 * 1024,
@@ -46,30 +46,30 @@ static int compare_names(const struct dirent **left, const struct dirent **right
     return strcmp((*left)->d_name, (*right)->d_name);
 }
 
-static int visit(struct input_walk *walk, size_t folder_length, struct input_entry *entry)
+static int visit(struct input_walk *walk, size_t dir_length, struct input_entry *entry)
 {
-    buffer_set_length(&walk->path, folder_length);
-    buffer_puts(&walk->path, folder_length ? "/" : "");
+    buffer_set_length(&walk->path, dir_length);
+    buffer_puts(&walk->path, dir_length ? "/" : "");
     buffer_puts(&walk->path, entry->name);
     if ((walk->files % ENTRIES_BETWEEN_LOOKS == 0 && check_interrupt(walk) < 0) ||
-        fstatat(entry->folder, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
+        fstatat(entry->dir, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
     return walk->visit(walk, entry);
 }
 
-int input_walk_members(struct input_walk *walk, int folder, int destination)
+int input_walk_members(struct input_walk *walk, int dir, int destination)
 {
-    if (walk->depth > DEEPEST_INPUT) {
+    if (walk->depth > MAX_INPUT_DEPTH) {
         errno = ELOOP;
         return -1;
     }
     AUTO_FREE struct dirent **names = NULL;
-    int count = scandirat(folder, ".", &names, NULL, compare_names);
+    int count = scandirat(dir, ".", &names, NULL, compare_names);
     int result = count < 0 ? -1 : 0;
     size_t length = walk->path.length;
     walk->depth++;
     for (int i = 0; i < count; i++) {
-        struct input_entry entry = {folder, names[i]->d_name, .destination = destination};
+        struct input_entry entry = {dir, names[i]->d_name, .destination = destination};
         if (result == 0 && !path_is_dot_or_dot_dot(entry.name))
             result = visit(walk, length, &entry);
         free(names[i]);
@@ -89,8 +89,8 @@ bool input_walk_leaves_out(const struct input_walk *walk, const struct stat *sta
 int input_walk_open(const struct input_walk *walk, struct input_entry *entry)
 {
     mode_t type = entry->status.st_mode & S_IFMT;
-    AUTO_FD int fd = openat(entry->folder, entry->name,
-                            O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    AUTO_FD int fd =
+        openat(entry->dir, entry->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &entry->status) < 0)
         return -1;
     if ((entry->status.st_mode & S_IFMT) == type && !input_walk_leaves_out(walk, &entry->status))
@@ -116,7 +116,7 @@ int input_walk_read(struct input_walk *walk, int file, int copy, char sha256[SHA
 
 const char *input_walk_add_link(struct input_walk *walk, const struct input_entry *entry)
 {
-    ssize_t length = readlinkat(entry->folder, entry->name, walk->chunk, CHUNK - 1);
+    ssize_t length = readlinkat(entry->dir, entry->name, walk->chunk, CHUNK - 1);
     if (length < 0)
         return NULL;
     walk->chunk[length] = '\0';

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 
 enum {
-    DEEPEST_INPUT = 256
+    MAX_INPUT_DEPTH = 256
 };
 
 struct file_id {
@@ -17,7 +17,7 @@ struct file_id {
 };
 
 struct input_entry {
-    int folder; /* the one that holds it */
+    int dir; /* the one that holds it */
     const char *name;
     struct stat status;
     int destination; /* whatever the visitor gave input_walk_members */
@@ -41,7 +41,7 @@ void input_walk_begin(struct input_walk *walk, const string_list *withheld);
 void input_walk_free(struct input_walk *walk);
 
 /* These return -1 with errno: ECANCELED if interrupted, ELOOP past the depth cap. */
-int input_walk_members(struct input_walk *walk, int folder, int destination);
+int input_walk_members(struct input_walk *walk, int dir, int destination);
 /* Opens a file or folder, and checks that it is still what was judged. */
 int input_walk_open(const struct input_walk *walk, struct input_entry *entry);
 /* Reads a file to its end for its digest, writing it to `copy` unless that is -1. */

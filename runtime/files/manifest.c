@@ -14,13 +14,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 enum {
     USUAL_PIECE_LINES = 32,
-    MOST_PIECE_LINES = 256,
-    LARGEST_LIST = 256 * 1024 * 1024,
+    MAX_PIECE_LINES = 256,
+    MAX_LIST_SIZE = 256 * 1024 * 1024,
     PIECE_OF_ENTRIES = 'E',
     PIECE_OF_HASHES = 'H'
 };
@@ -30,7 +30,7 @@ struct capture_state {
     struct skips *skips;
     struct buffer lines;
     struct digest digest;
-    uint64_t files, bytes, most_bytes;
+    uint64_t files, bytes, max_bytes;
 };
 
 void manifest_free(struct manifest *manifest)
@@ -54,7 +54,7 @@ static int store_lines(struct objects *objects, char kind, const struct buffer *
     do {
         AUTO_BUFFER struct buffer piece = {0};
         buffer_putc(&piece, kind);
-        for (unsigned count = 1; at < lines->length && count <= MOST_PIECE_LINES; count++) {
+        for (unsigned count = 1; at < lines->length && count <= MAX_PIECE_LINES; count++) {
             const char *line = lines->data + at;
             buffer_append(&piece, line, strlen(line) + 1);
             at += strlen(line) + 1;
@@ -74,7 +74,7 @@ static int store_content(struct objects *objects, const struct walk_entry *entry
 {
     if (S_ISLNK(entry->status.st_mode)) {
         char text[PATH_MAX];
-        ssize_t length = readlinkat(entry->folder, entry->name, text, sizeof text);
+        ssize_t length = readlinkat(entry->dir, entry->name, text, sizeof text);
         return length < 0 ? -1 : objects_add(objects, text, (size_t)length, sha256);
     }
     AUTO_FD int file = walk_open_file(entry);
@@ -97,11 +97,11 @@ static int visit(void *context, const struct walk_entry *entry, struct error *er
     }
     state->files++;
     state->bytes += S_ISREG(mode) ? (uint64_t)status->st_size : 0;
-    if (state->bytes > state->most_bytes || state->lines.length > LARGEST_LIST)
+    if (state->bytes > state->max_bytes || state->lines.length > MAX_LIST_SIZE)
         return error_set(err,
                          "with '%.500s' the workspace is past the cap of %" PRIu64
                          " bytes, or its list of files is past 256 MiB",
-                         entry->path, state->most_bytes);
+                         entry->path, state->max_bytes);
     char sha256[SHA256_HEX_SIZE] = "-";
     if (!S_ISDIR(mode) && store_content(state->objects, entry, sha256) < 0)
         return error_errno(err, "cannot store '%.500s'", entry->path);
@@ -114,10 +114,10 @@ static int visit(void *context, const struct walk_entry *entry, struct error *er
     return S_ISDIR(mode) ? WALK_INSIDE : WALK_ON;
 }
 
-int manifest_capture(struct objects *objects, int root, uint64_t most_bytes, json_t *summary,
+int manifest_capture(struct objects *objects, int root, uint64_t max_bytes, json_t *summary,
                      struct skips *skips, struct error *err)
 {
-    struct capture_state state = {objects, skips, .most_bytes = most_bytes};
+    struct capture_state state = {objects, skips, .max_bytes = max_bytes};
     char tree[SHA256_HEX_SIZE];
     char sha256[SHA256_HEX_SIZE];
     digest_begin(&state.digest);
@@ -164,7 +164,7 @@ int manifest_load(struct objects *objects, const char *tree, struct manifest *ou
     return 0;
 }
 
-struct unpacking {
+struct manifest_unpacking {
     const struct manifest *manifest;
     struct objects *objects;
     int interrupt;
@@ -172,37 +172,38 @@ struct unpacking {
     const char *path; /* in hand, for messages */
 };
 
-static int unpack_link(struct objects *objects, const struct manifest_entry *entry, int folder)
+static int unpack_link(struct objects *objects, const struct manifest_entry *entry, int dir)
 {
     const struct timespec times[] = {entry->modified, entry->modified};
     const char *name = path_basename(entry->path);
     AUTO_BUFFER struct buffer text = {0};
     if (objects_read(objects, entry->sha256, &text) < 0 ||
-        symlinkat(buffer_text(&text), folder, name) < 0)
+        symlinkat(buffer_text(&text), dir, name) < 0)
         return -1;
-    return utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW);
+    return utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW);
 }
 
-static int unpack_members(struct unpacking *unpacking, const char *parent, int folder);
+static int unpack_members(struct manifest_unpacking *unpacking, const char *parent, int dir);
 
-static int unpack_entry(struct unpacking *unpacking, const struct manifest_entry *entry, int folder)
+static int unpack_entry(struct manifest_unpacking *unpacking, const struct manifest_entry *entry,
+                        int dir)
 {
     const struct timespec times[] = {entry->modified, entry->modified};
     const char *name = path_basename(entry->path);
     if (S_ISLNK(entry->mode))
-        return unpack_link(unpacking->objects, entry, folder);
-    bool is_folder = S_ISDIR(entry->mode);
-    if (is_folder && mkdirat(folder, name, 0700) < 0)
+        return unpack_link(unpacking->objects, entry, dir);
+    bool is_dir = S_ISDIR(entry->mode);
+    if (is_dir && mkdirat(dir, name, 0700) < 0)
         return -1;
-    int flags = is_folder ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT | O_EXCL;
-    AUTO_FD int made = openat(folder, name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (made < 0 || (is_folder ? unpack_members(unpacking, entry->path, made)
-                               : objects_copy(unpacking->objects, entry->sha256, made)) < 0)
+    int flags = is_dir ? O_RDONLY | O_DIRECTORY : O_WRONLY | O_CREAT | O_EXCL;
+    AUTO_FD int made = openat(dir, name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (made < 0 || (is_dir ? unpack_members(unpacking, entry->path, made)
+                            : objects_copy(unpacking->objects, entry->sha256, made)) < 0)
         return -1;
     return fchmod(made, entry->mode & ACCESSPERMS) < 0 ? -1 : futimens(made, times);
 }
 
-static int unpack_members(struct unpacking *unpacking, const char *parent, int folder)
+static int unpack_members(struct manifest_unpacking *unpacking, const char *parent, int dir)
 {
     while (unpacking->next < unpacking->manifest->entries.count) {
         const struct manifest_entry *entry = &unpacking->manifest->entries.items[unpacking->next];
@@ -214,7 +215,7 @@ static int unpack_members(struct unpacking *unpacking, const char *parent, int f
             errno = ECANCELED;
             return -1;
         }
-        if (unpack_entry(unpacking, entry, folder) < 0)
+        if (unpack_entry(unpacking, entry, dir) < 0)
             return -1;
     }
     return 0;
@@ -223,7 +224,7 @@ static int unpack_members(struct unpacking *unpacking, const char *parent, int f
 int manifest_unpack(const struct manifest *manifest, struct objects *objects, int root,
                     int interrupt, struct error *err)
 {
-    struct unpacking unpacking = {manifest, objects, interrupt};
+    struct manifest_unpacking unpacking = {manifest, objects, interrupt};
     if (unpack_members(&unpacking, NULL, root) == 0)
         return 0;
     if (errno == EBADMSG)

@@ -21,7 +21,7 @@ struct manifest {
 void manifest_free(struct manifest *manifest);
 
 /* Adds a tree to the objects. `summary` gets `tree`, `sha256`, `files` and `bytes`. */
-int manifest_capture(struct objects *objects, int root, uint64_t most_bytes, json_t *summary,
+int manifest_capture(struct objects *objects, int root, uint64_t max_bytes, json_t *summary,
                      struct skips *skips, struct error *err);
 /* `tree` is from a summary; NULL is the empty one. Returns -1 and sets errno. */
 int manifest_load(struct objects *objects, const char *tree, struct manifest *out);

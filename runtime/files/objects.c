@@ -9,11 +9,11 @@
 #include <sys/fsuid.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "runtime/files/walk.h"
 
 enum {
-    LARGEST_INDEX = 1024 * 1024 * 1024,
+    MAX_INDEX_SIZE = 1024 * 1024 * 1024,
     HASH_DIGITS = SHA256_HEX_SIZE - 1
 };
 
@@ -39,7 +39,7 @@ static int open_part(const struct objects *objects, unsigned checkpoint, const c
     char path[32];
     snprintf(path, sizeof path, "%u/%s", checkpoint, part);
     uid_t acting = (uid_t)setfsuid(geteuid());
-    int fd = openat(objects->space, path, O_RDONLY | O_CLOEXEC);
+    int fd = openat(objects->workspace_store, path, O_RDONLY | O_CLOEXEC);
     setfsuid(acting);
     return fd;
 }
@@ -61,7 +61,7 @@ static int load_index(struct objects *objects, unsigned checkpoint)
 {
     AUTO_BUFFER struct buffer text = {0};
     AUTO_FD int index = open_part(objects, checkpoint, "index");
-    if (index < 0 || fd_read_all(index, LARGEST_INDEX, &text) < 0)
+    if (index < 0 || fd_read_all(index, MAX_INDEX_SIZE, &text) < 0)
         return -1;
     uint64_t offset = 0;
     for (const char *line = buffer_text(&text); *line;) {
@@ -78,9 +78,9 @@ static int load_index(struct objects *objects, unsigned checkpoint)
     return 0;
 }
 
-int objects_load(struct objects *objects, int space, unsigned newest)
+int objects_load(struct objects *objects, int workspace_store, unsigned newest)
 {
-    objects->space = space;
+    objects->workspace_store = workspace_store;
     objects->positions = json_object();
     objects->chunk = arena_alloc(&objects->arena, FILE_CHUNK);
     for (unsigned checkpoint = 1; checkpoint <= newest; checkpoint++)
@@ -151,14 +151,14 @@ int objects_copy(struct objects *objects, const char *sha256, int to)
     return fetch(objects, sha256, NULL, to);
 }
 
-static int create(int folder, const char *name)
+static int create(int dir, const char *name)
 {
-    return openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
-int objects_begin(struct objects *objects, int folder)
+int objects_begin(struct objects *objects, int dir)
 {
-    objects->new_data = create(folder, "data");
+    objects->new_data = create(dir, "data");
     return objects->new_data < 0 ? -1 : 0;
 }
 
@@ -212,16 +212,16 @@ int objects_add_file(struct objects *objects, int file, uint64_t size, char sha2
     return end < 0 ? -1 : ftruncate(objects->new_data, end);
 }
 
-int objects_sync(struct objects *objects, int folder)
+int objects_sync(struct objects *objects, int dir)
 {
     if (fsync(objects->new_data) < 0)
         return -1;
-    return file_write_synced(folder, "index", &objects->new_index);
+    return file_write_synced(dir, "index", &objects->new_index);
 }
 
-int file_write_synced(int folder, const char *name, const struct buffer *content)
+int file_write_synced(int dir, const char *name, const struct buffer *content)
 {
-    AUTO_FD int file = create(folder, name);
+    AUTO_FD int file = create(dir, name);
     if (file < 0 || fd_write_all(file, buffer_text(content), content->length) < 0)
         return -1;
     return fsync(file);

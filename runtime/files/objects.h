@@ -14,7 +14,7 @@ struct object {
 };
 
 struct objects {
-    int space; /* borrowed */
+    int workspace_store; /* borrowed */
     struct arena arena;
     LIST(struct object) list;
     json_t *positions; /* in `list`, by hash */
@@ -31,19 +31,19 @@ struct objects {
 void objects_free(struct objects *objects);
 
 /* These return -1 and set errno, to EBADMSG where the store is damaged. */
-int objects_load(struct objects *objects, int space, unsigned newest);
+int objects_load(struct objects *objects, int workspace_store, unsigned newest);
 int objects_size(const struct objects *objects, const char *sha256, uint64_t *size);
 /* Both check the hash. objects_copy adds to the end of a regular file, leaving holes for zeros. */
 int objects_read(struct objects *objects, const char *sha256, struct buffer *out);
 int objects_copy(struct objects *objects, const char *sha256, int to);
 
-/* What is added goes in `folder`, and cannot be read until that is a checkpoint's. */
-int objects_begin(struct objects *objects, int folder);
+/* What is added goes in `dir`, and cannot be read until that is a checkpoint's. */
+int objects_begin(struct objects *objects, int dir);
 int objects_add(struct objects *objects, const char *bytes, size_t length,
                 char sha256[SHA256_HEX_SIZE]);
 int objects_add_file(struct objects *objects, int file, uint64_t size,
                      char sha256[SHA256_HEX_SIZE]);
-int objects_sync(struct objects *objects, int folder);
+int objects_sync(struct objects *objects, int dir);
 
 /* Makes a new file, and returns once its content is on the disk. */
-int file_write_synced(int folder, const char *name, const struct buffer *content);
+int file_write_synced(int dir, const char *name, const struct buffer *content);

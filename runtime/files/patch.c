@@ -11,13 +11,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/spawn.h"
-#include "base/tree.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
+#include "base/ipc/spawn.h"
 
 enum {
-    GIT_PATIENCE_MS = 60 * 60 * 1000
+    GIT_TIMEOUT_MS = 60 * 60 * 1000
 };
 
 typedef LIST(const struct manifest_entry *) entry_list;
@@ -112,12 +112,12 @@ static int run_git(const char *repository, const char **words, int input, int ou
     const char *variables[] = {"GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1"};
     struct spawn git = {.argv = {words},
                         .variables = {variables, COUNT_OF(variables)},
-                        .folder = repository,
+                        .dir = repository,
                         .fds = {input, output, STDERR_FILENO},
                         .fd_count = 3};
     while (words[git.argv.count])
         git.argv.count++;
-    if (spawn_run(git, GIT_PATIENCE_MS, -1, NULL, err) == 0)
+    if (spawn_run(git, GIT_TIMEOUT_MS, -1, NULL, err) == 0)
         return 0;
     if (err->errnum == ENOENT)
         error_remedy(err, "'workspace diff' needs git to be installed");
@@ -125,13 +125,13 @@ static int run_git(const char *repository, const char **words, int input, int ou
 }
 
 static int write_patch(struct objects *objects, const entry_list sides[2], const char *repository,
-                       int folder, struct error *err)
+                       int dir, struct error *err)
 {
     const char *init[] = {"git", "init", "--quiet", "--bare", "--template=", NULL};
     const char *import[] = {"git", "-c", "core.compression=0", "fast-import", "--quiet", NULL};
     const char *diff[] = {"git", "diff-tree", "--binary", "before", "after", "--", NULL};
-    AUTO_FD int stream = openat(folder, "stream", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    AUTO_FD int patch = openat(folder, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_FD int stream = openat(dir, "stream", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_FD int patch = openat(dir, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (stream < 0 || patch < 0 || write_commit(objects, "before", &sides[0], stream) < 0 ||
         write_commit(objects, "after", &sides[1], stream) < 0 || lseek(stream, 0, SEEK_SET) < 0) {
         error_errno(err, "cannot gather the changed files");
@@ -145,20 +145,21 @@ static int write_patch(struct objects *objects, const entry_list sides[2], const
     return fd_take(&patch);
 }
 
-int patch_make(struct space *space, unsigned from, unsigned to, json_t *changes, struct error *err)
+int patch_make(struct workspace_store *store, unsigned from, unsigned to, json_t *changes,
+               struct error *err)
 {
     AUTO_MANIFEST struct manifest before = {0};
     AUTO_MANIFEST struct manifest after = {0};
-    if (space_read_manifest(space, from, &before, err) < 0 ||
-        space_read_manifest(space, to, &after, err) < 0)
+    if (workspace_store_read_manifest(store, from, &before, err) < 0 ||
+        workspace_store_read_manifest(store, to, &after, err) < 0)
         return -1;
     entry_list sides[2] = {0};
-    compare(space->arena, &before, &after, sides, changes);
-    AUTO_FD int folder = -1;
-    const char *repository = space_make_scratch(space, &folder, err);
+    compare(store->arena, &before, &after, sides, changes);
+    AUTO_FD int dir = -1;
+    const char *repository = workspace_store_make_scratch(store, &dir, err);
     if (!repository)
         return -1;
-    int patch = write_patch(&space->objects, sides, repository, folder, err);
+    int patch = write_patch(&store->objects, sides, repository, dir, err);
     tree_remove(repository, &(struct error){0});
     return patch;
 }

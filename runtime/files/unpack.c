@@ -7,24 +7,24 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/spawn.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 #include "runtime/files/unpack_protocol.h"
 
-static json_int_t cap(const struct limit *limits, enum limit_id id, uint64_t most)
+static json_int_t cap(const struct limit *limits, enum limit_id id, uint64_t max)
 {
-    return (json_int_t)(limits && limits[id].set && limits[id].value < most ? limits[id].value
-                                                                            : most);
+    return (json_int_t)(limits && limits[id].set && limits[id].value < max ? limits[id].value
+                                                                           : max);
 }
 
 static const char *write_order(struct arena *arena, const struct unpacking *unpacking)
 {
     AUTO_BUFFER struct buffer text = {0};
-    AUTO_JSON *order = json_pack(
-        "{s:i, s:I, s:I, s:s*}", "parent", getpid(), "most_bytes",
-        cap(unpacking->limits, LIMIT_DISK, UNPACK_MOST_BYTES), "most_files",
-        cap(unpacking->limits, LIMIT_FILES, UNPACK_MOST_MEMBERS), "image", unpacking->image);
+    AUTO_JSON *order = json_pack("{s:i, s:I, s:I, s:s*}", "parent", getpid(), "most_bytes",
+                                 cap(unpacking->limits, LIMIT_DISK, UNPACK_MAX_BYTES), "most_files",
+                                 cap(unpacking->limits, LIMIT_FILES, UNPACK_MAX_MEMBERS), "image",
+                                 unpacking->image);
     json_append_canonical(&text, order);
     return arena_strdup(arena, text.data);
 }
@@ -46,8 +46,8 @@ json_t *unpack_run(const struct unpacking *unpacking, struct error *err)
     const char *zone = getenv("TZ");
     if (zone)
         LIST_PUSH(&arena, spawn.variables, arena_printf(&arena, "TZ=%s", zone));
-    AUTO_FREE char *bytes = must_alloc(UNPACK_LARGEST_DOCUMENT);
-    struct spawn_output output = {bytes, UNPACK_LARGEST_DOCUMENT};
+    AUTO_FREE char *bytes = must_alloc(UNPACK_MAX_DOCUMENT_SIZE);
+    struct spawn_output output = {bytes, UNPACK_MAX_DOCUMENT_SIZE};
     if (spawn_run(spawn, UNPACK_DEADLINE_S * 1000, unpacking->interrupt, &output, err) < 0)
         return NULL;
     AUTO_JSON *reply = json_loadb(bytes, output.length, 0, NULL);
@@ -65,7 +65,7 @@ void inputs_choose(struct inputs *inputs, const char *path)
     struct stat status;
     bool is_archive = path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
     inputs->archive = is_archive ? path : NULL;
-    inputs->folder = is_archive ? NULL : path;
+    inputs->dir = is_archive ? NULL : path;
 }
 
 static int open_archive(const char *path, const string_list *withheld, struct error *err)
@@ -85,7 +85,7 @@ int inputs_stage_archive(const struct inputs *inputs, const struct plan *plan,
                          struct error *err)
 {
     AUTO_FD int archive = open_archive(inputs->archive, &plan->withheld, err);
-    const struct unpacking unpacking = {archive, workspace->folder, NULL, plan->limits, interrupt};
+    const struct unpacking unpacking = {archive, workspace->dir, NULL, plan->limits, interrupt};
     AUTO_JSON *reply = archive < 0 ? NULL : unpack_run(&unpacking, err);
     if (!reply) {
         error_context(err, "--input %s", inputs->archive);

@@ -1,6 +1,6 @@
 /*
  * What sealcell and its unpacking helper agree on. The helper's one argument is a JSON order,
- * {parent, most_bytes, most_files, image?}, where `image` is the name being imported. It prints
+ * {parent, max_bytes, max_files, image?}, where `image` is the name being imported. It prints
  * {sha256, files, bytes, skipped}, with {aliases, env} for an image, or else {error}.
  */
 #pragma once
@@ -11,11 +11,11 @@ enum {
     UNPACK_SOURCE_FD = 3,
     UNPACK_DESTINATION_FD = 4,
 
-    UNPACK_MOST_MEMBERS = 1000000,
-    UNPACK_DEEPEST = 256,
-    UNPACK_LONGEST_PATH = 4095,
-    UNPACK_LARGEST_DOCUMENT = 4 * 1024 * 1024,
+    UNPACK_MAX_MEMBERS = 1000000,
+    UNPACK_MAX_DEPTH = 256,
+    UNPACK_MAX_PATH_LENGTH = 4095,
+    UNPACK_MAX_DOCUMENT_SIZE = 4 * 1024 * 1024,
     UNPACK_DEADLINE_S = 3600
 };
 
-#define UNPACK_MOST_BYTES (UINT64_C(64) << 30)
+#define UNPACK_MAX_BYTES (UINT64_C(64) << 30)

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 
 struct walk {
@@ -18,9 +18,9 @@ struct walk {
     struct error *err;
 };
 
-static int open_member(int folder, const char *name, int flags)
+static int open_member(int dir, const char *name, int flags)
 {
-    return fd_open_resolving(folder, name, O_RDONLY | flags, 0,
+    return fd_open_resolving(dir, name, O_RDONLY | flags, 0,
                              RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
 }
 
@@ -29,20 +29,19 @@ static bool unlock(const struct walk_entry *entry, mode_t needed)
 {
     mode_t mode = entry->status.st_mode & ALLPERMS;
     return (mode & needed) != needed &&
-           fchmodat(entry->folder, entry->name, mode | needed, AT_SYMLINK_NOFOLLOW) == 0;
+           fchmodat(entry->dir, entry->name, mode | needed, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 /* Another name for the file, or a later walk, must find the mode that the task left. */
 static int lock_again(const struct walk_entry *entry)
 {
-    return fchmodat(entry->folder, entry->name, entry->status.st_mode & ALLPERMS,
-                    AT_SYMLINK_NOFOLLOW);
+    return fchmodat(entry->dir, entry->name, entry->status.st_mode & ALLPERMS, AT_SYMLINK_NOFOLLOW);
 }
 
 int walk_open_file(const struct walk_entry *entry)
 {
     bool was_locked = unlock(entry, S_IRUSR);
-    AUTO_FD int file = open_member(entry->folder, entry->name, O_NONBLOCK | O_NOCTTY);
+    AUTO_FD int file = open_member(entry->dir, entry->name, O_NONBLOCK | O_NOCTTY);
     struct stat status;
     if ((was_locked && lock_again(entry) < 0) || file < 0 || fstat(file, &status) < 0)
         return -1;
@@ -61,9 +60,9 @@ static int compare_names(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static int list_names(struct walk *walk, int folder, struct arena *arena, string_list *names)
+static int list_names(struct walk *walk, int dir, struct arena *arena, string_list *names)
 {
-    AUTO_FD int fd = open_member(folder, ".", O_DIRECTORY);
+    AUTO_FD int fd = open_member(dir, ".", O_DIRECTORY);
     DIR *listing = fd < 0 ? NULL : fdopendir(fd);
     if (!listing)
         return cannot_read(walk);
@@ -79,9 +78,9 @@ static int list_names(struct walk *walk, int folder, struct arena *arena, string
         if (path_is_dot_or_dot_dot(entry->d_name))
             continue;
         LIST_PUSH(arena, *names, arena_strdup(arena, entry->d_name));
-        if (++walk->entries > MOST_WALKED_ENTRIES)
+        if (++walk->entries > MAX_WALKED_ENTRIES)
             result = error_set(walk->err, "the workspace has more than the cap of %d entries",
-                               MOST_WALKED_ENTRIES);
+                               MAX_WALKED_ENTRIES);
     }
     closedir(listing);
     if (names->items)
@@ -95,20 +94,20 @@ static int pass_over(const struct walk *walk, const char *reason)
     return 0;
 }
 
-static int walk_members(struct walk *walk, int folder, unsigned depth);
+static int walk_members(struct walk *walk, int dir, unsigned depth);
 
-static int walk_member(struct walk *walk, int folder, const char *name, unsigned depth)
+static int walk_member(struct walk *walk, int dir, const char *name, unsigned depth)
 {
-    struct walk_entry entry = {folder, name, walk->path.data};
-    if (depth > DEEPEST_WALKED || walk->path.length > LONGEST_WALKED_PATH)
+    struct walk_entry entry = {dir, name, walk->path.data};
+    if (depth > MAX_WALKED_DEPTH || walk->path.length > MAX_WALKED_PATH_LENGTH)
         return pass_over(walk, "too_deep");
-    if (fstatat(folder, name, &entry.status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(dir, name, &entry.status, AT_SYMLINK_NOFOLLOW) < 0)
         return cannot_read(walk);
     int result = walk->walker->visit(walk->walker->context, &entry, walk->err);
     if (result != WALK_INSIDE)
         return result;
     bool was_locked = unlock(&entry, S_IRUSR | S_IXUSR);
-    AUTO_FD int inside = open_member(folder, name, O_DIRECTORY);
+    AUTO_FD int inside = open_member(dir, name, O_DIRECTORY);
     if (inside >= 0)
         result = walk_members(walk, inside, depth + 1);
     else
@@ -118,17 +117,17 @@ static int walk_member(struct walk *walk, int folder, const char *name, unsigned
     return result;
 }
 
-static int walk_members(struct walk *walk, int folder, unsigned depth)
+static int walk_members(struct walk *walk, int dir, unsigned depth)
 {
     AUTO_ARENA struct arena arena = {0};
     string_list names = {0};
     size_t length = walk->path.length;
-    if (list_names(walk, folder, &arena, &names) < 0)
+    if (list_names(walk, dir, &arena, &names) < 0)
         return -1;
     LIST_EACH (name, names) {
         buffer_set_length(&walk->path, length);
         buffer_printf(&walk->path, "%s%s", length ? "/" : "", *name);
-        if (walk_member(walk, folder, *name, depth) < 0)
+        if (walk_member(walk, dir, *name, depth) < 0)
             return -1;
     }
     return 0;
@@ -153,10 +152,11 @@ void skips_add(struct skips *skips, const char *key, const char *name, const cha
 {
     if (!skips->listed)
         skips->listed = json_array();
-    if (skips->screen && text_equal(key, "path") && screen_bytes(skips->screen, name, strlen(name)))
+    if (skips->secret_scan && text_equal(key, "path") &&
+        secret_scan_bytes(skips->secret_scan, name, strlen(name)))
         name = NULL;
     skips->bytes += name ? strlen(name) : 0;
-    if ((json_array_size(skips->listed) >= MOST_LISTED_SKIPS || skips->bytes > MOST_LISTED_BYTES) &&
+    if ((json_array_size(skips->listed) >= MAX_LISTED_SKIPS || skips->bytes > MAX_LISTED_BYTES) &&
         text_equal(key, "path"))
         skips->unlisted++;
     else

@@ -7,19 +7,19 @@
 #include <sys/stat.h>
 
 #include "base/json.h"
-#include "runtime/files/screen.h"
+#include "runtime/files/secret_scan.h"
 
 enum {
-    DEEPEST_WALKED = 256,
-    LONGEST_WALKED_PATH = 4095,
-    MOST_WALKED_ENTRIES = 2000000,
-    MOST_LISTED_SKIPS = 1000,
-    MOST_LISTED_BYTES = 256 * 1024,
+    MAX_WALKED_DEPTH = 256,
+    MAX_WALKED_PATH_LENGTH = 4095,
+    MAX_WALKED_ENTRIES = 2000000,
+    MAX_LISTED_SKIPS = 1000,
+    MAX_LISTED_BYTES = 256 * 1024,
     FILE_CHUNK = 128 * 1024
 };
 
 struct walk_entry {
-    int folder;
+    int dir;
     const char *name, *path;
     struct stat status;
 };
@@ -44,7 +44,8 @@ int walk_open_file(const struct walk_entry *entry);
 
 /* What was left out, and why. A zeroed one is empty. */
 struct skips {
-    const struct screen *screen; /* the list goes into the log, so a secret name stays out */
+    const struct secret_scan
+        *secret_scan; /* the list goes into the log, so a secret name stays out */
     json_t *listed;
     uint64_t bytes, unlisted;
 };

@@ -6,19 +6,19 @@
 #include <string.h>
 
 #include "backends/backend.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 
-#define TASK_FOLDER "/etc/sealcell"
-#define ARTIFACTS_FOLDER "/var/lib/artifacts"
+#define TASK_DIR "/etc/sealcell"
+#define ARTIFACTS_DIR "/var/lib/artifacts"
 #define LABEL_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 
 enum {
     /* kubectl keeps a copy of what it applies in an annotation, and those hold 256 KiB. */
-    LARGEST_MANIFEST = 250 * 1024,
-    LONGEST_LABEL = 63,
-    LONGEST_NAME_STEM = 40,
+    MAX_MANIFEST_SIZE = 250 * 1024,
+    MAX_LABEL_LENGTH = 63,
+    MAX_NAME_STEM_LENGTH = 40,
     OWN_MEMORY_BYTES = 128 * 1024 * 1024,
     UNLIMITED_CPUS_REQUEST = 100,
     STARTING_SECONDS = 300,
@@ -33,9 +33,9 @@ __asm__(".pushsection .rodata\n"
         ".byte 0\n"
         ".popsection");
 
-struct draft {
+struct job_draft {
     struct arena *arena;
-    const struct job *job;
+    const struct kubernetes_job *job;
     const char *task_id;
     json_t *annotations, *files, *args;
 };
@@ -55,17 +55,17 @@ static bool is_label(const char *text, const char *letters, size_t longest)
 /* One id always gives one name, so that applying a manifest twice makes one Job. */
 static const char *name_for(struct arena *arena, const char *task_id)
 {
-    if (is_label(task_id, LABEL_LETTERS, LONGEST_NAME_STEM))
+    if (is_label(task_id, LABEL_LETTERS, MAX_NAME_STEM_LENGTH))
         return arena_printf(arena, "task-%s", task_id);
     char sha256[SHA256_HEX_SIZE];
-    char *stem = arena_strndup(arena, task_id, strnlen(task_id, LONGEST_NAME_STEM));
+    char *stem = arena_strndup(arena, task_id, strnlen(task_id, MAX_NAME_STEM_LENGTH));
     sha256_hex(task_id, strlen(task_id), sha256);
     for (char *at = stem; *at; at++)
         *at = isalnum((unsigned char)*at) ? (char)tolower((unsigned char)*at) : '-';
     return arena_printf(arena, "task-%s-%.16s", stem, sha256);
 }
 
-static int check_job(const struct job *job, struct error *err)
+static int check_job(const struct kubernetes_job *job, struct error *err)
 {
     const struct backend *backend =
         backend_find(job->backend ? job->backend : isolation_name(job->policy->isolation), err);
@@ -88,14 +88,14 @@ static int check_job(const struct job *job, struct error *err)
         return error_coded(err, "invalid_usage",
                            "the request's artifacts would be lost with the pod; name a "
                            "PersistentVolumeClaim for them with --artifacts-claim");
-    if (!is_label(job->namespace, LABEL_LETTERS, LONGEST_LABEL))
+    if (!is_label(job->namespace, LABEL_LETTERS, MAX_LABEL_LENGTH))
         return error_coded(err, "invalid_usage", "'%.80s' cannot be the name of a namespace",
                            job->namespace);
     return 0;
 }
 
 /* Kubernetes would replace $(NAME) in an argument. */
-static void add_argument(const struct draft *draft, const char *word)
+static void add_argument(const struct job_draft *draft, const char *word)
 {
     AUTO_BUFFER struct buffer escaped = {0};
     for (const char *at = word; *at; at++)
@@ -103,14 +103,15 @@ static void add_argument(const struct draft *draft, const char *word)
     json_array_append_new(draft->args, json_text(buffer_text(&escaped)));
 }
 
-static void add_option(const struct draft *draft, const char *name, const char *value)
+static void add_option(const struct job_draft *draft, const char *name, const char *value)
 {
     if (value)
         add_argument(draft, arena_printf(draft->arena, "--%s=%s", name, value));
 }
 
 /* An annotation, unlike a ConfigMap, expires with its Job. The downward API makes it a file. */
-static void add_file(const struct draft *draft, const char *key, const char *path, const char *text)
+static void add_file(const struct job_draft *draft, const char *key, const char *path,
+                     const char *text)
 {
     const char *annotation = arena_printf(draft->arena, "sealcell/%s", key);
     json_object_set_new(draft->annotations, annotation, json_text(text));
@@ -133,7 +134,7 @@ static const char *without_dots(struct arena *arena, const char *path)
 }
 
 /* The files keep their places relative to one another, so that `extends` finds them. */
-static int add_policy(const struct draft *draft, struct error *err)
+static int add_policy(const struct job_draft *draft, struct error *err)
 {
     struct arena *arena = draft->arena;
     const string_list files = draft->job->policy->files;
@@ -148,10 +149,10 @@ static int add_policy(const struct draft *draft, struct error *err)
         const char *below = without_dots(arena, *file) + strlen(top);
         const char *path = path_join(arena, "policy", below + (*below == '/'));
         if (file == files.items)
-            reference = path_join(arena, TASK_FOLDER, path);
+            reference = path_join(arena, TASK_DIR, path);
         if (json_object_get(copied, path))
             continue;
-        if (file_read(AT_FDCWD, *file, MOST_POLICY_BYTES, &text, err) < 0)
+        if (file_read(AT_FDCWD, *file, MAX_POLICY_BYTES, &text, err) < 0)
             return error_classify(err, "invalid_policy");
         json_object_set_new_nocheck(copied, path, json_true());
         add_file(draft, arena_printf(arena, "policy-%zu", json_object_size(copied)), path,
@@ -164,21 +165,21 @@ static int add_policy(const struct draft *draft, struct error *err)
     return 0;
 }
 
-static int add_task(const struct draft *draft, struct error *err)
+static int add_task(const struct job_draft *draft, struct error *err)
 {
-    const struct job *job = draft->job;
+    const struct kubernetes_job *job = draft->job;
     const struct limit *output = &job->limits[LIMIT_OUTPUT];
     add_file(draft, "request", "request.json", job->request_text);
     add_argument(draft, "run");
     add_argument(draft, "--receipt");
-    add_option(draft, "request", TASK_FOLDER "/request.json");
+    add_option(draft, "request", TASK_DIR "/request.json");
     add_option(draft, "task-id", job->request->task_id ? NULL : draft->task_id);
     add_option(draft, "backend", job->backend);
     /* The result is one line of the pod's log, and the kubelet keeps 10 MiB of that. */
     add_option(draft, "output-limit", output->set && output->value <= 1 << 20 ? NULL : "1MiB");
     if (job->artifacts_claim)
         add_option(draft, "output",
-                   arena_printf(draft->arena, ARTIFACTS_FOLDER "/%s",
+                   arena_printf(draft->arena, ARTIFACTS_DIR "/%s",
                                 name_for(draft->arena, draft->task_id)));
     return add_policy(draft, err);
 }
@@ -196,9 +197,9 @@ static json_t *resources_for(const struct limit limits[LIMIT_COUNT])
                      memory->set ? json_pack("{s:O}", "memory", size) : NULL);
 }
 
-static json_t *pod_for(const struct draft *draft)
+static json_t *pod_for(const struct job_draft *draft)
 {
-    const struct job *job = draft->job;
+    const struct kubernetes_job *job = draft->job;
     json_t *pod = json_loads(job_pod_json, 0, NULL);
     json_t *container = json_array_get(json_object_get(pod, "containers"), 0);
     json_t *volumes = json_object_get(pod, "volumes");
@@ -219,16 +220,15 @@ static json_t *pod_for(const struct draft *draft)
     json_array_append_new(volumes,
                           json_pack("{s:s, s:{s:o}}", "name", "artifacts", "persistentVolumeClaim",
                                     "claimName", json_text(job->artifacts_claim)));
-    json_array_append_new(
-        json_object_get(container, "volumeMounts"),
-        json_pack("{s:s, s:s}", "name", "artifacts", "mountPath", ARTIFACTS_FOLDER));
+    json_array_append_new(json_object_get(container, "volumeMounts"),
+                          json_pack("{s:s, s:s}", "name", "artifacts", "mountPath", ARTIFACTS_DIR));
     return pod;
 }
 
 /* With no retry, and no new pod while the old one stops, a task that has started runs once. */
-static json_t *wrap_in_job(const struct draft *draft, json_t *pod)
+static json_t *wrap_in_job(const struct job_draft *draft, json_t *pod)
 {
-    const struct job *job = draft->job;
+    const struct kubernetes_job *job = draft->job;
     AUTO_JSON *labels = json_pack("{s:s, s:s}", "app.kubernetes.io/name", "sealcell",
                                   "app.kubernetes.io/component", "task");
     json_t *spec =
@@ -259,14 +259,14 @@ static int check_manifest(const json_t *manifest, struct error *err)
     /* A quote within a string is escaped, so this is json_text's form for other bytes. */
     if (strstr(text.data, "{\"base64\":"))
         return error_coded(err, "invalid_usage", "a Job's options and file names must be UTF-8");
-    if (applied_size(text.data) <= LARGEST_MANIFEST)
+    if (applied_size(text.data) <= MAX_MANIFEST_SIZE)
         return 0;
     error_coded(err, "invalid_request", "the Job would take %zu bytes, past the cap of 250 KiB",
                 applied_size(text.data));
     return error_remedy(err, "send a request this large to the service");
 }
 
-json_t *job_manifest(struct arena *arena, const struct job *job, struct error *err)
+json_t *job_manifest(struct arena *arena, const struct kubernetes_job *job, struct error *err)
 {
     char random[17];
     random_hex(random, sizeof random);
@@ -275,7 +275,7 @@ json_t *job_manifest(struct arena *arena, const struct job *job, struct error *e
     AUTO_JSON *files = json_array();
     AUTO_JSON *args = json_array();
     const char *task_id = job->request->task_id;
-    const struct draft draft = {
+    const struct job_draft draft = {
         arena,       job,   task_id ? task_id : arena_printf(arena, "t-%s", random),
         annotations, files, args};
     if (check_job(job, err) < 0 || add_task(&draft, err) < 0)

@@ -1,11 +1,11 @@
 /* A task as a Kubernetes Job. The request and the policy's files travel inside the manifest. */
 #pragma once
 
-#include "runtime/task/request.h"
+#include "runtime/request/request.h"
 
 #define JOB_DEFAULT_IMAGE "example.org/sealcell:" SEALCELL_VERSION
 
-struct job {
+struct kubernetes_job {
     const char *request_text;
     const struct request *request; /* parsed from it */
     const struct policy *policy;
@@ -19,4 +19,4 @@ struct job {
 };
 
 /* Returns a new object, or NULL if the task could not run as a Job. */
-json_t *job_manifest(struct arena *arena, const struct job *job, struct error *err);
+json_t *job_manifest(struct arena *arena, const struct kubernetes_job *job, struct error *err);

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "compiler/analysis/sensitive.h"
-#include "compiler/destination.h"
-#include "compiler/path_search.h"
-#include "compiler/policy_text.h"
+#include "compiler/lint/sensitive.h"
+#include "compiler/network/destination.h"
+#include "compiler/policy/path_search.h"
+#include "compiler/policy/text.h"
 #include "runtime/learn/grants.h"
 #include "runtime/learn/permissive.h"
 
@@ -18,8 +18,8 @@ enum {
     LEAST_PIDS = 64,
     HEADROOM = 4,
     WALL_HEADROOM = 10,
-    MOST_NOTES = 5,
-    LONGEST_SHOWN_COMMAND = 80
+    MAX_NOTES = 5,
+    MAX_SHOWN_COMMAND_LENGTH = 80
 };
 
 struct writer {
@@ -80,8 +80,8 @@ static void write_heading(struct writer *writer, const struct task *task)
         buffer_putc(&command, ' ');
         text_append_shell_word(&command, *word);
     }
-    comment(writer, "Learned from one run of:%.*s%s", LONGEST_SHOWN_COMMAND, command.data,
-            command.length > LONGEST_SHOWN_COMMAND ? "..." : "");
+    comment(writer, "Learned from one run of:%.*s%s", MAX_SHOWN_COMMAND_LENGTH, command.data,
+            command.length > MAX_SHOWN_COMMAND_LENGTH ? "..." : "");
     comment(writer, "Review it: another run may need more, and a folder holds more than was used.");
     if (task_exit_status(task) != 0)
         warn(writer, arena_printf(writer->arena,
@@ -117,10 +117,10 @@ static void write_refusals(struct writer *writer, const struct task *task,
         LIST_PUSH(arena, notes,
                   arena_printf(arena, "LEFT OUT: %s: no narrow rule allows it",
                                spell_grant(arena, grant)));
-    for (size_t i = 0; i < notes.count && i < MOST_NOTES; i++)
+    for (size_t i = 0; i < notes.count && i < MAX_NOTES; i++)
         warn(writer, notes.items[i]);
-    if (notes.count > MOST_NOTES)
-        warn(writer, arena_printf(arena, "and %zu more like those", notes.count - MOST_NOTES));
+    if (notes.count > MAX_NOTES)
+        warn(writer, arena_printf(arena, "and %zu more like those", notes.count - MAX_NOTES));
 }
 
 static void write_files(struct writer *writer, learned_grant_list grants)

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/path.h"
-#include "compiler/analysis/sensitive.h"
-#include "compiler/path_search.h"
+#include "base/fs/path.h"
+#include "compiler/lint/sensitive.h"
+#include "compiler/policy/path_search.h"
 #include "runtime/task/file_denials.h"
 
 /* Past this many, neighbours give way to the folder that holds them. */
@@ -23,7 +23,7 @@ static const char *const dispensable[] = {
 };
 
 /* Like the folders of the root, these hold the files of many programs. */
-static const char *const shared_folders[] = {
+static const char *const shared_dirs[] = {
     "/var/cache",     "/var/lib", "/var/log", "/var/run",  "/var/tmp", "/run/user",
     "/dev/shm",       "~",        "~/.cache", "~/.config", "~/.local", "~/.local/share",
     "~/.local/state",
@@ -44,31 +44,31 @@ static bool is_dispensable(const char *path)
     return false;
 }
 
-static bool is_folder(const char *path)
+static bool is_dir(const char *path)
 {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static bool is_too_wide(const struct learner *learner, const char *folder)
+static bool is_too_wide(const struct learner *learner, const char *dir)
 {
     AUTO_ARENA struct arena arena = {0};
     char real[PATH_MAX];
-    if (realpath(folder, real) && !text_equal(real, folder) && is_too_wide(learner, real))
+    if (realpath(dir, real) && !text_equal(real, dir) && is_too_wide(learner, real))
         return true;
-    const char *above = path_parent(&arena, folder);
-    for (size_t i = 0; i < COUNT_OF(shared_folders); i++)
-        if (text_equal(folder, expand_home(&arena, shared_folders[i])))
+    const char *above = path_parent(&arena, dir);
+    for (size_t i = 0; i < COUNT_OF(shared_dirs); i++)
+        if (text_equal(dir, expand_home(&arena, shared_dirs[i])))
             return true;
     return text_equal(above, "/") || text_equal(above, "/home") ||
-           (learner->home && path_is_within(learner->home, folder));
+           (learner->home && path_is_within(learner->home, dir));
 }
 
 /* Whether a rule may name this folder for the sake of something in it. */
-static bool can_widen_to(const struct learner *learner, const char *folder)
+static bool can_widen_to(const struct learner *learner, const char *dir)
 {
     AUTO_ARENA struct arena arena = {0};
-    return !is_too_wide(learner, folder) && !sensitive_path(&arena, folder, learner->home);
+    return !is_too_wide(learner, dir) && !sensitive_path(&arena, dir, learner->home);
 }
 
 /* An attempt that failed in the learning run too, such as to write in /usr, earns no rule. */
@@ -111,14 +111,13 @@ static const char *choose_path(const struct learner *learner, const struct file_
         path = strchr(need->path, '*') ? NULL : need->path;
     if (!path)
         return NULL;
-    const char *folder = path_parent(learner->arena, path);
+    const char *dir = path_parent(learner->arena, path);
     if (stat(path, &status) < 0)
-        return can_widen_to(learner, folder) && is_folder(folder) ? folder : NULL;
+        return can_widen_to(learner, dir) && is_dir(dir) ? dir : NULL;
     if (S_ISDIR(status.st_mode))
         return is_too_wide(learner, path) ? NULL : path;
-    bool widens =
-        S_ISREG(status.st_mode) && need->use != USE_WRITE && can_widen_to(learner, folder);
-    return widens ? folder : path;
+    bool widens = S_ISREG(status.st_mode) && need->use != USE_WRITE && can_widen_to(learner, dir);
+    return widens ? dir : path;
 }
 
 static bool is_met(const struct learner *learner, const struct file_need *need)
@@ -136,7 +135,7 @@ static void meet(struct learner *learner, const struct file_need *need)
     if (is_dispensable(need->path) || is_met(learner, need))
         return;
     if (!was_given(learner, need)) {
-        if (need->use != USE_LOOK && learner->files.refused.count < MOST_TRACED_FILES)
+        if (need->use != USE_LOOK && learner->files.refused.count < MAX_TRACED_FILES)
             add_unless_covered(learner->arena, &learner->files.refused, wanted);
         return;
     }
@@ -183,11 +182,11 @@ static bool join_neighbours(struct learner *learner)
         const struct learned_grant *right = &grants->items[i];
         if (left->access != right->access || left->access == PATH_WRITE)
             continue;
-        const char *folder = left->path;
-        while (!path_is_within(right->path, folder))
-            folder = path_parent(learner->arena, folder);
-        if (strlen(folder) > strlen(best.path) && can_widen_to(learner, folder))
-            best = (struct learned_grant){folder, left->access};
+        const char *dir = left->path;
+        while (!path_is_within(right->path, dir))
+            dir = path_parent(learner->arena, dir);
+        if (strlen(dir) > strlen(best.path) && can_widen_to(learner, dir))
+            best = (struct learned_grant){dir, left->access};
     }
     if (*best.path)
         add_unless_covered(learner->arena, grants, best);
@@ -204,7 +203,7 @@ struct learned_files learn_files(struct arena *arena, const struct plan *permiss
         if (need->use != USE_LOOK)
             meet_with_target(&learner, need);
     LIST_EACH (need, trace->files)
-        if (need->use == USE_LOOK && !is_folder(need->path))
+        if (need->use == USE_LOOK && !is_dir(need->path))
             meet_with_target(&learner, need);
     for (size_t i = trace->files.count; i-- > 0;)
         if (trace->files.items[i].use == USE_LOOK)

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/path.h"
-#include "compiler/path_search.h"
+#include "base/fs/path.h"
+#include "compiler/compile.h"
+#include "compiler/policy/path_search.h"
 
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 

@@ -1,7 +1,7 @@
 /* The sandbox of a learning run. */
 #pragma once
 
-#include "compiler/policy.h"
+#include "compiler/policy/policy.h"
 
 #define LEARNED_BASE "medium"
 

@@ -10,8 +10,8 @@
 enum {
     SHOWN_AT_EACH_END = 8 * 1024, /* of a stream */
     PAGE_SIZE_OF_FILE = 64 * 1024,
-    MOST_SHOWN_FILES = 500,
-    MOST_SHOWN_DENIALS = 10
+    MAX_SHOWN_FILES = 500,
+    MAX_SHOWN_DENIALS = 10
 };
 
 static void add_text(json_t *result, const char *bytes, size_t length)
@@ -100,7 +100,7 @@ static void append_hint(const json_t *answer, struct buffer *out)
 static void append_denials(const json_t *denials, struct buffer *out)
 {
     size_t count = json_array_size(denials);
-    for (size_t i = 0; i < count && i < MOST_SHOWN_DENIALS; i++) {
+    for (size_t i = 0; i < count && i < MAX_SHOWN_DENIALS; i++) {
         const json_t *denial = json_array_get(denials, i);
         const char *line = json_get_string(denial, "allow_with");
         buffer_printf(out, "\ndenied by the policy: %s %s", json_get_string(denial, "kind"),
@@ -108,14 +108,14 @@ static void append_denials(const json_t *denials, struct buffer *out)
         if (line)
             buffer_printf(out, "; the operator can allow it with: %s", line);
     }
-    if (count > MOST_SHOWN_DENIALS)
-        buffer_printf(out, "\nand %zu more denials", count - MOST_SHOWN_DENIALS);
+    if (count > MAX_SHOWN_DENIALS)
+        buffer_printf(out, "\nand %zu more denials", count - MAX_SHOWN_DENIALS);
 }
 
-json_t *report_run(const json_t *arguments, const struct parcel *answer)
+json_t *report_run(const json_t *arguments, const struct ipc_msg *answer)
 {
     (void)arguments;
-    AUTO_JSON *ran = parcel_json(answer);
+    AUTO_JSON *ran = ipc_msg_json(answer);
     AUTO_BUFFER struct buffer text = {0};
     const char *reason = json_get_string(ran, "reason");
     append_ending(ran, &text);
@@ -132,7 +132,7 @@ json_t *report_run(const json_t *arguments, const struct parcel *answer)
 }
 
 /* A note goes in a block of its own, so that the first is only the file's content. */
-json_t *report_read(const json_t *arguments, const struct parcel *answer)
+json_t *report_read(const json_t *arguments, const struct ipc_msg *answer)
 {
     const char *content = buffer_text(&answer->body);
     size_t size = answer->body.length;
@@ -163,10 +163,10 @@ json_t *report_read(const json_t *arguments, const struct parcel *answer)
     return result;
 }
 
-json_t *report_write(const json_t *arguments, const struct parcel *answer)
+json_t *report_write(const json_t *arguments, const struct ipc_msg *answer)
 {
     (void)arguments;
-    AUTO_JSON *file = parcel_json(answer);
+    AUTO_JSON *file = ipc_msg_json(answer);
     AUTO_BUFFER struct buffer text = {0};
     buffer_printf(&text, "wrote %" PRId64 " bytes to %s", json_get_integer(file, "size"),
                   json_get_string(file, "path"));
@@ -187,19 +187,19 @@ static void append_entry(const json_t *file, struct buffer *out)
         buffer_puts(out, text_equal(type, "link") ? " (link)\n" : " (pipe, socket or device)\n");
 }
 
-json_t *report_list(const json_t *arguments, const struct parcel *answer)
+json_t *report_list(const json_t *arguments, const struct ipc_msg *answer)
 {
     (void)arguments;
-    AUTO_JSON *listing = parcel_json(answer);
+    AUTO_JSON *listing = ipc_msg_json(answer);
     AUTO_BUFFER struct buffer text = {0};
     const json_t *files = json_object_get(listing, "files");
     size_t count = json_array_size(files);
-    for (size_t i = 0; i < count && i < MOST_SHOWN_FILES; i++)
+    for (size_t i = 0; i < count && i < MAX_SHOWN_FILES; i++)
         append_entry(json_array_get(files, i), &text);
-    if (count > MOST_SHOWN_FILES)
+    if (count > MAX_SHOWN_FILES)
         buffer_printf(&text, "[%s%zu more; to search them, run ls or find]",
                       json_is_true(json_object_get(listing, "truncated")) ? "over " : "",
-                      count - MOST_SHOWN_FILES);
+                      count - MAX_SHOWN_FILES);
     if (count == 0)
         buffer_puts(&text, "[the folder is empty]");
     return report_text(&text, false);

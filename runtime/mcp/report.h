@@ -1,15 +1,15 @@
 /* What a model is told. Each tool's result is short enough to be worth its place in a context. */
 #pragma once
 
-#include "runtime/task/parcel.h"
+#include "runtime/ipc/ipc_msg.h"
 
 /* These return a new result of tools/call. */
 json_t *report_text(const struct buffer *text, bool is_error);
 json_t *report_error(const char *message);
-json_t *report_run(const json_t *arguments, const struct parcel *answer);
-json_t *report_read(const json_t *arguments, const struct parcel *answer);
-json_t *report_write(const json_t *arguments, const struct parcel *answer);
-json_t *report_list(const json_t *arguments, const struct parcel *answer);
+json_t *report_run(const json_t *arguments, const struct ipc_msg *answer);
+json_t *report_read(const json_t *arguments, const struct ipc_msg *answer);
+json_t *report_write(const json_t *arguments, const struct ipc_msg *answer);
+json_t *report_list(const json_t *arguments, const struct ipc_msg *answer);
 
 /* Why a cell ended and what is lost, from its result object, which may be NULL. */
 void report_cell_end(const json_t *result, struct buffer *out);

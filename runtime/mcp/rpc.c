@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "audit/record.h"
-#include "base/fd.h"
+#include "audit/format/record.h"
+#include "base/fs/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -61,9 +61,9 @@ static void take_line(struct rpc *rpc, rpc_handler *handle, void *context)
     size_t length = rpc->line.length;
     if (strspn(line, " \t\r") == length)
         return;
-    if (record_count_values(line, length) > MOST_RPC_VALUES) {
+    if (record_count_values(line, length) > MAX_RPC_VALUES) {
         rpc_fail(rpc, NULL, RPC_INVALID_REQUEST, "a message holds at most %d values",
-                 MOST_RPC_VALUES);
+                 MAX_RPC_VALUES);
         return;
     }
     json_error_t syntax;
@@ -92,10 +92,10 @@ static void add_to_line(struct rpc *rpc, const char *bytes, size_t length)
 {
     if (rpc->is_skipping)
         return;
-    rpc->is_skipping = rpc->line.length + length > LONGEST_RPC_LINE;
+    rpc->is_skipping = rpc->line.length + length > MAX_RPC_LINE_LENGTH;
     if (rpc->is_skipping)
         rpc_fail(rpc, NULL, RPC_INVALID_REQUEST, "a message is over the cap of %d MiB",
-                 LONGEST_RPC_LINE >> 20);
+                 MAX_RPC_LINE_LENGTH >> 20);
     else
         buffer_append(&rpc->line, bytes, length);
 }

@@ -4,8 +4,8 @@
 #include "base/json.h"
 
 enum {
-    LONGEST_RPC_LINE = 32 * 1024 * 1024,
-    MOST_RPC_VALUES = 100000
+    MAX_RPC_LINE_LENGTH = 32 * 1024 * 1024,
+    MAX_RPC_VALUES = 100000
 };
 
 enum rpc_error {

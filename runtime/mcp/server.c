@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "audit/record.h"
+#include "audit/format/record.h"
 #include "base/text.h"
 #include "runtime/mcp/report.h"
 #include "runtime/mcp/rpc.h"
@@ -11,14 +11,14 @@
 #include "runtime/mcp/tools.h"
 
 enum {
-    MOST_WAITING_CALLS = 64,
-    MOST_WAITING_BYTES = 2 * LONGEST_RPC_LINE
+    MAX_WAITING_CALLS = 64,
+    MAX_WAITING_BYTES = 2 * MAX_RPC_LINE_LENGTH
 };
 
 /* Newest first. 2025-03-26 is left out: it alone requires batches. */
 static const char *const versions[] = {"2025-11-25", "2025-06-18", "2024-11-05"};
 
-struct call {
+struct tool_call {
     json_t *id; /* NULL once it has been cancelled */
     const struct tool *tool;
     json_t *arguments;
@@ -31,7 +31,7 @@ struct server {
     struct rpc rpc;
     bool is_initialized;
 
-    struct call calls[MOST_WAITING_CALLS];
+    struct tool_call calls[MAX_WAITING_CALLS];
     size_t call_count, call_bytes;
     bool is_first_sent; /* the cell is working on calls[0] */
 
@@ -48,7 +48,7 @@ struct server {
 /* Takes the reference to `result`, which may be NULL for a cancelled call. */
 static void finish_call(struct server *server, size_t index, json_t *result)
 {
-    struct call *call = &server->calls[index];
+    struct tool_call *call = &server->calls[index];
     if (call->id && result)
         rpc_answer(&server->rpc, call->id, result);
     else
@@ -82,13 +82,13 @@ static void open_cell(struct server *server)
 /* If the cell has just ended, the send fails and its result follows. */
 static void send_first_call(struct server *server)
 {
-    const struct call *call = &server->calls[0];
+    const struct tool_call *call = &server->calls[0];
     AUTO_BUFFER struct buffer body = {0};
     struct error err;
-    if (tool_make_parcel(call->tool, call->arguments, server->ready, &body, &err) < 0) {
+    if (tool_make_ipc_msg(call->tool, call->arguments, server->ready, &body, &err) < 0) {
         finish_call(server, 0, report_error(err.message));
-    } else if (parcel_send(server->supervisor.socket, call->tool->kind, body.data, body.length,
-                           NULL) < 0 &&
+    } else if (ipc_msg_send(server->supervisor.socket, call->tool->kind, body.data, body.length,
+                            NULL) < 0 &&
                errno != EPIPE && errno != ECONNRESET) {
         error_errno(&err, "cannot reach the sandbox");
         finish_call(server, 0, report_error(err.message));
@@ -198,28 +198,28 @@ static void on_refusal(struct server *server, const json_t *refusal)
 
 static void hear_cell(struct server *server)
 {
-    AUTO_PARCEL struct parcel parcel = PARCEL_NONE;
-    int received = parcel_receive(server->supervisor.socket, &parcel);
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
+    int received = ipc_msg_receive(server->supervisor.socket, &ipc_msg);
     /* A reset means that it left a parcel of ours unread. Its own are still there. */
     if (received < 0 && (errno == EAGAIN || errno == ECONNRESET))
         return;
-    if (received > 0 && parcel.kind == PARCEL_ANSWER) {
-        const struct call *call = &server->calls[0];
+    if (received > 0 && ipc_msg.kind == IPC_MSG_ANSWER) {
+        const struct tool_call *call = &server->calls[0];
         if (server->is_first_sent) {
             server->is_cell_used |= !call->tool->only_reads;
-            finish_call(server, 0, call->tool->make_result(call->arguments, &parcel));
+            finish_call(server, 0, call->tool->make_result(call->arguments, &ipc_msg));
         }
         return;
     }
-    if (received > 0 && parcel.kind == PARCEL_CLOSE) {
+    if (received > 0 && ipc_msg.kind == IPC_MSG_CLOSE) {
         server->ended_idle = true;
         return;
     }
-    AUTO_JSON *body = received > 0 ? parcel_json(&parcel) : NULL;
-    if (body && parcel.kind == PARCEL_READY) {
+    AUTO_JSON *body = received > 0 ? ipc_msg_json(&ipc_msg) : NULL;
+    if (body && ipc_msg.kind == IPC_MSG_READY) {
         server->ready = json_incref(body);
         server->has_had_cell = true;
-    } else if (body && parcel.kind == PARCEL_REFUSAL) {
+    } else if (body && ipc_msg.kind == IPC_MSG_REFUSAL) {
         on_refusal(server, body);
     } else {
         on_cell_end(server, body);
@@ -276,12 +276,12 @@ static void call_tool(struct server *server, const struct rpc_message *message)
                  name ? name : "");
     } else if (arguments && !json_is_object(arguments) && !json_is_null(arguments)) {
         rpc_fail(&server->rpc, message->id, RPC_INVALID_PARAMS, "arguments must be an object");
-    } else if (server->call_count == MOST_WAITING_CALLS ||
-               server->call_bytes + message->size > MOST_WAITING_BYTES) {
+    } else if (server->call_count == MAX_WAITING_CALLS ||
+               server->call_bytes + message->size > MAX_WAITING_BYTES) {
         rpc_answer(&server->rpc, message->id,
                    report_error("This call was not run: too many are waiting for their turn."));
     } else {
-        server->calls[server->call_count++] = (struct call){
+        server->calls[server->call_count++] = (struct tool_call){
             json_incref(message->id), tool,
             json_is_object(arguments) ? json_incref(arguments) : json_object(), message->size};
         server->call_bytes += message->size;
@@ -292,13 +292,13 @@ static void call_tool(struct server *server, const struct rpc_message *message)
 static void cancel_call(struct server *server, const json_t *id)
 {
     for (size_t i = 0; i < server->call_count; i++) {
-        struct call *call = &server->calls[i];
+        struct tool_call *call = &server->calls[i];
         if (!json_equal(call->id, id))
             continue;
         json_decref(call->id);
         call->id = NULL;
         if (i == 0 && server->is_first_sent)
-            parcel_send(server->supervisor.socket, PARCEL_INTERRUPT, NULL, 0, NULL);
+            ipc_msg_send(server->supervisor.socket, IPC_MSG_INTERRUPT, NULL, 0, NULL);
         else
             finish_call(server, i, NULL);
         return;
@@ -355,7 +355,7 @@ static void close_cell(struct server *server)
 {
     server->is_closing = true;
     if (server->supervisor.socket >= 0)
-        parcel_send(server->supervisor.socket, PARCEL_CLOSE, NULL, 0, NULL);
+        ipc_msg_send(server->supervisor.socket, IPC_MSG_CLOSE, NULL, 0, NULL);
     for (size_t i = server->call_count; i-- > 0;)
         cancel_call(server, server->calls[i].id);
     while (server->supervisor.socket >= 0 && !server->has_failed)

@@ -7,30 +7,30 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 
-struct child {
+struct supervisor_child {
     const struct mcp_settings *settings;
     int socket;
 };
 
 static void send_result(const struct task *task, void *context)
 {
-    const struct child *child = context;
+    const struct supervisor_child *child = context;
     AUTO_FREE char *text = NULL;
     size_t length = 0;
     child->settings->ended(task, child->settings->context);
     if (!cell_was_busy(task))
-        parcel_send(child->socket, PARCEL_CLOSE, NULL, 0, NULL);
+        ipc_msg_send(child->socket, IPC_MSG_CLOSE, NULL, 0, NULL);
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return;
     task_print_result(task, out);
     if (fclose(out) == 0)
-        parcel_send(child->socket, PARCEL_RESULT, text, length, NULL);
+        ipc_msg_send(child->socket, IPC_MSG_RESULT, text, length, NULL);
 }
 
-static _Noreturn void supervise(struct child child, const int protocol[2])
+static _Noreturn void supervise(struct supervisor_child child, const int protocol[2])
 {
     const struct mcp_settings *settings = child.settings;
     struct arena arena = {0};
@@ -56,7 +56,7 @@ int supervisor_start(struct supervisor *supervisor, const struct mcp_settings *s
         return error_errno(err, "cannot start the cell's supervisor");
     if (supervisor->pid == 0) {
         fd_close(&ours);
-        supervise((struct child){settings, theirs}, protocol);
+        supervise((struct supervisor_child){settings, theirs}, protocol);
     }
     supervisor->socket = fd_take(&ours);
     return 0;

@@ -9,7 +9,7 @@
 
 enum {
     DEFAULT_TIMEOUT_MS = 120000,
-    MOST_ARGUMENTS = 4
+    MAX_ARGUMENTS = 4
 };
 
 static json_t *given(const json_t *arguments, const char *name)
@@ -94,14 +94,14 @@ static const struct tool tools[] = {
          "cwd": {"type": "string", "description": "A folder in the workspace to start in"},
          "stdin": {"type": "string", "description": "Its standard input; empty by default"},
          "timeout_seconds": {"type": "number", "description": "When to kill it; 120 by default"}}}),
-     false, PARCEL_EXEC, make_run, report_run},
+     false, IPC_MSG_EXEC, make_run, report_run},
     {"read_file",
      "Read a file in the workspace, 64 KiB at a time. What is not UTF-8 comes as base64.",
      SCHEMA({"type": "object", "required": ["path"], "additionalProperties": false,
              "properties": {
          "path": {"type": "string", "description": "Relative to the workspace"},
          "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at"}}}),
-     true, PARCEL_READ_FILE, make_read, report_read},
+     true, IPC_MSG_READ_FILE, make_read, report_read},
     {"write_file",
      "Create or replace a file in the workspace, of up to 16 MiB. Missing folders are made.",
      SCHEMA({"type": "object", "required": ["path", "content"], "additionalProperties": false,
@@ -110,12 +110,12 @@ static const struct tool tools[] = {
          "content": {"type": "string", "description": "All of the file"},
          "encoding": {"type": "string", "enum": ["utf-8", "base64"],
                       "description": "Of content; utf-8 by default"}}}),
-     false, PARCEL_WRITE_FILE, make_write, report_write},
+     false, IPC_MSG_WRITE_FILE, make_write, report_write},
     {"list_files",
      "List one folder of the workspace, with the size of each file.",
      SCHEMA({"type": "object", "additionalProperties": false, "properties": {
          "path": {"type": "string", "description": "Relative to the workspace; its top by default"}}}),
-     true, PARCEL_LIST_FILES, make_list, report_list},
+     true, IPC_MSG_LIST_FILES, make_list, report_list},
 };
 /* clang-format on */
 
@@ -138,16 +138,16 @@ json_t *tools_describe(void)
     return json_pack("{s:o}", "tools", list);
 }
 
-int tool_make_parcel(const struct tool *tool, json_t *arguments, const json_t *ready,
-                     struct buffer *body, struct error *err)
+int tool_make_ipc_msg(const struct tool *tool, json_t *arguments, const json_t *ready,
+                      struct buffer *body, struct error *err)
 {
     AUTO_JSON *schema = json_loads(tool->schema, 0, NULL);
     json_t *properties = json_object_get(schema, "properties");
-    const char *names[MOST_ARGUMENTS + 1] = {0};
+    const char *names[MAX_ARGUMENTS + 1] = {0};
     void *at = json_object_iter(properties);
-    for (size_t i = 0; at && i < MOST_ARGUMENTS; i++, at = json_object_iter_next(properties, at))
+    for (size_t i = 0; at && i < MAX_ARGUMENTS; i++, at = json_object_iter_next(properties, at))
         names[i] = json_object_iter_key(at);
     if (json_check_fields(arguments, names, err) < 0)
         return -1;
-    return tool->make_parcel(arguments, ready, body, err);
+    return tool->make_ipc_msg(arguments, ready, body, err);
 }

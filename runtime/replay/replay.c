@@ -3,22 +3,22 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "runtime/replay/snapshot.h"
-#include "runtime/task/state_dir.h"
-#include "runtime/task/task.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "compiler/policy/snapshot_read.h"
+#include "runtime/files/manifest.h"
+#include "runtime/state/journal.h"
+#include "runtime/state/state_dir.h"
 
 void replay_free(struct replay *replay)
 {
     objects_free(&replay->objects);
-    rack_close(&replay->rack);
+    recording_store_close(&replay->recording_store);
     json_decref(replay->contents);
     mapping_close(&replay->input);
-    fd_close(&replay->folder);
+    fd_close(&replay->dir);
     fd_close(&replay->tape);
     fd_close(&replay->outputs[0]);
     fd_close(&replay->outputs[1]);
@@ -58,7 +58,8 @@ static int find_digest(struct replay *replay, const char *state_dir, struct erro
         return -1;
     for (size_t i = 0; i < json_array_size(records) && !replay->sha256; i++) {
         const json_t *recording = json_object_get(json_array_get(records, i), "recording");
-        replay->sha256 = text_from_json(replay->rack.arena, json_object_get(recording, "sha256"));
+        replay->sha256 =
+            text_from_json(replay->recording_store.arena, json_object_get(recording, "sha256"));
     }
     if (replay->sha256)
         return 0;
@@ -77,7 +78,7 @@ static const char *hash_at(const json_t *holder, const char *key)
 static int read_contents(struct replay *replay, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (objects_load(&replay->objects, replay->folder, 1) < 0 ||
+    if (objects_load(&replay->objects, replay->dir, 1) < 0 ||
         objects_read(&replay->objects, replay->sha256, &text) < 0)
         return unreadable(replay, err);
     replay->contents = json_loadb(buffer_text(&text), text.length, 0, NULL);
@@ -103,7 +104,7 @@ static void pin_variables(struct arena *arena, const json_t *recorded, struct po
 
 static int restore_policy(struct replay *replay, struct error *err)
 {
-    struct arena *arena = replay->rack.arena;
+    struct arena *arena = replay->recording_store.arena;
     const json_t *contents = replay->contents;
     AUTO_BUFFER struct buffer snapshot = {0};
     if (objects_read(&replay->objects, hash_at(contents, "policy"), &snapshot) < 0)
@@ -126,7 +127,7 @@ static int restore_policy(struct replay *replay, struct error *err)
 /* Returns a descriptor or -1. */
 static int copy_out(struct replay *replay, const char *key, struct error *err)
 {
-    AUTO_FD int file = rack_make_file(&replay->rack, 0, err);
+    AUTO_FD int file = recording_store_make_file(&replay->recording_store, 0, err);
     if (file < 0)
         return -1;
     if (objects_copy(&replay->objects, hash_at(replay->contents, key), file) < 0)
@@ -136,7 +137,7 @@ static int copy_out(struct replay *replay, const char *key, struct error *err)
 
 static int restore_request(struct replay *replay, const char *output, struct error *err)
 {
-    struct arena *arena = replay->rack.arena;
+    struct arena *arena = replay->recording_store.arena;
     const json_t *contents = replay->contents;
     string_list command = texts_from_json(arena, json_object_get(contents, "command"));
     AUTO_FD int input = copy_out(replay, "stdin", err);
@@ -153,7 +154,9 @@ static int restore_request(struct replay *replay, const char *output, struct err
         .stdin_stays_open = json_is_false(json_object_get(contents, "stdin_ended")),
         .forgoes_network = json_is_true(json_object_get(contents, "no_network")),
         .artifacts = {texts_from_json(arena, json_object_get(contents, "artifacts")),
-                      output ? output : path_join(arena, replay->rack.desk_path, "artifacts")},
+                      output ? output
+                             : path_join(arena, replay->recording_store.staging_dir_path,
+                                         "artifacts")},
         .replay = replay,
     };
     for (size_t i = 0; i < command.count; i++)
@@ -180,7 +183,7 @@ static int restore_streams(struct replay *replay, struct error *err)
     return 0;
 }
 
-static int unpack_tree(struct replay *replay, const char *tree, int root, int interrupt,
+int replay_unpack_tree(struct replay *replay, const char *tree, int root, int interrupt,
                        struct error *err)
 {
     AUTO_MANIFEST struct manifest manifest = {0};
@@ -197,20 +200,20 @@ static int restore_input(struct replay *replay, struct error *err)
     const char *tree = json_get_string(replay->contents, "input");
     if (!tree)
         return 0;
-    const char *annex = rack_make_annex(&replay->rack, err);
-    if (!annex)
+    const char *input_tmp = recording_store_make_input_tmp(&replay->recording_store, err);
+    if (!input_tmp)
         return -1;
-    const char *path = path_join(replay->rack.arena, annex, "input");
+    const char *path = path_join(replay->recording_store.arena, input_tmp, "input");
     AUTO_FD int root = mkdir(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || fchmod(root, 0755) < 0)
         return error_errno(err, "cannot make %s", path);
-    replay->request.inputs.folder = path;
-    return unpack_tree(replay, tree, root, -1, err);
+    replay->request.inputs.dir = path;
+    return replay_unpack_tree(replay, tree, root, -1, err);
 }
 
 static int restore_input_files(struct replay *replay, struct error *err)
 {
-    struct arena *arena = replay->rack.arena;
+    struct arena *arena = replay->recording_store.arena;
     const json_t *files = json_object_get(replay->contents, "input_files");
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *entry = json_array_get(files, i);
@@ -233,39 +236,13 @@ int replay_load(struct replay *replay, struct arena *arena, const char *original
     const char *state_dir;
     replay->original = original;
     if (request_check_task_id(original, err) < 0 || state_dir_prepare(arena, &state_dir, err) < 0 ||
-        rack_open(&replay->rack, arena, state_dir, DEFAULT_TENANT, err) < 0 ||
-        (replay->folder = rack_find(&replay->rack, original, err)) < 0 ||
+        recording_store_open(&replay->recording_store, arena, state_dir, DEFAULT_TENANT, err) < 0 ||
+        (replay->dir = recording_store_find(&replay->recording_store, original, err)) < 0 ||
         find_digest(replay, state_dir, err) < 0 || read_contents(replay, err) < 0)
         return -1;
-    if (rack_make_desk(&replay->rack, err) < 0 || restore_request(replay, output, err) < 0 ||
-        restore_policy(replay, err) < 0 || restore_streams(replay, err) < 0 ||
-        restore_input(replay, err) < 0)
+    if (recording_store_make_staging_dir(&replay->recording_store, err) < 0 ||
+        restore_request(replay, output, err) < 0 || restore_policy(replay, err) < 0 ||
+        restore_streams(replay, err) < 0 || restore_input(replay, err) < 0)
         return -1;
     return restore_input_files(replay, err);
-}
-
-void replay_prepare(struct task *task)
-{
-    const struct replay *replay = task->request->replay;
-    if (replay)
-        task->egress.tape = (struct egress_tape){json_object_get(replay->contents, "placeholders"),
-                                                 replay->tape, .replays = true};
-}
-
-/* Files are made as the task's user: a tmpfs in its user namespace can hold no other owner. */
-int replay_stage(struct task *task, struct error *err)
-{
-    struct replay *replay = task->request->replay;
-    const char *tree = replay ? json_get_string(replay->contents, "workspace") : NULL;
-    struct workspace workspace;
-    if (!tree)
-        return 0;
-    if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
-        return -1;
-    setfsgid(workspace.gid);
-    setfsuid(workspace.uid);
-    int result = unpack_tree(replay, tree, workspace.folder, task->signals, err);
-    setfsuid(geteuid());
-    setfsgid(getegid());
-    return result;
 }

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "runtime/replay/mapping.h"
-#include "runtime/replay/rack.h"
-#include "runtime/task/request.h"
-
-struct task;
+#include "runtime/replay/recording_store.h"
+#include "runtime/request/request.h"
 
 struct replay {
-    struct rack rack;
-    int folder;
+    struct recording_store recording_store;
+    int dir;
     struct objects objects;
     const char *original, *sha256;
     json_t *contents;
@@ -24,14 +22,14 @@ struct replay {
     struct limit limits[LIMIT_COUNT];
 };
 
-#define REPLAY_NONE ((struct replay){RACK_NONE, -1, OBJECTS_NONE, .tape = -1, .outputs = {-1, -1}})
+#define REPLAY_NONE                                                                                \
+    ((struct replay){RECORDING_STORE_NONE, -1, OBJECTS_NONE, .tape = -1, .outputs = {-1, -1}})
 #define AUTO_REPLAY __attribute__((cleanup(replay_free)))
 void replay_free(struct replay *replay);
 
 /* Without `output`, the artifacts last only until replay_free. */
 int replay_load(struct replay *replay, struct arena *arena, const char *original,
                 const char *output, struct error *err);
-
-/* For task_run. These do nothing unless the request is a replay's. */
-void replay_prepare(struct task *task);
-int replay_stage(struct task *task, struct error *err);
+/* Writes a recorded tree into the folder `root`. Input on `interrupt` stops it. */
+int replay_unpack_tree(struct replay *replay, const char *tree, int root, int interrupt,
+                       struct error *err);

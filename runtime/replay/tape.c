@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 
 int tape_append(int tape, enum frame_kind kind, uint32_t number, const char *bytes, size_t length)
 {
@@ -13,12 +13,12 @@ int tape_append(int tape, enum frame_kind kind, uint32_t number, const char *byt
     char head[FRAME_HEAD_SIZE] = {(char)kind};
     memcpy(head + 1, numbers, sizeof numbers);
     errno = EMSGSIZE;
-    if (length > LARGEST_FRAME || fd_write_all(tape, head, sizeof head) < 0)
+    if (length > MAX_FRAME_SIZE || fd_write_all(tape, head, sizeof head) < 0)
         return -1;
     return fd_write_all(tape, bytes, length);
 }
 
-int tape_next(int tape, uint64_t *offset, struct frame *out)
+int tape_next(int tape, uint64_t *offset, struct tape_frame *out)
 {
     char head[FRAME_HEAD_SIZE] = {0};
     uint32_t numbers[2];
@@ -26,14 +26,14 @@ int tape_next(int tape, uint64_t *offset, struct frame *out)
     if (got <= 0)
         return (int)got;
     memcpy(numbers, head + 1, sizeof numbers);
-    *out = (struct frame){(enum frame_kind)head[0], le32toh(numbers[0]), le32toh(numbers[1]),
-                          *offset + sizeof head};
+    *out = (struct tape_frame){(enum frame_kind)head[0], le32toh(numbers[0]), le32toh(numbers[1]),
+                               *offset + sizeof head};
     *offset = out->offset + out->length;
     errno = EBADMSG;
-    return got == sizeof head && out->length <= LARGEST_FRAME ? 1 : -1;
+    return got == sizeof head && out->length <= MAX_FRAME_SIZE ? 1 : -1;
 }
 
-int tape_read(int tape, const struct frame *frame, struct buffer *out)
+int tape_read(int tape, const struct tape_frame *frame, struct buffer *out)
 {
     buffer_set_length(out, 0);
     errno = EBADMSG;

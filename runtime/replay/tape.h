@@ -19,7 +19,7 @@ enum frame_kind {
 };
 
 /* What became of the connection after a reply. */
-enum ending {
+enum tape_ending {
     ENDING_KEPT = 'k',
     ENDING_CLOSED = 'c',
     ENDING_RESET = 'r',
@@ -29,13 +29,13 @@ enum ending {
 
 enum {
     FRAME_HEAD_SIZE = 9,
-    LARGEST_FRAME = 1024 * 1024,
-    MOST_EXCHANGES = 100000,
-    MOST_FRAMES = 4000000,
-    MOST_LISTED_UNRECORDED = 100,
+    MAX_FRAME_SIZE = 1024 * 1024,
+    MAX_EXCHANGES = 100000,
+    MAX_FRAMES = 4000000,
+    MAX_LISTED_UNRECORDED = 100,
 };
 
-struct frame {
+struct tape_frame {
     enum frame_kind kind;
     uint32_t number, length;
     uint64_t offset; /* of its bytes */
@@ -45,5 +45,6 @@ struct frame {
 int tape_append(int tape, enum frame_kind kind, uint32_t number, const char *bytes, size_t length);
 /* Reads the head of the frame at `*offset`, and moves past the frame. Returns 1, or 0 at the end.
  */
-int tape_next(int tape, uint64_t *offset, struct frame *out);
-int tape_read(int tape, const struct frame *frame, struct buffer *out); /* replaces its content */
+int tape_next(int tape, uint64_t *offset, struct tape_frame *out);
+int tape_read(int tape, const struct tape_frame *frame,
+              struct buffer *out); /* replaces its content */

@@ -5,27 +5,28 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 #include "base/utf16.h"
-#include "compiler/analysis/compare.h"
-#include "compiler/plan_guest.h"
+#include "compiler/compare/compare.h"
+#include "compiler/compile.h"
+#include "compiler/plan/guest.h"
 #include "policy-lang/profiles.h"
 #include "runtime/service/protocol.h"
 #include "runtime/service/settings.h"
+#include "runtime/state/journal.h"
 #include "runtime/task/compile.h"
-#include "runtime/task/journal.h"
 
 enum {
     CONFIG_VERSION = 1,
-    MOST_TOKENS = 8,
+    MAX_TOKENS = 8,
     FINGERPRINT_DIGITS = 8
 };
 
-struct reader {
+struct config_reader {
     struct service_config *config;
-    const char *folder; /* that relative paths start from; NULL without a file */
+    const char *dir; /* that relative paths start from; NULL without a file */
     const string_list *with;
     string_list *own_files; /* each once */
     json_t *seen_tokens;
@@ -34,15 +35,15 @@ struct reader {
 
 static int check_name(const char *name, struct error *err)
 {
-    if (request_check_task_id(name, err) == 0 && strlen(name) <= LONGEST_TENANT)
+    if (request_check_task_id(name, err) == 0 && strlen(name) <= MAX_TENANT_LENGTH)
         return 0;
     return error_set(err,
                      "a name is 1 to %d letters, digits, '.', '_' or '-', and starts with a letter "
                      "or digit",
-                     LONGEST_TENANT);
+                     MAX_TENANT_LENGTH);
 }
 
-static int add_token(const struct reader *reader, const json_t *given, json_t *tokens)
+static int add_token(const struct config_reader *reader, const json_t *given, json_t *tokens)
 {
     char hash[SHA256_HEX_SIZE] = "";
     const char *text = json_is_string(given) ? json_string_value(given) : "";
@@ -58,21 +59,21 @@ static int add_token(const struct reader *reader, const json_t *given, json_t *t
 }
 
 /* Several let a token be replaced without a gap. */
-static int read_tokens(const struct reader *reader, const json_t *given, const char *key,
+static int read_tokens(const struct config_reader *reader, const json_t *given, const char *key,
                        json_t *out)
 {
     const json_t *value = json_object_get(given, key);
     json_t *tokens = json_array();
     json_object_set_new(out, key, tokens);
-    if (json_array_size(value) > MOST_TOKENS)
-        return error_set(reader->err, "%s: there are more than the cap of %d", key, MOST_TOKENS);
+    if (json_array_size(value) > MAX_TOKENS)
+        return error_set(reader->err, "%s: there are more than the cap of %d", key, MAX_TOKENS);
     int result = value && !json_is_array(value) ? add_token(reader, value, tokens) : 0;
     for (size_t i = 0; i < json_array_size(value) && result == 0; i++)
         result = add_token(reader, json_array_get(value, i), tokens);
     return result < 0 ? error_context(reader->err, "%s", key) : 0;
 }
 
-static void add_own_files(const struct reader *reader, string_list paths)
+static void add_own_files(const struct config_reader *reader, string_list paths)
 {
     struct arena *arena = &reader->config->arena;
     LIST_EACH (path, paths) {
@@ -85,7 +86,7 @@ static void add_own_files(const struct reader *reader, string_list paths)
     }
 }
 
-static const struct policy *load_policy(const struct reader *reader, const json_t *given)
+static const struct policy *load_policy(const struct config_reader *reader, const json_t *given)
 {
     struct arena *arena = &reader->config->arena;
     struct diagnostics diags = {.arena = arena};
@@ -94,8 +95,8 @@ static const struct policy *load_policy(const struct reader *reader, const json_
         return NULL;
     }
     const char *name = arena_strdup(arena, json_string_value(given));
-    if (reader->folder && *name != '/' && !profile_named(name))
-        name = path_join(arena, reader->folder, name);
+    if (reader->dir && *name != '/' && !profile_named(name))
+        name = path_join(arena, reader->dir, name);
     const struct policy *policy = policy_load(arena, name, reader->with, &diags);
     if (policy)
         add_own_files(reader, policy->files);
@@ -105,7 +106,7 @@ static const struct policy *load_policy(const struct reader *reader, const json_
 }
 
 /* As if it said `within`, so that links are looked at again for each task. */
-static int put_under(const struct reader *reader, struct policy *policy,
+static int put_under(const struct config_reader *reader, struct policy *policy,
                      const struct policy *ceiling)
 {
     struct arena *arena = &reader->config->arena;
@@ -129,8 +130,8 @@ static int check_is_enforceable(const struct tenant_policy *entry, struct error 
     return result;
 }
 
-static int add_policy(const struct reader *reader, struct tenant_policy entry, const json_t *given,
-                      const struct policy *ceiling, json_t *described)
+static int add_policy(const struct config_reader *reader, struct tenant_policy entry,
+                      const json_t *given, const struct policy *ceiling, json_t *described)
 {
     const struct policy *policy = load_policy(reader, given);
     if (!policy)
@@ -148,7 +149,7 @@ static int add_policy(const struct reader *reader, struct tenant_policy entry, c
                   policy->network.count > 0, "has_credentials", policy->credentials.count > 0));
 }
 
-static int read_policies(const struct reader *reader, struct tenant_policy entry,
+static int read_policies(const struct config_reader *reader, struct tenant_policy entry,
                          const json_t *tenant, json_t *out)
 {
     struct error *err = reader->err;
@@ -160,9 +161,9 @@ static int read_policies(const struct reader *reader, struct tenant_policy entry
     AUTO_JSON *fallback = json_pack("{s:s}", DEFAULT_POLICY_NAME, DEFAULT_PROFILE);
     json_t *given = json_object_get(tenant, "policies");
     given = given ? given : fallback;
-    if (json_object_size(given) == 0 || json_object_size(given) > MOST_TENANT_POLICIES)
+    if (json_object_size(given) == 0 || json_object_size(given) > MAX_TENANT_POLICIES)
         return error_set(err, "policies: must be an object with 1 to %d members, such as %s",
-                         MOST_TENANT_POLICIES, "{\"default\": \"medium\"}");
+                         MAX_TENANT_POLICIES, "{\"default\": \"medium\"}");
     if (json_object_size(given) > 1 && !json_object_get(given, DEFAULT_POLICY_NAME))
         return error_set(err, "policies: one of several must be named '" DEFAULT_POLICY_NAME "'");
     json_t *described = json_array();
@@ -172,7 +173,7 @@ static int read_policies(const struct reader *reader, struct tenant_policy entry
     json_object_foreach (given, name, value) {
         entry.name = arena_strdup(&reader->config->arena, name);
         if (check_name(name, err) < 0 || add_policy(reader, entry, value, ceiling, described) < 0)
-            return reader->folder ? error_context(err, "policies: %.100s", name) : -1;
+            return reader->dir ? error_context(err, "policies: %.100s", name) : -1;
     }
     return 0;
 }
@@ -184,7 +185,7 @@ static int read_group(enum settings_group group, const json_t *tenant, const cha
     return read ? json_object_set_new(out, key, read) : error_context(err, "%s", key);
 }
 
-static int read_tenant(const struct reader *reader, const char *name, const json_t *given,
+static int read_tenant(const struct config_reader *reader, const char *name, const json_t *given,
                        json_t *tenants)
 {
     static const char *const others[] = {"token_sha256", "policies", "ceiling", "backend",
@@ -199,7 +200,7 @@ static int read_tenant(const struct reader *reader, const char *name, const json
         read_group(SETTINGS_QUOTAS, given, "quotas", out, err) < 0 ||
         read_group(SETTINGS_POOL, given, "pool", out, err) < 0)
         return -1;
-    if (reader->folder && !json_object_get(given, "token_sha256"))
+    if (reader->dir && !json_object_get(given, "token_sha256"))
         return error_set(err, "token_sha256 is required; 'sealcell token' makes one");
     const json_t *pool = json_object_get(out, "pool");
     if (json_get_integer(pool, "min") > json_get_integer(pool, "max"))
@@ -213,7 +214,7 @@ static int read_tenant(const struct reader *reader, const char *name, const json
 }
 
 /* A task that could change any tenant's files would rule the service after the next reload. */
-static int finish_policies(const struct reader *reader)
+static int finish_policies(const struct config_reader *reader)
 {
     struct arena *arena = &reader->config->arena;
     credential_list credentials = {0};
@@ -226,14 +227,14 @@ static int finish_policies(const struct reader *reader)
     LIST_EACH (entry, reader->config->policies) {
         entry->policy->service = (struct service_assets){*reader->own_files, credentials};
         if (check_is_enforceable(entry, reader->err) < 0)
-            return reader->folder ? error_context(reader->err, "tenant %s: policies: %s",
-                                                  entry->tenant, entry->name)
-                                  : -1;
+            return reader->dir ? error_context(reader->err, "tenant %s: policies: %s",
+                                               entry->tenant, entry->name)
+                               : -1;
     }
     return 0;
 }
 
-static int read_service(struct reader *reader, string_list own_files, const json_t *given)
+static int read_service(struct config_reader *reader, string_list own_files, const json_t *given)
 {
     static const char *const others[] = {"version", "tenants", "metrics_token_sha256", NULL};
     struct error *err = reader->err;
@@ -247,15 +248,15 @@ static int read_service(struct reader *reader, string_list own_files, const json
     if (!out || read_tokens(reader, given, "metrics_token_sha256", out) < 0)
         return -1;
     json_t *all = json_object_get(given, "tenants");
-    if (!json_is_object(all) || json_object_size(all) > MOST_TENANTS)
-        return error_set(err, "tenants: must be an object with at most %d members", MOST_TENANTS);
+    if (!json_is_object(all) || json_object_size(all) > MAX_TENANTS)
+        return error_set(err, "tenants: must be an object with at most %d members", MAX_TENANTS);
     json_t *tenants = json_object();
     json_object_set_new(out, "tenants", tenants);
     const char *name;
     const json_t *tenant;
     json_object_foreach (all, name, tenant)
         if (read_tenant(reader, name, tenant, tenants) < 0)
-            return reader->folder ? error_context(err, "tenant %.100s", name) : -1;
+            return reader->dir ? error_context(err, "tenant %.100s", name) : -1;
     return finish_policies(reader);
 }
 
@@ -264,7 +265,7 @@ int config_read(const char *path, string_list own_files, struct service_config *
 {
     AUTO_BUFFER struct buffer text = {0};
     *out = (struct service_config){0};
-    if (file_read(AT_FDCWD, path, LARGEST_CONFIG, &text, err) < 0)
+    if (file_read(AT_FDCWD, path, MAX_CONFIG_SIZE, &text, err) < 0)
         return error_classify(err, "invalid_config");
     sha256_hex(buffer_text(&text), text.length, out->sha256);
     utf16_convert_file(&text);
@@ -276,8 +277,8 @@ int config_read(const char *path, string_list own_files, struct service_config *
     if (!given)
         return error_coded(err, "invalid_config", "%s:%d:%d: %s", path, fault.line, fault.column,
                            fault.text);
-    const char *folder = path_parent(&out->arena, path_from_here(&out->arena, path));
-    if (read_service(&(struct reader){out, folder, .err = err}, own_files, given) == 0)
+    const char *dir = path_parent(&out->arena, path_from_here(&out->arena, path));
+    if (read_service(&(struct config_reader){out, dir, .err = err}, own_files, given) == 0)
         return 0;
     error_context(err, "%s", path);
     return error_classify(err, "invalid_config");
@@ -293,7 +294,8 @@ int config_make_up(const struct sole_tenant *sole, string_list own_files,
                   sole->backend, "pool", "max", sole->pool);
     if (!given)
         return error_coded(err, "invalid_usage", "an option's value is not UTF-8");
-    if (read_service(&(struct reader){out, .with = sole->with, .err = err}, own_files, given) < 0)
+    if (read_service(&(struct config_reader){out, .with = sole->with, .err = err}, own_files,
+                     given) < 0)
         return error_classify(err, "invalid_usage");
     return json_object_set_new(out->settings, "owner", json_integer(geteuid()));
 }

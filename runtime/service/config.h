@@ -1,13 +1,13 @@
 /* The service's configuration: tenants, with their policies as they were when it was read. */
 #pragma once
 
-#include "compiler/policy.h"
+#include "compiler/policy/policy.h"
 
 enum {
-    LARGEST_CONFIG = 4 * 1024 * 1024,
-    MOST_TENANTS = 1000,
-    LONGEST_TENANT = 64,
-    MOST_TENANT_POLICIES = 32
+    MAX_CONFIG_SIZE = 4 * 1024 * 1024,
+    MAX_TENANTS = 1000,
+    MAX_TENANT_LENGTH = 64,
+    MAX_TENANT_POLICIES = 32
 };
 
 struct tenant_policy {

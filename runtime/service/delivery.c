@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 #include "runtime/service/spool.h"
 
@@ -21,16 +21,16 @@ enum {
 static void on_admission(void *context)
 {
     const struct delivery *delivery = context;
-    parcel_send(delivery->worker->socket, PARCEL_ADMITTED, NULL, 0, NULL);
+    ipc_msg_send(delivery->worker->socket, IPC_MSG_ADMITTED, NULL, 0, NULL);
     fd_set_nonblocking(delivery->worker->socket);
 }
 
 /* The folder is made only now, so that no task's start waits for it. */
 static int create_file(struct delivery *delivery, const char *name)
 {
-    if (delivery->folder < 0)
-        delivery->folder = spool_make(delivery->path);
-    return delivery->folder < 0 ? -1 : spool_create_file(delivery->folder, name);
+    if (delivery->dir < 0)
+        delivery->dir = spool_make(delivery->path);
+    return delivery->dir < 0 ? -1 : spool_create_file(delivery->dir, name);
 }
 
 /* The front reads the file itself, so a notice that does not fit in the socket loses nothing. */
@@ -38,7 +38,7 @@ static void announce(struct delivery *delivery, int stream)
 {
     const char number = (char)stream;
     const int fds[] = {delivery->was_announced[stream] ? -1 : delivery->streams[stream], -1};
-    if (parcel_send(delivery->worker->socket, PARCEL_OUTPUT, &number, 1, fds) == 0)
+    if (ipc_msg_send(delivery->worker->socket, IPC_MSG_OUTPUT, &number, 1, fds) == 0)
         delivery->was_announced[stream] = true;
 }
 
@@ -58,13 +58,13 @@ void delivery_begin(struct delivery *delivery, const struct worker *worker, stru
     *delivery = (struct delivery){
         worker,
         spool_path(worker->arena, worker->state_dir, worker->tenant, request->task_id),
-        .folder = -1,
-        .hold = -1,
+        .dir = -1,
+        .lock = -1,
         .streams = {-1, -1},
         .watcher = {on_admission, on_output, delivery},
     };
     if (request->artifacts.patterns.count > 0)
-        delivery->hold = spool_hold(delivery->path);
+        delivery->lock = spool_lock(delivery->path);
     request->artifacts.output = path_join(worker->arena, delivery->path, SPOOL_ARTIFACTS);
 }
 
@@ -101,10 +101,10 @@ static json_t *summarise(const struct task *task, int result)
 static void put_in_place(const struct delivery *delivery)
 {
     const char *digest = json_get_string(delivery->worker->assignment, "digest");
-    AUTO_FD int file = digest ? spool_create_file(delivery->folder, SPOOL_DIGEST) : -1;
+    AUTO_FD int file = digest ? spool_create_file(delivery->dir, SPOOL_DIGEST) : -1;
     if (file >= 0)
         fd_write_all(file, digest, strlen(digest));
-    renameat(delivery->folder, PARTIAL_RESULT, delivery->folder, SPOOL_RESULT);
+    renameat(delivery->dir, PARTIAL_RESULT, delivery->dir, SPOOL_RESULT);
 }
 
 void delivery_finish(struct delivery *delivery, const struct task *task)
@@ -121,7 +121,7 @@ void delivery_finish(struct delivery *delivery, const struct task *task)
     AUTO_FD int held = stored < 0 ? print_result(task, memfd_create("result", MFD_CLOEXEC)) : -1;
     int result = stored < 0 ? held : stored;
     if (result >= 0)
-        parcel_send_json(socket, PARCEL_RESULT, summarise(task, result), (int[]){result, -1});
+        ipc_msg_send_json(socket, IPC_MSG_RESULT, summarise(task, result), (int[]){result, -1});
     if (is_small)
         stored = print_result(task, create_file(delivery, PARTIAL_RESULT));
     if (stored >= 0)
@@ -140,6 +140,6 @@ bool delivery_repeat(const struct worker *worker, const char *task)
     if (file < 0 || result < 0 || fd_read_all(file, SHA256_HEX_SIZE, &digest) < 0 ||
         !text_equal(digest.data, asked))
         return false;
-    parcel_send(worker->socket, PARCEL_RESULT, NULL, 0, NULL);
+    ipc_msg_send(worker->socket, IPC_MSG_RESULT, NULL, 0, NULL);
     return true;
 }

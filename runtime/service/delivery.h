@@ -7,7 +7,7 @@
 struct delivery {
     const struct worker *worker;
     const char *path; /* in the spool */
-    int folder, hold; /* both are that path, and stay open until the worker exits */
+    int dir, lock;    /* both are that path, and stay open until the worker exits */
     int streams[2];
     bool was_announced[2];
     struct task_watcher watcher;

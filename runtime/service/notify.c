@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 
 const char *notify_take_address(struct arena *arena)
 {

@@ -13,16 +13,16 @@
  */
 #pragma once
 
-#include "runtime/task/parcel.h"
+#include "runtime/ipc/ipc_msg.h"
 
-#define FRONT_PROGRAM "sealcell-front"
+#define FRONTEND_PROGRAM "sealcell-frontend"
 #define DEFAULT_POLICY_NAME "default"
 
-#define ROLE_TASK "task"     /* assignment: {task_id, workspace, digest} */
-#define ROLE_SPARE "spare"   /* the same, which it takes once it has said READY */
-#define ROLE_CELL "cell"     /* {task_id, workspace} */
-#define ROLE_ERRAND "errand" /* {errand, name, path, digest} */
+#define ROLE_TASK "task"    /* assignment: {task_id, workspace, digest} */
+#define ROLE_SPARE "spare"  /* the same, which it takes once it has said READY */
+#define ROLE_CELL "cell"    /* {task_id, workspace} */
+#define ROLE_FETCH "errand" /* {errand, name, path, digest} */
 
 enum {
-    FRONT_CONTROL_FD = 3
+    FRONTEND_CONTROL_FD = 3
 };

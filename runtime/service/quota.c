@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/fs/tree.h"
 #include "base/text.h"
-#include "base/tree.h"
-#include "runtime/files/space.h"
+#include "runtime/files/workspace_store.h"
 
 uint64_t quota_of(const struct worker *worker, const char *name)
 {
@@ -14,18 +14,18 @@ uint64_t quota_of(const struct worker *worker, const char *name)
 
 int quota_check_workspace(const struct worker *worker, const char *name, struct error *err)
 {
-    AUTO_SPACE struct space space = SPACE_NONE;
+    AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     string_list names = {0};
     struct tree_size stored = {0};
     if (!name)
         return 0;
-    if (space_locate(&space, worker->arena, worker->state_dir, worker->tenant, err) < 0 ||
-        space_list_names(&space, &names, err) < 0)
+    if (workspace_store_locate(&store, worker->arena, worker->state_dir, worker->tenant, err) < 0 ||
+        workspace_store_list_names(&store, &names, err) < 0)
         return -1;
     bool is_new = true;
     LIST_EACH (existing, names)
         is_new &= !text_equal(*existing, name);
-    tree_measure(space.tenant_folder, UINT64_MAX, &stored);
+    tree_measure(store.tenant_dir, UINT64_MAX, &stored);
     if (is_new && names.count >= quota_of(worker, "workspaces"))
         error_coded(err, "workspace_quota", "the tenant has its quota of %zu workspaces",
                     names.count);

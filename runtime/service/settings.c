@@ -2,27 +2,27 @@
 
 #include <stdio.h>
 
-#include "compiler/limit.h"
+#include "compiler/policy/limit.h"
 
 #define SECOND UINT64_C(1000)
 #define HOUR (3600 * SECOND)
 #define MIB (UINT64_C(1) << 20)
 
 enum {
-    MOST_FIELDS = 16
+    MAX_FIELDS = 16
 };
 
-#define COUNT(field, least, most)                                                                  \
+#define COUNT(field, least, max)                                                                   \
     {                                                                                              \
-        field, .unit = UNIT_COUNT, .smallest = (least), .largest = (most), .example = "8"          \
+        field, .unit = UNIT_COUNT, .smallest = (least), .largest = (max), .example = "8"           \
     }
-#define TIME(field, least, most)                                                                   \
+#define TIME(field, least, max)                                                                    \
     {                                                                                              \
-        field, .unit = UNIT_MILLISECONDS, .smallest = (least), .largest = (most), .example = "30s" \
+        field, .unit = UNIT_MILLISECONDS, .smallest = (least), .largest = (max), .example = "30s"  \
     }
-#define SIZE(field, least, most)                                                                   \
+#define SIZE(field, least, max)                                                                    \
     {                                                                                              \
-        field, .unit = UNIT_BYTES, .smallest = (least), .largest = (most), .example = "1GiB"       \
+        field, .unit = UNIT_BYTES, .smallest = (least), .largest = (max), .example = "1GiB"        \
     }
 
 static const struct setting {
@@ -68,7 +68,7 @@ static int read_value(const struct setting *setting, const json_t *given, uint64
 json_t *settings_read(enum settings_group group, const json_t *given, const char *const *others,
                       struct error *err)
 {
-    const char *fields[MOST_FIELDS] = {0};
+    const char *fields[MAX_FIELDS] = {0};
     size_t count = 0;
     while (others && *others)
         fields[count++] = *others++;

@@ -10,15 +10,15 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/tree.h"
-#include "runtime/task/registry.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
+#include "runtime/state/registry.h"
 
-#define SPOOL_FOLDER "spool-1"
+#define SPOOL_DIR "spool-1"
 
 enum {
-    MOST_WITHOUT_RESULT = 20000 /* twice the longest queue, whose marks they mostly are */
+    MAX_WITHOUT_RESULT = 20000 /* twice the longest queue, whose marks they mostly are */
 };
 
 const char *const spool_streams[2] = {"stdout", "stderr"};
@@ -26,36 +26,35 @@ const char *const spool_streams[2] = {"stdout", "stderr"};
 const char *spool_path(struct arena *arena, const char *state_dir, const char *tenant,
                        const char *task)
 {
-    return arena_printf(arena, "%s/" SPOOL_FOLDER "/%s/%s", state_dir, tenant, task);
+    return arena_printf(arena, "%s/" SPOOL_DIR "/%s/%s", state_dir, tenant, task);
 }
 
 /* The sweep leaves it alone while it is open. */
-static int hold_folder(const char *path, bool *is_new)
+static int hold_dir(const char *path, bool *is_new)
 {
     /* The sweep may remove an old one under us, but not the new one that follows. */
     for (int tries = 0; tries < 2; tries++) {
         struct stat status;
         *is_new = mkdir(path, 0700) == 0;
         if (!*is_new && errno == ENOENT)
-            path_make_folders(AT_FDCWD, path, 0700);
-        AUTO_FD int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (folder >= 0 && flock(folder, LOCK_SH) == 0 && fstat(folder, &status) == 0 &&
-            status.st_nlink > 0)
-            return fd_take(&folder);
+            path_make_dirs(AT_FDCWD, path, 0700);
+        AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (dir >= 0 && flock(dir, LOCK_SH) == 0 && fstat(dir, &status) == 0 && status.st_nlink > 0)
+            return fd_take(&dir);
     }
     return -1;
 }
 
-int spool_hold(const char *path)
+int spool_lock(const char *path)
 {
     bool is_new;
-    return hold_folder(path, &is_new);
+    return hold_dir(path, &is_new);
 }
 
 int spool_mark_queued(const char *path, struct error *err)
 {
-    AUTO_FD int folder = spool_hold(path);
-    AUTO_FD int mark = folder < 0 ? -1 : spool_create_file(folder, SPOOL_QUEUED);
+    AUTO_FD int dir = spool_lock(path);
+    AUTO_FD int mark = dir < 0 ? -1 : spool_create_file(dir, SPOOL_QUEUED);
     if (mark >= 0)
         return 0;
     error_errno(err, "cannot note that the task is queued");
@@ -65,28 +64,27 @@ int spool_mark_queued(const char *path, struct error *err)
 int spool_make(const char *path)
 {
     bool is_new;
-    int folder = hold_folder(path, &is_new);
-    if (folder < 0)
+    int dir = hold_dir(path, &is_new);
+    if (dir < 0)
         return -1;
     const char *const files[] = {SPOOL_RESULT, SPOOL_DIGEST, spool_streams[0], spool_streams[1]};
     for (size_t i = 0; i < COUNT_OF(files) && !is_new; i++)
-        unlinkat(folder, files[i], 0);
-    return folder;
+        unlinkat(dir, files[i], 0);
+    return dir;
 }
 
-int spool_create_file(int folder, const char *name)
+int spool_create_file(int dir, const char *name)
 {
-    return openat(folder, name, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    return openat(dir, name, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
 int spool_open_file(const char *path, const char *name)
 {
     struct stat status;
-    AUTO_FD int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_FD int file = folder < 0
-                           ? -1
-                           : fd_open_resolving(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC, 0,
-                                               RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int file = dir < 0 ? -1
+                               : fd_open_resolving(dir, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC, 0,
+                                                   RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
     if (file < 0 || fstat(file, &status) < 0)
         return -1;
     errno = ENOENT;
@@ -108,16 +106,16 @@ static int64_t in_milliseconds(struct timespec time)
 static stored_list list_stored(struct arena *arena, const char *path)
 {
     stored_list list = {0};
-    DIR *folder = opendir(path);
-    if (!folder)
+    DIR *dir = opendir(path);
+    if (!dir)
         return list;
     struct stat status;
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry; (entry = readdir(dir));)
         if (!path_is_dot_or_dot_dot(entry->d_name) &&
-            fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+            fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
             LIST_PUSH(arena, list,
                       {arena_strdup(arena, entry->d_name), in_milliseconds(status.st_mtim)});
-    closedir(folder);
+    closedir(dir);
     return list;
 }
 
@@ -131,8 +129,8 @@ static int newest_first(const void *left, const void *right)
 static uint64_t measure(const char *path)
 {
     struct tree_size size = {0};
-    AUTO_FD int folder = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    tree_measure(folder, UINT64_MAX, &size);
+    AUTO_FD int dir = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    tree_measure(dir, UINT64_MAX, &size);
     return size.bytes;
 }
 
@@ -141,8 +139,8 @@ static void remove_unless_in_use(const char *path, const struct stored *listed)
 {
     struct stat status;
     struct error left_for_next_time;
-    AUTO_FD int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) == 0 && fstat(folder, &status) == 0 &&
+    AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0 && fstat(dir, &status) == 0 &&
         in_milliseconds(status.st_mtim) == listed->changed_ms)
         tree_remove(path, &left_for_next_time);
 }
@@ -158,9 +156,9 @@ static void sweep_tenant(const char *state_dir, const char *tenant, int64_t olde
     if (ledgers < 0 || list.count == 0)
         return;
     qsort(list.items, list.count, sizeof *list.items, newest_first);
-    int64_t room_without_result = MOST_WITHOUT_RESULT;
+    int64_t room_without_result = MAX_WITHOUT_RESULT;
     int64_t room_with_result = quotas ? json_get_integer(quotas, "results") : INT64_MAX;
-    uint64_t most_bytes = quotas ? (uint64_t)json_get_integer(quotas, "result_bytes") : UINT64_MAX;
+    uint64_t max_bytes = quotas ? (uint64_t)json_get_integer(quotas, "result_bytes") : UINT64_MAX;
     uint64_t bytes = 0;
     LIST_EACH (stored, list) {
         const char *path = spool_path(&arena, state_dir, tenant, stored->name);
@@ -169,7 +167,7 @@ static void sweep_tenant(const char *state_dir, const char *tenant, int64_t olde
         bool has_result = access(path_join(&arena, path, SPOOL_RESULT), F_OK) == 0;
         int64_t *room = has_result ? &room_with_result : &room_without_result;
         /* The one that passes the quota stays, so that the newest can always be fetched. */
-        if (stored->changed_ms >= oldest_ms && (*room)-- > 0 && bytes <= most_bytes)
+        if (stored->changed_ms >= oldest_ms && (*room)-- > 0 && bytes <= max_bytes)
             bytes += measure(path);
         else
             remove_unless_in_use(path, stored);
@@ -182,7 +180,7 @@ void spool_sweep(const char *state_dir, const json_t *settings)
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     int64_t oldest_ms = in_milliseconds(now) - json_get_integer(settings, "keep_results");
-    stored_list tenants = list_stored(&arena, path_join(&arena, state_dir, SPOOL_FOLDER));
+    stored_list tenants = list_stored(&arena, path_join(&arena, state_dir, SPOOL_DIR));
     LIST_EACH (tenant, tenants) {
         const json_t *own = json_object_get(json_object_get(settings, "tenants"), tenant->name);
         sweep_tenant(state_dir, tenant->name, oldest_ms, json_object_get(own, "quotas"));

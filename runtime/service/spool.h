@@ -18,9 +18,9 @@ const char *spool_path(struct arena *arena, const char *state_dir, const char *t
 int spool_mark_queued(const char *path, struct error *err);
 
 /* These return a descriptor, or -1 with errno. */
-int spool_hold(const char *path); /* the folder, which is not swept while it is open */
+int spool_lock(const char *path); /* the folder, which is not swept while it is open */
 int spool_make(const char *path); /* the same, cleared of what an earlier task of that id left */
-int spool_create_file(int folder, const char *name);
+int spool_create_file(int dir, const char *name);
 int spool_open_file(const char *path, const char *name); /* a regular file beneath it */
 
 /* Removes what is older or more than `settings`, those of the service, allow. */

@@ -9,10 +9,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
+#include "compiler/policy/snapshot_read.h"
 #include "runtime/cell/cell.h"
-#include "runtime/replay/snapshot.h"
 #include "runtime/service/delivery.h"
 #include "runtime/service/quota.h"
 #include "runtime/shipping/shipping.h"
@@ -37,17 +37,18 @@ static int hold_lifeline(int lifeline, struct error *err)
 
 static int take_assignment(struct worker *worker, struct error *err)
 {
-    AUTO_PARCEL struct parcel parcel = PARCEL_NONE;
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
     if (fd_wait(worker->socket, POLLIN, NO_DEADLINE) < 0 ||
-        parcel_receive(worker->socket, &parcel) <= 0 || parcel.kind != PARCEL_ASSIGNMENT)
+        ipc_msg_receive(worker->socket, &ipc_msg) <= 0 || ipc_msg.kind != IPC_MSG_ASSIGNMENT)
         return error_set(err, "the worker got no assignment");
-    const char *text = arena_strndup(worker->arena, buffer_text(&parcel.body), parcel.body.length);
+    const char *text =
+        arena_strndup(worker->arena, buffer_text(&ipc_msg.body), ipc_msg.body.length);
     size_t line = strcspn(text, "\n");
     worker->assignment = json_loadb(text, line, 0, NULL);
     if (!worker->assignment || text[line] != '\n')
         return error_set(err, "the worker's assignment is malformed");
     worker->request = text + line + 1;
-    worker->request_length = parcel.body.length - line - 1;
+    worker->request_length = ipc_msg.body.length - line - 1;
     return 0;
 }
 
@@ -119,24 +120,24 @@ static const char *offer_spare(struct worker *worker, struct task *task, uint64_
     struct request *request = arena_alloc(worker->arena, sizeof *request);
     struct delivery *delivery = arena_alloc(worker->arena, sizeof *delivery);
     struct error err;
-    parcel_send(worker->socket, PARCEL_READY, NULL, 0, NULL);
+    ipc_msg_send(worker->socket, IPC_MSG_READY, NULL, 0, NULL);
     const char *why = spare_wait(task, worker->socket, clock_now_ms() + idle_ms);
     if (why) {
-        parcel_send(worker->socket, PARCEL_CLOSE, why, strlen(why), NULL);
+        ipc_msg_send(worker->socket, IPC_MSG_CLOSE, why, strlen(why), NULL);
         return why;
     }
     int taken = take_task(worker, request, delivery, &err);
     if (taken < 0)
-        parcel_send_refusal(worker->socket, &err);
+        ipc_msg_send_refusal(worker->socket, &err);
     if (taken <= 0)
-        return SPARE_DISMISSED;
+        return SPARE_CLOSED;
     if (!spare_fits(task, request)) {
-        parcel_send(worker->socket, PARCEL_CLOSE, NULL, 0, NULL);
+        ipc_msg_send(worker->socket, IPC_MSG_CLOSE, NULL, 0, NULL);
         return SPARE_OUTDATED;
     }
     if (spare_run(task, request, &err) < 0) {
-        parcel_send_refusal(worker->socket, &err);
-        return SPARE_DISMISSED;
+        ipc_msg_send_refusal(worker->socket, &err);
+        return SPARE_CLOSED;
     }
     delivery_finish(delivery, task);
     return NULL;
@@ -196,8 +197,8 @@ static int take_role(struct worker *worker, const json_t *order, struct error *e
     const char *role = json_get_string(order, "role");
     if (!worker->tenant || !config_tenant(worker->config, worker->tenant))
         return error_coded(err, "unauthorized", "the tenant is no longer configured");
-    if (text_equal(role, ROLE_ERRAND))
-        return take_assignment(worker, err) < 0 ? -1 : errand_run(worker, err);
+    if (text_equal(role, ROLE_FETCH))
+        return take_assignment(worker, err) < 0 ? -1 : fetch_run(worker, err);
     const struct tenant_policy *entry =
         config_find_policy(worker->config, worker->tenant, json_get_string(order, "policy"));
     if (!entry)
@@ -211,14 +212,14 @@ static int take_role(struct worker *worker, const json_t *order, struct error *e
 }
 
 void worker_run(const struct service_config *config, const char *state_dir,
-                const struct parcel *spawn)
+                const struct ipc_msg *spawn)
 {
     AUTO_ARENA struct arena arena = {0};
-    AUTO_JSON *order = parcel_json(spawn);
+    AUTO_JSON *order = ipc_msg_json(spawn);
     struct worker worker = {&arena, config, state_dir, json_get_string(order, "tenant"),
                             spawn->fds[0]};
     struct error err;
     if (hold_lifeline(spawn->fds[1], &err) < 0 || take_role(&worker, order, &err) < 0)
-        parcel_send_refusal(worker.socket, &err);
+        ipc_msg_send_refusal(worker.socket, &err);
     json_decref(worker.assignment);
 }

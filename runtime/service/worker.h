@@ -17,9 +17,9 @@ struct worker {
 
 /* Does what a SPAWN parcel says. Call it in the new child. */
 void worker_run(const struct service_config *config, const char *state_dir,
-                const struct parcel *spawn);
+                const struct ipc_msg *spawn);
 /* Asks for the newest checkpoint to be shipped, where the operator has set that up. */
 void worker_ship_checkpoint(struct arena *arena);
 
 /* Sends the ANSWER to the errand that it was assigned. */
-int errand_run(const struct worker *worker, struct error *err);
+int fetch_run(const struct worker *worker, struct error *err);

@@ -11,14 +11,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "audit/store.h"
+#include "audit/store/store.h"
 #include "base/clock.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/spawn.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 #include "base/text.h"
-#include "runtime/shipping/courier.h"
-#include "runtime/task/state_dir.h"
+#include "runtime/shipping/ship_command.h"
+#include "runtime/state/state_dir.h"
 
 #define STATUS_FILE "shipping.json"
 #define LOCK_FILE "shipping.lock" /* its time is that of the last attempt; it is empty before */
@@ -26,8 +26,8 @@
 enum {
     STATUS_VERSION = 1,
     DEFAULT_INTERVAL_S = 10,
-    DEFAULT_PATIENCE_S = 30,
-    MOST_SECONDS = 3600
+    DEFAULT_TIMEOUT_S = 30,
+    MAX_SECONDS = 3600
 };
 
 /* Bytes of the lock file. */
@@ -49,10 +49,10 @@ static int read_seconds(const char *variable, uint64_t usual, uint64_t *ms, stru
     if (text && *text)
         seconds = text[strspn(text, "0123456789")] ? 0 : strtoull(text, NULL, 10);
     *ms = seconds * 1000;
-    if (seconds < 1 || seconds > MOST_SECONDS)
+    if (seconds < 1 || seconds > MAX_SECONDS)
         return error_coded(err, "invalid_usage",
                            "%s is '%s'; use a whole number of seconds from 1 to %d", variable, text,
-                           MOST_SECONDS);
+                           MAX_SECONDS);
     return 0;
 }
 
@@ -64,7 +64,7 @@ int shipping_configure(struct arena *arena, struct shipping *out, struct error *
                            "nothing says where checkpoints go; set " SHIP_COMMAND_VARIABLE
                            " to a shell line that reads one on stdin");
     if (read_seconds("SEALCELL_SHIP_INTERVAL", DEFAULT_INTERVAL_S, &out->interval_ms, err) < 0 ||
-        read_seconds("SEALCELL_SHIP_TIMEOUT", DEFAULT_PATIENCE_S, &out->patience_ms, err) < 0 ||
+        read_seconds("SEALCELL_SHIP_TIMEOUT", DEFAULT_TIMEOUT_S, &out->timeout_ms, err) < 0 ||
         state_dir_path(arena, &out->state_dir, err) < 0)
         return -1;
     out->state_dir = path_from_here(arena, out->state_dir);
@@ -160,7 +160,7 @@ static int attempt(const struct shipping *shipping, int lock, bool may_repeat, s
         text_equal(newest.checkpoint, out->checkpoint))
         return 0;
     if (result == 0)
-        result = courier_deliver(shipping, newest.checkpoint, err);
+        result = ship_command_run(shipping, newest.checkpoint, err);
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
     newest.time = arena_strdup(shipping->arena, now);
@@ -228,7 +228,7 @@ static int start_shipper(const struct shipping *shipping, struct error *err)
     const struct spawn spawn = {.argv = {words, COUNT_OF(words)},
                                 .variables = {variables, COUNT_OF(variables)},
                                 .inherits_environment = true,
-                                .folder = "/"};
+                                .dir = "/"};
     return spawn_start(&spawn, true, err) < 0 ? -1 : 0;
 }
 

@@ -14,7 +14,7 @@
 struct shipping {
     struct arena *arena;
     const char *state_dir, *command;
-    uint64_t interval_ms, patience_ms;
+    uint64_t interval_ms, timeout_ms;
 };
 
 /* How the last attempt went. Zeroed before the first. */

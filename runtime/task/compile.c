@@ -3,12 +3,13 @@
 #include <stdlib.h>
 
 #include "backends/microvm/cache.h"
-#include "base/fd.h"
-#include "base/path.h"
-#include "compiler/environment.h"
-#include "compiler/plan_guest.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "compiler/compile.h"
+#include "compiler/plan/environment.h"
+#include "compiler/plan/guest.h"
 #include "runtime/files/image_store.h"
-#include "runtime/task/state_dir.h"
+#include "runtime/state/state_dir.h"
 
 int error_from_diagnostics(struct error *err, const char *code, const struct diagnostics *diags)
 {
@@ -27,11 +28,11 @@ int error_from_diagnostics(struct error *err, const char *code, const struct dia
 static void protect_container_secrets(struct arena *arena, const struct policy *policy,
                                       struct plan_target *target)
 {
-    static const char *const folders[] = {"/run/secrets", "/var/run/secrets"};
+    static const char *const dirs[] = {"/run/secrets", "/var/run/secrets"};
     char resolved[PATH_MAX];
-    for (size_t i = 0; i < COUNT_OF(folders) && (policy->paths.count > 0 || target->input); i++)
-        if (realpath(folders[i], resolved))
-            LIST_PUSH(arena, target->protected_folders, arena_strdup(arena, resolved));
+    for (size_t i = 0; i < COUNT_OF(dirs) && (policy->paths.count > 0 || target->input); i++)
+        if (realpath(dirs[i], resolved))
+            LIST_PUSH(arena, target->protected_dirs, arena_strdup(arena, resolved));
 }
 
 static int compile(struct arena *arena, const struct policy *policy,
@@ -49,11 +50,11 @@ static int compile(struct arena *arena, const struct policy *policy,
     if (!out->backend || state_dir_prepare(arena, &out->state_dir, err) < 0)
         return -1;
 
-    AUTO_FD int cache = state_dir_open_folder(out->state_dir, "cache", err);
+    AUTO_FD int cache = state_dir_open_dir(out->state_dir, "cache", err);
     target.backend = isolation_name(out->backend->isolation);
     target.isolation = out->backend->isolation;
     target.cache_dir = cache;
-    LIST_PUSH(arena, target.protected_folders, out->state_dir);
+    LIST_PUSH(arena, target.protected_dirs, out->state_dir);
     const char *spelled = out->state_dir;
     state_dir_path(arena, &spelled, err);
     LIST_PUSH(arena, target.trusted_paths, path_from_here(arena, spelled));
@@ -92,7 +93,7 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
     policy = request_narrow_policy(arena, request, policy);
     if (request_apply_limits(request, policy, limits, diags) < 0)
         return error_from_diagnostics(err, "widens_policy", diags);
-    const struct plan_target target = {.input = request->inputs.folder, .will_run = true};
+    const struct plan_target target = {.input = request->inputs.dir, .will_run = true};
     if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
         return out->plan ? 0 : -1;
     if (request->argv && plan_check_command(out->plan, request->argv[0], diags) < 0)
@@ -106,5 +107,5 @@ void compiled_leave(struct compiled *compiled)
         compiled->backend->leave(compiled->host);
     compiled->host = NULL;
     if (compiled->image)
-        fd_close(&compiled->image->folder);
+        fd_close(&compiled->image->dir);
 }

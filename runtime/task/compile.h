@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "runtime/task/request.h"
+#include "runtime/request/request.h"
 
 struct compiled {
     const struct backend *backend;

@@ -3,16 +3,16 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "base/path.h"
-#include "compiler/path_search.h"
-#include "compiler/plan_steps.h"
-#include "compiler/policy_text.h"
+#include "base/fs/path.h"
+#include "compiler/plan/steps.h"
+#include "compiler/policy/path_search.h"
+#include "compiler/policy/text.h"
 
 const char *file_need_target(struct arena *arena, const struct file_need *need)
 {
     const char *path = need->use == USE_ENTRY ? path_parent(arena, need->path) : need->path;
-    bool can_be_named =
-        path_is_worth_suggesting(use_access(need->use), path) && !path_is_within(path, VIEW_INPUT);
+    bool can_be_named = path_is_worth_suggesting(use_access(need->use), path) &&
+                        !path_is_within(path, ROOTFS_INPUT);
     return can_be_named ? path : NULL;
 }
 

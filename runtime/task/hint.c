@@ -4,16 +4,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/path.h"
+#include "base/fs/path.h"
 #include "base/text.h"
-#include "compiler/environment.h"
-#include "compiler/path_search.h"
-#include "compiler/plan_guest.h"
-#include "compiler/policy_text.h"
+#include "compiler/plan/environment.h"
+#include "compiler/plan/guest.h"
+#include "compiler/policy/path_search.h"
+#include "compiler/policy/text.h"
 #include "runtime/task/task.h"
 
 enum {
-    MOST_NAMED = 5
+    MAX_NAMED = 5
 };
 
 static void advise_on_limit(const struct task *task, enum limit_id id, struct buffer *hint)
@@ -34,21 +34,21 @@ static void advise_on_limit(const struct task *task, enum limit_id id, struct bu
 static void name_survivors(const json_t *processes, struct buffer *hint)
 {
     size_t count = json_array_size(processes);
-    for (size_t i = 0; i < count && i < MOST_NAMED; i++) {
+    for (size_t i = 0; i < count && i < MAX_NAMED; i++) {
         const json_t *process = json_array_get(processes, i);
         const char *waiting_on = json_get_string(process, "waiting_on");
         buffer_printf(hint, "%s%s, %s%s", i == 0 ? ". Still alive: " : "; ",
                       json_get_string(process, "name"), waiting_on ? "waiting on " : "",
                       waiting_on ? waiting_on : json_get_string(process, "state"));
     }
-    if (count > MOST_NAMED)
+    if (count > MAX_NAMED)
         buffer_puts(hint, "; and others");
 }
 
 static void name_denials(const json_t *denials, struct buffer *hint)
 {
     size_t count = json_array_size(denials);
-    for (size_t i = 0; i < count && i < MOST_NAMED; i++)
+    for (size_t i = 0; i < count && i < MAX_NAMED; i++)
         buffer_printf(hint, "%s%s", i == 0 ? "the task was denied these syscalls: " : ", ",
                       json_get_string(json_array_get(denials, i), "name"));
     if (count > 0)
@@ -59,17 +59,17 @@ static void name_denials(const json_t *denials, struct buffer *hint)
 static const char *installation_of(struct arena *arena, const char *program, const char *home)
 {
     static const char *const holders_of_secrets[] = {".cargo", ".local", ".config"};
-    const char *folder = path_parent(arena, program);
-    const char *name = path_basename(folder);
-    const char *above = path_parent(arena, folder);
-    if (text_equal(folder, home) || !folder[1] || text_equal(folder, VIEW_TMP))
+    const char *dir = path_parent(arena, program);
+    const char *name = path_basename(dir);
+    const char *above = path_parent(arena, dir);
+    if (text_equal(dir, home) || !dir[1] || text_equal(dir, ROOTFS_TMP))
         return program;
-    if (text_equal(above, home) || !above[1] || text_equal(above, VIEW_TMP) ||
+    if (text_equal(above, home) || !above[1] || text_equal(above, ROOTFS_TMP) ||
         !(text_equal(name, "bin") || text_equal(name, "sbin") || text_equal(name, "shims")))
-        return folder;
+        return dir;
     for (size_t i = 0; i < COUNT_OF(holders_of_secrets); i++)
         if (text_equal(path_basename(above), holders_of_secrets[i]))
-            return folder;
+            return dir;
     return above;
 }
 
@@ -78,9 +78,9 @@ static bool advise_on_ungranted_program(const struct task *task, struct buffer *
     struct arena *arena = task->arena;
     const char *program = find_program(arena, getenv("PATH"), task->request->argv[0]);
     char file[PATH_MAX];
-    char folder[PATH_MAX];
+    char dir[PATH_MAX];
     if (task->plan->policy->image || !program || *program != '/' || access(program, X_OK) < 0 ||
-        !realpath(program, file) || !realpath(path_parent(arena, program), folder))
+        !realpath(program, file) || !realpath(path_parent(arena, program), dir))
         return false;
     if (task->plan->target.image && path_is_within(file, "/usr")) {
         if (task->outcome.exec_errno != ENOENT)
@@ -92,7 +92,7 @@ static bool advise_on_ungranted_program(const struct task *task, struct buffer *
         return true;
     }
     /* A link such as ~/.local/bin/tool needs a grant, and so does what it points to. */
-    const char *places[] = {path_join(arena, folder, path_basename(program)), file};
+    const char *places[] = {path_join(arena, dir, path_basename(program)), file};
     const char *home = caller_home(arena);
     const char *granted = NULL;
     for (size_t i = 0; i < COUNT_OF(places); i++) {

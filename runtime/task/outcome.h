@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/lifecycle.h"
-#include "compiler/limit.h"
+#include "compiler/policy/limit.h"
 
 enum reason {
     REASON_NONE, /* it has not ended yet */

@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
-#include "runtime/task/leases.h"
-#include "runtime/task/registry.h"
+#include "runtime/egress/leases.h"
+#include "runtime/state/registry.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/teardown.h"
 
@@ -142,7 +142,7 @@ static int recover_ledger(struct journal *journal, bool is_among_tasks, json_t *
     return journal->ledger->header ? 0 : ledger_remove(journal->ledger, err);
 }
 
-static void recover_by_name(const char *state_dir, int folder, const char *name,
+static void recover_by_name(const char *state_dir, int dir, const char *name,
                             enum recovery_scope scope, json_t *results)
 {
     AUTO_ARENA struct arena arena = {0};
@@ -151,7 +151,7 @@ static void recover_by_name(const char *state_dir, int folder, const char *name,
     struct error err;
     json_t *result = NULL;
     bool is_among_tasks = registry_split_name(&arena, name, &journal.tenant, &journal.task);
-    bool opened = ledger_open(folder, name, &ledger, &err) == 0;
+    bool opened = ledger_open(dir, name, &ledger, &err) == 0;
     if (opened ? !ledger_claim(&ledger, false) : err.errnum == ENOENT)
         return;
     bool failed = !opened || ledger_read(&ledger, &err) < 0;
@@ -168,7 +168,7 @@ static void recover_by_name(const char *state_dir, int folder, const char *name,
 }
 
 /* An empty ledger is enough: recovery fills it from the log. */
-static int recreate_lost_ledgers(const char *state_dir, int folder, struct error *err)
+static int recreate_lost_ledgers(const char *state_dir, int dir, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
     AUTO_JSON *tasks = NULL;
@@ -182,7 +182,7 @@ static int recreate_lost_ledgers(const char *state_dir, int folder, struct error
         AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
         const char *name =
             registry_name(&arena, json_get_string(task, "tenant"), json_get_string(task, "task"));
-        if (ledger_create(folder, name, &ledger, err) < 0 && err->errnum != EEXIST)
+        if (ledger_create(dir, name, &ledger, err) < 0 && err->errnum != EEXIST)
             result = -1;
     }
     return result;
@@ -191,29 +191,29 @@ static int recreate_lost_ledgers(const char *state_dir, int folder, struct error
 static void recover_spares(struct arena *arena, const char *state_dir, enum recovery_scope scope,
                            json_t *results)
 {
-    DIR *folder = opendir(path_join(arena, state_dir, SPARES_FOLDER));
-    if (!folder)
+    DIR *dir = opendir(path_join(arena, state_dir, SPARES_DIR));
+    if (!dir)
         return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry; (entry = readdir(dir));)
         if (!path_is_dot_or_dot_dot(entry->d_name))
-            recover_by_name(state_dir, dirfd(folder), entry->d_name, scope, results);
-    closedir(folder);
+            recover_by_name(state_dir, dirfd(dir), entry->d_name, scope, results);
+    closedir(dir);
 }
 
 static bool holds_an_orphan(int parent, const char *path)
 {
     AUTO_FD int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    if (!folder)
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    if (!dir)
         return errno != ENOENT;
     fd_take(&fd);
     const struct dirent *entry;
     do
         errno = 0;
-    while ((entry = readdir(folder)) && (path_is_dot_or_dot_dot(entry->d_name) ||
-                                         ledger_is_owned(dirfd(folder), entry->d_name)));
+    while ((entry = readdir(dir)) &&
+           (path_is_dot_or_dot_dot(entry->d_name) || ledger_is_owned(dirfd(dir), entry->d_name)));
     bool is_found = entry || errno != 0;
-    closedir(folder);
+    closedir(dir);
     return is_found;
 }
 
@@ -221,22 +221,22 @@ bool recovery_has_work(const char *state_dir, int registry)
 {
     AUTO_ARENA struct arena arena = {0};
     return holds_an_orphan(registry, ".") ||
-           holds_an_orphan(AT_FDCWD, path_join(&arena, state_dir, SPARES_FOLDER));
+           holds_an_orphan(AT_FDCWD, path_join(&arena, state_dir, SPARES_DIR));
 }
 
 int recovery_run(const char *state_dir, enum recovery_scope scope, json_t *results,
                  struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    AUTO_FD int folder = registry_open(state_dir, err);
-    if (folder < 0)
+    AUTO_FD int dir = registry_open(state_dir, err);
+    if (dir < 0)
         return -1;
-    int result = scope == RECOVER_ALL ? recreate_lost_ledgers(state_dir, folder, err) : 0;
+    int result = scope == RECOVER_ALL ? recreate_lost_ledgers(state_dir, dir, err) : 0;
     string_list names = {0};
-    if (registry_names(&arena, folder, &names, err) < 0)
+    if (registry_names(&arena, dir, &names, err) < 0)
         return -1;
     LIST_EACH (name, names)
-        recover_by_name(state_dir, folder, *name, scope, results);
+        recover_by_name(state_dir, dir, *name, scope, results);
     recover_spares(&arena, state_dir, scope, results);
     return result;
 }

@@ -12,8 +12,8 @@ static bool run_failure(const struct task *task, struct error *err)
         *err = task->record_error;
         error_context(err, "the task ran, but its end is not in the log");
         error_remedy(err, "'sealcell recover' will record it");
-    } else if (task->keeping.has_failed) {
-        *err = task->keeping.error;
+    } else if (task->outputs.has_failed) {
+        *err = task->outputs.error;
     } else if (task->recorder.has_failed) {
         *err = task->recorder.error;
     } else if (task->streams.loss_errno != 0) {
@@ -41,7 +41,7 @@ int task_exit_status(const struct task *task)
 {
     if (!proof_is_complete(&task->proof))
         return EXIT_NOT_CLEAN;
-    if (!task->is_recorded || task->keeping.has_failed || task->recorder.has_failed ||
+    if (!task->is_recorded || task->outputs.has_failed || task->recorder.has_failed ||
         task->streams.loss_errno != 0)
         return EXIT_REFUSED;
     return outcome_exit_status(&task->outcome);

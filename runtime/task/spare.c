@@ -3,15 +3,15 @@
 #include <errno.h>
 #include <string.h>
 
-#include "backends/linux/late_command.h"
+#include "backends/linux/child/late_command.h"
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
-#include "compiler/environment.h"
+#include "compiler/plan/environment.h"
 #include "runtime/files/image_store.h"
-#include "runtime/task/signals.h"
+#include "runtime/streams/signals.h"
 #include "runtime/task/spare_ledger.h"
-#include "runtime/task/task_steps.h"
+#include "runtime/task/steps.h"
 
 static int set_up(struct task *task, uint64_t idle_ms, struct error *err)
 {
@@ -32,7 +32,7 @@ int spare_prepare(struct task *task, struct arena *arena, const struct compiled 
     waiting->captures = waiting->stdin_stays_open = true;
     task_init(task, arena, compiled, waiting);
     task->was_spare = true;
-    plan_take_footing(task->plan, task->footing);
+    plan_path_fingerprint(task->plan, task->path_fingerprint);
     if (task->plan->network.is_on && task->plan->policy->credentials.count > 0)
         return error_set(err, "a sandbox with credentials cannot be prepared ahead");
     if (task_take_charge(task, err) < 0 || (task->signals = signals_open(err)) < 0 ||
@@ -54,7 +54,7 @@ const char *spare_wait(const struct task *task, int socket, uint64_t deadline_ms
         if (watched[0].revents || watched[1].revents)
             return SPARE_BROKE;
         if (watched[2].revents)
-            return SPARE_DISMISSED;
+            return SPARE_CLOSED;
         if (watched[3].revents)
             return NULL;
     }
@@ -65,7 +65,7 @@ const char *spare_wait(const struct task *task, int socket, uint64_t deadline_ms
 bool spare_suits(const struct request *request)
 {
     return !*request->cwd && late_command_fits(request->argv) && request->captures &&
-           request->stdin_bytes && !request->inputs.folder && !request->traces &&
+           request->stdin_bytes && !request->inputs.dir && !request->traces &&
            !request->record_limit && !request->replay;
 }
 
@@ -91,14 +91,14 @@ static bool has_current_image(const struct task *task)
     struct image *image = image_open(task->arena, task->journal.state_dir, plan->policy->image,
                                      &told_by_a_cold_start);
     if (image)
-        fd_close(&image->folder);
+        fd_close(&image->dir);
     return image && text_equal(image->digest, plan->target.image->digest);
 }
 
 bool spare_fits(const struct task *task, const struct request *request)
 {
     return spare_suits(request) && has_shape(task, request) &&
-           plan_keeps_footing(task->plan, task->footing) &&
+           plan_matches_path_fingerprint(task->plan, task->path_fingerprint) &&
            (!task->plan->policy->image || has_current_image(task));
 }
 

@@ -1,14 +1,14 @@
 #include "runtime/task/spare_ledger.h"
 
-#include "runtime/task/leases.h"
-#include "runtime/task/state_dir.h"
+#include "runtime/egress/leases.h"
+#include "runtime/state/state_dir.h"
 #include "runtime/task/teardown.h"
 
 int spare_ledger_create(struct journal *journal, const char *sandbox_id, const struct plan *plan,
-                        int *folder, struct error *err)
+                        int *dir, struct error *err)
 {
-    *folder = state_dir_open_folder(journal->state_dir, SPARES_FOLDER, err);
-    if (*folder < 0 || ledger_create(*folder, sandbox_id, journal->ledger, err) < 0)
+    *dir = state_dir_open_dir(journal->state_dir, SPARES_DIR, err);
+    if (*dir < 0 || ledger_create(*dir, sandbox_id, journal->ledger, err) < 0)
         return error_classify(err, "state_unavailable");
     return ledger_set_header(journal->ledger,
                              json_pack("{s:{s:s, s:s, s:s, s:o}}", "spare", "sandbox", sandbox_id,

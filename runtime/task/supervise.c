@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "runtime/streams/signals.h"
 #include "runtime/task/driver.h"
-#include "runtime/task/signals.h"
 #include "runtime/task/task.h"
 
 /* A stop this soon after Ctrl-Z is the user's doing. Any other must not suspend the watchdog. */
@@ -15,7 +15,7 @@ enum {
 };
 
 enum {
-    MOST_LATE_EVENTS = 8
+    MAX_LATE_EVENTS = 8
 };
 
 struct watchdog {
@@ -218,7 +218,7 @@ static void watch_once(struct watchdog *watchdog)
     if (clock_now_ms() < watchdog->deadline)
         return;
     /* If we were held up, the task may have ended in time. */
-    for (int i = 0; i < MOST_LATE_EVENTS && !watchdog->is_over; i++)
+    for (int i = 0; i < MAX_LATE_EVENTS && !watchdog->is_over; i++)
         on_event(watchdog);
     if (is_ending(watchdog))
         watchdog->is_over = true;

@@ -5,17 +5,18 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
+#include "runtime/egress/leases.h"
 #include "runtime/files/unpack.h"
 #include "runtime/replay/replay.h"
+#include "runtime/state/registry.h"
+#include "runtime/state/state_dir.h"
+#include "runtime/streams/signals.h"
 #include "runtime/task/file_denials.h"
-#include "runtime/task/leases.h"
 #include "runtime/task/recovery.h"
-#include "runtime/task/registry.h"
-#include "runtime/task/signals.h"
-#include "runtime/task/state_dir.h"
-#include "runtime/task/task_steps.h"
+#include "runtime/task/replaying.h"
+#include "runtime/task/steps.h"
 #include "runtime/task/teardown.h"
 
 enum {
@@ -106,7 +107,7 @@ static void survey_input(struct task *task)
     if (!task->plan->input.path || !task->plan->target.idmap)
         return;
     struct error uncached;
-    AUTO_FD int cache = state_dir_open_folder(task->journal.state_dir, "digests", &uncached);
+    AUTO_FD int cache = state_dir_open_dir(task->journal.state_dir, "digests", &uncached);
     task->survey =
         input_survey(task->plan->input.path, &task->plan->withheld, cache, task->signals);
 }
@@ -118,7 +119,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .argv = task->request->argv,
                                 .idle_ms = idle_ms,
                                 .cwd = task->request->cwd,
-                                .doors = -1,
+                                .egress_listeners = -1,
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .interrupt = task->signals};
     survey_input(task);
@@ -129,7 +130,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
     if (result == 0)
         result = task->backend->create(task->host, &spec, &task->ledger, &task->sandbox, err);
     streams_close_task_ends(&spec);
-    fd_close(&spec.doors);
+    fd_close(&spec.egress_listeners);
     return result;
 }
 
@@ -172,7 +173,7 @@ static bool was_cancelled(struct task *task)
 static int commit_running(struct task *task, json_t *input, struct error *err)
 {
     journal_enter(&task->journal, STATE_RUNNING,
-                  json_pack("{s:O*, s:O*}", "input", input, "workspace", task->keeping.summary));
+                  json_pack("{s:O*, s:O*}", "input", input, "workspace", task->outputs.summary));
     if (journal_commit(&task->journal, err) == 0)
         return 0;
     journal_undo(&task->journal);
@@ -183,7 +184,7 @@ static int start(struct task *task, struct error *err)
 {
     AUTO_JSON *input = NULL;
     struct sandbox_handles handles;
-    if (enter_preparing(task, err) < 0 || keeping_begin(task, err) < 0 ||
+    if (enter_preparing(task, err) < 0 || outputs_begin(task, err) < 0 ||
         replay_stage(task, err) < 0 || stage_inputs(task, &input, err) < 0 ||
         recorder_begin(task, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
@@ -277,7 +278,7 @@ static void finish(struct task *task)
         journal_enter(&task->journal, outcome_state(outcome), outcome_to_json(outcome));
     if (outcome->reason == REASON_FAILED || outcome->reason == REASON_CRASHED)
         json_object_set_new(ending, "message", json_message(outcome->error.message));
-    keeping_finish(task);
+    outputs_finish(task);
     recorder_finish(task);
     journal_enter(&task->journal, STATE_DESTROYING, destroying_fields(task));
     task->is_recorded =
@@ -325,7 +326,7 @@ void task_init(struct task *task, struct arena *arena, const struct compiled *co
         .signals = -1,
         .ledger = LEDGER_NONE,
         .egress = EGRESS_NONE,
-        .keeping = KEEPING_NONE,
+        .outputs = OUTPUTS_NONE,
         .recorder = RECORDER_NONE,
     };
     task->journal =
@@ -347,7 +348,7 @@ int task_take_charge(struct task *task, struct error *err)
 
 int task_carry_out(struct task *task, struct error *err)
 {
-    if (keeping_prepare(task, err) < 0 || recorder_prepare(task, err) < 0 ||
+    if (outputs_prepare(task, err) < 0 || recorder_prepare(task, err) < 0 ||
         (task->signals < 0 && (task->signals = signals_open(err)) < 0) || admit(task, err) < 0)
         return -1;
 
@@ -381,7 +382,7 @@ void task_free(struct task *task)
     fd_close(&task->registry);
     fd_close(&task->spares);
     journal_close(&task->journal);
-    keeping_free(&task->keeping);
+    outputs_free(&task->outputs);
     recorder_free(&task->recorder);
     streams_free(&task->streams);
     proof_free(&task->proof);

@@ -1,13 +1,13 @@
 /* One task, from its first record to its cleanup proof. The calling process is its supervisor. */
 #pragma once
 
-#include "runtime/replay/recorder.h"
+#include "runtime/egress/egress.h"
+#include "runtime/state/journal.h"
+#include "runtime/streams/streams.h"
 #include "runtime/task/compile.h"
-#include "runtime/task/egress.h"
-#include "runtime/task/journal.h"
-#include "runtime/task/keeping.h"
 #include "runtime/task/outcome.h"
-#include "runtime/task/streams.h"
+#include "runtime/task/outputs.h"
+#include "runtime/task/recorder.h"
 
 struct task {
     struct arena *arena;
@@ -18,15 +18,15 @@ struct task {
     struct backend_host *host;
 
     const char *id, *sandbox_id;
-    bool was_spare;                /* its sandbox was set up before the request was known */
-    char footing[SHA256_HEX_SIZE]; /* of a spare, when it was planned */
+    bool was_spare; /* its sandbox was set up before the request was known */
+    char path_fingerprint[SHA256_HEX_SIZE]; /* of a spare, when it was planned */
     int registry, spares, signals;
     struct ledger ledger;
     struct journal journal;
     struct streams streams;
     struct input_survey survey;
     struct egress egress;
-    struct keeping keeping;
+    struct outputs outputs;
     struct recorder recorder;
     struct trace trace; /* `against` is NULL unless the task is traced */
     struct sandbox *sandbox;

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/task/leases.h"
+#include "runtime/egress/leases.h"
 
 enum {
-    ALERT_PATIENCE_MS = 30000
+    ALERT_TIMEOUT_MS = 30000
 };
 
 /* What came from the task reaches the command as variables, never as part of its text. */
@@ -24,7 +24,7 @@ static void alert_operator(const struct journal *journal, const char *leftovers)
                                 .fd_count = 3};
     struct error shown_on_stderr;
     if (words[2] && *words[2])
-        spawn_run(alert, ALERT_PATIENCE_MS, -1, NULL, &shown_on_stderr);
+        spawn_run(alert, ALERT_TIMEOUT_MS, -1, NULL, &shown_on_stderr);
 }
 
 bool teardown_destroy(const struct backend *backend, struct journal *journal,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "runtime/task/journal.h"
+#include "runtime/state/journal.h"
 
 /*
  * From `destroying`: destroys what the ledger lists, verifies it, and commits `destroyed` or

@@ -7,8 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "audit/log.h"
-#include "audit/record.h"
+#include "audit/format/record.h"
+#include "audit/store/log.h"
 
 static long tasks_left;
 

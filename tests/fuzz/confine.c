@@ -9,8 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "tests/fuzz/fuzz.h"
 
 static void enter_user_namespace(struct arena *arena)
@@ -29,7 +29,7 @@ static void enter_user_namespace(struct arena *arena)
 const char *confine_to_scratch(void)
 {
     AUTO_ARENA struct arena arena = {0};
-    const char *scratch = scratch_folder();
+    const char *scratch = scratch_dir();
     const char *work = path_parent(&arena, getenv("SEALCELL_FUZZ_FOLDER"));
     if (unshare(CLONE_NEWNS) < 0)
         enter_user_namespace(&arena);

@@ -1,4 +1,4 @@
-/* libFuzzer's entry points. SEALCELL_FUZZ_FOLDER, which run.sh makes, has seeds/ and scratch/. */
+/* libFuzzer's entry points. SEALCELL_FUZZ_DIR, which run.sh makes, has seeds/ and scratch/. */
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>
@@ -10,14 +10,14 @@
 #include <unistd.h>
 
 #include "base/digest.h"
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static struct arena lasting;
-static const char *folder;
+static const char *dir;
 static size_t part_count;
 
 void fail_property(const char *file, int line, const char *condition)
@@ -71,8 +71,8 @@ void seed(part *reader, struct slice bytes)
     buffer_putc(&input, index);
     buffer_append(&input, bytes.at, bytes.length);
     sha256_hex(input.data, input.length, name);
-    AUTO_FD int fd = open(arena_printf(&arena, "%s/seeds/%s", folder, name),
-                          O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_FD int fd =
+        open(arena_printf(&arena, "%s/seeds/%s", dir, name), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     REQUIRE(fd_write_all(fd, input.data, input.length) == 0);
 }
 
@@ -88,11 +88,11 @@ void seed_files(part *reader, const char *pattern)
     globfree(&found);
 }
 
-const char *scratch_folder(void)
+const char *scratch_dir(void)
 {
     static char *path;
     if (!path)
-        path = mkdtemp(arena_printf(&lasting, "%s/scratch/XXXXXX", folder));
+        path = mkdtemp(arena_printf(&lasting, "%s/scratch/XXXXXX", dir));
     REQUIRE(path);
     return path;
 }
@@ -113,8 +113,8 @@ void drain(int fd, struct buffer *out)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
-    folder = getenv("SEALCELL_FUZZ_FOLDER");
-    if (!folder) {
+    dir = getenv("SEALCELL_FUZZ_FOLDER");
+    if (!dir) {
         fputs("start a fuzzer with tests/fuzz/run.sh\n", stderr);
         exit(EXIT_FAILURE);
     }

@@ -30,7 +30,7 @@ void seed(part *reader, struct slice bytes);
 void seed_files(part *reader, const char *pattern);
 
 /* An empty folder of this process's own. */
-const char *scratch_folder(void);
+const char *scratch_dir(void);
 /* Replaces a file's content, and rewinds it. */
 void refill(int fd, struct slice bytes);
 /* Appends what a non-blocking descriptor has now. */

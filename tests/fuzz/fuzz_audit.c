@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "audit/fleet_keys.h"
-#include "audit/receipt.h"
-#include "audit/record.h"
+#include "audit/format/record.h"
+#include "audit/receipt/receipt.h"
+#include "audit/verify/fleet_keys.h"
 #include "base/text.h"
 #include "tests/fuzz/sample_log.h"
 
@@ -173,7 +173,7 @@ void prepare(void)
     checkpoint_sign(sample.first_key, trusted->name, &(struct merkle_tree){0}, &empty_log_note);
     seed(read_checkpoint, bytes_of(&empty_log_note));
     AUTO_BUFFER struct buffer text = {0};
-    buffer_printf(&text, "%s/first.key", scratch_folder());
+    buffer_printf(&text, "%s/first.key", scratch_dir());
     seed_files(read_keys, text.data);
     buffer_set_length(&text, 0);
     buffer_puts(&text, "# The fleet\nnode-1 ");

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "base/text.h"
-#include "runtime/proxy/name_server.h"
+#include "programs/proxy/name_server.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct network_rule rules[] = {
@@ -30,7 +30,7 @@ static void check_answer(ns_msg *reply, const struct names *names)
 
 static void ask(struct name_server *server, struct slice query)
 {
-    unsigned char message[LARGEST_DNS_MESSAGE], other[LARGEST_DNS_MESSAGE];
+    unsigned char message[MAX_DNS_MESSAGE_SIZE], other[MAX_DNS_MESSAGE_SIZE];
     query.length = MIN(query.length, sizeof message);
     memset(message, 0, sizeof message);
     memset(other, 1, sizeof other);

@@ -3,45 +3,45 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "backends/guest/control.h"
-#include "backends/link/link.h"
-#include "base/fd.h"
-#include "runtime/cell/protocol.h"
-#include "tests/fuzz/share.h"
+#include "backends/guest/mux/mux.h"
+#include "backends/guest/protocol/control.h"
+#include "base/fs/fd.h"
+#include "runtime/cell/protocol/executor.h"
+#include "tests/fuzz/fuse_server.h"
 
 enum {
-    MOST_PEERS = 8
+    MAX_PEERS = 8
 };
 
 /* The relay's end of a link, and the far ends of its streams. */
 struct rig {
-    struct link link;
-    int peers[MOST_PEERS];
+    struct mux mux;
+    int peers[MAX_PEERS];
     size_t peer_count;
 };
 
-static void read_news(struct slice input)
+static void read_guest_event(struct slice input)
 {
     AUTO_BUFFER struct buffer written = {0};
-    struct news news;
+    struct guest_event guest_event;
     struct error err;
-    if (news_decode(input.at, input.length, &news, &err) < 0)
+    if (guest_event_decode(input.at, input.length, &guest_event, &err) < 0)
         return;
-    AUTO_JSON *list = news.processes ? news.processes : news.report.denials;
-    REQUIRE(!strchr(news.event.error.message, '\033'));
+    AUTO_JSON *list = guest_event.processes ? guest_event.processes : guest_event.report.denials;
+    REQUIRE(!strchr(guest_event.event.error.message, '\033'));
     if (list)
         json_append_canonical(&written, list);
     REQUIRE(utf8_is_valid(buffer_text(&written), written.length));
-    REQUIRE(news_decode(input.at, input.length - 1, &news, &err) < 0);
+    REQUIRE(guest_event_decode(input.at, input.length - 1, &guest_event, &err) < 0);
 }
 
-static void read_order(struct slice input)
+static void read_guest_request(struct slice input)
 {
     AUTO_BUFFER struct buffer written = {0};
-    struct order order;
-    if (order_decode(input.at, input.length, &order, &(struct error){0}) < 0)
+    struct guest_request guest_request;
+    if (guest_request_decode(input.at, input.length, &guest_request, &(struct error){0}) < 0)
         return;
-    order_encode(&order, &written);
+    guest_request_encode(&guest_request, &written);
     REQUIRE(same_bytes(bytes_of(&written), input));
 }
 
@@ -70,7 +70,7 @@ static void read_job(struct slice input)
 {
     AUTO_ARENA struct arena arena = {0};
     AUTO_BUFFER struct buffer written = {0};
-    struct job job;
+    struct executor_job job;
     ssize_t size = job_decode(&arena, input.at, input.length, &job);
     if (size <= 0)
         return;
@@ -81,7 +81,7 @@ static void read_job(struct slice input)
 static int open_peer(struct rig *rig)
 {
     int ours = -1;
-    if (rig->peer_count == MOST_PEERS)
+    if (rig->peer_count == MAX_PEERS)
         return -1;
     int *peer = &rig->peers[rig->peer_count++];
     REQUIRE(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, peer) == 0);
@@ -91,7 +91,7 @@ static int open_peer(struct rig *rig)
     return ours;
 }
 
-static int on_frame(void *owner, const struct frame *frame, struct error *err)
+static int on_frame(void *owner, const struct mux_frame *frame, struct error *err)
 {
     (void)err;
     struct rig *rig = owner;
@@ -99,49 +99,50 @@ static int on_frame(void *owner, const struct frame *frame, struct error *err)
     frame_write_header(frame, header);
     REQUIRE(memcmp(header, (const char *)frame->payload - sizeof header, sizeof header) == 0);
     if (frame->type == FRAME_OPEN)
-        link_add_connection(&rig->link, open_peer(rig));
+        mux_add_connection(&rig->mux, open_peer(rig));
     return 0;
 }
 
 static void read_frames(struct slice input)
 {
     struct rig rig = {0};
-    struct link *link = &rig.link;
+    struct mux *mux = &rig.mux;
     struct error err;
     AUTO_FD int guest = -1;
     int host;
     REQUIRE(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &host, &guest) == 0);
-    REQUIRE(link_open(link, host, &err) == 0);
-    link->on_frame = on_frame;
-    link->owner = &rig;
-    link_expect(link, STREAM_INPUT, STREAM_SENDS);
-    link_expect(link, STREAM_OUTPUT, STREAM_RECEIVES);
-    link_expect(link, STREAM_ERRORS, STREAM_RECEIVES);
-    link_attach(link, STREAM_INPUT, open_peer(&rig));
-    link_attach(link, STREAM_OUTPUT, open_peer(&rig));
+    REQUIRE(mux_open(mux, host, &err) == 0);
+    mux->on_frame = on_frame;
+    mux->owner = &rig;
+    mux_expect(mux, STREAM_INPUT, STREAM_SENDS);
+    mux_expect(mux, STREAM_OUTPUT, STREAM_RECEIVES);
+    mux_expect(mux, STREAM_ERRORS, STREAM_RECEIVES);
+    mux_attach(mux, STREAM_INPUT, open_peer(&rig));
+    mux_attach(mux, STREAM_OUTPUT, open_peer(&rig));
     AUTO_BUFFER struct buffer sent = {0};
     int result = 0;
     for (struct slice rest = input; rest.length && result == 0;) {
         struct slice piece = take_piece(&rest, 8 + input.length / 4);
         REQUIRE(fd_write_all(guest, piece.at, piece.length) == 0);
-        REQUIRE(link_wait(link, NULL, 0, 0, &err) == 0);
-        result = link_move(link, &err);
-        link_flush(link);
+        REQUIRE(mux_wait(mux, NULL, 0, 0, &err) == 0);
+        result = mux_move(mux, &err);
+        mux_flush(mux);
         drain(guest, &sent);
     }
-    link_deliver_rest(link);
-    link_close(link);
-    REQUIRE(link->spare_window == SPARE_WINDOW_BYTES);
+    mux_deliver_rest(mux);
+    mux_close(mux);
+    REQUIRE(mux->spare_window == SPARE_WINDOW_BYTES);
     while (rig.peer_count > 0)
         fd_close(&rig.peers[--rig.peer_count]);
     for (struct slice rest = bytes_of(&sent); rest.length;) {
-        ssize_t size = frame_parse(rest.at, rest.length, &(struct frame){0}, &err);
+        ssize_t size = frame_parse(rest.at, rest.length, &(struct mux_frame){0}, &err);
         REQUIRE(size > 0);
         rest = slice_from(rest, (size_t)size);
     }
 }
 
-part *const parts[] = {read_frames, read_news, read_order, read_reply, read_job, use_share, NULL};
+part *const parts[] = {
+    read_frames, read_guest_event, read_guest_request, read_reply, read_job, use_fuse_server, NULL};
 
 static void seed_and_empty(part *reader, struct buffer *bytes)
 {
@@ -152,8 +153,8 @@ static void seed_and_empty(part *reader, struct buffer *bytes)
 static void seed_frames(void)
 {
     static const char filler[FIRST_WINDOW] = {1};
-    const struct frame frames[] = {
-        {FRAME_HELLO, LINK_VERSION},
+    const struct mux_frame frames[] = {
+        {FRAME_HELLO, MUX_VERSION},
         {FRAME_OPEN, FIRST_CONNECTION, filler, 8},
         {FRAME_DATA, FIRST_CONNECTION, filler, 3},
         {FRAME_CREDIT, STREAM_INPUT, filler, 4},
@@ -163,9 +164,9 @@ static void seed_frames(void)
         {FRAME_DATA, FIRST_CONNECTION, filler, sizeof filler - 3},
         {FRAME_RESET, FIRST_CONNECTION},
     };
-    struct link writer = {0};
+    struct mux writer = {0};
     for (size_t i = 0; i < COUNT_OF(frames); i++) {
-        link_send(&writer, &frames[i]);
+        mux_send(&writer, &frames[i]);
         seed(read_frames, bytes_of(&writer.outbox.bytes));
     }
     buffer_free(&writer.outbox.bytes);
@@ -175,26 +176,26 @@ static void seed_messages(void)
 {
     struct buffer bytes = {0};
     AUTO_JSON *list = json_pack("[{s:s, s:i, s:i}]", "name", "mount", "count", 3, "pid", 2);
-    const struct news news[] = {
-        {NEWS_EVENT, {EVENT_SYSCALL, .syscall = "mount"}},
-        {NEWS_EVENT, {EVENT_CRASHED, .error.message = "it broke"}},
-        {NEWS_PROCESSES, .processes = list},
-        {NEWS_REPORT, .report.denials = list},
+    const struct guest_event guest_event[] = {
+        {GUEST_EVENT_EVENT, {EVENT_SYSCALL, .syscall = "mount"}},
+        {GUEST_EVENT_EVENT, {EVENT_CRASHED, .error.message = "it broke"}},
+        {GUEST_EVENT_PROCESSES, .processes = list},
+        {GUEST_EVENT_REPORT, .report.denials = list},
     };
-    for (size_t i = 0; i < COUNT_OF(news); i++) {
-        news_encode(&news[i], &bytes);
-        seed_and_empty(read_news, &bytes);
+    for (size_t i = 0; i < COUNT_OF(guest_event); i++) {
+        guest_event_encode(&guest_event[i], &bytes);
+        seed_and_empty(read_guest_event, &bytes);
     }
-    order_encode(&(struct order){ORDER_SIGNAL, .signal = 9}, &bytes);
-    seed_and_empty(read_order, &bytes);
+    guest_request_encode(&(struct guest_request){GUEST_REQUEST_SIGNAL, .signal = 9}, &bytes);
+    seed_and_empty(read_guest_request, &bytes);
     for (enum reply_kind kind = REPLY_HELLO; kind <= REPLY_FAILED; kind++) {
         reply_encode(&(struct reply){kind, .bytes = "hi", .length = 2, .errnum = 2,
-                                     .entries = {&(struct folder_entry){"a"}, 1}},
+                                     .entries = {&(struct dir_entry){"a"}, 1}},
                      &bytes);
         seed_and_empty(read_reply, &bytes);
     }
     job_encode(
-        &(struct job){
+        &(struct executor_job){
             JOB_RUN, "a", {&(struct input_file){.path = "b"}, 1}, {(const char *[]){"ls"}, 1}},
         &bytes);
     seed_and_empty(read_job, &bytes);
@@ -204,5 +205,5 @@ void prepare(void)
 {
     seed_frames();
     seed_messages();
-    prepare_share();
+    prepare_fuse_server();
 }

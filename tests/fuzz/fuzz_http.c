@@ -1,10 +1,10 @@
 /* HTTP/1.x as the proxy reads it and writes it out again. The service's front is in front.c. */
 #include "base/text.h"
-#include "compiler/url_path.h"
-#include "runtime/proxy/http_body.h"
-#include "runtime/proxy/http_forward.h"
-#include "runtime/proxy/opening.h"
-#include "tests/fuzz/front.h"
+#include "compiler/network/url_path.h"
+#include "programs/proxy/http_forward.h"
+#include "programs/proxy/sniff.h"
+#include "runtime/http/body.h"
+#include "tests/fuzz/frontend.h"
 
 struct message {
     bool is_request, has_head;
@@ -37,7 +37,7 @@ static int forward_request(struct message *message, const struct http_head *head
     if (!request_target_parse(head->target, false, &target))
         return -1;
     check_path(target.path);
-    const struct forwarding how = {&to, .grants = &(struct grants){0},
+    const struct forwarding how = {&to, .injections = &(struct injections){0},
                                    .is_scrubbed = head->field_count % 2,
                                    .keeps_alive = http_keeps_alive(head)};
     http_forward_request(head, &target, &how, &message->forwarded);
@@ -107,13 +107,13 @@ static void read_message(struct slice input, bool is_request)
     REQUIRE(same_bytes(bytes_of(&whole.meaning), bytes_of(&split.meaning)));
     /* Added fields may take a head over its caps, and then the next hop refuses it. */
     struct slice sent = queue_view(&split.forwarded);
-    if (length > 0 && length < 3 * MOST_FIELDS) {
+    if (length > 0 && length < 3 * MAX_FIELDS) {
         REQUIRE(receive(&next_hop, sent, SIZE_MAX) == (ssize_t)sent.length);
         REQUIRE(same_bytes(bytes_of(&whole.meaning), bytes_of(&next_hop.meaning)));
     }
     char name[HOST_SIZE];
     if (is_request && length > 0)
-        REQUIRE(opening_classify(input, name) == OPENING_HTTP);
+        REQUIRE(sniff_protocol(input, name) == SNIFF_HTTP);
     struct message *all[] = {&whole, &split, &next_hop};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         buffer_free(&all[i]->meaning);
@@ -131,7 +131,7 @@ static void read_response(struct slice input)
     read_message(input, false);
 }
 
-part *const parts[] = {read_request, read_response, call_front, NULL};
+part *const parts[] = {read_request, read_response, call_frontend, NULL};
 
 #define CHUNKS                                                                                     \
     "Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n00A\r\n0123456789\r\n0\r\nSum: 1\r\n\r\n"
@@ -144,5 +144,5 @@ void prepare(void)
     seed(read_response, BYTES("HTTP/1.1 200 OK\r\nConnection: close\r\n" CHUNKS));
     seed(read_response, BYTES("HTTP/1.0 404 No\r\nContent-Length: 2\r\n\r\nhi"));
     seed(read_response, BYTES("HTTP/1.1 101 \r\nConnection: upgrade\r\nUpgrade: a\r\n\r\n"));
-    prepare_front();
+    prepare_frontend();
 }

@@ -2,11 +2,12 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "backends/guest/brief.h"
-#include "base/fd.h"
-#include "compiler/plan_guest.h"
-#include "compiler/syscall_cache.h"
-#include "compiler/syscall_table.h"
+#include "backends/guest/protocol/guest_config.h"
+#include "base/fs/fd.h"
+#include "compiler/compile.h"
+#include "compiler/plan/guest.h"
+#include "compiler/seccomp/cache.h"
+#include "compiler/seccomp/table.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char key[SHA256_HEX_SIZE] =
@@ -15,22 +16,22 @@ static const struct sock_filter instructions[] = {BPF_STMT(BPF_LD | BPF_W | BPF_
                                                   BPF_STMT(BPF_RET | BPF_K, 0)};
 static int cache, entry;
 
-static void read_brief(struct slice input)
+static void read_guest_config(struct slice input)
 {
     AUTO_ARENA struct arena arena = {0};
     AUTO_BUFFER struct buffer written = {0};
     AUTO_BUFFER struct buffer again = {0};
     struct sandbox_spec spec;
     struct error err;
-    if (brief_decode(&arena, input.at, input.length, &spec, &err) < 0)
+    if (guest_config_decode(&arena, input.at, input.length, &spec, &err) < 0)
         return;
     const uint64_t arguments[6] = {1, 2, UINT64_MAX};
     syscall_judge(&spec.plan->syscalls, syscall_by_name("socket")->number, arguments);
-    brief_encode(&spec, &written);
-    REQUIRE(brief_decode(&arena, written.data, written.length, &spec, &err) == 0);
-    brief_encode(&spec, &again);
+    guest_config_encode(&spec, &written);
+    REQUIRE(guest_config_decode(&arena, written.data, written.length, &spec, &err) == 0);
+    guest_config_encode(&spec, &again);
     REQUIRE(same_bytes(bytes_of(&written), bytes_of(&again)));
-    REQUIRE(brief_decode(&arena, input.at, input.length - 1, &spec, &err) < 0);
+    REQUIRE(guest_config_decode(&arena, input.at, input.length - 1, &spec, &err) < 0);
 }
 
 /* Whatever happens to an entry, it gives the program that was stored, or none. */
@@ -44,7 +45,7 @@ static void read_cache_entry(struct slice input)
                 memcmp(program.instructions, instructions, sizeof instructions) == 0);
 }
 
-part *const parts[] = {read_brief, read_cache_entry, NULL};
+part *const parts[] = {read_guest_config, read_cache_entry, NULL};
 
 static void seed_spec(struct arena *arena, const struct plan *plan)
 {
@@ -52,16 +53,16 @@ static void seed_spec(struct arena *arena, const struct plan *plan)
     char *words[] = {arena_strdup(arena, "A=b"), NULL};
     struct sandbox_spec spec = {plan, "id", words, .cwd = "sub", {0, -1, 0}, .environment = words};
     LIST_PUSH(arena, spec.files, {.name = "hosts", .bytes = "text", .length = 4});
-    brief_encode(&spec, &bytes);
-    seed(read_brief, bytes_of(&bytes));
+    guest_config_encode(&spec, &bytes);
+    seed(read_guest_config, bytes_of(&bytes));
 }
 
-static void seed_briefs(void)
+static void seed_guest_configs(void)
 {
     static const struct plan_guest guest = {
         .landlock_abi = 2, .has_cgroups = true, .boundary = "a test", .host_landlock_abi = 2};
     const struct plan_target target = {"microvm",          ISOLATION_MICROVM,
-                                       .namespaces = true, .view = true,
+                                       .namespaces = true, .rootfs = true,
                                        .landlock_abi = 2,  .cgroup_version = {2, 2, 2, 2},
                                        .cache_dir = -1,    .guest = &guest};
     AUTO_ARENA struct arena arena = {0};
@@ -83,9 +84,9 @@ static void seed_briefs(void)
 
 void prepare(void)
 {
-    seed_briefs();
+    seed_guest_configs();
     AUTO_BUFFER struct buffer stored = {0};
-    cache = open(scratch_folder(), O_RDONLY | O_CLOEXEC);
+    cache = open(scratch_dir(), O_RDONLY | O_CLOEXEC);
     syscall_cache_store(cache, key, (struct syscall_program){instructions, COUNT_OF(instructions)});
     entry = openat(cache, "seccomp-00", O_RDWR | O_CLOEXEC);
     REQUIRE(fd_read_all(entry, 4096, &stored) == 0);

@@ -5,13 +5,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/json_slice.h"
-#include "base/path.h"
-#include "compiler/analysis/lint.h"
+#include "compiler/compile.h"
 #include "compiler/import/import.h"
+#include "compiler/lint/lint.h"
+#include "compiler/policy/snapshot_read.h"
 #include "policy-lang/format.h"
-#include "runtime/replay/snapshot.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The only files that a policy can name. An input holds their texts, parted by form feeds. */
@@ -117,9 +118,9 @@ static void seed_over_ceiling(const char *path, const char *ceiling)
 {
     AUTO_BUFFER struct buffer text = {0};
     struct error err;
-    REQUIRE(file_read(AT_FDCWD, path, LARGEST_POLICY, &text, &err) == 0);
+    REQUIRE(file_read(AT_FDCWD, path, MAX_POLICY_SIZE, &text, &err) == 0);
     buffer_puts(&text, "within \"ceiling.policy\"\n\f");
-    REQUIRE(file_read(AT_FDCWD, ceiling, LARGEST_POLICY, &text, &err) == 0);
+    REQUIRE(file_read(AT_FDCWD, ceiling, MAX_POLICY_SIZE, &text, &err) == 0);
     seed(read_policy, bytes_of(&text));
 }
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "runtime/cell/cell.h"
 #include "runtime/mcp/rpc.h"
 #include "runtime/mcp/tools.h"
@@ -60,8 +60,8 @@ static void call_tool(void *rpc, const struct rpc_message *message)
     json_t *arguments = json_object_get(message->params, "arguments");
     AUTO_BUFFER struct buffer body = {0};
     struct error err = {0};
-    if (tool && tool_make_parcel(tool, arguments, NULL, &body, &err) == 0 &&
-        tool->kind == PARCEL_EXEC)
+    if (tool && tool_make_ipc_msg(tool, arguments, NULL, &body, &err) == 0 &&
+        tool->kind == IPC_MSG_EXEC)
         read_task(bytes_of(&body));
     rpc_answer(rpc, message->id,
                json_pack("[o, o]", json_bytes(buffer_text(&body), body.length),

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "runtime/proxy/opening.h"
+#include "programs/proxy/sniff.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
     RECORD_HEADER = 5,
-    LARGEST_RECORD = 16 * 1024
+    MAX_RECORD_SIZE = 16 * 1024
 };
 
 static SSL_CTX *judge;
@@ -56,19 +56,19 @@ static void check_name(const char *name)
     REQUIRE(is_printable(slice_of(name)) && !strpbrk(name, " \t\n/@\"\\"));
 }
 
-static void read_opening(struct slice input)
+static void read_protocol(struct slice input)
 {
     char name[HOST_SIZE], early_name[HOST_SIZE];
-    enum opening verdict = opening_classify(input, name);
+    enum sniff verdict = sniff_protocol(input, name);
     for (struct slice rest = input; rest.length;) {
         take_piece(&rest, 1 + input.length / 4);
         size_t length = input.length - rest.length;
         AUTO_FREE char *start = exact_copy((struct slice){input.at, length});
-        enum opening early = opening_classify((struct slice){start, length}, early_name);
-        REQUIRE(early <= OPENING_INCOMPLETE || early == verdict);
-        REQUIRE(early != OPENING_TLS || text_equal(name, early_name));
+        enum sniff early = sniff_protocol((struct slice){start, length}, early_name);
+        REQUIRE(early <= SNIFF_INCOMPLETE || early == verdict);
+        REQUIRE(early != SNIFF_TLS || text_equal(name, early_name));
     }
-    if (verdict != OPENING_TLS)
+    if (verdict != SNIFF_TLS)
         return;
     if (*name)
         check_name(name);
@@ -91,11 +91,11 @@ static void read_handshake(struct slice message)
     AUTO_BUFFER struct buffer whole = {0};
     AUTO_BUFFER struct buffer cut = {0};
     char name[HOST_SIZE], other[HOST_SIZE];
-    append_records(&whole, message, LARGEST_RECORD);
+    append_records(&whole, message, MAX_RECORD_SIZE);
     append_records(&cut, message, 40);
-    enum opening verdict = opening_classify(bytes_of(&whole), name);
-    if (cut.length < LARGEST_RECORD)
-        REQUIRE(opening_classify(bytes_of(&cut), other) == verdict && text_equal(name, other));
+    enum sniff verdict = sniff_protocol(bytes_of(&whole), name);
+    if (cut.length < MAX_RECORD_SIZE)
+        REQUIRE(sniff_protocol(bytes_of(&cut), other) == verdict && text_equal(name, other));
 }
 
 static void read_host(struct slice text)
@@ -109,7 +109,7 @@ static void read_host(struct slice text)
         address_classify(&address);
 }
 
-part *const parts[] = {read_opening, read_handshake, read_host, NULL};
+part *const parts[] = {read_protocol, read_handshake, read_host, NULL};
 
 static void seed_hello(int version, const char *name)
 {
@@ -122,7 +122,7 @@ static void seed_hello(int version, const char *name)
     char *bytes;
     size_t length = (size_t)BIO_get_mem_data(SSL_get_wbio(session), &bytes);
     REQUIRE(length > RECORD_HEADER);
-    seed(read_opening, (struct slice){bytes, length});
+    seed(read_protocol, (struct slice){bytes, length});
     seed(read_handshake, slice_from((struct slice){bytes, length}, RECORD_HEADER));
     SSL_free(session);
     SSL_CTX_free(context);
@@ -138,6 +138,6 @@ void prepare(void)
         seed_hello(i % 2 ? TLS1_2_VERSION : TLS1_3_VERSION, hosts[i]);
         seed(read_host, slice_of(hosts[i] ? hosts[i] : "2130706433"));
     }
-    seed(read_opening, BYTES("\r\nGET / HTTP/1.1\r\n"));
-    seed(read_opening, BYTES("PRI * HTTP/2.0\r\n"));
+    seed(read_protocol, BYTES("\r\nGET / HTTP/1.1\r\n"));
+    seed(read_protocol, BYTES("PRI * HTTP/2.0\r\n"));
 }

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "audit/archive.h"
-#include "audit/receipt_make.h"
-#include "audit/rotate.h"
-#include "base/fd.h"
-#include "base/path.h"
+#include "audit/maintain/archive.h"
+#include "audit/maintain/rotate.h"
+#include "audit/receipt/make.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 #define SNAPSHOT "{}"
 #define TIME "2030-01-02T03:04:05.000Z"
@@ -85,7 +85,7 @@ static void read_back(const char *state_dir, struct sample_log *out)
 
 static void move_to_archive(struct audit_log *log, const char *path, struct buffer *out)
 {
-    const struct archive_request request = {scratch_folder(), path, INT64_MAX};
+    const struct archive_request request = {scratch_dir(), path, INT64_MAX};
     struct error err;
     REQUIRE(audit_archive(log, &request, &(struct archived){0}, &err) == 0);
     REQUIRE(file_read(AT_FDCWD, path, 1 << 20, out, &err) == 0);
@@ -94,7 +94,7 @@ static void move_to_archive(struct audit_log *log, const char *path, struct buff
 void sample_log_make(struct sample_log *out)
 {
     AUTO_ARENA struct arena arena = {0};
-    const char *state_dir = scratch_folder();
+    const char *state_dir = scratch_dir();
     struct audit_log *log;
     struct error err;
     REQUIRE(signing_key_create(path_join(&arena, state_dir, "first.key"), "example.org/log",

@@ -1,7 +1,7 @@
 /* A small audit log with a rotation and two archives. It is the same in every run. */
 #pragma once
 
-#include "audit/key.h"
+#include "audit/format/key.h"
 #include "tests/fuzz/fuzz.h"
 
 struct sample_log {

@@ -99,8 +99,8 @@ static void a_lack_of_descriptors_is_an_error(void)
 {
     struct rlimit usual;
     CHECK(getrlimit(RLIMIT_NOFILE, &usual) == 0);
-    for (rlim_t most = 3; most < 8; most++) {
-        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, usual.rlim_max}) == 0);
+    for (rlim_t max = 3; max < 8; max++) {
+        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){max, usual.rlim_max}) == 0);
         sealcell_task *task = sealcell_start(NULL, WORDS("true"), NULL, &last_error);
         CHECK(setrlimit(RLIMIT_NOFILE, &usual) == 0);
         CHECK_FAILS(task, "system_error");

@@ -26,12 +26,12 @@ bool same(const char *left, const char *right)
 
 int count_descriptors(void)
 {
-    DIR *folder = opendir("/proc/self/fd");
+    DIR *dir = opendir("/proc/self/fd");
     int count = 0;
-    CHECK(folder);
-    while (readdir(folder))
+    CHECK(dir);
+    while (readdir(dir))
         count++;
-    closedir(folder);
+    closedir(dir);
     return count;
 }
 

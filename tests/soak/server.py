@@ -90,7 +90,7 @@ class Server:
         with self.lock:
             self.count_pool_events()
             foreman = self.service.process.pid
-            front = processes.children(foreman, "sealcell-front")
+            front = processes.children(foreman, "sealcell-frontend")
             for pid in (front, [*self.workers(), foreman, *front], [foreman])[self.lives % 3]:
                 processes.kill(pid)
             self.service.process.wait(PATIENCE)

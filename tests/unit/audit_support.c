@@ -14,9 +14,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "audit/record.h"
-#include "audit/verify.h"
-#include "base/path.h"
+#include "audit/format/record.h"
+#include "audit/verify/verify.h"
+#include "base/fs/path.h"
 
 struct arena arena;
 const char *state_dir;

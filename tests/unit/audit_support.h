@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "audit/log.h"
+#include "audit/store/log.h"
 #include "base/memory.h"
 
 #define STARTED "created preparing running"

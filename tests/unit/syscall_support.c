@@ -52,14 +52,14 @@ static const struct condition *keep(struct rulebook *book, struct condition cond
     return memcpy(arena_alloc(&book->arena, sizeof condition), &condition, sizeof condition);
 }
 
-const struct condition *when(struct rulebook *book, unsigned argument, enum comparison comparison,
-                             uint64_t value)
+const struct condition *when(struct rulebook *book, unsigned argument,
+                             enum comparison_op comparison, uint64_t value)
 {
     return when_masked(book, argument, UINT64_MAX, comparison, value);
 }
 
 const struct condition *when_masked(struct rulebook *book, unsigned argument, uint64_t mask,
-                                    enum comparison comparison, uint64_t value)
+                                    enum comparison_op comparison, uint64_t value)
 {
     return keep(book, (struct condition){CONDITION_COMPARE, .argument = argument, .mask = mask,
                                          .comparison = comparison, .value = value});

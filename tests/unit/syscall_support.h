@@ -9,8 +9,8 @@
 #include <cmocka.h>
 #include <linux/seccomp.h>
 
-#include "compiler/syscall_filter.h"
-#include "compiler/syscall_table.h"
+#include "compiler/seccomp/filter.h"
+#include "compiler/seccomp/table.h"
 
 /* A test's rules; the nth is on line n of "test.policy". */
 struct rulebook {
@@ -30,10 +30,10 @@ void rule_deny(struct rulebook *book, const char *name, int errno_value,
                const struct condition *condition);
 void rule_kill(struct rulebook *book, const char *name, const struct condition *condition);
 
-const struct condition *when(struct rulebook *book, unsigned argument, enum comparison comparison,
-                             uint64_t value);
+const struct condition *when(struct rulebook *book, unsigned argument,
+                             enum comparison_op comparison, uint64_t value);
 const struct condition *when_masked(struct rulebook *book, unsigned argument, uint64_t mask,
-                                    enum comparison comparison, uint64_t value);
+                                    enum comparison_op comparison, uint64_t value);
 const struct condition *when_both(struct rulebook *book, const struct condition *left,
                                   const struct condition *right);
 const struct condition *when_either(struct rulebook *book, const struct condition *left,

@@ -13,10 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "audit/record.h"
-#include "audit/store.h"
-#include "audit/verify.h"
-#include "base/fd.h"
+#include "audit/format/record.h"
+#include "audit/store/store.h"
+#include "audit/verify/verify.h"
+#include "base/fs/fd.h"
 #include "tests/unit/audit_support.h"
 
 static json_t *created_with(const char *key, json_t *value)
@@ -110,7 +110,7 @@ static void test_a_refused_commit_leaves_nothing_and_the_log_goes_on(void **stat
 static void test_a_record_that_would_not_verify_is_refused(void **state)
 {
     (void)state;
-    AUTO_FREE char *huge = memset(must_alloc(LARGEST_RECORD + 1), 'x', LARGEST_RECORD);
+    AUTO_FREE char *huge = memset(must_alloc(MAX_RECORD_SIZE + 1), 'x', MAX_RECORD_SIZE);
     json_t *unproved = transitions("a", STARTED " " ENDED);
     json_object_del(json_object_get(json_array_get(unproved, 5), "cleanup"), "workspace_removed");
     const struct {

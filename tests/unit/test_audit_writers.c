@@ -14,16 +14,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "audit/lock.h"
-#include "audit/store.h"
-#include "base/fd.h"
+#include "audit/store/lock.h"
+#include "audit/store/store.h"
+#include "base/fs/fd.h"
 #include "tests/unit/audit_support.h"
 
 enum {
     WRITERS = 8,
     TASKS_EACH = 12,
     KILLS = 500,
-    LONGEST_LIFE_US = 8000,
+    MAX_LIFE_US = 8000,
     FEWEST_ACKNOWLEDGED = 200,
     ENTRY_SIZE = 512
 };
@@ -152,7 +152,7 @@ static void test_500_kills_among_8_writers_lose_no_acknowledged_record(void **st
     for (; round < KILLS || (size_of("acknowledged") < FEWEST_ACKNOWLEDGED * (off_t)ENTRY_SIZE &&
                              round < 20 * KILLS);
          round++) {
-        usleep((unsigned)rand_r(&seed) % LONGEST_LIFE_US);
+        usleep((unsigned)rand_r(&seed) % MAX_LIFE_US);
         int victim = choose_victim(writers, lock, round, &seed);
         killed += dies_by_our_kill(writers[victim]);
         writers[victim] = start_endless_writer(WRITERS + round, acknowledged);

@@ -12,10 +12,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/path.h"
-#include "compiler/analysis/compare.h"
-#include "compiler/analysis/query.h"
-#include "compiler/pattern.h"
+#include "base/fs/path.h"
+#include "compiler/compare/compare.h"
+#include "compiler/compile.h"
+#include "compiler/explain/explain.h"
+#include "compiler/policy/pattern.h"
 
 enum {
     PAIRS = 200,
@@ -35,7 +36,7 @@ static unsigned below(size_t count)
 #define PICK(array) (array)[below(COUNT_OF(array))]
 #define ONE_OF(...) PICK(((const char *const[]){__VA_ARGS__}))
 
-static const char *const folders[] = {"a", "a/b", "a/b/c", "a/d", "e", "e/f"};
+static const char *const dirs[] = {"a", "a/b", "a/b/c", "a/d", "e", "e/f"};
 static const char *const calls[] = {"ptrace", "kcmp", "keyctl", "bpf"};
 static const char *const numbers[] = {"0", "1", "2", "6", "255", "0x7fffffff", "0xffffffff"};
 
@@ -44,8 +45,8 @@ static int make_tree(void **state)
     (void)state;
     if (!mkdtemp(tree))
         return -1;
-    for (size_t i = 0; i < COUNT_OF(folders); i++)
-        if (mkdir(path_join(&arena, tree, folders[i]), 0755) < 0)
+    for (size_t i = 0; i < COUNT_OF(dirs); i++)
+        if (mkdir(path_join(&arena, tree, dirs[i]), 0755) < 0)
             return -1;
     return symlink("../e", path_join(&arena, tree, "a/link")) | setenv("HOME", tree, 1);
 }
@@ -65,7 +66,7 @@ static int remove_tree(void **state)
 
 static const char *any_path(void)
 {
-    return path_join(&arena, below(8) ? tree : "~", below(6) ? PICK(folders) : "a/link/f");
+    return path_join(&arena, below(8) ? tree : "~", below(6) ? PICK(dirs) : "a/link/f");
 }
 
 static const char *any_condition(unsigned depth)

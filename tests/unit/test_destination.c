@@ -10,7 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/destination.h"
+#include "compiler/compile.h"
+#include "compiler/network/destination.h"
 
 #define REGISTRIES "../shared/data/iana/"
 
@@ -18,7 +19,7 @@ enum {
     BLOCK_COLUMN = 0,
     REACHABLE_COLUMN = 8,
     COLUMNS = 10,
-    LONGEST_FIELD = 128
+    MAX_FIELD_LENGTH = 128
 };
 
 struct registry_row {
@@ -64,9 +65,9 @@ static void assert_all(const char *list, enum address_class expected)
     }
 }
 
-static bool read_record(FILE *file, char fields[COLUMNS][LONGEST_FIELD])
+static bool read_record(FILE *file, char fields[COLUMNS][MAX_FIELD_LENGTH])
 {
-    memset(fields, 0, (size_t)COLUMNS * LONGEST_FIELD);
+    memset(fields, 0, (size_t)COLUMNS * MAX_FIELD_LENGTH);
     size_t column = 0;
     bool quoted = false;
     for (int byte; (byte = getc(file)) != EOF && (quoted || byte != '\n');) {
@@ -74,7 +75,7 @@ static bool read_record(FILE *file, char fields[COLUMNS][LONGEST_FIELD])
             quoted = !quoted;
         else if (byte == ',' && !quoted)
             column++;
-        else if (column < COLUMNS && strlen(fields[column]) + 1 < LONGEST_FIELD)
+        else if (column < COLUMNS && strlen(fields[column]) + 1 < MAX_FIELD_LENGTH)
             fields[column][strlen(fields[column])] = (char)byte;
     }
     return column == COLUMNS - 1;
@@ -88,7 +89,7 @@ static void read_registry(const char *path)
         skip();
         return;
     }
-    char fields[COLUMNS][LONGEST_FIELD];
+    char fields[COLUMNS][MAX_FIELD_LENGTH];
     assert_true(read_record(file, fields));
     assert_string_equal(fields[REACHABLE_COLUMN], "Globally Reachable");
     while (read_record(file, fields)) {

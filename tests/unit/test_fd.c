@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/memory.h"
 
 static int file_holding(const char *text)
@@ -129,7 +129,7 @@ static void test_waiting_ends_at_an_event_or_at_the_deadline(void **state)
 static void test_a_resolving_open_obeys_its_flags_and_is_close_on_exec(void **state)
 {
     (void)state;
-    const char *path = "../base/fd.h";
+    const char *path = "../base/fs/fd.h";
     AUTO_FD int dir = open("tests", O_PATH | O_CLOEXEC);
     AUTO_FD int fd = fd_open_resolving(dir, path, O_RDONLY, 0, 0);
     assert_int_equal(fcntl(fd, F_GETFD), FD_CLOEXEC);

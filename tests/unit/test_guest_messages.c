@@ -9,24 +9,25 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "backends/guest/brief.h"
-#include "backends/guest/control.h"
-#include "compiler/plan_guest.h"
+#include "backends/guest/protocol/control.h"
+#include "backends/guest/protocol/guest_config.h"
+#include "compiler/compile.h"
+#include "compiler/plan/guest.h"
 
-static int pass_on(const struct news *sent, struct news *received)
+static int pass_on(const struct guest_event *sent, struct guest_event *received)
 {
     AUTO_BUFFER struct buffer bytes = {0};
     struct error err;
-    news_encode(sent, &bytes);
+    guest_event_encode(sent, &bytes);
     assert_true(bytes.length <= CONTROL_MESSAGE_CAP);
-    return news_decode(bytes.data, bytes.length, received, &err);
+    return guest_event_decode(bytes.data, bytes.length, received, &err);
 }
 
 static void test_a_guests_words_cannot_steer_a_terminal(void **state)
 {
     (void)state;
-    struct news sent = {NEWS_EVENT, {EVENT_CRASHED}};
-    struct news received;
+    struct guest_event sent = {GUEST_EVENT_EVENT, {EVENT_CRASHED}};
+    struct guest_event received;
     error_coded(&sent.event.error, "made_up", "boom\033[2J\xff");
     assert_int_equal(pass_on(&sent, &received), 0);
     assert_null(received.event.error.code);
@@ -37,27 +38,31 @@ static void test_a_guests_words_cannot_steer_a_terminal(void **state)
 static void test_a_syscall_that_does_not_exist_is_called_unknown(void **state)
 {
     (void)state;
-    struct news received;
+    struct guest_event received;
     assert_int_equal(
-        pass_on(&(struct news){NEWS_EVENT, {EVENT_SYSCALL, .syscall = "rm -rf"}}, &received), 0);
+        pass_on(&(struct guest_event){GUEST_EVENT_EVENT, {EVENT_SYSCALL, .syscall = "rm -rf"}},
+                &received),
+        0);
     assert_string_equal(received.event.syscall, "unknown");
     assert_int_equal(
-        pass_on(&(struct news){NEWS_EVENT, {EVENT_SYSCALL, .syscall = "mount"}}, &received), 0);
+        pass_on(&(struct guest_event){GUEST_EVENT_EVENT, {EVENT_SYSCALL, .syscall = "mount"}},
+                &received),
+        0);
     assert_string_equal(received.event.syscall, "mount");
 }
 
 static void test_numbers_out_of_range_are_refused(void **state)
 {
     (void)state;
-    const struct news lies[] = {
-        {NEWS_EVENT, {EVENT_LIMIT, .limit = LIMIT_COUNT}},
-        {NEWS_EVENT, {EVENT_CRASHED + 1}},
-        {NEWS_EVENT, {EVENT_ENDED, -1}},
-        {NEWS_REPORT, .report.peak_memory_bytes = INT64_C(1) << 53},
-        {NEWS_REPORT, .report.process_count_peak = -2},
-        {NEWS_REPORT + 1},
+    const struct guest_event lies[] = {
+        {GUEST_EVENT_EVENT, {EVENT_LIMIT, .limit = LIMIT_COUNT}},
+        {GUEST_EVENT_EVENT, {EVENT_CRASHED + 1}},
+        {GUEST_EVENT_EVENT, {EVENT_ENDED, -1}},
+        {GUEST_EVENT_REPORT, .report.peak_memory_bytes = INT64_C(1) << 53},
+        {GUEST_EVENT_REPORT, .report.process_count_peak = -2},
+        {GUEST_EVENT_REPORT + 1},
     };
-    struct news received;
+    struct guest_event received;
     for (size_t i = 0; i < COUNT_OF(lies); i++)
         assert_int_equal(pass_on(&lies[i], &received), -1);
 }
@@ -77,8 +82,9 @@ static void test_the_longest_list_of_processes_fits_a_message(void **state)
 {
     (void)state;
     AUTO_JSON *list = many_processes();
-    struct news received;
-    assert_int_equal(pass_on(&(struct news){NEWS_PROCESSES, .processes = list}, &received), 0);
+    struct guest_event received;
+    assert_int_equal(
+        pass_on(&(struct guest_event){GUEST_EVENT_PROCESSES, .processes = list}, &received), 0);
     AUTO_JSON *processes = received.processes;
     assert_int_equal(json_array_size(processes), 200);
     assert_int_equal(json_get_integer(json_array_get(processes, 199), "pid"), 199);
@@ -90,22 +96,22 @@ static void test_damaged_news_is_refused_or_well_formed(void **state)
     (void)state;
     AUTO_JSON *denials = json_pack("[{s:s, s:i}]", "name", "mount", "count", 3);
     AUTO_BUFFER struct buffer whole = {0};
-    news_encode(&(struct news){NEWS_REPORT, .report.denials = denials}, &whole);
+    guest_event_encode(&(struct guest_event){GUEST_EVENT_REPORT, .report.denials = denials},
+                       &whole);
     unsigned seed = 6;
-    struct news received;
+    struct guest_event received;
     struct error err;
     for (size_t length = 0; length < whole.length; length++)
-        assert_int_equal(news_decode(whole.data, length, &received, &err), -1);
+        assert_int_equal(guest_event_decode(whole.data, length, &received, &err), -1);
     for (int round = 0; round < 5000; round++) {
         AUTO_BUFFER struct buffer damaged = {0};
         buffer_append(&damaged, whole.data, whole.length);
         damaged.data[(size_t)rand_r(&seed) % damaged.length] = (char)rand_r(&seed);
-        if (news_decode(damaged.data, damaged.length, &received, &err) < 0)
+        if (guest_event_decode(damaged.data, damaged.length, &received, &err) < 0)
             continue;
         AUTO_JSON *kept = received.report.denials;
-        assert_int_equal(received.kind, NEWS_REPORT);
-        assert_in_range(json_get_integer(json_array_get(kept, 0), "count"), 1,
-                        JSON_LARGEST_INTEGER);
+        assert_int_equal(received.kind, GUEST_EVENT_REPORT);
+        assert_in_range(json_get_integer(json_array_get(kept, 0), "count"), 1, JSON_MAX_INTEGER);
     }
 }
 
@@ -114,7 +120,7 @@ static const struct plan *plan_for_a_guest(struct arena *arena)
     static const struct plan_guest guest = {
         .landlock_abi = 2, .has_cgroups = true, .boundary = "a test", .host_landlock_abi = 2};
     const struct plan_target target = {"microvm",          ISOLATION_MICROVM,
-                                       .namespaces = true, .view = true,
+                                       .namespaces = true, .rootfs = true,
                                        .landlock_abi = 2,  .cgroup_version = {1, 1, 1, 1},
                                        .cache_dir = -1,    .guest = &guest};
     struct diagnostics diags = {.arena = arena};
@@ -136,9 +142,9 @@ static void test_a_brief_arrives_as_it_left(void **state)
     AUTO_BUFFER struct buffer again = {0};
     struct sandbox_spec received;
     struct error err;
-    brief_encode(&sent, &bytes);
-    assert_int_equal(brief_decode(&arena, bytes.data, bytes.length, &received, &err), 0);
-    brief_encode(&received, &again);
+    guest_config_encode(&sent, &bytes);
+    assert_int_equal(guest_config_decode(&arena, bytes.data, bytes.length, &received, &err), 0);
+    guest_config_encode(&received, &again);
     assert_int_equal(again.length, bytes.length);
     assert_memory_equal(again.data, bytes.data, bytes.length);
 
@@ -152,7 +158,7 @@ static void test_a_brief_arrives_as_it_left(void **state)
     assert_int_equal(syscall_judge(rules, SYS_socket, packet_socket).errno_value, EPERM);
     assert_int_equal(syscall_judge(rules, SYS_socket, unix_socket).action, SYSCALL_ALLOW);
     for (size_t length = 0; length < bytes.length; length += 37)
-        assert_int_equal(brief_decode(&arena, bytes.data, length, &received, &err), -1);
+        assert_int_equal(guest_config_decode(&arena, bytes.data, length, &received, &err), -1);
 }
 
 int main(void)

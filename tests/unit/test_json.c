@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/fs/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
 

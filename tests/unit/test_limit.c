@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/limit.h"
+#include "compiler/policy/limit.h"
 
 static void test_units_have_their_usual_values(void **state)
 {

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "audit/merkle_proof.h"
+#include "audit/format/merkle_proof.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"

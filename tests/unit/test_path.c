@@ -13,8 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 static void test_joining_puts_one_slash_between_the_parts(void **state)
 {
@@ -83,27 +83,27 @@ static void test_cleaning_refuses_a_path_that_could_leave_its_folder(void **stat
 static void test_making_folders_makes_the_parents_and_can_be_repeated(void **state)
 {
     (void)state;
-    char folder[] = "/tmp/sealcell-test-XXXXXX";
-    assert_non_null(mkdtemp(folder));
-    AUTO_FD int dir = open(folder, O_PATH | O_CLOEXEC);
-    assert_int_equal(path_make_folders(dir, "a/b", 0700), 0);
-    assert_int_equal(path_make_folders(dir, "a/b", 0700), 0);
+    char path[] = "/tmp/sealcell-test-XXXXXX";
+    assert_non_null(mkdtemp(path));
+    AUTO_FD int dir = open(path, O_PATH | O_CLOEXEC);
+    assert_int_equal(path_make_dirs(dir, "a/b", 0700), 0);
+    assert_int_equal(path_make_dirs(dir, "a/b", 0700), 0);
     struct stat parent;
     assert_int_equal(fstatat(dir, "a", &parent, 0), 0);
     assert_int_equal(parent.st_mode & 0777, 0700);
     assert_int_equal(unlinkat(dir, "a/b", AT_REMOVEDIR), 0);
     assert_int_equal(unlinkat(dir, "a", AT_REMOVEDIR), 0);
-    assert_int_equal(rmdir(folder), 0);
+    assert_int_equal(rmdir(path), 0);
 }
 
 static void test_making_folders_says_why_it_failed(void **state)
 {
     (void)state;
-    assert_int_equal(path_make_folders(AT_FDCWD, "/dev/null/a/b", 0700), -1);
+    assert_int_equal(path_make_dirs(AT_FDCWD, "/dev/null/a/b", 0700), -1);
     assert_int_equal(errno, ENOTDIR);
     char huge[PATH_MAX + 1] = {0};
     memset(huge, '/', PATH_MAX);
-    assert_int_equal(path_make_folders(AT_FDCWD, huge, 0700), -1);
+    assert_int_equal(path_make_dirs(AT_FDCWD, huge, 0700), -1);
     assert_int_equal(errno, ENAMETOOLONG);
 }
 

@@ -16,9 +16,11 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "base/fd.h"
-#include "compiler/policy.h"
-#include "compiler/syscall_filter.h"
+#include "base/fs/fd.h"
+#include "compiler/compile.h"
+#include "compiler/policy/policy.h"
+#include "compiler/resolve/load.h"
+#include "compiler/seccomp/filter.h"
 #include "policy-lang/profiles.h"
 
 #define EVERYTHING "tests/fixtures/everything.policy"

@@ -8,11 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/endpoint.h"
-#include "runtime/proxy/http_body.h"
-#include "runtime/proxy/name_server.h"
-#include "runtime/proxy/opening.h"
-#include "runtime/proxy/queue.h"
+#include "compiler/network/endpoint.h"
+#include "programs/proxy/name_server.h"
+#include "programs/proxy/net/caps.h"
+#include "programs/proxy/net/queue.h"
+#include "programs/proxy/sniff.h"
+#include "runtime/http/body.h"
 
 #define BYTES(literal) ((struct slice){literal, sizeof(literal) - 1})
 
@@ -138,19 +139,19 @@ static void test_whatever_a_server_might_take_for_http_is_held_to_its_rules(void
     (void)state;
     static const struct {
         const char *text;
-        enum opening opening;
-    } cases[] = {{"\r\n get\t/ http/1.1\n", OPENING_HTTP},
-                 {"PROPFIND / HTTP/1.1\r\n", OPENING_HTTP},
-                 {"GET /", OPENING_INCOMPLETE},
-                 {"GE", OPENING_TOO_SHORT},
-                 {"hello there", OPENING_UNLIKELY},
-                 {"GET key\r\n", OPENING_OTHER},
-                 {"SSH-2.0-x\r\n", OPENING_OTHER},
-                 {"\x16\1", OPENING_OTHER},
-                 {"PRI * HTTP/2.0\r\n", OPENING_OTHER}};
+        enum sniff sniff;
+    } cases[] = {{"\r\n get\t/ http/1.1\n", SNIFF_HTTP},
+                 {"PROPFIND / HTTP/1.1\r\n", SNIFF_HTTP},
+                 {"GET /", SNIFF_INCOMPLETE},
+                 {"GE", SNIFF_TOO_SHORT},
+                 {"hello there", SNIFF_UNLIKELY},
+                 {"GET key\r\n", SNIFF_OTHER},
+                 {"SSH-2.0-x\r\n", SNIFF_OTHER},
+                 {"\x16\1", SNIFF_OTHER},
+                 {"PRI * HTTP/2.0\r\n", SNIFF_OTHER}};
     char name[HOST_SIZE];
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_int_equal(opening_classify(slice_of(cases[i].text), name), cases[i].opening);
+        assert_int_equal(sniff_protocol(slice_of(cases[i].text), name), cases[i].sniff);
 }
 
 #define HELLO_FIELDS "\3\3................................\0\0\2\x13\1\1\0"
@@ -161,11 +162,11 @@ static void test_a_hello_names_exactly_one_server(void **state)
 {
     (void)state;
     char name[HOST_SIZE];
-    assert_int_equal(opening_classify(BYTES(HELLO), name), OPENING_TLS);
+    assert_int_equal(sniff_protocol(BYTES(HELLO), name), SNIFF_TLS);
     assert_string_equal(name, "x.y");
     struct slice twice =
         BYTES("\x16\3\1\0\x47\1\0\0\x43" HELLO_FIELDS "\0\x18" SERVER_NAME SERVER_NAME);
-    assert_int_equal(opening_classify(twice, name), OPENING_BAD_TLS);
+    assert_int_equal(sniff_protocol(twice, name), SNIFF_BAD_TLS);
 }
 
 static void test_more_bytes_never_change_the_verdict_on_a_hello(void **state)
@@ -174,9 +175,9 @@ static void test_more_bytes_never_change_the_verdict_on_a_hello(void **state)
     char name[HOST_SIZE];
     for (int round = 0; round < 20000; round++) {
         AUTO_FREE char *bytes = damaged(BYTES(HELLO));
-        enum opening early = opening_classify((struct slice){bytes, below(sizeof HELLO)}, name);
-        enum opening late = opening_classify((struct slice){bytes, sizeof HELLO - 1}, name);
-        assert_true(early <= OPENING_INCOMPLETE || early == late);
+        enum sniff early = sniff_protocol((struct slice){bytes, below(sizeof HELLO)}, name);
+        enum sniff late = sniff_protocol((struct slice){bytes, sizeof HELLO - 1}, name);
+        assert_true(early <= SNIFF_INCOMPLETE || early == late);
     }
 }
 
@@ -190,14 +191,14 @@ static void test_the_name_server_survives_damage_and_caps_its_names(void **state
     struct evidence evidence = {.fd = -1};
     struct name_server server = {&(network_rule_list){&rule, 1}, &names, &evidence};
     assert_int_equal(names_load(&names, NULL, &(struct error){0}), 0);
-    unsigned char message[LARGEST_DNS_MESSAGE];
-    for (unsigned i = 0; i <= MOST_NAMES; i++) {
+    unsigned char message[MAX_DNS_MESSAGE_SIZE];
+    for (unsigned i = 0; i <= MAX_NAMES; i++) {
         char label[16];
         snprintf(label, sizeof label, "n%04x", i);
         memcpy(message, QUERY, sizeof QUERY);
         memcpy(message + 13, label, 5);
         name_server_answer(&server, message, sizeof QUERY - 1);
-        assert_int_equal(message[7], i < MOST_NAMES);
+        assert_int_equal(message[7], i < MAX_NAMES);
     }
     for (int round = 0; round < 20000; round++) {
         AUTO_FREE char *bytes = damaged(BYTES(QUERY));

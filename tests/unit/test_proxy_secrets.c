@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/url_path.h"
-#include "runtime/proxy/scrub.h"
+#include "compiler/network/url_path.h"
+#include "programs/proxy/credentials/scrub.h"
 
 static size_t below(size_t bound)
 {

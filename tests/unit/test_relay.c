@@ -17,43 +17,44 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/guest/brief.h"
-#include "backends/guest/control.h"
-#include "backends/link/link.h"
-#include "backends/relay/relay.h"
+#include "backends/guest/mux/mux.h"
+#include "backends/guest/protocol/control.h"
+#include "backends/guest/protocol/guest_config.h"
 #include "base/clock.h"
-#include "base/fd.h"
-#include "compiler/plan_guest.h"
+#include "base/fs/fd.h"
+#include "compiler/compile.h"
+#include "compiler/plan/guest.h"
+#include "programs/relay/relay.h"
 
 enum {
-    PATIENCE_MS = 20000,
+    TIMEOUT_MS = 20000,
     LAST_OUTPUT_SIZE = 200 * 1000 /* more than a pipe holds at first */
 };
 
 /* What the guest does, and its ends of the link and the log. */
 static void (*script)(void);
-static struct frame breach;
-static int guest_link, guest_log;
+static struct mux_frame breach;
+static int guest_mux, guest_log;
 
-static void put(const struct frame *frame)
+static void put(const struct mux_frame *frame)
 {
     char header[FRAME_HEADER_SIZE];
     frame_write_header(frame, header);
-    fd_write_all(guest_link, header, sizeof header);
-    fd_write_all(guest_link, frame->payload, frame->length);
+    fd_write_all(guest_mux, header, sizeof header);
+    fd_write_all(guest_mux, frame->payload, frame->length);
 }
 
-static void put_news(enum frame_type type, const struct news *news)
+static void put_guest_event(enum frame_type type, const struct guest_event *guest_event)
 {
     AUTO_BUFFER struct buffer bytes = {0};
-    news_encode(news, &bytes);
-    put(&(struct frame){type, 0, bytes.data, bytes.length});
+    guest_event_encode(guest_event, &bytes);
+    put(&(struct mux_frame){type, 0, bytes.data, bytes.length});
 }
 
 static void become_ready(void)
 {
-    put(&(struct frame){FRAME_HELLO, LINK_VERSION});
-    put_news(FRAME_MESSAGE, &(struct news){NEWS_READY});
+    put(&(struct mux_frame){FRAME_HELLO, MUX_VERSION});
+    put_guest_event(FRAME_MESSAGE, &(struct guest_event){GUEST_EVENT_READY});
 }
 
 static pid_t start_script(struct arena *arena, const struct monitor_start *start, struct error *err)
@@ -62,16 +63,17 @@ static pid_t start_script(struct arena *arena, const struct monitor_start *start
     pid_t child = fork();
     if (child != 0)
         return child;
-    guest_link = dup2(start->link, STDIN_FILENO);
+    guest_mux = dup2(start->mux, STDIN_FILENO);
     guest_log = dup2(start->log, STDOUT_FILENO);
     close_range(STDERR_FILENO, ~0U, 0);
     script();
-    for (char byte; read(guest_link, &byte, 1) > 0;)
+    for (char byte; read(guest_mux, &byte, 1) > 0;)
         continue;
     _exit(0);
 }
 
-static int fail_errand(struct arena *arena, const struct monitor_start *start, struct error *err)
+static int fail_monitor_job(struct arena *arena, const struct monitor_start *start,
+                            struct error *err)
 {
     (void)arena;
     for (int line = 0; line < 20000; line++)
@@ -79,16 +81,17 @@ static int fail_errand(struct arena *arena, const struct monitor_start *start, s
     return error_set(err, "it did not boot");
 }
 
-static const struct monitor scripted = {"script", .start = start_script, .run_errand = fail_errand};
+static const struct monitor scripted = {"script", .start = start_script,
+                                        .run_monitor_job = fail_monitor_job};
 
-static int write_brief(void)
+static int write_guest_config(void)
 {
     AUTO_ARENA struct arena arena = {0};
     AUTO_BUFFER struct buffer bytes = {0};
     static const struct plan_guest guest = {
         .landlock_abi = 2, .has_cgroups = true, .boundary = "", .host_landlock_abi = 2};
     const struct plan_target target = {"microvm",          ISOLATION_MICROVM,
-                                       .namespaces = true, .view = true,
+                                       .namespaces = true, .rootfs = true,
                                        .landlock_abi = 2,  .cgroup_version = {1, 1, 1, 1},
                                        .cache_dir = -1,    .guest = &guest};
     struct diagnostics diags = {.arena = &arena};
@@ -98,11 +101,11 @@ static int write_brief(void)
     plan.network.is_on = true;
     LIST_PUSH(&arena, plan.network.listeners, {INADDR_LOOPBACK, 1});
     char *words[] = {arena_strdup(&arena, "true"), NULL};
-    brief_encode(&(struct sandbox_spec){&plan, "id", words, .cwd = "", .environment = words},
-                 &bytes);
-    int brief = memfd_create("brief", 0);
-    assert_int_equal(fd_write_all(brief, bytes.data, bytes.length), 0);
-    return brief;
+    guest_config_encode(&(struct sandbox_spec){&plan, "id", words, .cwd = "", .environment = words},
+                        &bytes);
+    int guest_config = memfd_create("brief", 0);
+    assert_int_equal(fd_write_all(guest_config, bytes.data, bytes.length), 0);
+    return guest_config;
 }
 
 struct run {
@@ -113,7 +116,7 @@ struct run {
 static struct run start_relay(void (*guest)(void))
 {
     struct run run;
-    AUTO_FD int brief = write_brief();
+    AUTO_FD int guest_config = write_guest_config();
     AUTO_FD int theirs = -1;
     int output[2];
     assert_false(fd_socket_pair(SOCK_SEQPACKET, &run.control, &theirs) || pipe(output));
@@ -123,24 +126,24 @@ static struct run start_relay(void (*guest)(void))
         close(run.control);
         dup2(output[1], STDOUT_FILENO);
         dup2(open("/dev/null", O_RDWR), STDERR_FILENO);
-        _exit(relay_task(&scripted, NULL, theirs, brief) < 0);
+        _exit(relay_task(&scripted, NULL, theirs, guest_config) < 0);
     }
     close(output[1]);
     run.output = output[0];
     return run;
 }
 
-static struct news hear(const struct run *run)
+static struct guest_event hear(const struct run *run)
 {
     static char bytes[CONTROL_MESSAGE_CAP];
-    struct news news;
+    struct guest_event guest_event;
     struct error err;
-    assert_int_equal(fd_wait(run->control, POLLIN, clock_now_ms() + PATIENCE_MS), 1);
+    assert_int_equal(fd_wait(run->control, POLLIN, clock_now_ms() + TIMEOUT_MS), 1);
     ssize_t got = recv(run->control, bytes, sizeof bytes, 0);
     assert_true(got > 0);
-    assert_int_equal(news_decode(bytes, (size_t)got, &news, &err), 0);
-    json_decref(news.report.denials);
-    return news;
+    assert_int_equal(guest_event_decode(bytes, (size_t)got, &guest_event, &err), 0);
+    json_decref(guest_event.report.denials);
+    return guest_event;
 }
 
 static void assert_exits(struct run *run, int code)
@@ -156,10 +159,10 @@ static void assert_fails(void (*guest)(void), enum sandbox_event_kind kind, cons
 {
     struct run run = start_relay(guest);
     if (kind == EVENT_CRASHED)
-        assert_int_equal(hear(&run).kind, NEWS_READY);
-    struct news news = hear(&run);
-    assert_int_equal(news.event.kind, kind);
-    assert_string_equal(news.event.error.message, reason);
+        assert_int_equal(hear(&run).kind, GUEST_EVENT_READY);
+    struct guest_event guest_event = hear(&run);
+    assert_int_equal(guest_event.event.kind, kind);
+    assert_string_equal(guest_event.event.error.message, reason);
     assert_exits(&run, 1);
 }
 
@@ -171,7 +174,7 @@ static void exit_at_once(void)
 
 static void speak_another_version(void)
 {
-    put(&(struct frame){FRAME_HELLO, LINK_VERSION + 1});
+    put(&(struct mux_frame){FRAME_HELLO, MUX_VERSION + 1});
 }
 
 static void test_a_guest_that_never_comes_up_is_a_failed_set_up(void **state)
@@ -194,16 +197,16 @@ static void panic(void)
     raise(SIGKILL);
 }
 
-static void close_the_link(void)
+static void close_the_mux(void)
 {
     become_ready();
-    shutdown(guest_link, SHUT_WR);
+    shutdown(guest_mux, SHUT_WR);
 }
 
 static void give_up(void)
 {
     become_ready();
-    put(&(struct frame){FRAME_FAILURE, 0, "no memory", 9});
+    put(&(struct mux_frame){FRAME_FAILURE, 0, "no memory", 9});
 }
 
 static void test_a_guest_that_is_lost_is_a_crash_with_its_cause(void **state)
@@ -212,7 +215,7 @@ static void test_a_guest_that_is_lost_is_a_crash_with_its_cause(void **state)
     assert_fails(panic, EVENT_CRASHED,
                  "the guest's monitor (script) was killed by signal 9; its log says: "
                  "Kernel panic - not syncing");
-    assert_fails(close_the_link, EVENT_CRASHED, "the guest closed its link");
+    assert_fails(close_the_mux, EVENT_CRASHED, "the guest closed its link");
     assert_fails(give_up, EVENT_CRASHED, "the guest's agent failed: no memory");
 }
 
@@ -226,18 +229,19 @@ static void end_twice(void)
 {
     become_ready();
     for (int i = 0; i < 2; i++)
-        put_news(FRAME_LAST_MESSAGE, &(struct news){NEWS_EVENT, {EVENT_ENDED}});
+        put_guest_event(FRAME_LAST_MESSAGE,
+                        &(struct guest_event){GUEST_EVENT_EVENT, {EVENT_ENDED}});
 }
 
 static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
 {
     (void)state;
     static const struct {
-        struct frame frame;
+        struct mux_frame frame;
         const char *reason;
     } breaches[] = {
         {{99}, "a frame of the unknown type 99"},
-        {{FRAME_HELLO, LINK_VERSION}, "an unexpected 'hello' frame"},
+        {{FRAME_HELLO, MUX_VERSION}, "an unexpected 'hello' frame"},
         {{FRAME_RESIZE, 0, "12345678", 8}, "an unexpected 'resize' frame"},
         {{FRAME_MESSAGE, 0, "?", 1}, "the guest sent a malformed message"},
         {{FRAME_DATA, STREAM_INPUT, "x", 1}, "the frame 'data', which stream 0 cannot take"},
@@ -262,9 +266,9 @@ static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
 static size_t await_credit(void)
 {
     static char bytes[FRAME_HEADER_SIZE + FRAME_PAYLOAD_CAP];
-    struct frame frame;
+    struct mux_frame frame;
     struct error err;
-    for (size_t length = 0; read(guest_link, bytes + length++, 1) == 1;) {
+    for (size_t length = 0; read(guest_mux, bytes + length++, 1) == 1;) {
         if (frame_parse(bytes, length, &frame, &err) <= 0)
             continue;
         if (frame.type == FRAME_CREDIT)
@@ -278,16 +282,16 @@ static void end_ahead_of_the_output(void)
 {
     static const char piece[1000];
     become_ready();
-    put_news(FRAME_LAST_MESSAGE, &(struct news){NEWS_EVENT, {EVENT_ENDED}});
-    put_news(FRAME_LAST_MESSAGE, &(struct news){NEWS_REPORT});
+    put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_EVENT, {EVENT_ENDED}});
+    put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_REPORT});
     size_t credit = FIRST_WINDOW;
     for (size_t sent = 0; sent < LAST_OUTPUT_SIZE; sent += sizeof piece, credit -= sizeof piece) {
         if (credit < sizeof piece)
             credit += await_credit();
-        put(&(struct frame){FRAME_DATA, STREAM_OUTPUT, piece, sizeof piece});
+        put(&(struct mux_frame){FRAME_DATA, STREAM_OUTPUT, piece, sizeof piece});
     }
-    put(&(struct frame){FRAME_END, STREAM_OUTPUT});
-    put(&(struct frame){FRAME_END, STREAM_ERRORS});
+    put(&(struct mux_frame){FRAME_END, STREAM_OUTPUT});
+    put(&(struct mux_frame){FRAME_END, STREAM_ERRORS});
 }
 
 static void test_the_end_waits_for_the_output_but_not_for_its_reader(void **state)
@@ -295,11 +299,11 @@ static void test_the_end_waits_for_the_output_but_not_for_its_reader(void **stat
     (void)state;
     struct run run = start_relay(end_ahead_of_the_output);
     int waiting = 0;
-    assert_int_equal(hear(&run).kind, NEWS_READY);
+    assert_int_equal(hear(&run).kind, GUEST_EVENT_READY);
     assert_int_equal(hear(&run).event.kind, EVENT_ENDED);
     assert_int_equal(ioctl(run.output, FIONREAD, &waiting), 0);
     assert_int_equal(waiting, LAST_OUTPUT_SIZE);
-    assert_int_equal(hear(&run).kind, NEWS_REPORT);
+    assert_int_equal(hear(&run).kind, GUEST_EVENT_REPORT);
     assert_exits(&run, 0);
 }
 
@@ -307,7 +311,7 @@ static void test_the_relay_goes_with_its_supervisor(void **state)
 {
     (void)state;
     struct run run = start_relay(become_ready);
-    assert_int_equal(hear(&run).kind, NEWS_READY);
+    assert_int_equal(hear(&run).kind, GUEST_EVENT_READY);
     assert_exits(&run, 0);
 }
 
@@ -315,7 +319,7 @@ static void test_a_failed_errand_shows_the_end_of_a_long_log(void **state)
 {
     (void)state;
     struct error err;
-    assert_int_equal(relay_errand(&scripted, NULL, &err), -1);
+    assert_int_equal(relay_monitor_job(&scripted, NULL, &err), -1);
     assert_true(text_starts_with(err.message, "it did not boot; its log says: line 199"));
     assert_non_null(strstr(err.message, "| line 19999"));
 }

@@ -5,7 +5,8 @@
 
 #include <cmocka.h>
 
-#include "runtime/replay/snapshot.h"
+#include "compiler/compile.h"
+#include "compiler/policy/snapshot_read.h"
 
 static const struct policy *load(struct arena *arena, const char *name, const char *with)
 {

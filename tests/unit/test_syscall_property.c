@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "compiler/syscall_overlap.h"
+#include "compiler/seccomp/overlap.h"
 
 #define RULE_SETS 150
 #define PROBES_PER_CALL 150

@@ -7,8 +7,8 @@
 #include <sys/syscall.h>
 
 #include "base/digest.h"
-#include "base/fd.h"
-#include "compiler/syscall_list.h"
+#include "base/fs/fd.h"
+#include "compiler/seccomp/list.h"
 
 /* Members on any architecture, each followed by a space. */
 static size_t list_members(const char *group, struct buffer *out)

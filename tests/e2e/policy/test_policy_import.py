@@ -13,7 +13,7 @@ from conftest import ROOT, public_data
 
 ON_X86 = platform.machine() == "x86_64"
 ARCH = "amd64" if ON_X86 else "arm64"
-TABLE = (ROOT / "compiler/syscall_list.c").read_text()
+TABLE = (ROOT / "compiler/seccomp/list.c").read_text()
 ROWS = re.findall(r'\{"(\w+)", NR\((\w+), (\w+)\), "(\d*)"', TABLE)
 WIDTHS = {name: widths for name, x86, arm, widths in ROWS if (x86 if ON_X86 else arm) != "ABSENT"}
 SYMBOLS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}

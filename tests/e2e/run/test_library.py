@@ -42,7 +42,7 @@ def build_host(tmp_path_factory):
         library = client_flags()
         if SANITIZERS[host]:
             library = [f"-fsanitize={SANITIZERS[host]}", "-fno-sanitize-recover=all", "-I."]
-            library += ["-Iruntime/lib", '-DSEALCELL_VERSION=""', *ROOT.glob("runtime/lib/*.c")]
+            library += ["-Iprograms/libsealcell", '-DSEALCELL_VERSION=""', *ROOT.glob("programs/libsealcell/*.c")]
         sources = HOSTS / f"{host}.c", HOSTS / "scenario.c"
         output("cc", "-g", "-D_GNU_SOURCE", "-pthread", "-o", folder / host, *sources, *library)
         # Older sanitizers fail to start where the kernel randomises addresses widely.

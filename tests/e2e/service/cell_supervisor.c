@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "compiler/compile.h"
 #include "runtime/cell/cell.h"
 
 static void print_result(const struct task *task, void *context)
@@ -27,6 +28,6 @@ int main(int argc, char **argv)
         error_from_diagnostics(&err, "invalid_policy", &diags);
     else if (cell_parse_request(&arena, "request", argv[2], strlen(argv[2]), &request, &err) == 0)
         return cell_run(STDIN_FILENO, &arena, policy, argv[1], &request, print_result, stdout) < 0;
-    parcel_send_refusal(STDIN_FILENO, &err);
+    ipc_msg_send_refusal(STDIN_FILENO, &err);
     return EXIT_FAILURE;
 }

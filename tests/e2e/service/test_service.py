@@ -17,7 +17,7 @@ from support.service_rig import rig_fixture  # noqa: F401
 
 
 def test_the_openapi_file_has_the_routes_of_the_service_and_no_others():
-    table = (ROOT / "runtime/service/front/routes.c").read_text()
+    table = (ROOT / "programs/frontend/routes.c").read_text()
     routes = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', table)
     templates = [(verb, path.replace(":", "{id}").replace("*", "{path}")) for verb, path in routes]
     assert sorted(templates) == sorted(OPERATIONS)
@@ -214,7 +214,7 @@ def test_after_sigkill_a_restart_accounts_for_every_task_and_cell(rig, victims):
     client.ok("POST", "/v1/cells", {"cell_id": "cell"})
     rig.await_running("running", "cell")
     host.wait_until(lambda: client.metric("pool_ready"), "a spare")
-    foreman, front = [rig.service.process.pid], rig.pids("sealcell-front")
+    foreman, front = [rig.service.process.pid], rig.pids("sealcell-frontend")
     everything = [*foreman, *host.descendants(*foreman)]
     rig.kill({"foreman": foreman, "front": front, "all": everything}[victims])
     host.wait_until(lambda: not any(map(host.living_name, everything)), "the old service to end")

@@ -111,7 +111,7 @@ def test_a_client_that_hangs_up_leaks_nothing(rig):
     [client] = rig.serve({"a": {"pool": {"max": 0}}}, running=2)
     cell = client.ok("POST", "/v1/cells", {})["cell_id"]
     rig.hold(client, "detached")
-    [front] = rig.pids("sealcell-front")
+    [front] = rig.pids("sealcell-frontend")
     client.ok("GET", "/healthz")
     before = descriptors(front)
     leavers = [rig.client("a") for _ in range(4)]

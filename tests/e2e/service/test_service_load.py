@@ -33,7 +33,7 @@ def footprint(rig, client):
         return client.metric("pool_ready") == len(rig.pids("sealcell-worker")) == 4
 
     host.wait_until(is_at_rest, "the pool to refill")
-    pids = [rig.service.process.pid, *rig.pids("sealcell-front")]
+    pids = [rig.service.process.pid, *rig.pids("sealcell-frontend")]
     return (
         [len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids],
         [int(host.status(pid, "RssAnon")) for pid in pids],

@@ -1,0 +1,111 @@
+#include "audit/format/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+#define SIGNATURE_MARK "\xe2\x80\x94 " /* an em dash and a space */
+
+enum {
+    MAX_SIZE_DIGITS = 18
+};
+
+struct signature {
+    unsigned char key_id[KEY_ID_SIZE];
+    unsigned char bytes[crypto_sign_BYTES];
+};
+
+static void append_base64_line(struct buffer *out, const void *bytes, size_t length)
+{
+    size_t size = sodium_base64_encoded_len(length, sodium_base64_VARIANT_ORIGINAL);
+    sodium_bin2base64(buffer_reserve(out, size), size, bytes, length,
+                      sodium_base64_VARIANT_ORIGINAL);
+    buffer_set_length(out, out->length + size - 1);
+    buffer_putc(out, '\n');
+}
+
+static bool decode_base64_line(const char *line, void *out, size_t size)
+{
+    size_t length = 0;
+    return text_is_ascii(line, strcspn(line, "\n")) &&
+           sodium_base642bin(out, size, line, strcspn(line, "\n"), NULL, &length, NULL,
+                             sodium_base64_VARIANT_ORIGINAL) == 0 &&
+           length == size;
+}
+
+void checkpoint_sign(const struct signing_key *key, const char *origin,
+                     const struct merkle_tree *tree, struct buffer *note)
+{
+    const struct verifier_key *verifier = signing_key_verifier(key);
+    struct hash root = merkle_root(tree);
+    size_t start = note->length;
+    buffer_printf(note, "%s\n%" PRIu64 "\n", origin, tree->size);
+    append_base64_line(note, &root, sizeof root);
+
+    struct signature signature;
+    memcpy(signature.key_id, verifier->id, KEY_ID_SIZE);
+    signing_key_sign(key, note->data + start, note->length - start, signature.bytes);
+    buffer_printf(note, "\n" SIGNATURE_MARK "%s ", verifier->name);
+    append_base64_line(note, &signature, sizeof signature);
+}
+
+static const char *next_line(const char *line)
+{
+    const char *end = strchrnul(line, '\n');
+    return *end ? end + 1 : end;
+}
+
+int checkpoint_parse(const char *note, struct checkpoint *out, struct error *err)
+{
+    size_t origin_length = strcspn(note, "\n");
+    if (origin_length == 0 || origin_length >= sizeof out->origin)
+        return error_set(err, "not a checkpoint: line 1 is not the name of a log");
+    memcpy(out->origin, note, origin_length);
+    out->origin[origin_length] = '\0';
+
+    const char *size = next_line(note);
+    size_t digits = strspn(size, "0123456789");
+    if (digits == 0 || digits > MAX_SIZE_DIGITS || size[digits] != '\n' ||
+        (digits > 1 && *size == '0'))
+        return error_set(err, "not a checkpoint: line 2 is not a number of records");
+    out->size = strtoull(size, NULL, 10);
+
+    if (!decode_base64_line(next_line(size), &out->root, sizeof out->root))
+        return error_set(err, "not a checkpoint: line 3 is not a SHA-256 hash in base64");
+    const char *gap = strstr(note, "\n\n");
+    if (!gap || !gap[2])
+        return error_set(err, "not a checkpoint: it has no signature");
+    for (const char *line = gap + 2; *line; line = next_line(line))
+        if (!text_starts_with(line, SIGNATURE_MARK) || !strchr(line, '\n'))
+            return error_set(err, "not a checkpoint: a line after the blank one is no signature");
+    return 0;
+}
+
+static bool is_signature_of(const char *line, const struct verifier_key *key, struct signature *out)
+{
+    const char *name = line + strlen(SIGNATURE_MARK);
+    size_t length = strlen(key->name);
+    return text_starts_with(name, key->name) && name[length] == ' ' &&
+           decode_base64_line(name + length + 1, out, sizeof *out) &&
+           memcmp(out->key_id, key->id, KEY_ID_SIZE) == 0;
+}
+
+int checkpoint_verify(const char *note, const struct verifier_key *key, struct checkpoint *out,
+                      struct error *err)
+{
+    if (checkpoint_parse(note, out, err) < 0)
+        return -1;
+    const char *blank_line = strstr(note, "\n\n") + 1;
+    for (const char *line = blank_line + 1; *line; line = next_line(line)) {
+        struct signature signature;
+        if (!is_signature_of(line, key, &signature))
+            continue;
+        if (crypto_sign_verify_detached(signature.bytes, (const unsigned char *)note,
+                                        (size_t)(blank_line - note), key->public_key) != 0)
+            return error_set(err, "its signature is wrong");
+        return 0;
+    }
+    return error_set(err, "it is not signed by the trusted key");
+}

@@ -1,0 +1,163 @@
+#include "audit/query/summary.h"
+
+#include <inttypes.h>
+
+#include "audit/format/record.h"
+#include "audit/store/sql.h"
+#include "base/text.h"
+
+void summary_start(struct summary *summary)
+{
+    *summary = (struct summary){json_object(), json_array(), json_array(), json_array()};
+}
+
+struct summary summary_share(const struct summary *summary)
+{
+    json_incref(summary->fields);
+    json_incref(summary->reached);
+    json_incref(summary->refused);
+    json_incref(summary->records);
+    return *summary;
+}
+
+void summary_free(struct summary *summary)
+{
+    json_decref(summary->fields);
+    json_decref(summary->reached);
+    json_decref(summary->refused);
+    json_decref(summary->records);
+    *summary = (struct summary){0};
+}
+
+static void add_decisions(struct summary *summary, json_t *list, const json_t *decisions)
+{
+    for (size_t i = 0; i < json_array_size(decisions); i++) {
+        json_t *decision = json_array_get(decisions, i);
+        const char *kind = json_get_string(decision, "kind");
+        if (text_equal(kind, "syscall") || text_equal(kind, "file"))
+            continue;
+        json_array_append(list, decision);
+        summary->traffic_is_partial |= text_equal(json_get_string(decision, "name"), "*");
+    }
+}
+
+/* The first value stands, so a later crash of the supervisor does not hide how the task ended. */
+void summary_add(struct summary *summary, json_t *record)
+{
+    static const char *const kept[] = {"task",   "tenant",    "time",           "backend",
+                                       "policy", "command",   "command_digest", "reason",
+                                       "signal", "exit_code", "learning",       "cell"};
+    json_t *fields = summary->fields;
+    json_array_append(summary->records, record);
+    if (!record_is_transition(record))
+        return;
+    for (size_t i = 0; i < COUNT_OF(kept); i++)
+        if (!json_object_get(fields, kept[i]) && json_object_get(record, kept[i]))
+            json_object_set(fields, kept[i], json_object_get(record, kept[i]));
+    if (!json_object_get(fields, "first"))
+        json_object_set(fields, "first", json_object_get(record, "seq"));
+    json_object_set(fields, "last", json_object_get(record, "seq"));
+    json_object_set(fields, "state", json_object_get(record, "state"));
+    summary->states |= 1U << record_state(record);
+    add_decisions(summary, summary->reached, json_object_get(record, "network"));
+    add_decisions(summary, summary->refused, json_object_get(record, "denials"));
+    summary->has_traffic_record |= json_is_array(json_object_get(record, "network"));
+    summary->traffic_is_partial |= json_is_true(json_object_get(record, "evidence_lost"));
+}
+
+enum task_state summary_state(const struct summary *summary)
+{
+    return state_from_name(json_get_string(summary->fields, "state"));
+}
+
+bool summary_entered(const struct summary *summary, enum task_state state)
+{
+    return summary->states & (1U << state);
+}
+
+bool summary_succeeded(const struct summary *summary)
+{
+    uint64_t status = 0;
+    return text_equal(json_get_string(summary->fields, "reason"), "exited") &&
+           record_count(summary->fields, "exit_code", &status) && status == 0;
+}
+
+bool summary_failed(const struct summary *summary)
+{
+    return json_get_string(summary->fields, "reason") && !summary_succeeded(summary);
+}
+
+bool summary_is_weakened(const struct summary *summary)
+{
+    const json_t *policy = json_object_get(summary->fields, "policy");
+    return json_array_size(json_object_get(policy, "weakened")) > 0;
+}
+
+bool summary_is_unfinished(const struct summary *summary)
+{
+    enum task_state state = summary_state(summary);
+    return state != STATE_DESTROYED && state != STATE_QUARANTINED;
+}
+
+bool summary_was_refused(const struct summary *summary)
+{
+    return json_array_size(summary->refused) > 0;
+}
+
+json_t *summary_parse_record(uint64_t seq, const char *line, size_t length, struct error *err)
+{
+    AUTO_RECORD_FACTS struct record_facts facts = {0};
+    json_t *record = record_read(line, length, &facts, err) < 0 ? NULL : record_parse(line, length);
+    if (record)
+        return record;
+    error_coded(err, AUDIT_DAMAGED, "record %" PRIu64 " is damaged; run 'sealcell audit verify'",
+                seq);
+    return NULL;
+}
+
+static void visit_task(const struct summaries *summaries, json_t *records)
+{
+    AUTO_SUMMARY struct summary summary;
+    summary_start(&summary);
+    for (size_t i = 0; i < json_array_size(records); i++)
+        summary_add(&summary, json_array_get(records, i));
+    summaries->visit(summaries->context, &summary);
+}
+
+int summaries_take_line(void *context, uint64_t seq, const char *line, size_t length,
+                        struct error *err)
+{
+    struct summaries *summaries = context;
+    AUTO_JSON *record = summary_parse_record(seq, line, length, err);
+    if (!record)
+        return -1;
+    if (!record_name(record, "task"))
+        return 0;
+    if (!summaries->open)
+        summaries->open = json_object();
+    AUTO_BUFFER struct buffer key = {0};
+    buffer_printf(&key, "%s%c%s", record_name(record, "tenant"), '\0', record_name(record, "task"));
+    if (record_is_transition(record) && !json_object_getn(summaries->open, key.data, key.length))
+        json_object_setn_new(summaries->open, key.data, key.length, json_array());
+    json_t *records = json_object_getn(summaries->open, key.data, key.length);
+    if (records)
+        json_array_append(records, record);
+    if (record_state(record) == STATE_DESTROYED) {
+        visit_task(summaries, records);
+        json_object_deln(summaries->open, key.data, key.length);
+    }
+    return 0;
+}
+
+void summaries_finish(struct summaries *summaries)
+{
+    json_t *open = summaries->open;
+    for (void *at = json_object_iter(open); at; at = json_object_iter_next(open, at))
+        visit_task(summaries, json_object_iter_value(at));
+}
+
+void summaries_free(struct summaries *summaries)
+{
+    json_decref(summaries->open);
+    summaries->open = NULL;
+}

@@ -1,0 +1,92 @@
+#include "audit/receipt/receipt.h"
+
+#include <string.h>
+
+#include "audit/format/record.h"
+#include "audit/receipt/check.h"
+#include "audit/receipt/statement.h"
+#include "base/text.h"
+#include "base/utf16.h"
+
+void receipt_verdict_free(struct receipt_verdict *verdict)
+{
+    buffer_free(&verdict->task);
+    buffer_free(&verdict->tenant);
+    buffer_free(&verdict->policy_digest);
+    json_decref(verdict->artifacts);
+    *verdict = (struct receipt_verdict){0};
+}
+
+int receipt_damage(struct receipt_verdict *verdict, const char *kind, uint64_t record,
+                   const char *format, ...)
+{
+    AUTO_BUFFER struct buffer message = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&message, format, args);
+    va_end(args);
+    verdict->damage = kind;
+    verdict->bad_record = record;
+    return error_set(&verdict->problem, "%s", buffer_text(&message));
+}
+
+int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt_verdict *verdict,
+                  struct error *err)
+{
+    if (length > MAX_RECEIPT_SIZE || record_count_values(bytes, length) > MAX_RECEIPT_VALUES)
+        return error_coded(err, "invalid_usage",
+                           "the receipt is over the cap of %d bytes or %d JSON values",
+                           MAX_RECEIPT_SIZE, MAX_RECEIPT_VALUES);
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    if (length < mark || memcmp(bytes, BYTE_ORDER_MARK, mark) != 0)
+        mark = 0;
+    json_error_t problem;
+    *out = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &problem);
+    if (!*out)
+        return receipt_damage(verdict, "format", NO_RECORD, "not a receipt: line %d: %s",
+                              problem.line, problem.text);
+    return 0;
+}
+
+/* Proofs show what is in the log, never what is not. Only an envelope signs "this is all". */
+static int check_ending(struct receipt_verdict *verdict)
+{
+    if (verdict->state == STATE_DESTROYED)
+        return 0;
+    if (verdict->is_enveloped)
+        return receipt_damage(verdict, "unfinished", NO_RECORD,
+                              "task %s was %s, not destroyed, when the receipt was signed",
+                              verdict->task.data, state_name(verdict->state));
+    return receipt_damage(verdict, "incomplete", NO_RECORD,
+                          "the records of task %s are genuine but end at %s, not destroyed: it had "
+                          "not finished, or its last records were removed; ask for a new receipt",
+                          verdict->task.data, state_name(verdict->state));
+}
+
+static int verify(const char *bytes, size_t length, const struct verifier_key *key,
+                  struct receipt_verdict *verdict, struct error *err)
+{
+    AUTO_JSON *file = NULL;
+    AUTO_BUFFER struct buffer converted = {0};
+    buffer_append(&converted, bytes, length < 2 ? length : 2);
+    if (utf16_order_of(&converted) != UTF16_NOT && length <= MAX_RECEIPT_SIZE) {
+        buffer_append(&converted, bytes + 2, length - 2);
+        utf16_convert_file(&converted);
+        bytes = converted.data;
+        length = converted.length;
+    }
+    if (receipt_parse(bytes, length, &file, verdict, err) < 0)
+        return -1;
+    verdict->is_enveloped = statement_is_envelope(file);
+    if ((verdict->is_enveloped ? statement_check : receipt_check)(file, key, verdict, err) < 0)
+        return -1;
+    verdict->is_genuine = true;
+    return check_ending(verdict);
+}
+
+int receipt_verify(const char *bytes, size_t length, const struct verifier_key *key,
+                   struct receipt_verdict *out, struct error *err)
+{
+    *out = (struct receipt_verdict){.bad_record = NO_RECORD};
+    return verify(bytes, length, key, out, err) == 0 || out->damage ? 0 : -1;
+}

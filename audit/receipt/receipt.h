@@ -1,0 +1,39 @@
+/* Receipts: one task's records, with all that it takes to check them. See docs/receipts.md. */
+#pragma once
+
+#include "audit/verify/verify.h"
+#include "base/lifecycle.h"
+
+#define RECEIPT_FORMAT "sealcell-receipt"
+
+enum {
+    RECEIPT_VERSION = 1,
+    MAX_RECEIPT_SIZE = 64 * 1024 * 1024, /* an envelope too */
+    MAX_RECEIPT_VALUES = 2 * 1000 * 1000
+};
+
+struct receipt_verdict {
+    const char *damage;  /* its kind; NULL only for the whole story of a destroyed task */
+    uint64_t bad_record; /* its place in the log, or NO_RECORD */
+    struct error problem;
+    /* True where all that is there is genuine, even if it stops early. Only then is the rest set.
+     */
+    bool is_genuine;
+    bool is_enveloped, is_weakened;
+    struct verifier_key signer; /* of the checkpoint: the trusted key, or a successor */
+    struct checkpoint checkpoint;
+    struct buffer task, tenant, policy_digest;
+    enum task_state state;
+    uint64_t records;
+    json_t *artifacts; /* an array of {path, sha256, size}, or NULL */
+};
+
+#define AUTO_RECEIPT_VERDICT __attribute__((cleanup(receipt_verdict_free)))
+void receipt_verdict_free(struct receipt_verdict *verdict);
+
+/*
+ * Verifies a file's bytes: a receipt, or an envelope that holds one. Returns 0 with a verdict,
+ * good or bad, or -1 where there is no telling: over a cap, or of a later version.
+ */
+int receipt_verify(const char *bytes, size_t length, const struct verifier_key *key,
+                   struct receipt_verdict *out, struct error *err);

@@ -1,0 +1,301 @@
+#include "audit/store/log.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "audit/store/append.h"
+#include "audit/store/lock.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/text.h"
+
+enum {
+    LOCK_TIMEOUT_MS = 30 * 1000,
+    /* Every open reads the whole write-ahead log, and every fold of it costs three syncs. */
+    WAL_FOLD_PAGES = 100,
+    WAL_TRUNCATE_PAGES = 2 * WAL_FOLD_PAGES,
+    CHECKPOINT_SPACING = 1024
+};
+
+struct audit_log {
+    struct store store;
+    struct signing_key *key;
+    int lock;
+    bool is_in_turn;
+    int wal_pages;    /* as of our last commit */
+    struct head head; /* likewise */
+};
+
+static int explain(const struct audit_log *log, struct error *err)
+{
+    if (text_equal(err->code, AUDIT_DAMAGED))
+        error_remedy(err,
+                     "run 'sealcell audit verify', then restore %s from a backup, or move it aside "
+                     "to start a new log",
+                     log->store.paths.dir);
+    return error_classify(err, AUDIT_UNAVAILABLE);
+}
+
+/* Also replaces SQLite's automatic folding. */
+static int note_wal_size(void *context, sqlite3 *db, const char *name, int pages)
+{
+    (void)db;
+    (void)name;
+    ((struct audit_log *)context)->wal_pages = pages;
+    return SQLITE_OK;
+}
+
+static int open_lock(const char *state_dir, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    int lock = open(path_join(&arena, state_dir, "audit.lock"),
+                    O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    return lock < 0 ? error_errno(err, "cannot write the audit log in %s", state_dir) : lock;
+}
+
+int audit_log_create(const char *state_dir, const struct signing_key *key, struct error *err)
+{
+    AUTO_FD int lock = open_lock(state_dir, err);
+    if (lock < 0 || audit_lock_take(lock, LOCK_TIMEOUT_MS, err) < 0)
+        return error_classify(err, AUDIT_UNAVAILABLE);
+    int created = store_create(state_dir, key, err);
+    return created < 0 ? error_classify(err, AUDIT_UNAVAILABLE) : created;
+}
+
+static int open_log(struct audit_log *log, const char *state_dir, struct error *err)
+{
+    log->lock = open_lock(state_dir, err);
+    if (log->lock < 0 || audit_lock_take(log->lock, LOCK_TIMEOUT_MS, err) < 0)
+        return -1;
+    bool is_open = store_open_for_writing(&log->store, state_dir, err) == 0 &&
+                   store_take_signing_key(&log->store, &log->key, err) == 0;
+    audit_lock_release(log->lock);
+    if (!is_open)
+        return -1;
+    sqlite3_wal_hook(log->store.sql.db, note_wal_size, log);
+    return 0;
+}
+
+int audit_log_open(const char *state_dir, struct audit_log **out, struct error *err)
+{
+    struct audit_log *log = must_alloc(sizeof *log);
+    *out = NULL;
+    if (open_log(log, state_dir, err) < 0) {
+        explain(log, err);
+        audit_log_close(log);
+        return -1;
+    }
+    *out = log;
+    return 0;
+}
+
+/*
+ * Copies the write-ahead log into the database. Two processes that do this or write at once can
+ * corrupt it in SQLite up to 3.51, so the caller holds the lock. A failure loses nothing.
+ */
+static void fold_wal(struct audit_log *log, int mode)
+{
+    sqlite3_wal_checkpoint_v2(log->store.sql.db, NULL, mode, NULL, NULL);
+    log->wal_pages = 0;
+}
+
+void audit_log_close(struct audit_log *log)
+{
+    struct error busy;
+    if (!log)
+        return;
+    /* Writers that commit only once never reach the fold in audit_log_commit. */
+    if (log->wal_pages >= WAL_TRUNCATE_PAGES && audit_lock_take(log->lock, 0, &busy) == 0) {
+        sqlite3_busy_timeout(log->store.sql.db, 0);
+        fold_wal(log, SQLITE_CHECKPOINT_TRUNCATE);
+    }
+    store_close(&log->store);
+    signing_key_free(&log->key);
+    fd_close(&log->lock);
+    free(log);
+}
+
+/* Takes up the key that the database now names, if a rotation has retired ours. */
+static int follow_rotation(struct audit_log *log, struct error *err)
+{
+    struct signing_key *key = NULL;
+    if (store_read_identity(&log->store, err) < 0)
+        return -1;
+    if (verifier_key_equal(&log->store.key, signing_key_verifier(log->key)))
+        return 0;
+    if (store_take_signing_key(&log->store, &key, err) < 0)
+        return -1;
+    signing_key_free(&log->key);
+    log->key = key;
+    return 0;
+}
+
+static bool is_our_checkpoint(const struct audit_log *log, const struct head *head,
+                              const struct buffer *stored)
+{
+    AUTO_BUFFER struct buffer expected = {0};
+    checkpoint_sign(log->key, log->store.origin, &head->tree, &expected);
+    return stored->length == expected.length &&
+           sodium_memcmp(stored->data, expected.data, expected.length) == 0;
+}
+
+/* We extend only a tree that our key has signed: anything else would sign another's edits. */
+static int find_head(struct audit_log *log, struct head *head, struct error *err)
+{
+    AUTO_BUFFER struct buffer stored = {0};
+    uint64_t size = 0;
+    if (store_newest_checkpoint(&log->store, &size, &stored, err) < 0)
+        return -1;
+    uint64_t reached = store_read_size_reached(&log->store);
+    if (size < reached)
+        return error_coded(err, AUDIT_DAMAGED,
+                           "%s has lost its newest records: it had %" PRIu64 " and has %" PRIu64,
+                           log->store.paths.database, reached, size);
+    if (size > 0 && size == log->head.tree.size) {
+        *head = log->head;
+        return 0;
+    }
+    if (store_tree_at(&log->store, size, &head->tree, &head->last_leaf, err) < 0)
+        return -1;
+    if (is_our_checkpoint(log, head, &stored))
+        return 0;
+    if (follow_rotation(log, err) < 0)
+        return -1;
+    if (!is_our_checkpoint(log, head, &stored))
+        return error_coded(err, AUDIT_DAMAGED,
+                           "%s is damaged: its newest checkpoint does not sign its tree",
+                           log->store.paths.database);
+    return 0;
+}
+
+/* The newest signs everything. Older ones only place damage, and each costs a verifier 0.1 ms. */
+static int thin_out_checkpoints(struct sql *sql, uint64_t old_size, uint64_t size,
+                                struct error *err)
+{
+    uint64_t stretch = old_size / CHECKPOINT_SPACING;
+    if (stretch == 0 || stretch == size / CHECKPOINT_SPACING)
+        return 0;
+    uint64_t end = stretch * CHECKPOINT_SPACING;
+    return sql_run(sql,
+                   "DELETE FROM checkpoints WHERE size < ?2 AND"
+                   " size > (SELECT min(size) FROM checkpoints WHERE size >= ?1)",
+                   SQL_VALUES(SQL_INTEGER(end - CHECKPOINT_SPACING), SQL_INTEGER(end)), err);
+}
+
+/* SQLite would go on writing to a deleted file, and report success. */
+static int check_still_in_place(const struct store *store, struct error *err)
+{
+    int moved = 0;
+    sqlite3_file_control(store->sql.db, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+    return moved ? error_set(err, "%s was moved or deleted while in use", store->paths.database)
+                 : 0;
+}
+
+/* Takes the lock and starts a transaction; end_turn follows, whatever the result. */
+static int begin_turn(struct audit_log *log, struct head *head, struct error *err)
+{
+    if (!signing_key_verifier(log->key)->name[0])
+        return error_coded(err, AUDIT_UNAVAILABLE, "a forked child must open the log for itself");
+    if (audit_lock_take(log->lock, LOCK_TIMEOUT_MS, err) < 0)
+        return -1;
+    log->is_in_turn = true;
+    /* Just before a write, which then reuses the file from its start: that syncs fastest. */
+    if (log->wal_pages >= WAL_FOLD_PAGES)
+        fold_wal(log, SQLITE_CHECKPOINT_PASSIVE);
+    if (check_still_in_place(&log->store, err) < 0 ||
+        sql_run(&log->store.sql, "BEGIN IMMEDIATE", NULL, err) < 0)
+        return -1;
+    return find_head(log, head, err);
+}
+
+static int end_turn(struct audit_log *log, bool is_done, struct error *err)
+{
+    if (log->is_in_turn) {
+        if (!is_done)
+            sqlite3_exec(log->store.sql.db, "ROLLBACK", NULL, NULL, NULL);
+        audit_lock_release(log->lock);
+        log->is_in_turn = false;
+    }
+    return is_done ? 0 : explain(log, err);
+}
+
+static int append_and_commit(struct audit_log *log, struct head *head, const json_t *records,
+                             const struct signing_key *key, struct audit_position *out,
+                             struct error *err)
+{
+    struct store *store = &log->store;
+    out->first = head->tree.size;
+    for (size_t i = 0; i < json_array_size(records); i++)
+        if (append_record(store, head, json_array_get(records, i), err) < 0)
+            return -1;
+    out->last = head->tree.size - 1;
+    checkpoint_sign(key, store->origin, &head->tree, &out->checkpoint);
+    if (sql_run(&store->sql, "INSERT INTO checkpoints VALUES(?, ?)",
+                SQL_VALUES(SQL_INTEGER(head->tree.size), SQL_TEXT(out->checkpoint.data)),
+                err) < 0 ||
+        thin_out_checkpoints(&store->sql, out->first, head->tree.size, err) < 0 ||
+        sql_run(&store->sql, "COMMIT", NULL, err) < 0)
+        return -1;
+    /* The remembered head vouches for the key too. */
+    log->head = key == log->key ? *head : (struct head){0};
+    store_note_size_reached(store, head->tree.size);
+    return 0;
+}
+
+int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
+                     struct audit_position *out, struct error *err)
+{
+    struct head head;
+    *out = (struct audit_position){0};
+    if (json_array_size(commit->records) == 0)
+        return error_coded(err, INVALID_RECORD, "a commit needs at least one record");
+    bool is_done =
+        begin_turn(log, &head, err) == 0 &&
+        (!commit->snapshot || append_snapshot(&log->store, commit->snapshot, err) >= 0) &&
+        append_and_commit(log, &head, commit->records, log->key, out, err) == 0;
+    if (!is_done)
+        buffer_free(&out->checkpoint);
+    return end_turn(log, is_done, err);
+}
+
+int audit_log_change(struct audit_log *log, log_change *change, void *context, struct error *err)
+{
+    struct head head;
+    if (begin_turn(log, &head, err) < 0)
+        return end_turn(log, false, err);
+    struct log_turn turn = {&log->store, log->key, head.tree.size, &head.last_leaf};
+    struct audit_position position = {0};
+    AUTO_JSON *records = json_array();
+    bool is_done = change(context, &turn, err) == 0 &&
+                   json_array_append(records, turn.record) == 0 &&
+                   append_and_commit(log, &head, records, turn.next_key ? turn.next_key : log->key,
+                                     &position, err) == 0 &&
+                   follow_rotation(log, err) == 0;
+    buffer_free(&position.checkpoint);
+    json_decref(turn.record);
+    signing_key_free(&turn.next_key);
+    return end_turn(log, is_done, err);
+}
+
+int audit_log_task_records(struct audit_log *log, const char *tenant, const char *task,
+                           json_t **out, struct error *err)
+{
+    return store_task_records(&log->store, tenant, task, out, err) < 0 ? explain(log, err) : 0;
+}
+
+int audit_log_unfinished_tasks(struct audit_log *log, json_t **out, struct error *err)
+{
+    struct sql *sql = &log->store.sql;
+    AUTO_JSON *tasks = json_array();
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int found = sql_query(sql, "SELECT tenant, task FROM unfinished", NULL, &row, err);
+    for (; found > 0; found = sql_next(sql, row, err))
+        json_array_append_new(tasks, json_pack("{s:o, s:o}", "tenant",
+                                               json_message(sql_bytes(row, 0, NULL)), "task",
+                                               json_message(sql_bytes(row, 1, NULL))));
+    if (found < 0)
+        return explain(log, err);
+    *out = json_incref(tasks);
+    return 0;
+}

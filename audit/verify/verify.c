@@ -1,0 +1,110 @@
+#include "audit/verify/verify.h"
+
+#include "audit/verify/source.h"
+#include "base/text.h"
+
+const char *damage_name(enum damage damage)
+{
+    static const char *const names[] = {
+        [DAMAGE_NONE] = "none",
+        [DAMAGE_FORMAT] = "format",
+        [DAMAGE_SEQUENCE] = "sequence",
+        [DAMAGE_CHAIN] = "chain",
+        [DAMAGE_HASH] = "hash",
+        [DAMAGE_ROOT] = "root",
+        [DAMAGE_SIGNATURE] = "signature",
+        [DAMAGE_TRUNCATED] = "truncated",
+        [DAMAGE_UNSIGNED] = "unsigned",
+        [DAMAGE_ROLLBACK] = "rollback",
+        [DAMAGE_FORK] = "fork",
+        [DAMAGE_TASK_SEQ] = "task_seq",
+        [DAMAGE_TRANSITION] = "transition",
+        [DAMAGE_PROOF] = "proof",
+        [DAMAGE_SNAPSHOT] = "snapshot",
+        [DAMAGE_INDEX] = "index",
+        [DAMAGE_ROTATION] = "rotation",
+        [DAMAGE_ARCHIVE] = "archive",
+        [DAMAGE_KEY] = "key",
+        [DAMAGE_DATABASE] = "database",
+    };
+    return names[damage];
+}
+
+const char *concern_name(enum concern concern)
+{
+    static const char *const names[] = {
+        [CONCERN_UNFINISHED] = "unfinished",
+        [CONCERN_QUARANTINED] = "quarantined",
+        [CONCERN_WEAKENED] = "weakened",
+    };
+    return names[concern];
+}
+
+void verdict_free(struct verdict *verdict)
+{
+    for (size_t i = 0; i < CONCERN_COUNT; i++)
+        json_decref(verdict->concerns[i].newest);
+    buffer_free(&verdict->checkpoint);
+    *verdict = (struct verdict){0};
+}
+
+static bool is_file(const struct verify_request *request)
+{
+    return request->checkpoint || request->is_archive;
+}
+
+/* The file may be older than the local key, so the first key leads, and the log confirms. */
+static int verify_file_by_store(const struct verify_request *request, struct chain *chain,
+                                struct store *store, struct error *err)
+{
+    AUTO_KEY_CHAIN struct key_chain listed = {0};
+    struct verdict *verdict = chain->verdict;
+    if (store_keys(store, &listed, err) < 0)
+        return -1;
+    if (listed.keys.count > 0)
+        verdict->key = listed.keys.items[0].key;
+    if (verify_export(chain, request->export_fd, request->checkpoint, err) < 0)
+        return -1;
+    verdict->key = *key_chain_signer(&chain->keys, &verdict->key, UINT64_MAX);
+    struct hash root = merkle_root(&chain->tree);
+    int vouches = store_vouches_for(store, &verdict->key, chain->tree.size, &root, err);
+    if (vouches == 0)
+        return verdict_damage(verdict, DAMAGE_SIGNATURE, NO_RECORD, NOT_VOUCHED_FOR);
+    return vouches < 0 ? -1 : 0;
+}
+
+static int verify(const struct verify_request *request, struct verdict *verdict, struct error *err)
+{
+    AUTO_STORE struct store store = {0};
+    AUTO_CHAIN struct chain chain = {.required_keys = request->required_keys,
+                                     .visit = request->visit,
+                                     .context = request->context};
+    if (request->key)
+        verdict->key = *request->key;
+    if ((!is_file(request) || !request->key) &&
+        store_open_for_reading(&store, request->state_dir, err) < 0)
+        return -1;
+    if (!request->key) {
+        verdict->key = store.key;
+        if (store_check_key(&store, err) < 0)
+            return verdict_damage(verdict, DAMAGE_KEY, NO_RECORD, "%s", err->message);
+    }
+    if (chain_start(&chain, verdict, request->since, err) < 0)
+        return -1;
+    if (!is_file(request))
+        return verify_store(&chain, &store, err);
+    return request->key ? verify_export(&chain, request->export_fd, request->checkpoint, err)
+                        : verify_file_by_store(request, &chain, &store, err);
+}
+
+int audit_verify(const struct verify_request *request, struct verdict *out, struct error *err)
+{
+    *out = (struct verdict){.bad_record = NO_RECORD};
+    if (verify(request, out, err) == 0 || out->damage != DAMAGE_NONE)
+        return 0;
+    /* A damaged local database says nothing about an export. */
+    if (is_file(request) || !text_equal(err->code, AUDIT_DAMAGED))
+        return -1;
+    verdict_damage(out, DAMAGE_DATABASE, NO_RECORD, "%s", err->message);
+    return 0;
+}

@@ -1,0 +1,81 @@
+/* Verifying a log, in the state folder or exported, in one pass and in bounded memory. */
+#pragma once
+
+#include "audit/format/checkpoint.h"
+#include "audit/store/store.h"
+#include "base/json.h"
+
+#define NO_RECORD UINT64_MAX
+
+enum {
+    MAX_LISTED_TASKS = 20
+};
+
+enum damage {
+    DAMAGE_NONE,
+    DAMAGE_FORMAT,
+    DAMAGE_SEQUENCE,
+    DAMAGE_CHAIN,
+    DAMAGE_HASH,
+    DAMAGE_ROOT,
+    DAMAGE_SIGNATURE,
+    DAMAGE_TRUNCATED,
+    DAMAGE_UNSIGNED,
+    DAMAGE_ROLLBACK,
+    DAMAGE_FORK,
+    DAMAGE_TASK_SEQ,
+    DAMAGE_TRANSITION,
+    DAMAGE_PROOF,
+    DAMAGE_SNAPSHOT,
+    DAMAGE_INDEX,
+    DAMAGE_ROTATION,
+    DAMAGE_ARCHIVE,
+    DAMAGE_KEY,
+    DAMAGE_DATABASE
+};
+
+/* Tasks that a reviewer should look at, though their records are sound. */
+enum concern {
+    CONCERN_UNFINISHED,
+    CONCERN_QUARANTINED,
+    CONCERN_WEAKENED,
+    CONCERN_COUNT
+};
+
+struct task_list {
+    uint64_t count;
+    json_t *newest; /* up to MAX_LISTED_TASKS of {tenant, task, state} */
+};
+
+struct verdict {
+    enum damage damage;
+    uint64_t bad_record; /* the first that cannot be trusted, or NO_RECORD */
+    struct error problem;
+    struct verifier_key key; /* its name is empty where none could be read */
+    /* The rest is filled only where there is no damage. */
+    uint64_t records, tasks;
+    uint64_t archived;        /* the first of `records`, which were not there to read */
+    struct buffer checkpoint; /* the newest in a database; empty for a file */
+    struct task_list concerns[CONCERN_COUNT];
+};
+
+#define AUTO_VERDICT __attribute__((cleanup(verdict_free)))
+void verdict_free(struct verdict *verdict);
+const char *damage_name(enum damage damage);
+const char *concern_name(enum concern concern);
+
+struct verify_request {
+    const struct verifier_key *key;  /* NULL trusts the state folder's */
+    verifier_key_list required_keys; /* the log must have had each of these too */
+    const char *state_dir;           /* not used for an export with a key */
+    const char *since;               /* a checkpoint that the log must extend; may be NULL */
+    const char *checkpoint;          /* where given, the log to verify is the export */
+    int export_fd;
+    bool is_archive; /* the export is one, and so needs no checkpoint */
+    /* Gets each record once, before anything vouches for it; -1 is an error. May be NULL. */
+    line_visitor *visit;
+    void *context;
+};
+
+/* Returns 0 with a verdict, good or bad, or -1 where there is no telling. */
+int audit_verify(const struct verify_request *request, struct verdict *out, struct error *err);

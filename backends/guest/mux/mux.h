@@ -1,0 +1,101 @@
+/*
+ * Many streams over one descriptor. Each stream is pumped to and from a local descriptor at both
+ * ends, and sends only what the other end has given credit for, so a stalled one holds up no other.
+ * The other end is not trusted. The caller must block or ignore SIGPIPE.
+ */
+#pragma once
+
+#include <poll.h>
+#include <stdbool.h>
+
+#include "backends/guest/mux/frame.h"
+#include "base/buffer.h"
+
+enum stream_number {
+    STREAM_INPUT,
+    STREAM_OUTPUT,
+    STREAM_ERRORS,
+    STREAM_GUEST_CONFIG,
+    STREAM_FUSE,
+    FIRST_CONNECTION /* the agent numbers them upwards, and never uses a number again */
+};
+
+enum stream_kind {
+    STREAM_SENDS,
+    STREAM_RECEIVES,
+    STREAM_SOCKET, /* both ways, with half-close and reset */
+};
+
+enum {
+    /* More than the proxy takes, so that it is the one to turn a connection away. */
+    MAX_STREAMS = 700,
+    /* What may be in flight on a stream. A busy one gets more, while the spare bytes last. */
+    FIRST_WINDOW = 32 * 1024,
+    LARGE_WINDOW = 256 * 1024,
+    SPARE_WINDOW_BYTES = 8 * 1024 * 1024,
+    /* No stream is read while this much waits to be sent. Far more means that nobody listens. */
+    OUTBOX_FULL = 256 * 1024,
+    OUTBOX_CAP = 2 * 1024 * 1024,
+};
+
+/* Bytes that wait to be written. */
+struct backlog {
+    struct buffer bytes;
+    size_t written;
+};
+
+struct mux {
+    int fd;
+    /* Takes every frame that is not a stream's. An error ends mux_move. */
+    int (*on_frame)(void *owner, const struct mux_frame *frame, struct error *err);
+    void *owner;
+    bool is_closed; /* the other end has gone, which is no fault of its frames */
+
+    struct buffer inbox;
+    struct backlog outbox;
+    struct mux_stream *streams[MAX_STREAMS];
+    size_t stream_count, turn;
+    uint32_t next_connection;
+    size_t spare_window;
+    uint64_t delivered[FIRST_CONNECTION]; /* bytes written to each fixed stream's descriptor */
+    struct pollfd *polled;
+    short revents;
+};
+
+/* Takes `fd`. Set `on_frame` and `owner` afterwards. */
+int mux_open(struct mux *mux, int fd, struct error *err);
+void mux_close(struct mux *mux);
+/* Connections need more descriptors than the usual soft limit allows. Children inherit this. */
+void mux_raise_descriptor_limit(void);
+
+/* Queues a frame that is not a stream's. */
+void mux_send(struct mux *mux, const struct mux_frame *frame);
+bool mux_has_room(const struct mux *mux);
+/* Sends what it can without waiting, and returns mux_has_room. */
+bool mux_flush(struct mux *mux);
+/* After mux_flush: waits for anything to do, or for the caller's `others`. */
+int mux_wait(struct mux *mux, struct pollfd *others, size_t count, uint64_t deadline_ms,
+             struct error *err);
+/* Does what mux_wait found. Never blocks. */
+int mux_move(struct mux *mux, struct error *err);
+/* After a failure: writes what has arrived, as far as it goes without waiting. */
+void mux_deliver_rest(struct mux *mux);
+
+/* Adds one of the fixed streams. Until it has a descriptor, what arrives for it waits. */
+void mux_expect(struct mux *mux, enum stream_number number, enum stream_kind kind);
+/* Takes `fd`, and makes it non-blocking. */
+void mux_attach(struct mux *mux, uint32_t number, int fd);
+/*
+ * Makes the TCP socket `fd` the stream `next_connection`, and takes it. Where it is -1, or there
+ * are too many streams, the connection is reset at both ends.
+ */
+void mux_add_connection(struct mux *mux, int fd);
+/* Ends a stream that sends as soon as there is nothing to read, whoever else holds it open. */
+void mux_end_when_dry(struct mux *mux, enum stream_number number);
+
+enum stream_state {
+    STREAM_MOVING,
+    STREAM_STALLED, /* its descriptor takes no more */
+    STREAM_CLOSED,
+};
+enum stream_state mux_stream_state(const struct mux *mux, uint32_t number);

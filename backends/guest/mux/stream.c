@@ -1,0 +1,316 @@
+#include "backends/guest/mux/stream.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "base/memory.h"
+
+/* Large pipes count against a per-user quota, so only a stream that has moved this much gets one.
+ */
+enum {
+    BUSY_BYTES = 1024 * 1024
+};
+
+static bool is_passing(void)
+{
+    return errno == EAGAIN || errno == EINTR;
+}
+
+size_t backlog_length(const struct backlog *backlog)
+{
+    return backlog->bytes.length - backlog->written;
+}
+
+ssize_t backlog_write(struct backlog *backlog, int fd)
+{
+    size_t before = backlog->written;
+    while (backlog_length(backlog) > 0) {
+        ssize_t written =
+            write(fd, backlog->bytes.data + backlog->written, backlog_length(backlog));
+        if (written < 0 && !is_passing())
+            return -1;
+        if (written <= 0)
+            break;
+        backlog->written += (size_t)written;
+    }
+    size_t total = backlog->written - before, left = backlog_length(backlog);
+    if (backlog->written > 0 && left <= backlog->written) {
+        memmove(backlog->bytes.data, backlog->bytes.data + backlog->written, left);
+        buffer_set_length(&backlog->bytes, left);
+        backlog->written = 0;
+    }
+    return (ssize_t)total;
+}
+
+void socket_abort(int *fd)
+{
+    const struct linger at_once = {.l_onoff = 1};
+    setsockopt(*fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    fd_close(fd);
+}
+
+struct mux_stream *stream_new(uint32_t number, enum stream_kind kind)
+{
+    struct mux_stream *stream = must_alloc(sizeof *stream);
+    *stream = (struct mux_stream){
+        .number = number,
+        .kind = kind,
+        .fd = -1,
+        .is_sending = kind != STREAM_RECEIVES,
+        .credit = FIRST_WINDOW,
+        .is_receiving = kind != STREAM_SENDS,
+        .window = FIRST_WINDOW,
+        .allowance = kind == STREAM_SENDS ? 0 : FIRST_WINDOW,
+    };
+    return stream;
+}
+
+void stream_free(struct mux *mux, struct mux_stream *stream)
+{
+    if (stream->number >= FIRST_CONNECTION)
+        mux->spare_window += stream->window - FIRST_WINDOW;
+    fd_close(&stream->fd);
+    buffer_free(&stream->backlog.bytes);
+    free(stream);
+}
+
+bool stream_is_over(const struct mux_stream *stream)
+{
+    return !stream->is_sending && !stream->is_receiving;
+}
+
+static bool is_complete(const struct mux_stream *stream)
+{
+    return stream->has_end || stream->was_reset;
+}
+
+static void tell(struct mux *mux, const struct mux_stream *stream, enum frame_type type)
+{
+    mux_send(mux, &(struct mux_frame){type, stream->number});
+}
+
+static void abort_connection(struct mux *mux, struct mux_stream *stream)
+{
+    if (!stream->was_reset)
+        tell(mux, stream, FRAME_RESET);
+    socket_abort(&stream->fd);
+    stream->is_sending = stream->is_receiving = false;
+}
+
+static void count_bytes(const struct mux_stream *stream, uint64_t *total, size_t more)
+{
+    if (stream->kind != STREAM_SOCKET && *total < BUSY_BYTES && *total + more >= BUSY_BYTES &&
+        fcntl(stream->fd, F_GETPIPE_SZ) < LARGE_WINDOW)
+        fcntl(stream->fd, F_SETPIPE_SZ, LARGE_WINDOW);
+    *total += more;
+}
+
+static void widen_window(struct mux *mux, struct mux_stream *stream)
+{
+    const size_t more = LARGE_WINDOW - stream->window;
+    if (stream->number >= FIRST_CONNECTION) {
+        if (mux->spare_window < more)
+            return;
+        mux->spare_window -= more;
+    }
+    stream->window = LARGE_WINDOW;
+}
+
+static void give_credit(struct mux *mux, struct mux_stream *stream)
+{
+    size_t held = stream->allowance + backlog_length(&stream->backlog);
+    if (is_complete(stream) || stream->window - held < stream->window / 4)
+        return;
+    widen_window(mux, stream);
+    char word[sizeof(uint32_t)];
+    frame_write_word((uint32_t)(stream->window - held), word);
+    stream->allowance += stream->window - held;
+    mux_send(mux, &(struct mux_frame){FRAME_CREDIT, stream->number, word, sizeof word});
+}
+
+/* A socket that was reset may still hold what was said before, so that is read first. */
+static void fail_to_deliver(struct mux *mux, struct mux_stream *stream)
+{
+    buffer_free(&stream->backlog.bytes);
+    stream->backlog.written = 0;
+    if (stream->kind == STREAM_SOCKET) {
+        stream->is_broken = true;
+        stream->is_cut = errno != EPIPE;
+    } else {
+        tell(mux, stream, FRAME_STOP);
+        stream->is_receiving = false;
+    }
+}
+
+static void note_delivery(struct mux *mux, struct mux_stream *stream, ssize_t written)
+{
+    if (written < 0) {
+        fail_to_deliver(mux, stream);
+        return;
+    }
+    count_bytes(stream, &stream->delivered, (size_t)written);
+    if (stream->number < FIRST_CONNECTION)
+        mux->delivered[stream->number] = stream->delivered;
+    give_credit(mux, stream);
+}
+
+static int take_data(struct mux *mux, struct mux_stream *stream, const struct mux_frame *frame,
+                     struct error *err)
+{
+    if (is_complete(stream) || frame->length > stream->allowance)
+        return error_set(err, "more data on stream %u than it has credit for", stream->number);
+    stream->allowance -= frame->length;
+    if (!stream->is_receiving || stream->is_broken)
+        return 0;
+    ssize_t written = 0;
+    if (stream->fd >= 0 && backlog_length(&stream->backlog) == 0)
+        written = write(stream->fd, frame->payload, frame->length);
+    if (written < 0 && is_passing())
+        written = 0;
+    if (written >= 0)
+        buffer_append(&stream->backlog.bytes, (const char *)frame->payload + written,
+                      frame->length - (size_t)written);
+    note_delivery(mux, stream, written);
+    return 0;
+}
+
+static void deliver_end(struct mux *mux, struct mux_stream *stream)
+{
+    stream->is_receiving = false;
+    if (stream->kind == STREAM_SOCKET && stream->has_end)
+        shutdown(stream->fd, SHUT_WR);
+    if (stream->was_reset)
+        abort_connection(mux, stream);
+}
+
+/* From now on the socket is writable only when it has sent everything, which a reset would drop. */
+static void take_reset(struct mux *mux, struct mux_stream *stream)
+{
+    const int one = 1;
+    setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &one, sizeof one);
+    stream->was_reset = stream->is_receiving = true;
+    stream->watches_writes = stream->is_sending;
+    stream->is_sending = false;
+    stream->revents = 0;
+    /* At once if possible, so that it comes ahead of a signal that was sent after it. */
+    if (backlog_length(&stream->backlog) == 0 && fd_wait(stream->fd, POLLOUT, 0) > 0)
+        deliver_end(mux, stream);
+}
+
+int stream_take_frame(struct mux *mux, struct mux_stream *stream, const struct mux_frame *frame,
+                      struct error *err)
+{
+    if (frame->type == FRAME_DATA && stream->kind != STREAM_SENDS)
+        return take_data(mux, stream, frame, err);
+    if (frame->type == FRAME_CREDIT && stream->kind != STREAM_RECEIVES) {
+        if (frame_word(frame, 0) > LARGE_WINDOW - stream->credit)
+            return error_set(err, "more credit for stream %u than a window holds", stream->number);
+        stream->credit += frame_word(frame, 0);
+    } else if (frame->type == FRAME_END && stream->kind != STREAM_SENDS && !is_complete(stream)) {
+        stream->has_end = true;
+    } else if (frame->type == FRAME_STOP && stream->kind == STREAM_SENDS) {
+        stream->is_sending = false;
+    } else if (frame->type == FRAME_RESET && stream->kind == STREAM_SOCKET && !stream->was_reset) {
+        take_reset(mux, stream);
+    } else {
+        return error_set(err, "the frame '%s', which stream %u cannot take",
+                         frame_name(frame->type), stream->number);
+    }
+    return 0;
+}
+
+static bool may_send(const struct mux *mux, const struct mux_stream *stream)
+{
+    return stream->is_sending && stream->credit > 0 && mux_has_room(mux);
+}
+
+struct pollfd stream_wants(const struct mux *mux, const struct mux_stream *stream)
+{
+    if (stream->is_broken)
+        return (struct pollfd){-1};
+    bool reads = may_send(mux, stream) || stream->watches_writes;
+    bool writes =
+        stream->is_receiving && (backlog_length(&stream->backlog) > 0 || is_complete(stream));
+    /* A descriptor that asks for nothing still hears that its reader has gone. */
+    bool listens = stream->is_receiving && !stream->is_sending;
+    return (struct pollfd){reads || writes || listens ? stream->fd : -1,
+                           (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0))};
+}
+
+bool stream_is_impatient(const struct mux *mux, const struct mux_stream *stream)
+{
+    return (stream->ends_when_dry && may_send(mux, stream)) ||
+           (stream->is_broken && mux_has_room(mux));
+}
+
+/* Reads straight into the outbox. Returns false if there is no more for now. */
+static bool send_some(struct mux *mux, struct mux_stream *stream)
+{
+    struct buffer *outbox = &mux->outbox.bytes;
+    size_t max = MIN(stream->credit, FRAME_PAYLOAD_CAP);
+    char *header = buffer_reserve(outbox, FRAME_HEADER_SIZE + max);
+    ssize_t got = read(stream->fd, header + FRAME_HEADER_SIZE, max);
+    if (got > 0) {
+        frame_write_header(&(struct mux_frame){FRAME_DATA, stream->number, .length = (size_t)got},
+                           header);
+        buffer_set_length(outbox, outbox->length + FRAME_HEADER_SIZE + (size_t)got);
+        stream->credit -= (size_t)got;
+        count_bytes(stream, &stream->sent, (size_t)got);
+        return (size_t)got == max || stream->is_broken;
+    }
+    if (got < 0 && is_passing() && !(stream->ends_when_dry && errno == EAGAIN))
+        return false;
+    stream->is_sending = false;
+    if (got < 0 && stream->kind == STREAM_SOCKET)
+        stream->is_broken = stream->is_cut = true;
+    if (!stream->is_cut)
+        tell(mux, stream, FRAME_END);
+    return false;
+}
+
+static void deliver(struct mux *mux, struct mux_stream *stream)
+{
+    bool is_flagged = stream->revents & (POLLERR | POLLHUP | POLLNVAL);
+    bool was_waiting = backlog_length(&stream->backlog) > 0;
+    /* A socket's end waits for POLLOUT, since it may still be connecting, or sending. */
+    bool may_end = stream->kind != STREAM_SOCKET || (stream->revents && !was_waiting);
+    if (was_waiting && (stream->revents & ~POLLIN))
+        note_delivery(mux, stream, backlog_write(&stream->backlog, stream->fd));
+    if (!stream->is_receiving || stream->is_broken)
+        return;
+    if (is_complete(stream) && may_end && backlog_length(&stream->backlog) == 0)
+        deliver_end(mux, stream);
+    else if (is_flagged && !stream->is_sending)
+        fail_to_deliver(mux, stream);
+}
+
+/* Whoever writes to a connection that was reset learns of it at once, as without the link. */
+static bool is_written_in_vain(struct mux_stream *stream)
+{
+    char byte;
+    if (!stream->watches_writes || !(stream->revents & POLLIN))
+        return false;
+    stream->watches_writes = false;
+    return read(stream->fd, &byte, 1) > 0;
+}
+
+void stream_move(struct mux *mux, struct mux_stream *stream)
+{
+    if (stream->is_receiving && stream->fd >= 0)
+        deliver(mux, stream);
+    if ((stream->revents & ~POLLOUT) || stream->ends_when_dry || stream->is_broken)
+        while (may_send(mux, stream) && send_some(mux, stream))
+            continue;
+    bool has_said_all = !stream->is_sending || mux_has_room(mux);
+    if ((stream->is_broken && has_said_all) || is_written_in_vain(stream))
+        abort_connection(mux, stream);
+    stream->revents = 0;
+}

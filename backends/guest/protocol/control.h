@@ -1,0 +1,48 @@
+/*
+ * What supervisor and agent say to each other, one message at a time; the relay passes them on.
+ *
+ * The agent says READY once the task is set up, and no user code runs before START. It sends an
+ * event that ends the task only after the host has all of the task's output and files, and follows
+ * it with REPORT unasked. COLLECT makes it kill what is left, and do the same without waiting for
+ * a stream that nobody reads. A relay whose guest fails or dies says so itself, in an event.
+ */
+#pragma once
+
+#include "backends/backend.h"
+
+enum {
+    CONTROL_MESSAGE_CAP = 60 * 1024
+};
+
+struct guest_request {
+    enum {
+        GUEST_REQUEST_START,
+        GUEST_REQUEST_SIGNAL,
+        GUEST_REQUEST_LIST,
+        GUEST_REQUEST_OBSERVE,
+        GUEST_REQUEST_COLLECT
+    } kind;
+    enum signal_scope scope;
+    int signal;
+};
+
+struct guest_event {
+    enum {
+        GUEST_EVENT_READY,
+        GUEST_EVENT_EVENT,
+        GUEST_EVENT_PROCESSES,
+        GUEST_EVENT_OBSERVED, /* a report so far */
+        GUEST_EVENT_REPORT
+    } kind;
+    struct sandbox_event event;   /* SETUP_FAILED and CRASHED carry their reason in `error` */
+    json_t *processes;            /* the receiver owns it */
+    struct sandbox_report report; /* and its denials */
+};
+
+void guest_request_encode(const struct guest_request *guest_request, struct buffer *out);
+int guest_request_decode(const void *bytes, size_t length, struct guest_request *out,
+                         struct error *err);
+void guest_event_encode(const struct guest_event *guest_event, struct buffer *out);
+/* The guest is untrusted: each field is checked, and what is kept is rebuilt from those. */
+int guest_event_decode(const void *bytes, size_t length, struct guest_event *out,
+                       struct error *err);

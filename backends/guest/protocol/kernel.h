@@ -1,0 +1,27 @@
+/*
+ * The kernel that the agent finds itself on. It is started as `sealcell-agent KERNEL
+ * [ARGUMENT]...`.
+ */
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/guest/protocol/resume_info.h"
+
+struct guest_kernel {
+    const char *name;
+    /* Brings the guest up, and returns its end of the link. It knows nothing of any task. */
+    int (*boot)(char *const *arguments, struct error *err);
+    /*
+     * Readies the guest for this task, and gives what `backend->create` takes. The agent's loop is
+     * running on another process or thread by then, so the share can be used.
+     */
+    int (*wake)(struct arena *arena, const struct resume_info *resume_info,
+                struct backend_host **host, struct ledger *ledger, struct error *err);
+    bool shares_files;   /* the agent mounts GUEST_FUSE_MOUNT before `wake` */
+    bool mute_terminals; /* they raise no signal for a key or a new size, so the agent does */
+    /* Only create, finish_preparing, start, next_event, signal, list_processes, observe and
+     * collect. */
+    const struct backend *backend;
+};
+
+extern const struct guest_kernel gvisor_kernel, linux_kernel;

@@ -1,0 +1,30 @@
+/*
+ * A monitor, as the relay sees it. The relay runs in the enclosure, as
+ *
+ *     sealcell-relay CONTROL_FD GUEST_CONFIG_FD MONITOR [ARGUMENT]...
+ *
+ * with the task's streams as its own standard three. For an errand GUEST_CONFIG_FD is -1.
+ */
+#pragma once
+
+#include "backends/backend.h"
+
+struct monitor_start {
+    char *const *arguments;
+    const struct sandbox_spec *task; /* the decoded brief; NULL for an errand */
+    int mux;                         /* the guest's end of a stream socket pair */
+    /* A pipe for the monitor's own output and the guest's console. Its tail explains a failure. */
+    int log;
+};
+
+struct monitor {
+    const char *name;
+    bool shares_files; /* the guest gets JAIL_TASK over the link */
+    /* Returns the pid of a child that lives as long as the guest does. It never gets fds 0 to 2. */
+    pid_t (*start)(struct arena *arena, const struct monitor_start *start, struct error *err);
+    /* Does the whole of an errand. May be NULL. */
+    int (*run_monitor_job)(struct arena *arena, const struct monitor_start *start,
+                           struct error *err);
+};
+
+extern const struct monitor runsc_monitor, qemu_monitor;

@@ -1,0 +1,44 @@
+/* The agent on gVisor's kernel. runsc has put the task's root together. */
+#include "backends/gvisor/gvisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backends/guest/protocol/kernel.h"
+#include "backends/gvisor/agent/init.h"
+
+static int boot(char *const *arguments, struct error *err)
+{
+    (void)arguments;
+    int mux = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (mux < 0 || dup2(STDERR_FILENO, STDIN_FILENO) < 0)
+        return error_errno(err, "cannot take the link");
+    /* The runner becomes pid 1 there, and the link stays out of the task's sight. */
+    if (unshare(CLONE_NEWPID) < 0)
+        return error_errno(err, "cannot make the task's pid namespace");
+    /* So the pipes and the terminal are the task's, and it can open them again as /dev/stdout. */
+    return seteuid(GVISOR_TASK_ID) < 0 ? error_errno(err, "cannot act as the task's user") : mux;
+}
+
+/* gVisor reads the host's clock and randomness, so the greeting has nothing for it. */
+static int wake(struct arena *arena, const struct resume_info *resume_info,
+                struct backend_host **host, struct ledger *ledger, struct error *err)
+{
+    (void)arena, (void)resume_info, (void)ledger;
+    *host = NULL;
+    /* What the task wrote in /dev would not count as disk. */
+    if ((unlink("/dev/net/tun") == 0 && rmdir("/dev/net") < 0) ||
+        chown("/dev", GVISOR_AGENT_ID, GVISOR_AGENT_ID) < 0 || chmod("/dev", 0755) < 0 ||
+        (chown("/dev/sealcell", GVISOR_AGENT_ID, GVISOR_AGENT_ID) < 0 && errno != ENOENT))
+        return error_errno(err, "cannot close /dev to the task");
+    return 0;
+}
+
+const struct guest_kernel gvisor_kernel = {.name = "gvisor",
+                                           .boot = boot,
+                                           .wake = wake,
+                                           .mute_terminals = true,
+                                           .backend = &backend_in_gvisor};

@@ -1,0 +1,75 @@
+/* Starts runsc, whose standard input becomes the agent's end of the link. */
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "backends/guest/protocol/monitor.h"
+#include "backends/gvisor/gvisor.h"
+#include "backends/gvisor/relay/bundle.h"
+#include "backends/linux/child/privileges.h"
+#include "base/fs/fd.h"
+#include "compiler/plan/guest.h"
+
+static int write_bundle(struct arena *arena, const struct plan *plan, struct error *err)
+{
+    AUTO_JSON *configuration = runsc_configuration(arena, plan);
+    if (!configuration)
+        return error_set(err, "gVisor cannot mount a path that is not UTF-8");
+    if (json_dump_file(configuration, JAIL_SCRATCH "/config.json", JSON_COMPACT) < 0)
+        return error_errno(err, "cannot write runsc's configuration");
+    return 0;
+}
+
+/* runsc would make these namespaces too, but by starting itself once more. */
+static int put_agent_in_root(void)
+{
+    const struct identity self = {geteuid(), getegid()};
+    if (prctl(PR_SET_DUMPABLE, 1) < 0 || unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 ||
+        identity_write_maps(0, (struct identity){0, 0}, self, true) < 0)
+        return -1;
+    return mount(JAIL_AGENT_DIR, JAIL_TASK GVISOR_AGENT_DIR, NULL, MS_BIND | MS_REC, NULL);
+}
+
+static _Noreturn void become_runsc(const struct monitor_start *start)
+{
+    /* The network is gVisor's own loopback, and the enclosure has the cgroups. */
+    static const char *const words[] = {"runsc",
+                                        "--rootless",
+                                        "--network=none",
+                                        "--ignore-cgroups",
+                                        "--overlay2=none",
+                                        "--host-uds=none",
+                                        "--log=/proc/self/fd/2",
+                                        "--panic-log=/proc/self/fd/2",
+                                        ("--root=" JAIL_SCRATCH "/state"),
+                                        "run",
+                                        ("--bundle=" JAIL_SCRATCH),
+                                        "task",
+                                        NULL};
+    /* Each of runsc's four starts would otherwise collect garbage. */
+    static const char *const variables[] = {"GOGC=200", NULL};
+    sigset_t none;
+    sigemptyset(&none);
+    if (dup2(start->mux, STDIN_FILENO) >= 0 && dup2(start->log, STDOUT_FILENO) >= 0 &&
+        dup2(start->log, STDERR_FILENO) >= 0 && close_range(STDERR_FILENO + 1, ~0U, 0) == 0 &&
+        sigprocmask(SIG_SETMASK, &none, NULL) == 0 && put_agent_in_root() == 0)
+        execve(JAIL_RUNSC, (char *const *)words, (char *const *)variables);
+    dprintf(STDERR_FILENO, "cannot start runsc: %m\n");
+    _exit(1);
+}
+
+static pid_t start_runsc(struct arena *arena, const struct monitor_start *start, struct error *err)
+{
+    if (write_bundle(arena, start->task->plan, err) < 0)
+        return -1;
+    pid_t child = fork();
+    if (child == 0)
+        become_runsc(start);
+    return child < 0 ? error_errno(err, "cannot start runsc") : child;
+}
+
+const struct monitor runsc_monitor = {.name = "runsc", .start = start_runsc};

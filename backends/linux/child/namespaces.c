@@ -1,0 +1,89 @@
+/* Init's namespaces, in the order that its privilege allows. */
+#include <errno.h>
+#include <net/if.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "backends/linux/child/egress_listeners.h"
+#include "base/fs/fd.h"
+
+#define HOST_NAME "sealcell"
+
+static const struct identity inner_identity = {INNER_ID, INNER_ID};
+
+uint64_t namespaces_clone_flags(const struct launch *launch)
+{
+    const struct plan_target *target = &launch->plan->target;
+    return (target->rootfs ? CLONE_NEWNS : 0U) |
+           (target->namespaces ? CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS : 0U) |
+           (target->namespaces && !launch->has_early_network ? CLONE_NEWNET : 0U) |
+           (launch->starts_in_user_namespace ? CLONE_NEWUSER : 0U);
+}
+
+int namespaces_bring_loopback_up(void)
+{
+    AUTO_FD int handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+    return handle < 0 ? -1 : ioctl(handle, SIOCSIFFLAGS, &request);
+}
+
+static int set_up_network(const struct launch *launch)
+{
+    if (!launch->has_early_network)
+        return namespaces_bring_loopback_up();
+    AUTO_FD int network = launch->early_network;
+    return setns(network, CLONE_NEWNET);
+}
+
+static int furnish(const struct launch *launch, struct error *err)
+{
+    if (set_up_network(launch) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
+        sethostname(HOST_NAME, strlen(HOST_NAME)) < 0) {
+        error_errno(err, "cannot set up the task's namespaces");
+        return namespaces_explain(err);
+    }
+    return 0;
+}
+
+/* The maps belong to root while a process that changed its uid is not dumpable. */
+static int leave_root_for_user_namespace(const struct launch *launch, struct error *err)
+{
+    if (identity_assume_keeping_capabilities(launch->identity) < 0)
+        return error_errno(err, "cannot take the task's uid");
+    if (unshare(CLONE_NEWUSER) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 ||
+        identity_write_maps(0, inner_identity, launch->identity, true) < 0) {
+        error_errno(err, "cannot create a user namespace");
+        return namespaces_explain(err);
+    }
+    return 0;
+}
+
+int namespaces_prepare(const struct launch *launch, struct rootfs_report *report, struct error *err)
+{
+    const struct plan_target *target = &launch->plan->target;
+    /* First, since the task's own uid cannot cross the state folder. */
+    if (target->image && chdir(target->image->root) < 0)
+        return error_errno(err, "cannot enter the image at %s", target->image->root);
+    if (launch->starts_in_user_namespace) {
+        if (launch_wait_at_gate(launch, err) < 0)
+            return -1;
+        if (target->own_uid && identity_assume(inner_identity) < 0)
+            return error_errno(err, "cannot take the task's uid");
+    }
+    if (target->namespaces && furnish(launch, err) < 0)
+        return -1;
+    if (target->namespaces && launch->plan->network.is_on &&
+        egress_listeners_open_in_namespace(launch, err) < 0)
+        return -1;
+    if (target->rootfs && rootfs_build(launch, report, err) < 0)
+        return -1;
+    if (launch->starts_in_user_namespace)
+        return 0;
+    /* The supervisor may still be setting our CPUs, which takes the same uid. */
+    if (launch_wait_at_gate(launch, err) < 0)
+        return -1;
+    return target->namespaces ? leave_root_for_user_namespace(launch, err) : 0;
+}

@@ -1,0 +1,405 @@
+/*
+ * Builds the task's root from the plan's mounts. The root is one tmpfs, mounted read-only at the
+ * end. The task's own places are writable binds of its folders, so they share one size.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "backends/linux/child/filesystem.h"
+#include "backends/linux/child/launch.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "compiler/plan/guest.h"
+#include "compiler/policy/remedy.h"
+
+#define MASK_SOURCE ".denied"
+
+struct rootfs {
+    const struct launch *launch;
+    int root;
+    struct rootfs_report *report;
+    bool *input_is_idmapped;
+};
+
+/* The plan resolved every link, so one that is there now was put there since. */
+static int open_without_links(int dir, const char *path)
+{
+    return fd_open_resolving(dir, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+}
+
+static int clone_tree(int dir, const char *path)
+{
+    return open_tree(dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+}
+
+static int clone_untrusted_tree(int dir, const char *path)
+{
+    AUTO_FD int source = open_without_links(dir, path);
+    return source < 0 ? -1 : clone_tree(source, "");
+}
+
+static int restrict_tree(int tree, unsigned rights)
+{
+    /* Writing to a device does not write to its file system. */
+    bool is_writable = (rights & RIGHT_WRITE) && !(rights & RIGHT_DEVICE);
+    struct mount_attr attributes = {
+        .attr_set = MOUNT_ATTR_NOSUID | (is_writable ? 0 : MOUNT_ATTR_RDONLY) |
+                    (rights & RIGHT_EXEC ? 0 : MOUNT_ATTR_NOEXEC) |
+                    (rights & RIGHT_DEVICE ? 0 : MOUNT_ATTR_NODEV),
+    };
+    return mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes);
+}
+
+static int make_entry(int root, const char *path, bool is_dir, mode_t mode)
+{
+    return is_dir ? mkdirat(root, path, mode) : mknodat(root, path, S_IFREG | (mode & 0666), 0);
+}
+
+static int attach(const struct rootfs *rootfs, int tree, const struct mount_op *op)
+{
+    if (tree < 0)
+        return -1;
+    if (!op->target_exists)
+        return move_mount(tree, "", rootfs->root, op->target + 1, MOVE_MOUNT_F_EMPTY_PATH);
+    /* A cover goes on the name itself, since /etc/resolv.conf is often a link. */
+    AUTO_FD int target = fd_open_resolving(rootfs->root, op->target + 1,
+                                           O_PATH | (op->kind == MOUNT_COVER ? O_NOFOLLOW : 0), 0,
+                                           RESOLVE_NO_SYMLINKS);
+    const unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH;
+    return target < 0 ? -1 : move_mount(tree, "", target, "", flags);
+}
+
+static int attach_restricted(const struct rootfs *rootfs, int tree, const struct mount_op *op)
+{
+    return tree < 0 || restrict_tree(tree, op->rights) < 0 ? -1 : attach(rootfs, tree, op);
+}
+
+static int apply_bind(const struct rootfs *rootfs, const struct mount_op *op, struct error *err)
+{
+    /* namespaces_prepare has entered the image's folder. */
+    AUTO_FD int tree = op->is_from_image ? clone_untrusted_tree(AT_FDCWD, op->target + 1)
+                                         : (op->is_from_policy ? clone_untrusted_tree
+                                                               : clone_tree)(AT_FDCWD, op->source);
+    if (tree >= 0 && op->idmap) {
+        struct mount_attr attributes = {
+            .attr_set = MOUNT_ATTR_IDMAP,
+            .userns_fd = (unsigned)rootfs->launch->idmaps[op - rootfs->launch->plan->mounts.items],
+        };
+        bool is_idmapped = mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
+                                         sizeof attributes) == 0;
+        /* The task has the input in its workspace in any case. */
+        if (!op->idmap->rule) {
+            *rootfs->input_is_idmapped = is_idmapped;
+        } else if (!is_idmapped && !grant_is_usable_by_anyone(op->idmap)) {
+            error_errno(err, "%s:%u: the task's own uid cannot use %s, which cannot be idmapped",
+                        op->idmap->rule->span.source->name, op->idmap->rule->span.line, op->source);
+            return error_remedy(err, REMEDY_IDMAP);
+        }
+    }
+    if (attach_restricted(rootfs, tree, op) < 0)
+        return error_errno(err, "cannot mount %s for the task", op->source);
+    return 0;
+}
+
+/* Where an own place lies: in the folder for them if there is one, else in the root itself. */
+static void locate_place(const struct rootfs *rootfs, const struct mount_op *op,
+                         char path[static PATH_MAX])
+{
+    const struct launch *launch = rootfs->launch;
+    bool is_in_root = !launch->places || (text_equal(op->target, ROOTFS_SHM) && launch->disk < 0);
+    if (is_in_root)
+        snprintf(path, PATH_MAX, "%s", op->target + 1);
+    else
+        snprintf(path, PATH_MAX, "%s/%s", launch->places, path_basename(op->target));
+}
+
+/* Returns -1 where the kernel or a file system cannot do it; the supervisor then makes a copy. */
+static int overlay_input(const struct rootfs *rootfs, const char *workspace)
+{
+    const char *places = rootfs->launch->places;
+    char work[PATH_MAX];
+    snprintf(work, sizeof work, "%s/.overlay", places ? places : "dev");
+    /* Without redirect_dir, a folder of the input could not be renamed. */
+    const char *const options[] = {"lowerdir",
+                                   &ROOTFS_INPUT[1],
+                                   "upperdir",
+                                   workspace,
+                                   "workdir",
+                                   work,
+                                   "redirect_dir",
+                                   "on",
+                                   "index",
+                                   "off",
+                                   "metacopy",
+                                   "off",
+                                   "xino",
+                                   "auto",
+                                   "volatile",
+                                   NULL,
+                                   NULL};
+    AUTO_FD int overlay =
+        mkdir(work, 0700) < 0 ? -1 : filesystem_create("overlay", options, MOUNT_ATTR_NODEV);
+    /* Where the upper folder takes no xattrs, it mounts all the same, but without redirect_dir. */
+    return overlay < 0 || setxattr(work, "trusted.sealcell", "", 0, 0) < 0 ? -1 : fd_take(&overlay);
+}
+
+static int apply_own(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    const struct launch *launch = rootfs->launch;
+    char place[PATH_MAX];
+    locate_place(rootfs, op, place);
+    if (*place != '/' && !launch->starts_in_user_namespace &&
+        fchownat(rootfs->root, place, launch->identity.uid, launch->identity.gid, 0) < 0)
+        return -1;
+    AUTO_FD int tree = -1;
+    if (text_equal(op->target, ROOTFS_WORKSPACE) && launch->spec.may_share_input &&
+        *rootfs->input_is_idmapped) {
+        /* Its layers are named by path, from the root. An image's are found from where we were. */
+        AUTO_FD int previous = open(".", O_PATH | O_CLOEXEC);
+        if (previous >= 0 && fchdir(rootfs->root) == 0) {
+            tree = overlay_input(rootfs, place);
+            if (fchdir(previous) < 0)
+                return -1;
+        }
+        rootfs->report->shares_input = tree >= 0;
+    }
+    if (tree < 0)
+        tree = clone_tree(rootfs->root, place);
+    return attach_restricted(rootfs, tree, op);
+}
+
+static int cover_with(const struct rootfs *rootfs, const char *entry, const struct mount_op *op)
+{
+    AUTO_FD int tree = clone_tree(rootfs->root, entry);
+    return attach_restricted(rootfs, tree, op);
+}
+
+static int apply_mask(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    if (make_entry(rootfs->root, MASK_SOURCE, op->is_dir, 0) < 0 ||
+        cover_with(rootfs, MASK_SOURCE, op) < 0)
+        return -1;
+    return unlinkat(rootfs->root, MASK_SOURCE, op->is_dir ? AT_REMOVEDIR : 0);
+}
+
+static int write_made_up(const struct rootfs *rootfs, const struct mount_op *op, const char *path)
+{
+    AUTO_FD int file = openat(rootfs->root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    LIST_EACH (made_up, rootfs->launch->spec.files)
+        if (file >= 0 && text_equal(made_up->name, op->source ? op->source : op->target))
+            return fd_write_all(file, made_up->bytes, made_up->length);
+    return file < 0 ? -1 : 0;
+}
+
+static int apply_file(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    if (!op->target_exists)
+        return write_made_up(rootfs, op, op->target + 1);
+    /* It keeps its name, so that what the root takes up of the disk stays the same to the end. */
+    char entry[32];
+    snprintf(entry, sizeof entry, "dev/.cover-%td", op - rootfs->launch->plan->mounts.items);
+    return write_made_up(rootfs, op, entry) < 0 ? -1 : cover_with(rootfs, entry, op);
+}
+
+static int new_proc(void)
+{
+    static const char *const options[] = {"hidepid", "ptraceable", NULL};
+    return filesystem_create("proc", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+}
+
+static int apply_kernel_filesystem(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    static const char *const devpts[] = {"mode", "620", "ptmxmode", "666", "max", "256", NULL};
+    static const char *const scratch[] = {"mode", "1777", "size", "16m", "nr_inodes", "4096", NULL};
+    AUTO_FD int tree =
+        op->kind == MOUNT_PROC ? new_proc()
+        : op->kind == MOUNT_DEVPTS
+            ? filesystem_create("devpts", devpts, MOUNT_ATTR_NOEXEC)
+            : filesystem_create("tmpfs", scratch, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+    return attach(rootfs, tree, op);
+}
+
+/* The root is mounted nodev, so the node is bound on itself without that. */
+static int apply_device(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    struct stat host;
+    struct mount_attr usable = {.attr_clr = MOUNT_ATTR_NODEV};
+    const char *path = op->target + 1;
+    if (stat(op->source, &host) < 0 || unlinkat(rootfs->root, path, 0) < 0 ||
+        mknodat(rootfs->root, path, S_IFCHR, host.st_rdev) < 0 ||
+        fchmodat(rootfs->root, path, 0666, 0) < 0)
+        return -1;
+    AUTO_FD int node = clone_tree(rootfs->root, path);
+    if (node < 0 || mount_setattr(node, "", AT_EMPTY_PATH, &usable, sizeof usable) < 0)
+        return -1;
+    return attach_restricted(rootfs, node, op);
+}
+
+static int apply_pin(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    AUTO_FD int tree = clone_untrusted_tree(rootfs->root, op->target + 1);
+    return attach(rootfs, tree, op);
+}
+
+static int apply_other(const struct rootfs *rootfs, const struct mount_op *op)
+{
+    switch (op->kind) {
+    case MOUNT_MASK:
+        return apply_mask(rootfs, op);
+    case MOUNT_PIN:
+        return apply_pin(rootfs, op);
+    case MOUNT_OWN:
+        return apply_own(rootfs, op);
+    case MOUNT_PROC:
+    case MOUNT_DEVPTS:
+    case MOUNT_SCRATCH:
+        return apply_kernel_filesystem(rootfs, op);
+    case MOUNT_DEVICE:
+        return apply_device(rootfs, op);
+    case MOUNT_COVER:
+    case MOUNT_FILE:
+        return apply_file(rootfs, op);
+    case MOUNT_SYMLINK:
+        return symlinkat(op->source, rootfs->root, op->target + 1);
+    default:
+        return 0;
+    }
+}
+
+static int apply(const struct rootfs *rootfs, const struct mount_op *op, struct error *err)
+{
+    bool needs_entry = !op->target_exists && op->kind != MOUNT_FILE && op->kind != MOUNT_COVER &&
+                       op->kind != MOUNT_SYMLINK;
+    if (needs_entry && make_entry(rootfs->root, op->target + 1, op->is_dir, 0755) < 0)
+        return error_errno(err, "cannot make %s in the task's root", op->target);
+    if (op->kind == MOUNT_BIND)
+        return apply_bind(rootfs, op, err);
+    if (apply_other(rootfs, op) == 0)
+        return 0;
+    error_errno(err, "cannot set up %s in the task's root", op->target);
+    return op->kind == MOUNT_PROC ? fresh_proc_explain(err) : -1;
+}
+
+static int set_number(int context, const char *key, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    return fsconfig(context, FSCONFIG_SET_STRING, key, text, 0);
+}
+
+static int measure_disk(const struct rootfs *rootfs)
+{
+    struct statfs usage;
+    if (fstatfs(rootfs->launch->disk >= 0 ? rootfs->launch->disk : rootfs->root, &usage) < 0)
+        return -1;
+    rootfs->report->disk_used = (usage.f_blocks - usage.f_bfree) * (uint64_t)usage.f_bsize;
+    return 0;
+}
+
+/* The limits are the task's to use in full, so they come on top of what the root takes. */
+static int limit_disk(const struct rootfs *rootfs)
+{
+    const struct limit *limits = rootfs->launch->plan->limits;
+    struct statfs usage;
+    AUTO_FD int context = fspick(rootfs->root, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH);
+    if (context < 0 || fstatfs(rootfs->root, &usage) < 0)
+        return -1;
+    if (limits[LIMIT_DISK].set &&
+        set_number(context, "size", rootfs->report->disk_used + limits[LIMIT_DISK].value) < 0)
+        return -1;
+    if (limits[LIMIT_FILES].set &&
+        set_number(context, "nr_inodes",
+                   usage.f_files - usage.f_ffree + limits[LIMIT_FILES].value) < 0)
+        return -1;
+    return fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+}
+
+static int enter(const struct rootfs *rootfs)
+{
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOEXEC};
+    if (mount_setattr(rootfs->root, "", AT_EMPTY_PATH, &read_only, sizeof read_only) < 0 ||
+        fchdir(rootfs->root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+        umount2(".", MNT_DETACH) < 0)
+        return -1;
+    return chdir("/");
+}
+
+static int mount_root(struct error *err)
+{
+    static const char *const root_options[] = {"mode", "755", NULL};
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0) {
+        error_errno(err, "cannot make the task's mounts private");
+        return namespaces_explain(err);
+    }
+    /* On top of "/" it hides nothing: absolute paths start beneath it, in the host's root. */
+    AUTO_FD int root = filesystem_create("tmpfs", root_options, MOUNT_ATTR_NODEV);
+    if (root < 0 || move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0) {
+        error_errno(err, "cannot mount the task's root");
+        return namespaces_explain(err);
+    }
+    return fd_take(&root);
+}
+
+int rootfs_try_mounts(struct error *err)
+{
+    AUTO_FD int root = mount_root(err);
+    if (root < 0)
+        return -1;
+    AUTO_FD int proc = new_proc();
+    if (proc >= 0)
+        return 0;
+    error_errno(err, "cannot mount a fresh /proc");
+    return fresh_proc_explain(err);
+}
+
+static int apply_all(const struct rootfs *rootfs, const op_list *ops, struct error *err)
+{
+    LIST_EACH (op, *ops)
+        if (apply(rootfs, op, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* An enclosure has the task's root as a folder of its own. */
+static int apply_plan(const struct rootfs *rootfs, struct error *err)
+{
+    const struct plan *plan = rootfs->launch->plan;
+    if (plan->monitor_mounts.count == 0)
+        return apply_all(rootfs, &plan->mounts, err);
+    const char *name = &JAIL_TASK[1];
+    AUTO_FD int task_root =
+        mkdirat(rootfs->root, name, 0755) < 0 ? -1 : open_without_links(rootfs->root, name);
+    if (task_root < 0)
+        return error_errno(err, "cannot make the task's root");
+    struct rootfs task = *rootfs;
+    task.root = task_root;
+    return apply_all(&task, &plan->mounts, err) < 0 ? -1
+                                                    : apply_all(rootfs, &plan->monitor_mounts, err);
+}
+
+int rootfs_build(const struct launch *launch, struct rootfs_report *report, struct error *err)
+{
+    AUTO_FD int root = mount_root(err);
+    if (root < 0)
+        return -1;
+    bool input_is_idmapped = false;
+    const struct rootfs rootfs = {launch, root, report, &input_is_idmapped};
+    if (launch->disk >= 0 &&
+        move_mount(launch->disk, "", AT_FDCWD, launch->places, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return error_errno(err, "cannot attach the task's disk");
+    if (apply_plan(&rootfs, err) < 0)
+        return -1;
+    if (measure_disk(&rootfs) < 0 || (launch->plan->disk == DISK_TMPFS && limit_disk(&rootfs) < 0))
+        return error_errno(err, "cannot limit the task's disk");
+    return enter(&rootfs) < 0 ? error_errno(err, "cannot enter the task's root") : 0;
+}

@@ -1,9 +1,0 @@
-/* QEMU's command line, and starting it. */
-#pragma once
-
-#include "backends/microvm/machine.h"
-#include "backends/relay/monitor.h"
-
-/* `control` is QEMU's end of the socket for QMP. */
-pid_t qemu_launch(struct arena *arena, const struct machine *machine,
-                  const struct monitor_start *start, int control, struct error *err);

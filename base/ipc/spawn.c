@@ -1,0 +1,158 @@
+#include "base/ipc/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+
+static int place_descriptors(const struct spawn *spawn)
+{
+    int count = spawn->fd_count > STDERR_FILENO ? spawn->fd_count : STDERR_FILENO + 1;
+    int copies[MAX_SPAWNED_FDS];
+    for (int fd = 0; fd < count; fd++) {
+        bool is_given = fd < spawn->fd_count && spawn->fds[fd] >= 0;
+        int source = is_given ? spawn->fds[fd] : open("/dev/null", O_RDWR | O_CLOEXEC);
+        copies[fd] = source < 0 ? -1 : fcntl(source, F_DUPFD_CLOEXEC, MAX_SPAWNED_FDS);
+    }
+    for (int fd = 0; fd < count; fd++)
+        if (dup2(copies[fd], fd) < 0)
+            return -1;
+    return close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC);
+}
+
+static void execute(const struct spawn *spawn, char **argv, bool detached)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    if ((detached && setsid() < 0) || place_descriptors(spawn) < 0 ||
+        sigprocmask(SIG_SETMASK, &none, NULL) < 0 ||
+        (!spawn->inherits_environment && clearenv() != 0))
+        return;
+    if (spawn->dir && chdir(spawn->dir) < 0 && chdir("/") < 0)
+        return;
+    LIST_EACH (variable, spawn->variables)
+        if (putenv(must_strdup(*variable)) != 0)
+            return;
+    execvp(argv[0], argv);
+}
+
+pid_t spawn_start(const struct spawn *spawn, bool detached, struct error *err)
+{
+    AUTO_FREE char **argv = must_alloc((spawn->argv.count + 1) * sizeof *argv);
+    memcpy(argv, spawn->argv.items, spawn->argv.count * sizeof *argv);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "cannot run %s", argv[0]);
+    AUTO_FD int report = ends[0];
+    pid_t child = fork();
+    if (child == 0) {
+        int failures = fcntl(ends[1], F_DUPFD_CLOEXEC, MAX_SPAWNED_FDS);
+        execute(spawn, argv, detached);
+        int cause = errno;
+        fd_write_all(failures, &cause, sizeof cause);
+        _exit(EXIT_FAILURE);
+    }
+    fd_close(&ends[1]);
+    int cause = errno;
+    if (child > 0 && TEMP_FAILURE_RETRY(read(report, &cause, sizeof cause)) <= 0)
+        return child;
+    if (child > 0)
+        waitpid(child, NULL, 0);
+    errno = cause;
+    return error_errno(err, "cannot run %s", argv[0]);
+}
+
+/* Returns false when the output is too long. */
+static bool take_output(int *from, struct spawn_output *output)
+{
+    for (;;) {
+        char extra;
+        size_t room = output->capacity - output->length;
+        ssize_t got =
+            room ? read(*from, output->bytes + output->length, room) : read(*from, &extra, 1);
+        if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+            fd_close(from);
+        if (got <= 0 || room == 0)
+            return got <= 0;
+        output->length += (size_t)got;
+    }
+}
+
+static int await_exit(pid_t child, uint64_t timeout_ms, int interrupt, int *from,
+                      struct spawn_output *output, struct error *err)
+{
+    uint64_t deadline = clock_now_ms() + timeout_ms;
+    AUTO_FD int pidfd = pidfd_open(child, 0);
+    for (;;) {
+        struct pollfd watched[] = {{pidfd, POLLIN}, {*from, POLLIN}, {interrupt, POLLIN}};
+        if (pidfd < 0 ||
+            (poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline)) < 0 && errno != EINTR))
+            return error_errno(err, "cannot be waited for");
+        if (output && *from >= 0 && !take_output(from, output))
+            return error_set(err, "printed more than %zu bytes", output->capacity);
+        if (watched[0].revents)
+            return 0;
+        if (watched[2].revents)
+            return error_set(err, "was interrupted");
+        if (clock_now_ms() >= deadline)
+            return error_set(err, "did not finish within %u s", (unsigned)(timeout_ms / 1000));
+    }
+}
+
+int spawn_run(struct spawn spawn, uint64_t timeout_ms, int interrupt, struct spawn_output *output,
+              struct error *err)
+{
+    int ends[2] = {-1, -1};
+    if (output && (pipe2(ends, O_CLOEXEC) < 0 || fd_set_nonblocking(ends[0]) < 0))
+        return error_errno(err, "cannot run %s", spawn.argv.items[0]);
+    AUTO_FD int from = ends[0];
+    for (; output && spawn.fd_count <= STDOUT_FILENO; spawn.fd_count++)
+        spawn.fds[spawn.fd_count] = -1;
+    if (output)
+        spawn.fds[STDOUT_FILENO] = ends[1];
+    pid_t child = spawn_start(&spawn, false, err);
+    fd_close(&ends[1]);
+    if (child < 0)
+        return -1;
+    int result = await_exit(child, timeout_ms, interrupt, &from, output, err);
+    int status = -1;
+    if (result < 0)
+        kill(child, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    if (output)
+        output->was_killed = !WIFEXITED(status);
+    if (result == 0 && WIFEXITED(status) && status != 0)
+        result = error_set(err, "exited with status %d", WEXITSTATUS(status));
+    else if (result == 0 && status != 0)
+        result = error_set(err, "was killed by signal %d", WTERMSIG(status));
+    return result < 0 ? error_context(err, "%s", spawn.argv.items[0]) : 0;
+}
+
+const char *spawn_find_helper(struct arena *arena, const char *name, struct error *err)
+{
+    static const char *const places[] = {"libexec", "../libexec/sealcell"};
+    char self[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0) {
+        error_errno(err, "cannot find this program's own folder");
+        return NULL;
+    }
+    const char *dir = path_parent(arena, self);
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        const char *path = arena_printf(arena, "%s/%s/%s", dir, places[i], name);
+        if (access(path, X_OK) == 0)
+            return path;
+    }
+    error_coded(err, "backend_unavailable", "%s is missing from %s/%s; install sealcell again",
+                name, dir, places[1]);
+    return NULL;
+}

@@ -1,0 +1,61 @@
+/* The model is the plan that a task would run under, so the two cannot drift apart. */
+#include "compiler/explain/explain.h"
+
+#include <unistd.h>
+
+#include "compiler/compare/compare.h"
+#include "compiler/explain/kinds.h"
+#include "compiler/plan/steps.h"
+#include "compiler/policy/path_search.h"
+
+static struct plan_target ample_target(const struct policy *policy)
+{
+    return (struct plan_target){
+        .backend = isolation_name(policy->isolation),
+        .isolation = policy->isolation,
+        .namespaces = policy->isolation != ISOLATION_PROCESS,
+        .rootfs = true,
+        .own_uid = true,
+        .idmap = true,
+        .landlock_abi = LANDLOCK_UNIX_PATH_ABI,
+        .seccomp_listener = true,
+        .cgroup_version = {2, 2, 2, 2},
+        .cache_dir = -1,
+    };
+}
+
+const struct query_model *query_model_build(struct arena *arena, const struct policy *policy,
+                                            const struct plan_target *target)
+{
+    struct query_model *model = arena_alloc(arena, sizeof *model);
+    struct plan *plan = arena_alloc(arena, sizeof *plan);
+    *plan = (struct plan){arena, policy, target ? *target : ample_target(policy)};
+    *model = (struct query_model){plan, .obstacles = {.arena = arena}};
+    plan_access(plan, &model->obstacles);
+    plan_check_ceilings(plan, &model->obstacles);
+    LIST_EACH (rule, policy->paths) {
+        const char *path = expand_home(arena, rule->path);
+        if (path)
+            LIST_PUSH(arena, model->paths,
+                      {resolve_existing_part(arena, path), rule, access(path, F_OK) == 0});
+    }
+    return model;
+}
+
+struct answer query_answer(struct arena *arena, const struct query_model *model,
+                           const struct query *query)
+{
+    if (query->kind == QUERY_SYSCALL)
+        return answer_syscall(arena, model->plan, query);
+    if (query->kind == QUERY_CONNECT)
+        return answer_connection(arena, model->plan, &query->to);
+    if (query->kind == QUERY_REQUEST)
+        return answer_request(arena, model->plan, query);
+    return answer_file(arena, model, query);
+}
+
+const char *answer_verdict_name(enum answer_verdict verdict)
+{
+    static const char *const names[] = {"denied", "allowed", "unknown"};
+    return names[verdict];
+}

@@ -1,0 +1,13 @@
+/* The answers to each kind of query. Private to query_answer. */
+#pragma once
+
+#include "compiler/explain/explain.h"
+
+struct answer answer_file(struct arena *arena, const struct query_model *model,
+                          const struct query *query);
+struct answer answer_connection(struct arena *arena, const struct plan *plan,
+                                const struct endpoint *to);
+struct answer answer_request(struct arena *arena, const struct plan *plan,
+                             const struct query *query);
+struct answer answer_syscall(struct arena *arena, const struct plan *plan,
+                             const struct query *query);

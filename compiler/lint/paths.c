@@ -1,0 +1,244 @@
+/* Lints of filesystem rules. Links are followed as this machine has them, as `run` would. */
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/fs/path.h"
+#include "compiler/lint/parts.h"
+#include "compiler/plan/steps.h"
+
+struct located_rule {
+    const struct path_rule *rule;
+    const char *spelled, *real; /* with "~" expanded; and with links resolved too */
+};
+
+struct paths {
+    struct arena *arena;
+    const char *home; /* may be NULL */
+    LIST(struct located_rule) rules;
+    rule_index by_path, grants;
+};
+
+static const char *spell_out(const struct paths *paths, const char *path)
+{
+    return *path == '~' && paths->home ? path_join(paths->arena, paths->home, path + 1 + !!path[1])
+                                       : path;
+}
+
+/* Cuts off the last name in place. False at the top. */
+static bool go_up(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (!slash || !path[1])
+        return false;
+    slash[slash == path] = '\0';
+    return true;
+}
+
+static const char *resolve_links(struct arena *arena, const char *path)
+{
+    if (*path != '/')
+        return path;
+    char real[PATH_MAX];
+    AUTO_FREE char *known = must_strdup(path);
+    while (!realpath(known, real))
+        if (!go_up(known))
+            return path;
+    const char *rest = path + strlen(known);
+    return path_join(arena, real, rest + (*rest == '/'));
+}
+
+static struct paths locate_rules(struct arena *arena, const struct policy *policy)
+{
+    const char *home = getenv("HOME");
+    struct paths paths = {arena, home && *home == '/' ? resolve_links(arena, home) : NULL};
+    LIST_EACH (rule, policy->paths) {
+        const char *spelled = spell_out(&paths, rule->path);
+        LIST_PUSH(arena, paths.rules, {rule, spelled, resolve_links(arena, spelled)});
+    }
+    LIST_EACH (each, paths.rules) {
+        rule_index_add(arena, &paths.by_path, each->real, each);
+        if (each->rule->access != PATH_DENY)
+            rule_index_add(arena, &paths.grants, each->real, each);
+    }
+    rule_index_sort(&paths.grants);
+    rule_index_sort(&paths.by_path);
+    return paths;
+}
+
+typedef bool rule_test(const struct located_rule *subject, const struct located_rule *other);
+
+/* A rule on `path` or a folder above it that passes the test. */
+static const struct path_rule *find_above(const struct paths *paths, const char *path,
+                                          const struct located_rule *subject, rule_test *test)
+{
+    AUTO_FREE char *dir = must_strdup(path);
+    do {
+        rule_index found = rule_index_find(&paths->by_path, dir);
+        LIST_EACH (entry, found) {
+            const struct located_rule *other = entry->rule;
+            if (other != subject && test(subject, other))
+                return other->rule;
+        }
+    } while (go_up(dir));
+    return NULL;
+}
+
+static bool is_deny(const struct located_rule *subject, const struct located_rule *other)
+{
+    (void)subject;
+    return other->rule->access == PATH_DENY;
+}
+
+static bool is_grant(const struct located_rule *subject, const struct located_rule *other)
+{
+    return !is_deny(subject, other);
+}
+
+static bool overrules(const struct located_rule *subject, const struct located_rule *other)
+{
+    return is_deny(subject, other) && can_blame(subject->rule->span, other->rule->span);
+}
+
+static bool says_as_much(const struct located_rule *subject, const struct located_rule *other)
+{
+    const struct path_rule *rule = subject->rule;
+    const struct path_rule *wider = other->rule;
+    if (!path_is_within(rule->path, wider->path) || !can_blame(rule->span, wider->span))
+        return false;
+    if (rule->access == PATH_DENY)
+        return wider->access == PATH_DENY && wider->span.source == rule->span.source;
+    return wider->access == rule->access ||
+           (rule->access == PATH_READ && wider->access != PATH_DENY);
+}
+
+static const struct sensitive_place *first_exposed(const struct paths *paths, const char *path)
+{
+    sensitive_place_list places = sensitive_places(paths->arena, path, paths->home);
+    LIST_EACH (place, places) {
+        const char *real = resolve_links(paths->arena, spell_out(paths, place->path));
+        if (!find_above(paths, real, NULL, is_deny))
+            return place;
+    }
+    return NULL;
+}
+
+static exposure_list exposures_among(const struct paths *paths)
+{
+    exposure_list exposures = {0};
+    LIST_EACH (each, paths->rules) {
+        if (each->rule->access == PATH_DENY)
+            continue;
+        const struct sensitive_place *place = first_exposed(paths, each->rule->path);
+        if (!place && !text_equal(each->real, each->rule->path))
+            place = first_exposed(paths, each->real);
+        if (place)
+            LIST_PUSH(paths->arena, exposures, {each->rule, *place});
+    }
+    return exposures;
+}
+
+exposure_list find_exposures(struct arena *arena, const struct policy *policy)
+{
+    struct paths paths = locate_rules(arena, policy);
+    return exposures_among(&paths);
+}
+
+static void report_exposure(const struct exposure *exposure, struct diagnostics *diags)
+{
+    static const char *const names[] = {
+        [SENSITIVE_HOME] = "home-grant",
+        [SENSITIVE_KEYS] = "key-grant",
+        [SENSITIVE_SOCKET] = "socket-grant",
+    };
+    const struct path_rule *rule = exposure->rule;
+    const struct sensitive_place *place = &exposure->place;
+    LINT(diags, names[place->kind], rule->span, "'%s' %s", rule->path, place->why);
+    AUTO_BUFFER struct buffer literal = {0};
+    policy_append_string(&literal, place->path);
+    if (!text_equal(place->path, rule->path) && path_is_within(place->path, rule->path))
+        diagnostics_help(diags, "grant only what the task needs, or add: deny %s optional",
+                         buffer_text(&literal));
+    else if (place->kind == SENSITIVE_HOME)
+        diagnostics_help(diags, "grant only the folders in it that the task needs");
+    else if (place->kind == SENSITIVE_KEYS)
+        diagnostics_help(diags, "remove the rule; a 'credential' block lets a task use a secret "
+                                "without holding it");
+    else
+        diagnostics_help(diags, "remove the rule; through that socket a task can act on the host");
+}
+
+/* Every task sees parts of these with no rule. */
+static bool is_seen_by_default(const char *path)
+{
+    static const char *const trees[] = {"/etc", "/dev", "/sys"};
+    for (size_t i = 0; i < COUNT_OF(trees); i++)
+        if (path_is_within(path, trees[i]))
+            return true;
+    return plan_is_in_program_dir(path);
+}
+
+static bool holds_a_grant(const struct paths *paths, const char *dir)
+{
+    const char *prefix = dir[1] ? arena_printf(paths->arena, "%s/", dir) : dir;
+    return rule_index_has_prefix(&paths->grants, prefix);
+}
+
+/* A deny that is optional, or that guards a sensitive place, is a precaution. */
+static bool denies_nothing(const struct paths *paths, const struct located_rule *deny)
+{
+    return !deny->rule->optional && !is_seen_by_default(deny->real) &&
+           !find_above(paths, deny->real, deny, is_grant) && !holds_a_grant(paths, deny->real) &&
+           !sensitive_path(paths->arena, deny->rule->path, paths->home);
+}
+
+static void lint_rule(const struct paths *paths, const struct located_rule *each, bool has_image,
+                      struct diagnostics *diags)
+{
+    const struct path_rule *rule = each->rule;
+    bool denies = rule->access == PATH_DENY;
+    const struct path_rule *other = denies ? NULL : find_above(paths, each->real, each, overrules);
+    if (other) {
+        LINT(diags, "dead-rule", rule->span, "this grants nothing: %s denies '%s'",
+             span_place(diags->arena, other->span), other->path);
+        diagnostics_help(diags, "'deny' beats any grant beneath it; narrow the deny, or remove "
+                                "this rule");
+    } else if ((other = find_above(paths, each->real, each, says_as_much))) {
+        LINT(diags, "redundant-rule", rule->span, "this adds nothing: %s has %s '%s'",
+             span_place(diags->arena, other->span), path_access_name(other->access), other->path);
+        diagnostics_help(diags, "a rule covers all beneath its path; remove one of the two");
+    } else if (denies && !has_image && denies_nothing(paths, each)) {
+        LINT(diags, "dead-rule", rule->span, "this denies nothing: no rule grants '%s'",
+             rule->path);
+        diagnostics_help(diags, "check the path; to keep it as a precaution, end the rule in "
+                                "'optional'");
+    }
+}
+
+/* Only a warning, since a policy is often checked on one machine and used on another. */
+static void warn_if_missing(const struct located_rule *each, struct diagnostics *diags)
+{
+    struct stat status;
+    if (each->rule->optional || *each->spelled == '~' || stat(each->spelled, &status) == 0 ||
+        (errno != ENOENT && errno != ENOTDIR))
+        return;
+    LINT(diags, "missing-path", each->rule->span, "'%s' does not exist on this machine",
+         each->spelled);
+    diagnostics_help(diags,
+                     "'sealcell run' refuses a missing path, unless the rule ends in 'optional'");
+}
+
+void lint_paths(const struct policy *policy, struct diagnostics *diags)
+{
+    AUTO_ARENA struct arena scratch = {0};
+    struct paths paths = locate_rules(&scratch, policy);
+    exposure_list exposures = exposures_among(&paths);
+    LIST_EACH (exposure, exposures)
+        report_exposure(exposure, diags);
+    LIST_EACH (each, paths.rules)
+        lint_rule(&paths, each, policy->image != NULL, diags);
+    LIST_EACH (each, paths.rules)
+        warn_if_missing(each, diags);
+}

@@ -1,0 +1,128 @@
+/* Hosts' names, and what a policy's network rules say of a destination. */
+#include "compiler/network/destination.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+enum {
+    MAX_HOST_LENGTH = HOST_SIZE - 1,
+    MAX_LABEL_LENGTH = 63,
+    USUAL_PORT = 443
+};
+
+const char *host_pattern_fault(const char *pattern)
+{
+    if (strlen(pattern) > MAX_HOST_LENGTH)
+        return "a host's name has at most 253 characters";
+    if (strpbrk(pattern, ":/"))
+        return "write the host alone, with no scheme, port or path";
+    for (const char *label = text_starts_with(pattern, "*.") ? pattern + 2 : pattern;; label++) {
+        const char *start = label;
+        label += strspn(label, "abcdefghijklmnopqrstuvwxyz0123456789-_");
+        if (*label == '*')
+            return "a wildcard stands for the first labels, as in \"*.example.org\"";
+        if (*label & 0x80)
+            return "write an international name in its xn-- form";
+        if ((*label && *label != '.') || label == start || label - start > MAX_LABEL_LENGTH)
+            return "each part between dots has 1 to 63 letters, digits or hyphens";
+        /* Resolvers read "127.1" and "0x7f000001" as addresses. */
+        if (!*label)
+            return *start >= '0' && *start <= '9' ? "write an address as four decimal numbers"
+                                                  : NULL;
+    }
+}
+
+/* As resolvers read it: one to four numbers, each decimal, octal or hexadecimal. */
+static bool parse_any_spelling(const char *text, struct address *out)
+{
+    if (address_parse(text, out))
+        return true;
+    struct sockaddr_in numeric = {.sin_family = AF_INET};
+    /* inet_aton ignores whatever follows a space. */
+    return !text[strspn(text, "0123456789abcdefx.")] && inet_aton(text, &numeric.sin_addr) &&
+           address_from_socket((const struct sockaddr *)&numeric, out);
+}
+
+bool host_normalise(const char *text, size_t length, char out[HOST_SIZE])
+{
+    bool bracketed = length > 2 && text[0] == '[' && text[length - 1] == ']';
+    if (bracketed) {
+        text++;
+        length -= 2;
+    } else if (length > 0 && text[length - 1] == '.') {
+        length--;
+    }
+    if (length == 0 || length > MAX_HOST_LENGTH || memchr(text, '\0', length))
+        return false;
+    for (size_t i = 0; i < length; i++)
+        out[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
+    out[length] = '\0';
+    if (bracketed && !strchr(out, ':'))
+        return false;
+    struct address address;
+    if (parse_any_spelling(out, &address))
+        return address_format(&address, out) != NULL;
+    return *out != '*' && !host_pattern_fault(out);
+}
+
+bool host_pattern_covers(const char *pattern, const char *host)
+{
+    if (*pattern != '*')
+        return text_equal(pattern, host);
+    const char *suffix = pattern + 1;
+    size_t length = strlen(host);
+    return length > strlen(suffix) && text_equal(host + length - strlen(suffix), suffix) &&
+           !address_parse(host, &(struct address){0});
+}
+
+static bool rule_covers(const struct network_rule *rule, const char *host, uint16_t port)
+{
+    return (port == 0 || rule->port == 0 || port == rule->port) &&
+           host_pattern_covers(rule->host, host);
+}
+
+bool network_allows_host(const network_rule_list *rules, const char *host, uint16_t port)
+{
+    LIST_EACH (rule, *rules)
+        if (rule_covers(rule, host, port))
+            return true;
+    return false;
+}
+
+static bool at_names(const struct network_rule *rule, const struct address *address)
+{
+    struct address_range range;
+    return rule->at && address_range_parse(rule->at, &range) &&
+           address_range_holds(&range, address);
+}
+
+bool network_allows_address(const network_rule_list *rules, const char *host, uint16_t port,
+                            const struct address *address)
+{
+    enum address_class class = address_classify(address);
+    if (class == ADDRESS_METADATA)
+        return false;
+    LIST_EACH (rule, *rules)
+        if (rule_covers(rule, host, port) && (class == ADDRESS_PUBLIC || at_names(rule, address)))
+            return true;
+    return false;
+}
+
+bool network_append_allowing_line(struct buffer *out, const char *host, uint16_t port,
+                                  const struct address *address)
+{
+    struct address literal;
+    if (address_parse(host, &literal))
+        address = &literal;
+    else if (*host == '*' || host_pattern_fault(host))
+        return false;
+    enum address_class class = address ? address_classify(address) : ADDRESS_PUBLIC;
+    if (class == ADDRESS_METADATA)
+        return false;
+    buffer_printf(out, "network { allow \"%s\" port %u", host, port ? port : USUAL_PORT);
+    char text[INET6_ADDRSTRLEN];
+    if (class == ADDRESS_NON_PUBLIC)
+        buffer_printf(out, " at \"%s/%u\"", address_format(address, text), address_bits(address));
+    buffer_puts(out, " }");
+    return true;
+}

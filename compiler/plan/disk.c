@@ -1,0 +1,71 @@
+/* Chooses what holds the task's own files, so that a full disk is ENOSPC and not a lack of memory.
+ */
+#include <sys/resource.h>
+
+#include "compiler/plan/steps.h"
+
+static const char *rule_text(const struct plan *plan, enum limit_id id)
+{
+    char text[LIMIT_TEXT_SIZE];
+    return arena_printf(plan->arena, "%s %s", limit_kinds[id].name,
+                        limit_format(id, plan->limits[id].value, text));
+}
+
+static void note(struct plan *plan, enum limit_id id, const char *mechanism)
+{
+    if (plan->limits[id].set)
+        plan_note(plan, plan->limits[id].span, rule_text(plan, id), mechanism);
+}
+
+static void sample(struct plan *plan, const char *cause, const char *remedy,
+                   struct diagnostics *diags)
+{
+    for (enum limit_id id = LIMIT_DISK; id <= LIMIT_FILES; id++)
+        if (plan->limits[id].set)
+            plan->sampled[id] = plan_weaken_limit(
+                plan,
+                (struct gap){rule_text(plan, id), plan->limits[id].span, cause,
+                             "what can be read of its folders is measured by sampling", remedy},
+                diags);
+    if (plan->limits[LIMIT_DISK].set)
+        LIST_PUSH(plan->arena, plan->rlimits,
+                  {RLIMIT_FSIZE, "RLIMIT_FSIZE", plan->limits[LIMIT_DISK].value});
+}
+
+/* Whoever lowers `memory` under a built-in profile has not asked for that profile's disk. */
+static bool is_a_profiles_default(const struct limit *limit)
+{
+    return limit->span.source && limit->span.source->is_built_in;
+}
+
+void plan_disk(struct plan *plan, struct diagnostics *diags)
+{
+    struct limit *disk = &plan->limits[LIMIT_DISK];
+    const struct limit *memory = &plan->limits[LIMIT_MEMORY];
+    if (!disk->set && !plan->limits[LIMIT_FILES].set)
+        return;
+    if (!plan->target.rootfs) {
+        sample(plan, "the task has no file system of its own", "use the namespace backend", diags);
+        return;
+    }
+    bool crowds_memory = disk->set && memory->set && disk->value > memory->value / 4 * 3;
+    if (crowds_memory && plan->target.disk_images) {
+        plan->disk = DISK_IMAGE;
+        note(plan, LIMIT_DISK, "the size of an ext4 image on a loop device");
+        note(plan, LIMIT_FILES, "the inodes of that image");
+        return;
+    }
+    bool shrinks = crowds_memory && is_a_profiles_default(disk);
+    if (shrinks) {
+        disk->value = memory->value / 2;
+    } else if (crowds_memory && disk->value > memory->value) {
+        sample(plan, "a disk larger than memory needs root, a loop device and mke2fs",
+               "lower 'disk' below 'memory'", diags);
+        return;
+    }
+    plan->disk = DISK_TMPFS;
+    note(plan, LIMIT_DISK,
+         shrinks ? "the size of a tmpfs, charged to memory and cut to half of it"
+                 : "the size of a tmpfs, charged to memory");
+    note(plan, LIMIT_FILES, "the inodes of a tmpfs");
+}

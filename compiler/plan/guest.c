@@ -1,0 +1,145 @@
+/* What a guest changes in the task's plan, and the half of that plan that is applied in it. */
+#include "compiler/plan/guest.h"
+
+#include <sys/stat.h>
+
+#include "base/fs/path.h"
+#include "compiler/plan/steps.h"
+
+/* The guest has devices of its own under these names; any other would have to be the host's. */
+static void refuse_host_devices(const struct plan *plan, struct diagnostics *diags)
+{
+    LIST_EACH (grant, plan->grants) {
+        if (!grant->rule || !(grant->rights & RIGHT_DEVICE) || plan_is_usual_device(grant->path))
+            continue;
+        diagnostics_error(diags, grant->rule->span,
+                          "the %s backend cannot give the task the host's device '%s'",
+                          plan->target.backend, grant->path);
+        diagnostics_help(diags, "remove the rule, or use the namespace backend");
+    }
+}
+
+static bool is_protected(const struct plan *plan, const char *path)
+{
+    LIST_EACH (dir, plan->target.protected_dirs)
+        if (text_equal(*dir, path))
+            return true;
+    return false;
+}
+
+/* A mount's cover goes when the host replaces a file. In a read grant, Landlock backs it up. */
+static void weaken_denied_files(struct plan *plan, struct diagnostics *diags)
+{
+    LIST_EACH (denied, plan->denied) {
+        const struct grant *grant = plan_grant_covering(plan, denied->path);
+        struct stat status;
+        if (denied->is_dir || !grant || (grant->rights & RIGHT_WRITE) ||
+            is_protected(plan, denied->path) ||
+            (stat(denied->path, &status) == 0 && S_ISSOCK(status.st_mode)))
+            continue;
+        const struct gap gap = {
+            .rule = arena_printf(plan->arena, "deny %s", denied->path),
+            .span = grant->rule ? grant->rule->span : plan->policy->isolation_span,
+            .cause = "the guest's kernel has no Landlock",
+            .stand_in = "the task can read it if the host creates or replaces it meanwhile",
+            .remedy = "deny a folder that holds it",
+        };
+        plan_weaken_isolation(plan, gap, diags);
+    }
+}
+
+void plan_guest_gaps(struct plan *plan, struct diagnostics *diags)
+{
+    refuse_host_devices(plan, diags);
+    if (plan->target.guest->landlock_abi == 0)
+        weaken_denied_files(plan, diags);
+    const struct gap gap = {
+        .rule = "hardware virtualisation",
+        .span = plan->policy->isolation_span,
+        .cause = plan->target.guest->why_emulated,
+        .stand_in = "the processor is emulated, which is no security boundary",
+        .remedy = "use a host with KVM",
+    };
+    if (gap.cause)
+        plan_weaken_to_emulation(plan, gap, diags);
+}
+
+json_t *plan_guest_json(const struct plan *plan)
+{
+    if (!plan->target.guest)
+        return NULL;
+    json_t *facts = json_object();
+    LIST_EACH (fact, plan->target.guest->facts)
+        json_object_set_new(facts, fact->name, json_message(fact->value));
+    return facts;
+}
+
+static struct mount_op as_the_guest_mounts(struct arena *arena, struct mount_op op)
+{
+    op.idmap = NULL;
+    if (op.kind == MOUNT_OWN) {
+        op.kind = MOUNT_BIND;
+        op.is_from_policy = true;
+    }
+    if (op.is_from_image)
+        op.source = path_join(arena, GUEST_ROOT, op.target + 1);
+    else if (op.is_from_policy && !(op.rights & RIGHT_DEVICE))
+        op.source = path_join(arena, GUEST_FUSE_MOUNT, op.target + 1);
+    return op;
+}
+
+/* The enclosure has made what lies in the task's own places, and the share shows it. */
+static void add_mounts_inside(const struct plan *plan, struct plan *inner)
+{
+    const char *own_place = NULL;
+    LIST_EACH (op, plan->mounts) {
+        struct mount_op inside = as_the_guest_mounts(plan->arena, *op);
+        if (op->kind == MOUNT_OWN) {
+            own_place = op->target;
+        } else if (own_place && path_is_within(op->target, own_place)) {
+            if (op->kind == MOUNT_SYMLINK)
+                continue;
+            inside.target_exists = true;
+        }
+        LIST_PUSH(plan->arena, inner->mounts, inside);
+    }
+}
+
+static void limit_inside(const struct plan *plan, struct plan *inner)
+{
+    static const enum limit_id shown[] = {LIMIT_WALL, LIMIT_GRACE, LIMIT_MEMORY, LIMIT_PIDS};
+    struct diagnostics unused = {.arena = plan->arena};
+    if (plan->target.guest->has_cgroups) {
+        inner->target.cgroup_version[CGROUP_MEMORY] = inner->target.cgroup_version[CGROUP_PIDS] = 2;
+        inner->limits[LIMIT_MEMORY] = plan->limits[LIMIT_MEMORY];
+        inner->limits[LIMIT_PIDS] = plan->limits[LIMIT_PIDS];
+    }
+    plan_limits(inner, &unused);
+    inner->enforcement.count = 0;
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        inner->limits[shown[i]] = plan->limits[shown[i]];
+}
+
+const struct plan *plan_inside_guest(const struct plan *plan)
+{
+    static const struct image guest_root = {.root = GUEST_ROOT, .dir = -1};
+    const struct plan_target *target = &plan->target;
+    struct plan *inner = arena_alloc(plan->arena, sizeof *inner);
+    *inner = (struct plan){
+        .arena = plan->arena,
+        .target = {target->backend, target->isolation, .namespaces = true, .rootfs = true,
+                   .own_uid = true, .idmap = true, .landlock_abi = target->landlock_abi,
+                   .seccomp_listener = target->seccomp_listener, .cache_dir = -1,
+                   .image = target->image ? &guest_root : NULL},
+        .disk = DISK_TMPFS,
+        .landlock = plan->landlock,
+        .network = plan->network,
+        .hides_streams = plan->hides_streams,
+        .syscalls = plan->syscalls,
+        .first_guard = plan->first_guard,
+        .seccomp = plan->seccomp,
+    };
+    add_mounts_inside(plan, inner);
+    limit_inside(plan, inner);
+    return inner;
+}

@@ -1,0 +1,69 @@
+/* A plan for a backend with a kernel of its own is applied in two halves: around it, and in it. */
+#pragma once
+
+#include "compiler/plan/plan.h"
+
+/* In the enclosure, which has the host's system folders, a /proc, and the usual devices. */
+#define JAIL_TASK "/task"   /* the task's root, with empty /proc and /dev/pts */
+#define JAIL_SCRATCH "/tmp" /* the monitor's own, a tmpfs of 16 MiB */
+#define JAIL_RELAY "/monitor/sealcell-relay"
+
+/* In a virtual machine. */
+#define GUEST_ROOT "/guest/root"        /* the target's image */
+#define GUEST_FUSE_MOUNT "/guest/share" /* JAIL_TASK, served by the relay */
+
+struct guest_fact {
+    const char *name, *value;
+};
+
+/* What a guest's kernel offers. The backend's probe fills it. */
+struct plan_guest {
+    int landlock_abi;
+    bool seccomp_listener;
+    bool traces_syscalls; /* a tracer stands in for that listener */
+    bool has_cgroups;     /* v2, for memory and pids */
+    /* For `policy compile`. The last three stand in for Landlock and the guest's cgroups. */
+    const char *boundary, *files, *memory, *pids;
+    const char *why_emulated; /* NULL unless the processor is emulated */
+    /* For the audit record: the monitor's version, digests of the kernel and the root. */
+    LIST(struct guest_fact) facts;
+    /* Why no guest can be started here, or NULL. The plan then serves only to record that. */
+    const struct error *failure;
+
+    /* The host's own, which the task's target no longer shows. */
+    int host_landlock_abi;
+    bool host_has_core_handler;
+};
+
+/* A host path that a monitor needs, and where it finds it. RIGHT_DEVICE marks a device. */
+struct monitor_path {
+    const char *source, *target;
+    unsigned rights;
+};
+
+struct monitor_needs {
+    LIST(struct monitor_path) paths;
+    const char *syscalls; /* the inside of a `syscalls` block, for relay and monitor */
+    bool mounts;          /* it makes namespaces and mounts, which Landlock would forbid */
+    /* The enclosure's limits, where the task has such a limit. */
+    uint64_t memory, pids;
+};
+
+/*
+ * The half for the host, whose wall time is longer by the guest's head start. Returns NULL with the
+ * reasons in `diags`.
+ */
+const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs *needs,
+                             uint64_t head_start_ms, struct diagnostics *diags);
+/* An enclosure that holds no task. */
+const struct plan *plan_monitor_job(struct arena *arena, const struct plan_target *target,
+                                    const struct monitor_needs *needs, uint64_t timeout_ms,
+                                    struct diagnostics *diags);
+/*
+ * The half for the guest. It has no policy, grants or enforcement notes. The disk, CPU time and
+ * CPU share are the enclosure's to limit. What the enclosure has put together (grants, input and
+ * own places) is a MOUNT_BIND from beneath GUEST_FUSE_MOUNT, with `is_from_policy` set.
+ */
+const struct plan *plan_inside_guest(const struct plan *plan);
+/* The guest's facts as an object; NULL where there is no guest. */
+json_t *plan_guest_json(const struct plan *plan);

@@ -1,0 +1,123 @@
+/* Lowers the network rules to the places where the task's connections must be caught. */
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/network/gateway.h"
+#include "compiler/plan/steps.h"
+
+enum {
+    MAX_LISTENERS = 512 /* for the rules; the HTTP proxy has one more */
+};
+
+static void add_listener(struct plan *plan, uint32_t address, uint16_t port)
+{
+    LIST_EACH (listener, plan->network.listeners)
+        if (listener->port == port &&
+            (listener->address == address || listener->address == INADDR_ANY))
+            return;
+    LIST_PUSH(plan->arena, plan->network.listeners, {address, port});
+}
+
+/* The rules are sorted by host, so a name that has an address already is the last one. */
+static uint32_t address_for_name(struct plan *plan, const char *name)
+{
+    size_t count = plan->network.names.count;
+    if (text_equal(name, "localhost"))
+        return INADDR_LOOPBACK;
+    if (count == 0 || !text_equal(plan->network.names.items[count - 1].name, name))
+        LIST_PUSH(plan->arena, plan->network.names, {name, GATEWAY_ADDRESS + 1 + (uint32_t)count});
+    return plan->network.names.items[plan->network.names.count - 1].address;
+}
+
+/* Whether the task's loopback can stand in for this address. */
+static bool can_be_local(uint32_t address)
+{
+    return address >> 24 != 0 && address >> 24 < 224 &&
+           (address & GATEWAY_NETMASK) != GATEWAY_NETWORK;
+}
+
+/* Returns false where only the HTTP proxy can reach the host. */
+static bool catch_direct_connections(struct plan *plan, const struct network_rule *rule)
+{
+    struct in_addr literal;
+    if (rule->host[0] == '*')
+        return true;
+    if (strchr(rule->host, ':'))
+        return false;
+    if (inet_pton(AF_INET, rule->host, &literal) != 1) {
+        add_listener(plan, address_for_name(plan, rule->host), rule->port);
+        return true;
+    }
+    uint32_t address = ntohl(literal.s_addr);
+    if (!can_be_local(address))
+        return false;
+    size_t count = plan->network.literals.count;
+    if (address >> 24 != IN_LOOPBACKNET &&
+        (count == 0 || plan->network.literals.items[count - 1] != address))
+        LIST_PUSH(plan->arena, plan->network.literals, address);
+    add_listener(plan, address, rule->port);
+    return true;
+}
+
+static void plan_rules(struct plan *plan, struct diagnostics *diags)
+{
+    /* Names under a wildcard get their addresses later, so its ports are caught on all of them. */
+    LIST_EACH (rule, plan->policy->network)
+        if (rule->host[0] == '*')
+            add_listener(plan, INADDR_ANY, rule->port);
+    add_listener(plan, GATEWAY_ADDRESS, GATEWAY_PROXY_PORT);
+    LIST_EACH (rule, plan->policy->network) {
+        bool is_direct = catch_direct_connections(plan, rule);
+        if (plan->network.listeners.count > MAX_LISTENERS + 1) {
+            diagnostics_error(diags, rule->span,
+                              "the network rules pass the cap of %d pairs of host and port",
+                              MAX_LISTENERS);
+            diagnostics_help(diags, "a wildcard counts once for each port");
+            return;
+        }
+        plan_note(
+            plan, rule->span,
+            arena_printf(plan->arena, "allow \"%s\" port %u%s%s%s", rule->host, rule->port,
+                         rule->at ? " at \"" : "", rule->at ? rule->at : "", rule->at ? "\"" : ""),
+            is_direct ? "the egress proxy" : "the egress proxy, only through the proxy variables");
+    }
+}
+
+static void refuse_without_redirection(const struct plan *plan, struct diagnostics *diags)
+{
+    const struct plan_target *target = &plan->target;
+    if (target->namespaces || (target->rootfs && target->cgroup_version[CGROUP_CPU_TIME] == 2))
+        return;
+    diagnostics_error(
+        diags, plan->policy->network.items->span,
+        "cannot enforce network rules on the %s backend here: its cgroup BPF programs "
+        "need root, CAP_SYS_ADMIN and a cgroup v2 tree",
+        target->backend);
+    diagnostics_help(diags, "use --backend namespace");
+}
+
+void plan_network(struct plan *plan, struct diagnostics *diags)
+{
+    const struct policy *policy = plan->policy;
+    bool namespaces = plan->target.namespaces;
+    if (policy->network.count == 0) {
+        plan_note(plan, (struct span){0}, "no network",
+                  namespaces ? "a network namespace with only loopback"
+                             : "seccomp: no socket family but AF_UNIX");
+        return;
+    }
+    const char *trusted = getenv("SSL_CERT_FILE");
+    plan->network.is_on = true;
+    plan->network.has_trust_store =
+        policy->credentials.count > 0 || policy->ends_all_tls || (trusted && *trusted);
+    plan_note(plan, (struct span){0}, "no other network",
+              namespaces ? "a network namespace with no route out"
+                         : "cgroup BPF sends every connection to the proxy; seccomp");
+    refuse_without_redirection(plan, diags);
+    plan_rules(plan, diags);
+    LIST_EACH (credential, policy->credentials)
+        plan_note(plan, credential->span,
+                  arena_printf(plan->arena, "credential %s", credential->name),
+                  "the egress proxy ends TLS and adds it; the task has a placeholder");
+}

@@ -1,0 +1,239 @@
+/*
+ * The plan: a policy lowered to what one backend applies on one host. It is built once, lives in
+ * an arena, and is only read afterwards.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "compiler/plan/image.h"
+#include "compiler/policy/policy.h"
+#include "compiler/seccomp/filter.h"
+
+/* The task's own places, wherever it has a mount namespace. */
+#define ROOTFS_WORKSPACE "/workspace"
+#define ROOTFS_INPUT "/input"
+#define ROOTFS_TMP "/tmp"
+#define ROOTFS_SHM "/dev/shm"
+#define TASK_USER_NAME "sandbox"
+
+enum cgroup_role {
+    CGROUP_MEMORY,
+    CGROUP_PIDS,
+    CGROUP_CPU,
+    CGROUP_CPU_TIME,
+    CGROUP_ROLE_COUNT
+};
+
+/* What a backend has to work with here. The backend's probe fills it. */
+struct plan_target {
+    const char *backend;
+    enum isolation isolation;
+    bool namespaces;  /* user, pid, net, ipc, uts and cgroup */
+    bool rootfs;      /* a mount namespace with a root of its own */
+    bool own_uid;     /* else the task has the caller's */
+    bool idmap;       /* mounts can show a grant as that uid's own */
+    bool disk_images; /* a loop device can hold the task's disk */
+    int landlock_abi;
+    bool seccomp_listener;
+    int cgroup_version[CGROUP_ROLE_COUNT]; /* 1, 2, or 0 where no group can be made */
+    const char *cgroup_problem;            /* why, and the remedy */
+    bool swap_is_unaccounted;              /* swap is on, and cgroups cannot limit it */
+    bool core_handler;                     /* the host pipes core dumps to a program */
+    bool core_handler_is_unavoidable;
+    string_list protected_dirs; /* denied whatever the policy grants */
+    string_list trusted_paths;  /* as spelled: no task may change where they lead */
+    const char *input;          /* what --input names, or NULL */
+    int cache_dir;
+    const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
+    const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
+    bool will_run;                  /* so a probe may get ahead with the sandbox */
+};
+
+enum right {
+    RIGHT_LIST = 1 << 0,
+    RIGHT_READ = 1 << 1,
+    RIGHT_EXEC = 1 << 2,
+    RIGHT_WRITE = 1 << 3,
+    RIGHT_DEVICE = 1 << 4,
+};
+
+/* A host path that the task may use, with links resolved. */
+struct grant {
+    const char *path;
+    unsigned rights; /* with those of the grants above it */
+    mode_t mode;
+    uid_t uid;
+    gid_t gid;
+    const struct path_rule *rule; /* NULL for a system path */
+};
+
+/* A path that is denied inside a grant. */
+struct denied_path {
+    const char *path;
+    bool is_dir;
+    bool is_missing;
+};
+
+struct alias {
+    const char *path, *target;
+};
+
+/* Where ops share a target, the first kind wins. */
+enum mount_kind {
+    MOUNT_MASK,  /* covers the target with something that cannot be opened */
+    MOUNT_COVER, /* a made-up file that also replaces a granted one */
+    MOUNT_BIND,
+    MOUNT_PIN, /* binds a folder on itself, so that it cannot be renamed */
+    MOUNT_OWN, /* one of the task's writable places */
+    MOUNT_PROC,
+    MOUNT_DEVPTS,
+    MOUNT_SCRATCH, /* a small tmpfs, for a guest's monitor */
+    MOUNT_DEVICE,  /* a node like `source` that anyone may open, for the same */
+    MOUNT_FILE,    /* made up; the backend writes its text */
+    MOUNT_SYMLINK,
+    MOUNT_DIR,
+};
+
+struct mount_op {
+    enum mount_kind kind;
+    const char *target;
+    const char *source; /* a bind's host path, or a link's text */
+    unsigned rights;
+    bool is_dir;
+    bool is_from_policy;
+    bool is_from_image;
+    bool target_exists;        /* it lies inside an earlier bind */
+    const struct grant *idmap; /* show this grant's owner as the task's user */
+};
+
+typedef LIST(struct mount_op) op_list;
+
+enum own_place {
+    PLACE_NONE,
+    PLACE_WORKSPACE,
+    PLACE_TMP
+};
+
+struct landlock_rule {
+    const char *path;     /* as the task sees it */
+    enum own_place place; /* instead of a path that is chosen for each task */
+    unsigned rights;
+    bool is_dir;
+    bool is_optional; /* a neighbour of a denied path, which may be gone or out of reach */
+};
+
+/* What holds the task's own places. */
+enum disk_kind {
+    DISK_HOST_DIR,
+    DISK_TMPFS,
+    DISK_IMAGE
+};
+
+struct cgroup_setting {
+    enum cgroup_role role;
+    const char *file, *value;
+    bool limits_swap; /* the file may be missing where there is no swap */
+};
+
+struct rlimit_setting {
+    int resource;
+    const char *name;
+    uint64_t value;
+};
+
+/* The sources of the made-up trust stores. */
+#define PEM_BUNDLE "pem bundle"
+#define JAVA_STORE "java store"
+
+/* Addresses are IPv4, in host byte order. */
+struct named_address {
+    const char *name;
+    uint32_t address;
+};
+
+struct listener {
+    uint32_t address; /* 0 for all */
+    uint16_t port;
+};
+
+struct plan_network {
+    bool is_on;
+    bool has_trust_store;    /* the task needs other certificates than the system's */
+    const char *bundle_path; /* where it finds them */
+    LIST(struct named_address) names;
+    LIST(uint32_t) literals; /* allowed addresses, which its loopback stands in for */
+    LIST(struct listener) listeners;
+};
+
+struct enforcement {
+    const char *rule, *mechanism;
+    struct span span;
+};
+
+struct weakening {
+    const char *rule, *reason;
+};
+
+struct plan {
+    struct arena *arena;
+    const struct policy *policy;
+    struct plan_target target;
+    struct limit limits[LIMIT_COUNT]; /* the policy's, narrowed by the request */
+
+    LIST(struct grant) grants; /* sorted by path_compare, as are the denied paths */
+    LIST(struct denied_path) denied;
+    string_list withheld; /* every denied path, granted or not: inputs leave them out */
+    LIST(struct alias) aliases;
+    op_list mounts;         /* in order; empty without a view */
+    op_list monitor_mounts; /* an enclosure's root, in which those lie beneath JAIL_TASK */
+    enum disk_kind disk;
+    struct grant input; /* the input folder, which the task may read; no path if there is none */
+    LIST(struct landlock_rule) landlock;
+
+    struct plan_network network;
+    bool hides_streams; /* no other process may open the command's, as a cell's commands could */
+
+    syscall_rule_list syscalls; /* the policy's rules, then the backend's guards */
+    size_t first_guard;
+    struct syscall_program seccomp;
+
+    LIST(struct cgroup_setting) cgroup;
+    LIST(struct rlimit_setting) rlimits;
+    bool sampled[LIMIT_COUNT]; /* weakened: the supervisor measures it now and then */
+    unsigned cpu_affinity;     /* weakened: run on this many CPUs; 0 for all */
+
+    LIST(struct enforcement) enforcement;
+    LIST(struct weakening) weakened;
+};
+
+/*
+ * The first step of plan_build (compiler/compile.h). The plan is usable only if `diags` gained no
+ * error. It is NULL where the backend does not fit the policy at all.
+ */
+const struct plan *plan_lower(struct arena *arena, const struct policy *policy,
+                              const struct limit limits[LIMIT_COUNT],
+                              const struct plan_target *target, struct diagnostics *diags);
+
+/* The innermost grant that covers a resolved host path, or NULL. */
+const struct grant *plan_grant_covering(const struct plan *plan, const char *path);
+/* The rights on a resolved host path, with denials applied. */
+unsigned plan_rights_on(const struct plan *plan, const char *path);
+/* Whether a stranger's uid can use the grant as it is. Folders above it are not considered. */
+bool grant_is_usable_by_anyone(const struct grant *grant);
+
+/* A digest of which files the plan's paths mean, and whether a fresh look-up still gives it. */
+void plan_path_fingerprint(const struct plan *plan, char out[SHA256_HEX_SIZE]);
+bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fingerprint);
+
+/* NULL for another source, or where there is no home. */
+const char *secret_file(struct arena *arena, const struct credential_source *source);
+
+/* Where a cell finds its executor. */
+const char *plan_executor_path(const struct plan *plan);
+
+json_t *plan_to_json(const struct plan *plan);
+json_t *plan_policy_json(const struct plan *plan); /* {name, sha256, weakened} */
+/* Sets `image` and `guest`, where the task has them. */
+void plan_describe_system(const struct plan *plan, json_t *object);
+json_t *plan_enforcement_json(const struct plan *plan);

@@ -1,0 +1,156 @@
+/* The seccomp program: the policy's rules, and guards for what other mechanisms leave open. */
+#include "compiler/plan/guest.h"
+#include "compiler/plan/steps.h"
+#include "compiler/resolve/load.h"
+
+/* Wide enough for both bits: S_ISUID and S_ISGID. */
+#define SETID " & 0xc00 != 0\n"
+
+struct guard {
+    const char *name;
+    bool (*is_needed)(const struct plan *plan);
+    const char *rules;
+};
+
+static bool always(const struct plan *plan)
+{
+    (void)plan;
+    return true;
+}
+
+static bool has_init(const struct plan *plan)
+{
+    return plan->target.namespaces;
+}
+
+static bool has_listener(const struct plan *plan)
+{
+    return plan->target.seccomp_listener;
+}
+
+static bool has_tracer(const struct plan *plan)
+{
+    return plan->target.guest && plan->target.guest->traces_syscalls;
+}
+
+static bool has_core_handler(const struct plan *plan)
+{
+    return plan->target.core_handler;
+}
+
+static bool shares_namespaces(const struct plan *plan)
+{
+    return !plan->target.namespaces;
+}
+
+static bool must_not_use_host_network(const struct plan *plan)
+{
+    return !plan->target.namespaces && !plan->network.is_on;
+}
+
+static bool is_redirected(const struct plan *plan)
+{
+    return !plan->target.namespaces && plan->network.is_on;
+}
+
+static bool shares_callers_processes(const struct plan *plan)
+{
+    return !plan->target.namespaces && !plan->target.own_uid;
+}
+
+static bool can_reach_host_sockets(const struct plan *plan)
+{
+    int needed_abi = plan->target.rootfs ? LANDLOCK_SCOPES_ABI : LANDLOCK_UNIX_PATH_ABI;
+    return !plan->target.namespaces && plan->target.landlock_abi < needed_abi;
+}
+
+static bool can_truncate_host_files(const struct plan *plan)
+{
+    return !plan->target.rootfs && plan->target.landlock_abi < LANDLOCK_TRUNCATE_ABI;
+}
+
+static bool writes_to_the_host(const struct plan *plan)
+{
+    LIST_EACH (grant, plan->grants)
+        if (grant->rule && (grant->rights & RIGHT_WRITE))
+            return true;
+    return false;
+}
+
+static const struct guard guards[] = {
+    /*
+     * These hold a pipe's lock while they wait for a socket or terminal, and the supervisor would
+     * hang on it. An offset shows that the other side is a file. On EINVAL, programs copy instead.
+     */
+    {"no stalling the streams", always,
+     "deny splice if arg1 == 0 and arg3 == 0 errno EINVAL\n"
+     "deny sendfile if arg2 == 0 errno EINVAL\n"},
+    {"no changes to init", has_init, "deny prlimit64 if arg0 == 1 and arg2 != 0\n"},
+    {"no second seccomp listener", has_listener,
+     "deny seccomp if arg0 == 1 and arg1 & 8 != 0 errno EBUSY\n"},
+    /* A process that has no tracer could get one from the task, to let its denied calls through. */
+    {"no leaving the tracer", has_tracer,
+     "deny clone if arg0 & CLONE_UNTRACED != 0\n"
+     "deny clone3 errno ENOSYS\n"},
+    /* Only a limit of exactly 1 keeps a dump from a handler. Programs often lower it to 0. */
+    {"no core dumps", has_core_handler,
+     "deny setrlimit if arg0 == RLIMIT_CORE errno 0\n"
+     "deny prlimit64 if arg1 == RLIMIT_CORE and arg2 != 0 and arg3 == 0 errno 0\n"
+     "deny prlimit64 if arg1 == RLIMIT_CORE and arg2 != 0 and arg3 != 0\n"},
+    {"no host IPC", shares_namespaces,
+     "deny socketpair unless arg0 == AF_UNIX errno EACCES\n"
+     "deny @ipc, @io_uring\n"},
+    {"no host network", must_not_use_host_network,
+     "deny socket unless arg0 == AF_UNIX errno EACCES\n"},
+    /* Joining a multicast or anycast group makes the kernel itself send, past the cgroup's filters.
+     */
+    {"only TCP and UDP, to the proxy", is_redirected,
+     "deny socket unless arg0 == AF_UNIX or (arg0 == AF_INET or arg0 == AF_INET6) and\n"
+     "    (arg1 & 15 == SOCK_STREAM and (arg2 == 0 or arg2 == IPPROTO_TCP) or\n"
+     "     arg1 & 15 == SOCK_DGRAM and (arg2 == 0 or arg2 == IPPROTO_UDP)) errno EACCES\n"
+     "deny setsockopt if arg1 == 0 and (arg2 == 35 or arg2 >= 39 and arg2 <= 48)\n"
+     "deny setsockopt if arg1 == 41 and (arg2 == 20 or arg2 == 27 or arg2 >= 42 and arg2 <= 48)\n"},
+    {"no changes to other processes' rlimits", shares_callers_processes,
+     "deny prlimit64 if arg0 != 0 and arg2 != 0\n"},
+    /* A datagram socket can send to any address; SOCK_RAW means the same for AF_UNIX. */
+    {"no host Unix sockets", can_reach_host_sockets,
+     "deny socket if arg0 == AF_UNIX errno EACCES\n"
+     "deny socketpair if arg1 & 15 == SOCK_DGRAM or arg1 & 15 == SOCK_RAW errno EACCES\n"},
+    /* Landlock checks O_TRUNC only through the right to write, which modes 0 and 3 do not ask. */
+    {"no truncating host files", can_truncate_host_files,
+     "deny truncate errno EACCES\n"
+     "deny open if arg1 & 0x203 == 0x200 or arg1 & 0x203 == 0x203 errno EACCES\n"
+     "deny openat if arg2 & 0x203 == 0x200 or arg2 & 0x203 == 0x203 errno EACCES\n"
+     "deny openat2 errno ENOSYS\n"},
+    /* 0x400040 is O_CREAT or O_TMPFILE: without one, the mode is not read. */
+    {"no setuid files on the host", writes_to_the_host,
+     "deny chmod, fchmod, creat, mknod if arg1" SETID
+     "deny fchmodat, fchmodat2, mknodat if arg2" SETID
+     "deny open if arg1 & 0x400040 != 0 and arg2" SETID
+     "deny openat if arg2 & 0x400040 != 0 and arg3" SETID "deny openat2 errno ENOSYS\n"
+     "deny @io_uring\n"},
+};
+
+void plan_syscalls(struct plan *plan, struct diagnostics *diags)
+{
+    struct arena *arena = plan->arena;
+    LIST_EACH (rule, plan->policy->syscalls)
+        LIST_PUSH(arena, plan->syscalls, *rule);
+    plan->first_guard = plan->syscalls.count;
+    plan_note(plan, (struct span){0}, "syscalls",
+              has_tracer(plan) ? "a seccomp allowlist; with no listener, a tracer counts denials"
+              : plan->target.seccomp_listener ? "a seccomp allowlist; denials are counted"
+                                              : "a seccomp allowlist");
+    for (const struct guard *guard = guards; guard < guards + COUNT_OF(guards); guard++) {
+        if (!guard->is_needed(plan))
+            continue;
+        if (policy_load_syscalls(arena, arena_printf(arena, "<%s>", guard->name),
+                                 arena_printf(arena, "syscalls {\n%s}\n", guard->rules),
+                                 &plan->syscalls, diags) < 0)
+            return;
+        plan_note(plan, (struct span){0}, guard->name, "seccomp");
+    }
+    const struct syscall_filter_options options = {.notify = plan->target.seccomp_listener,
+                                                   .cache_dir = plan->target.cache_dir};
+    syscall_filter_build(arena, &plan->syscalls, &options, &plan->seccomp, diags);
+}

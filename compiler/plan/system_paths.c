@@ -1,0 +1,113 @@
+/* What every task sees of the host: programs, libraries, and settings that hold no secret. */
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fs/path.h"
+#include "compiler/plan/steps.h"
+
+static const char *const program_dirs[] = {
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+};
+
+static const char *const settings[] = {
+    "/etc/alternatives",    "/etc/ca-certificates/extracted",
+    "/etc/crypto-policies", "/etc/fonts",
+    "/etc/inputrc",         "/etc/ld.so.cache",
+    "/etc/localtime",       "/etc/maven/m2.conf",
+    "/etc/mime.types",      "/etc/os-release",
+    "/etc/pki/ca-trust",    "/etc/pki/tls/certs",
+    "/etc/protocols",       "/etc/services",
+    "/etc/ssl/cert.pem",    "/etc/ssl/certs",
+    "/etc/ssl/openssl.cnf",
+};
+
+static const char *const versioned_settings[] = {"java*", "python3.*"};
+
+static const char *const devices[] = {
+    "/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero",
+};
+
+static void report_unless_absent(const char *path, struct diagnostics *diags)
+{
+    if (errno != ENOENT && errno != ENOTDIR && errno != EACCES)
+        diagnostics_error(diags, (struct span){0}, "cannot look up '%s': %s", path,
+                          strerror(errno));
+}
+
+static void add_if_present(struct plan *plan, const char *path, unsigned rights,
+                           struct diagnostics *diags)
+{
+    struct stat status;
+    char target[PATH_MAX];
+    ssize_t length = 0;
+    if (lstat(path, &status) < 0 ||
+        (S_ISLNK(status.st_mode) && (length = readlink(path, target, sizeof target)) < 0))
+        report_unless_absent(path, diags);
+    else if (S_ISLNK(status.st_mode))
+        LIST_PUSH(plan->arena, plan->aliases,
+                  {path, arena_strndup(plan->arena, target, (size_t)length)});
+    else
+        LIST_PUSH(plan->arena, plan->grants,
+                  {.path = path, .rights = rights, .mode = status.st_mode});
+}
+
+static void add_versioned_settings(struct plan *plan, unsigned rights, struct diagnostics *diags)
+{
+    DIR *etc = opendir("/etc");
+    if (!etc) {
+        report_unless_absent("/etc", diags);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(etc));)
+        for (size_t i = 0; i < COUNT_OF(versioned_settings); i++)
+            if (fnmatch(versioned_settings[i], entry->d_name, 0) == 0)
+                add_if_present(plan, path_join(plan->arena, "/etc", entry->d_name), rights, diags);
+    closedir(etc);
+}
+
+static void add_host_system(struct plan *plan, unsigned read, struct diagnostics *diags)
+{
+    for (size_t i = 0; i < COUNT_OF(program_dirs); i++)
+        add_if_present(plan, program_dirs[i], read | RIGHT_EXEC, diags);
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        add_if_present(plan, settings[i], read, diags);
+    add_versioned_settings(plan, read, diags);
+}
+
+bool plan_is_in_program_dir(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(program_dirs); i++)
+        if (path_is_within(path, program_dirs[i]))
+            return true;
+    return false;
+}
+
+bool plan_is_usual_device(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        if (text_equal(devices[i], path))
+            return true;
+    return false;
+}
+
+void plan_add_system_paths(struct plan *plan, struct diagnostics *diags)
+{
+    const unsigned read = RIGHT_LIST | RIGHT_READ;
+    const unsigned device = RIGHT_READ | RIGHT_WRITE | RIGHT_DEVICE;
+    if (!plan->target.image)
+        add_host_system(plan, read, diags);
+    add_if_present(plan, "/sys/devices/system/cpu", read, diags);
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        add_if_present(plan, devices[i], device, diags);
+    if (plan->target.rootfs)
+        return;
+    add_if_present(plan, "/proc", read, diags);
+    add_if_present(plan, "/dev/ptmx", device, diags);
+    add_if_present(plan, "/dev/pts", device, diags);
+    add_if_present(plan, ROOTFS_SHM, read | RIGHT_WRITE, diags);
+}

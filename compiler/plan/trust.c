@@ -1,0 +1,159 @@
+/* Refuses write grants that would let a task change what sealcell or the service trusts. */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fs/path.h"
+#include "compiler/plan/steps.h"
+
+enum {
+    MAX_LINKS = 41
+};
+
+bool plan_can_write(const struct plan *plan, const char *path)
+{
+    const struct grant *grant = plan_grant_covering(plan, path);
+    return grant && (grant->rights & RIGHT_WRITE);
+}
+
+const char *plan_follow_path(const struct plan *plan, const char *path, const char **end)
+{
+    struct arena *arena = plan->arena;
+    const char *dir = "/";
+    char *rest = arena_strdup(arena, path);
+    for (int links = 0; rest && links < MAX_LINKS;) {
+        const char *name = strsep(&rest, "/");
+        const char *next = text_equal(name, "..")  ? path_parent(arena, dir)
+                           : text_equal(name, ".") ? dir
+                                                   : path_join(arena, dir, name);
+        char target[PATH_MAX];
+        ssize_t length = readlink(next, target, sizeof target);
+        if (length < 0) {
+            dir = next;
+            continue;
+        }
+        if (plan_can_write(plan, dir))
+            return next;
+        dir = target[0] == '/' ? "/" : dir;
+        rest = arena_printf(arena, "%.*s/%s", (int)length, target, rest ? rest : "");
+        links++;
+    }
+    *end = dir;
+    return NULL;
+}
+
+static const char *find_writable_link(const struct plan *plan, const char *path)
+{
+    const char *end;
+    return plan_follow_path(plan, path, &end);
+}
+
+/* One task could point such a link elsewhere, and so change what the path means for the next. */
+void plan_refuse_writable_link(const struct plan *plan, const char *path, struct span span,
+                               struct diagnostics *diags)
+{
+    const char *link = find_writable_link(plan, path);
+    if (!link)
+        return;
+    diagnostics_error(diags, span,
+                      "the way to '%s' is a link in a folder that the task can write: '%s'", path,
+                      link);
+    diagnostics_help(diags, "name the real path, if that is what you mean: '%s'",
+                     resolve_existing_part(plan->arena, path));
+}
+
+/* Only what exists can be covered, and sealcell would trust what the task put there. */
+void plan_guard_trusted_path(const struct plan *plan, const char *path, struct diagnostics *diags)
+{
+    const char *end;
+    struct stat status;
+    plan_refuse_writable_link(plan, path, (struct span){0}, diags);
+    if (stat(path, &status) == 0 || plan_follow_path(plan, path, &end) ||
+        !plan_can_write(plan, end))
+        return;
+    diagnostics_error(diags, (struct span){0},
+                      "the task could create '%s', which sealcell trusts and cannot make", path);
+    diagnostics_help(diags, "make that folder, or narrow the write grant");
+}
+
+static bool could_replace(const struct plan *plan, const char *path)
+{
+    const char *whole = path_from_here(plan->arena, path);
+    return find_writable_link(plan, whole) ||
+           plan_can_write(plan, resolve_existing_part(plan->arena, whole));
+}
+
+/* Any folder of PATH counts, since the task could add the program to one that lacks it. */
+static const char *find_replaceable_program(const struct plan *plan, const char *program)
+{
+    if (strchr(program, '/'))
+        return could_replace(plan, program) ? program : NULL;
+    const char *search = getenv("PATH");
+    for (char *rest = arena_strdup(plan->arena, search ? search : "/bin:/usr/bin"); rest;) {
+        const char *dir = strsep(&rest, ":");
+        const char *path = path_join(plan->arena, *dir ? dir : ".", program);
+        struct stat status;
+        if (could_replace(plan, path))
+            return path;
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
+            break;
+    }
+    return NULL;
+}
+
+/* An argument that names a file may be a script. */
+static void refuse_replaceable_command(const struct plan *plan, string_list words, struct span span,
+                                       struct diagnostics *diags)
+{
+    const char *path = words.count ? find_replaceable_program(plan, words.items[0]) : NULL;
+    struct stat status;
+    for (size_t i = 1; i < words.count && !path; i++)
+        if (stat(words.items[i], &status) == 0 && S_ISREG(status.st_mode) &&
+            could_replace(plan, words.items[i]))
+            path = words.items[i];
+    if (!path)
+        return;
+    diagnostics_error(diags, span, "the task could write '%s', which a command uses on the host",
+                      path);
+    diagnostics_help(diags, "keep it outside every write grant, and name it by its whole path");
+}
+
+static void refuse_replaceable_sources(const struct plan *plan, credential_list credentials,
+                                       struct diagnostics *diags)
+{
+    LIST_EACH (credential, credentials) {
+        const char *file = secret_file(plan->arena, &credential->source);
+        if (file)
+            plan_refuse_writable_link(plan, file, credential->span, diags);
+        if (text_equal(credential->source.kind, "command"))
+            refuse_replaceable_command(plan, credential->source.words, credential->span, diags);
+        refuse_replaceable_command(plan, credential->revoke, credential->span, diags);
+    }
+}
+
+void plan_refuse_replaceable_sources(const struct plan *plan, struct diagnostics *diags)
+{
+    refuse_replaceable_sources(plan, plan->policy->credentials, diags);
+}
+
+/* In a write grant only a mount would cover a file, and an editor's rename takes that away. */
+void plan_refuse_writable_service(const struct plan *plan, struct diagnostics *diags)
+{
+    refuse_replaceable_sources(plan, plan->policy->service.credentials, diags);
+    LIST_EACH (spelled, plan->policy->service.files) {
+        const char *path = resolve_existing_part(plan->arena, *spelled);
+        struct stat status;
+        plan_refuse_writable_link(plan, *spelled, (struct span){0}, diags);
+        bool is_safe =
+            !plan_can_write(plan, path) || (stat(path, &status) == 0 && S_ISSOCK(status.st_mode));
+        LIST_EACH (denied, plan->denied)
+            is_safe |= denied->is_dir && path_is_within(path, denied->path);
+        if (is_safe)
+            continue;
+        diagnostics_error(diags, (struct span){0},
+                          "the task could write '%s', which the service trusts", path);
+        diagnostics_help(diags, "move it out of every write grant, or deny its folder");
+    }
+}

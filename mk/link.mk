@@ -1,0 +1,53 @@
+# Links each program of mk/programs.mk from its own folders and those that its row allows.
+
+# Loading libraries at run time costs over a millisecond a task. LINK=shared does it anyway.
+LINK ?= static
+COMMON_LIBRARIES := sqlite3 libsodium libseccomp jansson nettle
+library_flags = $(if $1,$(shell $(PKG_CONFIG) --libs $1))
+
+# Each takes the names of libraries. SQLite refers to dlopen, for extensions that we never load.
+link_shared = -pie $(call library_flags,$1) -lm
+link_mostly_static = -pie -Wl,-Bstatic $(call library_flags,$1) -Wl,-Bdynamic -lm
+link_static = -static-pie $(call library_flags,$1) -lm -Wl,--wrap=dlopen,--defsym=__wrap_dlopen=abort
+link_main = $(link_$(LINK))
+link_host = $(link_$(if $(filter shared,$(LINK)),shared,mostly_static))
+link_guest = $(link_static)
+LIBS = $(call link_host,$(COMMON_LIBRARIES))
+
+# The objects of these folders, without those of folders beneath them.
+objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1:=/*.c))) \
+	$(if $(filter policy-lang,$1),$(GENERATED_OBJECTS))
+dirs_beneath = $(sort $(patsubst %/,%,$(dir $(filter $(1:=/%),$(SOURCES)))))
+LIBRARY_DIRS := $(call dirs_beneath,$(filter-out programs,$(LAYERS)))
+program_path = $(BUILD)/$(if $(filter main,$($1.kind)),,libexec/sealcell-)$1
+
+# An archive gives the linker only what is used. Tests of a program's parts link it too.
+define program_rules
+$(BUILD)/link/$1.a: mk/programs.mk \
+	$(filter-out %/main.o,$(call objects_of,$(call dirs_beneath,programs/$1) $($1.links)))
+$(call program_path,$1): $(BUILD)/obj/programs/$1/main.o $(BUILD)/link/$1.a
+$(call program_path,$1): PROGRAM := $1
+endef
+$(foreach name,$(PROGRAMS),$(eval $(call program_rules,$(name))))
+
+HELPERS := $(foreach name,$(filter-out sealcell,$(PROGRAMS)),$(call program_path,$(name)))
+
+# The linker's small writes leave the file cached page by page. A copy, like an installed program,
+# is cached in large pieces, and starts half a millisecond sooner.
+$(BUILD)/sealcell $(HELPERS):
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@.linked $(filter %.o,$^) $(filter %.a,$^) \
+		$(call library_flags,$($(PROGRAM).loads)) $(call link_$($(PROGRAM).kind),$($(PROGRAM).libs))
+	@install $@.linked $@ && rm $@.linked
+
+# Every library folder, for tests.
+$(BUILD)/core.a: $(call objects_of,$(LIBRARY_DIRS))
+
+$(BUILD)/core.a $(PROGRAMS:%=$(BUILD)/link/%.a):
+	@mkdir -p $(@D) && rm -f $@
+	$(AR) qcs --thin $@ $(filter %.o,$^)
+
+# For tests/e2e/test_layers.py.
+.PHONY: print-links
+print-links:
+	@$(foreach name,$(PROGRAMS),echo $(name) $($(name).links);)

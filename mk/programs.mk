@@ -1,0 +1,52 @@
+# What each program may link. It is built from programs/NAME, the folders beneath that, and its row:
+#
+#   links  Library folders, each without the folders beneath it. A call into any other fails to link.
+#   libs   System libraries that are linked statically, unless LINK=shared.
+#   loads  System libraries that are loaded at run time. They are heavy, so only helpers have them.
+#   kind   main: build/sealcell. host: a helper. guest: a helper that runs where there may be no
+#          libraries, so it is static whatever LINK says.
+#
+# libsealcell links none of the project's folders; see mk/lib.mk.
+
+PROGRAMS := sealcell proxy frontend unpack bpf executor relay agent
+
+BASE := base base/fs base/ipc
+RESOLVER := policy-lang compiler/resolve compiler/policy compiler/network compiler/seccomp
+
+sealcell.kind := main
+sealcell.links = $(filter-out %/relay %/agent %/mux %/fuse runtime/http,$(LIBRARY_DIRS))
+sealcell.libs := sqlite3 libsodium libseccomp jansson nettle
+
+proxy.kind := host
+proxy.links := $(BASE) $(RESOLVER) backends/linux backends/linux/child runtime/http runtime/replay
+proxy.libs := libsodium libseccomp jansson nettle
+proxy.loads := libevent openssl
+
+frontend.kind := host
+frontend.links = $(sealcell.links) runtime/http
+frontend.libs := sqlite3 libsodium libseccomp jansson nettle
+frontend.loads := libevent_openssl libevent openssl
+
+unpack.kind := host
+unpack.links := $(BASE) $(RESOLVER) backends/linux/child
+unpack.libs := libsodium libseccomp jansson nettle
+unpack.loads := libarchive zlib
+
+bpf.kind := host
+bpf.links := $(BASE)
+bpf.loads := libbpf
+
+executor.kind := guest
+executor.links := $(BASE) runtime/cell/protocol
+
+relay.kind := guest
+relay.links := $(BASE) compiler/seccomp backends/linux/child backends/guest/mux \
+	backends/guest/protocol backends/gvisor/relay backends/microvm backends/microvm/fuse \
+	backends/microvm/qemu
+relay.libs := libsodium jansson
+
+agent.kind := guest
+agent.links := $(BASE) $(RESOLVER) compiler/plan backends backends/linux backends/linux/child \
+	backends/linux/trace backends/namespace backends/guest/mux backends/guest/protocol \
+	backends/gvisor/agent backends/microvm/agent
+agent.libs := libsodium libseccomp jansson nettle

@@ -1,0 +1,39 @@
+/*
+ * The agent is two processes. The *pump* keeps the link moving and never waits for anything else.
+ * Its child, the *runner*, drives the backend, and may block on a file that comes over the link.
+ */
+#pragma once
+
+#include "backends/guest/protocol/kernel.h"
+
+/* One end each of the socket pairs between them. */
+struct agent_sockets {
+    int notes;            /* SOCK_SEQPACKET: orders to the runner, notes from it */
+    int guest_config;     /* a stream: struct welcome, then the brief */
+    int share;            /* a stream */
+    int egress_listeners; /* backends/egress_listener.h */
+};
+
+struct welcome {
+    struct resume_info resume_info;
+    bool merges_output; /* stdout and stderr are to be one pipe */
+};
+
+/* A note is one of these bytes, then any news. */
+enum note_kind {
+    /* Each with the pump's end of the pipe. The input has a copy of the task's end as well. */
+    NOTE_INPUT,
+    NOTE_OUTPUT,
+    NOTE_ERRORS,
+    NOTE_TERMINAL, /* with the master */
+    NOTE_GUEST_EVENT,
+    NOTE_LAST_GUEST_EVENT, /* every process of the task is dead */
+};
+
+/* Returns when the relay has gone; with -1 if something went wrong before that. */
+int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
+                const struct agent_sockets *sockets, struct error *err);
+/* Returns when the pump has gone. */
+void task_proc_run(const struct guest_kernel *kernel, const struct agent_sockets *sockets);
+
+const struct guest_kernel *kernel_find(const char *name);

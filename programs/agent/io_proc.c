@@ -1,0 +1,260 @@
+/* The pump: moves the link, and passes orders and news between it and the runner. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "backends/guest/protocol/control.h"
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
+#include "programs/agent/agent.h"
+#include "programs/agent/egress_listeners.h"
+#include "programs/agent/keyboard.h"
+
+struct io_proc {
+    const struct guest_kernel *kernel;
+    struct mux mux;
+    struct agent_sockets sockets;
+    struct guest_listeners egress_listeners;
+    pid_t task_proc;
+    int child_signals;
+    int terminal;
+    int slave; /* held open, or a task that closed its own would look like one that has gone */
+    struct keyboard keyboard;
+    struct winsize size;
+    bool has_size;
+    int task_input; /* a copy of the task's end of its stdin */
+    char note[1 + CONTROL_MESSAGE_CAP];
+};
+
+static int welcome_task_proc(struct io_proc *io_proc, const struct mux_frame *resume_info,
+                             struct error *err)
+{
+    struct welcome welcome = {.merges_output = resume_info->number != 0};
+    memcpy(&welcome.resume_info, resume_info->payload, sizeof welcome.resume_info);
+    if (fd_write_all(io_proc->sockets.guest_config, &welcome, sizeof welcome) < 0)
+        return error_errno(err, "cannot reach the runner");
+    mux_attach(&io_proc->mux, STREAM_GUEST_CONFIG, fd_take(&io_proc->sockets.guest_config));
+    mux_attach(&io_proc->mux, STREAM_FUSE, fd_take(&io_proc->sockets.share));
+    return 0;
+}
+
+/* Only a flood of signals fills the queue, and those may be dropped. */
+static void pass_guest_request(const struct io_proc *io_proc, const void *bytes, size_t length)
+{
+    send(io_proc->sockets.notes, bytes, length, MSG_DONTWAIT);
+}
+
+static void signal_foreground(const struct io_proc *io_proc, int signal)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    if (signal == 0)
+        return;
+    guest_request_encode(&(struct guest_request){GUEST_REQUEST_SIGNAL, SIGNAL_FOREGROUND, signal},
+                         &bytes);
+    pass_guest_request(io_proc, bytes.data, bytes.length);
+}
+
+static void apply_size(const struct io_proc *io_proc)
+{
+    struct winsize old;
+    if (!io_proc->has_size || ioctl(io_proc->terminal, TIOCGWINSZ, &old) < 0 ||
+        memcmp(&old, &io_proc->size, sizeof old) == 0)
+        return;
+    if (ioctl(io_proc->terminal, TIOCSWINSZ, &io_proc->size) == 0 &&
+        io_proc->kernel->mute_terminals)
+        signal_foreground(io_proc, SIGWINCH);
+}
+
+static int on_frame(void *owner, const struct mux_frame *frame, struct error *err)
+{
+    struct io_proc *io_proc = owner;
+    switch (frame->type) {
+    case FRAME_HELLO:
+        mux_send(&io_proc->mux, &(struct mux_frame){FRAME_HELLO, MUX_VERSION});
+        return 0;
+    case FRAME_RESUME_INFO:
+        return welcome_task_proc(io_proc, frame, err);
+    case FRAME_MESSAGE:
+        pass_guest_request(io_proc, frame->payload, frame->length);
+        return 0;
+    case FRAME_RESIZE:
+        memcpy(&io_proc->size, frame->payload, sizeof io_proc->size);
+        io_proc->has_size = true;
+        apply_size(io_proc);
+        return 0;
+    case FRAME_DATAGRAM:
+        egress_listeners_answer(&io_proc->egress_listeners, frame);
+        return 0;
+    default:
+        return error_set(err, "an unexpected '%s' frame", frame_name(frame->type));
+    }
+}
+
+static void attach_terminal(struct io_proc *io_proc, int master)
+{
+    io_proc->terminal = master;
+    io_proc->slave = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    apply_size(io_proc);
+    mux_attach(&io_proc->mux, STREAM_INPUT,
+               io_proc->kernel->mute_terminals ? keyboard_open(&io_proc->keyboard)
+                                               : fcntl(master, F_DUPFD_CLOEXEC, 0));
+    mux_attach(&io_proc->mux, STREAM_OUTPUT, fcntl(master, F_DUPFD_CLOEXEC, 0));
+}
+
+/* The task is hung up on once neither direction is of any use. */
+static void let_go_of_terminal(struct io_proc *io_proc)
+{
+    if (io_proc->terminal >= 0 && mux_stream_state(&io_proc->mux, STREAM_INPUT) == STREAM_CLOSED &&
+        mux_stream_state(&io_proc->mux, STREAM_OUTPUT) == STREAM_CLOSED)
+        fd_close(&io_proc->terminal);
+}
+
+/* Only we know how much of its input the task took, so that is added to the report here. */
+static void send_last_guest_event(struct io_proc *io_proc, const struct mux_frame *given)
+{
+    struct guest_event guest_event;
+    struct error err;
+    int unread;
+    AUTO_BUFFER struct buffer bytes = {0};
+    mux_end_when_dry(&io_proc->mux, STREAM_OUTPUT);
+    mux_end_when_dry(&io_proc->mux, STREAM_ERRORS);
+    struct mux_frame last = {FRAME_LAST_MESSAGE, 0, given->payload, given->length};
+    if (ioctl(io_proc->task_input, FIONREAD, &unread) == 0 &&
+        guest_event_decode(given->payload, given->length, &guest_event, &err) == 0 &&
+        guest_event.kind == GUEST_EVENT_REPORT) {
+        guest_event.report.counts_input = true;
+        guest_event.report.input_read =
+            MAX((int64_t)io_proc->mux.delivered[STREAM_INPUT] - unread, 0);
+        guest_event_encode(&guest_event, &bytes);
+        json_decref(guest_event.report.denials);
+        last = (struct mux_frame){FRAME_LAST_MESSAGE, 0, bytes.data, bytes.length};
+    }
+    mux_send(&io_proc->mux, &last);
+}
+
+static void take_note(struct io_proc *io_proc)
+{
+    int fds[MAX_PASSED_FDS];
+    ssize_t got =
+        receive_with_fds(io_proc->sockets.notes, io_proc->note, sizeof io_proc->note, fds);
+    if (got == 0)
+        fd_close(&io_proc->sockets.notes);
+    if (got <= 0)
+        return;
+    enum note_kind kind = (enum note_kind)io_proc->note[0];
+    struct mux_frame guest_event = {FRAME_MESSAGE, 0, io_proc->note + 1, (size_t)got - 1};
+    switch (kind) {
+    case NOTE_INPUT:
+        io_proc->task_input = fds[1];
+        __attribute__((fallthrough));
+    case NOTE_OUTPUT:
+    case NOTE_ERRORS:
+        mux_attach(&io_proc->mux, kind, fds[0]);
+        break;
+    case NOTE_TERMINAL:
+        attach_terminal(io_proc, fds[0]);
+        break;
+    case NOTE_LAST_GUEST_EVENT:
+        send_last_guest_event(io_proc, &guest_event);
+        break;
+    case NOTE_GUEST_EVENT:
+        mux_send(&io_proc->mux, &guest_event);
+    }
+}
+
+/* As pid 1, we inherit every orphan. */
+static int reap(const struct io_proc *io_proc, struct error *err)
+{
+    struct signalfd_siginfo pending;
+    while (read(io_proc->child_signals, &pending, sizeof pending) > 0)
+        continue;
+    int status;
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        if (child == io_proc->task_proc && WIFSIGNALED(status))
+            return error_set(err, "its runner was killed by signal %d", WTERMSIG(status));
+        if (child == io_proc->task_proc)
+            return error_set(err, "its runner exited with status %d", WEXITSTATUS(status));
+    }
+    return 0;
+}
+
+static int turn(struct io_proc *io_proc, struct error *err)
+{
+    bool has_room = mux_flush(&io_proc->mux);
+    struct pollfd others[] = {{has_room ? io_proc->egress_listeners.events : -1, POLLIN},
+                              {has_room ? io_proc->sockets.notes : -1, POLLIN},
+                              {io_proc->child_signals, POLLIN},
+                              keyboard_wants(&io_proc->keyboard, io_proc->terminal)};
+    if (mux_wait(&io_proc->mux, others, COUNT_OF(others), NO_DEADLINE, err) < 0 ||
+        (others[0].revents &&
+         egress_listeners_move(&io_proc->egress_listeners, &io_proc->mux, err) < 0) ||
+        mux_move(&io_proc->mux, err) < 0)
+        return -1;
+    if (others[1].revents)
+        take_note(io_proc);
+    if (others[3].revents)
+        signal_foreground(io_proc, keyboard_move(&io_proc->keyboard, io_proc->terminal));
+    let_go_of_terminal(io_proc);
+    return others[2].revents ? reap(io_proc, err) : 0;
+}
+
+static int serve(struct io_proc *io_proc, struct error *err)
+{
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    io_proc->child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (io_proc->child_signals < 0)
+        return error_errno(err, "cannot watch its children");
+    if (egress_listeners_open(&io_proc->egress_listeners, io_proc->sockets.egress_listeners, err) <
+        0)
+        return -1;
+    mux_raise_descriptor_limit();
+    mux_expect(&io_proc->mux, STREAM_INPUT, STREAM_RECEIVES);
+    mux_expect(&io_proc->mux, STREAM_OUTPUT, STREAM_SENDS);
+    mux_expect(&io_proc->mux, STREAM_ERRORS, STREAM_SENDS);
+    mux_expect(&io_proc->mux, STREAM_GUEST_CONFIG, STREAM_RECEIVES);
+    mux_expect(&io_proc->mux, STREAM_FUSE, STREAM_SOCKET);
+    while (turn(io_proc, err) == 0)
+        continue;
+    return io_proc->mux.is_closed ? 0 : -1;
+}
+
+/* The end of pid 1 is a panic, which would bury the reason. So we wait for the relay to end us. */
+static void give_up(struct mux *mux, const struct error *reason)
+{
+    struct error ignored;
+    mux_send(mux, &(struct mux_frame){FRAME_FAILURE, 0, reason->message, strlen(reason->message)});
+    while (!mux->is_closed) {
+        mux_flush(mux);
+        if (mux_wait(mux, NULL, 0, NO_DEADLINE, &ignored) < 0)
+            return;
+        mux_move(mux, &ignored);
+    }
+}
+
+int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
+                const struct agent_sockets *sockets, struct error *err)
+{
+    AUTO_FREE struct io_proc *io_proc = must_alloc(sizeof *io_proc);
+    io_proc->sockets = *sockets;
+    io_proc->kernel = kernel;
+    io_proc->task_proc = task_proc;
+    io_proc->keyboard.keys = io_proc->terminal = io_proc->task_input = -1;
+    if (mux_open(&io_proc->mux, mux, err) < 0)
+        return -1;
+    io_proc->mux.on_frame = on_frame;
+    io_proc->mux.owner = io_proc;
+    int result = serve(io_proc, err);
+    if (result < 0)
+        give_up(&io_proc->mux, err);
+    mux_close(&io_proc->mux);
+    return result;
+}

@@ -1,0 +1,243 @@
+/* The runner: sets the task up through the kernel's backend, obeys orders, and gives news. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "backends/guest/protocol/control.h"
+#include "backends/guest/protocol/guest_config.h"
+#include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
+#include "programs/agent/agent.h"
+#include "programs/agent/fuse_bridge.h"
+
+struct task_proc {
+    struct arena arena;
+    const struct guest_kernel *kernel;
+    struct agent_sockets sockets;
+    struct ledger ledger;
+    struct sandbox *sandbox; /* NULL before it is made, and after it is collected */
+    int events;              /* -1 unless the task is running */
+    bool has_fuse_server, hides_streams, is_lingering, has_ended;
+};
+
+static void send_guest_event(const struct task_proc *task_proc, enum note_kind kind,
+                             const struct guest_event *guest_event)
+{
+    AUTO_BUFFER struct buffer guest_event_bytes = {0};
+    AUTO_BUFFER struct buffer note = {0};
+    guest_event_encode(guest_event, &guest_event_bytes);
+    buffer_putc(&note, (char)kind);
+    buffer_append(&note, guest_event_bytes.data, guest_event_bytes.length);
+    send_with_fds(task_proc->sockets.notes, note.data, note.length, NULL, 0);
+}
+
+static int hand_over(const struct task_proc *task_proc, enum note_kind kind, int fd, int second)
+{
+    const char byte = (char)kind;
+    return send_with_fds(task_proc->sockets.notes, &byte, 1, (int[]){fd, second}, 0);
+}
+
+/* `event` is NULL when the supervisor has asked for the end. */
+static void end_task(struct task_proc *task_proc, const struct sandbox_event *event)
+{
+    if (task_proc->has_ended)
+        return;
+    struct guest_event last = {GUEST_EVENT_EVENT,
+                               event ? *event : (struct sandbox_event){EVENT_NONE}};
+    struct guest_event report = {GUEST_EVENT_REPORT,
+                                 .report = {UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED}};
+    if (task_proc->sandbox)
+        task_proc->kernel->backend->collect(task_proc->sandbox, &report.report);
+    if (!report.report.denials)
+        report.report.denials = json_array();
+    struct error loss;
+    if (task_proc->has_fuse_server && fuse_bridge_flush(&loss) < 0 &&
+        last.event.kind != EVENT_SETUP_FAILED) {
+        error_context(&loss, "the task's files may be incomplete");
+        last.event = (struct sandbox_event){EVENT_CRASHED, .error = loss};
+    }
+    if (last.event.kind != EVENT_NONE)
+        send_guest_event(task_proc, NOTE_LAST_GUEST_EVENT, &last);
+    send_guest_event(task_proc, NOTE_LAST_GUEST_EVENT, &report);
+    json_decref(report.report.denials);
+    task_proc->sandbox = NULL;
+    task_proc->events = -1;
+    task_proc->has_ended = true;
+}
+
+static void fail_setup(struct task_proc *task_proc, const struct error *err)
+{
+    end_task(task_proc, &(struct sandbox_event){EVENT_SETUP_FAILED, .error = *err});
+}
+
+/* gVisor lets a process's user open its pipes through /proc, dumpable or not; never a socket. */
+static int make_pipe(const struct task_proc *task_proc, int number, int *task_end)
+{
+    int ends[2];
+    if (task_proc->hides_streams ? fd_socket_pair(SOCK_STREAM, &ends[0], &ends[1]) < 0
+                                 : pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    bool is_input = number == STDIN_FILENO;
+    AUTO_FD int ours = ends[is_input];
+    *task_end = ends[!is_input];
+    return hand_over(task_proc, (enum note_kind)number, ours, is_input ? *task_end : -1);
+}
+
+static int make_streams(const struct task_proc *task_proc, bool merges_output, int stdio[3])
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (stdio[fd] < 0)
+            continue;
+        if (fd == STDERR_FILENO && merges_output
+                ? (stdio[fd] = fcntl(stdio[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0)) < 0
+                : make_pipe(task_proc, fd, &stdio[fd]) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int wake(struct task_proc *task_proc, struct welcome *welcome, struct backend_host **host,
+                struct error *err)
+{
+    if (recv(task_proc->sockets.guest_config, welcome, sizeof *welcome, MSG_WAITALL) !=
+        sizeof *welcome)
+        return error_set(err, "the guest got no greeting");
+    if (task_proc->kernel->shares_files) {
+        if (fuse_bridge_mount(fd_take(&task_proc->sockets.share), err) < 0)
+            return -1;
+        task_proc->has_fuse_server = true;
+    }
+    return task_proc->kernel->wake(&task_proc->arena, &welcome->resume_info, host,
+                                   &task_proc->ledger, err);
+}
+
+static int prepare(struct task_proc *task_proc, struct error *err)
+{
+    const struct backend *backend = task_proc->kernel->backend;
+    struct welcome welcome;
+    struct backend_host *host = NULL;
+    struct sandbox_spec *spec = arena_alloc(&task_proc->arena, sizeof *spec);
+    AUTO_BUFFER struct buffer guest_config = {0};
+    if (wake(task_proc, &welcome, &host, err) < 0)
+        return error_classify(err, "backend_unavailable");
+    if (fd_read_named(task_proc->sockets.guest_config, "the task's brief", GUEST_CONFIG_CAP,
+                      &guest_config, err) < 0 ||
+        guest_config_decode(&task_proc->arena, guest_config.data, guest_config.length, spec, err) <
+            0)
+        return -1;
+    task_proc->hides_streams = spec->plan->hides_streams;
+    if (make_streams(task_proc, welcome.merges_output, spec->stdio) < 0)
+        return error_errno(err, "cannot make the task's streams");
+    if (spec->plan->network.is_on)
+        spec->egress_listeners = task_proc->sockets.egress_listeners;
+    int result = backend->create(host, spec, &task_proc->ledger, &task_proc->sandbox, err);
+    for (size_t i = 0; i < COUNT_OF(spec->stdio); i++)
+        if (spec->stdio[i] >= 0)
+            close(spec->stdio[i]);
+    fd_close(&task_proc->sockets.egress_listeners);
+    return result < 0 ? -1 : backend->finish_preparing(task_proc->sandbox, err);
+}
+
+static int start(struct task_proc *task_proc, struct error *err)
+{
+    struct sandbox_handles handles;
+    if (task_proc->kernel->backend->start(task_proc->sandbox, &handles, err) < 0)
+        return -1;
+    AUTO_FD int master = handles.terminal;
+    task_proc->events = handles.events;
+    if (master >= 0 && hand_over(task_proc, NOTE_TERMINAL, master, -1) < 0)
+        return error_errno(err, "cannot use the task's terminal");
+    return 0;
+}
+
+static void list_processes(const struct task_proc *task_proc)
+{
+    AUTO_JSON *processes = task_proc->events >= 0
+                               ? task_proc->kernel->backend->list_processes(task_proc->sandbox)
+                               : json_array();
+    send_guest_event(task_proc, NOTE_GUEST_EVENT,
+                     &(struct guest_event){GUEST_EVENT_PROCESSES, .processes = processes});
+}
+
+static void observe(const struct task_proc *task_proc)
+{
+    struct guest_event guest_event = {GUEST_EVENT_OBSERVED};
+    if (task_proc->events >= 0)
+        task_proc->kernel->backend->observe(task_proc->sandbox, true, &guest_event.report);
+    send_guest_event(task_proc, NOTE_GUEST_EVENT, &guest_event);
+    json_decref(guest_event.report.denials);
+}
+
+static void obey(struct task_proc *task_proc, const struct guest_request *guest_request)
+{
+    struct error err;
+    switch (guest_request->kind) {
+    case GUEST_REQUEST_START:
+        if (task_proc->sandbox && task_proc->events < 0 && start(task_proc, &err) < 0)
+            fail_setup(task_proc, &err);
+        break;
+    case GUEST_REQUEST_SIGNAL:
+        task_proc->is_lingering |= guest_request->scope == SIGNAL_ALL_AND_LINGER;
+        if (task_proc->events >= 0)
+            task_proc->kernel->backend->signal(task_proc->sandbox, guest_request->scope,
+                                               guest_request->signal);
+        break;
+    case GUEST_REQUEST_LIST:
+        list_processes(task_proc);
+        break;
+    case GUEST_REQUEST_OBSERVE:
+        observe(task_proc);
+        break;
+    case GUEST_REQUEST_COLLECT:
+        end_task(task_proc, NULL);
+        break;
+    }
+}
+
+/* Returns false when the pump has gone. */
+static bool take_guest_request(struct task_proc *task_proc)
+{
+    char bytes[CONTROL_MESSAGE_CAP];
+    struct guest_request guest_request;
+    struct error err;
+    ssize_t got = TEMP_FAILURE_RETRY(recv(task_proc->sockets.notes, bytes, sizeof bytes, 0));
+    if (got > 0 && guest_request_decode(bytes, (size_t)got, &guest_request, &err) == 0)
+        obey(task_proc, &guest_request);
+    return got > 0;
+}
+
+static void take_event(struct task_proc *task_proc)
+{
+    struct sandbox_event event = {0};
+    task_proc->kernel->backend->next_event(task_proc->sandbox, &event);
+    bool goes_on = event.kind == EVENT_STOPPED ||
+                   (event.kind == EVENT_ENDED && task_proc->is_lingering) ||
+                   (event.kind == EVENT_LIMIT && event.limit == LIMIT_CPU);
+    if (goes_on)
+        send_guest_event(task_proc, NOTE_GUEST_EVENT,
+                         &(struct guest_event){GUEST_EVENT_EVENT, event});
+    else if (event.kind != EVENT_NONE)
+        end_task(task_proc, &event);
+}
+
+void task_proc_run(const struct guest_kernel *kernel, const struct agent_sockets *sockets)
+{
+    struct task_proc task_proc = {
+        .kernel = kernel, .sockets = *sockets, .ledger = LEDGER_NONE, .events = -1};
+    struct error err;
+    if (prepare(&task_proc, &err) < 0)
+        fail_setup(&task_proc, &err);
+    else
+        send_guest_event(&task_proc, NOTE_GUEST_EVENT, &(struct guest_event){GUEST_EVENT_READY});
+    for (;;) {
+        struct pollfd watched[] = {{task_proc.events, POLLIN}, {sockets->notes, POLLIN}};
+        if (poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR)
+            return;
+        if (watched[0].revents)
+            take_event(&task_proc);
+        if (watched[1].revents && !take_guest_request(&task_proc))
+            return;
+    }
+}

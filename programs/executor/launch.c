@@ -1,0 +1,111 @@
+#include "programs/executor/launch.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+
+/* execvp may copy the argument list to it. Only what is touched takes memory. */
+enum {
+    STACK_SIZE = 16 * 1024 * 1024
+};
+
+/* The child shares our memory, and we wait, until its exec. */
+struct command_child {
+    char *const *argv;
+    const char *cwd;
+    int streams[3];
+    enum failed_step step;
+    int errnum;
+};
+
+static int prepare(struct command_child *child)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    child->step = STEP_SPAWN;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (dup3(child->streams[fd], fd, 0) < 0)
+            return -1;
+    if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return -1;
+    child->step = STEP_CWD;
+    return *child->cwd ? chdir(child->cwd) : 0;
+}
+
+static int become_command(void *argument)
+{
+    struct command_child *child = argument;
+    if (prepare(child) == 0) {
+        child->step = STEP_EXEC;
+        execvp(child->argv[0], child->argv);
+    }
+    child->errnum = errno;
+    _exit(1);
+}
+
+static int make_pipes(int ours[3], int theirs[3])
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return -1;
+        ours[fd] = ends[fd == STDIN_FILENO];
+        theirs[fd] = ends[fd != STDIN_FILENO];
+        if (fcntl(ours[fd], F_SETFL, O_NONBLOCK) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static pid_t clone_child(struct command_child *child)
+{
+    static char *stack = MAP_FAILED;
+    if (stack == MAP_FAILED)
+        stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED)
+        return -1;
+    return clone(become_command, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, child);
+}
+
+pid_t launch_command(struct arena *arena, const struct executor_job *job, int ours[3],
+                     struct reply *failure)
+{
+    char **argv = arena_alloc(arena, (job->words.count + 1) * sizeof *argv);
+    memcpy(argv, job->words.items, job->words.count * sizeof *argv);
+    struct command_child child = {argv, job->path, {-1, -1, -1}, STEP_SPAWN};
+    pid_t pid = make_pipes(ours, child.streams) < 0 ? -1 : clone_child(&child);
+    int cause = pid < 0 ? errno : child.errnum;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        fd_close(&child.streams[fd]);
+        if (cause != 0)
+            fd_close(&ours[fd]);
+    }
+    *failure = (struct reply){REPLY_FAILED, .step = child.step, .errnum = cause};
+    return cause != 0 ? -1 : pid;
+}
+
+/* `timeout`, ninja and shells with job control make groups, and no syscall signals a session. */
+void launch_signal(pid_t pid, int signal)
+{
+    kill(-pid, signal);
+    DIR *processes = opendir("/proc");
+    if (!processes)
+        return;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        pid_t other = (pid_t)strtol(entry->d_name, NULL, 10);
+        pid_t group = other > 0 && getsid(other) == pid ? getpgid(other) : -1;
+        /* A group's SIGKILL also reaches a child that is being forked. Others must come once. */
+        if (group > 1 && group != pid)
+            kill(signal == SIGKILL ? -group : other, signal);
+    }
+    closedir(processes);
+}

@@ -1,0 +1,142 @@
+/* The front: one event loop over clients and workers. See runtime/service/protocol.h. */
+#pragma once
+
+#include "compiler/policy/limit.h"
+#include "programs/frontend/http_conn.h"
+#include "runtime/request/request.h"
+#include "runtime/service/protocol.h"
+
+enum {
+    MAX_BODY_SIZE = 16 * 1024 * 1024,
+    MAX_BODY_VALUES = 200000,
+    MAX_HELD_BYTES = 256 * 1024 * 1024, /* of one tenant's waiting requests and unread answers */
+    RESERVED_PART = 4, /* one in so many places and connections is for the tenants that have few */
+    MAX_FETCHES = 64,  /* of one tenant, at once */
+    MAX_WAITING_IN_CELL = 32,
+    MAX_REMEMBERED_REFUSALS = 1024
+};
+
+/* It outlives its place in the configuration, since its tasks may. */
+struct tenant {
+    struct frontend *frontend;
+    TAILQ_ENTRY(tenant) in_frontend;
+    char *name;
+    json_t *settings; /* the last that it had */
+    bool is_configured;
+
+    TAILQ_HEAD(, job) jobs, queue;
+    TAILQ_HEAD(, cell_handle) cells;
+    TAILQ_HEAD(pool_list, pool) pools; /* the last used comes first */
+    int64_t running, queued, open_cells, fetches, http_conns;
+    size_t held_bytes;
+    uint64_t turn; /* grows with each task, the slower the larger its share */
+    double spent;  /* of its tasks a minute */
+    uint64_t spent_at;
+    json_t *refusals; /* of tasks that were accepted and never began, by id */
+
+    json_t *usage, *reasons, *statuses, *pool_events; /* counters */
+    int64_t unproved, unswept_results, unswept_bytes;
+};
+
+struct frontend {
+    struct event_base *base;
+    int control;
+    json_t *settings;
+    json_t *tokens;   /* a tenant's name by each hash; true for one that reads the metrics */
+    json_t *statuses; /* of replies to no tenant */
+    struct ssl_ctx_st *tls;
+    size_t max_descriptors;
+    char started[32];
+
+    struct http_conn_list http_conns;
+    size_t http_conn_count, tenant_http_conn_count;
+    TAILQ_HEAD(, tenant) tenants;
+    int64_t running, warming, reloads, failed_reloads;
+    uint64_t turn, refills_at;
+    struct event *refill;
+    bool is_draining, is_out_of_time;
+    int exit_status;
+};
+
+struct timeval as_timeval(int64_t milliseconds);
+PRINTF(1) void frontend_say(const char *format, ...);
+size_t frontend_max_http_conns(const struct frontend *frontend);
+void frontend_stop_if_drained(struct frontend *frontend);
+
+/* tls.c */
+int tls_prepare(struct error *err); /* while files can still be opened */
+int tls_load(struct frontend *frontend, int certificate, int key, struct error *err);
+struct bufferevent *tls_accept(struct frontend *frontend, int socket);
+void tls_end_output(struct bufferevent *stream); /* of a plain one too */
+
+/* tenants.c */
+void tenants_configure(struct frontend *frontend, json_t *owned_settings);
+struct tenant *tenant_find(const struct frontend *frontend, const char *name);
+int64_t tenant_quota(const struct tenant *tenant, const char *name);
+/* By name, or its default for NULL. Returns NULL if it has none such. */
+json_t *tenant_policy(const struct tenant *tenant, const char *name);
+/* Counts a task or a command against the rate, or refuses the call. */
+bool tenant_may_begin(struct http_conn *http_conn);
+void tenant_count_result(struct tenant *tenant, const char *kind, const json_t *summary);
+void counter_add(json_t *counters, const char *name, int64_t amount);
+
+/* routes.c. The first returns false if it has replied. */
+bool routes_admit(struct http_conn *http_conn);
+void routes_serve(struct http_conn *http_conn);
+void routes_release(struct http_conn *http_conn);
+
+/* order.c: what a client asks to have run, checked as far as is possible without a worker. */
+struct submission {
+    json_t *assignment;
+    const char *id, *policy;
+    json_t *shape; /* of the spares that could take it; NULL if none can */
+};
+/* These two return false if they have replied. */
+bool submission_read(struct http_conn *http_conn, bool is_cell, struct submission *out);
+bool submission_is_within_caps(struct http_conn *http_conn);
+void submission_free(struct submission *submission);
+json_t *submission_default_shape(const json_t *policy);
+
+/* hand.c: our end of a worker. A NULL parcel means that the worker has gone. */
+typedef void ipc_msg_handler(void *owner, struct ipc_msg *ipc_msg);
+struct worker_conn {
+    int socket, lifeline;
+    struct event *event;
+    ipc_msg_handler *on_ipc_msg;
+    void *owner;
+};
+/* `policy` and `shape` may be NULL. Returns NULL where no worker can be had. */
+struct worker_conn *worker_conn_spawn(struct tenant *tenant, const char *role, const char *policy,
+                                      json_t *shape, ipc_msg_handler *on_ipc_msg, void *owner);
+void worker_conn_assign(const struct worker_conn *worker_conn, const json_t *assignment,
+                        const struct buffer *request);
+void worker_conn_cancel(struct worker_conn *worker_conn);
+void worker_conn_close(struct worker_conn *worker_conn); /* takes NULL */
+
+/* pools.c */
+void pools_reset(struct tenant *tenant);
+void pools_refill(int unused, short what, void *context);
+void pools_refill_soon(struct frontend *frontend);
+/* A spare, which may still be warming, or NULL. Either way it counts as demand. */
+struct worker_conn *pool_take(struct tenant *tenant, const char *policy, json_t *shape,
+                              bool *is_ready);
+int64_t pools_count_ready(const struct tenant *tenant);
+
+/* errands.c */
+void fetch_send(struct http_conn *http_conn, const char *name);
+/* Past the cap too: told to retry, a client would run its task a second time. */
+void fetch_send_owed(struct http_conn *http_conn, const char *name);
+
+/* The routes' handlers, in tasks.c, cells.c, errands.c and reports.c. */
+typedef void route_handler(struct http_conn *http_conn);
+route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout, tasks_stderr;
+route_handler tasks_artifact, tasks_receipt;
+route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
+route_handler cells_write_file, cells_list_files;
+route_handler workspaces_list, workspaces_remove;
+route_handler report_health, report_metrics, report_usage;
+
+void queue_advance(struct frontend *frontend);
+void jobs_forget_shapes(struct tenant *tenant); /* which a new policy may not allow */
+void jobs_cancel_all(struct tenant *tenant);
+void cells_drain(struct tenant *tenant, bool cancels);

@@ -1,0 +1,327 @@
+#include "programs/frontend/http_conn.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent_ssl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "programs/frontend/frontend.h"
+
+enum {
+    KEEP_ALIVE_MS = 120 * 1000,
+    MAX_UNREAD = 128 * 1024,
+    PIECE = 64 * 1024
+};
+
+static void start_timer(struct http_conn *http_conn, int64_t milliseconds)
+{
+    const struct timeval delay = as_timeval(milliseconds);
+    evtimer_add(http_conn->timer, &delay);
+}
+
+static int64_t timeout_ms(const struct http_conn *http_conn)
+{
+    return json_get_integer(http_conn->frontend->settings, "client_timeout");
+}
+
+void http_conn_wait(struct http_conn *http_conn, struct http_conn_list *list, int wait_kind,
+                    void (*on_hang_up)(void *owner, struct http_conn *http_conn), void *owner)
+{
+    struct http_exchange *now = &http_conn->now;
+    http_conn_stop_waiting(http_conn);
+    now->list = list;
+    now->wait_kind = wait_kind;
+    now->on_hang_up = on_hang_up;
+    now->owner = owner;
+    TAILQ_INSERT_TAIL(list, http_conn, now.in_list);
+}
+
+void http_conn_stop_waiting(struct http_conn *http_conn)
+{
+    if (http_conn->now.list)
+        TAILQ_REMOVE(http_conn->now.list, http_conn, now.in_list);
+    http_conn->now.list = NULL;
+}
+
+struct http_conn *http_conn_first_with_wait_kind(const struct http_conn_list *list, int wait_kind)
+{
+    struct http_conn *http_conn;
+    TAILQ_FOREACH (http_conn, list, now.in_list)
+        if (http_conn->now.wait_kind == wait_kind)
+            return http_conn;
+    return NULL;
+}
+
+static void forget_exchange(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    bool was_waiting = now->list;
+    http_conn_stop_waiting(http_conn);
+    if (was_waiting && now->on_hang_up)
+        now->on_hang_up(now->owner, http_conn);
+    routes_release(http_conn);
+    json_decref(now->parameters);
+    buffer_free(&now->body);
+    buffer_free(&now->headers);
+    fd_close(&now->file);
+    arena_free(&now->arena);
+    *now = (struct http_exchange){.file = -1};
+}
+
+static void hang_up(struct http_conn *http_conn)
+{
+    struct frontend *frontend = http_conn->frontend;
+    forget_exchange(http_conn);
+    TAILQ_REMOVE(&frontend->http_conns, http_conn, in_frontend);
+    frontend->http_conn_count--;
+    event_free(http_conn->timer);
+    bufferevent_free(http_conn->stream);
+    free(http_conn);
+    frontend_stop_if_drained(frontend);
+}
+
+static struct slice peek(struct http_conn *http_conn)
+{
+    struct evbuffer *input = bufferevent_get_input(http_conn->stream);
+    size_t length = evbuffer_get_length(input);
+    return (struct slice){(const char *)evbuffer_pullup(input, -1), length};
+}
+
+static void refuse_problem(struct http_conn *http_conn, const struct problem *problem)
+{
+    http_conn->now.keeps_alive = false;
+    if (problem->kind == PROBLEM_HEAD_TOO_LARGE)
+        reply_refusal(http_conn, "head_too_large",
+                      "a request's head is at most %d bytes and %d fields", MAX_HEAD_SIZE,
+                      MAX_FIELDS);
+    else
+        reply_refusal(http_conn, "malformed_http", "the request is not valid HTTP/1.1: %s",
+                      problem->detail ? problem->detail : "it is ambiguous");
+}
+
+static void refuse_large_body(struct http_conn *http_conn)
+{
+    reply_refusal(http_conn, "too_large", "the request's body is over the cap of %zu bytes",
+                  http_conn->now.largest_body);
+}
+
+static const char *keep(struct http_conn *http_conn, const struct slice *text)
+{
+    return text ? arena_strndup(&http_conn->now.arena, text->at, text->length) : NULL;
+}
+
+static void read_head(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    struct http_head head;
+    struct problem problem;
+    int parsed = http_parse_request(peek(http_conn), &head, &problem);
+    if (parsed < 0)
+        refuse_problem(http_conn, &problem);
+    if (parsed <= 0)
+        return;
+    now->method = keep(http_conn, &head.method);
+    now->target = keep(http_conn, &head.target);
+    now->authorization = keep(http_conn, http_field(&head, "authorization"));
+    now->is_old = head.is_old;
+    now->keeps_alive = !head.is_old && http_keeps_alive(&head);
+    now->framing = http_request_body(&head);
+    bool awaits_leave = !head.is_old && http_lists(&head, "expect", slice_of("100-continue"));
+    evbuffer_drain(bufferevent_get_input(http_conn->stream), head.length);
+    http_conn->stage = HTTP_CONN_READING_BODY;
+    if (!routes_admit(http_conn))
+        return;
+    if (head.content_length > now->largest_body)
+        refuse_large_body(http_conn);
+    else if (awaits_leave && now->framing.stage != BODY_DONE)
+        evbuffer_add_printf(bufferevent_get_output(http_conn->stream),
+                            "HTTP/1.1 100 Continue\r\n\r\n");
+}
+
+static void read_body(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    const struct slice all = peek(http_conn);
+    struct slice rest = all;
+    struct body_piece piece;
+    struct problem problem;
+    int taken;
+    while ((taken = http_body_take(&now->framing, &rest, &piece, &problem)) > 0) {
+        if (piece.content.length > now->largest_body - now->body.length) {
+            refuse_large_body(http_conn);
+            return;
+        }
+        if (piece.content.length > 0)
+            buffer_append(&now->body, piece.content.at, piece.content.length);
+    }
+    evbuffer_drain(bufferevent_get_input(http_conn->stream), all.length - rest.length);
+    if (taken < 0) {
+        refuse_problem(http_conn, &problem);
+    } else if (now->framing.stage == BODY_DONE) {
+        evtimer_del(http_conn->timer);
+        http_conn->stage = HTTP_CONN_WAITING;
+        routes_serve(http_conn);
+    }
+}
+
+static void on_readable(struct bufferevent *stream, void *context)
+{
+    struct http_conn *http_conn = context;
+    struct evbuffer *input = bufferevent_get_input(stream);
+    if (http_conn->stage == HTTP_CONN_IDLE && evbuffer_get_length(input) > 0) {
+        if (!http_conn->is_on_clock)
+            start_timer(http_conn, timeout_ms(http_conn));
+        http_conn->is_on_clock = true;
+        read_head(http_conn);
+    }
+    if (http_conn->stage == HTTP_CONN_READING_BODY)
+        read_body(http_conn);
+    /* libevent would call again at once for as long as the input stayed full. */
+    if (http_conn->stage >= HTTP_CONN_WAITING && evbuffer_get_length(input) >= MAX_UNREAD)
+        http_conn->now.keeps_alive = false;
+    if (http_conn->stage >= HTTP_CONN_WAITING && !http_conn->now.keeps_alive)
+        evbuffer_drain(input, evbuffer_get_length(input));
+}
+
+static void finish_exchange(struct http_conn *http_conn)
+{
+    bool keeps_alive = http_conn->now.keeps_alive;
+    forget_exchange(http_conn);
+    http_conn->stage = keeps_alive ? HTTP_CONN_IDLE : HTTP_CONN_LINGERING;
+    http_conn->is_on_clock = false;
+    start_timer(http_conn, keeps_alive ? KEEP_ALIVE_MS : timeout_ms(http_conn));
+    /* The longest idle is the first to make room for a new one. */
+    TAILQ_REMOVE(&http_conn->frontend->http_conns, http_conn, in_frontend);
+    TAILQ_INSERT_TAIL(&http_conn->frontend->http_conns, http_conn, in_frontend);
+    if (!keeps_alive)
+        tls_end_output(http_conn->stream);
+    on_readable(http_conn->stream, http_conn);
+    frontend_stop_if_drained(http_conn->frontend);
+}
+
+/* A piece at a time, so that a slow reader costs no memory. Returns false if the file failed. */
+static bool queue_piece(struct http_conn *http_conn, struct evbuffer *output)
+{
+    static char piece[PIECE];
+    struct http_exchange *now = &http_conn->now;
+    off_t wanted = now->is_streamed ? PIECE : MIN(PIECE, MAX(now->file_size - now->sent, 0));
+    ssize_t got = now->file < 0 ? 0 : pread(now->file, piece, (size_t)wanted, now->sent);
+    bool is_chunked = now->is_streamed && !now->is_old;
+    if (got < 0 || (got == 0 && now->file_may_grow))
+        return got == 0;
+    if (is_chunked)
+        evbuffer_add_printf(output, "%zx\r\n", (size_t)got);
+    evbuffer_add(output, piece, (size_t)got);
+    if (is_chunked)
+        evbuffer_add(output, "\r\n", 2);
+    now->sent += got;
+    if (got == 0) {
+        fd_close(&now->file);
+        now->is_streamed = false;
+    }
+    return true;
+}
+
+static void on_drained(struct bufferevent *stream, void *context)
+{
+    struct http_conn *http_conn = context;
+    struct evbuffer *output = bufferevent_get_output(stream);
+    if (http_conn->stage != HTTP_CONN_REPLYING || evbuffer_get_length(output) > 0)
+        return;
+    if (!queue_piece(http_conn, output))
+        hang_up(http_conn);
+    else if (evbuffer_get_length(output) == 0 && !http_conn->now.file_may_grow)
+        finish_exchange(http_conn);
+}
+
+void http_conn_send(struct http_conn *http_conn)
+{
+    evtimer_del(http_conn->timer);
+    http_conn->stage = HTTP_CONN_REPLYING;
+    struct evbuffer *output = bufferevent_get_output(http_conn->stream);
+    if (evbuffer_get_length(output) < PIECE)
+        queue_piece(http_conn, output);
+    if (evbuffer_get_length(output) == 0)
+        bufferevent_trigger(http_conn->stream, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
+}
+
+static void on_event(struct bufferevent *stream, short what, void *http_conn)
+{
+    (void)stream;
+    if (what != BEV_EVENT_CONNECTED)
+        hang_up(http_conn);
+}
+
+static void on_timeout(int unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct http_conn *http_conn = context;
+    bool has_begun = http_conn->stage == HTTP_CONN_READING_BODY ||
+                     (http_conn->stage == HTTP_CONN_IDLE && peek(http_conn).length > 0);
+    http_conn->now.keeps_alive = false;
+    if (has_begun)
+        reply_refusal(http_conn, "slow_client", "a request must arrive whole within %g s",
+                      (double)timeout_ms(http_conn) / 1000);
+    else
+        hang_up(http_conn);
+}
+
+/* Only a tenant's request is safe from being pushed out, so strangers cannot fill the service. */
+static bool make_room(struct frontend *frontend)
+{
+    struct http_conn *http_conn;
+    if (frontend->http_conn_count < frontend_max_http_conns(frontend))
+        return true;
+    TAILQ_FOREACH (http_conn, &frontend->http_conns, in_frontend) {
+        if (!http_conn->now.tenant) {
+            hang_up(http_conn);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool peer_is_owner(const struct frontend *frontend, int socket)
+{
+    const json_t *owner = json_object_get(frontend->settings, "owner");
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return owner && getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           (peer.uid == 0 || peer.uid == json_integer_value(owner));
+}
+
+void http_conn_accept(struct frontend *frontend, int socket, bool is_local)
+{
+    const int yes = 1;
+    struct bufferevent *stream = NULL;
+    if (make_room(frontend))
+        stream = is_local || !frontend->tls
+                     ? bufferevent_socket_new(frontend->base, socket, BEV_OPT_CLOSE_ON_FREE)
+                     : tls_accept(frontend, socket);
+    if (!stream) {
+        close(socket);
+        return;
+    }
+    if (!is_local)
+        setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    struct http_conn *http_conn = must_alloc(sizeof *http_conn);
+    *http_conn = (struct http_conn){frontend,
+                                    .stream = stream,
+                                    .timer = evtimer_new(frontend->base, on_timeout, http_conn),
+                                    .is_owner = is_local && peer_is_owner(frontend, socket),
+                                    .is_on_clock = true,
+                                    .now.file = -1};
+    TAILQ_INSERT_TAIL(&frontend->http_conns, http_conn, in_frontend);
+    frontend->http_conn_count++;
+    const struct timeval timeout = as_timeval(timeout_ms(http_conn));
+    evtimer_add(http_conn->timer, &timeout);
+    bufferevent_set_timeouts(stream, NULL, &timeout);
+    bufferevent_setwatermark(stream, EV_READ, 0, MAX_UNREAD);
+    bufferevent_set_max_single_write(stream, MAX_UNREAD);
+    bufferevent_setcb(stream, on_readable, on_drained, on_event, http_conn);
+    bufferevent_enable(stream, EV_READ | EV_WRITE);
+}

@@ -1,0 +1,91 @@
+/*
+ * A call: a client's connection, and the one request on it that is being served. Replying never
+ * frees it, so a caller may go on using it until it returns to the event loop.
+ */
+#pragma once
+
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <sys/queue.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "runtime/http/body.h"
+
+#define JSON_TYPE "application/json"
+#define BYTES_TYPE "application/octet-stream"
+
+enum http_conn_stage {
+    HTTP_CONN_IDLE, /* or reading a head */
+    HTTP_CONN_READING_BODY,
+    HTTP_CONN_WAITING,
+    HTTP_CONN_REPLYING,
+    HTTP_CONN_LINGERING, /* so that the client can read a refusal while it still sends */
+};
+
+TAILQ_HEAD(http_conn_list, http_conn);
+
+/* All of it is forgotten between requests. */
+struct http_exchange {
+    struct arena arena;
+    const char *method, *target, *authorization;
+    bool is_old, keeps_alive;
+    struct http_body framing;
+    struct buffer body;
+    size_t largest_body;
+
+    /* The routes fill these. */
+    const struct route *route;
+    struct tenant *tenant;
+    const char *name, *path; /* from the target */
+    json_t *parameters;
+    size_t reserved; /* of the tenant's bytes */
+
+    /* While it waits for something. */
+    struct http_conn_list *list;
+    TAILQ_ENTRY(http_conn) in_list;
+    int wait_kind;
+    void (*on_hang_up)(void *owner, struct http_conn *http_conn);
+    void *owner;
+
+    struct buffer headers; /* extra ones for the reply */
+    int status, file;
+    off_t sent, file_size;
+    bool is_streamed, file_may_grow;
+};
+
+struct http_conn {
+    struct frontend *frontend;
+    TAILQ_ENTRY(http_conn) in_frontend;
+    struct bufferevent *stream;
+    struct event *timer;
+    enum http_conn_stage stage;
+    bool is_owner;    /* the peer is the service's own user, or root */
+    bool is_on_clock; /* a request has begun to arrive */
+    struct http_exchange now;
+};
+
+/* Takes the socket. */
+void http_conn_accept(struct frontend *frontend, int socket, bool is_local);
+/* Goes on to send what is in the connection's output, and the file after it. */
+void http_conn_send(struct http_conn *http_conn);
+
+/* Joins a list until it is replied to. `on_hang_up` may be NULL; the call has left by then. */
+void http_conn_wait(struct http_conn *http_conn, struct http_conn_list *list, int wait_kind,
+                    void (*on_hang_up)(void *owner, struct http_conn *http_conn), void *owner);
+void http_conn_stop_waiting(struct http_conn *http_conn);
+struct http_conn *http_conn_first_with_wait_kind(const struct http_conn_list *list, int wait_kind);
+
+void reply_bytes(struct http_conn *http_conn, int status, const char *type,
+                 const struct buffer *bytes);
+void reply_json(struct http_conn *http_conn, int status, json_t *owned);
+/* The status follows from the code. */
+PRINTF(3)
+void reply_refusal(struct http_conn *http_conn, const char *code, const char *format, ...);
+void reply_with_error(struct http_conn *http_conn, const json_t *error); /* {code, message} */
+/* These borrow the file, and send it from `now.sent` on. */
+void reply_file(struct http_conn *http_conn, const char *type, int file);
+/* Sends what a growing file has gained; -1 for none yet. The call waits on until it has stopped. */
+void reply_stream(struct http_conn *http_conn, int file, bool may_grow);
+/* Closes without the stream's end, so that a lost one is not taken for whole. */
+void reply_cut_short(struct http_conn *http_conn);

@@ -1,0 +1,48 @@
+/* A job: a task from its submission until its worker has gone. */
+#pragma once
+
+#include "programs/frontend/frontend.h"
+
+enum job_stage {
+    JOB_QUEUED,
+    JOB_SENT, /* a worker has it, and may still refuse it */
+    JOB_ADMITTED,
+    JOB_FINISHED /* its result is here, and on its way to the spool */
+};
+
+enum job_wait_kind {
+    WAIT_KIND_STDOUT,
+    WAIT_KIND_STDERR,
+    WAIT_KIND_RESULT,
+    WAIT_KIND_ADMISSION,
+    /* These wait until the worker has filled the spool and gone. */
+    WAIT_KIND_ARTIFACT,
+    WAIT_KIND_RECEIPT
+};
+
+struct job {
+    struct tenant *tenant;
+    TAILQ_ENTRY(job) in_tenant, in_queue;
+    struct submission submission;
+    struct buffer request; /* until it is admitted */
+    enum job_stage stage;
+    struct worker_conn *worker_conn; /* while it is queued, the errand that notes it in the spool */
+    bool is_noted;
+    bool has_spare, spare_is_ready;
+    bool is_detached; /* it goes on though nobody waits for it */
+    bool is_cancelled;
+    int result, streams[2];
+    struct http_conn_list http_conns;
+};
+
+struct job *job_find(const struct tenant *tenant, const char *id);
+/* Takes the order and the call's body. queue_advance then starts it, when its turn comes. */
+struct job *job_create(struct http_conn *http_conn, struct submission *submission);
+bool queue_has_room(const struct tenant *tenant);
+/* Replies now if it can, and else when it can. It may free the job. */
+void job_wait(struct job *job, struct http_conn *http_conn, enum job_wait_kind wait_kind);
+/* It may free the job. */
+void job_cancel(struct job *job);
+/* The same for a task that is no job any more. */
+void job_answer_from_past(struct http_conn *http_conn, enum job_wait_kind wait_kind);
+json_t *job_status(const struct job *job);

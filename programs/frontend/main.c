@@ -1,0 +1,221 @@
+/* sealcell-frontend: started by `sealcell serve`, which it obeys until the service has drained. */
+#include <errno.h>
+#include <event2/listener.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "backends/linux/helper_confine.h"
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/text.h"
+#include "programs/frontend/frontend.h"
+
+enum {
+    DESCRIPTORS_PER_HTTP_CONN = 4, /* with its file, or its worker's socket and lifeline */
+    ACCEPT_PAUSE_MS = 100,
+    LAST_REPLIES_MS = 2000
+};
+
+/* It can open no file and make no connection. */
+static const char allowed_syscalls[] =
+    "allow readv, pread64, writev, lseek, fstat, newfstatat, sendmsg, pipe2, memfd_create\n"
+    "allow socketpair if arg0 == AF_UNIX and arg1 & 15 == SOCK_SEQPACKET\n"
+    "allow fcntl if arg1 == F_DUPFD_CLOEXEC\n"
+    "allow ioctl if arg1 == FIONREAD\n";
+
+struct timeval as_timeval(int64_t milliseconds)
+{
+    return (struct timeval){milliseconds / 1000, milliseconds % 1000 * 1000};
+}
+
+void frontend_say(const char *format, ...)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_BUFFER struct buffer line = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&text, format, args);
+    va_end(args);
+    buffer_puts(&line, "sealcell: ");
+    text_append_printable(&line, text.data, text.length);
+    buffer_putc(&line, '\n');
+    fd_write_all(STDERR_FILENO, line.data, line.length);
+}
+
+size_t frontend_max_http_conns(const struct frontend *frontend)
+{
+    return MIN((size_t)json_get_integer(frontend->settings, "connections"),
+               frontend->max_descriptors / DESCRIPTORS_PER_HTTP_CONN);
+}
+
+void frontend_stop_if_drained(struct frontend *frontend)
+{
+    const struct tenant *tenant;
+    bool is_replying = false;
+    if (!frontend->is_draining)
+        return;
+    TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
+        if (!TAILQ_EMPTY(&tenant->jobs) || !TAILQ_EMPTY(&tenant->cells))
+            return;
+        is_replying |= tenant->http_conns > 0;
+    }
+    const struct timeval delay = as_timeval(is_replying ? LAST_REPLIES_MS : 0);
+    if (!is_replying || frontend->is_out_of_time)
+        event_base_loopexit(frontend->base, &delay);
+}
+
+static void cancel_everything(int unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct frontend *frontend = context;
+    struct tenant *tenant;
+    frontend->is_out_of_time = true;
+    TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
+        jobs_cancel_all(tenant);
+        cells_drain(tenant, true);
+    }
+    frontend_stop_if_drained(frontend);
+}
+
+static void drain(struct frontend *frontend)
+{
+    const struct timeval timeout =
+        as_timeval(frontend->is_draining ? 0 : json_get_integer(frontend->settings, "drain"));
+    struct tenant *tenant;
+    frontend->is_draining = true;
+    event_base_once(frontend->base, -1, EV_TIMEOUT, cancel_everything, frontend, &timeout);
+    TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
+        pools_reset(tenant);
+        cells_drain(tenant, false);
+    }
+    frontend_stop_if_drained(frontend);
+}
+
+static void on_accept(struct evconnlistener *listener, int socket, struct sockaddr *peer, int size,
+                      void *frontend)
+{
+    (void)listener, (void)size;
+    http_conn_accept(frontend, socket, peer->sa_family == AF_UNIX);
+}
+
+static void resume_accepting(int unused, short what, void *listener)
+{
+    (void)unused, (void)what;
+    evconnlistener_enable(listener);
+}
+
+/* Out of descriptors, the listener would stay readable and spin. */
+static void on_accept_error(struct evconnlistener *listener, void *context)
+{
+    const struct frontend *frontend = context;
+    const struct timeval pause = as_timeval(ACCEPT_PAUSE_MS);
+    evconnlistener_disable(listener);
+    event_base_once(frontend->base, -1, EV_TIMEOUT, resume_accepting, listener, &pause);
+}
+
+static void fail(struct frontend *frontend, const char *why)
+{
+    frontend_say("%s", why);
+    frontend->exit_status = EXIT_FAILURE;
+    event_base_loopbreak(frontend->base);
+}
+
+static void listen_on(struct frontend *frontend, struct ipc_msg *ipc_msg)
+{
+    for (size_t i = 0; i < COUNT_OF(ipc_msg->fds) && ipc_msg->fds[i] >= 0; i++) {
+        struct evconnlistener *listener =
+            evconnlistener_new(frontend->base, on_accept, frontend, LEV_OPT_CLOSE_ON_EXEC, 0,
+                               fd_take(&ipc_msg->fds[i]));
+        if (!listener) {
+            fail(frontend, "cannot listen");
+            return;
+        }
+        evconnlistener_set_error_cb(listener, on_accept_error);
+    }
+    ipc_msg_send(frontend->control, IPC_MSG_READY, NULL, 0, NULL);
+}
+
+static void take_certificate(struct frontend *frontend, const struct ipc_msg *ipc_msg)
+{
+    struct error err;
+    if (tls_load(frontend, ipc_msg->fds[0], ipc_msg->fds[1], &err) == 0)
+        return;
+    frontend->failed_reloads++;
+    if (frontend->tls)
+        frontend_say("the old certificate stays: %s", err.message);
+    else
+        fail(frontend, err.message);
+}
+
+static void take_settings(struct frontend *frontend, const struct ipc_msg *ipc_msg)
+{
+    bool is_reload = frontend->settings;
+    tenants_configure(frontend, ipc_msg_json(ipc_msg));
+    frontend->reloads += is_reload;
+    if (is_reload)
+        ipc_msg_send(frontend->control, IPC_MSG_SETTINGS, NULL, 0, NULL);
+}
+
+static void on_control(int control, short what, void *context)
+{
+    (void)what;
+    struct frontend *frontend = context;
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
+    int received = ipc_msg_receive(control, &ipc_msg);
+    if (received < 0 && errno == EAGAIN)
+        return;
+    if (received <= 0)
+        fail(frontend, "the service's first process has gone, so its tasks are cancelled");
+    else if (ipc_msg.kind == IPC_MSG_SETTINGS)
+        take_settings(frontend, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_CERTIFICATE)
+        take_certificate(frontend, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_LISTEN)
+        listen_on(frontend, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_REFUSAL)
+        frontend->failed_reloads++;
+    else if (ipc_msg.kind == IPC_MSG_CLOSE)
+        drain(frontend);
+}
+
+static int set_up(struct frontend *frontend, struct error *err)
+{
+    struct rlimit files;
+    TAILQ_INIT(&frontend->http_conns);
+    TAILQ_INIT(&frontend->tenants);
+    clock_timestamp(frontend->started);
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) < 0 ||
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0)
+        return error_errno(err, "cannot set its resource limits");
+    frontend->max_descriptors = files.rlim_max;
+    frontend->base = event_base_new();
+    if (!frontend->base || event_add(event_new(frontend->base, frontend->control,
+                                               EV_READ | EV_PERSIST, on_control, frontend),
+                                     NULL) < 0)
+        return error_set(err, "only 'sealcell serve' can start this program");
+    frontend->refill = evtimer_new(frontend->base, pools_refill, frontend);
+    return tls_prepare(err) < 0 ? -1 : helper_confine(allowed_syscalls, err);
+}
+
+int main(void)
+{
+    /* The foreman passes on what these mean, also where a whole group of processes gets one. */
+    static const int ignored[] = {SIGPIPE, SIGTERM, SIGINT, SIGHUP};
+    for (size_t i = 0; i < COUNT_OF(ignored); i++)
+        signal(ignored[i], SIG_IGN);
+    json_set_alloc_funcs(must_alloc, free);
+    static struct frontend frontend = {.control = FRONTEND_CONTROL_FD};
+    frontend.tokens = json_object();
+    frontend.statuses = json_object();
+    struct error err;
+    if (set_up(&frontend, &err) < 0) {
+        frontend_say(FRONTEND_PROGRAM ": %s", err.message);
+        return EXIT_FAILURE;
+    }
+    event_base_dispatch(frontend.base);
+    return frontend.exit_status;
+}

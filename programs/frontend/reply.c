@@ -1,0 +1,154 @@
+/* The head of each reply, and the status that goes with each error code. */
+#include <event2/buffer.h>
+#include <fcntl.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "programs/frontend/frontend.h"
+
+enum {
+    UNKNOWN_LENGTH = -1
+};
+
+static const struct {
+    int status;
+    const char *phrase;
+    const char *codes[6];
+} statuses[] = {
+    {200, "OK"},
+    {201, "Created"},
+    {202, "Accepted"},
+    {400, "Bad Request", {"invalid_request", "invalid_usage", "malformed_http"}},
+    {401, "Unauthorized", {"unauthorized"}},
+    {403, "Forbidden", {"widens_policy", "command_denied", "unknown_policy", "workspace_quota"}},
+    {404, "Not Found", {"not_found"}},
+    {405, "Method Not Allowed", {"wrong_method"}},
+    {408, "Request Timeout", {"slow_client"}},
+    {409,
+     "Conflict",
+     {"duplicate_task", "withdrawn", "not_finished", "workspace_busy", "workspace_expired"}},
+    {410, "Gone", {"not_kept", "archived_task", "cell_ended"}},
+    {413, "Content Too Large", {"too_large"}},
+    {422, "Unprocessable Content", {"file_error", "cannot_enforce"}},
+    {429, "Too Many Requests", {"full", "rate_limited"}},
+    {431, "Request Header Fields Too Large", {"head_too_large"}},
+    {503,
+     "Service Unavailable",
+     {"draining", "backend_unavailable", "audit_unavailable", "state_unavailable"}},
+    {500, "Internal Server Error"},
+};
+
+static int status_of(const char *code)
+{
+    for (size_t i = 0; i < COUNT_OF(statuses); i++)
+        for (size_t known = 0; known < COUNT_OF(statuses[i].codes); known++)
+            if (text_equal(statuses[i].codes[known], code))
+                return statuses[i].status;
+    return 500;
+}
+
+static struct evbuffer *begin(struct http_conn *http_conn, int status, const char *type,
+                              off_t length)
+{
+    struct http_exchange *now = &http_conn->now;
+    struct evbuffer *output = bufferevent_get_output(http_conn->stream);
+    size_t row = 0;
+    while (statuses[row].status != status)
+        row++;
+    now->status = status;
+    now->keeps_alive &= now->framing.stage == BODY_DONE;
+    evbuffer_add_printf(output,
+                        "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nCache-Control: no-store\r\n"
+                        "X-Content-Type-Options: nosniff\r\n%s%s",
+                        status, statuses[row].phrase, type, buffer_text(&now->headers),
+                        now->keeps_alive ? "" : "Connection: close\r\n");
+    if (length != UNKNOWN_LENGTH)
+        evbuffer_add_printf(output, "Content-Length: %jd\r\n", (intmax_t)length);
+    else if (!now->is_old)
+        evbuffer_add_printf(output, "Transfer-Encoding: chunked\r\n");
+    evbuffer_add(output, "\r\n", 2);
+    return output;
+}
+
+void reply_bytes(struct http_conn *http_conn, int status, const char *type,
+                 const struct buffer *bytes)
+{
+    struct evbuffer *output = begin(http_conn, status, type, (off_t)bytes->length);
+    http_conn_stop_waiting(http_conn);
+    if (!text_equal(http_conn->now.method, "HEAD"))
+        evbuffer_add(output, buffer_text(bytes), bytes->length);
+    http_conn_send(http_conn);
+}
+
+void reply_json(struct http_conn *http_conn, int status, json_t *owned)
+{
+    AUTO_JSON *value = owned;
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_canonical(&text, value);
+    buffer_putc(&text, '\n');
+    reply_bytes(http_conn, status, JSON_TYPE, &text);
+}
+
+void reply_with_error(struct http_conn *http_conn, const json_t *error)
+{
+    struct buffer *headers = &http_conn->now.headers;
+    int status = status_of(json_get_string(error, "code"));
+    if (status == 401)
+        buffer_puts(headers, "WWW-Authenticate: Bearer\r\n");
+    if ((status == 429 || status == 503) && headers->length == 0)
+        buffer_puts(headers, "Retry-After: 1\r\n");
+    reply_json(http_conn, status, json_pack("{s:O?}", "error", error));
+}
+
+void reply_refusal(struct http_conn *http_conn, const char *code, const char *format, ...)
+{
+    AUTO_BUFFER struct buffer message = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&message, format, args);
+    va_end(args);
+    AUTO_JSON *error =
+        json_pack("{s:s, s:o}", "code", code, "message", json_message(buffer_text(&message)));
+    reply_with_error(http_conn, error);
+}
+
+void reply_file(struct http_conn *http_conn, const char *type, int file)
+{
+    struct http_exchange *now = &http_conn->now;
+    struct stat status;
+    if (fstat(file, &status) < 0 || (now->file = fcntl(file, F_DUPFD_CLOEXEC, 0)) < 0) {
+        reply_refusal(http_conn, "state_unavailable", "the service has too many open files");
+        return;
+    }
+    now->file_size = status.st_size;
+    begin(http_conn, 200, type, MAX(status.st_size - now->sent, 0));
+    http_conn_stop_waiting(http_conn);
+    http_conn_send(http_conn);
+}
+
+void reply_stream(struct http_conn *http_conn, int file, bool may_grow)
+{
+    struct http_exchange *now = &http_conn->now;
+    if (http_conn->stage != HTTP_CONN_REPLYING)
+        begin(http_conn, 200, BYTES_TYPE, UNKNOWN_LENGTH);
+    if (now->file < 0 && file >= 0)
+        now->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
+    if (now->file < 0 && file >= 0) {
+        reply_cut_short(http_conn);
+        return;
+    }
+    now->is_streamed = true;
+    now->file_may_grow = may_grow;
+    if (!may_grow)
+        http_conn_stop_waiting(http_conn);
+    http_conn_send(http_conn);
+}
+
+void reply_cut_short(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    now->is_streamed = now->keeps_alive = now->file_may_grow = false;
+    http_conn_stop_waiting(http_conn);
+    http_conn_send(http_conn);
+}

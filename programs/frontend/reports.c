@@ -1,0 +1,116 @@
+/* /healthz, /metrics and /v1/usage. Names and reasons are plain words, so none needs escaping. */
+#include <inttypes.h>
+
+#include "programs/frontend/frontend.h"
+
+static json_t *number(int64_t value)
+{
+    return json_integer(value);
+}
+
+static json_t *in_seconds(const struct tenant *tenant, const char *name)
+{
+    return json_real((double)json_get_integer(tenant->usage, name) / 1000);
+}
+
+/* Each is a number, or an object of them by label. */
+static json_t *measure(const struct tenant *tenant)
+{
+    return json_pack(
+        "[o, o, o, o, O, o, O, o, o, O, O, O]", number(tenant->running), number(tenant->queued),
+        number(tenant->open_cells), number(pools_count_ready(tenant)), tenant->reasons,
+        number(tenant->unproved), json_object_get(tenant->usage, "commands"),
+        in_seconds(tenant, "cpu_time_ms"), in_seconds(tenant, "wall_time_ms"),
+        json_object_get(tenant->usage, "output_bytes"), tenant->pool_events, tenant->statuses);
+}
+
+static const struct family {
+    const char *name, *type, *help, *label;
+} families[] = {
+    {"tasks_running", "gauge", "Tasks that have a worker"},
+    {"tasks_queued", "gauge", "Tasks that wait for their turn"},
+    {"cells_open", "gauge", "Cells that have not ended"},
+    {"pool_ready", "gauge", "Sandboxes that are ready for a task"},
+    {"tasks_total", "counter", "Tasks and cells that have ended", "reason"},
+    {"cleanup_failures_total", "counter", "Those whose cleanup could not be proved"},
+    {"cell_commands_total", "counter", "Commands run in cells"},
+    {"cpu_seconds_total", "counter", "CPU time of the tasks and cells that have ended"},
+    {"wall_seconds_total", "counter", "Their time on the clock"},
+    {"output_bytes_total", "counter", "Their output"},
+    {"pool_events_total", "counter", "Hits, misses, expiries and failures of the pools", "event"},
+    {"http_replies_total", "counter", "Replies by status", "status"},
+};
+
+static void print_heading(struct buffer *out, const struct family *family)
+{
+    buffer_printf(out, "# HELP sealcell_%s %s.\n# TYPE sealcell_%s %s\n", family->name,
+                  family->help, family->name, family->type);
+}
+
+static void print_samples(struct buffer *out, const struct family *family, const char *tenant,
+                          json_t *measured)
+{
+    const char *label;
+    const json_t *value;
+    if (!family->label)
+        buffer_printf(out, "sealcell_%s{tenant=\"%s\"} %.15g\n", family->name, tenant,
+                      json_number_value(measured));
+    json_object_foreach (measured, label, value)
+        buffer_printf(out, "sealcell_%s{tenant=\"%s\",%s=\"%s\"} %.15g\n", family->name, tenant,
+                      family->label, label, json_number_value(value));
+}
+
+static void print_single(struct buffer *out, struct family family, int64_t value)
+{
+    print_heading(out, &family);
+    buffer_printf(out, "sealcell_%s %" PRId64 "\n", family.name, value);
+}
+
+static void print_service(struct buffer *out, const struct frontend *frontend)
+{
+    print_single(out, (struct family){"connections", "gauge", "Open connections"},
+                 (int64_t)frontend->http_conn_count);
+    print_single(out, (struct family){"unauthorized_total", "counter", "Replies with status 401"},
+                 json_get_integer(frontend->statuses, "401"));
+    print_single(out, (struct family){"reloads_total", "counter", "Reloads that took effect"},
+                 frontend->reloads);
+    print_single(out, (struct family){"reload_failures_total", "counter", "Reloads that did not"},
+                 frontend->failed_reloads);
+}
+
+void report_metrics(struct http_conn *http_conn)
+{
+    AUTO_JSON *all = json_object();
+    AUTO_BUFFER struct buffer out = {0};
+    const struct tenant *tenant;
+    TAILQ_FOREACH (tenant, &http_conn->frontend->tenants, in_frontend)
+        if (!http_conn->now.tenant || tenant == http_conn->now.tenant)
+            json_object_set_new(all, tenant->name, measure(tenant));
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        const char *name;
+        const json_t *measured;
+        print_heading(&out, &families[i]);
+        json_object_foreach (all, name, measured)
+            print_samples(&out, &families[i], name, json_array_get(measured, i));
+    }
+    if (!http_conn->now.tenant || http_conn->is_owner)
+        print_service(&out, http_conn->frontend);
+    reply_bytes(http_conn, 200, "text/plain; version=0.0.4; charset=utf-8", &out);
+}
+
+void report_usage(struct http_conn *http_conn)
+{
+    const struct tenant *tenant = http_conn->now.tenant;
+    json_t *usage = json_copy(tenant->usage);
+    json_object_update_new(usage, json_pack("{s:s, s:s}", "tenant", tenant->name, "since",
+                                            http_conn->frontend->started));
+    reply_json(http_conn, 200, usage);
+}
+
+void report_health(struct http_conn *http_conn)
+{
+    if (http_conn->frontend->is_draining)
+        reply_refusal(http_conn, "draining", "the service is stopping");
+    else
+        reply_json(http_conn, 200, json_pack("{s:s}", "status", "ok"));
+}

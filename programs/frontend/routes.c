@@ -1,0 +1,246 @@
+/* Who is calling, and for what. docs/openapi.yaml describes the same routes. */
+#include <string.h>
+
+#include "base/digest.h"
+#include "base/text.h"
+#include "programs/frontend/frontend.h"
+#include "runtime/state/journal.h"
+
+enum audience {
+    TENANTS,
+    MONITORS, /* tenants, and whoever has the token for the metrics */
+    ANYONE
+};
+
+/* In a pattern, ":" stands for a name, and "*" for a path. */
+static const struct route {
+    const char *method, *pattern;
+    route_handler *serve;
+    const char *parameters[4];
+    bool takes_body;
+    enum audience audience;
+} routes[] = {
+    {"POST", "/v1/tasks", tasks_submit, {"policy", "workspace", "wait"}, true},
+    {"GET", "/v1/tasks", tasks_list},
+    {"GET", "/v1/tasks/:", tasks_status, {"wait"}},
+    {"POST", "/v1/tasks/:/cancel", tasks_cancel},
+    {"GET", "/v1/tasks/:/stdout", tasks_stdout, {"offset"}},
+    {"GET", "/v1/tasks/:/stderr", tasks_stderr, {"offset"}},
+    {"GET", "/v1/tasks/:/artifacts/*", tasks_artifact},
+    {"GET", "/v1/tasks/:/receipt", tasks_receipt},
+    {"POST", "/v1/cells", cells_open, {"policy", "workspace"}, true},
+    {"GET", "/v1/cells", cells_list},
+    {"GET", "/v1/cells/:", cells_status},
+    {"DELETE", "/v1/cells/:", cells_close},
+    {"POST", "/v1/cells/:/exec", cells_exec, .takes_body = true},
+    {"GET", "/v1/cells/:/files", cells_list_files, {"path"}},
+    {"GET", "/v1/cells/:/files/*", cells_read_file},
+    {"PUT", "/v1/cells/:/files/*", cells_write_file, .takes_body = true},
+    {"GET", "/v1/workspaces", workspaces_list},
+    {"DELETE", "/v1/workspaces/:", workspaces_remove},
+    {"GET", "/v1/usage", report_usage},
+    {"GET", "/metrics", report_metrics, .audience = MONITORS},
+    {"GET", "/healthz", report_health, .audience = ANYONE},
+};
+
+enum {
+    MAX_IGNORED_BODY_SIZE = 1024 /* many clients send {} with every POST */
+};
+
+/* NULL if it would hold a NUL. */
+static const char *decode(struct arena *arena, struct slice text, bool is_query)
+{
+    char *copy = arena_strndup(arena, text.at, text.length);
+    for (char *plus = copy; is_query && (plus = strchr(plus, '+'));)
+        *plus = ' ';
+    size_t length = percent_decode(copy, text.length);
+    copy[length] = '\0';
+    return strlen(copy) == length ? copy : NULL;
+}
+
+static bool matches(const char *pattern, struct slice path, struct slice *name, struct slice *rest)
+{
+    *name = *rest = (struct slice){0};
+    for (; *pattern; pattern++) {
+        size_t taken = *pattern == '*'   ? path.length
+                       : *pattern == ':' ? slice_span_until(path, "/")
+                                         : path.length > 0 && *path.at == *pattern;
+        if (taken == 0)
+            return false;
+        if (*pattern == '*' || *pattern == ':')
+            *(*pattern == ':' ? name : rest) = (struct slice){path.at, taken};
+        path = slice_from(path, taken);
+    }
+    return path.length == 0;
+}
+
+/* Sets `allowed` to the methods of the routes that have this path. */
+static const struct route *find_route(const struct http_conn *http_conn, struct slice path,
+                                      struct buffer *allowed)
+{
+    struct slice name, rest;
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        if (!matches(route->pattern, path, &name, &rest))
+            continue;
+        if (text_equal(route->method, http_conn->now.method))
+            return route;
+        buffer_printf(allowed, "%s%s", allowed->length ? ", " : "", route->method);
+    }
+    return NULL;
+}
+
+/* Only hashes are compared, so the time that it takes tells nothing of a token. */
+static const json_t *find_token(const struct http_conn *http_conn)
+{
+    char hash[SHA256_HEX_SIZE];
+    struct slice token = slice_of(http_conn->now.authorization ? http_conn->now.authorization : "");
+    if (!slice_skip(&token, "bearer "))
+        return NULL;
+    token = slice_trim(token);
+    sha256_hex(token.at, token.length, hash);
+    return json_object_get(http_conn->frontend->tokens, hash);
+}
+
+/* One is always left over, in which a health check can be answered, or a refusal given. */
+static bool has_room_for(const struct tenant *tenant)
+{
+    size_t all = frontend_max_http_conns(tenant->frontend);
+    size_t kept = tenant->http_conns > 0 ? all / RESERVED_PART : 0;
+    return (size_t)tenant->http_conns < all / 2 &&
+           tenant->frontend->tenant_http_conn_count + kept + 1 < all;
+}
+
+static bool identify(struct http_conn *http_conn, enum audience audience)
+{
+    const json_t *holder = find_token(http_conn);
+    if (audience == ANYONE || (audience == MONITORS && json_is_true(holder)))
+        return true;
+    struct tenant *tenant = tenant_find(
+        http_conn->frontend, http_conn->is_owner ? DEFAULT_TENANT : json_string_value(holder));
+    if (!tenant) {
+        reply_refusal(http_conn, "unauthorized",
+                      json_object_get(http_conn->frontend->settings, "owner")
+                          ? "this service is for the user who started it"
+                          : "send a tenant's token as 'Authorization: Bearer TOKEN'");
+        return false;
+    }
+    if (!has_room_for(tenant)) {
+        reply_refusal(http_conn, "full",
+                      "the tenant has its part of the service's connections in use");
+        return false;
+    }
+    http_conn->frontend->tenant_http_conn_count++;
+    http_conn->now.tenant = tenant;
+    tenant->http_conns++;
+    return true;
+}
+
+static int read_parameters(struct http_conn *http_conn, struct slice query, struct error *err)
+{
+    struct http_exchange *now = &http_conn->now;
+    now->parameters = json_object();
+    while (query.length > 0) {
+        struct slice value = slice_split(&query, '&');
+        const char *name = decode(&now->arena, slice_split(&value, '='), true);
+        const char *text = decode(&now->arena, value, true);
+        if (name && json_object_get(now->parameters, name))
+            return error_set(err, "'%.40s' is given twice", name);
+        if (!name || !text || json_object_set_new(now->parameters, name, json_string(text)) < 0)
+            return error_set(err, "it is not UTF-8 text");
+    }
+    const char *wait = json_get_string(now->parameters, "wait");
+    const char *offset = json_get_string(now->parameters, "offset");
+    uint64_t skipped = 0;
+    if (json_check_fields(now->parameters, now->route->parameters, err) < 0)
+        return -1;
+    if (wait && !text_equal(wait, "true") && !text_equal(wait, "false"))
+        return error_set(err, "wait: must be true or false");
+    if (offset && !slice_to_number(slice_of(offset), &skipped))
+        return error_set(err, "offset: must be a number of bytes");
+    now->sent = (off_t)skipped;
+    return 0;
+}
+
+static int read_target(struct http_conn *http_conn, struct slice path, struct slice query,
+                       struct error *err)
+{
+    struct http_exchange *now = &http_conn->now;
+    struct slice name, rest;
+    matches(now->route->pattern, path, &name, &rest);
+    if (name.at && (!(now->name = decode(&now->arena, name, false)) ||
+                    request_check_task_id(now->name, err) < 0))
+        return error_coded(err, "not_found", "nothing can have that name");
+    if (rest.at && !(now->path = decode(&now->arena, rest, false)))
+        return error_set(err, "a path cannot hold a NUL character");
+    return read_parameters(http_conn, query, err) < 0 ? error_context(err, "the query") : 0;
+}
+
+static bool reserve_body(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    now->largest_body = now->route->takes_body ? MAX_BODY_SIZE : MAX_IGNORED_BODY_SIZE;
+    uint64_t wanted = now->framing.is_chunked ? now->largest_body : now->framing.remaining;
+    if (!now->route->takes_body || wanted > now->largest_body)
+        return true;
+    if (now->tenant->held_bytes + wanted > MAX_HELD_BYTES) {
+        reply_refusal(http_conn, "full",
+                      "the tenant's waiting requests and unread answers are at the cap of %d MiB",
+                      MAX_HELD_BYTES >> 20);
+        return false;
+    }
+    now->reserved = (size_t)wanted;
+    now->tenant->held_bytes += now->reserved;
+    return true;
+}
+
+bool routes_admit(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    AUTO_BUFFER struct buffer allowed = {0};
+    struct slice query = slice_of(now->target);
+    struct slice path = slice_split(&query, '?');
+    struct error err;
+    now->route = find_route(http_conn, path, &allowed);
+    if (!identify(http_conn, now->route ? now->route->audience : TENANTS))
+        return false;
+    if (!now->route && allowed.length > 0) {
+        buffer_printf(&now->headers, "Allow: %s\r\n", allowed.data);
+        reply_refusal(http_conn, "wrong_method", "this route takes %s", allowed.data);
+    } else if (!now->route) {
+        reply_refusal(http_conn, "not_found",
+                      "there is no such route; a task goes to POST /v1/tasks");
+    } else if (read_target(http_conn, path, query, &err) < 0) {
+        reply_refusal(http_conn, err.code ? err.code : "invalid_request", "%s", err.message);
+    } else {
+        return reserve_body(http_conn);
+    }
+    return false;
+}
+
+void routes_serve(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    if (now->reserved > now->body.length) {
+        now->tenant->held_bytes -= now->reserved - now->body.length;
+        now->reserved = now->body.length;
+    }
+    /* A reload may have come while the body did. */
+    if (now->tenant && !http_conn->is_owner &&
+        !text_equal(json_string_value(find_token(http_conn)), now->tenant->name))
+        reply_refusal(http_conn, "unauthorized", "the token has been withdrawn");
+    else
+        now->route->serve(http_conn);
+}
+
+void routes_release(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    if (now->status)
+        counter_add(now->tenant ? now->tenant->statuses : http_conn->frontend->statuses,
+                    arena_printf(&now->arena, "%d", now->status), 1);
+    if (!now->tenant)
+        return;
+    now->tenant->http_conns--;
+    http_conn->frontend->tenant_http_conn_count--;
+    now->tenant->held_bytes -= now->reserved;
+}

@@ -1,0 +1,134 @@
+/* Reading a request early, so that a bad one is refused before it waits in the queue. */
+#include <string.h>
+#include <sys/param.h>
+
+#include "audit/format/record.h"
+#include "compiler/policy/snapshot_read.h"
+#include "programs/frontend/frontend.h"
+#include "runtime/cell/cell.h"
+#include "runtime/task/compile.h"
+#include "runtime/task/spare.h"
+
+enum {
+    ID_DIGITS = 16
+};
+
+void submission_free(struct submission *submission)
+{
+    json_decref(submission->assignment);
+    json_decref(submission->shape);
+    *submission = (struct submission){0};
+}
+
+/* Requests that come to the same limits have the same shape, however they put it. */
+static int find_shape(struct arena *arena, const json_t *policy, const struct request *request,
+                      json_t **shape, struct error *err)
+{
+    struct diagnostics diags = {.arena = arena};
+    struct policy only_limits = {0};
+    struct limit limits[LIMIT_COUNT];
+    limits_from_json(json_object_get(policy, "limits"), only_limits.limits);
+    if (request_apply_limits(request, &only_limits, limits, &diags) < 0)
+        return error_from_diagnostics(err, "widens_policy", &diags);
+    bool has_network = json_is_true(json_object_get(policy, "has_network"));
+    if (!has_network || request->forgoes_network ||
+        !json_is_true(json_object_get(policy, "has_credentials")))
+        *shape = json_pack("{s:o, s:b}", "limits", limits_to_json(limits), "forgoes_network",
+                           has_network && request->forgoes_network);
+    return 0;
+}
+
+json_t *submission_default_shape(const json_t *policy)
+{
+    AUTO_ARENA struct arena arena = {0};
+    json_t *shape = NULL;
+    find_shape(&arena, policy, &(struct request){.captures = true}, &shape, &(struct error){0});
+    return shape;
+}
+
+/* Two submissions of one task_id are the same task only if all of this agrees. */
+static json_t *digest_of(const struct http_conn *http_conn, const json_t *assignment)
+{
+    AUTO_BUFFER struct buffer terms = {0};
+    struct digest digest;
+    char hex[SHA256_HEX_SIZE];
+    json_append_canonical(&terms, assignment);
+    digest_begin(&digest);
+    digest_add(&digest, terms.data, terms.length);
+    digest_add(&digest, buffer_text(&http_conn->now.body), http_conn->now.body.length);
+    digest_end(&digest, hex);
+    return json_string(hex);
+}
+
+static json_t *make_assignment(struct http_conn *http_conn, const struct request *request,
+                               const char *policy, bool is_cell)
+{
+    char random[ID_DIGITS + 1];
+    random_hex(random, sizeof random);
+    json_t *assignment = json_pack(
+        "{s:o, s:s, s:s*}", "task_id",
+        request->task_id ? json_string(request->task_id)
+                         : json_sprintf("%s-%s", is_cell ? "c" : "t", random),
+        "policy", policy, "workspace", json_get_string(http_conn->now.parameters, "workspace"));
+    int64_t longest_idle = tenant_quota(http_conn->now.tenant, "cell_idle");
+    if (is_cell)
+        json_object_set_new(assignment, "idle_ms",
+                            json_integer(request->idle_ms ? (json_int_t)request->idle_ms
+                                                          : MIN(DEFAULT_IDLE_MS, longest_idle)));
+    else if (request->task_id)
+        json_object_set_new(assignment, "digest", digest_of(http_conn, assignment));
+    return assignment;
+}
+
+static int read_order(struct http_conn *http_conn, bool is_cell, struct submission *out,
+                      struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const struct http_exchange *now = &http_conn->now;
+    const char *name = json_get_string(now->parameters, "policy");
+    const char *workspace = json_get_string(now->parameters, "workspace");
+    const json_t *policy = tenant_policy(now->tenant, name);
+    struct request request;
+    if (!policy)
+        return error_coded(err, "unknown_policy", "the tenant has no policy '%.100s'", name);
+    if (workspace && request_check_task_id(workspace, err) < 0)
+        return error_set(err, "a workspace's name is letters, digits, '.', '_' or '-'");
+    if ((is_cell ? cell_parse_request : request_parse)(&arena, "request", buffer_text(&now->body),
+                                                       now->body.length, &request, err) < 0)
+        return -1;
+    request.captures = true;
+    if ((int64_t)request.idle_ms > tenant_quota(now->tenant, "cell_idle"))
+        return error_coded(err, "widens_policy", "idle_seconds is more than the tenant's %g",
+                           (double)tenant_quota(now->tenant, "cell_idle") / 1000);
+    AUTO_JSON *shape = NULL;
+    if (find_shape(&arena, policy, &request, &shape, err) < 0)
+        return -1;
+    out->shape = !is_cell && spare_suits(&request) ? json_incref(shape) : NULL;
+    out->assignment =
+        make_assignment(http_conn, &request, json_get_string(policy, "name"), is_cell);
+    out->id = json_get_string(out->assignment, "task_id");
+    out->policy = json_get_string(out->assignment, "policy");
+    return 0;
+}
+
+/* A parsed value takes far more memory than its text. */
+bool submission_is_within_caps(struct http_conn *http_conn)
+{
+    const struct buffer *body = &http_conn->now.body;
+    if (record_count_values(buffer_text(body), body->length) <= MAX_BODY_VALUES)
+        return true;
+    reply_refusal(http_conn, "too_large", "a request holds at most %d values", MAX_BODY_VALUES);
+    return false;
+}
+
+bool submission_read(struct http_conn *http_conn, bool is_cell, struct submission *out)
+{
+    struct error err;
+    *out = (struct submission){0};
+    if (!submission_is_within_caps(http_conn))
+        return false;
+    if (read_order(http_conn, is_cell, out, &err) == 0)
+        return true;
+    reply_refusal(http_conn, err.code ? err.code : "invalid_request", "%s", err.message);
+    return false;
+}

@@ -1,0 +1,88 @@
+/*
+ * One of the task's connections. Whatever wakes it, it reads what it can, takes the step that its
+ * phase calls for, and writes what it can, until nothing moves or its turn is over.
+ */
+#pragma once
+
+#include "programs/proxy/dial.h"
+#include "programs/proxy/injection.h"
+#include "programs/proxy/taped_exchange.h"
+#include "runtime/http/body.h"
+
+enum phase {
+    PHASE_SNIFF,    /* the client has yet to show its protocol */
+    PHASE_TUNNEL,   /* bytes pass unread */
+    PHASE_REQUEST,  /* awaiting a request's head, or the upstream for it */
+    PHASE_EXCHANGE, /* relaying the request's body and the response */
+    PHASE_PLAYBACK, /* the same, with a tape for the upstream */
+    PHASE_CLOSING,  /* the client gets what is queued, then a clean end */
+    PHASE_ABORTING, /* the client gets what is queued, then a reset */
+    PHASE_OVER,
+};
+
+enum alarm {
+    ALARM_NONE,
+    ALARM_SILENCE,
+    ALARM_PAUSE,
+    ALARM_HEAD,
+    ALARM_IDLE,
+    ALARM_LINGER,
+};
+
+struct exchange {
+    struct http_body request, response;
+    bool is_head, is_upgrade, is_old, keeps_alive;
+    bool awaits_continue;
+    bool has_heard;    /* some head came from the upstream */
+    bool is_answering; /* the final one did */
+};
+
+struct connection {
+    struct proxy *proxy;
+    TAILQ_ENTRY(connection) link;
+    struct waker waker;
+    struct event *next_turn, *timer;
+    enum alarm alarm;
+    bool alarm_rang;
+
+    enum phase phase;
+    struct endpoint destination;
+    struct peer client, upstream;
+    struct dial dial;
+    bool names_destinations; /* it came to the HTTP proxy's port, and has sent no CONNECT */
+    bool came_to_loopback;
+    bool is_intercepted;
+    bool may_carry_secret; /* it is intercepted for a credential, and not just for a tape */
+    size_t passed_early;   /* opening bytes that were sent on before their protocol was known */
+
+    bool upstream_is_used; /* it has carried an exchange */
+    bool has_served;
+    struct exchange exchange;
+    struct injections injections;
+    struct scrubber scrubber;
+    struct taped_exchange taped_exchange;
+};
+
+/* Owns `fd`. The address and port are what the task connected to, in host byte order. */
+void connection_accept(struct proxy *proxy, int fd, uint32_t address, uint16_t port);
+void connections_reset_all(struct proxy *proxy);
+
+/* For the phases. */
+
+void connection_enter(struct connection *connection, enum phase phase);
+/* Starts that alarm, unless it is the one that is set. Says whether it has rung. */
+bool connection_await(struct connection *connection, enum alarm alarm);
+/* Whether a client that names this host means the connection's destination. */
+bool connection_goes_to(const struct connection *connection, const char *host);
+/* Tells an HTTP client of a problem that is already in the evidence, and ends the connection. */
+void connection_report(struct connection *connection, const struct problem *problem);
+/* Records the problem first. */
+void connection_fail(struct connection *connection, const struct problem *problem);
+void connection_reset(struct connection *connection);
+
+/* Each phase's step says whether anything changed. */
+bool sniff_step(struct connection *connection);
+bool tunnel_step(struct connection *connection);
+bool request_step(struct connection *connection);
+bool exchange_step(struct connection *connection);
+bool playback_step(struct connection *connection);

@@ -1,0 +1,38 @@
+/* Replacing secrets with as many asterisks, in a stream that may be split anywhere. */
+#pragma once
+
+#include "base/memory.h"
+#include "programs/proxy/net/queue.h"
+
+/* Guarded memory, which sodium_free wipes. Needs sodium_init. */
+__attribute__((returns_nonnull)) void *guarded_alloc(size_t size);
+
+/* The texts to hide, in guarded memory. A zeroed set is empty. */
+struct scrub_set {
+    struct scrub_text *texts;
+    size_t count;
+};
+
+bool scrub_set_has(const struct scrub_set *set, struct slice text);
+/* Keeps a copy, which lasts as long as the set, and returns it. `text` is not empty. */
+struct slice scrub_set_add(struct scrub_set *set, struct slice text);
+void scrub_set_free(struct scrub_set *set);
+
+/* Set `set` and leave the rest zeroed. The set may grow meanwhile. */
+struct scrubber {
+    const struct scrub_set *set;
+    struct queue scrubbed; /* the owner takes bytes from its front */
+    size_t *matched;       /* for each text, how much of it the stream now ends with */
+    size_t count;
+    size_t line_length; /* bytes since the last control character, which no text has */
+};
+
+void scrubber_feed(struct scrubber *scrubber, struct slice bytes);
+/*
+ * The front of `scrubbed` that no later byte can change: all but the end of an unfinished line.
+ * Holding back only a true start of a secret would let a task test its guesses, a byte at a time.
+ */
+struct slice scrubber_settled(const struct scrubber *scrubber);
+/* Ends the stream, which settles everything. Another may follow. */
+void scrubber_end(struct scrubber *scrubber);
+void scrubber_free(struct scrubber *scrubber);

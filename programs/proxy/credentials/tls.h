@@ -1,0 +1,22 @@
+/* The two sides of an intercepted connection. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "programs/proxy/credentials/authority.h"
+#include "programs/proxy/credentials/trust.h"
+
+struct tls {
+    struct authority authority;
+    SSL_CTX *to_task, *to_upstream;
+    certificate_list unparsed_roots; /* emptied into `to_upstream` on first use */
+};
+
+/* Does nothing unless the task needs trust stores of its own; it adds those to `ready`. */
+int tls_set_up(struct tls *tls, struct arena *arena, string_list intercepted, json_t *ready,
+               struct error *err);
+/* Each returns NULL on failure. */
+SSL *tls_to_task(struct tls *tls, const char *host);
+SSL *tls_to_upstream(struct tls *tls, const char *host);
+/* Static text that says why a handshake with an upstream failed. */
+const char *tls_failure(const SSL *session);

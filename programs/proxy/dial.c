@@ -1,0 +1,295 @@
+#include "programs/proxy/dial.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "runtime/http/head.h"
+
+static void on_timeout(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    struct dial *dial = argument;
+    dial->timed_out = true;
+    dial->waker->wake(dial->waker->owner);
+}
+
+/* A timeout of 0 is none. */
+static void enter(struct dial *dial, enum dial_stage stage, unsigned timeout_ms)
+{
+    dial->stage = stage;
+    dial->timed_out = false;
+    if (timeout_ms && !dial->timer)
+        dial->timer = evtimer_new(dial->proxy->base, on_timeout, dial);
+    if (timeout_ms)
+        timer_start(dial->timer, timeout_ms);
+    else if (dial->timer)
+        evtimer_del(dial->timer);
+}
+
+static void end_lookup(struct dial *dial)
+{
+    lookup_release(dial->lookup);
+    dial->lookup = NULL;
+}
+
+static bool record_as_allowed(struct dial *dial)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    if (!dial->decision)
+        dial->decision =
+            evidence_allow(&dial->proxy->evidence, "connect", endpoint_format(&dial->to, name));
+    return dial->decision != NULL;
+}
+
+void dial_fail(struct dial *dial, const struct endpoint *to, const struct problem *problem)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    dial->to = *to;
+    dial->problem = *problem;
+    if (problem_is_refusal(problem->kind))
+        evidence_refuse(&dial->proxy->evidence, "connect", endpoint_format(to, name), problem);
+    else if (record_as_allowed(dial))
+        dial->decision->failures++;
+    dial_account(dial);
+    end_lookup(dial);
+    peer_reset(dial->peer);
+    enter(dial, DIAL_FAILED, 0);
+}
+
+static void fail(struct dial *dial, enum problem_kind kind, const char *detail)
+{
+    dial_fail(dial, &dial->to, &(struct problem){kind, detail});
+}
+
+static void refuse(struct dial *dial, enum problem_kind kind, const struct address *address)
+{
+    struct problem problem = {kind};
+    AUTO_BUFFER struct buffer line = {0};
+    if (address && address_classify(address) == ADDRESS_METADATA)
+        problem.kind = PROBLEM_METADATA;
+    else if (network_append_allowing_line(&line, dial->to.host, dial->to.port, address))
+        problem_set_remedy(&problem, &line);
+    dial_fail(dial, &dial->to, &problem);
+}
+
+bool dial_judge(struct dial *dial, const struct endpoint *to)
+{
+    struct address literal;
+    dial->to = *to;
+    if (!network_allows_host(&dial->proxy->rules, to->host, to->port))
+        refuse(dial, PROBLEM_NO_RULE, address_parse(to->host, &literal) ? &literal : NULL);
+    else if (dial->proxy->evidence.is_broken)
+        fail(dial, PROBLEM_NO_EVIDENCE, NULL);
+    return dial->stage != DIAL_FAILED;
+}
+
+static void look_up(struct dial *dial, const char *host, enum dial_stage stage, unsigned timeout_ms)
+{
+    dial->lookup = lookup_start(&dial->proxy->resolver, host, dial->waker);
+    enter(dial, stage, dial->lookup->is_done ? 0 : timeout_ms);
+}
+
+static void connect_to_next(struct dial *dial)
+{
+    peer_close(dial->peer);
+    peer_connect(dial->peer, &dial->addresses.items[dial->next_address++],
+                 dial->upstream_proxy ? dial->upstream_proxy->endpoint.port : dial->to.port,
+                 dial->waker);
+    enter(dial, DIAL_CONNECTING,
+          dial->next_address < dial->addresses.count ? NEXT_ADDRESS_TIMEOUT_MS
+                                                     : CONNECT_TIMEOUT_MS);
+}
+
+static void go_ahead(struct dial *dial)
+{
+    if (!record_as_allowed(dial))
+        fail(dial, PROBLEM_NO_EVIDENCE, NULL);
+    else if (dial->upstream_proxy)
+        look_up(dial, dial->upstream_proxy->endpoint.host, DIAL_RESOLVING_UPSTREAM_PROXY,
+                LOOKUP_TIMEOUT_MS);
+    else
+        connect_to_next(dial);
+}
+
+/* The peer stays closed, and only counts what the tape stands in for. */
+static void pretend_to_connect(struct dial *dial)
+{
+    if (record_as_allowed(dial))
+        enter(dial, DIAL_CONNECTED, 0);
+    else
+        fail(dial, PROBLEM_NO_EVIDENCE, NULL);
+}
+
+void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http)
+{
+    if (!dial_judge(dial, to))
+        return;
+    if (dial->proxy->tape_io.mode == TAPE_IO_REPLAYS) {
+        pretend_to_connect(dial);
+        return;
+    }
+    dial->upstream_proxy = upstream_proxy_for(&dial->proxy->upstream_proxies, to, is_plain_http);
+    dial->forwards_http = dial->upstream_proxy && is_plain_http;
+    if (dial->upstream_proxy &&
+        upstream_proxy_knows_unresolved(&dial->proxy->upstream_proxies, to->host))
+        go_ahead(dial);
+    else
+        look_up(dial, to->host, DIAL_RESOLVING,
+                dial->upstream_proxy ? UPSTREAM_PROXY_LOOKUP_TIMEOUT_MS : LOOKUP_TIMEOUT_MS);
+}
+
+static void judge_addresses(struct dial *dial)
+{
+    if (dial->lookup->is_over_cap) {
+        fail(dial, PROBLEM_TOO_MANY_NAMES, NULL);
+        return;
+    }
+    const struct address_list found = dial->lookup->found;
+    const struct address *refused = NULL;
+    end_lookup(dial);
+    for (const struct address *address = found.items; address < found.items + found.count;
+         address++) {
+        if (network_allows_address(&dial->proxy->rules, dial->to.host, dial->to.port, address))
+            dial->addresses.items[dial->addresses.count++] = *address;
+        else if (!refused)
+            refused = address;
+    }
+    if (found.count == 0 && dial->upstream_proxy)
+        upstream_proxy_note_unresolved(&dial->proxy->upstream_proxies, dial->to.host);
+    /* A company proxy chooses among the addresses itself, so all of them must be allowed. */
+    if (refused && (dial->upstream_proxy || dial->addresses.count == 0))
+        refuse(dial, PROBLEM_NON_PUBLIC, refused);
+    else if (found.count == 0 && !dial->upstream_proxy)
+        fail(dial, dial->timed_out ? PROBLEM_TIMED_OUT : PROBLEM_UNRESOLVED, NULL);
+    else
+        go_ahead(dial);
+}
+
+static void connect_to_upstream_proxy(struct dial *dial)
+{
+    dial->addresses = dial->lookup->found;
+    end_lookup(dial);
+    if (dial->addresses.count)
+        connect_to_next(dial);
+    else
+        fail(dial, PROBLEM_UPSTREAM_PROXY, "its name could not be resolved");
+}
+
+static void ask_upstream_proxy(struct dial *dial)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    AUTO_BUFFER struct buffer request = {0};
+    endpoint_format(&dial->to, name);
+    buffer_printf(&request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", name, name,
+                  dial->upstream_proxy->authorization);
+    queue_puts(&dial->peer->out, request.data);
+    enter(dial, DIAL_ASKING_UPSTREAM_PROXY, CONNECT_TIMEOUT_MS);
+}
+
+static bool finish_connecting(struct dial *dial)
+{
+    const struct peer *peer = dial->peer;
+    if (peer->is_connecting && !dial->timed_out)
+        return false;
+    if (!peer->is_connecting && (!peer->aborted || peer->error == ECONNRESET)) {
+        decision_add_address(dial->decision, &dial->addresses.items[dial->next_address - 1]);
+        if (dial->upstream_proxy && !dial->forwards_http)
+            ask_upstream_proxy(dial);
+        else
+            enter(dial, DIAL_CONNECTED, 0);
+    } else if (dial->next_address < dial->addresses.count) {
+        connect_to_next(dial);
+    } else if (peer->is_connecting) {
+        fail(dial, PROBLEM_TIMED_OUT, NULL);
+    } else {
+        fail(dial, dial->upstream_proxy ? PROBLEM_UPSTREAM_PROXY : PROBLEM_UNREACHABLE,
+             strerrordesc_np(peer->error));
+    }
+    return true;
+}
+
+static bool hear_upstream_proxy(struct dial *dial)
+{
+    struct peer *peer = dial->peer;
+    struct http_head head;
+    struct problem ignored;
+    int parsed = http_parse_response(queue_view(&peer->in), &head, &ignored);
+    if (parsed == 0 && !peer->ended && !dial->timed_out)
+        return false;
+    if (parsed <= 0) {
+        fail(dial, dial->timed_out ? PROBLEM_TIMED_OUT : PROBLEM_UPSTREAM_PROXY, NULL);
+    } else if (head.status / 100 != 2) {
+        fail(dial, PROBLEM_UPSTREAM_PROXY,
+             head.status == 407 ? "it wants a valid user and password" : "it refused");
+    } else {
+        queue_drop(&peer->in, head.length);
+        peer->sent = 0;
+        peer->received = peer->in.length;
+        enter(dial, DIAL_CONNECTED, 0);
+    }
+    return true;
+}
+
+void dial_secure(struct dial *dial)
+{
+    peer_start_tls(dial->peer, tls_to_upstream(&dial->proxy->tls, dial->to.host));
+    enter(dial, DIAL_HANDSHAKING, CONNECT_TIMEOUT_MS);
+}
+
+static bool finish_handshake(struct dial *dial)
+{
+    if (!dial->peer->is_handshaking)
+        enter(dial, DIAL_CONNECTED, 0);
+    else if (dial->peer->ended)
+        fail(dial, PROBLEM_UNVERIFIED, tls_failure(dial->peer->tls));
+    else if (dial->timed_out)
+        fail(dial, PROBLEM_TIMED_OUT, NULL);
+    return dial->stage != DIAL_HANDSHAKING;
+}
+
+bool dial_advance(struct dial *dial)
+{
+    switch (dial->stage) {
+    case DIAL_RESOLVING:
+    case DIAL_RESOLVING_UPSTREAM_PROXY:
+        if (!dial->lookup->is_done && !dial->timed_out)
+            return false;
+        if (dial->stage == DIAL_RESOLVING)
+            judge_addresses(dial);
+        else
+            connect_to_upstream_proxy(dial);
+        return true;
+    case DIAL_CONNECTING:
+        return finish_connecting(dial);
+    case DIAL_ASKING_UPSTREAM_PROXY:
+        return hear_upstream_proxy(dial);
+    case DIAL_HANDSHAKING:
+        return finish_handshake(dial);
+    default:
+        return false;
+    }
+}
+
+int dial_account(struct dial *dial)
+{
+    if (dial->stage != DIAL_CONNECTED)
+        return 0;
+    struct peer *peer = dial->peer;
+    int result =
+        evidence_add_bytes(&dial->proxy->evidence, dial->decision, peer->sent, peer->received);
+    peer->sent = peer->received = 0;
+    return result;
+}
+
+void dial_close(struct dial *dial)
+{
+    /* The query has left the host, so it belongs in the evidence though nobody waits for it. */
+    if (dial->stage == DIAL_RESOLVING && !dial->lookup->is_done)
+        fail(dial, PROBLEM_UNRESOLVED, NULL);
+    dial_account(dial);
+    end_lookup(dial);
+    peer_close(dial->peer);
+    if (dial->timer)
+        event_free(dial->timer);
+    *dial = (struct dial){dial->proxy, dial->peer, dial->waker};
+}

@@ -1,0 +1,18 @@
+/* Writing a message out afresh, so that the next hop reads it as it was read here. */
+#pragma once
+
+#include "programs/proxy/injection.h"
+
+struct forwarding {
+    const struct endpoint *to;
+    const char
+        *upstream_proxy_authorization; /* not NULL: write the whole URL, for a company proxy */
+    const struct injections *injections;
+    bool is_scrubbed, is_upgrade, keeps_alive;
+};
+
+void http_forward_request(const struct http_head *request, const struct request_target *target,
+                          const struct forwarding *how, struct queue *out);
+void http_forward_response(const struct http_head *response, bool keeps_alive, bool client_is_old,
+                           struct queue *out);
+void http_forward_content(struct slice content, bool is_chunked, struct queue *out);

@@ -1,0 +1,87 @@
+/* sealcell-proxy: a task's only way out. runtime/egress/proxy_protocol.h says how it is driven. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "programs/proxy/connection.h"
+#include "runtime/egress/proxy_protocol.h"
+
+/* libevent would print the names that it looks up. */
+static void discard_log(int severity, const char *message)
+{
+    (void)severity, (void)message;
+}
+
+static int answer(const json_t *message)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    json_append_canonical(&line, message);
+    buffer_putc(&line, '\n');
+    return fd_write_all(PROXY_CONTROL_FD, line.data, line.length);
+}
+
+static void on_control(evutil_socket_t fd, short what, void *context)
+{
+    struct proxy *proxy = context;
+    (void)what;
+    char byte;
+    ssize_t count = recv(fd, &byte, 1, MSG_DONTWAIT);
+    if (count < 0 && errno == EAGAIN)
+        return;
+    AUTO_JSON *refusals = evidence_list_refusals(&proxy->evidence);
+    if (count <= 0 || answer(refusals) < 0)
+        event_base_loopbreak(proxy->base);
+}
+
+static int start(struct proxy *proxy, json_t *ready, struct error *err)
+{
+    /* The terminal's signals are for the task. Only the end of the lease ends the proxy. */
+    static const int ignored[] = {SIGPIPE, SIGXFSZ, SIGINT, SIGQUIT, SIGHUP, SIGTSTP};
+    for (size_t i = 0; i < COUNT_OF(ignored); i++)
+        signal(ignored[i], SIG_IGN);
+    closefrom(PROXY_TAPE_FD + 1);
+    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+        return error_errno(err, "cannot hide its memory");
+    event_set_log_callback(discard_log);
+    if (proxy_set_up(proxy, ready, err) < 0 || proxy_await_egress_listeners(proxy, err) < 0)
+        return -1;
+    struct event *control =
+        event_new(proxy->base, PROXY_CONTROL_FD, EV_READ | EV_PERSIST, on_control, proxy);
+    if (!control || event_add(control, NULL) < 0)
+        return error_set(err, "cannot watch the control socket");
+    return proxy_confine(proxy, err);
+}
+
+static int start_and_answer(struct proxy *proxy)
+{
+    struct error err = {0};
+    AUTO_JSON *ready = json_pack("{s:b}", "ready", true);
+    if (start(proxy, ready, &err) == 0)
+        return answer(ready);
+    error_classify(&err, "proxy_failed");
+    AUTO_JSON *failure = json_pack("{s:o}", "error", json_from_error(&err));
+    answer(failure);
+    return -1;
+}
+
+int main(void)
+{
+    static struct proxy proxy;
+    for (int fd = PROXY_CONTROL_FD; fd <= PROXY_EVIDENCE_FD; fd++) {
+        if (fcntl(fd, F_GETFD) < 0) {
+            fputs(PROXY_PROGRAM ": only sealcell starts this program\n", stderr);
+            return 2;
+        }
+    }
+    if (start_and_answer(&proxy) < 0)
+        return 1;
+    int result = event_base_dispatch(proxy.base);
+    connections_reset_all(&proxy);
+    result |= evidence_finish(&proxy.evidence);
+    result |= tape_io_finish(&proxy.tape_io);
+    scrub_set_free(&proxy.credential_set.secrets);
+    return result == 0 ? 0 : 1;
+}

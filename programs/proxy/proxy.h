@@ -1,0 +1,34 @@
+/* All that one task's proxy knows. It lasts as long as the process. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "programs/proxy/credentials/credential.h"
+#include "programs/proxy/credentials/tls.h"
+#include "programs/proxy/name_server.h"
+#include "programs/proxy/net/resolver.h"
+#include "programs/proxy/tape_io.h"
+#include "programs/proxy/upstream_proxy.h"
+
+struct proxy {
+    struct arena arena;
+    struct event_base *base;
+    network_rule_list rules;
+    struct evidence evidence;
+    struct names names;
+    struct name_server name_server;
+    struct dns_resolver resolver;
+    struct upstream_proxies upstream_proxies;
+    struct credential_set credential_set;
+    struct tls tls;
+    struct tape_io tape_io;
+    TAILQ_HEAD(, connection) connections;
+    size_t connection_count, max_connections;
+};
+
+/* Reads the supervisor's set-up and the host's files, and adds any trust stores to `ready`. */
+int proxy_set_up(struct proxy *proxy, json_t *ready, struct error *err);
+/* Gives up, for good, all but the network. Sets `max_connections`. */
+int proxy_confine(struct proxy *proxy, struct error *err);
+/* Serves each door that arrives, once the event loop runs. */
+int proxy_await_egress_listeners(struct proxy *proxy, struct error *err);

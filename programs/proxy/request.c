@@ -1,0 +1,217 @@
+/* Judging each request. Its head stays in the queue, and is judged again, until it can be sent. */
+#include <arpa/inet.h>
+
+#include "programs/proxy/connection.h"
+#include "programs/proxy/http_forward.h"
+
+static bool upstream_is_spent(const struct connection *connection)
+{
+    const struct peer *upstream = &connection->upstream;
+    return connection->dial.stage == DIAL_CONNECTED && connection->upstream_is_used &&
+           (upstream->ended || upstream->in.length || upstream->write_failed);
+}
+
+static void drop_upstream(struct connection *connection)
+{
+    dial_close(&connection->dial);
+    connection->upstream_is_used = false;
+}
+
+/* Says whether the upstream is ready, and verified if it must be. Reports a failure. */
+static bool reach_upstream(struct connection *connection, bool is_plain_http)
+{
+    struct dial *dial = &connection->dial;
+    if (upstream_is_spent(connection) ||
+        (dial->stage != DIAL_IDLE && !endpoint_equal(&dial->to, &connection->destination)))
+        drop_upstream(connection);
+    if (dial->stage == DIAL_IDLE)
+        dial_start(dial, &connection->destination, is_plain_http);
+    if (dial->stage == DIAL_CONNECTED && connection->is_intercepted && !connection->upstream.tls &&
+        !is_replaying(connection))
+        dial_secure(dial);
+    if (dial->stage == DIAL_FAILED)
+        connection_report(connection, &dial->problem);
+    return dial->stage == DIAL_CONNECTED;
+}
+
+static void answer_connect(struct connection *connection, const struct http_head *request)
+{
+    struct endpoint to;
+    if (!connection->names_destinations || !endpoint_parse(request->target, 0, &to) ||
+        request->is_chunked || request->content_length) {
+        connection_fail(connection, &(struct problem){PROBLEM_MALFORMED_HTTP, "a bad CONNECT"});
+        return;
+    }
+    /* Some clients resolve the name themselves first. */
+    struct in_addr literal;
+    const char *name = inet_pton(AF_INET, to.host, &literal) == 1
+                           ? names_name_at(&connection->proxy->names, ntohl(literal.s_addr))
+                           : NULL;
+    if (name)
+        snprintf(to.host, sizeof to.host, "%s", name);
+    connection->destination = to;
+    if (connection->upstream_is_used)
+        drop_upstream(connection);
+    if (taped_exchange_is_wanted(connection))
+        taped_exchange_open(connection, request, NULL);
+    if (!reach_upstream(connection, false) ||
+        (is_replaying(connection) && playback_answer_connect(connection, request)))
+        return;
+    queue_drop(&connection->client.in, request->length);
+    queue_puts(&connection->client.out, "HTTP/1.1 200 Connection established\r\n\r\n");
+    connection->names_destinations = false;
+    connection_enter(connection, PHASE_SNIFF);
+}
+
+static bool agrees(const struct connection *connection, const struct endpoint *named)
+{
+    return named->port == connection->destination.port &&
+           connection_goes_to(connection, named->host);
+}
+
+static int find_destination(struct connection *connection, const struct http_head *request,
+                            struct request_target *target, struct problem *problem)
+{
+    if (!request_target_parse(request->target, connection->is_intercepted, target))
+        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a bad target");
+    if (connection->names_destinations) {
+        if (!target->authority.length)
+            return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a proxy needs a whole URL");
+        connection->destination = target->endpoint;
+    }
+    const struct slice *host = http_field(request, "host");
+    struct endpoint named;
+    if (host ? !endpoint_parse(*host, connection->destination.port, &named) : !request->is_old)
+        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a missing or bad Host");
+    if ((host && !agrees(connection, &named)) ||
+        (target->authority.length && !agrees(connection, &target->endpoint)))
+        return problem_set(problem, PROBLEM_HOST_MISMATCH, NULL);
+    return 0;
+}
+
+/* An offer of HTTP/2 or TLS is dropped: the requests that followed could name any host. */
+static bool asks_to_upgrade(const struct http_head *request)
+{
+    if (request->is_old || !http_lists(request, "connection", slice_of("upgrade")))
+        return false;
+    for (size_t i = 0; i < request->field_count; i++) {
+        if (!slice_is(request->fields[i].name, "upgrade"))
+            continue;
+        for (struct slice rest = request->fields[i].value; rest.length;) {
+            struct slice protocol = slice_trim(slice_split(&rest, ','));
+            if (slice_skip(&protocol, "h2") || slice_skip(&protocol, "http/") ||
+                slice_skip(&protocol, "tls/"))
+                return false;
+        }
+    }
+    return http_field(request, "upgrade") != NULL;
+}
+
+static void send_request(struct connection *connection, const struct http_head *request,
+                         const struct request_target *target, bool is_upgrade)
+{
+    const struct dial *dial = &connection->dial;
+    struct exchange *exchange = &connection->exchange;
+    exchange->request = http_request_body(request);
+    connection->taped_exchange.was_sent = true;
+    connection->taped_exchange.has_whole_body = exchange->request.stage == BODY_DONE;
+    exchange->is_upgrade = is_upgrade;
+    exchange->is_old = request->is_old;
+    /* A body that the server left unread would begin the next request, and share its secret. */
+    bool risks_secret = connection->may_carry_secret && exchange->request.stage != BODY_DONE;
+    exchange->keeps_alive = http_keeps_alive(request) && !risks_secret;
+    exchange->awaits_continue = http_lists(request, "expect", slice_of("100-continue"));
+    const struct forwarding how = {
+        .to = &connection->destination,
+        .upstream_proxy_authorization =
+            dial->forwards_http ? dial->upstream_proxy->authorization : NULL,
+        .injections = &connection->injections,
+        .is_scrubbed = connection->may_carry_secret,
+        .is_upgrade = is_upgrade,
+        .keeps_alive = exchange->keeps_alive,
+    };
+    http_forward_request(request, target, &how, &connection->upstream.out);
+    queue_drop(&connection->client.in, request->length);
+    if (connection->names_destinations && connection->upstream_is_used)
+        dial->decision->count++;
+    connection_enter(connection, PHASE_EXCHANGE);
+}
+
+static void judge_request(struct connection *connection, const struct http_head *request)
+{
+    struct injections *injections = &connection->injections;
+    const struct endpoint *to = &connection->destination;
+    struct request_target target;
+    struct problem problem;
+    if (find_destination(connection, request, &target, &problem) < 0) {
+        connection_fail(connection, &problem);
+        return;
+    }
+    if (!connection->is_intercepted &&
+        injections_check_plain(injections, request, to, &problem) < 0) {
+        connection_report(connection, &problem);
+        return;
+    }
+    if (taped_exchange_is_wanted(connection))
+        taped_exchange_open(connection, request, &target);
+    if (!reach_upstream(connection, !connection->is_intercepted))
+        return;
+    bool is_upgrade = asks_to_upgrade(request);
+    if (is_replaying(connection))
+        playback_answer(connection, request);
+    else if (connection->may_carry_secret &&
+             injections_decide(injections, request, target.path, to, is_upgrade, &problem) < 0)
+        connection_report(connection, &problem);
+    else
+        send_request(connection, request, &target, is_upgrade);
+}
+
+static void await_head(struct connection *connection)
+{
+    const struct peer *client = &connection->client;
+    bool has_begun = client->in.length || client->is_handshaking;
+    if (!has_begun && upstream_is_spent(connection) && connection->names_destinations)
+        drop_upstream(connection);
+    /* It was dialled before any request, and the server tired of waiting. */
+    if (!has_begun && !connection->upstream_is_used && connection->is_intercepted &&
+        connection->dial.stage == DIAL_CONNECTED && connection->upstream.ended)
+        drop_upstream(connection);
+    bool is_urgent = has_begun || (connection->names_destinations && !connection->has_served);
+    bool is_late = connection_await(connection, is_urgent ? ALARM_HEAD : ALARM_IDLE);
+    if (is_late && is_urgent)
+        connection_fail(connection, &(struct problem){PROBLEM_SLOW_CLIENT});
+    else if (is_late || client->ended || (!has_begun && upstream_is_spent(connection)))
+        connection_enter(connection, PHASE_CLOSING);
+}
+
+bool request_step(struct connection *connection)
+{
+    struct dial *dial = &connection->dial;
+    enum dial_stage before = dial->stage;
+    if (connection->client.write_failed) {
+        connection_enter(connection, PHASE_OVER);
+        return true;
+    }
+    /* A client that sends requests and reads no replies must not fill memory. */
+    if (connection->client.out.length >= MAX_READ_SIZE)
+        return false;
+    struct http_head request;
+    struct problem problem;
+    int parsed = http_parse_request(queue_view(&connection->client.in), &request, &problem);
+    if (parsed == 0) {
+        await_head(connection);
+        return false;
+    }
+    connection_await(connection, ALARM_NONE);
+    connection->exchange.is_head = slice_equals(request.method, "HEAD");
+    /* For a tape, the failure is reported further on, as the reply to this request. */
+    if (dial->stage == DIAL_FAILED && (parsed < 0 || !taped_exchange_is_wanted(connection)))
+        connection_report(connection, &dial->problem);
+    else if (parsed < 0)
+        connection_fail(connection, &problem);
+    else if (slice_is(request.method, "CONNECT"))
+        answer_connect(connection, &request);
+    else
+        judge_request(connection, &request);
+    return dial->stage != before;
+}

@@ -1,0 +1,39 @@
+#include "programs/relay/child.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+int child_fork(struct relay_child *child, const char *name, struct error *err)
+{
+    struct error *failure =
+        mmap(NULL, sizeof *failure, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t pid = failure == MAP_FAILED ? -1 : fork();
+    if (pid < 0)
+        return error_errno(err, "cannot start %s", name);
+    *child = (struct relay_child){name, pid, .failure = failure};
+    return 0;
+}
+
+_Noreturn void child_exit(int result)
+{
+    _exit(result < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+bool child_reap(struct relay_child *child)
+{
+    if (child->pid == 0 || waitpid(child->pid, &child->status, WNOHANG) <= 0)
+        return false;
+    child->pid = 0;
+    return true;
+}
+
+int child_describe_end(const struct relay_child *child, struct error *err)
+{
+    if (WIFSIGNALED(child->status))
+        return error_set(err, "%s was killed by signal %d", child->name, WTERMSIG(child->status));
+    if (child->failure && *child->failure->message)
+        return error_set(err, "%.1000s", child->failure->message);
+    return error_set(err, "%s exited with status %d", child->name, WEXITSTATUS(child->status));
+}

@@ -1,0 +1,324 @@
+#include "programs/relay/relay.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/random.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "backends/guest/protocol/control.h"
+#include "backends/guest/protocol/guest_config.h"
+#include "backends/guest/protocol/resume_info.h"
+#include "backends/microvm/fuse/server.h"
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/text.h"
+#include "programs/relay/child.h"
+#include "programs/relay/egress.h"
+#include "programs/relay/log.h"
+#include "programs/relay/streams.h"
+
+/* A dying monitor closes the link just before its status and its last words can be had. */
+enum {
+    LAST_WORDS_MS = 500
+};
+
+struct relay {
+    struct arena arena;
+    struct sandbox_spec task;
+    int control, guest_config, signals;
+    struct relay_child monitor, fuse_server;
+    struct log log;
+    struct mux mux;
+    struct queries queries;
+    struct buffer last_event, report; /* held until the output has been delivered */
+    bool is_greeted, is_ready, is_collecting, is_over;
+    bool agent_gave_up;
+};
+
+/* This may block: the supervisor always comes back to read, and a guest that floods must wait. */
+static void tell_supervisor(const struct relay *relay, const void *bytes, size_t length)
+{
+    while (length > 0 && send(relay->control, bytes, length, MSG_NOSIGNAL) < 0 && errno == EAGAIN)
+        fd_wait(relay->control, POLLOUT, NO_DEADLINE);
+}
+
+/* Only now that the agent has answered, so that the time is fresh however long the boot took. */
+static int greet(struct relay *relay, uint32_t version, struct error *err)
+{
+    if (version != MUX_VERSION)
+        return error_set(err, "version %u of the link, where this sealcell speaks %d", version,
+                         MUX_VERSION);
+    struct resume_info resume_info;
+    struct timespec now;
+    if (getentropy(resume_info.entropy, sizeof resume_info.entropy) < 0 ||
+        clock_gettime(CLOCK_REALTIME, &now) < 0)
+        return error_errno(err, "cannot greet it");
+    resume_info.seconds = now.tv_sec;
+    resume_info.nanoseconds = now.tv_nsec;
+    mux_send(&relay->mux, &(struct mux_frame){FRAME_RESUME_INFO, streams_are_merged(&relay->task),
+                                              &resume_info, sizeof resume_info});
+    mux_attach(&relay->mux, STREAM_GUEST_CONFIG, fd_take(&relay->guest_config));
+    relay->is_greeted = true;
+    return 0;
+}
+
+static int take_guest_event(struct relay *relay, const struct mux_frame *frame, struct error *err)
+{
+    struct guest_event guest_event = {0};
+    if (guest_event_decode(frame->payload, frame->length, &guest_event, err) < 0)
+        return -1;
+    json_decref(guest_event.processes);
+    json_decref(guest_event.report.denials);
+    if (frame->type == FRAME_MESSAGE) {
+        relay->is_ready |= guest_event.kind == GUEST_EVENT_READY;
+        tell_supervisor(relay, frame->payload, frame->length);
+        return 0;
+    }
+    struct buffer *held =
+        guest_event.kind == GUEST_EVENT_REPORT ? &relay->report : &relay->last_event;
+    if (held->length > 0)
+        return error_set(err, "the task was ended twice");
+    buffer_append(held, frame->payload, frame->length);
+    streams_make_room();
+    return 0;
+}
+
+static int take_failure(struct relay *relay, const struct mux_frame *frame, struct error *err)
+{
+    AUTO_BUFFER struct buffer reason = {0};
+    text_append_printable(&reason, frame->payload, frame->length);
+    relay->agent_gave_up = true;
+    return error_set(err, "the guest's agent failed: %s", buffer_text(&reason));
+}
+
+static int on_frame(void *owner, const struct mux_frame *frame, struct error *err)
+{
+    struct relay *relay = owner;
+    const struct plan_network *network = &relay->task.plan->network;
+    bool has_network = relay->is_greeted && network->is_on;
+    if (frame->type == FRAME_FAILURE)
+        return take_failure(relay, frame, err);
+    if (frame->type == FRAME_HELLO && !relay->is_greeted)
+        return greet(relay, frame->number, err);
+    if ((frame->type == FRAME_MESSAGE || frame->type == FRAME_LAST_MESSAGE) && relay->is_greeted)
+        return take_guest_event(relay, frame, err);
+    if (frame->type == FRAME_OPEN && has_network)
+        return egress_connect(&relay->mux, network, frame, err);
+    if (frame->type != FRAME_DATAGRAM || !has_network)
+        return error_set(err, "an unexpected '%s' frame", frame_name(frame->type));
+    egress_ask(&relay->queries, &relay->mux, frame);
+    return 0;
+}
+
+static int take_guest_request(struct relay *relay, struct error *err)
+{
+    char bytes[CONTROL_MESSAGE_CAP];
+    struct guest_request guest_request;
+    ssize_t got = recv(relay->control, bytes, sizeof bytes, MSG_DONTWAIT);
+    if (got <= 0) {
+        relay->is_over = got == 0 || (errno != EAGAIN && errno != EINTR);
+        return 0;
+    }
+    if (guest_request_decode(bytes, (size_t)got, &guest_request, err) < 0)
+        return -1;
+    mux_send(&relay->mux, &(struct mux_frame){FRAME_MESSAGE, 0, bytes, (size_t)got});
+    if (guest_request.kind == GUEST_REQUEST_COLLECT) {
+        relay->is_collecting = true;
+        /* A guest that is still booting has nothing to report. */
+        relay->is_over = !relay->is_greeted;
+    }
+    if (guest_request.kind != GUEST_REQUEST_START)
+        return 0;
+    streams_pass_size(&relay->mux, &relay->task);
+    return streams_start_input(&relay->mux, err);
+}
+
+static void take_signals(struct relay *relay)
+{
+    struct signalfd_siginfo info;
+    while (read(relay->signals, &info, sizeof info) == sizeof info)
+        if (info.ssi_signo == SIGWINCH)
+            streams_pass_size(&relay->mux, &relay->task);
+}
+
+static int check_children(struct relay *relay, struct error *err)
+{
+    if (child_reap(&relay->monitor))
+        return child_describe_end(&relay->monitor, err);
+    if (!child_reap(&relay->fuse_server) || relay->fuse_server.status == 0)
+        return 0;
+    child_describe_end(&relay->fuse_server, err);
+    return error_context(err, "sharing files with the guest");
+}
+
+static int explain_broken_mux(struct relay *relay, struct error *err)
+{
+    if (!relay->mux.is_closed)
+        return relay->agent_gave_up ? -1 : error_context(err, "the guest broke the link's rules");
+    uint64_t deadline = clock_now_ms() + LAST_WORDS_MS;
+    while (check_children(relay, err) == 0) {
+        struct pollfd watched[] = {{relay->signals, POLLIN}, {relay->log.from, POLLIN}};
+        if (clock_now_ms() >= deadline)
+            return error_set(err, "the guest closed its link");
+        poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline));
+        take_signals(relay);
+        log_read(&relay->log);
+    }
+    return -1;
+}
+
+static int turn(struct relay *relay, struct error *err)
+{
+    struct pollfd others[3 + MAX_OPEN_QUERIES] = {
+        {relay->control, POLLIN}, {relay->signals, POLLIN}, {relay->log.from, POLLIN}};
+    size_t count = 3 + egress_want_answers(&relay->queries, others + 3);
+    mux_flush(&relay->mux);
+    if (mux_wait(&relay->mux, others, count, NO_DEADLINE, err) < 0)
+        return -1;
+    /* Before the streams, so that a new size arrives ahead of what was typed after it. */
+    if (others[1].revents)
+        take_signals(relay);
+    if (others[2].revents)
+        log_read(&relay->log);
+    bool has_answer = false;
+    for (size_t i = 3; i < count; i++)
+        has_answer |= others[i].revents != 0;
+    if (has_answer)
+        egress_pass_answers(&relay->queries, &relay->mux);
+    if (mux_move(&relay->mux, err) < 0)
+        return explain_broken_mux(relay, err);
+    /* After the streams, so that connections are cut before the task is told to end. */
+    if (others[0].revents && take_guest_request(relay, err) < 0)
+        return -1;
+    return others[1].revents ? check_children(relay, err) : 0;
+}
+
+static int serve(struct relay *relay, struct error *err)
+{
+    /* A child may have died before we listened for that. */
+    if (check_children(relay, err) < 0)
+        return -1;
+    mux_send(&relay->mux, &(struct mux_frame){FRAME_HELLO, MUX_VERSION});
+    while (!relay->is_over) {
+        if (turn(relay, err) < 0)
+            return -1;
+        if (relay->report.length > 0 && streams_are_delivered(&relay->mux, relay->is_collecting)) {
+            tell_supervisor(relay, relay->last_event.data, relay->last_event.length);
+            tell_supervisor(relay, relay->report.data, relay->report.length);
+            break;
+        }
+    }
+    return 0;
+}
+
+static int read_guest_config(struct relay *relay, struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    if (lseek(relay->guest_config, 0, SEEK_SET) < 0 ||
+        fd_read_all(relay->guest_config, GUEST_CONFIG_CAP, &bytes) < 0 ||
+        lseek(relay->guest_config, 0, SEEK_SET) < 0)
+        return error_errno(err, "cannot read the task's brief");
+    mux_expect(&relay->mux, STREAM_GUEST_CONFIG, STREAM_SENDS);
+    return guest_config_decode(&relay->arena, bytes.data, bytes.length, &relay->task, err);
+}
+
+static int serve_fuse_server(const struct relay *relay, int stream, struct error *err)
+{
+    const int kept = STDERR_FILENO + 1;
+    if (dup2(relay->log.to, STDOUT_FILENO) < 0 || dup2(relay->log.to, STDERR_FILENO) < 0 ||
+        dup2(relay->log.to, STDIN_FILENO) < 0 || dup2(stream, kept) < 0 ||
+        close_range((unsigned)kept + 1, ~0U, 0) < 0)
+        return error_errno(err, "cannot set its descriptors up");
+    return fuse_server_serve(kept, &relay->task, err);
+}
+
+static int start_fuse_server(struct relay *relay, struct error *err)
+{
+    AUTO_FD int ours = -1;
+    AUTO_FD int theirs = -1;
+    if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
+        return error_errno(err, "cannot make the stream for the guest's files");
+    if (child_fork(&relay->fuse_server, "the file server", err) < 0)
+        return -1;
+    if (relay->fuse_server.pid == 0)
+        child_exit(serve_fuse_server(relay, theirs, relay->fuse_server.failure));
+    mux_expect(&relay->mux, STREAM_FUSE, STREAM_SOCKET);
+    mux_attach(&relay->mux, STREAM_FUSE, fd_take(&ours));
+    return 0;
+}
+
+/* The terminal's signals are the guest's business. The monitor has started, and inherits nothing.
+ */
+static int watch_signals(struct relay *relay, struct error *err)
+{
+    static const int numbers[] = {SIGCHLD, SIGWINCH, SIGPIPE, SIGHUP, SIGTTIN, SIGTTOU};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&set, numbers[i]);
+    if (sigprocmask(SIG_BLOCK, &set, NULL) == 0)
+        relay->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    return relay->signals < 0 ? error_errno(err, "cannot watch for signals") : 0;
+}
+
+static int start(struct relay *relay, const struct monitor *monitor, char *const *arguments,
+                 struct error *err)
+{
+    int ours;
+    AUTO_FD int theirs = -1;
+    if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
+        return error_errno(err, "cannot make the link");
+    if (mux_open(&relay->mux, ours, err) < 0 || log_open(&relay->log, err) < 0 ||
+        read_guest_config(relay, err) < 0)
+        return -1;
+    relay->mux.on_frame = on_frame;
+    relay->mux.owner = relay;
+    const struct monitor_start launch = {arguments, &relay->task, theirs, relay->log.to};
+    relay->monitor =
+        (struct relay_child){arena_printf(&relay->arena, "the guest's monitor (%s)", monitor->name),
+                             monitor->start(&relay->arena, &launch, err)};
+    if (relay->monitor.pid < 0 || watch_signals(relay, err) < 0 ||
+        (monitor->shares_files && start_fuse_server(relay, err) < 0))
+        return -1;
+    mux_raise_descriptor_limit();
+    return streams_connect(&relay->mux, &relay->task, err);
+}
+
+static void report_failure(struct relay *relay, struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    log_explain(&relay->log, err);
+    error_classify(err, relay->is_ready ? "crashed" : "backend_unavailable");
+    const struct sandbox_event event = {relay->is_ready ? EVENT_CRASHED : EVENT_SETUP_FAILED,
+                                        .error = *err};
+    streams_make_room();
+    mux_deliver_rest(&relay->mux);
+    guest_event_encode(&(struct guest_event){GUEST_EVENT_EVENT, event}, &bytes);
+    tell_supervisor(relay, bytes.data, bytes.length);
+}
+
+/* An order left unread would show at the other end as a reset, ahead of our last news. */
+static void hang_up(int control)
+{
+    char guest_request;
+    shutdown(control, SHUT_RDWR);
+    while (recv(control, &guest_request, sizeof guest_request, MSG_DONTWAIT) > 0)
+        continue;
+}
+
+/* The enclosure ends with the relay, and takes the monitor with it. */
+int relay_task(const struct monitor *monitor, char *const *arguments, int control, int guest_config)
+{
+    struct relay relay = {
+        .control = control, .guest_config = guest_config, .signals = -1, .log = {-1, -1}};
+    struct error err;
+    int result = start(&relay, monitor, arguments, &err) < 0 ? -1 : serve(&relay, &err);
+    if (result < 0)
+        report_failure(&relay, &err);
+    hang_up(control);
+    return result;
+}

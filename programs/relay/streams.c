@@ -1,0 +1,83 @@
+#include "programs/relay/streams.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* More than a pipe at each end and a window hold. The supervisor drains that much in the end. */
+enum {
+    LAST_PIPE_SIZE = 4 * LARGE_WINDOW
+};
+
+static bool has_terminal(const struct sandbox_spec *task)
+{
+    return task->stdio[STDIN_FILENO] < 0;
+}
+
+bool streams_are_merged(const struct sandbox_spec *task)
+{
+    struct stat output, errors;
+    return task->stdio[STDERR_FILENO] >= 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+           fstat(STDERR_FILENO, &errors) == 0 && output.st_dev == errors.st_dev &&
+           output.st_ino == errors.st_ino;
+}
+
+/* The line discipline that counts is the guest's. */
+static int make_raw(void)
+{
+    struct termios modes;
+    if (tcgetattr(STDIN_FILENO, &modes) < 0)
+        return -1;
+    cfmakeraw(&modes);
+    modes.c_iflag &= ~(tcflag_t)(IXOFF | IUCLC);
+    return tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+}
+
+static int attach(struct mux *mux, int fd, struct error *err)
+{
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return error_errno(err, "cannot use the task's streams");
+    mux_attach(mux, (uint32_t)fd, copy);
+    return 0;
+}
+
+int streams_connect(struct mux *mux, const struct sandbox_spec *task, struct error *err)
+{
+    if (has_terminal(task) && make_raw() < 0)
+        return error_errno(err, "cannot use the task's terminal");
+    mux_expect(mux, STREAM_INPUT, STREAM_SENDS);
+    mux_expect(mux, STREAM_OUTPUT, STREAM_RECEIVES);
+    mux_expect(mux, STREAM_ERRORS, STREAM_RECEIVES);
+    return attach(mux, STDOUT_FILENO, err) < 0 ? -1 : attach(mux, STDERR_FILENO, err);
+}
+
+int streams_start_input(struct mux *mux, struct error *err)
+{
+    return attach(mux, STDIN_FILENO, err);
+}
+
+void streams_pass_size(struct mux *mux, const struct sandbox_spec *task)
+{
+    struct winsize size;
+    if (has_terminal(task) && ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0)
+        mux_send(mux, &(struct mux_frame){FRAME_RESIZE, 0, &size, sizeof size});
+}
+
+void streams_make_room(void)
+{
+    fcntl(STDOUT_FILENO, F_SETPIPE_SZ, LAST_PIPE_SIZE);
+    fcntl(STDERR_FILENO, F_SETPIPE_SZ, LAST_PIPE_SIZE);
+}
+
+bool streams_are_delivered(const struct mux *mux, bool skips_stalled)
+{
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        enum stream_state state = mux_stream_state(mux, (uint32_t)fd);
+        struct pollfd room = {fd, POLLOUT};
+        if (state == STREAM_MOVING ||
+            (state == STREAM_STALLED && (!skips_stalled || poll(&room, 1, 0) > 0)))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,16 @@
+/* The task's streams, which are the relay's own standard three, on their way over the link. */
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/guest/mux/mux.h"
+
+/* With 2>&1 one pipe serves both, in the guest too, which keeps their order. */
+bool streams_are_merged(const struct sandbox_spec *task);
+/* Takes output from now on, but reads no input yet. */
+int streams_connect(struct mux *mux, const struct sandbox_spec *task, struct error *err);
+int streams_start_input(struct mux *mux, struct error *err);
+void streams_pass_size(struct mux *mux, const struct sandbox_spec *task);
+
+/* Once the task is dead: makes room for all that is coming, so no slow reader delays the end. */
+void streams_make_room(void);
+bool streams_are_delivered(const struct mux *mux, bool skips_stalled);

@@ -1,0 +1,250 @@
+/* `sealcell audit`, and its commands that print what is stored: export and checkpoint. */
+#include "programs/sealcell/audit/audit.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "audit/format/record.h"
+#include "audit/format/saved_text.h"
+#include "audit/store/archived.h"
+#include "base/text.h"
+#include "programs/sealcell/audit/ship.h"
+#include "programs/sealcell/cli/commands.h"
+#include "programs/sealcell/cli/output.h"
+#include "runtime/state/state_dir.h"
+
+int audit_open_store(const struct invocation *invocation, struct store *store, struct error *err)
+{
+    const char *state_dir = NULL;
+    if (state_dir_path(invocation->arena, &state_dir, err) < 0)
+        return -1;
+    return store_open_for_reading(store, state_dir, err);
+}
+
+int audit_open_log(const struct invocation *invocation, struct audit_log **log, struct error *err)
+{
+    AUTO_STORE struct store existing = {0};
+    const char *state_dir = NULL;
+    if (state_dir_path(invocation->arena, &state_dir, err) < 0 ||
+        store_open_for_reading(&existing, state_dir, err) < 0)
+        return -1;
+    return audit_log_open(state_dir, log, err);
+}
+
+int audit_open_store_if_any(const struct invocation *invocation, struct store *store,
+                            struct error *err)
+{
+    if (audit_open_store(invocation, store, err) == 0)
+        return 1;
+    if (!text_equal(err->code, AUDIT_MISSING))
+        return -1;
+    if (!invocation->json)
+        cli_print_line(stderr, "sealcell: %s", err->message);
+    return 0;
+}
+
+int audit_read_checkpoint(const struct invocation *invocation, const char *option,
+                          const char **note, struct error *err)
+{
+    const char *path = option_value(invocation, option);
+    struct checkpoint checkpoint;
+    *note = NULL;
+    if (!path)
+        return 0;
+    if (saved_text_read(invocation->arena, path, MAX_CHECKPOINT_SIZE, note, err) < 0)
+        error_context(err, "--%s", option);
+    else if (checkpoint_parse(*note, &checkpoint, err) < 0)
+        error_context(err, "--%s %s", option, path);
+    else
+        return 0;
+    return error_classify(err, "invalid_usage");
+}
+
+int audit_open_input(const struct invocation *invocation, const char *option, struct error *err)
+{
+    const char *path = option_value(invocation, option);
+    int fd = text_equal(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                   : open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    if (fd >= 0)
+        return fd;
+    error_errno(err, "--%s: cannot read %s", option, path);
+    return error_classify(err, "invalid_usage");
+}
+
+static void print_canonical(const json_t *value)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_canonical(&text, value);
+    fwrite(text.data, 1, text.length, stdout);
+}
+
+void json_stream_add(struct json_stream *stream, const json_t *item)
+{
+    if (stream->count++ == 0)
+        printf("{\"%s\":[", stream->name);
+    else
+        putchar(',');
+    print_canonical(item);
+}
+
+int json_stream_end(const struct json_stream *stream, const struct error *err)
+{
+    if (stream->count == 0)
+        printf("{\"%s\":[", stream->name);
+    putchar(']');
+    if (err) {
+        AUTO_JSON *error = json_from_error(err);
+        fputs(",\"error\":", stdout);
+        print_canonical(error);
+    }
+    puts("}");
+    return err ? EXIT_CANNOT_TELL : EXIT_YES;
+}
+
+struct exporter {
+    uint64_t end;
+    struct json_stream *stream; /* NULL for plain lines */
+};
+
+static int export_line(void *context, uint64_t seq, const char *line, size_t length,
+                       struct error *err)
+{
+    const struct exporter *exporter = context;
+    if (seq >= exporter->end || ferror(stdout))
+        return 1;
+    if (!exporter->stream) {
+        fwrite(line, 1, length, stdout);
+        putchar('\n');
+        return 0;
+    }
+    AUTO_JSON *record = record_parse(line, length);
+    if (!record)
+        return error_coded(err, AUDIT_DAMAGED,
+                           "record %" PRIu64 " is damaged; run 'sealcell audit verify'", seq);
+    json_stream_add(exporter->stream, record);
+    return 0;
+}
+
+static int find_end(struct store *store, const char *note, uint64_t *end, struct error *err)
+{
+    struct checkpoint checkpoint;
+    AUTO_BUFFER struct buffer newest = {0};
+    uint64_t size = 0;
+    if (checkpoint_parse(note, &checkpoint, err) < 0 ||
+        store_newest_checkpoint(store, &size, &newest, err) < 0)
+        return -1;
+    if (!text_equal(checkpoint.origin, store->origin))
+        return error_coded(err, "invalid_usage", "the checkpoint is of the log %s, and this is %s",
+                           checkpoint.origin, store->origin);
+    if (checkpoint.size > size)
+        return error_coded(err, AUDIT_DAMAGED,
+                           "the checkpoint covers %" PRIu64 " records, but the log has %" PRIu64,
+                           checkpoint.size, size);
+    *end = checkpoint.size;
+    return 0;
+}
+
+/* Once records are archived, a header stands for them, and a record up to `end` must sign for it.
+ */
+static int export_header(struct store *store, const struct exporter *exporter, struct error *err)
+{
+    AUTO_BUFFER struct buffer header = {0};
+    uint64_t seq = 0;
+    if (store_export_header(store, &header, err) < 0)
+        return -1;
+    if (header.length == 0)
+        return 0;
+    if (sql_number(&store->sql, "SELECT max(seq) FROM archives", &seq, err) < 0)
+        return -1;
+    if (seq >= exporter->end)
+        return error_coded(err, "invalid_usage",
+                           "the checkpoint is older than the last archive; take a new one");
+    if (!exporter->stream)
+        fputs(header.data, stdout);
+    return 0;
+}
+
+static int run_export(const struct invocation *invocation)
+{
+    AUTO_STORE struct store store = {0};
+    struct json_stream stream = {.name = "records"};
+    struct exporter exporter = {.end = UINT64_MAX, .stream = invocation->json ? &stream : NULL};
+    struct error err;
+    const char *note = NULL;
+    if (audit_read_checkpoint(invocation, "up-to", &note, &err) < 0)
+        return cli_fail(invocation, &err);
+    int result = audit_open_store_if_any(invocation, &store, &err);
+    if (result < 0 || (note && (result == 0 || find_end(&store, note, &exporter.end, &err) < 0)))
+        return cli_fail(invocation, &err);
+    if (result > 0 && export_header(&store, &exporter, &err) < 0)
+        return cli_fail(invocation, &err);
+    if (result > 0)
+        result = store_each_line(&store, export_line, &exporter, &err);
+    if (invocation->json)
+        return json_stream_end(&stream, result < 0 ? &err : NULL);
+    return result < 0 ? cli_fail(invocation, &err) : EXIT_YES;
+}
+
+static int run_checkpoint(const struct invocation *invocation)
+{
+    AUTO_STORE struct store store = {0};
+    AUTO_BUFFER struct buffer note = {0};
+    struct checkpoint checkpoint;
+    struct error err;
+    uint64_t size = 0;
+    if (audit_open_store(invocation, &store, &err) < 0 ||
+        store_newest_checkpoint(&store, &size, &note, &err) < 0)
+        return cli_fail(invocation, &err);
+    if (checkpoint_verify(buffer_text(&note), &store.key, &checkpoint, &err) < 0) {
+        error_context(&err, "the newest checkpoint is damaged");
+        error_classify(&err, AUDIT_DAMAGED);
+        return cli_fail(invocation, &err);
+    }
+    if (invocation->json) {
+        AUTO_JSON *reply =
+            json_pack("{s:o, s:o, s:I, s:o}", "checkpoint", json_message(note.data), "origin",
+                      json_message(checkpoint.origin), "size", (json_int_t)checkpoint.size, "root",
+                      json_base64(&checkpoint.root, HASH_SIZE));
+        cli_print_json(reply);
+        return EXIT_YES;
+    }
+    for (const char *line = note.data; *line; line = strchr(line, '\n') + 1)
+        cli_print_line(stdout, "%.*s", (int)strcspn(line, "\n"), line);
+    return EXIT_YES;
+}
+
+static const struct command export_command = {
+    .name = "export",
+    .summary = "Print the records exactly as they were signed, one a line",
+    .details = "While tasks are running, save a checkpoint first and pass it to --up-to, so that\n"
+               "the export and the checkpoint cover the same records.",
+    .example = "sealcell audit export > log.jsonl",
+    .options =
+        (const struct option_spec[]){
+            {"up-to", "CHECKPOINT", "only the records that the checkpoint in this file covers"},
+            {0},
+        },
+    .run = run_export,
+};
+
+static const struct command checkpoint_command = {
+    .name = "checkpoint",
+    .summary = "Print the newest signed checkpoint",
+    .details = "Keep it on another machine: 'verify --since' then shows a rollback or a rewrite.",
+    .example = "sealcell audit checkpoint > checkpoint.txt",
+    .run = run_checkpoint,
+};
+
+const struct command audit_command = {
+    .name = "audit",
+    .summary = "Read, export and verify the signed record of every task",
+    .example = "sealcell audit verify",
+    .subcommands =
+        (const struct command *const[]){
+            &audit_log_command, &audit_show_command, &audit_report_command, &audit_verify_command,
+            &audit_receipt_command, &audit_prove_command, &export_command, &checkpoint_command,
+            &audit_ship_command, &audit_key_command, &audit_keygen_command, &audit_init_command,
+            &audit_rotate_command, &audit_archive_command, NULL},
+};

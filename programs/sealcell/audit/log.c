@@ -1,0 +1,196 @@
+/* `sealcell audit log`: the tasks that match, as a table, JSON, JSON Lines or CSV. */
+#include <string.h>
+
+#include "base/text.h"
+#include "programs/sealcell/audit/query.h"
+#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/cli/output.h"
+
+#define ROW_FORMAT "%-20s  %-18s  %-10s  %-9s  %-10s  %-11s  %s"
+#define CSV_HEADER                                                                                 \
+    "started,task,tenant,policy,policy_sha256,weakened,backend,reason,exit_code,signal,state,"     \
+    "reached,refused,command,first,last\r\n"
+
+enum {
+    WIDEST_COMMAND = 80,
+    SECONDS_LENGTH = sizeof "0000-00-00T00:00:00" - 1
+};
+
+struct listing {
+    struct filter filter;
+    void (*print)(struct listing *listing, const struct summary *summary);
+    struct json_stream stream;
+    uint64_t rows, unsure;
+};
+
+static const char *shorten(struct arena *arena, const char *text, int max)
+{
+    if (strlen(text) <= (size_t)max)
+        return text;
+    max = (int)utf8_character_start(text, (size_t)max);
+    return arena_printf(arena, "%.*s...", max, text);
+}
+
+static void print_table_row(struct listing *listing, const struct summary *summary)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const json_t *fields = summary->fields;
+    if (listing->rows == 0)
+        cli_print_line(stdout, ROW_FORMAT, "STARTED", "TASK", "POLICY", "BACKEND", "OUTCOME",
+                       "STATE", "COMMAND");
+    cli_print_line(
+        stdout, ROW_FORMAT,
+        arena_printf(&arena, "%.*sZ", SECONDS_LENGTH, cli_field(fields, "time")),
+        timeline_task_name(&arena, summary), cli_field(json_object_get(fields, "policy"), "name"),
+        cli_field(fields, "backend"), timeline_outcome(&arena, summary), cli_field(fields, "state"),
+        shorten(&arena, timeline_command(&arena, summary), WIDEST_COMMAND));
+}
+
+static void print_json_item(struct listing *listing, const struct summary *summary)
+{
+    json_stream_add(&listing->stream, summary->fields);
+}
+
+static void print_json_line(struct listing *listing, const struct summary *summary)
+{
+    (void)listing;
+    AUTO_JSON *line = json_copy(summary->fields);
+    json_object_set(line, "reached", summary->reached);
+    json_object_set(line, "refused", summary->refused);
+    cli_print_json(line);
+}
+
+/*
+ * A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Where its
+ * separator is the semicolon, a cell also starts after each of those.
+ */
+static void append_cell(struct buffer *row, const char *text)
+{
+    AUTO_BUFFER struct buffer printable = {0};
+    text_append_printable(&printable, text, strlen(text));
+    text = buffer_text(&printable);
+    const char *quote = strpbrk(text, "\",;") ? "\"" : "";
+    buffer_puts(row, quote);
+    for (const char *at = text; *at; at++) {
+        bool may_start_cell = at == text || at[-1] == ';';
+        if (may_start_cell && strspn(at + strspn(at, " \""), "=+-@") > 0)
+            buffer_putc(row, '\'');
+        if (*at == '"')
+            buffer_putc(row, '"');
+        buffer_putc(row, *at);
+    }
+    buffer_printf(row, "%s,", quote);
+}
+
+static void append_members(struct buffer *row, const json_t *object, const char *const *keys)
+{
+    for (; *keys; keys++) {
+        AUTO_BUFFER struct buffer text = {0};
+        const json_t *value = json_object_get(object, *keys);
+        if (value && !json_is_null(value))
+            cli_append_value(&text, value);
+        append_cell(row, buffer_text(&text));
+    }
+}
+
+#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static void print_csv_row(struct listing *listing, const struct summary *summary)
+{
+    (void)listing;
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_BUFFER struct buffer row = {0};
+    const json_t *fields = summary->fields;
+    const json_t *policy = json_object_get(fields, "policy");
+    append_members(&row, fields, KEYS("time", "task", "tenant"));
+    append_members(&row, policy, KEYS("name", "sha256"));
+    append_cell(&row, timeline_join(&arena, json_object_get(policy, "weakened"), "rule", ", "));
+    append_members(&row, fields, KEYS("backend", "reason", "exit_code", "signal", "state"));
+    append_cell(&row, timeline_join(&arena, summary->reached, "name", ", "));
+    append_cell(&row, timeline_join(&arena, summary->refused, "name", ", "));
+    append_cell(&row, timeline_command(&arena, summary));
+    append_members(&row, fields, KEYS("first", "last"));
+    buffer_set_length(&row, row.length - 1);
+    printf("%s\r\n", row.data);
+}
+
+static int choose_format(const struct invocation *invocation, struct listing *listing,
+                         struct error *err)
+{
+    const char *format = option_value(invocation, "format");
+    if (invocation->json && format)
+        return error_coded(err, "invalid_usage", "give --json or --format, not both");
+    if (invocation->json)
+        listing->print = print_json_item;
+    else if (!format || text_equal(format, "table"))
+        listing->print = print_table_row;
+    else if (text_equal(format, "jsonl"))
+        listing->print = print_json_line;
+    else if (text_equal(format, "csv"))
+        listing->print = print_csv_row;
+    else
+        return error_coded(err, "invalid_usage", "unknown format '%s'; use table, jsonl or csv",
+                           format);
+    return 0;
+}
+
+static void list_task(void *context, const struct summary *summary)
+{
+    struct listing *listing = context;
+    enum filter_answer answer = filter_judge(&listing->filter, summary);
+    listing->unsure += answer == FILTER_UNSURE;
+    if (answer != FILTER_YES)
+        return;
+    listing->print(listing, summary);
+    listing->rows++;
+}
+
+static int run_log(const struct invocation *invocation)
+{
+    AUTO_STORE struct store store = {0};
+    struct listing listing = {.stream = {.name = "tasks"}};
+    AUTO_SUMMARIES struct summaries summaries = {list_task, &listing};
+    struct error err;
+    if (choose_format(invocation, &listing, &err) < 0 ||
+        audit_read_filter(invocation, option_values(invocation, "since"), &listing.filter, &err) <
+            0)
+        return cli_fail(invocation, &err);
+    int result =
+        option_value(invocation, "export") ? 1 : audit_open_store_if_any(invocation, &store, &err);
+    if (result < 0)
+        return cli_fail(invocation, &err);
+    if (listing.print == print_csv_row)
+        fputs(CSV_HEADER, stdout);
+    if (result > 0)
+        result = audit_each_line(invocation, &store, summaries_take_line, &summaries, &err);
+    if (result == 0)
+        summaries_finish(&summaries);
+    if (listing.unsure > 0)
+        cli_print_line(stderr, "sealcell: %s",
+                       audit_unsure_note(invocation->arena, listing.unsure));
+    if (invocation->json)
+        return json_stream_end(&listing.stream, result < 0 ? &err : NULL);
+    if (result < 0)
+        return cli_fail(invocation, &err);
+    if (listing.rows == 0 && listing.filter.terms.count > 0 && listing.print == print_table_row)
+        cli_print_line(stderr, "sealcell: no task matches");
+    return EXIT_YES;
+}
+
+const struct command audit_log_command = {
+    .name = "log",
+    .summary = "List the tasks in the log, one a line",
+    .details = "Tasks come in the order that they ended, and unfinished ones last. A TIME is RFC\n"
+               "3339, a date in UTC, or an age such as 24h. A repeated filter matches any of its\n"
+               "values. This checks no signature: 'sealcell audit verify' does.",
+    .example = "sealcell audit log --since 7d --outcome failed --format csv",
+    .options =
+        (const struct option_spec[]){
+            {"since", "TIME", "tasks that started at this time or later"},
+            FILTER_OPTIONS,
+            {"format", "FORMAT", "table (the default), jsonl or csv"},
+            {"export", "FILE", "read this export ('-' for stdin) instead of the local log"},
+            {0},
+        },
+    .run = run_log,
+};

@@ -1,0 +1,83 @@
+#include "programs/sealcell/audit/query.h"
+
+#include <inttypes.h>
+
+#include "audit/format/export_lines.h"
+#include "audit/format/record.h"
+#include "audit/format/segment.h"
+#include "base/fs/fd.h"
+#include "base/text.h"
+
+static int check_backend(const char *name, struct error *err)
+{
+    static const char *const known[] = {"process", "namespace", "gvisor", "microvm"};
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (text_equal(name, known[i]))
+            return 0;
+        suggestion_offer(&suggestion, known[i]);
+    }
+    if (suggestion.best)
+        return error_set(err, "unknown backend '%s'; did you mean '%s'?", name, suggestion.best);
+    return error_set(err, "unknown backend '%s'; use process, namespace, gvisor or microvm", name);
+}
+
+int audit_read_filter(const struct invocation *invocation, string_list since, struct filter *filter,
+                      struct error *err)
+{
+    for (enum filter_kind kind = 0; kind < FILTER_KIND_COUNT; kind++) {
+        const char *option = filter_kind_name(kind);
+        string_list values = kind == FILTER_SINCE ? since : option_values(invocation, option);
+        LIST_EACH (value, values) {
+            if ((kind == FILTER_BACKEND && check_backend(*value, err) < 0) ||
+                filter_add(invocation->arena, filter, kind, *value, err) < 0) {
+                error_context(err, "--%s", option);
+                return error_classify(err, "invalid_usage");
+            }
+        }
+    }
+    return 0;
+}
+
+const char *audit_unsure_note(struct arena *arena, uint64_t tasks)
+{
+    return arena_printf(arena,
+                        "%" PRIu64 " more task%s may match: the log does not list all of %s "
+                        "destinations",
+                        tasks, tasks == 1 ? "" : "s", tasks == 1 ? "its" : "their");
+}
+
+int audit_each_exported_line(int fd, line_visitor *visit, void *context, struct error *err)
+{
+    AUTO_EXPORT_LINES struct export_lines lines = {.source.fd = fd};
+    uint64_t seq = 0;
+    uint64_t repeats = 0; /* kept lines to come, which the file before this one has given */
+    int result = 0;
+    while (result == 0) {
+        int more = export_lines_next(&lines, true, err);
+        if (more <= 0)
+            return more;
+        if (lines.length > MAX_RECORD_SIZE)
+            return error_coded(err, AUDIT_DAMAGED, "record %" PRIu64 " is over the cap of %d bytes",
+                               seq, MAX_RECORD_SIZE);
+        if (segment_is_header(lines.line, lines.length)) {
+            AUTO_JSON *header = record_parse_small(lines.line, lines.length);
+            if (seq > 0)
+                record_count(header, "kept", &repeats);
+        } else if (repeats > 0) {
+            repeats--;
+        } else {
+            result = visit(context, seq++, lines.line, lines.length, err);
+        }
+    }
+    return result;
+}
+
+int audit_each_line(const struct invocation *invocation, struct store *store, line_visitor *visit,
+                    void *context, struct error *err)
+{
+    if (!option_value(invocation, "export"))
+        return store_each_line(store, visit, context, err);
+    AUTO_FD int fd = audit_open_input(invocation, "export", err);
+    return fd < 0 ? -1 : audit_each_exported_line(fd, visit, context, err);
+}

@@ -1,0 +1,136 @@
+/* `sealcell audit show`: one task's records as a timeline. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "audit/format/record.h"
+#include "audit/store/archived.h"
+#include "base/text.h"
+#include "programs/sealcell/audit/query.h"
+#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/cli/output.h"
+#include "programs/sealcell/cli/tenant_flag.h"
+
+struct task_search {
+    const char *task, *tenant;
+    struct buffer spelling; /* of the task in a canonical line, to skip the others unparsed */
+    struct summary found;
+    const char *other_tenant;
+    struct arena *arena;
+};
+
+/* It reads every line, because an edited index could leave some of the task's out. */
+static int take_line(void *context, uint64_t seq, const char *line, size_t length,
+                     struct error *err)
+{
+    struct task_search *search = context;
+    if (line[0] == '{' && !memmem(line, length, search->spelling.data, search->spelling.length))
+        return 0;
+    AUTO_JSON *record = summary_parse_record(seq, line, length, err);
+    uint64_t place = 0;
+    if (!record)
+        return -1;
+    if (!text_equal(record_name(record, "task"), search->task))
+        return 0;
+    if (!text_equal(record_name(record, "tenant"), search->tenant)) {
+        if (!search->other_tenant)
+            search->other_tenant = arena_strdup(search->arena, record_name(record, "tenant"));
+        return 0;
+    }
+    record_count(record, "task_seq", &place);
+    if (place != json_array_size(search->found.records))
+        return error_coded(err, AUDIT_DAMAGED,
+                           "the records of task %s have a gap or a repeat; run 'sealcell audit "
+                           "verify'",
+                           search->task);
+    summary_add(&search->found, record);
+    return 0;
+}
+
+static int find_task(const struct invocation *invocation, struct task_search *search,
+                     struct error *err)
+{
+    AUTO_STORE struct store store = {0};
+    AUTO_JSON *task = json_message(search->task);
+    if (!option_value(invocation, "export") && audit_open_store(invocation, &store, err) < 0)
+        return -1;
+    json_append_canonical(&search->spelling, task);
+    int result = audit_each_line(invocation, &store, take_line, search, err);
+    buffer_free(&search->spelling);
+    if (result == 0 && store.sql.db && json_array_size(search->found.records) == 0)
+        return store_check_not_archived(&store, search->tenant, search->task, err);
+    return result;
+}
+
+static void print_facts(const char *indent, fact_list facts)
+{
+    LIST_EACH (fact, facts)
+        cli_print_line(stdout, "%s%-16s %s", indent, fact->label, fact->text);
+}
+
+static void print_timeline(struct arena *arena, const struct task_search *search)
+{
+    const json_t *records = search->found.records;
+    cli_print_line(stdout, "Task %s, tenant %s", search->task, search->tenant);
+    print_facts("    ", timeline_answers(arena, &search->found));
+    putchar('\n');
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        json_t *record = json_array_get(records, i);
+        cli_print_line(stdout, "%s  %s  (record %" PRId64 ")", cli_field(record, "time"),
+                       timeline_heading(record), json_get_integer(record, "seq"));
+        print_facts("    ", timeline_record(arena, record));
+    }
+}
+
+static int print_found(const struct invocation *invocation, const struct task_search *search)
+{
+    struct error err;
+    if (json_array_size(search->found.records) == 0) {
+        error_coded(&err, "unknown_task", "the log has no task '%s' of tenant '%s'", search->task,
+                    search->tenant);
+        if (search->other_tenant)
+            error_remedy(&err, "try --tenant %s", search->other_tenant);
+        else
+            error_remedy(&err, "'sealcell audit log' lists the tasks");
+        cli_fail(invocation, &err);
+        return EXIT_NO;
+    }
+    if (invocation->json) {
+        AUTO_JSON *reply = json_pack("{s:s, s:s, s:O}", "task", search->task, "tenant",
+                                     search->tenant, "records", search->found.records);
+        cli_print_json(reply);
+    } else {
+        print_timeline(invocation->arena, search);
+    }
+    return EXIT_YES;
+}
+
+static int run_show(const struct invocation *invocation)
+{
+    struct error err;
+    struct task_search search = {.task = invocation->operands.items[0],
+                                 .tenant = read_tenant_flag(invocation, &err),
+                                 .arena = invocation->arena};
+    if (!search.tenant)
+        return cli_fail(invocation, &err);
+    summary_start(&search.found);
+    int status = find_task(invocation, &search, &err) < 0 ? cli_fail(invocation, &err)
+                                                          : print_found(invocation, &search);
+    summary_free(&search.found);
+    return status;
+}
+
+const struct command audit_show_command = {
+    .name = "show",
+    .summary = "Show one task's records as a timeline",
+    .operands = "TASK",
+    .fewest_operands = 1,
+    .max_operands = 1,
+    .example = "sealcell audit show t-123",
+    .options =
+        (const struct option_spec[]){
+            {"tenant", "NAME", "the task's tenant (default: default)"},
+            {"export", "FILE", "read this export ('-' for stdin) instead of the local log"},
+            {0},
+        },
+    .run = run_show,
+};

@@ -1,0 +1,289 @@
+#include "programs/sealcell/audit/timeline.h"
+
+#include <inttypes.h>
+
+#include "audit/format/record.h"
+#include "base/text.h"
+#include "programs/sealcell/cli/output.h"
+
+struct timeline {
+    struct arena *arena;
+    fact_list facts;
+    const char *label; /* the latest */
+};
+
+static void tell(struct timeline *timeline, const char *label, const char *text)
+{
+    LIST_PUSH(timeline->arena, timeline->facts,
+              {text_equal(label, timeline->label) ? "" : label, text});
+    timeline->label = label;
+}
+
+static const char *value_text(struct arena *arena, const json_t *value)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (!value)
+        return "-";
+    cli_append_value(&text, value);
+    return arena_strdup(arena, buffer_text(&text));
+}
+
+static const char *member_text(const struct timeline *timeline, const json_t *object,
+                               const char *key)
+{
+    return value_text(timeline->arena, json_object_get(object, key));
+}
+
+const char *timeline_join(struct arena *arena, const json_t *list, const char *key,
+                          const char *separator)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    for (size_t i = 0; i < json_array_size(list); i++)
+        buffer_printf(&text, "%s%s", i > 0 ? separator : "",
+                      value_text(arena, json_object_get(json_array_get(list, i), key)));
+    return arena_strdup(arena, buffer_text(&text));
+}
+
+static const char *describe_cell(struct arena *arena, const struct summary *summary)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(summary->records); i++)
+        count += text_equal(json_get_string(json_array_get(summary->records, i), "type"), "exec");
+    return arena_printf(arena, "(a cell: %zu command%s)", count, count == 1 ? "" : "s");
+}
+
+const char *timeline_command(struct arena *arena, const struct summary *summary)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (json_object_get(summary->fields, "cell"))
+        return describe_cell(arena, summary);
+    cli_append_command(&text, json_object_get(summary->fields, "command"));
+    if (json_object_get(summary->fields, "command_digest"))
+        buffer_puts(&text, "(kept as a digest)");
+    return arena_strdup(arena, buffer_text(&text));
+}
+
+const char *timeline_outcome(struct arena *arena, const struct summary *summary)
+{
+    const json_t *fields = summary->fields;
+    const char *reason = cli_field(fields, "reason");
+    if (text_equal(reason, "exited"))
+        return arena_printf(arena, "exit %s",
+                            value_text(arena, json_object_get(fields, "exit_code")));
+    if (text_equal(reason, "signaled"))
+        return arena_printf(arena, "signal %" PRId64, json_get_integer(fields, "signal"));
+    return reason;
+}
+
+const char *timeline_counted(struct arena *arena, uint64_t count, const char *noun)
+{
+    return arena_printf(arena, "%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+const char *timeline_task_name(struct arena *arena, const struct summary *summary)
+{
+    const char *task = cli_field(summary->fields, "task");
+    const char *tenant = cli_field(summary->fields, "tenant");
+    return text_equal(tenant, "default") ? task : arena_printf(arena, "%s (%s)", task, tenant);
+}
+
+const char *timeline_heading(const json_t *record)
+{
+    return cli_field(record, record_is_transition(record) ? "state" : "type");
+}
+
+static bool is_nothing(const json_t *value)
+{
+    return json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0);
+}
+
+static bool has_members(const json_t *value)
+{
+    return json_is_object(value) &&
+           !(json_object_size(value) == 1 && json_object_get(value, "base64"));
+}
+
+static bool is_list_of_objects(const json_t *value)
+{
+    return has_members(json_array_get(value, 0));
+}
+
+/* NULL unless the object is of a kind that reads better as a phrase, and has nothing more. */
+static const char *phrase(const struct timeline *timeline, const char *label, const json_t *item)
+{
+    if (text_equal(label, "enforcement") && json_object_size(item) == 2)
+        return arena_printf(timeline->arena, "%s: %s", member_text(timeline, item, "rule"),
+                            member_text(timeline, item, "mechanism"));
+    if (text_equal(label, "checks") && json_object_size(item) == 4)
+        return arena_printf(
+            timeline->arena, "%s: %s, %s (%s)", member_text(timeline, item, "found"),
+            member_text(timeline, item, "part"), member_text(timeline, item, "resource"),
+            member_text(timeline, item, "method"));
+    return NULL;
+}
+
+/* Tells "a=1  b=2", and then each list of objects that it holds, a fact for each. */
+static void tell_object(struct timeline *timeline, const char *label, json_t *object);
+
+static void tell_value(struct timeline *timeline, const char *label, json_t *value)
+{
+    if (is_nothing(value))
+        return;
+    if (text_equal(label, "command") && json_is_array(value)) {
+        AUTO_BUFFER struct buffer line = {0};
+        cli_append_command(&line, value);
+        tell(timeline, label, arena_strdup(timeline->arena, buffer_text(&line)));
+    } else if (is_list_of_objects(value)) {
+        for (size_t i = 0; i < json_array_size(value); i++)
+            tell_value(timeline, label, json_array_get(value, i));
+    } else if (has_members(value)) {
+        tell_object(timeline, label, value);
+    } else {
+        tell(timeline, label, value_text(timeline->arena, value));
+    }
+}
+
+static void tell_object(struct timeline *timeline, const char *label, json_t *object)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    const char *key = NULL;
+    json_t *member = NULL;
+    const char *known = phrase(timeline, label, object);
+    json_object_foreach (object, key, member) {
+        if (is_list_of_objects(member) || is_nothing(member))
+            continue;
+        buffer_printf(&line, "%s%s=", line.length > 0 ? "  " : "", key);
+        cli_append_value(&line, member);
+    }
+    if (line.length > 0)
+        tell(timeline, label, known ? known : arena_strdup(timeline->arena, line.data));
+    json_object_foreach (object, key, member) {
+        if (is_list_of_objects(member))
+            tell_value(timeline, key, member);
+    }
+}
+
+static bool is_in_heading(const json_t *record, const char *key)
+{
+    static const char *const common[] = {"v",    "seq",  "prev",   "time",
+                                         "type", "task", "tenant", "task_seq"};
+    for (size_t i = 0; i < COUNT_OF(common); i++)
+        if (text_equal(key, common[i]))
+            return true;
+    return record_is_transition(record) && text_equal(key, "state");
+}
+
+static fact_list tell_members(struct arena *arena, json_t *object, bool is_record)
+{
+    struct timeline timeline = {arena};
+    const char *key = NULL;
+    json_t *member = NULL;
+    json_object_foreach (object, key, member) {
+        if (!is_record || !is_in_heading(object, key))
+            tell_value(&timeline, key, member);
+    }
+    return timeline.facts;
+}
+
+fact_list timeline_record(struct arena *arena, json_t *record)
+{
+    return tell_members(arena, record, true);
+}
+
+fact_list timeline_members(struct arena *arena, json_t *object)
+{
+    return tell_members(arena, object, false);
+}
+
+static void tell_policy(struct timeline *timeline, const struct summary *summary)
+{
+    const json_t *policy = json_object_get(summary->fields, "policy");
+    const json_t *weakened = json_object_get(policy, "weakened");
+    tell(timeline, "Policy",
+         arena_printf(timeline->arena, "%s (%.12s), on the %s backend", cli_field(policy, "name"),
+                      cli_field(policy, "sha256"), cli_field(summary->fields, "backend")));
+    if (json_is_true(json_object_get(summary->fields, "learning")))
+        tell(timeline, "Policy", "a learning run: it could also reach any public host");
+    for (size_t i = 0; i < json_array_size(weakened); i++) {
+        const json_t *slip = json_array_get(weakened, i);
+        tell(timeline, "Weakened",
+             arena_printf(timeline->arena, "%s: %s", member_text(timeline, slip, "rule"),
+                          member_text(timeline, slip, "reason")));
+    }
+}
+
+static const char *describe_decision(const struct timeline *timeline, const json_t *decision,
+                                     bool allowed)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    int64_t count = json_get_integer(decision, "count");
+    int64_t failures = json_get_integer(decision, "failures");
+    buffer_printf(&text, "%s (%s, %" PRId64 " time%s", member_text(timeline, decision, "name"),
+                  member_text(timeline, decision, "kind"), count, count == 1 ? "" : "s");
+    if (allowed)
+        buffer_printf(&text, ", %" PRId64 " bytes out, %" PRId64 " in",
+                      json_get_integer(decision, "bytes_sent"),
+                      json_get_integer(decision, "bytes_received"));
+    else
+        buffer_printf(&text, ", %s", member_text(timeline, decision, "reason"));
+    if (failures > 0)
+        buffer_printf(&text, ", %" PRId64 " failed", failures);
+    return arena_printf(timeline->arena, "%s)", text.data);
+}
+
+static void tell_traffic(struct timeline *timeline, const struct summary *summary)
+{
+    const char *mode = json_get_string(json_array_get(summary->records, 0), "network_mode");
+    for (size_t i = 0; i < json_array_size(summary->reached); i++)
+        tell(timeline, "Reached",
+             describe_decision(timeline, json_array_get(summary->reached, i), true));
+    if (summary->traffic_is_partial)
+        tell(timeline, "Reached", "perhaps more: the proxy's evidence is not whole");
+    else if (!summary->has_traffic_record && !text_equal(mode, "none"))
+        tell(timeline, "Reached", "not recorded");
+    else if (json_array_size(summary->reached) == 0)
+        tell(timeline, "Reached",
+             text_equal(mode, "none") ? "nothing: it had no network" : "nothing");
+    for (size_t i = 0; i < json_array_size(summary->refused); i++)
+        tell(timeline, "Refused",
+             describe_decision(timeline, json_array_get(summary->refused, i), false));
+}
+
+static const char *gap_in_proof(const json_t *record)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    AUTO_RECORD_FACTS struct record_facts facts = {0};
+    struct error unreadable;
+    json_append_canonical(&line, record);
+    return record_read(line.data, line.length, &facts, &unreadable) < 0 ? "checks"
+                                                                        : facts.gap_in_proof;
+}
+
+static const char *describe_cleanup(struct arena *arena, const struct summary *summary)
+{
+    for (size_t i = 0; i < json_array_size(summary->records); i++) {
+        const json_t *record = json_array_get(summary->records, i);
+        if (record_state(record) != STATE_DESTROYED)
+            continue;
+        const char *gap = gap_in_proof(record);
+        size_t checks =
+            json_array_size(json_object_get(json_object_get(record, "cleanup"), "checks"));
+        if (gap)
+            return arena_printf(arena, "NOT PROVED: cleanup.%s falls short", gap);
+        return arena_printf(arena, "yes, at %s; %zu check%s found everything gone",
+                            cli_field(record, "time"), checks, checks == 1 ? "" : "s");
+    }
+    return arena_printf(arena, "NO: its last state is %s", cli_field(summary->fields, "state"));
+}
+
+fact_list timeline_answers(struct arena *arena, const struct summary *summary)
+{
+    struct timeline timeline = {arena};
+    bool has_ended = json_get_string(summary->fields, "reason");
+    tell(&timeline, "Command", timeline_command(arena, summary));
+    tell_policy(&timeline, summary);
+    tell(&timeline, "Outcome", has_ended ? timeline_outcome(arena, summary) : "none recorded");
+    tell_traffic(&timeline, summary);
+    tell(&timeline, "Destroyed", describe_cleanup(arena, summary));
+    return timeline.facts;
+}

@@ -1,0 +1,27 @@
+/* A task's records in words, as labelled facts that a terminal and a page both show. */
+#pragma once
+
+#include "audit/query/summary.h"
+#include "base/memory.h"
+
+/* The text may hold anything, so whoever shows it escapes it. */
+struct fact {
+    const char *label; /* "" continues the fact before */
+    const char *text;
+};
+typedef LIST(struct fact) fact_list;
+
+/* What ran, under which policy, what it reached, and whether it was destroyed. */
+fact_list timeline_answers(struct arena *arena, const struct summary *summary);
+/* Every member of a record but those that all records have, known to this release or not. */
+fact_list timeline_record(struct arena *arena, json_t *record);
+fact_list timeline_members(struct arena *arena, json_t *object);
+const char *timeline_heading(const json_t *record); /* its state, or else its type */
+
+const char *timeline_counted(struct arena *arena, uint64_t count, const char *noun); /* "2 tasks" */
+const char *timeline_command(struct arena *arena, const struct summary *summary);
+const char *timeline_outcome(struct arena *arena, const struct summary *summary);
+const char *timeline_task_name(struct arena *arena, const struct summary *summary);
+/* One member of each object of a list, joined. */
+const char *timeline_join(struct arena *arena, const json_t *list, const char *key,
+                          const char *separator);

@@ -1,0 +1,154 @@
+/* sealcell policy fmt */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "policy-lang/format.h"
+#include "policy-lang/profiles.h"
+#include "programs/sealcell/cli/commands.h"
+#include "programs/sealcell/cli/output.h"
+
+static int fill_like(int fd, const struct stat *old, const char *text)
+{
+    if (fd_write_all(fd, text, strlen(text)) < 0 || fchown(fd, old->st_uid, old->st_gid) < 0 ||
+        fchmod(fd, old->st_mode & ALLPERMS) < 0)
+        return -1;
+    return fsync(fd);
+}
+
+/* The old file stays until the new one is whole and on disk. */
+static int rewrite(struct arena *arena, const char *name, const char *text, struct error *err)
+{
+    AUTO_FREE char *path = realpath(name, NULL);
+    struct stat old;
+    if (!path || stat(path, &old) < 0 || access(path, W_OK) < 0)
+        return error_errno(err, "cannot rewrite %s", name);
+    if (!S_ISREG(old.st_mode))
+        return error_set(err, "cannot rewrite %s: it is not a regular file", name);
+    char *draft = arena_printf(arena, "%s/.sealcell-fmt-XXXXXX", path_parent(arena, path));
+    AUTO_FD int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd >= 0 && fill_like(fd, &old, text) == 0 && rename(draft, path) == 0)
+        return 0;
+    error_errno(err, "cannot rewrite %s", name);
+    if (fd >= 0)
+        unlink(draft);
+    return -1;
+}
+
+static int read_text(const struct invocation *invocation, const char *name, struct buffer *bytes,
+                     struct error *err)
+{
+    const struct profile *profile = profile_named(name);
+    if (text_equal(name, "-"))
+        return fd_read_named(STDIN_FILENO, "stdin", MAX_POLICY_SIZE, bytes, err);
+    if (!profile || option_value(invocation, "write") || access(name, F_OK) == 0)
+        return file_read(AT_FDCWD, name, MAX_POLICY_SIZE, bytes, err);
+    buffer_puts(bytes, profile->text);
+    return 0;
+}
+
+struct fmt_outcome {
+    const char *text; /* NULL after an error */
+    bool differs;
+};
+
+static int format_file(const struct invocation *invocation, const char *name,
+                       struct fmt_outcome *outcome, struct diagnostics *diags)
+{
+    struct arena *arena = diags->arena;
+    AUTO_BUFFER struct buffer bytes = {0};
+    struct error err;
+    if (read_text(invocation, name, &bytes, &err) == 0) {
+        /* Diagnostics point into the text, and outlive the buffer. */
+        char *kept =
+            memcpy(arena_alloc(arena, bytes.length + 1), buffer_text(&bytes), bytes.length);
+        outcome->text = policy_format(arena, name, kept, bytes.length, diags);
+        if (!outcome->text)
+            return EXIT_CANNOT_TELL;
+        outcome->differs = !text_equal(outcome->text, kept);
+        if (outcome->differs && option_value(invocation, "check"))
+            return EXIT_NO;
+        if (!outcome->differs || !option_value(invocation, "write") ||
+            rewrite(arena, name, outcome->text, &err) == 0)
+            return EXIT_YES;
+    }
+    diagnostics_error(diags, (struct span){0}, "%s", err.message);
+    return EXIT_CANNOT_TELL;
+}
+
+static int format_and_report(const struct invocation *invocation, const char *name, json_t *files)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct diagnostics diags = {.arena = &arena};
+    struct fmt_outcome outcome = {0};
+    int status = format_file(invocation, name, &outcome, &diags);
+    bool writes = option_value(invocation, "write");
+    const char *shown = writes || option_value(invocation, "check") ? NULL : outcome.text;
+    if (invocation->json) {
+        json_array_append_new(
+            files, json_pack("{s:o, s:o, s:b, s:o, s:o}", "file", json_text(name), "formatted",
+                             outcome.text ? json_boolean(!outcome.differs) : json_null(),
+                             "rewritten", writes && outcome.differs && status == EXIT_YES, "text",
+                             json_text(shown), "diagnostics", diagnostics_to_json(&diags)));
+        return status;
+    }
+    AUTO_BUFFER struct buffer report = {0};
+    diagnostics_render(&diags, cli_wants_colour(stderr), &report);
+    fputs(buffer_text(&report), stderr);
+    if (shown)
+        cli_print_document(shown);
+    if (status == EXIT_NO)
+        cli_print_line(stdout, "%s: not formatted", name);
+    return status;
+}
+
+static int check_usage(const struct invocation *invocation, struct error *err)
+{
+    if (!option_value(invocation, "write"))
+        return 0;
+    if (option_value(invocation, "check"))
+        return error_coded(err, "invalid_usage", "give --write or --check, not both");
+    LIST_EACH (name, invocation->operands)
+        if (text_equal(*name, "-"))
+            return error_coded(err, "invalid_usage", "--write cannot rewrite stdin; name a file");
+    return 0;
+}
+
+static int format(const struct invocation *invocation)
+{
+    struct error err;
+    if (check_usage(invocation, &err) < 0)
+        return cli_fail(invocation, &err);
+    AUTO_JSON *reply = json_pack("{s:[]}", "files");
+    int worst = EXIT_YES;
+    LIST_EACH (name, invocation->operands) {
+        int status = format_and_report(invocation, *name, json_object_get(reply, "files"));
+        worst = status > worst ? status : worst;
+    }
+    if (invocation->json)
+        cli_print_json(reply);
+    return worst;
+}
+
+const struct command policy_fmt_command = {
+    .name = "fmt",
+    .summary = "Print policies in the canonical layout, with their comments",
+    .operands = "POLICY...",
+    .fewest_operands = 1,
+    .max_operands = SIZE_MAX,
+    .details =
+        "POLICY is a file, a built-in profile, or - for stdin. One that cannot be read, parsed\n"
+        "or rewritten is left as it is, and the exit status is 2.",
+    .example = "sealcell policy fmt --check examples/policies/build.policy",
+    .options =
+        (const struct option_spec[]){
+            {"write", NULL, "rewrite the files instead; also -w", .short_form = "-w"},
+            {"check", NULL, "only name the files that would change, and exit 1 if any would"},
+            {0},
+        },
+    .run = format,
+};

@@ -1,0 +1,111 @@
+#include "programs/sealcell/run_files.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "programs/sealcell/cli/output.h"
+
+static const struct {
+    const char *reason, *meaning;
+} meanings[] = {
+    {"no_match", "nothing matches it"},
+    {"not_allowed", "the policy's 'artifacts' rules do not allow it"},
+    {"folder", "it is a folder; end the pattern with /** for its files"},
+    {"link", "it is a link"},
+    {"special_file", "it is a pipe, socket or device"},
+    {"too_large", "it would pass the policy's artifacts 'size'"},
+    {"too_many", "it would pass the cap on the number of artifacts"},
+    {"too_deep", "its path is past the cap on depth or length"},
+    {"mount", "it is a mount"},
+    {"credential", "it holds one of the task's credentials"},
+    {"key", "it holds what looks like a private key or a token"},
+    {"unreadable", "it could not be read"},
+    {"unwritable", "it could not be written"},
+    {"not_run", "the command did not run"},
+    {"still_running", "a process of the task may be alive"},
+};
+
+int read_expires_flag(const struct invocation *invocation, uint64_t *keep_ms, struct error *err)
+{
+    const char *text = option_value(invocation, "expires");
+    if (!text)
+        return 0;
+    size_t digits = strspn(text, "0123456789");
+    if (text_equal(text, "never"))
+        *keep_ms = KEEP_FOREVER;
+    else if (digits <= 4 && text_equal(text + digits, "d"))
+        *keep_ms = strtoull(text, NULL, 10) * 24 * 60 * 60 * 1000;
+    else if (limit_parse(LIMIT_WALL, text, keep_ms, err) < 0)
+        *keep_ms = 0;
+    if (*keep_ms > 0)
+        return 0;
+    return error_coded(err, "invalid_usage",
+                       "--expires takes a time such as 12h or 30d, or 'never', not '%.40s'", text);
+}
+
+static int read_record_flags(const struct invocation *invocation, struct request *request,
+                             struct error *err)
+{
+    static const struct limit_kind size = {"record-limit", .unit = UNIT_BYTES, .smallest = 1024,
+                                           .largest = UINT64_C(64) << 30, .example = "1GiB"};
+    const char *limit = option_value(invocation, "record-limit");
+    if (!option_value(invocation, "record"))
+        return limit ? error_set(err, "--record-limit needs --record") : 0;
+    request->record_limit = DEFAULT_RECORD_LIMIT;
+    if (limit && quantity_parse(&size, limit, &request->record_limit, err) < 0)
+        return error_context(err, "--record-limit");
+    return 0;
+}
+
+int run_files_apply_flags(const struct invocation *invocation, struct request *request,
+                          struct error *err)
+{
+    string_list patterns = option_values(invocation, "artifact");
+    LIST_EACH (pattern, patterns)
+        if (artifacts_declare(invocation->arena, &request->artifacts, *pattern, err) < 0)
+            return error_context(err, "--artifact");
+    request->artifacts.output = option_value(invocation, "output");
+    request->workspace = option_value(invocation, "workspace");
+    if (!request->workspace && option_value(invocation, "expires"))
+        return error_set(err, "--expires needs --workspace");
+    if (read_record_flags(invocation, request, err) < 0)
+        return -1;
+    return read_expires_flag(invocation, &request->keep_ms, err);
+}
+
+static void print_skips(const char *what, const struct skips *skips)
+{
+    size_t index;
+    const json_t *skip;
+    json_array_foreach (skips->listed, index, skip) {
+        AUTO_BUFFER struct buffer name = {0};
+        const json_t *pattern = json_object_get(skip, "pattern");
+        if (!json_bytes_decode(pattern ? pattern : json_object_get(skip, "path"), &name))
+            buffer_puts(&name, "(a secret name)");
+        const char *why = cli_field(skip, "reason");
+        for (size_t i = 0; i < COUNT_OF(meanings); i++)
+            if (text_equal(why, meanings[i].reason))
+                why = meanings[i].meaning;
+        cli_print_line(stderr, "sealcell: %s '%s': %s", what, buffer_text(&name), why);
+    }
+    if (skips->unlisted > 0)
+        cli_print_line(stderr, "sealcell: and %" PRIu64 " more", skips->unlisted);
+}
+
+void run_files_print_notes(const struct task *task)
+{
+    const struct artifacts *artifacts = &task->outputs.artifacts;
+    size_t count = json_array_size(artifacts->taken);
+    print_skips("skipped the artifact", &artifacts->skips);
+    print_skips("the checkpoint leaves out", &task->outputs.left_out);
+    if (count > 0 && !task->request->artifacts.output)
+        cli_print_line(stderr, "sealcell: %zu artifact%s in %s", count,
+                       count == 1 ? " is" : "s are", artifacts->path);
+    const json_t *recording = json_object_get(task->observed, "recording");
+    if (json_is_object(recording))
+        cli_print_line(stderr, "sealcell: recorded; 'sealcell replay %s' runs it again", task->id);
+    else if (recording && task->outcome.reason == REASON_CANCELLED)
+        cli_print_line(stderr, "sealcell: the recording was not kept: the task was cancelled");
+}

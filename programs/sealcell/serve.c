@@ -1,0 +1,92 @@
+/* sealcell serve and token */
+#include <string.h>
+
+#include "programs/sealcell/cli/commands.h"
+#include "programs/sealcell/cli/output.h"
+#include "runtime/service/server.h"
+
+static void say(const char *news)
+{
+    cli_print_line(stderr, "sealcell: %s", news);
+}
+
+static int check_options(const struct service_options *options, struct error *err)
+{
+    const struct sole_tenant *sole = &options->sole;
+    if (!options->socket && !options->listen)
+        return error_set(err, "say where to serve; for example: %s", serve_command.example);
+    if (options->listen && !options->config)
+        return error_set(err, "TCP always needs a token; give --config a file with a tenant, "
+                              "whose token 'sealcell token' makes");
+    if (!options->certificate != !options->key || (options->key && !options->listen))
+        return error_set(err, "--tls-cert and --tls-key go together, and with --listen");
+    if (options->config && (sole->policy || sole->backend || sole->pool || sole->with->count > 0))
+        return error_set(err, "with --config, set policies, backends and pools in that file");
+    return 0;
+}
+
+static int serve(const struct invocation *invocation)
+{
+    const string_list with = option_values(invocation, "with");
+    const struct service_options options = {
+        option_value(invocation, "socket"),
+        option_value(invocation, "listen"),
+        option_value(invocation, "tls-cert"),
+        option_value(invocation, "tls-key"),
+        option_value(invocation, "config"),
+        {option_value(invocation, "policy"), option_value(invocation, "backend"),
+         option_value(invocation, "pool"), &with},
+        say,
+    };
+    struct error err;
+    if (check_options(&options, &err) < 0)
+        error_classify(&err, "invalid_usage");
+    else if (server_serve(invocation->arena, &options, &err) == 0)
+        return EXIT_YES;
+    return cli_fail(invocation, &err);
+}
+
+static int make_token(const struct invocation *invocation)
+{
+    char token[SHA256_HEX_SIZE];
+    char sha256[SHA256_HEX_SIZE];
+    random_hex(token, sizeof token);
+    sha256_hex(token, strlen(token), sha256);
+    AUTO_JSON *reply = json_pack("{s:s, s:s}", "token", token, "token_sha256", sha256);
+    if (invocation->json)
+        cli_print_json(reply);
+    else
+        printf("token         %s\ntoken_sha256  %s\n", token, sha256);
+    return EXIT_YES;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "Run tasks and cells for clients, over HTTP",
+    .details = "Without --config it serves only your own user. SIGHUP reloads. SIGTERM lets the\n"
+               "tasks finish and then exits; a second one cancels them.",
+    .example = "sealcell serve --socket ./sealcell.sock",
+    .options =
+        (const struct option_spec[]){
+            {"socket", "FILE", "listen on this Unix socket"},
+            {"listen", "[ADDRESS:]PORT", "listen on TCP; the default address is 127.0.0.1"},
+            {"tls-cert", "FILE", "the certificate chain, in PEM; needed beyond loopback"},
+            {"tls-key", "FILE", "its private key"},
+            {"config", "FILE", "tenants, with their tokens, policies and quotas"},
+            {"policy", "NAME|FILE", "without --config: the policy; the default is medium"},
+            {"with", "TEXT", "without --config: lay these lines over it", .repeatable = true},
+            {"backend", "NAME", "without --config: process, namespace, gvisor or microvm"},
+            {"pool", "4", "without --config: the most sandboxes to keep ready"},
+            {0},
+        },
+    .run = serve,
+};
+
+const struct command token_command = {
+    .name = "token",
+    .summary = "Make a token for a tenant of the service",
+    .details = "Give the token to the tenant, and put its hash in the configuration. Neither is "
+               "stored.",
+    .example = "sealcell token",
+    .run = make_token,
+};

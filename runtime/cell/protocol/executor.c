@@ -1,0 +1,169 @@
+#include "runtime/cell/protocol/executor.h"
+
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A frame is its payload's length, then the payload. Both ends run on the same processor. */
+typedef uint32_t frame_length;
+
+enum {
+    MAX_WAIT_STATUS = 0xffff,
+    MAX_ERRNO = 4095,
+    READ_SIZE = 128 * 1024
+};
+
+#define MOVE_BYTES(wire, bytes, length, cap)                                                       \
+    do {                                                                                           \
+        WIRE_RANGE(wire, length, 0, cap);                                                          \
+        WIRE_SET(wire, bytes, wire_bytes(wire, bytes, length));                                    \
+    } while (0)
+
+static void move_job(struct wire *wire, struct executor_job *job)
+{
+    WIRE_RANGE(wire, job->kind, 0, JOB_LIST);
+    WIRE_TEXT(wire, job->path);
+    WIRE_LIST(wire, job->files);
+    LIST_EACH (file, job->files) {
+        WIRE_TEXT(wire, file->path);
+        MOVE_BYTES(wire, file->content, file->length, MAX_CELL_FILE_SIZE);
+        WIRE_RANGE(wire, file->executable, 0, 1);
+    }
+    WIRE_LIST(wire, job->words);
+    LIST_EACH (word, job->words)
+        WIRE_TEXT(wire, *word);
+    MOVE_BYTES(wire, job->input, job->input_length, MAX_JOB_SIZE);
+    WIRE_RANGE(wire, job->output_limit, 0, INT64_MAX);
+    WIRE_RANGE(wire, job->output_kills, 0, 1);
+    WIRE_RANGE(wire, job->signal, 0, NSIG - 1);
+}
+
+static void move_listing(struct wire *wire, struct reply *reply)
+{
+    int64_t count = wire_number(wire, (int64_t)reply->entries.count, 0, MAX_LISTED_FILES);
+    while (reply->entries.count < (size_t)count)
+        LIST_PUSH(wire->arena, reply->entries, {0});
+    LIST_EACH (entry, reply->entries) {
+        WIRE_TEXT(wire, entry->name);
+        WIRE_RANGE(wire, entry->type, 0, ENTRY_OTHER);
+        WIRE_RANGE(wire, entry->size, 0, JSON_MAX_INTEGER);
+        wire->failed |= !entry->name || !*entry->name || strlen(entry->name) > NAME_MAX ||
+                        strchr(entry->name, '/');
+    }
+    WIRE_RANGE(wire, reply->is_truncated, 0, 1);
+}
+
+static void move_reply(struct wire *wire, struct reply *reply)
+{
+    WIRE_RANGE(wire, reply->kind, 0, REPLY_FAILED);
+    switch (reply->kind) {
+    case REPLY_OUTPUT:
+        WIRE_RANGE(wire, reply->stream, 0, 1);
+        MOVE_BYTES(wire, reply->bytes, reply->length, MAX_OUTPUT_PIECE_SIZE);
+        break;
+    case REPLY_ENDED:
+        WIRE_RANGE(wire, reply->status, 0, MAX_WAIT_STATUS);
+        WIRE_RANGE(wire, reply->output_bytes, 0, JSON_MAX_INTEGER);
+        WIRE_RANGE(wire, reply->cpu_time_ms, 0, JSON_MAX_INTEGER);
+        break;
+    case REPLY_CONTENT:
+        MOVE_BYTES(wire, reply->bytes, reply->length, MAX_CELL_FILE_SIZE);
+        break;
+    case REPLY_LISTING:
+        move_listing(wire, reply);
+        break;
+    case REPLY_FAILED:
+        WIRE_RANGE(wire, reply->step, 0, STEP_EXEC);
+        WIRE_RANGE(wire, reply->errnum, 1, MAX_ERRNO);
+        WIRE_RANGE(wire, reply->file, 0, INT32_MAX);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Returns where the payload starts. */
+static size_t begin_frame(struct buffer *out)
+{
+    buffer_append(out, &(frame_length){0}, sizeof(frame_length));
+    return out->length;
+}
+
+static void end_frame(struct buffer *out, size_t start)
+{
+    frame_length length = (frame_length)(out->length - start);
+    memcpy(out->data + start - sizeof length, &length, sizeof length);
+}
+
+void job_encode(const struct executor_job *job, struct buffer *out)
+{
+    struct executor_job copy = *job;
+    size_t start = begin_frame(out);
+    move_job(&(struct wire){.out = out}, &copy);
+    end_frame(out, start);
+}
+
+void reply_encode(const struct reply *reply, struct buffer *out)
+{
+    struct reply copy = *reply;
+    size_t start = begin_frame(out);
+    move_reply(&(struct wire){.out = out}, &copy);
+    end_frame(out, start);
+}
+
+/* Returns as the decoders do, and points the wire at the payload. */
+static ssize_t open_frame(struct wire *wire, const char *bytes, size_t length, size_t cap)
+{
+    frame_length payload;
+    if (length < sizeof payload)
+        return 0;
+    memcpy(&payload, bytes, sizeof payload);
+    if (payload > cap)
+        return -1;
+    wire->next = (const uint8_t *)bytes + sizeof payload;
+    wire->left = payload;
+    return length - sizeof payload < payload ? 0 : (ssize_t)(sizeof payload + payload);
+}
+
+ssize_t job_decode(struct arena *arena, const char *bytes, size_t length, struct executor_job *out)
+{
+    struct wire wire = {.arena = arena};
+    ssize_t size = open_frame(&wire, bytes, length, MAX_JOB_SIZE);
+    *out = (struct executor_job){0};
+    if (size <= 0)
+        return size;
+    move_job(&wire, out);
+    return wire_was_read_whole(&wire) ? size : -1;
+}
+
+ssize_t reply_decode(struct arena *arena, const char *bytes, size_t length, struct reply *out)
+{
+    struct wire wire = {.arena = arena};
+    ssize_t size = open_frame(&wire, bytes, length, MAX_REPLY_SIZE);
+    *out = (struct reply){0};
+    if (size <= 0)
+        return size;
+    move_reply(&wire, out);
+    return wire_was_read_whole(&wire) ? size : -1;
+}
+
+ssize_t frames_read(int fd, struct buffer *inbox)
+{
+    ssize_t got = read(fd, buffer_reserve(inbox, READ_SIZE), READ_SIZE);
+    if (got > 0)
+        buffer_set_length(inbox, inbox->length + (size_t)got);
+    return got;
+}
+
+void frames_consume(struct buffer *inbox, size_t length)
+{
+    if (length == 0)
+        return;
+    /* A large file's room is not kept: in the executor it counts against the cell's memory. */
+    if (length == inbox->length && length > READ_SIZE) {
+        buffer_free(inbox);
+        return;
+    }
+    memmove(inbox->data, inbox->data + length, inbox->length - length);
+    buffer_set_length(inbox, inbox->length - length);
+}

@@ -1,0 +1,242 @@
+#include "runtime/egress/egress.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/text.h"
+#include "runtime/egress/proxy_protocol.h"
+#include "runtime/egress/secret.h"
+
+enum {
+    READY_TIMEOUT_MS = 60000,
+    REFUSALS_TIMEOUT_MS = 10000,
+    MAX_ANSWER_SIZE = 16 * 1024 * 1024,
+    READ_SIZE = 64 * 1024,
+    PLACEHOLDER_HEX_SIZE = 33
+};
+
+static const char *const proxy_variables[] = {
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY",
+    "http_proxy",    "ALL_PROXY",    "all_proxy",   "NO_PROXY",    "no_proxy",
+};
+
+static int start_proxy(struct egress *egress, const struct journal *journal,
+                       struct sandbox_spec *spec, struct error *err)
+{
+    struct arena *arena = spec->plan->arena;
+    const char *program = spawn_find_helper(arena, PROXY_PROGRAM, err);
+    AUTO_FD int evidence = program ? leases_open_evidence(journal, err) : -1;
+    AUTO_FD int control = -1;
+    AUTO_FD int egress_listeners = -1;
+    if (evidence < 0)
+        return -1;
+    if (fd_socket_pair(SOCK_STREAM, &egress->control, &control) < 0 ||
+        fd_socket_pair(SOCK_SEQPACKET, &spec->egress_listeners, &egress_listeners) < 0)
+        return error_errno(err, "cannot make the channel to the egress proxy");
+    struct spawn spawn = {
+        .argv = {&program, 1},
+        .fds = {-1, -1,
+                -1, [PROXY_CONTROL_FD] = control, [PROXY_EGRESS_LISTENERS_FD] = egress_listeners,
+                [PROXY_EVIDENCE_FD] = evidence, [PROXY_TAPE_FD] = egress->tape.file},
+        .fd_count = (egress->tape.placeholders ? PROXY_TAPE_FD : PROXY_EVIDENCE_FD) + 1,
+    };
+    for (size_t i = 0; i < COUNT_OF(proxy_variables); i++) {
+        const char *value = getenv(proxy_variables[i]);
+        if (value)
+            LIST_PUSH(arena, spawn.variables,
+                      arena_printf(arena, "%s=%s", proxy_variables[i], value));
+    }
+    /* Until it is in the ledger it knows nothing, and it exits when the control socket closes. */
+    pid_t proxy = spawn_start(&spawn, true, err);
+    if (proxy < 0)
+        return -1;
+    egress->proxy = proxy;
+    return leases_add_proxy(journal, proxy, err);
+}
+
+static const char *choose_placeholder(struct arena *arena, const struct egress_tape *tape,
+                                      const char *credential)
+{
+    const char *recorded = json_get_string(tape->placeholders, credential);
+    if (recorded)
+        return recorded;
+    char random[PLACEHOLDER_HEX_SIZE];
+    random_hex(random, sizeof random);
+    const char *placeholder = arena_printf(arena, "sealcell_%s", random);
+    if (tape->placeholders)
+        json_object_set_new(tape->placeholders, credential, json_string(placeholder));
+    return placeholder;
+}
+
+static const char *add_placeholder(const struct egress *egress, struct sandbox_spec *spec,
+                                   const struct credential *credential)
+{
+    struct arena *arena = spec->plan->arena;
+    const char *placeholder = choose_placeholder(arena, &egress->tape, credential->name);
+    char *variable = arena_printf(arena, "SEALCELL_CREDENTIAL_%s", credential->name);
+    for (char *letter = variable; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    LIST_PUSH(arena, spec->variables, {variable, placeholder});
+    if (text_equal(credential->source.kind, "env"))
+        LIST_PUSH(arena, spec->variables, {credential->source.words.items[0], placeholder});
+    return placeholder;
+}
+
+/* The snapshot lists the credentials in the policy's order. */
+static json_t *make_configuration(const struct egress *egress, struct sandbox_spec *spec,
+                                  const struct secret *secrets)
+{
+    const struct plan *plan = spec->plan;
+    AUTO_JSON *snapshot = json_loads(plan->policy->snapshot, 0, NULL);
+    json_t *credentials = json_array();
+    json_array_extend(credentials, json_object_get(snapshot, "credentials"));
+    for (size_t i = 0; i < plan->policy->credentials.count; i++)
+        json_object_update_new(
+            json_array_get(credentials, i),
+            json_pack("{s:s, s:I}", "placeholder",
+                      add_placeholder(egress, spec, &plan->policy->credentials.items[i]),
+                      "secret_length", (json_int_t)secrets[i].length));
+    json_t *names = json_object();
+    LIST_EACH (named, plan->network.names)
+        json_object_set_new(names, named->name,
+                            json_string(inet_ntoa((struct in_addr){htonl(named->address)})));
+    const struct egress_tape *tape = &egress->tape;
+    json_t *order = tape->placeholders ? json_pack("{s:b, s:I}", "replays", tape->replays,
+                                                   "most_bytes", (json_int_t)tape->max_bytes)
+                                       : NULL;
+    return json_pack("{s:O, s:o, s:o, s:o*, s:b}", "network", json_object_get(snapshot, "network"),
+                     "credentials", credentials, "names", names, "tape", order, "learns",
+                     spec->trace && spec->trace->is_learning);
+}
+
+static int tell_secret_scan(struct secret_scan *secret_scan, const json_t *configuration,
+                            const struct secret *secrets, struct error *err)
+{
+    size_t index;
+    const json_t *credential;
+    json_array_foreach (json_object_get(configuration, "credentials"), index, credential) {
+        const char *placeholder = json_get_string(credential, "placeholder");
+        if (secret_scan_add(secret_scan, placeholder, strlen(placeholder), err) < 0 ||
+            secret_scan_add(secret_scan, secrets[index].bytes, secrets[index].length, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int obtain_secret(const struct egress *egress, const struct journal *journal,
+                         const struct credential *credential, int interrupt, struct secret *out,
+                         struct error *err)
+{
+    if (egress->tape.replays)
+        return secret_make_up(out, err);
+    if (secret_fetch(journal, credential, interrupt, out, err) < 0)
+        return -1;
+    return egress->tape.secrets
+               ? secret_scan_add_spellings(egress->tape.secrets, out->bytes, out->length, err)
+               : 0;
+}
+
+/* If the proxy has given up, its answer says why, so a failure to send is not reported. */
+static int configure(const struct egress *egress, const struct journal *journal, int interrupt,
+                     struct sandbox_spec *spec, struct error *err)
+{
+    const struct policy *policy = spec->plan->policy;
+    size_t count = policy->credentials.count;
+    struct secret *secrets = arena_alloc(spec->plan->arena, count * sizeof *secrets);
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++)
+        result = obtain_secret(egress, journal, &policy->credentials.items[i], interrupt,
+                               &secrets[i], err);
+    if (result == 0) {
+        AUTO_JSON *configuration = make_configuration(egress, spec, secrets);
+        AUTO_FREE char *line = json_dumps(configuration, JSON_COMPACT);
+        bool sent = line && fd_write_all(egress->control, line, strlen(line)) == 0 &&
+                    fd_write_all(egress->control, "\n", 1) == 0;
+        for (size_t i = 0; i < count && sent; i++)
+            sent = fd_write_all(egress->control, secrets[i].bytes, secrets[i].length) == 0;
+        if (egress->secret_scan)
+            result = tell_secret_scan(egress->secret_scan, configuration, secrets, err);
+    }
+    for (size_t i = 0; i < count; i++)
+        secret_free(&secrets[i]);
+    return result;
+}
+
+static json_t *read_answer(const struct egress *egress, uint64_t timeout_ms)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    uint64_t deadline = clock_now_ms() + timeout_ms;
+    while (line.length == 0 || line.data[line.length - 1] != '\n') {
+        if (line.length > MAX_ANSWER_SIZE || fd_wait(egress->control, POLLIN, deadline) <= 0)
+            return NULL;
+        ssize_t got = read(egress->control, buffer_reserve(&line, READ_SIZE), READ_SIZE);
+        if (got <= 0)
+            return NULL;
+        buffer_set_length(&line, line.length + (size_t)got);
+    }
+    return json_loadb(line.data, line.length, JSON_ALLOW_NUL, NULL);
+}
+
+static int add_trust_file(struct sandbox_spec *spec, const char *name, const json_t *encoded)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    if (!json_bytes_decode(encoded, &bytes))
+        return -1;
+    struct arena *arena = spec->plan->arena;
+    LIST_PUSH(arena, spec->files,
+              {name, arena_strndup(arena, buffer_text(&bytes), bytes.length), bytes.length});
+    return 0;
+}
+
+static int await_ready(const struct egress *egress, struct sandbox_spec *spec, struct error *err)
+{
+    AUTO_JSON *answer = read_answer(egress, READY_TIMEOUT_MS);
+    const char *complaint = json_get_string(json_object_get(answer, "error"), "message");
+    if (!json_is_true(json_object_get(answer, "ready")))
+        return error_coded(err, "proxy_failed", "the egress proxy did not start: %s",
+                           complaint ? complaint : "it gave no answer");
+    if (spec->plan->network.has_trust_store &&
+        (add_trust_file(spec, PEM_BUNDLE, json_object_get(answer, "pem_bundle")) < 0 ||
+         add_trust_file(spec, JAVA_STORE, json_object_get(answer, "java_store")) < 0))
+        return error_coded(err, "proxy_failed", "the egress proxy gave no trust store");
+    return 0;
+}
+
+int egress_start(struct egress *egress, const struct journal *journal, int interrupt,
+                 struct sandbox_spec *spec, struct error *err)
+{
+    if (!spec->plan->network.is_on)
+        return 0;
+    if (start_proxy(egress, journal, spec, err) < 0 ||
+        configure(egress, journal, interrupt, spec, err) < 0)
+        return -1;
+    return await_ready(egress, spec, err);
+}
+
+json_t *egress_list_refusals(const struct egress *egress)
+{
+    if (egress->control < 0 || send(egress->control, "?", 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
+        return NULL;
+    return read_answer(egress, REFUSALS_TIMEOUT_MS);
+}
+
+void egress_revoke(struct egress *egress, const struct journal *journal)
+{
+    fd_close(&egress->control);
+    if (egress->proxy == 0)
+        return;
+    leases_end_proxy(journal);
+    int status = -1;
+    waitpid(egress->proxy, &status, WNOHANG);
+    egress->ended_badly = status != 0;
+    egress->proxy = 0;
+}

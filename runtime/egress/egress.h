@@ -1,0 +1,37 @@
+/* The supervisor's side of a task's egress proxy. */
+#pragma once
+
+#include "backends/backend.h"
+#include "runtime/files/secret_scan.h"
+#include "runtime/state/journal.h"
+
+/* For a recording or a replay. All of it is borrowed, and a zeroed one is none. */
+struct egress_tape {
+    json_t *placeholders; /* by credential: a recording gets them, and a replay uses them again */
+    int file;
+    bool replays; /* so no secret is fetched */
+    uint64_t max_bytes;
+    struct secret_scan *secrets; /* a recording's, which is told each one */
+};
+
+struct egress {
+    pid_t proxy;                     /* 0 for none */
+    bool ended_badly;                /* its last counts may be missing */
+    int control;                     /* readable only if the proxy has died; -1 for none */
+    struct secret_scan *secret_scan; /* unless NULL, it is told each secret and placeholder */
+    struct egress_tape tape;
+};
+
+#define EGRESS_NONE ((struct egress){.control = -1})
+
+/*
+ * Fetches the secrets, starts the proxy, and gives `spec` its doors, trust store and placeholders.
+ * The caller closes the doors. Does nothing for a plan without network rules.
+ */
+int egress_start(struct egress *egress, const struct journal *journal, int interrupt,
+                 struct sandbox_spec *spec, struct error *err);
+/* A new array of what the proxy has refused so far; NULL if there is none, or it gives no answer.
+ */
+json_t *egress_list_refusals(const struct egress *egress);
+/* Cuts every connection, and returns once the proxy is gone. It can be repeated. */
+void egress_revoke(struct egress *egress, const struct journal *journal);

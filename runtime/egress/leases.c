@@ -1,0 +1,285 @@
+#include "runtime/egress/leases.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backends/linux/container.h"
+#include "backends/linux/procfs.h"
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
+#include "base/text.h"
+
+enum {
+    PROXY_EXIT_TIMEOUT_MS = 2000,
+    MAX_EVIDENCE_SIZE = 4 * 1024 * 1024
+};
+
+/* A spare's ledger is renamed when a task claims it, but its folder is not. */
+static const char *dir_of(struct arena *arena, const struct journal *journal)
+{
+    const json_t *header = journal->ledger->header;
+    const json_t *spare = json_object_get(header, "spare");
+    const char *sandbox =
+        json_get_string(spare ? spare : json_object_get(header, "created"), "sandbox");
+    return arena_printf(arena, "%s/leases/%s", journal->state_dir,
+                        sandbox ? sandbox : journal->ledger->name);
+}
+
+static const char *evidence_file(struct arena *arena, const struct journal *journal)
+{
+    return path_join(arena, dir_of(arena, journal), "evidence");
+}
+
+static const char *lease_file(struct arena *arena, const struct journal *journal,
+                              const char *credential)
+{
+    return arena_printf(arena, "%s/%s.lease", dir_of(arena, journal), credential);
+}
+
+/* `name` may be NULL, for any. */
+static const json_t *find_lease(const struct journal *journal, const char *kind, const char *name)
+{
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (journal->ledger->resources, index, entry)
+        if (text_equal(json_get_string(entry, "lease"), kind) &&
+            (!name || text_equal(json_get_string(entry, "name"), name)))
+            return entry;
+    return NULL;
+}
+
+static int create_private_file(const char *path, struct error *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        return fd;
+    error_errno(err, "cannot create %s", path);
+    return error_classify(err, "state_unavailable");
+}
+
+int leases_open_evidence(const struct journal *journal, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    path_make_dirs(AT_FDCWD, dir_of(&arena, journal), 0700);
+    return create_private_file(evidence_file(&arena, journal), err);
+}
+
+int leases_add_proxy(const struct journal *journal, pid_t proxy, struct error *err)
+{
+    char boot_id[BOOT_ID_SIZE];
+    if (procfs_boot_id(boot_id, err) < 0)
+        return -1;
+    json_t *lease = container_name_process(proxy);
+    if (!lease)
+        return error_errno(err, "cannot look up the egress proxy");
+    json_object_update_new(lease, json_pack("{s:s, s:o, s:s}", "lease", "proxy", "name",
+                                            json_sprintf("the egress proxy, process %d", proxy),
+                                            "boot", boot_id));
+    return ledger_add(journal->ledger, lease, err);
+}
+
+int leases_add_credential(const struct journal *journal, const struct credential *credential,
+                          struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_FD int file = create_private_file(lease_file(&arena, journal, credential->name), err);
+    if (file < 0)
+        return -1;
+    json_t *revoke = json_array();
+    LIST_EACH (word, credential->revoke)
+        json_array_append_new(revoke, json_text(*word));
+    return ledger_add(journal->ledger,
+                      json_pack("{s:s, s:s, s:o, s:o}", "lease", "credential", "name",
+                                credential->name, "revoke", revoke, "folder",
+                                json_text(path_from_here(&arena, ""))),
+                      err);
+}
+
+static int mark_revoked(const struct journal *journal, const char *credential, const char *method,
+                        struct error *err)
+{
+    return ledger_add(
+        journal->ledger,
+        json_pack("{s:s, s:s, s:s}", "lease", "revoked", "name", credential, "method", method),
+        err);
+}
+
+void leases_note_unissued(const struct journal *journal, const char *credential)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct stat status;
+    struct error ignored;
+    if (stat(lease_file(&arena, journal, credential), &status) == 0 && status.st_size == 0)
+        mark_revoked(journal, credential, "its source failed, so none was issued", &ignored);
+}
+
+struct spawn leases_command(struct arena *arena, const struct journal *journal,
+                            const char *credential, string_list argv)
+{
+    struct spawn spawn = {.argv = argv, .inherits_environment = true};
+    LIST_PUSH(arena, spawn.variables, arena_printf(arena, "SEALCELL_TASK=%s", journal->task));
+    LIST_PUSH(arena, spawn.variables, arena_printf(arena, "SEALCELL_CREDENTIAL=%s", credential));
+    LIST_PUSH(
+        arena, spawn.variables,
+        arena_printf(arena, "SEALCELL_LEASE_FILE=%s", lease_file(arena, journal, credential)));
+    return spawn;
+}
+
+/* A pidfd for a proxy that is still running, else -1; errno is ESRCH if it is gone. */
+static int open_proxy(const struct journal *journal, const json_t *proxy)
+{
+    char boot_id[BOOT_ID_SIZE];
+    struct error unreadable;
+    if (procfs_boot_id(boot_id, &unreadable) < 0)
+        return -1;
+    if (text_equal(json_get_string(proxy, "boot"), boot_id) &&
+        container_of(journal->ledger) != CONTAINER_ENDED)
+        return container_open_process(proxy);
+    errno = ESRCH;
+    return -1;
+}
+
+void leases_end_proxy(const struct journal *journal)
+{
+    const json_t *proxy = find_lease(journal, "proxy", NULL);
+    AUTO_FD int pidfd = proxy ? open_proxy(journal, proxy) : -1;
+    if (pidfd >= 0 && fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_EXIT_TIMEOUT_MS) <= 0 &&
+        pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
+        fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_EXIT_TIMEOUT_MS);
+}
+
+/* Keeps the last line of each decision, in the order of their first. */
+static json_t *latest_decisions(const struct buffer *text)
+{
+    json_t *decisions = json_object();
+    for (const char *line = buffer_text(text); *line; line += *line == '\n') {
+        size_t length = strcspn(line, "\n");
+        json_t *decision = json_loadb(line, length, 0, NULL);
+        AUTO_JSON *identity = json_pack("[s?, s?, b, s?]", json_get_string(decision, "kind"),
+                                        json_get_string(decision, "name"),
+                                        json_is_true(json_object_get(decision, "allowed")),
+                                        json_get_string(decision, "reason"));
+        AUTO_BUFFER struct buffer key = {0};
+        json_append_canonical(&key, identity);
+        json_object_set_new(decisions, key.data, decision);
+        line += length;
+    }
+    return decisions;
+}
+
+json_t *leases_read_evidence(const struct journal *journal, bool is_partial)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_BUFFER struct buffer text = {0};
+    struct error unreadable;
+    /* If the evidence is lost, content may have come in, and the record must not say otherwise. */
+    bool is_lost =
+        find_lease(journal, "proxy", NULL) && file_read(AT_FDCWD, evidence_file(&arena, journal),
+                                                        MAX_EVIDENCE_SIZE, &text, &unreadable) < 0;
+    is_lost |= is_partial;
+    bool received = is_lost;
+    AUTO_JSON *decisions = latest_decisions(&text);
+    json_t *allowed = json_array();
+    json_t *refused = json_array();
+    const char *key;
+    json_t *decision;
+    json_object_foreach (decisions, key, decision) {
+        json_array_append(json_is_true(json_object_get(decision, "allowed")) ? allowed : refused,
+                          decision);
+        received |= json_get_integer(decision, "bytes_received") > 0;
+    }
+    return json_pack("{s:o, s:o, s:b, s:o*}", "network", allowed, "denials", refused,
+                     "outside_content", received, "evidence_lost", is_lost ? json_true() : NULL);
+}
+
+static bool awaits_revocation(const struct journal *journal, const json_t *lease)
+{
+    return text_equal(json_get_string(lease, "lease"), "credential") &&
+           json_array_size(json_object_get(lease, "revoke")) > 0 &&
+           !find_lease(journal, "revoked", json_get_string(lease, "name"));
+}
+
+static const char *decode(struct arena *arena, const json_t *value)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    json_bytes_decode(value, &text);
+    return arena_strdup(arena, buffer_text(&text));
+}
+
+static int run_revoke_command(const struct journal *journal, const json_t *lease, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const char *name = json_get_string(lease, "name");
+    string_list argv = {0};
+    size_t index;
+    const json_t *word;
+    json_array_foreach (json_object_get(lease, "revoke"), index, word)
+        LIST_PUSH(&arena, argv, decode(&arena, word));
+    /* Recovery may start anywhere, and a relative name must not find some other program. */
+    struct spawn command = leases_command(&arena, journal, name, argv);
+    command.dir = decode(&arena, json_object_get(lease, "folder"));
+    if (spawn_run(command, CREDENTIAL_COMMAND_TIMEOUT_MS, -1, NULL, err) < 0)
+        return error_context(err, "revoking credential %s", name);
+    return mark_revoked(journal, name, "its revoke command succeeded", err);
+}
+
+int leases_revoke(const struct journal *journal, struct error *err)
+{
+    int result = 0;
+    size_t index;
+    const json_t *lease;
+    json_array_foreach (journal->ledger->resources, index, lease)
+        if (awaits_revocation(journal, lease) && run_revoke_command(journal, lease, err) < 0)
+            result = -1;
+    return result;
+}
+
+void leases_verify(const struct journal *journal, struct cleanup_proof *proof)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const json_t *proxy = find_lease(journal, "proxy", NULL);
+    enum finding proxy_found = FOUND_GONE;
+    if (proxy) {
+        AUTO_FD int pidfd = open_proxy(journal, proxy);
+        proxy_found = pidfd >= 0 ? FOUND_PRESENT : errno == ESRCH ? FOUND_GONE : FOUND_UNKNOWN;
+        const char *method = pidfd < 0 && errno == EXDEV ? CONTAINER_FOREIGN_PID_METHOD
+                             : container_of(journal->ledger) == CONTAINER_ENDED
+                                 ? CONTAINER_ENDED_METHOD
+                                 : "pidfd and start time";
+        proof_add(proof, (struct cleanup_check){PART_NETWORK, json_get_string(proxy, "name"),
+                                                method, proxy_found});
+    }
+    size_t index;
+    const json_t *lease;
+    json_array_foreach (journal->ledger->resources, index, lease) {
+        if (!text_equal(json_get_string(lease, "lease"), "credential"))
+            continue;
+        const char *name = json_get_string(lease, "name");
+        const json_t *revoked = find_lease(journal, "revoked", name);
+        struct cleanup_check check = {PART_CREDENTIALS, arena_printf(&arena, "credential %s", name),
+                                      "inferred: only the proxy held it", proxy_found};
+        if (revoked)
+            check.method = json_get_string(revoked, "method");
+        if (awaits_revocation(journal, lease)) {
+            check.method = "its revoke command has not succeeded";
+            check.found = FOUND_PRESENT;
+        }
+        proof_add(proof, check);
+    }
+}
+
+int leases_forget_with_ledger(const struct journal *journal, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    if (tree_remove(dir_of(&arena, journal), err) < 0)
+        return -1;
+    return ledger_remove(journal->ledger, err);
+}

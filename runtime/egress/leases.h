@@ -1,0 +1,37 @@
+/*
+ * A task's leases: its egress proxy, and each credential that was fetched for it. Like a backend's
+ * resources they are in the ledger, and are ended and checked from it alone.
+ */
+#pragma once
+
+#include "backends/proof.h"
+#include "base/ipc/spawn.h"
+#include "compiler/policy/policy.h"
+#include "runtime/state/journal.h"
+
+enum {
+    CREDENTIAL_COMMAND_TIMEOUT_MS = 30000
+};
+
+/* Makes the folder for the evidence and lease files. Returns the evidence file, open to append. */
+int leases_open_evidence(const struct journal *journal, struct error *err);
+int leases_add_proxy(const struct journal *journal, pid_t proxy, struct error *err);
+/* Call this before the secret is fetched. */
+int leases_add_credential(const struct journal *journal, const struct credential *credential,
+                          struct error *err);
+/* After a source has failed: nothing needs revoking, unless it wrote to its lease file. */
+void leases_note_unissued(const struct journal *journal, const char *credential);
+/* How a credential's source or revoke command is run. */
+struct spawn leases_command(struct arena *arena, const struct journal *journal,
+                            const char *credential, string_list argv);
+
+/* Sees the proxy out, once its control socket has closed. */
+void leases_end_proxy(const struct journal *journal);
+/* A new {network, denials, outside_content} from what the proxy wrote, and perhaps evidence_lost.
+ */
+json_t *leases_read_evidence(const struct journal *journal, bool is_partial);
+/* Runs each revoke command that has not yet succeeded. */
+int leases_revoke(const struct journal *journal, struct error *err);
+void leases_verify(const struct journal *journal, struct cleanup_proof *proof);
+/* Removes the folder and the ledger, once the log holds all that they say. */
+int leases_forget_with_ledger(const struct journal *journal, struct error *err);

@@ -1,0 +1,57 @@
+/*
+ * How the supervisor drives sealcell-proxy, which it starts for each task that has network rules.
+ *
+ * 1. On the control socket the supervisor writes one line of JSON, then each credential's secret,
+ *    as `secret_length` raw bytes, in order:
+ *
+ *      network      the snapshot's rules: [{host, port, at}]
+ *      credentials  the snapshot's credentials, each also with `placeholder` and `secret_length`
+ *      names        {"name": "198.19.0.2"}: addresses that are already given out, in rising order
+ *      learns       true to allow every name too, on any port, at its public addresses
+ *      tape         {max_bytes} to record, or {replays: true}; else absent. The tape is then open
+ *                   to read and append. In a replay the secrets are made up.
+ *
+ *    The proxy's environment has only the caller's SSL_CERT_FILE, SSL_CERT_DIR and proxy variables.
+ *
+ * 2. Once it has confined itself, the proxy answers with one line: {"error": {code, message}}, or
+ *    {"ready": true}. If the task needs a trust store other than the system's, because there are
+ *    credentials or a tape, or SSL_CERT_FILE is set, that line also has `pem_bundle` and
+ * `java_store`, each as json_bytes encodes it.
+ *
+ * 3. Doors arrive on their own socket (backends/egress_listener.h), at any time.
+ *
+ * 4. The proxy appends its decisions to the evidence file, one JSON object to a line:
+ *
+ *      kind        "connect", "dns" (only refusals) or "credential"
+ *      name        "host:port", the name asked for, or "CREDENTIAL METHOD host:port"
+ *      allowed     true or false
+ *      count       how often so far
+ *      reason      for a refusal: a fixed word, such as "no_rule" or "non_public_address"
+ *      allow_with  for a refusal: the policy line that would allow it, where one could
+ *      addresses   for an allowed connect: up to 8 that were connected to
+ *      failures    for an allowed connect: how often it could not be resolved, reached or verified
+ *      bytes_sent, bytes_received
+ *
+ *    A later line replaces an earlier one with the same kind, name, allowed and reason. A decision
+ *    is written before it first takes effect, again when its first byte comes in, and again at the
+ *    end, so the file is of use after a crash. If it cannot be written, nothing new is allowed.
+ *    Allowed and refused decisions each have a cap, past which they are counted under the name "*".
+ *
+ * 5. For each further byte on the control socket, the proxy answers with one line: an array of its
+ *    refusals so far, as in the evidence file but with their present counts.
+ *
+ * 6. When the control socket closes, the lease is over: the proxy resets every connection, writes
+ *    its final counts, and exits with 0.
+ */
+#pragma once
+
+#define PROXY_PROGRAM "sealcell-proxy"
+
+enum {
+    PROXY_CONTROL_FD = 3,
+    PROXY_EGRESS_LISTENERS_FD = 4,
+    PROXY_EVIDENCE_FD = 5,
+    PROXY_TAPE_FD = 6,          /* runtime/replay/tape.h */
+    MAX_EVIDENCE_ENTRIES = 256, /* of allowed decisions, and again of refusals */
+    MAX_SECRET_SIZE = 16 * 1024,
+};

@@ -1,0 +1,16 @@
+/* Fetching a credential's secret from its source. No message ever holds any part of it. */
+#pragma once
+
+#include "runtime/egress/leases.h"
+
+struct secret {
+    char *bytes; /* in libsodium's guarded memory */
+    size_t length;
+};
+
+/* Enters the credential's lease first. `interrupt` cuts a command short. Free it either way. */
+int secret_fetch(const struct journal *journal, const struct credential *credential, int interrupt,
+                 struct secret *out, struct error *err);
+/* For a replay, which sends nothing anywhere: a random one, with no lease. */
+int secret_make_up(struct secret *out, struct error *err);
+void secret_free(struct secret *secret);

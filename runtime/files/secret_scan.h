@@ -1,0 +1,30 @@
+/* Looking through what leaves a task for its credentials, and for keys of well-known forms. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* A zeroed screen knows no credential. */
+struct secret_scan {
+    struct known_text *known;
+    size_t longest;
+    bool passes_keys; /* it looks only for what it knows */
+};
+
+/* Keeps a copy in memory that a forked child and a core dump both see as zeros. */
+int secret_scan_add(struct secret_scan *secret_scan, const char *bytes, size_t length,
+                    struct error *err);
+/* The same, with the base64 forms that the proxy scrubs, and the parts of a login. */
+int secret_scan_add_spellings(struct secret_scan *secret_scan, const char *secret, size_t length,
+                              struct error *err);
+void secret_scan_free(struct secret_scan *secret_scan);
+
+/* Why the bytes must be withheld, "credential" or "key"; NULL if they may leave. */
+const char *secret_scan_bytes(const struct secret_scan *secret_scan, const char *bytes,
+                              size_t length);
+/* The same for a file's first `size` bytes. Returns -1 and sets errno if it cannot be read. */
+int secret_scan_file(const struct secret_scan *secret_scan, int file, uint64_t size,
+                     const char **reason);

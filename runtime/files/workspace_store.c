@@ -1,0 +1,428 @@
+#include "runtime/files/workspace_store.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/tree.h"
+#include "base/text.h"
+
+#define LOCK_PREFIX "hold-"
+#define TRASH_PREFIX ".scrap-"
+
+enum {
+    FORMAT_VERSION = 1,
+    MAX_NAME_LENGTH = 128,
+    MAX_RECORD_FILE_SIZE = 64 * 1024,
+    TOKEN_SIZE = 17,
+    GUARD_TIMEOUT_MS = 10000,
+    GUARD_RETRY_MS = 2
+};
+
+static int make_dir(int parent, const char *name)
+{
+    return mkdirat(parent, name, 0700) < 0 && errno != EEXIST ? -1 : fd_open_dir(parent, name);
+}
+
+static int list_dir(struct arena *arena, int dir, string_list *names)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    int count = scandirat(dir, ".", &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        LIST_PUSH(arena, *names, arena_strdup(arena, entries[i]->d_name));
+        free(entries[i]);
+    }
+    return count < 0 ? -1 : 0;
+}
+
+static const char *random_name(struct arena *arena, const char *prefix)
+{
+    char token[TOKEN_SIZE];
+    random_hex(token, sizeof token);
+    return arena_printf(arena, "%s%s", prefix, token);
+}
+
+static int unavailable(const struct workspace_store *store, struct error *err)
+{
+    bool is_damaged = errno == EBADMSG;
+    error_errno(err, "cannot use %s/%s", store->tenant_path, store->name ? store->name : "");
+    return error_classify(err, is_damaged ? "workspace_damaged" : "state_unavailable");
+}
+
+/* In RFC 3339, which sorts as text. null stands for never. */
+static json_t *time_after(uint64_t milliseconds)
+{
+    if (milliseconds == KEEP_FOREVER)
+        return json_null();
+    time_t then = time(NULL) + (time_t)(milliseconds / 1000);
+    struct tm parts;
+    char text[TIMESTAMP_SIZE];
+    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&then, &parts));
+    return json_string(text);
+}
+
+static bool has_passed(const char *timestamp)
+{
+    AUTO_JSON *now = time_after(0);
+    return timestamp && strcmp(timestamp, json_string_value(now)) <= 0;
+}
+
+static json_t *read_json(int file)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (file < 0 || fd_read_all(file, MAX_RECORD_FILE_SIZE, &text) < 0)
+        return NULL;
+    json_t *value = json_loadb(buffer_text(&text), text.length, 0, NULL);
+    errno = EBADMSG;
+    return value;
+}
+
+/* The rename is what counts: should the removal be cut short, workspace_store_sweep finishes it. */
+static int trash(const struct workspace_store *store, int parent, const char *name,
+                 const char **path)
+{
+    const char *trash_name = random_name(store->arena, TRASH_PREFIX);
+    *path = path_join(store->arena, store->tenant_path, trash_name);
+    return renameat(parent, name, store->tenant_dir, trash_name);
+}
+
+static int drop_lock(const struct workspace_store *store, const char *name)
+{
+    const char *path;
+    if (trash(store, store->dir, name, &path) < 0)
+        return errno == ENOENT ? 0 : -1;
+    tree_remove(path, &(struct error){0});
+    return 0;
+}
+
+void workspace_store_close(struct workspace_store *store)
+{
+    if (store->lock_name)
+        drop_lock(store, store->lock_name);
+    fd_close(&store->holder_file);
+    fd_close(&store->lock);
+    fd_close(&store->dir);
+    fd_close(&store->tenant_dir);
+    json_decref(store->record);
+    objects_free(&store->objects);
+    *store = WORKSPACE_STORE_NONE;
+}
+
+int workspace_store_locate(struct workspace_store *store, struct arena *arena,
+                           const char *state_dir, const char *tenant, struct error *err)
+{
+    const char *all = path_join(arena, state_dir, "workspaces");
+    store->arena = arena;
+    store->tenant = tenant;
+    store->tenant_path = path_join(arena, all, tenant);
+    AUTO_FD int parent = make_dir(AT_FDCWD, all);
+    store->tenant_dir = parent < 0 ? -1 : make_dir(parent, tenant);
+    return store->tenant_dir < 0 ? unavailable(store, err) : 0;
+}
+
+static bool is_valid_name(const char *name)
+{
+    bool valid = strlen(name) <= MAX_NAME_LENGTH && isalnum((unsigned char)*name);
+    for (; *name; name++)
+        valid = valid && (isalnum((unsigned char)*name) || strchr("._-", *name));
+    return valid;
+}
+
+int workspace_store_list_names(const struct workspace_store *store, string_list *names,
+                               struct error *err)
+{
+    string_list all = {0};
+    if (list_dir(store->arena, store->tenant_dir, &all) < 0)
+        return unavailable(store, err);
+    LIST_EACH (name, all)
+        if (is_valid_name(*name))
+            LIST_PUSH(store->arena, *names, *name);
+    return 0;
+}
+
+static int enter(struct workspace_store *store, const char *name, bool creates, struct error *err)
+{
+    if (!is_valid_name(name))
+        return error_coded(err, "invalid_usage",
+                           "a workspace's name is 1 to %d letters, digits, '.', '_' or '-', and "
+                           "starts with a letter or digit",
+                           MAX_NAME_LENGTH);
+    store->name = name;
+    store->dir = (creates ? make_dir : fd_open_dir)(store->tenant_dir, name);
+    if (store->dir < 0 && errno == ENOENT)
+        return error_coded(err, "no_workspace",
+                           "there is no workspace '%s'; 'sealcell workspace ls' lists them", name);
+    return store->dir < 0 ? unavailable(store, err) : 0;
+}
+
+json_t *workspace_store_read_record(const struct workspace_store *store, unsigned number,
+                                    struct error *err)
+{
+    if (number == 0 || number > store->newest) {
+        error_coded(err, "no_checkpoint", "workspace '%s' has no checkpoint %u; its newest is %u",
+                    store->name, number, store->newest);
+        return NULL;
+    }
+    AUTO_FD int file =
+        openat(store->dir, arena_printf(store->arena, "%u/record", number), O_RDONLY | O_CLOEXEC);
+    AUTO_JSON *record = read_json(file);
+    if (json_get_integer(record, "v") > FORMAT_VERSION)
+        error_coded(err, "unsupported", "workspace '%s' was written by a newer sealcell",
+                    store->name);
+    else if (!json_get_string(record, "tree") || !json_get_string(record, "sha256"))
+        error_coded(err, "workspace_damaged", "cannot read checkpoint %u of workspace '%s'", number,
+                    store->name);
+    else
+        return json_incref(record);
+    return NULL;
+}
+
+static int find_newest(struct workspace_store *store, struct error *err)
+{
+    string_list names = {0};
+    if (list_dir(store->arena, store->dir, &names) < 0)
+        return unavailable(store, err);
+    LIST_EACH (name, names) {
+        unsigned long number = strtoul(*name, NULL, 10);
+        if (number > store->newest && number < UINT_MAX)
+            store->newest = (unsigned)number;
+    }
+    if (store->newest > 0 &&
+        !(store->record = workspace_store_read_record(store, store->newest, err)))
+        return -1;
+    return 0;
+}
+
+int workspace_store_open(struct workspace_store *store, const char *name, struct error *err)
+{
+    return enter(store, name, false, err) < 0 ? -1 : find_newest(store, err);
+}
+
+bool workspace_store_has_expired(const struct workspace_store *store)
+{
+    return has_passed(json_get_string(store->record, "expires"));
+}
+
+/* A record lock, unlike flock, dies with its process even if a child has the descriptor. */
+static json_t *read_live_holder(const struct workspace_store *store, const char *name)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    AUTO_FD int file =
+        openat(store->dir, path_join(store->arena, name, "holder"), O_RDONLY | O_CLOEXEC);
+    AUTO_JSON *holder = read_json(file);
+    bool is_alive = holder && (fcntl(file, F_GETLK, &lock) < 0 || lock.l_type != F_UNLCK);
+    return is_alive && !has_passed(json_get_string(holder, "until")) ? json_incref(holder) : NULL;
+}
+
+json_t *workspace_store_live_holder(const struct workspace_store *store)
+{
+    string_list names = {0};
+    list_dir(store->arena, store->dir, &names);
+    LIST_EACH (name, names)
+        if (text_starts_with(*name, LOCK_PREFIX))
+            return read_live_holder(store, *name);
+    return NULL;
+}
+
+static int fence_others(const struct workspace_store *store, bool forces, struct error *err)
+{
+    string_list names = {0};
+    if (list_dir(store->arena, store->dir, &names) < 0)
+        return unavailable(store, err);
+    LIST_EACH (name, names) {
+        if (!text_starts_with(*name, LOCK_PREFIX))
+            continue;
+        AUTO_JSON *holder = forces ? NULL : read_live_holder(store, *name);
+        const char *task = json_get_string(holder, "task");
+        if (holder && !task)
+            return error_coded(err, "workspace_busy", "another command is changing workspace '%s'",
+                               store->name);
+        if (holder)
+            return error_coded(err, "workspace_busy",
+                               "workspace '%s' is in use; wait, or run 'sealcell cancel %s'",
+                               store->name, task);
+        if (drop_lock(store, *name) < 0)
+            return unavailable(store, err);
+    }
+    return 0;
+}
+
+static int make_lock(struct workspace_store *store, const struct workspace_store_claim *claim)
+{
+    AUTO_JSON *holder =
+        json_pack("{s:s?, s:o}", "task", claim->task, "until", time_after(claim->lease_ms));
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_canonical(&text, holder);
+    store->lock_name = random_name(store->arena, LOCK_PREFIX);
+    if ((store->lock = make_dir(store->dir, store->lock_name)) < 0)
+        return -1;
+    store->holder_file = openat(store->lock, "holder", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (store->holder_file < 0 || fd_write_all(store->holder_file, text.data, text.length) < 0)
+        return -1;
+    return fcntl(store->holder_file, F_SETLK, &(struct flock){.l_type = F_WRLCK});
+}
+
+/* Held only while a hold changes hands, or a name goes. Returns its descriptor. */
+static int take_guard(const struct workspace_store *store, struct error *err)
+{
+    AUTO_FD int guard = fd_open_dir(store->tenant_dir, ".");
+    uint64_t deadline = clock_now_ms() + GUARD_TIMEOUT_MS;
+    while (guard < 0 || flock(guard, LOCK_EX | LOCK_NB) < 0) {
+        if (errno != EWOULDBLOCK)
+            return unavailable(store, err);
+        if (clock_now_ms() >= deadline)
+            return error_coded(err, "workspace_busy", "another sealcell keeps %s locked",
+                               store->tenant_path);
+        poll(NULL, 0, GUARD_RETRY_MS);
+    }
+    return fd_take(&guard);
+}
+
+/* The newest number is read last: until it was fenced, the old holder could still commit. */
+int workspace_store_lock(struct workspace_store *store, const char *name,
+                         const struct workspace_store_claim *claim, struct error *err)
+{
+    AUTO_FD int guard = take_guard(store, err);
+    if (guard < 0 || enter(store, name, claim->creates, err) < 0 ||
+        fence_others(store, claim->forces, err) < 0)
+        return -1;
+    return make_lock(store, claim) < 0 ? unavailable(store, err) : find_newest(store, err);
+}
+
+int workspace_store_drop_dead_locks(const struct workspace_store *store, struct error *err)
+{
+    AUTO_FD int guard = take_guard(store, err);
+    if (guard < 0)
+        return -1;
+    return fence_others(store, false, err) == 0 || text_equal(err->code, "workspace_busy") ? 0 : -1;
+}
+
+static int load_objects(struct workspace_store *store)
+{
+    return store->objects.positions ? 0 : objects_load(&store->objects, store->dir, store->newest);
+}
+
+int workspace_store_read_manifest(struct workspace_store *store, unsigned number,
+                                  struct manifest *out, struct error *err)
+{
+    AUTO_JSON *record = number ? workspace_store_read_record(store, number, err) : NULL;
+    if (number && !record)
+        return -1;
+    if (load_objects(store) < 0 ||
+        manifest_load(&store->objects, json_get_string(record, "tree"), out) < 0)
+        return unavailable(store, err);
+    return 0;
+}
+
+bool workspace_store_was_fenced(const struct workspace_store *store, struct error *err)
+{
+    if (!store->lock_name || faccessat(store->dir, store->lock_name, F_OK, 0) == 0)
+        return false;
+    error_coded(err, "workspace_fenced", "workspace '%s' was taken over or removed meanwhile",
+                store->name);
+    return true;
+}
+
+int workspace_store_begin(struct workspace_store *store, struct error *err)
+{
+    if (load_objects(store) < 0 || objects_begin(&store->objects, store->lock) < 0)
+        return unavailable(store, err);
+    return 0;
+}
+
+/* A first checkpoint is durable only if the new folders above it are. */
+static int sync_ancestors(const struct workspace_store *store)
+{
+    static const char *const ancestors[] = {"..", "../..", "../../.."};
+    for (size_t i = 0; i < COUNT_OF(ancestors); i++) {
+        AUTO_FD int dir = fd_open_dir(store->dir, ancestors[i]);
+        if (dir < 0 || fsync(dir) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int workspace_store_commit(struct workspace_store *store, json_t *record, uint64_t keep_ms,
+                           struct error *err)
+{
+    unsigned number = store->newest + 1;
+    if (keep_ms == 0 && !store->record)
+        keep_ms = DEFAULT_KEEP_MS;
+    else if (keep_ms == 0 && (keep_ms = (uint64_t)json_get_integer(store->record, "keep_ms")) == 0)
+        keep_ms = KEEP_FOREVER;
+    json_object_update_new(
+        record, json_pack("{s:i, s:I, s:s, s:o, s:o, s:o?, s:I}", "v", FORMAT_VERSION, "checkpoint",
+                          (json_int_t)number, "owner", store->tenant, "time", time_after(0),
+                          "expires", time_after(keep_ms), "keep_ms",
+                          keep_ms == KEEP_FOREVER ? NULL : json_integer((json_int_t)keep_ms),
+                          "stored_bytes", (json_int_t)store->objects.new_bytes));
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_canonical(&text, record);
+    if (objects_sync(&store->objects, store->lock) < 0 ||
+        file_write_synced(store->lock, "record", &text) < 0 || fsync(store->lock) < 0 ||
+        (number == 1 && sync_ancestors(store) < 0) ||
+        renameat(store->dir, store->lock_name, store->dir,
+                 arena_printf(store->arena, "%u", number)) < 0)
+        return unavailable(store, err);
+    store->lock_name = NULL;
+    unlinkat(store->lock, "holder", 0);
+    return fsync(store->dir) < 0 ? unavailable(store, err) : 0;
+}
+
+int workspace_store_remove(struct workspace_store *store, struct error *err)
+{
+    const char *path;
+    AUTO_FD int guard = take_guard(store, err);
+    if (guard < 0 || workspace_store_was_fenced(store, err))
+        return -1;
+    if (trash(store, store->tenant_dir, store->name, &path) < 0)
+        return unavailable(store, err);
+    store->lock_name = NULL;
+    fd_close(&guard);
+    return fsync(store->tenant_dir) < 0 ? unavailable(store, err) : tree_remove(path, err);
+}
+
+const char *workspace_store_make_scratch(const struct workspace_store *store, int *lock,
+                                         struct error *err)
+{
+    const char *name = random_name(store->arena, TRASH_PREFIX);
+    AUTO_FD int guard = take_guard(store, err);
+    if (guard < 0)
+        return NULL;
+    *lock = make_dir(store->tenant_dir, name);
+    if (*lock >= 0 && flock(*lock, LOCK_EX) == 0)
+        return path_join(store->arena, store->tenant_path, name);
+    unavailable(store, err);
+    return NULL;
+}
+
+int workspace_store_sweep(const struct workspace_store *store, struct error *err)
+{
+    string_list names = {0};
+    AUTO_FD int guard = take_guard(store, err);
+    if (guard < 0)
+        return -1;
+    if (list_dir(store->arena, store->tenant_dir, &names) < 0)
+        return unavailable(store, err);
+    fd_close(&guard);
+    LIST_EACH (name, names) {
+        AUTO_FD int dir =
+            text_starts_with(*name, TRASH_PREFIX) ? fd_open_dir(store->tenant_dir, *name) : -1;
+        if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0 &&
+            tree_remove(path_join(store->arena, store->tenant_path, *name), err) < 0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,73 @@
+/*
+ * Named workspaces, kept in STATE/workspaces/TENANT/NAME. Checkpoint N is the folder N there, and
+ * never changes. The one writer fills a folder `hold-TOKEN` and renames it to the next number, so
+ * renaming that folder away fences the writer out, whatever it is doing.
+ */
+#pragma once
+
+#include "runtime/files/manifest.h"
+
+#define KEEP_FOREVER UINT64_MAX
+#define DEFAULT_KEEP_MS (UINT64_C(30) * 24 * 60 * 60 * 1000)
+
+struct workspace_store {
+    struct arena *arena;
+    const char *tenant, *name, *tenant_path;
+    int tenant_dir, dir;
+    unsigned newest;
+    json_t *record; /* the newest checkpoint's; NULL while there is none */
+    struct objects objects;
+
+    const char *lock_name; /* NULL unless this is the writer */
+    int lock, holder_file;
+};
+
+#define WORKSPACE_STORE_NONE                                                                       \
+    ((struct workspace_store){                                                                     \
+        .tenant_dir = -1, .dir = -1, .objects = OBJECTS_NONE, .lock = -1, .holder_file = -1})
+#define AUTO_WORKSPACE_STORE __attribute__((cleanup(workspace_store_close)))
+/* Gives up the hold too. It can be repeated. */
+void workspace_store_close(struct workspace_store *store);
+
+struct workspace_store_claim {
+    const char *task;  /* NULL for a command */
+    uint64_t lease_ms; /* how long until the holder counts as stale; may be KEEP_FOREVER */
+    bool creates, forces;
+};
+
+/* Every use starts here. Then comes workspace_store_open to read, or workspace_store_lock to write.
+ */
+int workspace_store_locate(struct workspace_store *store, struct arena *arena,
+                           const char *state_dir, const char *tenant, struct error *err);
+int workspace_store_open(struct workspace_store *store, const char *name, struct error *err);
+int workspace_store_lock(struct workspace_store *store, const char *name,
+                         const struct workspace_store_claim *claim, struct error *err);
+int workspace_store_list_names(const struct workspace_store *store, string_list *names,
+                               struct error *err);
+
+bool workspace_store_has_expired(const struct workspace_store *store);
+/* {task, until} of a holder that is alive and within its lease, as a new value; else NULL. */
+json_t *workspace_store_live_holder(const struct workspace_store *store);
+/* A new {v, checkpoint, tree, sha256, files, bytes, stored_bytes, time, keep_ms, expires, ...}. */
+json_t *workspace_store_read_record(const struct workspace_store *store, unsigned number,
+                                    struct error *err);
+/* Checkpoint 0 is empty. */
+int workspace_store_read_manifest(struct workspace_store *store, unsigned number,
+                                  struct manifest *out, struct error *err);
+
+/* For the holder: begin, add objects, then commit, which completes `record` and ends the hold. */
+int workspace_store_begin(struct workspace_store *store, struct error *err);
+/* A `keep_ms` of 0 keeps the workspace's own. */
+int workspace_store_commit(struct workspace_store *store, json_t *record, uint64_t keep_ms,
+                           struct error *err);
+bool workspace_store_was_fenced(const struct workspace_store *store, struct error *err);
+int workspace_store_remove(struct workspace_store *store, struct error *err);
+
+/* A folder that workspace_store_sweep leaves alone while `lock` is open. Returns its path, or NULL.
+ */
+const char *workspace_store_make_scratch(const struct workspace_store *store, int *lock,
+                                         struct error *err);
+/* Removes what a dead or stale holder had written, and leaves a live one alone. */
+int workspace_store_drop_dead_locks(const struct workspace_store *store, struct error *err);
+/* Removes what killed commands left among the tenant's workspaces. */
+int workspace_store_sweep(const struct workspace_store *store, struct error *err);

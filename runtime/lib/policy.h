@@ -1,9 +1,0 @@
-/* A loaded policy is the flags that name it and pin its digest, for each of its tasks. */
-#pragma once
-
-#include "runtime/lib/call.h"
-
-struct sealcell_policy {
-    struct call flags;
-    char sha256[65];
-};

@@ -1,0 +1,48 @@
+/*
+ * Where recordings are kept: STATE/recordings/TENANT/TASK. Each is filled in a locked folder, a
+ * desk, and appears whole by a rename. It holds `summary`, for listings, and its objects in `1`.
+ */
+#pragma once
+
+#include "runtime/files/objects.h"
+
+enum {
+    RECORDING_FORMAT = 1
+};
+
+struct recording_store {
+    struct arena *arena;
+    const char *path;
+    int dir;
+    const char *staging_dir_path; /* NULL without a desk */
+    int staging_dir;
+};
+
+#define RECORDING_STORE_NONE ((struct recording_store){.dir = -1, .staging_dir = -1})
+#define AUTO_RECORDING_STORE __attribute__((cleanup(recording_store_close)))
+/* Removes the desk too. It can be repeated. */
+void recording_store_close(struct recording_store *store);
+/* Also removes the desks that killed commands left. */
+int recording_store_open(struct recording_store *store, struct arena *arena, const char *state_dir,
+                         const char *tenant, struct error *err);
+
+int recording_store_make_staging_dir(struct recording_store *store, struct error *err);
+/* A file without a name on the desk. Returns its descriptor or -1. */
+int recording_store_make_file(const struct recording_store *store, int flags, struct error *err);
+/* A folder that goes with the desk, but lies outside the state folder, where a task may read it. */
+const char *recording_store_make_input_tmp(const struct recording_store *store, struct error *err);
+
+/* Objects are added between these two. */
+int recording_store_begin(struct recording_store *store, struct objects *objects,
+                          struct error *err);
+int recording_store_commit(struct recording_store *store, const char *task, struct objects *objects,
+                           const json_t *summary, struct error *err);
+/* The objects added so far, end to end. Returns a descriptor, or -1 and sets errno. */
+int recording_store_read_back(const struct recording_store *store);
+
+bool recording_store_has(const struct recording_store *store, const char *task);
+/* Returns the recording's folder, or -1. */
+int recording_store_find(const struct recording_store *store, const char *task, struct error *err);
+/* Appends a {task, time, bytes, sha256} for each, with only `task` if that is damaged. */
+int recording_store_list(const struct recording_store *store, json_t *rows, struct error *err);
+int recording_store_remove(struct recording_store *store, const char *task, struct error *err);

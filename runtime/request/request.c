@@ -1,0 +1,360 @@
+#include "runtime/request/request.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "audit/format/record.h"
+#include "base/fs/path.h"
+#include "base/text.h"
+#include "compiler/plan/plan.h"
+
+struct request_parser {
+    enum request_form form;
+    struct arena *arena;
+    struct request *request;
+    struct error *err;
+};
+
+int request_check_task_id(const char *task_id, struct error *err)
+{
+    size_t length = strlen(task_id);
+    bool valid = length <= MAX_TASK_ID_LENGTH && isalnum((unsigned char)task_id[0]);
+    for (size_t i = 0; i < length; i++)
+        valid = valid && (isalnum((unsigned char)task_id[i]) || strchr("._-", task_id[i]));
+    if (valid)
+        return 0;
+    return error_coded(err, "invalid_request",
+                       "a task id is 1 to %d letters, digits, '.', '_' or '-', and starts with a "
+                       "letter or digit",
+                       MAX_TASK_ID_LENGTH);
+}
+
+void request_narrow(struct request *request, enum limit_id id, uint64_t value)
+{
+    if (!request->limits[id].set || value < request->limits[id].value)
+        request->limits[id] = (struct limit){.set = true, .value = value};
+}
+
+const struct policy *request_narrow_policy(struct arena *arena, const struct request *request,
+                                           const struct policy *policy)
+{
+    bool has_tape = request->record_limit || request->replay;
+    if (!request->forgoes_network && !has_tape)
+        return policy;
+    struct policy *narrowed = arena_alloc(arena, sizeof *narrowed);
+    *narrowed = *policy;
+    narrowed->ends_all_tls = has_tape;
+    if (request->forgoes_network)
+        narrowed->network.count = 0;
+    return narrowed;
+}
+
+int request_apply_limits(const struct request *request, const struct policy *policy,
+                         struct limit out[LIMIT_COUNT], struct diagnostics *diags)
+{
+    static const struct limit capture_limit = {true, DEFAULT_CAPTURE_LIMIT};
+    int result = 0;
+    for (enum limit_id id = 0; id < LIMIT_COUNT; id++) {
+        const struct limit *asked = &request->limits[id];
+        const struct limit *allowed = &policy->limits[id];
+        if (id == LIMIT_OUTPUT && request->captures && !allowed->set)
+            allowed = &capture_limit;
+        out[id] = asked->set ? *asked : *allowed;
+        if (!asked->set || !allowed->set || asked->value <= allowed->value)
+            continue;
+        char asked_text[LIMIT_TEXT_SIZE];
+        char allowed_text[LIMIT_TEXT_SIZE];
+        diagnostics_error(diags, allowed->span, "%s %s is more than the policy's %s",
+                          limit_kinds[id].name, limit_format(id, asked->value, asked_text),
+                          limit_format(id, allowed->value, allowed_text));
+        result = diagnostics_help(diags,
+                                  "flags and requests only narrow; the operator can raise it with "
+                                  "--with 'limits { %s %s }'",
+                                  limit_kinds[id].name, asked_text);
+    }
+    return result;
+}
+
+static int take_text(const struct request_parser *parser, const json_t *value, const char **out)
+{
+    if (!json_is_string(value))
+        return error_set(parser->err, "must be a string");
+    if (strlen(json_string_value(value)) != json_string_length(value))
+        return error_set(parser->err, "must not hold a NUL character");
+    *out = arena_strdup(parser->arena, json_string_value(value));
+    return 0;
+}
+
+static int take_bytes(const struct request_parser *parser, const json_t *value, const char **out,
+                      size_t *length)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    if (!json_bytes_decode(value, &bytes))
+        return error_set(parser->err, "must be a string, or {\"base64\": \"...\"}");
+    *out = arena_strndup(parser->arena, buffer_text(&bytes), bytes.length);
+    *length = bytes.length;
+    return 0;
+}
+
+int request_workspace_path(struct arena *arena, const char *path, const char **out,
+                           struct error *err)
+{
+    const char *relative = path;
+    if (path_is_within(path, ROOTFS_WORKSPACE)) {
+        relative += strlen(ROOTFS_WORKSPACE);
+        relative += strspn(relative, "/");
+    }
+    *out = path_clean_relative(arena, relative);
+    return *out ? 0
+                : error_set(err,
+                            "'%.200s' is not inside the workspace; give a path relative to it, "
+                            "without '..'",
+                            path);
+}
+
+static int take_workspace_path(const struct request_parser *parser, const json_t *value,
+                               const char **out)
+{
+    const char *path = "";
+    if (take_text(parser, value, &path) < 0)
+        return -1;
+    return request_workspace_path(parser->arena, path, out, parser->err);
+}
+
+static int parse_task_id(const struct request_parser *parser, const json_t *value)
+{
+    if (take_text(parser, value, &parser->request->task_id) < 0)
+        return -1;
+    return request_check_task_id(parser->request->task_id, parser->err);
+}
+
+static int parse_command(const struct request_parser *parser, const json_t *value)
+{
+    size_t count = json_array_size(value);
+    if (count == 0)
+        return error_set(parser->err,
+                         "must be an array of words, such as [\"sh\", \"-c\", \"ls\"]");
+    char **argv = parser->request->argv = arena_alloc(parser->arena, (count + 1) * sizeof *argv);
+    for (size_t i = 0; i < count; i++)
+        if (take_text(parser, json_array_get(value, i), (const char **)&argv[i]) < 0)
+            return error_context(parser->err, "item %zu", i);
+    return *argv[0] ? 0 : error_set(parser->err, "the program's name is empty");
+}
+
+static int parse_cwd(const struct request_parser *parser, const json_t *value)
+{
+    return take_workspace_path(parser, value, &parser->request->cwd);
+}
+
+static int parse_stdin(const struct request_parser *parser, const json_t *value)
+{
+    return take_bytes(parser, value, &parser->request->stdin_bytes, &parser->request->stdin_length);
+}
+
+static int parse_input_file(const struct request_parser *parser, const json_t *value,
+                            struct input_file *file)
+{
+    static const char *const fields[] = {"path", "content", "sha256", "executable", NULL};
+    struct error *err = parser->err;
+    if (json_check_fields(value, fields, err) < 0)
+        return -1;
+    if (take_workspace_path(parser, json_object_get(value, "path"), &file->path) < 0)
+        return error_context(err, "path");
+    if (!*file->path)
+        return error_set(err, "path: must name a file");
+    if (take_bytes(parser, json_object_get(value, "content"), &file->content, &file->length) < 0)
+        return error_context(err, "content");
+    const json_t *executable = json_object_get(value, "executable");
+    if (executable && !json_is_boolean(executable))
+        return error_set(err, "executable: must be true or false");
+    file->executable = json_is_true(executable);
+
+    const json_t *claimed = json_object_get(value, "sha256");
+    sha256_hex(file->content, file->length, file->sha256);
+    if (claimed && (json_string_length(claimed) != SHA256_HEX_SIZE - 1 ||
+                    strcasecmp(json_string_value(claimed), file->sha256) != 0))
+        return error_set(err, "sha256: does not match '%.200s', whose content has %s", file->path,
+                         file->sha256);
+    return 0;
+}
+
+static int parse_input_files(const struct request_parser *parser, const json_t *value)
+{
+    if (!json_is_array(value))
+        return error_set(parser->err, "must be an array");
+    AUTO_JSON *seen = json_object();
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        struct input_file file = {0};
+        if (parse_input_file(parser, json_array_get(value, i), &file) < 0)
+            return error_context(parser->err, "item %zu", i);
+        if (json_object_get(seen, file.path))
+            return error_set(parser->err, "item %zu: '%.200s' is given twice", i, file.path);
+        json_object_set_new(seen, file.path, json_true());
+        LIST_PUSH(parser->arena, parser->request->inputs.files, file);
+    }
+    return 0;
+}
+
+static int parse_network_policy(const struct request_parser *parser, const json_t *value)
+{
+    static const char *const fields[] = {"mode", NULL};
+    if (json_check_fields(value, fields, parser->err) < 0)
+        return -1;
+    const char *mode = "";
+    if (take_text(parser, json_object_get(value, "mode"), &mode) < 0 ||
+        (!text_equal(mode, "none") && !text_equal(mode, "policy")))
+        return error_set(parser->err, "mode: must be \"none\" or \"policy\"");
+    parser->request->forgoes_network = text_equal(mode, "none");
+    return 0;
+}
+
+static int take_amount(const struct request_parser *parser, enum limit_id id, const json_t *value,
+                       uint64_t *out)
+{
+    enum limit_unit unit = limit_kinds[id].unit;
+    bool is_scaled = unit == UNIT_MILLISECONDS || unit == UNIT_THOUSANDTHS;
+    double number = json_number_value(value) * (is_scaled ? 1000 : 1);
+    if (!json_is_number(value) || number < 0)
+        return error_set(parser->err, "must be a number, and not negative");
+    uint64_t amount = number < JSON_MAX_INTEGER ? (uint64_t)llround(number) : UINT64_MAX;
+    if (limit_check_range(id, amount, parser->err) < 0)
+        return -1;
+    if (!is_scaled && (double)amount != number)
+        return error_set(parser->err, "must be a whole number");
+    *out = amount;
+    return 0;
+}
+
+static int parse_limit(const struct request_parser *parser, enum limit_id id, const json_t *value)
+{
+    uint64_t amount = 0;
+    if (take_amount(parser, id, value, &amount) < 0)
+        return -1;
+    request_narrow(parser->request, id, amount);
+    return 0;
+}
+
+static int parse_idle_seconds(const struct request_parser *parser, const json_t *value)
+{
+    return take_amount(parser, LIMIT_WALL, value, &parser->request->idle_ms);
+}
+
+static int parse_limits(const struct request_parser *parser, const json_t *value)
+{
+    const char *fields[LIMIT_COUNT + 1] = {0};
+    for (enum limit_id id = 0; id < LIMIT_COUNT; id++)
+        fields[id] = limit_kinds[id].request_field;
+    if (json_check_fields(value, fields, parser->err) < 0)
+        return -1;
+    for (enum limit_id id = 0; id < LIMIT_COUNT; id++) {
+        const json_t *given = json_object_get(value, fields[id]);
+        if (given && !json_is_null(given) && parse_limit(parser, id, given) < 0)
+            return error_context(parser->err, "%s", fields[id]);
+    }
+    return 0;
+}
+
+static int parse_artifacts(const struct request_parser *parser, const json_t *value)
+{
+    if (!json_is_array(value))
+        return error_set(parser->err, "must be an array");
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const char *pattern = "";
+        if (take_text(parser, json_array_get(value, i), &pattern) < 0 ||
+            artifacts_declare(parser->arena, &parser->request->artifacts, pattern, parser->err) < 0)
+            return error_context(parser->err, "item %zu", i);
+    }
+    return 0;
+}
+
+static const struct {
+    const char *name;
+    int (*parse)(const struct request_parser *parser, const json_t *value);
+    unsigned forms;
+} fields[] = {
+    {"task_id", parse_task_id, REQUEST_TASK},
+    {"cell_id", parse_task_id, REQUEST_CELL},
+    {"command", parse_command, REQUEST_TASK},
+    {"cwd", parse_cwd, REQUEST_TASK},
+    {"stdin", parse_stdin, REQUEST_TASK},
+    {"input_files", parse_input_files, REQUEST_TASK | REQUEST_CELL},
+    {"network_policy", parse_network_policy, REQUEST_TASK | REQUEST_CELL},
+    {"limits", parse_limits, REQUEST_TASK | REQUEST_CELL},
+    {"artifacts", parse_artifacts, REQUEST_TASK | REQUEST_CELL},
+    {"idle_seconds", parse_idle_seconds, REQUEST_CELL},
+};
+
+static int parse_fields(const struct request_parser *parser, const json_t *object)
+{
+    const char *names[COUNT_OF(fields) + 1] = {0};
+    for (size_t i = 0, count = 0; i < COUNT_OF(fields); i++)
+        if (fields[i].forms & parser->form)
+            names[count++] = fields[i].name;
+    if (json_check_fields(object, names, parser->err) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        const json_t *value = json_object_get(object, fields[i].name);
+        if (value && !json_is_null(value) && fields[i].parse(parser, value) < 0)
+            return error_context(parser->err, "%s", fields[i].name);
+    }
+    if (parser->form == REQUEST_TASK && !parser->request->argv)
+        return error_set(parser->err, "'command' is required");
+    return 0;
+}
+
+static bool nests_too_deeply(const char *text, size_t length)
+{
+    int depth = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < length && depth <= MAX_REQUEST_DEPTH; at++) {
+        if (text[at] == '"')
+            in_string = !in_string;
+        else if (in_string)
+            at += text[at] == '\\';
+        else
+            depth += (text[at] == '[' || text[at] == '{') - (text[at] == ']' || text[at] == '}');
+    }
+    return depth > MAX_REQUEST_DEPTH;
+}
+
+static int check_text(const char *text, size_t length, struct error *err)
+{
+    if (length == 0)
+        return error_set(err, "is empty; the smallest request is {\"command\": [\"true\"]}");
+    if (length >= 2 && (!text[0] || !text[1] || (unsigned char)text[0] >= 0xfe))
+        return error_set(err, "is UTF-16 or binary; save it as UTF-8");
+    if (nests_too_deeply(text, length))
+        return error_set(err, "nests deeper than the cap of %d levels", MAX_REQUEST_DEPTH);
+    if (record_count_values(text, length) > MAX_REQUEST_VALUES)
+        return error_set(err, "holds more than the cap of %d JSON values", MAX_REQUEST_VALUES);
+    return 0;
+}
+
+int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
+                  struct request *out, struct error *err)
+{
+    return request_parse_for(REQUEST_TASK, arena, name, text, length, out, err);
+}
+
+int request_parse_for(enum request_form form, struct arena *arena, const char *name,
+                      const char *text, size_t length, struct request *out, struct error *err)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    size_t mark = length >= 3 && memcmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
+    *out = (struct request){.cwd = "", .stdin_bytes = ""};
+    if (check_text(text + mark, length - mark, err) == 0) {
+        json_error_t fault;
+        AUTO_JSON *object =
+            json_loadb(text + mark, length - mark,
+                       JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+        if (!object)
+            return error_coded(err, "invalid_request", "%s:%d:%d: %s", name, fault.line,
+                               fault.column, fault.text);
+        if (parse_fields(&(struct request_parser){form, arena, out, err}, object) == 0)
+            return 0;
+    }
+    error_context(err, "%s", name);
+    return error_classify(err, "invalid_request");
+}

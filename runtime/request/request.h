@@ -1,0 +1,72 @@
+/* What a caller asks to run. It is untrusted: it may narrow the policy, never widen it. */
+#pragma once
+
+#include "compiler/policy/policy.h"
+#include "runtime/files/artifacts.h"
+#include "runtime/files/input.h"
+
+enum {
+    MAX_REQUEST_SIZE = 64 * 1024 * 1024,
+    MAX_REQUEST_DEPTH = 16,
+    MAX_REQUEST_VALUES = 1000000, /* each may take some hundreds of bytes once parsed */
+    MAX_TASK_ID_LENGTH = 128
+};
+
+/* For a caller that follows the task as it goes. */
+struct task_watcher {
+    /* The task has its id, and can no longer be refused. */
+    void (*on_admission)(void *context);
+    /* What is captured of stdout (0) or stderr (1). Returns -1 with errno. */
+    int (*on_output)(void *context, int stream, const char *bytes, size_t length);
+    void *context;
+};
+
+struct request {
+    bool captures;           /* output goes into the result, not to the caller's streams */
+    const char *tenant;      /* NULL: the default one */
+    const char *task_id;     /* NULL: one is made up */
+    char **argv;             /* ends in NULL */
+    const char *cwd;         /* relative to the workspace; "" for the workspace itself */
+    const char *stdin_bytes; /* NULL: the caller's stdin is relayed */
+    size_t stdin_length;
+    bool stdin_stays_open; /* after those bytes */
+    bool forgoes_network;
+    bool traces;
+    const struct plan *learns_beyond; /* a learning run notes what this plan lacks; else NULL */
+    struct inputs inputs;
+    struct artifact_request artifacts;
+    const char *workspace; /* its name, or NULL */
+    uint64_t keep_ms;      /* 0: as the workspace had it */
+    struct limit limits[LIMIT_COUNT];
+    const struct task_watcher *watcher; /* may be NULL */
+    uint64_t record_limit;              /* 0: it is not recorded */
+    struct replay *replay;              /* NULL unless it repeats a recorded task */
+    uint64_t idle_ms;                   /* for a cell; 0: the default */
+    struct task_driver *driver;         /* NULL unless it is a cell */
+};
+
+enum request_form {
+    REQUEST_TASK = 1,
+    REQUEST_CELL = 2
+};
+
+/* Parses the JSON form into the arena. `name` is how messages refer to the text. */
+int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
+                  struct request *out, struct error *err);
+int request_parse_for(enum request_form form, struct arena *arena, const char *name,
+                      const char *text, size_t length, struct request *out, struct error *err);
+/* Cleans a path that is relative to the workspace, or that starts with /workspace. */
+int request_workspace_path(struct arena *arena, const char *path, const char **out,
+                           struct error *err);
+int request_check_task_id(const char *task_id, struct error *err);
+/* Keeps the smaller of this value and any that the request has. */
+void request_narrow(struct request *request, enum limit_id id, uint64_t value);
+/*
+ * The policy, less its network if the request forgoes that. Its credentials then serve only to keep
+ * their sources from the task. For a recording or a replay, the proxy ends all TLS.
+ */
+const struct policy *request_narrow_policy(struct arena *arena, const struct request *request,
+                                           const struct policy *policy);
+/* The policy's limits, narrowed. Each that the request would widen is an error at its line. */
+int request_apply_limits(const struct request *request, const struct policy *policy,
+                         struct limit out[LIMIT_COUNT], struct diagnostics *diags);

@@ -1,0 +1,258 @@
+/* Fetching what is stored for a tenant. The front can open no file, so it asks for each. */
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "audit/receipt/make.h"
+#include "audit/store/log.h"
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/text.h"
+#include "runtime/files/workspace_store.h"
+#include "runtime/request/request.h"
+#include "runtime/service/delivery.h"
+#include "runtime/service/spool.h"
+#include "runtime/state/registry.h"
+#include "runtime/task/recovery.h"
+
+enum {
+    REMOVAL_LEASE_MS = 10 * 60 * 1000,
+    MAX_RECOVERY_TRIES = 8 /* a quarantined task's ledger never goes */
+};
+
+struct fetch {
+    const struct worker *worker;
+    const char *name, *spool;
+    struct error *err;
+};
+
+static int answer_with_file(const struct fetch *fetch, int owned)
+{
+    AUTO_FD int file = owned;
+    ipc_msg_send(fetch->worker->socket, IPC_MSG_ANSWER, NULL, 0, (int[]){file, -1});
+    return 0;
+}
+
+static int answer_with_bytes(const struct fetch *fetch, const struct buffer *bytes)
+{
+    AUTO_FD int file = memfd_create("answer", MFD_CLOEXEC);
+    if (file < 0 || fd_write_all(file, bytes->data, bytes->length) < 0)
+        return error_errno(fetch->err, "cannot hold the answer");
+    return answer_with_file(fetch, fd_take(&file));
+}
+
+static int answer_with_json(const struct fetch *fetch, json_t *owned)
+{
+    AUTO_JSON *value = owned;
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_canonical(&text, value);
+    buffer_putc(&text, '\n');
+    return answer_with_bytes(fetch, &text);
+}
+
+/* A power cut can leave the file empty. */
+static int open_result(const struct fetch *fetch)
+{
+    struct stat status;
+    AUTO_FD int file = spool_open_file(fetch->spool, SPOOL_RESULT);
+    return file >= 0 && fstat(file, &status) == 0 && status.st_size > 0 ? fd_take(&file) : -1;
+}
+
+static int refuse_unknown(const struct fetch *fetch)
+{
+    return error_coded(fetch->err, "not_found", "there is no task or cell '%s'", fetch->name);
+}
+
+/* Waits for whoever is recovering it, and says if a dead supervisor's ledger is still there. */
+static bool is_orphaned(const struct fetch *fetch)
+{
+    const struct worker *worker = fetch->worker;
+    AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
+    struct error told_by_the_log;
+    AUTO_FD int ledgers = registry_open(worker->state_dir, &told_by_the_log);
+    return ledger_open(ledgers, registry_name(worker->arena, worker->tenant, fetch->name), &ledger,
+                       &told_by_the_log) == 0 &&
+           ledger_supervisor(&ledger) < 0 && ledger_claim(&ledger, true);
+}
+
+/* Recovery passes over a ledger that another process has just claimed, so it may take a few. */
+static void await_recovery(const struct fetch *fetch)
+{
+    AUTO_JSON *recovered = json_array();
+    struct error told_by_the_log;
+    for (int tries = 0; tries < MAX_RECOVERY_TRIES && is_orphaned(fetch); tries++)
+        recovery_run(fetch->worker->state_dir, RECOVER_ORPHANS, recovered, &told_by_the_log);
+}
+
+static json_t *read_records(const struct fetch *fetch)
+{
+    AUTO_STORE struct store store = {0};
+    AUTO_JSON *records = NULL;
+    await_recovery(fetch);
+    if (store_open_for_reading(&store, fetch->worker->state_dir, fetch->err) < 0 ||
+        store_task_records(&store, fetch->worker->tenant, fetch->name, &records, fetch->err) < 0)
+        return NULL;
+    if (json_array_size(records) > 0)
+        return json_incref(records);
+    refuse_unknown(fetch);
+    return NULL;
+}
+
+static json_t *result_from_records(const char *task, const json_t *records)
+{
+    static const char *const kept[] = {"state",  "reason",  "exit_code", "signal",    "backend",
+                                       "policy", "denials", "usage",     "artifacts", "cleanup"};
+    json_t *result = json_pack("{s:s, s:b}", "task_id", task, "from_log", true);
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        const json_t *record = json_array_get(records, i);
+        bool is_transition = text_equal(json_get_string(record, "type"), "transition");
+        for (size_t key = 0; key < COUNT_OF(kept) && is_transition; key++)
+            if (json_object_get(record, kept[key]))
+                json_object_set(result, kept[key], json_object_get(record, kept[key]));
+    }
+    return result;
+}
+
+static int fetch_result(const struct fetch *fetch)
+{
+    int file = open_result(fetch);
+    if (file >= 0)
+        return answer_with_file(fetch, file);
+    AUTO_JSON *records = read_records(fetch);
+    if (records)
+        return answer_with_json(fetch, result_from_records(fetch->name, records));
+    AUTO_FD int mark = spool_open_file(fetch->spool, SPOOL_QUEUED);
+    if (mark >= 0 && text_equal(fetch->err->code, "not_found"))
+        error_coded(fetch->err, "withdrawn", "the task was queued, and never began");
+    return -1;
+}
+
+/* So that a client is never told "queued" of an id that is taken, or of one that is then unknown.
+ */
+static int note_queued(const struct fetch *fetch)
+{
+    if (delivery_repeat(fetch->worker, fetch->name))
+        return 0;
+    if (json_object_get(fetch->worker->assignment, "digest")) {
+        AUTO_JSON *records = read_records(fetch);
+        if (records || text_equal(fetch->err->code, "archived_task"))
+            return error_coded(fetch->err, "duplicate_task", "the task id '%s' has been used",
+                               fetch->name);
+        if (!text_equal(fetch->err->code, "not_found"))
+            return -1;
+    }
+    if (spool_mark_queued(fetch->spool, fetch->err) < 0)
+        return -1;
+    ipc_msg_send(fetch->worker->socket, IPC_MSG_ANSWER, NULL, 0, NULL);
+    return 0;
+}
+
+static int refuse_expired(const struct fetch *fetch)
+{
+    AUTO_JSON *records = read_records(fetch);
+    return records ? error_coded(fetch->err, "not_kept",
+                                 "the output and artifacts of '%s' are not kept", fetch->name)
+                   : -1;
+}
+
+static int fetch_stream(const struct fetch *fetch)
+{
+    const char *name = json_get_string(fetch->worker->assignment, "errand");
+    /* Without a result, the stream may not be whole. */
+    AUTO_FD int result = open_result(fetch);
+    if (result < 0)
+        return refuse_expired(fetch);
+    int file = spool_open_file(fetch->spool, name);
+    return file >= 0 ? answer_with_file(fetch, file)
+                     : answer_with_bytes(fetch, &(struct buffer){0});
+}
+
+static int fetch_artifact(const struct fetch *fetch)
+{
+    AUTO_BUFFER struct buffer path = {0};
+    json_bytes_decode(json_object_get(fetch->worker->assignment, "path"), &path);
+    AUTO_FD int result = open_result(fetch);
+    if (result < 0)
+        return refuse_expired(fetch);
+    int file = spool_open_file(path_join(fetch->worker->arena, fetch->spool, SPOOL_ARTIFACTS),
+                               buffer_text(&path));
+    if (file < 0)
+        return error_coded(fetch->err, "not_found", "'%s' has no such artifact", fetch->name);
+    return answer_with_file(fetch, file);
+}
+
+static int fetch_receipt(const struct fetch *fetch)
+{
+    const struct receipt_request request = {fetch->worker->tenant, fetch->name};
+    AUTO_STORE struct store store = {0};
+    AUTO_BUFFER struct buffer file = {0};
+    AUTO_RECEIPT_VERDICT struct receipt_verdict verdict = {0};
+    await_recovery(fetch);
+    if (store_open_for_reading(&store, fetch->worker->state_dir, fetch->err) < 0 ||
+        receipt_make(&store, &request, &file, &verdict, fetch->err) < 0)
+        return text_equal(fetch->err->code, UNKNOWN_TASK) ? refuse_unknown(fetch) : -1;
+    return answer_with_bytes(fetch, &file);
+}
+
+static int locate(const struct fetch *fetch, struct workspace_store *store)
+{
+    const struct worker *worker = fetch->worker;
+    return workspace_store_locate(store, worker->arena, worker->state_dir, worker->tenant,
+                                  fetch->err);
+}
+
+static int list_workspaces(const struct fetch *fetch)
+{
+    AUTO_WORKSPACE_STORE struct workspace_store all = WORKSPACE_STORE_NONE;
+    string_list names = {0};
+    if (locate(fetch, &all) < 0 || workspace_store_list_names(&all, &names, fetch->err) < 0)
+        return -1;
+    json_t *listed = json_array();
+    LIST_EACH (name, names) {
+        AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
+        if (locate(fetch, &store) == 0 && workspace_store_open(&store, *name, fetch->err) == 0)
+            json_array_append_new(listed,
+                                  json_pack("{s:s, s:I, s:I, s:s?}", "name", *name, "checkpoint",
+                                            (json_int_t)store.newest, "bytes",
+                                            (json_int_t)json_get_integer(store.record, "bytes"),
+                                            "expires", json_get_string(store.record, "expires")));
+    }
+    return answer_with_json(fetch, json_pack("{s:o}", "workspaces", listed));
+}
+
+static int remove_workspace(const struct fetch *fetch)
+{
+    AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
+    if (locate(fetch, &store) < 0 ||
+        workspace_store_lock(&store, fetch->name,
+                             &(struct workspace_store_claim){.lease_ms = REMOVAL_LEASE_MS},
+                             fetch->err) < 0 ||
+        workspace_store_remove(&store, fetch->err) < 0)
+        return text_equal(fetch->err->code, "no_workspace")
+                   ? error_coded(fetch->err, "not_found", "there is no workspace '%s'", fetch->name)
+                   : -1;
+    return answer_with_json(fetch, json_pack("{s:s}", "removed", fetch->name));
+}
+
+int fetch_run(const struct worker *worker, struct error *err)
+{
+    static const struct {
+        const char *name;
+        int (*run)(const struct fetch *fetch);
+    } fetches[] = {
+        {"queued", note_queued},         {"result", fetch_result},
+        {"stdout", fetch_stream},        {"stderr", fetch_stream},
+        {"artifact", fetch_artifact},    {"receipt", fetch_receipt},
+        {"workspaces", list_workspaces}, {"remove_workspace", remove_workspace},
+    };
+    const char *name = json_get_string(worker->assignment, "name");
+    if (name && request_check_task_id(name, err) < 0)
+        return -1;
+    name = name ? name : "";
+    const struct fetch fetch = {
+        worker, name, spool_path(worker->arena, worker->state_dir, worker->tenant, name), err};
+    for (size_t i = 0; i < COUNT_OF(fetches); i++)
+        if (text_equal(fetches[i].name, json_get_string(worker->assignment, "errand")))
+            return fetches[i].run(&fetch);
+    return error_set(err, "the errand is unknown");
+}

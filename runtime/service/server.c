@@ -1,0 +1,347 @@
+#include "runtime/service/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/ipc/spawn.h"
+#include "base/text.h"
+#include "runtime/service/listeners.h"
+#include "runtime/service/notify.h"
+#include "runtime/service/spool.h"
+#include "runtime/service/worker.h"
+#include "runtime/state/state_dir.h"
+#include "runtime/streams/signals.h"
+#include "runtime/task/recovery.h"
+#include "runtime/task/task.h"
+
+enum {
+    SWEEP_INTERVAL_MS = 60 * 1000
+};
+
+struct server {
+    struct arena *arena;
+    const struct service_options *options;
+    const char *state_dir, *notify_address;
+    struct service_config config;
+    struct backend_host *host;
+    struct listeners listeners;
+    int signals, control;
+    pid_t frontend, sweeper; /* 0 once reaped */
+    int frontend_status;
+    uint64_t next_sweep;
+};
+
+PRINTF(2) static void say(const struct server *server, const char *format, ...)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&line, format, args);
+    va_end(args);
+    server->options->say(buffer_text(&line));
+}
+
+/* The log is closed again at once: SQLite's handles must not cross a fork. */
+static int record(const struct server *server, const char *event,
+                  const struct service_config *config, struct error *err)
+{
+    struct journal journal = {.state_dir = server->state_dir};
+    json_t *fields = json_pack("{s:s}", "event", event);
+    if (config)
+        json_object_update_new(fields, json_pack("{s:s?, s:o}", "config_sha256",
+                                                 *config->sha256 ? config->sha256 : NULL,
+                                                 "settings", config_describe(config)));
+    int result = journal_commit_apart(&journal, "service", fields, err);
+    journal_close(&journal);
+    return result;
+}
+
+static int read_config(const struct server *server, struct service_config *out, struct error *err)
+{
+    const struct service_options *options = server->options;
+    const char *const own_files[] = {options->config, options->socket, options->key};
+    string_list given = {0};
+    AUTO_ARENA struct arena arena = {0};
+    for (size_t i = 0; i < COUNT_OF(own_files); i++)
+        if (own_files[i])
+            LIST_PUSH(&arena, given, own_files[i]);
+    return options->config ? config_read(options->config, given, out, err)
+                           : config_make_up(&options->sole, given, out, err);
+}
+
+static int open_certificate(const struct server *server, struct ipc_msg *files, struct error *err)
+{
+    const char *paths[] = {server->options->certificate, server->options->key};
+    for (size_t i = 0; i < COUNT_OF(paths) && paths[0]; i++)
+        if ((files->fds[i] = open(paths[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
+            return error_errno(err, "cannot read %s", paths[i]);
+    return 0;
+}
+
+/* A front that missed either would serve in the clear, or honour old tokens; so it is stopped. */
+static void instruct_frontend(const struct server *server, const struct ipc_msg *certificate)
+{
+    int control = server->control;
+    if ((certificate->fds[0] >= 0 &&
+         ipc_msg_send(control, IPC_MSG_CERTIFICATE, NULL, 0, certificate->fds) < 0) ||
+        ipc_msg_send_json(control, IPC_MSG_SETTINGS, json_incref(server->config.settings), NULL) <
+            0) {
+        say(server, "cannot send the settings to " FRONTEND_PROGRAM ": %s", strerror(errno));
+        shutdown(control, SHUT_WR);
+    }
+}
+
+/* Running tasks keep the policies that they began with, since each worker has a copy. */
+static void reload(struct server *server)
+{
+    AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
+    struct service_config next;
+    struct error err;
+    if (read_config(server, &next, &err) < 0 || open_certificate(server, &certificate, &err) < 0 ||
+        record(server, "reloaded", &next, &err) < 0) {
+        config_free(&next);
+        ipc_msg_send_refusal(server->control, &err);
+        say(server, "the reload failed, so nothing has changed: %s", err.message);
+        return;
+    }
+    config_free(&server->config);
+    server->config = next;
+    server->next_sweep = 0;
+    instruct_frontend(server, &certificate);
+}
+
+static int start_frontend(struct server *server, struct error *err)
+{
+    const char *program = spawn_find_helper(server->arena, FRONTEND_PROGRAM, err);
+    AUTO_FD int theirs = -1;
+    AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
+    if (!program || open_certificate(server, &certificate, err) < 0)
+        return -1;
+    if (fd_socket_pair(SOCK_SEQPACKET, &server->control, &theirs) < 0)
+        return error_errno(err, "cannot make the channel to " FRONTEND_PROGRAM);
+    const struct spawn spawn = {.argv = {&program, 1},
+                                .fds = {-1, -1, STDERR_FILENO, [FRONTEND_CONTROL_FD] = theirs},
+                                .fd_count = FRONTEND_CONTROL_FD + 1};
+    pid_t frontend = spawn_start(&spawn, true, err);
+    if (frontend < 0)
+        return -1;
+    server->frontend = frontend;
+    instruct_frontend(server, &certificate);
+    const struct listeners *listeners = &server->listeners;
+    const int fds[] = {listeners->local >= 0 ? listeners->local : listeners->tcp,
+                       listeners->local >= 0 ? listeners->tcp : -1};
+    ipc_msg_send(server->control, IPC_MSG_LISTEN, NULL, 0, fds);
+    listeners_close(&server->listeners);
+    return 0;
+}
+
+static pid_t fork_child(struct server *server)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        fd_close(&server->control);
+        fd_close(&server->signals);
+    }
+    return child;
+}
+
+static void spawn_worker(struct server *server, const struct ipc_msg *order)
+{
+    struct error err;
+    pid_t worker = fork_child(server);
+    if (worker == 0) {
+        worker_run(&server->config, server->state_dir, order);
+        _exit(0);
+    }
+    if (worker < 0) {
+        error_errno(&err, "cannot start a worker");
+        error_classify(&err, "backend_unavailable");
+        ipc_msg_send_refusal(order->fds[0], &err);
+    }
+}
+
+static void sweep(struct server *server)
+{
+    int64_t keep_ms = json_get_integer(server->config.settings, "keep_results");
+    server->next_sweep = clock_now_ms() + (uint64_t)MIN(keep_ms, SWEEP_INTERVAL_MS);
+    pid_t sweeper = fork_child(server);
+    server->sweeper = MAX(sweeper, 0);
+    if (sweeper != 0)
+        return;
+    AUTO_JSON *recovered = json_array();
+    recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, &(struct error){0});
+    spool_sweep(server->state_dir, server->config.settings);
+    worker_ship_checkpoint(server->arena);
+    _exit(0);
+}
+
+static void reap(struct server *server, int options)
+{
+    int status;
+    for (pid_t child; (child = waitpid(-1, &status, options)) > 0;) {
+        if (child == server->frontend) {
+            server->frontend = 0;
+            server->frontend_status = status;
+        } else if (child == server->sweeper) {
+            server->sweeper = 0;
+        } else if (status != 0) {
+            server->next_sweep = 0;
+        }
+    }
+}
+
+static void on_signal(struct server *server, int signal)
+{
+    if (signal == SIGCHLD) {
+        reap(server, WNOHANG);
+    } else if (signal == SIGHUP) {
+        reload(server);
+    } else if (signal == SIGTERM || signal == SIGINT) {
+        notify_send(server->notify_address, "STOPPING=1");
+        ipc_msg_send(server->control, IPC_MSG_CLOSE, NULL, 0, NULL);
+    }
+}
+
+static void announce(const struct server *server)
+{
+    const struct listeners *listeners = &server->listeners;
+    say(server, "serving on %s%s%s", listeners->path ? listeners->path : "",
+        listeners->path && listeners->address ? " and " : "",
+        listeners->address ? listeners->address : "");
+    notify_send(server->notify_address, "READY=1");
+}
+
+/* Returns false once the front has gone. */
+static bool hear_frontend(struct server *server)
+{
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
+    int received = ipc_msg_receive(server->control, &ipc_msg);
+    if (received <= 0)
+        return received < 0;
+    if (ipc_msg.kind == IPC_MSG_SPAWN && ipc_msg.fds[1] >= 0)
+        spawn_worker(server, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_SWEEP)
+        server->next_sweep = 0;
+    else if (ipc_msg.kind == IPC_MSG_READY)
+        announce(server);
+    else if (ipc_msg.kind == IPC_MSG_SETTINGS)
+        say(server, "reloaded");
+    return true;
+}
+
+static void oversee(struct server *server)
+{
+    for (bool goes_on = true; goes_on;) {
+        struct pollfd watched[] = {{server->signals, POLLIN}, {server->control, POLLIN}};
+        poll(watched, COUNT_OF(watched),
+             clock_timeout_ms(server->sweeper ? NO_DEADLINE : server->next_sweep));
+        if (watched[1].revents)
+            goes_on = hear_frontend(server);
+        if (watched[0].revents)
+            on_signal(server, signals_next(server->signals));
+        if (!server->sweeper && clock_now_ms() >= server->next_sweep)
+            sweep(server);
+    }
+}
+
+static int watch_signals(struct server *server, struct error *err)
+{
+    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD, SIGPIPE};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&set, numbers[i]);
+    if (sigprocmask(SIG_BLOCK, &set, NULL) == 0)
+        server->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    return server->signals < 0 ? error_errno(err, "cannot watch for signals") : 0;
+}
+
+static int recover(const struct server *server, struct error *err)
+{
+    AUTO_JSON *results = json_array();
+    if (recovery_run(server->state_dir, RECOVER_ALL, results, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        const json_t *result = json_array_get(results, i);
+        const char *failure = json_get_string(json_object_get(result, "error"), "message");
+        say(server, "recovery of %s: %s", json_get_string(result, "task_id"),
+            failure ? failure : json_get_string(result, "state"));
+    }
+    return 0;
+}
+
+/* Tokens guard a socket that has tenants; otherwise its mode does, and the peer's uid. */
+static int open_listeners(struct server *server, struct error *err)
+{
+    const struct service_options *options = server->options;
+    if (options->listen && listeners_open_tcp(&server->listeners, server->arena, options->listen,
+                                              options->certificate, err) < 0)
+        return error_classify(err, "invalid_usage");
+    if (options->socket && listeners_open_local(&server->listeners, options->socket,
+                                                options->config ? 0666 : 0600, err) < 0)
+        return error_classify(err, "invalid_usage");
+    return 0;
+}
+
+/* The socket comes before the policies, which can deny only what exists. */
+static int open_up(struct server *server, struct error *err)
+{
+    if (state_dir_prepare(server->arena, &server->state_dir, err) < 0 ||
+        backend_make_room_for_children(server->arena, &server->host, err) < 0 ||
+        open_listeners(server, err) < 0 || read_config(server, &server->config, err) < 0 ||
+        recover(server, err) < 0 || watch_signals(server, err) < 0)
+        return -1;
+    return record(server, "started", &server->config, err);
+}
+
+/* With the front gone, every lifeline is cut, so each worker ends its task and exits. */
+static int wind_down(struct server *server, struct error *err)
+{
+    AUTO_JSON *recovered = json_array();
+    fd_close(&server->control);
+    listeners_remove(&server->listeners);
+    reap(server, 0);
+    if (recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, err) < 0 ||
+        record(server, "stopped", NULL, err) < 0)
+        return -1;
+    worker_ship_checkpoint(server->arena);
+    if (server->frontend_status != 0)
+        return error_coded(err, "front_failed",
+                           FRONTEND_PROGRAM " failed, so the service has stopped");
+    return 0;
+}
+
+int server_serve(struct arena *arena, const struct service_options *options, struct error *err)
+{
+    struct server server = {arena,
+                            options,
+                            .notify_address = notify_take_address(arena),
+                            .listeners = LISTENERS_NONE,
+                            .signals = -1,
+                            .control = -1};
+    int result = open_up(&server, err);
+    if (result == 0) {
+        struct error beside_the_point;
+        result = start_frontend(&server, err);
+        if (result == 0)
+            oversee(&server);
+        result |= wind_down(&server, result == 0 ? err : &beside_the_point);
+    }
+    listeners_close(&server.listeners);
+    listeners_remove(&server.listeners);
+    if (server.host)
+        process_backend.leave(server.host);
+    config_free(&server.config);
+    fd_close(&server.signals);
+    return result;
+}

@@ -1,0 +1,15 @@
+/* The service's first process, which keeps its privilege and reads no client's bytes. */
+#pragma once
+
+#include "runtime/service/config.h"
+
+struct service_options {
+    const char *socket, *listen; /* either may be NULL */
+    const char *certificate, *key;
+    const char *config; /* NULL: `sole` stands in */
+    struct sole_tenant sole;
+    void (*say)(const char *news);
+};
+
+/* Serves until a signal has drained it. Takes over SIGTERM, SIGINT, SIGHUP and SIGCHLD. */
+int server_serve(struct arena *arena, const struct service_options *options, struct error *err);

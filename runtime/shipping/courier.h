@@ -1,7 +1,0 @@
-/* One run of the operator's shipping command. */
-#pragma once
-
-#include "runtime/shipping/shipping.h"
-
-/* Ends the command's whole process group. A failure quotes the last of what it printed. */
-int courier_deliver(const struct shipping *shipping, const char *checkpoint, struct error *err);

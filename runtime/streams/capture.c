@@ -1,0 +1,114 @@
+#include "runtime/streams/capture.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+/* A multiple of three, so that the pieces' base64 joins without padding. */
+enum {
+    KEPT_IN_MEMORY = 256 * 1024,
+    PIECE = 48 * 1024
+};
+
+void capture_free(struct capture *capture)
+{
+    fd_close(&capture->spill);
+    buffer_free(&capture->recent);
+}
+
+static int spill(struct capture *capture)
+{
+    if (capture->spill < 0)
+        capture->spill = open(capture->spill_dir, O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
+    if (capture->spill < 0 && errno == EOPNOTSUPP)
+        capture->spill = memfd_create("output", MFD_CLOEXEC);
+    if (capture->spill < 0 || lseek(capture->spill, (off_t)capture->spilled, SEEK_SET) < 0 ||
+        fd_write_all(capture->spill, capture->recent.data, capture->recent.length) < 0)
+        return -1;
+    capture->spilled += capture->recent.length;
+    buffer_set_length(&capture->recent, 0);
+    return 0;
+}
+
+int capture_append(struct capture *capture, const char *bytes, size_t length)
+{
+    if (capture->recent.length >= KEPT_IN_MEMORY && spill(capture) < 0)
+        return -1;
+    buffer_append(&capture->recent, bytes, length);
+    return 0;
+}
+
+int capture_as_file(struct capture *capture)
+{
+    return spill(capture) < 0 ? -1 : capture->spill;
+}
+
+/* Fills `piece` from an offset; a piece is short only at the end. */
+static size_t read_piece(const struct capture *capture, size_t offset, char piece[static PIECE])
+{
+    size_t filled = offset < capture->spilled ? MIN(capture->spilled - offset, PIECE) : 0;
+    if (filled > 0 && pread(capture->spill, piece, filled, (off_t)offset) != (ssize_t)filled)
+        return 0;
+    if (filled == PIECE)
+        return filled;
+    size_t from = offset + filled - capture->spilled;
+    size_t more = MIN(capture->recent.length - from, PIECE - filled);
+    memcpy(piece + filled, buffer_text(&capture->recent) + from, more);
+    return filled + more;
+}
+
+void capture_digest(const struct capture *capture, char out[SHA256_HEX_SIZE])
+{
+    AUTO_FREE char *piece = must_resize(NULL, PIECE, 1);
+    struct digest digest;
+    digest_begin(&digest);
+    for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length)
+        digest_add(&digest, piece, length);
+    digest_end(&digest, out);
+}
+
+/* Leaves a character that a full piece may have cut for the next one. */
+static size_t whole_characters(const char *piece, size_t length)
+{
+    for (size_t back = 1; length == PIECE && back <= 3; back++)
+        if ((piece[length - back] & 0xc0) == 0xc0)
+            return length - back;
+    return length;
+}
+
+static bool print_as_text(const struct capture *capture, char *piece, FILE *out)
+{
+    bool is_utf8 = true;
+    for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length) {
+        AUTO_BUFFER struct buffer repaired = {0};
+        AUTO_BUFFER struct buffer escaped = {0};
+        length = whole_characters(piece, length);
+        utf8_append_repaired(&repaired, piece, length);
+        is_utf8 &= repaired.length == length;
+        json_append_escaped(&escaped, repaired.data, repaired.length);
+        fwrite(escaped.data, 1, escaped.length, out);
+    }
+    return is_utf8;
+}
+
+void capture_print_json(const struct capture *capture, const char *name, FILE *out)
+{
+    AUTO_FREE char *piece = must_resize(NULL, PIECE, 1);
+    fprintf(out, "\"%s\":\"", name);
+    if (!print_as_text(capture, piece, out)) {
+        fprintf(out, "\",\"%s_base64\":\"", name);
+        for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length) {
+            AUTO_JSON *encoded = json_base64(piece, length);
+            fputs(json_string_value(encoded), out);
+        }
+    }
+    fputc('"', out);
+}

@@ -1,0 +1,78 @@
+#include "runtime/streams/signals.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "base/memory.h"
+
+static const int ending[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+static const int relayed[] = {SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
+/* Blocked, these become errors of the call that would have raised them. */
+static const int silenced[] = {SIGPIPE, SIGXFSZ, SIGTTIN, SIGTTOU};
+
+/* One that the caller ignores, as under nohup, stays ignored; `cancel` needs SIGTERM, though. */
+static void add_signals(sigset_t *set, const int *signals, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct sigaction action;
+        if (signals[i] == SIGTERM || sigaction(signals[i], NULL, &action) < 0 ||
+            action.sa_handler != SIG_IGN)
+            sigaddset(set, signals[i]);
+    }
+}
+
+static sigset_t watched(bool widened)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    add_signals(&set, ending, COUNT_OF(ending));
+    add_signals(&set, relayed, widened ? COUNT_OF(relayed) : 0);
+    return set;
+}
+
+int signals_open(struct error *err)
+{
+    sigset_t blocked = watched(true);
+    sigset_t first = watched(false);
+    add_signals(&blocked, silenced, COUNT_OF(silenced));
+    int signals = -1;
+    if (sigprocmask(SIG_BLOCK, &blocked, NULL) == 0)
+        signals = signalfd(-1, &first, SFD_CLOEXEC | SFD_NONBLOCK);
+    return signals < 0 ? error_errno(err, "cannot watch for signals") : signals;
+}
+
+void signals_widen(int signals)
+{
+    sigset_t set = watched(true);
+    signalfd(signals, &set, 0);
+}
+
+int signals_next(int signals)
+{
+    struct signalfd_siginfo info;
+    return read(signals, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+}
+
+/* SIGTSTP rather than SIGSTOP: the kernel drops it where no shell could continue us. */
+void signals_suspend_self(void)
+{
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTSTP);
+    raise(SIGTSTP);
+    sigprocmask(SIG_UNBLOCK, &stop, NULL);
+    sigprocmask(SIG_BLOCK, &stop, NULL);
+}
+
+void signals_close(int *signals)
+{
+    if (*signals < 0)
+        return;
+    while (signals_next(*signals) != 0)
+        continue;
+    fd_close(signals);
+    sigset_t set = watched(false);
+    sigprocmask(SIG_UNBLOCK, &set, NULL);
+}

@@ -1,0 +1,72 @@
+/*
+ * The task's stdin, stdout and stderr. It never holds a descriptor of the caller's: it gets pipes
+ * or a terminal of its own, and the supervisor relays, counts and cuts, without ever blocking.
+ */
+#pragma once
+
+#include <poll.h>
+
+#include "backends/backend.h"
+#include "runtime/request/request.h"
+#include "runtime/streams/capture.h"
+#include "runtime/streams/terminal.h"
+
+struct input_stream {
+    int from, to; /* `from` is -1 once it has ended; we own `to` */
+    int task_end; /* a copy, to learn how much of a file the task left unread */
+    const char *pending;
+    size_t pending_length;
+    char *chunk;
+    off_t consumed; /* of `from` */
+    bool paused;    /* we are in the background of the terminal that it reads */
+    bool stays_open;
+    struct capture given; /* a copy of what was relayed */
+};
+
+struct output_stream {
+    int from; /* ours; -1 once it has ended */
+    int to;   /* the caller's, or -1 to capture */
+    struct capture capture;
+    struct buffer pending;
+    size_t written; /* of `pending` */
+    bool can_splice, is_blocked, has_grown;
+};
+
+enum {
+    STREAM_POLL_COUNT = 3
+};
+
+struct streams {
+    struct terminal terminal;
+    struct input_stream input;
+    struct output_stream outputs[2];
+    uint64_t limit, total; /* bytes of output */
+    bool truncated;
+    uint64_t suspend_typed_at; /* when the user last pressed Ctrl-Z, or 0 */
+    int loss_errno;            /* input or output was lost, other than to a closed pipe */
+
+    const struct task_watcher *watcher; /* may be NULL */
+
+    bool copies; /* for a recording: what is relayed is captured too, and there is no terminal */
+    uint64_t room_for_copies;
+    int copy_errno; /* a copy is incomplete */
+};
+
+void streams_init(struct streams *streams, const char *spill_dir);
+/* Fills the spec's stdio and terminal. Close the task's ends once the sandbox has them. */
+int streams_open(struct streams *streams, const struct request *request, const struct plan *plan,
+                 struct sandbox_spec *spec, struct error *err);
+/* The whole of a stdin that was left open. The bytes are borrowed. */
+void streams_give_input(struct streams *streams, const char *bytes, size_t length);
+void streams_close_task_ends(struct sandbox_spec *spec);
+/* Takes the master of the task's terminal. */
+int streams_attach_terminal(struct streams *streams, int master, struct error *err);
+
+void streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT]);
+void streams_move(struct streams *streams, const struct pollfd entries[STREAM_POLL_COUNT]);
+
+/* Once the task is dead: takes in what it wrote last. Never blocks. */
+void streams_drain(struct streams *streams, const struct sandbox_report *report);
+/* Delivers the rest, however long the caller takes to read it. */
+void streams_flush(struct streams *streams);
+void streams_free(struct streams *streams);

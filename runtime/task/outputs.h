@@ -1,0 +1,31 @@
+/* What outlives a task's own copy of its workspace. */
+#pragma once
+
+#include "runtime/files/artifacts.h"
+#include "runtime/files/workspace_store.h"
+
+struct task;
+
+struct outputs {
+    int workspace; /* held from before the start until the files are taken */
+    struct secret_scan secret_scan;
+    struct artifacts artifacts;
+    struct workspace_store workspace_store;
+    json_t *summary; /* {name, owner, before}; NULL without a named workspace */
+    json_t *after;
+    struct skips left_out;
+    bool has_failed;
+    struct error error;
+};
+
+#define OUTPUTS_NONE                                                                               \
+    ((struct outputs){                                                                             \
+        .workspace = -1, .artifacts = ARTIFACTS_NONE, .workspace_store = WORKSPACE_STORE_NONE})
+
+/* Before the task is admitted: a failure is a refusal. */
+int outputs_prepare(struct task *task, struct error *err);
+/* Before the inputs are staged. */
+int outputs_begin(struct task *task, struct error *err);
+/* After the backend has collected, and before the teardown. It adds to `observed`. */
+void outputs_finish(struct task *task);
+void outputs_free(struct outputs *outputs);

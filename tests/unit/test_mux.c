@@ -1,0 +1,443 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "backends/guest/mux/mux.h"
+#include "base/fs/fd.h"
+#include "base/memory.h"
+
+enum {
+    MAX_TURNS = 100000,
+    SETTLING_TURNS = 50
+};
+
+/* Both ends of a link in one process. */
+struct pair {
+    struct mux near, far;
+    size_t messages; /* that either has received */
+    unsigned seed;
+};
+
+static int count_message(void *owner, const struct mux_frame *frame, struct error *err)
+{
+    (void)frame, (void)err;
+    ((struct pair *)owner)->messages++;
+    return 0;
+}
+
+static int set_up(void **state)
+{
+    struct pair *pair = *state = must_alloc(sizeof *pair);
+    struct error err;
+    int near, far;
+    if (fd_socket_pair(SOCK_STREAM, &near, &far) < 0 || mux_open(&pair->near, near, &err) < 0 ||
+        mux_open(&pair->far, far, &err) < 0)
+        return -1;
+    pair->near.on_frame = pair->far.on_frame = count_message;
+    pair->near.owner = pair->far.owner = pair;
+    pair->seed = 1;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    struct pair *pair = *state;
+    mux_close(&pair->near);
+    mux_close(&pair->far);
+    free(pair);
+    return 0;
+}
+
+static size_t below(unsigned *seed, size_t limit)
+{
+    return (size_t)rand_r(seed) % limit;
+}
+
+static int turn(struct mux *mux, struct error *err)
+{
+    mux_flush(mux);
+    return mux_wait(mux, NULL, 0, 0, err) < 0 ? -1 : mux_move(mux, err);
+}
+
+static void turn_both(struct pair *pair, int times)
+{
+    struct error err;
+    while (times-- > 0)
+        if (turn(&pair->near, &err) < 0 || turn(&pair->far, &err) < 0)
+            fail_msg("%s", err.message);
+}
+
+/* The ends that a test holds of a stream that runs from `near` to `far`. */
+struct ends {
+    int source, sink;
+};
+
+static struct ends add_pipe(struct pair *pair, enum stream_number number)
+{
+    int in[2], out[2];
+    assert_int_equal(pipe2(in, O_NONBLOCK) | pipe2(out, O_NONBLOCK), 0);
+    mux_expect(&pair->near, number, STREAM_SENDS);
+    mux_expect(&pair->far, number, STREAM_RECEIVES);
+    mux_attach(&pair->near, number, in[0]);
+    mux_attach(&pair->far, number, out[1]);
+    return (struct ends){in[1], out[0]};
+}
+
+static int connect_to(struct mux *mux)
+{
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    AUTO_FD int listener = socket(AF_INET, SOCK_STREAM, 0);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    assert_false(bind(listener, (struct sockaddr *)&address, size) || listen(listener, 1) ||
+                 getsockname(listener, (struct sockaddr *)&address, &size) ||
+                 connect(fd, (struct sockaddr *)&address, size) || fd_set_nonblocking(fd));
+    mux_add_connection(mux, accept(listener, NULL, NULL));
+    return fd;
+}
+
+static struct ends add_connection(struct pair *pair)
+{
+    return (struct ends){connect_to(&pair->near), connect_to(&pair->far)};
+}
+
+static void close_ends(struct ends *ends)
+{
+    fd_close(&ends->source);
+    fd_close(&ends->sink);
+}
+
+static void abort_socket(int *fd)
+{
+    const struct linger at_once = {.l_onoff = 1};
+    assert_int_equal(setsockopt(*fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once), 0);
+    fd_close(fd);
+}
+
+/* Writes until nothing more is taken. */
+static size_t fill(struct pair *pair, int fd)
+{
+    static const char zeros[64 * 1024];
+    size_t total = 0;
+    for (int idle = 0; idle < SETTLING_TURNS; turn_both(pair, 1)) {
+        ssize_t written = write(fd, zeros, sizeof zeros);
+        total += (size_t)MAX(written, 0);
+        idle = written > 0 ? 0 : idle + 1;
+        assert_true(total < 100 * 1024 * 1024);
+    }
+    return total;
+}
+
+/* Reads to the end. Returns 0 for a clean one, or else its errno. */
+static int read_to_end(struct pair *pair, int fd, struct buffer *out)
+{
+    for (int i = 0; i < MAX_TURNS; i++, turn_both(pair, 1)) {
+        ssize_t got = read(fd, buffer_reserve(out, FRAME_PAYLOAD_CAP), FRAME_PAYLOAD_CAP);
+        if (got > 0)
+            buffer_set_length(out, out->length + (size_t)got);
+        else if (got == 0 || errno != EAGAIN)
+            return got == 0 ? 0 : errno;
+    }
+    return ETIMEDOUT;
+}
+
+static void assert_says(struct pair *pair, int fd, const char *text, int ending)
+{
+    AUTO_BUFFER struct buffer heard = {0};
+    assert_int_equal(read_to_end(pair, fd, &heard), ending);
+    assert_string_equal(buffer_text(&heard), text);
+}
+
+static void say(int fd, const char *text)
+{
+    assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+}
+
+struct transfer {
+    struct ends ends;
+    size_t length, written, read;
+};
+
+static char byte_at(const struct transfer *transfer, size_t offset)
+{
+    return (char)((offset + transfer->length) * 2654435761U >> 13);
+}
+
+/* Writes or reads a piece of any size. Returns true once the end has been read. */
+static bool advance(struct transfer *transfer, unsigned *seed)
+{
+    static char bytes[100 * 1000];
+    size_t size = 1 + below(seed, below(seed, 2) ? sizeof bytes : 100);
+    if (below(seed, 2) && transfer->ends.source >= 0) {
+        size = MIN(size, transfer->length - transfer->written);
+        for (size_t i = 0; i < size; i++)
+            bytes[i] = byte_at(transfer, transfer->written + i);
+        ssize_t written = write(transfer->ends.source, bytes, size);
+        transfer->written += (size_t)MAX(written, 0);
+        if (transfer->written == transfer->length)
+            fd_close(&transfer->ends.source);
+        return false;
+    }
+    ssize_t got = read(transfer->ends.sink, bytes, size);
+    for (ssize_t i = 0; i < got; i++)
+        if (bytes[i] != byte_at(transfer, transfer->read++))
+            fail_msg("byte %zu differs", transfer->read - 1);
+    return got == 0;
+}
+
+static void test_streams_arrive_whole_however_they_are_interleaved(void **state)
+{
+    struct pair *pair = *state;
+    struct transfer transfers[10];
+    struct error err;
+    size_t open = COUNT_OF(transfers);
+    for (unsigned i = 0; i < open; i++)
+        transfers[i] =
+            (struct transfer){i < STREAM_GUEST_CONFIG ? add_pipe(pair, i) : add_connection(pair),
+                              i == 0 ? 0 : below(&pair->seed, 2000 * 1000)};
+    for (int i = 0; open > 0 && i < 10 * MAX_TURNS; i++) {
+        struct transfer *transfer = &transfers[below(&pair->seed, open)];
+        assert_int_equal(turn(below(&pair->seed, 2) ? &pair->near : &pair->far, &err), 0);
+        if (!advance(transfer, &pair->seed))
+            continue;
+        assert_int_equal(transfer->read, transfer->length);
+        close_ends(&transfer->ends);
+        *transfer = transfers[--open];
+    }
+    turn_both(pair, SETTLING_TURNS);
+    assert_int_equal(open + pair->near.stream_count + pair->far.stream_count, 0);
+    assert_int_equal(pair->far.spare_window, SPARE_WINDOW_BYTES);
+}
+
+static void test_a_stalled_stream_holds_little_and_delays_nothing_else(void **state)
+{
+    struct pair *pair = *state;
+    struct ends stalled = add_pipe(pair, STREAM_OUTPUT), other = add_pipe(pair, STREAM_ERRORS);
+    size_t held = fill(pair, stalled.source);
+    assert_in_range(held, FIRST_WINDOW, 2 * LARGE_WINDOW);
+    assert_int_equal(mux_stream_state(&pair->far, STREAM_OUTPUT), STREAM_STALLED);
+
+    mux_send(&pair->near, &(struct mux_frame){FRAME_MESSAGE, 0, "x", 1});
+    say(other.source, "through");
+    fd_close(&other.source);
+    assert_says(pair, other.sink, "through", 0);
+    assert_int_equal(pair->messages, 1);
+
+    AUTO_BUFFER struct buffer rest = {0};
+    fd_close(&stalled.source);
+    assert_int_equal(read_to_end(pair, stalled.sink, &rest), 0);
+    assert_int_equal(rest.length, held);
+    assert_int_equal(pair->far.delivered[STREAM_OUTPUT], held);
+    close_ends(&stalled);
+    close_ends(&other);
+}
+
+static void test_a_writer_learns_that_its_reader_has_gone(void **state)
+{
+    struct pair *pair = *state;
+    struct ends ends = add_pipe(pair, STREAM_OUTPUT);
+    fd_close(&ends.sink);
+    turn_both(pair, SETTLING_TURNS);
+    assert_int_equal(write(ends.source, "x", 1), -1);
+    assert_int_equal(errno, EPIPE);
+    close_ends(&ends);
+}
+
+static void test_a_stream_can_be_ended_while_its_pipe_is_held_open(void **state)
+{
+    struct pair *pair = *state;
+    struct ends ends = add_pipe(pair, STREAM_OUTPUT);
+    say(ends.source, "last words");
+    mux_end_when_dry(&pair->near, STREAM_OUTPUT);
+    assert_says(pair, ends.sink, "last words", 0);
+    close_ends(&ends);
+}
+
+static void test_an_answer_follows_a_half_close(void **state)
+{
+    struct pair *pair = *state;
+    struct ends ends = add_connection(pair);
+    say(ends.source, "question");
+    shutdown(ends.source, SHUT_WR);
+    assert_says(pair, ends.sink, "question", 0);
+    say(ends.sink, "answer");
+    fd_close(&ends.sink);
+    assert_says(pair, ends.source, "answer", 0);
+    close_ends(&ends);
+}
+
+static void test_an_abort_is_seen_as_one_after_what_came_before_it(void **state)
+{
+    struct pair *pair = *state;
+    for (int half_closes = 0; half_closes < 2; half_closes++) {
+        struct ends ends = add_connection(pair);
+        if (half_closes)
+            shutdown(ends.source, SHUT_WR);
+        turn_both(pair, SETTLING_TURNS);
+        say(ends.sink, "partial");
+        abort_socket(&ends.sink);
+        assert_says(pair, ends.source, "partial", ECONNRESET);
+        close_ends(&ends);
+    }
+    assert_int_equal(pair->near.stream_count + pair->far.stream_count, 0);
+}
+
+static void test_a_late_write_does_not_turn_a_clean_end_into_an_abort(void **state)
+{
+    struct pair *pair = *state;
+    struct ends ends = add_connection(pair);
+    say(ends.sink, "whole");
+    fd_close(&ends.sink);
+    for (int i = 0; i < 2; i++)
+        mux_send(&pair->near, &(struct mux_frame){FRAME_DATA, FIRST_CONNECTION, "late", 4});
+    turn_both(pair, SETTLING_TURNS);
+    assert_says(pair, ends.source, "whole", 0);
+    assert_int_equal(write(ends.source, "x", 1), -1);
+    close_ends(&ends);
+}
+
+static void test_an_abort_reaches_a_writer_that_does_not_read(void **state)
+{
+    struct pair *pair = *state;
+    struct ends ends = add_connection(pair);
+    fill(pair, ends.source);
+    fill(pair, ends.sink);
+    abort_socket(&ends.sink);
+    turn_both(pair, SETTLING_TURNS);
+    assert_int_equal(write(ends.source, "x", 1), -1);
+    assert_int_equal(errno, ECONNRESET);
+    close_ends(&ends);
+}
+
+static void test_a_connection_beyond_the_cap_is_reset(void **state)
+{
+    struct pair *pair = *state;
+    while (pair->far.stream_count < MAX_STREAMS)
+        mux_expect(&pair->far, STREAM_FUSE, STREAM_SOCKET);
+    struct ends ends = add_connection(pair);
+    assert_says(pair, ends.source, "", ECONNRESET);
+    assert_int_equal(pair->far.stream_count, MAX_STREAMS);
+    close_ends(&ends);
+}
+
+static void assert_refused(const struct mux_frame *frame, int times, const char *reason)
+{
+    void *state;
+    struct error err = {0};
+    assert_int_equal(set_up(&state), 0);
+    struct pair *pair = state;
+    mux_expect(&pair->far, STREAM_INPUT, STREAM_SENDS);
+    mux_expect(&pair->far, STREAM_OUTPUT, STREAM_RECEIVES);
+    while (times-- > 0)
+        mux_send(&pair->near, frame);
+    mux_flush(&pair->near);
+    assert_int_equal(turn(&pair->far, &err), -1);
+    assert_false(pair->far.is_closed);
+    assert_string_equal(err.message, reason);
+    tear_down(&state);
+}
+
+static void test_each_breach_of_the_rules_is_named(void **state)
+{
+    (void)state;
+    static const char bytes[FRAME_PAYLOAD_CAP + 1];
+    assert_refused(&(struct mux_frame){0}, 1, "a frame of the unknown type 0");
+    assert_refused(&(struct mux_frame){FRAME_DATA, STREAM_OUTPUT, bytes, sizeof bytes}, 1,
+                   "the frame 'data' with 65537 bytes, where 1 to 65536 are allowed");
+    assert_refused(&(struct mux_frame){FRAME_DATA, STREAM_OUTPUT, bytes, FIRST_WINDOW / 2 + 1}, 2,
+                   "more data on stream 1 than it has credit for");
+    assert_refused(&(struct mux_frame){FRAME_DATA, STREAM_INPUT, bytes, 1}, 1,
+                   "the frame 'data', which stream 0 cannot take");
+    assert_refused(&(struct mux_frame){FRAME_CREDIT, STREAM_INPUT, "\xff\xff\xff\xff", 4}, 1,
+                   "more credit for stream 0 than a window holds");
+    assert_refused(&(struct mux_frame){FRAME_END, STREAM_OUTPUT}, 2,
+                   "the frame 'end', which stream 1 cannot take");
+    assert_refused(&(struct mux_frame){FRAME_RESET, STREAM_OUTPUT}, 1,
+                   "the frame 'reset', which stream 1 cannot take");
+    assert_refused(&(struct mux_frame){FRAME_END, FIRST_CONNECTION}, 1,
+                   "the frame 'end' for stream 5, which was never opened");
+}
+
+static void test_an_end_that_never_reads_is_given_up_on(void **state)
+{
+    struct pair *pair = *state;
+    struct error err = {0};
+    for (int i = 0; i < 1000 && turn(&pair->far, &err) == 0; i++)
+        for (int connection = 0; connection < 1000; connection++)
+            mux_add_connection(&pair->far, -1);
+    assert_string_equal(err.message, "more than 2097152 bytes of answers left unread");
+}
+
+static void test_what_was_sent_before_a_close_is_taken(void **state)
+{
+    struct pair *pair = *state;
+    struct error err;
+    mux_send(&pair->near, &(struct mux_frame){FRAME_FAILURE, 0, "why", 3});
+    mux_flush(&pair->near);
+    mux_close(&pair->near);
+    mux_send(&pair->far, &(struct mux_frame){FRAME_HELLO});
+    assert_int_equal(turn(&pair->far, &err), -1);
+    assert_true(pair->far.is_closed);
+    assert_int_equal(pair->messages, 1);
+}
+
+static void test_a_frame_parses_as_written_and_only_when_whole(void **state)
+{
+    (void)state;
+    unsigned seed = 2;
+    size_t accepted = 0;
+    for (int i = 0; i < 20000; i++) {
+        const struct mux_frame written = {(enum frame_type)below(&seed, FRAME_TYPE_END + 2),
+                                          (uint32_t)rand_r(&seed) * 2, .length = below(&seed, 12)};
+        size_t size = FRAME_HEADER_SIZE + written.length;
+        AUTO_FREE char *bytes = must_alloc(size);
+        struct mux_frame parsed;
+        struct error err;
+        frame_write_header(&written, bytes);
+        ssize_t result = frame_parse(bytes, size, &parsed, &err);
+        if (result < 0)
+            continue;
+        accepted++;
+        assert_int_equal(result, size);
+        assert_true(parsed.type == written.type && parsed.number == written.number &&
+                    parsed.length == written.length && parsed.payload == bytes + FRAME_HEADER_SIZE);
+        assert_non_null(frame_name(parsed.type));
+        assert_int_equal(frame_parse(bytes, below(&seed, size), &parsed, &err), 0);
+    }
+    assert_in_range(accepted, 1000, 19000);
+}
+
+int main(void)
+{
+#define PAIR_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        PAIR_TEST(test_streams_arrive_whole_however_they_are_interleaved),
+        PAIR_TEST(test_a_stalled_stream_holds_little_and_delays_nothing_else),
+        PAIR_TEST(test_a_writer_learns_that_its_reader_has_gone),
+        PAIR_TEST(test_a_stream_can_be_ended_while_its_pipe_is_held_open),
+        PAIR_TEST(test_an_answer_follows_a_half_close),
+        PAIR_TEST(test_an_abort_is_seen_as_one_after_what_came_before_it),
+        PAIR_TEST(test_a_late_write_does_not_turn_a_clean_end_into_an_abort),
+        PAIR_TEST(test_an_abort_reaches_a_writer_that_does_not_read),
+        PAIR_TEST(test_a_connection_beyond_the_cap_is_reset),
+        PAIR_TEST(test_an_end_that_never_reads_is_given_up_on),
+        PAIR_TEST(test_what_was_sent_before_a_close_is_taken),
+        cmocka_unit_test(test_each_breach_of_the_rules_is_named),
+        cmocka_unit_test(test_a_frame_parses_as_written_and_only_when_whole),
+    };
+    signal(SIGPIPE, SIG_IGN);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
