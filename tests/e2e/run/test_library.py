@@ -42,7 +42,8 @@ def build_host(tmp_path_factory):
         library = client_flags()
         if SANITIZERS[host]:
             library = [f"-fsanitize={SANITIZERS[host]}", "-fno-sanitize-recover=all", "-I."]
-            library += ["-Iprograms/libsealcell", '-DSEALCELL_VERSION=""', *ROOT.glob("programs/libsealcell/*.c")]
+            library += ["-Iprograms/libsealcell", '-DSEALCELL_VERSION=""']
+            library += ROOT.glob("programs/libsealcell/*.c")
         sources = HOSTS / f"{host}.c", HOSTS / "scenario.c"
         output("cc", "-g", "-D_GNU_SOURCE", "-pthread", "-o", folder / host, *sources, *library)
         # Older sanitizers fail to start where the kernel randomises addresses widely.
