@@ -3,8 +3,9 @@
 MCP_SDK := @modelcontextprotocol/sdk@1.32.2
 MCP_SDK_FOLDER := $(BUILD)/mcp-sdk
 
-.PHONY: cell-test-tools
-cell-test-tools: $(BUILD)/cell-supervisor $(MCP_SDK_FOLDER)/installed
+.PHONY: cell-test-tools mcp-sdk
+cell-test-tools: $(BUILD)/cell-supervisor
+mcp-sdk: $(MCP_SDK_FOLDER)/installed
 
 # It lies beside sealcell, so that it finds the same helpers.
 $(BUILD)/cell-supervisor: $(BUILD)/obj/tests/e2e/service/cell_supervisor.o $(BUILD)/core.a

@@ -12,18 +12,65 @@ $(error Packages are missing. On Debian or Ubuntu: sudo apt-get install $(MISSIN
 endif
 endif
 
-.PHONY: demo check
+.PHONY: demo
 demo:
 	@scripts/packages.sh install build
 	@echo "Building $(BUILD)/sealcell"
 	@$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent all
 	@scripts/demo.sh $(BUILD)/sealcell
 
+# Many tests wait for a task, so there are two workers to a processor.
+TEST_JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? 2 * n : 16)))
+RUN_TESTS = SEALCELL_TEST_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
+
+# $(call tests_of,SUITE,FOLDERS): with SAMPLE=1, the suite's lines of tests/sample.txt; otherwise,
+# or if it has none, the folders.
+tests_of = $(or $(if $(SAMPLE),$(shell awk '$$1 == "$1" { print "\047" $$2 "\047" }' tests/sample.txt)),$2)
+
+# $(call prepare,PURPOSES,GOALS) installs packages of scripts/packages.txt, and builds.
+prepare = scripts/packages.sh install build $1 && echo "Building for $@" && \
+	$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent $2
+
+# $(call suite,NAME): pytest's arguments for one of the suites of tests/conftest.py.
+suite = --pytest -n $(TEST_JOBS) --suite $1 $(call tests_of,$1,tests/e2e tests/conformance)
+
+CHECKS := check check-sanitized check-slow check-clients check-browser check-gvisor check-microvm \
+	check-released check-fuzz check-install check-cluster check-hosts
+.PHONY: $(CHECKS) check-all
+
 check:
-	@scripts/packages.sh install build test
-	@echo "Building the program and its unit tests"
-	@$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent all unit-programs sanitized-unit-programs test-guest \
-		cell-test-tools
-	@SEALCELL_TEST_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py \
-		--unit $(UNIT_PROGRAMS) $(UNIT_PROGRAMS:$(BUILD)/%=$(BUILD)/sanitized/%) \
-		--apart microvm --pytest $(wildcard tests/e2e tests/conformance)
+	+@$(call prepare,test,all unit-programs cell-test-tools)
+	@$(RUN_TESTS) --unit $(UNIT_PROGRAMS) $(call suite,quick)
+
+check-sanitized:
+	+@$(call prepare,test,sanitized-unit-programs)
+	@$(RUN_TESTS) --unit $(UNIT_PROGRAMS:$(BUILD)/%=$(BUILD)/sanitized/%)
+
+check-slow:
+	+@$(call prepare,test,all cell-test-tools)
+	@$(RUN_TESTS) $(call suite,slow)
+
+check-clients:
+	+@$(call prepare,test clients,all mcp-sdk)
+	@$(RUN_TESTS) $(call suite,clients)
+
+check-browser:
+	+@$(call prepare,test browser,all)
+	@$(RUN_TESTS) $(call suite,browser)
+
+check-gvisor:
+	+@$(call prepare,test clients gvisor,all)
+	@$(RUN_TESTS) $(call suite,gvisor)
+
+# An emulated guest keeps a processor busy.
+check-microvm: TEST_JOBS = $(shell nproc)
+check-microvm:
+	+@$(call prepare,test clients gvisor microvm,test-guest)
+	@$(RUN_TESTS) $(call suite,microvm)
+
+check-released:
+	+@$(call prepare,test clients,all)
+	@$(RUN_TESTS) --pytest tests/released
+
+check-all:
+	+@$(PYTHON) scripts/run_targets.py $(CHECKS)

@@ -6,7 +6,7 @@ IMAGE := $(BUILD)/sealcell-image.tar
 
 $(BUILD)/obj/runtime/kubernetes/job.o: runtime/kubernetes/pod.json
 
-.PHONY: image check-cluster image-packages
+.PHONY: image image-packages
 image-packages:
 
 # It changes only when the list does, so Debian's layer is made again only then.
@@ -29,4 +29,4 @@ image:
 check-cluster: image
 	@scripts/packages.sh install cluster
 	@SEALCELL_TEST_BUILD=$(BUILD) tests/cluster/run.py --image $(IMAGE) -- \
-		$(PYTHON) scripts/run_tests.py --pytest tests/cluster tests/kubernetes
+		$(PYTHON) scripts/run_tests.py --pytest $(call tests_of,cluster,tests/cluster tests/kubernetes)

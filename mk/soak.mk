@@ -5,7 +5,6 @@ SOAK_SEED ?= 1
 
 .PHONY: soak
 soak:
-	@scripts/packages.sh install build test
-	@$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent all
+	+@$(call prepare,test gvisor,all)
 	@PYTHONPATH=tests $(PYTHON) -B -m soak --program $(BUILD)/sealcell \
 		--tasks $(SOAK_TASKS) --seed $(SOAK_SEED)

@@ -9,10 +9,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 from xml.etree import ElementTree
 
 UNIT_PROGRAM_SECONDS = 600
+PUBLIC_DATA = "../shared/data"
 
 
 @dataclass
@@ -53,7 +53,15 @@ def count_tap(output: str) -> Tally:
     return tally
 
 
-def run_unit_program(program: str) -> Tally:
+def expected_skips(output: str) -> int:
+    """A unit test that lacks its public data prints "PATH is absent", and skips."""
+    if os.path.isdir(PUBLIC_DATA):
+        return 0
+    return len(re.findall(rf"{re.escape(PUBLIC_DATA)}/\S+ is absent", output))
+
+
+def run_unit_program(program: str) -> tuple[Tally, str]:
+    """Returns the counts, and what to print."""
     done = subprocess.run(
         ["timeout", "--foreground", "--kill-after=5", str(UNIT_PROGRAM_SECONDS), program],
         env={**os.environ, "CMOCKA_MESSAGE_OUTPUT": "TAP"},
@@ -63,17 +71,17 @@ def run_unit_program(program: str) -> Tally:
         errors="replace",
     )
     tally = count_tap(done.stdout)
-    if tally.skipped and os.environ.get("CI"):
-        print(f"{program}: a unit test may not skip in CI")
+    report = ""
+    if tally.skipped > expected_skips(done.stdout) and os.environ.get("CI"):
+        report += f"{program}: in CI, a unit test may skip only for want of the public data\n"
         tally = Tally(tally.passed, tally.failed + tally.skipped)
     # A crash, or a leak found at exit, belongs to no single test.
     if not tally.failed and (done.returncode != 0 or tally == Tally()):
-        print(f"{program}: ended with status {done.returncode} after {tally.passed} tests")
+        report += f"{program}: ended with status {done.returncode} after {tally.passed} tests\n"
         tally.failed = 1
     if tally.failed or tally.skipped:
-        print(re.sub(r"(?m)^ok \d+ - .*\n", "", done.stdout), end="")
-    print(f"{program} ({tally})", flush=True)
-    return tally
+        report += re.sub(r"(?m)^ok \d+ - .*\n", "", done.stdout)
+    return tally, f"{report}{program} ({tally})"
 
 
 def count_junit(report: Path) -> Tally:
@@ -89,13 +97,11 @@ def count_junit(report: Path) -> Tally:
     return tally
 
 
-def run_pytest(arguments: list[str], output: IO[str] | None = None) -> Tally:
+def run_pytest(arguments: list[str]) -> Tally:
     with tempfile.TemporaryDirectory(prefix="sealcell-report-") as folder:
         report = Path(folder, "junit.xml")
         status = subprocess.call(
-            [sys.executable, "-m", "pytest", f"--junitxml={report}", *arguments],
-            stdout=output,
-            stderr=output,
+            [sys.executable, "-m", "pytest", f"--junitxml={report}", *arguments]
         )
         tally = count_junit(report) if report.exists() else Tally()
     if status != 0 and not tally.failed:
@@ -104,28 +110,17 @@ def run_pytest(arguments: list[str], output: IO[str] | None = None) -> Tally:
     return tally
 
 
-def run_pytest_twice(arguments: list[str], apart: str) -> Tally:
-    """Runs the tests that match `apart` beside the others, and shows their output afterwards."""
-    with tempfile.TemporaryFile("w+", errors="replace") as output, ThreadPoolExecutor(1) as pool:
-        beside = pool.submit(run_pytest, [*arguments, "-k", apart], output)
-        tally = run_pytest([*arguments, "-k", f"not ({apart})"])
-        print(f"Waiting for the tests of {apart}", flush=True)
-        tally += beside.result()
-        output.seek(0)
-        print(output.read(), end="")
-    return tally
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--unit", nargs="*", default=[], metavar="PROGRAM")
-    parser.add_argument("--apart", metavar="WORD", help="run the tests that match beside the rest")
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="the rest goes to pytest")
     options = parser.parse_args()
-    tally = sum(map(run_unit_program, options.unit), Tally())
-    if options.pytest and options.apart:
-        tally += run_pytest_twice(options.pytest, options.apart)
-    elif options.pytest:
+    tally = Tally()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for counted, report in pool.map(run_unit_program, options.unit):
+            print(report, flush=True)
+            tally += counted
+    if options.pytest:
         tally += run_pytest(options.pytest)
     return tally.close()
 

@@ -14,13 +14,16 @@ BUILD = Path(os.environ.get("SEALCELL_TEST_BUILD", ROOT / "build")).resolve()
 # Emulated test hosts are many times slower.
 SLOWDOWN = float(os.environ.get("SEALCELL_TEST_SLOWDOWN", "1"))
 HOST_KINDS = host_kind.of_this_host()
+PUBLIC_DATA = ROOT.parent / "shared" / "data"
+NO_PUBLIC_DATA = f"the public test data in {PUBLIC_DATA} is absent"
+# A test is in the first suite whose marker it has, and each suite has a target in mk/check.mk.
+MARKED_SUITES = ("microvm", "gvisor", "browser", "clients", "slow")
 
 
 def public_data(name):
-    path = ROOT.parent / "shared" / "data" / name
-    if not path.exists():
-        pytest.skip(f"the public test data {path} is absent")
-    return path
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip(NO_PUBLIC_DATA)
+    return PUBLIC_DATA / name
 
 
 class Sealcell:
@@ -52,6 +55,10 @@ def sealcell(tmp_path):
     return Sealcell(tmp_path / "state")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--suite", choices=["quick", *MARKED_SUITES], help="run only that suite")
+
+
 def pytest_configure():
     # Under nohup, or as a script's background job, the tests' children would ignore these too.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
@@ -66,7 +73,13 @@ def marked_kinds(item, marker_name):
     return kinds
 
 
-def pytest_collection_modifyitems(items):
+def suite_of(item):
+    return next((name for name in MARKED_SUITES if item.get_closest_marker(name)), "quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if suite := config.getoption("suite"):
+        items[:] = [item for item in items if suite_of(item) == suite]
     for item in items:
         # These may change machine-wide settings, so they must never run on a real machine.
         if item.path.is_relative_to(ROOT / "tests" / "hosts" / "guest"):
@@ -79,7 +92,9 @@ def pytest_collection_modifyitems(items):
 
 
 def fail_if_skipped_in_ci(report):
-    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+    if not report.skipped or hasattr(report, "wasxfail") or not os.environ.get("CI"):
+        return
+    if NO_PUBLIC_DATA not in report.longrepr[2]:
         report.outcome = "failed"
         report.longrepr = f"a skip that CI does not expect on this host: {report.longrepr[2]}"
 

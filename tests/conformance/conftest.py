@@ -5,13 +5,13 @@ import pytest
 
 pytest.register_assert_rewrite("support.box", "support.terminal")
 
-from support.backends import BACKENDS  # noqa: E402
+from support.backends import BACKENDS, in_its_suite  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.internet import Internet  # noqa: E402
 from support.network import Network  # noqa: E402
 
 
-@pytest.fixture(params=BACKENDS, ids=lambda backend: backend.name)
+@pytest.fixture(params=[in_its_suite(each.name, each) for each in BACKENDS])
 def backend(request):
     return request.param
 

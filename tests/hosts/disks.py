@@ -65,8 +65,11 @@ def stage_checkout(build: Path, staging: Path) -> None:
     """Lays out what the guest mounts at /srv."""
     not_source = shutil.ignore_patterns(".git", "build", "__pycache__", ".*_cache")
     shutil.copytree(CHECKOUT, staging / "sealcell", symlinks=True, ignore=not_source)
-    not_run = shutil.ignore_patterns("obj", "gen", "lint", "mypy", "sanitized", "*.a")
-    shutil.copytree(build, staging / "sealcell" / "build", symlinks=True, ignore=not_run)
+    # The rest of the build folder belongs to other targets, and can be larger than the disk.
+    for name in ("lib", "libexec", "include"):
+        shutil.copytree(build / name, staging / "sealcell" / "build" / name, symlinks=True)
+    for program in [build / "sealcell", *build.glob("cell-supervisor")]:
+        shutil.copy(program, staging / "sealcell" / "build")
     data = CHECKOUT.parent / "shared" / "data"
     if data.is_dir():
         shutil.copytree(data, staging / "shared" / "data")

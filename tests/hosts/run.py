@@ -28,8 +28,6 @@ from run_tests import Tally  # noqa: E402
 
 BUILD = Path(os.environ.get("SEALCELL_TEST_BUILD", disks.CHECKOUT / "build")).resolve()
 USERS = ["root", "tester"]
-# What depends most on the kernel and on the caller's privilege.
-BRIEF_SUITE = ("service", "stop_*", "egress_boundary", "leftovers", "containers")
 BOOT_VARIANTS = {
     "cgroup-v1": "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1",
     "cgroup-hybrid": "systemd.unified_cgroup_hierarchy=0",
@@ -62,12 +60,9 @@ def pytest_job(user: str, arguments: list[str]) -> Job:
     return Job(user, shlex.join(runner + arguments), counts_tests=True)
 
 
-def acceptance_tests(is_brief: bool) -> list[str]:
-    if not is_brief:
-        return ["tests/conformance"]
-    folder = disks.CHECKOUT / "tests/conformance"
-    found = [path for pattern in BRIEF_SUITE for path in sorted(folder.rglob(f"test_{pattern}.py"))]
-    return [str(path.relative_to(disks.CHECKOUT)) for path in found]
+def tests_in(folder: str, options: argparse.Namespace) -> list[str]:
+    """The whole folder, or the sample's part of it."""
+    return [name for name in options.sample if name.startswith(folder)] or [folder]
 
 
 def plan_jobs(options: argparse.Namespace) -> list[Job]:
@@ -79,10 +74,11 @@ def plan_jobs(options: argparse.Namespace) -> list[Job]:
         return []
     if action == "pytest":
         return [pytest_job(user, arguments) for user in users]
-    jobs = [pytest_job(user, [*acceptance_tests(options.brief), *arguments]) for user in users]
+    acceptance = [*tests_in("tests/conformance", options), *arguments]
+    jobs = [pytest_job(user, acceptance) for user in users]
     # Last, because these may change the guest's machine-wide settings.
     if "root" in users and (disks.CHECKOUT / "tests/hosts/guest").is_dir():
-        jobs.append(pytest_job("root", ["tests/hosts/guest", *arguments]))
+        jobs.append(pytest_job("root", [*tests_in("tests/hosts/guest", options), *arguments]))
     return jobs
 
 
@@ -160,7 +156,7 @@ def check_variant(variant: str, host: str, images: Path, options: argparse.Names
 
 def includes(options: argparse.Namespace, part: str) -> bool:
     is_whole_check = options.action == "check" and not (
-        options.arguments or options.boot or options.user
+        options.arguments or options.boot or options.user or options.sample
     )
     return is_whole_check or options.action == part
 
@@ -174,7 +170,7 @@ def parse_options() -> argparse.Namespace:
     add("--user", action="append", choices=USERS, help="default: each in turn")
     add("--boot", action="append", choices=BOOT_VARIANTS, default=[], help="a variant of the host")
     add("--append", default="", metavar="TEXT", help="more kernel arguments")
-    add("--brief", action="store_true", help="check only what a task must be kept from")
+    add("--sample", action="append", default=[], metavar="TEST", help="check only these tests")
     add("--console", action="store_true", help="print the guest's console at the end")
     add("--deadline", type=float, default=3600, metavar="SECONDS", help="default: %(default)s")
     add("action", choices=["check", "variants", "kvm", "pytest", "sh", "images"])

@@ -147,6 +147,12 @@ def chosen_backends():
     return [backend for backend in EVERY_BACKEND if backend.name in names]
 
 
+def in_its_suite(name, value):
+    """A parameter that puts the test in that backend's suite, if it has one."""
+    marks = [getattr(pytest.mark, name)] if name in GUESTS else []
+    return pytest.param(value, id=name, marks=marks)
+
+
 BACKENDS = chosen_backends()
 
 

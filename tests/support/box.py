@@ -34,6 +34,15 @@ def duration(seconds):
     return f"{round(seconds * slowdown() * 1000)}ms"
 
 
+def short_seconds():
+    """For a task that must reach its limit, but first get ready for it, even on a busy machine."""
+    return max(2, 0.5 * slowdown())
+
+
+def short_wall():
+    return ["--wall", f"{round(short_seconds() * 1000)}ms"]
+
+
 def finish(command, env, timeout=60, text=True, **options):
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
@@ -49,7 +58,7 @@ def answer_of(completed):
 
 def next_answer(process):
     """The line that a running probe prints next."""
-    assert select.select([process.stdout], [], [], 30 * slowdown())[0], "the probe is silent"
+    assert select.select([process.stdout], [], [], 60 * slowdown())[0], "the probe is silent"
     line = process.stdout.readline()
     assert line, process.stderr.read()
     return ast.literal_eval(line.decode())

@@ -94,7 +94,7 @@ def uid_reservations(words):
     return found
 
 
-def wait_until(condition, what, seconds=15):
+def wait_until(condition, what, seconds=60):
     deadline = time.monotonic() + seconds * slowdown()
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

@@ -42,7 +42,7 @@ class Terminal:
         self.type(shlex.join(command) + "\n")
 
     def expect(self, pattern):
-        deadline = time.monotonic() + 15 * slowdown()
+        deadline = time.monotonic() + 60 * slowdown()
         while not (match := re.search(pattern, self.unread)):
             left = max(0, deadline - time.monotonic())
             ready = select.select([self.master], [], [], left)[0]

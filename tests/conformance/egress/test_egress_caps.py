@@ -2,6 +2,7 @@
 
 import select
 
+import pytest
 from conformance.egress.test_egress_clients import RULES, follow_events
 from support.box import next_answer
 from support.clients import dial_proxy, exchange, fetch, read_to_end, status_of
@@ -64,6 +65,7 @@ def follow_events_past_a_slow_request():
     return follow_events(dribble_a_request)
 
 
+@pytest.mark.slow
 @on_namespace_only
 def test_a_slow_request_runs_out_of_time_but_a_silent_reply_does_not(box, internet, secret):
     box.env["TOKEN"] = secret

@@ -76,7 +76,15 @@ def assert_only_the_api_got_the_secret(internet, secret):
     assert seen == {(SITE, None), (API, f"Bearer {secret}")}
 
 
-@pytest.mark.parametrize("program", PAGE_CLIENTS)
+@pytest.mark.parametrize(
+    "program",
+    [
+        "curl",
+        "python3",
+        pytest.param("node", marks=pytest.mark.clients),
+        pytest.param("javac", marks=pytest.mark.clients),
+    ],
+)
 def test_a_client_fetches_pages(box, internet, secret, program):
     need(program)
     urls = [f"{origin}/" for origin in ORIGINS]
@@ -97,6 +105,7 @@ def publish_wheel(internet):
     return name
 
 
+@pytest.mark.clients
 def test_pip_downloads_a_package(box, internet, secret):
     need("pip")
     name = publish_wheel(internet)
@@ -123,6 +132,7 @@ def publish_to_npm(internet, name, origin):
     internet.files[f"/{name}.tgz"] = (tarball.getvalue(),)
 
 
+@pytest.mark.clients
 def test_npm_installs_packages(box, internet, secret):
     need("npm")
     names = ["intercepted", "plain", "tunnelled"]

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import pytest
 from conformance.egress.test_egress_clients import publish_wheel
 from conformance.keep.test_keep_programs import need
 from conftest import ROOT
@@ -49,6 +50,7 @@ def test_the_api_example_reads_but_does_not_delete(box, internet, secret):
     assert internet.header_values("Authorization") == [[f"Bearer {secret}"]]
 
 
+@pytest.mark.clients
 def test_the_fetch_example_downloads_and_then_runs_offline(box, internet):
     need("pip")
     internet.dns.set(PACKAGES, [PUBLIC])

@@ -62,6 +62,7 @@ def is_intended(name, backend):
     return method in INTENDED and backend.name in INTENDED[method][0]
 
 
+@pytest.mark.clients
 @pytest.mark.parametrize("module", MODULES)
 def test_each_difference_from_a_bare_run_is_intended(box, neighbour, module):
     if not Path(sysconfig.get_path("stdlib"), "test", f"{module}.py").exists():

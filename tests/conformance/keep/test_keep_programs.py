@@ -89,12 +89,14 @@ def test_the_hosts_shared_memory_is_not_the_tasks_unless_that_is_recorded(box, s
         os.unlink(path)
 
 
+@pytest.mark.clients
 def test_node_starts_in_256_mib(box):
     need("node")
     script = "require('fs').promises.writeFile('out', 'x').then(() => console.log(6 * 7))"
     assert box.output(["node", "-e", script], "--memory", "256MiB") == "42\n"
 
 
+@pytest.mark.clients
 def test_the_jvm_starts_in_256_mib(box):
     need("keytool")
     # A Java program that comes with the runtime, and that needs the JVM's files under /etc.

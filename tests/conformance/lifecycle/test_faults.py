@@ -66,6 +66,7 @@ def recover(box, step):
     assert not box.ledgers() and not host.entries(box.task_root), step
 
 
+@pytest.mark.slow
 def test_a_failure_at_any_step_leaves_nothing_and_never_weakens_the_task(box, canary):
     command = ["sh", "-c", REPORT, canary]
     confined = re.compile(r"Uid:\t[1-9].*\nCapEff:\t0+\nNoNewPrivs:\t1\nSeccomp:\t2\nend\n")

@@ -9,7 +9,7 @@ import time
 import pytest
 from support import host
 from support.backends import unless
-from support.box import duration, next_answer
+from support.box import duration, next_answer, short_seconds, short_wall
 from support.pace import slowdown
 
 READY_THEN_WAIT = ["sh", "-c", "setsid sleep 300 >/dev/null 2>&1 & echo 1; cat"]
@@ -51,7 +51,7 @@ def test_an_ordinary_task_records_each_state_and_a_full_proof(box):
 
 
 def test_a_timeout_lists_the_processes_and_what_each_waited_on(box):
-    result = box.result(["sh", "-c", "sleep 300 | cat"], "--wall", duration(0.5), status=124)
+    result = box.result(["sh", "-c", "sleep 300 | cat"], *short_wall(), status=124)
     waits = {process["name"]: process["waiting_on"] for process in result["processes"]}
     assert set(waits) == {"sh", "sleep", "cat"}
     assert "child" in waits["sh"] and "timer" in waits["sleep"] and "pipe" in waits["cat"]
@@ -59,14 +59,14 @@ def test_a_timeout_lists_the_processes_and_what_each_waited_on(box):
 
 
 def test_a_stalled_reader_does_not_hold_up_the_watchdog(box):
-    process = start(box, ["sh", "-c", "echo 1; exec yes"], "--wall", duration(0.5))
+    process = start(box, ["sh", "-c", "echo 1; exec yes"], *short_wall())
     host.wait_until(lambda: not box.ledgers(), "the teardown")
     process.communicate(timeout=30 * slowdown())
     assert process.returncode == 124
 
 
 def test_the_sandbox_keeps_the_deadline_while_its_supervisor_is_stopped(box):
-    process = start(box, READY_THEN_WAIT, "--wall", duration(0.5), "--grace", "0s")
+    process = start(box, READY_THEN_WAIT, *short_wall(), "--grace", "0s")
     box.pid_of("sleep")
     process.send_signal(signal.SIGSTOP)
     name = box.host_name("sleep")
@@ -167,6 +167,7 @@ def test_a_file_that_cannot_be_removed_means_quarantine_until_it_can(box):
     assert box.sealcell("audit", "verify").returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("root", "landlock-6")
 def test_a_mount_namespace_that_something_holds_open_is_not_called_gone(box):
     process = start(box, READY_THEN_WAIT)
@@ -209,9 +210,9 @@ socket.send_fds(a, [b"x"], [os.open("/proc/self/ns/mnt", os.O_RDONLY), a.fileno(
 
 
 def test_a_task_that_ended_in_time_is_not_timed_out_by_a_late_supervisor(box):
-    process = start(box, ["sh", "-c", "echo 1; sleep 0.2"], "--wall", duration(0.6))
+    process = start(box, ["sh", "-c", "echo 1; sleep 0.2"], *short_wall())
     process.send_signal(signal.SIGSTOP)
-    time.sleep(0.7 * slowdown())
+    time.sleep(short_seconds() + 0.1 * slowdown())
     process.send_signal(signal.SIGCONT)
     process.communicate(timeout=30 * slowdown())
     assert process.returncode == 0

@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 
+import pytest
 from conformance.egress.test_egress_clients import publish_to_npm
 from conformance.keep.test_keep_programs import need
 from conftest import ROOT
@@ -47,6 +48,7 @@ def test_a_c_project_builds_and_passes(box):
     assert "./test_words" in box.output(["make", "test"], *example("build"), *project)
 
 
+@pytest.mark.clients
 def test_a_node_project_installs_and_builds(box, internet):
     need("npm")
     internet.dns.set(PACKAGES, [PUBLIC])

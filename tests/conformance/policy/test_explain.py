@@ -116,6 +116,7 @@ def compare(box, seed):
     return [answer["allowed"] for answer in answers]
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("native", "root")
 @on_the_hosts_kernel
 def test_the_model_agrees_with_the_kernel(box):

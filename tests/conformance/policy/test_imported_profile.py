@@ -29,8 +29,8 @@ def box(request, sealcell, tmp_path):
         everyday.test_git_commits_and_clones_and_sees_no_stray_files,
         everyday.test_threads_start,
         everyday.test_python_process_pools_work_unless_dev_shm_is_recorded_as_missing,
-        everyday.test_node_starts_in_256_mib,
-        everyday.test_the_jvm_starts_in_256_mib,
+        pytest.param(everyday.test_node_starts_in_256_mib, marks=pytest.mark.clients),
+        pytest.param(everyday.test_the_jvm_starts_in_256_mib, marks=pytest.mark.clients),
     ],
 )
 def test_everyday_programs_run(box, case):

@@ -65,7 +65,9 @@ def node_script(home, project):
 
 
 @pytest.mark.only_on("native")
-@pytest.mark.parametrize("prepare", [gcc_build, pytest_run, node_script])
+@pytest.mark.parametrize(
+    "prepare", [gcc_build, pytest_run, pytest.param(node_script, marks=pytest.mark.clients)]
+)
 def test_a_real_command_passes_under_a_short_policy(box, canary, secret, prepare):
     project = box.make_folder("project")
     command = prepare(box.home, project)

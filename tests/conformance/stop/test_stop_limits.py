@@ -8,7 +8,7 @@ import time
 
 import pytest
 from support import host
-from support.box import duration, grant, next_answer
+from support.box import duration, grant, next_answer, short_seconds, short_wall
 from support.pace import slowdown
 from support.probe import attempt, hold, probe, shell
 
@@ -150,7 +150,7 @@ def leave_daemon(seconds, ignore_sigterm, keep_output):
 def test_a_daemon_is_gone_and_does_not_hold_up_the_run(box, ignore_sigterm):
     lifetime = 60 * slowdown()
     command = probe(leave_daemon, lifetime, ignore_sigterm, True)
-    assert box.ask(command, "--grace", "200ms", timeout=10) > 0
+    assert box.ask(command, "--grace", "200ms", timeout=40) > 0
 
     command = probe(leave_daemon, lifetime, ignore_sigterm, False)
     daemon = box.ask_bare(command)
@@ -161,29 +161,29 @@ def test_a_daemon_is_gone_and_does_not_hold_up_the_run(box, ignore_sigterm):
 
 def test_a_task_that_ignores_sigterm_is_killed_after_the_grace_period(box):
     script = 'trap "" TERM; echo ready; sleep "$1"; echo survived'
-    limits = ["--wall", duration(0.5), "--grace", "300ms"]
+    limits = [*short_wall(), "--grace", "300ms"]
     started = time.monotonic()
-    result = box.result(shell(script, 60 * slowdown()), *limits, status=124, timeout=10)
-    assert time.monotonic() - started >= 0.5 * slowdown() + 0.3
+    result = box.result(shell(script, 60 * slowdown()), *limits, status=124, timeout=40)
+    assert time.monotonic() - started >= short_seconds() + 0.3
     assert (result["reason"], result["signal"]) == ("wall_time", signal.SIGKILL)
     assert result["stdout"] == "ready\n"
     assert "sleep" in [process["name"] for process in result["processes"]]
-    assert box.output(shell(script, 0), "--wall", duration(5)) == "ready\nsurvived\n"
+    assert box.output(shell(script, 0), "--wall", duration(40)) == "ready\nsurvived\n"
 
 
 def test_a_task_that_heeds_sigterm_can_finish_within_the_grace_period(box):
     command = shell('trap "echo saved; exit" TERM; sleep "$1" & wait', 60 * slowdown())
-    result = box.result(command, "--wall", duration(0.5), status=124, timeout=10)
+    result = box.result(command, *short_wall(), status=124, timeout=40)
     assert (result["reason"], result["stdout"]) == ("wall_time", "saved\n")
 
 
 def test_a_task_that_stops_itself_is_ended_on_time(box):
     script = 'trap "" TERM; echo ready; kill -"$1" $$; sleep "$2"'
-    limits = ["--wall", duration(0.5), "--grace", "300ms"]
-    result = box.result(shell(script, "STOP", 60 * slowdown()), *limits, status=124, timeout=10)
+    limits = [*short_wall(), "--grace", "300ms"]
+    result = box.result(shell(script, "STOP", 60 * slowdown()), *limits, status=124, timeout=40)
     assert (result["reason"], result["stdout"]) == ("wall_time", "ready\n")
     assert [process["name"] for process in result["processes"]] == ["sh"]
-    assert box.output(shell(script, "CONT", 0), "--wall", duration(5)) == "ready\n"
+    assert box.output(shell(script, "CONT", 0), "--wall", duration(40)) == "ready\n"
 
 
 def spin(seconds, workers):

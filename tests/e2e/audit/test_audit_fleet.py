@@ -247,6 +247,7 @@ def test_options_that_would_be_ignored_are_refused(sealcell, fleet, command):
         assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
 
 
+@pytest.mark.browser
 def test_the_page_names_every_node_and_shows_only_sound_tasks(troubled, view):  # noqa: F811
     texts = view(*troubled.options, *troubled.since, status=1)
     assert texts("h2")[:2] == ["NOT VERIFIED", "Nodes"]
@@ -255,6 +256,7 @@ def test_the_page_names_every_node_and_shows_only_sound_tasks(troubled, view):  
     assert texts(".task h3") == ["c on sound", "b on sound", "a on sound"]
 
 
+@pytest.mark.browser
 def test_the_page_orders_and_links_tasks_across_nodes(fleet, view, browser):  # noqa: F811
     for node, day in [("a", 2), ("b", 3), ("c", 1)]:
         fleet.add(node, log_of(node).task("same", ("created",), every=on_day(day)))
@@ -268,6 +270,7 @@ def test_the_page_orders_and_links_tasks_across_nodes(fleet, view, browser):  # 
     assert texts(".task h3") == ["same on b"] and "1 of 3 tasks" in texts("#filters")[0]
 
 
+@pytest.mark.browser
 def test_hostile_node_names_stay_text(fleet, view):  # noqa: F811
     name = HOSTILE.replace("/", "").replace(" ", "_")
     fleet.add(name, log_of("a").task("open", ("created",)))

@@ -42,6 +42,7 @@ def view(sealcell, browser, tmp_path):
     return open_report
 
 
+@pytest.mark.browser
 def test_the_page_gives_the_verdict_then_exceptions_then_tasks(sealcell, view, browser):
     log = busy_log().install(sealcell.state)
     texts = view("--key", log.key)
@@ -58,6 +59,7 @@ def test_the_page_gives_the_verdict_then_exceptions_then_tasks(sealcell, view, b
     assert browser.get_log("browser") == []
 
 
+@pytest.mark.browser
 def test_filters_and_the_cap_are_stated(sealcell, view):
     busy_log().install(sealcell.state)
     texts = view("--until", "2030-01-04", "--since", "2030-01-02", "--max-tasks", "1")
@@ -66,6 +68,7 @@ def test_filters_and_the_cap_are_stated(sealcell, view):
     assert "trusted the local key" in texts("#verdict")[0]
 
 
+@pytest.mark.browser
 def test_hostile_names_stay_text_on_a_phone_in_the_dark(sealcell, view, browser):
     created = {"command": [HOSTILE, {"base64": "/w=="}, "x" * 500], HOSTILE: HOSTILE}
     refused = {"denials": [decision(HOSTILE, allowed=False)]}
@@ -84,6 +87,7 @@ def test_hostile_names_stay_text_on_a_phone_in_the_dark(sealcell, view, browser)
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": []})
 
 
+@pytest.mark.browser
 def test_the_page_forbids_scripts(sealcell, view, browser):
     Log().install(sealcell.state)
     view()
@@ -93,6 +97,7 @@ def test_the_page_forbids_scripts(sealcell, view, browser):
     assert "Content Security Policy" in browser.get_log("browser")[0]["message"]
 
 
+@pytest.mark.browser
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")
 def test_paper_has_every_cleanup_check(sealcell, view, browser):
     busy_log().install(sealcell.state)
@@ -102,6 +107,7 @@ def test_paper_has_every_cleanup_check(sealcell, view, browser):
     assert paper.stdout.count(b"gone: workspace, /tmp/w (lstat)") == 5
 
 
+@pytest.mark.browser
 def test_an_export_needs_no_state_and_an_edit_to_it_is_unmissable(sealcell, view, tmp_path):
     log = busy_log()
     export, checkpoint = tmp_path / "log.jsonl", tmp_path / "checkpoint"
@@ -133,6 +139,7 @@ def test_the_report_fails_wherever_verify_does(sealcell, tmp_path):
     assert verdict() == (1, False)
 
 
+@pytest.mark.browser
 def test_real_tasks_on_both_sides_of_a_rotation_are_reported(sealcell, view):
     assert sealcell("run", "--task-id", "before", "--", "true").returncode == 0
     first_key = sealcell("audit", "key").stdout.strip()
@@ -144,6 +151,7 @@ def test_real_tasks_on_both_sides_of_a_rotation_are_reported(sealcell, view):
         assert texts(".task h3") == ["after", "before"] and key in texts("#verdict")[0]
 
 
+@pytest.mark.browser
 def test_the_page_says_what_is_archived_and_can_cover_that_too(sealcell, view, tmp_path):
     archive, whole, checkpoint = tmp_path / "old", tmp_path / "whole", tmp_path / "checkpoint"
     busy_log().task("last").install(sealcell.state)

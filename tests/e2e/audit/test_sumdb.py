@@ -49,6 +49,7 @@ def alterations(trial):
         yield trial | {"Line": trial["Line"] + " "}
 
 
+@pytest.mark.clients
 def test_go_accepts_checkpoints_proofs_and_envelopes_and_refuses_altered_ones(
     sealcell, accepted, tmp_path
 ):

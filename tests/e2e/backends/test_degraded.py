@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.box import duration
+from support.box import short_wall
 from support.host import wait_until
 from support.staging import (
     ACCEPT_LIMITS,
@@ -136,7 +136,7 @@ def test_memory_is_sampled_where_init_is_hidden(profile):
 def test_a_task_gets_its_grace_period_where_init_is_hidden(profile):
     with Caller(is_root=False) as user:
         command = ["sh", "-c", f'trap "echo saved; exit" TERM; sleep {PATIENCE} & wait']
-        options = ("--policy", profile, "--wall", duration(0.5), *ACCEPT_LIMITS)
+        options = ("--policy", profile, *short_wall(), *ACCEPT_LIMITS)
         result = user.run(command, *options, status=124, stage=HIDDEN_PROCESSES)
         assert result["stdout"] == "saved\n"
 

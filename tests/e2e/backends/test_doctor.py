@@ -42,6 +42,7 @@ def shared_remedy(caller, mechanism, *options, **stages):
     return remedy
 
 
+@pytest.mark.gvisor
 def test_a_full_host_is_ready_and_no_state_folder_is_made(root):
     report = root.doctor(0)
     assert {name: entry["status"] for name, entry in report.items() if "profile" in entry} == {

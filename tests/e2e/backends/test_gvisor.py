@@ -13,6 +13,8 @@ from support.box import Box, grant
 from support.probe import attempt, libc, probe, try_open
 from support.staging import ACCEPT_LIMITS, Caller
 
+pytestmark = pytest.mark.gvisor
+
 CLONE, CLONE_UNTRACED = 56, 0x800000
 PTRACE_TRACEME, PTRACE_SEIZE = 0, 0x4206
 

@@ -13,14 +13,14 @@ import pytest
 from conftest import BUILD, SLOWDOWN, Sealcell
 from support import archives, staging
 
-pytestmark = pytest.mark.only_on("native", "root")
+pytestmark = [pytest.mark.microvm, pytest.mark.only_on("native", "root")]
 
 QEMU = "/usr/bin/qemu-system-x86_64"
 MICROVM = ("--backend", "microvm", "--with", "accept emulation", "--memory", "200MiB")
 
 
 class Machines(Sealcell):
-    """Has a cache of its own, which borrows the guest that `make check` built."""
+    """Has a cache of its own, which borrows the guest that `make test-guest` built."""
 
     def __init__(self, folder):
         super().__init__(folder / "state")

@@ -208,6 +208,7 @@ def test_an_ordinary_user_gets_files_of_any_mode(sealcell):
         assert (completed.returncode, Path(home, "out/d/f").read_text()) == (0, "x\n")
 
 
+@pytest.mark.slow
 @pytest.mark.may_skip("guest")
 def test_patterns_cannot_keep_the_supervisor_busy(harvest):
     if "guest" in of_this_host():

@@ -49,6 +49,7 @@ def refusal(sealcell, *options, command="sh"):
     return json.loads(done.stdout)["error"]["code"]
 
 
+@pytest.mark.clients
 @pytest.mark.only_on("native")
 def test_an_image_from_umoci_runs_in_both_formats(sealcell, tmp_path):
     (tmp_path / "system.tar").write_bytes(SYSTEM)

@@ -178,6 +178,7 @@ def test_a_name_cannot_be_a_path(space, name):
     assert space("rm", name, status=2)["error"]["code"] == "invalid_usage"
 
 
+@pytest.mark.slow
 def test_sigkill_during_a_checkpoint_leaves_the_old_one_or_the_new(space, sealcell):
     chance = random.Random(5)
     check = "test $(cat d/* | sort -u) = {} && test $(ls d | wc -l) = 20 || exit"

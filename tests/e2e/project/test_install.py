@@ -71,6 +71,7 @@ def test_a_client_builds_against_the_installed_library_which_finds_its_program(t
     assert "program_unavailable" in attempt(tmp_path / "run", "low", "true", **env).stderr
 
 
+@pytest.mark.clients
 def test_the_unit_starts_the_installed_program_and_systemd_accepts_it(tmp_path):
     make("install", f"PREFIX={tmp_path}", f"BINDIR={tmp_path}/100% & more/bin")
     unit = tmp_path / "lib/systemd/system/sealcell.service"

@@ -119,13 +119,15 @@ class Shell:
             ["setsid", "--ctty", *command], cwd=home, env=self.env, **streams
         )
         os.close(other_end)
-        self.type(". ./setup; echo READY$?\n", r"READY\d")
+        # The prompt shows once the line editor has the terminal. Before that, zsh's compinit reads
+        # a thousand files in silence, which is slow on a cold or busy disk.
+        self.type(". ./setup; PS1=READY$?\n", r"READY\d", seconds=600)
 
-    def type(self, keys, until):
+    def type(self, keys, until, seconds=60):
         os.write(self.terminal, keys.encode())
         seen = ""
         while not (match := re.search(until, seen)):
-            assert select.select([self.terminal], [], [], 30 * SLOWDOWN)[0], seen
+            assert select.select([self.terminal], [], [], seconds * SLOWDOWN)[0], seen
             seen += os.read(self.terminal, 4096).decode()
         return match
 

@@ -32,6 +32,16 @@ def closing_line(*arguments, **options):
     return line
 
 
+@pytest.fixture
+def project(tmp_path):
+    """A checkout with the settings of the tests, and no tests."""
+    folder = tmp_path / "project"
+    (folder / "tests/support").mkdir(parents=True)
+    for name in ("setup.cfg", "tests/conftest.py", "tests/support/host_kind.py"):
+        shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
 @pytest.mark.parametrize(
     "body, ci, expected",
     [
@@ -61,18 +71,59 @@ def test_a_unit_program_is_counted_by_its_tests_and_its_status(tmp_path, body, c
         (f"@mark.only_on('mistyped')\n{SKIPPING}", "", "0 passed, 1 failed"),
     ],
 )
-def test_ci_accepts_only_the_skips_expected_of_this_host(tmp_path, source, ci, expected):
-    (tmp_path / "tests/support").mkdir(parents=True)
-    for name in ("setup.cfg", "tests/conftest.py", "tests/support/host_kind.py"):
-        shutil.copy(ROOT / name, tmp_path / name)
+def test_ci_accepts_only_the_skips_expected_of_this_host(project, source, ci, expected):
     module = f"import pytest\nfrom pytest import mark\n{source}\n"
-    (tmp_path / "tests/test_it.py").write_text(module)
-    assert closing_line("--pytest", "tests", cwd=tmp_path, CI=ci) == expected
+    (project / "tests/test_it.py").write_text(module)
+    assert closing_line("--pytest", "tests", cwd=project, CI=ci) == expected
 
 
-def test_tests_that_run_apart_are_each_counted_once(tmp_path):
-    (tmp_path / "test_it.py").write_text("def test_a(): pass\ndef test_slow(): assert False\n")
-    assert closing_line("--apart", "slow", "--pytest", ".", cwd=tmp_path) == "1 passed, 1 failed"
+@pytest.mark.parametrize(
+    "has_data, expected", [(False, "0 passed, 0 failed, 2 skipped"), (True, "0 passed, 2 failed")]
+)
+def test_ci_accepts_skips_for_public_data_only_where_there_is_none(project, has_data, expected):
+    if has_data:
+        (project.parent / "shared/data").mkdir(parents=True)
+    script = "echo '../shared/data/a is absent'; echo 'ok 1 # SKIP a'"
+    (project / "tests/test_it.py").write_text(
+        "from conftest import public_data\ndef test_it(): public_data('a').read_text()\n"
+    )
+    arguments = "--unit", write_script(project / "unit", script), "--pytest", "tests"
+    assert closing_line(*arguments, cwd=project, CI="true") == expected
+
+
+def collected(*arguments, **options):
+    done = run(sys.executable, "-m", "pytest", "--collect-only", "-q", *arguments, **options)
+    assert done.returncode in (0, pytest.ExitCode.NO_TESTS_COLLECTED), done.stdout + done.stderr
+    return [line for line in done.stdout.splitlines() if "::" in line]
+
+
+def test_a_test_is_in_one_suite_whatever_its_markers(project):
+    (project / "tests/test_it.py").write_text(
+        "from pytest import mark\ndef test_plain(): pass\n@mark.slow\ndef test_slow(): pass\n"
+        "@mark.slow\n@mark.gvisor\ndef test_both(): pass\n"
+    )
+    for suite, name in ("quick", "plain"), ("slow", "slow"), ("gvisor", "both"):
+        assert collected("--suite", suite, cwd=project) == [f"tests/test_it.py::test_{name}"]
+
+
+def test_each_line_of_the_sample_names_a_test():
+    lines = (ROOT / "tests/sample.txt").read_text().splitlines()
+    names = {line.split()[1] for line in lines if line and not line.startswith("#")}
+    found = collected(*sorted(names), SEALCELL_TEST_BACKENDS="process,namespace,gvisor,microvm")
+    assert [name for name in names if not any(each.startswith(name) for each in found)] == []
+
+
+def test_every_target_runs_and_counts_even_after_one_fails(tmp_path):
+    (tmp_path / "Makefile").write_text(
+        "tests:\n\t@echo '3 passed, 1 failed, 2 skipped'; false\n"
+        "broken:\n\t@false\n"
+        "cut-short:\n\t@echo '1 passed, 0 failed'; false\n"
+        "sound:\n\t@echo '5 passed, 0 failed'\n"
+    )
+    script = sys.executable, ROOT / "scripts/run_targets.py"
+    done = run(*script, "tests", "broken", "cut-short", "sound", cwd=tmp_path, MAKEFLAGS="")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "9 passed, 3 failed, 2 skipped")
+    assert run(*script, "sound", cwd=tmp_path, MAKEFLAGS="").returncode == 0
 
 
 def test_tests_that_change_a_guest_do_not_run_outside_one():

@@ -5,7 +5,8 @@ import contextlib
 import pytest
 from e2e.proxy.test_proxy import client_hello, received_before_reset
 from support.capping import KIB, MIB
-from support.proxy_rig import HOST, network_fixture, read_exactly, read_until, request, rig_fixture  # noqa: F401
+from support.proxy_rig import network_fixture, rig_fixture  # noqa: F401
+from support.proxy_rig import HOST, read_exactly, read_until, request
 
 
 def head_of(rig, *fields):

@@ -62,6 +62,7 @@ def test_a_bad_request_is_refused_and_never_reaches_the_server(rig, pair, status
     assert len(rig.reasons()) == 1
 
 
+@pytest.mark.slow
 def test_a_slow_head_is_refused_but_a_paused_response_survives(rig, pair):
     client, server = pair
     assert passes(client, server, request())

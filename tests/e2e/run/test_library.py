@@ -126,7 +126,9 @@ def test_it_calls_nothing_that_prints_exits_or_touches_signals():
     assert "posix_spawn" in names and not names & set(forbidden.split())
 
 
-@pytest.mark.parametrize("compiler", ["cc -xc -std=c99", "c++ -xc++ -std=c++98"])
+@pytest.mark.parametrize(
+    "compiler", ["cc -xc -std=c99", pytest.param("c++ -xc++ -std=c++98", marks=pytest.mark.clients)]
+)
 def test_the_header_serves_c99_and_cxx(sealcell, tmp_path, compiler):
     source = tmp_path / "version"
     source.write_text(

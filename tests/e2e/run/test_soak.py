@@ -7,7 +7,7 @@ import sys
 import pytest
 from conftest import BUILD, ROOT, SLOWDOWN
 
-pytestmark = pytest.mark.only_on("root", "native")
+pytestmark = [pytest.mark.gvisor, pytest.mark.only_on("root", "native")]
 
 
 @pytest.mark.parametrize("options", ["--tasks=200", "--plant"])

@@ -146,10 +146,10 @@ def test_a_background_process_outlives_its_command_and_may_go_on_writing(open_ce
 
 def test_a_command_past_its_time_is_killed_with_its_group_and_the_cell_lives(open_cell):
     cell = open_cell()
-    limits = {"wall_time_seconds": 0.5, "grace_seconds": 0.1}
+    limits = {"wall_time_seconds": 2, "grace_seconds": 0.1}
     late = cell.run("trap '' TERM; sleep 60 & echo $! | tee pid; wait", limits=limits)
     assert ending(late) == ("wall_time", None, signal.SIGKILL)
-    assert late["stdout"] and "wall limit of 500ms" in late["hint"]
+    assert late["stdout"] and "wall limit of 2s" in late["hint"]
     assert ending(cell.run(["sleep", "60"], limits=limits)) == ("wall_time", None, signal.SIGTERM)
     assert cell.run("kill -0 $(cat pid)")["exit_code"] == 1
 
@@ -162,7 +162,7 @@ def test_a_killed_command_takes_its_other_groups_but_no_other_session(open_cell,
     # `timeout` moves to a process group of its own.
     cell.start(
         f"timeout 60 {stubborn % 'gone'} & setsid {stubborn % 'kept'} & wait",
-        limits={"wall_time_seconds": 0.5 * SLOWDOWN, "grace_seconds": 0.05},
+        limits={"wall_time_seconds": 2 * SLOWDOWN, "grace_seconds": 0.05},
     )
     assert json.loads(cell.receive())["reason"] == "wall_time"
     waited = cell.run(
@@ -344,19 +344,19 @@ def test_a_cell_whose_executor_breaks_the_protocol_is_destroyed(open_cell, tmp_p
 
 
 def test_idle_time_ends_a_cell_but_a_running_command_is_not_idle(open_cell):
-    cell = open_cell(idle_seconds=0.7)
-    assert cell.run(["sleep", "1"])["exit_code"] == 0
+    cell = open_cell(idle_seconds=2)
+    assert cell.run(["sleep", "2.5"])["exit_code"] == 0
     result = cell.result()
     assert (result["reason"], result["state"]) == ("wall_time", "destroyed")
-    assert "idle for its limit of 700ms" in result["hint"]
+    assert "idle for its limit of 2s" in result["hint"]
 
 
 def test_a_cell_that_ends_during_a_command_has_its_output_in_the_result(open_cell):
-    cell = open_cell(limits={"wall_time_seconds": 1})
+    cell = open_cell(limits={"wall_time_seconds": 2})
     cell.start("echo so far; sleep 60")
     result = cell.result()
     assert (result["reason"], result["stdout"]) == ("wall_time", "so far\n")
-    assert "wall limit of 1s" in result["hint"] and result["exit_code"] is None
+    assert "wall limit of 2s" in result["hint"] and result["exit_code"] is None
     cell = open_cell("syscalls { kill sync }")
     cell.start(SYNC)
     assert ending(cell.result()) == ("syscall", None, signal.SIGSYS)

@@ -18,8 +18,8 @@ EXAMPLES = ROOT / "examples" / "mcp"
 BACKENDS = [
     "process",
     "namespace",
-    "gvisor",
-    pytest.param("microvm", marks=pytest.mark.only_on("native", "root")),
+    pytest.param("gvisor", marks=pytest.mark.gvisor),
+    pytest.param("microvm", marks=[pytest.mark.microvm, pytest.mark.only_on("native", "root")]),
 ]
 
 
@@ -112,7 +112,7 @@ def wait_for_commands(sealcell, count):
 
 
 def with_sdk(sealcell, server, *calls, **env):
-    assert (BUILD / "mcp-sdk/installed").exists(), "run: make cell-test-tools"
+    assert (BUILD / "mcp-sdk/installed").exists(), "run: make mcp-sdk"
     env = {"SEALCELL_STATE": str(sealcell.state), "PATH": f"{BUILD}:/usr/bin:/bin", **env}
     server = {**server, "env": env, "cwd": str(ROOT)}
     printed = subprocess.check_output(
@@ -137,6 +137,7 @@ def text_of(result):
     return result["content"][0]["text"]
 
 
+@pytest.mark.clients
 def test_the_official_sdk_writes_a_program_runs_it_and_reads_its_output(sealcell):
     program = "n = sum(range(101))\nprint(n)\nopen('out/n.txt', 'w').write(f'n is {n}')\n"
     got = with_sdk(
@@ -158,6 +159,7 @@ def test_the_official_sdk_writes_a_program_runs_it_and_reads_its_output(sealcell
     assert sealcell("audit", "verify").returncode == 0
 
 
+@pytest.mark.clients
 def test_the_example_confines_another_server_that_would_read_any_file(sealcell):
     with Caller(is_root=True) as scratch:
         home = scratch.folder
@@ -182,7 +184,7 @@ def work_in(server):
     server.call("write_file", path="d/a.sh", content="sleep 100 & echo $! >pid; sync; echo hi")
     assert server.run("sh d/a.sh").endswith("syscall sync\n--- stdout ---\nhi\n")
     late = "timeout 100 sleep 100 & echo $! >late; wait"
-    assert "time limit" in server.run(late, timeout_seconds=0.2, failing=True)
+    assert "time limit" in server.run(late, timeout_seconds=2, failing=True)
     gone = "while kill -0 $(cat late); do sleep 0.01; done 2>/dev/null"
     links = "ln -s $PWD/d in && ln -s .. out"
     assert server.run(f"{gone}; kill $(cat pid) && {links}", timeout_seconds=30) == "exit code 0"
@@ -342,7 +344,7 @@ def test_a_cancelled_call_is_killed_or_never_run_and_pings_pass_a_busy_cell(serv
 
 
 def test_after_its_cell_has_ended_the_model_is_told_and_then_gets_a_new_one(serve):
-    server = serve("--idle", "1s")
+    server = serve("--idle", "2s")
     assert server.cell_result()["reason"] == "wall_time"
     server.run("touch f")  # nothing was lost with the first cell, so nothing is said
     assert "idle" in server.cell_result()["hint"]

@@ -20,12 +20,15 @@ def run_client(rig, name, **env):
     return subprocess.check_output(line, env=rig.box.env | env, text=True, timeout=PATIENCE)
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize(
+    "name", ["curl.sh", "cell.py", pytest.param("artifact.mjs", marks=pytest.mark.clients)]
+)
 def test_a_client_works_with_no_configuration(rig, name):
     rig.start()
     assert run_client(rig, name) == OUTPUTS[name]
 
 
+@pytest.mark.gvisor
 def test_each_client_works_as_each_tenant_of_the_example_configuration(rig):
     examples = shutil.copytree(ROOT / "examples", rig.box.home / "examples")
     config = examples / "service/service.json"

@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from support import host
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
 from support.serving import Client
@@ -40,6 +41,7 @@ def footprint(rig, client):
     )
 
 
+@pytest.mark.slow
 def test_no_task_of_many_is_lost_and_nothing_grows(rig):
     [client] = rig.serve({"a": {"pool": {"min": 4}}}, "--listen", "0")
     names = [f"task-{number}" for number in range(TASKS)]

@@ -24,6 +24,7 @@ def try_every_route_on(name, client):
     return replies
 
 
+@pytest.mark.microvm
 def test_three_tenants_on_namespace_gvisor_and_microvm_see_nothing_of_one_another(rig):
     policies = {"default": rig.policy("any", "accept emulation", rig.gated_policy)}
     backends = {"north": "namespace", "east": "gvisor", "west": "microvm"}
@@ -93,6 +94,7 @@ def test_the_token_command_makes_a_token_that_the_log_never_holds(rig):
     assert made["token"] not in log and made["token_sha256"] not in log
 
 
+@pytest.mark.microvm
 def test_a_reload_moves_a_tenant_to_microvm_and_drops_nothing(rig):
     emulated = {"default": rig.policy("any", "accept emulation", rig.gated_policy)}
     tenant = {"policies": emulated, "pool": {"max": 1}}
