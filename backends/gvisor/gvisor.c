@@ -11,7 +11,7 @@
 #include "base/ipc/spawn.h"
 
 enum {
-    TIMEOUT_MS = 20000,
+    TIMEOUT_MS = 60000,
     /* What runsc's three processes and the agent take when the task takes nothing. */
     OWN_MEMORY = 32 * 1024 * 1024,
     OWN_THREADS = 256,

@@ -17,7 +17,7 @@
 #define VERSION_CACHE "runsc-version"
 
 enum {
-    VERSION_TIMEOUT_MS = 5000,
+    VERSION_TIMEOUT_MS = 60000, /* runsc is large, and slow to load from a cold or busy disk */
     MAX_VERSION_LENGTH = 100
 };
 

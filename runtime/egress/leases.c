@@ -19,6 +19,7 @@
 
 enum {
     PROXY_EXIT_TIMEOUT_MS = 2000,
+    PROXY_KILL_TIMEOUT_MS = 10000,
     MAX_EVIDENCE_SIZE = 4 * 1024 * 1024
 };
 
@@ -153,7 +154,7 @@ void leases_end_proxy(const struct journal *journal)
     AUTO_FD int pidfd = proxy ? open_proxy(journal, proxy) : -1;
     if (pidfd >= 0 && fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_EXIT_TIMEOUT_MS) <= 0 &&
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
-        fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_EXIT_TIMEOUT_MS);
+        fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_KILL_TIMEOUT_MS);
 }
 
 /* Keeps the last line of each decision, in the order of their first. */

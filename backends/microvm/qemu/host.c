@@ -12,7 +12,7 @@
 #define VERSION_PREFIX "QEMU emulator version "
 
 enum {
-    VERSION_TIMEOUT_MS = 30000
+    VERSION_TIMEOUT_MS = 60000
 };
 
 static const char *find_program(struct arena *arena, struct error *err)

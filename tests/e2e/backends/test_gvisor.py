@@ -128,6 +128,14 @@ def test_a_runsc_that_hangs_is_given_up_on(box):
     assert states(box) == ["created", "preparing", "failed", "destroying", "destroyed"]
 
 
+def test_a_runsc_that_is_slow_to_load_is_waited_for(box):
+    path = use_runsc(box, "exit 1")
+    path.write_text(path.read_text().replace("exec echo", "exec sh -c 'sleep 6; echo $*' sh"))
+    compiled = box.sealcell("policy", "compile", "high", "--json")
+    assert compiled.returncode == 0, compiled.stdout
+    assert json.loads(compiled.stdout)["guest"]["monitor"] == "runsc 1"
+
+
 def test_the_version_is_asked_again_once_runsc_has_changed(box):
     def version():
         plan = json.loads(box.sealcell("policy", "compile", "high", "--json").stdout)
