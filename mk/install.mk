@@ -40,4 +40,4 @@ deb: dist
 
 check-install:
 	@scripts/packages.sh install build test deb check-deb
-	@$(PYTHON) scripts/run_tests.py --pytest tests/install
+	@$(RUN_TESTS) --pytest $(call tests_of,install,tests/install)
