@@ -15,14 +15,14 @@ const struct backend *backend_find(const char *name, struct error *err)
     for (enum isolation isolation = 0; isolation <= ISOLATION_MICROVM; isolation++)
         suggestion_offer(&suggestion, isolation_name(isolation));
     if (text_equal(suggestion.best, name))
-        error_coded(err, "backend_unavailable",
+        error_coded(err, ERROR_BACKEND_UNAVAILABLE,
                     "this version of sealcell has no %s backend, and will not use a weaker one",
                     name);
     else if (suggestion.best)
-        error_coded(err, "invalid_usage", "unknown backend '%s'; did you mean '%s'?", name,
+        error_coded(err, ERROR_INVALID_USAGE, "unknown backend '%s'; did you mean '%s'?", name,
                     suggestion.best);
     else
-        error_coded(err, "invalid_usage",
+        error_coded(err, ERROR_INVALID_USAGE,
                     "unknown backend '%s'; use process, namespace, gvisor or microvm", name);
     return NULL;
 }

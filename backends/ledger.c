@@ -141,7 +141,7 @@ static int append_line(struct ledger *ledger, json_t *owned_line, struct error *
     if (!line)
         errno = EILSEQ;
     error_errno(err, "cannot write the ledger %s in the state folder", ledger->name);
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 int ledger_set_header(struct ledger *ledger, json_t *header, struct error *err)

@@ -36,7 +36,7 @@ int error_set(struct error *err, const char *format, ...)
     return -1;
 }
 
-int error_coded(struct error *err, const char *code, const char *format, ...)
+int error_coded(struct error *err, enum error_code code, const char *format, ...)
 {
     struct error fresh = {.code = code};
     APPEND_ARGUMENTS(&fresh, format);
@@ -69,7 +69,7 @@ int error_remedy(struct error *err, const char *format, ...)
     return -1;
 }
 
-int error_classify(struct error *err, const char *code)
+int error_classify(struct error *err, enum error_code code)
 {
     if (!err->code)
         err->code = code;

@@ -212,9 +212,14 @@ int64_t json_get_integer(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+enum error_code json_get_error_code(const json_t *error)
+{
+    return error_code_named(json_get_string(error, "code"));
+}
+
 json_t *json_from_error(const struct error *err)
 {
-    return json_pack("{s:s, s:o}", "code", err->code ? err->code : "failed", "message",
+    return json_pack("{s:s, s:o}", "code", error_code_name(err->code), "message",
                      json_message(err->message));
 }
 

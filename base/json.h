@@ -24,7 +24,8 @@ bool json_bytes_decode(const json_t *value, struct buffer *out);
 /* Always a string, for messages: stray bytes become U+FFFD. null for NULL. */
 json_t *json_message(const char *text);
 json_t *json_base64(const void *bytes, size_t length);
-json_t *json_from_error(const struct error *err); /* {code, message} */
+json_t *json_from_error(const struct error *err);         /* {code, message} */
+enum error_code json_get_error_code(const json_t *error); /* of such an object, which may be NULL */
 
 /* A member's text, or NULL where it is missing or not a string. */
 const char *json_get_string(const json_t *object, const char *key);

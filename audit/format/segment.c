@@ -136,7 +136,7 @@ int segment_read(const char *line, size_t length, struct key_chain *keys, struct
     uint64_t version = 0;
     *out = (struct segment){0};
     if (record_count(header, VERSION_MEMBER, &version) && version > SEGMENT_VERSION)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the file is in a format that this release does not know; use a newer "
                            "sealcell");
     if (version != SEGMENT_VERSION || !read_start(header, out))

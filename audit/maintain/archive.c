@@ -31,7 +31,7 @@ struct move {
 
 static int refuse_existing(const char *path, struct error *err)
 {
-    return error_coded(err, "invalid_usage", "%s exists, and an archive never replaces a file",
+    return error_coded(err, ERROR_INVALID_USAGE, "%s exists, and an archive never replaces a file",
                        path);
 }
 
@@ -39,7 +39,7 @@ static int refuse_damage(const struct verdict *verdict, const char *what, struct
 {
     if (verdict->damage == DAMAGE_NONE)
         return -1;
-    return error_coded(err, AUDIT_DAMAGED,
+    return error_coded(err, ERROR_AUDIT_DAMAGED,
                        "nothing was archived, since %s does not verify (%s): %s", what,
                        damage_name(verdict->damage), verdict->problem.message);
 }
@@ -220,7 +220,7 @@ int audit_archive(struct audit_log *log, const struct archive_request *request,
     record_facts_free(&move.facts);
     buffer_free(&move.pending);
     if (result < 0)
-        return error_classify(err, AUDIT_UNAVAILABLE);
+        return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
     /* The file stays even so: a commit that reports a failure may yet have reached the disk. */
     if (out->first < out->end && audit_log_change(log, drop_records, &move, err) < 0)
         return error_remedy(err,

@@ -110,8 +110,8 @@ json_t *summary_parse_record(uint64_t seq, const char *line, size_t length, stru
     json_t *record = record_read(line, length, &facts, err) < 0 ? NULL : record_parse(line, length);
     if (record)
         return record;
-    error_coded(err, AUDIT_DAMAGED, "record %" PRIu64 " is damaged; run 'sealcell audit verify'",
-                seq);
+    error_coded(err, ERROR_AUDIT_DAMAGED,
+                "record %" PRIu64 " is damaged; run 'sealcell audit verify'", seq);
     return NULL;
 }
 

@@ -24,7 +24,7 @@ static int unpack(json_t *file, struct receipt *out, struct receipt_verdict *ver
         return receipt_damage(verdict, "format", NO_RECORD,
                               "not a receipt, as 'sealcell audit receipt' prints one");
     if (version != RECEIPT_VERSION)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the receipt is of version %" PRIu64 ", and this release knows only %d",
                            version, RECEIPT_VERSION);
     json_t *checked = NULL;

@@ -21,7 +21,7 @@ static int add_entry(struct store *store, const struct stored_tree *tree, uint64
     struct merkle_proof proof;
     if (store_line(store, seq, &line, err) < 0 ||
         merkle_prove_inclusion(tree, seq, &proof, err) < 0)
-        return error_classify(err, AUDIT_DAMAGED);
+        return error_classify(err, ERROR_AUDIT_DAMAGED);
     json_array_append_new(entries, json_pack("{s:o, s:o}", "line",
                                              json_bytes(buffer_text(&line), line.length), "proof",
                                              merkle_proof_to_json(&proof)));
@@ -41,7 +41,7 @@ static int add_records(struct store *store, const struct stored_tree *tree,
                   SQL_VALUES(SQL_TEXT(request->task), SQL_TEXT(request->tenant)), &row, err);
     if (found == 0)
         return error_coded(
-            err, UNKNOWN_TASK,
+            err, ERROR_UNKNOWN_TASK,
             "the log has no task '%s' of tenant '%s'; 'sealcell audit log' lists the tasks",
             request->task, request->tenant);
     for (; found > 0; found = sql_next(&store->sql, row, err))
@@ -110,7 +110,7 @@ static int write_checked(const struct store *store, const json_t *content, struc
         return error_remedy(err, "use 'sealcell audit export'");
     if (verdict->is_genuine)
         return 0;
-    return error_coded(err, AUDIT_DAMAGED,
+    return error_coded(err, ERROR_AUDIT_DAMAGED,
                        "the receipt would not verify (%s): %s; run 'sealcell audit verify'",
                        verdict->damage, verdict->problem.message);
 }
@@ -142,11 +142,11 @@ int receipt_local_key(struct store *store, struct verifier_key *out, struct erro
         AUTO_BUFFER struct buffer line = {0};
         if (store_line(store, *seq, &line, err) < 0 ||
             key_chain_add(&chain, buffer_text(&line), line.length, err) < 0)
-            return error_classify(err, AUDIT_DAMAGED);
+            return error_classify(err, ERROR_AUDIT_DAMAGED);
     }
     const struct verifier_key *first = key_chain_signer(&chain, &store->key, 0);
     if (!first)
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: no rotation leads to its key",
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is damaged: no rotation leads to its key",
                            store->paths.database);
     *out = *first;
     return 0;
@@ -160,7 +160,7 @@ static int read_head(struct store *store, struct buffer *note, struct tree_head 
         return -1;
     if (checkpoint_verify(buffer_text(note), &store->key, &newest, err) < 0) {
         error_context(err, "the newest checkpoint is damaged");
-        return error_classify(err, AUDIT_DAMAGED);
+        return error_classify(err, ERROR_AUDIT_DAMAGED);
     }
     *out = (struct tree_head){newest.size, newest.root};
     return 0;
@@ -175,10 +175,11 @@ int prove_extension(struct store *store, const struct checkpoint *older, struct 
     if (read_head(store, note, &head, err) < 0)
         return -1;
     if (!text_equal(older->origin, store->origin))
-        return error_coded(err, "invalid_usage", "the checkpoint is of the log %s, and this is %s",
-                           older->origin, store->origin);
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "the checkpoint is of the log %s, and this is %s", older->origin,
+                           store->origin);
     if (older->size > head.size)
-        return error_coded(err, NOT_EXTENDED,
+        return error_coded(err, ERROR_NOT_EXTENDED,
                            "the checkpoint covers %" PRIu64 " records, but the log has %" PRIu64,
                            older->size, head.size);
     struct stored_tree tree = {head.size, read_subtree, store};
@@ -187,7 +188,7 @@ int prove_extension(struct store *store, const struct checkpoint *older, struct 
     if (older->size > 0 ? merkle_verify_consistency(proof, &old_head, &head)
                         : hash_equal(&older->root, &empty))
         return 0;
-    return error_coded(err, NOT_EXTENDED,
+    return error_coded(err, ERROR_NOT_EXTENDED,
                        "the stored tree does not extend the checkpoint of %" PRIu64
                        " records; run 'sealcell audit verify --since' with it",
                        older->size);

@@ -5,9 +5,6 @@
 #include "audit/receipt/receipt.h"
 #include "audit/store/store.h"
 
-#define UNKNOWN_TASK "unknown_task"
-#define NOT_EXTENDED "not_extended"
-
 struct receipt_request {
     const char *tenant, *task;
     bool wants_envelope; /* which takes the secret key */
@@ -20,6 +17,6 @@ int receipt_make(struct store *store, const struct receipt_request *request, str
 /* The log's first key, which verifies its receipts of any age. */
 int receipt_local_key(struct store *store, struct verifier_key *out, struct error *err);
 
-/* Proves that the newest checkpoint, put in `note`, extends `older`; else NOT_EXTENDED. */
+/* Proves that the newest checkpoint, put in `note`, extends `older`; else ERROR_NOT_EXTENDED. */
 int prove_extension(struct store *store, const struct checkpoint *older, struct buffer *note,
                     struct merkle_proof *proof, struct error *err);

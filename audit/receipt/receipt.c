@@ -34,7 +34,7 @@ int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt
                   struct error *err)
 {
     if (length > MAX_RECEIPT_SIZE || record_count_values(bytes, length) > MAX_RECEIPT_VALUES)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the receipt is over the cap of %d bytes or %d JSON values",
                            MAX_RECEIPT_SIZE, MAX_RECEIPT_VALUES);
     size_t mark = strlen(BYTE_ORDER_MARK);

@@ -33,20 +33,20 @@ static int check_transition(struct store *store, const struct indexed_task *prog
 {
     enum task_state next = record->state;
     if (next == STATE_CREATED && progress->state != STATE_NONE)
-        return error_coded(err, "duplicate_task",
+        return error_coded(err, ERROR_DUPLICATE_TASK,
                            "the task id '%s' has been used before; choose another", progress->task);
     if (!state_may_follow(progress->state, next))
-        return error_coded(err, "illegal_transition", "task %s cannot go from %s to %s",
+        return error_coded(err, ERROR_ILLEGAL_TRANSITION, "task %s cannot go from %s to %s",
                            progress->task, state_name(progress->state),
                            next == STATE_NONE ? "an unknown state" : state_name(next));
     if (record->gap_in_proof)
-        return error_coded(err, INVALID_RECORD,
+        return error_coded(err, ERROR_INVALID_RECORD,
                            "task %s is not proved destroyed: cleanup.%s falls short",
                            progress->task, record->gap_in_proof);
     const struct buffer *digest = &record->policy_digest;
     int stored = digest->length ? store_has_snapshot(store, digest->data, err) : 1;
     if (stored == 0)
-        return error_coded(err, INVALID_RECORD,
+        return error_coded(err, ERROR_INVALID_RECORD,
                            "task %s names a policy snapshot that is not stored", progress->task);
     return stored < 0 ? -1 : 0;
 }
@@ -80,14 +80,14 @@ static int index_record(struct store *store, const struct indexed_task *progress
 static int check_line(const struct buffer *line, struct record_facts *facts, struct error *err)
 {
     if (line->length > MAX_RECORD_SIZE)
-        return error_coded(err, INVALID_RECORD, "a record of %zu bytes is over the cap of %d",
+        return error_coded(err, ERROR_INVALID_RECORD, "a record of %zu bytes is over the cap of %d",
                            line->length, MAX_RECORD_SIZE);
     if (!utf8_is_valid(line->data, line->length))
-        return error_coded(err, INVALID_RECORD, "a record holds text that is not UTF-8");
+        return error_coded(err, ERROR_INVALID_RECORD, "a record holds text that is not UTF-8");
     if (record_read(line->data, line->length, facts, err) == 0)
         return 0;
     error_context(err, "cannot log a record");
-    return error_classify(err, INVALID_RECORD);
+    return error_classify(err, ERROR_INVALID_RECORD);
 }
 
 static int append_line(struct sql *sql, struct head *head, const struct buffer *line,

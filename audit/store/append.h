@@ -3,8 +3,6 @@
 
 #include "audit/store/store.h"
 
-#define INVALID_RECORD "invalid_record" /* an error code */
-
 /* The end of the log, from which the next commit goes on. */
 struct head {
     struct merkle_tree tree;

@@ -80,7 +80,7 @@ int store_check_not_archived(struct store *store, const char *tenant, const char
     AUTO_BUFFER struct buffer file = {0};
     json_bytes_decode(json_object_get(record, "file"), &file);
     return error_coded(
-        err, AUDIT_ARCHIVED,
+        err, ERROR_ARCHIVED_TASK,
         "record %" PRId64
         " moved task '%s' to the archive %s; 'sealcell audit show --export' reads it there",
         json_get_integer(record, "seq"), task, buffer_text(&file));

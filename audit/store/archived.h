@@ -11,7 +11,7 @@ int store_first_live(struct store *store, uint64_t *out, struct error *err);
 int store_segment(struct store *store, uint64_t first, struct segment *out, struct error *err);
 /* Appends the line that an export starts with; nothing where the log has no archive. */
 int store_export_header(struct store *store, struct buffer *line, struct error *err);
-/* Fails with AUDIT_ARCHIVED, naming the file, where the task's records have moved. */
+/* Fails with ERROR_ARCHIVED_TASK, naming the file, where the task's records have moved. */
 int store_check_not_archived(struct store *store, const char *tenant, const char *task,
                              struct error *err);
 /* Counts and hashes the one index row that each archived task leaves, which bars its id. */

@@ -29,12 +29,12 @@ struct audit_log {
 
 static int explain(const struct audit_log *log, struct error *err)
 {
-    if (text_equal(err->code, AUDIT_DAMAGED))
+    if (err->code == ERROR_AUDIT_DAMAGED)
         error_remedy(err,
                      "run 'sealcell audit verify', then restore %s from a backup, or move it aside "
                      "to start a new log",
                      log->store.paths.dir);
-    return error_classify(err, AUDIT_UNAVAILABLE);
+    return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
 }
 
 /* Also replaces SQLite's automatic folding. */
@@ -58,9 +58,9 @@ int audit_log_create(const char *state_dir, const struct signing_key *key, struc
 {
     AUTO_FD int lock = open_lock(state_dir, err);
     if (lock < 0 || audit_lock_take(lock, LOCK_TIMEOUT_MS, err) < 0)
-        return error_classify(err, AUDIT_UNAVAILABLE);
+        return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
     int created = store_create(state_dir, key, err);
-    return created < 0 ? error_classify(err, AUDIT_UNAVAILABLE) : created;
+    return created < 0 ? error_classify(err, ERROR_AUDIT_UNAVAILABLE) : created;
 }
 
 static int open_log(struct audit_log *log, const char *state_dir, struct error *err)
@@ -149,7 +149,7 @@ static int find_head(struct audit_log *log, struct head *head, struct error *err
         return -1;
     uint64_t reached = store_read_size_reached(&log->store);
     if (size < reached)
-        return error_coded(err, AUDIT_DAMAGED,
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
                            "%s has lost its newest records: it had %" PRIu64 " and has %" PRIu64,
                            log->store.paths.database, reached, size);
     if (size > 0 && size == log->head.tree.size) {
@@ -163,7 +163,7 @@ static int find_head(struct audit_log *log, struct head *head, struct error *err
     if (follow_rotation(log, err) < 0)
         return -1;
     if (!is_our_checkpoint(log, head, &stored))
-        return error_coded(err, AUDIT_DAMAGED,
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
                            "%s is damaged: its newest checkpoint does not sign its tree",
                            log->store.paths.database);
     return 0;
@@ -196,7 +196,8 @@ static int check_still_in_place(const struct store *store, struct error *err)
 static int begin_turn(struct audit_log *log, struct head *head, struct error *err)
 {
     if (!signing_key_verifier(log->key)->name[0])
-        return error_coded(err, AUDIT_UNAVAILABLE, "a forked child must open the log for itself");
+        return error_coded(err, ERROR_AUDIT_UNAVAILABLE,
+                           "a forked child must open the log for itself");
     if (audit_lock_take(log->lock, LOCK_TIMEOUT_MS, err) < 0)
         return -1;
     log->is_in_turn = true;
@@ -249,7 +250,7 @@ int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
     struct head head;
     *out = (struct audit_position){0};
     if (json_array_size(commit->records) == 0)
-        return error_coded(err, INVALID_RECORD, "a commit needs at least one record");
+        return error_coded(err, ERROR_INVALID_RECORD, "a commit needs at least one record");
     bool is_done =
         begin_turn(log, &head, err) == 0 &&
         (!commit->snapshot || append_snapshot(&log->store, commit->snapshot, err) >= 0) &&

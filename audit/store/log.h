@@ -6,8 +6,6 @@
 #include "base/error.h"
 #include "base/json.h"
 
-#define AUDIT_ARCHIVED "archived_task" /* an error code */
-
 struct audit_log;
 struct hash;
 struct signing_key;

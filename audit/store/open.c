@@ -141,9 +141,9 @@ static int check_version(struct sql *sql, struct error *err)
         sql_number(sql, "PRAGMA user_version", &version, err) < 0)
         return -1;
     if (application != APPLICATION_ID || version == 0)
-        return error_coded(err, AUDIT_DAMAGED, "%s is not a sealcell audit log", sql->name);
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is not a sealcell audit log", sql->name);
     if (version > SCHEMA_VERSION)
-        return error_coded(err, AUDIT_UNAVAILABLE,
+        return error_coded(err, ERROR_AUDIT_UNAVAILABLE,
                            "%s has schema version %" PRIu64 ", and this release knows only %d; "
                            "use a newer sealcell",
                            sql->name, version, SCHEMA_VERSION);
@@ -159,7 +159,7 @@ int store_read_identity(struct store *store, struct error *err)
     if (found < 0)
         return -1;
     if (!found || verifier_key_parse(sql_bytes(row, 1, NULL), &store->key, err) < 0)
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: it names no valid key",
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is damaged: it names no valid key",
                            store->paths.database);
     store->key_first_size = sql_integer(row, 2);
     store->origin = arena_strdup(&store->arena, sql_bytes(row, 0, NULL));
@@ -171,10 +171,10 @@ static int check_file(const char *path, struct error *err)
 {
     struct stat status;
     if (stat(path, &status) < 0)
-        return errno == ENOENT ? error_coded(err, AUDIT_DAMAGED, "%s is missing", path)
+        return errno == ENOENT ? error_coded(err, ERROR_AUDIT_DAMAGED, "%s is missing", path)
                                : error_errno(err, "cannot use %s", path);
     if (!S_ISREG(status.st_mode) || status.st_size < SMALLEST_DATABASE)
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: it is not a database", path);
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is damaged: it is not a database", path);
     return 0;
 }
 
@@ -208,7 +208,7 @@ int store_open_for_reading(struct store *store, const char *state_dir, struct er
 {
     store->paths = paths_in(&store->arena, state_dir, "audit");
     if (is_absent(store->paths.dir))
-        return error_coded(err, AUDIT_MISSING,
+        return error_coded(err, ERROR_NO_AUDIT_LOG,
                            "there is no audit log in %s; the first task creates it", state_dir);
     /* Twice, since we hold no lock, and one read can catch a write half done. */
     uint64_t first_read = store_read_size_reached(store);
@@ -229,7 +229,7 @@ int store_open_for_reading(struct store *store, const char *state_dir, struct er
         }
     }
     if (attach(store, SQLITE_OPEN_READONLY, parameters, script, err) < 0)
-        return error_classify(err, AUDIT_UNAVAILABLE);
+        return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
     /* A writer killed in mid-commit leaves it unsynced, and what we show must outlast a power cut.
      */
     AUTO_FD int wal = open(store->paths.wal, O_RDONLY | O_CLOEXEC);

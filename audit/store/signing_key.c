@@ -15,8 +15,8 @@
 
 static int mismatch(const struct store *store, struct error *err)
 {
-    return error_coded(err, AUDIT_DAMAGED, "the signing key %s is not the key of the log beside it",
-                       store->paths.key);
+    return error_coded(err, ERROR_AUDIT_DAMAGED,
+                       "the signing key %s is not the key of the log beside it", store->paths.key);
 }
 
 static int load_matching(const struct store *store, const char *path, struct signing_key **out,
@@ -82,8 +82,8 @@ int store_load_signing_key(const struct store *store, struct signing_key **out, 
     AUTO_SIGNING_KEY struct signing_key *now = NULL;
     if (signing_key_load(store->paths.key, &now, &no_next_key) == 0 &&
         came_later(store, signing_key_verifier(now)))
-        return error_coded(err, AUDIT_UNAVAILABLE, "the key was rotated just now; try again");
-    err->code = AUDIT_UNAVAILABLE;
+        return error_coded(err, ERROR_AUDIT_UNAVAILABLE, "the key was rotated just now; try again");
+    err->code = ERROR_AUDIT_UNAVAILABLE;
     return error_remedy(err,
                         "put this log's key there with mode 600, or move %s aside to start a new "
                         "log with a new key",
@@ -161,7 +161,8 @@ int store_keys(struct store *store, struct key_chain *out, struct error *err)
     for (; found > 0; found = sql_next(&store->sql, row, err)) {
         struct chained_key link = {.first_size = sql_integer(row, 0)};
         if (out->keys.count > MAX_ROTATIONS || !read_key_row(store, row, &link.key))
-            return error_coded(err, AUDIT_DAMAGED, "%s is damaged: its list of keys is not valid",
+            return error_coded(err, ERROR_AUDIT_DAMAGED,
+                               "%s is damaged: its list of keys is not valid",
                                store->paths.database);
         LIST_PUSH(&out->arena, out->keys, link);
     }

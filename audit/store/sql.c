@@ -17,9 +17,9 @@ static int fail(const struct sql *sql, struct error *err)
     case SQLITE_NOTADB:
     case SQLITE_CONSTRAINT:
     case SQLITE_ERROR: /* our statements are fixed, so a table or column is missing */
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: %s", sql->name, cause);
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is damaged: %s", sql->name, cause);
     case SQLITE_FULL:
-        return error_coded(err, AUDIT_UNAVAILABLE,
+        return error_coded(err, ERROR_AUDIT_UNAVAILABLE,
                            "cannot write %s: the disk is full; free some space", sql->name);
     case SQLITE_IOERR:
     case SQLITE_CANTOPEN:
@@ -28,7 +28,7 @@ static int fail(const struct sql *sql, struct error *err)
     default:
         break;
     }
-    return error_coded(err, AUDIT_UNAVAILABLE, "cannot use %s: %s", sql->name, cause);
+    return error_coded(err, ERROR_AUDIT_UNAVAILABLE, "cannot use %s: %s", sql->name, cause);
 }
 
 /*

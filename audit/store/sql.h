@@ -8,8 +8,6 @@
 #include "base/memory.h"
 
 /* Error codes: what is stored is wrong; or it cannot be reached, which proves nothing about it. */
-#define AUDIT_DAMAGED "audit_damaged"
-#define AUDIT_UNAVAILABLE "audit_unavailable"
 
 struct prepared {
     const char *text;

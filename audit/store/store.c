@@ -41,7 +41,7 @@ int store_newest_checkpoint(struct store *store, uint64_t *size, struct buffer *
     if (found < 0)
         return -1;
     if (!found)
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: it has no checkpoint",
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is damaged: it has no checkpoint",
                            store->paths.database);
     *size = sql_integer(row, 0);
     buffer_puts(note, sql_bytes(row, 1, NULL));
@@ -59,7 +59,8 @@ int store_subtree(struct store *store, uint64_t seq, unsigned level, struct hash
     size_t length = 0;
     const char *hashes = found ? sql_bytes(row, 0, &length) : "";
     if (length / HASH_SIZE <= level)
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: it lacks a hash of record %" PRIu64,
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
+                           "%s is damaged: it lacks a hash of record %" PRIu64,
                            store->paths.database, seq);
     memcpy(out->bytes, hashes + (size_t)level * HASH_SIZE, HASH_SIZE);
     return 0;
@@ -108,7 +109,7 @@ int store_task_records(struct store *store, const char *tenant, const char *task
         if (!record && store_check_not_archived(store, tenant, task, err) < 0)
             return -1;
         if (!belongs_at(record, tenant, task, json_array_size(records)))
-            return error_coded(err, AUDIT_DAMAGED,
+            return error_coded(err, ERROR_AUDIT_DAMAGED,
                                "%s is damaged: its index disagrees with the records of task %s",
                                store->paths.database, task);
         json_array_append(records, record);
@@ -153,7 +154,7 @@ int store_line(struct store *store, uint64_t seq, struct buffer *line, struct er
     if (found < 0)
         return -1;
     if (!found)
-        return error_coded(err, AUDIT_DAMAGED, "%s is damaged: it lacks record %" PRIu64,
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "%s is damaged: it lacks record %" PRIu64,
                            store->paths.database, seq);
     size_t length = 0;
     const char *bytes = sql_bytes(row, 0, &length);

@@ -5,8 +5,6 @@
 #include "audit/store/sql.h"
 #include "base/json.h"
 
-#define AUDIT_MISSING "no_audit_log" /* an error code: nothing has been recorded here yet */
-
 struct store_paths {
     const char *dir, *database, *wal, *key, *next_key, *size;
 };

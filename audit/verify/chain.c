@@ -204,7 +204,7 @@ int chain_leaf(struct chain *chain, const struct hash *leaf)
 int chain_skip_to(struct chain *chain, const struct segment *segment, struct error *err)
 {
     if (chain->since_note && chain->since.size > 0 && chain->since.size < segment->before.size)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the earlier checkpoint ends among the %" PRIu64 " records that were "
                            "archived before this file; put that archive in front of it",
                            segment->before.size);

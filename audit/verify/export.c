@@ -160,11 +160,11 @@ static int finish_archive(const struct export_check *check, struct error *err)
 {
     struct chain *chain = check->chain;
     if (check->segment.end == 0)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the file is not an archive, or does not end with one; verify an export "
                            "with --export and --checkpoint");
     if (chain->since_note && chain->since.size > check->segment.end)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the archive ends before the --since checkpoint does; put the rest of "
                            "the log after it");
     return chain_finish(chain, check->segment.end, err);

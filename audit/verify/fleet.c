@@ -46,7 +46,7 @@ static const char *find_file(struct arena *arena, const char *dir, const char *n
     return NULL;
 }
 
-/* The error's code is AUDIT_DAMAGED where the file could be read, and is no checkpoint. */
+/* The error's code is ERROR_AUDIT_DAMAGED where the file could be read, and is no checkpoint. */
 static int read_checkpoint(struct arena *arena, const char *dir, const char *node,
                            const char **note, struct checkpoint *out, struct error *err)
 {
@@ -54,11 +54,11 @@ static int read_checkpoint(struct arena *arena, const char *dir, const char *nod
     if (!path)
         return -1;
     if (saved_text_read(arena, path, MAX_CHECKPOINT_SIZE, note, err) < 0)
-        return err->errnum ? -1 : error_classify(err, AUDIT_DAMAGED);
+        return err->errnum ? -1 : error_classify(err, ERROR_AUDIT_DAMAGED);
     if (checkpoint_parse(*note, out, err) == 0)
         return 0;
     error_context(err, "%s", path);
-    return error_classify(err, AUDIT_DAMAGED);
+    return error_classify(err, ERROR_AUDIT_DAMAGED);
 }
 
 static int check_origin(const struct fleet *fleet, struct fleet_node *node, const char *origin)
@@ -96,7 +96,7 @@ static int verify_files(const struct fleet *fleet, struct fleet_node *node,
         return verdict_damage(&node->verdict, DAMAGE_UNSIGNED, NO_RECORD,
                               "its export has no checkpoint beside it");
     if (read_checkpoint(&arena, fleet->dir, node->name, &request.checkpoint, &newest, err) < 0)
-        return text_equal(err->code, AUDIT_DAMAGED)
+        return err->code == ERROR_AUDIT_DAMAGED
                    ? verdict_damage(&node->verdict, DAMAGE_SIGNATURE, NO_RECORD, "%s", err->message)
                    : -1;
     if (check_origin(fleet, node, newest.origin) < 0)

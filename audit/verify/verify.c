@@ -103,7 +103,7 @@ int audit_verify(const struct verify_request *request, struct verdict *out, stru
     if (verify(request, out, err) == 0 || out->damage != DAMAGE_NONE)
         return 0;
     /* A damaged local database says nothing about an export. */
-    if (is_file(request) || !text_equal(err->code, AUDIT_DAMAGED))
+    if (is_file(request) || err->code != ERROR_AUDIT_DAMAGED)
         return -1;
     verdict_damage(out, DAMAGE_DATABASE, NO_RECORD, "%s", err->message);
     return 0;

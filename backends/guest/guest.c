@@ -221,7 +221,7 @@ static int wait_until_ready(struct sandbox *sandbox, struct error *err)
         if (event.kind != EVENT_NONE)
             return explain_failed_start(&event, err);
     }
-    return error_coded(err, "backend_unavailable", "the guest was not ready within %u s",
+    return error_coded(err, ERROR_BACKEND_UNAVAILABLE, "the guest was not ready within %u s",
                        (unsigned)((guest->boot_timeout_ms + 999) / 1000));
 }
 

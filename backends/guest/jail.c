@@ -25,7 +25,7 @@ int guest_probe(const struct guest_kind *kind, struct arena *arena, struct plan_
     host->target.cache_dir = fcntl(target->cache_dir, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (kind->probe(arena, *out, target, guest, &host->state, err) < 0) {
         struct error *failure = arena_alloc(arena, sizeof *failure);
-        error_classify(err, "backend_unavailable");
+        error_classify(err, ERROR_BACKEND_UNAVAILABLE);
         *failure = *err;
         guest->failure = failure;
         guest->why_emulated = NULL;

@@ -78,12 +78,12 @@ static const char *version_of(struct arena *arena, const char *path, int cache_d
 int runsc_find(struct arena *arena, int cache_dir, struct runsc *out, struct error *err)
 {
 #ifndef __x86_64__
-    return error_coded(err, "backend_unavailable", "the gvisor backend runs only on x86-64");
+    return error_coded(err, ERROR_BACKEND_UNAVAILABLE, "the gvisor backend runs only on x86-64");
 #endif
     out->path = locate(arena, err);
     out->version = out->path ? version_of(arena, out->path, cache_dir, err) : NULL;
     if (out->version)
         return 0;
     error_remedy(err, INSTALL_REMEDY);
-    return error_classify(err, "backend_unavailable");
+    return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
 }

@@ -45,7 +45,8 @@ int backend_check_reach(const struct ledger *ledger, struct error *err)
     AUTO_ARENA struct arena arena = {0};
     if (resources_of(&arena, ledger).container != CONTAINER_RUNNING)
         return 0;
-    error_coded(err, "out_of_reach", "it ran in another container, whose cgroup is still there");
+    error_coded(err, ERROR_OUT_OF_REACH,
+                "it ran in another container, whose cgroup is still there");
     return error_remedy(err, "recover it there, or here once that is gone");
 }
 

@@ -133,7 +133,8 @@ int linux_create(struct backend_host *host, const struct sandbox_spec *spec, str
 
 int sandbox_setup_error(const struct message *failure, struct error *err)
 {
-    return error_coded(err, failure->value ? "backend_unavailable" : NULL, "%s", failure->text);
+    return error_coded(err, failure->value ? ERROR_BACKEND_UNAVAILABLE : ERROR_NONE, "%s",
+                       failure->text);
 }
 
 /* The id is of use only if this process is allowed to see the namespace while it exists. */

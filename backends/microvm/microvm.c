@@ -103,7 +103,7 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
         return -1;
     LIST_PUSH(arena, target->trusted_paths, vm->program);
     if (parts_open(arena, &vm->guest, err) < 0) {
-        err->code = NULL;
+        err->code = ERROR_NONE;
         return -1;
     }
     const char *version = microvm_monitor_version(vm, err);

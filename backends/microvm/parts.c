@@ -52,7 +52,7 @@ static int open_current(const struct cache_dir *guests, struct cache_entry *out,
         if (err->errnum != ENOENT)
             return error_remedy(err, "run 'sealcell guest build'");
     }
-    return error_coded(err, "no_guest",
+    return error_coded(err, ERROR_NO_GUEST,
                        "the microvm backend has no guest yet; run 'sealcell guest build'");
 }
 
@@ -166,7 +166,8 @@ static int check_package_names(string_list packages, struct error *err)
 {
     LIST_EACH (name, packages)
         if (strspn(*name, NAME_START) == 0 || (*name)[strspn(*name, NAME_START "+-.")] != '\0')
-            return error_coded(err, "invalid_usage", "'%s' is not the name of a package", *name);
+            return error_coded(err, ERROR_INVALID_USAGE, "'%s' is not the name of a package",
+                               *name);
     return 0;
 }
 

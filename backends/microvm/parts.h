@@ -12,7 +12,7 @@
 
 /*
  * Its details are {built, packages, kernel_release, kernel_digest, root_digest, sizes}. If none
- * has been built, err->code is "no_guest".
+ * has been built, err->code is ERROR_NO_GUEST.
  */
 int parts_open(struct arena *arena, struct cache_entry *out, struct error *err);
 /* Shows its progress on stderr. Leaves the guest alone if none of its packages has changed. */

@@ -152,7 +152,7 @@ const char *spawn_find_helper(struct arena *arena, const char *name, struct erro
         if (access(path, X_OK) == 0)
             return path;
     }
-    error_coded(err, "backend_unavailable", "%s is missing from %s/%s; install sealcell again",
+    error_coded(err, ERROR_BACKEND_UNAVAILABLE, "%s is missing from %s/%s; install sealcell again",
                 name, dir, places[1]);
     return NULL;
 }

@@ -121,7 +121,7 @@ static int prepare(struct task_proc *task_proc, struct error *err)
     struct sandbox_spec *spec = arena_alloc(&task_proc->arena, sizeof *spec);
     AUTO_BUFFER struct buffer guest_config = {0};
     if (wake(task_proc, &welcome, &host, err) < 0)
-        return error_classify(err, "backend_unavailable");
+        return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
     if (fd_read_named(task_proc->sockets.guest_config, "the task's brief", GUEST_CONFIG_CAP,
                       &guest_config, err) < 0 ||
         guest_config_decode(&task_proc->arena, guest_config.data, guest_config.length, spec, err) <

@@ -50,7 +50,8 @@ static void serve_next(struct cell_handle *cell)
             return;
         }
         if (cell->tenant->held_bytes > MAX_HELD_BYTES) {
-            reply_refusal(http_conn, "full", "the tenant's unread answers are at the cap of %d MiB",
+            reply_refusal(http_conn, ERROR_FULL,
+                          "the tenant's unread answers are at the cap of %d MiB",
                           MAX_HELD_BYTES >> 20);
             continue;
         }
@@ -66,7 +67,7 @@ static void serve_next(struct cell_handle *cell)
         if (cell->is_busy)
             http_conn_wait(http_conn, &cell->served, now->wait_kind, on_served_hang_up, cell);
         else
-            reply_refusal(http_conn, "cell_ended", "cell '%s' cannot be reached",
+            reply_refusal(http_conn, ERROR_CELL_ENDED, "cell '%s' cannot be reached",
                           cell->submission.id);
     }
 }
@@ -74,7 +75,7 @@ static void serve_next(struct cell_handle *cell)
 static void turn_away(struct cell_handle *cell, struct http_conn_list *list)
 {
     for (struct http_conn *http_conn; (http_conn = TAILQ_FIRST(list));)
-        reply_refusal(http_conn, "cell_ended", "cell '%s' has ended; GET /v1/cells/%s says why",
+        reply_refusal(http_conn, ERROR_CELL_ENDED, "cell '%s' has ended; GET /v1/cells/%s says why",
                       cell->submission.id, cell->submission.id);
 }
 
@@ -182,7 +183,7 @@ static void spawn_worker(struct http_conn *http_conn, struct submission *submiss
         worker_conn_spawn(tenant, ROLE_CELL, submission->policy, NULL, on_ipc_msg, cell);
     if (!cell->worker_conn) {
         free(cell);
-        reply_refusal(http_conn, "backend_unavailable", "no worker could be started");
+        reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
         return;
     }
     *submission = (struct submission){0};
@@ -202,7 +203,7 @@ void cells_open(struct http_conn *http_conn)
     if (!submission_read(http_conn, true, &submission))
         return;
     if (tenant->open_cells >= tenant_quota(tenant, "cells"))
-        reply_refusal(http_conn, "full", "the tenant has its quota of %jd cells",
+        reply_refusal(http_conn, ERROR_FULL, "the tenant has its quota of %jd cells",
                       (intmax_t)tenant_quota(tenant, "cells"));
     else if (tenant_may_begin(http_conn))
         spawn_worker(http_conn, &submission);
@@ -245,7 +246,7 @@ static void ask(struct http_conn *http_conn, enum ipc_msg_kind kind)
 {
     struct cell_handle *cell = find_cell(http_conn);
     if (!cell) {
-        reply_refusal(http_conn, "not_found", "no cell '%s' is open", http_conn->now.name);
+        reply_refusal(http_conn, ERROR_NOT_FOUND, "no cell '%s' is open", http_conn->now.name);
         return;
     }
     size_t count = 0;
@@ -253,7 +254,7 @@ static void ask(struct http_conn *http_conn, enum ipc_msg_kind kind)
     TAILQ_FOREACH (other, &cell->waiting, now.in_list)
         count++;
     if (count >= MAX_WAITING_IN_CELL) {
-        reply_refusal(http_conn, "full", "%d requests are waiting for the cell",
+        reply_refusal(http_conn, ERROR_FULL, "%d requests are waiting for the cell",
                       MAX_WAITING_IN_CELL);
     } else if (kind != IPC_MSG_EXEC || tenant_may_begin(http_conn)) {
         http_conn_wait(http_conn, &cell->waiting, (int)kind, NULL, NULL);

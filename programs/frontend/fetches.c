@@ -22,9 +22,9 @@ static void pass_on_refusal(const struct pending_fetch *fetch, struct http_conn 
                             json_t *error)
 {
     json_t *earlier = json_object_get(fetch->tenant->refusals, http_conn->now.name);
-    const char *code = json_get_string(error, "code");
-    if (text_equal(code, "withdrawn") ||
-        (earlier && text_equal(fetch->name, "result") && text_equal(code, "not_found")))
+    enum error_code code = json_get_error_code(error);
+    if (code == ERROR_WITHDRAWN ||
+        (earlier && text_equal(fetch->name, "result") && code == ERROR_NOT_FOUND))
         reply_json(http_conn, 200,
                    json_pack("{s:s, s:s, s:O}", "task_id", http_conn->now.name, "state", "refused",
                              "error", earlier ? earlier : error));
@@ -42,7 +42,7 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
     else if (http_conn && ipc_msg)
         reply_file(http_conn, type_of(fetch), ipc_msg->fds[0]);
     else if (http_conn)
-        reply_refusal(http_conn, "backend_unavailable", "the worker died");
+        reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "the worker died");
     fetch->tenant->fetches--;
     worker_conn_close(fetch->worker_conn);
     free(fetch);
@@ -51,7 +51,8 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
 void fetch_send(struct http_conn *http_conn, const char *name)
 {
     if (http_conn->now.tenant->fetches >= MAX_FETCHES)
-        reply_refusal(http_conn, "full", "the tenant is fetching %d things at once", MAX_FETCHES);
+        reply_refusal(http_conn, ERROR_FULL, "the tenant is fetching %d things at once",
+                      MAX_FETCHES);
     else
         fetch_send_owed(http_conn, name);
 }
@@ -65,7 +66,7 @@ void fetch_send_owed(struct http_conn *http_conn, const char *name)
     fetch->worker_conn = worker_conn_spawn(now->tenant, ROLE_FETCH, NULL, NULL, on_ipc_msg, fetch);
     if (!fetch->worker_conn) {
         free(fetch);
-        reply_refusal(http_conn, "backend_unavailable", "no worker could be started");
+        reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
         return;
     }
     now->tenant->fetches++;

@@ -95,17 +95,17 @@ static void refuse_problem(struct http_conn *http_conn, const struct problem *pr
 {
     http_conn->now.keeps_alive = false;
     if (problem->kind == PROBLEM_HEAD_TOO_LARGE)
-        reply_refusal(http_conn, "head_too_large",
+        reply_refusal(http_conn, ERROR_HEAD_TOO_LARGE,
                       "a request's head is at most %d bytes and %d fields", MAX_HEAD_SIZE,
                       MAX_FIELDS);
     else
-        reply_refusal(http_conn, "malformed_http", "the request is not valid HTTP/1.1: %s",
+        reply_refusal(http_conn, ERROR_MALFORMED_HTTP, "the request is not valid HTTP/1.1: %s",
                       problem->detail ? problem->detail : "it is ambiguous");
 }
 
 static void refuse_large_body(struct http_conn *http_conn)
 {
-    reply_refusal(http_conn, "too_large", "the request's body is over the cap of %zu bytes",
+    reply_refusal(http_conn, ERROR_TOO_LARGE, "the request's body is over the cap of %zu bytes",
                   http_conn->now.largest_body);
 }
 
@@ -264,7 +264,7 @@ static void on_timeout(int unused, short what, void *context)
                      (http_conn->stage == HTTP_CONN_IDLE && peek(http_conn).length > 0);
     http_conn->now.keeps_alive = false;
     if (has_begun)
-        reply_refusal(http_conn, "slow_client", "a request must arrive whole within %g s",
+        reply_refusal(http_conn, ERROR_SLOW_CLIENT, "a request must arrive whole within %g s",
                       (double)timeout_ms(http_conn) / 1000);
     else
         hang_up(http_conn);

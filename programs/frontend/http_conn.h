@@ -81,7 +81,7 @@ void reply_bytes(struct http_conn *http_conn, int status, const char *type,
 void reply_json(struct http_conn *http_conn, int status, json_t *owned);
 /* The status follows from the code. */
 PRINTF(3)
-void reply_refusal(struct http_conn *http_conn, const char *code, const char *format, ...);
+void reply_refusal(struct http_conn *http_conn, enum error_code code, const char *format, ...);
 void reply_with_error(struct http_conn *http_conn, const json_t *error); /* {code, message} */
 /* These borrow the file, and send it from `now.sent` on. */
 void reply_file(struct http_conn *http_conn, const char *type, int file);

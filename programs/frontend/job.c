@@ -96,14 +96,14 @@ static void refuse(struct job *job, json_t *owned_error)
     end(job, error);
 }
 
-static void refuse_as(struct job *job, const char *code, const char *message)
+static void refuse_as(struct job *job, enum error_code code, const char *message)
 {
-    refuse(job, json_pack("{s:s, s:s}", "code", code, "message", message));
+    refuse(job, json_pack("{s:s, s:s}", "code", error_code_name(code), "message", message));
 }
 
 static void withdraw(struct job *job)
 {
-    refuse_as(job, "withdrawn", "the task was cancelled before it began");
+    refuse_as(job, ERROR_WITHDRAWN, "the task was cancelled before it began");
 }
 
 static void answer_all(struct job *job);
@@ -117,7 +117,7 @@ static void on_noted(void *owner, struct ipc_msg *ipc_msg)
     if (job->is_noted)
         answer_all(job);
     else if (!ipc_msg)
-        refuse_as(job, "backend_unavailable", "the worker died");
+        refuse_as(job, ERROR_BACKEND_UNAVAILABLE, "the worker died");
     else if (ipc_msg->kind == IPC_MSG_RESULT)
         end(job, NULL); /* a repeat of one that is in the spool */
     else
@@ -131,7 +131,7 @@ static void have_noted(struct job *job)
         return;
     job->worker_conn = worker_conn_spawn(job->tenant, ROLE_FETCH, NULL, NULL, on_noted, job);
     if (!job->worker_conn) {
-        refuse_as(job, "backend_unavailable", "no worker could be started");
+        refuse_as(job, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
         return;
     }
     AUTO_JSON *assignment =
@@ -194,7 +194,7 @@ static void send_to_worker(struct job *job, bool may_take_spare)
         job->worker_conn = worker_conn_spawn(job->tenant, ROLE_TASK, job->submission.policy, NULL,
                                              on_ipc_msg, job);
     if (!job->worker_conn) {
-        refuse_as(job, "backend_unavailable", "no worker could be started");
+        refuse_as(job, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
         return;
     }
     job->worker_conn->on_ipc_msg = on_ipc_msg;
@@ -226,7 +226,7 @@ static void on_no_admission(struct job *job, const struct ipc_msg *ipc_msg)
     else if (is_refusal)
         refuse(job, ipc_msg_json(ipc_msg));
     else
-        refuse_as(job, "backend_unavailable", "the task's worker died before the task began");
+        refuse_as(job, ERROR_BACKEND_UNAVAILABLE, "the task's worker died before the task began");
 }
 
 static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)

@@ -14,36 +14,39 @@ enum {
 static const struct {
     int status;
     const char *phrase;
-    const char *codes[6];
+    enum error_code codes[6];
 } statuses[] = {
     {200, "OK"},
     {201, "Created"},
     {202, "Accepted"},
-    {400, "Bad Request", {"invalid_request", "invalid_usage", "malformed_http"}},
-    {401, "Unauthorized", {"unauthorized"}},
-    {403, "Forbidden", {"widens_policy", "command_denied", "unknown_policy", "workspace_quota"}},
-    {404, "Not Found", {"not_found"}},
-    {405, "Method Not Allowed", {"wrong_method"}},
-    {408, "Request Timeout", {"slow_client"}},
+    {400, "Bad Request", {ERROR_INVALID_REQUEST, ERROR_INVALID_USAGE, ERROR_MALFORMED_HTTP}},
+    {401, "Unauthorized", {ERROR_UNAUTHORIZED}},
+    {403,
+     "Forbidden",
+     {ERROR_WIDENS_POLICY, ERROR_COMMAND_DENIED, ERROR_UNKNOWN_POLICY, ERROR_WORKSPACE_QUOTA}},
+    {404, "Not Found", {ERROR_NOT_FOUND}},
+    {405, "Method Not Allowed", {ERROR_WRONG_METHOD}},
+    {408, "Request Timeout", {ERROR_SLOW_CLIENT}},
     {409,
      "Conflict",
-     {"duplicate_task", "withdrawn", "not_finished", "workspace_busy", "workspace_expired"}},
-    {410, "Gone", {"not_kept", "archived_task", "cell_ended"}},
-    {413, "Content Too Large", {"too_large"}},
-    {422, "Unprocessable Content", {"file_error", "cannot_enforce"}},
-    {429, "Too Many Requests", {"full", "rate_limited"}},
-    {431, "Request Header Fields Too Large", {"head_too_large"}},
+     {ERROR_DUPLICATE_TASK, ERROR_WITHDRAWN, ERROR_NOT_FINISHED, ERROR_WORKSPACE_BUSY,
+      ERROR_WORKSPACE_EXPIRED}},
+    {410, "Gone", {ERROR_NOT_KEPT, ERROR_ARCHIVED_TASK, ERROR_CELL_ENDED}},
+    {413, "Content Too Large", {ERROR_TOO_LARGE}},
+    {422, "Unprocessable Content", {ERROR_FILE_ERROR, ERROR_CANNOT_ENFORCE}},
+    {429, "Too Many Requests", {ERROR_FULL, ERROR_RATE_LIMITED}},
+    {431, "Request Header Fields Too Large", {ERROR_HEAD_TOO_LARGE}},
     {503,
      "Service Unavailable",
-     {"draining", "backend_unavailable", "audit_unavailable", "state_unavailable"}},
+     {ERROR_DRAINING, ERROR_BACKEND_UNAVAILABLE, ERROR_AUDIT_UNAVAILABLE, ERROR_STATE_UNAVAILABLE}},
     {500, "Internal Server Error"},
 };
 
-static int status_of(const char *code)
+static int status_of(enum error_code code)
 {
     for (size_t i = 0; i < COUNT_OF(statuses); i++)
         for (size_t known = 0; known < COUNT_OF(statuses[i].codes); known++)
-            if (text_equal(statuses[i].codes[known], code))
+            if (code && statuses[i].codes[known] == code)
                 return statuses[i].status;
     return 500;
 }
@@ -93,7 +96,7 @@ void reply_json(struct http_conn *http_conn, int status, json_t *owned)
 void reply_with_error(struct http_conn *http_conn, const json_t *error)
 {
     struct buffer *headers = &http_conn->now.headers;
-    int status = status_of(json_get_string(error, "code"));
+    int status = status_of(json_get_error_code(error));
     if (status == 401)
         buffer_puts(headers, "WWW-Authenticate: Bearer\r\n");
     if ((status == 429 || status == 503) && headers->length == 0)
@@ -101,15 +104,15 @@ void reply_with_error(struct http_conn *http_conn, const json_t *error)
     reply_json(http_conn, status, json_pack("{s:O?}", "error", error));
 }
 
-void reply_refusal(struct http_conn *http_conn, const char *code, const char *format, ...)
+void reply_refusal(struct http_conn *http_conn, enum error_code code, const char *format, ...)
 {
     AUTO_BUFFER struct buffer message = {0};
     va_list args;
     va_start(args, format);
     buffer_vprintf(&message, format, args);
     va_end(args);
-    AUTO_JSON *error =
-        json_pack("{s:s, s:o}", "code", code, "message", json_message(buffer_text(&message)));
+    AUTO_JSON *error = json_pack("{s:s, s:o}", "code", error_code_name(code), "message",
+                                 json_message(buffer_text(&message)));
     reply_with_error(http_conn, error);
 }
 
@@ -118,7 +121,7 @@ void reply_file(struct http_conn *http_conn, const char *type, int file)
     struct http_exchange *now = &http_conn->now;
     struct stat status;
     if (fstat(file, &status) < 0 || (now->file = fcntl(file, F_DUPFD_CLOEXEC, 0)) < 0) {
-        reply_refusal(http_conn, "state_unavailable", "the service has too many open files");
+        reply_refusal(http_conn, ERROR_STATE_UNAVAILABLE, "the service has too many open files");
         return;
     }
     now->file_size = status.st_size;

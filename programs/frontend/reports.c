@@ -110,7 +110,7 @@ void report_usage(struct http_conn *http_conn)
 void report_health(struct http_conn *http_conn)
 {
     if (http_conn->frontend->is_draining)
-        reply_refusal(http_conn, "draining", "the service is stopping");
+        reply_refusal(http_conn, ERROR_DRAINING, "the service is stopping");
     else
         reply_json(http_conn, 200, json_pack("{s:s}", "status", "ok"));
 }

@@ -118,14 +118,14 @@ static bool identify(struct http_conn *http_conn, enum audience audience)
     struct tenant *tenant = tenant_find(
         http_conn->frontend, http_conn->is_owner ? DEFAULT_TENANT : json_string_value(holder));
     if (!tenant) {
-        reply_refusal(http_conn, "unauthorized",
+        reply_refusal(http_conn, ERROR_UNAUTHORIZED,
                       json_object_get(http_conn->frontend->settings, "owner")
                           ? "this service is for the user who started it"
                           : "send a tenant's token as 'Authorization: Bearer TOKEN'");
         return false;
     }
     if (!has_room_for(tenant)) {
-        reply_refusal(http_conn, "full",
+        reply_refusal(http_conn, ERROR_FULL,
                       "the tenant has its part of the service's connections in use");
         return false;
     }
@@ -169,7 +169,7 @@ static int read_target(struct http_conn *http_conn, struct slice path, struct sl
     matches(now->route->pattern, path, &name, &rest);
     if (name.at && (!(now->name = decode(&now->arena, name, false)) ||
                     request_check_task_id(now->name, err) < 0))
-        return error_coded(err, "not_found", "nothing can have that name");
+        return error_coded(err, ERROR_NOT_FOUND, "nothing can have that name");
     if (rest.at && !(now->path = decode(&now->arena, rest, false)))
         return error_set(err, "a path cannot hold a NUL character");
     return read_parameters(http_conn, query, err) < 0 ? error_context(err, "the query") : 0;
@@ -183,7 +183,7 @@ static bool reserve_body(struct http_conn *http_conn)
     if (!now->route->takes_body || wanted > now->largest_body)
         return true;
     if (now->tenant->held_bytes + wanted > MAX_HELD_BYTES) {
-        reply_refusal(http_conn, "full",
+        reply_refusal(http_conn, ERROR_FULL,
                       "the tenant's waiting requests and unread answers are at the cap of %d MiB",
                       MAX_HELD_BYTES >> 20);
         return false;
@@ -205,12 +205,12 @@ bool routes_admit(struct http_conn *http_conn)
         return false;
     if (!now->route && allowed.length > 0) {
         buffer_printf(&now->headers, "Allow: %s\r\n", allowed.data);
-        reply_refusal(http_conn, "wrong_method", "this route takes %s", allowed.data);
+        reply_refusal(http_conn, ERROR_WRONG_METHOD, "this route takes %s", allowed.data);
     } else if (!now->route) {
-        reply_refusal(http_conn, "not_found",
+        reply_refusal(http_conn, ERROR_NOT_FOUND,
                       "there is no such route; a task goes to POST /v1/tasks");
     } else if (read_target(http_conn, path, query, &err) < 0) {
-        reply_refusal(http_conn, err.code ? err.code : "invalid_request", "%s", err.message);
+        reply_refusal(http_conn, err.code ? err.code : ERROR_INVALID_REQUEST, "%s", err.message);
     } else {
         return reserve_body(http_conn);
     }
@@ -227,7 +227,7 @@ void routes_serve(struct http_conn *http_conn)
     /* A reload may have come while the body did. */
     if (now->tenant && !http_conn->is_owner &&
         !text_equal(json_string_value(find_token(http_conn)), now->tenant->name))
-        reply_refusal(http_conn, "unauthorized", "the token has been withdrawn");
+        reply_refusal(http_conn, ERROR_UNAUTHORIZED, "the token has been withdrawn");
     else
         now->route->serve(http_conn);
 }

@@ -29,7 +29,7 @@ static int find_shape(struct arena *arena, const json_t *policy, const struct re
     struct limit limits[LIMIT_COUNT];
     limits_from_json(json_object_get(policy, "limits"), only_limits.limits);
     if (request_apply_limits(request, &only_limits, limits, &diags) < 0)
-        return error_from_diagnostics(err, "widens_policy", &diags);
+        return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
     bool has_network = json_is_true(json_object_get(policy, "has_network"));
     if (!has_network || request->forgoes_network ||
         !json_is_true(json_object_get(policy, "has_credentials")))
@@ -90,7 +90,7 @@ static int read_order(struct http_conn *http_conn, bool is_cell, struct submissi
     const json_t *policy = tenant_policy(now->tenant, name);
     struct request request;
     if (!policy)
-        return error_coded(err, "unknown_policy", "the tenant has no policy '%.100s'", name);
+        return error_coded(err, ERROR_UNKNOWN_POLICY, "the tenant has no policy '%.100s'", name);
     if (workspace && request_check_task_id(workspace, err) < 0)
         return error_set(err, "a workspace's name is letters, digits, '.', '_' or '-'");
     if ((is_cell ? cell_parse_request : request_parse)(&arena, "request", buffer_text(&now->body),
@@ -98,7 +98,7 @@ static int read_order(struct http_conn *http_conn, bool is_cell, struct submissi
         return -1;
     request.captures = true;
     if ((int64_t)request.idle_ms > tenant_quota(now->tenant, "cell_idle"))
-        return error_coded(err, "widens_policy", "idle_seconds is more than the tenant's %g",
+        return error_coded(err, ERROR_WIDENS_POLICY, "idle_seconds is more than the tenant's %g",
                            (double)tenant_quota(now->tenant, "cell_idle") / 1000);
     AUTO_JSON *shape = NULL;
     if (find_shape(&arena, policy, &request, &shape, err) < 0)
@@ -117,7 +117,7 @@ bool submission_is_within_caps(struct http_conn *http_conn)
     const struct buffer *body = &http_conn->now.body;
     if (record_count_values(buffer_text(body), body->length) <= MAX_BODY_VALUES)
         return true;
-    reply_refusal(http_conn, "too_large", "a request holds at most %d values", MAX_BODY_VALUES);
+    reply_refusal(http_conn, ERROR_TOO_LARGE, "a request holds at most %d values", MAX_BODY_VALUES);
     return false;
 }
 
@@ -129,6 +129,6 @@ bool submission_read(struct http_conn *http_conn, bool is_cell, struct submissio
         return false;
     if (read_order(http_conn, is_cell, out, &err) == 0)
         return true;
-    reply_refusal(http_conn, err.code ? err.code : "invalid_request", "%s", err.message);
+    reply_refusal(http_conn, err.code ? err.code : ERROR_INVALID_REQUEST, "%s", err.message);
     return false;
 }

@@ -14,15 +14,16 @@ static void join(struct http_conn *http_conn, struct job *job, const struct subm
                    json_get_string(submission->assignment, "digest")))
         job_wait(job, http_conn, waits(http_conn, true) ? WAIT_KIND_RESULT : WAIT_KIND_ADMISSION);
     else
-        reply_refusal(http_conn, "duplicate_task", "the task id '%s' is in use for another request",
-                      submission->id);
+        reply_refusal(http_conn, ERROR_DUPLICATE_TASK,
+                      "the task id '%s' is in use for another request", submission->id);
 }
 
 static void enqueue(struct http_conn *http_conn, struct submission *submission)
 {
     struct tenant *tenant = http_conn->now.tenant;
     if (!http_conn->frontend->is_draining && !queue_has_room(tenant)) {
-        reply_refusal(http_conn, "full", "the tenant has %jd tasks running, and its queue is full",
+        reply_refusal(http_conn, ERROR_FULL,
+                      "the tenant has %jd tasks running, and its queue is full",
                       (intmax_t)tenant->running);
         return;
     }
@@ -104,7 +105,8 @@ static void fetch_when_finished(struct http_conn *http_conn, enum job_wait_kind 
 {
     const struct job *job = job_of(http_conn);
     if (job && job->stage != JOB_FINISHED)
-        reply_refusal(http_conn, "not_finished", "task '%s' has not finished", http_conn->now.name);
+        reply_refusal(http_conn, ERROR_NOT_FINISHED, "task '%s' has not finished",
+                      http_conn->now.name);
     else
         follow(http_conn, wait_kind);
 }

@@ -106,7 +106,7 @@ bool tenant_may_begin(struct http_conn *http_conn)
 {
     struct tenant *tenant = http_conn->now.tenant;
     if (http_conn->frontend->is_draining) {
-        reply_refusal(http_conn, "draining", "the service is stopping, and takes no new work");
+        reply_refusal(http_conn, ERROR_DRAINING, "the service is stopping, and takes no new work");
         return false;
     }
     double max = (double)tenant_quota(tenant, "tasks_per_minute");
@@ -119,7 +119,7 @@ bool tenant_may_begin(struct http_conn *http_conn)
     }
     buffer_printf(&http_conn->now.headers, "Retry-After: %.0f\r\n",
                   ceil((tenant->spent + 1 - max) / max * MINUTE_MS / 1000));
-    reply_refusal(http_conn, "rate_limited", "the tenant's quota is %.0f tasks a minute", max);
+    reply_refusal(http_conn, ERROR_RATE_LIMITED, "the tenant's quota is %.0f tasks a minute", max);
     return false;
 }
 

@@ -61,7 +61,7 @@ static int start_and_answer(struct proxy *proxy)
     AUTO_JSON *ready = json_pack("{s:b}", "ready", true);
     if (start(proxy, ready, &err) == 0)
         return answer(ready);
-    error_classify(&err, "proxy_failed");
+    error_classify(&err, ERROR_PROXY_FAILED);
     AUTO_JSON *failure = json_pack("{s:o}", "error", json_from_error(&err));
     answer(failure);
     return -1;

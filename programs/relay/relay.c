@@ -292,7 +292,7 @@ static void report_failure(struct relay *relay, struct error *err)
 {
     AUTO_BUFFER struct buffer bytes = {0};
     log_explain(&relay->log, err);
-    error_classify(err, relay->is_ready ? "crashed" : "backend_unavailable");
+    error_classify(err, relay->is_ready ? ERROR_CRASHED : ERROR_BACKEND_UNAVAILABLE);
     const struct sandbox_event event = {relay->is_ready ? EVENT_CRASHED : EVENT_SETUP_FAILED,
                                         .error = *err};
     streams_make_room();

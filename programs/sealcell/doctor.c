@@ -71,7 +71,7 @@ static const char *inspect_state(struct arena *arena, struct error *err)
     AUTO_STORE struct store store = {0};
     AUTO_SIGNING_KEY struct signing_key *key = NULL;
     if (store_open_for_reading(&store, path, err) < 0)
-        return text_equal(err->code, AUDIT_MISSING)
+        return err->code == ERROR_NO_AUDIT_LOG
                    ? arena_printf(arena, "%s; the first task makes the log and its key", path)
                    : NULL;
     AUTO_BUFFER struct buffer newest = {0};

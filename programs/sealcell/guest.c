@@ -29,7 +29,7 @@ static int describe(const struct invocation *invocation, const bool *changed)
     struct error err;
     if (parts_open(invocation->arena, &guest, &err) < 0) {
         int status = cli_fail(invocation, &err);
-        return text_equal(err.code, "no_guest") ? EXIT_NO : status;
+        return err.code == ERROR_NO_GUEST ? EXIT_NO : status;
     }
     json_t *details = guest.details;
     json_object_set_new(details, "folder", json_text(guest.path));

@@ -58,7 +58,7 @@ static int forget(const struct invocation *invocation)
     if (state_dir_prepare(invocation->arena, &state_dir, &err) < 0 ||
         image_remove(state_dir, invocation->operands.items[0], &entries, &err) < 0) {
         int status = cli_fail(invocation, &err);
-        return text_equal(err.code, "unknown_image") ? EXIT_NO : status;
+        return err.code == ERROR_UNKNOWN_IMAGE ? EXIT_NO : status;
     }
     if (invocation->json)
         return print_as_json("removed", entries);

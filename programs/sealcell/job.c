@@ -22,7 +22,7 @@ static int read_time(const struct invocation *invocation, const char *name, uint
     if (quantity_parse(&kind, option_or(invocation, name, "1h"), out, err) == 0)
         return 0;
     error_context(err, "--%s", name);
-    return error_classify(err, "invalid_usage");
+    return error_classify(err, ERROR_INVALID_USAGE);
 }
 
 static json_t *make_manifest(const struct invocation *invocation, struct diagnostics *diags,
@@ -39,7 +39,7 @@ static json_t *make_manifest(const struct invocation *invocation, struct diagnos
         .namespace = option_or(invocation, "namespace", "sealcell"),
         .artifacts_claim = option_value(invocation, "artifacts-claim")};
     if (!option_value(invocation, "request")) {
-        error_coded(err, "invalid_usage", "there is no --request; for example: %s",
+        error_coded(err, ERROR_INVALID_USAGE, "there is no --request; for example: %s",
                     invocation->command->example);
         return NULL;
     }
@@ -51,7 +51,7 @@ static json_t *make_manifest(const struct invocation *invocation, struct diagnos
     job.request_text = buffer_text(&text);
     if (request_apply_limits(&request, job.policy, job.limits, diags) == 0)
         return job_manifest(invocation->arena, &job, err);
-    error_from_diagnostics(err, "widens_policy", diags);
+    error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     return NULL;
 }
 

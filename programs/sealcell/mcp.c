@@ -64,7 +64,7 @@ static int serve(const struct invocation *given)
     /* stdout carries nothing but the protocol. */
     invocation.json = false;
     int status = cli_fail_with_diagnostics(&invocation, &err, &diags);
-    return text_equal(err.code, "cleanup_failed") ? EXIT_NOT_CLEAN : status;
+    return err.code == ERROR_CLEANUP_FAILED ? EXIT_NOT_CLEAN : status;
 }
 
 const struct command mcp_command = {

@@ -41,8 +41,9 @@ static void print_json(const struct policy *policy, bool passes, const char *dou
     if (policy)
         json_object_set_new(reply, "layers", layers_to_json(policy_layers(diags->arena, policy)));
     if (doubt)
-        json_object_set_new(reply, "error",
-                            json_pack("{s:s, s:s}", "code", "unreadable", "message", doubt));
+        json_object_set_new(
+            reply, "error",
+            json_pack("{s:s, s:s}", "code", error_code_name(ERROR_UNREADABLE), "message", doubt));
     cli_print_json(reply);
 }
 

@@ -124,7 +124,7 @@ static int compile(const struct invocation *invocation)
     int result = policy ? compile_for_host(invocation->arena, policy, policy->limits,
                                            option_value(invocation, "backend"), NULL, &compiled,
                                            &diags, &err)
-                        : error_from_diagnostics(&err, "invalid_policy", &diags);
+                        : error_from_diagnostics(&err, ERROR_INVALID_POLICY, &diags);
     compiled_leave(&compiled);
     if (result < 0) {
         int status = cli_fail_with_diagnostics(invocation, &err, &diags);

@@ -77,7 +77,8 @@ static int diff(const struct invocation *invocation)
     difference.new = policy_load(arena, invocation->operands.items[1], NULL, &diags);
     if (!difference.old || !difference.new) {
         struct error err;
-        error_from_diagnostics(&err, diags.unreadable ? "unreadable" : "invalid_policy", &diags);
+        error_from_diagnostics(&err, diags.unreadable ? ERROR_UNREADABLE : ERROR_INVALID_POLICY,
+                               &diags);
         return cli_fail_with_diagnostics(invocation, &err, &diags);
     }
     difference.gained = policy_excesses(arena, difference.new, difference.old);

@@ -42,7 +42,7 @@ static int parse_queries(const char *name, const char *text, size_t length, quer
         else if (line->atoms && add_query(arena, words, queries, err) < 0)
             diagnostics_error(diags, line->span, "%s", err->message);
     }
-    return diags->error_count ? error_from_diagnostics(err, "invalid_query", diags) : 0;
+    return diags->error_count ? error_from_diagnostics(err, ERROR_INVALID_QUERY, diags) : 0;
 }
 
 /* A whole query in one argument is split at spaces, unless it has quotes as in a policy. */
@@ -173,16 +173,16 @@ static int explain(const struct invocation *invocation)
     struct plan_target target;
     struct error err;
     if (gather_queries(invocation, &queries, &diags, &err) < 0) {
-        error_classify(&err, "invalid_query");
+        error_classify(&err, ERROR_INVALID_QUERY);
         return cli_fail_with_diagnostics(invocation, &err, &diags);
     }
     const struct policy *policy = policy_load(arena, invocation->operands.items[0], &with, &diags);
     if ((policy ? describe_target(arena, policy, option_value(invocation, "backend"), &target, &err)
-                : error_from_diagnostics(&err, "invalid_policy", &diags)) < 0)
+                : error_from_diagnostics(&err, ERROR_INVALID_POLICY, &diags)) < 0)
         return cli_fail_with_diagnostics(invocation, &err, &diags);
     const struct query_model *model = query_model_build(arena, policy, &target);
     if (model->obstacles.error_count > 0) {
-        error_from_diagnostics(&err, "cannot_enforce", &model->obstacles);
+        error_from_diagnostics(&err, ERROR_CANNOT_ENFORCE, &model->obstacles);
         cli_print_line(stderr, "warning: 'run' would refuse this policy here: %s", err.message);
     }
     return answer_all(invocation, model, queries);

@@ -111,10 +111,11 @@ static int check_usage(const struct invocation *invocation, struct error *err)
     if (!option_value(invocation, "write"))
         return 0;
     if (option_value(invocation, "check"))
-        return error_coded(err, "invalid_usage", "give --write or --check, not both");
+        return error_coded(err, ERROR_INVALID_USAGE, "give --write or --check, not both");
     LIST_EACH (name, invocation->operands)
         if (text_equal(*name, "-"))
-            return error_coded(err, "invalid_usage", "--write cannot rewrite stdin; name a file");
+            return error_coded(err, ERROR_INVALID_USAGE,
+                               "--write cannot rewrite stdin; name a file");
     return 0;
 }
 

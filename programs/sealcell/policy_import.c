@@ -28,14 +28,14 @@ static int import(const struct invocation *invocation)
     struct error err;
     if ((is_stdin ? fd_read_named(STDIN_FILENO, name, MAX_PROFILE_SIZE, &bytes, &err)
                   : file_read(AT_FDCWD, path, MAX_PROFILE_SIZE, &bytes, &err)) < 0) {
-        error_classify(&err, "unreadable");
+        error_classify(&err, ERROR_UNREADABLE);
         return cli_fail(invocation, &err);
     }
     utf16_convert_file(&bytes);
     struct imported imported;
     if (import_seccomp(invocation->arena, path_basename(name), &bytes, &imported, &err) < 0) {
         error_context(&err, "cannot import %s", name);
-        error_classify(&err, "invalid_profile");
+        error_classify(&err, ERROR_INVALID_PROFILE);
         cli_fail(invocation, &err);
         return EXIT_NO;
     }

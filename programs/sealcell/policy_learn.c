@@ -46,15 +46,15 @@ static int compile(const struct invocation *invocation, string_list variables,
     const struct policy *policy =
         permissive_policy(arena, variables, option_values(invocation, "with"), diags);
     if (!policy)
-        return error_from_diagnostics(err, "invalid_policy", diags);
+        return error_from_diagnostics(err, ERROR_INVALID_POLICY, diags);
     if (policy->isolation != ISOLATION_NAMESPACE || policy->image)
-        return error_coded(err, "unsupported",
+        return error_coded(err, ERROR_UNSUPPORTED,
                            "a learning run takes the namespace backend, and no image");
     if (compile_for_host(arena, policy, policy->limits, NULL, request->inputs.dir, compiled, diags,
                          err) < 0)
         return -1;
     request->learns_beyond = plan_base(compiled->plan, diags);
-    return request->learns_beyond ? 0 : error_from_diagnostics(err, "cannot_enforce", diags);
+    return request->learns_beyond ? 0 : error_from_diagnostics(err, ERROR_CANNOT_ENFORCE, diags);
 }
 
 /* Stdout is for the policy alone. */

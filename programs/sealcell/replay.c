@@ -13,7 +13,7 @@ static int refuse_writes(const struct plan *plan, struct error *err)
 {
     LIST_EACH (grant, plan->grants)
         if (grant->rule && (grant->rights & RIGHT_WRITE))
-            return error_coded(err, "replay_writes",
+            return error_coded(err, ERROR_REPLAY_WRITES,
                                "the recorded policy lets the task write to %s, which is not "
                                "recorded, and a replay would change it again; --allow-writes "
                                "permits that",
@@ -31,7 +31,7 @@ static int compile(const struct invocation *invocation, const struct replay *rep
                          replay->request.inputs.dir, compiled, &diags, err) < 0)
         return -1;
     if (plan_check_command(compiled->plan, replay->request.argv[0], &diags) < 0)
-        return error_from_diagnostics(err, "command_denied", &diags);
+        return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
     return option_value(invocation, "allow-writes") ? 0 : refuse_writes(compiled->plan, err);
 }
 

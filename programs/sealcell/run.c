@@ -41,10 +41,10 @@ int run_read_request(const struct invocation *invocation, struct buffer *text,
     const char *path = option_value(invocation, "request");
     bool from_stdin = text_equal(path, "-");
     if (invocation->operands.count > 0)
-        return error_coded(err, "invalid_usage", "give a command or --request, not both");
+        return error_coded(err, ERROR_INVALID_USAGE, "give a command or --request, not both");
     if (from_stdin ? fd_read_named(STDIN_FILENO, "the request", MAX_REQUEST_SIZE, text, err) < 0
                    : file_read(AT_FDCWD, path, MAX_REQUEST_SIZE, text, err) < 0)
-        return error_classify(err, "invalid_request");
+        return error_classify(err, ERROR_INVALID_REQUEST);
     return request_parse(invocation->arena, from_stdin ? "request" : path, buffer_text(text),
                          text->length, request, err);
 }
@@ -53,7 +53,7 @@ static int request_from_operands(const struct invocation *invocation, struct req
                                  struct error *err)
 {
     if (invocation->operands.count == 0)
-        return error_coded(err, "invalid_usage", "there is no command to run; for example: %s",
+        return error_coded(err, ERROR_INVALID_USAGE, "there is no command to run; for example: %s",
                            invocation->command->example);
     *request = (struct request){.cwd = ""};
     request->argv =
@@ -94,7 +94,8 @@ static int make_request(const struct invocation *invocation, struct request *req
     if ((option_value(invocation, "request") ? run_read_request(invocation, &text, request, err)
                                              : request_from_operands(invocation, request, err)) < 0)
         return -1;
-    return run_apply_flags(invocation, request, err) < 0 ? error_classify(err, "invalid_usage") : 0;
+    return run_apply_flags(invocation, request, err) < 0 ? error_classify(err, ERROR_INVALID_USAGE)
+                                                         : 0;
 }
 
 const struct policy *run_load_policy(const struct invocation *invocation, struct diagnostics *diags,
@@ -105,19 +106,19 @@ const struct policy *run_load_policy(const struct invocation *invocation, struct
     const struct policy *policy =
         policy_load(invocation->arena, name ? name : DEFAULT_PROFILE, &with, diags);
     if (!policy) {
-        error_from_diagnostics(err, "invalid_policy", diags);
+        error_from_diagnostics(err, ERROR_INVALID_POLICY, diags);
         return NULL;
     }
     const char *pinned = option_value(invocation, "policy-sha256");
     if (pinned && !text_equal(pinned, policy->sha256)) {
-        error_coded(err, "policy_changed",
+        error_coded(err, ERROR_POLICY_CHANGED,
                     "the policy %.300s has changed: its sha256 is %s, not %.80s", policy->name,
                     policy->sha256, pinned);
         return NULL;
     }
     policy = image_choose(invocation->arena, policy, option_value(invocation, "image"), diags);
     if (!policy)
-        error_from_diagnostics(err, "widens_policy", diags);
+        error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     return policy;
 }
 
@@ -203,7 +204,7 @@ static int print_result_with_receipt(const struct task *task)
     json_object_set_new(result, "receipt", receipt ? receipt : json_null());
     if (is_only_failure) {
         error_context(&err, "the task ran, but its receipt cannot be made");
-        error_classify(&err, "audit_unavailable");
+        error_classify(&err, ERROR_AUDIT_UNAVAILABLE);
         json_object_set_new(result, "error", json_from_error(&err));
     }
     task_print_with_output(task, result, stdout);

@@ -41,7 +41,7 @@ int read_expires_flag(const struct invocation *invocation, uint64_t *keep_ms, st
         *keep_ms = 0;
     if (*keep_ms > 0)
         return 0;
-    return error_coded(err, "invalid_usage",
+    return error_coded(err, ERROR_INVALID_USAGE,
                        "--expires takes a time such as 12h or 30d, or 'never', not '%.40s'", text);
 }
 

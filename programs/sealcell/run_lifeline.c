@@ -43,7 +43,7 @@ int run_lifeline_watch(const struct invocation *invocation, struct error *err)
     char *end;
     long number = strtol(text, &end, 10);
     if (*end || number <= STDERR_FILENO || number > INT_MAX || !can_raise_signal((int)number))
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "--lifeline takes a descriptor above 2 that is a socket or the reading "
                            "end of a pipe, not '%.40s'",
                            text);
@@ -52,7 +52,7 @@ int run_lifeline_watch(const struct invocation *invocation, struct error *err)
         fcntl(line.fd, F_SETSIG, SIGTERM) < 0 || fcntl(line.fd, F_SETOWN, getpid()) < 0 ||
         fcntl(line.fd, F_SETFL, fcntl(line.fd, F_GETFL) | O_ASYNC) < 0 || poll(&line, 1, 0) < 0) {
         error_errno(err, "cannot watch --lifeline");
-        return error_classify(err, "setup_failed");
+        return error_classify(err, ERROR_SETUP_FAILED);
     }
     /* The kernel signals only what happens from now on. */
     if (line.revents)

@@ -40,7 +40,7 @@ static int serve(const struct invocation *invocation)
     };
     struct error err;
     if (check_options(&options, &err) < 0)
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
     else if (server_serve(invocation->arena, &options, &err) == 0)
         return EXIT_YES;
     return cli_fail(invocation, &err);

@@ -59,7 +59,8 @@ static int cancel(const struct invocation *invocation)
         state_dir_prepare(invocation->arena, &state_dir, &err) == 0)
         cancelled = registry_cancel(state_dir, tenant, task, &err);
     if (cancelled == 0)
-        error_coded(&err, "not_running", "no task '%s' is running; 'sealcell ps' lists them", task);
+        error_coded(&err, ERROR_NOT_RUNNING, "no task '%s' is running; 'sealcell ps' lists them",
+                    task);
     if (cancelled <= 0) {
         int status = cli_fail(invocation, &err);
         return cancelled == 0 ? EXIT_NO : status;

@@ -55,7 +55,7 @@ static int read_number(const struct invocation *invocation, size_t position, uns
     const char *text = invocation->operands.items[position];
     size_t digits = strspn(text, "0123456789");
     if (digits == 0 || digits > MAX_NUMBER_DIGITS || text[digits])
-        return error_coded(err, "invalid_usage", "'%.40s' is not a checkpoint's number", text);
+        return error_coded(err, ERROR_INVALID_USAGE, "'%.40s' is not a checkpoint's number", text);
     *number = (unsigned)strtoul(text, NULL, 10);
     return 0;
 }
@@ -264,7 +264,7 @@ static int run_export(const struct invocation *invocation)
     if (read_number(invocation, 2, &number, &err) < 0 ||
         workspace_store_read_manifest(&store, number, &manifest, &err) < 0 ||
         export_to(&store, &manifest, path, &err) < 0) {
-        error_classify(&err, "invalid_output");
+        error_classify(&err, ERROR_INVALID_OUTPUT);
         return cli_fail(invocation, &err);
     }
     return reply(invocation,
@@ -277,7 +277,7 @@ static int run_rm(const struct invocation *invocation)
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     struct error err;
     if ((hold_named(invocation, invocation->operands.items[0], &store, &err) < 0 &&
-         !text_equal(err.code, "workspace_damaged")) ||
+         err.code != ERROR_WORKSPACE_DAMAGED) ||
         workspace_store_remove(&store, &err) < 0)
         return cli_fail(invocation, &err);
     return reply(invocation, json_pack("{s:[s]}", "removed", store.name));
@@ -298,9 +298,7 @@ static int collect_garbage(const struct invocation *invocation, const char *name
         return workspace_store_drop_dead_locks(&store, err);
     workspace_store_close(&store);
     if (result < 0 || hold_named(invocation, name, &store, err) < 0)
-        return text_equal(err->code, "workspace_busy") || text_equal(err->code, "no_workspace")
-                   ? 0
-                   : -1;
+        return err->code == ERROR_WORKSPACE_BUSY || err->code == ERROR_NO_WORKSPACE ? 0 : -1;
     if (!is_garbage(&store))
         return 0;
     if (workspace_store_remove(&store, err) < 0)

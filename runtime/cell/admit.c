@@ -23,11 +23,11 @@ static int narrow_limit(struct limit *limit, enum limit_id id, uint64_t asked, s
     char asked_text[LIMIT_TEXT_SIZE];
     char allowed_text[LIMIT_TEXT_SIZE];
     if (limit->set && asked > limit->value)
-        return error_coded(err, "widens_policy", "%s %s is more than the cell's %s",
+        return error_coded(err, ERROR_WIDENS_POLICY, "%s %s is more than the cell's %s",
                            limit_kinds[id].name, limit_format(id, asked, asked_text),
                            limit_format(id, limit->value, allowed_text));
     if (!is_for_one_command(id) && !(limit->set && asked == limit->value))
-        return error_coded(err, "invalid_request",
+        return error_coded(err, ERROR_INVALID_REQUEST,
                            "limits: %s holds for the whole cell, not for one command; set it when "
                            "you open the cell",
                            limit_kinds[id].request_field);
@@ -50,11 +50,11 @@ static int narrow_limits(struct cell_command *command, struct error *err)
 static int check_fields(const struct cell_command *command, struct error *err)
 {
     if (command->request.artifacts.patterns.count > 0)
-        return error_coded(err, "invalid_request",
+        return error_coded(err, ERROR_INVALID_REQUEST,
                            "artifacts: they are taken when the cell ends; declare them when you "
                            "open it, or read the files");
     if (command->request.forgoes_network && command->plan.network.is_on)
-        return error_coded(err, "invalid_request",
+        return error_coded(err, ERROR_INVALID_REQUEST,
                            "network_policy: the network cannot be turned off for one command; open "
                            "the cell with mode \"none\"");
     return 0;
@@ -71,10 +71,10 @@ static int check_sizes(const struct request *request, struct error *err)
         size += strlen(file->path);
     }
     if (size > MAX_COMMAND_SIZE)
-        return error_coded(err, "too_large", "the command and its paths pass the cap of %d MiB",
+        return error_coded(err, ERROR_TOO_LARGE, "the command and its paths pass the cap of %d MiB",
                            MAX_COMMAND_SIZE >> 20);
     if (request->inputs.files.count > MAX_COMMAND_FILES)
-        return error_coded(err, "too_large", "input_files: one command takes at most %d",
+        return error_coded(err, ERROR_TOO_LARGE, "input_files: one command takes at most %d",
                            MAX_COMMAND_FILES);
     return 0;
 }
@@ -82,10 +82,10 @@ static int check_sizes(const struct request *request, struct error *err)
 static int check_id(const struct cell *cell, const char *id, struct error *err)
 {
     if (id && json_object_get(cell->used_ids, id))
-        return error_coded(err, "duplicate_task", "the task id '%s' has been used in this cell",
+        return error_coded(err, ERROR_DUPLICATE_TASK, "the task id '%s' has been used in this cell",
                            id);
     if (id && json_object_size(cell->used_ids) >= MAX_TASK_IDS)
-        return error_coded(err, "too_large", "a cell keeps at most %d task ids; open a new one",
+        return error_coded(err, ERROR_TOO_LARGE, "a cell keeps at most %d task ids; open a new one",
                            MAX_TASK_IDS);
     return 0;
 }
@@ -98,7 +98,7 @@ int cell_admit_command(struct cell *cell, const struct buffer *body, struct erro
     *command = (struct cell_command){.plan = *cell->task->plan};
     command->plan.arena = &cell->scratch;
     if (body->length > MAX_REQUEST_SIZE)
-        return error_coded(err, "too_large", "the request is over the cap of %d MiB",
+        return error_coded(err, ERROR_TOO_LARGE, "the request is over the cap of %d MiB",
                            MAX_REQUEST_SIZE >> 20);
     if (request_parse(&cell->scratch, "request", buffer_text(body), body->length, request, err) <
             0 ||
@@ -107,6 +107,6 @@ int cell_admit_command(struct cell *cell, const struct buffer *body, struct erro
         return -1;
     request->driver = &cell->driver;
     if (plan_check_command(&command->plan, request->argv[0], &diags) < 0)
-        return error_from_diagnostics(err, "command_denied", &diags);
+        return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
     return 0;
 }

@@ -39,7 +39,7 @@ static void end_cell(struct cell *cell, enum reason reason)
 static void break_cell(struct cell *cell, const char *how)
 {
     if (cell->end == REASON_NONE)
-        error_coded(&cell->task->outcome.error, "crashed", "the cell's executor %s", how);
+        error_coded(&cell->task->outcome.error, ERROR_CRASHED, "the cell's executor %s", how);
     end_cell(cell, REASON_CRASHED);
 }
 
@@ -261,16 +261,17 @@ static void blame_executor(struct outcome *outcome)
 {
     struct error *err = &outcome->error;
     if (outcome->exec_errno) {
-        error_coded(err, "setup_failed", "cannot start the cell's executor: %s",
+        error_coded(err, ERROR_SETUP_FAILED, "cannot start the cell's executor: %s",
                     strerror(outcome->exec_errno));
         outcome->exec_errno = 0;
         return;
     }
     outcome->reason = REASON_CRASHED;
     if (outcome->has_exit_code)
-        error_coded(err, "crashed", "the cell's executor exited with %d", outcome->exit_code);
+        error_coded(err, ERROR_CRASHED, "the cell's executor exited with %d", outcome->exit_code);
     else
-        error_coded(err, "crashed", "the cell's executor was killed by signal %d", outcome->signal);
+        error_coded(err, ERROR_CRASHED, "the cell's executor was killed by signal %d",
+                    outcome->signal);
 }
 
 /* The executor's own status says nothing about the work that was done in the cell. */

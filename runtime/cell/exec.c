@@ -112,7 +112,7 @@ static int keep_output(struct cell *cell, const struct reply *reply)
         return -1;
     if (capture_append(&streams->outputs[reply->stream].capture, reply->bytes, reply->length) < 0) {
         error_errno(&cell->task->outcome.error, "cannot keep the command's output");
-        error_classify(&cell->task->outcome.error, "stream_lost");
+        error_classify(&cell->task->outcome.error, ERROR_STREAM_LOST);
         cell->end = REASON_CRASHED;
     }
     return 0;
@@ -141,10 +141,11 @@ static struct outcome outcome_of_failure(const struct cell_command *command,
     else if (reply->step == STEP_FILE)
         cell_file_error("write", request->inputs.files.items[reply->file].path, reply->errnum, err);
     else if (reply->step == STEP_CWD)
-        error_coded(err, "setup_failed", "cwd: cannot enter '%.400s' in the workspace: %s",
+        error_coded(err, ERROR_SETUP_FAILED, "cwd: cannot enter '%.400s' in the workspace: %s",
                     request->cwd, strerror(reply->errnum));
     else
-        error_coded(err, "setup_failed", "cannot start the command: %s", strerror(reply->errnum));
+        error_coded(err, ERROR_SETUP_FAILED, "cannot start the command: %s",
+                    strerror(reply->errnum));
     if (reply->step == STEP_SPAWN && reply->errnum == EAGAIN)
         outcome.hint = "the cell is at its pids limit; wait for its background processes to end, "
                        "or open a new cell";

@@ -12,10 +12,10 @@ int cell_file_error(const char *verb, const char *path, int errnum, struct error
                         : errnum == EISDIR ? "it is a folder"
                                            : strerror(errnum);
     if (errnum == EFBIG)
-        return error_coded(err, "too_large", "cannot %s '%.400s': it is over the cap of %d MiB",
+        return error_coded(err, ERROR_TOO_LARGE, "cannot %s '%.400s': it is over the cap of %d MiB",
                            verb, path, MAX_CELL_FILE_SIZE >> 20);
-    return error_coded(err, errnum == ENOENT ? "not_found" : "file_error", "cannot %s '%.400s': %s",
-                       verb, *path ? path : ".", cause);
+    return error_coded(err, errnum == ENOENT ? ERROR_NOT_FOUND : ERROR_FILE_ERROR,
+                       "cannot %s '%.400s': %s", verb, *path ? path : ".", cause);
 }
 
 int cell_check_file(const struct input_file *file, struct error *err)
@@ -40,7 +40,7 @@ static int take_path(struct cell *cell, const char *bytes, size_t length, struct
         error_set(err, "a path must not hold a NUL character");
     else if (request_workspace_path(&cell->scratch, bytes, &cell->file.path, err) == 0)
         return 0;
-    return error_classify(err, "invalid_request");
+    return error_classify(err, ERROR_INVALID_REQUEST);
 }
 
 static int begin_with_path(struct cell *cell, enum job_kind kind, const struct buffer *body,
@@ -93,7 +93,7 @@ static int begin_write(struct cell *cell, const struct buffer *body, struct erro
     if (take_path(cell, path, path_length, err) < 0)
         return -1;
     if (!*file->path || path_length == body->length || path[path_length - 1] == '/')
-        return error_coded(err, "invalid_request", "the path must name a file");
+        return error_coded(err, ERROR_INVALID_REQUEST, "the path must name a file");
     file->content = path + path_length + 1;
     file->length = body->length - path_length - 1;
     if (cell_check_file(file, err) < 0)

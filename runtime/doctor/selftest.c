@@ -42,7 +42,7 @@ static int judge(struct bench *bench, const struct task *task, struct error *err
     if (task_failure(task, err))
         return -1;
     if (task_exit_status(task) != 0)
-        return error_coded(err, "setup_failed", "'true' ended with status %d (%s)",
+        return error_coded(err, ERROR_SETUP_FAILED, "'true' ended with status %d (%s)",
                            task_exit_status(task), reason_name(task->outcome.reason));
     return 0;
 }
@@ -65,7 +65,7 @@ static int attempt(struct bench *bench, struct selftest *selftest, string_list w
     struct diagnostics diags = {.arena = bench->arena};
     const struct policy *policy = policy_load(bench->arena, selftest->profile, &with, &diags);
     if (!policy)
-        return error_from_diagnostics(err, "invalid_policy", &diags);
+        return error_from_diagnostics(err, ERROR_INVALID_POLICY, &diags);
     struct compiled compiled;
     int result = compile_for_host(bench->arena, policy, policy->limits, selftest->backend, NULL,
                                   &compiled, &diags, err);
@@ -88,7 +88,7 @@ static void try_accepting(struct bench *bench, struct selftest *selftest)
             selftest->works_with = choices[i];
             return;
         }
-        if (!text_equal(err.code, "cannot_enforce")) {
+        if (err.code != ERROR_CANNOT_ENFORCE) {
             selftest->error = err;
             return;
         }
@@ -99,8 +99,8 @@ static void try_accepting(struct bench *bench, struct selftest *selftest)
 static bool lacks_its_guest(const struct selftest *selftest)
 {
     return backend_find(selftest->backend, &(struct error){0})->isolation > ISOLATION_NAMESPACE &&
-           (text_equal(selftest->error.code, "backend_unavailable") ||
-            text_equal(selftest->error.code, "no_guest"));
+           (selftest->error.code == ERROR_BACKEND_UNAVAILABLE ||
+            selftest->error.code == ERROR_NO_GUEST);
 }
 
 static void run_selftest(struct bench *bench, struct selftest *selftest)
@@ -111,7 +111,7 @@ static void run_selftest(struct bench *bench, struct selftest *selftest)
         selftest->status = selftest->weakened.count > 0 ? SELFTEST_WEAKENED : SELFTEST_WORKS;
     } else {
         selftest->status = lacks_its_guest(selftest) ? SELFTEST_UNAVAILABLE : SELFTEST_REFUSED;
-        if (text_equal(selftest->error.code, "cannot_enforce"))
+        if (selftest->error.code == ERROR_CANNOT_ENFORCE)
             try_accepting(bench, selftest);
     }
 }
@@ -158,7 +158,7 @@ int selftests_run(struct arena *arena, selftest_list *selftests, struct error *e
     on_interruption(SIG_DFL);
     if (interruption) {
         raise(interruption);
-        return error_coded(err, "cancelled", "interrupted");
+        return error_coded(err, ERROR_CANCELLED, "interrupted");
     }
-    return result < 0 ? error_classify(err, "state_unavailable") : 0;
+    return result < 0 ? error_classify(err, ERROR_STATE_UNAVAILABLE) : 0;
 }

@@ -202,12 +202,12 @@ static int await_ready(const struct egress *egress, struct sandbox_spec *spec, s
     AUTO_JSON *answer = read_answer(egress, READY_TIMEOUT_MS);
     const char *complaint = json_get_string(json_object_get(answer, "error"), "message");
     if (!json_is_true(json_object_get(answer, "ready")))
-        return error_coded(err, "proxy_failed", "the egress proxy did not start: %s",
+        return error_coded(err, ERROR_PROXY_FAILED, "the egress proxy did not start: %s",
                            complaint ? complaint : "it gave no answer");
     if (spec->plan->network.has_trust_store &&
         (add_trust_file(spec, PEM_BUNDLE, json_object_get(answer, "pem_bundle")) < 0 ||
          add_trust_file(spec, JAVA_STORE, json_object_get(answer, "java_store")) < 0))
-        return error_coded(err, "proxy_failed", "the egress proxy gave no trust store");
+        return error_coded(err, ERROR_PROXY_FAILED, "the egress proxy gave no trust store");
     return 0;
 }
 

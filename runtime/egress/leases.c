@@ -63,7 +63,7 @@ static int create_private_file(const char *path, struct error *err)
     if (fd >= 0)
         return fd;
     error_errno(err, "cannot create %s", path);
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 int leases_open_evidence(const struct journal *journal, struct error *err)

@@ -107,7 +107,7 @@ int secret_fetch(const struct journal *journal, const struct credential *credent
         leases_note_unissued(journal, credential->name);
     error_context(err, "%s:%u: credential %s", credential->span.source->name, credential->span.line,
                   credential->name);
-    return error_classify(err, "credential_unavailable");
+    return error_classify(err, ERROR_CREDENTIAL_UNAVAILABLE);
 }
 
 void secret_free(struct secret *secret)

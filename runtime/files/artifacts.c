@@ -70,7 +70,7 @@ int artifacts_prepare(struct artifacts *artifacts, struct arena *arena,
         return 0;
     error_errno(err, "cannot put artifacts in %s", artifacts->path);
     error_remedy(err, "name another folder with --output");
-    return error_classify(err, "invalid_output");
+    return error_classify(err, ERROR_INVALID_OUTPUT);
 }
 
 /* Replaces `dir` with the one of that name inside it. */
@@ -259,13 +259,13 @@ int artifacts_take(struct artifacts *artifacts, int workspace, const struct poli
         policy->artifact_size.set ? policy->artifact_size.value : DEFAULT_ARTIFACT_BYTES;
     if (walk_tree(workspace, &(struct walker){visit, skip, &harvest}, err) < 0) {
         error_context(err, "looking for artifacts");
-        return error_classify(err, "artifacts_failed");
+        return error_classify(err, ERROR_ARTIFACTS_FAILED);
     }
     const string_list *patterns = &artifacts->request->patterns;
     for (size_t i = 0; i < patterns->count; i++)
         if (!harvest.has_matched[i])
             skips_add(&artifacts->skips, "pattern", patterns->items[i], "no_match");
-    return harvest.result < 0 ? error_classify(err, "artifacts_failed") : 0;
+    return harvest.result < 0 ? error_classify(err, ERROR_ARTIFACTS_FAILED) : 0;
 }
 
 void artifacts_forgo(struct artifacts *artifacts, const char *reason)

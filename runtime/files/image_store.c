@@ -70,7 +70,7 @@ static int write_object(int dir, const char *name, const json_t *object)
 static int refuse_store(const struct image_store *store, struct error *err)
 {
     error_context(err, "the image store %s", store->path);
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 /* Takes the store's lock, and reads the names as they are under it. */
@@ -182,7 +182,7 @@ static const char *find_name(struct image_store *store, const char *reference, s
     json_object_foreach (store->names, name, entry)
         if (matches(&store->arena, reference, name, entry))
             return name;
-    error_coded(err, "unknown_image",
+    error_coded(err, ERROR_UNKNOWN_IMAGE,
                 "there is no image '%.400s'; 'sealcell image ls' lists them, and 'sealcell image "
                 "import' adds one",
                 reference);
@@ -207,7 +207,7 @@ static int check_name(const char *name, struct error *err)
         is_valid &= isalnum((unsigned char)*at) || (strchr("._-/:", *at) && at[1]);
     if (is_valid)
         return 0;
-    return error_coded(err, "invalid_usage",
+    return error_coded(err, ERROR_INVALID_USAGE,
                        "'%.300s' is not an image's name; write NAME or NAME:TAG, in at most %d "
                        "letters, digits and ._-/:",
                        name, MAX_NAME_LENGTH);
@@ -286,7 +286,7 @@ int image_import(const char *state_dir, const char *name, const char *path, int 
     if (result == 0)
         return 0;
     error_context(err, "cannot import %s", path);
-    return error_classify(err, "invalid_image");
+    return error_classify(err, ERROR_INVALID_IMAGE);
 }
 
 int image_list(const char *state_dir, json_t **entries, struct error *err)

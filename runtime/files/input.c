@@ -139,7 +139,7 @@ static int explain(const struct staging *staging, struct error *err)
     if (err->errnum == ENOSPC)
         error_remedy(
             err, "the input is more than the task's 'disk' or 'files' limit, or the disk is full");
-    return error_classify(err, "invalid_input");
+    return error_classify(err, ERROR_INVALID_INPUT);
 }
 
 bool inputs_exist(const struct inputs *inputs)
@@ -155,12 +155,12 @@ int inputs_check(const struct inputs *inputs, const string_list *withheld, struc
     AUTO_FD int dir = open(inputs->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (dir < 0 || !realpath(inputs->dir, resolved)) {
         error_errno(err, "--input %s", inputs->dir);
-        return error_classify(err, "invalid_input");
+        return error_classify(err, ERROR_INVALID_INPUT);
     }
     LIST_EACH (path, *withheld)
         if (path_is_within(resolved, *path))
-            return error_coded(err, "invalid_input", "--input %s: tasks are denied %s", inputs->dir,
-                               *path);
+            return error_coded(err, ERROR_INVALID_INPUT, "--input %s: tasks are denied %s",
+                               inputs->dir, *path);
     return 0;
 }
 

@@ -228,7 +228,7 @@ int manifest_unpack(const struct manifest *manifest, struct objects *objects, in
     if (unpack_members(&unpacking, NULL, root) == 0)
         return 0;
     if (errno == EBADMSG)
-        return error_coded(err, "workspace_damaged", "the stored copy of '%.500s' is damaged",
+        return error_coded(err, ERROR_WORKSPACE_DAMAGED, "the stored copy of '%.500s' is damaged",
                            unpacking.path);
     return error_errno(err, "cannot write '%.500s'", unpacking.path);
 }

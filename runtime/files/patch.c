@@ -121,7 +121,7 @@ static int run_git(const char *repository, const char **words, int input, int ou
         return 0;
     if (err->errnum == ENOENT)
         error_remedy(err, "'workspace diff' needs git to be installed");
-    return error_classify(err, "diff_failed");
+    return error_classify(err, ERROR_DIFF_FAILED);
 }
 
 static int write_patch(struct objects *objects, const entry_list sides[2], const char *repository,
@@ -135,7 +135,8 @@ static int write_patch(struct objects *objects, const entry_list sides[2], const
     if (stream < 0 || patch < 0 || write_commit(objects, "before", &sides[0], stream) < 0 ||
         write_commit(objects, "after", &sides[1], stream) < 0 || lseek(stream, 0, SEEK_SET) < 0) {
         error_errno(err, "cannot gather the changed files");
-        return error_classify(err, err->errnum == EBADMSG ? "workspace_damaged" : "diff_failed");
+        return error_classify(err,
+                              err->errnum == EBADMSG ? ERROR_WORKSPACE_DAMAGED : ERROR_DIFF_FAILED);
     }
     if (run_git(repository, init, -1, -1, err) < 0 ||
         run_git(repository, import, stream, -1, err) < 0 ||

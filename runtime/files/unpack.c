@@ -89,7 +89,7 @@ int inputs_stage_archive(const struct inputs *inputs, const struct plan *plan,
     AUTO_JSON *reply = archive < 0 ? NULL : unpack_run(&unpacking, err);
     if (!reply) {
         error_context(err, "--input %s", inputs->archive);
-        return error_classify(err, "invalid_input");
+        return error_classify(err, ERROR_INVALID_INPUT);
     }
     json_t *files = NULL;
     if (inputs->files.count > 0 &&

@@ -58,7 +58,7 @@ static int unavailable(const struct workspace_store *store, struct error *err)
 {
     bool is_damaged = errno == EBADMSG;
     error_errno(err, "cannot use %s/%s", store->tenant_path, store->name ? store->name : "");
-    return error_classify(err, is_damaged ? "workspace_damaged" : "state_unavailable");
+    return error_classify(err, is_damaged ? ERROR_WORKSPACE_DAMAGED : ERROR_STATE_UNAVAILABLE);
 }
 
 /* In RFC 3339, which sorts as text. null stands for never. */
@@ -155,14 +155,14 @@ int workspace_store_list_names(const struct workspace_store *store, string_list 
 static int enter(struct workspace_store *store, const char *name, bool creates, struct error *err)
 {
     if (!is_valid_name(name))
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "a workspace's name is 1 to %d letters, digits, '.', '_' or '-', and "
                            "starts with a letter or digit",
                            MAX_NAME_LENGTH);
     store->name = name;
     store->dir = (creates ? make_dir : fd_open_dir)(store->tenant_dir, name);
     if (store->dir < 0 && errno == ENOENT)
-        return error_coded(err, "no_workspace",
+        return error_coded(err, ERROR_NO_WORKSPACE,
                            "there is no workspace '%s'; 'sealcell workspace ls' lists them", name);
     return store->dir < 0 ? unavailable(store, err) : 0;
 }
@@ -171,19 +171,20 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
                                     struct error *err)
 {
     if (number == 0 || number > store->newest) {
-        error_coded(err, "no_checkpoint", "workspace '%s' has no checkpoint %u; its newest is %u",
-                    store->name, number, store->newest);
+        error_coded(err, ERROR_NO_CHECKPOINT,
+                    "workspace '%s' has no checkpoint %u; its newest is %u", store->name, number,
+                    store->newest);
         return NULL;
     }
     AUTO_FD int file =
         openat(store->dir, arena_printf(store->arena, "%u/record", number), O_RDONLY | O_CLOEXEC);
     AUTO_JSON *record = read_json(file);
     if (json_get_integer(record, "v") > FORMAT_VERSION)
-        error_coded(err, "unsupported", "workspace '%s' was written by a newer sealcell",
+        error_coded(err, ERROR_UNSUPPORTED, "workspace '%s' was written by a newer sealcell",
                     store->name);
     else if (!json_get_string(record, "tree") || !json_get_string(record, "sha256"))
-        error_coded(err, "workspace_damaged", "cannot read checkpoint %u of workspace '%s'", number,
-                    store->name);
+        error_coded(err, ERROR_WORKSPACE_DAMAGED, "cannot read checkpoint %u of workspace '%s'",
+                    number, store->name);
     else
         return json_incref(record);
     return NULL;
@@ -247,10 +248,10 @@ static int fence_others(const struct workspace_store *store, bool forces, struct
         AUTO_JSON *holder = forces ? NULL : read_live_holder(store, *name);
         const char *task = json_get_string(holder, "task");
         if (holder && !task)
-            return error_coded(err, "workspace_busy", "another command is changing workspace '%s'",
-                               store->name);
+            return error_coded(err, ERROR_WORKSPACE_BUSY,
+                               "another command is changing workspace '%s'", store->name);
         if (holder)
-            return error_coded(err, "workspace_busy",
+            return error_coded(err, ERROR_WORKSPACE_BUSY,
                                "workspace '%s' is in use; wait, or run 'sealcell cancel %s'",
                                store->name, task);
         if (drop_lock(store, *name) < 0)
@@ -283,7 +284,7 @@ static int take_guard(const struct workspace_store *store, struct error *err)
         if (errno != EWOULDBLOCK)
             return unavailable(store, err);
         if (clock_now_ms() >= deadline)
-            return error_coded(err, "workspace_busy", "another sealcell keeps %s locked",
+            return error_coded(err, ERROR_WORKSPACE_BUSY, "another sealcell keeps %s locked",
                                store->tenant_path);
         poll(NULL, 0, GUARD_RETRY_MS);
     }
@@ -306,7 +307,7 @@ int workspace_store_drop_dead_locks(const struct workspace_store *store, struct 
     AUTO_FD int guard = take_guard(store, err);
     if (guard < 0)
         return -1;
-    return fence_others(store, false, err) == 0 || text_equal(err->code, "workspace_busy") ? 0 : -1;
+    return fence_others(store, false, err) == 0 || err->code == ERROR_WORKSPACE_BUSY ? 0 : -1;
 }
 
 static int load_objects(struct workspace_store *store)
@@ -330,7 +331,7 @@ bool workspace_store_was_fenced(const struct workspace_store *store, struct erro
 {
     if (!store->lock_name || faccessat(store->dir, store->lock_name, F_OK, 0) == 0)
         return false;
-    error_coded(err, "workspace_fenced", "workspace '%s' was taken over or removed meanwhile",
+    error_coded(err, ERROR_WORKSPACE_FENCED, "workspace '%s' was taken over or removed meanwhile",
                 store->name);
     return true;
 }

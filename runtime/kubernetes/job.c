@@ -72,24 +72,25 @@ static int check_job(const struct kubernetes_job *job, struct error *err)
     if (!backend)
         return -1;
     if (backend->isolation < job->policy->isolation)
-        return error_coded(err, "cannot_enforce", "the %s backend is weaker than 'isolation %s'",
-                           job->backend, isolation_name(job->policy->isolation));
+        return error_coded(err, ERROR_CANNOT_ENFORCE,
+                           "the %s backend is weaker than 'isolation %s'", job->backend,
+                           isolation_name(job->policy->isolation));
     if (backend->isolation == ISOLATION_MICROVM)
-        return error_coded(err, "unsupported", "a Job has no /dev/kvm, which microvm needs");
+        return error_coded(err, ERROR_UNSUPPORTED, "a Job has no /dev/kvm, which microvm needs");
     if (!job->limits[LIMIT_WALL].set)
-        return error_coded(err, "invalid_request",
+        return error_coded(err, ERROR_INVALID_REQUEST,
                            "a Job needs a deadline; set 'wall' in the policy, or "
                            "limits.wall_time_seconds in the request");
     if (job->policy->is_tied_to_host)
-        return error_coded(err, "invalid_policy",
+        return error_coded(err, ERROR_INVALID_POLICY,
                            "the policy cannot be copied into a Job; make it a file that names "
                            "each other one by a relative path");
     if (job->request->artifacts.patterns.count > 0 && !job->artifacts_claim)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the request's artifacts would be lost with the pod; name a "
                            "PersistentVolumeClaim for them with --artifacts-claim");
     if (!is_label(job->namespace, LABEL_LETTERS, MAX_LABEL_LENGTH))
-        return error_coded(err, "invalid_usage", "'%.80s' cannot be the name of a namespace",
+        return error_coded(err, ERROR_INVALID_USAGE, "'%.80s' cannot be the name of a namespace",
                            job->namespace);
     return 0;
 }
@@ -153,7 +154,7 @@ static int add_policy(const struct job_draft *draft, struct error *err)
         if (json_object_get(copied, path))
             continue;
         if (file_read(AT_FDCWD, *file, MAX_POLICY_BYTES, &text, err) < 0)
-            return error_classify(err, "invalid_policy");
+            return error_classify(err, ERROR_INVALID_POLICY);
         json_object_set_new_nocheck(copied, path, json_true());
         add_file(draft, arena_printf(arena, "policy-%zu", json_object_size(copied)), path,
                  buffer_text(&text));
@@ -258,10 +259,11 @@ static int check_manifest(const json_t *manifest, struct error *err)
     json_append_canonical(&text, manifest);
     /* A quote within a string is escaped, so this is json_text's form for other bytes. */
     if (strstr(text.data, "{\"base64\":"))
-        return error_coded(err, "invalid_usage", "a Job's options and file names must be UTF-8");
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "a Job's options and file names must be UTF-8");
     if (applied_size(text.data) <= MAX_MANIFEST_SIZE)
         return 0;
-    error_coded(err, "invalid_request", "the Job would take %zu bytes, past the cap of 250 KiB",
+    error_coded(err, ERROR_INVALID_REQUEST, "the Job would take %zu bytes, past the cap of 250 KiB",
                 applied_size(text.data));
     return error_remedy(err, "send a request this large to the service");
 }

@@ -116,16 +116,16 @@ static bool may_go_on(struct server *server, const json_t *result, bool was_up)
     const json_t *error = json_object_get(result, "error");
     const char *message = json_get_string(error, "message");
     const char *reason = json_get_string(result, "reason");
-    bool is_clean = !text_equal(json_get_string(error, "code"), "cleanup_failed");
+    bool is_clean = json_get_error_code(error) != ERROR_CLEANUP_FAILED;
     if (!result)
-        error_coded(server->err, "crashed",
+        error_coded(server->err, ERROR_CRASHED,
                     "the cell's supervisor died; 'sealcell recover' cleans up after it");
     else if (!is_clean || (message && (server->is_closing || !server->has_had_cell)))
-        error_coded(server->err, is_clean ? "failed" : "cleanup_failed", "%s", message);
+        error_coded(server->err, is_clean ? ERROR_FAILED : ERROR_CLEANUP_FAILED, "%s", message);
     else if (text_equal(reason, "cancelled"))
-        error_coded(server->err, "cancelled", "the cell was cancelled");
+        error_coded(server->err, ERROR_CANCELLED, "the cell was cancelled");
     else if (!was_up && !server->has_had_cell)
-        error_coded(server->err, "failed", "the cell ended before it was ready: %s", reason);
+        error_coded(server->err, ERROR_FAILED, "the cell ended before it was ready: %s", reason);
     else
         return true;
     return false;
@@ -191,7 +191,7 @@ static void on_refusal(struct server *server, const json_t *refusal)
         return;
     }
     supervisor_reap(&server->supervisor);
-    error_coded(server->err, "failed", "%s", message);
+    error_coded(server->err, ERROR_FAILED, "%s", message);
     server->has_failed = !server->has_had_cell;
     fail_all_calls(server, message);
 }

@@ -27,7 +27,7 @@ enum {
 static int unavailable(const struct recording_store *store, struct error *err)
 {
     error_errno(err, "cannot use %s", store->path);
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 static const char *random_path(struct arena *arena, const char *dir, const char *prefix)
@@ -182,7 +182,7 @@ static int missing(const struct recording_store *store, const char *task, struct
 {
     if (errno != ENOENT)
         return unavailable(store, err);
-    return error_coded(err, "no_recording",
+    return error_coded(err, ERROR_NO_RECORDING,
                        "there is no recording of task '%s'; 'sealcell run --record' makes one, and "
                        "'sealcell recording ls' lists them",
                        task);

@@ -26,7 +26,7 @@ void replay_free(struct replay *replay)
 
 static int damaged(const struct replay *replay, struct error *err)
 {
-    return error_coded(err, "recording_damaged",
+    return error_coded(err, ERROR_RECORDING_DAMAGED,
                        "the recording of task '%s' is damaged or was edited: it does not match the "
                        "digest in the log",
                        replay->original);
@@ -37,12 +37,12 @@ static int unreadable(const struct replay *replay, struct error *err)
     if (errno == EBADMSG || errno == ENOENT)
         return damaged(replay, err);
     error_errno(err, "cannot unpack the recording of task '%s'", replay->original);
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 static int unsupported(const struct replay *replay, struct error *err)
 {
-    return error_coded(err, "unsupported", "task '%s' was recorded by a newer sealcell",
+    return error_coded(err, ERROR_UNSUPPORTED, "task '%s' was recorded by a newer sealcell",
                        replay->original);
 }
 
@@ -63,7 +63,7 @@ static int find_digest(struct replay *replay, const char *state_dir, struct erro
     }
     if (replay->sha256)
         return 0;
-    return error_coded(err, "recording_damaged",
+    return error_coded(err, ERROR_RECORDING_DAMAGED,
                        "the log has no digest for the recording of task '%s', so it cannot be "
                        "trusted",
                        replay->original);
@@ -191,7 +191,7 @@ int replay_unpack_tree(struct replay *replay, const char *tree, int root, int in
         return unreadable(replay, err);
     if (manifest_unpack(&manifest, &replay->objects, root, interrupt, err) == 0)
         return 0;
-    return text_equal(err->code, "workspace_damaged") ? damaged(replay, err) : -1;
+    return err->code == ERROR_WORKSPACE_DAMAGED ? damaged(replay, err) : -1;
 }
 
 /* It becomes a real folder again, since the task also sees it at /input. */

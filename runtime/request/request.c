@@ -25,7 +25,7 @@ int request_check_task_id(const char *task_id, struct error *err)
         valid = valid && (isalnum((unsigned char)task_id[i]) || strchr("._-", task_id[i]));
     if (valid)
         return 0;
-    return error_coded(err, "invalid_request",
+    return error_coded(err, ERROR_INVALID_REQUEST,
                        "a task id is 1 to %d letters, digits, '.', '_' or '-', and starts with a "
                        "letter or digit",
                        MAX_TASK_ID_LENGTH);
@@ -350,11 +350,11 @@ int request_parse_for(enum request_form form, struct arena *arena, const char *n
             json_loadb(text + mark, length - mark,
                        JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
         if (!object)
-            return error_coded(err, "invalid_request", "%s:%d:%d: %s", name, fault.line,
+            return error_coded(err, ERROR_INVALID_REQUEST, "%s:%d:%d: %s", name, fault.line,
                                fault.column, fault.text);
         if (parse_fields(&(struct request_parser){form, arena, out, err}, object) == 0)
             return 0;
     }
     error_context(err, "%s", name);
-    return error_classify(err, "invalid_request");
+    return error_classify(err, ERROR_INVALID_REQUEST);
 }

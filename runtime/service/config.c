@@ -101,7 +101,7 @@ static const struct policy *load_policy(const struct config_reader *reader, cons
     if (policy)
         add_own_files(reader, policy->files);
     else
-        error_from_diagnostics(reader->err, "invalid_policy", &diags);
+        error_from_diagnostics(reader->err, ERROR_INVALID_POLICY, &diags);
     return policy;
 }
 
@@ -112,7 +112,7 @@ static int put_under(const struct config_reader *reader, struct policy *policy,
     struct arena *arena = &reader->config->arena;
     struct diagnostics diags = {.arena = arena};
     if (policy_check_ceiling(policy, ceiling, (struct span){0}, &diags) < 0) {
-        error_from_diagnostics(reader->err, "widens_policy", &diags);
+        error_from_diagnostics(reader->err, ERROR_WIDENS_POLICY, &diags);
         return -1;
     }
     LIST_PUSH(arena, policy->within, {ceiling, .sha256 = ceiling->sha256});
@@ -266,7 +266,7 @@ int config_read(const char *path, string_list own_files, struct service_config *
     AUTO_BUFFER struct buffer text = {0};
     *out = (struct service_config){0};
     if (file_read(AT_FDCWD, path, MAX_CONFIG_SIZE, &text, err) < 0)
-        return error_classify(err, "invalid_config");
+        return error_classify(err, ERROR_INVALID_CONFIG);
     sha256_hex(buffer_text(&text), text.length, out->sha256);
     utf16_convert_file(&text);
     size_t mark =
@@ -275,13 +275,13 @@ int config_read(const char *path, string_list own_files, struct service_config *
     AUTO_JSON *given = json_loadb(buffer_text(&text) + mark, text.length - mark,
                                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
     if (!given)
-        return error_coded(err, "invalid_config", "%s:%d:%d: %s", path, fault.line, fault.column,
-                           fault.text);
+        return error_coded(err, ERROR_INVALID_CONFIG, "%s:%d:%d: %s", path, fault.line,
+                           fault.column, fault.text);
     const char *dir = path_parent(&out->arena, path_from_here(&out->arena, path));
     if (read_service(&(struct config_reader){out, dir, .err = err}, own_files, given) == 0)
         return 0;
     error_context(err, "%s", path);
-    return error_classify(err, "invalid_config");
+    return error_classify(err, ERROR_INVALID_CONFIG);
 }
 
 int config_make_up(const struct sole_tenant *sole, string_list own_files,
@@ -293,10 +293,10 @@ int config_make_up(const struct sole_tenant *sole, string_list own_files,
                   DEFAULT_POLICY_NAME, sole->policy ? sole->policy : DEFAULT_PROFILE, "backend",
                   sole->backend, "pool", "max", sole->pool);
     if (!given)
-        return error_coded(err, "invalid_usage", "an option's value is not UTF-8");
+        return error_coded(err, ERROR_INVALID_USAGE, "an option's value is not UTF-8");
     if (read_service(&(struct config_reader){out, .with = sole->with, .err = err}, own_files,
                      given) < 0)
-        return error_classify(err, "invalid_usage");
+        return error_classify(err, ERROR_INVALID_USAGE);
     return json_object_set_new(out->settings, "owner", json_integer(geteuid()));
 }
 

@@ -60,7 +60,7 @@ static int open_result(const struct fetch *fetch)
 
 static int refuse_unknown(const struct fetch *fetch)
 {
-    return error_coded(fetch->err, "not_found", "there is no task or cell '%s'", fetch->name);
+    return error_coded(fetch->err, ERROR_NOT_FOUND, "there is no task or cell '%s'", fetch->name);
 }
 
 /* Waits for whoever is recovering it, and says if a dead supervisor's ledger is still there. */
@@ -122,8 +122,8 @@ static int fetch_result(const struct fetch *fetch)
     if (records)
         return answer_with_json(fetch, result_from_records(fetch->name, records));
     AUTO_FD int mark = spool_open_file(fetch->spool, SPOOL_QUEUED);
-    if (mark >= 0 && text_equal(fetch->err->code, "not_found"))
-        error_coded(fetch->err, "withdrawn", "the task was queued, and never began");
+    if (mark >= 0 && fetch->err->code == ERROR_NOT_FOUND)
+        error_coded(fetch->err, ERROR_WITHDRAWN, "the task was queued, and never began");
     return -1;
 }
 
@@ -135,10 +135,10 @@ static int note_queued(const struct fetch *fetch)
         return 0;
     if (json_object_get(fetch->worker->assignment, "digest")) {
         AUTO_JSON *records = read_records(fetch);
-        if (records || text_equal(fetch->err->code, "archived_task"))
-            return error_coded(fetch->err, "duplicate_task", "the task id '%s' has been used",
+        if (records || fetch->err->code == ERROR_ARCHIVED_TASK)
+            return error_coded(fetch->err, ERROR_DUPLICATE_TASK, "the task id '%s' has been used",
                                fetch->name);
-        if (!text_equal(fetch->err->code, "not_found"))
+        if (fetch->err->code != ERROR_NOT_FOUND)
             return -1;
     }
     if (spool_mark_queued(fetch->spool, fetch->err) < 0)
@@ -150,7 +150,7 @@ static int note_queued(const struct fetch *fetch)
 static int refuse_expired(const struct fetch *fetch)
 {
     AUTO_JSON *records = read_records(fetch);
-    return records ? error_coded(fetch->err, "not_kept",
+    return records ? error_coded(fetch->err, ERROR_NOT_KEPT,
                                  "the output and artifacts of '%s' are not kept", fetch->name)
                    : -1;
 }
@@ -177,7 +177,7 @@ static int fetch_artifact(const struct fetch *fetch)
     int file = spool_open_file(path_join(fetch->worker->arena, fetch->spool, SPOOL_ARTIFACTS),
                                buffer_text(&path));
     if (file < 0)
-        return error_coded(fetch->err, "not_found", "'%s' has no such artifact", fetch->name);
+        return error_coded(fetch->err, ERROR_NOT_FOUND, "'%s' has no such artifact", fetch->name);
     return answer_with_file(fetch, file);
 }
 
@@ -190,7 +190,7 @@ static int fetch_receipt(const struct fetch *fetch)
     await_recovery(fetch);
     if (store_open_for_reading(&store, fetch->worker->state_dir, fetch->err) < 0 ||
         receipt_make(&store, &request, &file, &verdict, fetch->err) < 0)
-        return text_equal(fetch->err->code, UNKNOWN_TASK) ? refuse_unknown(fetch) : -1;
+        return fetch->err->code == ERROR_UNKNOWN_TASK ? refuse_unknown(fetch) : -1;
     return answer_with_bytes(fetch, &file);
 }
 
@@ -228,8 +228,9 @@ static int remove_workspace(const struct fetch *fetch)
                              &(struct workspace_store_claim){.lease_ms = REMOVAL_LEASE_MS},
                              fetch->err) < 0 ||
         workspace_store_remove(&store, fetch->err) < 0)
-        return text_equal(fetch->err->code, "no_workspace")
-                   ? error_coded(fetch->err, "not_found", "there is no workspace '%s'", fetch->name)
+        return fetch->err->code == ERROR_NO_WORKSPACE
+                   ? error_coded(fetch->err, ERROR_NOT_FOUND, "there is no workspace '%s'",
+                                 fetch->name)
                    : -1;
     return answer_with_json(fetch, json_pack("{s:s}", "removed", fetch->name));
 }

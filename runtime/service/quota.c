@@ -27,10 +27,10 @@ int quota_check_workspace(const struct worker *worker, const char *name, struct 
         is_new &= !text_equal(*existing, name);
     tree_measure(store.tenant_dir, UINT64_MAX, &stored);
     if (is_new && names.count >= quota_of(worker, "workspaces"))
-        error_coded(err, "workspace_quota", "the tenant has its quota of %zu workspaces",
+        error_coded(err, ERROR_WORKSPACE_QUOTA, "the tenant has its quota of %zu workspaces",
                     names.count);
     else if (stored.bytes >= quota_of(worker, "workspace_bytes"))
-        error_coded(err, "workspace_quota",
+        error_coded(err, ERROR_WORKSPACE_QUOTA,
                     "the tenant's checkpoints take %" PRIu64 " bytes, and its quota is %" PRIu64,
                     stored.bytes, quota_of(worker, "workspace_bytes"));
     else

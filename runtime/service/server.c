@@ -165,7 +165,7 @@ static void spawn_worker(struct server *server, const struct ipc_msg *order)
     }
     if (worker < 0) {
         error_errno(&err, "cannot start a worker");
-        error_classify(&err, "backend_unavailable");
+        error_classify(&err, ERROR_BACKEND_UNAVAILABLE);
         ipc_msg_send_refusal(order->fds[0], &err);
     }
 }
@@ -286,10 +286,10 @@ static int open_listeners(struct server *server, struct error *err)
     const struct service_options *options = server->options;
     if (options->listen && listeners_open_tcp(&server->listeners, server->arena, options->listen,
                                               options->certificate, err) < 0)
-        return error_classify(err, "invalid_usage");
+        return error_classify(err, ERROR_INVALID_USAGE);
     if (options->socket && listeners_open_local(&server->listeners, options->socket,
                                                 options->config ? 0666 : 0600, err) < 0)
-        return error_classify(err, "invalid_usage");
+        return error_classify(err, ERROR_INVALID_USAGE);
     return 0;
 }
 
@@ -316,7 +316,7 @@ static int wind_down(struct server *server, struct error *err)
         return -1;
     worker_ship_checkpoint(server->arena);
     if (server->frontend_status != 0)
-        return error_coded(err, "front_failed",
+        return error_coded(err, ERROR_FRONT_FAILED,
                            FRONTEND_PROGRAM " failed, so the service has stopped");
     return 0;
 }

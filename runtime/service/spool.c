@@ -58,7 +58,7 @@ int spool_mark_queued(const char *path, struct error *err)
     if (mark >= 0)
         return 0;
     error_errno(err, "cannot note that the task is queued");
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 int spool_make(const char *path)

@@ -196,13 +196,13 @@ static int take_role(struct worker *worker, const json_t *order, struct error *e
 {
     const char *role = json_get_string(order, "role");
     if (!worker->tenant || !config_tenant(worker->config, worker->tenant))
-        return error_coded(err, "unauthorized", "the tenant is no longer configured");
+        return error_coded(err, ERROR_UNAUTHORIZED, "the tenant is no longer configured");
     if (text_equal(role, ROLE_FETCH))
         return take_assignment(worker, err) < 0 ? -1 : fetch_run(worker, err);
     const struct tenant_policy *entry =
         config_find_policy(worker->config, worker->tenant, json_get_string(order, "policy"));
     if (!entry)
-        return error_coded(err, "unknown_policy", "the tenant no longer has that policy");
+        return error_coded(err, ERROR_UNKNOWN_POLICY, "the tenant no longer has that policy");
     int result = text_equal(role, ROLE_CELL) ? run_cell(worker, entry, err)
                  : text_equal(role, ROLE_SPARE)
                      ? run_spare(worker, entry, json_object_get(order, "shape"), err)

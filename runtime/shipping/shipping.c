@@ -50,7 +50,7 @@ static int read_seconds(const char *variable, uint64_t usual, uint64_t *ms, stru
         seconds = text[strspn(text, "0123456789")] ? 0 : strtoull(text, NULL, 10);
     *ms = seconds * 1000;
     if (seconds < 1 || seconds > MAX_SECONDS)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "%s is '%s'; use a whole number of seconds from 1 to %d", variable, text,
                            MAX_SECONDS);
     return 0;
@@ -60,7 +60,7 @@ int shipping_configure(struct arena *arena, struct shipping *out, struct error *
 {
     *out = (struct shipping){.arena = arena, .command = getenv(SHIP_COMMAND_VARIABLE)};
     if (!shipping_is_configured())
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "nothing says where checkpoints go; set " SHIP_COMMAND_VARIABLE
                            " to a shell line that reads one on stdin");
     if (read_seconds("SEALCELL_SHIP_INTERVAL", DEFAULT_INTERVAL_S, &out->interval_ms, err) < 0 ||
@@ -118,7 +118,7 @@ static int read_newest(const struct shipping *shipping, struct shipment *out, st
         return -1;
     if (checkpoint_verify(buffer_text(&note), &store.key, &checkpoint, err) < 0) {
         error_context(err, "the newest checkpoint is damaged");
-        return error_classify(err, AUDIT_DAMAGED);
+        return error_classify(err, ERROR_AUDIT_DAMAGED);
     }
     out->checkpoint = arena_strdup(shipping->arena, note.data);
     return 0;
@@ -129,7 +129,7 @@ static int open_lock(const struct shipping *shipping, struct error *err)
     const char *path = in_state(shipping, LOCK_FILE);
     int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (lock < 0 && errno == ENOENT)
-        return error_coded(err, AUDIT_MISSING,
+        return error_coded(err, ERROR_NO_AUDIT_LOG,
                            "there is no audit log in %s; the first task creates it",
                            shipping->state_dir);
     return lock < 0 ? error_errno(err, "cannot write %s", path) : lock;
@@ -154,7 +154,7 @@ static int attempt(const struct shipping *shipping, int lock, bool may_repeat, s
     struct shipment newest = {0};
     *out = shipping_last(shipping);
     int result = read_newest(shipping, &newest, err);
-    if (result < 0 && text_equal(err->code, AUDIT_MISSING))
+    if (result < 0 && err->code == ERROR_NO_AUDIT_LOG)
         return -1;
     if (result == 0 && !may_repeat && !out->failure &&
         text_equal(newest.checkpoint, out->checkpoint))
@@ -172,7 +172,7 @@ static int attempt(const struct shipping *shipping, int lock, bool may_repeat, s
     /* Neither needs free space, so a full disk does not lift the limit on the rate. */
     if (ftruncate(lock, 1) == 0)
         futimens(lock, NULL);
-    return result < 0 ? error_classify(err, "shipping_failed") : 0;
+    return result < 0 ? error_classify(err, ERROR_SHIPPING_FAILED) : 0;
 }
 
 int shipping_run(const struct shipping *shipping, struct shipment *out, struct error *err)
@@ -237,7 +237,7 @@ int shipping_request(const struct shipping *shipping, struct error *err)
     struct flock waiter = {.l_type = F_WRLCK, .l_start = TURN_WAITING, .l_len = 1};
     AUTO_FD int lock = open_lock(shipping, err);
     if (lock < 0)
-        return text_equal(err->code, AUDIT_MISSING) ? 0 : -1;
+        return err->code == ERROR_NO_AUDIT_LOG ? 0 : -1;
     if (fcntl(lock, F_GETLK, &waiter) == 0 && waiter.l_type != F_UNLCK)
         return 0;
     return start_shipper(shipping, err);

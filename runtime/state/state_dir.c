@@ -21,7 +21,7 @@ int state_dir_path(struct arena *arena, const char **path, struct error *err)
     else if (home && *home == '/')
         *path = path_join(arena, home, ".local/state/sealcell");
     else
-        return error_coded(err, "state_unavailable",
+        return error_coded(err, ERROR_STATE_UNAVAILABLE,
                            "there is no state folder, because HOME is not set; set SEALCELL_STATE");
     return 0;
 }
@@ -51,7 +51,7 @@ static int prepare(struct arena *arena, const char **path, struct error *err)
 int state_dir_prepare(struct arena *arena, const char **path, struct error *err)
 {
     if (state_dir_path(arena, path, err) < 0 || prepare(arena, path, err) < 0)
-        return error_classify(err, "state_unavailable");
+        return error_classify(err, ERROR_STATE_UNAVAILABLE);
     return 0;
 }
 
@@ -66,5 +66,5 @@ int state_dir_open_dir(const char *state_dir, const char *name, struct error *er
     if (dir >= 0)
         return dir;
     error_errno(err, "cannot use %s in the state folder", path);
-    return error_classify(err, "state_unavailable");
+    return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }

@@ -11,7 +11,7 @@
 #include "runtime/files/image_store.h"
 #include "runtime/state/state_dir.h"
 
-int error_from_diagnostics(struct error *err, const char *code, const struct diagnostics *diags)
+int error_from_diagnostics(struct error *err, enum error_code code, const struct diagnostics *diags)
 {
     LIST_EACH (first, diags->list) {
         if (!first->is_error)
@@ -64,7 +64,7 @@ static int compile(struct arena *arena, const struct policy *policy,
         !(target.image = out->image = image_open(arena, out->state_dir, policy->image, err)))
         return -1;
     if (out->backend->probe(arena, &target, &out->host, err) < 0)
-        return error_classify(err, "backend_unavailable");
+        return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
     if (target.guest && target.guest->failure) {
         struct diagnostics beside_the_point = {.arena = arena};
         out->plan = plan_build(arena, policy, limits, &target, &beside_the_point);
@@ -72,7 +72,7 @@ static int compile(struct arena *arena, const struct policy *policy,
         return -1;
     }
     out->plan = plan_build(arena, policy, limits, &target, diags);
-    return out->plan ? 0 : error_from_diagnostics(err, "cannot_enforce", diags);
+    return out->plan ? 0 : error_from_diagnostics(err, ERROR_CANNOT_ENFORCE, diags);
 }
 
 int compile_for_host(struct arena *arena, const struct policy *policy,
@@ -92,12 +92,12 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
     *out = (struct compiled){0};
     policy = request_narrow_policy(arena, request, policy);
     if (request_apply_limits(request, policy, limits, diags) < 0)
-        return error_from_diagnostics(err, "widens_policy", diags);
+        return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     const struct plan_target target = {.input = request->inputs.dir, .will_run = true};
     if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
         return out->plan ? 0 : -1;
     if (request->argv && plan_check_command(out->plan, request->argv[0], diags) < 0)
-        return error_from_diagnostics(err, "command_denied", diags);
+        return error_from_diagnostics(err, ERROR_COMMAND_DENIED, diags);
     return 0;
 }
 

@@ -27,4 +27,5 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
 void compiled_leave(struct compiled *compiled);
 
 /* Makes an error of the first one in `diags`, with its place and help. Returns -1. */
-int error_from_diagnostics(struct error *err, const char *code, const struct diagnostics *diags);
+int error_from_diagnostics(struct error *err, enum error_code code,
+                           const struct diagnostics *diags);

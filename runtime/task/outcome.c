@@ -27,8 +27,8 @@ void outcome_set_exec_failure(struct outcome *outcome, const char *program, int 
     outcome->exec_errno = exec_errno;
     outcome->has_exit_code = true;
     outcome->exit_code = is_missing ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
-    error_coded(&outcome->error, is_missing ? "command_not_found" : "cannot_execute", "%.800s: %s",
-                program, is_missing ? "command not found" : strerror(exec_errno));
+    error_coded(&outcome->error, is_missing ? ERROR_COMMAND_NOT_FOUND : ERROR_CANNOT_EXECUTE,
+                "%.800s: %s", program, is_missing ? "command not found" : strerror(exec_errno));
 }
 
 const char *reason_name(enum reason reason)

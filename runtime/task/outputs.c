@@ -36,12 +36,12 @@ static int lock_workspace(struct task *task, struct error *err)
         workspace_store_lock(workspace_store, name, &claim, err) < 0)
         return -1;
     if (workspace_store_has_expired(workspace_store))
-        return error_coded(err, "workspace_expired",
+        return error_coded(err, ERROR_WORKSPACE_EXPIRED,
                            "workspace '%s' has expired; 'sealcell workspace restore %s %u' renews "
                            "it, and 'sealcell workspace rm %s' frees the name",
                            name, name, workspace_store->newest, name);
     if (workspace_store->record && (task->request->inputs.dir || task->request->inputs.archive))
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "--input only seeds a new workspace, and '%s' exists; leave --input out "
                            "to go on from checkpoint %u, or choose another name",
                            name, workspace_store->newest);
@@ -92,7 +92,7 @@ static int store_checkpoint(struct task *task, struct error *err)
         return 0;
     }
     if (!workspace_store_was_fenced(workspace_store, err))
-        err->code = "checkpoint_failed";
+        err->code = ERROR_CHECKPOINT_FAILED;
     return error_context(err, "the task's changes were not saved");
 }
 
@@ -139,7 +139,7 @@ void outputs_finish(struct task *task)
     } else if (!task->report.all_dead) {
         artifacts_forgo(&outputs->artifacts, "still_running");
         outputs->has_failed = true;
-        error_coded(&outputs->error, "still_running",
+        error_coded(&outputs->error, ERROR_STILL_RUNNING,
                     "no file was kept: not every process of the task was confirmed dead");
     } else {
         take_files(task);

@@ -30,7 +30,7 @@ static int refuse_secret(struct error *err)
 static int classify(struct error *err)
 {
     error_context(err, "the recording was not kept");
-    err->code = "recording_failed";
+    err->code = ERROR_RECORDING_FAILED;
     return -1;
 }
 
@@ -43,7 +43,7 @@ int recorder_prepare(struct task *task, struct error *err)
                              task->journal.tenant, err) < 0)
         return -1;
     if (recording_store_has(&recorder->recording_store, task->id))
-        return error_coded(err, "duplicate_task", "there is a recording of task '%s' already",
+        return error_coded(err, ERROR_DUPLICATE_TASK, "there is a recording of task '%s' already",
                            task->id);
     if (recording_store_begin(&recorder->recording_store, &recorder->objects, err) < 0 ||
         (recorder->tape = recording_store_make_file(&recorder->recording_store, O_APPEND, err)) < 0)

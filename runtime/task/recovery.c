@@ -92,7 +92,7 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
     AUTO_JSON *records = NULL;
     if (journal_open_log(journal, err) < 0 ||
         audit_log_task_records(journal->log, journal->tenant, journal->task, &records, err) < 0) {
-        if (text_equal(err->code, AUDIT_ARCHIVED)) /* as only a destroyed task can be */
+        if (err->code == ERROR_ARCHIVED_TASK) /* as only a destroyed task can be */
             return leases_forget_with_ledger(journal, err);
         return release_unrecorded(journal);
     }

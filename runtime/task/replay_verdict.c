@@ -115,7 +115,7 @@ static int list_unrecorded(const struct task *task, json_t *differences, struct 
                 arena_printf(task->arena, "the recording has no answer to %s", buffer_text(&line)),
                 json_pack("{s:o}", "request", json_message(buffer_text(&line))));
     if (frame.kind != FRAME_LAST || task->egress.ended_badly)
-        return error_coded(err, "proxy_failed", "the egress proxy did not finish its report");
+        return error_coded(err, ERROR_PROXY_FAILED, "the egress proxy did not finish its report");
     if (frame.number > MAX_LISTED_UNRECORDED)
         add(differences, "request",
             arena_printf(task->arena, "and %u more", frame.number - MAX_LISTED_UNRECORDED),
@@ -128,13 +128,13 @@ int verdict_compare(struct task *task, json_t *differences, struct error *err)
     if (task_failure(task, err))
         return -1;
     if (!outcome_is_repeatable(&task->outcome))
-        return error_coded(err, "cancelled", "the replay was cancelled");
+        return error_coded(err, ERROR_CANCELLED, "the replay was cancelled");
     const json_t *recorded = json_object_get(task->request->replay->contents, "outcome");
     AUTO_JSON *replayed = recorder_outcome(task);
     compare_status(task->arena, recorded, replayed, differences);
     if (compare_output(task, 0, differences) < 0 || compare_output(task, 1, differences) < 0) {
         error_errno(err, "cannot compare the output");
-        return error_classify(err, "state_unavailable");
+        return error_classify(err, ERROR_STATE_UNAVAILABLE);
     }
     compare_artifacts(task->arena, recorded, replayed, differences);
     return list_unrecorded(task, differences, err);

@@ -7,7 +7,7 @@ static bool run_failure(const struct task *task, struct error *err)
 {
     if (task->outcome.reason == REASON_FAILED || task->outcome.reason == REASON_CRASHED) {
         *err = task->outcome.error;
-        error_classify(err, "setup_failed");
+        error_classify(err, ERROR_SETUP_FAILED);
     } else if (!task->is_recorded) {
         *err = task->record_error;
         error_context(err, "the task ran, but its end is not in the log");
@@ -17,7 +17,7 @@ static bool run_failure(const struct task *task, struct error *err)
     } else if (task->recorder.has_failed) {
         *err = task->recorder.error;
     } else if (task->streams.loss_errno != 0) {
-        error_coded(err, "stream_lost", "cannot relay the task's input or output: %s",
+        error_coded(err, ERROR_STREAM_LOST, "cannot relay the task's input or output: %s",
                     strerror(task->streams.loss_errno));
     } else {
         return false;
@@ -31,7 +31,7 @@ bool task_failure(const struct task *task, struct error *err)
         return run_failure(task, err);
     AUTO_BUFFER struct buffer leftovers = {0};
     proof_describe_leftovers(&task->proof, &leftovers);
-    error_coded(err, "cleanup_failed",
+    error_coded(err, ERROR_CLEANUP_FAILED,
                 "task %s is quarantined: %.700s; 'sealcell recover' tries again", task->id,
                 buffer_text(&leftovers));
     return true;

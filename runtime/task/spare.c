@@ -106,7 +106,7 @@ int spare_run(struct task *task, struct request *request, struct error *err)
 {
     struct diagnostics diags = {.arena = task->arena};
     if (plan_check_command(task->plan, request->argv[0], &diags) < 0)
-        return error_from_diagnostics(err, "command_denied", &diags);
+        return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
     AUTO_BUFFER struct buffer input = {0};
     late_command_encode(request->argv, &input);
     buffer_append(&input, request->stdin_bytes, request->stdin_length);

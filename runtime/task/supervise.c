@@ -156,7 +156,7 @@ static void on_event(struct watchdog *watchdog)
         break;
     case EVENT_EMPTY:
     case EVENT_CRASHED:
-        error_coded(&task->outcome.error, "crashed",
+        error_coded(&task->outcome.error, ERROR_CRASHED,
                     "the sandbox died while the task was running%s%.900s",
                     *event.error.message ? ": " : "", event.error.message);
         end_now(watchdog, REASON_CRASHED);
@@ -208,7 +208,7 @@ static void watch_once(struct watchdog *watchdog)
     if (entries[1].revents && !watchdog->is_over)
         on_signal(watchdog, signals_next(task->signals));
     if (entries[2].revents && !is_ending(watchdog)) {
-        error_coded(&task->outcome.error, "crashed",
+        error_coded(&task->outcome.error, ERROR_CRASHED,
                     "the egress proxy died while the task was running");
         end_now(watchdog, REASON_CRASHED);
     }

@@ -44,7 +44,8 @@ json_t *task_command_fields(const struct policy *policy, char *const *argv)
 
 static int refuse_used_id(const struct task *task, struct error *err)
 {
-    return error_coded(err, "duplicate_task", "the task id '%s' has been used before", task->id);
+    return error_coded(err, ERROR_DUPLICATE_TASK, "the task id '%s' has been used before",
+                       task->id);
 }
 
 static int check_id_is_new(struct task *task, struct error *err)
@@ -53,7 +54,7 @@ static int check_id_is_new(struct task *task, struct error *err)
     struct journal *journal = &task->journal;
     if (journal_open_log(journal, err) < 0 ||
         audit_log_task_records(journal->log, journal->tenant, task->id, &records, err) < 0)
-        return text_equal(err->code, AUDIT_ARCHIVED) ? refuse_used_id(task, err) : -1;
+        return err->code == ERROR_ARCHIVED_TASK ? refuse_used_id(task, err) : -1;
     return json_array_size(records) > 0 ? refuse_used_id(task, err) : 0;
 }
 
@@ -92,7 +93,7 @@ static int admit(struct task *task, struct error *err)
     if ((task->was_spare ? ledger_move(&task->ledger, task->registry, name, err)
                          : ledger_create(task->registry, name, &task->ledger, err)) < 0)
         return err->errnum == EEXIST ? refuse_used_id(task, err)
-                                     : error_classify(err, "state_unavailable");
+                                     : error_classify(err, ERROR_STATE_UNAVAILABLE);
     if ((!task->request->task_id || check_id_is_new(task, err) == 0) &&
         write_header(task, err) == 0)
         return 0;
@@ -296,12 +297,12 @@ static int prepare_trace(struct task *task, struct error *err)
     if (!task->request->traces && !narrower)
         return 0;
     if (target->guest)
-        return error_coded(err, "unsupported",
+        return error_coded(err, ERROR_UNSUPPORTED,
                            "the %s backend cannot trace files; trace the command on namespace, "
                            "with --with 'isolation namespace', if you trust it that far",
                            target->backend);
     if (!target->seccomp_listener)
-        return error_coded(err, "unsupported",
+        return error_coded(err, ERROR_UNSUPPORTED,
                            "cannot trace files here: that takes a seccomp listener, and sealcell "
                            "runs under another program's");
     task->trace = (struct trace){narrower ? narrower : task->plan, .is_learning = narrower};

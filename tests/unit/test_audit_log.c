@@ -26,10 +26,10 @@ static json_t *created_with(const char *key, json_t *value)
     return records;
 }
 
-static void assert_refused(int result, const char *code, const char *words)
+static void assert_refused(int result, enum error_code code, const char *words)
 {
     assert_int_equal(result, -1);
-    assert_string_equal(err.code, code);
+    assert_int_equal(err.code, code);
     if (!strstr(err.message, words))
         fail_msg("'%s' lacks '%s'", err.message, words);
 }
@@ -89,7 +89,7 @@ static void test_a_task_id_is_used_once_by_each_tenant(void **state)
 {
     (void)state;
     assert_int_equal(record_task("odd"), 0);
-    assert_refused(record_task("odd"), "duplicate_task", "'odd'");
+    assert_refused(record_task("odd"), ERROR_DUPLICATE_TASK, "'odd'");
     assert_int_equal(commit_alone(created_with("tenant", json_string("other"))), 0);
     assert_int_equal(verified_records(), 7);
 }
@@ -99,7 +99,7 @@ static void test_a_refused_commit_leaves_nothing_and_the_log_goes_on(void **stat
     (void)state;
     struct audit_log *log = NULL;
     assert_int_equal(audit_log_open(state_dir, &log, &err), 0);
-    assert_refused(commit_to(log, transitions("a", "created running")), "illegal_transition",
+    assert_refused(commit_to(log, transitions("a", "created running")), ERROR_ILLEGAL_TRANSITION,
                    "from created to running");
     assert_int_equal(verified_records(), 0);
     assert_int_equal(commit_to(log, transitions("a", STARTED)), 0);
@@ -127,7 +127,7 @@ static void test_a_record_that_would_not_verify_is_refused(void **state)
         {created_with("note", json_string_nocheck(huge)), "cap"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_refused(commit_alone(cases[i].records), "invalid_record", cases[i].words);
+        assert_refused(commit_alone(cases[i].records), ERROR_INVALID_RECORD, cases[i].words);
     assert_int_equal(verified_records(), 0);
 }
 
@@ -175,16 +175,16 @@ static void test_a_key_that_is_exposed_lost_foreign_or_damaged_is_never_replaced
     const char *key = in_state("audit/signing.key");
     assert_int_equal(record_task("a"), 0);
     assert_int_equal(chmod(key, 0640), 0);
-    assert_refused(record_task("b"), "audit_unavailable", "mode 640");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "mode 640");
     assert_int_equal(chmod(key, 0600), 0);
     assert_int_equal(rename(key, in_state("saved")), 0);
-    assert_refused(record_task("b"), "audit_unavailable", "put this log's key there");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "put this log's key there");
     assert_int_equal(signing_key_create(key, "foreign", &foreign, &err), 0);
-    assert_refused(record_task("b"), "audit_unavailable", "not the key of the log");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "not the key of the log");
     assert_int_equal(truncate(key, 60), 0);
-    assert_refused(record_task("b"), "audit_unavailable", "damaged");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "damaged");
     assert_int_equal(file_write_small(AT_FDCWD, key, "sealcell signing key v2\n"), 0);
-    assert_refused(record_task("b"), "audit_unavailable", "does not know");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "does not know");
     assert_int_equal(rename(in_state("saved"), key), 0);
     assert_int_equal(record_task("b"), 0);
 }
@@ -194,7 +194,7 @@ static void test_a_newer_schema_is_left_alone(void **state)
     (void)state;
     assert_int_equal(record_task("a"), 0);
     edit_database("PRAGMA user_version=3");
-    assert_refused(record_task("b"), "audit_unavailable", "schema version 3");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "schema version 3");
     edit_database("PRAGMA user_version=1");
     assert_int_equal(verified_records(), 6);
 }
@@ -205,11 +205,11 @@ static void test_an_emptied_or_missing_database_is_not_started_afresh(void **sta
     assert_int_equal(record_task("a"), 0);
     off_t wal_size = size_of("audit/log.db-wal");
     assert_int_equal(truncate(in_state("audit/log.db"), 0), 0);
-    assert_refused(record_task("b"), "audit_damaged", "from a backup");
+    assert_refused(record_task("b"), ERROR_AUDIT_DAMAGED, "from a backup");
     assert_int_equal(size_of("audit/log.db"), 0);
     assert_int_equal(size_of("audit/log.db-wal"), wal_size);
     assert_int_equal(unlink(in_state("audit/log.db")), 0);
-    assert_refused(record_task("b"), "audit_damaged", "is missing");
+    assert_refused(record_task("b"), ERROR_AUDIT_DAMAGED, "is missing");
 }
 
 static void test_a_lost_write_ahead_log_is_noticed(void **state)
@@ -218,7 +218,7 @@ static void test_a_lost_write_ahead_log_is_noticed(void **state)
     AUTO_VERDICT struct verdict verdict = {0};
     assert_int_equal(record_task("a"), 0);
     assert_int_equal(unlink(in_state("audit/log.db-wal")), 0);
-    assert_refused(record_task("b"), "audit_damaged", "it had 6 and has 0");
+    assert_refused(record_task("b"), ERROR_AUDIT_DAMAGED, "it had 6 and has 0");
     audit_verify(&(struct verify_request){.state_dir = state_dir}, &verdict, &err);
     assert_int_equal(verdict.damage, DAMAGE_TRUNCATED);
 }
@@ -228,7 +228,7 @@ static void test_a_writer_does_not_sign_a_tree_that_someone_else_edited(void **s
     (void)state;
     assert_int_equal(record_task("a"), 0);
     edit_database("UPDATE tree SET hashes = zeroblob(96) WHERE seq = 3");
-    assert_refused(record_task("b"), "audit_damaged", "does not sign its tree");
+    assert_refused(record_task("b"), ERROR_AUDIT_DAMAGED, "does not sign its tree");
 }
 
 static void test_a_log_that_is_moved_while_open_takes_no_more_commits(void **state)
@@ -237,7 +237,7 @@ static void test_a_log_that_is_moved_while_open_takes_no_more_commits(void **sta
     struct audit_log *log = NULL;
     assert_int_equal(audit_log_open(state_dir, &log, &err), 0);
     assert_int_equal(rename(in_state("audit"), in_state("aside")), 0);
-    assert_refused(commit_to(log, transitions("a", STARTED)), "audit_unavailable",
+    assert_refused(commit_to(log, transitions("a", STARTED)), ERROR_AUDIT_UNAVAILABLE,
                    "moved or deleted");
     audit_log_close(log);
 }
@@ -253,7 +253,7 @@ static void test_a_write_that_finds_no_room_loses_nothing(void **state)
     setrlimit(RLIMIT_FSIZE, &tight);
     int result = record_task("b");
     setrlimit(RLIMIT_FSIZE, &usual);
-    assert_refused(result, "audit_unavailable", "log.db");
+    assert_refused(result, ERROR_AUDIT_UNAVAILABLE, "log.db");
     assert_int_equal(verified_records(), 6);
     assert_int_equal(record_task("b"), 0);
 }

@@ -28,9 +28,9 @@ static void test_a_guests_words_cannot_steer_a_terminal(void **state)
     (void)state;
     struct guest_event sent = {GUEST_EVENT_EVENT, {EVENT_CRASHED}};
     struct guest_event received;
-    error_coded(&sent.event.error, "made_up", "boom\033[2J\xff");
+    error_coded(&sent.event.error, ERROR_CLEANUP_FAILED, "boom\033[2J\xff");
     assert_int_equal(pass_on(&sent, &received), 0);
-    assert_null(received.event.error.code);
+    assert_int_equal(received.event.error.code, ERROR_NONE);
     assert_true(text_starts_with(received.event.error.message, "boom"));
     assert_null(strpbrk(received.event.error.message, "\033\xff"));
 }

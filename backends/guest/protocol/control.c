@@ -44,14 +44,14 @@ static const char *move_syscall_name(struct wire *wire, const char *name)
 
 static void move_error(struct wire *wire, struct error *error)
 {
-    static const char host_fault[] = "backend_unavailable";
-    bool is_hosts_fault = wire_number(wire, text_equal(error->code, host_fault), 0, 1);
+    bool is_hosts_fault = wire_number(wire, error->code == ERROR_BACKEND_UNAVAILABLE, 0, 1);
     const char *message = wire_text(wire, error->message);
     if (wire->out || !message)
         return;
     AUTO_BUFFER struct buffer shown = {0};
     text_append_printable(&shown, message, strlen(message));
-    error_coded(error, is_hosts_fault ? host_fault : NULL, "%s", buffer_text(&shown));
+    error_coded(error, is_hosts_fault ? ERROR_BACKEND_UNAVAILABLE : ERROR_NONE, "%s",
+                buffer_text(&shown));
 }
 
 static void move_event(struct wire *wire, struct sandbox_event *event)

@@ -146,5 +146,5 @@ int egress_listeners_open_on_host(struct arena *arena, const struct launch *laun
         error_set(err, "%s", complaint);
     error_remedy(err,
                  "the process backend cannot enforce network rules here; use --backend namespace");
-    return error_classify(err, "backend_unavailable");
+    return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
 }

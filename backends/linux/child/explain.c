@@ -107,7 +107,7 @@ int namespaces_explain(struct error *err)
     else
         error_remedy(err, "a security profile or a chroot forbids it: in a container, run with "
                           "--security-opt seccomp=unconfined --security-opt apparmor=unconfined");
-    return error_classify(err, "backend_unavailable");
+    return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
 }
 
 int fresh_proc_explain(struct error *err)
@@ -117,5 +117,5 @@ int fresh_proc_explain(struct error *err)
     error_remedy(err, "parts of this /proc are masked: run the container with --security-opt "
                       "systempaths=unconfined (Podman: unmask=/proc/*; Kubernetes: procMount: "
                       "Unmasked)");
-    return error_classify(err, "backend_unavailable");
+    return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
 }

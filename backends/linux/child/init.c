@@ -328,7 +328,7 @@ _Noreturn void init_main(struct launch *launch)
     struct error err;
     int started = prepare(&init, &err) < 0 ? -1 : start_command(&init, &err);
     if (started < 0) {
-        struct message failure = {.type = MESSAGE_SETUP_FAILED, .value = err.code != NULL};
+        struct message failure = {.type = MESSAGE_SETUP_FAILED, .value = err.code != ERROR_NONE};
         memcpy(failure.text, err.message, sizeof failure.text);
         channel_send(launch->channel, &failure, NULL);
     } else if (started) {

@@ -167,7 +167,8 @@ int trace_extend_filter(struct launch *launch, struct error *err)
     }
     LIST_PUSH(arena, program, RETURN(ALLOW));
     if (program.count > BPF_MAXINSNS)
-        return error_coded(err, "cannot_enforce", "the syscall rules leave no room for tracing");
+        return error_coded(err, ERROR_CANNOT_ENFORCE,
+                           "the syscall rules leave no room for tracing");
     launch->seccomp = (struct syscall_program){program.items, program.count};
     return 0;
 }

@@ -57,7 +57,7 @@ static int run_archive(const struct invocation *invocation)
     struct archived moved;
     struct error err;
     if (read_request(invocation, &request, &err) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     bool is_done = audit_open_log(invocation, &log, &err) == 0 &&

@@ -38,7 +38,7 @@ int audit_open_store_if_any(const struct invocation *invocation, struct store *s
 {
     if (audit_open_store(invocation, store, err) == 0)
         return 1;
-    if (!text_equal(err->code, AUDIT_MISSING))
+    if (err->code != ERROR_NO_AUDIT_LOG)
         return -1;
     if (!invocation->json)
         cli_print_line(stderr, "sealcell: %s", err->message);
@@ -59,7 +59,7 @@ int audit_read_checkpoint(const struct invocation *invocation, const char *optio
         error_context(err, "--%s %s", option, path);
     else
         return 0;
-    return error_classify(err, "invalid_usage");
+    return error_classify(err, ERROR_INVALID_USAGE);
 }
 
 int audit_open_input(const struct invocation *invocation, const char *option, struct error *err)
@@ -70,7 +70,7 @@ int audit_open_input(const struct invocation *invocation, const char *option, st
     if (fd >= 0)
         return fd;
     error_errno(err, "--%s: cannot read %s", option, path);
-    return error_classify(err, "invalid_usage");
+    return error_classify(err, ERROR_INVALID_USAGE);
 }
 
 static void print_canonical(const json_t *value)
@@ -121,7 +121,7 @@ static int export_line(void *context, uint64_t seq, const char *line, size_t len
     }
     AUTO_JSON *record = record_parse(line, length);
     if (!record)
-        return error_coded(err, AUDIT_DAMAGED,
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
                            "record %" PRIu64 " is damaged; run 'sealcell audit verify'", seq);
     json_stream_add(exporter->stream, record);
     return 0;
@@ -136,10 +136,11 @@ static int find_end(struct store *store, const char *note, uint64_t *end, struct
         store_newest_checkpoint(store, &size, &newest, err) < 0)
         return -1;
     if (!text_equal(checkpoint.origin, store->origin))
-        return error_coded(err, "invalid_usage", "the checkpoint is of the log %s, and this is %s",
-                           checkpoint.origin, store->origin);
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "the checkpoint is of the log %s, and this is %s", checkpoint.origin,
+                           store->origin);
     if (checkpoint.size > size)
-        return error_coded(err, AUDIT_DAMAGED,
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
                            "the checkpoint covers %" PRIu64 " records, but the log has %" PRIu64,
                            checkpoint.size, size);
     *end = checkpoint.size;
@@ -159,7 +160,7 @@ static int export_header(struct store *store, const struct exporter *exporter, s
     if (sql_number(&store->sql, "SELECT max(seq) FROM archives", &seq, err) < 0)
         return -1;
     if (seq >= exporter->end)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "the checkpoint is older than the last archive; take a new one");
     if (!exporter->stream)
         fputs(header.data, stdout);
@@ -199,7 +200,7 @@ static int run_checkpoint(const struct invocation *invocation)
         return cli_fail(invocation, &err);
     if (checkpoint_verify(buffer_text(&note), &store.key, &checkpoint, &err) < 0) {
         error_context(&err, "the newest checkpoint is damaged");
-        error_classify(&err, AUDIT_DAMAGED);
+        error_classify(&err, ERROR_AUDIT_DAMAGED);
         return cli_fail(invocation, &err);
     }
     if (invocation->json) {

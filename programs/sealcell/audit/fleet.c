@@ -166,7 +166,7 @@ int audit_verify_fleet(const struct invocation *invocation)
     AUTO_FLEET struct fleet fleet = {.earlier_dir = option_value(invocation, "since")};
     struct error err;
     if (audit_read_fleet(invocation, &fleet, &err) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     LIST_EACH (node, fleet.nodes)

@@ -32,7 +32,7 @@ static int run_keygen(const struct invocation *invocation)
         store_sync_path(path_parent(invocation->arena, path), &err) < 0) {
         if (err.errnum == EEXIST)
             error_remedy(&err, "a key is never replaced, so choose another name");
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     AUTO_JSON *reply = describe(key);
@@ -47,7 +47,7 @@ static int create_if_absent(const struct invocation *invocation, const struct si
     const char *state_dir = NULL;
     if (audit_open_store(invocation, &existing, err) == 0)
         return 0;
-    if (!text_equal(err->code, AUDIT_MISSING) ||
+    if (err->code != ERROR_NO_AUDIT_LOG ||
         state_dir_prepare(invocation->arena, &state_dir, err) < 0)
         return -1;
     return audit_log_create(state_dir, key, err);
@@ -63,7 +63,7 @@ static int check_log_has_key(const struct invocation *invocation, const struct v
         return -1;
     if (chain.keys.count > 0 && key_chain_has(&chain, key))
         return 0;
-    return error_coded(err, "wrong_key",
+    return error_coded(err, ERROR_WRONG_KEY,
                        "%s already holds the log %s, and the key in %s (of %s) is not one of its "
                        "keys; pass that log's key, or move the folder aside to start a new log",
                        store.paths.dir, store.origin, option_value(invocation, "key"), key->name);
@@ -72,9 +72,9 @@ static int check_log_has_key(const struct invocation *invocation, const struct v
 static int read_signing_key(const char *path, struct signing_key **out, struct error *err)
 {
     if (!path)
-        return error_coded(err, "invalid_usage",
+        return error_coded(err, ERROR_INVALID_USAGE,
                            "missing --key FILE; 'sealcell audit keygen FILE' makes one");
-    return signing_key_import(path, out, err) < 0 ? error_classify(err, "invalid_usage") : 0;
+    return signing_key_import(path, out, err) < 0 ? error_classify(err, ERROR_INVALID_USAGE) : 0;
 }
 
 static int run_init(const struct invocation *invocation)
@@ -86,7 +86,7 @@ static int run_init(const struct invocation *invocation)
     int created = create_if_absent(invocation, key, &err);
     if (created < 0 || check_log_has_key(invocation, signing_key_verifier(key), &err) < 0) {
         int status = cli_fail(invocation, &err);
-        return text_equal(err.code, "wrong_key") ? EXIT_NO : status;
+        return err.code == ERROR_WRONG_KEY ? EXIT_NO : status;
     }
     AUTO_JSON *reply = describe(key);
     json_object_set_new(reply, "created", json_boolean(created));

@@ -119,7 +119,7 @@ static int choose_format(const struct invocation *invocation, struct listing *li
 {
     const char *format = option_value(invocation, "format");
     if (invocation->json && format)
-        return error_coded(err, "invalid_usage", "give --json or --format, not both");
+        return error_coded(err, ERROR_INVALID_USAGE, "give --json or --format, not both");
     if (invocation->json)
         listing->print = print_json_item;
     else if (!format || text_equal(format, "table"))
@@ -129,7 +129,7 @@ static int choose_format(const struct invocation *invocation, struct listing *li
     else if (text_equal(format, "csv"))
         listing->print = print_csv_row;
     else
-        return error_coded(err, "invalid_usage", "unknown format '%s'; use table, jsonl or csv",
+        return error_coded(err, ERROR_INVALID_USAGE, "unknown format '%s'; use table, jsonl or csv",
                            format);
     return 0;
 }

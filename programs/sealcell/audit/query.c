@@ -32,7 +32,7 @@ int audit_read_filter(const struct invocation *invocation, string_list since, st
             if ((kind == FILTER_BACKEND && check_backend(*value, err) < 0) ||
                 filter_add(invocation->arena, filter, kind, *value, err) < 0) {
                 error_context(err, "--%s", option);
-                return error_classify(err, "invalid_usage");
+                return error_classify(err, ERROR_INVALID_USAGE);
             }
         }
     }
@@ -58,8 +58,9 @@ int audit_each_exported_line(int fd, line_visitor *visit, void *context, struct 
         if (more <= 0)
             return more;
         if (lines.length > MAX_RECORD_SIZE)
-            return error_coded(err, AUDIT_DAMAGED, "record %" PRIu64 " is over the cap of %d bytes",
-                               seq, MAX_RECORD_SIZE);
+            return error_coded(err, ERROR_AUDIT_DAMAGED,
+                               "record %" PRIu64 " is over the cap of %d bytes", seq,
+                               MAX_RECORD_SIZE);
         if (segment_is_header(lines.line, lines.length)) {
             AUTO_JSON *header = record_parse_small(lines.line, lines.length);
             if (seq > 0)

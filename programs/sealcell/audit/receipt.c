@@ -10,10 +10,11 @@
 #include "programs/sealcell/cli/tenant_flag.h"
 
 /* Fails with EXIT_NO for the one code that is an answer. */
-static int fail(const struct invocation *invocation, const struct error *err, const char *answer)
+static int fail(const struct invocation *invocation, const struct error *err,
+                enum error_code answer)
 {
     int status = cli_fail(invocation, err);
-    return text_equal(err->code, answer) ? EXIT_NO : status;
+    return err->code == answer ? EXIT_NO : status;
 }
 
 static int run_receipt(const struct invocation *invocation)
@@ -27,7 +28,7 @@ static int run_receipt(const struct invocation *invocation)
     AUTO_RECEIPT_VERDICT struct receipt_verdict verdict = {0};
     if (!request.tenant || audit_open_store(invocation, &store, &err) < 0 ||
         receipt_make(&store, &request, &file, &verdict, &err) < 0)
-        return fail(invocation, &err, UNKNOWN_TASK);
+        return fail(invocation, &err, ERROR_UNKNOWN_TASK);
     fwrite(file.data, 1, file.length, stdout);
     if (verdict.damage)
         cli_print_line(stderr,
@@ -55,7 +56,7 @@ static int run_prove(const struct invocation *invocation)
     struct error err;
     if (saved_text_read(invocation->arena, path, MAX_CHECKPOINT_SIZE, &old_note, &err) < 0 ||
         checkpoint_parse(old_note, &older, &err) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     AUTO_STORE struct store store = {0};
@@ -63,7 +64,7 @@ static int run_prove(const struct invocation *invocation)
     struct merkle_proof proof;
     if (audit_open_store(invocation, &store, &err) < 0 ||
         prove_extension(&store, &older, &note, &proof, &err) < 0)
-        return fail(invocation, &err, NOT_EXTENDED);
+        return fail(invocation, &err, ERROR_NOT_EXTENDED);
     AUTO_JSON *reply =
         json_pack("{s:I, s:o, s:o}", "old_size", (json_int_t)older.size, "proof",
                   merkle_proof_to_json(&proof), "checkpoint", json_message(note.data));

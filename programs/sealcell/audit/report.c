@@ -103,7 +103,7 @@ static int find_snapshot(struct store *store, const char *digest, json_t *policy
     const char *body = sql_bytes(row, 0, &length);
     sha256_hex(body, length, actual);
     if (!text_equal(actual, digest))
-        return error_coded(err, AUDIT_DAMAGED, "the policy snapshot %s has changed", digest);
+        return error_coded(err, ERROR_AUDIT_DAMAGED, "the policy snapshot %s has changed", digest);
     json_object_set_new(policy, "snapshot", record_parse(body, length));
     return 0;
 }
@@ -192,7 +192,7 @@ static int report_on_fleet(const struct invocation *invocation)
     if (read_since(invocation, &report.filter, &fleet.earlier_dir, &err) < 0 ||
         read_max_tasks(option_value(invocation, "max-tasks"), &report.max_tasks, &err) < 0 ||
         audit_read_fleet(invocation, &fleet, &err) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     if (verify_and_gather_fleet(&fleet, &report, &err) < 0)
@@ -215,7 +215,7 @@ static int run_report(const struct invocation *invocation)
     if (audit_wants_fleet(invocation))
         return report_on_fleet(invocation);
     if (read_options(invocation, &report, &request, &err) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     int result = verify_and_gather(invocation, request, &verdict, &report, &err);

@@ -38,7 +38,7 @@ static struct diagnosis diagnose(const struct shipping *shipping)
                                   "mend the cause, then " TRY_AGAIN};
     if (store_open_for_reading(&store, shipping->state_dir, &err) < 0 ||
         store_newest_checkpoint(&store, &size, &newest, &err) < 0)
-        return text_equal(err.code, AUDIT_MISSING)
+        return err.code == ERROR_NO_AUDIT_LOG
                    ? (struct diagnosis){HOST_CHECK_NAME, DIAGNOSIS_OK, "nothing to ship yet"}
                    : diagnosis_from_error(shipping->arena, HOST_CHECK_NAME, &err);
     const char *detail = arena_printf(
@@ -70,7 +70,7 @@ static int run_ship(const struct invocation *invocation)
     if (shipping_configure(invocation->arena, &shipping, &err) < 0 ||
         (is_paced ? shipping_run_paced : shipping_run)(&shipping, &shipped, &err) < 0) {
         int status = cli_fail(invocation, &err);
-        return text_equal(err.code, "shipping_failed") ? EXIT_NO : status;
+        return err.code == ERROR_SHIPPING_FAILED ? EXIT_NO : status;
     }
     if (invocation->json) {
         AUTO_JSON *reply = json_pack("{s:o, s:I}", "checkpoint", json_message(shipped.checkpoint),

@@ -38,7 +38,7 @@ static int take_line(void *context, uint64_t seq, const char *line, size_t lengt
     }
     record_count(record, "task_seq", &place);
     if (place != json_array_size(search->found.records))
-        return error_coded(err, AUDIT_DAMAGED,
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
                            "the records of task %s have a gap or a repeat; run 'sealcell audit "
                            "verify'",
                            search->task);
@@ -85,8 +85,8 @@ static int print_found(const struct invocation *invocation, const struct task_se
 {
     struct error err;
     if (json_array_size(search->found.records) == 0) {
-        error_coded(&err, "unknown_task", "the log has no task '%s' of tenant '%s'", search->task,
-                    search->tenant);
+        error_coded(&err, ERROR_UNKNOWN_TASK, "the log has no task '%s' of tenant '%s'",
+                    search->task, search->tenant);
         if (search->other_tenant)
             error_remedy(&err, "try --tenant %s", search->other_tenant);
         else

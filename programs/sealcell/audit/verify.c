@@ -72,8 +72,8 @@ int audit_verify_request(const struct verify_request *request, struct verdict *o
 {
     if (audit_verify(request, out, err) == 0)
         return 0;
-    if ((request->checkpoint || request->is_archive) && text_equal(err->code, AUDIT_MISSING))
-        error_coded(err, AUDIT_MISSING, "there is no local key to trust; pass --key");
+    if ((request->checkpoint || request->is_archive) && err->code == ERROR_NO_AUDIT_LOG)
+        error_coded(err, ERROR_NO_AUDIT_LOG, "there is no local key to trust; pass --key");
     return -1;
 }
 
@@ -186,7 +186,7 @@ static int run_verify(const struct invocation *invocation)
     if (check_receipt_options(invocation, &err) < 0 ||
         audit_read_checkpoint(invocation, "since", &request.since, &err) < 0 ||
         audit_read_request(invocation, &request, &err) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     if (option_value(invocation, "receipt"))

@@ -24,8 +24,9 @@ static int verify_by_store(const struct invocation *invocation, const struct buf
 {
     AUTO_STORE struct store store = {0};
     if (audit_open_store(invocation, &store, err) < 0)
-        return text_equal(err->code, AUDIT_MISSING)
-                   ? error_coded(err, AUDIT_MISSING, "there is no local key to trust; pass --key")
+        return err->code == ERROR_NO_AUDIT_LOG
+                   ? error_coded(err, ERROR_NO_AUDIT_LOG,
+                                 "there is no local key to trust; pass --key")
                    : -1;
     if (receipt_local_key(&store, key, err) < 0 ||
         receipt_verify(buffer_text(file), file->length, key, verdict, err) < 0)
@@ -138,13 +139,13 @@ int audit_verify_receipt(const struct invocation *invocation, const struct verif
     if (read_inputs(invocation, &file, &dir, &err) < 0 ||
         (given ? receipt_verify(buffer_text(&file), file.length, &key, &verdict, &err)
                : verify_by_store(invocation, &file, &key, &verdict, &err)) < 0) {
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     bool compares = dir >= 0 && verdict.is_genuine;
     if (compares && receipt_match_files(&verdict, dir, &files, &err) < 0) {
         error_context(&err, "--artifacts");
-        error_classify(&err, "invalid_usage");
+        error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }
     verifier_key_format(&key, &key_text);

@@ -137,7 +137,7 @@ static int run_leaf(struct invocation *invocation, char **words)
         if (check_operands(invocation, &err) == 0)
             return invocation->command->run(invocation);
     }
-    error_classify(&err, "invalid_usage");
+    error_classify(&err, ERROR_INVALID_USAGE);
     return cli_fail(invocation, &err);
 }
 
@@ -173,7 +173,7 @@ static int fail_on_unknown_command(const struct invocation *invocation, const ch
         suggestion.best = nested.items[0];
     struct error err;
     unknown_word(invocation, "command", "", &suggestion, &err);
-    error_classify(&err, "invalid_usage");
+    error_classify(&err, ERROR_INVALID_USAGE);
     return cli_fail(invocation, &err);
 }
 

@@ -10,6 +10,6 @@ const char *read_tenant_flag(const struct invocation *invocation, struct error *
         return DEFAULT_TENANT;
     if (request_check_task_id(tenant, err) == 0)
         return tenant;
-    error_coded(err, "invalid_usage", "--tenant: '%.100s' is not a tenant's name", tenant);
+    error_coded(err, ERROR_INVALID_USAGE, "--tenant: '%.100s' is not a tenant's name", tenant);
     return NULL;
 }
