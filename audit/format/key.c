@@ -9,6 +9,7 @@
 
 #include "base/digest.h"
 #include "base/fs/fd.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 
 #define FILE_KIND "sealcell signing key "
@@ -157,16 +158,15 @@ static void generate(struct signing_key *key, const char *name)
     format_file(key);
 }
 
+/* There is no temporary file, which a crash would leave behind with the secret in it. */
 int signing_key_save(const struct signing_key *key, const char *path, struct error *err)
 {
-    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd >= 0 && fd_write_all(fd, key->file, strlen(key->file)) == 0 &&
-        fd_write_all(fd, "\n", 1) == 0 && fsync(fd) == 0)
-        return 0;
-    error_errno(err, "cannot write the signing key %s", path);
-    if (fd >= 0)
-        unlink(path);
-    return -1;
+    AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
+    if (publish_begin(&file, AT_FDCWD, path, (struct publish_options){.sync_file = true}) < 0 ||
+        fd_write_all(file.fd, key->file, strlen(key->file)) < 0 ||
+        fd_write_all(file.fd, "\n", 1) < 0 || publish_commit(&file) < 0)
+        return error_errno(err, "cannot write the signing key %s", path);
+    return 0;
 }
 
 int signing_key_create(const char *path, const char *name, struct signing_key **out,

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 
 enum {
@@ -149,16 +150,6 @@ static int write_and_verify(struct move *move, struct store *store, struct error
     return 0;
 }
 
-/* Network file systems lack the first way, and FAT the second. */
-static int publish(const char *draft, const char *path, struct error *err)
-{
-    if (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0 ||
-        (errno == EINVAL && link(draft, path) == 0))
-        return 0;
-    return errno == EEXIST ? refuse_existing(path, err)
-                           : error_errno(err, "cannot create the archive %s", path);
-}
-
 static int make_file(struct move *move, struct error *err)
 {
     AUTO_STORE struct store store = {0};
@@ -168,14 +159,20 @@ static int make_file(struct move *move, struct error *err)
         return -1;
     if (move->range->first == move->range->end)
         return 0;
-    char *draft = arena_printf(&store.arena, "%s.partial-XXXXXX", path);
-    move->fd = mkostemp(draft, O_CLOEXEC);
-    if (move->fd < 0)
+    const struct publish_options options = {
+        .temp_name = arena_printf(&store.arena, "%s.partial-XXXXXX", path_basename(path)),
+        .no_replace = true,
+        .sync_dir = true};
+    AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
+    if (publish_begin(&file, AT_FDCWD, path, options) < 0)
         return error_errno(err, "cannot create the archive %s", path);
-    bool is_made = write_and_verify(move, &store, err) == 0 && publish(draft, path, err) == 0;
-    unlink(draft);
-    fd_close(&move->fd);
-    return is_made ? store_sync_path(path_parent(&store.arena, path), err) : -1;
+    move->fd = file.fd;
+    if (write_and_verify(move, &store, err) < 0) /* which syncs the file */
+        return -1;
+    if (publish_commit(&file) == 0)
+        return 0;
+    return errno == EEXIST ? refuse_existing(path, err)
+                           : error_errno(err, "cannot create the archive %s", path);
 }
 
 static int drop_records(void *context, struct log_turn *turn, struct error *err)

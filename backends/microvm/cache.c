@@ -1,11 +1,8 @@
 #include "backends/microvm/cache.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -13,20 +10,21 @@
 
 #include "backends/guest/guest.h"
 #include "base/clock.h"
-#include "base/digest.h"
+#include "base/fs/dir.h"
+#include "base/fs/dir_store.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/tree.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 
 #define LAYOUT "guest-1"
 #define DETAILS "details.json"
-#define UNWANTED "unwanted-"
+#define TEMP_PREFIX "unwanted-"
 
 enum {
     MAX_DETAILS_SIZE = 1024 * 1024,
-    LOCK_RETRY_MS = 50,
-    /* Hashing a guest's memory would take longer than booting it, but any write moves this time. */
+
+    /* The mtime of every cached file. A write changes it; a hash would take longer than a boot. */
     SEALED_AT = 86400
 };
 
@@ -48,7 +46,7 @@ void cache_protect(struct arena *arena, const struct policy *policy, struct plan
     char resolved[PATH_MAX];
     if (!path || (policy->paths.count == 0 && !target->input))
         return;
-    /* Only a folder that exists can be covered. */
+    /* Only a folder that exists can be hidden by a mount. */
     LIST_EACH (rule, policy->paths)
         if (rule->access == PATH_WRITE)
             path_make_dirs(AT_FDCWD, path, 0700);
@@ -126,44 +124,45 @@ int cache_dir_find(const struct cache_dir *cache_dir, const char *key, struct ca
 {
     cache_entry_close(out);
     out->path = path_join(cache_dir->arena, cache_dir->path, key);
-    out->dir = open(out->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    /* A sweep may have taken it before we held it. */
-    if (out->dir < 0 || flock(out->dir, LOCK_SH) < 0 || access(out->path, F_OK) < 0)
+    out->dir = dir_store_pin(AT_FDCWD, out->path);
+    if (out->dir < 0)
         return error_errno(err, "cannot open %s", out->path);
     futimens(out->dir, NULL);
     return check_seals(out, err);
 }
 
+/* With the final slash, a cache directory may be a link, such as to one that is shared. */
+static int open_store(const struct cache_dir *cache_dir, struct dir_store *store, struct error *err)
+{
+    const char *path = arena_printf(cache_dir->arena, "%s/", cache_dir->path);
+    if (dir_store_open(store, cache_dir->arena, path, TEMP_PREFIX) < 0)
+        return error_errno(err, "cannot open %s", cache_dir->path);
+    return 0;
+}
+
 int cache_dir_lock(const struct cache_dir *cache_dir, int interrupt, struct error *err)
 {
-    AUTO_FD int lock = open(cache_dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    while (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) < 0) {
-        if (errno != EWOULDBLOCK)
-            return error_errno(err, "cannot lock %s", cache_dir->path);
-        if (fd_wait(interrupt, POLLIN, clock_now_ms() + LOCK_RETRY_MS) > 0)
-            return error_set(err, "interrupted while waiting for %s", cache_dir->path);
-    }
-    return fd_take(&lock);
+    AUTO_DIR_STORE struct dir_store store = DIR_STORE_NONE;
+    if (open_store(cache_dir, &store, err) < 0)
+        return -1;
+    int lock = dir_store_lock(&store, LOCK_EX, NO_DEADLINE, interrupt);
+    if (lock < 0 && errno == ECANCELED)
+        return error_set(err, "interrupted while waiting for %s", cache_dir->path);
+    return lock < 0 ? error_errno(err, "cannot lock %s", cache_dir->path) : lock;
 }
 
-static const char *unwanted_path(const struct cache_dir *cache_dir)
+static int evict(const struct dir_store *store, const char *key, struct error *err)
 {
-    char name[17];
-    random_hex(name, sizeof name);
-    return arena_printf(cache_dir->arena, "%s/" UNWANTED "%s", cache_dir->path, name);
-}
-
-/* It loses its name first, so that a crash leaves no half of it to be found. */
-static int discard(const struct cache_dir *cache_dir, const char *path, struct error *err)
-{
-    const char *unwanted = unwanted_path(cache_dir);
-    if (rename(path, unwanted) < 0)
-        return errno == ENOENT ? 0 : error_errno(err, "cannot remove %s", path);
-    return tree_remove(unwanted, err);
+    struct temp_dir trashed;
+    if (dir_store_trash(store, key, DIR_STORE_NO_SYNC, &trashed) < 0)
+        return errno == ENOENT ? 0
+                               : error_errno(err, "cannot remove %s",
+                                             path_join(store->arena, store->path, key));
+    return dir_store_delete(store, &trashed, err);
 }
 
 struct used_entry {
-    const char *path;
+    const char *key;
     struct timespec used;
 };
 
@@ -178,29 +177,24 @@ static int latest_first(const void *left_entry, const void *right_entry)
 
 int cache_dir_sweep(const struct cache_dir *cache_dir, size_t spared, struct error *err)
 {
+    AUTO_DIR_STORE struct dir_store store = DIR_STORE_NONE;
+    string_list keys = {0};
     LIST(struct used_entry) entries = {0};
-    DIR *listing = opendir(cache_dir->path);
-    if (!listing)
+    if (open_store(cache_dir, &store, err) < 0 || dir_store_sweep(&store, err) < 0)
+        return -1;
+    if (dir_list(store.arena, store.fd, ".", &keys) < 0)
         return error_errno(err, "cannot list %s", cache_dir->path);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    LIST_EACH (key, keys) {
         struct stat status;
-        const char *path = path_join(cache_dir->arena, cache_dir->path, entry->d_name);
-        if (path_is_dot_or_dot_dot(entry->d_name) || lstat(path, &status) < 0 ||
-            !S_ISDIR(status.st_mode))
-            continue;
-        bool is_unwanted = text_starts_with(entry->d_name, UNWANTED);
-        LIST_PUSH(cache_dir->arena, entries,
-                  {path, is_unwanted ? (struct timespec){0} : status.st_mtim});
+        if (!text_starts_with(*key, TEMP_PREFIX) &&
+            fstatat(store.fd, *key, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
+            LIST_PUSH(store.arena, entries, {*key, status.st_mtim});
     }
-    closedir(listing);
     if (entries.count > 1)
         qsort(entries.items, entries.count, sizeof *entries.items, latest_first);
-    for (size_t i = 0; i < entries.count; i++) {
-        if (i < spared && entries.items[i].used.tv_sec != 0)
-            continue;
-        AUTO_FD int dir = open(entries.items[i].path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (flock(dir, LOCK_EX | LOCK_NB) == 0 &&
-            discard(cache_dir, entries.items[i].path, err) < 0)
+    for (size_t i = spared; i < entries.count; i++) {
+        AUTO_FD int claim = dir_store_claim(store.fd, entries.items[i].key);
+        if (claim >= 0 && evict(&store, entries.items[i].key, err) < 0)
             return -1;
     }
     return 0;
@@ -217,11 +211,13 @@ void cache_recover(struct arena *arena)
         return;
     for (size_t i = 0;
          i < COUNT_OF(names) && cache_dir_open(arena, names[i], 0, &cache_dir, &later) == 0; i++) {
-        AUTO_FD int dir = open(cache_dir.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        AUTO_DIR_STORE struct dir_store store = DIR_STORE_NONE;
+        if (open_store(&cache_dir, &store, &later) < 0)
+            continue;
         if (text_equal(names[i], CACHE_DIR_JOBS))
-            guest_finish_monitor_jobs(dir);
-        else if (flock(dir, LOCK_EX | LOCK_NB) == 0)
-            cache_dir_sweep(&cache_dir, SIZE_MAX, &later);
+            guest_finish_monitor_jobs(store.fd);
+        else
+            dir_store_sweep(&store, &later);
     }
 }
 
@@ -239,36 +235,40 @@ static int seal_file(int dir, const char *name, json_t *sizes)
     return fchmod(file, 0444) < 0 || futimens(file, times) < 0 ? -1 : fsync(file);
 }
 
-static int seal(const char *path, json_t *details)
+/* Records each file's size and fixes its time, for check_seals. */
+static int seal(struct arena *arena, int dir, json_t *details)
 {
-    DIR *listing = opendir(path);
-    if (!listing)
-        return -1;
+    string_list names = {0};
     json_t *sizes = json_object();
     json_object_set_new(details, "sizes", sizes);
-    int result = 0;
-    for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
-        result = seal_file(dirfd(listing), entry->d_name, sizes);
-    AUTO_FD int file = openat(dirfd(listing), DETAILS, O_WRONLY | O_CREAT | O_CLOEXEC, 0400);
-    if (result < 0 || file < 0 || json_dumpfd(details, file, JSON_SORT_KEYS) < 0 || fsync(file) < 0)
-        result = -1;
-    closedir(listing);
-    return result;
+    if (dir_list(arena, dir, ".", &names) < 0)
+        return -1;
+    LIST_EACH (name, names)
+        if (seal_file(dir, *name, sizes) < 0)
+            return -1;
+    AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
+    if (publish_begin(&file, dir, DETAILS,
+                      (struct publish_options){.mode = 0400, .sync_file = true}) < 0 ||
+        json_dumpfd(details, file.fd, JSON_SORT_KEYS) < 0)
+        return -1;
+    return publish_commit(&file);
 }
 
 int cache_dir_make(const struct cache_dir *cache_dir, const char *key, cache_dir_maker *make,
                    void *context, struct error *err)
 {
-    const char *draft = unwanted_path(cache_dir);
+    AUTO_DIR_STORE struct dir_store store = DIR_STORE_NONE;
+    AUTO_TEMP_DIR struct temp_dir staged = TEMP_DIR_NONE;
     AUTO_JSON *details = json_object();
-    if (mkdir(draft, 0700) < 0 || chmod(draft, 0755) < 0)
-        return error_errno(err, "cannot make %s", draft);
-    int result = make(context, draft, details, err);
-    if (result == 0 && (seal(draft, details) < 0 ||
-                        rename(draft, path_join(cache_dir->arena, cache_dir->path, key)) < 0))
-        result = error_errno(err, "cannot store %s", draft);
-    struct error ignored;
-    tree_remove(draft, &ignored);
+    if (open_store(cache_dir, &store, err) < 0)
+        return -1;
+    if (dir_store_stage(&store, &staged) < 0 || fchmod(staged.fd, 0755) < 0)
+        return error_errno(err, "cannot make a folder in %s", cache_dir->path);
+    int result = make(context, staged.path, details, err);
+    if (result == 0 && (seal(store.arena, staged.fd, details) < 0 ||
+                        dir_store_commit(&store, &staged, key, DIR_STORE_NO_SYNC) < 0))
+        result = error_errno(err, "cannot store %s", staged.path);
+    dir_store_delete(&store, &staged, &(struct error){0});
     return result;
 }
 
@@ -283,8 +283,10 @@ int cache_dir_obtain(const struct cache_dir *cache_dir, const char *key, cache_d
         return -1;
     if (cache_dir_find(cache_dir, key, out, err) == 0)
         return 0;
+    AUTO_DIR_STORE struct dir_store store = DIR_STORE_NONE;
     struct error ignored;
-    if (err->errnum == EBADMSG && discard(cache_dir, out->path, &ignored) == 0)
+    if (err->errnum == EBADMSG && open_store(cache_dir, &store, &ignored) == 0 &&
+        evict(&store, key, &ignored) == 0)
         return error_remedy(err, "it has been removed, and the next task makes it again");
     if (err->errnum != ENOENT || cache_dir_sweep(cache_dir, cache_dir->max_entries - 1, err) < 0 ||
         cache_dir_make(cache_dir, key, make, context, err) < 0)

@@ -1,7 +1,7 @@
 /*
- * The guest's cache: what is slow to make and holds no task's data. It has *shelves*, each of
- * folders that are named by a key. A folder appears whole or not at all, is never changed, and
- * stays for as long as someone holds it open.
+ * The guest's cache: files that are slow to make and hold no task's data. Each cache directory is
+ * a directory store whose entries are named by a key. An entry never changes, and is not evicted
+ * while it is open.
  */
 #pragma once
 
@@ -24,7 +24,7 @@ struct cache_dir {
 
 struct cache_entry {
     const char *path;
-    int dir;         /* holds it */
+    int dir;         /* pins it */
     json_t *details; /* from its maker */
 };
 
@@ -53,7 +53,7 @@ int cache_dir_obtain(const struct cache_dir *cache_dir, const char *key, cache_d
 
 /* Returns a descriptor that keeps other makers out. Gives up once `interrupt` is readable. */
 int cache_dir_lock(const struct cache_dir *cache_dir, int interrupt, struct error *err);
-/* These two need the lock. Sweeping spares the `spared` entries that were used last. */
+/* These two need the lock. A sweep keeps the `spared` most recently used entries. */
 int cache_dir_make(const struct cache_dir *cache_dir, const char *key, cache_dir_maker *make,
                    void *context, struct error *err);
 int cache_dir_sweep(const struct cache_dir *cache_dir, size_t spared, struct error *err);

@@ -12,10 +12,11 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/fs/publish.h"
 #include "syscall_sources.h"
 
 #define FORMAT "sealcell-seccomp-1"
-#define DRAFT_NAME "seccomp-draft"
+#define TEMP_NAME "seccomp-draft"
 #define NAME_SIZE sizeof "seccomp-00"
 
 struct header {
@@ -93,23 +94,20 @@ bool syscall_cache_load(struct arena *arena, int dir, const char *key, struct sy
     return true;
 }
 
-/* Writers share one draft, under a lock, so those that die leave at most one file behind. */
+/* Writers share one temporary name under a lock, so crashes leave at most one file behind. */
 void syscall_cache_store(int dir, const char *key, struct syscall_program program)
 {
     AUTO_FD int lock = openat(dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) < 0)
-        return;
-    (void)unlinkat(dir, DRAFT_NAME, 0);
-    AUTO_FD int fd = openat(dir, DRAFT_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
         return;
 
     char name[NAME_SIZE];
     entry_name(key, name);
     size_t size = program.count * sizeof(struct sock_filter);
     struct header header = header_for(key, program.instructions, size);
-    if (fd_write_all(fd, &header, sizeof header) < 0 ||
-        fd_write_all(fd, program.instructions, size) < 0 ||
-        renameat(dir, DRAFT_NAME, dir, name) < 0)
-        (void)unlinkat(dir, DRAFT_NAME, 0);
+    AUTO_BUFFER struct buffer entry = {0};
+    buffer_append(&entry, &header, sizeof header);
+    buffer_append(&entry, program.instructions, size);
+    publish_bytes(dir, name, entry.data, entry.length,
+                  (struct publish_options){.temp_name = TEMP_NAME});
 }

@@ -11,6 +11,7 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 
 enum {
@@ -139,16 +140,6 @@ int workspace_read(const struct workspace_root *root, const char *path, struct b
     return fd_read_all(file, MAX_CELL_FILE_SIZE, out);
 }
 
-static int create_beside(struct listing_walk *walk, const char **name)
-{
-    for (unsigned attempt = 0;; attempt++) {
-        *name = arena_printf(&walk->arena, ".sealcell-write-%u", attempt);
-        int file = openat(walk->dir, *name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        if (file >= 0 || errno != EEXIST)
-            return file;
-    }
-}
-
 int workspace_write(const struct workspace_root *root, const struct input_file *file)
 {
     AUTO_WALK struct listing_walk walk;
@@ -159,18 +150,12 @@ int workspace_write(const struct workspace_root *root, const struct input_file *
     if (!exists && errno != ENOENT)
         return -1;
     mode_t mode = (exists ? old.st_mode & 0777 : 0644) | (file->executable ? 0111 : 0);
-    const char *draft_name;
-    int draft = create_beside(&walk, &draft_name);
-    if (draft < 0)
+    const struct publish_options options = {.temp_name = ".sealcell-write-XXXXXXXX"};
+    AUTO_PENDING_FILE struct pending_file pending = PENDING_FILE_NONE;
+    if (publish_begin(&pending, walk.dir, walk.name, options) < 0 ||
+        fd_write_all(pending.fd, file->content, file->length) < 0 || fchmod(pending.fd, mode) < 0)
         return -1;
-    bool is_whole =
-        fd_write_all(draft, file->content, file->length) == 0 && fchmod(draft, mode) == 0;
-    /* A guest may learn only at the close that the disk is full. */
-    if (close(draft) == 0 && is_whole && renameat(walk.dir, draft_name, walk.dir, walk.name) == 0)
-        return 0;
-    int cause = errno;
-    unlinkat(walk.dir, draft_name, 0);
-    return fail_with(cause);
+    return publish_commit(&pending);
 }
 
 static struct dir_entry describe(const char *name, const struct stat *status)

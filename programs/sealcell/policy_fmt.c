@@ -6,22 +6,14 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
-#include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "policy-lang/format.h"
 #include "policy-lang/profiles.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 
-static int fill_like(int fd, const struct stat *old, const char *text)
-{
-    if (fd_write_all(fd, text, strlen(text)) < 0 || fchown(fd, old->st_uid, old->st_gid) < 0 ||
-        fchmod(fd, old->st_mode & ALLPERMS) < 0)
-        return -1;
-    return fsync(fd);
-}
-
 /* The old file stays until the new one is whole and on disk. */
-static int rewrite(struct arena *arena, const char *name, const char *text, struct error *err)
+static int rewrite(const char *name, const char *text, struct error *err)
 {
     AUTO_FREE char *path = realpath(name, NULL);
     struct stat old;
@@ -29,14 +21,14 @@ static int rewrite(struct arena *arena, const char *name, const char *text, stru
         return error_errno(err, "cannot rewrite %s", name);
     if (!S_ISREG(old.st_mode))
         return error_set(err, "cannot rewrite %s: it is not a regular file", name);
-    char *draft = arena_printf(arena, "%s/.sealcell-fmt-XXXXXX", path_parent(arena, path));
-    AUTO_FD int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd >= 0 && fill_like(fd, &old, text) == 0 && rename(draft, path) == 0)
-        return 0;
-    error_errno(err, "cannot rewrite %s", name);
-    if (fd >= 0)
-        unlink(draft);
-    return -1;
+    const struct publish_options options = {.temp_name = ".sealcell-fmt-XXXXXX", .sync_file = true};
+    AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
+    if (publish_begin(&file, AT_FDCWD, path, options) < 0 ||
+        fd_write_all(file.fd, text, strlen(text)) < 0 ||
+        fchown(file.fd, old.st_uid, old.st_gid) < 0 ||
+        fchmod(file.fd, old.st_mode & ALLPERMS) < 0 || publish_commit(&file) < 0)
+        return error_errno(err, "cannot rewrite %s", name);
+    return 0;
 }
 
 static int read_text(const struct invocation *invocation, const char *name, struct buffer *bytes,
@@ -73,7 +65,7 @@ static int format_file(const struct invocation *invocation, const char *name,
         if (outcome->differs && option_value(invocation, "check"))
             return EXIT_NO;
         if (!outcome->differs || !option_value(invocation, "write") ||
-            rewrite(arena, name, outcome->text, &err) == 0)
+            rewrite(name, outcome->text, &err) == 0)
             return EXIT_YES;
     }
     diagnostics_error(diags, (struct span){0}, "%s", err.message);

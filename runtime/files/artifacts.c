@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 #include "compiler/plan/plan.h"
 #include "compiler/policy/pattern.h"
@@ -117,49 +117,18 @@ static int copy_bytes(int from, int to, uint64_t size, char sha256[SHA256_HEX_SI
     return 0;
 }
 
-/* Returns 1 if the name is taken, and the file has become `partial` for a rename to finish. */
-static int give_name(int file, int dir, const char *name, const char *partial)
-{
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-    if (linkat(AT_FDCWD, link, dir, name, AT_SYMLINK_FOLLOW) == 0)
-        return 0;
-    return errno == EEXIST && linkat(AT_FDCWD, link, dir, partial, AT_SYMLINK_FOLLOW) == 0 ? 1 : -1;
-}
-
-/* Where the file system allows, it has no name until it is whole, so a kill leaves no part of it.
- */
-static int write_whole(int dir, const struct walk_entry *entry, int from, const char *partial,
-                       char sha256[SHA256_HEX_SIZE])
-{
-    mode_t mode = entry->status.st_mode & S_IXUSR ? 0755 : 0644;
-    AUTO_FD int to = openat(dir, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
-    bool is_nameless = to >= 0;
-    if (!is_nameless)
-        to = openat(dir, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (to < 0 || copy_bytes(from, to, (uint64_t)entry->status.st_size, sha256) < 0)
-        return -1;
-    int needs_rename = is_nameless ? give_name(to, dir, entry->name, partial) : 1;
-    if (needs_rename < 0 || close(fd_take(&to)) < 0)
-        return -1;
-    return needs_rename ? renameat(dir, partial, dir, entry->name) : 0;
-}
-
 static int deliver(struct artifacts *artifacts, const struct walk_entry *entry, int from)
 {
-    char partial[] = ".sealcell-0123456789abcdef";
-    char *digits = strchr(partial, '0');
-    random_hex(digits, strlen(digits) + 1);
-    AUTO_FD int dir = open_destination(artifacts, entry->path);
-    if (dir < 0)
-        return -1;
+    const struct publish_options options = {.temp_name = ".sealcell-XXXXXXXXXXXXXXXX",
+                                            .mode = entry->status.st_mode & S_IXUSR ? 0755 : 0644,
+                                            .start_unnamed = true};
     char sha256[SHA256_HEX_SIZE];
-    if (write_whole(dir, entry, from, partial, sha256) < 0) {
-        int saved = errno;
-        unlinkat(dir, partial, 0);
-        errno = saved;
+    AUTO_FD int dir = open_destination(artifacts, entry->path);
+    AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
+    if (dir < 0 || publish_begin(&file, dir, entry->name, options) < 0 ||
+        copy_bytes(from, file.fd, (uint64_t)entry->status.st_size, sha256) < 0 ||
+        publish_commit(&file) < 0)
         return -1;
-    }
     json_array_append_new(artifacts->taken,
                           json_pack("{s:o, s:s, s:I}", "path", json_text(entry->path), "sha256",
                                     sha256, "size", (json_int_t)entry->status.st_size));

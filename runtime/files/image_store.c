@@ -1,10 +1,8 @@
 #include "runtime/files/image_store.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -12,34 +10,38 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs/dir.h"
+#include "base/fs/dir_store.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/tree.h"
+#include "base/fs/publish.h"
 #include "compiler/compare/compare.h"
 #include "runtime/files/unpack.h"
 
 #define NAMES "names.json"
 #define DETAILS "image.json"
 #define ROOT "rootfs"
+#define TEMP_PREFIX "scratch-"
 #define PIN "@sha256:"
 
 enum {
     MAX_NAME_LENGTH = 255,
-    MAX_STORED_JSON_SIZE = 16 * 1024 * 1024,
-    SCRATCH_ID_SIZE = 17
+    MAX_STORED_JSON_SIZE = 16 * 1024 * 1024
 };
 
 struct image_store {
     struct arena arena;
-    const char *path;
-    int dir;
+    struct dir_store images;
+    int lock;
     json_t *names; /* NAME:TAG to {sha256, aliases, files, bytes, skipped, imported} */
 };
 
+#define STORE_NONE ((struct image_store){.images = DIR_STORE_NONE, .lock = -1})
 #define AUTO_STORE __attribute__((cleanup(store_close)))
 static void store_close(struct image_store *store)
 {
-    fd_close(&store->dir);
+    fd_close(&store->lock);
+    dir_store_close(&store->images);
     json_decref(store->names);
     arena_free(&store->arena);
 }
@@ -60,46 +62,37 @@ static int write_object(int dir, const char *name, const json_t *object)
 {
     AUTO_BUFFER struct buffer text = {0};
     json_append_canonical(&text, object);
-    AUTO_FD int file = openat(dir, "new.json", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (file < 0 || fd_write_all(file, text.data, text.length) < 0 || fsync(file) < 0 ||
-        renameat(dir, "new.json", dir, name) < 0)
-        return -1;
-    return fsync(dir);
+    return publish_bytes(
+        dir, name, text.data, text.length,
+        (struct publish_options){.temp_name = "new.json", .sync_file = true, .sync_dir = true});
 }
 
 static int refuse_store(const struct image_store *store, struct error *err)
 {
-    error_context(err, "the image store %s", store->path);
+    error_context(err, "the image store %s", store->images.path);
     return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
 /* Takes the store's lock, and reads the names as they are under it. */
 static int store_lock(struct image_store *store, int kind, struct error *err)
 {
-    if (flock(store->dir, kind) < 0)
-        return error_errno(err, "cannot lock %s", store->path);
+    fd_close(&store->lock);
+    store->lock = dir_store_lock(&store->images, kind, NO_DEADLINE, -1);
+    if (store->lock < 0)
+        return error_errno(err, "cannot lock %s", store->images.path);
     json_decref(store->names);
-    bool is_new = faccessat(store->dir, NAMES, F_OK, 0) < 0 && errno == ENOENT;
-    store->names = is_new ? json_object() : read_object(store->dir, NAMES, err);
+    bool is_new = faccessat(store->images.fd, NAMES, F_OK, 0) < 0 && errno == ENOENT;
+    store->names = is_new ? json_object() : read_object(store->images.fd, NAMES, err);
     return store->names ? 0 : refuse_store(store, err);
 }
 
 static int store_open(struct image_store *store, const char *state_dir, int lock, struct error *err)
 {
-    store->path = path_join(&store->arena, state_dir, "images/v1");
-    if (path_make_dirs(AT_FDCWD, store->path, 0700) == 0)
-        store->dir = fd_open_dir(AT_FDCWD, store->path);
-    if (store->dir >= 0)
+    const char *path = path_join(&store->arena, state_dir, "images/v1");
+    if (dir_store_open(&store->images, &store->arena, path, TEMP_PREFIX) == 0)
         return store_lock(store, lock, err);
     error_errno(err, "cannot open it");
     return refuse_store(store, err);
-}
-
-static const char *scratch_name(struct image_store *store)
-{
-    char id[SCRATCH_ID_SIZE];
-    random_hex(id, sizeof id);
-    return arena_printf(&store->arena, "scratch-%s", id);
 }
 
 static bool is_named(const struct image_store *store, const char *sha256)
@@ -112,38 +105,35 @@ static bool is_named(const struct image_store *store, const char *sha256)
     return false;
 }
 
-/* It loses its name first, so that half of an image is never taken for the whole. */
-static int discard_unless_held(struct image_store *store, const char *name, struct error *err)
+static int remove_unless_in_use(struct image_store *store, const char *name, struct error *err)
 {
-    AUTO_FD int dir = fd_open_dir(store->dir, name);
-    if (dir < 0 || flock(dir, LOCK_EX | LOCK_NB) < 0)
+    AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
+    AUTO_FD int claim = dir_store_claim(store->images.fd, name);
+    if (claim < 0)
         return 0;
-    const char *scratch = scratch_name(store);
-    if (renameat(store->dir, name, store->dir, scratch) < 0 || fsync(store->dir) < 0)
+    if (dir_store_trash(&store->images, name, DIR_STORE_SYNC, &trashed) < 0)
         return error_errno(err, "cannot remove %s", name);
     /* Tasks need not wait for a large tree to go. */
-    flock(store->dir, LOCK_UN);
-    int result = tree_remove(path_join(&store->arena, store->path, scratch), err);
+    fd_close(&store->lock);
+    int result = dir_store_delete(&store->images, &trashed, err);
     return store_lock(store, LOCK_EX, err) < 0 ? -1 : result;
 }
 
+/* Removes every folder that has no name and no user, which includes those that a crash left. */
 static int sweep(struct image_store *store, struct error *err)
 {
-    AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(store->dir, ".", &entries, NULL, NULL);
-    int result = count < 0 ? error_errno(err, "cannot list %s", store->path) : 0;
-    for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-        if (result == 0 && !path_is_dot_or_dot_dot(name) && !is_named(store, name))
-            result = discard_unless_held(store, name, err);
-        free(entries[i]);
-    }
-    return result;
+    string_list names = {0};
+    if (dir_list(&store->arena, store->images.fd, ".", &names) < 0)
+        return error_errno(err, "cannot list %s", store->images.path);
+    LIST_EACH (name, names)
+        if (!is_named(store, *name) && remove_unless_in_use(store, *name, err) < 0)
+            return -1;
+    return 0;
 }
 
 static int save_names(const struct image_store *store, struct error *err)
 {
-    if (write_object(store->dir, NAMES, store->names) == 0)
+    if (write_object(store->images.fd, NAMES, store->names) == 0)
         return 0;
     error_errno(err, "cannot write " NAMES);
     return refuse_store(store, err);
@@ -225,9 +215,9 @@ static int open_source(const char *path, struct error *err)
 }
 
 /* Returns the helper's reply once all that it wrote is durable. */
-static json_t *fill(int scratch, struct unpacking unpacking, struct error *err)
+static json_t *fill(int staged, struct unpacking unpacking, struct error *err)
 {
-    AUTO_FD int root = mkdirat(scratch, ROOT, 0755) < 0 ? -1 : fd_open_dir(scratch, ROOT);
+    AUTO_FD int root = mkdirat(staged, ROOT, 0755) < 0 ? -1 : fd_open_dir(staged, ROOT);
     if (root < 0 || fchmod(root, 0755) < 0) {
         error_errno(err, "cannot make a folder for it");
         return NULL;
@@ -237,7 +227,7 @@ static json_t *fill(int scratch, struct unpacking unpacking, struct error *err)
     if (!reply)
         return NULL;
     AUTO_JSON *details = json_pack("{s:O*}", "env", json_object_get(reply, "env"));
-    if (write_object(scratch, DETAILS, details) == 0 && syncfs(scratch) == 0)
+    if (write_object(staged, DETAILS, details) == 0 && syncfs(staged) == 0)
         return json_incref(reply);
     error_errno(err, "cannot store it");
     return NULL;
@@ -246,17 +236,17 @@ static json_t *fill(int scratch, struct unpacking unpacking, struct error *err)
 static int import(struct image_store *store, struct unpacking unpacking, json_t **entry,
                   struct error *err)
 {
-    const char *name = scratch_name(store);
-    AUTO_FD int scratch = mkdirat(store->dir, name, 0700) < 0 ? -1 : fd_open_dir(store->dir, name);
-    if (scratch < 0 || flock(scratch, LOCK_SH) < 0 || flock(store->dir, LOCK_UN) < 0)
-        return error_errno(err, "cannot make a folder in %s", store->path);
-    AUTO_JSON *reply = fill(scratch, unpacking, err);
+    AUTO_TEMP_DIR struct temp_dir staged = TEMP_DIR_NONE;
+    if (dir_store_stage(&store->images, &staged) < 0)
+        return error_errno(err, "cannot make a folder in %s", store->images.path);
+    fd_close(&store->lock);
+    AUTO_JSON *reply = fill(staged.fd, unpacking, err);
     if (!reply || store_lock(store, LOCK_EX, err) < 0)
         return -1;
     const char *sha256 = json_get_string(reply, "sha256");
-    if ((renameat(store->dir, name, store->dir, sha256) < 0 && errno != ENOTEMPTY &&
-         errno != EEXIST) ||
-        fsync(store->dir) < 0)
+    /* The same image may be there already, from an import that was killed before its sync. */
+    if (dir_store_commit(&store->images, &staged, sha256, DIR_STORE_SYNC) < 0 &&
+        (errno != EEXIST || fsync(store->images.fd) < 0))
         return error_errno(err, "cannot store it");
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
@@ -272,7 +262,7 @@ static int import(struct image_store *store, struct unpacking unpacking, json_t 
 int image_import(const char *state_dir, const char *name, const char *path, int interrupt,
                  json_t **entry, struct error *err)
 {
-    AUTO_STORE struct image_store store = {.dir = -1};
+    AUTO_STORE struct image_store store = STORE_NONE;
     if (check_name(name, err) < 0 || store_open(&store, state_dir, LOCK_EX, err) < 0 ||
         sweep(&store, err) < 0)
         return -1;
@@ -291,7 +281,7 @@ int image_import(const char *state_dir, const char *name, const char *path, int 
 
 int image_list(const char *state_dir, json_t **entries, struct error *err)
 {
-    AUTO_STORE struct image_store store = {.dir = -1};
+    AUTO_STORE struct image_store store = STORE_NONE;
     if (store_open(&store, state_dir, LOCK_EX, err) < 0 || sweep(&store, err) < 0)
         return -1;
     const char *name;
@@ -304,7 +294,7 @@ int image_list(const char *state_dir, json_t **entries, struct error *err)
 
 int image_remove(const char *state_dir, const char *reference, json_t **entries, struct error *err)
 {
-    AUTO_STORE struct image_store store = {.dir = -1};
+    AUTO_STORE struct image_store store = STORE_NONE;
     if (store_open(&store, state_dir, LOCK_EX, err) < 0)
         return -1;
     *entries = json_array();
@@ -330,15 +320,15 @@ static void read_env(struct arena *arena, const json_t *variables, struct image 
 struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
                          struct error *err)
 {
-    AUTO_STORE struct image_store store = {.dir = -1};
+    AUTO_STORE struct image_store store = STORE_NONE;
     const char *name =
         store_open(&store, state_dir, LOCK_SH, err) < 0 ? NULL : find_name(&store, reference, err);
     if (!name)
         return NULL;
     const char *sha256 = json_get_string(json_object_get(store.names, name), "sha256");
-    AUTO_FD int dir = fd_open_dir(store.dir, sha256 ? sha256 : "");
+    AUTO_FD int dir = dir_store_pin(store.images.fd, sha256 ? sha256 : "");
     AUTO_JSON *details = NULL;
-    if (dir < 0 || flock(dir, LOCK_SH) < 0)
+    if (dir < 0)
         error_errno(err, "cannot open the image '%s'", name);
     else
         details = read_object(dir, DETAILS, err);
@@ -348,7 +338,8 @@ struct image *image_open(struct arena *arena, const char *state_dir, const char 
     }
     struct image *image = arena_alloc(arena, sizeof *image);
     *image = (struct image){reference, arena_printf(arena, "sha256:%s", sha256),
-                            arena_printf(arena, "%s/%s/" ROOT, store.path, sha256), fd_take(&dir)};
+                            arena_printf(arena, "%s/%s/" ROOT, store.images.path, sha256),
+                            fd_take(&dir)};
     read_env(arena, json_object_get(details, "env"), image);
     return image;
 }

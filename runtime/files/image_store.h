@@ -1,7 +1,8 @@
 /*
  * Imported images, in images/v1 of the state folder. Each is a folder named by its digest, which
- * appears whole by a rename; names.json says which are wanted. Whoever uses or fills a folder holds
- * a lock on it, and every change of the store ends by removing those neither named nor locked.
+ * appears whole by a rename; names.json says which are wanted. A folder is pinned while it is used
+ * or filled. Every change of the store ends by removing the folders that are neither named nor
+ * pinned.
  */
 #pragma once
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/fs/publish.h"
 #include "runtime/files/walk.h"
 
 enum {
@@ -216,13 +217,6 @@ int objects_sync(struct objects *objects, int dir)
 {
     if (fsync(objects->new_data) < 0)
         return -1;
-    return file_write_synced(dir, "index", &objects->new_index);
-}
-
-int file_write_synced(int dir, const char *name, const struct buffer *content)
-{
-    AUTO_FD int file = create(dir, name);
-    if (file < 0 || fd_write_all(file, buffer_text(content), content->length) < 0)
-        return -1;
-    return fsync(file);
+    return publish_bytes(dir, "index", objects->new_index.data, objects->new_index.length,
+                         (struct publish_options){.sync_file = true});
 }

@@ -44,6 +44,3 @@ int objects_add(struct objects *objects, const char *bytes, size_t length,
 int objects_add_file(struct objects *objects, int file, uint64_t size,
                      char sha256[SHA256_HEX_SIZE]);
 int objects_sync(struct objects *objects, int dir);
-
-/* Makes a new file, and returns once its content is on the disk. */
-int file_write_synced(int dir, const char *name, const struct buffer *content);

@@ -13,7 +13,6 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/tree.h"
 #include "base/ipc/spawn.h"
 
 enum {
@@ -156,11 +155,10 @@ int patch_make(struct workspace_store *store, unsigned from, unsigned to, json_t
         return -1;
     entry_list sides[2] = {0};
     compare(store->arena, &before, &after, sides, changes);
-    AUTO_FD int dir = -1;
-    const char *repository = workspace_store_make_scratch(store, &dir, err);
-    if (!repository)
+    struct temp_dir repository;
+    if (workspace_store_make_scratch(store, &repository, err) < 0)
         return -1;
-    int patch = write_patch(&store->objects, sides, repository, dir, err);
-    tree_remove(repository, &(struct error){0});
+    int patch = write_patch(&store->objects, sides, repository.path, repository.fd, err);
+    dir_store_delete(&store->workspaces, &repository, &(struct error){0});
     return patch;
 }

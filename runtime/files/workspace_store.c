@@ -1,12 +1,9 @@
 #include "runtime/files/workspace_store.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -14,9 +11,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/tree.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 
 #define LOCK_PREFIX "hold-"
@@ -26,9 +24,8 @@ enum {
     FORMAT_VERSION = 1,
     MAX_NAME_LENGTH = 128,
     MAX_RECORD_FILE_SIZE = 64 * 1024,
-    TOKEN_SIZE = 17,
-    GUARD_TIMEOUT_MS = 10000,
-    GUARD_RETRY_MS = 2
+    TENANT_LOCK_TIMEOUT_MS = 10000,
+    DIRS_ABOVE_WORKSPACE = 3 /* TENANT, workspaces and STATE */
 };
 
 static int make_dir(int parent, const char *name)
@@ -36,28 +33,10 @@ static int make_dir(int parent, const char *name)
     return mkdirat(parent, name, 0700) < 0 && errno != EEXIST ? -1 : fd_open_dir(parent, name);
 }
 
-static int list_dir(struct arena *arena, int dir, string_list *names)
-{
-    AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(dir, ".", &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        LIST_PUSH(arena, *names, arena_strdup(arena, entries[i]->d_name));
-        free(entries[i]);
-    }
-    return count < 0 ? -1 : 0;
-}
-
-static const char *random_name(struct arena *arena, const char *prefix)
-{
-    char token[TOKEN_SIZE];
-    random_hex(token, sizeof token);
-    return arena_printf(arena, "%s%s", prefix, token);
-}
-
 static int unavailable(const struct workspace_store *store, struct error *err)
 {
     bool is_damaged = errno == EBADMSG;
-    error_errno(err, "cannot use %s/%s", store->tenant_path, store->name ? store->name : "");
+    error_errno(err, "cannot use %s/%s", store->workspaces.path, store->name ? store->name : "");
     return error_classify(err, is_damaged ? ERROR_WORKSPACE_DAMAGED : ERROR_STATE_UNAVAILABLE);
 }
 
@@ -89,32 +68,25 @@ static json_t *read_json(int file)
     return value;
 }
 
-/* The rename is what counts: should the removal be cut short, workspace_store_sweep finishes it. */
-static int trash(const struct workspace_store *store, int parent, const char *name,
-                 const char **path)
-{
-    const char *trash_name = random_name(store->arena, TRASH_PREFIX);
-    *path = path_join(store->arena, store->tenant_path, trash_name);
-    return renameat(parent, name, store->tenant_dir, trash_name);
-}
-
 static int drop_lock(const struct workspace_store *store, const char *name)
 {
-    const char *path;
-    if (trash(store, store->dir, name, &path) < 0)
+    struct temp_dir trashed;
+    if (dir_store_trash(&store->workspaces, path_join(store->arena, store->name, name),
+                        DIR_STORE_NO_SYNC, &trashed) < 0)
         return errno == ENOENT ? 0 : -1;
-    tree_remove(path, &(struct error){0});
+    /* The lock is gone already. What this cannot delete, a sweep will. */
+    dir_store_delete(&store->workspaces, &trashed, &(struct error){0});
     return 0;
 }
 
 void workspace_store_close(struct workspace_store *store)
 {
-    if (store->lock_name)
-        drop_lock(store, store->lock_name);
+    if (store->staged.path)
+        drop_lock(store, path_basename(store->staged.path));
     fd_close(&store->holder_file);
-    fd_close(&store->lock);
-    fd_close(&store->dir);
-    fd_close(&store->tenant_dir);
+    temp_dir_close(&store->staged);
+    dir_store_close(&store->checkpoints);
+    dir_store_close(&store->workspaces);
     json_decref(store->record);
     objects_free(&store->objects);
     *store = WORKSPACE_STORE_NONE;
@@ -126,10 +98,12 @@ int workspace_store_locate(struct workspace_store *store, struct arena *arena,
     const char *all = path_join(arena, state_dir, "workspaces");
     store->arena = arena;
     store->tenant = tenant;
-    store->tenant_path = path_join(arena, all, tenant);
-    AUTO_FD int parent = make_dir(AT_FDCWD, all);
-    store->tenant_dir = parent < 0 ? -1 : make_dir(parent, tenant);
-    return store->tenant_dir < 0 ? unavailable(store, err) : 0;
+    store->workspaces.path = path_join(arena, all, tenant);
+    AUTO_FD int parent = make_dir(AT_FDCWD, all); /* refuses a link */
+    if (parent < 0 ||
+        dir_store_open(&store->workspaces, arena, store->workspaces.path, TRASH_PREFIX) < 0)
+        return unavailable(store, err);
+    return 0;
 }
 
 static bool is_valid_name(const char *name)
@@ -144,7 +118,7 @@ int workspace_store_list_names(const struct workspace_store *store, string_list 
                                struct error *err)
 {
     string_list all = {0};
-    if (list_dir(store->arena, store->tenant_dir, &all) < 0)
+    if (dir_list(store->arena, store->workspaces.fd, ".", &all) < 0)
         return unavailable(store, err);
     LIST_EACH (name, all)
         if (is_valid_name(*name))
@@ -160,11 +134,16 @@ static int enter(struct workspace_store *store, const char *name, bool creates, 
                            "starts with a letter or digit",
                            MAX_NAME_LENGTH);
     store->name = name;
-    store->dir = (creates ? make_dir : fd_open_dir)(store->tenant_dir, name);
-    if (store->dir < 0 && errno == ENOENT)
+    store->checkpoints = (struct dir_store){
+        .arena = store->arena,
+        .path = path_join(store->arena, store->workspaces.path, name),
+        .temp_prefix = LOCK_PREFIX,
+        .fd = (creates ? make_dir : fd_open_dir)(store->workspaces.fd, name),
+    };
+    if (store->checkpoints.fd < 0 && errno == ENOENT)
         return error_coded(err, ERROR_NO_WORKSPACE,
                            "there is no workspace '%s'; 'sealcell workspace ls' lists them", name);
-    return store->dir < 0 ? unavailable(store, err) : 0;
+    return store->checkpoints.fd < 0 ? unavailable(store, err) : 0;
 }
 
 json_t *workspace_store_read_record(const struct workspace_store *store, unsigned number,
@@ -177,7 +156,8 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
         return NULL;
     }
     AUTO_FD int file =
-        openat(store->dir, arena_printf(store->arena, "%u/record", number), O_RDONLY | O_CLOEXEC);
+        openat(store->checkpoints.fd, arena_printf(store->arena, "%u/record", number),
+               O_RDONLY | O_CLOEXEC);
     AUTO_JSON *record = read_json(file);
     if (json_get_integer(record, "v") > FORMAT_VERSION)
         error_coded(err, ERROR_UNSUPPORTED, "workspace '%s' was written by a newer sealcell",
@@ -193,7 +173,7 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
 static int find_newest(struct workspace_store *store, struct error *err)
 {
     string_list names = {0};
-    if (list_dir(store->arena, store->dir, &names) < 0)
+    if (dir_list(store->arena, store->checkpoints.fd, ".", &names) < 0)
         return unavailable(store, err);
     LIST_EACH (name, names) {
         unsigned long number = strtoul(*name, NULL, 10);
@@ -220,8 +200,8 @@ bool workspace_store_has_expired(const struct workspace_store *store)
 static json_t *read_live_holder(const struct workspace_store *store, const char *name)
 {
     struct flock lock = {.l_type = F_WRLCK};
-    AUTO_FD int file =
-        openat(store->dir, path_join(store->arena, name, "holder"), O_RDONLY | O_CLOEXEC);
+    AUTO_FD int file = openat(store->checkpoints.fd, path_join(store->arena, name, "holder"),
+                              O_RDONLY | O_CLOEXEC);
     AUTO_JSON *holder = read_json(file);
     bool is_alive = holder && (fcntl(file, F_GETLK, &lock) < 0 || lock.l_type != F_UNLCK);
     return is_alive && !has_passed(json_get_string(holder, "until")) ? json_incref(holder) : NULL;
@@ -230,7 +210,7 @@ static json_t *read_live_holder(const struct workspace_store *store, const char 
 json_t *workspace_store_live_holder(const struct workspace_store *store)
 {
     string_list names = {0};
-    list_dir(store->arena, store->dir, &names);
+    dir_list(store->arena, store->checkpoints.fd, ".", &names);
     LIST_EACH (name, names)
         if (text_starts_with(*name, LOCK_PREFIX))
             return read_live_holder(store, *name);
@@ -240,7 +220,7 @@ json_t *workspace_store_live_holder(const struct workspace_store *store)
 static int fence_others(const struct workspace_store *store, bool forces, struct error *err)
 {
     string_list names = {0};
-    if (list_dir(store->arena, store->dir, &names) < 0)
+    if (dir_list(store->arena, store->checkpoints.fd, ".", &names) < 0)
         return unavailable(store, err);
     LIST_EACH (name, names) {
         if (!text_starts_with(*name, LOCK_PREFIX))
@@ -266,37 +246,31 @@ static int make_lock(struct workspace_store *store, const struct workspace_store
         json_pack("{s:s?, s:o}", "task", claim->task, "until", time_after(claim->lease_ms));
     AUTO_BUFFER struct buffer text = {0};
     json_append_canonical(&text, holder);
-    store->lock_name = random_name(store->arena, LOCK_PREFIX);
-    if ((store->lock = make_dir(store->dir, store->lock_name)) < 0)
+    if (dir_store_stage(&store->checkpoints, &store->staged) < 0)
         return -1;
-    store->holder_file = openat(store->lock, "holder", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    store->holder_file = openat(store->staged.fd, "holder", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (store->holder_file < 0 || fd_write_all(store->holder_file, text.data, text.length) < 0)
         return -1;
     return fcntl(store->holder_file, F_SETLK, &(struct flock){.l_type = F_WRLCK});
 }
 
-/* Held only while a hold changes hands, or a name goes. Returns its descriptor. */
-static int take_guard(const struct workspace_store *store, struct error *err)
+/* Held only while a workspace's writer changes or a workspace is removed. Returns a descriptor. */
+static int lock_tenant(const struct workspace_store *store, struct error *err)
 {
-    AUTO_FD int guard = fd_open_dir(store->tenant_dir, ".");
-    uint64_t deadline = clock_now_ms() + GUARD_TIMEOUT_MS;
-    while (guard < 0 || flock(guard, LOCK_EX | LOCK_NB) < 0) {
-        if (errno != EWOULDBLOCK)
-            return unavailable(store, err);
-        if (clock_now_ms() >= deadline)
-            return error_coded(err, ERROR_WORKSPACE_BUSY, "another sealcell keeps %s locked",
-                               store->tenant_path);
-        poll(NULL, 0, GUARD_RETRY_MS);
-    }
-    return fd_take(&guard);
+    int lock =
+        dir_store_lock(&store->workspaces, LOCK_EX, clock_now_ms() + TENANT_LOCK_TIMEOUT_MS, -1);
+    if (lock < 0 && errno == ETIMEDOUT)
+        return error_coded(err, ERROR_WORKSPACE_BUSY, "another sealcell keeps %s locked",
+                           store->workspaces.path);
+    return lock < 0 ? unavailable(store, err) : lock;
 }
 
 /* The newest number is read last: until it was fenced, the old holder could still commit. */
 int workspace_store_lock(struct workspace_store *store, const char *name,
                          const struct workspace_store_claim *claim, struct error *err)
 {
-    AUTO_FD int guard = take_guard(store, err);
-    if (guard < 0 || enter(store, name, claim->creates, err) < 0 ||
+    AUTO_FD int tenant_lock = lock_tenant(store, err);
+    if (tenant_lock < 0 || enter(store, name, claim->creates, err) < 0 ||
         fence_others(store, claim->forces, err) < 0)
         return -1;
     return make_lock(store, claim) < 0 ? unavailable(store, err) : find_newest(store, err);
@@ -304,15 +278,17 @@ int workspace_store_lock(struct workspace_store *store, const char *name,
 
 int workspace_store_drop_dead_locks(const struct workspace_store *store, struct error *err)
 {
-    AUTO_FD int guard = take_guard(store, err);
-    if (guard < 0)
+    AUTO_FD int tenant_lock = lock_tenant(store, err);
+    if (tenant_lock < 0)
         return -1;
     return fence_others(store, false, err) == 0 || err->code == ERROR_WORKSPACE_BUSY ? 0 : -1;
 }
 
 static int load_objects(struct workspace_store *store)
 {
-    return store->objects.positions ? 0 : objects_load(&store->objects, store->dir, store->newest);
+    return store->objects.positions
+               ? 0
+               : objects_load(&store->objects, store->checkpoints.fd, store->newest);
 }
 
 int workspace_store_read_manifest(struct workspace_store *store, unsigned number,
@@ -329,7 +305,8 @@ int workspace_store_read_manifest(struct workspace_store *store, unsigned number
 
 bool workspace_store_was_fenced(const struct workspace_store *store, struct error *err)
 {
-    if (!store->lock_name || faccessat(store->dir, store->lock_name, F_OK, 0) == 0)
+    if (!store->staged.path ||
+        faccessat(store->checkpoints.fd, path_basename(store->staged.path), F_OK, 0) == 0)
         return false;
     error_coded(err, ERROR_WORKSPACE_FENCED, "workspace '%s' was taken over or removed meanwhile",
                 store->name);
@@ -338,20 +315,8 @@ bool workspace_store_was_fenced(const struct workspace_store *store, struct erro
 
 int workspace_store_begin(struct workspace_store *store, struct error *err)
 {
-    if (load_objects(store) < 0 || objects_begin(&store->objects, store->lock) < 0)
+    if (load_objects(store) < 0 || objects_begin(&store->objects, store->staged.fd) < 0)
         return unavailable(store, err);
-    return 0;
-}
-
-/* A first checkpoint is durable only if the new folders above it are. */
-static int sync_ancestors(const struct workspace_store *store)
-{
-    static const char *const ancestors[] = {"..", "../..", "../../.."};
-    for (size_t i = 0; i < COUNT_OF(ancestors); i++) {
-        AUTO_FD int dir = fd_open_dir(store->dir, ancestors[i]);
-        if (dir < 0 || fsync(dir) < 0)
-            return -1;
-    }
     return 0;
 }
 
@@ -371,59 +336,38 @@ int workspace_store_commit(struct workspace_store *store, json_t *record, uint64
                           "stored_bytes", (json_int_t)store->objects.new_bytes));
     AUTO_BUFFER struct buffer text = {0};
     json_append_canonical(&text, record);
-    if (objects_sync(&store->objects, store->lock) < 0 ||
-        file_write_synced(store->lock, "record", &text) < 0 || fsync(store->lock) < 0 ||
-        (number == 1 && sync_ancestors(store) < 0) ||
-        renameat(store->dir, store->lock_name, store->dir,
-                 arena_printf(store->arena, "%u", number)) < 0)
+    /* A first checkpoint is durable only if the new folders above it are. */
+    if (objects_sync(&store->objects, store->staged.fd) < 0 ||
+        publish_bytes(store->staged.fd, "record", text.data, text.length,
+                      (struct publish_options){.sync_file = true}) < 0 ||
+        (number == 1 && dir_store_sync_parents(&store->checkpoints, DIRS_ABOVE_WORKSPACE) < 0) ||
+        dir_store_commit(&store->checkpoints, &store->staged,
+                         arena_printf(store->arena, "%u", number), DIR_STORE_SYNC) < 0)
         return unavailable(store, err);
-    store->lock_name = NULL;
-    unlinkat(store->lock, "holder", 0);
-    return fsync(store->dir) < 0 ? unavailable(store, err) : 0;
+    unlinkat(store->staged.fd, "holder", 0);
+    return 0;
 }
 
 int workspace_store_remove(struct workspace_store *store, struct error *err)
 {
-    const char *path;
-    AUTO_FD int guard = take_guard(store, err);
-    if (guard < 0 || workspace_store_was_fenced(store, err))
+    AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
+    AUTO_FD int tenant_lock = lock_tenant(store, err);
+    if (tenant_lock < 0 || workspace_store_was_fenced(store, err))
         return -1;
-    if (trash(store, store->tenant_dir, store->name, &path) < 0)
+    if (dir_store_trash(&store->workspaces, store->name, DIR_STORE_SYNC, &trashed) < 0)
         return unavailable(store, err);
-    store->lock_name = NULL;
-    fd_close(&guard);
-    return fsync(store->tenant_dir) < 0 ? unavailable(store, err) : tree_remove(path, err);
+    temp_dir_close(&store->staged);
+    fd_close(&tenant_lock);
+    return dir_store_delete(&store->workspaces, &trashed, err);
 }
 
-const char *workspace_store_make_scratch(const struct workspace_store *store, int *lock,
-                                         struct error *err)
+int workspace_store_make_scratch(const struct workspace_store *store, struct temp_dir *out,
+                                 struct error *err)
 {
-    const char *name = random_name(store->arena, TRASH_PREFIX);
-    AUTO_FD int guard = take_guard(store, err);
-    if (guard < 0)
-        return NULL;
-    *lock = make_dir(store->tenant_dir, name);
-    if (*lock >= 0 && flock(*lock, LOCK_EX) == 0)
-        return path_join(store->arena, store->tenant_path, name);
-    unavailable(store, err);
-    return NULL;
+    return dir_store_stage(&store->workspaces, out) < 0 ? unavailable(store, err) : 0;
 }
 
 int workspace_store_sweep(const struct workspace_store *store, struct error *err)
 {
-    string_list names = {0};
-    AUTO_FD int guard = take_guard(store, err);
-    if (guard < 0)
-        return -1;
-    if (list_dir(store->arena, store->tenant_dir, &names) < 0)
-        return unavailable(store, err);
-    fd_close(&guard);
-    LIST_EACH (name, names) {
-        AUTO_FD int dir =
-            text_starts_with(*name, TRASH_PREFIX) ? fd_open_dir(store->tenant_dir, *name) : -1;
-        if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0 &&
-            tree_remove(path_join(store->arena, store->tenant_path, *name), err) < 0)
-            return -1;
-    }
-    return 0;
+    return dir_store_sweep(&store->workspaces, err);
 }

@@ -1,10 +1,11 @@
 /*
  * Named workspaces, kept in STATE/workspaces/TENANT/NAME. Checkpoint N is the folder N there, and
- * never changes. The one writer fills a folder `hold-TOKEN` and renames it to the next number, so
- * renaming that folder away fences the writer out, whatever it is doing.
+ * never changes. The one writer stages the next checkpoint in a folder `hold-TOKEN`, which is also
+ * its lock on the workspace. Renaming that folder away fences the writer out, whatever it is doing.
  */
 #pragma once
 
+#include "base/fs/dir_store.h"
 #include "runtime/files/manifest.h"
 
 #define KEEP_FOREVER UINT64_MAX
@@ -12,21 +13,25 @@
 
 struct workspace_store {
     struct arena *arena;
-    const char *tenant, *name, *tenant_path;
-    int tenant_dir, dir;
+    const char *tenant, *name;
+    struct dir_store workspaces;  /* the tenant's */
+    struct dir_store checkpoints; /* this workspace's */
     unsigned newest;
     json_t *record; /* the newest checkpoint's; NULL while there is none */
     struct objects objects;
 
-    const char *lock_name; /* NULL unless this is the writer */
-    int lock, holder_file;
+    struct temp_dir staged; /* its path is NULL unless this is the writer */
+    int holder_file;
 };
 
 #define WORKSPACE_STORE_NONE                                                                       \
-    ((struct workspace_store){                                                                     \
-        .tenant_dir = -1, .dir = -1, .objects = OBJECTS_NONE, .lock = -1, .holder_file = -1})
+    ((struct workspace_store){.workspaces = DIR_STORE_NONE,                                        \
+                              .checkpoints = DIR_STORE_NONE,                                       \
+                              .objects = OBJECTS_NONE,                                             \
+                              .staged = TEMP_DIR_NONE,                                             \
+                              .holder_file = -1})
 #define AUTO_WORKSPACE_STORE __attribute__((cleanup(workspace_store_close)))
-/* Gives up the hold too. It can be repeated. */
+/* Releases the lock too. It can be repeated. */
 void workspace_store_close(struct workspace_store *store);
 
 struct workspace_store_claim {
@@ -35,8 +40,7 @@ struct workspace_store_claim {
     bool creates, forces;
 };
 
-/* Every use starts here. Then comes workspace_store_open to read, or workspace_store_lock to write.
- */
+/* Call this first, then workspace_store_open to read or workspace_store_lock to write. */
 int workspace_store_locate(struct workspace_store *store, struct arena *arena,
                            const char *state_dir, const char *tenant, struct error *err);
 int workspace_store_open(struct workspace_store *store, const char *name, struct error *err);
@@ -55,7 +59,7 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
 int workspace_store_read_manifest(struct workspace_store *store, unsigned number,
                                   struct manifest *out, struct error *err);
 
-/* For the holder: begin, add objects, then commit, which completes `record` and ends the hold. */
+/* For the writer: begin, add objects, then commit, which completes `record` and unlocks. */
 int workspace_store_begin(struct workspace_store *store, struct error *err);
 /* A `keep_ms` of 0 keeps the workspace's own. */
 int workspace_store_commit(struct workspace_store *store, json_t *record, uint64_t keep_ms,
@@ -63,10 +67,9 @@ int workspace_store_commit(struct workspace_store *store, json_t *record, uint64
 bool workspace_store_was_fenced(const struct workspace_store *store, struct error *err);
 int workspace_store_remove(struct workspace_store *store, struct error *err);
 
-/* A folder that workspace_store_sweep leaves alone while `lock` is open. Returns its path, or NULL.
- */
-const char *workspace_store_make_scratch(const struct workspace_store *store, int *lock,
-                                         struct error *err);
+/* A temporary folder beside the workspaces, which the caller deletes with dir_store_delete. */
+int workspace_store_make_scratch(const struct workspace_store *store, struct temp_dir *out,
+                                 struct error *err);
 /* Removes what a dead or stale holder had written, and leaves a live one alone. */
 int workspace_store_drop_dead_locks(const struct workspace_store *store, struct error *err);
 /* Removes what killed commands left among the tenant's workspaces. */

@@ -1,122 +1,75 @@
 #include "runtime/replay/recording_store.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
 
 #define STAGING_DIR_PREFIX ".desk-"
 #define INPUT_TMP_PREFIX "sealcell-replay-"
+#define INPUT_TMP_LINK "annex"
 #define OBJECTS "1"
 
 enum {
     TOKEN_SIZE = 17,
-    MAX_SUMMARY_SIZE = 4096
+    MAX_SUMMARY_SIZE = 4096,
+    DIRS_ABOVE_TENANT = 2 /* recordings and STATE */
 };
 
 static int unavailable(const struct recording_store *store, struct error *err)
 {
-    error_errno(err, "cannot use %s", store->path);
+    error_errno(err, "cannot use %s", store->recordings.path);
     return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
 
-static const char *random_path(struct arena *arena, const char *dir, const char *prefix)
+/* Only the link in the staging folder says where this one is, so this one must go first. */
+static int delete_input_tmp(int staged, struct error *err)
 {
-    char token[TOKEN_SIZE];
-    random_hex(token, sizeof token);
-    return arena_printf(arena, "%s/%s%s", dir, prefix, token);
-}
-
-static int list_names(const struct recording_store *store, string_list *names)
-{
-    AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(store->dir, ".", &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        LIST_PUSH(store->arena, *names, arena_strdup(store->arena, entries[i]->d_name));
-        free(entries[i]);
-    }
-    return count < 0 ? -1 : 0;
-}
-
-/* A desk stays while its annex does, since nothing else says where that is. */
-static int clear_staging_dir(int staging_dir, const char *path, struct error *err)
-{
-    char input_tmp[PATH_MAX] = "";
+    char path[PATH_MAX] = "";
     struct stat status;
-    if (readlinkat(staging_dir, "annex", input_tmp, sizeof input_tmp - 1) > 0 &&
-        text_starts_with(path_basename(input_tmp), INPUT_TMP_PREFIX) &&
-        lstat(input_tmp, &status) == 0 && status.st_uid == geteuid() &&
-        tree_remove(input_tmp, err) < 0)
-        return -1;
-    return tree_remove(path, err);
+    bool is_ours = readlinkat(staged, INPUT_TMP_LINK, path, sizeof path - 1) > 0 &&
+                   text_starts_with(path_basename(path), INPUT_TMP_PREFIX) &&
+                   lstat(path, &status) == 0 && status.st_uid == geteuid();
+    return is_ours ? tree_remove(path, err) : 0;
 }
 
 void recording_store_close(struct recording_store *store)
 {
-    if (store->staging_dir_path)
-        clear_staging_dir(store->staging_dir, store->staging_dir_path, &(struct error){0});
-    fd_close(&store->staging_dir);
-    fd_close(&store->dir);
+    dir_store_delete(&store->recordings, &store->staged, &(struct error){0});
+    dir_store_close(&store->recordings);
     *store = RECORDING_STORE_NONE;
-}
-
-/* The rack's own lock keeps this from a desk that is made but not yet locked. */
-static void sweep(const struct recording_store *store)
-{
-    string_list names = {0};
-    if (flock(store->dir, LOCK_EX | LOCK_NB) < 0)
-        return;
-    list_names(store, &names);
-    flock(store->dir, LOCK_UN);
-    LIST_EACH (name, names) {
-        AUTO_FD int staging_dir =
-            text_starts_with(*name, STAGING_DIR_PREFIX) ? fd_open_dir(store->dir, *name) : -1;
-        if (staging_dir >= 0 && flock(staging_dir, LOCK_EX | LOCK_NB) == 0)
-            clear_staging_dir(staging_dir, path_join(store->arena, store->path, *name),
-                              &(struct error){0});
-    }
 }
 
 int recording_store_open(struct recording_store *store, struct arena *arena, const char *state_dir,
                          const char *tenant, struct error *err)
 {
-    store->arena = arena;
-    store->path = arena_printf(arena, "%s/recordings/%s", state_dir, tenant);
-    if (path_make_dirs(AT_FDCWD, store->path, 0700) < 0 ||
-        (store->dir = fd_open_dir(AT_FDCWD, store->path)) < 0)
+    const char *path = arena_printf(arena, "%s/recordings/%s", state_dir, tenant);
+    if (dir_store_open(&store->recordings, arena, path, STAGING_DIR_PREFIX) < 0)
         return unavailable(store, err);
-    sweep(store);
+    store->recordings.before_delete = delete_input_tmp;
+    dir_store_sweep(&store->recordings, &(struct error){0});
     return 0;
 }
 
 int recording_store_make_staging_dir(struct recording_store *store, struct error *err)
 {
-    const char *path = random_path(store->arena, store->path, STAGING_DIR_PREFIX);
-    AUTO_FD int guard = fd_open_dir(store->dir, ".");
-    if (guard < 0 || flock(guard, LOCK_SH) < 0 || mkdir(path, 0700) < 0)
-        return unavailable(store, err);
-    store->staging_dir_path = path;
-    store->staging_dir = fd_open_dir(AT_FDCWD, path);
-    return store->staging_dir < 0 || flock(store->staging_dir, LOCK_EX) < 0
-               ? unavailable(store, err)
-               : 0;
+    return dir_store_stage(&store->recordings, &store->staged) < 0 ? unavailable(store, err) : 0;
 }
 
 int recording_store_make_file(const struct recording_store *store, int flags, struct error *err)
 {
     AUTO_FD int file =
-        openat(store->staging_dir, "unnamed", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC | flags, 0600);
-    if (file < 0 || unlinkat(store->staging_dir, "unnamed", 0) < 0)
+        openat(store->staged.fd, "unnamed", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC | flags, 0600);
+    if (file < 0 || unlinkat(store->staged.fd, "unnamed", 0) < 0)
         return unavailable(store, err);
     return fd_take(&file);
 }
@@ -125,8 +78,11 @@ const char *recording_store_make_input_tmp(const struct recording_store *store, 
 {
     const char *chosen = getenv("TMPDIR");
     const char *parent = chosen && *chosen == '/' ? chosen : "/var/tmp";
-    const char *path = random_path(store->arena, parent, INPUT_TMP_PREFIX);
-    if (symlinkat(path, store->staging_dir, "annex") == 0 && mkdir(path, 0700) == 0)
+    char token[TOKEN_SIZE];
+    random_hex(token, sizeof token);
+    const char *path =
+        arena_printf(store->recordings.arena, "%s/" INPUT_TMP_PREFIX "%s", parent, token);
+    if (symlinkat(path, store->staged.fd, INPUT_TMP_LINK) == 0 && mkdir(path, 0700) == 0)
         return path;
     error_errno(err, "cannot make a folder in %s", parent);
     error_remedy(err, "set TMPDIR to another");
@@ -137,10 +93,9 @@ int recording_store_begin(struct recording_store *store, struct objects *objects
 {
     if (recording_store_make_staging_dir(store, err) < 0)
         return -1;
-    AUTO_FD int dir = mkdirat(store->staging_dir, OBJECTS, 0700) < 0
-                          ? -1
-                          : fd_open_dir(store->staging_dir, OBJECTS);
-    if (dir < 0 || objects_load(objects, store->staging_dir, 0) < 0 ||
+    AUTO_FD int dir =
+        mkdirat(store->staged.fd, OBJECTS, 0700) < 0 ? -1 : fd_open_dir(store->staged.fd, OBJECTS);
+    if (dir < 0 || objects_load(objects, store->staged.fd, 0) < 0 ||
         objects_begin(objects, dir) < 0)
         return unavailable(store, err);
     return 0;
@@ -148,34 +103,27 @@ int recording_store_begin(struct recording_store *store, struct objects *objects
 
 int recording_store_read_back(const struct recording_store *store)
 {
-    return openat(store->staging_dir, OBJECTS "/data", O_RDONLY | O_CLOEXEC);
-}
-
-static int sync_dir(int parent, const char *name)
-{
-    AUTO_FD int dir = fd_open_dir(parent, name);
-    return dir < 0 ? -1 : fsync(dir);
+    return openat(store->staged.fd, OBJECTS "/data", O_RDONLY | O_CLOEXEC);
 }
 
 int recording_store_commit(struct recording_store *store, const char *task, struct objects *objects,
                            const json_t *summary, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    AUTO_FD int dir = fd_open_dir(store->staging_dir, OBJECTS);
+    AUTO_FD int dir = fd_open_dir(store->staged.fd, OBJECTS);
     json_append_canonical(&text, summary);
     if (dir < 0 || objects_sync(objects, dir) < 0 || fsync(dir) < 0 ||
-        file_write_synced(store->staging_dir, "summary", &text) < 0 ||
-        fsync(store->staging_dir) < 0 || sync_dir(store->dir, "..") < 0 ||
-        sync_dir(store->dir, "../..") < 0 ||
-        renameat(AT_FDCWD, store->staging_dir_path, store->dir, task) < 0)
+        publish_bytes(store->staged.fd, "summary", text.data, text.length,
+                      (struct publish_options){.sync_file = true}) < 0 ||
+        dir_store_sync_parents(&store->recordings, DIRS_ABOVE_TENANT) < 0 ||
+        dir_store_commit(&store->recordings, &store->staged, task, DIR_STORE_SYNC) < 0)
         return unavailable(store, err);
-    store->staging_dir_path = NULL;
-    return fsync(store->dir) < 0 ? unavailable(store, err) : 0;
+    return 0;
 }
 
 bool recording_store_has(const struct recording_store *store, const char *task)
 {
-    return faccessat(store->dir, task, F_OK, 0) == 0;
+    return faccessat(store->recordings.fd, task, F_OK, 0) == 0;
 }
 
 static int missing(const struct recording_store *store, const char *task, struct error *err)
@@ -190,14 +138,15 @@ static int missing(const struct recording_store *store, const char *task, struct
 
 int recording_store_find(const struct recording_store *store, const char *task, struct error *err)
 {
-    int dir = fd_open_dir(store->dir, task);
+    int dir = fd_open_dir(store->recordings.fd, task);
     return dir < 0 ? missing(store, task, err) : dir;
 }
 
 static json_t *describe(const struct recording_store *store, const char *task)
 {
     char text[MAX_SUMMARY_SIZE] = "";
-    file_read_small(store->dir, path_join(store->arena, task, "summary"), text, sizeof text);
+    file_read_small(store->recordings.fd, path_join(store->recordings.arena, task, "summary"), text,
+                    sizeof text);
     AUTO_JSON *summary = json_loads(text, 0, NULL);
     return json_pack("{s:o, s:s*, s:O*, s:s*}", "task", json_message(task), "time",
                      json_get_string(summary, "time"), "bytes", json_object_get(summary, "bytes"),
@@ -207,7 +156,7 @@ static json_t *describe(const struct recording_store *store, const char *task)
 int recording_store_list(const struct recording_store *store, json_t *rows, struct error *err)
 {
     string_list names = {0};
-    if (list_names(store, &names) < 0)
+    if (dir_list(store->recordings.arena, store->recordings.fd, ".", &names) < 0)
         return unavailable(store, err);
     LIST_EACH (name, names)
         if (**name != '.')
@@ -215,13 +164,10 @@ int recording_store_list(const struct recording_store *store, json_t *rows, stru
     return 0;
 }
 
-/* The rename is what counts: should the removal be cut short, a sweep finishes it. */
 int recording_store_remove(struct recording_store *store, const char *task, struct error *err)
 {
-    if (!store->staging_dir_path && recording_store_make_staging_dir(store, err) < 0)
-        return -1;
-    const char *trash = random_path(store->arena, store->staging_dir_path, "");
-    if (renameat(store->dir, task, AT_FDCWD, trash) < 0)
+    AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
+    if (dir_store_trash(&store->recordings, task, DIR_STORE_SYNC, &trashed) < 0)
         return missing(store, task, err);
-    return fsync(store->dir) < 0 ? unavailable(store, err) : tree_remove(trash, err);
+    return dir_store_delete(&store->recordings, &trashed, err);
 }

@@ -1,9 +1,11 @@
 /*
- * Where recordings are kept: STATE/recordings/TENANT/TASK. Each is filled in a locked folder, a
- * desk, and appears whole by a rename. It holds `summary`, for listings, and its objects in `1`.
+ * Recordings, kept in STATE/recordings/TENANT/TASK. Each is filled in a staging folder and appears
+ * whole by a rename. It holds `summary`, for listings, and its objects in `1`. A replay uses a
+ * staging folder for its temporary files.
  */
 #pragma once
 
+#include "base/fs/dir_store.h"
 #include "runtime/files/objects.h"
 
 enum {
@@ -11,25 +13,23 @@ enum {
 };
 
 struct recording_store {
-    struct arena *arena;
-    const char *path;
-    int dir;
-    const char *staging_dir_path; /* NULL without a desk */
-    int staging_dir;
+    struct dir_store recordings;
+    struct temp_dir staged; /* its path is NULL until one is made */
 };
 
-#define RECORDING_STORE_NONE ((struct recording_store){.dir = -1, .staging_dir = -1})
+#define RECORDING_STORE_NONE                                                                       \
+    ((struct recording_store){.recordings = DIR_STORE_NONE, .staged = TEMP_DIR_NONE})
 #define AUTO_RECORDING_STORE __attribute__((cleanup(recording_store_close)))
-/* Removes the desk too. It can be repeated. */
+/* Deletes the staging folder too. It can be repeated. */
 void recording_store_close(struct recording_store *store);
-/* Also removes the desks that killed commands left. */
+/* Also deletes the staging folders that killed commands left. */
 int recording_store_open(struct recording_store *store, struct arena *arena, const char *state_dir,
                          const char *tenant, struct error *err);
 
 int recording_store_make_staging_dir(struct recording_store *store, struct error *err);
-/* A file without a name on the desk. Returns its descriptor or -1. */
+/* An unnamed file in the staging folder. Returns its descriptor or -1. */
 int recording_store_make_file(const struct recording_store *store, int flags, struct error *err);
-/* A folder that goes with the desk, but lies outside the state folder, where a task may read it. */
+/* A folder outside the state folder, so that a task may read it. Deleted with the staging one. */
 const char *recording_store_make_input_tmp(const struct recording_store *store, struct error *err);
 
 /* Objects are added between these two. */

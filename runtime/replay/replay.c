@@ -58,8 +58,8 @@ static int find_digest(struct replay *replay, const char *state_dir, struct erro
         return -1;
     for (size_t i = 0; i < json_array_size(records) && !replay->sha256; i++) {
         const json_t *recording = json_object_get(json_array_get(records, i), "recording");
-        replay->sha256 =
-            text_from_json(replay->recording_store.arena, json_object_get(recording, "sha256"));
+        replay->sha256 = text_from_json(replay->recording_store.recordings.arena,
+                                        json_object_get(recording, "sha256"));
     }
     if (replay->sha256)
         return 0;
@@ -104,7 +104,7 @@ static void pin_variables(struct arena *arena, const json_t *recorded, struct po
 
 static int restore_policy(struct replay *replay, struct error *err)
 {
-    struct arena *arena = replay->recording_store.arena;
+    struct arena *arena = replay->recording_store.recordings.arena;
     const json_t *contents = replay->contents;
     AUTO_BUFFER struct buffer snapshot = {0};
     if (objects_read(&replay->objects, hash_at(contents, "policy"), &snapshot) < 0)
@@ -137,7 +137,7 @@ static int copy_out(struct replay *replay, const char *key, struct error *err)
 
 static int restore_request(struct replay *replay, const char *output, struct error *err)
 {
-    struct arena *arena = replay->recording_store.arena;
+    struct arena *arena = replay->recording_store.recordings.arena;
     const json_t *contents = replay->contents;
     string_list command = texts_from_json(arena, json_object_get(contents, "command"));
     AUTO_FD int input = copy_out(replay, "stdin", err);
@@ -155,8 +155,7 @@ static int restore_request(struct replay *replay, const char *output, struct err
         .forgoes_network = json_is_true(json_object_get(contents, "no_network")),
         .artifacts = {texts_from_json(arena, json_object_get(contents, "artifacts")),
                       output ? output
-                             : path_join(arena, replay->recording_store.staging_dir_path,
-                                         "artifacts")},
+                             : path_join(arena, replay->recording_store.staged.path, "artifacts")},
         .replay = replay,
     };
     for (size_t i = 0; i < command.count; i++)
@@ -203,7 +202,7 @@ static int restore_input(struct replay *replay, struct error *err)
     const char *input_tmp = recording_store_make_input_tmp(&replay->recording_store, err);
     if (!input_tmp)
         return -1;
-    const char *path = path_join(replay->recording_store.arena, input_tmp, "input");
+    const char *path = path_join(replay->recording_store.recordings.arena, input_tmp, "input");
     AUTO_FD int root = mkdir(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || fchmod(root, 0755) < 0)
         return error_errno(err, "cannot make %s", path);
@@ -213,7 +212,7 @@ static int restore_input(struct replay *replay, struct error *err)
 
 static int restore_input_files(struct replay *replay, struct error *err)
 {
-    struct arena *arena = replay->recording_store.arena;
+    struct arena *arena = replay->recording_store.recordings.arena;
     const json_t *files = json_object_get(replay->contents, "input_files");
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *entry = json_array_get(files, i);

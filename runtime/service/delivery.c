@@ -8,6 +8,7 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "base/text.h"
 #include "runtime/service/spool.h"
 
@@ -17,7 +18,7 @@ enum {
     SMALL_OUTPUT = 16 * 1024
 };
 
-/* While the task runs, its supervisor must never wait for the front. */
+/* While the task runs, its supervisor must never wait for the frontend. */
 static void on_admission(void *context)
 {
     const struct delivery *delivery = context;
@@ -25,15 +26,20 @@ static void on_admission(void *context)
     fd_set_nonblocking(delivery->worker->socket);
 }
 
-/* The folder is made only now, so that no task's start waits for it. */
-static int create_file(struct delivery *delivery, const char *name)
+/* The folder is made on first use, so that no task's start waits for it. */
+static int spool_dir(struct delivery *delivery)
 {
     if (delivery->dir < 0)
         delivery->dir = spool_make(delivery->path);
-    return delivery->dir < 0 ? -1 : spool_create_file(delivery->dir, name);
+    return delivery->dir;
 }
 
-/* The front reads the file itself, so a notice that does not fit in the socket loses nothing. */
+static int create_file(struct delivery *delivery, const char *name)
+{
+    return spool_dir(delivery) < 0 ? -1 : spool_create_file(delivery->dir, name);
+}
+
+/* The frontend reads the file itself, so a notice that does not fit in the socket loses nothing. */
 static void announce(struct delivery *delivery, int stream)
 {
     const char number = (char)stream;
@@ -68,19 +74,25 @@ void delivery_begin(struct delivery *delivery, const struct worker *worker, stru
     request->artifacts.output = path_join(worker->arena, delivery->path, SPOOL_ARTIFACTS);
 }
 
-/* Returns the file, or closes it and returns -1. */
-static int print_result(const struct task *task, int file)
+static bool print_result(const struct task *task, int file)
 {
     FILE *out = file < 0 ? NULL : fdopen(fcntl(file, F_DUPFD_CLOEXEC, 0), "w");
-    bool is_whole = out != NULL;
-    if (out) {
-        task_print_result(task, out);
-        is_whole = !ferror(out);
-        is_whole &= fclose(out) == 0;
-    }
-    if (!is_whole)
-        fd_close(&file);
-    return file;
+    if (!out)
+        return false;
+    task_print_result(task, out);
+    bool is_whole = !ferror(out);
+    return fclose(out) == 0 && is_whole;
+}
+
+/* Leaves `file` ready to commit, or with no descriptor. */
+static void write_result(struct delivery *delivery, const struct task *task,
+                         struct pending_file *file)
+{
+    if (spool_dir(delivery) < 0 ||
+        publish_begin(file, delivery->dir, SPOOL_RESULT,
+                      (struct publish_options){.temp_name = PARTIAL_RESULT}) < 0 ||
+        !print_result(task, file->fd))
+        publish_abort(file);
 }
 
 static json_t *summarise(const struct task *task, int result)
@@ -98,13 +110,13 @@ static json_t *summarise(const struct task *task, int result)
                      "usage", json_object_get(task->observed, "usage"), "stored_bytes", stored);
 }
 
-static void put_in_place(const struct delivery *delivery)
+static void commit_result(const struct delivery *delivery, struct pending_file *result)
 {
     const char *digest = json_get_string(delivery->worker->assignment, "digest");
     AUTO_FD int file = digest ? spool_create_file(delivery->dir, SPOOL_DIGEST) : -1;
     if (file >= 0)
         fd_write_all(file, digest, strlen(digest));
-    renameat(delivery->dir, PARTIAL_RESULT, delivery->dir, SPOOL_RESULT);
+    publish_commit(result);
 }
 
 void delivery_finish(struct delivery *delivery, const struct task *task)
@@ -117,15 +129,17 @@ void delivery_finish(struct delivery *delivery, const struct task *task)
     json_object_del(task->observed, "artifacts_folder");
     /* A small result need not wait for the disk, and a full disk need not lose a large one. */
     bool is_small = task->streams.total <= SMALL_OUTPUT;
-    AUTO_FD int stored = is_small ? -1 : print_result(task, create_file(delivery, PARTIAL_RESULT));
-    AUTO_FD int held = stored < 0 ? print_result(task, memfd_create("result", MFD_CLOEXEC)) : -1;
-    int result = stored < 0 ? held : stored;
+    AUTO_PENDING_FILE struct pending_file stored = PENDING_FILE_NONE;
+    if (!is_small)
+        write_result(delivery, task, &stored);
+    AUTO_FD int in_memory = stored.fd < 0 ? memfd_create("result", MFD_CLOEXEC) : -1;
+    int result = print_result(task, in_memory) ? in_memory : stored.fd;
     if (result >= 0)
         ipc_msg_send_json(socket, IPC_MSG_RESULT, summarise(task, result), (int[]){result, -1});
     if (is_small)
-        stored = print_result(task, create_file(delivery, PARTIAL_RESULT));
-    if (stored >= 0)
-        put_in_place(delivery);
+        write_result(delivery, task, &stored);
+    if (stored.fd >= 0)
+        commit_result(delivery, &stored);
 }
 
 bool delivery_repeat(const struct worker *worker, const char *task)

@@ -25,7 +25,7 @@ int quota_check_workspace(const struct worker *worker, const char *name, struct 
     bool is_new = true;
     LIST_EACH (existing, names)
         is_new &= !text_equal(*existing, name);
-    tree_measure(store.tenant_dir, UINT64_MAX, &stored);
+    tree_measure(store.workspaces.fd, UINT64_MAX, &stored);
     if (is_new && names.count >= quota_of(worker, "workspaces"))
         error_coded(err, ERROR_WORKSPACE_QUOTA, "the tenant has its quota of %zu workspaces",
                     names.count);

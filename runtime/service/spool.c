@@ -1,15 +1,15 @@
 #include "runtime/service/spool.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
+#include "base/fs/dir_store.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
@@ -18,7 +18,7 @@
 #define SPOOL_DIR "spool-1"
 
 enum {
-    MAX_WITHOUT_RESULT = 20000 /* twice the longest queue, whose marks they mostly are */
+    MAX_WITHOUT_RESULT = 20000 /* twice the longest queue; most are for queued tasks */
 };
 
 const char *const spool_streams[2] = {"stdout", "stderr"};
@@ -29,26 +29,23 @@ const char *spool_path(struct arena *arena, const char *state_dir, const char *t
     return arena_printf(arena, "%s/" SPOOL_DIR "/%s/%s", state_dir, tenant, task);
 }
 
-/* The sweep leaves it alone while it is open. */
-static int hold_dir(const char *path, bool *is_new)
+static int make_and_pin(const char *path, bool *is_new)
 {
-    /* The sweep may remove an old one under us, but not the new one that follows. */
-    for (int tries = 0; tries < 2; tries++) {
-        struct stat status;
+    int dir = -1;
+    /* A sweep may remove an old folder before it is pinned, but not the new one that follows. */
+    for (int tries = 0; tries < 2 && dir < 0; tries++) {
         *is_new = mkdir(path, 0700) == 0;
         if (!*is_new && errno == ENOENT)
             path_make_dirs(AT_FDCWD, path, 0700);
-        AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (dir >= 0 && flock(dir, LOCK_SH) == 0 && fstat(dir, &status) == 0 && status.st_nlink > 0)
-            return fd_take(&dir);
+        dir = dir_store_pin(AT_FDCWD, path);
     }
-    return -1;
+    return dir;
 }
 
 int spool_lock(const char *path)
 {
     bool is_new;
-    return hold_dir(path, &is_new);
+    return make_and_pin(path, &is_new);
 }
 
 int spool_mark_queued(const char *path, struct error *err)
@@ -64,7 +61,7 @@ int spool_mark_queued(const char *path, struct error *err)
 int spool_make(const char *path)
 {
     bool is_new;
-    int dir = hold_dir(path, &is_new);
+    int dir = make_and_pin(path, &is_new);
     if (dir < 0)
         return -1;
     const char *const files[] = {SPOOL_RESULT, SPOOL_DIGEST, spool_streams[0], spool_streams[1]};
@@ -106,16 +103,14 @@ static int64_t in_milliseconds(struct timespec time)
 static stored_list list_stored(struct arena *arena, const char *path)
 {
     stored_list list = {0};
-    DIR *dir = opendir(path);
-    if (!dir)
+    AUTO_DIR struct dir_reader dir = {0};
+    if (dir_open(&dir, AT_FDCWD, path) < 0)
         return list;
     struct stat status;
-    for (const struct dirent *entry; (entry = readdir(dir));)
-        if (!path_is_dot_or_dot_dot(entry->d_name) &&
-            fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+    while (dir_next(&dir) > 0)
+        if (fstatat(dir.fd, dir.name, &status, AT_SYMLINK_NOFOLLOW) == 0)
             LIST_PUSH(arena, list,
-                      {arena_strdup(arena, entry->d_name), in_milliseconds(status.st_mtim)});
-    closedir(dir);
+                      {arena_strdup(arena, dir.name), in_milliseconds(status.st_mtim)});
     return list;
 }
 
@@ -134,18 +129,18 @@ static uint64_t measure(const char *path)
     return size.bytes;
 }
 
-/* Its task may have ended since it was listed. */
+/* A folder that changed since it was listed stays: its task may just have ended. */
 static void remove_unless_in_use(const char *path, const struct stored *listed)
 {
     struct stat status;
     struct error left_for_next_time;
-    AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0 && fstat(dir, &status) == 0 &&
+    AUTO_FD int dir = dir_store_claim(AT_FDCWD, path);
+    if (dir >= 0 && fstat(dir, &status) == 0 &&
         in_milliseconds(status.st_mtim) == listed->changed_ms)
         tree_remove(path, &left_for_next_time);
 }
 
-/* A tenant that is no longer configured has no quotas, and its results only grow old. */
+/* A tenant that is no longer configured has no quotas, so only age removes its results. */
 static void sweep_tenant(const char *state_dir, const char *tenant, int64_t oldest_ms,
                          const json_t *quotas)
 {
@@ -166,7 +161,7 @@ static void sweep_tenant(const char *state_dir, const char *tenant, int64_t olde
             continue;
         bool has_result = access(path_join(&arena, path, SPOOL_RESULT), F_OK) == 0;
         int64_t *room = has_result ? &room_with_result : &room_without_result;
-        /* The one that passes the quota stays, so that the newest can always be fetched. */
+        /* The result that crosses the byte quota stays, so the newest can always be fetched. */
         if (stored->changed_ms >= oldest_ms && (*room)-- > 0 && bytes <= max_bytes)
             bytes += measure(path);
         else

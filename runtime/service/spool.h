@@ -1,6 +1,7 @@
 /*
  * The spool: what the service keeps of each task for its tenant to fetch, for a while. It is the
- * folder STATE/spool-1/TENANT/TASK, whose members are made only when there is something to put.
+ * folder STATE/spool-1/TENANT/TASK, whose files are made only when they have content. Clients
+ * read it while the task runs, so it is filled in place, and not staged like other stores' entries.
  */
 #pragma once
 

@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "base/ipc/spawn.h"
 #include "base/text.h"
 #include "runtime/shipping/ship_command.h"
@@ -101,11 +102,11 @@ static void note_attempt(const struct shipping *shipping, const struct shipment 
         json_pack("{s:i, s:o, s:o, s:I, s:o}", "v", STATUS_VERSION, "checkpoint",
                   json_message(shipment->checkpoint), "time", json_message(shipment->time), "size",
                   (json_int_t)shipment->size, "failure", json_message(shipment->failure));
-    const char *draft = in_state(shipping, STATUS_FILE ".new");
-    AUTO_FD int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (fd < 0 || json_dumpfd(status, fd, 0) < 0 ||
-        rename(draft, in_state(shipping, STATUS_FILE)) < 0)
-        unlink(draft);
+    AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
+    if (publish_begin(&file, AT_FDCWD, in_state(shipping, STATUS_FILE),
+                      (struct publish_options){.temp_name = STATUS_FILE ".new"}) == 0 &&
+        json_dumpfd(status, file.fd, 0) == 0)
+        publish_commit(&file);
 }
 
 static int read_newest(const struct shipping *shipping, struct shipment *out, struct error *err)

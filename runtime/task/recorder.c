@@ -99,8 +99,7 @@ static int keep_tree(struct task *task, int root, const char *key, struct error 
 /* In the workspace the request's files have replaced some of the folder's, but not in /input. */
 static int keep_dir_alone(struct task *task, struct error *err)
 {
-    const char *path =
-        path_join(task->arena, task->recorder.recording_store.staging_dir_path, "input");
+    const char *path = path_join(task->arena, task->recorder.recording_store.staged.path, "input");
     AUTO_FD int copy = mkdir(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_JSON *summary = NULL;
     if (copy < 0)
