@@ -28,7 +28,7 @@ each_file() {
     $1 644 packaging/vim/ftdetect/sealcell.vim "$VIMDIR/ftdetect/sealcell.vim"
     $1 644 "$generated/apparmor" "$apparmor_folder/sealcell"
     $1 755 packaging/apparmor/setup.sh "$apparmor_folder/setup"
-    for page in README.md docs/*.md docs/*.yaml docs/*.svg; do
+    for page in README.md CHANGELOG.md docs/*.md docs/*.yaml docs/*.svg; do
         $1 644 "$page" "$DOCDIR/$page"
     done
 }
