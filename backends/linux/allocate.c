@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/linux/child/egress_listeners.h"
 #include "backends/linux/disk_image.h"
+#include "backends/linux/egress_redirect.h"
 #include "backends/linux/sandbox.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"

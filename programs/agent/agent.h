@@ -35,5 +35,3 @@ int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
                 const struct agent_sockets *sockets, struct error *err);
 /* Returns when the pump has gone. */
 void task_proc_run(const struct guest_kernel *kernel, const struct agent_sockets *sockets);
-
-const struct guest_kernel *kernel_find(const char *name);

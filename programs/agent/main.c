@@ -6,7 +6,22 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/text.h"
 #include "programs/agent/agent.h"
+
+static const struct guest_kernel *const kernels[] = {
+    &linux_kernel,
+    &gvisor_kernel,
+    NULL,
+};
+
+static const struct guest_kernel *kernel_find(const char *name)
+{
+    const struct guest_kernel *const *kernel = kernels;
+    while (*kernel && !text_equal((*kernel)->name, name))
+        kernel++;
+    return *kernel;
+}
 
 static int make_sockets(struct agent_sockets *io_proc, struct agent_sockets *task_proc)
 {

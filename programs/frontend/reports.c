@@ -24,7 +24,7 @@ static json_t *measure(const struct tenant *tenant)
         json_object_get(tenant->usage, "output_bytes"), tenant->pool_events, tenant->statuses);
 }
 
-static const struct family {
+static const struct metric_family {
     const char *name, *type, *help, *label;
 } families[] = {
     {"tasks_running", "gauge", "Tasks that have a worker"},
@@ -41,14 +41,14 @@ static const struct family {
     {"http_replies_total", "counter", "Replies by status", "status"},
 };
 
-static void print_heading(struct buffer *out, const struct family *family)
+static void print_heading(struct buffer *out, const struct metric_family *family)
 {
     buffer_printf(out, "# HELP sealcell_%s %s.\n# TYPE sealcell_%s %s\n", family->name,
                   family->help, family->name, family->type);
 }
 
-static void print_samples(struct buffer *out, const struct family *family, const char *tenant,
-                          json_t *measured)
+static void print_samples(struct buffer *out, const struct metric_family *family,
+                          const char *tenant, json_t *measured)
 {
     const char *label;
     const json_t *value;
@@ -60,7 +60,7 @@ static void print_samples(struct buffer *out, const struct family *family, const
                       family->label, label, json_number_value(value));
 }
 
-static void print_single(struct buffer *out, struct family family, int64_t value)
+static void print_single(struct buffer *out, struct metric_family family, int64_t value)
 {
     print_heading(out, &family);
     buffer_printf(out, "sealcell_%s %" PRId64 "\n", family.name, value);
@@ -68,13 +68,16 @@ static void print_single(struct buffer *out, struct family family, int64_t value
 
 static void print_service(struct buffer *out, const struct frontend *frontend)
 {
-    print_single(out, (struct family){"connections", "gauge", "Open connections"},
+    print_single(out, (struct metric_family){"connections", "gauge", "Open connections"},
                  (int64_t)frontend->http_conn_count);
-    print_single(out, (struct family){"unauthorized_total", "counter", "Replies with status 401"},
+    print_single(out,
+                 (struct metric_family){"unauthorized_total", "counter", "Replies with status 401"},
                  json_get_integer(frontend->statuses, "401"));
-    print_single(out, (struct family){"reloads_total", "counter", "Reloads that took effect"},
+    print_single(out,
+                 (struct metric_family){"reloads_total", "counter", "Reloads that took effect"},
                  frontend->reloads);
-    print_single(out, (struct family){"reload_failures_total", "counter", "Reloads that did not"},
+    print_single(out,
+                 (struct metric_family){"reload_failures_total", "counter", "Reloads that did not"},
                  frontend->failed_reloads);
 }
 

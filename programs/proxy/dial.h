@@ -24,7 +24,7 @@ struct dial {
     struct endpoint to;
     const struct upstream_proxy *upstream_proxy; /* or NULL */
     bool forwards_http;                          /* the peer is that proxy, and takes whole URLs */
-    struct lookup *lookup;
+    struct dns_lookup *lookup;
     struct address_list addresses;
     size_t next_address;
     struct event *timer;

@@ -4,7 +4,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "programs/relay/relay.h"
+
+static const struct monitor *const monitors[] = {
+    &qemu_monitor,
+    &runsc_monitor,
+    NULL,
+};
+
+static const struct monitor *monitor_find(const char *name)
+{
+    const struct monitor *const *monitor = monitors;
+    while (*monitor && !text_equal((*monitor)->name, name))
+        monitor++;
+    return *monitor;
+}
 
 /* The monitor must inherit neither. */
 static bool take_descriptor(const char *word, int *fd)

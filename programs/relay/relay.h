@@ -7,5 +7,3 @@
 int relay_task(const struct monitor *monitor, char *const *arguments, int control,
                int guest_config);
 int relay_monitor_job(const struct monitor *monitor, char *const *arguments, struct error *err);
-
-const struct monitor *monitor_find(const char *name);

@@ -26,7 +26,7 @@ struct tool_call {
     bool has_missed_a_cell;
 };
 
-struct server {
+struct mcp_server {
     struct mcp_settings settings;
     struct rpc rpc;
     bool is_initialized;
@@ -46,7 +46,7 @@ struct server {
 };
 
 /* Takes the reference to `result`, which may be NULL for a cancelled call. */
-static void finish_call(struct server *server, size_t index, json_t *result)
+static void finish_call(struct mcp_server *server, size_t index, json_t *result)
 {
     struct tool_call *call = &server->calls[index];
     if (call->id && result)
@@ -60,7 +60,7 @@ static void finish_call(struct server *server, size_t index, json_t *result)
     memmove(call, call + 1, (--server->call_count - index) * sizeof *call);
 }
 
-static void fail_all_calls(struct server *server, const char *why)
+static void fail_all_calls(struct mcp_server *server, const char *why)
 {
     AUTO_BUFFER struct buffer text = {0};
     buffer_printf(&text, "This call was not run. %s", why);
@@ -68,7 +68,7 @@ static void fail_all_calls(struct server *server, const char *why)
         finish_call(server, 0, report_text(&text, true));
 }
 
-static void open_cell(struct server *server)
+static void open_cell(struct mcp_server *server)
 {
     struct error err;
     if (supervisor_start(&server->supervisor, &server->settings,
@@ -80,7 +80,7 @@ static void open_cell(struct server *server)
 }
 
 /* If the cell has just ended, the send fails and its result follows. */
-static void send_first_call(struct server *server)
+static void send_first_call(struct mcp_server *server)
 {
     const struct tool_call *call = &server->calls[0];
     AUTO_BUFFER struct buffer body = {0};
@@ -98,7 +98,7 @@ static void send_first_call(struct server *server)
 }
 
 /* A call that was meant for the old cell could do the wrong thing in a new one. */
-static void advance(struct server *server)
+static void advance(struct mcp_server *server)
 {
     if (server->call_count > 0 && server->loss.length > 0) {
         fail_all_calls(server, server->loss.data);
@@ -111,7 +111,7 @@ static void advance(struct server *server)
 }
 
 /* Returns false, with the server's error, if no cell may follow this one. */
-static bool may_go_on(struct server *server, const json_t *result, bool was_up)
+static bool may_go_on(struct mcp_server *server, const json_t *result, bool was_up)
 {
     const json_t *error = json_object_get(result, "error");
     const char *message = json_get_string(error, "message");
@@ -132,7 +132,7 @@ static bool may_go_on(struct server *server, const json_t *result, bool was_up)
 }
 
 /* A call can come while an idle cell is being torn down. */
-static void settle_first_call(struct server *server)
+static void settle_first_call(struct mcp_server *server)
 {
     if (server->is_first_sent && !server->ended_idle) {
         server->is_cell_used |= !server->calls[0].tool->only_reads;
@@ -144,7 +144,7 @@ static void settle_first_call(struct server *server)
 }
 
 /* If nothing was lost, they can have the next cell. Only once, since that may end as soon. */
-static bool keep_calls(struct server *server)
+static bool keep_calls(struct mcp_server *server)
 {
     if (!server->ended_idle || server->is_cell_used || server->has_failed ||
         server->call_count == 0 || server->calls[0].has_missed_a_cell)
@@ -154,7 +154,7 @@ static bool keep_calls(struct server *server)
 }
 
 /* `result` is NULL if the supervisor died. */
-static void on_cell_end(struct server *server, const json_t *result)
+static void on_cell_end(struct mcp_server *server, const json_t *result)
 {
     settle_first_call(server);
     bool was_up = server->ready != NULL;
@@ -183,7 +183,7 @@ static void on_cell_end(struct server *server, const json_t *result)
     server->is_cell_used = server->ended_idle = false;
 }
 
-static void on_refusal(struct server *server, const json_t *refusal)
+static void on_refusal(struct mcp_server *server, const json_t *refusal)
 {
     const char *message = json_get_string(refusal, "message");
     if (server->is_first_sent) {
@@ -196,7 +196,7 @@ static void on_refusal(struct server *server, const json_t *refusal)
     fail_all_calls(server, message);
 }
 
-static void hear_cell(struct server *server)
+static void hear_cell(struct mcp_server *server)
 {
     AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
     int received = ipc_msg_receive(server->supervisor.socket, &ipc_msg);
@@ -235,7 +235,7 @@ static const char *choose_version(const char *asked)
     return versions[0];
 }
 
-static void initialize(struct server *server, const struct rpc_message *message)
+static void initialize(struct mcp_server *server, const struct rpc_message *message)
 {
     const char *asked = json_get_string(message->params, "protocolVersion");
     if (!asked) {
@@ -256,17 +256,17 @@ static void initialize(struct server *server, const struct rpc_message *message)
                          "sealcell", "version", SEALCELL_VERSION, "instructions", instructions));
 }
 
-static void ping(struct server *server, const struct rpc_message *message)
+static void ping(struct mcp_server *server, const struct rpc_message *message)
 {
     rpc_answer(&server->rpc, message->id, json_object());
 }
 
-static void list_tools(struct server *server, const struct rpc_message *message)
+static void list_tools(struct mcp_server *server, const struct rpc_message *message)
 {
     rpc_answer(&server->rpc, message->id, tools_describe());
 }
 
-static void call_tool(struct server *server, const struct rpc_message *message)
+static void call_tool(struct mcp_server *server, const struct rpc_message *message)
 {
     const char *name = record_name(message->params, "name");
     const struct tool *tool = tool_find(name);
@@ -289,7 +289,7 @@ static void call_tool(struct server *server, const struct rpc_message *message)
     }
 }
 
-static void cancel_call(struct server *server, const json_t *id)
+static void cancel_call(struct mcp_server *server, const json_t *id)
 {
     for (size_t i = 0; i < server->call_count; i++) {
         struct tool_call *call = &server->calls[i];
@@ -307,7 +307,7 @@ static void cancel_call(struct server *server, const json_t *id)
 
 static const struct method {
     const char *name;
-    void (*serve)(struct server *server, const struct rpc_message *message);
+    void (*serve)(struct mcp_server *server, const struct rpc_message *message);
     bool needs_session;
 } methods[] = {
     {"initialize", initialize},
@@ -318,7 +318,7 @@ static const struct method {
 
 static void on_message(void *context, const struct rpc_message *message)
 {
-    struct server *server = context;
+    struct mcp_server *server = context;
     const struct method *method = NULL;
     for (size_t i = 0; i < COUNT_OF(methods); i++)
         method = text_equal(methods[i].name, message->method) ? &methods[i] : method;
@@ -336,7 +336,7 @@ static void on_message(void *context, const struct rpc_message *message)
 }
 
 /* The client is not heard until the first cell is up, so that a bad setting stops it at once. */
-static void serve_once(struct server *server)
+static void serve_once(struct mcp_server *server)
 {
     bool listens = server->has_had_cell && !server->is_closing;
     struct pollfd entries[] = {{server->supervisor.socket, POLLIN},
@@ -351,7 +351,7 @@ static void serve_once(struct server *server)
         rpc_read(&server->rpc, on_message, server);
 }
 
-static void close_cell(struct server *server)
+static void close_cell(struct mcp_server *server)
 {
     server->is_closing = true;
     if (server->supervisor.socket >= 0)
@@ -364,7 +364,7 @@ static void close_cell(struct server *server)
 
 int mcp_serve(int in, int out, const struct mcp_settings *settings, struct error *err)
 {
-    struct server server = {*settings, {in, out}, .supervisor.socket = -1, .err = err};
+    struct mcp_server server = {*settings, {in, out}, .supervisor.socket = -1, .err = err};
     open_cell(&server);
     while (!server.rpc.has_ended && !server.has_failed) {
         advance(&server);

@@ -5,7 +5,7 @@ import re
 import pytest
 from conftest import ROOT
 
-LAYERS = ["base", "policy-lang", "compiler", "audit", "backends", "runtime"]
+LAYERS = ["base", "policy-lang", "compiler", "audit", "backends", "runtime", "programs"]
 MAY_USE = {layer: set(LAYERS[: index + 1]) for index, layer in enumerate(LAYERS)}
 # The verifier must stand alone.
 MAY_USE["audit"] = {"base", "audit"}

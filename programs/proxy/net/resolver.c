@@ -25,7 +25,7 @@ int resolver_open(struct dns_resolver *resolver, struct event_base *base, struct
 
 static void on_answer(int status, struct evutil_addrinfo *answers, void *argument)
 {
-    struct lookup *lookup = argument;
+    struct dns_lookup *lookup = argument;
     struct address_list *found = &lookup->found;
     for (const struct evutil_addrinfo *answer = answers;
          status == 0 && answer && found->count < MAX_ADDRESSES; answer = answer->ai_next)
@@ -40,10 +40,10 @@ static void on_answer(int status, struct evutil_addrinfo *answers, void *argumen
         lookup->waker->wake(lookup->waker->owner);
 }
 
-struct lookup *lookup_start(struct dns_resolver *resolver, const char *host,
-                            const struct waker *waker)
+struct dns_lookup *lookup_start(struct dns_resolver *resolver, const char *host,
+                                const struct waker *waker)
 {
-    struct lookup *lookup = must_alloc(sizeof *lookup);
+    struct dns_lookup *lookup = must_alloc(sizeof *lookup);
     lookup->resolver = resolver;
     lookup->found.count = address_parse(host, &lookup->found.items[0]);
     lookup->is_over_cap = !lookup->found.count && resolver->lookups_under_way >= MAX_LOOKUPS;
@@ -57,7 +57,7 @@ struct lookup *lookup_start(struct dns_resolver *resolver, const char *host,
     return lookup;
 }
 
-void lookup_release(struct lookup *lookup)
+void lookup_release(struct dns_lookup *lookup)
 {
     if (lookup && !lookup->is_done)
         lookup->is_abandoned = true;

@@ -14,7 +14,7 @@ struct address_list {
     size_t count;
 };
 
-struct lookup {
+struct dns_lookup {
     bool is_done;
     bool is_over_cap;          /* it was never made */
     struct address_list found; /* empty if it failed */
@@ -26,7 +26,7 @@ struct lookup {
 /* Reads the host's files, so it comes before confinement. */
 int resolver_open(struct dns_resolver *resolver, struct event_base *base, struct error *err);
 /* `host` may be an address. The waker is called only if the look-up is not done on return. */
-struct lookup *lookup_start(struct dns_resolver *resolver, const char *host,
-                            const struct waker *waker);
+struct dns_lookup *lookup_start(struct dns_resolver *resolver, const char *host,
+                                const struct waker *waker);
 /* Done or not. Takes NULL. */
-void lookup_release(struct lookup *lookup);
+void lookup_release(struct dns_lookup *lookup);
