@@ -240,3 +240,18 @@ int json_check_fields(const json_t *object, const char *const *known, struct err
     }
     return 0;
 }
+
+size_t json_count_values(const char *bytes, size_t length)
+{
+    size_t count = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < length; i++) {
+        if (bytes[i] == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += bytes[i] == '\\';
+        else
+            count += bytes[i] == ',' || bytes[i] == '[' || bytes[i] == '{';
+    }
+    return count;
+}

@@ -33,3 +33,6 @@ const char *json_get_string(const json_t *object, const char *key);
 int64_t json_get_integer(const json_t *object, const char *key);
 /* Requires an object with no member but those in `known`, which ends in NULL. */
 int json_check_fields(const json_t *object, const char *const *known, struct error *err);
+
+/* Counts the values in JSON text, for a cap: parsed, each takes far more memory than its text. */
+size_t json_count_values(const char *bytes, size_t length);

@@ -10,26 +10,29 @@
 
 PROGRAMS := sealcell proxy frontend unpack bpf executor relay agent
 
-BASE := base base/fs base/ipc
-RESOLVER := policy-lang compiler/resolve compiler/policy compiler/network compiler/seccomp
+BASE := base base/fs base/ipc base/privilege
+RESOLVER := policy-lang policy-lang/diagnostics compiler/resolve compiler/policy compiler/network compiler/seccomp
 
 sealcell.kind := main
-sealcell.links = $(filter-out %/relay %/agent %/mux %/fuse runtime/http,$(LIBRARY_DIRS))
+sealcell.links = $(filter-out %/relay %/agent %/mux %/fuse runtime/http runtime/confine,$(LIBRARY_DIRS))
 sealcell.libs := sqlite3 libsodium libseccomp jansson nettle
 
+# These three parse hostile input. They must link neither the policy parser nor libseccomp; their
+# filters are compiled at build time by mk/filters.mk.
 proxy.kind := host
-proxy.links := $(BASE) $(RESOLVER) backends/linux backends/linux/child runtime/http runtime/replay
-proxy.libs := libsodium libseccomp jansson nettle
+proxy.links := $(BASE) compiler/network runtime/confine runtime/http runtime/replay
+proxy.libs := libsodium jansson nettle
 proxy.loads := libevent openssl
 
 frontend.kind := host
-frontend.links = $(sealcell.links) runtime/http
-frontend.libs := sqlite3 libsodium libseccomp jansson nettle
+frontend.links := $(BASE) policy-lang/diagnostics compiler/policy runtime/confine runtime/http \
+	runtime/ipc runtime/request runtime/files
+frontend.libs := libsodium jansson nettle
 frontend.loads := libevent_openssl libevent openssl
 
 unpack.kind := host
-unpack.links := $(BASE) $(RESOLVER) backends/linux/child
-unpack.libs := libsodium libseccomp jansson nettle
+unpack.links := $(BASE) runtime/confine
+unpack.libs := libsodium jansson nettle
 unpack.loads := libarchive zlib
 
 bpf.kind := host

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "policy-lang/diagnostics.h"
+#include "policy-lang/diagnostics/diagnostics.h"
 
 #define MAX_POLICY_SIZE ((size_t)1024 * 1024) /* bytes in one file */
 #define MAX_STRING_LENGTH ((size_t)32 * 1024)

@@ -19,24 +19,9 @@ json_t *record_parse(const char *line, size_t length)
     return NULL;
 }
 
-size_t record_count_values(const char *bytes, size_t length)
-{
-    size_t count = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < length; i++) {
-        if (bytes[i] == '"')
-            in_string = !in_string;
-        else if (in_string)
-            i += bytes[i] == '\\';
-        else
-            count += bytes[i] == ',' || bytes[i] == '[' || bytes[i] == '{';
-    }
-    return count;
-}
-
 json_t *record_parse_small(const char *line, size_t length)
 {
-    return record_count_values(line, length) > MAX_SMALL_VALUES ? NULL : record_parse(line, length);
+    return json_count_values(line, length) > MAX_SMALL_VALUES ? NULL : record_parse(line, length);
 }
 
 bool record_count(const json_t *record, const char *key, uint64_t *out)

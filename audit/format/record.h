@@ -31,8 +31,6 @@ int record_read(const char *line, size_t length, struct record_facts *out, struc
 
 /* A new object, or NULL where the line is not a JSON object. */
 json_t *record_parse(const char *line, size_t length);
-/* A parsed value takes far more memory than its text, so a cap on bytes is not enough. */
-size_t record_count_values(const char *bytes, size_t length);
 /* For headers, rotations and archive records, which are parsed before anything vouches for them. */
 json_t *record_parse_small(const char *line, size_t length);
 /* Reads a member that is a whole number and not negative. */

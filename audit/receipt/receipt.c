@@ -33,7 +33,7 @@ int receipt_damage(struct receipt_verdict *verdict, const char *kind, uint64_t r
 int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt_verdict *verdict,
                   struct error *err)
 {
-    if (length > MAX_RECEIPT_SIZE || record_count_values(bytes, length) > MAX_RECEIPT_VALUES)
+    if (length > MAX_RECEIPT_SIZE || json_count_values(bytes, length) > MAX_RECEIPT_VALUES)
         return error_coded(err, ERROR_INVALID_USAGE,
                            "the receipt is over the cap of %d bytes or %d JSON values",
                            MAX_RECEIPT_SIZE, MAX_RECEIPT_VALUES);

@@ -178,3 +178,15 @@ json_t *limits_to_json(const struct limit limits[LIMIT_COUNT])
                                 json_integer((json_int_t)limits[id].value));
     return object;
 }
+
+struct limit limit_from_json(const json_t *object, const char *key)
+{
+    return (struct limit){json_is_integer(json_object_get(object, key)),
+                          (uint64_t)json_get_integer(object, key)};
+}
+
+void limits_from_json(const json_t *object, struct limit out[LIMIT_COUNT])
+{
+    for (enum limit_id id = 0; id < LIMIT_COUNT; id++)
+        out[id] = limit_from_json(object, limit_kinds[id].record_field);
+}

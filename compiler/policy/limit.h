@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "policy-lang/diagnostics.h"
+#include "policy-lang/diagnostics/diagnostics.h"
 
 enum limit_id {
     LIMIT_WALL,
@@ -63,3 +63,7 @@ int limit_check_range(enum limit_id id, uint64_t value, struct error *err);
 const char *limit_format(enum limit_id id, uint64_t value, char out[LIMIT_TEXT_SIZE]);
 /* The limits that are set, by record_field. */
 json_t *limits_to_json(const struct limit limits[LIMIT_COUNT]);
+/* The reverse of limits_to_json. */
+void limits_from_json(const json_t *object, struct limit out[LIMIT_COUNT]);
+/* Unset unless the member is an integer. */
+struct limit limit_from_json(const json_t *object, const char *key);

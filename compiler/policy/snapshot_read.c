@@ -32,18 +32,6 @@ static const char *text_at(struct arena *arena, const json_t *object, const char
     return text_from_json(arena, json_object_get(object, key));
 }
 
-static struct limit limit_at(const json_t *object, const char *key)
-{
-    return (struct limit){json_is_integer(json_object_get(object, key)),
-                          (uint64_t)json_get_integer(object, key)};
-}
-
-void limits_from_json(const json_t *object, struct limit out[LIMIT_COUNT])
-{
-    for (enum limit_id id = 0; id < LIMIT_COUNT; id++)
-        out[id] = limit_at(object, limit_kinds[id].record_field);
-}
-
 static unsigned choice_at(const json_t *object, const char *key, const char *const *names,
                           unsigned last)
 {
@@ -142,8 +130,8 @@ static void read_credential(struct arena *arena, const json_t *value, struct pol
          texts_from_json(arena, json_object_iter_value(source))},
         {text_at(arena, header, "name"), text_at(arena, header, "value"),
          text_at(arena, header, "basic_user")},
-        .requests = limit_at(value, "requests"),
-        .size = limit_at(value, "size"),
+        .requests = limit_from_json(value, "requests"),
+        .size = limit_from_json(value, "size"),
         .revoke = texts_from_json(arena, json_object_get(value, "revoke")),
         .span = place,
     };
@@ -205,7 +193,7 @@ struct policy *snapshot_restore(struct arena *arena, const char *name, const cha
     policy->threat = choice_at(whole, "threat", threat_names, THREAT_CRITICAL);
     policy->isolation = choice_at(whole, "isolation", isolation_names, ISOLATION_MICROVM);
     policy->image = text_at(arena, whole, "image");
-    policy->artifact_size = limit_at(whole, "artifact_bytes");
+    policy->artifact_size = limit_from_json(whole, "artifact_bytes");
     limits_from_json(json_object_get(whole, "limits"), policy->limits);
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         const json_t *items = json_object_get(whole, lists[i].key);

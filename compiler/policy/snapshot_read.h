@@ -9,5 +9,3 @@ struct policy *snapshot_restore(struct arena *arena, const char *name, const cha
 /* What json_text encoded, in the arena; NULL for anything else. */
 const char *text_from_json(struct arena *arena, const json_t *value);
 string_list texts_from_json(struct arena *arena, const json_t *array);
-/* The reverse of limits_to_json. */
-void limits_from_json(const json_t *object, struct limit out[LIMIT_COUNT]);

@@ -9,6 +9,8 @@
  */
 #include "compiler/seccomp/list.h"
 
+#include <linux/audit.h>
+
 #if defined(__x86_64__) && !defined(__ILP32__)
 #define NR(x86_64, aarch64) (x86_64)
 #elif defined(__aarch64__)
@@ -18,6 +20,8 @@
 #endif
 
 #define ABSENT (-1)
+
+const uint32_t syscall_list_architecture = NR(AUDIT_ARCH_X86_64, AUDIT_ARCH_AARCH64);
 
 const struct syscall syscall_list[] = {
     {"_sysctl", NR(156, ABSENT), "8", IN_OBSOLETE | IN_PRIVILEGED},

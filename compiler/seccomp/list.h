@@ -29,3 +29,5 @@ enum syscall_group_bit {
 
 extern const struct syscall syscall_list[];
 extern const size_t syscall_list_count;
+/* The AUDIT_ARCH_ value of the architecture whose numbers the list has. */
+extern const uint32_t syscall_list_architecture;

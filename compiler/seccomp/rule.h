@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "base/memory.h"
-#include "policy-lang/diagnostics.h"
+#include "policy-lang/diagnostics/diagnostics.h"
 
 /* In rising precedence. */
 enum syscall_action {

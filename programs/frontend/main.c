@@ -4,27 +4,20 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include "backends/linux/helper_confine.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 #include "programs/frontend/frontend.h"
+#include "programs/frontend/frontend_filter.h"
+#include "runtime/confine/confine.h"
 
 enum {
     DESCRIPTORS_PER_HTTP_CONN = 4, /* with its file, or its worker's socket and lifeline */
     ACCEPT_PAUSE_MS = 100,
     LAST_REPLIES_MS = 2000
 };
-
-/* It can open no file and make no connection. */
-static const char allowed_syscalls[] =
-    "allow readv, pread64, writev, lseek, fstat, newfstatat, sendmsg, pipe2, memfd_create\n"
-    "allow socketpair if arg0 == AF_UNIX and arg1 & 15 == SOCK_SEQPACKET\n"
-    "allow fcntl if arg1 == F_DUPFD_CLOEXEC\n"
-    "allow ioctl if arg1 == FIONREAD\n";
 
 struct timeval as_timeval(int64_t milliseconds)
 {
@@ -107,7 +100,7 @@ static void resume_accepting(int unused, short what, void *listener)
     evconnlistener_enable(listener);
 }
 
-/* Out of descriptors, the listener would stay readable and spin. */
+/* When descriptors run out the listener stays readable, so pause it to avoid a busy loop. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     const struct frontend *frontend = context;
@@ -181,29 +174,34 @@ static void on_control(int control, short what, void *context)
         drain(frontend);
 }
 
+static int confine(struct frontend *frontend, struct error *err)
+{
+    struct resource_limit limits[] = {{RLIMIT_NOFILE, RLIM_INFINITY}, {RLIMIT_CORE, 0}};
+    const struct confinement confinement = {
+        .limits = limits, .limit_count = COUNT_OF(limits), .filter = &frontend_filter};
+    if (confine_helper(&confinement, err) < 0)
+        return -1;
+    frontend->max_descriptors = limits[0].value;
+    return 0;
+}
+
 static int set_up(struct frontend *frontend, struct error *err)
 {
-    struct rlimit files;
     TAILQ_INIT(&frontend->http_conns);
     TAILQ_INIT(&frontend->tenants);
     clock_timestamp(frontend->started);
-    if (getrlimit(RLIMIT_NOFILE, &files) < 0 ||
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) < 0 ||
-        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0)
-        return error_errno(err, "cannot set its resource limits");
-    frontend->max_descriptors = files.rlim_max;
     frontend->base = event_base_new();
     if (!frontend->base || event_add(event_new(frontend->base, frontend->control,
                                                EV_READ | EV_PERSIST, on_control, frontend),
                                      NULL) < 0)
         return error_set(err, "only 'sealcell serve' can start this program");
     frontend->refill = evtimer_new(frontend->base, pools_refill, frontend);
-    return tls_prepare(err) < 0 ? -1 : helper_confine(allowed_syscalls, err);
+    return tls_prepare(err) < 0 ? -1 : confine(frontend, err);
 }
 
 int main(void)
 {
-    /* The foreman passes on what these mean, also where a whole group of processes gets one. */
+    /* The server handles these and sends a message, even if the whole process group got one. */
     static const int ignored[] = {SIGPIPE, SIGTERM, SIGINT, SIGHUP};
     for (size_t i = 0; i < COUNT_OF(ignored); i++)
         signal(ignored[i], SIG_IGN);

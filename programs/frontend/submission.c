@@ -2,12 +2,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "audit/format/record.h"
-#include "compiler/policy/snapshot_read.h"
 #include "programs/frontend/frontend.h"
-#include "runtime/cell/cell.h"
-#include "runtime/task/compile.h"
-#include "runtime/task/spare.h"
+#include "runtime/request/request.h"
 
 enum {
     ID_DIGITS = 16
@@ -20,7 +16,8 @@ void submission_free(struct submission *submission)
     *submission = (struct submission){0};
 }
 
-/* Requests that come to the same limits have the same shape, however they put it. */
+/* The shape chooses a pool of spares. It has the effective limits, not those that were asked for.
+ */
 static int find_shape(struct arena *arena, const json_t *policy, const struct request *request,
                       json_t **shape, struct error *err)
 {
@@ -93,7 +90,7 @@ static int read_order(struct http_conn *http_conn, bool is_cell, struct submissi
         return error_coded(err, ERROR_UNKNOWN_POLICY, "the tenant has no policy '%.100s'", name);
     if (workspace && request_check_task_id(workspace, err) < 0)
         return error_set(err, "a workspace's name is letters, digits, '.', '_' or '-'");
-    if ((is_cell ? cell_parse_request : request_parse)(&arena, "request", buffer_text(&now->body),
+    if ((is_cell ? request_parse_cell : request_parse)(&arena, "request", buffer_text(&now->body),
                                                        now->body.length, &request, err) < 0)
         return -1;
     request.captures = true;
@@ -103,7 +100,7 @@ static int read_order(struct http_conn *http_conn, bool is_cell, struct submissi
     AUTO_JSON *shape = NULL;
     if (find_shape(&arena, policy, &request, &shape, err) < 0)
         return -1;
-    out->shape = !is_cell && spare_suits(&request) ? json_incref(shape) : NULL;
+    out->shape = !is_cell && request_suits_spare(&request) ? json_incref(shape) : NULL;
     out->assignment =
         make_assignment(http_conn, &request, json_get_string(policy, "name"), is_cell);
     out->id = json_get_string(out->assignment, "task_id");
@@ -115,7 +112,7 @@ static int read_order(struct http_conn *http_conn, bool is_cell, struct submissi
 bool submission_is_within_caps(struct http_conn *http_conn)
 {
     const struct buffer *body = &http_conn->now.body;
-    if (record_count_values(buffer_text(body), body->length) <= MAX_BODY_VALUES)
+    if (json_count_values(buffer_text(body), body->length) <= MAX_BODY_VALUES)
         return true;
     reply_refusal(http_conn, ERROR_TOO_LARGE, "a request holds at most %d values", MAX_BODY_VALUES);
     return false;

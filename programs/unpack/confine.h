@@ -1,4 +1,4 @@
-/* The helper's own sandbox. */
+/* The unpacker's own sandbox. */
 #pragma once
 
 #include <stdbool.h>

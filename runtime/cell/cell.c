@@ -297,13 +297,6 @@ bool cell_was_busy(const struct task *task)
     return cell->serving || cell->has_early;
 }
 
-int cell_parse_request(struct arena *arena, const char *name, const char *text, size_t length,
-                       struct request *out, struct error *err)
-{
-    return length > 0 ? request_parse_for(REQUEST_CELL, arena, name, text, length, out, err)
-                      : request_parse_for(REQUEST_CELL, arena, name, "{}", 2, out, err);
-}
-
 static int compile_cell(struct arena *arena, const struct policy *given, const char *backend_name,
                         struct request *request, struct compiled *out, struct error *err)
 {

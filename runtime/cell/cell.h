@@ -4,16 +4,8 @@
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/task/task.h"
 
-enum {
-    DEFAULT_IDLE_MS = 10 * 60 * 1000
-};
-
-/* The request that opens a cell: a JSON object, or no text. Without a cell_id, task_id is NULL. */
-int cell_parse_request(struct arena *arena, const char *name, const char *text, size_t length,
-                       struct request *out, struct error *err);
-
 typedef void cell_ended_fn(const struct task *task, void *context);
-/* For `ended`: whether the cell had taken a parcel that it did not answer. */
+/* For `ended`: whether the cell had taken a message that it did not answer. */
 bool cell_was_busy(const struct task *task);
 
 /*

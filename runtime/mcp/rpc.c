@@ -61,7 +61,7 @@ static void take_line(struct rpc *rpc, rpc_handler *handle, void *context)
     size_t length = rpc->line.length;
     if (strspn(line, " \t\r") == length)
         return;
-    if (record_count_values(line, length) > MAX_RPC_VALUES) {
+    if (json_count_values(line, length) > MAX_RPC_VALUES) {
         rpc_fail(rpc, NULL, RPC_INVALID_REQUEST, "a message holds at most %d values",
                  MAX_RPC_VALUES);
         return;

@@ -5,10 +5,15 @@
 #include <string.h>
 #include <strings.h>
 
-#include "audit/format/record.h"
 #include "base/fs/path.h"
+#include "base/ipc/late_command.h"
 #include "base/text.h"
 #include "compiler/plan/plan.h"
+
+enum request_form {
+    REQUEST_TASK = 1,
+    REQUEST_CELL = 2
+};
 
 struct request_parser {
     enum request_form form;
@@ -327,19 +332,14 @@ static int check_text(const char *text, size_t length, struct error *err)
         return error_set(err, "is UTF-16 or binary; save it as UTF-8");
     if (nests_too_deeply(text, length))
         return error_set(err, "nests deeper than the cap of %d levels", MAX_REQUEST_DEPTH);
-    if (record_count_values(text, length) > MAX_REQUEST_VALUES)
+    if (json_count_values(text, length) > MAX_REQUEST_VALUES)
         return error_set(err, "holds more than the cap of %d JSON values", MAX_REQUEST_VALUES);
     return 0;
 }
 
-int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
-                  struct request *out, struct error *err)
-{
-    return request_parse_for(REQUEST_TASK, arena, name, text, length, out, err);
-}
-
-int request_parse_for(enum request_form form, struct arena *arena, const char *name,
-                      const char *text, size_t length, struct request *out, struct error *err)
+static int request_parse_for(enum request_form form, struct arena *arena, const char *name,
+                             const char *text, size_t length, struct request *out,
+                             struct error *err)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     size_t mark = length >= 3 && memcmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
@@ -357,4 +357,25 @@ int request_parse_for(enum request_form form, struct arena *arena, const char *n
     }
     error_context(err, "%s", name);
     return error_classify(err, ERROR_INVALID_REQUEST);
+}
+
+int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
+                  struct request *out, struct error *err)
+{
+    return request_parse_for(REQUEST_TASK, arena, name, text, length, out, err);
+}
+
+int request_parse_cell(struct arena *arena, const char *name, const char *text, size_t length,
+                       struct request *out, struct error *err)
+{
+    return length > 0 ? request_parse_for(REQUEST_CELL, arena, name, text, length, out, err)
+                      : request_parse_for(REQUEST_CELL, arena, name, "{}", 2, out, err);
+}
+
+/* A spare's command has already entered the workspace, and the rest is fixed at its creation. */
+bool request_suits_spare(const struct request *request)
+{
+    return !*request->cwd && late_command_fits(request->argv) && request->captures &&
+           request->stdin_bytes && !request->inputs.dir && !request->traces &&
+           !request->record_limit && !request->replay;
 }

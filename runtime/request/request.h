@@ -8,7 +8,8 @@
 enum {
     MAX_REQUEST_SIZE = 64 * 1024 * 1024,
     MAX_REQUEST_DEPTH = 16,
-    MAX_REQUEST_VALUES = 1000000, /* each may take some hundreds of bytes once parsed */
+    DEFAULT_IDLE_MS = 10 * 60 * 1000, /* for a cell */
+    MAX_REQUEST_VALUES = 1000000,     /* each may take some hundreds of bytes once parsed */
     MAX_TASK_ID_LENGTH = 128
 };
 
@@ -45,16 +46,12 @@ struct request {
     struct task_driver *driver;         /* NULL unless it is a cell */
 };
 
-enum request_form {
-    REQUEST_TASK = 1,
-    REQUEST_CELL = 2
-};
-
 /* Parses the JSON form into the arena. `name` is how messages refer to the text. */
 int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
                   struct request *out, struct error *err);
-int request_parse_for(enum request_form form, struct arena *arena, const char *name,
-                      const char *text, size_t length, struct request *out, struct error *err);
+/* The request that opens a cell: a JSON object, or no text. Without a cell_id, task_id is NULL. */
+int request_parse_cell(struct arena *arena, const char *name, const char *text, size_t length,
+                       struct request *out, struct error *err);
 /* Cleans a path that is relative to the workspace, or that starts with /workspace. */
 int request_workspace_path(struct arena *arena, const char *path, const char **out,
                            struct error *err);
@@ -70,3 +67,5 @@ const struct policy *request_narrow_policy(struct arena *arena, const struct req
 /* The policy's limits, narrowed. Each that the request would widen is an error at its line. */
 int request_apply_limits(const struct request *request, const struct policy *policy,
                          struct limit out[LIMIT_COUNT], struct diagnostics *diags);
+/* Whether a spare with the same limits and network mode could run the request. */
+bool request_suits_spare(const struct request *request);

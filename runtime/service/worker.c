@@ -173,7 +173,7 @@ static int run_cell(struct worker *worker, const struct tenant_policy *entry, st
 {
     struct request request;
     struct delivery delivery;
-    if (take_request(worker, cell_parse_request, &request, err) < 0 ||
+    if (take_request(worker, request_parse_cell, &request, err) < 0 ||
         quota_check_workspace(worker, request.workspace, err) < 0)
         return -1;
     request.idle_ms = MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"),

@@ -11,19 +11,6 @@
 #include "runtime/files/image_store.h"
 #include "runtime/state/state_dir.h"
 
-int error_from_diagnostics(struct error *err, enum error_code code, const struct diagnostics *diags)
-{
-    LIST_EACH (first, diags->list) {
-        if (!first->is_error)
-            continue;
-        error_coded(err, code, "%s", first->message);
-        if (first->span.source)
-            error_context(err, "%s:%u", first->span.source->name, first->span.line);
-        return first->help ? error_remedy(err, "%s", first->help) : -1;
-    }
-    return error_coded(err, code, "the policy cannot be used");
-}
-
 /* Kubernetes puts a pod's service-account token here, and container engines their secrets. */
 static void protect_container_secrets(struct arena *arena, const struct policy *policy,
                                       struct plan_target *target)

@@ -25,7 +25,3 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
                     const struct request *request, struct compiled *out, struct diagnostics *diags,
                     struct error *err);
 void compiled_leave(struct compiled *compiled);
-
-/* Makes an error of the first one in `diags`, with its place and help. Returns -1. */
-int error_from_diagnostics(struct error *err, enum error_code code,
-                           const struct diagnostics *diags);

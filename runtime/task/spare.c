@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "backends/linux/child/late_command.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/late_command.h"
 #include "base/text.h"
 #include "compiler/plan/environment.h"
 #include "runtime/files/image_store.h"
@@ -61,14 +61,6 @@ const char *spare_wait(const struct task *task, int socket, uint64_t deadline_ms
     return SPARE_EXPIRED;
 }
 
-/* The command has entered its folder already, and the rest are settled when a sandbox is made. */
-bool spare_suits(const struct request *request)
-{
-    return !*request->cwd && late_command_fits(request->argv) && request->captures &&
-           request->stdin_bytes && !request->inputs.dir && !request->traces &&
-           !request->record_limit && !request->replay;
-}
-
 static bool has_shape(const struct task *task, const struct request *request)
 {
     struct diagnostics diags = {.arena = task->arena};
@@ -97,7 +89,7 @@ static bool has_current_image(const struct task *task)
 
 bool spare_fits(const struct task *task, const struct request *request)
 {
-    return spare_suits(request) && has_shape(task, request) &&
+    return request_suits_spare(request) && has_shape(task, request) &&
            plan_matches_path_fingerprint(task->plan, task->path_fingerprint) &&
            (!task->plan->policy->image || has_current_image(task));
 }

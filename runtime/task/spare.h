@@ -11,9 +11,8 @@ int spare_prepare(struct task *task, struct arena *arena, const struct compiled 
                   const struct request *shape, uint64_t idle_ms, struct error *err);
 /* Returns NULL once `socket` is readable, or else why the spare must be discarded. */
 const char *spare_wait(const struct task *task, int socket, uint64_t deadline_ms);
-/* Whether a spare of its shape could run the request. */
-bool spare_suits(const struct request *request);
-/* Whether this one can: it has the shape, and its paths and image are those of a cold start. */
+/* Whether the request has the spare's shape, and a cold start would use the same paths and image.
+ */
 bool spare_fits(const struct task *task, const struct request *request);
 /* Like task_run, for a request that the spare fits. */
 int spare_run(struct task *task, struct request *request, struct error *err);

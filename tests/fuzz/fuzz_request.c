@@ -50,7 +50,7 @@ static void read_cell(struct slice text)
     AUTO_ARENA struct arena arena = {0};
     struct request request;
     struct error err = {0};
-    check_request(cell_parse_request(&arena, "request", text.at, text.length, &request, &err),
+    check_request(request_parse_cell(&arena, "request", text.at, text.length, &request, &err),
                   &request, &err);
 }
 

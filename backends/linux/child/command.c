@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "backends/linux/child/landlock.h"
-#include "backends/linux/child/late_command.h"
 #include "backends/linux/child/launch.h"
+#include "base/ipc/late_command.h"
 #include "compiler/policy/remedy.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
-#include "policy-lang/diagnostics.h"
+#include "policy-lang/diagnostics/diagnostics.h"
 #include "programs/sealcell/cli/command.h"
 
 /* True on a terminal, unless NO_COLOR is set or TERM is dumb. */

@@ -26,7 +26,7 @@ int main(int argc, char **argv)
     const struct policy *policy = policy_load(&arena, "low", &with, &diags);
     if (!policy)
         error_from_diagnostics(&err, ERROR_INVALID_POLICY, &diags);
-    else if (cell_parse_request(&arena, "request", argv[2], strlen(argv[2]), &request, &err) == 0)
+    else if (request_parse_cell(&arena, "request", argv[2], strlen(argv[2]), &request, &err) == 0)
         return cell_run(STDIN_FILENO, &arena, policy, argv[1], &request, print_result, stdout) < 0;
     ipc_msg_send_refusal(STDIN_FILENO, &err);
     return EXIT_FAILURE;

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <wchar.h>
 
-#include "policy-lang/diagnostics.h"
+#include "policy-lang/diagnostics/diagnostics.h"
 
 enum {
     TAB_WIDTH = 4,

@@ -1,4 +1,4 @@
-#include "policy-lang/diagnostics.h"
+#include "policy-lang/diagnostics/diagnostics.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -81,4 +81,17 @@ struct span span_join(struct span first, struct span last)
 const char *span_place(struct arena *arena, struct span span)
 {
     return span.source ? arena_printf(arena, "%s:%u", span.source->name, span.line) : "<built-in>";
+}
+
+int error_from_diagnostics(struct error *err, enum error_code code, const struct diagnostics *diags)
+{
+    LIST_EACH (first, diags->list) {
+        if (!first->is_error)
+            continue;
+        error_coded(err, code, "%s", first->message);
+        if (first->span.source)
+            error_context(err, "%s:%u", first->span.source->name, first->span.line);
+        return first->help ? error_remedy(err, "%s", first->help) : -1;
+    }
+    return error_coded(err, code, "the policy cannot be used");
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -64,3 +65,6 @@ const char *span_place(struct arena *arena, struct span span);
 void diagnostics_render(const struct diagnostics *diags, bool colour, struct buffer *out);
 /* An array of {severity, file, line, column, message, help, lint?}. Columns count characters. */
 json_t *diagnostics_to_json(const struct diagnostics *diags);
+/* Makes an error of the first one in `diags`, with its place and help. Returns -1. */
+int error_from_diagnostics(struct error *err, enum error_code code,
+                           const struct diagnostics *diags);

@@ -1,4 +1,4 @@
-#include "backends/linux/child/late_command.h"
+#include "base/ipc/late_command.h"
 
 #include <errno.h>
 #include <stdint.h>
