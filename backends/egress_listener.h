@@ -1,6 +1,7 @@
 /*
- * Doors: the sockets at which a task's traffic arrives. A backend makes them, and sends each to the
- * egress proxy as one SOCK_SEQPACKET message: a byte for its kind, with the descriptor attached.
+ * Egress listeners: the sockets at which a task's traffic arrives. A backend makes them, and sends
+ * each to the egress proxy as one SOCK_SEQPACKET message: a byte for its kind, with the descriptor
+ * attached.
  */
 #pragma once
 

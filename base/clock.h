@@ -11,5 +11,5 @@ uint64_t clock_now_ms(void);
 uint64_t clock_cpu_ns(void);
 /* The timeout for poll(2) that ends at the deadline. */
 int clock_timeout_ms(uint64_t deadline_ms);
-/* The present moment in RFC 3339, to the microsecond: 2030-01-02T03:04:05.678901Z. */
+/* The current time in RFC 3339, to the microsecond: 2030-01-02T03:04:05.678901Z. */
 void clock_timestamp(char out[TIMESTAMP_SIZE]);

@@ -1,4 +1,4 @@
-/* Moments as people type them, in microseconds since 1970. */
+/* Times as people type them, in microseconds since 1970. */
 #pragma once
 
 #include <stdbool.h>

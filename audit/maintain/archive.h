@@ -7,7 +7,7 @@
 
 struct archive_request {
     const char *state_dir, *path;
-    int64_t before; /* only records older than this moment; INT64_MAX for any */
+    int64_t before; /* only records older than this time; INT64_MAX for any */
     uint64_t keep;  /* leaves at least this many of the newest */
 };
 

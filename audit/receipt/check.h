@@ -6,7 +6,7 @@
 /* Reads JSON within the caps. */
 int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt_verdict *verdict,
                   struct error *err);
-/* Checks all but how the story ends. */
+/* Checks everything except the task's final state. */
 int receipt_check(json_t *file, const struct verifier_key *key, struct receipt_verdict *verdict,
                   struct error *err);
 

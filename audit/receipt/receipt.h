@@ -13,7 +13,7 @@ enum {
 };
 
 struct receipt_verdict {
-    const char *damage;  /* its kind; NULL only for the whole story of a destroyed task */
+    const char *damage;  /* its kind; NULL only for all the records of a destroyed task */
     uint64_t bad_record; /* its place in the log, or NO_RECORD */
     struct error problem;
     /* True where all that is there is genuine, even if it stops early. Only then is the rest set.

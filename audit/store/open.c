@@ -13,7 +13,7 @@
 enum {
     APPLICATION_ID = 0x5365616c, /* "Seal" */
     FIRST_VERSION = 1,
-    SCHEMA_VERSION = 2, /* store_archive.c takes the step */
+    SCHEMA_VERSION = 2, /* archived.c makes the upgrade */
     SMALLEST_DATABASE = 512
 };
 

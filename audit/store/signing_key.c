@@ -118,7 +118,7 @@ int store_create_next_key(const struct store *store, struct signing_key **out, s
 
 int store_check_key(const struct store *store, struct error *err)
 {
-    /* The order in which a rotation cannot slip past us. */
+    /* Read in this order, a concurrent rotation cannot be missed. */
     const char *const paths[] = {store->paths.key, store->paths.next_key, store->paths.key};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         AUTO_SIGNING_KEY struct signing_key *key = NULL;

@@ -1,6 +1,7 @@
 /*
- * The checks that need only the signed bytes: form, chain, tree and each task's story. These
- * functions return -1 both on damage, which they put in the verdict, and on an error.
+ * The checks that need only the signed bytes: each record's form, the hash chain, the Merkle tree
+ * and each task's lifecycle. These functions return -1 both on damage, which they put in the
+ * verdict, and on an error.
  */
 #pragma once
 
@@ -48,7 +49,7 @@ int chain_skip_to(struct chain *chain, const struct segment *segment, struct err
 /* The kept lines go between these two, and the tree must reach `size` by the second. */
 int chain_begin_cut(struct chain *chain, uint64_t size);
 void chain_end_cut(struct chain *chain);
-/* `is_new` is false for a copy of a record that has been replayed. */
+/* `is_new` is false for a copy of a record that has already been checked. */
 int chain_kept_line(struct chain *chain, const char *line, size_t length, bool is_new,
                     struct error *err);
 /* Requires that the checkpoints have signed exactly the records seen, and fills the totals. */

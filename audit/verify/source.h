@@ -1,4 +1,4 @@
-/* The two places a log is verified from. Both return as the functions of replay.h do. */
+/* The two places a log is verified from. Both return as the functions of chain.h do. */
 #pragma once
 
 #include "audit/store/store.h"

@@ -11,7 +11,7 @@ struct store_check {
     struct chain *chain;
     struct verdict *verdict;
     struct store *store;
-    const struct verifier_key *first_key; /* on trial, until it leads to the trusted one */
+    const struct verifier_key *first_key; /* provisional, until it leads to the trusted key */
     sqlite3_stmt *checkpoints;            /* at the next one to be reached, while has_checkpoint */
     bool has_checkpoint;
     uint64_t signed_size;

@@ -1,4 +1,4 @@
-/* A guest, as the supervisor sees it: an enclosure, and a control socket to the agent in it. */
+/* The supervisor's side of a guest: a jail, and a control socket to the agent inside it. */
 #include <errno.h>
 #include <poll.h>
 #include <sys/epoll.h>
@@ -14,7 +14,7 @@
 #include "base/fs/fd.h"
 #include "compiler/plan/environment.h"
 
-/* How long a guest gets to answer. One that does not is killed all the same. */
+/* How long a guest has to answer. A guest that does not answer is still killed. */
 enum {
     ANSWER_MS = 2000,
     EMULATED_ANSWER_MS = 8000
@@ -41,10 +41,10 @@ static int write_guest_config(const struct sandbox_spec *spec, struct error *err
     if (bytes.length > GUEST_CONFIG_CAP)
         return error_set(err, "the task's plan and command pass the cap of %d MiB for a guest",
                          GUEST_CONFIG_CAP >> 20);
-    AUTO_FD int guest_config = memfd_create("brief", MFD_CLOEXEC);
+    AUTO_FD int guest_config = memfd_create("guest-config", MFD_CLOEXEC);
     if (guest_config < 0 || fd_write_all(guest_config, bytes.data, bytes.length) < 0 ||
         lseek(guest_config, 0, SEEK_SET) < 0)
-        return error_errno(err, "cannot write the guest's brief");
+        return error_errno(err, "cannot write the guest's configuration");
     return fd_take(&guest_config);
 }
 
@@ -96,20 +96,20 @@ int guest_create(struct backend_host *host, const struct sandbox_spec *spec, str
     return has_failed ? -1 : 0;
 }
 
-static void give_guest_request(const struct guest *guest, struct guest_request guest_request)
+static void send_request(const struct guest *guest, struct guest_request guest_request)
 {
     AUTO_BUFFER struct buffer bytes = {0};
     guest_request_encode(&guest_request, &bytes);
     send(guest->control, bytes.data, bytes.length, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* Never blocks. Returns 1 for news, 0 for none so far, and -1 where no more is to be had. */
+/* Never blocks. Returns 1 for an event, 0 if none is waiting, and -1 if no more can arrive. */
 static int receive(struct guest *guest, int flags, struct guest_event *guest_event,
                    struct error *err)
 {
     static char bytes[CONTROL_MESSAGE_CAP + 1];
     ssize_t length = recv(guest->control, bytes, sizeof bytes, flags | MSG_DONTWAIT);
-    /* The relay went with orders unread. What it sent before that is still there. */
+    /* The relay exited with requests unread. What it sent before that can still be read. */
     if (length < 0 && errno == ECONNRESET)
         length = recv(guest->control, bytes, sizeof bytes, flags | MSG_DONTWAIT);
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
@@ -127,13 +127,13 @@ static bool ends_the_command(enum sandbox_event_kind kind)
 }
 
 /* Keeps what must be remembered, and frees the rest. */
-static void take_in(struct guest *guest, struct guest_event *guest_event)
+static void absorb_event(struct guest *guest, struct guest_event *guest_event)
 {
     json_decref(guest_event->processes);
     if (guest_event->kind == GUEST_EVENT_OBSERVED)
         json_decref(guest_event->report.denials);
     guest->command_ended |=
-        guest_event->kind == GUEST_EVENT_EVENT && ends_the_command(guest_event->event.kind);
+        guest_event->kind == GUEST_EVENT_SANDBOX && ends_the_command(guest_event->event.kind);
     if (guest_event->kind != GUEST_EVENT_REPORT)
         return;
     json_decref(guest->report.denials);
@@ -144,7 +144,7 @@ static void take_in(struct guest *guest, struct guest_event *guest_event)
 static void hear_from_jail(struct sandbox *sandbox, struct sandbox_event *out)
 {
     struct sandbox_event event = {0};
-    /* Until the relay's socket has closed, its last words may still be on their way. */
+    /* Until the relay's socket closes, its final messages may still be in transit. */
     struct pollfd ready[] = {{sandbox->channel, POLLIN}, {sandbox->guest->control, POLLIN}};
     if (poll(ready, COUNT_OF(ready), 0) <= 0 || ready[1].revents)
         return;
@@ -157,13 +157,13 @@ static void hear_from_jail(struct sandbox *sandbox, struct sandbox_event *out)
     jail_explain(&event, &out->error);
 }
 
-/* Returns true for READY. The guest's last words come before the news that its relay has gone. */
-static bool hear(struct sandbox *sandbox, struct sandbox_event *out)
+/* Returns true for READY. The guest's final messages are handled before the relay's exit. */
+static bool handle_guest_event(struct sandbox *sandbox, struct sandbox_event *out)
 {
     struct guest *guest = sandbox->guest;
     struct guest_event guest_event;
     *out = (struct sandbox_event){0};
-    /* A guest that never stops talking must not keep the host's limits from being heard. */
+    /* A guest that floods us with messages must not delay the checks of the host's limits. */
     sandbox_check_limits(sandbox, out);
     if (out->kind != EVENT_NONE)
         return false;
@@ -173,7 +173,7 @@ static bool hear(struct sandbox *sandbox, struct sandbox_event *out)
         return false;
     }
     if (received < 0) {
-        /* The enclosure's init is about to say how it ended. */
+        /* The jail's init is about to report how the jail ended. */
         epoll_ctl(guest->handles.events, EPOLL_CTL_DEL, guest->control, NULL);
         fd_close(&guest->control);
     }
@@ -181,8 +181,8 @@ static bool hear(struct sandbox *sandbox, struct sandbox_event *out)
         hear_from_jail(sandbox, out);
         return false;
     }
-    take_in(guest, &guest_event);
-    if (guest_event.kind == GUEST_EVENT_EVENT)
+    absorb_event(guest, &guest_event);
+    if (guest_event.kind == GUEST_EVENT_SANDBOX)
         *out = guest_event.event;
     return guest_event.kind == GUEST_EVENT_READY;
 }
@@ -216,7 +216,7 @@ static int wait_until_ready(struct sandbox *sandbox, struct error *err)
         if (watched[1].revents)
             return error_set(err, "interrupted");
         struct sandbox_event event;
-        if (hear(sandbox, &event))
+        if (handle_guest_event(sandbox, &event))
             return 0;
         if (event.kind != EVENT_NONE)
             return explain_failed_start(&event, err);
@@ -243,22 +243,22 @@ int guest_start(struct sandbox *sandbox, struct sandbox_handles *out, struct err
     struct guest *guest = sandbox->guest;
     sandbox->spared_cpu_ms = MAX(cgroup_cpu_time_ms(&sandbox->launch.cgroup), 0);
     guest->has_started = true;
-    give_guest_request(guest, (struct guest_request){GUEST_REQUEST_START});
+    send_request(guest, (struct guest_request){GUEST_REQUEST_START});
     *out = (struct sandbox_handles){guest->handles.events, fd_take(&guest->handles.terminal)};
     return 0;
 }
 
 void guest_next_event(struct sandbox *sandbox, struct sandbox_event *out)
 {
-    hear(sandbox, out);
+    handle_guest_event(sandbox, out);
 }
 
 void guest_signal(struct sandbox *sandbox, enum signal_scope scope, int signal)
 {
-    give_guest_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_SIGNAL, scope, signal});
+    send_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_SIGNAL, scope, signal});
 }
 
-/* Waits for news, and leaves it to be read. False once the deadline or the guest has gone. */
+/* Waits for an event without consuming it. False if the deadline passes or the guest is gone. */
 static bool peek(struct guest *guest, uint64_t deadline, struct guest_event *guest_event)
 {
     struct error ignored;
@@ -277,15 +277,15 @@ static void consume(struct guest *guest)
 static bool ask(struct guest *guest, struct guest_request guest_request, unsigned wanted,
                 struct guest_event *guest_event)
 {
-    give_guest_request(guest, guest_request);
+    send_request(guest, guest_request);
     for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
          peek(guest, deadline, guest_event);) {
-        if (guest_event->kind == GUEST_EVENT_EVENT && guest_event->event.kind != EVENT_STOPPED)
+        if (guest_event->kind == GUEST_EVENT_SANDBOX && guest_event->event.kind != EVENT_STOPPED)
             break;
         consume(guest);
         if (guest_event->kind == wanted)
             return true;
-        take_in(guest, guest_event);
+        absorb_event(guest, guest_event);
     }
     return false;
 }
@@ -317,15 +317,15 @@ static void wait_for_report(struct sandbox *sandbox)
     struct guest *guest = sandbox->guest;
     struct guest_event guest_event;
     cgroup_lift_cpu_share(&sandbox->launch.cgroup);
-    give_guest_request(guest, (struct guest_request){GUEST_REQUEST_COLLECT});
+    send_request(guest, (struct guest_request){GUEST_REQUEST_COLLECT});
     for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
          !guest->has_reported && peek(guest, deadline, &guest_event);) {
         consume(guest);
-        take_in(guest, &guest_event);
+        absorb_event(guest, &guest_event);
     }
 }
 
-/* The host has the last word on what it can see: time, disk, and that all is dead. */
+/* The host's figures win where it can measure: time, disk, and whether every process is dead. */
 static void add_guests_figures(const struct guest *guest, struct sandbox_report *out)
 {
     out->process_count_peak = guest->has_reported ? guest->report.process_count_peak : UNMEASURED;

@@ -1,11 +1,13 @@
 /*
- * What the backends with a kernel of their own share. The task runs in a *guest*, under a static
- * *agent*. On the host, a *relay* starts the guest's *monitor* (runsc or QEMU) and carries streams,
- * files and egress over one *link* to the agent.
+ * Code shared by the backends that give a task its own kernel.
  *
- * Relay and monitor are the command of an *enclosure*: a namespace sandbox that holds the task's
- * mounts, disk, doors and cgroups. So whoever breaks out of a guest has no more than the policy
- * grants, and teardown and its proof are those of backends/linux.
+ * The task runs in a guest, under a statically linked agent. On the host, a relay starts the
+ * guest's monitor (runsc or QEMU). The relay and the agent multiplex the task's streams, files and
+ * network connections over one descriptor (mux/mux.h).
+ *
+ * The relay and the monitor run in a jail: a namespace sandbox that holds the task's mounts, disk,
+ * egress listeners and cgroups. A task that escapes its guest therefore gains no more than its
+ * policy grants, and teardown and the cleanup proof are those of backends/linux.
  */
 #pragma once
 
@@ -17,7 +19,7 @@ enum {
     MAX_MONITOR_FDS = 6
 };
 
-/* How to start a monitor, and what its enclosure must give it. */
+/* How to start a monitor, and what its jail must give it. */
 struct monitor_launch {
     struct monitor_needs needs;
     string_list words;        /* for the relay: the monitor's name, then its own arguments */
@@ -58,9 +60,9 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
     .destroy = linux_destroy, .verify = linux_verify, .observe = guest_observe
 
 /*
- * Runs a monitor with no task, in an enclosure, until its relay exits: to make a template, say. It
+ * Runs a monitor job: a monitor in a jail with no task, for example to make a VM template. It
  * succeeds if the relay exits with 0 within `timeout_ms`; on a timeout err->errnum is ETIMEDOUT.
- * Its ledger is kept in the folder `ledgers`, where the next errand finishes what a crash left.
+ * Its ledger is kept in the folder `ledgers`, so that the next job can clean up after a crash.
  */
 int guest_run_monitor_job(struct backend_host *host, struct monitor_launch *launch, int ledgers,
                           int interrupt, struct error *err);

@@ -1,5 +1,4 @@
-/* The gvisor backend: runsc in an enclosure, serving the task's view from a kernel in user space.
- */
+/* The gvisor backend: runsc in a jail, serving the task's root from a kernel in user space. */
 #include "backends/gvisor/gvisor.h"
 
 #include <sys/param.h>

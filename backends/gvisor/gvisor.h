@@ -8,9 +8,9 @@
 #define GVISOR_AGENT_DIR "/proc"
 
 /*
- * The enclosure has one uid, which gVisor takes for root. So that must be the task's, which sees it
- * as INNER_ID from a user namespace. The agent's real uid is another, so that the task cannot
- * signal or trace it.
+ * The jail has one uid, which gVisor treats as root. That uid must be the task's, so the task sees
+ * it as INNER_ID through a user namespace. The agent has a different real uid, so that the task
+ * cannot signal or trace it.
  */
 enum {
     GVISOR_TASK_ID = 0,

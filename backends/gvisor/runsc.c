@@ -13,7 +13,7 @@
 
 #define INSTALL_REMEDY "sudo apt-get install runsc, or set SEALCELL_RUNSC to its path"
 #define VERSION_PREFIX "runsc version "
-/* A link, since one is made and read whole. Its text is a stamp, then the version. */
+/* A symlink, because one is written and read atomically. It holds a stamp, then the version. */
 #define VERSION_CACHE "runsc-version"
 
 enum {

@@ -151,8 +151,8 @@ void sandbox_close_idmaps(struct sandbox *sandbox)
     }
 }
 
-/* A pipe is opened again as /dev/stdout, which takes its owner's permission. */
-static int hand_over_pipes(const struct launch *launch, struct error *err)
+/* Opening /dev/stdout reopens the pipe, and that needs the permission of the pipe's owner. */
+static int chown_pipes(const struct launch *launch, struct error *err)
 {
     for (size_t i = 0; launch->plan->target.own_uid && i < COUNT_OF(launch->spec.stdio); i++)
         if (launch->spec.stdio[i] >= 0 &&
@@ -185,7 +185,7 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
         (plan->disk != DISK_TMPFS && make_dirs(sandbox, err) < 0) ||
         cgroup_create(&launch->cgroup, &host->cgroups, plan, launch->spec.id, sandbox->ledger,
                       err) < 0 ||
-        make_idmaps(host->arena, launch, err) < 0 || hand_over_pipes(launch, err) < 0)
+        make_idmaps(host->arena, launch, err) < 0 || chown_pipes(launch, err) < 0)
         return -1;
     launch->starts_in_user_namespace = plan->target.namespaces && !plan->target.idmap;
     launch->workspace = plan->target.rootfs ? ROOTFS_WORKSPACE : launch->host_workspace;

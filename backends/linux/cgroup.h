@@ -12,7 +12,7 @@ int cgroup_create(struct cgroup *cgroup, const struct cgroup_layout *layout,
 void cgroup_close(struct cgroup *cgroup);
 
 int cgroup_freeze(const struct cgroup *cgroup, bool frozen); /* needs a v2 group */
-/* Dying takes CPU time too, which a small share would stretch past any deadline. */
+/* Exiting takes CPU time too, and a small CPU limit would stretch it past any deadline. */
 void cgroup_lift_cpu_share(const struct cgroup *cgroup);
 
 /* An eventfd for the v1 out-of-memory event. v2 needs none, as it kills the whole group. */

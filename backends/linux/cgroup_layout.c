@@ -251,7 +251,7 @@ int cgroup_layout_find(struct arena *arena, struct cgroup_layout *layout,
     return 0;
 }
 
-int cgroup_layout_hand_down(const struct cgroup_layout *layout, struct error *err)
+int cgroup_layout_export_parent(const struct cgroup_layout *layout, struct error *err)
 {
     const char *named = getenv(PARENT_VARIABLE);
     if ((named && *named) || !layout->unified || layout->parents[CGROUP_MEMORY] != layout->unified)
@@ -264,7 +264,10 @@ int cgroup_layout_hand_down(const struct cgroup_layout *layout, struct error *er
 bool cgroup_layout_restore(struct arena *arena, const char *group, unsigned own_subgroups)
 {
     struct stat status;
-    /* Each subgroup adds a link. Any other is a quarantined task's, which keeps its limits. */
+    /*
+     * Each subgroup adds to st_nlink. Any other subgroup is a quarantined task's, and keeps its
+     * limits.
+     */
     return stat(group, &status) == 0 && status.st_nlink <= 2 + own_subgroups &&
            group_write(arena, group, "cgroup.subtree_control", "-cpu -pids -memory") == 0;
 }

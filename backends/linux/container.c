@@ -55,7 +55,7 @@ const char *container_id(struct arena *arena, const char *group)
                : NULL;
 }
 
-/* A handle reaches any group of the hierarchy, in view or not. It takes CAP_DAC_READ_SEARCH. */
+/* A file handle can open any cgroup, visible here or not. That needs CAP_DAC_READ_SEARCH. */
 static bool can_open_by_id(int mount, uint64_t group)
 {
     AUTO_FREE struct file_handle *handle = must_alloc(sizeof *handle + sizeof group);
@@ -81,7 +81,7 @@ static enum container container_of_group(const char *group, const char *recorded
     if (theirs.group == ours.group)
         return CONTAINER_THIS;
     AUTO_FD int mount = open(top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    /* A file system that has no handles would call every one stale. */
+    /* A file system without handles would report every handle as stale. */
     if (mount < 0 || !can_open_by_id(mount, ours.group))
         return CONTAINER_UNKNOWN;
     if (can_open_by_id(mount, theirs.group))

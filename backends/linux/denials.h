@@ -1,4 +1,4 @@
-/* The calls that a filter hands over, rather than answering them itself. */
+/* Denied syscalls that the seccomp filter passes on, so that they can be counted and answered. */
 #pragma once
 
 #include "backends/backend.h"

@@ -21,7 +21,7 @@ static void *make_network(void *unused)
     return (void *)network; // NOLINT(performance-no-int-to-ptr)
 }
 
-void early_network_order(struct early_network *network)
+void early_network_start(struct early_network *network)
 {
     pthread_attr_t settings;
     cpu_set_t others;

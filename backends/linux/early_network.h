@@ -12,6 +12,6 @@ struct early_network {
     bool was_ordered;
 };
 
-void early_network_order(struct early_network *network);
+void early_network_start(struct early_network *network);
 /* Its descriptor, once. -1 if there is none: the task is then cloned with one of its own. */
 int early_network_take(struct early_network *network);

@@ -115,7 +115,7 @@ int linux_probe(struct arena *arena, struct plan_target *target, struct backend_
         return -1;
     /* A thread that is exiting would stay behind when this process changes its cgroup. */
     if (target->will_run && target->namespaces && target->idmap && !host->cgroups.leaf)
-        early_network_order(&host->network);
+        early_network_start(&host->network);
     return 0;
 }
 
@@ -125,7 +125,7 @@ int backend_make_room_for_children(struct arena *arena, struct backend_host **ho
     struct plan_target unused = {.cache_dir = -1};
     if (linux_probe(arena, &unused, host, err) < 0)
         return -1;
-    return cgroup_layout_hand_down(&(*host)->cgroups, err);
+    return cgroup_layout_export_parent(&(*host)->cgroups, err);
 }
 
 void linux_leave(struct backend_host *host)

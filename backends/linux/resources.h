@@ -10,7 +10,7 @@ struct resource {
     const json_t *entry;
 };
 
-/* What has come to an end since the task began. Each takes more of its resources with it. */
+/* What has ended since the task began. Each later value implies that more resources are gone. */
 enum ending {
     ENDED_NOTHING,
     ENDED_CONTAINER,

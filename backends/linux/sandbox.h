@@ -31,7 +31,7 @@ struct sandbox {
     bool command_ended, out_of_memory;
     json_t *denial_counts; /* by syscall name */
 
-    struct guest *guest;   /* where this is the enclosure of one */
+    struct guest *guest;   /* where this is the jail of one */
     int64_t spared_cpu_ms; /* what bringing that up took, which is not the task's */
 };
 

@@ -1,4 +1,4 @@
-/* What a machine's enclosure must give it. */
+/* What a machine's jail must give it. */
 #include <fcntl.h>
 #include <string.h>
 
@@ -17,7 +17,9 @@ enum {
     RELAY_MEMORY_MIB = 64
 };
 
-/* For the relay, its file share, and the dynamic loader. Sockets reach only the enclosure's doors.
+/*
+ * For the relay, its FUSE server and the dynamic loader. Sockets reach only the jail's egress
+ * listeners.
  */
 static const char relay_syscalls[] =
     "allow execve, exit, exit_group, wait4, waitid, kill, pidfd_open, pidfd_send_signal, prctl\n"

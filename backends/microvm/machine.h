@@ -1,7 +1,7 @@
 /*
  * A virtual machine, whichever monitor runs it. The supervisor describes it in words, and the
  * monitor's half in the relay reads them. It has a console, one read-only disk, one virtio-serial
- * port for the link, and no other device. It has *booted* once the guest opens that port.
+ * port for the mux, and no other device. It has *booted* once the guest opens that port.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 #include "base/memory.h"
 
-/* In the enclosure. */
+/* In the jail. */
 #define MACHINE_KERNEL "/monitor/kernel"
 #define MACHINE_ROOT "/monitor/root.erofs"
 #define MACHINE_SAVED_MEMORY "/monitor/memory"
@@ -18,7 +18,7 @@
 #define KVM_DEVICE "/dev/kvm"
 
 /*
- * With `initrd` it boots, and an errand then saves it to `memory` and `state` if it has them.
+ * With `initrd` it boots, and a monitor job then saves it to `memory` and `state` if it has them.
  * Without, it is restored from the saved files, which are on read-only mounts.
  */
 struct machine {

@@ -1,6 +1,6 @@
 /*
- * A command that is chosen after its sandbox is set up. It comes first on the task's stdin, which
- * every backend carries, and which can be read whatever the policy's filter denies.
+ * A command that is chosen after its sandbox is set up, as for a spare. It is sent at the start of
+ * the task's stdin, because every backend carries stdin and every policy allows read.
  */
 #pragma once
 
@@ -10,5 +10,5 @@
 
 bool late_command_fits(char *const *argv);
 void late_command_encode(char *const *argv, struct buffer *out);
-/* Takes exactly those bytes, or returns NULL. It allocates nothing, and calls only read. */
+/* Reads exactly the command's bytes, or returns NULL. It allocates nothing, and calls only read. */
 char *const *late_command_read(int fd);

@@ -32,7 +32,7 @@ static void sample(struct plan *plan, const char *cause, const char *remedy,
                   {RLIMIT_FSIZE, "RLIMIT_FSIZE", plan->limits[LIMIT_DISK].value});
 }
 
-/* Whoever lowers `memory` under a built-in profile has not asked for that profile's disk. */
+/* A user who lowers `memory` under a built-in profile did not ask for that profile's disk limit. */
 static bool is_a_profiles_default(const struct limit *limit)
 {
     return limit->span.source && limit->span.source->is_built_in;

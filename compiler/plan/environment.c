@@ -142,7 +142,7 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     return environment;
 }
 
-/* An allow is read narrowly: the rule and the request must find the very same path. */
+/* An allow matches strictly: the rule and the request must resolve to the same path. */
 static bool is_allowed_by(const struct plan *plan, const char *search_path, const char *rule,
                           const char *program)
 {
@@ -151,7 +151,7 @@ static bool is_allowed_by(const struct plan *plan, const char *search_path, cons
                       find_for_task(plan->arena, plan, search_path, program));
 }
 
-/* A deny is read widely: the same name in any folder, or the same file by any link. */
+/* A deny matches loosely: the same name in any folder, or the same file through any link. */
 static bool is_denied_by(const struct plan *plan, const char *search_path, const char *rule,
                          const char *program)
 {

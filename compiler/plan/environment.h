@@ -1,4 +1,4 @@
-/* The task's environment, made from nothing, and how its command is found. */
+/* The task's environment, which starts empty, and the search for its command. */
 #pragma once
 
 #include "compiler/plan/plan.h"

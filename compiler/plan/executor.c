@@ -12,7 +12,7 @@ enum {
     EXECUTOR_RIGHTS = RIGHT_READ | RIGHT_EXEC
 };
 
-/* Names that this architecture lacks are passed over. */
+/* Syscalls that this architecture lacks are skipped. */
 static const struct needed_call {
     const char *name;
     uint64_t first_argument;

@@ -27,7 +27,7 @@ static bool is_protected(const struct plan *plan, const char *path)
     return false;
 }
 
-/* A mount's cover goes when the host replaces a file. In a read grant, Landlock backs it up. */
+/* A mask disappears if the host replaces the file. In a read grant, Landlock still denies it. */
 static void weaken_denied_files(struct plan *plan, struct diagnostics *diags)
 {
     LIST_EACH (denied, plan->denied) {
@@ -88,7 +88,7 @@ static struct mount_op as_the_guest_mounts(struct arena *arena, struct mount_op 
     return op;
 }
 
-/* The enclosure has made what lies in the task's own places, and the share shows it. */
+/* The jail has already mounted what is in the task's writable folders, and FUSE shows it. */
 static void add_mounts_inside(const struct plan *plan, struct plan *inner)
 {
     const char *own_place = NULL;

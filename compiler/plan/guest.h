@@ -1,9 +1,13 @@
-/* A plan for a backend with a kernel of its own is applied in two halves: around it, and in it. */
+/*
+ * The plan of a task that has its own kernel is applied in two halves. The host's half is the jail,
+ * which confines the relay and the monitor. The guest's half is applied by the agent, and confines
+ * the task itself.
+ */
 #pragma once
 
 #include "compiler/plan/plan.h"
 
-/* In the enclosure, which has the host's system folders, a /proc, and the usual devices. */
+/* In the jail, which has the host's system folders, a /proc, and the usual devices. */
 #define JAIL_TASK "/task"   /* the task's root, with empty /proc and /dev/pts */
 #define JAIL_SCRATCH "/tmp" /* the monitor's own, a tmpfs of 16 MiB */
 #define JAIL_RELAY "/monitor/sealcell-relay"
@@ -45,24 +49,24 @@ struct monitor_needs {
     LIST(struct monitor_path) paths;
     const char *syscalls; /* the inside of a `syscalls` block, for relay and monitor */
     bool mounts;          /* it makes namespaces and mounts, which Landlock would forbid */
-    /* The enclosure's limits, where the task has such a limit. */
+    /* The jail's limits, where the task has such a limit. */
     uint64_t memory, pids;
 };
 
 /*
- * The half for the host, whose wall time is longer by the guest's head start. Returns NULL with the
- * reasons in `diags`.
+ * The host's half. Its wall time is longer by `head_start_ms`, for the guest to boot. Returns NULL
+ * with the reasons in `diags`.
  */
 const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs *needs,
                              uint64_t head_start_ms, struct diagnostics *diags);
-/* An enclosure that holds no task. */
+/* A jail that holds no task. */
 const struct plan *plan_monitor_job(struct arena *arena, const struct plan_target *target,
                                     const struct monitor_needs *needs, uint64_t timeout_ms,
                                     struct diagnostics *diags);
 /*
- * The half for the guest. It has no policy, grants or enforcement notes. The disk, CPU time and
- * CPU share are the enclosure's to limit. What the enclosure has put together (grants, input and
- * own places) is a MOUNT_BIND from beneath GUEST_FUSE_MOUNT, with `is_from_policy` set.
+ * The guest's half. It has no policy, grants or enforcement notes. The jail limits the disk, CPU
+ * time and CPU share. Whatever the jail has mounted (grants, input and writable folders) becomes a
+ * MOUNT_BIND from beneath GUEST_FUSE_MOUNT, with `is_from_policy` set.
  */
 const struct plan *plan_inside_guest(const struct plan *plan);
 /* The guest's facts as an object; NULL where there is no guest. */

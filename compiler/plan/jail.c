@@ -50,7 +50,10 @@ static void mask_if_shown(const struct plan *system, const char *path, op_list *
                        .is_dir = S_ISDIR(status.st_mode)});
 }
 
-/* The policy's other denials stay with the task: they could name what the monitor runs on. */
+/*
+ * The policy's other denials apply only to the task, since they could name files that the monitor
+ * needs.
+ */
 static void mask_secrets(const struct plan *task, const struct plan *system, op_list *ops)
 {
     LIST_EACH (dir, task->target.protected_dirs)
@@ -106,7 +109,7 @@ static void add_landlock(const struct plan *task, struct plan *jail)
     }
 }
 
-/* What the task's plan had to accept or refuse, it has already. */
+/* The task's plan has already accepted or refused every limit that cannot be enforced. */
 static void add_limits(const struct plan *task, struct plan *jail,
                        const struct monitor_needs *needs, uint64_t head_start_ms)
 {
@@ -116,7 +119,10 @@ static void add_limits(const struct plan *task, struct plan *jail,
     plan_disk(jail, &repeated);
     jail->disk = task->disk;
     jail->limits[LIMIT_MEMORY].value = needs->memory;
-    /* A machine may fill all its memory with copies of the files, so the tmpfs needs its own. */
+    /*
+     * A VM may fill all its memory with cached copies of the files, so the tmpfs needs extra
+     * memory.
+     */
     if (task->target.isolation == ISOLATION_MICROVM && task->disk == DISK_TMPFS &&
         task->limits[LIMIT_DISK].set)
         jail->limits[LIMIT_MEMORY].value += task->limits[LIMIT_DISK].value;
@@ -167,7 +173,7 @@ const struct plan *plan_monitor_job(struct arena *arena, const struct plan_targe
                                     const struct monitor_needs *needs, uint64_t timeout_ms,
                                     struct diagnostics *diags)
 {
-    /* No one else's code runs, so it can do without cgroups. */
+    /* A monitor job runs no untrusted code, so it may run without cgroups. */
     static const struct policy lenient = {.accept_weaker_limits.set = true};
     struct plan no_task = {.arena = arena, .policy = &lenient, .target = *target};
     no_task.disk = DISK_TMPFS;

@@ -140,7 +140,7 @@ static void lower_to_supervisor(const struct limit_lowering *limit)
         note(limit, "a timer in the supervisor");
 }
 
-/* plan_disk.c has the other two. */
+/* disk.c lowers the other two limits. */
 static void (*const lowerings[LIMIT_COUNT])(const struct limit_lowering *) = {
     [LIMIT_WALL] = lower_to_supervisor,   [LIMIT_CPU] = lower_cpu_time,
     [LIMIT_CPUS] = lower_cpu_share,       [LIMIT_GRACE] = lower_to_supervisor,
@@ -159,6 +159,6 @@ void plan_limits(struct plan *plan, struct diagnostics *diags)
             arena_printf(plan->arena, "%s %s", limit_kinds[id].name, limit_format(id, value, text));
         lowerings[id](&(struct limit_lowering){plan, id, value, rule, diags});
     }
-    /* The kernel ignores every limit but 1 where dumps go to a handler. */
+    /* Where core dumps go to a handler, the kernel ignores every RLIMIT_CORE except 1. */
     SET_RLIMIT(plan, RLIMIT_CORE, plan->target.core_handler);
 }

@@ -1,4 +1,7 @@
-/* A plan stands on what its paths meant on the host, and a prepared sandbox may outlive that. */
+/*
+ * A plan depends on which files its paths named on the host. A sandbox that was prepared ahead of
+ * time can outlive that, so a fingerprint of those files detects the change.
+ */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>

@@ -1,6 +1,12 @@
 /*
- * The plan: a policy lowered to what one backend applies on one host. It is built once, lives in
- * an arena, and is only read afterwards.
+ * The plan: a policy lowered to what one backend applies on one host.
+ *
+ * A backend's probe describes the host in a plan_target. plan_lower turns the policy's rules into
+ * mount operations, Landlock rules, a seccomp program, cgroup settings and rlimits for that target.
+ * A rule that the target cannot enforce is an error, unless the policy accepts the weakening, which
+ * is then recorded.
+ *
+ * A plan is built once, lives in an arena, and is only read afterwards.
  */
 #pragma once
 
@@ -10,7 +16,7 @@
 #include "compiler/policy/policy.h"
 #include "compiler/seccomp/filter.h"
 
-/* The task's own places, wherever it has a mount namespace. */
+/* The task's own places (its private, writable folders), wherever it has a mount namespace. */
 #define ROOTFS_WORKSPACE "/workspace"
 #define ROOTFS_INPUT "/input"
 #define ROOTFS_TMP "/tmp"
@@ -47,7 +53,7 @@ struct plan_target {
     int cache_dir;
     const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
     const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
-    bool will_run;                  /* so a probe may get ahead with the sandbox */
+    bool will_run;                  /* so a probe may start setting the sandbox up */
 };
 
 enum right {
@@ -82,7 +88,7 @@ struct alias {
 /* Where ops share a target, the first kind wins. */
 enum mount_kind {
     MOUNT_MASK,  /* covers the target with something that cannot be opened */
-    MOUNT_COVER, /* a made-up file that also replaces a granted one */
+    MOUNT_COVER, /* a generated file that also replaces a granted one */
     MOUNT_BIND,
     MOUNT_PIN, /* binds a folder on itself, so that it cannot be renamed */
     MOUNT_OWN, /* one of the task's writable places */
@@ -90,7 +96,7 @@ enum mount_kind {
     MOUNT_DEVPTS,
     MOUNT_SCRATCH, /* a small tmpfs, for a guest's monitor */
     MOUNT_DEVICE,  /* a node like `source` that anyone may open, for the same */
-    MOUNT_FILE,    /* made up; the backend writes its text */
+    MOUNT_FILE,    /* generated; the backend writes its text */
     MOUNT_SYMLINK,
     MOUNT_DIR,
 };
@@ -142,7 +148,7 @@ struct rlimit_setting {
     uint64_t value;
 };
 
-/* The sources of the made-up trust stores. */
+/* The sources of the generated trust stores. */
 #define PEM_BUNDLE "pem bundle"
 #define JAVA_STORE "java store"
 
@@ -185,8 +191,8 @@ struct plan {
     LIST(struct denied_path) denied;
     string_list withheld; /* every denied path, granted or not: inputs leave them out */
     LIST(struct alias) aliases;
-    op_list mounts;         /* in order; empty without a view */
-    op_list monitor_mounts; /* an enclosure's root, in which those lie beneath JAIL_TASK */
+    op_list mounts;         /* in order; empty without a rootfs */
+    op_list monitor_mounts; /* a jail's root, in which those lie beneath JAIL_TASK */
     enum disk_kind disk;
     struct grant input; /* the input folder, which the task may read; no path if there is none */
     LIST(struct landlock_rule) landlock;
@@ -219,7 +225,7 @@ const struct plan *plan_lower(struct arena *arena, const struct policy *policy,
 const struct grant *plan_grant_covering(const struct plan *plan, const char *path);
 /* The rights on a resolved host path, with denials applied. */
 unsigned plan_rights_on(const struct plan *plan, const char *path);
-/* Whether a stranger's uid can use the grant as it is. Folders above it are not considered. */
+/* Whether the grant's mode lets any uid use it. The folders above it are not considered. */
 bool grant_is_usable_by_anyone(const struct grant *grant);
 
 /* A digest of which files the plan's paths mean, and whether a fresh look-up still gives it. */

@@ -1,4 +1,7 @@
-/* The seccomp program: the policy's rules, and guards for what other mechanisms leave open. */
+/*
+ * Builds the seccomp program from the policy's rules and from guards. A guard is a set of rules,
+ * written in the policy language, that closes a gap which the target's other mechanisms leave.
+ */
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/resolve/load.h"
@@ -88,7 +91,9 @@ static const struct guard guards[] = {
     {"no changes to init", has_init, "deny prlimit64 if arg0 == 1 and arg2 != 0\n"},
     {"no second seccomp listener", has_listener,
      "deny seccomp if arg0 == 1 and arg1 & 8 != 0 errno EBUSY\n"},
-    /* A process that has no tracer could get one from the task, to let its denied calls through. */
+    /*
+     * The task could attach to an untraced process as its tracer, and let its denied calls through.
+     */
     {"no leaving the tracer", has_tracer,
      "deny clone if arg0 & CLONE_UNTRACED != 0\n"
      "deny clone3 errno ENOSYS\n"},
@@ -116,7 +121,10 @@ static const struct guard guards[] = {
     {"no host Unix sockets", can_reach_host_sockets,
      "deny socket if arg0 == AF_UNIX errno EACCES\n"
      "deny socketpair if arg1 & 15 == SOCK_DGRAM or arg1 & 15 == SOCK_RAW errno EACCES\n"},
-    /* Landlock checks O_TRUNC only through the right to write, which modes 0 and 3 do not ask. */
+    /*
+     * Landlock checks O_TRUNC only through the write right, which access modes 0 and 3 do not
+     * request.
+     */
     {"no truncating host files", can_truncate_host_files,
      "deny truncate errno EACCES\n"
      "deny open if arg1 & 0x203 == 0x200 or arg1 & 0x203 == 0x203 errno EACCES\n"

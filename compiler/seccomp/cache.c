@@ -1,6 +1,7 @@
 /*
- * An entry is a header and then the instructions. Its name holds only the key's first two digits,
- * so there are at most 256 entries and none needs evicting: a new one replaces its namesake.
+ * An entry is a header followed by the instructions. Its file is named by the key's first two hex
+ * digits, so there are at most 256 entries. A new entry replaces the one with the same name, and no
+ * other eviction is needed.
  */
 #include "compiler/seccomp/cache.h"
 

@@ -27,7 +27,10 @@ static void equal_to(uint64_t mask, uint64_t value, struct syscall_cases *out)
         out->items[out->count++] = (struct syscall_case){mask, value};
 }
 
-/* A smaller number agrees with the bound down to one of the bound's ones, and has a zero there. */
+/*
+ * Expresses "below `bound`" as masked equalities, one for each set bit of the bound. A smaller
+ * number equals the bound in all the bits above some set bit, and has a zero at that bit.
+ */
 static void below(uint64_t mask, uint64_t bound, struct syscall_cases *out)
 {
     if (bound > mask) {
@@ -40,7 +43,7 @@ static void below(uint64_t mask, uint64_t bound, struct syscall_cases *out)
             continue;
         out->items[out->count++] = (struct syscall_case){(higher | bit) & mask, bound & higher};
         if (!(mask & bit))
-            return; /* nothing under the mask agrees any further */
+            return; /* no masked value can have this bit, so there are no more cases */
     }
 }
 

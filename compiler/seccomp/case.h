@@ -1,4 +1,7 @@
-/* A comparison at its argument's width, and the masked equalities that it comes down to. */
+/*
+ * Reduces a comparison to cases: tests of the form (argument & mask) == value. Only the bits that
+ * the kernel reads from the argument take part.
+ */
 #pragma once
 
 #include "compiler/seccomp/rule.h"

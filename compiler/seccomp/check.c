@@ -1,4 +1,4 @@
-/* The mistakes in a policy's syscall rules that only the table can reveal. */
+/* Finds the mistakes in a policy's syscall rules that only the syscall table can reveal. */
 #include "compiler/seccomp/filter.h"
 
 #include <inttypes.h>

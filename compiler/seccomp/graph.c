@@ -18,7 +18,7 @@ struct graph_node {
     struct graph_node *next;      /* for a test, where it holds; NULL after a return */
     struct graph_node *otherwise; /* tests only */
     struct graph_node *same_bucket;
-    size_t place; /* of its nearest stand-in, counted from 1 at the program's end; 0: none yet */
+    size_t place; /* of its nearest copy or jump to it, counted from 1 at the end; 0: none yet */
 };
 
 static struct graph_node *node_for(struct graph *graph, uint16_t code, uint32_t operand,
@@ -59,7 +59,7 @@ static bool ignores_accumulator(const struct graph_node *node)
     return node->code == LOAD || node->code == RETURN;
 }
 
-/* libseccomp tests both halves of an argument, even a half that the mask leaves nothing of. */
+/* libseccomp tests both 32-bit halves of an argument, even one whose mask is 0. Drop such tests. */
 static struct graph_node *import_statement(const struct import *import, size_t index)
 {
     const struct sock_filter *instruction = &import->program.instructions[index];
@@ -212,7 +212,8 @@ static void place(struct graph_layout *layout, struct graph_node *node)
     if (node->otherwise) {
         place(layout, node->next);
         place(layout, node->otherwise);
-        bring_within(layout, node->next, UINT8_MAX - 1); /* the other's stand-in may intervene */
+        bring_within(layout, node->next,
+                     UINT8_MAX - 1); /* a jump to `otherwise` may come between */
         bring_within(layout, node->otherwise, UINT8_MAX);
         instruction.jt = (uint8_t)(layout->count - node->next->place);
         instruction.jf = (uint8_t)(layout->count - node->otherwise->place);

@@ -1,6 +1,7 @@
 /*
- * Classic BPF as a graph, so that programs from libseccomp can be joined, equal parts are shared,
- * and only what can be reached is laid out.
+ * Classic BPF as a graph of instructions. This lets programs from libseccomp be joined: each is
+ * imported with its returns leading to other nodes, and equal parts are shared. Laying the graph
+ * out turns the reachable nodes back into one program.
  */
 #pragma once
 

@@ -1,8 +1,11 @@
 /*
- * libseccomp gives overlapping rules no precedence, takes one comparison for each argument, always
- * compares 64 bits, and before 2.6.1 can merge comparisons wrongly. So it never gets two argument
- * tests to combine: it compiles the allowlist of numbers, and each masked equality alone, and the
- * pieces are joined in the order of precedence.
+ * Compiles syscall rules to one seccomp program.
+ *
+ * libseccomp cannot be given the rules directly. It has no precedence between overlapping rules,
+ * takes one comparison for each argument, always compares 64 bits, and before 2.6.1 can merge
+ * comparisons wrongly. So it compiles only small pieces: the allowlist of syscall numbers, and each
+ * masked equality (case.h) by itself. The pieces are then joined as a graph (graph.h), in the order
+ * of precedence.
  */
 #include "compiler/seccomp/lower.h"
 
@@ -17,7 +20,7 @@
 #include "compiler/seccomp/graph.h"
 #include "compiler/seccomp/list.h"
 
-/* A policy's share, and as much again for the rules that the runtime adds. */
+/* The policy's cap, and as much again for the rules that the runtime adds. */
 #define LOWERED_CASE_CAP ((size_t)2 * SYSCALL_CASE_CAP)
 #define EXPORT_SIZE_CAP ((size_t)BPF_MAXINSNS * sizeof(struct sock_filter))
 
@@ -150,7 +153,9 @@ static struct graph_node *verdict(struct syscall_lowering *lowering, enum syscal
     return graph_return(&lowering->graph, result);
 }
 
-/* Starts from what applies last, and puts each stronger rule in front. */
+/*
+ * Builds the call's tests backwards: it starts with the default, and prepends each stronger rule.
+ */
 static struct graph_node *lower_call(struct syscall_lowering *lowering, const struct syscall *call)
 {
     struct graph_node *entry = verdict(lowering, SYSCALL_DENY, EPERM);

@@ -1,4 +1,8 @@
-/* A backtracking search that narrows each argument to a case, less the cases ruled out. */
+/*
+ * Decides whether two conditions can hold together, by a backtracking search. For each argument it
+ * keeps the bits that are fixed so far, and a list of the cases (case.h) that must not match. The
+ * search is exponential at worst, so it has a budget of steps.
+ */
 #include "compiler/seccomp/overlap.h"
 
 struct pending {
@@ -50,7 +54,7 @@ static bool has_a_value(struct overlap_search *search, struct argument argument)
     const struct syscall_case *excluded = first_excluded(search, argument);
     if (!excluded)
         return true;
-    /* Any value that is left differs from the excluded case in one of its open bits. */
+    /* A value outside the excluded case must differ from it in a bit that is not yet fixed. */
     uint64_t open = excluded->mask & ~argument.within.mask;
     for (; open && take_step(search); open &= open - 1) {
         uint64_t bit = open & -open;

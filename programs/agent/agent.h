@@ -1,6 +1,7 @@
 /*
- * The agent is two processes. The *pump* keeps the link moving and never waits for anything else.
- * Its child, the *runner*, drives the backend, and may block on a file that comes over the link.
+ * The agent is two processes. The I/O process (io_proc) keeps the mux moving, and never waits for
+ * anything else. Its child, the task process (task_proc), drives the backend, and may block on a
+ * file that arrives over the mux.
  */
 #pragma once
 
@@ -8,9 +9,9 @@
 
 /* One end each of the socket pairs between them. */
 struct agent_sockets {
-    int notes;            /* SOCK_SEQPACKET: orders to the runner, notes from it */
-    int guest_config;     /* a stream: struct welcome, then the brief */
-    int share;            /* a stream */
+    int notes;            /* SOCK_SEQPACKET: requests to task_proc, notes from it */
+    int guest_config;     /* a stream: struct welcome, then the guest config */
+    int fuse;             /* a stream */
     int egress_listeners; /* backends/egress_listener.h */
 };
 
@@ -19,9 +20,9 @@ struct welcome {
     bool merges_output; /* stdout and stderr are to be one pipe */
 };
 
-/* A note is one of these bytes, then any news. */
+/* A note is one of these bytes, then any guest_event. */
 enum note_kind {
-    /* Each with the pump's end of the pipe. The input has a copy of the task's end as well. */
+    /* Each carries io_proc's end of the pipe. The input also carries a copy of the task's end. */
     NOTE_INPUT,
     NOTE_OUTPUT,
     NOTE_ERRORS,
@@ -33,5 +34,5 @@ enum note_kind {
 /* Returns when the relay has gone; with -1 if something went wrong before that. */
 int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
                 const struct agent_sockets *sockets, struct error *err);
-/* Returns when the pump has gone. */
+/* Returns when the I/O process has gone. */
 void task_proc_run(const struct guest_kernel *kernel, const struct agent_sockets *sockets);

@@ -21,11 +21,11 @@ static int watch(const struct guest_listeners *egress_listeners, int fd)
                : epoll_ctl(egress_listeners->events, EPOLL_CTL_ADD, fd, &event);
 }
 
-int egress_listeners_open(struct guest_listeners *egress_listeners, int entrance, struct error *err)
+int egress_listeners_open(struct guest_listeners *egress_listeners, int source, struct error *err)
 {
-    *egress_listeners = (struct guest_listeners){epoll_create1(EPOLL_CLOEXEC), entrance, -1};
-    if (egress_listeners->events < 0 || watch(egress_listeners, entrance) < 0)
-        return error_errno(err, "cannot watch for the task's doors");
+    *egress_listeners = (struct guest_listeners){epoll_create1(EPOLL_CLOEXEC), source, -1};
+    if (egress_listeners->events < 0 || watch(egress_listeners, source) < 0)
+        return error_errno(err, "cannot watch for the task's egress listeners");
     return 0;
 }
 
@@ -33,13 +33,13 @@ static int take_egress_listener(struct guest_listeners *egress_listeners, struct
 {
     char kind;
     int fds[MAX_PASSED_FDS];
-    ssize_t got = receive_with_fds(egress_listeners->entrance, &kind, sizeof kind, fds);
+    ssize_t got = receive_with_fds(egress_listeners->source, &kind, sizeof kind, fds);
     if (got == 0)
-        return epoll_ctl(egress_listeners->events, EPOLL_CTL_DEL, egress_listeners->entrance, NULL);
+        return epoll_ctl(egress_listeners->events, EPOLL_CTL_DEL, egress_listeners->source, NULL);
     if (got < 0 && errno == EAGAIN)
         return 0;
     if (got < 0 || watch(egress_listeners, fds[0]) < 0)
-        return error_errno(err, "cannot take one of the task's doors");
+        return error_errno(err, "cannot take one of the task's egress listeners");
     if (kind == EGRESS_LISTENER_DNS)
         egress_listeners->names = fds[0];
     return 0;
@@ -96,7 +96,7 @@ int egress_listeners_move(struct guest_listeners *egress_listeners, struct mux *
     for (int i = 0; i < count; i++) {
         if (ready[i].data.fd == egress_listeners->names)
             pass_queries(egress_listeners, mux);
-        else if (ready[i].data.fd != egress_listeners->entrance)
+        else if (ready[i].data.fd != egress_listeners->source)
             pass_connections(ready[i].data.fd, mux);
         else if (take_egress_listener(egress_listeners, err) < 0)
             return -1;

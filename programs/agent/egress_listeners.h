@@ -1,5 +1,7 @@
-/* The task's doors (backends/egress_listener.h) in the guest. What comes in at them goes over the
- * link. */
+/*
+ * The task's egress listeners (backends/egress_listener.h) in the guest. Their traffic is forwarded
+ * over the mux.
+ */
 #pragma once
 
 #include <netinet/in.h>
@@ -11,15 +13,14 @@ enum {
 };
 
 struct guest_listeners {
-    int events;   /* readable when egress_listeners_move has work */
-    int entrance; /* the socket on which doors arrive */
+    int events; /* readable when egress_listeners_move has work */
+    int source; /* the socket on which listeners arrive */
     int names;
     uint32_t query_count;
     struct sockaddr_in askers[MAX_REMEMBERED_QUERIES]; /* by a query's number */
 };
 
-int egress_listeners_open(struct guest_listeners *egress_listeners, int entrance,
-                          struct error *err);
+int egress_listeners_open(struct guest_listeners *egress_listeners, int source, struct error *err);
 int egress_listeners_move(struct guest_listeners *egress_listeners, struct mux *mux,
                           struct error *err);
 void egress_listeners_answer(const struct guest_listeners *egress_listeners,

@@ -1,6 +1,6 @@
 /*
- * The guest's side of the file share, for a kernel with `shares_files`. Both are called in the
- * agent's runner, as root, and may block: another process keeps the link moving.
+ * The guest's side of the FUSE mount, for a kernel with `shares_files`. Both functions are called
+ * in the task process, as root. They may block, since the I/O process keeps the mux moving.
  */
 #pragma once
 

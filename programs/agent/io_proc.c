@@ -1,4 +1,6 @@
-/* The pump: moves the link, and passes orders and news between it and the runner. */
+/*
+ * The I/O process: moves the mux, and passes requests and events between it and the task process.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -39,9 +41,9 @@ static int welcome_task_proc(struct io_proc *io_proc, const struct mux_frame *re
     struct welcome welcome = {.merges_output = resume_info->number != 0};
     memcpy(&welcome.resume_info, resume_info->payload, sizeof welcome.resume_info);
     if (fd_write_all(io_proc->sockets.guest_config, &welcome, sizeof welcome) < 0)
-        return error_errno(err, "cannot reach the runner");
+        return error_errno(err, "cannot reach the task process");
     mux_attach(&io_proc->mux, STREAM_GUEST_CONFIG, fd_take(&io_proc->sockets.guest_config));
-    mux_attach(&io_proc->mux, STREAM_FUSE, fd_take(&io_proc->sockets.share));
+    mux_attach(&io_proc->mux, STREAM_FUSE, fd_take(&io_proc->sockets.fuse));
     return 0;
 }
 
@@ -108,7 +110,7 @@ static void attach_terminal(struct io_proc *io_proc, int master)
     mux_attach(&io_proc->mux, STREAM_OUTPUT, fcntl(master, F_DUPFD_CLOEXEC, 0));
 }
 
-/* The task is hung up on once neither direction is of any use. */
+/* Closes the terminal, which hangs the task up, once neither direction is in use. */
 static void let_go_of_terminal(struct io_proc *io_proc)
 {
     if (io_proc->terminal >= 0 && mux_stream_state(&io_proc->mux, STREAM_INPUT) == STREAM_CLOSED &&
@@ -178,9 +180,9 @@ static int reap(const struct io_proc *io_proc, struct error *err)
     int status;
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
         if (child == io_proc->task_proc && WIFSIGNALED(status))
-            return error_set(err, "its runner was killed by signal %d", WTERMSIG(status));
+            return error_set(err, "its task process was killed by signal %d", WTERMSIG(status));
         if (child == io_proc->task_proc)
-            return error_set(err, "its runner exited with status %d", WEXITSTATUS(status));
+            return error_set(err, "its task process exited with status %d", WEXITSTATUS(status));
     }
     return 0;
 }
@@ -227,7 +229,9 @@ static int serve(struct io_proc *io_proc, struct error *err)
     return io_proc->mux.is_closed ? 0 : -1;
 }
 
-/* The end of pid 1 is a panic, which would bury the reason. So we wait for the relay to end us. */
+/*
+ * If pid 1 exits the kernel panics, which would hide the reason. So wait for the relay to end us.
+ */
 static void give_up(struct mux *mux, const struct error *reason)
 {
     struct error ignored;

@@ -27,7 +27,7 @@ static int make_sockets(struct agent_sockets *io_proc, struct agent_sockets *tas
 {
     if (fd_socket_pair(SOCK_SEQPACKET, &io_proc->notes, &task_proc->notes) < 0 ||
         fd_socket_pair(SOCK_STREAM, &io_proc->guest_config, &task_proc->guest_config) < 0 ||
-        fd_socket_pair(SOCK_STREAM, &io_proc->share, &task_proc->share) < 0)
+        fd_socket_pair(SOCK_STREAM, &io_proc->fuse, &task_proc->fuse) < 0)
         return -1;
     return fd_socket_pair(SOCK_SEQPACKET, &io_proc->egress_listeners, &task_proc->egress_listeners);
 }
@@ -36,7 +36,7 @@ static void close_sockets(struct agent_sockets *sockets)
 {
     fd_close(&sockets->notes);
     fd_close(&sockets->guest_config);
-    fd_close(&sockets->share);
+    fd_close(&sockets->fuse);
     fd_close(&sockets->egress_listeners);
 }
 
@@ -51,10 +51,10 @@ static int run(const struct guest_kernel *kernel, char *const *arguments, struct
     sigaddset(&blocked, SIGPIPE);
     sigaddset(&blocked, SIGCHLD);
     if (sigprocmask(SIG_BLOCK, &blocked, NULL) < 0 || make_sockets(&io_proc, &task_proc) < 0)
-        return error_errno(err, "cannot prepare the runner");
+        return error_errno(err, "cannot prepare the task process");
     pid_t child = fork();
     if (child < 0)
-        return error_errno(err, "cannot start the runner");
+        return error_errno(err, "cannot start the task process");
     if (child == 0) {
         fd_close(&mux);
         close_sockets(&io_proc);

@@ -1,4 +1,7 @@
-/* The runner: sets the task up through the kernel's backend, obeys orders, and gives news. */
+/*
+ * The task process: sets the task up through the kernel's backend, handles the supervisor's
+ * requests, and reports events.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -33,7 +36,8 @@ static void send_guest_event(const struct task_proc *task_proc, enum note_kind k
     send_with_fds(task_proc->sockets.notes, note.data, note.length, NULL, 0);
 }
 
-static int hand_over(const struct task_proc *task_proc, enum note_kind kind, int fd, int second)
+static int send_descriptors(const struct task_proc *task_proc, enum note_kind kind, int fd,
+                            int second)
 {
     const char byte = (char)kind;
     return send_with_fds(task_proc->sockets.notes, &byte, 1, (int[]){fd, second}, 0);
@@ -44,7 +48,7 @@ static void end_task(struct task_proc *task_proc, const struct sandbox_event *ev
 {
     if (task_proc->has_ended)
         return;
-    struct guest_event last = {GUEST_EVENT_EVENT,
+    struct guest_event last = {GUEST_EVENT_SANDBOX,
                                event ? *event : (struct sandbox_event){EVENT_NONE}};
     struct guest_event report = {GUEST_EVENT_REPORT,
                                  .report = {UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED}};
@@ -82,7 +86,7 @@ static int make_pipe(const struct task_proc *task_proc, int number, int *task_en
     bool is_input = number == STDIN_FILENO;
     AUTO_FD int ours = ends[is_input];
     *task_end = ends[!is_input];
-    return hand_over(task_proc, (enum note_kind)number, ours, is_input ? *task_end : -1);
+    return send_descriptors(task_proc, (enum note_kind)number, ours, is_input ? *task_end : -1);
 }
 
 static int make_streams(const struct task_proc *task_proc, bool merges_output, int stdio[3])
@@ -103,9 +107,9 @@ static int wake(struct task_proc *task_proc, struct welcome *welcome, struct bac
 {
     if (recv(task_proc->sockets.guest_config, welcome, sizeof *welcome, MSG_WAITALL) !=
         sizeof *welcome)
-        return error_set(err, "the guest got no greeting");
+        return error_set(err, "the guest got no resume info");
     if (task_proc->kernel->shares_files) {
-        if (fuse_bridge_mount(fd_take(&task_proc->sockets.share), err) < 0)
+        if (fuse_bridge_mount(fd_take(&task_proc->sockets.fuse), err) < 0)
             return -1;
         task_proc->has_fuse_server = true;
     }
@@ -122,8 +126,8 @@ static int prepare(struct task_proc *task_proc, struct error *err)
     AUTO_BUFFER struct buffer guest_config = {0};
     if (wake(task_proc, &welcome, &host, err) < 0)
         return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
-    if (fd_read_named(task_proc->sockets.guest_config, "the task's brief", GUEST_CONFIG_CAP,
-                      &guest_config, err) < 0 ||
+    if (fd_read_named(task_proc->sockets.guest_config, "the guest's configuration",
+                      GUEST_CONFIG_CAP, &guest_config, err) < 0 ||
         guest_config_decode(&task_proc->arena, guest_config.data, guest_config.length, spec, err) <
             0)
         return -1;
@@ -147,7 +151,7 @@ static int start(struct task_proc *task_proc, struct error *err)
         return -1;
     AUTO_FD int master = handles.terminal;
     task_proc->events = handles.events;
-    if (master >= 0 && hand_over(task_proc, NOTE_TERMINAL, master, -1) < 0)
+    if (master >= 0 && send_descriptors(task_proc, NOTE_TERMINAL, master, -1) < 0)
         return error_errno(err, "cannot use the task's terminal");
     return 0;
 }
@@ -170,7 +174,7 @@ static void observe(const struct task_proc *task_proc)
     json_decref(guest_event.report.denials);
 }
 
-static void obey(struct task_proc *task_proc, const struct guest_request *guest_request)
+static void handle_request(struct task_proc *task_proc, const struct guest_request *guest_request)
 {
     struct error err;
     switch (guest_request->kind) {
@@ -196,7 +200,7 @@ static void obey(struct task_proc *task_proc, const struct guest_request *guest_
     }
 }
 
-/* Returns false when the pump has gone. */
+/* Returns false when the I/O process has gone. */
 static bool take_guest_request(struct task_proc *task_proc)
 {
     char bytes[CONTROL_MESSAGE_CAP];
@@ -204,7 +208,7 @@ static bool take_guest_request(struct task_proc *task_proc)
     struct error err;
     ssize_t got = TEMP_FAILURE_RETRY(recv(task_proc->sockets.notes, bytes, sizeof bytes, 0));
     if (got > 0 && guest_request_decode(bytes, (size_t)got, &guest_request, &err) == 0)
-        obey(task_proc, &guest_request);
+        handle_request(task_proc, &guest_request);
     return got > 0;
 }
 
@@ -217,7 +221,7 @@ static void take_event(struct task_proc *task_proc)
                    (event.kind == EVENT_LIMIT && event.limit == LIMIT_CPU);
     if (goes_on)
         send_guest_event(task_proc, NOTE_GUEST_EVENT,
-                         &(struct guest_event){GUEST_EVENT_EVENT, event});
+                         &(struct guest_event){GUEST_EVENT_SANDBOX, event});
     else if (event.kind != EVENT_NONE)
         end_task(task_proc, &event);
 }

@@ -87,8 +87,10 @@ struct family {
     int address_field;
 };
 
-/* Spells the destination in the two ends' loopback addresses, as backends/egress_listener.h
- * describes. */
+/*
+ * Encodes the original destination in the connection's two loopback addresses.
+ * backends/egress_listener.h has the format.
+ */
 static void redirect_stream(struct program *program, const struct listener_ports *egress_listeners,
                             struct family family)
 {
@@ -152,8 +154,9 @@ static void connect_ipv6(struct program *program, const struct listener_ports *e
 }
 
 /*
- * Whatever gets past the hooks above (listen without bind, source routes), a packet passes only
- * between the task and a door: IPv4 with no options, on loopback, with the door's port.
+ * A packet filter for whatever gets past the hooks above (listen without bind, source routes). A
+ * packet passes only between the task and an egress listener: IPv4 with no options, on loopback,
+ * with the listener's port.
  */
 static void pass_only_egress_listeners(struct program *program,
                                        const struct listener_ports *egress_listeners,

@@ -9,7 +9,7 @@ enum {
 };
 
 struct listener_ports {
-    uint32_t mark; /* on the task's packets; the doors admit no other */
+    uint32_t mark; /* on the task's packets; the listeners admit no other */
     uint16_t tcp_port, udp_port;
 };
 

@@ -13,7 +13,7 @@ struct cell_handle {
     struct worker_conn *worker_conn;
     json_t *description; /* NULL until it is open */
     bool is_busy, is_closing, closes_when_idle, has_ended;
-    struct http_conn_list opener, served, waiting, closers; /* a wish is the parcel to send */
+    struct http_conn_list opener, served, waiting, closers; /* wait_kind is the message to send */
 };
 
 static struct cell_handle *find_cell(const struct http_conn *http_conn)

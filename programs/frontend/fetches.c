@@ -7,7 +7,7 @@
 struct pending_fetch {
     struct tenant *tenant;
     struct worker_conn *worker_conn;
-    struct http_conn_list http_conns; /* its one call, unless that has hung up */
+    struct http_conn_list http_conns; /* its one client, unless that has hung up */
     const char *name;
 };
 

@@ -1,4 +1,4 @@
-/* The front: one event loop over clients and workers. See runtime/service/protocol.h. */
+/* The frontend: one event loop over clients and workers. See runtime/service/protocol.h. */
 #pragma once
 
 #include "compiler/policy/limit.h"
@@ -29,7 +29,7 @@ struct tenant {
     TAILQ_HEAD(pool_list, pool) pools; /* the last used comes first */
     int64_t running, queued, open_cells, fetches, http_conns;
     size_t held_bytes;
-    uint64_t turn; /* grows with each task, the slower the larger its share */
+    uint64_t turn; /* grows with each task, more slowly for a larger `share` */
     double spent;  /* of its tasks a minute */
     uint64_t spent_at;
     json_t *refusals; /* of tasks that were accepted and never began, by id */
@@ -75,7 +75,7 @@ struct tenant *tenant_find(const struct frontend *frontend, const char *name);
 int64_t tenant_quota(const struct tenant *tenant, const char *name);
 /* By name, or its default for NULL. Returns NULL if it has none such. */
 json_t *tenant_policy(const struct tenant *tenant, const char *name);
-/* Counts a task or a command against the rate, or refuses the call. */
+/* Counts a task or a command against the rate, or refuses the request. */
 bool tenant_may_begin(struct http_conn *http_conn);
 void tenant_count_result(struct tenant *tenant, const char *kind, const json_t *summary);
 void counter_add(json_t *counters, const char *name, int64_t amount);
@@ -85,7 +85,7 @@ bool routes_admit(struct http_conn *http_conn);
 void routes_serve(struct http_conn *http_conn);
 void routes_release(struct http_conn *http_conn);
 
-/* order.c: what a client asks to have run, checked as far as is possible without a worker. */
+/* submission.c: what a client asks to run, checked as far as is possible without a worker. */
 struct submission {
     json_t *assignment;
     const char *id, *policy;
@@ -97,7 +97,7 @@ bool submission_is_within_caps(struct http_conn *http_conn);
 void submission_free(struct submission *submission);
 json_t *submission_default_shape(const json_t *policy);
 
-/* hand.c: our end of a worker. A NULL parcel means that the worker has gone. */
+/* worker_conn.c: our end of a worker. A NULL message means that the worker has gone. */
 typedef void ipc_msg_handler(void *owner, struct ipc_msg *ipc_msg);
 struct worker_conn {
     int socket, lifeline;
@@ -122,12 +122,12 @@ struct worker_conn *pool_take(struct tenant *tenant, const char *policy, json_t 
                               bool *is_ready);
 int64_t pools_count_ready(const struct tenant *tenant);
 
-/* errands.c */
+/* fetches.c */
 void fetch_send(struct http_conn *http_conn, const char *name);
 /* Past the cap too: told to retry, a client would run its task a second time. */
 void fetch_send_owed(struct http_conn *http_conn, const char *name);
 
-/* The routes' handlers, in tasks.c, cells.c, errands.c and reports.c. */
+/* The routes' handlers, in tasks.c, cells.c, fetches.c and reports.c. */
 typedef void route_handler(struct http_conn *http_conn);
 route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout, tasks_stderr;
 route_handler tasks_artifact, tasks_receipt;

@@ -47,7 +47,7 @@ void http_conn_stop_waiting(struct http_conn *http_conn)
     http_conn->now.list = NULL;
 }
 
-struct http_conn *http_conn_first_with_wait_kind(const struct http_conn_list *list, int wait_kind)
+struct http_conn *http_conn_first_waiting_for(const struct http_conn_list *list, int wait_kind)
 {
     struct http_conn *http_conn;
     TAILQ_FOREACH (http_conn, list, now.in_list)

@@ -1,6 +1,6 @@
 /*
- * A call: a client's connection, and the one request on it that is being served. Replying never
- * frees it, so a caller may go on using it until it returns to the event loop.
+ * A client's connection, and the one request on it that is being served. Replying never frees it,
+ * so a caller may go on using it until it returns to the event loop.
  */
 #pragma once
 
@@ -70,11 +70,11 @@ void http_conn_accept(struct frontend *frontend, int socket, bool is_local);
 /* Goes on to send what is in the connection's output, and the file after it. */
 void http_conn_send(struct http_conn *http_conn);
 
-/* Joins a list until it is replied to. `on_hang_up` may be NULL; the call has left by then. */
+/* Joins a list until it is replied to. `on_hang_up` may be NULL; it runs after the list is left. */
 void http_conn_wait(struct http_conn *http_conn, struct http_conn_list *list, int wait_kind,
                     void (*on_hang_up)(void *owner, struct http_conn *http_conn), void *owner);
 void http_conn_stop_waiting(struct http_conn *http_conn);
-struct http_conn *http_conn_first_with_wait_kind(const struct http_conn_list *list, int wait_kind);
+struct http_conn *http_conn_first_waiting_for(const struct http_conn_list *list, int wait_kind);
 
 void reply_bytes(struct http_conn *http_conn, int status, const char *type,
                  const struct buffer *bytes);
@@ -85,7 +85,10 @@ void reply_refusal(struct http_conn *http_conn, enum error_code code, const char
 void reply_with_error(struct http_conn *http_conn, const json_t *error); /* {code, message} */
 /* These borrow the file, and send it from `now.sent` on. */
 void reply_file(struct http_conn *http_conn, const char *type, int file);
-/* Sends what a growing file has gained; -1 for none yet. The call waits on until it has stopped. */
+/*
+ * Sends what a growing file has gained; -1 for no file yet. The connection keeps waiting until it
+ * is told to stop.
+ */
 void reply_stream(struct http_conn *http_conn, int file, bool may_grow);
 /* Closes without the stream's end, so that a lost one is not taken for whole. */
 void reply_cut_short(struct http_conn *http_conn);

@@ -169,8 +169,8 @@ static void on_hang_up(void *owner, struct http_conn *http_conn)
 {
     struct job *job = owner;
     struct frontend *frontend = http_conn->frontend;
-    if (!job->is_detached && !http_conn_first_with_wait_kind(&job->http_conns, WAIT_KIND_RESULT) &&
-        !http_conn_first_with_wait_kind(&job->http_conns, WAIT_KIND_ADMISSION))
+    if (!job->is_detached && !http_conn_first_waiting_for(&job->http_conns, WAIT_KIND_RESULT) &&
+        !http_conn_first_waiting_for(&job->http_conns, WAIT_KIND_ADMISSION))
         job_cancel(job);
     queue_advance(frontend);
 }
@@ -301,7 +301,7 @@ void jobs_cancel_all(struct tenant *tenant)
     }
 }
 
-/* Shares count only when a place comes free, so the last few are for tenants that have none. */
+/* Weights apply only when a slot frees up, so the last few slots are kept for idle tenants. */
 static bool may_start(const struct tenant *tenant)
 {
     const json_t *settings = tenant->frontend->settings;
@@ -322,7 +322,7 @@ static int64_t share_of(const struct tenant *tenant)
     return json_get_integer(tenant->settings, "share");
 }
 
-/* The one with the fewest running for its share; among equals, the one that is owed a turn. */
+/* Weighted fair queuing: fewest running tasks relative to `share` first, then the lowest `turn`. */
 static bool goes_before(const struct tenant *tenant, const struct tenant *other)
 {
     int64_t lead = other->running * share_of(tenant) - tenant->running * share_of(other);

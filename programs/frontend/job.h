@@ -26,7 +26,7 @@ struct job {
     struct submission submission;
     struct buffer request; /* until it is admitted */
     enum job_stage stage;
-    struct worker_conn *worker_conn; /* while it is queued, the errand that notes it in the spool */
+    struct worker_conn *worker_conn; /* while it is queued, the worker that notes it in the spool */
     bool is_noted;
     bool has_spare, spare_is_ready;
     bool is_detached; /* it goes on though nobody waits for it */
@@ -36,7 +36,7 @@ struct job {
 };
 
 struct job *job_find(const struct tenant *tenant, const char *id);
-/* Takes the order and the call's body. queue_advance then starts it, when its turn comes. */
+/* Takes the submission and the request's body. queue_advance starts the job when its turn comes. */
 struct job *job_create(struct http_conn *http_conn, struct submission *submission);
 bool queue_has_room(const struct tenant *tenant);
 /* Replies now if it can, and else when it can. It may free the job. */

@@ -1,4 +1,4 @@
-/* /v1/tasks. What is not a job any more is fetched by an errand. */
+/* /v1/tasks. A task that is no longer a job in memory is fetched from the spool by a worker. */
 #include "base/text.h"
 #include "programs/frontend/job.h"
 

@@ -7,7 +7,7 @@
 #include "base/fs/fd.h"
 #include "programs/frontend/frontend.h"
 
-/* One parcel at a time, since its handler may dismiss the hand. */
+/* One message at a time, since its handler may close the connection. */
 static void on_readable(int socket, short what, void *context)
 {
     (void)what;

@@ -156,7 +156,7 @@ static void judge_addresses(struct dial *dial)
     }
     if (found.count == 0 && dial->upstream_proxy)
         upstream_proxy_note_unresolved(&dial->proxy->upstream_proxies, dial->to.host);
-    /* A company proxy chooses among the addresses itself, so all of them must be allowed. */
+    /* An upstream proxy chooses among the addresses itself, so all of them must be allowed. */
     if (refused && (dial->upstream_proxy || dial->addresses.count == 0))
         refuse(dial, PROBLEM_NON_PUBLIC, refused);
     else if (found.count == 0 && !dial->upstream_proxy)

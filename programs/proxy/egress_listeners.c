@@ -1,4 +1,4 @@
-/* Receiving the doors (backends/egress_listener.h), and what comes in at them. */
+/* Receives the egress listeners (backends/egress_listener.h), and accepts their traffic. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -109,7 +109,7 @@ static void open_egress_listener(struct proxy *proxy, enum egress_listener_kind 
 static void on_egress_listener(evutil_socket_t channel, short what, void *argument)
 {
     (void)what;
-    const struct egress_listener *entrance = argument;
+    const struct egress_listener *source = argument;
     char kind = 0;
     union {
         struct cmsghdr header;
@@ -122,7 +122,7 @@ static void on_egress_listener(evutil_socket_t channel, short what, void *argume
                              .msg_controllen = sizeof control};
     ssize_t length = recvmsg(channel, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (length == 0 || (length < 0 && errno != EAGAIN))
-        event_del(entrance->event);
+        event_del(source->event);
     const struct cmsghdr *attached = length > 0 ? CMSG_FIRSTHDR(&message) : NULL;
     if (!attached || attached->cmsg_type != SCM_RIGHTS ||
         attached->cmsg_len < CMSG_LEN(sizeof(int)))
@@ -131,18 +131,18 @@ static void on_egress_listener(evutil_socket_t channel, short what, void *argume
     memcpy(&fd, CMSG_DATA(attached), sizeof fd);
     if (kind == EGRESS_LISTENER_DNS || kind == EGRESS_LISTENER_DIRECT ||
         kind == EGRESS_LISTENER_REDIRECTED)
-        open_egress_listener(entrance->proxy, (enum egress_listener_kind)kind, fd);
+        open_egress_listener(source->proxy, (enum egress_listener_kind)kind, fd);
     else
         close(fd);
 }
 
 int proxy_await_egress_listeners(struct proxy *proxy, struct error *err)
 {
-    struct egress_listener *entrance = arena_alloc(&proxy->arena, sizeof *entrance);
-    entrance->proxy = proxy;
-    entrance->event = event_new(proxy->base, PROXY_EGRESS_LISTENERS_FD, EV_READ | EV_PERSIST,
-                                on_egress_listener, entrance);
-    if (!entrance->event || event_add(entrance->event, NULL) < 0)
-        return error_set(err, "cannot watch the socket for doors");
+    struct egress_listener *source = arena_alloc(&proxy->arena, sizeof *source);
+    source->proxy = proxy;
+    source->event = event_new(proxy->base, PROXY_EGRESS_LISTENERS_FD, EV_READ | EV_PERSIST,
+                              on_egress_listener, source);
+    if (!source->event || event_add(source->event, NULL) < 0)
+        return error_set(err, "cannot watch the socket for egress listeners");
     return 0;
 }

@@ -72,7 +72,7 @@ void http_forward_request(const struct http_head *request, const struct request_
     append_line_and_host(request, target, how, out);
     for (size_t i = 0; i < request->field_count; i++) {
         struct slice name = request->fields[i].name;
-        /* It would make a company's proxy answer a TRACE itself, echoing its own password. */
+        /* It would make an upstream proxy answer a TRACE itself, echoing its own password. */
         if (how->upstream_proxy_authorization && slice_is(name, "max-forwards"))
             continue;
         if (!slice_is(name, "host") && !is_for_this_hop(request, name, how->is_upgrade) &&

@@ -6,7 +6,7 @@
 struct forwarding {
     const struct endpoint *to;
     const char
-        *upstream_proxy_authorization; /* not NULL: write the whole URL, for a company proxy */
+        *upstream_proxy_authorization; /* not NULL: write the whole URL, for an upstream proxy */
     const struct injections *injections;
     bool is_scrubbed, is_upgrade, keeps_alive;
 };

@@ -30,5 +30,5 @@ struct proxy {
 int proxy_set_up(struct proxy *proxy, json_t *ready, struct error *err);
 /* Gives up, for good, all but the network. Sets `max_connections`. */
 int proxy_confine(struct proxy *proxy, struct error *err);
-/* Serves each door that arrives, once the event loop runs. */
+/* Serves each egress listener that arrives, once the event loop runs. */
 int proxy_await_egress_listeners(struct proxy *proxy, struct error *err);

@@ -52,7 +52,7 @@ static void answer_connect(struct connection *connection, const struct http_head
     connection->destination = to;
     if (connection->upstream_is_used)
         drop_upstream(connection);
-    if (taped_exchange_is_wanted(connection))
+    if (taped_exchange_applies(connection))
         taped_exchange_open(connection, request, NULL);
     if (!reach_upstream(connection, false) ||
         (is_replaying(connection) && playback_answer_connect(connection, request)))
@@ -152,7 +152,7 @@ static void judge_request(struct connection *connection, const struct http_head 
         connection_report(connection, &problem);
         return;
     }
-    if (taped_exchange_is_wanted(connection))
+    if (taped_exchange_applies(connection))
         taped_exchange_open(connection, request, &target);
     if (!reach_upstream(connection, !connection->is_intercepted))
         return;
@@ -205,7 +205,7 @@ bool request_step(struct connection *connection)
     connection_await(connection, ALARM_NONE);
     connection->exchange.is_head = slice_equals(request.method, "HEAD");
     /* For a tape, the failure is reported further on, as the reply to this request. */
-    if (dial->stage == DIAL_FAILED && (parsed < 0 || !taped_exchange_is_wanted(connection)))
+    if (dial->stage == DIAL_FAILED && (parsed < 0 || !taped_exchange_applies(connection)))
         connection_report(connection, &dial->problem);
     else if (parsed < 0)
         connection_fail(connection, &problem);

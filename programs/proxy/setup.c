@@ -7,7 +7,7 @@
 #include "runtime/egress/proxy_protocol.h"
 
 enum {
-    MAX_SETUP_LENGTH = 64 * 1024 * 1024
+    MAX_SETUP_SIZE = 64 * 1024 * 1024
 };
 
 static int receive(char *into, size_t length, struct error *err)
@@ -27,7 +27,7 @@ static int read_line(char *guarded, struct buffer *line, struct error *err)
 {
     for (const char *end = NULL; !end;) {
         ssize_t seen = recv(PROXY_CONTROL_FD, guarded, MAX_SECRET_SIZE, MSG_PEEK);
-        if (seen <= 0 || line->length > MAX_SETUP_LENGTH)
+        if (seen <= 0 || line->length > MAX_SETUP_SIZE)
             return error_set(err, "the set-up was cut short, or is too long");
         end = memchr(guarded, '\n', (size_t)seen);
         size_t length = end ? (size_t)(end - guarded) + 1 : (size_t)seen;

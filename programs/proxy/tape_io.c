@@ -50,13 +50,13 @@ static int index_frame(struct tape_io *tape_io, const struct tape_frame *frame)
     return 0;
 }
 
-int tape_io_load(struct tape_io *tape_io, const json_t *order, struct error *err)
+int tape_io_load(struct tape_io *tape_io, const json_t *settings, struct error *err)
 {
-    if (!order)
+    if (!settings)
         return 0;
     tape_io->mode =
-        json_is_true(json_object_get(order, "replays")) ? TAPE_IO_REPLAYS : TAPE_IO_RECORDS;
-    tape_io->room = (uint64_t)json_get_integer(order, "most_bytes");
+        json_is_true(json_object_get(settings, "replays")) ? TAPE_IO_REPLAYS : TAPE_IO_RECORDS;
+    tape_io->room = (uint64_t)json_get_integer(settings, "most_bytes");
     tape_io->unplayed = json_object();
     tape_io->servers = json_object();
     struct tape_frame frame;

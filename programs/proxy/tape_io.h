@@ -19,7 +19,7 @@ struct recorded_exchange {
     char body[SHA256_HEX_SIZE]; /* empty if it was answered before its body had come */
 };
 
-/* A zeroed deck is off. */
+/* A zeroed one neither records nor replays. */
 struct tape_io {
     enum tape_io_mode mode;
     bool has_failed; /* a write did */
@@ -35,8 +35,8 @@ struct tape_io {
     uint32_t unrecorded_count;
 };
 
-/* `order` is the set-up's `tape`, or NULL. */
-int tape_io_load(struct tape_io *tape_io, const json_t *order, struct error *err);
+/* `settings` is the set-up's `tape`, or NULL. */
+int tape_io_load(struct tape_io *tape_io, const json_t *settings, struct error *err);
 int tape_io_finish(struct tape_io *tape_io);
 
 /* After a gap or a failure these write nothing more. tape_io_begin returns the exchange's number.

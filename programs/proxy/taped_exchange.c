@@ -2,7 +2,7 @@
 
 #include "programs/proxy/connection.h"
 
-bool taped_exchange_is_wanted(const struct connection *connection)
+bool taped_exchange_applies(const struct connection *connection)
 {
     const struct endpoint *to = &connection->destination;
     return connection->proxy->tape_io.mode != TAPE_IO_OFF &&

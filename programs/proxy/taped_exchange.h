@@ -26,7 +26,7 @@ struct taped_exchange {
 };
 
 /* Whether a tape has a say in this connection's requests. Rules refuse the same way every time. */
-bool taped_exchange_is_wanted(const struct connection *connection);
+bool taped_exchange_applies(const struct connection *connection);
 /* Does nothing if it is open. `target` is NULL for a CONNECT. */
 void taped_exchange_open(struct connection *connection, const struct http_head *request,
                          const struct request_target *target);

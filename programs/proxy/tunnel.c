@@ -73,7 +73,7 @@ static bool reach_upstream(struct connection *connection)
 {
     if (connection->dial.stage == DIAL_IDLE)
         dial_start(&connection->dial, &connection->destination, false);
-    if (connection->dial.stage == DIAL_FAILED && taped_exchange_is_wanted(connection))
+    if (connection->dial.stage == DIAL_FAILED && taped_exchange_applies(connection))
         taped_exchange_note_tunnel(connection);
     if (connection->dial.stage == DIAL_FAILED)
         connection_reset(connection);
@@ -106,7 +106,7 @@ static void open_tls(struct connection *connection, const char *server_name)
         credential_set_covers(&connection->proxy->credential_set, &connection->destination);
     if (*server_name && !connection_goes_to(connection, server_name)) {
         refuse_unread(connection, PROBLEM_SNI_MISMATCH, NULL);
-    } else if (!has_credential && !taped_exchange_is_wanted(connection)) {
+    } else if (!has_credential && !taped_exchange_applies(connection)) {
         open_tunnel(connection);
     } else if (connection->client.out.length == 0) {
         connection->is_intercepted = true;
@@ -167,7 +167,9 @@ static bool act_on_protocol(struct connection *connection)
     return false;
 }
 
-/* Behind a company proxy, plain HTTP takes another way than the rest, so the first bytes decide. */
+/*
+ * Behind an upstream proxy, plain HTTP takes another way than the rest, so the first bytes decide.
+ */
 static bool route_depends_on_protocol(const struct connection *connection)
 {
     const struct upstream_proxies *upstream_proxies = &connection->proxy->upstream_proxies;

@@ -32,7 +32,7 @@ int egress_connect(struct mux *mux, const struct plan_network *network,
     if (open->number != mux->next_connection || open->number == UINT32_MAX)
         return error_set(err, "connection %u opened out of turn", open->number);
     if (!is_egress_listener(network, address, port))
-        return error_set(err, "a connection to port %u, where the task has no door", port);
+        return error_set(err, "a connection to port %u, where the task has no listener", port);
     mux_add_connection(mux, dial(SOCK_STREAM, address, (uint16_t)port));
     return 0;
 }

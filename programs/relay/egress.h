@@ -1,4 +1,4 @@
-/* The task's connections and DNS queries, made again at the enclosure's doors. */
+/* Repeats the task's connections and DNS queries to the jail's egress listeners. */
 #pragma once
 
 #include "backends/guest/mux/mux.h"
@@ -8,7 +8,10 @@ enum {
     MAX_OPEN_QUERIES = 256
 };
 
-/* Each query has a socket of its own, which tells whose an answer is. The oldest gives way. */
+/*
+ * Each query has its own socket, which identifies its answer. When all are in use, the oldest is
+ * dropped.
+ */
 struct queries {
     struct open_query {
         int socket;

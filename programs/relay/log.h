@@ -11,5 +11,5 @@ struct log {
 int log_open(struct log *log, struct error *err);
 /* Takes in some of what is waiting. Never blocks. */
 void log_read(struct log *log);
-/* Adds the lines that say most, made safe to show, to the error. */
+/* Adds the most informative lines, made safe to show, to the error. */
 int log_explain(struct log *log, struct error *err);

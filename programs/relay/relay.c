@@ -21,7 +21,7 @@
 #include "programs/relay/log.h"
 #include "programs/relay/streams.h"
 
-/* A dying monitor closes the link just before its status and its last words can be had. */
+/* A dying monitor closes the mux shortly before its exit status and final output are available. */
 enum {
     LAST_WORDS_MS = 500
 };
@@ -35,7 +35,7 @@ struct relay {
     struct mux mux;
     struct queries queries;
     struct buffer last_event, report; /* held until the output has been delivered */
-    bool is_greeted, is_ready, is_collecting, is_over;
+    bool has_hello, is_ready, is_collecting, is_over;
     bool agent_gave_up;
 };
 
@@ -47,10 +47,10 @@ static void tell_supervisor(const struct relay *relay, const void *bytes, size_t
 }
 
 /* Only now that the agent has answered, so that the time is fresh however long the boot took. */
-static int greet(struct relay *relay, uint32_t version, struct error *err)
+static int answer_hello(struct relay *relay, uint32_t version, struct error *err)
 {
     if (version != MUX_VERSION)
-        return error_set(err, "version %u of the link, where this sealcell speaks %d", version,
+        return error_set(err, "version %u of the protocol, where this sealcell speaks %d", version,
                          MUX_VERSION);
     struct resume_info resume_info;
     struct timespec now;
@@ -62,7 +62,7 @@ static int greet(struct relay *relay, uint32_t version, struct error *err)
     mux_send(&relay->mux, &(struct mux_frame){FRAME_RESUME_INFO, streams_are_merged(&relay->task),
                                               &resume_info, sizeof resume_info});
     mux_attach(&relay->mux, STREAM_GUEST_CONFIG, fd_take(&relay->guest_config));
-    relay->is_greeted = true;
+    relay->has_hello = true;
     return 0;
 }
 
@@ -99,12 +99,12 @@ static int on_frame(void *owner, const struct mux_frame *frame, struct error *er
 {
     struct relay *relay = owner;
     const struct plan_network *network = &relay->task.plan->network;
-    bool has_network = relay->is_greeted && network->is_on;
+    bool has_network = relay->has_hello && network->is_on;
     if (frame->type == FRAME_FAILURE)
         return take_failure(relay, frame, err);
-    if (frame->type == FRAME_HELLO && !relay->is_greeted)
-        return greet(relay, frame->number, err);
-    if ((frame->type == FRAME_MESSAGE || frame->type == FRAME_LAST_MESSAGE) && relay->is_greeted)
+    if (frame->type == FRAME_HELLO && !relay->has_hello)
+        return answer_hello(relay, frame->number, err);
+    if ((frame->type == FRAME_MESSAGE || frame->type == FRAME_LAST_MESSAGE) && relay->has_hello)
         return take_guest_event(relay, frame, err);
     if (frame->type == FRAME_OPEN && has_network)
         return egress_connect(&relay->mux, network, frame, err);
@@ -129,7 +129,7 @@ static int take_guest_request(struct relay *relay, struct error *err)
     if (guest_request.kind == GUEST_REQUEST_COLLECT) {
         relay->is_collecting = true;
         /* A guest that is still booting has nothing to report. */
-        relay->is_over = !relay->is_greeted;
+        relay->is_over = !relay->has_hello;
     }
     if (guest_request.kind != GUEST_REQUEST_START)
         return 0;
@@ -158,12 +158,12 @@ static int check_children(struct relay *relay, struct error *err)
 static int explain_broken_mux(struct relay *relay, struct error *err)
 {
     if (!relay->mux.is_closed)
-        return relay->agent_gave_up ? -1 : error_context(err, "the guest broke the link's rules");
+        return relay->agent_gave_up ? -1 : error_context(err, "the guest broke the protocol");
     uint64_t deadline = clock_now_ms() + LAST_WORDS_MS;
     while (check_children(relay, err) == 0) {
         struct pollfd watched[] = {{relay->signals, POLLIN}, {relay->log.from, POLLIN}};
         if (clock_now_ms() >= deadline)
-            return error_set(err, "the guest closed its link");
+            return error_set(err, "the guest closed its channel");
         poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline));
         take_signals(relay);
         log_read(&relay->log);
@@ -221,12 +221,12 @@ static int read_guest_config(struct relay *relay, struct error *err)
     if (lseek(relay->guest_config, 0, SEEK_SET) < 0 ||
         fd_read_all(relay->guest_config, GUEST_CONFIG_CAP, &bytes) < 0 ||
         lseek(relay->guest_config, 0, SEEK_SET) < 0)
-        return error_errno(err, "cannot read the task's brief");
+        return error_errno(err, "cannot read the guest's configuration");
     mux_expect(&relay->mux, STREAM_GUEST_CONFIG, STREAM_SENDS);
     return guest_config_decode(&relay->arena, bytes.data, bytes.length, &relay->task, err);
 }
 
-static int serve_fuse_server(const struct relay *relay, int stream, struct error *err)
+static int run_fuse_server(const struct relay *relay, int stream, struct error *err)
 {
     const int kept = STDERR_FILENO + 1;
     if (dup2(relay->log.to, STDOUT_FILENO) < 0 || dup2(relay->log.to, STDERR_FILENO) < 0 ||
@@ -245,7 +245,7 @@ static int start_fuse_server(struct relay *relay, struct error *err)
     if (child_fork(&relay->fuse_server, "the file server", err) < 0)
         return -1;
     if (relay->fuse_server.pid == 0)
-        child_exit(serve_fuse_server(relay, theirs, relay->fuse_server.failure));
+        child_exit(run_fuse_server(relay, theirs, relay->fuse_server.failure));
     mux_expect(&relay->mux, STREAM_FUSE, STREAM_SOCKET);
     mux_attach(&relay->mux, STREAM_FUSE, fd_take(&ours));
     return 0;
@@ -271,7 +271,7 @@ static int start(struct relay *relay, const struct monitor *monitor, char *const
     int ours;
     AUTO_FD int theirs = -1;
     if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
-        return error_errno(err, "cannot make the link");
+        return error_errno(err, "cannot make the guest channel");
     if (mux_open(&relay->mux, ours, err) < 0 || log_open(&relay->log, err) < 0 ||
         read_guest_config(relay, err) < 0)
         return -1;
@@ -297,11 +297,11 @@ static void report_failure(struct relay *relay, struct error *err)
                                         .error = *err};
     streams_make_room();
     mux_deliver_rest(&relay->mux);
-    guest_event_encode(&(struct guest_event){GUEST_EVENT_EVENT, event}, &bytes);
+    guest_event_encode(&(struct guest_event){GUEST_EVENT_SANDBOX, event}, &bytes);
     tell_supervisor(relay, bytes.data, bytes.length);
 }
 
-/* An order left unread would show at the other end as a reset, ahead of our last news. */
+/* An unread request would reach the supervisor as a reset, ahead of our last event. */
 static void hang_up(int control)
 {
     char guest_request;
@@ -310,7 +310,7 @@ static void hang_up(int control)
         continue;
 }
 
-/* The enclosure ends with the relay, and takes the monitor with it. */
+/* The jail ends with the relay, and takes the monitor with it. */
 int relay_task(const struct monitor *monitor, char *const *arguments, int control, int guest_config)
 {
     struct relay relay = {

@@ -1,4 +1,4 @@
-/* The relay's work for a task, from the monitor's start to the last news. */
+/* The relay's work for a task, from the monitor's start to the last event. */
 #pragma once
 
 #include "backends/guest/protocol/monitor.h"

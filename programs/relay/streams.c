@@ -22,7 +22,7 @@ bool streams_are_merged(const struct sandbox_spec *task)
            output.st_ino == errors.st_ino;
 }
 
-/* The line discipline that counts is the guest's. */
+/* Only the guest's line discipline should apply. */
 static int make_raw(void)
 {
     struct termios modes;

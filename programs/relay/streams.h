@@ -1,4 +1,4 @@
-/* The task's streams, which are the relay's own standard three, on their way over the link. */
+/* The task's streams, which are the relay's own standard three, on their way over the mux. */
 #pragma once
 
 #include "backends/backend.h"

@@ -5,9 +5,9 @@
 #include "programs/sealcell/cli/output.h"
 #include "runtime/service/server.h"
 
-static void say(const char *news)
+static void say(const char *message)
 {
-    cli_print_line(stderr, "sealcell: %s", news);
+    cli_print_line(stderr, "sealcell: %s", message);
 }
 
 static int check_options(const struct service_options *options, struct error *err)

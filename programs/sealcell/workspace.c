@@ -38,7 +38,7 @@ static int open_named(const struct invocation *invocation, const char *name,
     return locate(invocation, store, err) < 0 ? -1 : workspace_store_open(store, name, err);
 }
 
-static int hold_named(const struct invocation *invocation, const char *name,
+static int lock_named(const struct invocation *invocation, const char *name,
                       struct workspace_store *store, struct error *err)
 {
     const struct workspace_store_claim claim = {
@@ -217,7 +217,7 @@ static int run_restore(const struct invocation *invocation)
     struct error err;
     if (read_number(invocation, 1, &number, &err) < 0 ||
         read_expires_flag(invocation, &keep_ms, &err) < 0 ||
-        hold_named(invocation, invocation->operands.items[0], &store, &err) < 0 ||
+        lock_named(invocation, invocation->operands.items[0], &store, &err) < 0 ||
         !(record = workspace_store_read_record(&store, number, &err)) ||
         workspace_store_read_manifest(&store, number, &readable, &err) < 0)
         return cli_fail(invocation, &err);
@@ -276,7 +276,7 @@ static int run_rm(const struct invocation *invocation)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     struct error err;
-    if ((hold_named(invocation, invocation->operands.items[0], &store, &err) < 0 &&
+    if ((lock_named(invocation, invocation->operands.items[0], &store, &err) < 0 &&
          err.code != ERROR_WORKSPACE_DAMAGED) ||
         workspace_store_remove(&store, &err) < 0)
         return cli_fail(invocation, &err);
@@ -288,7 +288,9 @@ static bool is_garbage(const struct workspace_store *store)
     return !store->record || workspace_store_has_expired(store);
 }
 
-/* A workspace that is in order is never held, so a task that wants it is never turned away. */
+/*
+ * Only a workspace that needs cleaning is locked, so a task that wants any other is never refused.
+ */
 static int collect_garbage(const struct invocation *invocation, const char *name, json_t *removed,
                            struct error *err)
 {
@@ -297,7 +299,7 @@ static int collect_garbage(const struct invocation *invocation, const char *name
     if (result == 0 && !is_garbage(&store))
         return workspace_store_drop_dead_locks(&store, err);
     workspace_store_close(&store);
-    if (result < 0 || hold_named(invocation, name, &store, err) < 0)
+    if (result < 0 || lock_named(invocation, name, &store, err) < 0)
         return err->code == ERROR_WORKSPACE_BUSY || err->code == ERROR_NO_WORKSPACE ? 0 : -1;
     if (!is_garbage(&store))
         return 0;

@@ -107,24 +107,24 @@ static bool runs_here(const json_t *platform)
 }
 
 /* A saved name may be just the tag, or have a registry in front. */
-static bool is_wanted(const struct oci_layout *layout, const char *saved)
+static bool matches_name(const struct oci_layout *layout, const char *saved)
 {
     const char *tag = strrchr(layout->name, ':');
     return saved && ((tag && text_equal(saved, tag + 1)) ||
                      text_equal(path_basename(saved), path_basename(layout->name)));
 }
 
-static bool is_named_as_wanted(const struct oci_layout *layout, const json_t *entry)
+static bool has_requested_name(const struct oci_layout *layout, const json_t *entry)
 {
     const json_t *notes = json_object_get(entry, "annotations");
     const json_t *tags = json_object_get(entry, "RepoTags");
     const char *full_name = json_get_string(notes, "io.containerd.image.name");
     for (size_t i = 0; i < json_array_size(tags); i++)
-        if (is_wanted(layout, json_string_value(json_array_get(tags, i))))
+        if (matches_name(layout, json_string_value(json_array_get(tags, i))))
             return true;
-    return is_wanted(layout, full_name
-                                 ? full_name
-                                 : json_get_string(notes, "org.opencontainers.image.ref.name"));
+    return matches_name(layout, full_name
+                                    ? full_name
+                                    : json_get_string(notes, "org.opencontainers.image.ref.name"));
 }
 
 /* Picks from an index's manifests or Docker's list, whose entries differ in `identity`. */
@@ -137,7 +137,7 @@ static const json_t *choose(const struct oci_layout *layout, const json_t *entri
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
         const json_t *platform = json_object_get(entry, "platform");
-        int rank = 2 * is_named_as_wanted(layout, entry) + !json_object_get(platform, "variant");
+        int rank = 2 * has_requested_name(layout, entry) + !json_object_get(platform, "variant");
         if (!runs_here(platform) || rank < best)
             continue;
         is_ambiguous =

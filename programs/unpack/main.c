@@ -38,19 +38,20 @@ static int unpack_image(const struct stat *source, const char *name, struct extr
                                      : layout_unpack(&bundle, name, extraction, reply, err);
 }
 
-static int carry_out(const json_t *order, json_t *reply, struct error *err)
+static int carry_out(const json_t *request, json_t *reply, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    const char *image = json_get_string(order, "image");
+    const char *image = json_get_string(request, "image");
     struct extraction extraction = {&arena, UNPACK_DESTINATION_FD, image != NULL,
-                                    (uint64_t)json_get_integer(order, "most_bytes"),
-                                    (uint64_t)json_get_integer(order, "most_files")};
+                                    (uint64_t)json_get_integer(request, "most_bytes"),
+                                    (uint64_t)json_get_integer(request, "most_files")};
     struct stat source;
-    if (!order || fstat(UNPACK_SOURCE_FD, &source) < 0)
+    if (!request || fstat(UNPACK_SOURCE_FD, &source) < 0)
         return error_set(err, "only sealcell runs this program");
     umask(022);
     members_prepare();
-    if (confine_self((pid_t)json_get_integer(order, "parent"), S_ISDIR(source.st_mode), err) < 0 ||
+    if (confine_self((pid_t)json_get_integer(request, "parent"), S_ISDIR(source.st_mode), err) <
+            0 ||
         (image ? unpack_image(&source, image, &extraction, reply, err)
                : unpack_archive(&source, &extraction, reply, err)) < 0 ||
         extract_finish(&extraction, err) < 0)
@@ -63,11 +64,11 @@ static int carry_out(const json_t *order, json_t *reply, struct error *err)
 int main(int argc, char **argv)
 {
     json_set_alloc_funcs(must_alloc, free);
-    AUTO_JSON *order = argc == 2 ? json_loads(argv[1], 0, NULL) : NULL;
+    AUTO_JSON *request = argc == 2 ? json_loads(argv[1], 0, NULL) : NULL;
     AUTO_JSON *reply = json_object();
     AUTO_BUFFER struct buffer text = {0};
     struct error err;
-    if (carry_out(order, reply, &err) < 0)
+    if (carry_out(request, reply, &err) < 0)
         json_object_set_new(reply, "error", json_message(err.message));
     progress_clear();
     json_append_canonical(&text, reply);

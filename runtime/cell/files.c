@@ -102,7 +102,7 @@ static int begin_write(struct cell *cell, const struct buffer *body, struct erro
     if (cell_commit(cell, "write", cell_describe_file(file), err) < 0)
         return -1;
     cell_send_job(cell, &(struct executor_job){JOB_WRITE, .files = {file, 1}});
-    file->content = NULL; /* it goes with the parcel */
+    file->content = NULL; /* it goes with the message */
     return 0;
 }
 

@@ -12,7 +12,7 @@ enum {
 
 struct cell;
 
-/* One kind of parcel, from its arrival to its answer. */
+/* One kind of message, from its arrival to its answer. */
 struct cell_service {
     /* Sends the executor a job, or fails with the refusal. */
     int (*begin)(struct cell *cell, const struct buffer *body, struct error *err);
@@ -46,7 +46,7 @@ struct cell {
     size_t sent; /* of `outbox` */
 
     const struct cell_service *serving; /* NULL while it is idle */
-    struct arena scratch;               /* lasts for one parcel */
+    struct arena scratch;               /* lasts for one message */
     uint64_t deadline;                  /* of the job, or of the idle time */
     uint64_t commit_by;                 /* for records that no later command has carried */
     struct input_file file;

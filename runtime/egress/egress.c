@@ -110,11 +110,12 @@ static json_t *make_configuration(const struct egress *egress, struct sandbox_sp
         json_object_set_new(names, named->name,
                             json_string(inet_ntoa((struct in_addr){htonl(named->address)})));
     const struct egress_tape *tape = &egress->tape;
-    json_t *order = tape->placeholders ? json_pack("{s:b, s:I}", "replays", tape->replays,
-                                                   "most_bytes", (json_int_t)tape->max_bytes)
-                                       : NULL;
+    json_t *tape_settings = tape->placeholders
+                                ? json_pack("{s:b, s:I}", "replays", tape->replays, "most_bytes",
+                                            (json_int_t)tape->max_bytes)
+                                : NULL;
     return json_pack("{s:O, s:o, s:o, s:o*, s:b}", "network", json_object_get(snapshot, "network"),
-                     "credentials", credentials, "names", names, "tape", order, "learns",
+                     "credentials", credentials, "names", names, "tape", tape_settings, "learns",
                      spec->trace && spec->trace->is_learning);
 }
 

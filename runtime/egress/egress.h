@@ -25,8 +25,9 @@ struct egress {
 #define EGRESS_NONE ((struct egress){.control = -1})
 
 /*
- * Fetches the secrets, starts the proxy, and gives `spec` its doors, trust store and placeholders.
- * The caller closes the doors. Does nothing for a plan without network rules.
+ * Fetches the secrets, starts the proxy, and gives `spec` its `egress_listeners` socket, trust
+ * store and placeholders. The caller closes that socket. Does nothing for a plan without network
+ * rules.
  */
 int egress_start(struct egress *egress, const struct journal *journal, int interrupt,
                  struct sandbox_spec *spec, struct error *err);

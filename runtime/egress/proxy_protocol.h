@@ -8,7 +8,7 @@
  *      credentials  the snapshot's credentials, each also with `placeholder` and `secret_length`
  *      names        {"name": "198.19.0.2"}: addresses that are already given out, in rising order
  *      learns       true to allow every name too, on any port, at its public addresses
- *      tape         {max_bytes} to record, or {replays: true}; else absent. The tape is then open
+ *      tape         {most_bytes} to record, or {replays: true}; else absent. The tape is then open
  *                   to read and append. In a replay the secrets are made up.
  *
  *    The proxy's environment has only the caller's SSL_CERT_FILE, SSL_CERT_DIR and proxy variables.
@@ -18,7 +18,7 @@
  *    credentials or a tape, or SSL_CERT_FILE is set, that line also has `pem_bundle` and
  * `java_store`, each as json_bytes encodes it.
  *
- * 3. Doors arrive on their own socket (backends/egress_listener.h), at any time.
+ * 3. Egress listeners arrive on their own socket (backends/egress_listener.h), at any time.
  *
  * 4. The proxy appends its decisions to the evidence file, one JSON object to a line:
  *

@@ -118,13 +118,13 @@ void digest_cache_add(struct digest_cache *cache, const struct stat *file, const
     sodium_hex2bin(entry.sha256, sizeof entry.sha256, sha256, SHA256_HEX_SIZE - 1, NULL, NULL,
                    NULL);
     buffer_append(&cache->seen, &entry, sizeof entry);
-    cache->has_news = true;
+    cache->is_dirty = true;
 }
 
 /* In place: a reader that meets half of it finds the checksum wrong. */
 void digest_cache_save(struct digest_cache *cache)
 {
-    if (!cache->has_news || cache->seen.length >= MAX_CACHE_SIZE)
+    if (!cache->is_dirty || cache->seen.length >= MAX_CACHE_SIZE)
         return;
     unsigned char sum[crypto_shorthash_BYTES];
     checksum(cache, cache->seen.data, cache->seen.length, sum);

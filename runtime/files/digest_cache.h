@@ -17,7 +17,7 @@ struct digest_cache {
     struct buffer seen;  /* what will be written */
     size_t next;         /* in `known`: an unchanged tree is met in the same order */
     size_t *by_inode;    /* made when first needed */
-    bool has_news;
+    bool is_dirty;
 };
 
 /* A missing, damaged or older cache is an empty one. */

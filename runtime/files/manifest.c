@@ -169,7 +169,7 @@ struct manifest_unpacking {
     struct objects *objects;
     int interrupt;
     size_t next;
-    const char *path; /* in hand, for messages */
+    const char *path; /* the current one, for messages */
 };
 
 static int unpack_link(struct objects *objects, const struct manifest_entry *entry, int dir)

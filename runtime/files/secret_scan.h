@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-/* A zeroed screen knows no credential. */
+/* A zeroed one knows no credential. */
 struct secret_scan {
     struct known_text *known;
     size_t longest;

@@ -18,14 +18,14 @@ static json_int_t cap(const struct limit *limits, enum limit_id id, uint64_t max
                                                                            : max);
 }
 
-static const char *write_order(struct arena *arena, const struct unpacking *unpacking)
+static const char *encode_request(struct arena *arena, const struct unpacking *unpacking)
 {
     AUTO_BUFFER struct buffer text = {0};
-    AUTO_JSON *order = json_pack("{s:i, s:I, s:I, s:s*}", "parent", getpid(), "most_bytes",
-                                 cap(unpacking->limits, LIMIT_DISK, UNPACK_MAX_BYTES), "most_files",
-                                 cap(unpacking->limits, LIMIT_FILES, UNPACK_MAX_MEMBERS), "image",
-                                 unpacking->image);
-    json_append_canonical(&text, order);
+    AUTO_JSON *request = json_pack(
+        "{s:i, s:I, s:I, s:s*}", "parent", getpid(), "most_bytes",
+        cap(unpacking->limits, LIMIT_DISK, UNPACK_MAX_BYTES), "most_files",
+        cap(unpacking->limits, LIMIT_FILES, UNPACK_MAX_MEMBERS), "image", unpacking->image);
+    json_append_canonical(&text, request);
     return arena_strdup(arena, text.data);
 }
 
@@ -41,7 +41,7 @@ json_t *unpack_run(const struct unpacking *unpacking, struct error *err)
                 [UNPACK_DESTINATION_FD] = unpacking->destination},
         .fd_count = UNPACK_DESTINATION_FD + 1};
     LIST_PUSH(&arena, spawn.argv, helper);
-    LIST_PUSH(&arena, spawn.argv, write_order(&arena, unpacking));
+    LIST_PUSH(&arena, spawn.argv, encode_request(&arena, unpacking));
     /* A zip's times are local ones. */
     const char *zone = getenv("TZ");
     if (zone)

@@ -1,7 +1,7 @@
 /*
- * What sealcell and its unpacking helper agree on. The helper's one argument is a JSON order,
- * {parent, max_bytes, max_files, image?}, where `image` is the name being imported. It prints
- * {sha256, files, bytes, skipped}, with {aliases, env} for an image, or else {error}.
+ * The protocol between sealcell and its unpacking helper. The helper's one argument is a JSON
+ * request, {parent, most_bytes, most_files, image?}, where `image` is the name being imported. It
+ * prints {sha256, files, bytes, skipped}, with {aliases, env} for an image, or else {error}.
  */
 #pragma once
 

@@ -20,7 +20,7 @@ void ipc_msg_free(struct ipc_msg *ipc_msg)
 static int send_in_file(int socket, enum ipc_msg_kind kind, const void *body, size_t length)
 {
     const unsigned char last = (unsigned char)(kind | IS_IN_FILE);
-    AUTO_FD int file = memfd_create("parcel", MFD_CLOEXEC);
+    AUTO_FD int file = memfd_create("message", MFD_CLOEXEC);
     if (file < 0 || fd_write_all(file, body, length) < 0 || lseek(file, 0, SEEK_SET) < 0)
         return -1;
     return (int)TEMP_FAILURE_RETRY(send_with_fds(socket, &last, 1, (int[]){file, -1}, 0));

@@ -23,11 +23,11 @@ enum ipc_msg_kind {
     IPC_MSG_RESULT,  /* the result object; it is the last */
 
     /* The service's own; see runtime/service/protocol.h. */
-    IPC_MSG_SETTINGS,    /* to the front: JSON. From it, empty: they are in effect */
-    IPC_MSG_CERTIFICATE, /* to the front: two descriptors, the chain and its key */
-    IPC_MSG_LISTEN,      /* to the front: one or two sockets */
-    IPC_MSG_SPAWN,       /* to the foreman */
-    IPC_MSG_SWEEP,       /* to the foreman: a tenant has stored much since the last one */
+    IPC_MSG_SETTINGS,    /* to the frontend: JSON. From it, empty: they are in effect */
+    IPC_MSG_CERTIFICATE, /* to the frontend: two descriptors, the chain and its key */
+    IPC_MSG_LISTEN,      /* to the frontend: one or two sockets */
+    IPC_MSG_SPAWN,       /* to the server process */
+    IPC_MSG_SWEEP,       /* to the server process: a tenant has stored much since the last one */
     IPC_MSG_ASSIGNMENT,  /* to a worker */
     IPC_MSG_ADMITTED,    /* from a worker: the task will be in the log */
     IPC_MSG_OUTPUT,      /* from a worker: a stream's number; the first time, its file too */
@@ -58,6 +58,6 @@ int ipc_msg_send_json(int socket, enum ipc_msg_kind kind, json_t *body,
                       const int fds[MAX_PASSED_FDS]);
 int ipc_msg_send_refusal(int socket, const struct error *err);
 
-/* Never blocks. Returns 1 for a parcel, 0 at the end, or -1 with errno, which may be EAGAIN. */
+/* Never blocks. Returns 1 for a message, 0 at the end, or -1 with errno, which may be EAGAIN. */
 int ipc_msg_receive(int socket, struct ipc_msg *out);
 json_t *ipc_msg_json(const struct ipc_msg *ipc_msg); /* a new value, or NULL */

@@ -12,12 +12,12 @@
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
 /* No name ends in .invalid. The rule opens those ports, and the proxy is told to take any name. */
-static const char opening[] = "filesystem { exec \"/\" }\n"
-                              "network { allow \"*.invalid\" port 22, 80, 443 }\n"
-                              "syscalls {\n"
-                              "    allow @debug, @keyring, @namespace, @numa, clone, personality\n"
-                              "    allow socket if arg0 == AF_NETLINK\n"
-                              "}\n";
+static const char preamble[] = "filesystem { exec \"/\" }\n"
+                               "network { allow \"*.invalid\" port 22, 80, 443 }\n"
+                               "syscalls {\n"
+                               "    allow @debug, @keyring, @namespace, @numa, clone, personality\n"
+                               "    allow socket if arg0 == AF_NETLINK\n"
+                               "}\n";
 
 static const char *const writable[] = {"~",    "/home",      "/media",   "/mnt",
                                        "/opt", "/var/cache", "/var/tmp", "/srv"};
@@ -39,7 +39,7 @@ const struct policy *permissive_policy(struct arena *arena, string_list variable
                                        struct diagnostics *diags)
 {
     AUTO_BUFFER struct buffer text = {0};
-    buffer_puts(&text, opening);
+    buffer_puts(&text, preamble);
     append_write_rules(arena, &text);
     LIST_EACH (name, variables) {
         buffer_puts(&text, "env { pass ");

@@ -159,7 +159,7 @@ static void on_cell_end(struct mcp_server *server, const json_t *result)
     settle_first_call(server);
     bool was_up = server->ready != NULL;
     bool is_told = server->is_first_sent && server->calls[0].id;
-    AUTO_BUFFER struct buffer news = {0};
+    AUTO_BUFFER struct buffer notice = {0};
     supervisor_reap(&server->supervisor);
     json_decref(server->ready);
     server->ready = NULL;
@@ -167,19 +167,19 @@ static void on_cell_end(struct mcp_server *server, const json_t *result)
     if (result_leaves_checkpoint(result))
         server->settings.request.inputs = (struct inputs){0};
 
-    report_cell_end(result, &news);
-    buffer_puts(&news, server->has_failed ? " The server stops here."
-                                          : " The next call gets a new sandbox.");
+    report_cell_end(result, &notice);
+    buffer_puts(&notice, server->has_failed ? " The server stops here."
+                                            : " The next call gets a new sandbox.");
     if (server->is_first_sent) {
         AUTO_BUFFER struct buffer text = {0};
-        buffer_printf(&text, "This call did not finish. %s", news.data);
+        buffer_printf(&text, "This call did not finish. %s", notice.data);
         report_output(result, &text);
         finish_call(server, 0, report_text(&text, true));
     }
     if (server->is_cell_used && !is_told && server->call_count == 0)
-        buffer_puts(&server->loss, news.data);
+        buffer_puts(&server->loss, notice.data);
     if (!was_up || !keep_calls(server))
-        fail_all_calls(server, news.data);
+        fail_all_calls(server, notice.data);
     server->is_cell_used = server->ended_idle = false;
 }
 
@@ -200,7 +200,7 @@ static void hear_cell(struct mcp_server *server)
 {
     AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
     int received = ipc_msg_receive(server->supervisor.socket, &ipc_msg);
-    /* A reset means that it left a parcel of ours unread. Its own are still there. */
+    /* A reset means that it left a message of ours unread. Its own are still there. */
     if (received < 0 && (errno == EAGAIN || errno == ECONNRESET))
         return;
     if (received > 0 && ipc_msg.kind == IPC_MSG_ANSWER) {

@@ -9,8 +9,8 @@ struct supervisor {
 };
 
 /*
- * The child lets go of the protocol's two descriptors. Its last parcel is the RESULT, and a CLOSE
- * comes before that if the cell ended with no call in hand.
+ * The child closes the protocol's two descriptors. Its last message is the RESULT. A CLOSE comes
+ * before that if the cell ended with no call in progress.
  */
 int supervisor_start(struct supervisor *supervisor, const struct mcp_settings *settings,
                      const int protocol[2], struct error *err);

@@ -1,4 +1,4 @@
-/* The tools: how a call becomes a parcel for the cell, and its answer a result for a model. */
+/* The tools: how a call becomes a message for the cell, and its answer a result for a model. */
 #pragma once
 
 #include "runtime/ipc/ipc_msg.h"
@@ -17,6 +17,6 @@ struct tool {
 
 const struct tool *tool_find(const char *name); /* or NULL */
 json_t *tools_describe(void);                   /* the result of tools/list */
-/* Checks the arguments' names, and then makes the parcel's body. */
+/* Checks the arguments' names, and then makes the message's body. */
 int tool_make_ipc_msg(const struct tool *tool, json_t *arguments, const json_t *ready,
                       struct buffer *body, struct error *err);

@@ -1,4 +1,4 @@
-/* A task's output and result on their way to the front, through the spool. */
+/* A task's output and result on their way to the frontend, through the spool. */
 #pragma once
 
 #include "runtime/service/worker.h"
@@ -17,5 +17,7 @@ struct delivery {
 void delivery_begin(struct delivery *delivery, const struct worker *worker,
                     struct request *request);
 void delivery_finish(struct delivery *delivery, const struct task *task);
-/* For a task id that has been used: points the front to the spool, if the request was the same. */
+/*
+ * For a task id that has been used: points the frontend to the spool, if the request was the same.
+ */
 bool delivery_repeat(const struct worker *worker, const char *task);

@@ -1,4 +1,4 @@
-/* Fetching what is stored for a tenant. The front can open no file, so it asks for each. */
+/* Fetching what is stored for a tenant. The frontend can open no file, so it asks for each. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -255,5 +255,5 @@ int fetch_run(const struct worker *worker, struct error *err)
     for (size_t i = 0; i < COUNT_OF(fetches); i++)
         if (text_equal(fetches[i].name, json_get_string(worker->assignment, "errand")))
             return fetches[i].run(&fetch);
-    return error_set(err, "the errand is unknown");
+    return error_set(err, "the kind of fetch is unknown");
 }

@@ -1,14 +1,14 @@
 /*
- * What the service's three kinds of process say to each other, as parcels.
+ * The messages (runtime/ipc/ipc_msg.h) between the service's three kinds of process.
  *
- *   foreman  `sealcell serve`. It reads the configuration and the policies, and forks workers.
- *   front    a confined helper. It speaks HTTP, and keeps the queue, the quotas and the pools.
- *   worker   the supervisor of one task, spare or cell; or it fetches one stored thing.
+ *   server    `sealcell serve`. It reads the configuration and the policies, and forks workers.
+ *   frontend  a confined helper. It speaks HTTP, and keeps the queue, the quotas and the pools.
+ *   worker    the supervisor of one task, spare or cell; or it fetches one stored thing.
  *
- * The front asks for a worker with SPAWN {role, tenant, policy, shape}, and passes it a socket and
- * a *lifeline*: a pipe whose closing cancels the worker's task. It then sends one ASSIGNMENT: a
+ * The frontend asks for a worker with SPAWN {role, tenant, policy, shape}, and passes it a socket
+ * and a *lifeline*: a pipe whose closing cancels the worker's task. It then sends one ASSIGNMENT: a
  * line of JSON, and the client's request after it. A worker's RESULT is a summary, with the result
- * as a file; an errand's ANSWER is only a file. CLOSE drains the front, and says why a spare has
+ * as a file; a fetch's ANSWER is only a file. CLOSE drains the frontend, and says why a spare has
  * ended.
  */
 #pragma once
@@ -21,7 +21,7 @@
 #define ROLE_TASK "task"    /* assignment: {task_id, workspace, digest} */
 #define ROLE_SPARE "spare"  /* the same, which it takes once it has said READY */
 #define ROLE_CELL "cell"    /* {task_id, workspace} */
-#define ROLE_FETCH "errand" /* {errand, name, path, digest} */
+#define ROLE_FETCH "errand" /* {errand, name, path, digest}; `errand` names what to fetch */
 
 enum {
     FRONTEND_CONTROL_FD = 3

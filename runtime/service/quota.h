@@ -1,4 +1,4 @@
-/* The quotas that a worker keeps, because they need the disk. The front keeps the rest. */
+/* The quotas that a worker keeps, because they need the disk. The frontend keeps the rest. */
 #pragma once
 
 #include "runtime/service/worker.h"

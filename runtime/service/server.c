@@ -88,7 +88,9 @@ static int open_certificate(const struct server *server, struct ipc_msg *files, 
     return 0;
 }
 
-/* A front that missed either would serve in the clear, or honour old tokens; so it is stopped. */
+/*
+ * A frontend that missed either would serve in the clear, or honour old tokens; so it is stopped.
+ */
 static void instruct_frontend(const struct server *server, const struct ipc_msg *certificate)
 {
     int control = server->control;
@@ -221,7 +223,7 @@ static void announce(const struct server *server)
     notify_send(server->notify_address, "READY=1");
 }
 
-/* Returns false once the front has gone. */
+/* Returns false once the frontend has gone. */
 static bool hear_frontend(struct server *server)
 {
     AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
@@ -304,7 +306,7 @@ static int open_up(struct server *server, struct error *err)
     return record(server, "started", &server->config, err);
 }
 
-/* With the front gone, every lifeline is cut, so each worker ends its task and exits. */
+/* With the frontend gone, every lifeline is cut, so each worker ends its task and exits. */
 static int wind_down(struct server *server, struct error *err)
 {
     AUTO_JSON *recovered = json_array();

@@ -8,7 +8,7 @@ struct service_options {
     const char *certificate, *key;
     const char *config; /* NULL: `sole` stands in */
     struct sole_tenant sole;
-    void (*say)(const char *news);
+    void (*say)(const char *message);
 };
 
 /* Serves until a signal has drained it. Takes over SIGTERM, SIGINT, SIGHUP and SIGCHLD. */

@@ -1,4 +1,4 @@
-/* A worker: a child of the foreman that does one thing for one tenant. See protocol.h. */
+/* A worker: a child of the server process that does one thing for one tenant. See protocol.h. */
 #pragma once
 
 #include "runtime/service/config.h"
@@ -15,11 +15,11 @@ struct worker {
     size_t request_length;
 };
 
-/* Does what a SPAWN parcel says. Call it in the new child. */
+/* Does what a SPAWN message says. Call it in the new child. */
 void worker_run(const struct service_config *config, const char *state_dir,
                 const struct ipc_msg *spawn);
 /* Asks for the newest checkpoint to be shipped, where the operator has set that up. */
 void worker_ship_checkpoint(struct arena *arena);
 
-/* Sends the ANSWER to the errand that it was assigned. */
+/* Fetches what the assignment names, and sends it as the ANSWER. */
 int fetch_run(const struct worker *worker, struct error *err);

@@ -1,7 +1,7 @@
 /*
- * Reads and writes that give up after a moment, with EINTR or a short count. The caller's streams
- * are shared with other programs, so they cannot be made non-blocking, and a stalled one must not
- * stop the watchdog. These use SIGALRM.
+ * Reads and writes that give up after a short time, with EINTR or a short count. The caller's
+ * streams are shared with other programs, so they cannot be made non-blocking, and a stalled one
+ * must not stop the watchdog. These use SIGALRM.
  */
 #pragma once
 

@@ -162,7 +162,10 @@ static string_list callers_variables(const struct task *task)
     return variables;
 }
 
-/* They are screened as they are, since JSON's escapes could hide a secret from the last look. */
+/*
+ * They are scanned for secrets as they are, since JSON's escapes could hide one from the final
+ * scan.
+ */
 static int keep_texts(struct task *task, string_list texts, const char *key, struct error *err)
 {
     json_t *array = json_array();

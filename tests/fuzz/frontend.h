@@ -1,4 +1,4 @@
-/* The service's front, with one tenant and no foreman, so that nothing ever runs. */
+/* The service's frontend, with one tenant and no server process, so that nothing ever runs. */
 #pragma once
 
 #include "tests/fuzz/fuzz.h"

@@ -1,4 +1,4 @@
-/* The file share's server, on a folder of its own. */
+/* The FUSE server, on a folder of its own. */
 #pragma once
 
 #include "tests/fuzz/fuzz.h"

@@ -1,4 +1,4 @@
-/* What comes back from a sandbox: the link's frames, control messages and an executor's replies. */
+/* What comes back from a sandbox: the mux's frames, control messages and an executor's replies. */
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@ enum {
     MAX_PEERS = 8
 };
 
-/* The relay's end of a link, and the far ends of its streams. */
+/* The relay's end of a mux, and the far ends of its streams. */
 struct rig {
     struct mux mux;
     int peers[MAX_PEERS];
@@ -177,8 +177,8 @@ static void seed_messages(void)
     struct buffer bytes = {0};
     AUTO_JSON *list = json_pack("[{s:s, s:i, s:i}]", "name", "mount", "count", 3, "pid", 2);
     const struct guest_event guest_event[] = {
-        {GUEST_EVENT_EVENT, {EVENT_SYSCALL, .syscall = "mount"}},
-        {GUEST_EVENT_EVENT, {EVENT_CRASHED, .error.message = "it broke"}},
+        {GUEST_EVENT_SANDBOX, {EVENT_SYSCALL, .syscall = "mount"}},
+        {GUEST_EVENT_SANDBOX, {EVENT_CRASHED, .error.message = "it broke"}},
         {GUEST_EVENT_PROCESSES, .processes = list},
         {GUEST_EVENT_REPORT, .report.denials = list},
     };

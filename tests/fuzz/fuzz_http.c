@@ -1,4 +1,6 @@
-/* HTTP/1.x as the proxy reads it and writes it out again. The service's front is in front.c. */
+/*
+ * HTTP/1.x as the proxy reads it and writes it out again. The service's frontend is in frontend.c.
+ */
 #include "base/text.h"
 #include "compiler/network/url_path.h"
 #include "programs/proxy/http_forward.h"

@@ -1,4 +1,4 @@
-/* A plan on its way: the brief that crosses to a guest, and cached seccomp programs. */
+/* A plan on its way: the guest config that crosses to a guest, and cached seccomp programs. */
 #include <fcntl.h>
 #include <string.h>
 

@@ -44,7 +44,7 @@ class Server:
             try:
                 return Service([self.stage.program, "serve", *options], place.environment, PATIENCE)
             except AssertionError as refusal:
-                # A killed foreman's front holds the socket until it has noticed.
+                # A killed server's frontend holds the socket until it has noticed.
                 if "another program" not in str(refusal) or time.monotonic() > deadline:
                     raise
 
@@ -86,7 +86,7 @@ class Server:
                 self.pool_events[event] += sum(float(line.split()[1]) for line in samples)
 
     def crash(self) -> None:
-        """Kills all of it, the foreman, or the front, in turn; then starts it again."""
+        """Kills all of it, the server process, or the frontend, in turn; then starts it again."""
         with self.lock:
             self.count_pool_events()
             foreman = self.service.process.pid

@@ -26,7 +26,7 @@ static int pass_on(const struct guest_event *sent, struct guest_event *received)
 static void test_a_guests_words_cannot_steer_a_terminal(void **state)
 {
     (void)state;
-    struct guest_event sent = {GUEST_EVENT_EVENT, {EVENT_CRASHED}};
+    struct guest_event sent = {GUEST_EVENT_SANDBOX, {EVENT_CRASHED}};
     struct guest_event received;
     error_coded(&sent.event.error, ERROR_CLEANUP_FAILED, "boom\033[2J\xff");
     assert_int_equal(pass_on(&sent, &received), 0);
@@ -40,12 +40,12 @@ static void test_a_syscall_that_does_not_exist_is_called_unknown(void **state)
     (void)state;
     struct guest_event received;
     assert_int_equal(
-        pass_on(&(struct guest_event){GUEST_EVENT_EVENT, {EVENT_SYSCALL, .syscall = "rm -rf"}},
+        pass_on(&(struct guest_event){GUEST_EVENT_SANDBOX, {EVENT_SYSCALL, .syscall = "rm -rf"}},
                 &received),
         0);
     assert_string_equal(received.event.syscall, "unknown");
     assert_int_equal(
-        pass_on(&(struct guest_event){GUEST_EVENT_EVENT, {EVENT_SYSCALL, .syscall = "mount"}},
+        pass_on(&(struct guest_event){GUEST_EVENT_SANDBOX, {EVENT_SYSCALL, .syscall = "mount"}},
                 &received),
         0);
     assert_string_equal(received.event.syscall, "mount");
@@ -55,9 +55,9 @@ static void test_numbers_out_of_range_are_refused(void **state)
 {
     (void)state;
     const struct guest_event lies[] = {
-        {GUEST_EVENT_EVENT, {EVENT_LIMIT, .limit = LIMIT_COUNT}},
-        {GUEST_EVENT_EVENT, {EVENT_CRASHED + 1}},
-        {GUEST_EVENT_EVENT, {EVENT_ENDED, -1}},
+        {GUEST_EVENT_SANDBOX, {EVENT_LIMIT, .limit = LIMIT_COUNT}},
+        {GUEST_EVENT_SANDBOX, {EVENT_CRASHED + 1}},
+        {GUEST_EVENT_SANDBOX, {EVENT_ENDED, -1}},
         {GUEST_EVENT_REPORT, .report.peak_memory_bytes = INT64_C(1) << 53},
         {GUEST_EVENT_REPORT, .report.process_count_peak = -2},
         {GUEST_EVENT_REPORT + 1},
@@ -91,7 +91,7 @@ static void test_the_longest_list_of_processes_fits_a_message(void **state)
     assert_int_equal(json_object_size(json_array_get(processes, 0)), 4);
 }
 
-static void test_damaged_news_is_refused_or_well_formed(void **state)
+static void test_a_damaged_event_is_refused_or_well_formed(void **state)
 {
     (void)state;
     AUTO_JSON *denials = json_pack("[{s:s, s:i}]", "name", "mount", "count", 3);
@@ -131,7 +131,7 @@ static const struct plan *plan_for_a_guest(struct arena *arena)
     return plan_inside_guest(plan);
 }
 
-static void test_a_brief_arrives_as_it_left(void **state)
+static void test_a_guest_config_arrives_as_it_left(void **state)
 {
     (void)state;
     AUTO_ARENA struct arena arena = {0};
@@ -168,8 +168,8 @@ int main(void)
         cmocka_unit_test(test_a_syscall_that_does_not_exist_is_called_unknown),
         cmocka_unit_test(test_numbers_out_of_range_are_refused),
         cmocka_unit_test(test_the_longest_list_of_processes_fits_a_message),
-        cmocka_unit_test(test_damaged_news_is_refused_or_well_formed),
-        cmocka_unit_test(test_a_brief_arrives_as_it_left),
+        cmocka_unit_test(test_a_damaged_event_is_refused_or_well_formed),
+        cmocka_unit_test(test_a_guest_config_arrives_as_it_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,7 +24,7 @@ enum {
     SETTLING_TURNS = 50
 };
 
-/* Both ends of a link in one process. */
+/* Both ends of a mux in one process. */
 struct pair {
     struct mux near, far;
     size_t messages; /* that either has received */

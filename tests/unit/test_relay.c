@@ -31,7 +31,7 @@ enum {
     LAST_OUTPUT_SIZE = 200 * 1000 /* more than a pipe holds at first */
 };
 
-/* What the guest does, and its ends of the link and the log. */
+/* What the guest does, and its ends of the mux and the log. */
 static void (*script)(void);
 static struct mux_frame breach;
 static int guest_mux, guest_log;
@@ -103,7 +103,7 @@ static int write_guest_config(void)
     char *words[] = {arena_strdup(&arena, "true"), NULL};
     guest_config_encode(&(struct sandbox_spec){&plan, "id", words, .cwd = "", .environment = words},
                         &bytes);
-    int guest_config = memfd_create("brief", 0);
+    int guest_config = memfd_create("guest-config", 0);
     assert_int_equal(fd_write_all(guest_config, bytes.data, bytes.length), 0);
     return guest_config;
 }
@@ -184,7 +184,7 @@ static void test_a_guest_that_never_comes_up_is_a_failed_set_up(void **state)
                  "the guest's monitor (script) exited with status 3; its log says: "
                  "no such\\x1b[2J machine | giving up");
     assert_fails(speak_another_version, EVENT_SETUP_FAILED,
-                 "the guest broke the link's rules: version 2 of the link, where this sealcell "
+                 "the guest broke the protocol: version 2 of the protocol, where this sealcell "
                  "speaks 1");
 }
 
@@ -197,7 +197,7 @@ static void panic(void)
     raise(SIGKILL);
 }
 
-static void close_the_mux(void)
+static void close_mux(void)
 {
     become_ready();
     shutdown(guest_mux, SHUT_WR);
@@ -215,7 +215,7 @@ static void test_a_guest_that_is_lost_is_a_crash_with_its_cause(void **state)
     assert_fails(panic, EVENT_CRASHED,
                  "the guest's monitor (script) was killed by signal 9; its log says: "
                  "Kernel panic - not syncing");
-    assert_fails(close_the_mux, EVENT_CRASHED, "the guest closed its link");
+    assert_fails(close_mux, EVENT_CRASHED, "the guest closed its channel");
     assert_fails(give_up, EVENT_CRASHED, "the guest's agent failed: no memory");
 }
 
@@ -230,7 +230,7 @@ static void end_twice(void)
     become_ready();
     for (int i = 0; i < 2; i++)
         put_guest_event(FRAME_LAST_MESSAGE,
-                        &(struct guest_event){GUEST_EVENT_EVENT, {EVENT_ENDED}});
+                        &(struct guest_event){GUEST_EVENT_SANDBOX, {EVENT_ENDED}});
 }
 
 static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
@@ -247,19 +247,18 @@ static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
         {{FRAME_DATA, STREAM_INPUT, "x", 1}, "the frame 'data', which stream 0 cannot take"},
         {{FRAME_OPEN, STREAM_OUTPUT, "\1\0\0\x7f\1\0\0\0", 8}, "connection 1 opened out of turn"},
         {{FRAME_OPEN, FIRST_CONNECTION, "\1\0\0\x7f\1\0\1\0", 8},
-         "a connection to port 65537, where the task has no door"},
+         "a connection to port 65537, where the task has no listener"},
         {{FRAME_OPEN, FIRST_CONNECTION, "\2\0\0\x7f\1\0\0\0", 8},
-         "a connection to port 1, where the task has no door"},
+         "a connection to port 1, where the task has no listener"},
     };
     AUTO_ARENA struct arena arena = {0};
     for (size_t i = 0; i < COUNT_OF(breaches); i++) {
         breach = breaches[i].frame;
-        assert_fails(
-            commit_breach, EVENT_CRASHED,
-            arena_printf(&arena, "the guest broke the link's rules: %s", breaches[i].reason));
+        assert_fails(commit_breach, EVENT_CRASHED,
+                     arena_printf(&arena, "the guest broke the protocol: %s", breaches[i].reason));
     }
     assert_fails(end_twice, EVENT_CRASHED,
-                 "the guest broke the link's rules: the task was ended twice");
+                 "the guest broke the protocol: the task was ended twice");
 }
 
 /* Reads frames until there is more credit for the output. */
@@ -282,7 +281,7 @@ static void end_ahead_of_the_output(void)
 {
     static const char piece[1000];
     become_ready();
-    put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_EVENT, {EVENT_ENDED}});
+    put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_SANDBOX, {EVENT_ENDED}});
     put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_REPORT});
     size_t credit = FIRST_WINDOW;
     for (size_t sent = 0; sent < LAST_OUTPUT_SIZE; sent += sizeof piece, credit -= sizeof piece) {
@@ -315,7 +314,7 @@ static void test_the_relay_goes_with_its_supervisor(void **state)
     assert_exits(&run, 0);
 }
 
-static void test_a_failed_errand_shows_the_end_of_a_long_log(void **state)
+static void test_a_failed_monitor_job_shows_the_end_of_a_long_log(void **state)
 {
     (void)state;
     struct error err;
@@ -332,7 +331,7 @@ int main(void)
         cmocka_unit_test(test_a_guest_that_breaks_a_rule_is_ended),
         cmocka_unit_test(test_the_end_waits_for_the_output_but_not_for_its_reader),
         cmocka_unit_test(test_the_relay_goes_with_its_supervisor),
-        cmocka_unit_test(test_a_failed_errand_shows_the_end_of_a_long_log),
+        cmocka_unit_test(test_a_failed_monitor_job_shows_the_end_of_a_long_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,7 +20,7 @@ static const struct {
     [FRAME_HELLO] = {"hello"},
     [FRAME_MESSAGE] = {"message", 1, CONTROL_MESSAGE_CAP},
     [FRAME_DATAGRAM] = {"datagram", 1, DATAGRAM_CAP},
-    [FRAME_RESUME_INFO] = {"greeting", EXACTLY(sizeof(struct resume_info))},
+    [FRAME_RESUME_INFO] = {"resume info", EXACTLY(sizeof(struct resume_info))},
     [FRAME_RESIZE] = {"resize", EXACTLY(sizeof(struct winsize))},
     [FRAME_OPEN] = {"open", EXACTLY(2 * sizeof(uint32_t))},
     [FRAME_LAST_MESSAGE] = {"last message", 1, CONTROL_MESSAGE_CAP},

@@ -1,5 +1,5 @@
 /*
- * What travels on the link between relay and agent. A frame is a type byte, a 24-bit length, a
+ * The frames that relay and agent exchange over the mux. A frame is a type byte, a 24-bit length, a
  * 32-bit number and a payload. All numbers are little-endian.
  */
 #pragma once
@@ -26,16 +26,16 @@ enum frame_type {
     FRAME_RESET,  /* the connection was aborted, after the data so far */
 
     FRAME_HELLO,    /* from the relay, then in answer; the number is MUX_VERSION */
-    FRAME_MESSAGE,  /* an order, or news: backends/guest/protocol/control.h */
+    FRAME_MESSAGE,  /* a guest_request or a guest_event: see protocol/control.h */
     FRAME_DATAGRAM, /* a DNS query, or the answer with the same number */
 
     /* Only from the relay. */
-    FRAME_RESUME_INFO, /* struct greeting; the number is 1 if stdout and stderr are one pipe */
+    FRAME_RESUME_INFO, /* struct resume_info; the number is 1 if stdout and stderr are one pipe */
     FRAME_RESIZE,      /* struct winsize */
 
     /* Only from the agent. */
     FRAME_OPEN,         /* a new stream; two words: the IPv4 address and port that were dialled */
-    FRAME_LAST_MESSAGE, /* news that must wait for the task's output */
+    FRAME_LAST_MESSAGE, /* a guest_event that must wait for the task's output */
     FRAME_FAILURE,      /* why the agent cannot go on, as text */
 
     FRAME_TYPE_END

@@ -22,7 +22,7 @@ int mux_open(struct mux *mux, int fd, struct error *err)
 {
     *mux = (struct mux){
         .fd = fd, .next_connection = FIRST_CONNECTION, .spare_window = SPARE_WINDOW_BYTES};
-    return fd_set_nonblocking(fd) < 0 ? error_errno(err, "cannot use the link") : 0;
+    return fd_set_nonblocking(fd) < 0 ? error_errno(err, "cannot use the guest channel") : 0;
 }
 
 void mux_close(struct mux *mux)
@@ -107,7 +107,7 @@ enum stream_state mux_stream_state(const struct mux *mux, uint32_t number)
     return backlog_length(&stream->backlog) > 0 ? STREAM_STALLED : STREAM_MOVING;
 }
 
-/* If the other end has gone, what it said last is still to be read, and that finds the end. */
+/* If the peer has gone, its last frames are still to be read. That read detects the end. */
 bool mux_flush(struct mux *mux)
 {
     if (backlog_write(&mux->outbox, mux->fd) < 0) {
@@ -125,7 +125,7 @@ int mux_wait(struct mux *mux, struct pollfd *others, size_t count, uint64_t dead
     struct pollfd *polled = mux->polled = must_resize(mux->polled, total, sizeof *polled);
     for (size_t i = 0; i < mux->stream_count; i++) {
         polled[i] = stream_wants(mux, mux->streams[i]);
-        if (stream_is_impatient(mux, mux->streams[i]))
+        if (stream_has_pending_work(mux, mux->streams[i]))
             timeout = 0;
     }
     for (size_t i = 0; i < count; i++)
@@ -133,7 +133,7 @@ int mux_wait(struct mux *mux, struct pollfd *others, size_t count, uint64_t dead
     polled[total - 1] =
         (struct pollfd){mux->fd, backlog_length(&mux->outbox) > 0 ? POLLIN | POLLOUT : POLLIN};
     if (poll(polled, total, timeout) < 0 && errno != EINTR)
-        return error_errno(err, "cannot wait for the link");
+        return error_errno(err, "cannot wait for the guest channel");
     for (size_t i = 0; i < mux->stream_count; i++)
         mux->streams[i]->revents = polled[i].revents;
     for (size_t i = 0; i < count; i++)
@@ -216,7 +216,7 @@ int mux_move(struct mux *mux, struct error *err)
     move_streams(mux);
     if (backlog_length(&mux->outbox) > OUTBOX_CAP)
         return error_set(err, "more than %d bytes of answers left unread", OUTBOX_CAP);
-    return mux->is_closed ? error_set(err, "the link was closed") : 0;
+    return mux->is_closed ? error_set(err, "the guest channel was closed") : 0;
 }
 
 void mux_deliver_rest(struct mux *mux)

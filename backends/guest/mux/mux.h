@@ -1,7 +1,10 @@
 /*
- * Many streams over one descriptor. Each stream is pumped to and from a local descriptor at both
- * ends, and sends only what the other end has given credit for, so a stalled one holds up no other.
- * The other end is not trusted. The caller must block or ignore SIGPIPE.
+ * Multiplexes many streams over one descriptor. At each end, a stream is copied to and from a local
+ * descriptor.
+ *
+ * Flow control is by credit: a stream sends only as many bytes as its receiver has allowed, so a
+ * stalled stream does not block the others. The peer is not trusted. The caller must block or
+ * ignore SIGPIPE.
  */
 #pragma once
 
@@ -27,13 +30,13 @@ enum stream_kind {
 };
 
 enum {
-    /* More than the proxy takes, so that it is the one to turn a connection away. */
+    /* More than the proxy accepts, so that it is the proxy that refuses a connection. */
     MAX_STREAMS = 700,
-    /* What may be in flight on a stream. A busy one gets more, while the spare bytes last. */
+    /* Bytes that may be in flight on a stream. A busy stream borrows more from a shared pool. */
     FIRST_WINDOW = 32 * 1024,
     LARGE_WINDOW = 256 * 1024,
     SPARE_WINDOW_BYTES = 8 * 1024 * 1024,
-    /* No stream is read while this much waits to be sent. Far more means that nobody listens. */
+    /* No stream is read while this much waits to be sent. Far more means that the peer is stuck. */
     OUTBOX_FULL = 256 * 1024,
     OUTBOX_CAP = 2 * 1024 * 1024,
 };
@@ -90,7 +93,7 @@ void mux_attach(struct mux *mux, uint32_t number, int fd);
  * are too many streams, the connection is reset at both ends.
  */
 void mux_add_connection(struct mux *mux, int fd);
-/* Ends a stream that sends as soon as there is nothing to read, whoever else holds it open. */
+/* Ends a sending stream once it has nothing to read, even if another process holds it open. */
 void mux_end_when_dry(struct mux *mux, enum stream_number number);
 
 enum stream_state {

@@ -191,7 +191,7 @@ static void deliver_end(struct mux *mux, struct mux_stream *stream)
         abort_connection(mux, stream);
 }
 
-/* From now on the socket is writable only when it has sent everything, which a reset would drop. */
+/* Makes the socket poll as writable only once all is sent, since a reset drops unsent bytes. */
 static void take_reset(struct mux *mux, struct mux_stream *stream)
 {
     const int one = 1;
@@ -239,13 +239,13 @@ struct pollfd stream_wants(const struct mux *mux, const struct mux_stream *strea
     bool reads = may_send(mux, stream) || stream->watches_writes;
     bool writes =
         stream->is_receiving && (backlog_length(&stream->backlog) > 0 || is_complete(stream));
-    /* A descriptor that asks for nothing still hears that its reader has gone. */
+    /* poll() reports that the reader has gone even for a descriptor with no events requested. */
     bool listens = stream->is_receiving && !stream->is_sending;
     return (struct pollfd){reads || writes || listens ? stream->fd : -1,
                            (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0))};
 }
 
-bool stream_is_impatient(const struct mux *mux, const struct mux_stream *stream)
+bool stream_has_pending_work(const struct mux *mux, const struct mux_stream *stream)
 {
     return (stream->ends_when_dry && may_send(mux, stream)) ||
            (stream->is_broken && mux_has_room(mux));
@@ -292,7 +292,7 @@ static void deliver(struct mux *mux, struct mux_stream *stream)
         fail_to_deliver(mux, stream);
 }
 
-/* Whoever writes to a connection that was reset learns of it at once, as without the link. */
+/* A write to a connection that was reset must fail at once, as it would without the mux. */
 static bool is_written_in_vain(struct mux_stream *stream)
 {
     char byte;

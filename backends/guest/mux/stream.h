@@ -1,4 +1,4 @@
-/* One stream of a link. Only link.c uses this. */
+/* One stream of a mux. Only mux.c uses this. */
 #pragma once
 
 #include "backends/guest/mux/mux.h"
@@ -34,7 +34,7 @@ bool stream_is_over(const struct mux_stream *stream);
 
 struct pollfd stream_wants(const struct mux *mux, const struct mux_stream *stream);
 /* Whether stream_move has work that no descriptor will announce. */
-bool stream_is_impatient(const struct mux *mux, const struct mux_stream *stream);
+bool stream_has_pending_work(const struct mux *mux, const struct mux_stream *stream);
 void stream_move(struct mux *mux, struct mux_stream *stream);
 int stream_take_frame(struct mux *mux, struct mux_stream *stream, const struct mux_frame *frame,
                       struct error *err);

@@ -31,7 +31,7 @@ int guest_request_decode(const void *bytes, size_t length, struct guest_request 
     struct wire wire = {.next = bytes, .left = length};
     *out = (struct guest_request){0};
     move_guest_request(&wire, out);
-    return wire_was_read_whole(&wire) ? 0 : error_set(err, "the supervisor's order is malformed");
+    return wire_was_read_whole(&wire) ? 0 : error_set(err, "the supervisor's request is malformed");
 }
 
 /* The name that comes back is the table's own, so it outlives the message. */
@@ -126,7 +126,7 @@ static json_t *move_report(struct wire *wire, struct sandbox_report *report)
 static json_t *move_guest_event(struct wire *wire, struct guest_event *guest_event)
 {
     WIRE_RANGE(wire, guest_event->kind, 0, GUEST_EVENT_REPORT);
-    if (guest_event->kind == GUEST_EVENT_EVENT)
+    if (guest_event->kind == GUEST_EVENT_SANDBOX)
         move_event(wire, &guest_event->event);
     if (guest_event->kind == GUEST_EVENT_PROCESSES)
         return move_processes(wire, guest_event->processes);

@@ -1,10 +1,11 @@
 /*
- * What supervisor and agent say to each other, one message at a time; the relay passes them on.
+ * The control protocol between supervisor and agent. The supervisor sends guest_requests, the agent
+ * sends guest_events, and the relay forwards both, one message at a time.
  *
- * The agent says READY once the task is set up, and no user code runs before START. It sends an
- * event that ends the task only after the host has all of the task's output and files, and follows
- * it with REPORT unasked. COLLECT makes it kill what is left, and do the same without waiting for
- * a stream that nobody reads. A relay whose guest fails or dies says so itself, in an event.
+ * The agent sends READY once the task is set up. No user code runs before START. An event that ends
+ * the task is sent only after the host has all of the task's output and files, and REPORT follows
+ * it without a request. COLLECT makes the agent kill what is left and do the same, without waiting
+ * for a stream that nobody reads. If the guest fails or dies, the relay sends the event.
  */
 #pragma once
 
@@ -29,7 +30,7 @@ struct guest_request {
 struct guest_event {
     enum {
         GUEST_EVENT_READY,
-        GUEST_EVENT_EVENT,
+        GUEST_EVENT_SANDBOX,
         GUEST_EVENT_PROCESSES,
         GUEST_EVENT_OBSERVED, /* a report so far */
         GUEST_EVENT_REPORT

@@ -1,5 +1,4 @@
-/* The share's stream carries the kernel's FUSE messages as they are. Each begins with its length.
- */
+/* STREAM_FUSE carries the kernel's FUSE messages unchanged. Each begins with its length. */
 #pragma once
 
 #include <stddef.h>

@@ -193,6 +193,7 @@ int guest_config_decode(struct arena *arena, const void *bytes, size_t length,
     struct wire wire = {.next = bytes, .left = length, .arena = arena};
     move_guest_config(&wire, out, plan);
     if (!wire_was_read_whole(&wire))
-        return error_set(err, "the task's brief is damaged, or from another version of sealcell");
+        return error_set(
+            err, "the guest's configuration is damaged, or from another version of sealcell");
     return 0;
 }

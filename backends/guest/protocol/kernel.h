@@ -1,6 +1,6 @@
 /*
- * The kernel that the agent finds itself on. It is started as `sealcell-agent KERNEL
- * [ARGUMENT]...`.
+ * What the agent needs from each kind of guest kernel. The agent is started as `sealcell-agent
+ * KERNEL [ARGUMENT]...`.
  */
 #pragma once
 
@@ -9,16 +9,17 @@
 
 struct guest_kernel {
     const char *name;
-    /* Brings the guest up, and returns its end of the link. It knows nothing of any task. */
+    /* Brings the guest up, and returns its end of the mux. It knows nothing of any task. */
     int (*boot)(char *const *arguments, struct error *err);
     /*
-     * Readies the guest for this task, and gives what `backend->create` takes. The agent's loop is
-     * running on another process or thread by then, so the share can be used.
+     * Readies the guest for this task, and gives what `backend->create` takes. The agent's I/O loop
+     * is running in another process or thread by then, so the FUSE mount can be used.
      */
     int (*wake)(struct arena *arena, const struct resume_info *resume_info,
                 struct backend_host **host, struct ledger *ledger, struct error *err);
-    bool shares_files;   /* the agent mounts GUEST_FUSE_MOUNT before `wake` */
-    bool mute_terminals; /* they raise no signal for a key or a new size, so the agent does */
+    bool shares_files; /* the agent mounts GUEST_FUSE_MOUNT before `wake` */
+    bool
+        mute_terminals; /* its terminals raise no signal for a key or a resize, so the agent does */
     /* Only create, finish_preparing, start, next_event, signal, list_processes, observe and
      * collect. */
     const struct backend *backend;

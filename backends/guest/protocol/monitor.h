@@ -1,9 +1,9 @@
 /*
- * A monitor, as the relay sees it. The relay runs in the enclosure, as
+ * A monitor, as the relay sees it. The relay runs in the jail, as
  *
  *     sealcell-relay CONTROL_FD GUEST_CONFIG_FD MONITOR [ARGUMENT]...
  *
- * with the task's streams as its own standard three. For an errand GUEST_CONFIG_FD is -1.
+ * with the task's streams as its own standard three. For a monitor job GUEST_CONFIG_FD is -1.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 struct monitor_start {
     char *const *arguments;
-    const struct sandbox_spec *task; /* the decoded brief; NULL for an errand */
+    const struct sandbox_spec *task; /* the decoded guest config; NULL for a monitor job */
     int mux;                         /* the guest's end of a stream socket pair */
     /* A pipe for the monitor's own output and the guest's console. Its tail explains a failure. */
     int log;
@@ -19,10 +19,10 @@ struct monitor_start {
 
 struct monitor {
     const char *name;
-    bool shares_files; /* the guest gets JAIL_TASK over the link */
+    bool shares_files; /* the guest gets JAIL_TASK over the mux */
     /* Returns the pid of a child that lives as long as the guest does. It never gets fds 0 to 2. */
     pid_t (*start)(struct arena *arena, const struct monitor_start *start, struct error *err);
-    /* Does the whole of an errand. May be NULL. */
+    /* Does the whole of a monitor job. May be NULL. */
     int (*run_monitor_job)(struct arena *arena, const struct monitor_start *start,
                            struct error *err);
 };

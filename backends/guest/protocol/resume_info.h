@@ -1,4 +1,4 @@
-/* The first thing that the relay sends, so a guest that was restored wakes up on it. */
+/* The first data that the relay sends. A guest restored from a snapshot resumes when it arrives. */
 #pragma once
 
 #include <stdint.h>

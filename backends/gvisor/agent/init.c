@@ -103,7 +103,7 @@ static void handle_change(pid_t child, int status)
     }
 }
 
-/* Until there is an event, and only so long that a busy task cannot keep init from its orders. */
+/* Stops at the first event, and is bounded so that a busy task cannot starve init's requests. */
 static void reap(void)
 {
     struct signalfd_siginfo heard[2] = {0};

@@ -1,7 +1,7 @@
 /*
- * In gVisor the agent's runner is the task's init, which saves a costly fork. There is no seccomp
- * listener, pidfd or wchan, so init traces every process of the task: that is how it hears of a
- * denied call, and learns what a process waits on.
+ * In gVisor the agent's task process is also the task's init, which saves a costly fork. gVisor has
+ * no seccomp listener, pidfd or wchan, so init traces every process of the task. That is how it
+ * learns of a denied syscall, and of what a process is waiting on.
  */
 #pragma once
 

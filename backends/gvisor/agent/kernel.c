@@ -15,15 +15,15 @@ static int boot(char *const *arguments, struct error *err)
     (void)arguments;
     int mux = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (mux < 0 || dup2(STDERR_FILENO, STDIN_FILENO) < 0)
-        return error_errno(err, "cannot take the link");
-    /* The runner becomes pid 1 there, and the link stays out of the task's sight. */
+        return error_errno(err, "cannot take the guest channel");
+    /* The task process becomes pid 1 of the new namespace, so the task cannot see the mux. */
     if (unshare(CLONE_NEWPID) < 0)
         return error_errno(err, "cannot make the task's pid namespace");
     /* So the pipes and the terminal are the task's, and it can open them again as /dev/stdout. */
     return seteuid(GVISOR_TASK_ID) < 0 ? error_errno(err, "cannot act as the task's user") : mux;
 }
 
-/* gVisor reads the host's clock and randomness, so the greeting has nothing for it. */
+/* gVisor uses the host's clock and randomness, so it needs nothing from `resume_info`. */
 static int wake(struct arena *arena, const struct resume_info *resume_info,
                 struct backend_host **host, struct ledger *ledger, struct error *err)
 {

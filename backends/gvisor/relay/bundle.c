@@ -17,9 +17,9 @@ static json_t *bind_mount(const char *source, const char *target, unsigned right
 }
 
 /*
- * The enclosure's mounts hold the task to its rights, and gVisor's root shows them all. But the
- * root knows nothing of noexec, and its cache misses the host's changes and writes through a hard
- * link. That suits only the system's own files.
+ * The jail's mounts hold the task to its rights, and gVisor's root shows them all. But the root
+ * knows nothing of noexec, and its cache misses the host's changes and writes through a hard link.
+ * That suits only the system's own files.
  */
 static bool needs_own_mount(const struct mount_op *op)
 {

@@ -1,4 +1,4 @@
-/* Starts runsc, whose standard input becomes the agent's end of the link. */
+/* Starts runsc, whose standard input becomes the agent's end of the mux. */
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -36,7 +36,7 @@ static int put_agent_in_root(void)
 
 static _Noreturn void become_runsc(const struct monitor_start *start)
 {
-    /* The network is gVisor's own loopback, and the enclosure has the cgroups. */
+    /* The network is gVisor's own loopback, and the jail has the cgroups. */
     static const char *const words[] = {"runsc",
                                         "--rootless",
                                         "--network=none",

@@ -17,7 +17,7 @@ enum message_type {
     MESSAGE_EXEC_FAILED,  /* `value` is the errno */
     MESSAGE_STOPPED,
     MESSAGE_ENDED,   /* `value` is the wait status */
-    MESSAGE_EXPIRED, /* the supervisor let the wall time pass, so init ended the task */
+    MESSAGE_EXPIRED, /* the supervisor missed the wall limit, so init ended the task */
     MESSAGE_EMPTY,
     /* From the supervisor. */
     MESSAGE_SIGNAL, /* send `value` to the command's process group */

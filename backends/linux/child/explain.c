@@ -43,14 +43,17 @@ static void explain_count(struct error *err)
                       "user.max_user_namespaces, or its like, with sysctl");
 }
 
-/* The kernel answers these flags with EINVAL, so any other answer is a filter's. */
+/* The kernel rejects these flags with EINVAL, so any other errno comes from a seccomp filter. */
 static bool seccomp_forbids_namespaces(void)
 {
     return syscall(SYS_clone, CLONE_NEWUSER | CLONE_FS, NULL, NULL, NULL, NULL) < 0 &&
            errno != EINVAL;
 }
 
-/* Some kernels let only root read it. A container sees it, but has its runtime's profile. */
+/*
+ * Some kernels let only root read this setting. A container can see it, but runs under its
+ * runtime's profile.
+ */
 static bool apparmor_restricts_namespaces(void)
 {
     const char *setting = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";

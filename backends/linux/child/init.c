@@ -1,4 +1,16 @@
-/* Init: prepares the sandbox, starts the command, reaps, and ends the task with the supervisor. */
+/*
+ * Init: the supervisor's child, and the parent of the task's command.
+ *
+ * Init closes the descriptors that it inherited, sets up the namespaces and the root, and sends
+ * MESSAGE_PREPARED. It forks the command (command.c), then reaps children and forwards the
+ * supervisor's signals. It stops when the command ends (unless told to linger), when the supervisor
+ * goes away, or shortly after the wall limit.
+ *
+ * With a pid namespace, init is pid 1, and the kernel kills the task when init exits. Without one,
+ * init is the keeper: a subreaper outside the task's cgroups, which kills every descendant itself.
+ *
+ * All of this runs between clone and exec, so it allocates nothing.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -19,12 +31,12 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 
-/* How long past wall time and grace init waits for a supervisor that is stopped or stuck. */
+/* If the supervisor is stopped or stuck, init ends the task this long after wall time and grace. */
 enum {
     BACKSTOP_MS = 2000
 };
 
-/* execvp may copy the whole argument list to it. Only what is touched takes memory. */
+/* execvp may copy the whole argument list to this stack. Only touched pages use memory. */
 enum {
     COMMAND_STACK_SIZE = 64 * 1024 * 1024
 };
@@ -63,7 +75,7 @@ static int lowest_kept_from(const struct launch *launch, int from)
     return lowest;
 }
 
-/* What is kept is close-on-exec, so the command gets only the standard three and those passed. */
+/* Those that init keeps are close-on-exec, so the command gets only 0 to 2 and `passed_fds`. */
 static int close_inherited_descriptors(const struct launch *launch)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -100,7 +112,10 @@ static int detach_from_supervisor(struct init *init, struct error *err)
     return init->child_signals < 0 ? error_errno(err, "cannot watch the task's processes") : 0;
 }
 
-/* Pid 1 shares the task's uid: it must hold nothing of use, and be closed to inspection. */
+/*
+ * Pid 1 has the task's uid, so it drops the descriptors that the task could misuse, and makes
+ * itself non-dumpable.
+ */
 static int harden(struct init *init, struct error *err)
 {
     fd_close(&init->launch->spec.egress_listeners);
@@ -173,8 +188,9 @@ static int enter_command(void *argument)
 }
 
 /*
- * Init waits until the exec, and shares its descriptors so as to get the seccomp listener whatever
- * the filter denies. Pid 1 shares its memory too, which is quicker; a keeper must stay apart.
+ * Init is suspended until the command executes. The two share a descriptor table, so init gets the
+ * seccomp listener even if the filter denies sendmsg. Pid 1 also shares its memory, which is
+ * faster. A keeper does not, because it must stay apart from the task.
  */
 static pid_t fork_command(struct init *init, struct command_outcome *outcome)
 {
@@ -198,7 +214,7 @@ static int spawn_command(struct init *init, struct command_outcome *outcome, str
     if (command < 0)
         return error_errno(err, "cannot fork the task");
     init->command = command;
-    /* Otherwise the task's pipes would never be seen to close. */
+    /* If init kept these open, the task's pipes would never reach end-of-file. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
     fd_close(&init->terminal);
     LIST_EACH (fd, init->launch->spec.passed_fds)
@@ -247,7 +263,7 @@ static bool reap(struct init *init)
             continue;
         }
         init->command = 0;
-        /* This one must not be lost to a queue that is full of stops. */
+        /* Retry, since a queue full of MESSAGE_STOPPED must not lose the exit status. */
         while (channel_send_value(init->launch->channel, MESSAGE_ENDED, status) < 0 &&
                errno == EAGAIN &&
                fd_wait(init->launch->channel, POLLOUT, clock_now_ms() + BACKSTOP_MS) > 0)
@@ -258,8 +274,8 @@ static bool reap(struct init *init)
     return true;
 }
 
-/* Returns false when the supervisor has gone, or has let go. */
-static bool obey(struct init *init)
+/* Handles one message. Returns false when the supervisor has exited or closed the channel. */
+static bool handle_message(struct init *init)
 {
     struct message message;
     int fds[MAX_PASSED_FDS];
@@ -292,7 +308,8 @@ static void serve(struct init *init)
             channel_send_value(init->launch->channel, MESSAGE_EXPIRED, 0);
             return;
         }
-        goes_on = (!watched[0].revents || obey(init)) && (!watched[1].revents || reap(init));
+        goes_on =
+            (!watched[0].revents || handle_message(init)) && (!watched[1].revents || reap(init));
     }
 }
 

@@ -1,4 +1,10 @@
-/* All that init and the command need, prepared before the clone so that they allocate nothing. */
+/*
+ * Everything that init and the command need. The supervisor prepares it before the clone, so that
+ * neither has to allocate.
+ *
+ * To follow a task from clone to exec, read init.c, namespaces.c, rootfs.c and command.c, in that
+ * order.
+ */
 #pragma once
 
 #include "backends/backend.h"
@@ -19,9 +25,15 @@ struct launch {
     /* It then enters a network namespace that is ready, if there is one. */
     bool has_early_network;
     int early_network;
-    /* No signal is ignored and no exec gives a capability: gVisor is spared a hundred calls. */
+    /*
+     * No signal is ignored and no exec can gain a capability, so the command skips resetting them.
+     * That saves a hundred syscalls on gVisor.
+     */
     bool starts_clean;
-    /* The folder that holds the task's own places, and two of them; NULL where that is the root. */
+    /*
+     * The folder that holds the task's writable folders, and two of those. NULL where they are in
+     * the root's tmpfs.
+     */
     const char *places, *host_workspace, *host_tmp;
     int disk; /* an image's file system, for init to mount on `places`; else -1 */
     const char *workspace, *tmp; /* as the task sees them */
@@ -30,13 +42,15 @@ struct launch {
     int *idmaps;                    /* for each of the plan's mounts, a user namespace or -1 */
 
     int channel;
-    /* The supervisor writes one byte for each step: ids and CPUs set, files in place, record
-     * durable. */
+    /*
+     * A pipe that the child waits on. The supervisor writes one byte after each of three steps: id
+     * maps and CPUs are set; input files are in place; the audit record is durable.
+     */
     int gate;
     int ledger; /* for a keeper without cgroups to mark; else -1 */
 };
 
-/* When init must end a task that starts now, should its supervisor be stopped or stuck. */
+/* For a task that starts now: when init must end it if the supervisor is stopped or stuck. */
 uint64_t init_deadline(const struct plan *plan);
 /* Becomes init. Call it in the new child. */
 _Noreturn void init_main(struct launch *launch);

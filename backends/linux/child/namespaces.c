@@ -1,4 +1,10 @@
-/* Init's namespaces, in the order that its privilege allows. */
+/*
+ * Sets up init's namespaces. The order depends on the supervisor's privilege.
+ *
+ * An ordinary user's init is cloned into a user namespace, and waits for its id maps first. With
+ * CAP_SYS_ADMIN, init builds the mounts first, because only the host's root can idmap them. It then
+ * takes the task's uid and creates the user namespace.
+ */
 #include <errno.h>
 #include <net/if.h>
 #include <sched.h>
@@ -38,7 +44,7 @@ static int set_up_network(const struct launch *launch)
     return setns(network, CLONE_NEWNET);
 }
 
-static int furnish(const struct launch *launch, struct error *err)
+static int configure_namespaces(const struct launch *launch, struct error *err)
 {
     if (set_up_network(launch) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
         sethostname(HOST_NAME, strlen(HOST_NAME)) < 0) {
@@ -48,7 +54,7 @@ static int furnish(const struct launch *launch, struct error *err)
     return 0;
 }
 
-/* The maps belong to root while a process that changed its uid is not dumpable. */
+/* A change of uid clears the dumpable flag, and only root could then write the id maps. */
 static int leave_root_for_user_namespace(const struct launch *launch, struct error *err)
 {
     if (identity_assume_keeping_capabilities(launch->identity) < 0)
@@ -64,7 +70,7 @@ static int leave_root_for_user_namespace(const struct launch *launch, struct err
 int namespaces_prepare(const struct launch *launch, struct rootfs_report *report, struct error *err)
 {
     const struct plan_target *target = &launch->plan->target;
-    /* First, since the task's own uid cannot cross the state folder. */
+    /* Enter the image first: the task's uid may not traverse the state folder. */
     if (target->image && chdir(target->image->root) < 0)
         return error_errno(err, "cannot enter the image at %s", target->image->root);
     if (launch->starts_in_user_namespace) {
@@ -73,7 +79,7 @@ int namespaces_prepare(const struct launch *launch, struct rootfs_report *report
         if (target->own_uid && identity_assume(inner_identity) < 0)
             return error_errno(err, "cannot take the task's uid");
     }
-    if (target->namespaces && furnish(launch, err) < 0)
+    if (target->namespaces && configure_namespaces(launch, err) < 0)
         return -1;
     if (target->namespaces && launch->plan->network.is_on &&
         egress_listeners_open_in_namespace(launch, err) < 0)
@@ -82,7 +88,7 @@ int namespaces_prepare(const struct launch *launch, struct rootfs_report *report
         return -1;
     if (launch->starts_in_user_namespace)
         return 0;
-    /* The supervisor may still be setting our CPUs, which takes the same uid. */
+    /* Wait before changing uid: the supervisor may need the same uid to set our CPU affinity. */
     if (launch_wait_at_gate(launch, err) < 0)
         return -1;
     return target->namespaces ? leave_root_for_user_namespace(launch, err) : 0;

@@ -1,6 +1,12 @@
 /*
- * Builds the task's root from the plan's mounts. The root is one tmpfs, mounted read-only at the
- * end. The task's own places are writable binds of its folders, so they share one size.
+ * Builds the task's root file system from the plan's list of mount operations.
+ *
+ * The root is a new tmpfs. Each operation makes its mount point there and attaches a mount, with
+ * nosuid, nodev, noexec and read-only set according to its rights. A denied path is masked by an
+ * empty file or folder of mode 0. The root is then made read-only, and pivot_root enters it.
+ *
+ * The task's writable folders (workspace, tmp, shm) are bind mounts. Where they come from the
+ * root's tmpfs or from one disk image, they share its size limit.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -31,7 +37,7 @@ struct rootfs {
     bool *input_is_idmapped;
 };
 
-/* The plan resolved every link, so one that is there now was put there since. */
+/* The plan resolved every symlink, so any that is on the path now was planted afterwards. */
 static int open_without_links(int dir, const char *path)
 {
     return fd_open_resolving(dir, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
@@ -71,7 +77,7 @@ static int attach(const struct rootfs *rootfs, int tree, const struct mount_op *
         return -1;
     if (!op->target_exists)
         return move_mount(tree, "", rootfs->root, op->target + 1, MOVE_MOUNT_F_EMPTY_PATH);
-    /* A cover goes on the name itself, since /etc/resolv.conf is often a link. */
+    /* Mount over the name itself, without following it: /etc/resolv.conf is often a symlink. */
     AUTO_FD int target = fd_open_resolving(rootfs->root, op->target + 1,
                                            O_PATH | (op->kind == MOUNT_COVER ? O_NOFOLLOW : 0), 0,
                                            RESOLVE_NO_SYMLINKS);
@@ -97,7 +103,7 @@ static int apply_bind(const struct rootfs *rootfs, const struct mount_op *op, st
         };
         bool is_idmapped = mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
                                          sizeof attributes) == 0;
-        /* The task has the input in its workspace in any case. */
+        /* A grant without a rule is the input, which the task also gets in its workspace. */
         if (!op->idmap->rule) {
             *rootfs->input_is_idmapped = is_idmapped;
         } else if (!is_idmapped && !grant_is_usable_by_anyone(op->idmap)) {
@@ -111,7 +117,7 @@ static int apply_bind(const struct rootfs *rootfs, const struct mount_op *op, st
     return 0;
 }
 
-/* Where an own place lies: in the folder for them if there is one, else in the root itself. */
+/* Where a writable folder is stored: under `places` if there is one, else in the root's tmpfs. */
 static void locate_place(const struct rootfs *rootfs, const struct mount_op *op,
                          char path[static PATH_MAX])
 {
@@ -149,7 +155,7 @@ static int overlay_input(const struct rootfs *rootfs, const char *workspace)
                                    NULL};
     AUTO_FD int overlay =
         mkdir(work, 0700) < 0 ? -1 : filesystem_create("overlay", options, MOUNT_ATTR_NODEV);
-    /* Where the upper folder takes no xattrs, it mounts all the same, but without redirect_dir. */
+    /* If the upper layer has no xattrs, overlayfs still mounts, but silently drops redirect_dir. */
     return overlay < 0 || setxattr(work, "trusted.sealcell", "", 0, 0) < 0 ? -1 : fd_take(&overlay);
 }
 
@@ -164,7 +170,10 @@ static int apply_own(const struct rootfs *rootfs, const struct mount_op *op)
     AUTO_FD int tree = -1;
     if (text_equal(op->target, ROOTFS_WORKSPACE) && launch->spec.may_share_input &&
         *rootfs->input_is_idmapped) {
-        /* Its layers are named by path, from the root. An image's are found from where we were. */
+        /*
+         * Overlay layers are named relative to the new root. Return to the image's folder
+         * afterwards.
+         */
         AUTO_FD int previous = open(".", O_PATH | O_CLOEXEC);
         if (previous >= 0 && fchdir(rootfs->root) == 0) {
             tree = overlay_input(rootfs, place);
@@ -192,23 +201,23 @@ static int apply_mask(const struct rootfs *rootfs, const struct mount_op *op)
     return unlinkat(rootfs->root, MASK_SOURCE, op->is_dir ? AT_REMOVEDIR : 0);
 }
 
-static int write_made_up(const struct rootfs *rootfs, const struct mount_op *op, const char *path)
+static int write_generated(const struct rootfs *rootfs, const struct mount_op *op, const char *path)
 {
     AUTO_FD int file = openat(rootfs->root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    LIST_EACH (made_up, rootfs->launch->spec.files)
-        if (file >= 0 && text_equal(made_up->name, op->source ? op->source : op->target))
-            return fd_write_all(file, made_up->bytes, made_up->length);
+    LIST_EACH (generated, rootfs->launch->spec.files)
+        if (file >= 0 && text_equal(generated->name, op->source ? op->source : op->target))
+            return fd_write_all(file, generated->bytes, generated->length);
     return file < 0 ? -1 : 0;
 }
 
 static int apply_file(const struct rootfs *rootfs, const struct mount_op *op)
 {
     if (!op->target_exists)
-        return write_made_up(rootfs, op, op->target + 1);
-    /* It keeps its name, so that what the root takes up of the disk stays the same to the end. */
+        return write_generated(rootfs, op, op->target + 1);
+    /* The source is never unlinked, so the root's share of the disk usage stays constant. */
     char entry[32];
     snprintf(entry, sizeof entry, "dev/.cover-%td", op - rootfs->launch->plan->mounts.items);
-    return write_made_up(rootfs, op, entry) < 0 ? -1 : cover_with(rootfs, entry, op);
+    return write_generated(rootfs, op, entry) < 0 ? -1 : cover_with(rootfs, entry, op);
 }
 
 static int new_proc(void)
@@ -229,7 +238,7 @@ static int apply_kernel_filesystem(const struct rootfs *rootfs, const struct mou
     return attach(rootfs, tree, op);
 }
 
-/* The root is mounted nodev, so the node is bound on itself without that. */
+/* The root is mounted nodev, so bind the node onto itself with that flag cleared. */
 static int apply_device(const struct rootfs *rootfs, const struct mount_op *op)
 {
     struct stat host;
@@ -306,7 +315,7 @@ static int measure_disk(const struct rootfs *rootfs)
     return 0;
 }
 
-/* The limits are the task's to use in full, so they come on top of what the root takes. */
+/* The task may use its limits in full, so add what the root already occupies. */
 static int limit_disk(const struct rootfs *rootfs)
 {
     const struct limit *limits = rootfs->launch->plan->limits;
@@ -341,7 +350,7 @@ static int mount_root(struct error *err)
         error_errno(err, "cannot make the task's mounts private");
         return namespaces_explain(err);
     }
-    /* On top of "/" it hides nothing: absolute paths start beneath it, in the host's root. */
+    /* Mounting on "/" hides nothing yet: absolute paths still resolve in the host's root. */
     AUTO_FD int root = filesystem_create("tmpfs", root_options, MOUNT_ATTR_NODEV);
     if (root < 0 || move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0) {
         error_errno(err, "cannot mount the task's root");
@@ -370,7 +379,7 @@ static int apply_all(const struct rootfs *rootfs, const op_list *ops, struct err
     return 0;
 }
 
-/* An enclosure has the task's root as a folder of its own. */
+/* In a jail, the task's root is the subfolder JAIL_TASK, and the monitor's mounts surround it. */
 static int apply_plan(const struct rootfs *rootfs, struct error *err)
 {
     const struct plan *plan = rootfs->launch->plan;

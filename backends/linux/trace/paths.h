@@ -14,5 +14,5 @@ struct attempt {
 
 /* `path` is absolute, as that process sees it. */
 void trace_path(const struct launch *launch, pid_t pid, const char *path, struct attempt attempt);
-/* The first program, whose exec nobody hears. Call it before the task starts. */
+/* Notes the first program, whose exec is not traced. Call it before the task starts. */
 void trace_command(const struct launch *launch, int workspace);

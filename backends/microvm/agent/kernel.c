@@ -92,7 +92,7 @@ static int open_mux(struct error *err)
     while ((mux = open(ports.gl_pathv[0], O_RDWR | O_CLOEXEC)) < 0 && errno == ENXIO)
         usleep(PORT_RETRY_US);
     if (mux < 0)
-        error_errno(err, "cannot open the link");
+        error_errno(err, "cannot open the guest channel");
     globfree(&ports);
     return mux;
 }
@@ -127,7 +127,7 @@ static int wake(struct arena *arena, const struct resume_info *resume_info,
     struct plan_target target = {0};
     if (namespace_backend.probe(arena, &target, host, err) < 0)
         return -1;
-    /* The share shows the task's files under this uid, which the relay has in the enclosure. */
+    /* The FUSE mount shows the task's files under this uid, which the relay has in the jail. */
     (*host)->uids = (struct uid_range){INNER_ID, 1};
     return ledger_create(AT_FDCWD, "/run/ledger", ledger, err);
 }

@@ -1,4 +1,4 @@
-/* What the share says about a file, and changes to that. */
+/* The FUSE operations that read and change a file's attributes. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

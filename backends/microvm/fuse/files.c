@@ -1,4 +1,4 @@
-/* The share's open files. Only regular files and folders are ever opened. */
+/* The FUSE operations on open files. Only regular files and folders are ever opened. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/uio.h>

@@ -1,4 +1,4 @@
-/* The share's operations on the names in a folder, which is the request's node. */
+/* The FUSE operations on the names in a folder. The request's node is that folder. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -69,7 +69,7 @@ static const struct volume *volume_of(struct nodes *nodes, int fd, const struct 
     return volume;
 }
 
-/* In an overlay, a write through one hard link of the lower layer parts it from the others. */
+/* In an overlay, a write through one hard link of the lower layer separates it from the others. */
 static bool may_part(const struct volume *volume, const struct statx *status)
 {
     return volume->is_overlay && !S_ISDIR(status->stx_mode) && status->stx_nlink > 1;

@@ -41,7 +41,7 @@ struct fd_path path_of_fd(int fd)
 
 /*
  * There is no write-back cache, so a full disk fails the write that fills it. Locks stay in the
- * guest's kernel. No request is held back in the guest, which fuse_server_flush relies on.
+ * guest's kernel. No request is held back in the guest, which fuse_bridge_flush relies on.
  */
 static int init(const struct fuse_server_request *request)
 {

@@ -1,4 +1,4 @@
-/* The host's side of the file share, for a monitor with `shares_files`. */
+/* The FUSE server on the host, which gives a guest the task's files where `shares_files` is set. */
 #pragma once
 
 #include "backends/backend.h"

@@ -72,7 +72,7 @@ static int open_snapshot(struct machine *machine, struct error *err)
     return machine->state < 0 ? error_errno(err, "cannot open the snapshot") : 0;
 }
 
-/* Returns only once the guest listens: a greeting that waited would set its clock late. */
+/* Returns only once the guest is listening: a resume_info that waited would set its clock late. */
 static pid_t bring_up(struct arena *arena, const struct monitor_start *start,
                       struct machine *machine, struct qmp *qmp, struct error *err)
 {

@@ -15,14 +15,14 @@ struct held_credential {
     uint64_t requests_left, bytes_left;
 };
 
-/* A zeroed vault is empty. */
+/* A zeroed set is empty. */
 struct credential_set {
     LIST(struct held_credential) credentials;
     struct scrub_set secrets;
     size_t basic_forms;
 };
 
-/* `description` is one of the set-up's credentials, and must outlast the vault. */
+/* `description` is one of the set-up's credentials, and must outlast the set. */
 int credential_set_add(struct credential_set *credential_set, struct arena *arena,
                        const json_t *description, struct slice secret, struct error *err);
 /* Whether some credential is for this host and port. */

@@ -17,10 +17,10 @@ enum {
     HEAD_TIMEOUT_MS = 10 * 1000,  /* from the first byte of a request or a TLS hello */
     IDLE_TIMEOUT_MS = 300 * 1000, /* between requests */
     LOOKUP_TIMEOUT_MS = 15 * 1000,
-    CONNECT_TIMEOUT_MS = 20 * 1000,     /* and again for TLS, or for a company proxy's answer */
+    CONNECT_TIMEOUT_MS = 20 * 1000,     /* and again for TLS, or for an upstream proxy's answer */
     NEXT_ADDRESS_TIMEOUT_MS = 3 * 1000, /* in its place, while there is another address to try */
     UPSTREAM_PROXY_LOOKUP_TIMEOUT_MS = 2 * 1000,
-    UNRESOLVED_MEMORY_MS = 300 * 1000, /* behind a company proxy */
+    UNRESOLVED_MEMORY_MS = 300 * 1000, /* behind an upstream proxy */
     FIRST_BYTES_PAUSE_MS = 500,        /* for a client to show which protocol it speaks */
     LINGER_MS = 2 * 1000, /* for a client to read a last reply, or to ask for a refusal's */
 

@@ -202,7 +202,7 @@ static int run_verify(const struct invocation *invocation)
 
 const struct command audit_verify_command = {
     .name = "verify",
-    .summary = "Check that the log is whole, signed, and tells a legal story of each task",
+    .summary = "Check that the log is whole, signed, and has a legal lifecycle for each task",
     .details = "Exits 0 if so, 1 on damage, and 2 if it could not tell. With --key, an export\n"
                "or a receipt needs no state folder. With --fleet, it checks every node's log, and\n"
                "--since takes an earlier such folder.",

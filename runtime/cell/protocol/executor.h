@@ -1,11 +1,12 @@
 /*
- * What a supervisor and its cell's executor say to each other, over the task's stdin and stdout.
+ * The protocol between a supervisor and its cell's executor, over the task's stdin and stdout.
  *
- * The executor says HELLO, and then takes one job at a time. A RUN gets any number of OUTPUTs and
- * then ENDED; READ gets CONTENT, WRITE gets DONE, and LIST gets LISTING. Any of them may get FAILED
- * instead. SIGNAL gets nothing, and may come at any time.
+ * The executor sends HELLO, and then takes one job at a time. RUN is answered by any number of
+ * OUTPUTs and then ENDED; READ by CONTENT; WRITE by DONE; LIST by LISTING. Any of them may be
+ * answered by FAILED instead. SIGNAL has no answer, and may come at any time.
  *
- * The executor shares a sandbox with the commands, so the supervisor believes nothing that it says.
+ * The executor shares a sandbox with the commands, so the supervisor treats its replies as
+ * untrusted.
  */
 #pragma once
 

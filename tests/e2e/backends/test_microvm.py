@@ -48,7 +48,7 @@ class Machines(Sealcell):
     def templates(self):
         return sorted(self.cache.glob("guest-1/templates/*"))
 
-    def errands(self):
+    def monitor_jobs(self):
         return list(self.cache.glob("guest-1/errands/*"))
 
     def assert_failed_and_torn_down(self):
@@ -56,7 +56,7 @@ class Machines(Sealcell):
         states = [r["state"] for r in records if r.get("task") == records[-1]["task"]]
         assert states[-3:] == ["failed", "destroying", "destroyed"]
         assert {r["backend"] for r in records if "backend" in r} == {"microvm"}
-        assert self.errands() == []
+        assert self.monitor_jobs() == []
 
     def own_answers(self):
         (self.cache / "guest-1" / "answers").unlink()
@@ -154,7 +154,7 @@ def test_qemu_is_confined_and_cannot_write_its_template(running):
     status = dict(line.split(":\t") for line in (qemu / "status").read_text().splitlines())
     assert "0" not in status["Uid"].split()
     assert int(status["CapEff"], 16) == 0
-    # The enclosure's, the one that hands over the memory file, and QEMU's own.
+    # The jail's, the one that hands over the memory file, and QEMU's own.
     assert int(status["Seccomp_filters"]) >= 3
     (memory,) = [fd for fd in (qemu / "fd").iterdir() if os.readlink(fd) == "/monitor/memory"]
     flags = (qemu / "fdinfo" / memory.name).read_text().split("flags:")[1].split()[0]
@@ -290,10 +290,10 @@ def test_a_supervisor_that_ends_while_making_a_template_leaves_nothing(fresh, en
     command = [fresh.program, "run", *MICROVM, "--", "true"]
     with subprocess.Popen(command, env=fresh.env, stdin=subprocess.DEVNULL) as task:
         deadline = time.monotonic() + 30 * SLOWDOWN
-        while not fresh.templates() or not any(map(names_an_init, fresh.errands())):
+        while not fresh.templates() or not any(map(names_an_init, fresh.monitor_jobs())):
             assert time.monotonic() < deadline
             time.sleep(0.05)
-        lines = map(json.loads, filter(None, fresh.errands()[0].read_text().splitlines()))
+        lines = map(json.loads, filter(None, fresh.monitor_jobs()[0].read_text().splitlines()))
         made = [line["resource"]["name"] for line in lines if "resource" in line]
         task.send_signal(ending)
         assert task.wait(30 * SLOWDOWN) != 0
@@ -301,7 +301,7 @@ def test_a_supervisor_that_ends_while_making_a_template_leaves_nothing(fresh, en
         assert fresh("recover").returncode == 0
     paths = [name for name in made if name.startswith("/")]
     assert paths and not any(map(os.path.lexists, paths))
-    assert fresh.templates() + fresh.errands() == []
+    assert fresh.templates() + fresh.monitor_jobs() == []
     assert fresh.records()[-1]["state"] == "destroyed"
 
 

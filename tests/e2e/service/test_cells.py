@@ -1,4 +1,4 @@
-"""Cells, driven with parcels as the service drives them. test_mcp.py has the other backends."""
+"""Cells, driven with messages as the service drives them. test_mcp.py has the other backends."""
 
 import base64
 import contextlib
@@ -40,7 +40,7 @@ class Cell:
     def send(self, kind, body=b""):
         if len(body) < 32768:
             return self.socket.send(body + bytes([kind]))
-        with open(os.memfd_create("parcel"), "w+b") as file:
+        with open(os.memfd_create("message"), "w+b") as file:
             file.write(body)
             file.seek(0)
             socket.send_fds(self.socket, [bytes([kind | IN_FILE])], [file.fileno()])
