@@ -15,7 +15,7 @@
 #include "base/fs/tree.h"
 
 enum {
-    LINGER_DEADLINE_MS = 2000
+    LINGER_DEADLINE_MS = 10000
 };
 
 /* The pid may have been reused since it was listed, so ask again once it is pinned. */
