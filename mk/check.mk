@@ -69,7 +69,7 @@ check-microvm:
 	@$(RUN_TESTS) $(call suite,microvm)
 
 check-released:
-	+@$(call prepare,test clients,all)
+	+@$(call prepare,test clients gvisor,all)
 	@$(RUN_TESTS) --pytest tests/released
 
 check-all:

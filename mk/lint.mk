@@ -3,8 +3,9 @@
 LINT_FOLDERS := $(wildcard $(LAYERS) examples scripts tests)
 lint_files = $(sort $(shell find $(LINT_FOLDERS) -name '$1'))
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.tidy,$(call lint_files,*.c))
-TYPED_PYTHON = $(filter-out %/conftest.py tests/e2e/% tests/support/% tests/install/% tests/conformance/% tests/kubernetes/% tests/hosts/guest/%, \
-	$(call lint_files,*.py))
+UNTYPED_TESTS := e2e conformance support install released kubernetes hosts/guest
+TYPED_PYTHON = $(filter-out %/conftest.py $(UNTYPED_TESTS:%=tests/%/%),$(call lint_files,*.py)) \
+	$(patsubst %,tests/support/%.py,audit_model host_kind installing serving)
 
 .PHONY: lint lint-format lint-tidy lint-python lint-shell lint-go lint-node
 lint:

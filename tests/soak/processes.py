@@ -9,8 +9,9 @@ from soak.survey import read
 
 
 def children(parent: int, name: str) -> list[int]:
+    """The kernel keeps 15 characters of a name."""
     pids = read(Path(f"/proc/{parent}/task/{parent}/children")).split()
-    return [int(pid) for pid in pids if read(Path(f"/proc/{pid}/comm")) == name]
+    return [int(pid) for pid in pids if read(Path(f"/proc/{pid}/comm")) == name[:15]]
 
 
 def inits(supervisor: int) -> list[int]:

@@ -85,8 +85,9 @@ class Rig:
         return [record for record in self.sealcell.records() if wanted <= record.items()]
 
     def pids(self, name):
+        """The kernel keeps 15 characters of a name."""
         family = host.descendants(self.service.process.pid)
-        return [pid for pid, found in family.items() if found == name]
+        return [pid for pid, found in family.items() if found == name[:15]]
 
     def kill(self, pids):
         """Stopped first, so that none of them gets to tidy up after another."""
