@@ -30,7 +30,11 @@ int tape_next(int tape, uint64_t *offset, struct tape_frame *out)
                                *offset + sizeof head};
     *offset = out->offset + out->length;
     errno = EBADMSG;
-    return got == sizeof head && out->length <= MAX_FRAME_SIZE ? 1 : -1;
+    if (got != sizeof head || out->length > MAX_FRAME_SIZE)
+        return -1;
+    /* What a replay appends to the tape must not pass for the rest of a frame that was cut. */
+    char last;
+    return pread(tape, &last, 1, (off_t)*offset - 1) == 1 ? 1 : -1;
 }
 
 int tape_read(int tape, const struct tape_frame *frame, struct buffer *out)
