@@ -39,8 +39,11 @@ $(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend) $(call fuzz_objects
 	$(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl)
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open
+$(BUILD)/fuzz_tape: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs openssl)
+$(BUILD)/fuzz_unpack: $(call fuzz_objects,tests/fuzz,packing confine) $(BUILD)/link/unpack.a
+$(BUILD)/fuzz_unpack: FUZZ_LIBS = -Wl,--wrap=progress_show $(shell $(PKG_CONFIG) --libs libarchive zlib)
 
 # libFuzzer brings its own main.
 %/fuzz/obj/programs/frontend/main.o: ALL_CFLAGS += -Dmain=frontend_main -Wno-missing-prototypes

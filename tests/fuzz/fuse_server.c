@@ -42,14 +42,6 @@ static void ask(struct nodes *nodes, uint8_t opcode, uint8_t node, struct slice 
     REQUIRE(opcode != FUSE_READ || !text_starts_with(reply.data + sizeof *out, SECRET));
 }
 
-static int count_descriptors(void)
-{
-    int count = 0;
-    for (int fd = 0; fd < 32; fd++)
-        count += fcntl(fd, F_GETFD) >= 0;
-    return count;
-}
-
 void use_fuse_server(struct slice input)
 {
     int descriptors = count_descriptors();

@@ -110,6 +110,14 @@ void drain(int fd, struct buffer *out)
         buffer_append(out, bytes, (size_t)got);
 }
 
+int count_descriptors(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 32; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;

@@ -35,3 +35,5 @@ const char *scratch_dir(void);
 void refill(int fd, struct slice bytes);
 /* Appends what a non-blocking descriptor has now. */
 void drain(int fd, struct buffer *out);
+/* How many low descriptors are open, to show a leak. */
+int count_descriptors(void);
