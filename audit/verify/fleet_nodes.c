@@ -1,11 +1,11 @@
 /* Which nodes a fleet has: those that are trusted, and those that have left a file. */
-#include <dirent.h>
-#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "audit/format/saved_text.h"
 #include "audit/verify/fleet.h"
+#include "base/fs/dir.h"
 #include "base/text.h"
 
 /* `places` maps a name to its place in the list, and takes bytes that are not UTF-8. */
@@ -51,23 +51,13 @@ static bool add_file(struct fleet *fleet, json_t *places, const char *file, bool
 static int add_dir(struct fleet *fleet, json_t *places, bool is_earlier, struct error *err)
 {
     const char *path = is_earlier ? fleet->earlier_dir : fleet->dir;
-    DIR *dir = opendir(path);
-    if (!dir)
-        return error_errno(err, "cannot read the folder %s", path);
-    int result = 0;
-    for (size_t files = 0; result == 0;) {
-        errno = 0;
-        const struct dirent *entry = readdir(dir);
-        if (!entry) {
-            result = errno ? error_errno(err, "cannot read the folder %s", path) : 0;
-            break;
-        }
-        if (add_file(fleet, places, entry->d_name, is_earlier) && ++files > MAX_FLEET_FILES)
-            result = error_set(err, "%s has more than the cap of %d exports and checkpoints", path,
-                               MAX_FLEET_FILES);
-    }
-    closedir(dir);
-    return result;
+    AUTO_DIR struct dir_reader reader = {0};
+    int more = dir_open(&reader, AT_FDCWD, path);
+    for (size_t files = 0; more >= 0 && (more = dir_next(&reader)) > 0;)
+        if (add_file(fleet, places, reader.name, is_earlier) && ++files > MAX_FLEET_FILES)
+            return error_set(err, "%s has more than the cap of %d exports and checkpoints", path,
+                             MAX_FLEET_FILES);
+    return more < 0 ? error_errno(err, "cannot read the folder %s", path) : 0;
 }
 
 static int compare_names(const void *left, const void *right)

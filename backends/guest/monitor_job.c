@@ -1,5 +1,4 @@
 /* A monitor that runs without a task. */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -8,6 +7,7 @@
 
 #include "backends/guest/jail.h"
 #include "base/clock.h"
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
@@ -30,18 +30,17 @@ static int tear_down(struct ledger *ledger, struct error *err)
 
 void guest_finish_monitor_jobs(int ledgers)
 {
-    DIR *dir = fdopendir(openat(ledgers, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (!dir)
+    AUTO_DIR struct dir_reader reader = {0};
+    if (dir_open(&reader, ledgers, ".") < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(dir));) {
+    while (dir_next(&reader) > 0) {
         struct error later;
         AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
-        if (text_starts_with(entry->d_name, "errand-") &&
-            ledger_open(ledgers, entry->d_name, &ledger, &later) == 0 &&
+        if (text_starts_with(reader.name, "errand-") &&
+            ledger_open(ledgers, reader.name, &ledger, &later) == 0 &&
             ledger_claim(&ledger, false) && ledger_read(&ledger, &later) == 0)
             tear_down(&ledger, &later);
     }
-    closedir(dir);
 }
 
 static int create(struct backend_host *host, struct monitor_launch *launch, const char *id,

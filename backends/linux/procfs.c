@@ -1,6 +1,5 @@
 #include "backends/linux/procfs.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -10,6 +9,7 @@
 #include <sys/pidfd.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 
@@ -106,15 +106,14 @@ static void add_children(struct arena *arena, pid_t parent, process_list *proces
 {
     char path[NAME_MAX + 16];
     snprintf(path, sizeof path, "/proc/%d/task", parent);
-    DIR *threads = opendir(path);
-    if (!threads)
+    AUTO_DIR struct dir_reader threads = {0};
+    if (dir_open(&threads, AT_FDCWD, path) < 0)
         return;
-    for (const struct dirent *thread; (thread = readdir(threads));) {
+    while (dir_next(&threads) > 0) {
         AUTO_BUFFER struct buffer children = {0};
         struct error gone;
-        snprintf(path, sizeof path, "%s/children", thread->d_name);
-        if (thread->d_name[0] == '.' ||
-            file_read(dirfd(threads), path, MAX_TABLE_SIZE, &children, &gone) < 0)
+        snprintf(path, sizeof path, "%s/children", threads.name);
+        if (file_read(threads.fd, path, MAX_TABLE_SIZE, &children, &gone) < 0)
             continue;
         char *at = children.data;
         struct process_info child;
@@ -122,22 +121,20 @@ static void add_children(struct arena *arena, pid_t parent, process_list *proces
             if (procfs_read_process(pid, &child) == 0 && child.parent == parent)
                 LIST_PUSH(arena, *processes, child);
     }
-    closedir(threads);
 }
 
 /* For a parent that hidepid hides. There, /proc lists only this user's processes. */
 static void search_for_children(struct arena *arena, pid_t parent, process_list *processes)
 {
-    DIR *all = opendir("/proc");
-    if (!all)
+    AUTO_DIR struct dir_reader proc = {0};
+    if (dir_open(&proc, AT_FDCWD, "/proc") < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(all));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+    while (dir_next(&proc) > 0) {
+        pid_t pid = (pid_t)strtol(proc.name, NULL, 10);
         struct process_info child;
         if (pid > 0 && procfs_read_process(pid, &child) == 0 && child.parent == parent)
             LIST_PUSH(arena, *processes, child);
     }
-    closedir(all);
 }
 
 process_list procfs_descendants(struct arena *arena, pid_t ancestor)

@@ -1,6 +1,5 @@
 #include "backends/linux/resources.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/disk_image.h"
 #include "backends/linux/identity.h"
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
@@ -77,22 +77,20 @@ int resource_shared_memory(struct arena *arena, const struct resource *resource,
     int has_passed = holder ? identity_has_passed_on(uid, holder) : 0;
     if (has_passed != 0)
         return has_passed < 0 ? -1 : 0;
-    DIR *dir = opendir(resource->name);
-    if (!dir)
+    AUTO_DIR struct dir_reader reader = {0};
+    if (dir_open(&reader, AT_FDCWD, resource->name) < 0)
         return errno == ENOENT ? 0 : -1;
-    for (const struct dirent *entry; errno = 0, (entry = readdir(dir));) {
+    int more;
+    while ((more = dir_next(&reader)) > 0) {
         struct stat status;
-        if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+        if (fstatat(reader.fd, reader.name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
             if (errno != ENOENT)
-                break;
-        } else if (status.st_uid == uid && !path_is_dot_or_dot_dot(entry->d_name)) {
-            LIST_PUSH(arena, *out, path_join(arena, resource->name, entry->d_name));
+                return -1;
+        } else if (status.st_uid == uid) {
+            LIST_PUSH(arena, *out, path_join(arena, resource->name, reader.name));
         }
     }
-    int failure = errno;
-    closedir(dir);
-    errno = failure;
-    return failure ? -1 : 0;
+    return more;
 }
 
 long resource_count_mounts(const struct resource *resource)

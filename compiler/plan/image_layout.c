@@ -3,12 +3,13 @@
  * those lies in it; then it is rebuilt in the task's root, entry by entry. So nothing is made
  * inside the stored image, and no mount's path goes through one of its links.
  */
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/path.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
@@ -24,37 +25,37 @@ struct image_layout {
     op_list *ops;
 };
 
-static int add_members(struct image_layout *image_layout, const char *dir);
+static int add_members(struct image_layout *layout, const char *dir);
 
-static int add_entry(struct image_layout *image_layout, const char *path, const char *real)
+static int add_entry(struct image_layout *layout, const char *path, const char *real)
 {
-    struct arena *arena = image_layout->arena;
+    struct arena *arena = layout->arena;
     bool is_in_the_way = false;
-    LIST_EACH (taken, image_layout->taken) {
+    LIST_EACH (taken, layout->taken) {
         if (path_is_within(path, *taken))
             return 0;
         is_in_the_way |= path_is_within(*taken, path);
     }
     if (is_in_the_way)
-        return add_members(image_layout, path);
-    if (image_layout->ops->count >= MAX_IMAGE_ENTRIES) {
+        return add_members(layout, path);
+    if (layout->ops->count >= MAX_IMAGE_ENTRIES) {
         errno = E2BIG;
         return -1;
     }
     /* The folder was a link, so its entries lead to where that did. */
     if (!text_equal(path, real)) {
-        LIST_PUSH(arena, *image_layout->ops, {MOUNT_SYMLINK, path, real});
+        LIST_PUSH(arena, *layout->ops, {MOUNT_SYMLINK, path, real});
         return 0;
     }
-    const char *stored = path_join(arena, image_layout->image->root, path + 1);
+    const char *stored = path_join(arena, layout->image->root, path + 1);
     char target[PATH_MAX];
     struct stat status;
     ssize_t length = readlink(stored, target, sizeof target);
     if (length > 0)
-        LIST_PUSH(arena, *image_layout->ops,
+        LIST_PUSH(arena, *layout->ops,
                   {MOUNT_SYMLINK, path, arena_strndup(arena, target, (size_t)length)});
     else if (lstat(stored, &status) == 0)
-        LIST_PUSH(arena, *image_layout->ops,
+        LIST_PUSH(arena, *layout->ops,
                   {MOUNT_BIND, path, stored, RIGHT_LIST | RIGHT_READ | RIGHT_EXEC,
                    S_ISDIR(status.st_mode), .is_from_image = true});
     else
@@ -62,44 +63,41 @@ static int add_entry(struct image_layout *image_layout, const char *path, const 
     return 0;
 }
 
-static int add_members(struct image_layout *image_layout, const char *dir)
+static int add_members(struct image_layout *layout, const char *dir)
 {
-    struct arena *arena = image_layout->arena;
+    struct arena *arena = layout->arena;
     struct stat status;
-    const char *real = image_resolve(arena, image_layout->image, dir, &status);
+    const char *real = image_resolve(arena, layout->image, dir, &status);
     if (!real || !S_ISDIR(status.st_mode))
         return dir[1] ? 0 : -1;
-    DIR *members = opendir(path_join(arena, image_layout->image->root, real + 1));
-    if (!members)
+    string_list names;
+    if (dir_list(arena, AT_FDCWD, path_join(arena, layout->image->root, real + 1), &names) < 0)
         return -1;
-    int result = 0;
-    for (const struct dirent *entry; result == 0 && (entry = readdir(members));)
-        if (!path_is_dot_or_dot_dot(entry->d_name))
-            result = add_entry(image_layout, path_join(arena, dir, entry->d_name),
-                               path_join(arena, real, entry->d_name));
-    closedir(members);
-    return result;
+    LIST_EACH (name, names)
+        if (add_entry(layout, path_join(arena, dir, *name), path_join(arena, real, *name)) < 0)
+            return -1;
+    return 0;
 }
 
 void plan_add_image(struct plan *plan, op_list *ops, struct diagnostics *diags)
 {
     struct arena *arena = plan->arena;
-    struct image_layout image_layout = {arena, plan->target.image, .ops = ops};
-    LIST_PUSH(arena, image_layout.taken, "/dev");
+    struct image_layout layout = {arena, plan->target.image, .ops = ops};
+    LIST_PUSH(arena, layout.taken, "/dev");
     LIST_EACH (op, *ops)
-        LIST_PUSH(arena, image_layout.taken, op->target);
+        LIST_PUSH(arena, layout.taken, op->target);
     LIST_EACH (rule, plan->policy->paths) {
         struct stat status;
         const char *path = rule->access == PATH_DENY ? expand_home(arena, rule->path) : NULL;
-        const char *denied = path ? image_resolve(arena, image_layout.image, path, &status) : NULL;
+        const char *denied = path ? image_resolve(arena, layout.image, path, &status) : NULL;
         if (denied)
-            LIST_PUSH(arena, image_layout.taken, denied);
+            LIST_PUSH(arena, layout.taken, denied);
     }
-    if (add_members(&image_layout, "/") < 0)
+    if (add_members(&layout, "/") < 0)
         diagnostics_error(diags, plan->policy->image_span, "cannot use the image '%s': %s",
-                          image_layout.image->name,
+                          layout.image->name,
                           errno == E2BIG ? "too many of its entries lie beside the task's mounts"
                                          : strerror(errno));
     plan_note(plan, plan->policy->image_span, "image",
-              arena_printf(arena, "read-only mounts of %s", image_layout.image->digest));
+              arena_printf(arena, "read-only mounts of %s", layout.image->digest));
 }

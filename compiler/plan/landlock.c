@@ -1,9 +1,10 @@
 /* Lowers the grants to Landlock rules. */
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
@@ -31,18 +32,16 @@ static int add_around_denials(struct plan *plan, struct landlock_rule rule)
         LIST_PUSH(plan->arena, plan->landlock, rule);
         return 0;
     }
-    DIR *dir = opendir(rule.path);
-    if (!dir)
+    string_list names;
+    if (dir_list(plan->arena, AT_FDCWD, rule.path, &names) < 0)
         return rule.is_optional ? 0 : -1;
-    for (const struct dirent *entry; (entry = readdir(dir));) {
-        const char *member = path_join(plan->arena, rule.path, entry->d_name);
+    LIST_EACH (name, names) {
+        const char *member = path_join(plan->arena, rule.path, *name);
         struct stat status;
-        if (!path_is_dot_or_dot_dot(entry->d_name) && lstat(member, &status) == 0 &&
-            !S_ISLNK(status.st_mode))
+        if (lstat(member, &status) == 0 && !S_ISLNK(status.st_mode))
             add_around_denials(plan, (struct landlock_rule){member, PLACE_NONE, rule.rights,
                                                             S_ISDIR(status.st_mode), true});
     }
-    closedir(dir);
     return 0;
 }
 

@@ -1,12 +1,13 @@
 /* Looks the filesystem rules up on the host, and settles what is granted and what is denied. */
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/path.h"
 #include "compiler/plan/steps.h"
 #include "compiler/plan/unix_sockets.h"
@@ -124,21 +125,20 @@ static void add_grant(struct plan *plan, const struct path_rule *rule, const cha
 /* "/" stands for what is in it, so that the task keeps its own places. */
 static void add_root_members(struct plan *plan, const struct path_rule *rule)
 {
-    DIR *root = opendir("/");
-    if (!root)
+    string_list names;
+    if (dir_list(plan->arena, AT_FDCWD, "/", &names) < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(root));) {
-        const char *path = path_join(plan->arena, "/", entry->d_name);
+    LIST_EACH (name, names) {
+        const char *path = path_join(plan->arena, "/", *name);
         struct stat status;
-        if (path_is_dot_or_dot_dot(entry->d_name) || is_the_tasks_own(path, rule->access) ||
-            would_hide_workspace(plan, path) || lstat(path, &status) < 0)
+        if (is_the_tasks_own(path, rule->access) || would_hide_workspace(plan, path) ||
+            lstat(path, &status) < 0)
             continue;
         if (S_ISLNK(status.st_mode))
             LIST_PUSH(plan->arena, plan->aliases, {path, resolve_existing_part(plan->arena, path)});
         else
             add_grant(plan, rule, path, &status);
     }
-    closedir(root);
 }
 
 static void add_policy_grant(struct plan *plan, const struct located *located)

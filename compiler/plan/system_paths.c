@@ -1,12 +1,13 @@
 /* What every task sees of the host: programs, libraries, and settings that hold no secret. */
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/path.h"
 #include "compiler/plan/steps.h"
 
@@ -58,16 +59,14 @@ static void add_if_present(struct plan *plan, const char *path, unsigned rights,
 
 static void add_versioned_settings(struct plan *plan, unsigned rights, struct diagnostics *diags)
 {
-    DIR *etc = opendir("/etc");
-    if (!etc) {
-        report_unless_absent("/etc", diags);
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(etc));)
+    AUTO_DIR struct dir_reader etc = {0};
+    int more = dir_open(&etc, AT_FDCWD, "/etc");
+    while (more >= 0 && (more = dir_next(&etc)) > 0)
         for (size_t i = 0; i < COUNT_OF(versioned_settings); i++)
-            if (fnmatch(versioned_settings[i], entry->d_name, 0) == 0)
-                add_if_present(plan, path_join(plan->arena, "/etc", entry->d_name), rights, diags);
-    closedir(etc);
+            if (fnmatch(versioned_settings[i], etc.name, 0) == 0)
+                add_if_present(plan, path_join(plan->arena, "/etc", etc.name), rights, diags);
+    if (more < 0)
+        report_unless_absent("/etc", diags);
 }
 
 static void add_host_system(struct plan *plan, unsigned read, struct diagnostics *diags)

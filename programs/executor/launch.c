@@ -1,6 +1,5 @@
 #include "programs/executor/launch.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -10,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 
 /* execvp may copy the argument list to it. Only what is touched takes memory. */
@@ -97,15 +97,14 @@ pid_t launch_command(struct arena *arena, const struct executor_job *job, int ou
 void launch_signal(pid_t pid, int signal)
 {
     kill(-pid, signal);
-    DIR *processes = opendir("/proc");
-    if (!processes)
+    AUTO_DIR struct dir_reader proc = {0};
+    if (dir_open(&proc, AT_FDCWD, "/proc") < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(processes));) {
-        pid_t other = (pid_t)strtol(entry->d_name, NULL, 10);
+    while (dir_next(&proc) > 0) {
+        pid_t other = (pid_t)strtol(proc.name, NULL, 10);
         pid_t group = other > 0 && getsid(other) == pid ? getpgid(other) : -1;
         /* A group's SIGKILL also reaches a child that is being forked. Others must come once. */
         if (group > 1 && group != pid)
             kill(signal == SIGKILL ? -group : other, signal);
     }
-    closedir(processes);
 }

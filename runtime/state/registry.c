@@ -1,12 +1,13 @@
 #include "runtime/state/registry.h"
 
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/pidfd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "runtime/request/request.h"
 #include "runtime/state/state_dir.h"
@@ -35,16 +36,14 @@ bool registry_split_name(struct arena *arena, const char *name, const char **ten
 
 int registry_names(struct arena *arena, int dir, string_list *out, struct error *err)
 {
-    AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(dir, ".", &entries, NULL, alphasort);
-    if (count < 0)
+    string_list names;
+    if (dir_list(arena, dir, ".", &names) < 0)
         return error_errno(err, "cannot list the ledgers in the state folder");
-    for (int i = 0; i < count; i++) {
+    LIST_EACH (name, names) {
         const char *tenant;
         const char *task;
-        if (registry_split_name(arena, entries[i]->d_name, &tenant, &task))
-            LIST_PUSH(arena, *out, arena_strdup(arena, entries[i]->d_name));
-        free(entries[i]);
+        if (registry_split_name(arena, *name, &tenant, &task))
+            LIST_PUSH(arena, *out, *name);
     }
     return 0;
 }

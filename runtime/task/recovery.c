@@ -1,9 +1,9 @@
 #include "runtime/task/recovery.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
@@ -191,30 +191,23 @@ static int recreate_lost_ledgers(const char *state_dir, int dir, struct error *e
 static void recover_spares(struct arena *arena, const char *state_dir, enum recovery_scope scope,
                            json_t *results)
 {
-    DIR *dir = opendir(path_join(arena, state_dir, SPARES_DIR));
-    if (!dir)
+    AUTO_DIR struct dir_reader spares = {0};
+    if (dir_open(&spares, AT_FDCWD, path_join(arena, state_dir, SPARES_DIR)) < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(dir));)
-        if (!path_is_dot_or_dot_dot(entry->d_name))
-            recover_by_name(state_dir, dirfd(dir), entry->d_name, scope, results);
-    closedir(dir);
+    while (dir_next(&spares) > 0)
+        recover_by_name(state_dir, spares.fd, spares.name, scope, results);
 }
 
 static bool holds_an_orphan(int parent, const char *path)
 {
-    AUTO_FD int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-    if (!dir)
+    AUTO_DIR struct dir_reader ledgers = {0};
+    if (dir_open(&ledgers, parent, path) < 0)
         return errno != ENOENT;
-    fd_take(&fd);
-    const struct dirent *entry;
-    do
-        errno = 0;
-    while ((entry = readdir(dir)) &&
-           (path_is_dot_or_dot_dot(entry->d_name) || ledger_is_owned(dirfd(dir), entry->d_name)));
-    bool is_found = entry || errno != 0;
-    closedir(dir);
-    return is_found;
+    int more;
+    while ((more = dir_next(&ledgers)) > 0)
+        if (!ledger_is_owned(ledgers.fd, ledgers.name))
+            return true;
+    return more < 0;
 }
 
 bool recovery_has_work(const char *state_dir, int registry)

@@ -1,5 +1,5 @@
 /* What each process of the task waits on, by the call that it was in. */
-#include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "backends/gvisor/agent/init.h"
+#include "base/fs/dir.h"
 #include "compiler/seccomp/table.h"
 
 enum {
@@ -35,20 +36,18 @@ static const struct {
 
 void tracer_begin_survey(struct tracer *tracer, struct arena *arena)
 {
-    DIR *proc = opendir("/proc");
-    if (!proc)
+    AUTO_DIR struct dir_reader proc = {0};
+    if (dir_open(&proc, AT_FDCWD, "/proc") < 0)
         return;
-    for (const struct dirent *entry;
-         tracer->sightings.count < MAX_SURVEYED && (entry = readdir(proc));) {
+    while (tracer->sightings.count < MAX_SURVEYED && dir_next(&proc) > 0) {
         struct sighting sighting = {.syscall = -1};
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        pid_t pid = (pid_t)strtol(proc.name, NULL, 10);
         if (pid <= 1 || procfs_read_process(pid, &sighting.process) < 0)
             continue;
         sighting.is_awaited =
             sighting.process.state == 'S' && ptrace(PTRACE_INTERRUPT, pid, NULL, NULL) == 0;
         LIST_PUSH(arena, tracer->sightings, sighting);
     }
-    closedir(proc);
 }
 
 bool tracer_survey_is_complete(const struct tracer *tracer)

@@ -1,6 +1,5 @@
 #include "programs/proxy/credentials/trust.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <openssl/err.h>
@@ -9,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 
@@ -66,15 +66,14 @@ int trust_read_bundle(struct arena *arena, certificate_list *list, struct error 
 /* As in OpenSSL, only files named by a hash count, and what cannot be read is not trusted. */
 static void read_dir(struct arena *arena, const char *path, certificate_list *list)
 {
-    DIR *dir = opendir(path);
-    if (!dir)
+    AUTO_DIR struct dir_reader reader = {0};
+    if (dir_open(&reader, AT_FDCWD, path) < 0)
         return;
     struct error ignored;
-    for (const struct dirent *entry; (entry = readdir(dir));)
-        if (strspn(entry->d_name, "0123456789abcdef") == 8 &&
-            fnmatch("????????.[0-9]*", entry->d_name, 0) == 0)
-            read_certificates(arena, dirfd(dir), entry->d_name, list, &ignored);
-    closedir(dir);
+    while (dir_next(&reader) > 0)
+        if (strspn(reader.name, "0123456789abcdef") == 8 &&
+            fnmatch("????????.[0-9]*", reader.name, 0) == 0)
+            read_certificates(arena, reader.fd, reader.name, list, &ignored);
 }
 
 void trust_read_dirs(struct arena *arena, certificate_list *list)
