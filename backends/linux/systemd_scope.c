@@ -6,17 +6,18 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/ipc/spawn.h"
 
 #define OR_NAME_A_PARENT "or set SEALCELL_CGROUP_PARENT to a delegated group with no process in it"
 
 enum {
+    BUSCTL_TIMEOUT_MS = 120000, /* well past its own timeout for a call */
     MOVE_DEADLINE_MS = 25000
 };
 
@@ -68,8 +69,7 @@ static char **busctl_arguments(struct arena *arena, const char *unit, const char
     return words.items;
 }
 
-/* The environment is made here, since `su`, `sudo` and cron leave the bus's address unset or stale.
- */
+/* Sets the environment, since `su`, `sudo` and cron leave the bus's address unset or stale. */
 static int call_systemd(struct arena *arena, char **argv)
 {
     char *envp[] = {arena_printf(arena, "XDG_RUNTIME_DIR=/run/user/%u", geteuid()), NULL};
@@ -77,11 +77,12 @@ static int call_systemd(struct arena *arena, char **argv)
     posix_spawn_file_actions_init(&actions);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-    pid_t child;
+    struct spawn_watch watch = {0};
+    struct error ignored;
     int status = -1;
-    if (posix_spawn(&child, "/usr/bin/busctl", &actions, NULL, argv, envp) == 0 ||
-        posix_spawnp(&child, "busctl", &actions, NULL, argv, envp) == 0)
-        waitpid(child, &status, 0);
+    if (posix_spawn(&watch.pid, "/usr/bin/busctl", &actions, NULL, argv, envp) == 0 ||
+        posix_spawnp(&watch.pid, "busctl", &actions, NULL, argv, envp) == 0)
+        spawn_wait(&watch, BUSCTL_TIMEOUT_MS, -1, &status, &ignored);
     posix_spawn_file_actions_destroy(&actions);
     return status == 0 ? 0 : -1;
 }

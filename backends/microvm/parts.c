@@ -4,11 +4,8 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -120,16 +117,13 @@ static int run_script(const struct assembly *assembly, const char *path, struct 
     LIST_PUSH(arena, spawn.argv, assembly->previous);
     LIST_EACH (package, assembly->packages)
         LIST_PUSH(arena, spawn.argv, *package);
-    pid_t child = script ? spawn_start(&spawn, true, err) : -1;
-    if (child < 0)
+    const struct spawn_watch watch = {.pid = script ? spawn_start(&spawn, true, err) : -1,
+                                      .kills_group = true};
+    if (watch.pid < 0)
         return -1;
-    AUTO_FD int pidfd = pidfd_open(child, 0);
-    struct pollfd watched[] = {{pidfd, POLLIN}, {assembly->interrupt, POLLIN}};
-    if (pidfd >= 0 && TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0)
-        kill(-child, SIGKILL);
-    int status = -1;
-    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    if (watched[1].revents)
+    int status;
+    spawn_wait(&watch, NO_DEADLINE, assembly->interrupt, &status, err);
+    if (fd_wait(assembly->interrupt, POLLIN, 0) > 0)
         return error_set(err, "interrupted; the guest is as it was");
     return status == 0 ? 0 : error_set(err, "the guest could not be assembled, and is as it was");
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
@@ -72,40 +73,71 @@ pid_t spawn_start(const struct spawn *spawn, bool detached, struct error *err)
     return error_errno(err, "cannot run %s", argv[0]);
 }
 
-/* Returns false when the output is too long. */
-static bool take_output(int *from, struct spawn_output *output)
+static int await_exit(const struct spawn_watch *watch, uint64_t timeout_ms, int interrupt,
+                      struct error *err)
 {
+    uint64_t deadline = timeout_ms == NO_DEADLINE ? NO_DEADLINE : clock_now_ms() + timeout_ms;
+    AUTO_FD int pidfd = pidfd_open(watch->pid, 0);
     for (;;) {
-        char extra;
-        size_t room = output->capacity - output->length;
-        ssize_t got =
-            room ? read(*from, output->bytes + output->length, room) : read(*from, &extra, 1);
-        if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-            fd_close(from);
-        if (got <= 0 || room == 0)
-            return got <= 0;
-        output->length += (size_t)got;
-    }
-}
-
-static int await_exit(pid_t child, uint64_t timeout_ms, int interrupt, int *from,
-                      struct spawn_output *output, struct error *err)
-{
-    uint64_t deadline = clock_now_ms() + timeout_ms;
-    AUTO_FD int pidfd = pidfd_open(child, 0);
-    for (;;) {
-        struct pollfd watched[] = {{pidfd, POLLIN}, {*from, POLLIN}, {interrupt, POLLIN}};
+        /* The output is polled after the exit, so that the child's last write is seen with it. */
+        struct pollfd watched[] = {{pidfd, POLLIN},
+                                   {watch->read_output ? *watch->output : -1, POLLIN},
+                                   {interrupt, POLLIN}};
         if (pidfd < 0 ||
             (poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline)) < 0 && errno != EINTR))
             return error_errno(err, "cannot be waited for");
-        if (output && *from >= 0 && !take_output(from, output))
-            return error_set(err, "printed more than %zu bytes", output->capacity);
+        if (watch->read_output && watched[1].revents && watch->read_output(watch->context, err) < 0)
+            return -1;
         if (watched[0].revents)
             return 0;
         if (watched[2].revents)
             return error_set(err, "was interrupted");
         if (clock_now_ms() >= deadline)
-            return error_set(err, "did not finish within %u s", (unsigned)(timeout_ms / 1000));
+            return error_set(err, "did not finish within %" PRIu64 " s", timeout_ms / 1000);
+    }
+}
+
+int spawn_wait(const struct spawn_watch *watch, uint64_t timeout_ms, int interrupt, int *status,
+               struct error *err)
+{
+    int result = await_exit(watch, timeout_ms, interrupt, err);
+    /* Before the child is reaped, while its number cannot belong to another process or group. */
+    if (result < 0 || watch->kills_group)
+        kill(watch->kills_group ? -watch->pid : watch->pid, SIGKILL);
+    *status = -1;
+    TEMP_FAILURE_RETRY(waitpid(watch->pid, status, 0));
+    return result;
+}
+
+int spawn_check_status(int status, struct error *err)
+{
+    if (status == 0)
+        return 0;
+    return WIFEXITED(status) ? error_set(err, "exited with status %d", WEXITSTATUS(status))
+                             : error_set(err, "was killed by signal %d", WTERMSIG(status));
+}
+
+struct output_pipe {
+    int fd;
+    struct spawn_output *output;
+};
+
+static int take_output(void *context, struct error *err)
+{
+    struct output_pipe *from = context;
+    struct spawn_output *output = from->output;
+    for (;;) {
+        char extra;
+        size_t room = output->capacity - output->length;
+        ssize_t got =
+            room ? read(from->fd, output->bytes + output->length, room) : read(from->fd, &extra, 1);
+        if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+            fd_close(&from->fd);
+        if (got <= 0)
+            return 0;
+        if (room == 0)
+            return error_set(err, "printed more than %zu bytes", output->capacity);
+        output->length += (size_t)got;
     }
 }
 
@@ -115,27 +147,28 @@ int spawn_run(struct spawn spawn, uint64_t timeout_ms, int interrupt, struct spa
     int ends[2] = {-1, -1};
     if (output && (pipe2(ends, O_CLOEXEC) < 0 || fd_set_nonblocking(ends[0]) < 0))
         return error_errno(err, "cannot run %s", spawn.argv.items[0]);
-    AUTO_FD int from = ends[0];
+    struct output_pipe from = {ends[0], output};
     for (; output && spawn.fd_count <= STDOUT_FILENO; spawn.fd_count++)
         spawn.fds[spawn.fd_count] = -1;
     if (output)
         spawn.fds[STDOUT_FILENO] = ends[1];
-    pid_t child = spawn_start(&spawn, false, err);
+    const struct spawn_watch watch = {.pid = spawn_start(&spawn, false, err),
+                                      .read_output = output ? take_output : NULL,
+                                      .output = &from.fd,
+                                      .context = &from};
     fd_close(&ends[1]);
-    if (child < 0)
+    if (watch.pid < 0) {
+        fd_close(&from.fd);
         return -1;
-    int result = await_exit(child, timeout_ms, interrupt, &from, output, err);
-    int status = -1;
-    if (result < 0)
-        kill(child, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    }
+    int status;
+    int result = spawn_wait(&watch, timeout_ms, interrupt, &status, err);
+    fd_close(&from.fd);
     if (output)
         output->was_killed = !WIFEXITED(status);
-    if (result == 0 && WIFEXITED(status) && status != 0)
-        result = error_set(err, "exited with status %d", WEXITSTATUS(status));
-    else if (result == 0 && status != 0)
-        result = error_set(err, "was killed by signal %d", WTERMSIG(status));
-    return result < 0 ? error_context(err, "%s", spawn.argv.items[0]) : 0;
+    if (result < 0 || spawn_check_status(status, err) < 0)
+        return error_context(err, "%s", spawn.argv.items[0]);
+    return 0;
 }
 
 const char *spawn_find_helper(struct arena *arena, const char *name, struct error *err)

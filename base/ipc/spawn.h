@@ -24,6 +24,26 @@ struct spawn {
 /* The child has default signals, and a process group of its own if `detached`. Returns its pid. */
 pid_t spawn_start(const struct spawn *spawn, bool detached, struct error *err);
 
+/* A child to wait for. */
+struct spawn_watch {
+    pid_t pid;
+    bool kills_group; /* it leads a process group, which is killed however the wait ends */
+    /* If set, called whenever *output is readable. It may close that, or fail to end the wait. */
+    int (*read_output)(void *context, struct error *err);
+    const int *output;
+    void *context;
+};
+
+/*
+ * Waits for a child to end, and kills it after `timeout_ms` (or NO_DEADLINE) or once `interrupt`
+ * (or -1) is readable. It always reaps the child, and sets its wait status. Returns 0 if the child
+ * ended by itself, whatever that status. The message leaves the child's name to the caller.
+ */
+int spawn_wait(const struct spawn_watch *watch, uint64_t timeout_ms, int interrupt, int *status,
+               struct error *err);
+/* Fails for any wait status but a clean exit, with a message like those of spawn_wait. */
+int spawn_check_status(int status, struct error *err);
+
 struct spawn_output {
     char *bytes;
     size_t capacity, length;

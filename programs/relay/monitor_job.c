@@ -1,24 +1,27 @@
-/* An errand runs in a child, so that its log is read meanwhile. */
-#include <errno.h>
-#include <poll.h>
-#include <sys/pidfd.h>
+/* A monitor job runs in a child process, so that the relay can read its log meanwhile. */
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/spawn.h"
 #include "programs/relay/child.h"
 #include "programs/relay/log.h"
 #include "programs/relay/relay.h"
 
-static int await(struct relay_child *monitor_job, struct log *log, struct error *err)
+static int read_log(void *log, struct error *err)
 {
-    AUTO_FD int pidfd = pidfd_open(monitor_job->pid, 0);
-    while (!child_reap(monitor_job)) {
-        struct pollfd watched[] = {{pidfd, POLLIN}, {log->from, POLLIN}};
-        if (pidfd < 0 || (poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR))
-            return error_errno(err, "cannot wait for %s", monitor_job->name);
-        log_read(log);
-    }
-    return monitor_job->status == 0 ? 0 : child_describe_end(monitor_job, err);
+    (void)err;
+    log_read(log);
+    return 0;
+}
+
+static int await(struct relay_child *job, struct log *log, struct error *err)
+{
+    const struct spawn_watch watch = {
+        .pid = job->pid, .read_output = read_log, .output = &log->from, .context = log};
+    if (spawn_wait(&watch, NO_DEADLINE, -1, &job->status, err) < 0)
+        return error_context(err, "%s", job->name);
+    return job->status == 0 ? 0 : child_describe_end(job, err);
 }
 
 int relay_monitor_job(const struct monitor *monitor, char *const *arguments, struct error *err)
