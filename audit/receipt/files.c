@@ -1,10 +1,8 @@
 #include "audit/receipt/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,18 +10,12 @@
 #include "audit/format/record.h"
 #include "audit/receipt/check.h"
 #include "base/fs/fd.h"
-#include "base/fs/path.h"
+#include "base/fs/walk.h"
 #include "base/text.h"
 
 enum {
     MAX_DIR_DEPTH = 300, /* deeper than any artifact */
     READ_CHUNK = 64 * 1024
-};
-
-struct receipt_walk {
-    struct file_match *match;
-    json_t *unseen; /* the artifacts not yet found, by path */
-    struct buffer path;
 };
 
 void file_match_free(struct file_match *match)
@@ -72,53 +64,48 @@ static int has_content(int dir, const char *name, const struct stat *status, con
     return text_equal(found, json_get_string(artifact, "sha256"));
 }
 
-static int walk_dir(struct receipt_walk *walk, int parent, const char *name, int depth,
-                    struct error *err);
-
-static int visit(struct receipt_walk *walk, int dir, const char *name, int depth, struct error *err)
+static int enter_dir(struct walk *walk, struct error *err)
 {
-    const char *path = walk->path.data;
-    struct stat status;
-    if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return error_errno(err, "cannot read %s", path);
-    if (S_ISDIR(status.st_mode)) {
-        buffer_putc(&walk->path, '/');
-        return walk_dir(walk, dir, name, depth + 1, err);
-    }
-    const json_t *artifact = json_object_get(walk->unseen, path);
-    int same = artifact ? has_content(dir, name, &status, artifact) : 0;
-    if (same < 0)
-        return error_errno(err, "cannot read %s", path);
-    if (same)
-        walk->match->matched++;
-    else
-        note_fault(walk->match, artifact ? FILE_CHANGED : FILE_EXTRA, path);
-    json_object_del(walk->unseen, path);
+    if (walk->depth > MAX_DIR_DEPTH)
+        return error_set(err, "it has folders more than %d deep", MAX_DIR_DEPTH);
+    if (walk_enter(walk, fd_open_dir(walk->dir, walk->name)) < 0)
+        return error_errno(err, "cannot read ./%s%s", walk->path.data, walk->depth ? "/" : "");
     return 0;
 }
 
-static int walk_dir(struct receipt_walk *walk, int parent, const char *name, int depth,
-                    struct error *err)
+/* `unseen` holds the artifacts not yet found, by path. */
+static int match_entry(struct walk *walk, json_t *unseen, struct file_match *match,
+                       struct error *err)
 {
-    if (depth > MAX_DIR_DEPTH)
-        return error_set(err, "it has folders more than %d deep", MAX_DIR_DEPTH);
-    struct dirent **entries = NULL;
-    AUTO_FD int dir = fd_open_dir(parent, name);
-    int count = dir < 0 ? -1 : scandirat(dir, ".", &entries, NULL, alphasort);
-    if (count < 0)
-        return error_errno(err, "cannot read ./%s", buffer_text(&walk->path));
-    size_t prefix = walk->path.length;
-    int result = 0;
-    for (int i = 0; i < count; i++) {
-        const char *entry = entries[i]->d_name;
-        buffer_set_length(&walk->path, prefix);
-        buffer_puts(&walk->path, entry);
-        if (result == 0 && !path_is_dot_or_dot_dot(entry))
-            result = visit(walk, dir, entry, depth, err);
-        free(entries[i]);
-    }
-    free(entries);
-    return result;
+    const char *path = walk->path.data;
+    struct stat status;
+    if (walk_stat(walk, &status) < 0)
+        return error_errno(err, "cannot read %s", path);
+    if (S_ISDIR(status.st_mode))
+        return enter_dir(walk, err);
+    const json_t *artifact = json_object_get(unseen, path);
+    int same = artifact ? has_content(walk->dir, walk->name, &status, artifact) : 0;
+    if (same < 0)
+        return error_errno(err, "cannot read %s", path);
+    if (same)
+        match->matched++;
+    else
+        note_fault(match, artifact ? FILE_CHANGED : FILE_EXTRA, path);
+    json_object_del(unseen, path);
+    return 0;
+}
+
+static int match_tree(int dir, json_t *unseen, struct file_match *match, struct error *err)
+{
+    AUTO_WALK struct walk walk;
+    walk_begin(&walk, WALK_SORTED, dir, ".");
+    if (enter_dir(&walk, err) < 0)
+        return -1;
+    int more;
+    while ((more = walk_next_in_tree(&walk)) > 0)
+        if (match_entry(&walk, unseen, match, err) < 0)
+            return -1;
+    return more < 0 ? error_errno(err, "cannot read ./%s", walk.path.data) : 0;
 }
 
 static json_t *index_by_path(const json_t *artifacts)
@@ -137,13 +124,10 @@ int receipt_match_files(struct receipt_verdict *verdict, int dir, struct file_ma
                         struct error *err)
 {
     AUTO_JSON *unseen = index_by_path(verdict->artifacts);
-    struct receipt_walk walk = {.match = out, .unseen = unseen};
     *out = (struct file_match){0};
     for (size_t i = 0; i < FILE_FAULT_COUNT; i++)
         out->faults[i].paths = json_array();
-    int result = walk_dir(&walk, dir, ".", 0, err);
-    buffer_free(&walk.path);
-    if (result < 0)
+    if (match_tree(dir, unseen, out, err) < 0)
         return -1;
     for (void *at = json_object_iter(unseen); at; at = json_object_iter_next(unseen, at))
         note_fault(out, FILE_MISSING, json_object_iter_key(at));

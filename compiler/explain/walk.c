@@ -2,14 +2,12 @@
 
 #include <fnmatch.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/fs/path.h"
-
-enum {
-    MAX_LINKS = 40
-};
+#include "base/fs/resolve.h"
 
 /* The ops are in order, so the last one that covers the path is on top. */
 static void find_mount(const struct plan *plan, struct lookup *lookup)
@@ -84,33 +82,55 @@ static enum obstruction try_entering(const struct plan *plan, const struct looku
     return text_equal(name, "..") && !could_exist ? WALK_LOST : WALK_ARRIVED;
 }
 
+struct task_position {
+    struct arena *arena;
+    const struct plan *plan;
+    struct lookup here;
+    struct lookup last_link;
+};
+
+static int take_step(void *context, struct path_step *step)
+{
+    struct task_position *position = context;
+    struct arena *arena = position->arena;
+    struct lookup *here = &position->here;
+    if (step->kind == PATH_STEP_ABSOLUTE_LINK)
+        *here = look_at(arena, position->plan, "/");
+    if (step->kind == PATH_STEP_ABSOLUTE_LINK || step->kind == PATH_STEP_RELATIVE_LINK)
+        return 0;
+    if ((here->obstruction = try_entering(position->plan, here, step->name)))
+        return -1;
+    if (step->kind == PATH_STEP_SAME)
+        return 0;
+    struct lookup next = look_at(arena, position->plan, arena_strdup(arena, step->path));
+    if (is_proc_link(next.path)) {
+        *here = next;
+        here->obstruction = WALK_PROC_LINK;
+        return -1;
+    }
+    if (next.link) {
+        position->last_link = next;
+        snprintf(step->target, sizeof step->target, "%s", next.link);
+        return 0;
+    }
+    if (!next.exists) {
+        next.has_status = here->has_status;
+        next.status = here->status;
+    }
+    *here = next;
+    return 0;
+}
+
 struct lookup query_walk(struct arena *arena, const struct plan *plan, const char *path)
 {
-    struct lookup here = look_at(arena, plan, "/");
-    int links = 0;
-    for (char *rest = arena_strdup(arena, path); rest;) {
-        const char *name = strsep(&rest, "/");
-        if ((here.obstruction = try_entering(plan, &here, name)))
-            return here;
-        if (!*name || text_equal(name, "."))
-            continue;
-        struct lookup next = look_at(arena, plan,
-                                     text_equal(name, "..") ? path_parent(arena, here.path)
-                                                            : path_join(arena, here.path, name));
-        if (is_proc_link(next.path) || (next.link && ++links > MAX_LINKS)) {
-            next.obstruction = next.link ? WALK_LOOPS : WALK_PROC_LINK;
-            return next;
-        }
-        if (next.link) {
-            rest = arena_printf(arena, "%s%s%s", next.link, rest ? "/" : "", rest ? rest : "");
-            here = *next.link == '/' ? look_at(arena, plan, "/") : here;
-            continue;
-        }
-        if (!next.exists) {
-            next.has_status = here.has_status;
-            next.status = here.status;
-        }
-        here = next;
-    }
-    return here;
+    struct task_position position = {arena, plan, .here = look_at(arena, plan, "/")};
+    const struct link_resolver resolver = {.look_up = take_step,
+                                           .on_move = take_step,
+                                           .context = &position,
+                                           .max_links = KERNEL_MAX_LINKS};
+    AUTO_BUFFER struct buffer reached = {0};
+    if (resolve_links(&resolver, path, &reached) == 0 || position.here.obstruction)
+        return position.here;
+    position.last_link.obstruction = WALK_LOOPS;
+    return position.last_link;
 }

@@ -14,7 +14,7 @@ enum obstruction {
 
 struct lookup {
     const char *path;             /* in the task's root, with no link in it */
-    const struct mount_op *mount; /* NULL without a view, or in the bare root */
+    const struct mount_op *mount; /* NULL without a rootfs, or outside its mounts */
     bool exists;
     bool has_status;    /* it is the host's; the task's own files have none yet */
     struct stat status; /* if it is missing, that of the nearest folder */
@@ -22,7 +22,7 @@ struct lookup {
     enum obstruction obstruction;
 };
 
-/* Takes an absolute path. If there is an obstruction, the sight is of that. */
+/* Takes an absolute path. If something obstructs it, the result describes that instead. */
 struct lookup query_walk(struct arena *arena, const struct plan *plan, const char *path);
 /* Whether the file's mode lets the task's user in. `wanted` holds S_IROTH, S_IWOTH or S_IXOTH. */
 bool lookup_mode_allows(const struct plan *plan, const struct lookup *lookup, mode_t wanted);

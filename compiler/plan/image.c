@@ -1,40 +1,36 @@
 #include "compiler/plan/image.h"
 
-#include <limits.h>
-#include <string.h>
-#include <unistd.h>
+#include <fcntl.h>
 
 #include "base/fs/path.h"
+#include "base/fs/resolve.h"
 
-enum {
-    MAX_LINKS = 40
+struct image_search {
+    struct arena *arena;
+    const struct image *image;
 };
+
+static int look_up_in_image(void *context, struct path_step *step)
+{
+    const struct image_search *search = context;
+    const char *stored = path_join(search->arena, search->image->root, step->path + 1);
+    struct stat status;
+    if (lstat(stored, &status) < 0)
+        return -1;
+    return S_ISLNK(status.st_mode) ? path_step_read_link(step, AT_FDCWD, stored) : 0;
+}
 
 const char *image_resolve(struct arena *arena, const struct image *image, const char *path,
                           struct stat *status)
 {
-    const char *reached = "/";
-    char *rest = arena_strdup(arena, path);
-    char target[PATH_MAX];
-    for (int links = 0; rest;) {
-        const char *name = strsep(&rest, "/");
-        const char *next = text_equal(name, "..")  ? path_parent(arena, reached)
-                           : text_equal(name, ".") ? reached
-                                                   : path_join(arena, reached, name);
-        const char *stored = path_join(arena, image->root, next + 1);
-        if (lstat(stored, status) < 0)
-            return NULL;
-        if (!S_ISLNK(status->st_mode)) {
-            reached = next;
-            continue;
-        }
-        ssize_t length = readlink(stored, target, sizeof target);
-        if (length <= 0 || ++links > MAX_LINKS)
-            return NULL;
-        reached = *target == '/' ? "/" : reached;
-        rest = arena_printf(arena, "%.*s/%s", (int)length, target, rest ? rest : "");
-    }
-    return reached;
+    struct image_search search = {arena, image};
+    const struct link_resolver resolver = {
+        .look_up = look_up_in_image, .context = &search, .max_links = KERNEL_MAX_LINKS};
+    AUTO_BUFFER struct buffer reached = {0};
+    if (resolve_links(&resolver, path, &reached) < 0 ||
+        lstat(path_join(arena, image->root, reached.data + 1), status) < 0)
+        return NULL;
+    return arena_strdup(arena, reached.data);
 }
 
 json_t *image_to_json(const struct image *image)

@@ -1,11 +1,14 @@
 /* Lowers the grants to the list of operations that builds the task's root. */
 #include <errno.h>
-#include <fts.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/walk.h"
 #include "compiler/plan/steps.h"
 #include "compiler/plan/unix_sockets.h"
 
@@ -65,23 +68,32 @@ static bool withholds_a_linked_file(const struct plan *plan)
     return false;
 }
 
+/* Masks the current entry if it is a hard link to a denied file, or enters it if it is a folder. */
+static int search_entry(const struct plan *plan, struct walk *walk, op_list *ops)
+{
+    struct stat status;
+    /* A mask is placed by its path, so a longer one could not be masked. */
+    if (strlen(plan->input.path) + 1 + walk->path.length >= PATH_MAX ||
+        walk_stat(walk, &status) < 0)
+        return -1;
+    if (S_ISDIR(status.st_mode) && walk_enter(walk, fd_open_dir(walk->dir, walk->name)) < 0)
+        return errno == EACCES || errno == ENOENT ? 0 : -1;
+    if (S_ISREG(status.st_mode) && status.st_nlink > 1 && is_withheld_file(plan, &status))
+        mask_in_input(plan, path_join(plan->arena, plan->input.path, walk->path.data), ops);
+    return 0;
+}
+
 /* The workspace leaves a denied file out under every name, so /input must too. */
 static void mask_other_names(const struct plan *plan, op_list *ops, struct diagnostics *diags)
 {
-    char *const tops[] = {arena_strdup(plan->arena, plan->input.path), NULL};
-    FTS *tree = fts_open(tops, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-    bool is_whole = tree != NULL;
-    for (const FTSENT *entry; is_whole && (errno = 0, entry = fts_read(tree));) {
-        is_whole = entry->fts_info != FTS_ERR && entry->fts_info != FTS_NS;
-        if (entry->fts_info == FTS_F && entry->fts_statp->st_nlink > 1 &&
-            is_withheld_file(plan, entry->fts_statp))
-            mask_in_input(plan, entry->fts_path, ops);
-    }
-    if (!is_whole || errno != 0)
+    AUTO_WALK struct walk walk;
+    walk_begin(&walk, WALK_UNSORTED, AT_FDCWD, plan->input.path);
+    int more = 1;
+    while (more > 0)
+        more = search_entry(plan, &walk, ops) < 0 ? -1 : walk_next_in_tree(&walk);
+    if (more < 0)
         diagnostics_error(diags, (struct span){0},
                           "cannot search %s for other names of a denied file", plan->input.path);
-    if (tree)
-        fts_close(tree);
 }
 
 static void add_input(const struct plan *plan, op_list *ops, struct diagnostics *diags)

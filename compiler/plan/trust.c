@@ -1,16 +1,13 @@
 /* Refuses write grants that would let a task change what sealcell or the service trusts. */
-#include <limits.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fs/path.h"
+#include "base/fs/resolve.h"
 #include "compiler/plan/steps.h"
-
-enum {
-    MAX_LINKS = 41
-};
 
 bool plan_can_write(const struct plan *plan, const char *path)
 {
@@ -18,30 +15,35 @@ bool plan_can_write(const struct plan *plan, const char *path)
     return grant && (grant->rights & RIGHT_WRITE);
 }
 
+struct link_search {
+    const struct plan *plan;
+    const char *writable_link;
+};
+
+/* A name that is missing or cannot be read counts as no link, so that the rest is still followed.
+ */
+static int stop_at_writable_link(void *context, struct path_step *step)
+{
+    struct link_search *search = context;
+    struct arena *arena = search->plan->arena;
+    if (path_step_read_link(step, AT_FDCWD, step->path) < 0 ||
+        !plan_can_write(search->plan, path_parent(arena, step->path)))
+        return 0;
+    search->writable_link = arena_strdup(arena, step->path);
+    return -1;
+}
+
 const char *plan_follow_path(const struct plan *plan, const char *path, const char **end)
 {
-    struct arena *arena = plan->arena;
-    const char *dir = "/";
-    char *rest = arena_strdup(arena, path);
-    for (int links = 0; rest && links < MAX_LINKS;) {
-        const char *name = strsep(&rest, "/");
-        const char *next = text_equal(name, "..")  ? path_parent(arena, dir)
-                           : text_equal(name, ".") ? dir
-                                                   : path_join(arena, dir, name);
-        char target[PATH_MAX];
-        ssize_t length = readlink(next, target, sizeof target);
-        if (length < 0) {
-            dir = next;
-            continue;
-        }
-        if (plan_can_write(plan, dir))
-            return next;
-        dir = target[0] == '/' ? "/" : dir;
-        rest = arena_printf(arena, "%.*s/%s", (int)length, target, rest ? rest : "");
-        links++;
-    }
-    *end = dir;
-    return NULL;
+    struct link_search search = {plan};
+    const struct link_resolver resolver = {
+        .look_up = stop_at_writable_link, .context = &search, .max_links = KERNEL_MAX_LINKS};
+    AUTO_BUFFER struct buffer reached = {0};
+    /* A path that loops ends where the resolver gives up. */
+    resolve_links(&resolver, path, &reached);
+    if (!search.writable_link)
+        *end = arena_strdup(plan->arena, reached.data);
+    return search.writable_link;
 }
 
 static const char *find_writable_link(const struct plan *plan, const char *path)
@@ -64,7 +66,7 @@ void plan_refuse_writable_link(const struct plan *plan, const char *path, struct
                      resolve_existing_part(plan->arena, path));
 }
 
-/* Only what exists can be covered, and sealcell would trust what the task put there. */
+/* A mount can hide only a path that exists. The task could create a missing one, to be trusted. */
 void plan_guard_trusted_path(const struct plan *plan, const char *path, struct diagnostics *diags)
 {
     const char *end;
@@ -138,7 +140,8 @@ void plan_refuse_replaceable_sources(const struct plan *plan, struct diagnostics
     refuse_replaceable_sources(plan, plan->policy->credentials, diags);
 }
 
-/* In a write grant only a mount would cover a file, and an editor's rename takes that away. */
+/* Inside a write grant only a mount can hide a file, and it is lost when an editor saves by rename.
+ */
 void plan_refuse_writable_service(const struct plan *plan, struct diagnostics *diags)
 {
     refuse_replaceable_sources(plan, plan->policy->service.credentials, diags);

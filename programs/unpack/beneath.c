@@ -1,9 +1,7 @@
 #include "programs/unpack/beneath.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,101 +9,89 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/text.h"
-
-/* More than the kernel follows. */
-enum {
-    MAX_LINKS = 41
-};
-
-static int open_subfolder(int dir, const char *name)
-{
-    return fd_open_dir(dir, name);
-}
+#include "base/fs/resolve.h"
+#include "base/fs/walk.h"
 
 int beneath_open_dir(int root, const char *path, uint64_t *made)
 {
     AUTO_FREE char *names = must_strdup(path);
-    int dir = open_subfolder(root, ".");
+    int dir = fd_open_dir(root, ".");
     for (char *rest = *path ? names : NULL; rest && dir >= 0;) {
         const char *name = strsep(&rest, "/");
         AUTO_FD int parent = dir;
-        dir = open_subfolder(parent, name);
+        dir = fd_open_dir(parent, name);
         if (dir < 0 && errno == ENOENT && made && mkdirat(parent, name, 0755) == 0) {
             ++*made;
-            dir = open_subfolder(parent, name);
+            dir = fd_open_dir(parent, name);
         }
     }
     return dir;
 }
 
-static void drop_last_name(struct buffer *path)
+/* A missing name is no error, since a later member of the archive may make it. */
+static int read_link_if_any(void *root, struct path_step *step)
 {
-    const char *slash = strrchr(buffer_text(path), '/');
-    buffer_set_length(path, slash ? (size_t)(slash - path->data) : 0);
-}
-
-static int fail_with(int cause)
-{
-    errno = cause;
-    return -1;
+    if (path_step_read_link(step, *(const int *)root, step->path + 1) == 0)
+        return 0;
+    return errno == EINVAL || errno == ENOENT || errno == ENOTDIR ? 0 : -1;
 }
 
 int beneath_resolve(int root, const char *path, bool is_rooted, struct buffer *out)
 {
-    AUTO_ARENA struct arena arena = {0};
-    char *rest = arena_strdup(&arena, path);
-    char target[PATH_MAX];
+    /* One link more than the kernel, so that ELOOP here means that it cannot follow the path. */
+    const struct link_resolver resolver = {.look_up = read_link_if_any,
+                                           .context = &root,
+                                           .max_links = KERNEL_MAX_LINKS + 1,
+                                           .stays_beneath = !is_rooted};
+    AUTO_BUFFER struct buffer reached = {0};
+    if (resolve_links(&resolver, path, &reached) < 0)
+        return -1;
     buffer_set_length(out, 0);
-    for (int links = 0; rest;) {
-        const char *name = strsep(&rest, "/");
-        if (text_equal(name, "..")) {
-            if (out->length == 0 && !is_rooted)
-                return fail_with(EXDEV);
-            drop_last_name(out);
-        }
-        if (!*name || path_is_dot_or_dot_dot(name))
-            continue;
-        buffer_printf(out, "%s%s", out->length ? "/" : "", name);
-        ssize_t length = readlinkat(root, out->data, target, sizeof target);
-        if (length < 0 && errno != EINVAL && errno != ENOENT && errno != ENOTDIR)
-            return -1;
-        if (length <= 0)
-            continue;
-        if (*target == '/' && !is_rooted)
-            return fail_with(EXDEV);
-        if (++links > MAX_LINKS)
-            return fail_with(ELOOP);
-        drop_last_name(out);
-        if (*target == '/')
-            buffer_set_length(out, 0);
-        rest = arena_printf(&arena, "%.*s/%s", (int)length, target, rest ? rest : "");
-    }
+    buffer_puts(out, reached.data + 1);
     return 0;
+}
+
+static int remove_entry(struct walk *walk, const char *top, const json_t *kept);
+
+/* `top` is the path of the walk's root, and `dir` its current entry, opened. */
+static int remove_members(struct walk *walk, int dir, const char *top, const json_t *kept)
+{
+    if (walk_enter(walk, dir) < 0)
+        return -1;
+    int more;
+    while ((more = walk_next(walk)) > 0)
+        if (remove_entry(walk, top, kept) < 0)
+            return -1;
+    return more < 0 ? -1 : walk_leave(walk);
+}
+
+static bool is_kept(const struct walk *walk, const char *top, const json_t *kept)
+{
+    AUTO_ARENA struct arena arena = {0};
+    return kept && json_object_get(kept, path_join(&arena, top, walk->path.data));
+}
+
+static int remove_entry(struct walk *walk, const char *top, const json_t *kept)
+{
+    int dir = fd_open_dir(walk->dir, walk->name);
+    if (dir < 0 && errno != ENOTDIR)
+        return errno == ENOENT ? 0 : -1;
+    if (dir >= 0 && remove_members(walk, dir, top, kept) < 0)
+        return -1;
+    return is_kept(walk, top, kept) ? 0
+                                    : unlinkat(walk->dir, walk->name, dir < 0 ? 0 : AT_REMOVEDIR);
 }
 
 int beneath_empty(int dir, const char *path, const json_t *kept)
 {
-    AUTO_ARENA struct arena arena = {0};
-    AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(dir, ".", &entries, NULL, NULL);
-    int result = count < 0 ? -1 : 0;
-    for (int i = 0; i < count; i++) {
-        if (result == 0 && !path_is_dot_or_dot_dot(entries[i]->d_name))
-            result = beneath_remove(dir, path_join(&arena, path, entries[i]->d_name), kept);
-        free(entries[i]);
-    }
-    return result;
+    AUTO_WALK struct walk walk;
+    walk_begin(&walk, WALK_UNSORTED, dir, ".");
+    return remove_members(&walk, fd_open_dir(dir, "."), path, kept);
 }
 
 int beneath_remove(int dir, const char *path, const json_t *kept)
 {
-    const char *name = path_basename(path);
-    bool is_kept = json_object_get(kept, path);
-    AUTO_FD int inner = open_subfolder(dir, name);
-    if (inner < 0 && errno != ENOTDIR)
-        return errno == ENOENT ? 0 : -1;
-    if (inner >= 0 && beneath_empty(inner, path, kept) < 0)
-        return -1;
-    return is_kept ? 0 : unlinkat(dir, name, inner < 0 ? 0 : AT_REMOVEDIR);
+    AUTO_WALK struct walk walk;
+    walk_begin(&walk, WALK_UNSORTED, dir, path_basename(path));
+    return remove_entry(&walk, path, kept);
 }

@@ -49,14 +49,9 @@ static int create_file(int dir, const char *name, mode_t mode)
     return openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 }
 
-static int open_subfolder(int dir, const char *name)
+static int make_subdir(int dir, const char *name)
 {
-    return fd_open_dir(dir, name);
-}
-
-static int make_subfolder(int dir, const char *name)
-{
-    return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : open_subfolder(dir, name);
+    return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : fd_open_dir(dir, name);
 }
 
 static int copy_file(struct staging *staging, int from, const struct input_entry *entry)
@@ -86,15 +81,15 @@ static int copy_entry(struct input_walk *walk, struct input_entry *entry)
     if (S_ISREG(entry->status.st_mode))
         return copy_file(staging, from, entry);
     input_walk_add(walk, S_IFDIR, NULL);
-    AUTO_FD int to = AS_TASK(staging, make_subfolder(entry->destination, entry->name));
-    if (to < 0 || input_walk_members(walk, from, to) < 0)
+    AUTO_FD int to = AS_TASK(staging, make_subdir(entry->destination, entry->name));
+    if (to < 0 || input_walk_members(walk, fd_take(&from), to) < 0)
         return -1;
     return AS_TASK(staging, copy_attributes(to, &entry->status));
 }
 
 static int copy_dir(struct staging *staging, const char *path)
 {
-    AUTO_FD int from = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int from = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return from < 0 ? -1 : input_walk_members(&staging->walk, from, staging->workspace->dir);
 }
 
@@ -102,12 +97,12 @@ static int copy_dir(struct staging *staging, const char *path)
 static int write_beneath(int workspace, const struct input_file *file)
 {
     AUTO_FREE char *names = must_strdup(file->path);
-    AUTO_FD int dir = open_subfolder(workspace, ".");
+    AUTO_FD int dir = fd_open_dir(workspace, ".");
     char *rest = names;
     const char *name = strsep(&rest, "/");
     for (; rest && dir >= 0; name = strsep(&rest, "/")) {
         AUTO_FD int parent = fd_take(&dir);
-        dir = make_subfolder(parent, name);
+        dir = make_subdir(parent, name);
     }
     if (dir < 0 || (unlinkat(dir, name, 0) < 0 && errno != ENOENT))
         return -1;
@@ -120,8 +115,7 @@ static int write_beneath(int workspace, const struct input_file *file)
 static int write_files(struct staging *staging, const struct inputs *inputs)
 {
     LIST_EACH (file, inputs->files) {
-        buffer_set_length(&staging->walk.path, 0);
-        buffer_puts(&staging->walk.path, file->path);
+        staging->walk.path = file->path;
         if (AS_TASK(staging, write_beneath(staging->workspace->dir, file)) < 0)
             return -1;
         input_walk_add(&staging->walk, file->executable ? S_IXUSR : 0, file->sha256);
@@ -135,7 +129,7 @@ static int explain(const struct staging *staging, struct error *err)
     if (errno == ELOOP)
         error_set(err, "the input nests deeper than the cap of %d folders", MAX_INPUT_DEPTH);
     else
-        error_errno(err, "cannot copy the input '%.600s'", buffer_text(&staging->walk.path));
+        error_errno(err, "cannot copy the input '%.600s'", staging->walk.path);
     if (err->errnum == ENOSPC)
         error_remedy(
             err, "the input is more than the task's 'disk' or 'files' limit, or the disk is full");

@@ -1,7 +1,6 @@
 #include "runtime/files/input_survey.h"
 
 #include <fcntl.h>
-#include <linux/openat2.h>
 
 #include "base/fs/fd.h"
 #include "runtime/files/digest_cache.h"
@@ -12,7 +11,7 @@ struct surveyor {
     struct digest_cache cache;
 };
 
-/* One idmap shows one owner as the task, and a shared tree cannot have its modes mended. */
+/* An idmapped mount maps only one owner to the task, and only a copy can have its modes fixed. */
 static bool would_appear_as_in_a_copy(const struct surveyor *surveyor, const struct stat *status)
 {
     mode_t needed = S_ISDIR(status->st_mode) ? S_IRWXU : S_IRUSR;
@@ -49,8 +48,7 @@ static int survey_entry(struct input_walk *walk, struct input_entry *entry)
         return input_walk_add_link(walk, entry) ? 0 : -1;
     input_walk_add(walk, S_IFDIR, NULL);
     /* An overlay does not show what is mounted inside its lower folder. */
-    AUTO_FD int dir = fd_open_resolving(entry->dir, entry->name, O_RDONLY | O_DIRECTORY, 0,
-                                        RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    int dir = walk_open_dir(&walk->tree);
     return dir < 0 ? -1 : input_walk_members(walk, dir, -1);
 }
 
@@ -63,7 +61,7 @@ struct input_survey input_survey(const char *dir, const string_list *withheld, i
         return (struct input_survey){0};
     input_walk_begin(&surveyor.walk, withheld);
     digest_cache_open(&surveyor.cache, cache_dir, &surveyor.top);
-    bool can_be_shared = input_walk_members(&surveyor.walk, top, -1) == 0;
+    bool can_be_shared = input_walk_members(&surveyor.walk, fd_take(&top), -1) == 0;
     if (can_be_shared)
         digest_cache_save(&surveyor.cache);
     const struct input_survey survey = {can_be_shared, surveyor.walk.digest, surveyor.walk.files,

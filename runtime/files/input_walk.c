@@ -1,19 +1,16 @@
 #include "runtime/files/input_walk.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
-#include "base/fs/path.h"
 
 enum {
     CHUNK = 128 * 1024,
-    ENTRIES_BETWEEN_LOOKS = 64
+    ENTRIES_PER_INTERRUPT_CHECK = 64
 };
 
 void input_walk_begin(struct input_walk *walk, const string_list *withheld)
@@ -25,11 +22,13 @@ void input_walk_begin(struct input_walk *walk, const string_list *withheld)
             LIST_PUSH(&walk->arena, walk->withheld, {status.st_dev, status.st_ino});
     }
     digest_begin(&walk->digest);
+    walk_begin(&walk->tree, WALK_SORTED, -1, ".");
+    walk->path = "";
 }
 
 void input_walk_free(struct input_walk *walk)
 {
-    buffer_free(&walk->path);
+    walk_free(&walk->tree);
     arena_free(&walk->arena);
 }
 
@@ -41,41 +40,30 @@ static int check_interrupt(const struct input_walk *walk)
     return -1;
 }
 
-static int compare_names(const struct dirent **left, const struct dirent **right)
+static int visit(struct input_walk *walk, int destination)
 {
-    return strcmp((*left)->d_name, (*right)->d_name);
-}
-
-static int visit(struct input_walk *walk, size_t dir_length, struct input_entry *entry)
-{
-    buffer_set_length(&walk->path, dir_length);
-    buffer_puts(&walk->path, dir_length ? "/" : "");
-    buffer_puts(&walk->path, entry->name);
-    if ((walk->files % ENTRIES_BETWEEN_LOOKS == 0 && check_interrupt(walk) < 0) ||
-        fstatat(entry->dir, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
+    struct input_entry entry = {walk->tree.dir, walk->tree.name, .destination = destination};
+    walk->path = walk->tree.path.data;
+    if ((walk->files % ENTRIES_PER_INTERRUPT_CHECK == 0 && check_interrupt(walk) < 0) ||
+        walk_stat(&walk->tree, &entry.status) < 0)
         return -1;
-    return walk->visit(walk, entry);
+    return walk->visit(walk, &entry);
 }
 
 int input_walk_members(struct input_walk *walk, int dir, int destination)
 {
-    if (walk->depth > MAX_INPUT_DEPTH) {
+    if (walk->tree.depth > MAX_INPUT_DEPTH) {
+        fd_close(&dir);
         errno = ELOOP;
         return -1;
     }
-    AUTO_FREE struct dirent **names = NULL;
-    int count = scandirat(dir, ".", &names, NULL, compare_names);
-    int result = count < 0 ? -1 : 0;
-    size_t length = walk->path.length;
-    walk->depth++;
-    for (int i = 0; i < count; i++) {
-        struct input_entry entry = {dir, names[i]->d_name, .destination = destination};
-        if (result == 0 && !path_is_dot_or_dot_dot(entry.name))
-            result = visit(walk, length, &entry);
-        free(names[i]);
-    }
-    walk->depth--;
-    return result;
+    if (walk_enter(&walk->tree, dir) < 0)
+        return -1;
+    int more;
+    while ((more = walk_next(&walk->tree)) > 0)
+        if (visit(walk, destination) < 0)
+            return -1;
+    return more < 0 ? -1 : walk_leave(&walk->tree);
 }
 
 bool input_walk_leaves_out(const struct input_walk *walk, const struct stat *status)
@@ -133,7 +121,7 @@ void input_walk_add(struct input_walk *walk, mode_t mode, const char *sha256)
     if (sha256)
         digest_add(&walk->digest, sha256, SHA256_HEX_SIZE - 1);
     digest_add(&walk->digest, " ", 1);
-    digest_add(&walk->digest, buffer_text(&walk->path), walk->path.length + 1);
+    digest_add(&walk->digest, walk->path, strlen(walk->path) + 1);
     walk->files++;
 }
 

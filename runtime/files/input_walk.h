@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/digest.h"
+#include "base/fs/walk.h"
 #include "base/json.h"
 #include "base/memory.h"
 
@@ -30,9 +31,9 @@ struct input_walk {
 
     struct arena arena;
     LIST(struct file_id) withheld;
-    struct buffer path; /* of the entry in hand, for the digest and for messages */
+    struct walk tree;
+    const char *path; /* of the current entry, for the digest and for messages */
     char *chunk;
-    unsigned depth;
     struct digest digest;
     uint64_t files, bytes, skipped;
 };
@@ -41,8 +42,10 @@ void input_walk_begin(struct input_walk *walk, const string_list *withheld);
 void input_walk_free(struct input_walk *walk);
 
 /* These return -1 with errno: ECANCELED if interrupted, ELOOP past the depth cap. */
+
+/* Visits what is in `dir`: the root or the current entry, opened for reading. Closes `dir`. */
 int input_walk_members(struct input_walk *walk, int dir, int destination);
-/* Opens a file or folder, and checks that it is still what was judged. */
+/* Opens a file or folder, and checks that it has not been replaced by something else. */
 int input_walk_open(const struct input_walk *walk, struct input_entry *entry);
 /* Reads a file to its end for its digest, writing it to `copy` unless that is -1. */
 int input_walk_read(struct input_walk *walk, int file, int copy, char sha256[SHA256_HEX_SIZE]);

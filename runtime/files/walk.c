@@ -1,30 +1,15 @@
 #include "runtime/files/walk.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/fs/fd.h"
-#include "base/fs/path.h"
+#include "base/fs/walk.h"
 #include "base/text.h"
 
-struct walk {
-    const struct walker *walker;
-    struct buffer path;
-    size_t entries;
-    struct error *err;
-};
-
-static int open_member(int dir, const char *name, int flags)
-{
-    return fd_open_resolving(dir, name, O_RDONLY | flags, 0,
-                             RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
-}
-
-/* An ordinary user owns the task's files, but must give itself leave to read them. */
+/* Without root, we own the task's files, but may have to add the mode bits to read them. */
 static bool unlock(const struct walk_entry *entry, mode_t needed)
 {
     mode_t mode = entry->status.st_mode & ALLPERMS;
@@ -41,7 +26,9 @@ static int lock_again(const struct walk_entry *entry)
 int walk_open_file(const struct walk_entry *entry)
 {
     bool was_locked = unlock(entry, S_IRUSR);
-    AUTO_FD int file = open_member(entry->dir, entry->name, O_NONBLOCK | O_NOCTTY);
+    AUTO_FD int file =
+        fd_open_resolving(entry->dir, entry->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0,
+                          RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
     struct stat status;
     if ((was_locked && lock_again(entry) < 0) || file < 0 || fstat(file, &status) < 0)
         return -1;
@@ -49,93 +36,54 @@ int walk_open_file(const struct walk_entry *entry)
     return S_ISREG(status.st_mode) ? fd_take(&file) : -1;
 }
 
-static int cannot_read(struct walk *walk)
+static int cannot_read(const struct walk *walk, struct error *err)
 {
-    return error_errno(walk->err, "cannot read '%.600s' in the workspace",
+    if (errno == E2BIG)
+        return error_set(err, "the workspace has more than the cap of %d entries",
+                         MAX_WALKED_ENTRIES);
+    return error_errno(err, "cannot read '%.600s' in the workspace",
                        walk->path.length ? walk->path.data : ".");
 }
 
-static int compare_names(const void *left, const void *right)
+static int skip_entry(const struct walk *walk, const struct walker *walker, const char *reason)
 {
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
-static int list_names(struct walk *walk, int dir, struct arena *arena, string_list *names)
-{
-    AUTO_FD int fd = open_member(dir, ".", O_DIRECTORY);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    if (!listing)
-        return cannot_read(walk);
-    fd_take(&fd);
-    int result = 0;
-    while (result == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(listing);
-        if (!entry) {
-            result = errno ? cannot_read(walk) : 0;
-            break;
-        }
-        if (path_is_dot_or_dot_dot(entry->d_name))
-            continue;
-        LIST_PUSH(arena, *names, arena_strdup(arena, entry->d_name));
-        if (++walk->entries > MAX_WALKED_ENTRIES)
-            result = error_set(walk->err, "the workspace has more than the cap of %d entries",
-                               MAX_WALKED_ENTRIES);
-    }
-    closedir(listing);
-    if (names->items)
-        qsort(names->items, names->count, sizeof *names->items, compare_names);
-    return result;
-}
-
-static int pass_over(const struct walk *walk, const char *reason)
-{
-    walk->walker->skip(walk->walker->context, walk->path.data, reason);
+    walker->skip(walker->context, walk->path.data, reason);
     return 0;
 }
 
-static int walk_members(struct walk *walk, int dir, unsigned depth);
+static int visit_members(struct walk *walk, const struct walker *walker, struct error *err);
 
-static int walk_member(struct walk *walk, int dir, const char *name, unsigned depth)
+static int visit_entry(struct walk *walk, const struct walker *walker, struct error *err)
 {
-    struct walk_entry entry = {dir, name, walk->path.data};
-    if (depth > MAX_WALKED_DEPTH || walk->path.length > MAX_WALKED_PATH_LENGTH)
-        return pass_over(walk, "too_deep");
-    if (fstatat(dir, name, &entry.status, AT_SYMLINK_NOFOLLOW) < 0)
-        return cannot_read(walk);
-    int result = walk->walker->visit(walk->walker->context, &entry, walk->err);
+    struct walk_entry entry = {walk->dir, walk->name, walk->path.data};
+    size_t dirs_above = walk->depth - 1;
+    if (dirs_above > MAX_WALKED_DEPTH || walk->path.length > MAX_WALKED_PATH_LENGTH)
+        return skip_entry(walk, walker, "too_deep");
+    if (walk_stat(walk, &entry.status) < 0)
+        return cannot_read(walk, err);
+    int result = walker->visit(walker->context, &entry, err);
     if (result != WALK_INSIDE)
         return result;
     bool was_locked = unlock(&entry, S_IRUSR | S_IXUSR);
-    AUTO_FD int inside = open_member(dir, name, O_DIRECTORY);
-    if (inside >= 0)
-        result = walk_members(walk, inside, depth + 1);
-    else
-        result = errno == EXDEV ? pass_over(walk, "mount") : cannot_read(walk);
+    result = visit_members(walk, walker, err);
     if (was_locked && lock_again(&entry) < 0 && result == 0)
-        return cannot_read(walk);
+        return cannot_read(walk, err);
     return result;
 }
 
-static int walk_members(struct walk *walk, int dir, unsigned depth)
+static int visit_members(struct walk *walk, const struct walker *walker, struct error *err)
 {
-    AUTO_ARENA struct arena arena = {0};
-    string_list names = {0};
-    size_t length = walk->path.length;
-    if (list_names(walk, dir, &arena, &names) < 0)
-        return -1;
-    LIST_EACH (name, names) {
-        buffer_set_length(&walk->path, length);
-        buffer_printf(&walk->path, "%s%s", length ? "/" : "", *name);
-        if (walk_member(walk, dir, *name, depth) < 0)
+    if (walk_enter(walk, walk_open_dir(walk)) < 0)
+        return errno == EXDEV ? skip_entry(walk, walker, "mount") : cannot_read(walk, err);
+    int more;
+    while ((more = walk_next(walk)) > 0)
+        if (visit_entry(walk, walker, err) < 0)
             return -1;
-    }
-    return 0;
+    return more < 0 || walk_leave(walk) < 0 ? cannot_read(walk, err) : 0;
 }
 
 int walk_tree(int root, const struct walker *walker, struct error *err)
 {
-    struct walk walk = {walker, .err = err};
     struct stat status;
     if (fstat(root, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU) {
         /* fchmod refuses a descriptor that was opened with O_PATH. */
@@ -143,9 +91,10 @@ int walk_tree(int root, const struct walker *walker, struct error *err)
         buffer_printf(&link, "/proc/self/fd/%d", root);
         chmod(link.data, S_IRWXU);
     }
-    int result = walk_members(&walk, root, 0);
-    buffer_free(&walk.path);
-    return result;
+    AUTO_WALK struct walk walk;
+    walk_begin(&walk, WALK_SORTED, root, ".");
+    walk.max_entries = MAX_WALKED_ENTRIES;
+    return visit_members(&walk, walker, err);
 }
 
 void skips_add(struct skips *skips, const char *key, const char *name, const char *reason)

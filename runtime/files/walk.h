@@ -44,8 +44,8 @@ int walk_open_file(const struct walk_entry *entry);
 
 /* What was left out, and why. A zeroed one is empty. */
 struct skips {
-    const struct secret_scan
-        *secret_scan; /* the list goes into the log, so a secret name stays out */
+    /* The list goes into the audit log, so a name that holds a secret is left out. */
+    const struct secret_scan *secret_scan;
     json_t *listed;
     uint64_t bytes, unlisted;
 };

@@ -5,7 +5,6 @@
 #include "backends/linux/trace/paths.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,13 +12,13 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/resolve.h"
 #include "compiler/plan/environment.h"
 
 /* In the task's root it is a link to /tmp, which leads away from what the host has there. */
 #define VAR_TMP "/var/tmp"
 
 enum {
-    MAX_LINKS = 40,
     MAX_STEPS = 512,
     MAX_INTERPRETERS = 4,
     MAX_SHEBANG_LENGTH = 256
@@ -28,15 +27,15 @@ enum {
 struct trace_walker {
     struct arena *arena;
     const struct launch *launch;
-    const char *root;      /* the way to the task's; NULL before it has a process */
-    const char *workspace; /* the way to that, until then */
+    const char *root;      /* the task's root, as a host path; NULL before it has a process */
+    const char *workspace; /* its workspace, as a host path, until then */
     bool takes_hosts_var_tmp;
 };
 
 struct found {
-    const char *path;    /* without links */
-    const char *spelled; /* through the first link that the task lacks, or NULL */
-    const char *way;     /* by which the supervisor reaches it; NULL if it does not exist */
+    const char *path;      /* without links */
+    const char *spelled;   /* through the first link that the task lacks, or NULL */
+    const char *host_path; /* as the supervisor reaches it; NULL if it does not exist */
     mode_t mode;
     bool crossed_var_tmp;
     bool is_visible; /* under the plan that it is measured against; if missing, its folder is */
@@ -65,7 +64,7 @@ static bool is_in_input(const struct plan *plan, const char *path)
     return plan->target.rootfs && plan->input.path && path_is_within(path, ROOTFS_INPUT);
 }
 
-static const char *way_in_rootfs(const struct trace_walker *walker, const char *path)
+static const char *host_path_in_rootfs(const struct trace_walker *walker, const char *path)
 {
     const struct plan *plan = walker->launch->plan;
     if (!plan->target.rootfs)
@@ -85,61 +84,68 @@ static void look_up(const struct trace_walker *walker, struct found *found)
     const struct plan *plan = walker->launch->plan;
     const struct plan *against = walker->launch->spec.trace->against;
     const char *path = found->path;
-    const char *way = way_in_rootfs(walker, path);
+    const char *host_path = host_path_in_rootfs(walker, path);
     struct stat status;
-    found->way = NULL;
-    if (way && lstat(way, &status) == 0) {
+    found->host_path = NULL;
+    if (host_path && lstat(host_path, &status) == 0) {
         found->is_visible = !plan_grant_covering(plan, path) ||
                             plan_grant_covering(against, path) || is_mount_target(against, path);
-        found->way = way;
+        found->host_path = host_path;
     } else if (plan->target.rootfs && !path_is_within(path, ROOTFS_WORKSPACE) &&
                !is_in_input(plan, path) && lstat(path, &status) == 0) {
         found->is_visible = false;
-        found->way = path;
+        found->host_path = path;
     }
-    found->mode = found->way ? status.st_mode : 0;
+    found->mode = found->host_path ? status.st_mode : 0;
 }
 
-/* Returns what is left to walk, or NULL. */
-static char *follow_link(struct arena *arena, struct found *found, const char *rest)
+struct traced_resolution {
+    const struct trace_walker *walker;
+    struct found *found;
+    bool follows_last_link;
+    unsigned steps;
+};
+
+static int read_link(struct arena *arena, struct found *found, struct path_step *step)
 {
-    char target[PATH_MAX];
-    ssize_t length = readlink(found->way, target, sizeof target);
-    if (length <= 0)
-        return NULL;
+    const char *rest = step->rest ? step->rest : "";
     const char *below = path_clean_relative(arena, rest + strspn(rest, "/"));
     if (!found->is_visible && !found->spelled && below)
-        found->spelled = *below ? path_join(arena, found->path, below) : found->path;
-    found->path = *target == '/' ? "/" : path_parent(arena, found->path);
-    return arena_printf(arena, "%.*s/%s", (int)length, target, rest);
+        found->spelled = path_join(arena, found->path, below);
+    return path_step_read_link(step, AT_FDCWD, found->host_path) == 0 && *step->target ? 0 : -1;
+}
+
+static int take_step(void *context, struct path_step *step)
+{
+    struct traced_resolution *resolution = context;
+    struct arena *arena = resolution->walker->arena;
+    struct found *found = resolution->found;
+    if (step->kind == PATH_STEP_SAME)
+        return 0;
+    if (step->kind == PATH_STEP_NAME || step->kind == PATH_STEP_PARENT) {
+        if (!S_ISDIR(found->mode) || ++resolution->steps > MAX_STEPS ||
+            path_is_within(step->path, "/proc") || path_is_within(step->path, "/dev/pts"))
+            return -1;
+        found->crossed_var_tmp |= text_equal(step->path, VAR_TMP);
+    }
+    found->path = arena_strdup(arena, step->path);
+    look_up(resolution->walker, found);
+    bool follows = step->kind == PATH_STEP_NAME && (step->rest || resolution->follows_last_link);
+    return follows && S_ISLNK(found->mode) ? read_link(arena, found, step) : 0;
 }
 
 /* False where the path leads nowhere that a rule could name. Only its last name may be missing. */
 static bool walk(const struct trace_walker *walker, const char *path, bool follows,
                  struct found *found)
 {
-    struct arena *arena = walker->arena;
-    *found = (struct found){"/", .way = "/", .mode = S_IFDIR, .is_visible = true};
-    char *rest = arena_strdup(arena, path);
-    for (int links = 0, steps = 0; rest;) {
-        const char *name = strsep(&rest, "/");
-        if (!*name || text_equal(name, "."))
-            continue;
-        if (!S_ISDIR(found->mode) || ++steps > MAX_STEPS)
-            return false;
-        found->path = text_equal(name, "..") ? path_parent(arena, found->path)
-                                             : path_join(arena, found->path, name);
-        if (path_is_within(found->path, "/proc") || path_is_within(found->path, "/dev/pts"))
-            return false;
-        found->crossed_var_tmp |= text_equal(found->path, VAR_TMP);
-        look_up(walker, found);
-        if (!S_ISLNK(found->mode) || (!rest && !follows))
-            continue;
-        if (++links > MAX_LINKS || !(rest = follow_link(arena, found, rest ? rest : "")))
-            return false;
-        look_up(walker, found);
-    }
-    return true;
+    struct traced_resolution resolution = {walker, found, follows};
+    const struct link_resolver resolver = {.look_up = take_step,
+                                           .on_move = take_step,
+                                           .context = &resolution,
+                                           .max_links = KERNEL_MAX_LINKS};
+    AUTO_BUFFER struct buffer reached = {0};
+    *found = (struct found){"/", .host_path = "/", .mode = S_IFDIR, .is_visible = true};
+    return resolve_links(&resolver, path, &reached) == 0;
 }
 
 static bool own_place_allows(const struct policy *policy, enum own_place place, enum use use)
@@ -185,7 +191,7 @@ static const char *interpreter_of(struct arena *arena, const struct found *scrip
     char head[MAX_SHEBANG_LENGTH];
     struct stat status;
     /* The task may have put a pipe or a device there since, which must not be opened. */
-    AUTO_FD int handle = open(script->way, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_FD int handle = open(script->host_path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (handle < 0 || fstat(handle, &status) < 0 || !S_ISREG(status.st_mode) ||
         !(status.st_mode & 0111))
         return NULL;
@@ -201,7 +207,7 @@ static const char *interpreter_of(struct arena *arena, const struct found *scrip
 
 static enum use use_of(struct attempt attempt, const struct found *found)
 {
-    if (!found->way)
+    if (!found->host_path)
         return USE_ENTRY;
     bool only_looks = attempt.only_creates || (attempt.use == USE_EXEC && !S_ISREG(found->mode));
     return only_looks ? USE_LOOK : attempt.use;
@@ -210,7 +216,7 @@ static enum use use_of(struct attempt attempt, const struct found *found)
 static bool leads_somewhere(const struct trace_walker *walker, const char *path,
                             struct attempt attempt, struct found *found)
 {
-    return walk(walker, path, attempt.follows, found) && (found->way || attempt.creates);
+    return walk(walker, path, attempt.follows, found) && (found->host_path || attempt.creates);
 }
 
 /* Returns the interpreter that the kernel will go on to, or NULL. */
