@@ -67,6 +67,12 @@ size_t utf8_character_start(const char *text, size_t offset)
     return offset;
 }
 
+size_t utf8_bom_length(const char *bytes, size_t length)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    return length >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+}
+
 bool utf8_is_valid(const char *bytes, size_t length)
 {
     return valid_prefix(bytes, length) == length;

@@ -7,8 +7,6 @@
 
 #include "base/buffer.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 bool text_equal(const char *left, const char *right); /* NULL equals nothing */
 bool text_starts_with(const char *text, const char *prefix);
 /* Check this before libsodium decodes base64: some releases take any other byte for a digit. */
@@ -19,6 +17,8 @@ size_t utf8_decode(const char *bytes, size_t length, uint32_t *character);
 /* Where the character that holds this offset begins. */
 size_t utf8_character_start(const char *text, size_t offset);
 bool utf8_is_valid(const char *bytes, size_t length);
+/* The length of the byte-order mark that starts `bytes`, or 0. For files, see fs/text_file.h. */
+size_t utf8_bom_length(const char *bytes, size_t length);
 /* Appends the bytes with U+FFFD in place of each that is not UTF-8. */
 void utf8_append_repaired(struct buffer *out, const char *bytes, size_t length);
 

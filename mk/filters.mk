@@ -31,7 +31,7 @@ else
 
 # The tool is built for this machine, but with the target's tables of syscall numbers and constants:
 # those two files go through the target's preprocessor, and so take their values from its headers.
-LIBS_FOR_BUILD ?= -lseccomp -ljansson -lnettle -lsodium -lm
+LIBS_FOR_BUILD ?= -lseccomp -ljansson -lnettle -lsodium -lunistring -lm
 FOR_BUILD := $(BUILD)/for-build
 COMPILE_FOR_BUILD = $(CC_FOR_BUILD) -std=gnu11 -ffunction-sections -fdata-sections
 SOURCE_FLAGS := $(filter-out $(CPPFLAGS),$(ALL_CPPFLAGS)) -MMD -MP

@@ -2,8 +2,10 @@
 
 # Loading libraries at run time costs over a millisecond a task. LINK=shared does it anyway.
 LINK ?= static
-COMMON_LIBRARIES := sqlite3 libsodium libseccomp jansson nettle
-library_flags = $(if $1,$(shell $(PKG_CONFIG) --libs $1))
+COMMON_LIBRARIES := sqlite3 libsodium libseccomp jansson nettle unistring
+# libunistring has no pkg-config file.
+pkg_config_libs = $(if $1,$(shell $(PKG_CONFIG) --libs $1))
+library_flags = $(call pkg_config_libs,$(filter-out unistring,$1)) $(addprefix -l,$(filter unistring,$1))
 
 # Each takes the names of libraries. SQLite refers to dlopen, for extensions that we never load.
 link_shared = -pie $(call library_flags,$1) -lm

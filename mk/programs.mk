@@ -15,7 +15,7 @@ RESOLVER := policy-lang policy-lang/diagnostics compiler/resolve compiler/policy
 
 sealcell.kind := main
 sealcell.links = $(filter-out %/relay %/agent %/mux %/fuse runtime/http runtime/confine,$(LIBRARY_DIRS))
-sealcell.libs := sqlite3 libsodium libseccomp jansson nettle
+sealcell.libs := sqlite3 libsodium libseccomp jansson nettle unistring
 
 # These three parse hostile input. They must link neither the policy parser nor libseccomp; their
 # filters are compiled at build time by mk/filters.mk.

@@ -2,43 +2,29 @@
 
 #include <string.h>
 
+#include "base/fs/text_file.h"
 #include "policy-lang/parser.h"
-
-static bool starts_with_bytes(const char *bytes, size_t length, const char *mark)
-{
-    return length >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
-}
-
-static bool looks_like_utf16(const char *bytes, size_t length)
-{
-    if (starts_with_bytes(bytes, length, "\xff\xfe") ||
-        starts_with_bytes(bytes, length, "\xfe\xff"))
-        return true;
-    return length >= 4 && !bytes[0] == !bytes[2] && !bytes[1] == !bytes[3] &&
-           !bytes[0] != !bytes[1];
-}
 
 struct source *source_from_bytes(struct arena *arena, const char *name, const char *bytes,
                                  size_t length, struct diagnostics *diags)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    const char *nul = memchr(bytes, '\0', length);
     if (length > MAX_POLICY_SIZE) {
         diagnostics_error(diags, (struct span){0}, "%s is larger than the cap of 1 MiB", name);
-    } else if (looks_like_utf16(bytes, length)) {
-        diagnostics_error(diags, (struct span){0}, "%s is saved as UTF-16", name);
-        diagnostics_help(diags, "save it as UTF-8, or convert it: iconv -f UTF-16 -t UTF-8");
-    } else if (nul) {
-        diagnostics_error(diags, (struct span){0}, "%s is not UTF-8 text: byte %td is NUL", name,
-                          nul - bytes + 1);
-    } else {
-        size_t skip =
-            starts_with_bytes(bytes, length, byte_order_mark) ? strlen(byte_order_mark) : 0;
-        struct source *source = arena_alloc(arena, sizeof *source);
-        *source = (struct source){name, bytes + skip, length - skip};
-        return source;
+        return NULL;
     }
-    return NULL;
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_append(&text, bytes, length);
+    text_file_decode(&text);
+    size_t nul = strlen(buffer_text(&text));
+    if (nul < text.length) {
+        diagnostics_error(diags, (struct span){0}, "%s is not UTF-8 text: byte %zu is NUL", name,
+                          nul + 1);
+        diagnostics_help(diags, "save it as UTF-8, or as UTF-16 with a byte-order mark");
+        return NULL;
+    }
+    struct source *source = arena_alloc(arena, sizeof *source);
+    *source = (struct source){name, arena_strdup(arena, buffer_text(&text)), text.length};
+    return source;
 }
 
 /* A block that lacks its '}' most likely ended before the next block began. */

@@ -58,10 +58,7 @@ struct statement {
     struct statement *next;
 };
 
-/*
- * Checks that the bytes are UTF-8 text, and drops a byte-order mark. The result points into
- * `bytes`. Returns NULL after an error.
- */
+/* Decodes a saved file into UTF-8, in the arena. Returns NULL after an error. */
 struct source *source_from_bytes(struct arena *arena, const char *name, const char *bytes,
                                  size_t length, struct diagnostics *diags);
 

@@ -11,14 +11,14 @@ enum {
 
 void export_lines_free(struct export_lines *lines)
 {
-    utf16_reader_free(&lines->source);
+    text_reader_free(&lines->source);
     buffer_free(&lines->chunk);
     buffer_free(&lines->saved);
 }
 
 static int refill(struct export_lines *lines, struct error *err)
 {
-    int more = utf16_read(&lines->source, &lines->chunk);
+    int more = text_reader_next(&lines->source, &lines->chunk);
     lines->taken = 0;
     return more < 0 ? error_errno(err, "cannot read the export") : more;
 }
@@ -51,10 +51,9 @@ int export_lines_next(struct export_lines *lines, bool may_start_file, struct er
             return more;
         lines->line = buffer_text(&lines->saved);
         lines->length = lines->saved.length;
-        if (may_start_file && text_starts_with(lines->line, BYTE_ORDER_MARK)) {
-            lines->line += strlen(BYTE_ORDER_MARK);
-            lines->length -= strlen(BYTE_ORDER_MARK);
-        }
+        size_t mark = may_start_file ? utf8_bom_length(lines->line, lines->length) : 0;
+        lines->line += mark;
+        lines->length -= mark;
         if (lines->length > 0 && lines->line[lines->length - 1] == '\r')
             lines->length--;
     } while (lines->length == 0);

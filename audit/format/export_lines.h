@@ -3,10 +3,10 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/utf16.h"
+#include "base/fs/text_file.h"
 
 struct export_lines {
-    struct utf16_reader source; /* the caller sets its fd */
+    struct text_reader source; /* the caller sets its fd */
     struct buffer chunk, saved;
     size_t taken;
     const char *line; /* the latest, with no line end */

@@ -217,13 +217,10 @@ int signing_key_load(const char *path, struct signing_key **out, struct error *e
     return -1;
 }
 
-/* In place, since the usual readers of text would leave copies of the secret on the heap. */
+/* In place, since text_file_decode would leave copies of the secret on the heap. */
 static void drop_editors_marks(char *text)
 {
-    const char *from = text;
-    if (text_starts_with(from, BYTE_ORDER_MARK))
-        from += strlen(BYTE_ORDER_MARK);
-    for (; *from; from++)
+    for (const char *from = text + utf8_bom_length(text, strlen(text)); *from; from++)
         if (*from != '\r')
             *text++ = *from;
     *text = '\0';

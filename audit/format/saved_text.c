@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "base/fs/fd.h"
-#include "base/text.h"
-#include "base/utf16.h"
+#include "base/fs/text_file.h"
 
 int saved_text_read(struct arena *arena, const char *path, size_t cap, const char **text,
                     struct error *err)
@@ -14,12 +13,10 @@ int saved_text_read(struct arena *arena, const char *path, size_t cap, const cha
     AUTO_BUFFER struct buffer clean = {0};
     if (file_read(AT_FDCWD, path, cap, &saved, err) < 0)
         return -1;
-    utf16_convert_file(&saved);
+    text_file_decode(&saved);
     const char *at = buffer_text(&saved);
     if (strlen(at) != saved.length)
         return error_set(err, "%s is not UTF-8 text", path);
-    if (text_starts_with(at, BYTE_ORDER_MARK))
-        at += strlen(BYTE_ORDER_MARK);
     for (; *at; at++)
         if (at[0] != '\r' || (at[1] != '\n' && at[1] != '\0'))
             buffer_putc(&clean, *at);

@@ -5,8 +5,8 @@
 #include "audit/format/record.h"
 #include "audit/receipt/check.h"
 #include "audit/receipt/statement.h"
+#include "base/fs/text_file.h"
 #include "base/text.h"
-#include "base/utf16.h"
 
 void receipt_verdict_free(struct receipt_verdict *verdict)
 {
@@ -37,9 +37,7 @@ int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt
         return error_coded(err, ERROR_INVALID_USAGE,
                            "the receipt is over the cap of %d bytes or %d JSON values",
                            MAX_RECEIPT_SIZE, MAX_RECEIPT_VALUES);
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    if (length < mark || memcmp(bytes, BYTE_ORDER_MARK, mark) != 0)
-        mark = 0;
+    size_t mark = utf8_bom_length(bytes, length);
     json_error_t problem;
     *out = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &problem);
     if (!*out)
@@ -68,11 +66,10 @@ static int verify(const char *bytes, size_t length, const struct verifier_key *k
 {
     AUTO_JSON *file = NULL;
     AUTO_BUFFER struct buffer converted = {0};
-    buffer_append(&converted, bytes, length < 2 ? length : 2);
-    if (utf16_order_of(&converted) != UTF16_NOT && length <= MAX_RECEIPT_SIZE) {
-        buffer_append(&converted, bytes + 2, length - 2);
-        utf16_convert_file(&converted);
-        bytes = converted.data;
+    if (length <= MAX_RECEIPT_SIZE) {
+        buffer_append(&converted, bytes, length);
+        text_file_decode(&converted);
+        bytes = buffer_text(&converted);
         length = converted.length;
     }
     if (receipt_parse(bytes, length, &file, verdict, err) < 0)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fs/text_file.h"
 #include "compiler/import/importer.h"
 
 #define DIGITS "0123456789"
@@ -49,11 +50,11 @@ static void quote_long_numbers(const char *text, const char *end, struct buffer 
 
 json_t *profile_parse(const struct buffer *bytes, struct error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    const char *text = buffer_text(bytes);
-    size_t skip = text_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_append(&text, bytes->data, bytes->length);
+    text_file_decode(&text);
     AUTO_BUFFER struct buffer quoted = {0};
-    quote_long_numbers(text + skip, text + bytes->length, &quoted);
+    quote_long_numbers(buffer_text(&text), buffer_text(&text) + text.length, &quoted);
     json_error_t problem;
     json_t *document =
         json_loadb(buffer_text(&quoted), quoted.length, JSON_REJECT_DUPLICATES, &problem);

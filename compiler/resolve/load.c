@@ -130,9 +130,7 @@ static struct source *open_source(struct resolver *resolver, const char *referen
     AUTO_BUFFER struct buffer bytes = {0};
     if (read_file(resolver, file, span, &bytes) < 0)
         return NULL;
-    return source_from_bytes(arena, file->name,
-                             arena_strndup(arena, buffer_text(&bytes), bytes.length), bytes.length,
-                             resolver->diags);
+    return source_from_bytes(arena, file->name, buffer_text(&bytes), bytes.length, resolver->diags);
 }
 
 static void add_layer(struct resolver *resolver, const struct statement *first,
@@ -169,7 +167,7 @@ static void add_text(struct resolver *resolver, const char *name, const char *te
 {
     struct arena *arena = resolver->arena;
     const struct source *source =
-        source_from_bytes(arena, name, arena_strdup(arena, text), strlen(text), resolver->diags);
+        source_from_bytes(arena, name, text, strlen(text), resolver->diags);
     resolver->inherited_is_partial = resolver->diags->error_count > 0;
     if (source)
         add_layer(resolver, policy_parse(arena, source, resolver->diags), NULL);

@@ -27,8 +27,7 @@ static int parse_queries(const char *name, const char *text, size_t length, quer
                          struct diagnostics *diags, struct error *err)
 {
     struct arena *arena = diags->arena;
-    const char *kept = memcpy(arena_alloc(arena, length + 1), text, length);
-    const struct source *source = source_from_bytes(arena, name, kept, length, diags);
+    const struct source *source = source_from_bytes(arena, name, text, length, diags);
     const struct statement *line = source ? policy_parse(arena, source, diags) : NULL;
     for (; line; line = line->next) {
         string_list words = {0};

@@ -55,13 +55,10 @@ static int format_file(const struct invocation *invocation, const char *name,
     AUTO_BUFFER struct buffer bytes = {0};
     struct error err;
     if (read_text(invocation, name, &bytes, &err) == 0) {
-        /* Diagnostics point into the text, and outlive the buffer. */
-        char *kept =
-            memcpy(arena_alloc(arena, bytes.length + 1), buffer_text(&bytes), bytes.length);
-        outcome->text = policy_format(arena, name, kept, bytes.length, diags);
+        outcome->text = policy_format(arena, name, buffer_text(&bytes), bytes.length, diags);
         if (!outcome->text)
             return EXIT_CANNOT_TELL;
-        outcome->differs = !text_equal(outcome->text, kept);
+        outcome->differs = !text_equal(outcome->text, buffer_text(&bytes));
         if (outcome->differs && option_value(invocation, "check"))
             return EXIT_NO;
         if (!outcome->differs || !option_value(invocation, "write") ||

@@ -4,7 +4,6 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/utf16.h"
 #include "compiler/import/import.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
@@ -31,7 +30,6 @@ static int import(const struct invocation *invocation)
         error_classify(&err, ERROR_UNREADABLE);
         return cli_fail(invocation, &err);
     }
-    utf16_convert_file(&bytes);
     struct imported imported;
     if (import_seccomp(invocation->arena, path_basename(name), &bytes, &imported, &err) < 0) {
         error_context(&err, "cannot import %s", name);

@@ -7,6 +7,7 @@
 
 #include "audit/receipt/make.h"
 #include "base/fs/fd.h"
+#include "base/fs/text_file.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "policy-lang/profiles.h"
@@ -45,6 +46,7 @@ int run_read_request(const struct invocation *invocation, struct buffer *text,
     if (from_stdin ? fd_read_named(STDIN_FILENO, "the request", MAX_REQUEST_SIZE, text, err) < 0
                    : file_read(AT_FDCWD, path, MAX_REQUEST_SIZE, text, err) < 0)
         return error_classify(err, ERROR_INVALID_REQUEST);
+    text_file_decode(text);
     return request_parse(invocation->arena, from_stdin ? "request" : path, buffer_text(text),
                          text->length, request, err);
 }

@@ -46,7 +46,7 @@ static int trim_and_check(struct secret *secret, struct error *err)
 {
     if (secret->length > MAX_SECRET_SIZE)
         return error_set(err, "the secret is longer than the cap of %d bytes", MAX_SECRET_SIZE);
-    size_t start = secret->length >= 3 && memcmp(secret->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t start = utf8_bom_length(secret->bytes, secret->length);
     while (secret->length > start && isspace((unsigned char)secret->bytes[secret->length - 1]))
         secret->length--;
     while (start < secret->length && isspace((unsigned char)secret->bytes[start]))

@@ -341,8 +341,7 @@ static int request_parse_for(enum request_form form, struct arena *arena, const 
                              const char *text, size_t length, struct request *out,
                              struct error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    size_t mark = length >= 3 && memcmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
+    size_t mark = utf8_bom_length(text, length);
     *out = (struct request){.cwd = "", .stdin_bytes = ""};
     if (check_text(text + mark, length - mark, err) == 0) {
         json_error_t fault;

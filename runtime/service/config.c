@@ -7,8 +7,8 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/text_file.h"
 #include "base/text.h"
-#include "base/utf16.h"
 #include "compiler/compare/compare.h"
 #include "compiler/compile.h"
 #include "compiler/plan/guest.h"
@@ -268,11 +268,9 @@ int config_read(const char *path, string_list own_files, struct service_config *
     if (file_read(AT_FDCWD, path, MAX_CONFIG_SIZE, &text, err) < 0)
         return error_classify(err, ERROR_INVALID_CONFIG);
     sha256_hex(buffer_text(&text), text.length, out->sha256);
-    utf16_convert_file(&text);
-    size_t mark =
-        text_starts_with(buffer_text(&text), BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    text_file_decode(&text);
     json_error_t fault;
-    AUTO_JSON *given = json_loadb(buffer_text(&text) + mark, text.length - mark,
+    AUTO_JSON *given = json_loadb(buffer_text(&text), text.length,
                                   JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
     if (!given)
         return error_coded(err, ERROR_INVALID_CONFIG, "%s:%d:%d: %s", path, fault.line,

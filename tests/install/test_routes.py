@@ -141,7 +141,7 @@ def test_the_deb_names_what_it_links_statically_and_what_its_helpers_load(deb):
     def names(field):
         return set(re.findall(r"([^ ,]+) \(", output("dpkg-deb", "--field", deb, field)))
 
-    linked = {"glibc", "sqlite3", "libsodium", "libseccomp", "jansson", "nettle"}
+    linked = {"glibc", "sqlite3", "libsodium", "libseccomp", "jansson", "nettle", "libunistring"}
     assert names("Built-Using") > linked
     assert names("Depends") >= {"libc6", "libsodium23"}
 

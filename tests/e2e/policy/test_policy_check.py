@@ -66,6 +66,7 @@ SPELLINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "byte-order mark": lambda text: "\ufeff" + text,
+    "utf-16": lambda text: text.encode("utf-16"),
     "tabs": lambda text: text.replace("    ", "\t"),
     "no-break spaces": lambda text: text.replace("    ", "\u00a0"),
     "no final newline": str.rstrip,
@@ -219,7 +220,6 @@ def test_one_mistake_gets_one_error_that_names_its_cause(check, line, cause):
 @pytest.mark.parametrize(
     "content, cause",
     [
-        (MEDIUM.encode("utf-16"), "UTF-16"),
         (MEDIUM.encode("utf-16-be"), "UTF-16"),
         (MEDIUM.encode() + b'env { set "A" "caf\xe9" }', "save it as UTF-8"),
         (MEDIUM.encode() + b"\0", "byte 18 is NUL"),

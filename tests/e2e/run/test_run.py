@@ -62,8 +62,9 @@ def test_the_example_requests_run(sealcell, path):
     assert request(sealcell, path.read_bytes())["reason"] == "exited"
 
 
-def test_a_request_saved_on_windows_reads_the_same(sealcell):
-    body = b'\xef\xbb\xbf{\r\n\t"command": ["echo", "h\xc3\xa9"]\r\n}\r\n'
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_request_saved_on_windows_reads_the_same(sealcell, encoding):
+    body = '{\r\n\t"command": ["echo", "hé"]\r\n}\r\n'.encode(encoding)
     assert request(sealcell, body)["stdout"] == "hé\n"
 
 
@@ -76,7 +77,7 @@ TRUE = {"command": ["true"]}
         (b"", "is empty"),
         (b'{"command": ["true"],\n "command": ["false"]}', "request:2:10: duplicate object key"),
         (b'{"command": ["true"]} trailing', "request:1:30"),
-        (json.dumps(TRUE).encode("utf-16"), "UTF-16"),
+        (json.dumps(TRUE).encode("utf-16-le"), "UTF-16"),
         (b"[" * 17 + b"]" * 17, "cap of 16 levels"),
         (b" " * (64 * 2**20 + 1), "cap of 67108864 bytes"),
         ([], "must be an object"),
