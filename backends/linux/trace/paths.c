@@ -64,7 +64,8 @@ static bool is_in_input(const struct plan *plan, const char *path)
     return plan->target.rootfs && plan->input.path && path_is_within(path, ROOTFS_INPUT);
 }
 
-static const char *host_path_in_rootfs(const struct trace_walker *walker, const char *path)
+__attribute__((nonnull)) static const char *host_path_in_rootfs(const struct trace_walker *walker,
+                                                                const char *path)
 {
     const struct plan *plan = walker->launch->plan;
     if (!plan->target.rootfs)
