@@ -65,7 +65,8 @@ int publish_begin(struct pending_file *file, int dir, const char *path,
                   struct publish_options options)
 {
     *file = (struct pending_file){.fd = -1, .options = options, .dir = dir};
-    file->path = arena_strdup(&file->arena, path);
+    size_t size = strlen(path) + 1;
+    file->path = memcpy(arena_alloc(&file->arena, size), path, size);
     file->options.mode = options.mode ? options.mode : 0600;
     if (!options.temp_name) {
         if (create_at(file, path) < 0)
