@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include "backends/host_check.h"
 #include "backends/ledger.h"
 #include "backends/proof.h"
 #include "backends/trace.h"
@@ -25,13 +26,12 @@ struct made_up_file {
 struct sandbox_spec {
     const struct plan *plan;
     const char *id;
-    char *const *argv;    /* empty for a command that comes later: see late_command.h */
-    uint64_t idle_ms;     /* how long it may wait for that */
-    const char *cwd;      /* relative to the workspace; "" for the workspace itself */
-    int stdio[3];         /* pipe ends, or -1 for the task's terminal; the caller closes them */
-    bool may_share_input; /* the workspace may be a copy-on-write view of the plan's input */
-    int egress_listeners; /* the socket for backends/egress_listener.h, or -1; the caller closes it
-                             too */
+    char *const *argv;       /* empty for a command that comes later: see late_command.h */
+    uint64_t idle_ms;        /* how long it may wait for that */
+    const char *cwd;         /* relative to the workspace; "" for the workspace itself */
+    int stdio[3];            /* pipe ends, or -1 for the task's terminal; the caller closes them */
+    bool may_share_input;    /* the workspace may be a copy-on-write view of the plan's input */
+    int egress_listeners;    /* for egress_listener.h, or -1; the caller closes it too */
     env_rule_list variables; /* laid over the plan's */
     char **environment;      /* instead of both, unless NULL */
     int interrupt;           /* readable when the caller would rather not wait any longer; or -1 */
@@ -95,8 +95,20 @@ struct sandbox_report {
 
 struct backend {
     enum isolation isolation; /* its name is the backend's */
+    bool needs_kvm;           /* without /dev/kvm it emulates, which is no security boundary */
 
-    /* Fills `target`, adding to its protected folders. Fails if the backend cannot work here. */
+    /*
+     * Fills `target` as a successful probe would, for answering questions about a policy. It needs
+     * no backend that works here, opens no socket and starts no monitor.
+     */
+    int (*describe)(struct arena *arena, const struct policy *policy, struct plan_target *target,
+                    struct error *err);
+    /* These three may be NULL. The runtime calls them through the backends_ functions below. */
+    void (*protect)(struct arena *arena, const struct policy *policy, struct plan_target *target);
+    void (*recover)(struct arena *arena);
+    void (*check_host)(struct arena *arena, diagnosis_list *diagnoses);
+
+    /* Fills `target`, adding to its protected directories. Fails if it cannot work here. */
     int (*probe)(struct arena *arena, struct plan_target *target, struct backend_host **host,
                  struct error *err);
     void (*leave)(struct backend_host *host);
@@ -118,8 +130,7 @@ struct backend {
     json_t *(*list_processes)(struct sandbox *sandbox);
     /* While it runs: sets the denials so far, `saw_syscalls`, and if asked, `reached`. */
     void (*observe)(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out);
-    /* Kills every process, waits for them under a deadline, measures, and lets go of the sandbox.
-     */
+    /* Kills every process, waits for them under a deadline, measures, and frees the sandbox. */
     void (*collect)(struct sandbox *sandbox, struct sandbox_report *out);
 
     /* These need only the ledger. destroy can be repeated; verify only reads. */
@@ -127,17 +138,38 @@ struct backend {
     void (*verify)(struct ledger *ledger, struct cleanup_proof *proof);
 };
 
-extern const struct backend process_backend, namespace_backend, microvm_backend, gvisor_backend;
+/* For messages and help. */
+#define BACKEND_NAMES "process, namespace, gvisor or microvm"
+
+/* An unknown name is an error; no other backend is ever offered in its place. */
+const struct backend *backend_find(const char *name, struct error *err);
 
 /*
- * For a program whose children are supervisors: where a cgroup must be emptied to hold the tasks'
- * groups, it steps aside once for all of them. Undo it with the process backend's `leave`.
+ * Hides the files that any backend keeps on the host, such as cached guest kernels. A task on one
+ * backend could otherwise change what a later task runs on another.
+ */
+void backends_protect(struct arena *arena, const struct policy *policy, struct plan_target *target);
+/* Removes what a killed supervisor left outside any task's ledger, such as a half-built cache. */
+void backends_recover(struct arena *arena);
+/* Tries each mechanism that the backends need, for `sealcell doctor`. */
+void backends_check_host(struct arena *arena, diagnosis_list *diagnoses);
+
+/*
+ * For a program whose children are supervisors. A cgroup v2 group that has child groups cannot also
+ * hold processes, so this moves the caller into a leaf group, once for all of its children. It may
+ * set `host` even when it fails; backend_release_room undoes it, and takes NULL.
  */
 int backend_make_room_for_children(struct arena *arena, struct backend_host **host,
                                    struct error *err);
+void backend_release_room(struct backend_host *host);
 
 /* Fails if what the ledger names is in another container, which can still recover it. */
 int backend_check_reach(const struct ledger *ledger, struct error *err);
 
-/* An unknown or unavailable backend is an error; no other is ever offered in its place. */
-const struct backend *backend_find(const char *name, struct error *err);
+/* A new {pid, start_time, pid_namespace, boot}, which names a helper of the task in its ledger. */
+json_t *backend_name_helper(pid_t pid, struct error *err);
+/*
+ * Returns a pidfd for a helper so named, or -1; errno is ESRCH if it is gone. Unless `method` is
+ * NULL, it is set to how that was checked, for the cleanup proof.
+ */
+int backend_open_helper(const struct ledger *ledger, const json_t *named, const char **method);

@@ -21,6 +21,3 @@ typedef LIST(struct diagnosis) diagnosis_list;
 /* A missing mechanism, from an error whose message may go on with "; " and a remedy. */
 struct diagnosis diagnosis_from_error(struct arena *arena, const char *name,
                                       const struct error *err);
-
-void linux_host_check(struct arena *arena, diagnosis_list *diagnoses);
-void gvisor_host_check(struct arena *arena, diagnosis_list *diagnoses);

@@ -39,6 +39,9 @@ struct guest_kind {
     void (*leave)(void *state); /* may be NULL */
 };
 
+/* For a backend's `describe`. `abilities` is what its guest's kernel offers. */
+int guest_describe(struct arena *arena, const struct plan_guest *abilities,
+                   struct plan_target *target, struct error *err);
 int guest_probe(const struct guest_kind *kind, struct arena *arena, struct plan_target *target,
                 struct backend_host **out, struct error *err);
 void guest_leave(struct backend_host *host);

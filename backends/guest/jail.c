@@ -8,17 +8,43 @@
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
 
+/* Saves what the host's kernel offers, which the jail needs, before the guest's replaces it. */
+static struct plan_guest *add_guest(struct arena *arena, struct plan_guest abilities,
+                                    struct plan_target *target)
+{
+    struct plan_guest *guest = arena_alloc(arena, sizeof *guest);
+    *guest = abilities;
+    guest->host_landlock_abi = target->landlock_abi;
+    guest->host_has_core_handler = target->core_handler;
+    target->guest = guest;
+    return guest;
+}
+
+static void use_guest_kernel(struct plan_target *target)
+{
+    target->landlock_abi = target->guest->landlock_abi;
+    target->seccomp_listener = target->guest->seccomp_listener;
+    target->core_handler = false;
+}
+
+int guest_describe(struct arena *arena, const struct plan_guest *abilities,
+                   struct plan_target *target, struct error *err)
+{
+    target->namespaces = true;
+    if (linux_describe(arena, target, err) < 0)
+        return -1;
+    add_guest(arena, *abilities, target);
+    use_guest_kernel(target);
+    return 0;
+}
+
 int guest_probe(const struct guest_kind *kind, struct arena *arena, struct plan_target *target,
                 struct backend_host **out, struct error *err)
 {
     target->namespaces = true;
-    target->rootfs = true;
     if (linux_probe(arena, target, out, err) < 0)
         return -1;
-    struct plan_guest *guest = arena_alloc(arena, sizeof *guest);
-    guest->host_landlock_abi = target->landlock_abi;
-    guest->host_has_core_handler = target->core_handler;
-    target->guest = guest;
+    struct plan_guest *guest = add_guest(arena, (struct plan_guest){0}, target);
 
     struct guest_host *host = (*out)->guest = arena_alloc(arena, sizeof *host);
     *host = (struct guest_host){kind, NULL, *target};
@@ -31,9 +57,7 @@ int guest_probe(const struct guest_kind *kind, struct arena *arena, struct plan_
         guest->why_emulated = NULL;
         guest->boundary = guest->files = "a guest that cannot be started";
     }
-    target->landlock_abi = guest->landlock_abi;
-    target->seccomp_listener = guest->seccomp_listener;
-    target->core_handler = false;
+    use_guest_kernel(target);
     return 0;
 }
 

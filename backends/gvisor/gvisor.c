@@ -7,6 +7,7 @@
 #include "backends/gvisor/runsc.h"
 #include "backends/host_check.h"
 #include "backends/linux/linux.h"
+#include "backends/table.h"
 #include "base/ipc/spawn.h"
 
 enum {
@@ -36,6 +37,15 @@ struct gvisor {
     const char *agent;
 };
 
+static void set_abilities(struct plan_guest *guest)
+{
+    guest->seccomp_listener = guest->traces_syscalls = true;
+    guest->boundary = "gVisor's kernel in user space";
+    guest->files = "gVisor has no Landlock; its file server sees only the task's mounts";
+    guest->memory = "the cgroup around gVisor, which allows 32MiB more for gVisor itself";
+    guest->pids = "gVisor's own pids cgroup";
+}
+
 static int find_programs(struct arena *arena, struct backend_host *host, struct plan_target *target,
                          struct plan_guest *guest, void **state, struct error *err)
 {
@@ -50,11 +60,7 @@ static int find_programs(struct arena *arena, struct backend_host *host, struct 
     LIST_PUSH(arena, target->trusted_paths, gvisor->runsc.path);
     LIST_PUSH(arena, guest->facts,
               {"monitor", arena_printf(arena, "runsc %s", gvisor->runsc.version)});
-    guest->seccomp_listener = guest->traces_syscalls = true;
-    guest->boundary = "gVisor's kernel in user space";
-    guest->files = "gVisor has no Landlock; its file server sees only the task's mounts";
-    guest->memory = "the cgroup around gVisor, which allows 32MiB more for gVisor itself";
-    guest->pids = "gVisor's own pids cgroup";
+    set_abilities(guest);
     return 0;
 }
 
@@ -89,6 +95,15 @@ static int describe_launch(void *state, const struct plan *plan, int interrupt,
     return 0;
 }
 
+static int describe(struct arena *arena, const struct policy *policy, struct plan_target *target,
+                    struct error *err)
+{
+    (void)policy;
+    struct plan_guest abilities = {0};
+    set_abilities(&abilities);
+    return guest_describe(arena, &abilities, target, err);
+}
+
 static int probe(struct arena *arena, struct plan_target *target, struct backend_host **host,
                  struct error *err)
 {
@@ -96,7 +111,7 @@ static int probe(struct arena *arena, struct plan_target *target, struct backend
     return guest_probe(&kind, arena, target, host, err);
 }
 
-void gvisor_host_check(struct arena *arena, diagnosis_list *diagnoses)
+static void check_host(struct arena *arena, diagnosis_list *diagnoses)
 {
     struct runsc runsc;
     struct error err;
@@ -110,6 +125,8 @@ void gvisor_host_check(struct arena *arena, diagnosis_list *diagnoses)
 
 const struct backend gvisor_backend = {
     .isolation = ISOLATION_GVISOR,
+    .describe = describe,
+    .check_host = check_host,
     .probe = probe,
     GUEST_BACKEND_FUNCTIONS,
 };

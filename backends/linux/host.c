@@ -60,12 +60,14 @@ void host_probe_kernel(const struct backend_host *host, struct plan_target *targ
 {
     target->own_uid = host->uids.count > 0;
     target->idmap = target->own_uid && can_mount();
+    target->rootfs = target->namespaces || target->idmap;
     target->landlock_abi = landlock_abi();
     target->seccomp_listener = can_have_seccomp_listener();
     probe_core_handler(target);
 }
 
-const char *host_task_root(struct arena *arena)
+/* As configured: it is neither resolved nor created. */
+static const char *task_root_path(struct arena *arena)
 {
     const char *path = getenv("SEALCELL_TASK_ROOT");
     return path && *path ? path : arena_printf(arena, "/var/tmp/sealcell-%u", geteuid());
@@ -75,7 +77,7 @@ const char *host_task_root(struct arena *arena)
 static int prepare_task_root(struct backend_host *host, struct plan_target *target,
                              struct error *err)
 {
-    const char *path = host_task_root(host->arena);
+    const char *path = task_root_path(host->arena);
     struct stat status;
     char resolved[PATH_MAX];
     bool exists = lstat(path, &status) == 0;
@@ -91,6 +93,21 @@ static int prepare_task_root(struct backend_host *host, struct plan_target *targ
     host->task_root = arena_strdup(host->arena, resolved);
     LIST_PUSH(host->arena, target->protected_dirs, host->task_root);
     LIST_PUSH(host->arena, target->trusted_paths, path_from_here(host->arena, path));
+    return 0;
+}
+
+int linux_describe(struct arena *arena, struct plan_target *target, struct error *err)
+{
+    struct backend_host host = {.arena = arena};
+    if (identity_find_range(&host.uids, err) < 0)
+        return -1;
+    host_probe_kernel(&host, target);
+    /* Finding the cgroups can change them, so assume that every controller is there. */
+    for (size_t i = 0; i < COUNT_OF(target->cgroup_version); i++)
+        target->cgroup_version[i] = 2;
+    plan_target_protect(arena, target, task_root_path(arena));
+    if (target->own_uid)
+        plan_target_protect(arena, target, RESERVATIONS);
     return 0;
 }
 
@@ -126,6 +143,12 @@ int backend_make_room_for_children(struct arena *arena, struct backend_host **ho
     if (linux_probe(arena, &unused, host, err) < 0)
         return -1;
     return cgroup_layout_export_parent(&(*host)->cgroups, err);
+}
+
+void backend_release_room(struct backend_host *host)
+{
+    if (host)
+        linux_leave(host);
 }
 
 void linux_leave(struct backend_host *host)

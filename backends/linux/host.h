@@ -16,9 +16,7 @@ struct backend_host {
     struct guest_host *guest; /* for a backend with a kernel of its own */
 };
 
-/* As it is spelled. Not created. */
-const char *host_task_root(struct arena *arena);
-/* The part of a probe that changes nothing. It needs `host->uids`. */
-void host_probe_kernel(const struct backend_host *host, struct plan_target *target);
 /* Loads a seccomp filter that allows everything. There is no undoing it, so call it in a child. */
 int host_load_empty_filter(unsigned flags);
+/* The part of a probe that changes nothing. It needs `host->uids`. */
+void host_probe_kernel(const struct backend_host *host, struct plan_target *target);

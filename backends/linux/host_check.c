@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "backends/linux/child/landlock.h"
+#include "backends/linux/linux.h"
 #include "backends/linux/sandbox.h"
 #include "base/digest.h"
 #include "base/fs/fd.h"

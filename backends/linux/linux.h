@@ -10,6 +10,8 @@
 
 #include "backends/backend.h"
 
+/* These two set `rootfs`. A backend that has namespaces sets `namespaces` beforehand. */
+int linux_describe(struct arena *arena, struct plan_target *target, struct error *err);
 int linux_probe(struct arena *arena, struct plan_target *target, struct backend_host **out,
                 struct error *err);
 void linux_leave(struct backend_host *host);
@@ -27,6 +29,7 @@ void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
 void linux_collect(struct sandbox *sandbox, struct sandbox_report *out);
 int linux_destroy(struct ledger *ledger, struct error *err);
 void linux_verify(struct ledger *ledger, struct cleanup_proof *proof);
+void linux_host_check(struct arena *arena, diagnosis_list *diagnoses);
 
 #define LINUX_BACKEND_FUNCTIONS                                                                    \
     .leave = linux_leave, .create = linux_create, .open_workspace = linux_open_workspace,          \

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <sys/sysinfo.h>
 
+#include "backends/table.h"
 #include "base/fs/path.h"
 #include "base/ipc/spawn.h"
 #include "base/text.h"
@@ -59,15 +60,20 @@ static const char *detail(const struct microvm *vm, const char *key)
     return arena_strdup(vm->arena, value ? value : "");
 }
 
-static void describe_guest(const struct microvm *vm, const char *version, const struct image *root,
-                           struct plan_guest *guest)
+static void set_abilities(struct plan_guest *guest, int landlock_abi)
 {
-    guest->landlock_abi = landlock_abi_of(detail(vm, "kernel_release"));
+    guest->landlock_abi = landlock_abi;
     guest->seccomp_listener = true;
     guest->has_cgroups = true;
     guest->boundary = "a virtual machine with no network device";
     guest->memory = "the guest's cgroup v2 memory.max";
     guest->pids = "the guest's cgroup v2 pids.max";
+}
+
+static void describe_guest(const struct microvm *vm, const char *version, const struct image *root,
+                           struct plan_guest *guest)
+{
+    set_abilities(guest, landlock_abi_of(detail(vm, "kernel_release")));
     const struct guest_fact facts[] = {
         {"monitor", version},
         {"accelerator", vm->uses_kvm ? "kvm" : "emulation"},
@@ -80,11 +86,11 @@ static void describe_guest(const struct microvm *vm, const char *version, const 
         LIST_PUSH(vm->arena, guest->facts, facts[i]);
 }
 
-static const struct image *default_root(const struct microvm *vm)
+static const struct image *default_root(struct arena *arena, const struct cache_entry *guest,
+                                        const char *digest)
 {
-    struct image *image = arena_alloc(vm->arena, sizeof *image);
-    *image = (struct image){"guest", detail(vm, "root_digest"),
-                            path_join(vm->arena, vm->guest.path, PART_ROOT_DIR), -1};
+    struct image *image = arena_alloc(arena, sizeof *image);
+    *image = (struct image){"guest", digest, path_join(arena, guest->path, PART_ROOT_DIR), -1};
     return image;
 }
 
@@ -111,7 +117,7 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
         return -1;
     vm->uses_kvm = !guest->why_emulated;
     if (!target->image)
-        target->image = default_root(vm);
+        target->image = default_root(arena, &vm->guest, detail(vm, "root_digest"));
     describe_guest(vm, version, target->image, guest);
     return 0;
 }
@@ -172,6 +178,19 @@ static void leave(void *state)
     cache_entry_close(&vm->template);
 }
 
+/* Assumes a recent guest kernel. Until a guest is built, the host's root stands in for its own. */
+static int describe(struct arena *arena, const struct policy *policy, struct plan_target *target,
+                    struct error *err)
+{
+    AUTO_CACHE_ENTRY struct cache_entry built = CACHE_ENTRY_NONE;
+    struct plan_guest abilities = {0};
+    struct error absent;
+    set_abilities(&abilities, landlock_abi_of("6.12"));
+    if (!policy->image && parts_open(arena, &built, &absent) == 0)
+        target->image = default_root(arena, &built, "guest");
+    return guest_describe(arena, &abilities, target, err);
+}
+
 static int probe(struct arena *arena, struct plan_target *target, struct backend_host **host,
                  struct error *err)
 {
@@ -181,6 +200,10 @@ static int probe(struct arena *arena, struct plan_target *target, struct backend
 
 const struct backend microvm_backend = {
     .isolation = ISOLATION_MICROVM,
+    .needs_kvm = true,
+    .describe = describe,
+    .protect = cache_protect,
+    .recover = cache_recover,
     .probe = probe,
     GUEST_BACKEND_FUNCTIONS,
 };

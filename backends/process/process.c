@@ -1,17 +1,18 @@
 /* The process backend: Landlock, seccomp and cgroups. It takes mounts of its own where it can. */
 #include "backends/linux/linux.h"
+#include "backends/table.h"
 
-static int probe(struct arena *arena, struct plan_target *target, struct backend_host **host,
-                 struct error *err)
+static int describe(struct arena *arena, const struct policy *policy, struct plan_target *target,
+                    struct error *err)
 {
-    if (linux_probe(arena, target, host, err) < 0)
-        return -1;
-    target->rootfs = target->idmap;
-    return 0;
+    (void)policy;
+    return linux_describe(arena, target, err);
 }
 
 const struct backend process_backend = {
     .isolation = ISOLATION_PROCESS,
-    .probe = probe,
+    .describe = describe,
+    .check_host = linux_host_check, /* the other backends use these mechanisms too */
+    .probe = linux_probe,
     LINUX_BACKEND_FUNCTIONS,
 };

@@ -1,7 +1,10 @@
 #include "compiler/plan/plan.h"
 
+#include <unistd.h>
+
 #include <string.h>
 
+#include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/remedy.h"
@@ -175,4 +178,13 @@ const struct plan *plan_lower(struct arena *arena, const struct policy *policy,
     plan_disk(plan, diags);
     note_supervisor_rules(plan);
     return plan;
+}
+
+const char *plan_target_protect(struct arena *arena, struct plan_target *target, const char *path)
+{
+    path = resolve_existing_part(arena, path_from_here(arena, path));
+    if (access(path, F_OK) < 0)
+        return NULL;
+    LIST_PUSH(arena, target->protected_dirs, path);
+    return path;
 }

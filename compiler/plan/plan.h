@@ -243,3 +243,5 @@ json_t *plan_policy_json(const struct plan *plan); /* {name, sha256, weakened} *
 /* Sets `image` and `guest`, where the task has them. */
 void plan_describe_system(const struct plan *plan, json_t *object);
 json_t *plan_enforcement_json(const struct plan *plan);
+/* Adds `path` to the protected directories if it exists. Returns it resolved, or else NULL. */
+const char *plan_target_protect(struct arena *arena, struct plan_target *target, const char *path);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "audit/store/store.h"
-#include "backends/host_check.h"
+#include "backends/backend.h"
 #include "base/fs/path.h"
 #include "policy-lang/profiles.h"
 #include "programs/sealcell/audit/ship.h"
@@ -191,8 +191,7 @@ static int run(const struct invocation *invocation)
     struct arena *arena = invocation->arena;
     struct doctor_report report = {0};
     struct error err;
-    linux_host_check(arena, &report.diagnoses);
-    gvisor_host_check(arena, &report.diagnoses);
+    backends_check_host(arena, &report.diagnoses);
     bool has_state = check_state(arena, &report.diagnoses);
     audit_ship_host_check(arena, &report.diagnoses);
     if (selftests_run(arena, &report.selftests, &err) < 0)

@@ -1,5 +1,5 @@
 /* sealcell ps, cancel and recover */
-#include "backends/microvm/cache.h"
+#include "backends/backend.h"
 #include "base/text.h"
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
@@ -92,7 +92,7 @@ static int recover(const struct invocation *invocation)
     if (state_dir_prepare(invocation->arena, &state_dir, &err) < 0 ||
         recovery_run(state_dir, RECOVER_ALL, tasks, &err) < 0)
         return cli_fail(invocation, &err);
-    cache_recover(invocation->arena);
+    backends_recover(invocation->arena);
     audit_ship_in_background(invocation->arena);
     int status = EXIT_YES;
     size_t index;

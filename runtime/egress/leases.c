@@ -9,8 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/linux/container.h"
-#include "backends/linux/procfs.h"
+#include "backends/backend.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
@@ -75,15 +74,11 @@ int leases_open_evidence(const struct journal *journal, struct error *err)
 
 int leases_add_proxy(const struct journal *journal, pid_t proxy, struct error *err)
 {
-    char boot_id[BOOT_ID_SIZE];
-    if (procfs_boot_id(boot_id, err) < 0)
-        return -1;
-    json_t *lease = container_name_process(proxy);
+    json_t *lease = backend_name_helper(proxy, err);
     if (!lease)
-        return error_errno(err, "cannot look up the egress proxy");
-    json_object_update_new(lease, json_pack("{s:s, s:o, s:s}", "lease", "proxy", "name",
-                                            json_sprintf("the egress proxy, process %d", proxy),
-                                            "boot", boot_id));
+        return error_context(err, "the egress proxy");
+    json_object_update_new(lease, json_pack("{s:s, s:o}", "lease", "proxy", "name",
+                                            json_sprintf("the egress proxy, process %d", proxy)));
     return ledger_add(journal->ledger, lease, err);
 }
 
@@ -134,24 +129,10 @@ struct spawn leases_command(struct arena *arena, const struct journal *journal,
     return spawn;
 }
 
-/* A pidfd for a proxy that is still running, else -1; errno is ESRCH if it is gone. */
-static int open_proxy(const struct journal *journal, const json_t *proxy)
-{
-    char boot_id[BOOT_ID_SIZE];
-    struct error unreadable;
-    if (procfs_boot_id(boot_id, &unreadable) < 0)
-        return -1;
-    if (text_equal(json_get_string(proxy, "boot"), boot_id) &&
-        container_of(journal->ledger) != CONTAINER_ENDED)
-        return container_open_process(proxy);
-    errno = ESRCH;
-    return -1;
-}
-
 void leases_end_proxy(const struct journal *journal)
 {
     const json_t *proxy = find_lease(journal, "proxy", NULL);
-    AUTO_FD int pidfd = proxy ? open_proxy(journal, proxy) : -1;
+    AUTO_FD int pidfd = proxy ? backend_open_helper(journal->ledger, proxy, NULL) : -1;
     if (pidfd >= 0 && fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_EXIT_TIMEOUT_MS) <= 0 &&
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
         fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_KILL_TIMEOUT_MS);
@@ -249,12 +230,9 @@ void leases_verify(const struct journal *journal, struct cleanup_proof *proof)
     const json_t *proxy = find_lease(journal, "proxy", NULL);
     enum finding proxy_found = FOUND_GONE;
     if (proxy) {
-        AUTO_FD int pidfd = open_proxy(journal, proxy);
+        const char *method;
+        AUTO_FD int pidfd = backend_open_helper(journal->ledger, proxy, &method);
         proxy_found = pidfd >= 0 ? FOUND_PRESENT : errno == ESRCH ? FOUND_GONE : FOUND_UNKNOWN;
-        const char *method = pidfd < 0 && errno == EXDEV ? CONTAINER_FOREIGN_PID_METHOD
-                             : container_of(journal->ledger) == CONTAINER_ENDED
-                                 ? CONTAINER_ENDED_METHOD
-                                 : "pidfd and start time";
         proof_add(proof, (struct cleanup_check){PART_NETWORK, json_get_string(proxy, "name"),
                                                 method, proxy_found});
     }

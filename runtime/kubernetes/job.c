@@ -75,8 +75,9 @@ static int check_job(const struct kubernetes_job *job, struct error *err)
         return error_coded(err, ERROR_CANNOT_ENFORCE,
                            "the %s backend is weaker than 'isolation %s'", job->backend,
                            isolation_name(job->policy->isolation));
-    if (backend->isolation == ISOLATION_MICROVM)
-        return error_coded(err, ERROR_UNSUPPORTED, "a Job has no /dev/kvm, which microvm needs");
+    if (backend->needs_kvm)
+        return error_coded(err, ERROR_UNSUPPORTED, "a Job has no /dev/kvm, which %s needs",
+                           isolation_name(backend->isolation));
     if (!job->limits[LIMIT_WALL].set)
         return error_coded(err, ERROR_INVALID_REQUEST,
                            "a Job needs a deadline; set 'wall' in the policy, or "

@@ -341,8 +341,7 @@ int server_serve(struct arena *arena, const struct service_options *options, str
     }
     listeners_close(&server.listeners);
     listeners_remove(&server.listeners);
-    if (server.host)
-        process_backend.leave(server.host);
+    backend_release_room(server.host);
     config_free(&server.config);
     fd_close(&server.signals);
     return result;

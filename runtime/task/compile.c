@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "backends/microvm/cache.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/compile.h"
@@ -45,7 +44,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     const char *spelled = out->state_dir;
     state_dir_path(arena, &spelled, err);
     LIST_PUSH(arena, target.trusted_paths, path_from_here(arena, spelled));
-    cache_protect(arena, policy, &target);
+    backends_protect(arena, policy, &target);
     protect_container_secrets(arena, policy, &target);
     if (policy->image &&
         !(target.image = out->image = image_open(arena, out->state_dir, policy->image, err)))

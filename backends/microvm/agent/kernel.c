@@ -14,6 +14,7 @@
 
 #include "backends/guest/protocol/kernel.h"
 #include "backends/linux/host.h"
+#include "backends/table.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"

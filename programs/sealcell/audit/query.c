@@ -5,22 +5,9 @@
 #include "audit/format/export_lines.h"
 #include "audit/format/record.h"
 #include "audit/format/segment.h"
+#include "backends/backend.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
-
-static int check_backend(const char *name, struct error *err)
-{
-    static const char *const known[] = {"process", "namespace", "gvisor", "microvm"};
-    struct suggestion suggestion = {.typed = name};
-    for (size_t i = 0; i < COUNT_OF(known); i++) {
-        if (text_equal(name, known[i]))
-            return 0;
-        suggestion_offer(&suggestion, known[i]);
-    }
-    if (suggestion.best)
-        return error_set(err, "unknown backend '%s'; did you mean '%s'?", name, suggestion.best);
-    return error_set(err, "unknown backend '%s'; use process, namespace, gvisor or microvm", name);
-}
 
 int audit_read_filter(const struct invocation *invocation, string_list since, struct filter *filter,
                       struct error *err)
@@ -29,7 +16,7 @@ int audit_read_filter(const struct invocation *invocation, string_list since, st
         const char *option = filter_kind_name(kind);
         string_list values = kind == FILTER_SINCE ? since : option_values(invocation, option);
         LIST_EACH (value, values) {
-            if ((kind == FILTER_BACKEND && check_backend(*value, err) < 0) ||
+            if ((kind == FILTER_BACKEND && !backend_find(*value, err)) ||
                 filter_add(invocation->arena, filter, kind, *value, err) < 0) {
                 error_context(err, "--%s", option);
                 return error_classify(err, ERROR_INVALID_USAGE);
