@@ -26,7 +26,7 @@ proxy.loads := libevent openssl
 
 frontend.kind := host
 frontend.links := $(BASE) policy-lang/diagnostics compiler/policy runtime/confine runtime/http \
-	runtime/ipc runtime/request runtime/files
+	runtime/ipc runtime/request
 frontend.libs := libsodium jansson nettle
 frontend.loads := libevent_openssl libevent openssl
 

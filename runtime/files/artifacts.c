@@ -23,26 +23,6 @@ struct harvest {
     struct error *err;
 };
 
-int artifacts_declare(struct arena *arena, struct artifact_request *request, const char *pattern,
-                      struct error *err)
-{
-    const char *relative = pattern;
-    if (text_starts_with(pattern, ROOTFS_WORKSPACE "/"))
-        relative += strlen(ROOTFS_WORKSPACE "/");
-    const char *clean = path_clean_relative(arena, relative);
-    if (clean && *pattern && pattern[strlen(pattern) - 1] == '/')
-        clean = *clean ? path_join(arena, clean, "**") : "**";
-    if (!clean || !*clean)
-        return error_set(err, "'%.200s' names nothing inside the workspace", pattern);
-    if (strlen(clean) > MAX_ARTIFACT_PATTERN_LENGTH)
-        return error_set(err, "a pattern is longer than the cap of %d bytes",
-                         MAX_ARTIFACT_PATTERN_LENGTH);
-    if (request->patterns.count == MAX_ARTIFACT_PATTERNS)
-        return error_set(err, "there are more than the cap of %d patterns", MAX_ARTIFACT_PATTERNS);
-    LIST_PUSH(arena, request->patterns, clean);
-    return 0;
-}
-
 static int open_output(struct artifacts *artifacts, const char *output)
 {
     if (output && path_make_dirs(AT_FDCWD, output, 0777) < 0)

@@ -19,9 +19,6 @@ struct artifact_request {
     const char *output; /* NULL: a new folder named for the task */
 };
 
-int artifacts_declare(struct arena *arena, struct artifact_request *request, const char *pattern,
-                      struct error *err);
-
 struct artifacts {
     const struct artifact_request *request;
     const char *path;    /* of the output folder */

@@ -55,6 +55,9 @@ int request_parse_cell(struct arena *arena, const char *name, const char *text, 
 /* Cleans a path that is relative to the workspace, or that starts with /workspace. */
 int request_workspace_path(struct arena *arena, const char *path, const char **out,
                            struct error *err);
+/* Cleans a pattern that is relative to the workspace, and adds it to those to collect. */
+int artifacts_declare(struct arena *arena, struct artifact_request *request, const char *pattern,
+                      struct error *err);
 int request_check_task_id(const char *task_id, struct error *err);
 /* Keeps the smaller of this value and any that the request has. */
 void request_narrow(struct request *request, enum limit_id id, uint64_t value);
