@@ -10,6 +10,8 @@
 #include "runtime/files/unpack_protocol.h"
 
 enum {
+    TAR_CHECKSUM_OFFSET = 148,
+    TAR_CHECKSUM_SIZE = 8,
     TAR_MAGIC_OFFSET = 257,
     GZIP_WINDOW = 16 + MAX_WBITS
 };
@@ -18,6 +20,19 @@ const char *library_message(struct archive *archive)
 {
     const char *message = archive_error_string(archive);
     return message ? message : "it cannot be read";
+}
+
+/* A tar starts with its first member's name, which may begin like any other format. */
+static bool has_tar_checksum(const char head[TAR_BLOCK])
+{
+    char stated[TAR_CHECKSUM_SIZE + 1] = {0};
+    memcpy(stated, head + TAR_CHECKSUM_OFFSET, TAR_CHECKSUM_SIZE);
+    unsigned long sum = 0;
+    for (size_t i = 0; i < TAR_BLOCK; i++) {
+        bool is_checksum = i >= TAR_CHECKSUM_OFFSET && i < TAR_CHECKSUM_OFFSET + TAR_CHECKSUM_SIZE;
+        sum += is_checksum ? ' ' : (unsigned char)head[i];
+    }
+    return strtoul(stated, NULL, 8) == sum;
 }
 
 static enum packing find_packing(struct extent extent)
@@ -39,6 +54,8 @@ static enum packing find_packing(struct extent extent)
     char head[TAR_BLOCK] = {0};
     if (pread(extent.fd, head, extent.size < sizeof head ? extent.size : sizeof head,
               (off_t)extent.offset) < 0)
+        return PACKING_NONE;
+    if (has_tar_checksum(head))
         return PACKING_NONE;
     for (size_t i = 0; i < COUNT_OF(magics); i++)
         if (memcmp(head + magics[i].offset, magics[i].bytes, strlen(magics[i].bytes)) == 0)

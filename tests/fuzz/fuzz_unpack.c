@@ -282,6 +282,8 @@ static const char *const listings[] = {
     "l0up ..\nf0up/canary changed\n",
     "l0a ../canary\nh0b a\nf0a text\nf0b text\n",
     "d0a/b\nl0a/b/c ../..\nl0d a/b/c/..\nh0e d/canary\n",
+    "d0a/b\nl0a/b/c ../..\nl0d a/b/c/..\n",
+    "l0a ../canary\n",
     "f0../canary changed\n",
     "l0a b\nl0b a\nc0null\n",
 };
