@@ -36,7 +36,10 @@ int ledger_open(int dir, const char *name, struct ledger *out, struct error *err
     return open_with(dir, name, 0, out, err);
 }
 
-/* Every owner locks the first byte. The supervisor locks the second too, to be told apart. */
+/*
+ * Every owner locks the first byte. A supervisor also locks the second, which tells it from
+ * recovery.
+ */
 static bool lock_bytes(struct ledger *ledger, off_t count, bool wait)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_len = count};
@@ -101,7 +104,7 @@ int ledger_read(struct ledger *ledger, struct error *err)
     if (lseek(ledger->fd, 0, SEEK_SET) < 0 || fd_read_all(ledger->fd, MAX_LEDGER_SIZE, &text) < 0)
         return error_errno(err, "cannot read the ledger %s", ledger->name);
     json_array_clear(ledger->resources);
-    /* A torn line names nothing that exists: a resource is made only after its line is whole. */
+    /* A torn line is skipped safely: a resource is created only after its line is written whole. */
     for (size_t at = 0; at < text.length;) {
         const char *end = memchr(text.data + at, '\n', text.length - at);
         size_t length = end ? (size_t)(end - text.data) - at : text.length - at;

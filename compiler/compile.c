@@ -3,7 +3,7 @@
 #include "compiler/compare/compare.h"
 #include "compiler/resolve/load.h"
 
-/* A ceiling may have ceilings of its own, and bounds nothing until it keeps to them. */
+/* A ceiling may have ceilings of its own, and is valid only if it stays within them. */
 static int check_ceilings(const struct policy *policy, struct diagnostics *diags)
 {
     int result = 0;

@@ -11,7 +11,7 @@ struct parser {
 
     struct span previous;  /* the last token that was not the end of a statement */
     bool line_continues;   /* it was a comma or an operator */
-    bool statement_failed; /* one error for each statement: later ones would only be its echo */
+    bool statement_failed; /* one error for each statement: later ones would only follow from it */
     bool gave_up, brace_may_be_lost;
     unsigned open_parentheses, open_braces;
     struct span braces[MAX_NESTING_DEPTH];

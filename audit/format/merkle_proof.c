@@ -10,7 +10,7 @@ struct leaf_range {
     uint64_t start, end; /* of leaves; `end` is the first that is outside */
 };
 
-/* A way down from the root to one node. Making a proof and checking it follow the same way. */
+/* A path from the root down to one node. Making a proof and checking it follow the same path. */
 struct descent {
     struct leaf_range node;
     size_t depth;

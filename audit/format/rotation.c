@@ -42,7 +42,7 @@ bool signature_in_json_is_valid(const json_t *object, const char *member,
                                        message->length, key->public_key) == 0;
 }
 
-/* Its second line is no number, so it cannot pass for a checkpoint. */
+/* Its second line is not a number, so the signed text cannot be mistaken for a checkpoint. */
 static void append_signed_part(struct buffer *out, const json_t *record)
 {
     AUTO_JSON *bare = json_deep_copy(record);

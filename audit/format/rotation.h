@@ -35,7 +35,7 @@ int key_chain_add(struct key_chain *chain, const char *line, size_t length, stru
 bool key_chain_has(const struct key_chain *chain, const struct verifier_key *trusted);
 /* Whether no rotation has retired the key, nor shown it to be a stranger. */
 bool key_chain_ends_with(const struct key_chain *chain, const struct verifier_key *key);
-/* The only key that may sign a checkpoint of this size; NULL where `trusted` is a stranger. */
+/* The only key that may sign a checkpoint of this size; NULL if `trusted` is not in the chain. */
 const struct verifier_key *key_chain_signer(const struct key_chain *chain,
                                             const struct verifier_key *trusted, uint64_t size);
 /* checkpoint_verify with that key. */

@@ -45,7 +45,7 @@ static int refuse_damage(const struct verdict *verdict, const char *what, struct
                        damage_name(verdict->damage), verdict->problem.message);
 }
 
-/* What we sign next must not cover for an edit. */
+/* Verify first: otherwise the next signature would vouch for records that were tampered with. */
 static int verify_live_log(struct store *store, uint64_t *size, struct error *err)
 {
     AUTO_VERDICT struct verdict verdict = {.key = store->key};

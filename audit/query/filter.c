@@ -106,7 +106,7 @@ static bool has_outcome(const struct summary *summary, const char *word)
         if (text_equal(word, outcome_words[i].word))
             return outcome_words[i].holds(summary);
     enum task_state state = state_from_name(word);
-    /* A task keeps the mark of these states after it has left them. */
+    /* These states still match after the task has left them. */
     bool is_mishap = state == STATE_TIMEOUT || state == STATE_CANCELLED || state == STATE_CRASHED ||
                      state == STATE_CLEANUP_FAILED || state == STATE_QUARANTINED;
     return text_equal(json_get_string(summary->fields, "reason"), word) ||
@@ -159,7 +159,7 @@ static bool term_holds(const struct filter_term *term, const struct summary *sum
     switch (term->kind) {
     case FILTER_SINCE:
     case FILTER_UNTIL:
-        /* No range hides a task whose time is not on the calendar. */
+        /* A task whose time cannot be parsed matches every range. */
         return !timestamp_parse(json_get_string(summary->fields, "time"), false, &started) ||
                (started >= term->timestamp) == (term->kind == FILTER_SINCE);
     case FILTER_POLICY:

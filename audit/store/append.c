@@ -27,7 +27,7 @@ static int read_progress(struct sql *sql, struct indexed_task *progress, struct 
     return found;
 }
 
-/* Refuses what the verifier would, since a record cannot be taken back. */
+/* Refuses any transition that the verifier would reject, since a record cannot be removed. */
 static int check_transition(struct store *store, const struct indexed_task *progress,
                             const struct record_facts *record, struct error *err)
 {

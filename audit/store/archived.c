@@ -9,7 +9,7 @@
     "(SELECT state = 'destroyed' AND seq < ?1 FROM task_records"                                   \
     " WHERE task = t.task AND tenant = t.tenant ORDER BY task_seq DESC LIMIT 1)"
 
-/* A log takes this step with its first archive, so that until then older releases can use it. */
+/* A log is upgraded only at its first archive, so that older releases can use it until then. */
 static const char to_version_2[] =
     "CREATE TABLE archives(end_size INTEGER PRIMARY KEY, seq INTEGER); PRAGMA user_version=2";
 

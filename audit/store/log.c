@@ -12,7 +12,10 @@
 
 enum {
     LOCK_TIMEOUT_MS = 30 * 1000,
-    /* Every open reads the whole write-ahead log, and every fold of it costs three syncs. */
+    /*
+     * Every open reads the whole write-ahead log, and folding it into the database costs three
+     * syncs.
+     */
     WAL_FOLD_PAGES = 100,
     WAL_TRUNCATE_PAGES = 2 * WAL_FOLD_PAGES,
     CHECKPOINT_SPACING = 1024
@@ -140,7 +143,7 @@ static bool is_our_checkpoint(const struct audit_log *log, const struct head *he
            sodium_memcmp(stored->data, expected.data, expected.length) == 0;
 }
 
-/* We extend only a tree that our key has signed: anything else would sign another's edits. */
+/* Extend only a tree that our key has signed. Otherwise we would sign someone else's edits. */
 static int find_head(struct audit_log *log, struct head *head, struct error *err)
 {
     AUTO_BUFFER struct buffer stored = {0};
@@ -169,7 +172,10 @@ static int find_head(struct audit_log *log, struct head *head, struct error *err
     return 0;
 }
 
-/* The newest signs everything. Older ones only place damage, and each costs a verifier 0.1 ms. */
+/*
+ * The newest checkpoint signs everything. Older ones only help to locate damage, and each costs a
+ * verifier 0.1 ms.
+ */
 static int thin_out_checkpoints(struct sql *sql, uint64_t old_size, uint64_t size,
                                 struct error *err)
 {

@@ -115,7 +115,7 @@ static void discard_draft(const struct store_paths *draft)
     rmdir(draft->dir);
 }
 
-/* One rename brings in the key and the log together, so either without the other is a loss. */
+/* One rename creates the key and the log together, so if only one exists, the other was lost. */
 int store_create(const char *state_dir, const struct signing_key *key, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};

@@ -31,7 +31,7 @@ static int verify_since(struct chain *chain, struct error *err)
                                        &chain->since, err);
 }
 
-/* Where the trusted key is yet to come, only the end of the log tells a fork from a forgery. */
+/* If the trusted key comes later in the log, only the log's end can tell a fork from a forgery. */
 static int check_since(struct chain *chain)
 {
     struct error not_yet;
@@ -58,7 +58,7 @@ static int finish_since(struct chain *chain, struct error *err)
     return chain->differs_from_since ? report_fork(chain) : 0;
 }
 
-/* To settle for any one of them would let a retired key, perhaps stolen, undo its rotation. */
+/* Require every listed key. If one were enough, a stolen old key could undo its own rotation. */
 static int check_required_keys(const struct chain *chain)
 {
     LIST_EACH (key, chain->required_keys) {

@@ -16,7 +16,7 @@ struct export_check {
     struct verifier_key first_signer; /* of the first archive; its name is empty without one */
 };
 
-/* A retired key could otherwise copy in its own rotation, and so pass for the key after it. */
+/* Otherwise a retired key could copy in its own rotation record, and pose as its successor. */
 static int check_archive_end(const struct export_check *check)
 {
     const struct segment *segment = &check->segment;

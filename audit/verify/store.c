@@ -83,8 +83,8 @@ static int check_policy(struct store_check *check, uint64_t seq, struct error *e
 }
 
 /*
- * The stored leaf goes first: it places an edit exactly, where the chain leaves two suspects.
- * An archived record has no line, and its leaf is taken as stored.
+ * The stored leaf hash is checked first: it identifies the edited record exactly, whereas a broken
+ * chain could blame either of two. An archived record has no line, so its leaf is taken as stored.
  */
 static int chain_against_tree(struct store_check *check, const char *line, size_t length,
                               struct error *err)

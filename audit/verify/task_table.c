@@ -65,7 +65,7 @@ static struct task_progress progress_in(sqlite3_stmt *row)
                                   sql_integer(row, 2) != 0, sql_integer(row, 3)};
 }
 
-/* Long names all take one place, so that the places stay small. */
+/* Long names all share one cache slot, so that the slots stay small. */
 static size_t place_of(const char *tenant, const char *task)
 {
     static const unsigned char key[crypto_shorthash_KEYBYTES] = {0};

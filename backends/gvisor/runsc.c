@@ -53,7 +53,7 @@ static const char *ask_version(struct arena *arena, const char *path, struct err
     return NULL;
 }
 
-/* Asking takes a fifth as long as a whole task. */
+/* The version is cached, since running runsc for it costs a fifth of a whole task. */
 static const char *version_of(struct arena *arena, const char *path, int cache_dir,
                               struct error *err)
 {

@@ -48,7 +48,7 @@ static int make_dirs(struct sandbox *sandbox, struct error *err)
     launch->places = is_image ? path_join(arena, dir, "disk") : dir;
     launch->host_workspace = path_join(arena, launch->places, "workspace");
     launch->host_tmp = path_join(arena, launch->places, "tmp");
-    /* The task may open up its own folders, so the one above admits only its group. */
+    /* The task can chmod its own folders, so their parent admits only the task's group. */
     if (mkdir(dir, 0700) < 0 || (is_image && mkdir(launch->places, 0700) < 0) ||
         (launch->plan->target.own_uid &&
          (chown(dir, geteuid(), launch->identity.gid) < 0 || chmod(dir, 0710) < 0)))
@@ -62,7 +62,10 @@ static int make_dirs(struct sandbox *sandbox, struct error *err)
     return is_image ? disk_image_trim(launch->disk, launch->plan->limits, err) : 0;
 }
 
-/* The dotted name lets git make up an address, so that `git commit` needs no set-up. */
+/*
+ * The host name has a dot so that git can derive an email address, and `git commit` needs no
+ * set-up.
+ */
 static void make_up_files(struct arena *arena, struct launch *launch)
 {
     bool namespaces = launch->plan->target.namespaces;

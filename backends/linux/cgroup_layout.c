@@ -116,7 +116,9 @@ static bool enable_controllers(struct arena *arena, const char *group)
     return true;
 }
 
-/* A v2 group with processes cannot pass controllers down, so its only process steps aside. */
+/*
+ * A v2 group that has processes cannot delegate controllers, so its only process moves to a leaf.
+ */
 static bool step_into_leaf(struct cgroup_layout *layout, const char *group)
 {
     struct arena *arena = layout->arena;

@@ -17,7 +17,7 @@ struct cgroup_layout {
  */
 int cgroup_layout_find(struct arena *arena, struct cgroup_layout *layout,
                        struct plan_target *target, struct error *err);
-/* Has this process's children use the same parent, where they could not find it by themselves. */
+/* Exports the parent group in the environment, for children that could not find it themselves. */
 int cgroup_layout_export_parent(const struct cgroup_layout *layout, struct error *err);
 /* Puts the caller's group back as it was, once the task's group is gone. */
 void cgroup_layout_leave(struct cgroup_layout *layout);

@@ -115,7 +115,7 @@ void linux_collect(struct sandbox *sandbox, struct sandbox_report *out)
     int64_t reaped_cpu_time = end_processes(sandbox, &out->all_dead);
     cgroup_report(&sandbox->launch.cgroup, out);
     bool namespaces = sandbox->launch.plan->target.namespaces;
-    /* What dies with a pid namespace is not added to init's account. */
+    /* Processes that die with a pid namespace are not added to init's resource usage. */
     if (out->cpu_time_ms == UNMEASURED && (!namespaces || sandbox->command_ended))
         out->cpu_time_ms = reaped_cpu_time;
     if (out->cpu_time_ms != UNMEASURED)

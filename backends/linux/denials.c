@@ -13,7 +13,7 @@ int denials_judge(const struct plan *plan, json_t *counts, int number, const uin
         return ENOSYS;
     const char *name = syscall_name_of(number);
     name = name ? name : "unknown";
-    /* What the guards answer with EINVAL, programs do some other way. */
+    /* A guard's EINVAL only makes a program fall back to another call. */
     bool is_detour =
         verdict.errno_value == EINVAL && verdict.rule >= plan->syscalls.items + plan->first_guard;
     if (!is_detour)

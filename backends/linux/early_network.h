@@ -1,6 +1,7 @@
 /*
- * A network namespace is the slowest thing that a task needs, and it does not depend on the plan.
- * So root has one made on another CPU while the plan is built. The thread makes only syscalls.
+ * Creating a network namespace is a task's slowest step, and does not depend on the plan. So when
+ * we are root, a thread creates one on another CPU while the plan is built. That thread makes only
+ * syscalls.
  */
 #pragma once
 

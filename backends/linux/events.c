@@ -43,7 +43,7 @@ static bool samples_anything(const struct plan *plan)
     return false;
 }
 
-/* With every CPU busy, the task cannot reach its limit before the next look. */
+/* Sample again before the task could reach its limit, even with every CPU busy. */
 static int schedule_sample(struct sandbox *sandbox, uint64_t cpu_used_ms)
 {
     const struct plan *plan = sandbox->launch.plan;

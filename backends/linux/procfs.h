@@ -25,7 +25,7 @@ typedef LIST(struct process_info) process_list;
 int procfs_read_process(pid_t pid, struct process_info *out);
 int procfs_open_process(pid_t pid, uint64_t start_time); /* returns a pidfd */
 
-/* The same, but one that has exited counts as gone: its parent is not ours to hurry. */
+/* The same, but a zombie counts as gone, since we cannot make its parent reap it. */
 int procfs_open_living_process(pid_t pid, uint64_t start_time);
 
 /* Everything beneath a process. Those that fork or exit meanwhile may be missed. */

@@ -11,7 +11,7 @@
 
 #define LONE_PROGRAM "/monitor/program"
 
-/* The relay's own deadline passes first, because it can tell what the console showed. */
+/* The relay's deadline must pass first, because only it can report what the console showed. */
 enum {
     JAIL_SLACK_MS = 10000,
     RELAY_MEMORY_MIB = 64

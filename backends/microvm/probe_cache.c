@@ -10,7 +10,7 @@ enum {
     MAX_ANSWERS = 32,
     SELFTEST_MEMORY_MIB = 256,
     SELFTEST_TIMEOUT_S = 15,
-    /* A failure that is quicker than this may be a passing one, and costs little to meet again. */
+    /* A failure that is quicker than this may be transient, and is cheap to repeat. */
     WORTH_REMEMBERING_MS = 500
 };
 

@@ -1,4 +1,4 @@
-/* Templates: machines that were saved once they had booted, before they heard of any task. */
+/* Templates: snapshots of machines that have booted, but have received no task's data. */
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>

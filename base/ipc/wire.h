@@ -1,6 +1,7 @@
 /*
- * Fields as bytes. One function describes a message for both directions: it is handed each field,
- * which a writing wire only reads. After a failure every field reads as zero.
+ * A binary encoding for messages. One function describes a message for both directions: it passes
+ * each field to the wire, which either encodes it or returns the decoded value. After a failure
+ * every field reads as zero.
  */
 #pragma once
 
@@ -23,7 +24,7 @@ int64_t wire_number(struct wire *wire, int64_t value, int64_t least, int64_t max
 const char *wire_text(struct wire *wire, const char *text); /* may be NULL */
 /* Reads into the arena, and adds a NUL. */
 const void *wire_bytes(struct wire *wire, const void *bytes, size_t length);
-/* A count of things that take at least a byte each, so that a lie cannot ask for much memory. */
+/* A count of items that take at least a byte each, so that a false count cannot allocate much. */
 size_t wire_count(struct wire *wire, size_t count);
 bool wire_was_read_whole(const struct wire *wire);
 

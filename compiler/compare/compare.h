@@ -9,7 +9,7 @@ struct excess {
     const char *what; /* a phrase that follows "grants" */
     struct span span; /* the policy's line; no place where the cause is a line that it lacks */
     struct span bound_span; /* the bound's line, if one forbids it */
-    const char *doubt;      /* why it may be no excess; NULL where it is certain */
+    const char *doubt;      /* why it may not really be an excess; NULL where it is certain */
     const char *remedy;     /* where keeping to the bound would not help; else NULL */
     string_list query;      /* an example, in the words that `policy explain` takes; may be empty */
 };

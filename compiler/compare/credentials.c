@@ -37,7 +37,7 @@ static const char *scope_key(struct arena *arena, const struct request_rule *rul
                         (int)strcspn(path, "*"), path);
 }
 
-/* Only a star matches a star. One that is not final takes less than one that is. */
+/* A star in the narrow pattern is covered only by a star. A final star matches more than others. */
 static bool path_covers(const char *wide, const char *narrow)
 {
     const char *wide_star = strchr(wide, '*'), *narrow_star = strchr(narrow, '*');

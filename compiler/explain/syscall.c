@@ -12,7 +12,7 @@ static struct syscall_verdict judge(syscall_rule_list rules, size_t first, size_
     return syscall_judge(&rules, query->syscall_number, query->arguments);
 }
 
-/* Removing one denial is no remedy while another, or a guard, would take its place. */
+/* Suggest removing a deny only if no other rule or guard would then deny the call. */
 static const char *remedy_for(struct arena *arena, const struct plan *plan,
                               const struct query *query)
 {

@@ -50,7 +50,7 @@ static bool overrules(const struct syscall_rule *rule, const struct syscall_rule
     return other->action > rule->action && can_blame(rule->span, other->span);
 }
 
-/* To restate an inherited deny is a precaution. */
+/* Restating an inherited deny is a precaution, not a mistake. */
 static bool says_as_much(const struct syscall_rule *rule, const struct syscall_rule *other)
 {
     return other->action == rule->action && other->errno_value == rule->errno_value &&

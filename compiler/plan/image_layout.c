@@ -1,7 +1,8 @@
 /*
- * Fits an image around the task's other mounts. A folder of the image is bound whole unless one of
- * those lies in it; then it is rebuilt in the task's root, entry by entry. So nothing is made
- * inside the stored image, and no mount's path goes through one of its links.
+ * Lays an image out around the task's other mounts. A folder of the image is bind-mounted whole,
+ * unless another mount lies inside it. In that case the folder is rebuilt in the task's root, entry
+ * by entry. So nothing is created inside the stored image, and no mount's path passes through one
+ * of the image's symlinks.
  */
 #include <errno.h>
 #include <fcntl.h>

@@ -23,7 +23,7 @@ static bool holds_a_denial(const struct plan *plan, const char *path)
     return PATH_LIST_BENEATH(plan->denied, path);
 }
 
-/* Landlock cannot take back part of a tree, so grant everything around the denied part. */
+/* Landlock cannot deny part of a granted tree, so grant everything around the denied part. */
 static int add_around_denials(struct plan *plan, struct landlock_rule rule)
 {
     if (!plan_rights_on(plan, rule.path))
@@ -45,7 +45,7 @@ static int add_around_denials(struct plan *plan, struct landlock_rule rule)
     return 0;
 }
 
-/* One rule is quicker than one for each file, but would also reach what is denied there. */
+/* One rule for /etc is faster than one for each file, but would also cover what is denied there. */
 static bool shares_one_rule_for_etc(const struct plan *plan)
 {
     return plan->target.rootfs && !holds_a_denial(plan, "/etc");
@@ -137,8 +137,9 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags)
         if (!grant->rule && path_is_within(grant->path, "/etc") && shares_one_rule_for_etc(plan))
             continue;
         /*
-         * A mount's cover falls away if the host replaces the file, so Landlock backs it up. Not in
-         * a write grant, where the task could then create nothing beside the denied path.
+         * A mask disappears if the host replaces the file, so Landlock denies the path too. That is
+         * not done in a write grant, where the task could then create nothing beside the denied
+         * path.
          */
         if (plan->target.rootfs && (grant->rights & RIGHT_WRITE))
             LIST_PUSH(plan->arena, plan->landlock, rule);

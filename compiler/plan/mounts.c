@@ -30,7 +30,10 @@ static const struct mount_op fixtures[] = {
     {MOUNT_SYMLINK, "/var/tmp", ROOTFS_TMP},
 };
 
-/* A cover moves with a renamed parent, which would leave the denied path open to the next task. */
+/*
+ * Keeps a denied path's parents from being renamed. The mask would move with them, and the next
+ * task could read the files under their new path.
+ */
 static void add_pins(const struct plan *plan, const char *denied, op_list *ops)
 {
     for (const char *dir = path_parent(plan->arena, denied);
@@ -83,7 +86,7 @@ static int search_entry(const struct plan *plan, struct walk *walk, op_list *ops
     return 0;
 }
 
-/* The workspace leaves a denied file out under every name, so /input must too. */
+/* The workspace omits every hard link to a denied file, so /input must mask them too. */
 static void mask_other_names(const struct plan *plan, op_list *ops, struct diagnostics *diags)
 {
     AUTO_WALK struct walk walk;

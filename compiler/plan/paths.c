@@ -37,7 +37,7 @@ unsigned path_access_rights(enum path_access access)
     return rights_by_access[access];
 }
 
-/* Paths that the task has its own version of. A rule on the host's could not mean what it says. */
+/* Paths of which the task has a private version. A rule about the host's would be misleading. */
 static bool is_the_tasks_own(const char *path, enum path_access access)
 {
     bool is_replaced = text_equal(path, ROOTFS_TMP) || text_equal(path, ROOTFS_SHM) ||
@@ -122,7 +122,7 @@ static void add_grant(struct plan *plan, const struct path_rule *rule, const cha
               {path, rights, status->st_mode, status->st_uid, status->st_gid, rule});
 }
 
-/* "/" stands for what is in it, so that the task keeps its own places. */
+/* A grant of "/" is expanded to its entries, so that the task keeps its private folders. */
 static void add_root_members(struct plan *plan, const struct path_rule *rule)
 {
     string_list names;
@@ -207,7 +207,7 @@ static void deny_secret_files(struct plan *plan)
     }
 }
 
-/* Landlock's rights on the task's own places reach all that is mounted beneath them. */
+/* Landlock's rights on the task's writable folders extend to all that is mounted beneath them. */
 static bool can_connect_despite_read_only(const struct plan *plan, const char *path)
 {
     const struct grant *grant = plan_grant_covering(plan, path);
@@ -298,7 +298,9 @@ static void note_rule(struct plan *plan, const struct located *located)
               mechanism_for(plan, located));
 }
 
-/* With mounts it appears at /input, and without, where it is. A missing one is refused later. */
+/*
+ * The input is at /input with mounts, and at its host path without. A missing one is refused later.
+ */
 static void locate_input(struct plan *plan)
 {
     char resolved[PATH_MAX];

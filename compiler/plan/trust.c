@@ -52,7 +52,7 @@ static const char *find_writable_link(const struct plan *plan, const char *path)
     return plan_follow_path(plan, path, &end);
 }
 
-/* One task could point such a link elsewhere, and so change what the path means for the next. */
+/* A task could retarget such a symlink, and so change what the path means for the next task. */
 void plan_refuse_writable_link(const struct plan *plan, const char *path, struct span span,
                                struct diagnostics *diags)
 {

@@ -82,7 +82,7 @@ struct resolver {
     size_t inherited, rules_read;
     unsigned layer;
     bool may_feign_success; /* `errno 0` */
-    /* After an error, complaints about what is absent would be its echo. */
+    /* Set after an error, to suppress follow-on errors about rules that are missing. */
     bool inherited_is_partial, rules_are_partial;
 };
 

@@ -1,4 +1,4 @@
-/* The data behind syscall_table.h. */
+/* The data behind table.h. */
 #pragma once
 
 #include "compiler/seccomp/table.h"

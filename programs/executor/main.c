@@ -274,7 +274,10 @@ static int serve_once(struct executor *executor)
     return 0;
 }
 
-/* The commands have our uid. This keeps them from our memory and pipes, and `killall` harmless. */
+/*
+ * The commands have our uid. This keeps them out of our memory and pipes, and lets us survive
+ * `killall`.
+ */
 static int set_up(struct executor *executor)
 {
     sigset_t signals;
@@ -299,7 +302,7 @@ int main(int argc, char **argv)
     int result = set_up(&executor);
     if (result == 0)
         reply(&executor, &(struct reply){REPLY_HELLO});
-    /* In the grace period, a process that says goodbye must not meet a closed pipe. */
+    /* During the grace period, a process that prints as it exits must not get SIGPIPE. */
     while (result == 0 && (!executor.is_closed || executor.command.pid || executor.stray_count))
         result = serve_once(&executor);
     if (result < 0)

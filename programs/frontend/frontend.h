@@ -10,7 +10,7 @@ enum {
     MAX_BODY_SIZE = 16 * 1024 * 1024,
     MAX_BODY_VALUES = 200000,
     MAX_HELD_BYTES = 256 * 1024 * 1024, /* of one tenant's waiting requests and unread answers */
-    RESERVED_PART = 4, /* one in so many places and connections is for the tenants that have few */
+    RESERVED_PART = 4, /* 1/N of the slots and connections are reserved for tenants that have few */
     MAX_FETCHES = 64,  /* of one tenant, at once */
     MAX_WAITING_IN_CELL = 32,
     MAX_REMEMBERED_REFUSALS = 1024
@@ -124,7 +124,7 @@ int64_t pools_count_ready(const struct tenant *tenant);
 
 /* fetches.c */
 void fetch_send(struct http_conn *http_conn, const char *name);
-/* Past the cap too: told to retry, a client would run its task a second time. */
+/* Ignores the cap on fetches: a client that was told to retry would run its task twice. */
 void fetch_send_owed(struct http_conn *http_conn, const char *name);
 
 /* The routes' handlers, in tasks.c, cells.c, fetches.c and reports.c. */

@@ -270,7 +270,10 @@ static void on_timeout(int unused, short what, void *context)
         hang_up(http_conn);
 }
 
-/* Only a tenant's request is safe from being pushed out, so strangers cannot fill the service. */
+/*
+ * Any connection without a tenant's request may be closed, so anonymous clients cannot fill the
+ * service.
+ */
 static bool make_room(struct frontend *frontend)
 {
     struct http_conn *http_conn;

@@ -215,7 +215,9 @@ static void on_result(struct job *job, struct ipc_msg *ipc_msg)
     answer_all(job);
 }
 
-/* A spare that fails has run nothing; and were it admitted, a second try would be refused. */
+/*
+ * Retrying is safe: a failed spare has run nothing, and if it was admitted, the log refuses the id.
+ */
 static void on_no_admission(struct job *job, const struct ipc_msg *ipc_msg)
 {
     bool is_refusal = ipc_msg && ipc_msg->kind == IPC_MSG_REFUSAL;

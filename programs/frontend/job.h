@@ -43,6 +43,6 @@ bool queue_has_room(const struct tenant *tenant);
 void job_wait(struct job *job, struct http_conn *http_conn, enum job_wait_kind wait_kind);
 /* It may free the job. */
 void job_cancel(struct job *job);
-/* The same for a task that is no job any more. */
+/* The same for a task that is no longer a job in memory. */
 void job_answer_from_past(struct http_conn *http_conn, enum job_wait_kind wait_kind);
 json_t *job_status(const struct job *job);

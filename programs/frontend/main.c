@@ -1,4 +1,7 @@
-/* sealcell-frontend: started by `sealcell serve`, which it obeys until the service has drained. */
+/*
+ * sealcell-frontend: started and controlled by `sealcell serve`. It exits once the service has
+ * drained.
+ */
 #include <errno.h>
 #include <event2/listener.h>
 #include <signal.h>

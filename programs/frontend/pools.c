@@ -13,8 +13,9 @@
 enum {
     FIRST_SIZE = 2,
     MAX_POOLS = 16,
-    MAX_WARMING = 4,      /* in the whole service */
-    REFILL_PAUSE_MS = 20, /* a short task that took a spare has the processor and the log first */
+    MAX_WARMING = 4, /* in the whole service */
+    REFILL_PAUSE_MS =
+        20, /* so that the refill does not compete with a short task for CPU and log */
     FIRST_BACK_OFF_MS = 100,
     MAX_BACK_OFF_MS = 30 * 1000
 };

@@ -77,8 +77,8 @@ static json_t *make_assignment(struct http_conn *http_conn, const struct request
     return assignment;
 }
 
-static int read_order(struct http_conn *http_conn, bool is_cell, struct submission *out,
-                      struct error *err)
+static int parse_submission(struct http_conn *http_conn, bool is_cell, struct submission *out,
+                            struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
     const struct http_exchange *now = &http_conn->now;
@@ -124,7 +124,7 @@ bool submission_read(struct http_conn *http_conn, bool is_cell, struct submissio
     *out = (struct submission){0};
     if (!submission_is_within_caps(http_conn))
         return false;
-    if (read_order(http_conn, is_cell, out, &err) == 0)
+    if (parse_submission(http_conn, is_cell, out, &err) == 0)
         return true;
     reply_refusal(http_conn, err.code ? err.code : ERROR_INVALID_REQUEST, "%s", err.message);
     return false;

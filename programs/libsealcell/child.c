@@ -45,7 +45,10 @@ static void release_all(struct program_child *child)
     release(&child->complaints);
 }
 
-/* If the host has closed its stdout, ours must not become it; nor be in the way of the child's. */
+/*
+ * Moves a descriptor above those that the child gets. If the host has closed its stdout, ours could
+ * otherwise take that number.
+ */
 static int lift(int fd)
 {
     if (fd < 0 || fd > CHILD_LIFELINE)

@@ -70,7 +70,7 @@ void connections_reset_all(struct proxy *proxy);
 /* For the phases. */
 
 void connection_enter(struct connection *connection, enum phase phase);
-/* Starts that alarm, unless it is the one that is set. Says whether it has rung. */
+/* Starts that timer, unless it is already the one that is set. Returns whether it has expired. */
 bool connection_await(struct connection *connection, enum alarm alarm);
 /* Whether a client that names this host means the connection's destination. */
 bool connection_goes_to(const struct connection *connection, const char *host);

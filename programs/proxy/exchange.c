@@ -46,7 +46,9 @@ static bool relay_request_body(struct connection *connection)
         http_forward_content(piece.content, body->is_chunked, &upstream->out);
         if (piece.trailers.length) {
             queue_puts(&upstream->out, "0\r\n");
-            /* A server may merge them into the head, which alone was judged. */
+            /*
+             * With a secret, drop trailers: a server may merge them into the head that was checked.
+             */
             queue_add(&upstream->out,
                       connection->may_carry_secret ? slice_of("\r\n") : piece.trailers);
         }

@@ -19,12 +19,14 @@ static bool is_for_this_hop(const struct http_head *head, struct slice name, boo
             return true;
     if (slice_is(name, "upgrade"))
         return !is_upgrade;
-    /* Dropping the framing would let a body pass for the next message. */
+    /*
+     * Removing a framing header would allow request smuggling: the body would be read as a message.
+     */
     return http_lists(head, "connection", name) && !slice_is(name, "content-length") &&
            !slice_is(name, "transfer-encoding");
 }
 
-/* A reply that is compressed, or cut where the task likes, would not show the secret whole. */
+/* A compressed reply, or a range that the task chooses, could hide the secret from the scrubber. */
 static bool would_defeat_scrubbing(struct slice name)
 {
     return slice_is(name, "accept-encoding") || slice_is(name, "range") ||

@@ -1,4 +1,4 @@
-/* Writing a message out afresh, so that the next hop reads it as it was read here. */
+/* Serialises each message afresh, so that the next hop parses it exactly as the proxy did. */
 #pragma once
 
 #include "programs/proxy/injection.h"

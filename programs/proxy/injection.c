@@ -83,7 +83,7 @@ static bool reads_as(struct slice name, const char *wanted)
     return true;
 }
 
-/* Many servers let these stand in for the method or the path that was judged. */
+/* Many servers let these headers override the method or the path that was checked. */
 static bool overrides_its_line(const struct http_head *request)
 {
     static const char *const names[] = {"x-http-method-override", "x-http-method",

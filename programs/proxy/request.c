@@ -172,7 +172,7 @@ static void await_head(struct connection *connection)
     bool has_begun = client->in.length || client->is_handshaking;
     if (!has_begun && upstream_is_spent(connection) && connection->names_destinations)
         drop_upstream(connection);
-    /* It was dialled before any request, and the server tired of waiting. */
+    /* The server closed an idle connection that was dialled before any request. */
     if (!has_begun && !connection->upstream_is_used && connection->is_intercepted &&
         connection->dial.stage == DIAL_CONNECTED && connection->upstream.ended)
         drop_upstream(connection);

@@ -25,7 +25,10 @@ struct taped_exchange {
     size_t next_frame;
 };
 
-/* Whether a tape has a say in this connection's requests. Rules refuse the same way every time. */
+/*
+ * Whether this connection's requests are recorded or replayed. Those that the rules refuse are not,
+ * since the rules refuse them the same way every time.
+ */
 bool taped_exchange_applies(const struct connection *connection);
 /* Does nothing if it is open. `target` is NULL for a CONNECT. */
 void taped_exchange_open(struct connection *connection, const struct http_head *request,

@@ -32,10 +32,10 @@ int relay_monitor_job(const struct monitor *monitor, char *const *arguments, str
     struct log log;
     struct relay_child monitor_job;
     if (!monitor->run_monitor_job)
-        return error_set(err, "%s runs no errands", monitor->name);
+        return error_set(err, "%s runs no monitor jobs", monitor->name);
     if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
-        return error_errno(err, "cannot make the link");
-    if (log_open(&log, err) < 0 || child_fork(&monitor_job, "the errand", err) < 0)
+        return error_errno(err, "cannot make the guest channel");
+    if (log_open(&log, err) < 0 || child_fork(&monitor_job, "the monitor job", err) < 0)
         return -1;
     const struct monitor_start start = {arguments, NULL, theirs, log.to};
     if (monitor_job.pid == 0)

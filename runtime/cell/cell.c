@@ -106,7 +106,7 @@ static int hear_hello(struct cell *cell, const struct reply *reply)
     const struct task *task = cell->task;
     if (reply->kind != REPLY_HELLO)
         return -1;
-    /* What the executor was denied as it started is no command's doing. */
+    /* Denials from the executor's start-up are not charged to any command. */
     struct sandbox_report report;
     json_decref(cell_observe(cell, false, &report));
     json_decref(report.denials);
@@ -121,7 +121,7 @@ static int hear_hello(struct cell *cell, const struct reply *reply)
     return 1;
 }
 
-static const struct cell_service greeting = {.hear = hear_hello};
+static const struct cell_service hello_service = {.hear = hear_hello};
 
 static void serve(struct cell *cell, const struct ipc_msg *ipc_msg)
 {
@@ -137,7 +137,7 @@ static void serve(struct cell *cell, const struct ipc_msg *ipc_msg)
 static void hear_caller(struct cell *cell)
 {
     AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
-    /* While a parcel waits, only a hang-up is watched for. */
+    /* While a message waits, only a hang-up is watched for. */
     int received = cell->has_early ? 0 : ipc_msg_receive(cell->socket, &ipc_msg);
     if (received < 0 && errno == EAGAIN)
         return;
@@ -181,7 +181,7 @@ static void hear_executor(struct cell *cell)
     ssize_t got = frames_read(cell->from_executor, &cell->inbox);
     if (got == 0 || (got < 0 && errno != EAGAIN)) {
         fd_close(&cell->from_executor);
-        cell->serving = &greeting;
+        cell->serving = &hello_service;
         cell->deadline = clock_now_ms() + LAST_WORDS_MS;
         return;
     }
@@ -211,7 +211,7 @@ static void begin(struct task_driver *driver, struct task *task)
     cell->task = task;
     cell->to_executor = fd_take(&task->streams.input.to);
     cell->from_executor = fd_take(&task->streams.outputs[0].from);
-    cell->serving = &greeting;
+    cell->serving = &hello_service;
     cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
 }
 
@@ -242,7 +242,7 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
     uint64_t now = clock_now_ms();
     if (now >= cell->deadline && cell->end == REASON_NONE)
         expire(cell);
-    /* After a failure the records wait for the next commit, which someone is told about. */
+    /* After a failure the records wait for the next commit, whose failure is reported. */
     if (now >= cell->commit_by) {
         cell->commit_by = NO_DEADLINE;
         journal_commit(&cell->task->journal, &(struct error){0});

@@ -9,7 +9,7 @@ typedef void cell_ended_fn(const struct task *task, void *context);
 bool cell_was_busy(const struct task *task);
 
 /*
- * Makes the calling process the cell's supervisor. It sends READY, serves parcels until the cell
+ * Makes the calling process the cell's supervisor. It sends READY, serves messages until the cell
  * ends, tears it down, calls `ended` and returns 0. A cell that fails to start gets no READY. If it
  * ends during a command, that gets no answer, and its output so far is the result's.
  *

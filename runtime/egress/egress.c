@@ -55,7 +55,9 @@ static int start_proxy(struct egress *egress, const struct journal *journal,
             LIST_PUSH(arena, spawn.variables,
                       arena_printf(arena, "%s=%s", proxy_variables[i], value));
     }
-    /* Until it is in the ledger it knows nothing, and it exits when the control socket closes. */
+    /*
+     * It gets no configuration until it is in the ledger, and exits when the control socket closes.
+     */
     pid_t proxy = spawn_start(&spawn, true, err);
     if (proxy < 0)
         return -1;

@@ -25,7 +25,7 @@ void leases_note_unissued(const struct journal *journal, const char *credential)
 struct spawn leases_command(struct arena *arena, const struct journal *journal,
                             const char *credential, string_list argv);
 
-/* Sees the proxy out, once its control socket has closed. */
+/* Waits for the proxy to exit, once its control socket has closed. */
 void leases_end_proxy(const struct journal *journal);
 /* A new {network, denials, outside_content} from what the proxy wrote, and perhaps evidence_lost.
  */

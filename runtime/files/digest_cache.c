@@ -16,7 +16,7 @@ enum {
     MAX_CACHE_SIZE = 256 * 1024 * 1024
 };
 
-/* The file is these, then a checksum whose key holds the format's version and the device. */
+/* The file is an array of these, then a checksum keyed by the format's version and the device. */
 struct cached_digest {
     uint64_t inode, size, modified_ns, changed_ns;
     unsigned char sha256[SHA256_DIGEST_SIZE];

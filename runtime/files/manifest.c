@@ -1,7 +1,7 @@
 /*
- * The entries are NUL-terminated lines, cut into pieces at places that their own text decides. The
- * pieces' hashes are a list that is cut the same way, and so on up to one piece. So a change to one
- * file stores a few small pieces, however large the tree or any folder in it.
+ * The entries are NUL-terminated lines, split into pieces by content-defined chunking. The list of
+ * the pieces' hashes is split the same way, and so on until one piece is left. A change to one file
+ * therefore stores a few small pieces, however large the tree or any folder in it.
  */
 #include "runtime/files/manifest.h"
 

@@ -96,7 +96,7 @@ int secret_scan_add_spellings(struct secret_scan *secret_scan, const char *secre
     AUTO_FREE char *text = must_alloc(room);
     int result = secret_scan_add(secret_scan, secret, length, err) |
                  add_password(secret_scan, secret, length, err);
-    /* Within any longer base64, its whole groups of three read in one of three ways. */
+    /* Inside longer base64, the secret's whole three-byte groups have one of three encodings. */
     for (size_t skipped = 0; skipped < 3 && length >= SHORTEST_PART; skipped++) {
         sodium_bin2base64(text, room, (const unsigned char *)secret + skipped,
                           (length - skipped) / 3 * 3, sodium_base64_VARIANT_ORIGINAL);

@@ -17,7 +17,7 @@ static bool unlock(const struct walk_entry *entry, mode_t needed)
            fchmodat(entry->dir, entry->name, mode | needed, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* Another name for the file, or a later walk, must find the mode that the task left. */
+/* Restores the mode: another hard link, or a later walk, must see the one that the task left. */
 static int lock_again(const struct walk_entry *entry)
 {
     return fchmodat(entry->dir, entry->name, entry->status.st_mode & ALLPERMS, AT_SYMLINK_NOFOLLOW);

@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 
-/* Each with its word in the evidence and in replies, its HTTP status, and what it means. */
+/* Each has its name in the evidence and in replies, its HTTP status, and its meaning. */
 #define REFUSALS(X)                                                                                \
     X(NO_RULE, "no_rule", 403, "no network rule allows this destination")                          \
     X(NON_PUBLIC, "non_public_address", 403, "its address is not public, and no `at` names it")    \
@@ -29,7 +29,7 @@
     X(NOT_RECORDED, "not_recorded", 502, "this is a replay, and the recording lacks this request") \
     X(ENCODED_REPLY, "encoded_reply", 502, "a compressed reply cannot be checked for secrets")
 
-/* These befall what was allowed, and are counted as its `failures`. */
+/* These happen to allowed connections, and are counted as their `failures`. */
 #define FAILURES(X)                                                                                \
     X(UNRESOLVED, "unresolved", 502, "the name could not be resolved")                             \
     X(UNREACHABLE, "unreachable", 502, "the server could not be reached")                          \

@@ -1,4 +1,4 @@
-/* What a model is told. Each tool's result is short enough to be worth its place in a context. */
+/* The tool results that a model sees. Each is kept short, since it takes up the model's context. */
 #pragma once
 
 #include "runtime/ipc/ipc_msg.h"

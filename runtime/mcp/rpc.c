@@ -74,7 +74,7 @@ static void take_line(struct rpc *rpc, rpc_handler *handle, void *context)
                  syntax.text);
         return;
     }
-    /* We ask nothing, and to answer a response could go on for ever. */
+    /* Responses are ignored: we send no requests, and answering one could loop for ever. */
     if (json_object_get(object, "result") || json_object_get(object, "error"))
         return;
     json_t *id = json_object_get(object, "id");

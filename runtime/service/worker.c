@@ -24,7 +24,10 @@ static void carry_on(int signal)
     (void)signal;
 }
 
-/* SIGTERM stays blocked, as in the foreman, so one that comes early waits for the supervisor. */
+/*
+ * SIGTERM stays blocked, as in the server process, so one that comes early waits for the
+ * supervisor.
+ */
 static int hold_lifeline(int lifeline, struct error *err)
 {
     const struct sigaction after_the_task = {.sa_handler = carry_on, .sa_flags = SA_RESTART};
@@ -55,7 +58,7 @@ static int take_assignment(struct worker *worker, struct error *err)
 typedef int request_parser(struct arena *arena, const char *name, const char *text, size_t length,
                            struct request *out, struct error *err);
 
-/* The front has read the request too, but it parses a stranger's bytes and is not relied on. */
+/* The frontend has read the request too, but it parses a stranger's bytes and is not relied on. */
 static int take_request(struct worker *worker, request_parser *parse, struct request *out,
                         struct error *err)
 {

@@ -1,4 +1,6 @@
-/* The caller's terminal. The task never gets it: it gets one of its own, and we relay. */
+/*
+ * The caller's terminal. The task never gets it: the task has its own, and we relay between them.
+ */
 #pragma once
 
 #include <stdbool.h>

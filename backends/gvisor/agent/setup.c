@@ -107,7 +107,7 @@ static int prepare(struct gvisor_init *init, struct error *err)
     return 0;
 }
 
-/* The same plan, with a filter that turns to the tracer where it would to a listener. */
+/* The same plan, but its filter sends calls to the tracer instead of to a seccomp listener. */
 static const struct plan *plan_for_tracer(const struct plan *given)
 {
     struct plan *plan = memcpy(arena_alloc(given->arena, sizeof *plan), given, sizeof *plan);
@@ -122,7 +122,7 @@ static const struct plan *plan_for_tracer(const struct plan *given)
     return plan;
 }
 
-/* The maps belong to root while a process that changed its uid is not dumpable. */
+/* A change of uid clears the dumpable flag, and only root could then write the id maps. */
 static int become_the_tasks_user(struct error *err)
 {
     const struct identity outer = {GVISOR_TASK_ID, GVISOR_TASK_ID};

@@ -1,4 +1,13 @@
-/* The last steps before the user's program. */
+/*
+ * The command process, from its fork to the exec of the user's program.
+ *
+ * It joins the task's cgroups if init has not, starts a process group, sets rlimits, drops its
+ * privileges and applies Landlock. Once the supervisor has put the input files in place, it enters
+ * the working directory and loads the seccomp filter. It then waits until the task's audit record
+ * is durable, and executes the program.
+ *
+ * It may share init's memory, so it allocates nothing. It reports a failure in command_outcome.
+ */
 #include <errno.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -33,7 +42,7 @@ static int join_cgroup(const struct launch *launch, struct error *err)
     return 0;
 }
 
-/* In a group of its own under init's session, job control can stop it. */
+/* Job control can stop the command only if it has its own process group in init's session. */
 static int become_foreground_job(int terminal, struct error *err)
 {
     if (setpgid(0, 0) < 0 || (terminal >= 0 && tcsetpgrp(terminal, getpid()) < 0))
@@ -74,7 +83,7 @@ static int set_limits(const struct plan *plan, struct error *err)
 static int drop_privileges(const struct launch *launch, struct error *err)
 {
     const struct plan_target *target = &launch->plan->target;
-    /* Exec could not regain these anyway, and an ordinary user may not drop them. */
+    /* Empty the bounding set where we may. Exec could not regain these capabilities in any case. */
     for (unsigned long capability = 0;
          !launch->starts_clean && prctl(PR_CAPBSET_DROP, capability) == 0;)
         capability++;
@@ -87,7 +96,7 @@ static int drop_privileges(const struct launch *launch, struct error *err)
 
 static int enter_working_dir(const struct launch *launch, struct error *err)
 {
-    /* A monitor stays out of the task's files: QEMU, for one, looks for firmware where it is. */
+    /* A monitor must not start among the task's files: QEMU looks for firmware in its cwd. */
     if (launch->plan->monitor_mounts.count > 0)
         return 0;
     if (chdir(launch->workspace) < 0)
@@ -115,7 +124,7 @@ static int load_seccomp(const struct launch *launch, struct command_outcome *out
                                        (struct sock_filter *)filter->instructions};
     unsigned flags = plan->target.seccomp_listener ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0;
     int loaded = -1;
-    /* From Linux 5.19, a signal need not interrupt a call that is being looked at. */
+    /* From Linux 5.19, this flag keeps a signal from interrupting a call that is being traced. */
     if (launch->spec.trace)
         loaded = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
                               flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
@@ -139,7 +148,7 @@ static int confine(const struct launch *launch, int terminal, struct command_out
         launch_wait_at_gate(launch, err) < 0 || enter_working_dir(launch, err) < 0 ||
         restore_signals(launch, err) < 0 || load_seccomp(launch, outcome) < 0)
         return -1;
-    /* From here on only read, execve and exit_group are sure to be allowed. */
+    /* From here on, the filter is certain to allow only read, execve and exit_group. */
     return launch_wait_at_gate(launch, err);
 }
 

@@ -136,7 +136,10 @@ int trace_extend_filter(struct launch *launch, struct error *err)
     }
     const struct sock_filter exceptions[] = {
         LOAD(nr),
-        /* Nobody listens until the first exec is over. It is known by its environment's address. */
+        /*
+         * The supervisor gets the listener only after the first exec, so let that exec through. It
+         * is recognised by the address of its environment.
+         */
         SKIP_UNLESS(BPF_JEQ, SYS_execve, 4),
         LOAD(args[2]),
         SKIP_UNLESS(BPF_JEQ, (uint32_t)(uintptr_t)launch->environment, 1),
@@ -179,7 +182,10 @@ struct tracee {
     pid_t pid;
 };
 
-/* A bad pointer or descriptor is the task's own failure. A closed process is a gap in the trace. */
+/*
+ * A bad pointer or descriptor is the task's own failure. A process that we may not inspect is a gap
+ * in the trace.
+ */
 static void note_failure(const struct tracee *tracee)
 {
     tracee->trace->is_partial |= errno == EPERM || errno == EACCES || errno == ENOSYS;

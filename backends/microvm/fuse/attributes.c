@@ -10,7 +10,10 @@
 
 enum {
     PRIVATE_SECONDS = 365 * 24 * 3600,
-    /* Where the host may write too. Attributes are then never cached, so a stale name shows. */
+    /*
+     * For files that the host may change too. Their attributes are never cached, so a stale name is
+     * noticed.
+     */
     SHARED_NAME_SECONDS = 1,
     VOLUME_SHIFT = 44, /* above real inode numbers, and within a double's precision */
     /* Programs size their buffers by it, and each write is a round trip. */

@@ -91,7 +91,7 @@ int node_reach(const struct fuse_node *node, struct statx *status);
 /* The same; but an open file is reached even when its name no longer leads to it. */
 int node_reach_even_if_moved(const struct fuse_node *node, struct statx *status);
 
-/* Keeps the folder in reach, should one above it be shut. `fd` may be taken. */
+/* Keeps the folder reachable even if an ancestor's mode later denies search. `fd` may be taken. */
 void node_enter(struct nodes *nodes, struct fuse_node *dir, int *fd);
 
 bool nodes_have_room(const struct nodes *nodes);

@@ -7,7 +7,7 @@
 #include "base/fs/fd.h"
 
 enum {
-    /* This also ends a walk in a circle, which renames on both sides at once can make. */
+    /* This also ends a cycle, which concurrent renames by host and guest can create. */
     DEPTH_CAP = 4096
 };
 
@@ -35,7 +35,9 @@ static int duplicate(int fd)
     return fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
-/* From a folder that it is in or has open, a task needs no right to those above. */
+/*
+ * Starting from its working directory or an open folder, a task needs no rights on the ancestors.
+ */
 static int foothold(const struct fuse_node *node)
 {
     if (!S_ISDIR(node->type))

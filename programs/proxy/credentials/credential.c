@@ -57,8 +57,7 @@ static struct slice add_encoded(struct credential_set *credential_set, struct sl
     return scrub_set_add(&credential_set->secrets, slice_of(encoded));
 }
 
-/* Within any longer base64, a secret reads in one of three ways, but for a character at each end.
- */
+/* Inside longer base64, a secret has one of three encodings, apart from a character at each end. */
 static void add_base64_cores(struct credential_set *credential_set, struct slice secret)
 {
     for (size_t shift = 0; shift < 3 && secret.length >= SHORTEST_PART; shift++) {

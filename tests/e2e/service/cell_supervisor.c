@@ -1,4 +1,6 @@
-/* Runs a cell on stdin, a socket, so that tests can speak parcels: BACKEND REQUEST [POLICY TEXT]...
+/*
+ * Runs a cell on stdin, a socket, so that tests can speak messages: BACKEND REQUEST [POLICY
+ * TEXT]...
  */
 #include <stdlib.h>
 #include <string.h>
