@@ -17,7 +17,7 @@
 struct backend_host; /* what a probe found */
 struct sandbox;      /* both live in the arena given to probe */
 
-/* The content for a mount that the plan makes up, by its source or else its target. */
+/* The content of a file that the plan generates, named by its mount's source or else its target. */
 struct made_up_file {
     const char *name, *bytes;
     size_t length;
@@ -118,7 +118,9 @@ struct backend {
                   struct sandbox **out, struct error *err);
     int (*open_workspace)(struct sandbox *sandbox, struct workspace *out, struct error *err);
     int (*finish_preparing)(struct sandbox *sandbox, struct error *err);
-    /* A descriptor of the sandbox's, which is readable if it has died while it waits to start. */
+    /*
+     * A descriptor, owned by the sandbox, that becomes readable if it dies while waiting to start.
+     */
     int (*death_notice)(struct sandbox *sandbox);
     /* No user code runs before this. */
     int (*start)(struct sandbox *sandbox, struct sandbox_handles *out, struct error *err);

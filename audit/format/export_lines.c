@@ -42,7 +42,7 @@ static int read_saved(struct export_lines *lines, struct error *err)
     return 1;
 }
 
-/* No canonical line holds a bare carriage return or starts with the mark, so both can go. */
+/* No canonical line has a bare carriage return or starts with a byte-order mark, so drop both. */
 int export_lines_next(struct export_lines *lines, bool may_start_file, struct error *err)
 {
     do {

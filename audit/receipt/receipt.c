@@ -46,7 +46,7 @@ int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt
     return 0;
 }
 
-/* Proofs show what is in the log, never what is not. Only an envelope signs "this is all". */
+/* An inclusion proof cannot show that no later record exists. Only a signed envelope says so. */
 static int check_ending(struct receipt_verdict *verdict)
 {
     if (verdict->state == STATE_DESTROYED)

@@ -26,7 +26,10 @@ static const char monitor_syscalls[] =
     "allow clone, ioctl, socket, socketpair, personality\n"
     "allow unshare, setns, mount, umount2, pivot_root, chroot, ptrace\n"
     "deny clone3 errno ENOSYS\n"
-    /* With one it could mount its cgroup, whose limits an ordinary user's task would own. */
+    /*
+     * With a cgroup namespace it could mount its cgroup, and an ordinary user's task owns those
+     * limits.
+     */
     "deny clone, unshare if arg0 & CLONE_NEWCGROUP != 0\n"
     /* As root of a user namespace, it could give a file in a write grant capabilities. */
     "deny setxattr, lsetxattr, fsetxattr, setxattrat errno EOPNOTSUPP\n";

@@ -41,7 +41,9 @@ static int read_settings(struct microvm *vm, struct error *err)
     return 0;
 }
 
-/* Too low a figure is safe: the plan then guards what Landlock would have. */
+/*
+ * Too low an ABI is safe: the plan then adds seccomp guards for what Landlock would have covered.
+ */
 static int landlock_abi_of(const char *release)
 {
     static const long first_release[] = {513, 519, 602, 607, 610, 612};

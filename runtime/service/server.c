@@ -157,18 +157,18 @@ static pid_t fork_child(struct server *server)
     return child;
 }
 
-static void spawn_worker(struct server *server, const struct ipc_msg *order)
+static void spawn_worker(struct server *server, const struct ipc_msg *spawn_request)
 {
     struct error err;
     pid_t worker = fork_child(server);
     if (worker == 0) {
-        worker_run(&server->config, server->state_dir, order);
+        worker_run(&server->config, server->state_dir, spawn_request);
         _exit(0);
     }
     if (worker < 0) {
         error_errno(&err, "cannot start a worker");
         error_classify(&err, ERROR_BACKEND_UNAVAILABLE);
-        ipc_msg_send_refusal(order->fds[0], &err);
+        ipc_msg_send_refusal(spawn_request->fds[0], &err);
     }
 }
 

@@ -195,20 +195,20 @@ void worker_ship_checkpoint(struct arena *arena)
         shipping_request(&shipping, &shown_by_doctor);
 }
 
-static int take_role(struct worker *worker, const json_t *order, struct error *err)
+static int take_role(struct worker *worker, const json_t *spawn_request, struct error *err)
 {
-    const char *role = json_get_string(order, "role");
+    const char *role = json_get_string(spawn_request, "role");
     if (!worker->tenant || !config_tenant(worker->config, worker->tenant))
         return error_coded(err, ERROR_UNAUTHORIZED, "the tenant is no longer configured");
     if (text_equal(role, ROLE_FETCH))
         return take_assignment(worker, err) < 0 ? -1 : fetch_run(worker, err);
-    const struct tenant_policy *entry =
-        config_find_policy(worker->config, worker->tenant, json_get_string(order, "policy"));
+    const struct tenant_policy *entry = config_find_policy(
+        worker->config, worker->tenant, json_get_string(spawn_request, "policy"));
     if (!entry)
         return error_coded(err, ERROR_UNKNOWN_POLICY, "the tenant no longer has that policy");
     int result = text_equal(role, ROLE_CELL) ? run_cell(worker, entry, err)
                  : text_equal(role, ROLE_SPARE)
-                     ? run_spare(worker, entry, json_object_get(order, "shape"), err)
+                     ? run_spare(worker, entry, json_object_get(spawn_request, "shape"), err)
                      : run_task(worker, entry, err);
     worker_ship_checkpoint(worker->arena);
     return result;
@@ -218,11 +218,11 @@ void worker_run(const struct service_config *config, const char *state_dir,
                 const struct ipc_msg *spawn)
 {
     AUTO_ARENA struct arena arena = {0};
-    AUTO_JSON *order = ipc_msg_json(spawn);
-    struct worker worker = {&arena, config, state_dir, json_get_string(order, "tenant"),
+    AUTO_JSON *spawn_request = ipc_msg_json(spawn);
+    struct worker worker = {&arena, config, state_dir, json_get_string(spawn_request, "tenant"),
                             spawn->fds[0]};
     struct error err;
-    if (hold_lifeline(spawn->fds[1], &err) < 0 || take_role(&worker, order, &err) < 0)
+    if (hold_lifeline(spawn->fds[1], &err) < 0 || take_role(&worker, spawn_request, &err) < 0)
         ipc_msg_send_refusal(worker.socket, &err);
     json_decref(worker.assignment);
 }
