@@ -1,7 +1,7 @@
-# Each tests/unit/test_NAME.c is one cmocka program; the other C files there are shared by all.
+# Each tests/unit/test_NAME.c is one cmocka program; tests/unit/support is shared by all.
 
 UNIT_SOURCES := $(sort $(wildcard tests/unit/test_*.c))
-UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(UNIT_SOURCES),$(wildcard tests/unit/*.c)))
+UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/unit/support/*.c))
 UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(UNIT_SOURCES))
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 

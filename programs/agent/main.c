@@ -1,4 +1,8 @@
-/* sealcell-agent: runs a task inside a guest. It may be pid 1, with the console as stderr. */
+/*
+ * sealcell-agent: runs a task inside a guest. It may be pid 1, with the console as stderr.
+ *
+ * It is root in the guest, and the host does not trust it. Its hostile input is the task.
+ */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,8 @@
 /*
  * sealcell-bpf MARK TCP_PORT UDP_PORT: attaches the programs to the cgroup that is its stdin. They
  * last as long as that cgroup. A failure is described on stdout.
+ *
+ * It runs as root, and has no hostile input.
  */
 #include <bpf/bpf.h>
 #include <errno.h>

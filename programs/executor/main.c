@@ -1,4 +1,9 @@
-/* sealcell-executor: a cell's command. runtime/cell/protocol/executor.h says how it is driven. */
+/*
+ * sealcell-executor: a cell's command. runtime/cell/protocol/executor.h says how it is driven.
+ *
+ * It has only the task's rights, and the supervisor does not trust it. Its hostile input is the
+ * cell's commands and files.
+ */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>

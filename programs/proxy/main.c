@@ -1,4 +1,9 @@
-/* sealcell-proxy: a task's only way out. runtime/egress/proxy_protocol.h says how it is driven. */
+/*
+ * sealcell-proxy: a task's only way out. runtime/egress/proxy_protocol.h says how it is driven.
+ *
+ * It has no capabilities and can open no file, but holds the task's credentials. Its hostile input
+ * is the task's DNS, TLS and HTTP, and the servers' replies.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

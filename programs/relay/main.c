@@ -1,4 +1,9 @@
-/* sealcell-relay: starts a guest's monitor, and is all that the guest can talk to. */
+/*
+ * sealcell-relay: starts a guest's monitor, and is all that the guest can talk to.
+ *
+ * It has the rights of a `namespace` task, in the jail. Its hostile input is every frame and FUSE
+ * request from the guest.
+ */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>

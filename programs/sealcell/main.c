@@ -1,3 +1,8 @@
+/*
+ * sealcell: the commands, a task's supervisor and its init, and the service's server and workers.
+ * It has its caller's privilege, often root's, and holds the signing key. Its hostile input is
+ * requests, what a task leaves, what the helpers send, and evidence to verify.
+ */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
 /* sealcell policy compile */
+#include "backends/backend.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "programs/sealcell/cli/commands.h"
@@ -148,8 +149,7 @@ const struct command policy_compile_command = {
     .example = "sealcell policy compile medium --backend namespace",
     .options =
         (const struct option_spec[]){
-            {"backend", "NAME",
-             "process, namespace, gvisor or microvm; by default the policy's isolation"},
+            {"backend", "NAME", BACKEND_NAMES "; by default the policy's isolation"},
             {"with", "TEXT", "lay these policy lines over it; may be repeated", .repeatable = true},
             {0},
         },

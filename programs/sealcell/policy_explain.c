@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "backends/backend.h"
 #include "base/fs/fd.h"
 #include "compiler/compile.h"
 #include "compiler/explain/explain.h"
@@ -211,8 +212,7 @@ const struct command policy_explain_command = {
     .example = "sealcell policy explain medium read /etc/hosts",
     .options =
         (const struct option_spec[]){
-            {"backend", "NAME",
-             "process, namespace, gvisor or microvm; by default the policy's isolation"},
+            {"backend", "NAME", BACKEND_NAMES "; by default the policy's isolation"},
             {"with", "TEXT", "lay these policy lines over it; may be repeated", .repeatable = true},
             {"queries", "FILE", "answer each line of this file, in place of QUERY"},
             {0},

@@ -1,6 +1,7 @@
 /* sealcell serve and token */
 #include <string.h>
 
+#include "backends/backend.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/service/server.h"
@@ -75,7 +76,7 @@ const struct command serve_command = {
             {"config", "FILE", "tenants, with their tokens, policies and quotas"},
             {"policy", "NAME|FILE", "without --config: the policy; the default is medium"},
             {"with", "TEXT", "without --config: lay these lines over it", .repeatable = true},
-            {"backend", "NAME", "without --config: process, namespace, gvisor or microvm"},
+            {"backend", "NAME", "without --config: " BACKEND_NAMES},
             {"pool", "4", "without --config: the most sandboxes to keep ready"},
             {0},
         },

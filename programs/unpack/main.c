@@ -1,4 +1,9 @@
-/* sealcell-unpack: the only program of ours that parses archives. See unpack_protocol.h. */
+/*
+ * sealcell-unpack: the only program of ours that parses archives. See unpack_protocol.h.
+ *
+ * It has no capabilities, and can write only its destination. Its hostile input is the archive or
+ * image.
+ */
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>

@@ -207,7 +207,7 @@ static int read_tenant(const struct config_reader *reader, const char *name, con
         return error_set(err, "pool: min is more than max");
     const char *backend = json_get_string(given, "backend");
     if (!backend && json_object_get(given, "backend"))
-        return error_set(err, "backend: must be process, namespace, gvisor or microvm");
+        return error_set(err, "backend: must be " BACKEND_NAMES);
     const struct tenant_policy entry = {arena_strdup(arena, name),
                                         .backend = backend ? arena_strdup(arena, backend) : NULL};
     return read_policies(reader, entry, given, out);

@@ -11,7 +11,7 @@
 #include "base/slice.h"
 #include "base/text.h"
 
-union address {
+union listen_address {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
@@ -23,7 +23,7 @@ static int new_socket(int family)
     return socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
-static int remove_if_stale(const union address *address, struct error *err)
+static int remove_if_stale(const union listen_address *address, struct error *err)
 {
     const char *path = address->local.sun_path;
     struct stat status;
@@ -42,7 +42,7 @@ static int remove_if_stale(const union address *address, struct error *err)
 int listeners_open_local(struct listeners *listeners, const char *path, mode_t mode,
                          struct error *err)
 {
-    union address address = {.local = {AF_UNIX}};
+    union listen_address address = {.local = {AF_UNIX}};
     if (!*path || strlen(path) >= sizeof address.local.sun_path)
         return error_set(err, "a socket's path is 1 to %zu bytes long",
                          sizeof address.local.sun_path - 1);
@@ -60,7 +60,8 @@ int listeners_open_local(struct listeners *listeners, const char *path, mode_t m
                                                    : 0;
 }
 
-static bool parse_address(const char *host, uint16_t port, union address *out, bool *is_loopback)
+static bool parse_address(const char *host, uint16_t port, union listen_address *out,
+                          bool *is_loopback)
 {
     char inside[INET6_ADDRSTRLEN] = "";
     size_t length = strlen(host);
@@ -84,7 +85,7 @@ int listeners_open_tcp(struct listeners *listeners, struct arena *arena, const c
     const char *host = colon ? arena_strndup(arena, text, (size_t)(colon - text)) : "";
     if (!*host || text_equal(host, "localhost"))
         host = "127.0.0.1";
-    union address address = {0};
+    union listen_address address = {0};
     uint64_t port;
     bool is_loopback;
     if (!slice_to_number(slice_of(colon ? colon + 1 : text), &port) || port > UINT16_MAX ||

@@ -17,7 +17,7 @@
 #include "audit/store/store.h"
 #include "audit/verify/verify.h"
 #include "base/fs/fd.h"
-#include "tests/unit/audit_support.h"
+#include "tests/unit/support/audit.h"
 
 static json_t *created_with(const char *key, json_t *value)
 {

@@ -17,7 +17,7 @@
 #include "audit/store/lock.h"
 #include "audit/store/store.h"
 #include "base/fs/fd.h"
-#include "tests/unit/audit_support.h"
+#include "tests/unit/support/audit.h"
 
 enum {
     WRITERS = 8,

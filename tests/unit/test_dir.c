@@ -12,7 +12,7 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
-#include "tests/unit/audit_support.h"
+#include "tests/unit/support/audit.h"
 
 static void test_names_are_listed_in_byte_order_without_the_dots(void **state)
 {

@@ -1,4 +1,4 @@
-#include "tests/unit/temp_folder.h"
+#include "tests/unit/support/temp_folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

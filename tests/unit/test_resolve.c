@@ -16,7 +16,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/resolve.h"
-#include "tests/unit/audit_support.h"
+#include "tests/unit/support/audit.h"
 
 enum {
     TREES = 40,

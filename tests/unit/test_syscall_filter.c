@@ -1,5 +1,5 @@
 /* Known answers from the model and the program, in the interpreter and in the kernel. */
-#include "tests/unit/syscall_support.h"
+#include "tests/unit/support/syscall.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Random rules: the program agrees with the model, and the overlap search with brute force. */
-#include "tests/unit/syscall_support.h"
+#include "tests/unit/support/syscall.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "tests/unit/syscall_support.h"
+#include "tests/unit/support/syscall.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -17,7 +17,7 @@
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
 #include "base/fs/walk.h"
-#include "tests/unit/audit_support.h"
+#include "tests/unit/support/audit.h"
 
 /* In the order of path_compare, which puts "a/z" before "a.txt". */
 static const char *const sample[] = {"a/", "a/b/", "a/b/f", "a/z", "a.txt", "c/", "d/", "d/f", "e"};

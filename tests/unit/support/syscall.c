@@ -1,4 +1,4 @@
-#include "tests/unit/syscall_support.h"
+#include "tests/unit/support/syscall.h"
 
 #include <seccomp.h>
 #include <stdlib.h>

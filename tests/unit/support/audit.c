@@ -1,4 +1,4 @@
-#include "tests/unit/audit_support.h"
+#include "tests/unit/support/audit.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
