@@ -26,7 +26,8 @@ def write(name, text, parent=MEDIUM):
 def diff(sealcell, old, new):
     write("old.policy", old)
     write("new.policy", new)
-    done = sealcell("policy", "diff", "old.policy", "new.policy", "--json")
+    # Reaching the cap on work takes seconds of processor time.
+    done = sealcell("policy", "diff", "old.policy", "new.policy", "--json", timeout=600)
     reply = json.loads(done.stdout)
     assert done.returncode == bool(reply["gained"])
     return reply

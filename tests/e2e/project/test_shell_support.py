@@ -255,7 +255,11 @@ def on_a_terminal(command, env):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["policy check low --with nonsense", "run --with nonsense true", "policy compile high"],
+    [
+        "policy check low --with nonsense",
+        "run --with nonsense true",
+        pytest.param("policy compile high", marks=pytest.mark.gvisor),
+    ],
 )
 def test_colour_appears_only_on_a_terminal_and_never_with_no_color(sealcell, arguments):
     command = [sealcell.program, *arguments.split()]

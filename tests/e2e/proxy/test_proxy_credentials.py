@@ -203,6 +203,7 @@ def test_a_secret_that_would_split_a_head_is_an_error_that_hides_it(rig):
     assert SECRET.decode() not in str(rig.ready)
 
 
+@pytest.mark.clients
 def test_the_trust_stores_hold_the_hosts_certificates_and_the_authority_but_no_key(rig):
     start(rig)
     assert rig.connect_tls().selected_alpn_protocol() == "http/1.1"
