@@ -3,31 +3,39 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "audit/store/append.h"
-#include "audit/store/lock.h"
+#include "audit/store/group_sync.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
 
 enum {
-    LOCK_TIMEOUT_MS = 30 * 1000,
     /*
-     * Every open reads the whole write-ahead log, and folding it into the database costs three
-     * syncs.
+     * A fold of the write-ahead log into the database holds every writer up for three syncs, so it
+     * is put off while they are many. A writer that is alone reads all of that file as it opens it.
      */
     WAL_FOLD_PAGES = 100,
-    WAL_TRUNCATE_PAGES = 2 * WAL_FOLD_PAGES,
-    CHECKPOINT_SPACING = 1024
+    BUSY_WAL_FOLD_PAGES = 2000,
+    CHECKPOINT_SPACING = 1024,
+    STEPS_BETWEEN_PROGRESS = 100000
+};
+
+/* What a writer leaves in the lock's file for the others. It is only a hint. */
+struct lock_note {
+    uint64_t progress; /* first, for struct lock_wait */
+    int64_t wal_pages;
 };
 
 struct audit_log {
     struct store store;
     struct signing_key *key;
-    int lock;
+    int lock, sync_turns, wal;
+    struct lock_wait wait;
     bool is_in_turn;
-    int wal_pages;    /* as of our last commit */
-    struct head head; /* likewise */
+    struct lock_note note; /* during a turn */
+    struct head head;      /* as of our last commit */
 };
 
 static int explain(const struct audit_log *log, struct error *err)
@@ -45,46 +53,83 @@ static int note_wal_size(void *context, sqlite3 *db, const char *name, int pages
 {
     (void)db;
     (void)name;
-    ((struct audit_log *)context)->wal_pages = pages;
+    ((struct audit_log *)context)->note.wal_pages = pages;
     return SQLITE_OK;
 }
 
-static int open_lock(const char *state_dir, struct error *err)
+/* SQLite also calls this during a long statement, such as an archive's deletion. */
+static int note_progress(void *context)
+{
+    struct audit_log *log = context;
+    log->note.progress++;
+    if (log->is_in_turn)
+        (void)!pwrite(log->lock, &log->note, sizeof log->note, 0);
+    return 0;
+}
+
+static int open_lock(const char *state_dir, const char *name, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    int lock = open(path_join(&arena, state_dir, "audit.lock"),
-                    O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int lock =
+        open(path_join(&arena, state_dir, name), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     return lock < 0 ? error_errno(err, "cannot write the audit log in %s", state_dir) : lock;
+}
+
+static int create_in_turn(const char *state_dir, const struct signing_key *key, int lock,
+                          struct lock_wait *wait, struct error *err)
+{
+    if (audit_lock_take(lock, WHOLE_FILE, wait, err) < 0)
+        return -1;
+    int created = store_create(state_dir, key, err);
+    audit_lock_release(lock);
+    return created;
 }
 
 int audit_log_create(const char *state_dir, const struct signing_key *key, struct error *err)
 {
-    AUTO_FD int lock = open_lock(state_dir, err);
-    if (lock < 0 || audit_lock_take(lock, LOCK_TIMEOUT_MS, err) < 0)
-        return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
-    int created = store_create(state_dir, key, err);
+    AUTO_FD int lock = open_lock(state_dir, "audit.lock", err);
+    struct lock_wait wait = {.progress = lock, .stall_ms = LOG_STALL_MS, .interrupt = -1};
+    int created = lock < 0 ? -1 : create_in_turn(state_dir, key, lock, &wait, err);
     return created < 0 ? error_classify(err, ERROR_AUDIT_UNAVAILABLE) : created;
+}
+
+static int load_key(struct audit_log *log, struct error *err)
+{
+    if (store_load_settled_key(&log->store, &log->key, err) == 0)
+        return 0;
+    if (audit_lock_take(log->lock, WHOLE_FILE, &log->wait, err) < 0)
+        return -1;
+    bool is_loaded = store_read_identity(&log->store, err) == 0 &&
+                     store_take_signing_key(&log->store, &log->key, err) == 0;
+    audit_lock_release(log->lock);
+    return is_loaded ? 0 : -1;
 }
 
 static int open_log(struct audit_log *log, const char *state_dir, struct error *err)
 {
-    log->lock = open_lock(state_dir, err);
-    if (log->lock < 0 || audit_lock_take(log->lock, LOCK_TIMEOUT_MS, err) < 0)
+    struct store *store = &log->store;
+    if ((log->wait.progress = log->lock = open_lock(state_dir, "audit.lock", err)) < 0 ||
+        (log->sync_turns = open_lock(state_dir, "audit.sync", err)) < 0 ||
+        (!store_exists(state_dir) &&
+         create_in_turn(state_dir, NULL, log->lock, &log->wait, err) < 0) ||
+        store_open_for_writing(store, state_dir, err) < 0 || load_key(log, err) < 0)
         return -1;
-    bool is_open = store_open_for_writing(&log->store, state_dir, err) == 0 &&
-                   store_take_signing_key(&log->store, &log->key, err) == 0;
-    audit_lock_release(log->lock);
-    if (!is_open)
-        return -1;
-    sqlite3_wal_hook(log->store.sql.db, note_wal_size, log);
+    log->wal = open(store->paths.wal, O_RDONLY | O_CLOEXEC);
+    if (log->wal < 0)
+        return error_errno(err, "cannot open %s", store->paths.wal);
+    sqlite3_wal_hook(store->sql.db, note_wal_size, log);
+    sqlite3_progress_handler(store->sql.db, STEPS_BETWEEN_PROGRESS, note_progress, log);
     return 0;
 }
 
-int audit_log_open(const char *state_dir, struct audit_log **out, struct error *err)
+int audit_log_open_with(const char *state_dir, struct lock_wait *wait, struct audit_log **out,
+                        struct error *err)
 {
     struct audit_log *log = must_alloc(sizeof *log);
+    *log = (struct audit_log){.lock = -1, .sync_turns = -1, .wal = -1, .wait = *wait};
     *out = NULL;
     if (open_log(log, state_dir, err) < 0) {
+        wait->has_given_up = log->wait.has_given_up;
         explain(log, err);
         audit_log_close(log);
         return -1;
@@ -93,30 +138,48 @@ int audit_log_open(const char *state_dir, struct audit_log **out, struct error *
     return 0;
 }
 
-/*
- * Copies the write-ahead log into the database. Two processes that do this or write at once can
- * corrupt it in SQLite up to 3.51, so the caller holds the lock. A failure loses nothing.
- */
-static void fold_wal(struct audit_log *log, int mode)
+int audit_log_open(const char *state_dir, struct audit_log **out, struct error *err)
 {
-    sqlite3_wal_checkpoint_v2(log->store.sql.db, NULL, mode, NULL, NULL);
-    log->wal_pages = 0;
+    struct lock_wait wait = {.stall_ms = LOG_STALL_MS, .interrupt = -1};
+    return audit_log_open_with(state_dir, &wait, out, err);
+}
+
+void audit_log_set_interrupt(struct audit_log *log, int interrupt)
+{
+    log->wait.interrupt = interrupt;
 }
 
 void audit_log_close(struct audit_log *log)
 {
-    struct error busy;
     if (!log)
         return;
-    /* Writers that commit only once never reach the fold in audit_log_commit. */
-    if (log->wal_pages >= WAL_TRUNCATE_PAGES && audit_lock_take(log->lock, 0, &busy) == 0) {
-        sqlite3_busy_timeout(log->store.sql.db, 0);
-        fold_wal(log, SQLITE_CHECKPOINT_TRUNCATE);
-    }
     store_close(&log->store);
     signing_key_free(&log->key);
     fd_close(&log->lock);
+    fd_close(&log->sync_turns);
+    fd_close(&log->wal);
     free(log);
+}
+
+/*
+ * Copies the write-ahead log into the database, just before a write, which then reuses the file
+ * from its start and cuts it to its usual size. Two processes that do this or write at once can
+ * corrupt it in SQLite up to 3.51, so the caller holds the lock. A failure loses nothing.
+ */
+static void fold_wal_if_due(struct audit_log *log)
+{
+    struct store *store = &log->store;
+    struct error ignored;
+    uint64_t size = 0;
+    if (log->note.wal_pages < WAL_FOLD_PAGES || store_size(store, &size, &ignored) < 0)
+        return;
+    bool others_wait = store_read_size_reached(store) < size;
+    if (others_wait && log->note.wal_pages < BUSY_WAL_FOLD_PAGES)
+        return;
+    sql_script(&store->sql, "PRAGMA journal_size_limit=1048576", &ignored);
+    if (sqlite3_wal_checkpoint_v2(store->sql.db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL) ==
+        SQLITE_IOERR)
+        store_redirty_wal(store);
 }
 
 /* Takes up the key that the database now names, if a rotation has retired ours. */
@@ -204,12 +267,12 @@ static int begin_turn(struct audit_log *log, struct head *head, struct error *er
     if (!signing_key_verifier(log->key)->name[0])
         return error_coded(err, ERROR_AUDIT_UNAVAILABLE,
                            "a forked child must open the log for itself");
-    if (audit_lock_take(log->lock, LOCK_TIMEOUT_MS, err) < 0)
+    if (audit_lock_take(log->lock, WHOLE_FILE, &log->wait, err) < 0)
         return -1;
     log->is_in_turn = true;
-    /* Just before a write, which then reuses the file from its start: that syncs fastest. */
-    if (log->wal_pages >= WAL_FOLD_PAGES)
-        fold_wal(log, SQLITE_CHECKPOINT_PASSIVE);
+    if (pread(log->lock, &log->note, sizeof log->note, 0) != sizeof log->note)
+        log->note = (struct lock_note){0};
+    fold_wal_if_due(log);
     if (check_still_in_place(&log->store, err) < 0 ||
         sql_run(&log->store.sql, "BEGIN IMMEDIATE", NULL, err) < 0)
         return -1;
@@ -221,6 +284,7 @@ static int end_turn(struct audit_log *log, bool is_done, struct error *err)
     if (log->is_in_turn) {
         if (!is_done)
             sqlite3_exec(log->store.sql.db, "ROLLBACK", NULL, NULL, NULL);
+        note_progress(log);
         audit_lock_release(log->lock);
         log->is_in_turn = false;
     }
@@ -246,8 +310,21 @@ static int append_and_commit(struct audit_log *log, struct head *head, const jso
         return -1;
     /* The remembered head vouches for the key too. */
     log->head = key == log->key ? *head : (struct head){0};
-    store_note_size_reached(store, head->tree.size);
+    out->is_appended = true;
     return 0;
+}
+
+static int sync_up_to(struct audit_log *log, uint64_t size, struct error *err)
+{
+    return group_sync(&log->store, log->sync_turns, log->wal, size, &log->wait, err) < 0
+               ? explain(log, err)
+               : 0;
+}
+
+int audit_log_sync(struct audit_log *log, struct error *err)
+{
+    uint64_t size = 0;
+    return store_size(&log->store, &size, err) < 0 ? explain(log, err) : sync_up_to(log, size, err);
 }
 
 int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
@@ -261,9 +338,10 @@ int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
         begin_turn(log, &head, err) == 0 &&
         (!commit->snapshot || append_snapshot(&log->store, commit->snapshot, err) >= 0) &&
         append_and_commit(log, &head, commit->records, log->key, out, err) == 0;
-    if (!is_done)
-        buffer_free(&out->checkpoint);
-    return end_turn(log, is_done, err);
+    if (end_turn(log, is_done, err) == 0 && sync_up_to(log, out->last + 1, err) == 0)
+        return 0;
+    buffer_free(&out->checkpoint);
+    return -1;
 }
 
 int audit_log_change(struct audit_log *log, log_change *change, void *context, struct error *err)
@@ -282,7 +360,7 @@ int audit_log_change(struct audit_log *log, log_change *change, void *context, s
     buffer_free(&position.checkpoint);
     json_decref(turn.record);
     signing_key_free(&turn.next_key);
-    return end_turn(log, is_done, err);
+    return end_turn(log, is_done, err) < 0 ? -1 : sync_up_to(log, position.last + 1, err);
 }
 
 int audit_log_task_records(struct audit_log *log, const char *tenant, const char *task,

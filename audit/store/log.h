@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "audit/store/lock.h"
 #include "base/error.h"
 #include "base/json.h"
 
@@ -16,7 +17,11 @@ struct store;
  * The secret key is in memory that a forked child does not inherit.
  */
 int audit_log_open(const char *state_dir, struct audit_log **out, struct error *err);
-void audit_log_close(struct audit_log *log); /* takes NULL */
+/* The same, for a caller with its own terms of waiting. It sets `has_given_up` if it fails. */
+int audit_log_open_with(const char *state_dir, struct lock_wait *wait, struct audit_log **out,
+                        struct error *err);
+void audit_log_set_interrupt(struct audit_log *log, int interrupt); /* see struct lock_wait */
+void audit_log_close(struct audit_log *log);                        /* takes NULL */
 /* Makes an empty log with this key: 1, 0 where there is a log already, or -1. */
 int audit_log_create(const char *state_dir, const struct signing_key *key, struct error *err);
 
@@ -32,10 +37,15 @@ struct audit_commit {
 struct audit_position {
     uint64_t first, last;     /* the `seq` of the commit's first and last record */
     struct buffer checkpoint; /* signed; the caller frees it */
+    bool is_appended;
 };
 
 /*
- * Appends all of the records and a signed checkpoint durably, or nothing. A transition that the
+ * Appends all of the records and a signed checkpoint, or nothing, and waits until they are on the
+ * disk. If only that wait fails, `is_appended` is set: the records are in the log unless the power
+ * fails, and there is no checkpoint to show.
+ *
+ * A transition that the
  * lifecycle table does not allow after the task's last one is refused, so a task id is used once.
  * So is a `destroyed` without a full proof, and a `created` whose policy snapshot is not stored.
  *
@@ -44,6 +54,9 @@ struct audit_position {
  */
 int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
                      struct audit_position *out, struct error *err);
+
+/* Waits until all that is in the log now is on the disk. */
+int audit_log_sync(struct audit_log *log, struct error *err);
 
 /* A writer's turn at the log, inside its transaction. */
 struct log_turn {

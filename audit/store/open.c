@@ -115,7 +115,13 @@ static void discard_draft(const struct store_paths *draft)
     rmdir(draft->dir);
 }
 
-/* One rename creates the key and the log together, so if only one exists, the other was lost. */
+bool store_exists(const char *state_dir)
+{
+    AUTO_ARENA struct arena arena = {0};
+    return !is_absent(path_join(&arena, state_dir, "audit"));
+}
+
+/* One rename brings in the key and the log together, so either without the other is a loss. */
 int store_create(const char *state_dir, const struct signing_key *key, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
@@ -195,13 +201,28 @@ static int attach(struct store *store, int flags, const char *parameters, const 
 int store_open_for_writing(struct store *store, const char *state_dir, struct error *err)
 {
     store->paths = paths_in(&store->arena, state_dir, "audit");
-    if (store_create(state_dir, NULL, err) < 0)
-        return -1;
-    if (attach(store, SQLITE_OPEN_READWRITE, "", "PRAGMA synchronous=FULL; BEGIN", err) < 0)
+    /* NORMAL still syncs around each fold of the write-ahead log. */
+    if (attach(store, SQLITE_OPEN_READWRITE, "", "PRAGMA synchronous=NORMAL; BEGIN", err) < 0)
         return -1;
     if (sqlite3_db_readonly(store->sql.db, "main"))
         return error_set(err, "cannot write %s: it is read-only", store->paths.database);
     return sql_script(&store->sql, "COMMIT", err);
+}
+
+/*
+ * A reader can see a commit whose writer still waits for the sync, and what it shows must outlast a
+ * power cut. A file system that cannot sync is a read-only one, where nothing is unwritten.
+ */
+static int make_durable(struct store *store, struct error *err)
+{
+    uint64_t size = 0;
+    struct error damage_is_for_the_caller;
+    if (store_size(store, &size, &damage_is_for_the_caller) == 0 && size <= store->size_reached)
+        return 0;
+    AUTO_FD int wal = open(store->paths.wal, O_RDONLY | O_CLOEXEC);
+    if (store_sync_wal(store, wal, err) == 0)
+        return 0;
+    return err->errnum == ENOENT || err->errnum == EROFS || err->errnum == EINVAL ? 0 : -1;
 }
 
 int store_open_for_reading(struct store *store, const char *state_dir, struct error *err)
@@ -210,10 +231,7 @@ int store_open_for_reading(struct store *store, const char *state_dir, struct er
     if (is_absent(store->paths.dir))
         return error_coded(err, ERROR_NO_AUDIT_LOG,
                            "there is no audit log in %s; the first task creates it", state_dir);
-    /* Twice, since we hold no lock, and one read can catch a write half done. */
-    uint64_t first_read = store_read_size_reached(store);
-    uint64_t second_read = store_read_size_reached(store);
-    store->size_reached = first_read < second_read ? first_read : second_read;
+    store->size_reached = store_read_size_reached(store);
     /*
      * SQLite shares its write-ahead log through two side files. Where one is absent and cannot be
      * made, no writer has the log open, and we read it alone.
@@ -230,12 +248,7 @@ int store_open_for_reading(struct store *store, const char *state_dir, struct er
     }
     if (attach(store, SQLITE_OPEN_READONLY, parameters, script, err) < 0)
         return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
-    /* A writer killed in mid-commit leaves it unsynced, and what we show must outlast a power cut.
-     */
-    AUTO_FD int wal = open(store->paths.wal, O_RDONLY | O_CLOEXEC);
-    if (wal >= 0)
-        fdatasync(wal);
-    return 0;
+    return make_durable(store, err);
 }
 
 void store_close(struct store *store)

@@ -50,10 +50,11 @@ static int overwrite(const char *path, struct error *err)
     return 0;
 }
 
-/* The commit may be a killed writer's, and so not yet synced. */
+/* The old key must last until the rotation is on the disk. */
 static int retire_old_key(const struct store *store, struct error *err)
 {
-    if (store_sync_path(store->paths.wal, err) < 0 || overwrite(store->paths.key, err) < 0)
+    AUTO_FD int wal = open(store->paths.wal, O_RDONLY | O_CLOEXEC);
+    if (store_sync_wal(store, wal, err) < 0 || overwrite(store->paths.key, err) < 0)
         return -1;
     if (rename(store->paths.next_key, store->paths.key) < 0)
         return error_errno(err, "cannot replace %s", store->paths.key);
@@ -90,9 +91,14 @@ int store_load_signing_key(const struct store *store, struct signing_key **out, 
                         store->paths.dir);
 }
 
+int store_load_settled_key(const struct store *store, struct signing_key **out, struct error *err)
+{
+    return load_matching(store, store->paths.key, out, err);
+}
+
 int store_take_signing_key(const struct store *store, struct signing_key **out, struct error *err)
 {
-    if (load_matching(store, store->paths.key, out, err) == 0)
+    if (store_load_settled_key(store, out, err) == 0)
         return 0;
     if (load_matching(store, store->paths.next_key, out, err) < 0)
         return store_load_signing_key(store, out, err);

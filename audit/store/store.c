@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "audit/format/record.h"
 #include "audit/store/archived.h"
@@ -15,11 +18,20 @@ enum {
     SIZE_TEXT_SIZE = 32
 };
 
-uint64_t store_read_size_reached(const struct store *store)
+static uint64_t read_size_note(const struct store *store)
 {
     char text[SIZE_TEXT_SIZE];
     file_read_small(AT_FDCWD, store->paths.size, text, sizeof text);
     return strtoull(text, NULL, 10);
+}
+
+/* One read can catch a write half done. */
+uint64_t store_read_size_reached(const struct store *store)
+{
+    uint64_t size = read_size_note(store);
+    for (uint64_t again; (again = read_size_note(store)) != size;)
+        size = again;
+    return size;
 }
 
 /* Overwritten in place and never synced: a note that lags behind is harmless. */
@@ -30,6 +42,38 @@ void store_note_size_reached(const struct store *store, uint64_t size)
     AUTO_FD int fd = open(store->paths.size, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd >= 0)
         fd_write_all(fd, text, strlen(text));
+}
+
+/*
+ * After a failed sync Linux takes the unwritten pages for clean, so the next sync would report
+ * success without them. Faulting them in for writing makes them dirty again, and changes no byte.
+ */
+void store_redirty_wal(const struct store *store)
+{
+    struct stat status;
+    AUTO_FD int fd = open(store->paths.wal, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return;
+    size_t size = (size_t)status.st_size;
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (pages == MAP_FAILED)
+        return;
+    madvise(pages, size, MADV_POPULATE_WRITE);
+    munmap(pages, size);
+}
+
+int store_sync_wal(const struct store *store, int wal, struct error *err)
+{
+    if (wal >= 0 && fdatasync(wal) == 0)
+        return 0;
+    error_errno(err, "cannot sync %s", store->paths.wal);
+    store_redirty_wal(store);
+    return error_classify(err, ERROR_AUDIT_UNAVAILABLE);
+}
+
+int store_size(struct store *store, uint64_t *size, struct error *err)
+{
+    return sql_number(&store->sql, "SELECT max(size) FROM checkpoints", size, err);
 }
 
 int store_newest_checkpoint(struct store *store, uint64_t *size, struct buffer *note,

@@ -28,7 +28,8 @@ void store_close(struct store *store); /* also after a failed open */
  * stands for a new one. The caller holds the writers' lock.
  */
 int store_create(const char *state_dir, const struct signing_key *key, struct error *err);
-/* The caller holds the lock. Creates the folder on first use. */
+bool store_exists(const char *state_dir);
+/* Its commits are not synced: see group_sync.h. */
 int store_open_for_writing(struct store *store, const char *state_dir, struct error *err);
 /* Sees the log as it is now, whatever is committed later, and changes nothing. */
 int store_open_for_reading(struct store *store, const char *state_dir, struct error *err);
@@ -48,6 +49,8 @@ int store_vouches_for(struct store *store, const struct verifier_key *signer, ui
 #define NOT_VOUCHED_FOR "the local log has a newer key than the file's, and other records"
 /* Writes the key that a rotation is about to bring in. The caller holds the lock. */
 int store_create_next_key(const struct store *store, struct signing_key **out, struct error *err);
+/* The key that the database names, unless a rotation is unfinished. It needs no lock. */
+int store_load_settled_key(const struct store *store, struct signing_key **out, struct error *err);
 /* store_load_signing_key for the holder of the lock: it also finishes a rotation. */
 int store_take_signing_key(const struct store *store, struct signing_key **out, struct error *err);
 /* The secret key that the database names. */
@@ -56,12 +59,18 @@ int store_load_signing_key(const struct store *store, struct signing_key **out, 
 int store_check_key(const struct store *store, struct error *err);
 
 /*
- * The size that the log is known to have reached, or 0. SQLite takes a lost or corrupt write-ahead
- * log for commits that never happened; this unsigned note beside the database shows that accident.
+ * The size up to which the log is known to be on the disk, or 0. It is an unsigned note beside the
+ * database. It also shows the loss of a write-ahead log, which SQLite takes for commits that never
+ * happened.
  */
 uint64_t store_read_size_reached(const struct store *store);
-void store_note_size_reached(const struct store *store, uint64_t size); /* after the commit */
+void store_note_size_reached(const struct store *store, uint64_t size); /* after the sync */
+/* `wal` is the write-ahead log, or the -1 of a failed open. A later call can still succeed. */
+int store_sync_wal(const struct store *store, int wal, struct error *err);
+/* Call it when any other sync of that file has failed. */
+void store_redirty_wal(const struct store *store);
 
+int store_size(struct store *store, uint64_t *size, struct error *err);
 int store_newest_checkpoint(struct store *store, uint64_t *size, struct buffer *note,
                             struct error *err);
 /* The root of the full subtree of 2^level leaves whose last leaf is `seq`. */

@@ -184,10 +184,13 @@ static void test_waiting_for_the_lock_ends_and_names_its_holder(void **state)
     (void)state;
     AUTO_FD int lock = open(in_state("audit.lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     const char *holder = arena_printf(&arena, "process %d,", getpid());
-    assert_int_equal(audit_lock_take(lock, 0, &err), 0);
+    struct lock_wait wait = {.progress = lock, .stall_ms = 20, .interrupt = -1};
+    assert_true(audit_lock_try(lock, WHOLE_FILE));
     pid_t child = fork();
     if (child == 0)
-        _exit(audit_lock_take(lock, 20, &err) < 0 && strstr(err.message, holder) ? 0 : 1);
+        _exit(audit_lock_take(lock, WHOLE_FILE, &wait, &err) < 0 && strstr(err.message, holder)
+                  ? 0
+                  : 1);
     assert_exits_cleanly(child);
 }
 
