@@ -20,7 +20,8 @@ enum {
 enum cell_watched {
     WATCH_CALLER,
     WATCH_REPLIES,
-    WATCH_JOBS
+    WATCH_JOBS,
+    WATCH_COMMIT
 };
 
 static const struct cell_service *const services[IPC_MSG_KIND_COUNT] = {
@@ -79,16 +80,11 @@ void cell_refuse(struct cell *cell, const struct error *err)
     check_sent(cell, ipc_msg_send_refusal(cell->socket, err));
 }
 
-int cell_commit(struct cell *cell, const char *type, json_t *fields, struct error *err)
+void cell_record_first(struct cell *cell, const char *type, json_t *fields)
 {
-    struct journal *journal = &cell->task->journal;
-    journal_note(journal, type, fields);
-    if (journal_commit(journal, err) == 0) {
-        cell->commit_by = NO_DEADLINE;
-        return 0;
-    }
-    json_array_remove(journal->pending, json_array_size(journal->pending) - 1);
-    return -1;
+    journal_note(&cell->task->journal, type, fields);
+    cell->record = RECORD_PENDING;
+    cell->deadline = NO_DEADLINE;
 }
 
 static void become_idle(struct cell *cell)
@@ -96,9 +92,52 @@ static void become_idle(struct cell *cell)
     uint64_t now = clock_now_ms();
     cell->serving = NULL;
     arena_free(&cell->scratch);
+    ipc_msg_free(&cell->message);
     cell->deadline = now + cell->task->request->idle_ms;
     if (json_array_size(cell->task->journal.pending) > 0)
         cell->commit_by = MIN(cell->commit_by, now + LAZY_COMMIT_MS);
+}
+
+/* After a failure, records that no job waits for stay pending until the next commit. */
+static void after_commit(struct cell *cell, int result, const struct error *err)
+{
+    if (cell->record != RECORD_UNDER_WAY)
+        return;
+    cell->record = RECORD_NOT_NEEDED;
+    if (result == 0) {
+        cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
+        if (cell->serving->proceed(cell) == 0)
+            return;
+    } else {
+        if (!journal_undo(&cell->task->journal))
+            cell->serving->abandon(cell, err->message);
+        cell_refuse(cell, err);
+    }
+    become_idle(cell);
+}
+
+static void end_commit(struct cell *cell)
+{
+    struct error err;
+    cell->commit_done = -1;
+    after_commit(cell, journal_commit_end(&cell->task->journal, &err), &err);
+}
+
+/* It goes on in the background, since this loop also keeps the cell's limits. */
+static void begin_commit_if_due(struct cell *cell)
+{
+    struct error err;
+    if (cell->commit_done >= 0 ||
+        (cell->record != RECORD_PENDING && clock_now_ms() < cell->commit_by))
+        return;
+    cell->commit_by = NO_DEADLINE;
+    if (json_array_size(cell->task->journal.pending) == 0)
+        return;
+    if (cell->record == RECORD_PENDING)
+        cell->record = RECORD_UNDER_WAY;
+    cell->commit_done = journal_commit_begin(&cell->task->journal, &err);
+    if (cell->commit_done < 0)
+        after_commit(cell, -1, &err);
 }
 
 static int hear_hello(struct cell *cell, const struct reply *reply)
@@ -123,12 +162,15 @@ static int hear_hello(struct cell *cell, const struct reply *reply)
 
 static const struct cell_service hello_service = {.hear = hear_hello};
 
-static void serve(struct cell *cell, const struct ipc_msg *ipc_msg)
+/* Takes the message. */
+static void serve(struct cell *cell, struct ipc_msg *ipc_msg)
 {
     struct error err;
-    cell->serving = services[ipc_msg->kind];
+    cell->message = *ipc_msg;
+    *ipc_msg = IPC_MSG_NONE;
+    cell->serving = services[cell->message.kind];
     cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
-    if (cell->serving->begin(cell, &ipc_msg->body, &err) == 0)
+    if (cell->serving->begin(cell, &cell->message.body, &err) == 0)
         return;
     cell_refuse(cell, &err);
     become_idle(cell);
@@ -157,6 +199,13 @@ static void hear_caller(struct cell *cell)
     }
 }
 
+static void abandon_job(struct cell *cell, const char *why)
+{
+    if (cell->record != RECORD_NOT_NEEDED)
+        cell->serving->abandon(cell, why);
+    cell->record = RECORD_NOT_NEEDED;
+}
+
 /* Returns the size of the reply that it took, or 0. */
 static size_t take_reply(struct cell *cell, size_t offset)
 {
@@ -166,7 +215,8 @@ static size_t take_reply(struct cell *cell, size_t offset)
         reply_decode(&arena, cell->inbox.data + offset, cell->inbox.length - offset, &reply);
     if (size == 0)
         return 0;
-    int heard = size > 0 && cell->serving ? cell->serving->hear(cell, &reply) : -1;
+    bool is_expected = cell->serving && cell->record == RECORD_NOT_NEEDED;
+    int heard = size > 0 && is_expected ? cell->serving->hear(cell, &reply) : -1;
     if (heard < 0) {
         break_cell(cell, size < 0 ? "sent a malformed message" : "sent a message out of turn");
         return 0;
@@ -181,7 +231,8 @@ static void hear_executor(struct cell *cell)
     ssize_t got = frames_read(cell->from_executor, &cell->inbox);
     if (got == 0 || (got < 0 && errno != EAGAIN)) {
         fd_close(&cell->from_executor);
-        cell->serving = &hello_service;
+        abandon_job(cell, "the cell's executor has gone");
+        cell->serving = &greeting;
         cell->deadline = clock_now_ms() + LAST_WORDS_MS;
         return;
     }
@@ -221,7 +272,10 @@ static uint64_t want(struct task_driver *driver, struct pollfd entries[DRIVER_PO
     entries[WATCH_CALLER] = (struct pollfd){cell->socket, cell->has_early ? 0 : POLLIN};
     entries[WATCH_REPLIES] = (struct pollfd){cell->from_executor, POLLIN};
     entries[WATCH_JOBS] = (struct pollfd){cell->outbox.length ? cell->to_executor : -1, POLLOUT};
-    return MIN(cell->deadline, cell->commit_by);
+    entries[WATCH_COMMIT] = (struct pollfd){cell->commit_done, POLLIN};
+    if (cell->has_early && !cell->serving)
+        return 0;
+    return MIN(cell->deadline, cell->commit_done < 0 ? cell->commit_by : NO_DEADLINE);
 }
 
 static enum reason move(struct task_driver *driver, const struct pollfd entries[DRIVER_POLL_COUNT])
@@ -231,22 +285,18 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
         send_jobs(cell);
     if (entries[WATCH_REPLIES].revents)
         hear_executor(cell);
+    if (entries[WATCH_COMMIT].revents && cell->end == REASON_NONE)
+        end_commit(cell);
     if (cell->has_early && !cell->serving && cell->end == REASON_NONE) {
-        AUTO_IPC_MSG struct ipc_msg ipc_msg = cell->early;
-        cell->early = IPC_MSG_NONE;
         cell->has_early = false;
-        serve(cell, &ipc_msg);
+        serve(cell, &cell->early);
     }
     if (entries[WATCH_CALLER].revents && cell->end == REASON_NONE)
         hear_caller(cell);
-    uint64_t now = clock_now_ms();
-    if (now >= cell->deadline && cell->end == REASON_NONE)
+    if (clock_now_ms() >= cell->deadline && cell->end == REASON_NONE)
         expire(cell);
-    /* After a failure the records wait for the next commit, whose failure is reported. */
-    if (now >= cell->commit_by) {
-        cell->commit_by = NO_DEADLINE;
-        journal_commit(&cell->task->journal, &(struct error){0});
-    }
+    if (cell->end == REASON_NONE)
+        begin_commit_if_due(cell);
     return cell->end;
 }
 
@@ -277,8 +327,9 @@ static void blame_executor(struct outcome *outcome)
 /* The executor's own status says nothing about the work that was done in the cell. */
 static void conclude(struct task_driver *driver)
 {
-    const struct cell *cell = (struct cell *)driver;
+    struct cell *cell = (struct cell *)driver;
     struct outcome *outcome = &cell->task->outcome;
+    abandon_job(cell, "the cell ended first");
     bool was_closed = cell->end == REASON_EXITED;
     if (!was_closed && (outcome->reason == REASON_EXITED || outcome->reason == REASON_SIGNALED ||
                         outcome->exec_errno))
@@ -338,6 +389,7 @@ static void cell_free(struct cell *cell)
 {
     stop(&cell->driver);
     ipc_msg_free(&cell->early);
+    ipc_msg_free(&cell->message);
     buffer_free(&cell->outbox);
     buffer_free(&cell->inbox);
     arena_free(&cell->scratch);
@@ -351,6 +403,8 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
     struct cell cell = {.driver = {begin, want, move, stop, conclude},
                         .socket = socket,
                         .early = IPC_MSG_NONE,
+                        .message = IPC_MSG_NONE,
+                        .commit_done = -1,
                         .to_executor = -1,
                         .from_executor = -1,
                         .commit_by = NO_DEADLINE,

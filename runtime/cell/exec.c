@@ -61,19 +61,18 @@ static void send_command(struct cell *cell)
 
 static int begin(struct cell *cell, const struct buffer *body, struct error *err)
 {
-    struct cell_command *command = &cell->command;
-    if (cell_admit_command(cell, body, err) < 0 ||
-        cell_commit(cell, "exec", describe_command(cell), err) < 0)
+    if (cell_admit_command(cell, body, err) < 0)
         return -1;
-    send_command(cell);
-    cell->command_count++;
-    command->seq = cell->task->journal.position.last;
-    if (command->request.task_id)
-        json_object_set_new(cell->used_ids, command->request.task_id, json_true());
-    const struct limit *wall = &command->request.limits[LIMIT_WALL];
-    command->started_at = clock_now_ms();
-    cell->deadline = wall->set ? command->started_at + wall->value : NO_DEADLINE;
+    cell_record_first(cell, "exec", describe_command(cell));
     return 0;
+}
+
+/* Its `exec` record stands, so its number and its id are used. */
+static void count_command(struct cell *cell)
+{
+    cell->command_count++;
+    if (cell->command.request.task_id)
+        json_object_set_new(cell->used_ids, cell->command.request.task_id, json_true());
 }
 
 static void cut_short(struct cell *cell, enum reason reason, int signal)
@@ -98,7 +97,9 @@ static bool expire(struct cell *cell)
 
 static void interrupt(struct cell *cell)
 {
-    if (!cell->command.was_killed)
+    if (cell->record != RECORD_NOT_NEEDED)
+        cell->command.cut_short = REASON_CANCELLED;
+    else if (!cell->command.was_killed)
         cut_short(cell, REASON_CANCELLED, SIGKILL);
 }
 
@@ -195,24 +196,68 @@ static void answer(struct cell *cell, json_t *end, const struct outcome *outcome
     send_answer(cell, fields);
 }
 
-/* The record rides in the next commit. */
+/* The record rides in the next commit. It is saved before anyone is told what it says. */
 static void record_end(struct cell *cell, json_t *end)
 {
     struct task *task = cell->task;
-    char sha256[2][SHA256_HEX_SIZE];
-    for (size_t i = 0; i < COUNT_OF(sha256); i++) {
-        struct capture *capture = &task->streams.outputs[i].capture;
-        capture_digest(capture, sha256[i]);
-        capture_free(capture);
-        *capture = CAPTURE_IN(task->journal.state_dir);
-    }
     json_t *record = journal_note(&task->journal, "exec_end", json_incref(end));
     json_object_del(record, "denials_observed");
     json_object_set_new(record, "exec", json_integer((json_int_t)cell->command_count - 1));
-    if (cell->command.kept_bytes > 0)
+    if (cell->command.kept_bytes > 0) {
+        char sha256[2][SHA256_HEX_SIZE];
+        for (size_t i = 0; i < COUNT_OF(sha256); i++)
+            capture_digest(&task->streams.outputs[i].capture, sha256[i]);
         json_object_set_new(
             record, "output",
             json_pack("{s:s, s:s}", "stdout_sha256", sha256[0], "stderr_sha256", sha256[1]));
+    }
+    journal_save(&task->journal);
+}
+
+static void forget_output(struct task *task)
+{
+    for (size_t i = 0; i < COUNT_OF(task->streams.outputs); i++) {
+        capture_free(&task->streams.outputs[i].capture);
+        task->streams.outputs[i].capture = CAPTURE_IN(task->journal.state_dir);
+    }
+}
+
+static json_t *end_unbegun(struct cell *cell, const struct outcome *outcome, const char *why)
+{
+    json_t *end = outcome_to_json(outcome);
+    json_object_update_new(end, json_pack("{s:[], s:[], s:{s:i, s:i, s:i}}", "denials",
+                                          "denials_observed", "usage", "wall_time_ms", 0,
+                                          "cpu_time_ms", 0, "output_bytes", 0));
+    AUTO_JSON *recorded = json_copy(end);
+    json_object_set_new(
+        recorded, "message",
+        json_message(arena_printf(&cell->scratch, "the command never began: %s", why)));
+    count_command(cell);
+    record_end(cell, recorded);
+    return end;
+}
+
+static void abandon(struct cell *cell, const char *why)
+{
+    json_decref(end_unbegun(cell, &(struct outcome){REASON_FAILED}, why));
+}
+
+static int proceed(struct cell *cell)
+{
+    struct cell_command *command = &cell->command;
+    command->seq = cell->task->journal.position.last;
+    if (command->cut_short != REASON_NONE) {
+        const struct outcome cancelled = {command->cut_short};
+        AUTO_JSON *end = end_unbegun(cell, &cancelled, "it was cancelled");
+        answer(cell, end, &cancelled, NULL, false);
+        return 1;
+    }
+    send_command(cell);
+    count_command(cell);
+    const struct limit *wall = &command->request.limits[LIMIT_WALL];
+    command->started_at = clock_now_ms();
+    cell->deadline = wall->set ? command->started_at + wall->value : NO_DEADLINE;
+    return 0;
 }
 
 static bool is_possible_end(const struct cell_command *command, const struct reply *reply)
@@ -240,11 +285,12 @@ static int hear(struct cell *cell, const struct reply *reply)
     const char *hint;
     AUTO_JSON *end = describe_end(cell, &outcome, &hint);
     json_object_set_new(end, "usage", usage);
-    answer(cell, end, &outcome, hint, reply->output_bytes > command->kept_bytes);
     record_end(cell, end);
+    answer(cell, end, &outcome, hint, reply->output_bytes > command->kept_bytes);
+    forget_output(cell->task);
     uint64_t *total = &cell->task->streams.total;
     *total = MIN(*total + reply->output_bytes, JSON_MAX_INTEGER);
     return 1;
 }
 
-const struct cell_service exec_service = {begin, hear, expire, interrupt};
+const struct cell_service exec_service = {begin, hear, expire, interrupt, proceed, abandon};

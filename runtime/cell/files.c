@@ -52,13 +52,18 @@ static int begin_with_path(struct cell *cell, enum job_kind kind, const struct b
     return 0;
 }
 
-static int hear_failure(struct cell *cell, const char *verb, const struct reply *reply,
-                        struct error *err)
+static bool is_file_failure(const struct reply *reply)
 {
-    if (reply->kind != REPLY_FAILED || reply->step != STEP_FILE)
+    return reply->kind == REPLY_FAILED && reply->step == STEP_FILE;
+}
+
+static int hear_failure(struct cell *cell, const char *verb, const struct reply *reply)
+{
+    struct error err;
+    if (!is_file_failure(reply))
         return -1;
-    cell_file_error(verb, cell->file.path, reply->errnum, err);
-    cell_refuse(cell, err);
+    cell_file_error(verb, cell->file.path, reply->errnum, &err);
+    cell_refuse(cell, &err);
     return 1;
 }
 
@@ -80,7 +85,7 @@ static int begin_read(struct cell *cell, const struct buffer *body, struct error
 static int hear_read(struct cell *cell, const struct reply *reply)
 {
     if (reply->kind != REPLY_CONTENT)
-        return hear_failure(cell, "read", reply, &(struct error){0});
+        return hear_failure(cell, "read", reply);
     cell_answer(cell, reply->bytes, reply->length);
     return 1;
 }
@@ -99,11 +104,22 @@ static int begin_write(struct cell *cell, const struct buffer *body, struct erro
     if (cell_check_file(file, err) < 0)
         return -1;
     sha256_hex(file->content, file->length, file->sha256);
-    if (cell_commit(cell, "write", cell_describe_file(file), err) < 0)
-        return -1;
-    cell_send_job(cell, &(struct executor_job){JOB_WRITE, .files = {file, 1}});
-    file->content = NULL; /* it goes with the message */
+    cell_record_first(cell, "write", cell_describe_file(file));
     return 0;
+}
+
+static int send_write(struct cell *cell)
+{
+    cell_send_job(cell, &(struct executor_job){JOB_WRITE, .files = {&cell->file, 1}});
+    return 0;
+}
+
+static void record_failed_write(struct cell *cell, const char *why)
+{
+    journal_note(
+        &cell->task->journal, "write_failed",
+        json_pack("{s:o, s:o}", "path", json_text(cell->file.path), "message", json_message(why)));
+    journal_save(&cell->task->journal);
 }
 
 static int hear_write(struct cell *cell, const struct reply *reply)
@@ -111,11 +127,11 @@ static int hear_write(struct cell *cell, const struct reply *reply)
     struct error err;
     if (reply->kind == REPLY_DONE)
         return answer_with(cell, cell_describe_file(&cell->file));
-    if (hear_failure(cell, "write", reply, &err) < 0)
+    if (!is_file_failure(reply))
         return -1;
-    journal_note(&cell->task->journal, "write_failed",
-                 json_pack("{s:o, s:o}", "path", json_text(cell->file.path), "message",
-                           json_message(err.message)));
+    cell_file_error("write", cell->file.path, reply->errnum, &err);
+    record_failed_write(cell, err.message);
+    cell_refuse(cell, &err);
     return 1;
 }
 
@@ -136,7 +152,7 @@ static int hear_list(struct cell *cell, const struct reply *reply)
                                         [ENTRY_LINK] = "link",
                                         [ENTRY_OTHER] = "other"};
     if (reply->kind != REPLY_LISTING)
-        return hear_failure(cell, "list", reply, &(struct error){0});
+        return hear_failure(cell, "list", reply);
     if (reply->entries.count > 0)
         qsort(reply->entries.items, reply->entries.count, sizeof *reply->entries.items,
               compare_names);
@@ -150,5 +166,6 @@ static int hear_list(struct cell *cell, const struct reply *reply)
 }
 
 const struct cell_service read_service = {begin_read, hear_read};
-const struct cell_service write_service = {begin_write, hear_write};
+const struct cell_service write_service = {begin_write, hear_write, .proceed = send_write,
+                                           .abandon = record_failed_write};
 const struct cell_service list_service = {begin_list, hear_list};

@@ -14,13 +14,17 @@ struct cell;
 
 /* One kind of message, from its arrival to its answer. */
 struct cell_service {
-    /* Sends the executor a job, or fails with the refusal. */
+    /* Sends the executor a job, or calls cell_record_first, or fails with the refusal. */
     int (*begin)(struct cell *cell, const struct buffer *body, struct error *err);
     /* Returns 1 once it has answered, 0 if more is to come, and -1 for a reply out of turn. */
     int (*hear)(struct cell *cell, const struct reply *reply);
     /* These two may be NULL. `expire` returns false if the executor has had its last chance. */
     bool (*expire)(struct cell *cell);
     void (*interrupt)(struct cell *cell);
+    /* After cell_record_first. Its record is on the disk; returns as `hear` does. */
+    int (*proceed)(struct cell *cell);
+    /* Or else: that record stands, so this adds one which says that the job never began. */
+    void (*abandon)(struct cell *cell, const char *why);
 };
 
 extern const struct cell_service exec_service, read_service, write_service, list_service;
@@ -49,6 +53,13 @@ struct cell {
     struct arena scratch;               /* lasts for one message */
     uint64_t deadline;                  /* of the job, or of the idle time */
     uint64_t commit_by;                 /* for records that no later command has carried */
+    int commit_done;                    /* readable when the commit under way has ended; or -1 */
+    enum {
+        RECORD_NOT_NEEDED,
+        RECORD_PENDING,
+        RECORD_UNDER_WAY
+    } record;               /* the job's own */
+    struct ipc_msg message; /* that is being served */
     struct input_file file;
     struct cell_command command;
 
@@ -63,8 +74,8 @@ struct cell {
 void cell_send_job(struct cell *cell, const struct executor_job *job);
 void cell_answer(struct cell *cell, const void *body, size_t length);
 void cell_refuse(struct cell *cell, const struct error *err);
-/* Commits this record, with any that wait, or else drops it. Takes the reference to `fields`. */
-int cell_commit(struct cell *cell, const char *type, json_t *fields, struct error *err);
+/* Holds the job back until this record is on the disk. Takes the reference to `fields`. */
+void cell_record_first(struct cell *cell, const char *type, json_t *fields);
 
 /* Describes a FAILED reply to a file job. `verb` is "read", say. Returns -1. */
 int cell_file_error(const char *verb, const char *path, int errnum, struct error *err);

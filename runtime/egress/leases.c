@@ -258,7 +258,8 @@ void leases_verify(const struct journal *journal, struct cleanup_proof *proof)
 int leases_forget_with_ledger(const struct journal *journal, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    if (tree_remove(dir_of(&arena, journal), err) < 0)
+    if (tree_remove(dir_of(&arena, journal), err) < 0 ||
+        journal_file_remove(journal->state_dir, journal->ledger->name, err) < 0)
         return -1;
     return ledger_remove(journal->ledger, err);
 }

@@ -55,7 +55,7 @@ PRINTF(2) static void say(const struct server *server, const char *format, ...)
 static int record(const struct server *server, const char *event,
                   const struct service_config *config, struct error *err)
 {
-    struct journal journal = {.state_dir = server->state_dir};
+    struct journal journal = journal_of(server->state_dir, NULL, NULL, NULL);
     json_t *fields = json_pack("{s:s}", "event", event);
     if (config)
         json_object_update_new(fields, json_pack("{s:s?, s:o}", "config_sha256",

@@ -49,6 +49,15 @@ void signals_widen(int signals)
     signalfd(signals, &set, 0);
 }
 
+void signals_narrow_to_keyboard(int signals)
+{
+    static const int typed[] = {SIGINT, SIGQUIT};
+    sigset_t set;
+    sigemptyset(&set);
+    add_signals(&set, typed, COUNT_OF(typed));
+    signalfd(signals, &set, 0);
+}
+
 int signals_next(int signals)
 {
     struct signalfd_siginfo info;

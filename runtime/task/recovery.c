@@ -20,14 +20,6 @@ static const json_t *find_transition(const json_t *records, enum task_state stat
     return NULL;
 }
 
-static enum task_state last_state(const json_t *records)
-{
-    enum task_state state = STATE_NONE;
-    for (size_t i = json_array_size(records); i > 0 && state == STATE_NONE; i--)
-        state = state_from_name(json_get_string(json_array_get(records, i - 1), "state"));
-    return state;
-}
-
 /* Ledgers are not synced, so after a power cut the log may know more than they do. */
 static int restore_ledger(struct ledger *ledger, const json_t *records, struct error *err)
 {
@@ -46,11 +38,10 @@ static int restore_ledger(struct ledger *ledger, const json_t *records, struct e
 static void enter_destroying(struct journal *journal)
 {
     const json_t *header = journal->ledger->header;
-    if (journal->state == STATE_NONE) {
-        journal->snapshot = json_get_string(header, "snapshot");
+    if (journal->state == STATE_NONE)
         journal_enter(journal, STATE_CREATED, json_incref(json_object_get(header, "created")));
-    }
-    if (state_may_follow(journal->state, STATE_CRASHED))
+    /* A command that had ended keeps its outcome. */
+    if (journal->state != STATE_COLLECTING && state_may_follow(journal->state, STATE_CRASHED))
         journal_enter(journal, STATE_CRASHED,
                       json_pack("{s:s, s:n, s:n, s:s, s:b}", "reason", "crashed", "exit_code",
                                 "signal", "message", "its supervisor died", "recovered", true));
@@ -61,6 +52,10 @@ static void enter_destroying(struct journal *journal)
     json_t *record = journal_enter(journal, STATE_DESTROYING,
                                    has_evidence ? NULL : leases_read_evidence(journal, false));
     json_object_set_new(record, "recovered", json_true());
+    if (!has_evidence)
+        json_object_set_new(
+            record, "message",
+            json_string("its supervisor died before it had measured the task and kept its files"));
 }
 
 static const struct backend *backend_of(const struct ledger *ledger, struct error *err)
@@ -85,6 +80,20 @@ static int release_unrecorded(const struct journal *journal)
     return -1;
 }
 
+/* The supervisor finished the task, and its last commit failed or was not seen to be synced. */
+static int record_saved_end(struct journal *journal, json_t **result, struct error *err)
+{
+    size_t count = json_array_size(journal->pending);
+    AUTO_JSON *end = count > 0 ? json_incref(json_array_get(journal->pending, count - 1)) : NULL;
+    if ((end ? journal_commit(journal, err) : audit_log_sync(journal->log, err)) < 0 ||
+        leases_forget_with_ledger(journal, err) < 0)
+        return -1;
+    if (end)
+        *result = json_pack("{s:s, s:O}", "state", state_name(STATE_DESTROYED), "cleanup",
+                            json_object_get(end, "cleanup"));
+    return 0;
+}
+
 /* Sets `result` if there was anything to finish. */
 static int recover_task(struct journal *journal, json_t **result, struct error *err)
 {
@@ -96,9 +105,14 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
             return leases_forget_with_ledger(journal, err);
         return release_unrecorded(journal);
     }
-    journal->state = last_state(records);
-    if (journal->state == STATE_DESTROYED || (journal->state == STATE_NONE && !ledger->header))
+    if (json_array_size(records) == 0 && !ledger->header)
         return leases_forget_with_ledger(journal, err);
+    if (json_array_size(records) == 0)
+        journal->snapshot = json_get_string(ledger->header, "snapshot");
+    if (journal_resume(journal, records, err) < 0)
+        return release_unrecorded(journal);
+    if (journal->state == STATE_DESTROYED)
+        return record_saved_end(journal, result, err);
     const struct backend *backend =
         restore_ledger(ledger, records, err) < 0 ? NULL : backend_of(ledger, err);
     AUTO_PROOF struct cleanup_proof proof = {0};
@@ -147,7 +161,7 @@ static void recover_by_name(const char *state_dir, int dir, const char *name,
 {
     AUTO_ARENA struct arena arena = {0};
     AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
-    struct journal journal = {state_dir, DEFAULT_TENANT, name, .ledger = &ledger};
+    struct journal journal = journal_of(state_dir, DEFAULT_TENANT, name, &ledger);
     struct error err;
     json_t *result = NULL;
     bool is_among_tasks = registry_split_name(&arena, name, &journal.tenant, &journal.task);
@@ -173,19 +187,27 @@ static int recreate_lost_ledgers(const char *state_dir, int dir, struct error *e
     AUTO_ARENA struct arena arena = {0};
     AUTO_JSON *tasks = NULL;
     struct audit_log *log = NULL;
+    string_list names = {0};
     int result = audit_log_open(state_dir, &log, err) < 0
                      ? -1
                      : audit_log_unfinished_tasks(log, &tasks, err);
     audit_log_close(log);
-    for (size_t i = 0; result == 0 && i < json_array_size(tasks); i++) {
+    if (result < 0)
+        return -1;
+    /* A journal file goes only with its ledger. */
+    dir_list(&arena, AT_FDCWD, path_join(&arena, state_dir, JOURNALS_DIR), &names);
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
         const json_t *task = json_array_get(tasks, i);
-        AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
-        const char *name =
-            registry_name(&arena, json_get_string(task, "tenant"), json_get_string(task, "task"));
-        if (ledger_create(dir, name, &ledger, err) < 0 && err->errnum != EEXIST)
-            result = -1;
+        LIST_PUSH(
+            &arena, names,
+            registry_name(&arena, json_get_string(task, "tenant"), json_get_string(task, "task")));
     }
-    return result;
+    LIST_EACH (name, names) {
+        AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
+        if (ledger_create(dir, *name, &ledger, err) < 0 && err->errnum != EEXIST)
+            return -1;
+    }
+    return 0;
 }
 
 static void recover_spares(struct arena *arena, const char *state_dir, enum recovery_scope scope,

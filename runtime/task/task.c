@@ -21,7 +21,9 @@
 
 enum {
     SANDBOX_ID_SIZE = 17,
-    SALT_SIZE = 33
+    SALT_SIZE = 33,
+    ROOM_FOR_RECORDS = 64 * 1024,
+    ROOM_FOR_A_LIST = 1280 * 1024
 };
 
 /* The digest is of the salt's hex digits, then the command as a canonical JSON array. */
@@ -87,17 +89,29 @@ static int write_header(struct task *task, struct error *err)
         json_pack("{s:O, s:s}", "created", created, "snapshot", plan->policy->snapshot), err);
 }
 
+/* Enough for the records of its end, with each list at its cap. */
+static off_t room_for_records(const struct task *task)
+{
+    const struct request *request = task->request;
+    int long_lists = task->plan->network.is_on + request->traces + (request->workspace != NULL) +
+                     2 * (request->artifacts.patterns.count > 0);
+    return ROOM_FOR_RECORDS + (off_t)long_lists * ROOM_FOR_A_LIST;
+}
+
 static int admit(struct task *task, struct error *err)
 {
+    task->journal.wait.interrupt = task->signals;
     const char *name = registry_name(task->arena, task->journal.tenant, task->id);
     if ((task->was_spare ? ledger_move(&task->ledger, task->registry, name, err)
                          : ledger_create(task->registry, name, &task->ledger, err)) < 0)
         return err->errnum == EEXIST ? refuse_used_id(task, err)
                                      : error_classify(err, ERROR_STATE_UNAVAILABLE);
     if ((!task->request->task_id || check_id_is_new(task, err) == 0) &&
+        journal_reserve(&task->journal, room_for_records(task), err) == 0 &&
         write_header(task, err) == 0)
         return 0;
     struct error ignored;
+    journal_file_remove(task->journal.state_dir, name, &ignored);
     if (!task->was_spare)
         ledger_remove(&task->ledger, &ignored);
     return -1;
@@ -189,7 +203,7 @@ static int start(struct task *task, struct error *err)
         replay_stage(task, err) < 0 || stage_inputs(task, &input, err) < 0 ||
         recorder_begin(task, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
-        was_cancelled(task) || commit_running(task, input, err) < 0)
+        was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))
         return -1;
     /* First, so that every key that is pressed once the command runs is the command's. */
     terminal_take(&task->streams.terminal);
@@ -279,11 +293,17 @@ static void finish(struct task *task)
         journal_enter(&task->journal, outcome_state(outcome), outcome_to_json(outcome));
     if (outcome->reason == REASON_FAILED || outcome->reason == REASON_CRASHED)
         json_object_set_new(ending, "message", json_message(outcome->error.message));
+    journal_save(&task->journal);
     outputs_finish(task);
     recorder_finish(task);
     journal_enter(&task->journal, STATE_DESTROYING, destroying_fields(task));
+    journal_save(&task->journal);
+    /* The task is over, so only the keyboard may cut the wait for its last commit short. */
+    terminal_restore(&task->streams.terminal);
+    signals_narrow_to_keyboard(task->signals);
     task->is_recorded =
         teardown_finish(task->backend, &task->journal, &task->proof, &task->record_error) == 0;
+    signals_widen(task->signals);
     /* It never ran, the log never heard of it, and nothing is left: there is nothing to recover. */
     if (!task->journal.has_committed && proof_is_complete(&task->proof))
         leases_forget_with_ledger(&task->journal, &(struct error){0});
@@ -331,8 +351,9 @@ void task_init(struct task *task, struct arena *arena, const struct compiled *co
         .recorder = RECORDER_NONE,
     };
     task->journal =
-        (struct journal){compiled->state_dir, request->tenant ? request->tenant : DEFAULT_TENANT,
-                         task->id, task->plan->policy->snapshot, &task->ledger};
+        journal_of(compiled->state_dir, request->tenant ? request->tenant : DEFAULT_TENANT,
+                   task->id, &task->ledger);
+    task->journal.snapshot = task->plan->policy->snapshot;
     streams_init(&task->streams, compiled->state_dir);
     replay_prepare(task);
 }
@@ -359,7 +380,6 @@ int task_carry_out(struct task *task, struct error *err)
     else if (task->outcome.reason == REASON_NONE && !was_cancelled(task))
         task->outcome = (struct outcome){REASON_FAILED, .error = failure};
     finish(task);
-    terminal_restore(&task->streams.terminal);
     signals_close(&task->signals);
     streams_flush(&task->streams);
     return 0;

@@ -67,6 +67,10 @@ int teardown_finish(const struct backend *backend, struct journal *journal,
     if (!is_gone)
         journal_enter(journal, STATE_QUARANTINED,
                       json_pack("{s:o}", "message", json_message(buffer_text(&leftovers))));
-    return teardown_conclude(journal, is_gone ? NULL : buffer_text(&leftovers),
-                             journal_commit(journal, err));
+    int committed = journal_commit(journal, err);
+    if (committed < 0) {
+        journal_save(journal);
+        journal_file_sync(&journal->file);
+    }
+    return teardown_conclude(journal, is_gone ? NULL : buffer_text(&leftovers), committed);
 }
