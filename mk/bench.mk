@@ -3,7 +3,8 @@
 .PHONY: bench
 bench:
 	@scripts/packages.sh install build bench
-	@$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent all $(BUILD)/bench/fill_log
+	@$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent all $(BUILD)/bench/fill_log \
+		$(BUILD)/bad-disk-sealcell
 	@PYTHONPATH=tests $(PYTHON) -m bench --program $(BUILD)/sealcell $(BENCH)
 
 $(BUILD)/bench/fill_log: $(BUILD)/obj/tests/bench/fill_log.o $(BUILD)/core.a

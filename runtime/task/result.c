@@ -10,6 +10,10 @@ static bool run_failure(const struct task *task, struct error *err)
         error_classify(err, ERROR_SETUP_FAILED);
     } else if (!task->is_recorded) {
         *err = task->record_error;
+        if (!task->journal.has_committed) {
+            error_context(err, "the task never began, and is not in the log");
+            return true;
+        }
         error_context(err, "the task ran, but its end is not in the log");
         error_remedy(err, "'sealcell recover' will record it");
     } else if (task->outputs.has_failed) {

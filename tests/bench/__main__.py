@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from bench import audit, build, egress, gvisor, inputs, link, microvm, output, plot, policy
-from bench import service, stages, startup, workspaces
+from bench import service, slow_disk, stages, startup, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "crowd": startup.measure_in_a_crowd,
     "build": build.measure,
     "service": service.measure,
+    "slow-disk": slow_disk.measure,
     "stages": stages.measure,
     "gvisor": gvisor.measure,
     "microvm": microvm.measure,
@@ -54,8 +55,8 @@ def require_disk(folder: str) -> None:
 
 def format_figure(figure: Figure) -> str:
     line = f"  {figure.name:<10}{figure.value:7.2f} {figure.unit:<9}{figure.detail:<58} "
-    if figure.at_most is not None:
-        line += f"target {figure.at_most:g}: {'MISSED' if figure.missed else 'met'}"
+    if (target := figure.at_most or figure.at_least) is not None:
+        line += f"target {target:g}: {'MISSED' if figure.missed else 'met'}"
     return line.rstrip()
 
 

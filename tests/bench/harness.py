@@ -34,9 +34,12 @@ class Figure:
     unit: str
     detail: str = ""
     at_most: float | None = None
+    at_least: float | None = None
 
     @property
     def missed(self) -> bool:
+        if self.at_least is not None:
+            return self.value < self.at_least
         return self.at_most is not None and self.value > self.at_most
 
 

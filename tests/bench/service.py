@@ -15,11 +15,12 @@ POOL = 2
 PEERS = {"pooled": ("bwrap", 0.5), "cell": ("spawn", 2.5)}
 
 
-def poster(service: Service, target: str) -> Callable[[], float]:
+def poster(service: Service, target: str, token: str | None = None) -> Callable[[], float]:
     """On a plain socket, since Python's HTTP client would add a tenth of the time."""
     peer = connect(service.address, service.patience)
     replies = peer.makefile("rb")
-    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(REQUEST)}\r\n\r\n"
+    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(REQUEST)}\r\n"
+    head += f"Authorization: Bearer {token}\r\n\r\n" if token else "\r\n"
 
     def time_post() -> float:
         started = time.perf_counter()
