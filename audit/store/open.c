@@ -121,7 +121,7 @@ bool store_exists(const char *state_dir)
     return !is_absent(path_join(&arena, state_dir, "audit"));
 }
 
-/* One rename brings in the key and the log together, so either without the other is a loss. */
+/* One rename creates the key and the log together, so if only one exists, the other was lost. */
 int store_create(const char *state_dir, const struct signing_key *key, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};

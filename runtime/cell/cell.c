@@ -232,7 +232,7 @@ static void hear_executor(struct cell *cell)
     if (got == 0 || (got < 0 && errno != EAGAIN)) {
         fd_close(&cell->from_executor);
         abandon_job(cell, "the cell's executor has gone");
-        cell->serving = &greeting;
+        cell->serving = &hello_service;
         cell->deadline = clock_now_ms() + LAST_WORDS_MS;
         return;
     }
@@ -285,14 +285,15 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
         send_jobs(cell);
     if (entries[WATCH_REPLIES].revents)
         hear_executor(cell);
-    if (entries[WATCH_COMMIT].revents && cell->end == REASON_NONE)
-        end_commit(cell);
     if (cell->has_early && !cell->serving && cell->end == REASON_NONE) {
         cell->has_early = false;
         serve(cell, &cell->early);
     }
     if (entries[WATCH_CALLER].revents && cell->end == REASON_NONE)
         hear_caller(cell);
+    /* After the caller, whose interrupt can still keep a command from beginning. */
+    if (entries[WATCH_COMMIT].revents && cell->end == REASON_NONE)
+        end_commit(cell);
     if (clock_now_ms() >= cell->deadline && cell->end == REASON_NONE)
         expire(cell);
     if (cell->end == REASON_NONE)

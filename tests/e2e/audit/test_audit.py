@@ -194,7 +194,7 @@ def test_a_disk_that_fills_at_any_point_loses_nothing_and_the_log_goes_on(sealce
     script = """
         mount -t tmpfs -o size=4m,mode=700 tmpfs "$SEALCELL_STATE"
         cd "$1"
-        for pages in $(seq 0 2 40); do
+        for pages in $(seq 0 8 8; seq 16 2 60); do
             cat /dev/zero > "$SEALCELL_STATE/filler" 2> /dev/null || true
             truncate -s "-$((pages * 4096))" "$SEALCELL_STATE/filler"
             "$0" run --json -- echo ran >> results || true

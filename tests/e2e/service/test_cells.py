@@ -12,7 +12,8 @@ import subprocess
 import pytest
 from conftest import BUILD, SLOWDOWN
 from support.archives import sha256
-from support.host import wait_until
+from support.bad_disk import held_log, waiters_for
+from support.host import descendants, wait_until
 
 EXEC, READ, WRITE, LIST, INTERRUPT, CLOSE, READY, ANSWER, REFUSAL = range(9)
 IN_FILE = 0x80
@@ -173,10 +174,21 @@ def test_a_killed_command_takes_its_other_groups_but_no_other_session(open_cell,
     assert cell.run("kill -KILL $(cat earlier) && kill -KILL $(cat kept)")["exit_code"] == 0
 
 
+def test_a_command_that_is_interrupted_while_it_waits_for_the_log_never_begins(open_cell, sealcell):
+    cell = open_cell()
+    with held_log(sealcell.state):
+        cell.start("touch ran")
+        wait_until(lambda: waiters_for(sealcell.state / "audit.lock"), "the commit to wait")
+        cell.send(INTERRUPT)
+    assert ending(json.loads(cell.receive())) == ("cancelled", None, None)
+    assert cell.run("test -e ran")["exit_code"] == 1
+
+
 def test_an_interrupt_kills_only_the_running_command(open_cell):
     cell = open_cell()
     cell.send(INTERRUPT)
     cell.start(["sleep", "60"])
+    wait_until(lambda: "sleep" in descendants(cell.process.pid).values(), "the command")
     cell.send(INTERRUPT)
     assert ending(json.loads(cell.receive())) == ("cancelled", None, signal.SIGKILL)
     cell.start("echo 1")
