@@ -192,9 +192,15 @@ def test_a_disk_that_fills_at_any_point_loses_nothing_and_the_log_goes_on(sealce
     """The free space grows by pages, so the disk fills before, within and after each commit."""
     sealcell.state.mkdir()
     script = """
-        mount -t tmpfs -o size=4m,mode=700 tmpfs "$SEALCELL_STATE"
+        mount -t tmpfs -o size=8m,mode=700 tmpfs "$SEALCELL_STATE"
         cd "$1"
-        for pages in $(seq 0 8 8; seq 16 2 60); do
+        # A reader that is stuck on a full pipe keeps the write-ahead log growing.
+        "$0" run -- true "$(printf %0100000d 0)"
+        mkfifo stuck
+        "$0" audit export > stuck &
+        exec 3< stuck
+        head -c 1 <&3 > /dev/null
+        for pages in $(seq 0 3 60); do
             cat /dev/zero > "$SEALCELL_STATE/filler" 2> /dev/null || true
             truncate -s "-$((pages * 4096))" "$SEALCELL_STATE/filler"
             "$0" run --json -- echo ran >> results || true
@@ -202,6 +208,7 @@ def test_a_disk_that_fills_at_any_point_loses_nothing_and_the_log_goes_on(sealce
             "$0" run --json -- true >> freed
             "$0" audit verify
         done
+        exec 3<&-
         "$0" audit verify --json > verdict
         cp -a "$SEALCELL_STATE" copy
     """
