@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "runtime/cell/session.h"
+#include "runtime/task/records.h"
 
 /* How long a command may take to die of SIGKILL before the cell counts as broken. */
 enum {
@@ -27,14 +28,7 @@ static json_t *describe_command(const struct cell *cell)
     AUTO_JSON *limits = limits_to_json(request->limits);
     if (json_object_size(limits) > 0)
         json_object_set(fields, "limits", limits);
-    if (request->stdin_length > 0) {
-        char sha256[SHA256_HEX_SIZE];
-        sha256_hex(request->stdin_bytes, request->stdin_length, sha256);
-        /* A digest without salt would give a short secret away. */
-        json_object_set_new(fields, "stdin",
-                            json_pack("{s:I, s:s*}", "size", (json_int_t)request->stdin_length,
-                                      "sha256", policy->digest_command.set ? NULL : sha256));
-    }
+    json_object_update_new(fields, task_stdin_fields(policy, request));
     AUTO_JSON *files = json_array();
     LIST_EACH (file, request->inputs.files)
         json_array_append_new(files, cell_describe_file(file));
@@ -203,14 +197,10 @@ static void record_end(struct cell *cell, json_t *end)
     json_t *record = journal_note(&task->journal, "exec_end", json_incref(end));
     json_object_del(record, "denials_observed");
     json_object_set_new(record, "exec", json_integer((json_int_t)cell->command_count - 1));
-    if (cell->command.kept_bytes > 0) {
-        char sha256[2][SHA256_HEX_SIZE];
-        for (size_t i = 0; i < COUNT_OF(sha256); i++)
-            capture_digest(&task->streams.outputs[i].capture, sha256[i]);
-        json_object_set_new(
-            record, "output",
-            json_pack("{s:s, s:s}", "stdout_sha256", sha256[0], "stderr_sha256", sha256[1]));
-    }
+    uint64_t printed = (uint64_t)json_get_integer(json_object_get(end, "usage"), "output_bytes");
+    if (printed > 0)
+        json_object_update_new(
+            record, task_output_fields(&task->streams, printed > cell->command.kept_bytes));
     journal_save(&task->journal);
 }
 

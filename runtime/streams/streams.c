@@ -22,6 +22,7 @@ void streams_init(struct streams *streams, const char *spill_dir)
 {
     *streams = (struct streams){
         .input = {.from = -1, .to = -1, .task_end = -1, .given = CAPTURE_IN(spill_dir)}};
+    digest_begin(&streams->input.relayed_digest);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
         streams->outputs[i] =
             (struct output_stream){.from = -1, .to = -1, .capture = CAPTURE_IN(spill_dir)};
@@ -167,8 +168,10 @@ static void keep_copy(struct streams *streams, struct capture *copy, const char 
 static void read_input(struct streams *streams)
 {
     struct input_stream *input = &streams->input;
-    if (!input->chunk)
+    if (!input->chunk) {
         input->chunk = must_resize(NULL, CHUNK, 1);
+        input->is_typed = isatty(input->from);
+    }
     ssize_t got = timed_read(input->from, input->chunk, CHUNK);
     if (got > 0) {
         input->consumed += got;
@@ -195,8 +198,11 @@ static void move_input(struct streams *streams)
     ssize_t written =
         input->pending_length ? write(input->to, input->pending, input->pending_length) : 0;
     if (written > 0) {
-        if (input->consumed > 0)
+        if (input->consumed > 0) {
             keep_copy(streams, &input->given, input->pending, (size_t)written);
+            digest_add(&input->relayed_digest, input->pending, (size_t)written);
+            input->relayed += (size_t)written;
+        }
         input->pending += written;
         input->pending_length -= (size_t)written;
     } else if (written < 0 && !is_passing()) {

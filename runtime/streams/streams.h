@@ -20,6 +20,9 @@ struct input_stream {
     off_t consumed; /* of `from` */
     bool paused;    /* we are in the background of the terminal that it reads */
     bool stays_open;
+    bool is_typed;    /* `from` is a terminal */
+    uint64_t relayed; /* how much of `from` went into `to`, read by the task or not */
+    struct digest relayed_digest;
     struct capture given; /* a copy of what was relayed */
 };
 

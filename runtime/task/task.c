@@ -14,6 +14,7 @@
 #include "runtime/state/state_dir.h"
 #include "runtime/streams/signals.h"
 #include "runtime/task/file_denials.h"
+#include "runtime/task/records.h"
 #include "runtime/task/recovery.h"
 #include "runtime/task/replaying.h"
 #include "runtime/task/steps.h"
@@ -21,28 +22,9 @@
 
 enum {
     SANDBOX_ID_SIZE = 17,
-    SALT_SIZE = 33,
     ROOM_FOR_RECORDS = 64 * 1024,
     ROOM_FOR_A_LIST = 1280 * 1024
 };
-
-/* The digest is of the salt's hex digits, then the command as a canonical JSON array. */
-json_t *task_command_fields(const struct policy *policy, char *const *argv)
-{
-    AUTO_JSON *words = json_array();
-    for (char *const *word = argv; *word; word++)
-        json_array_append_new(words, json_text(*word));
-    if (!policy->digest_command.set)
-        return json_pack("{s:O}", "command", words);
-    char salt[SALT_SIZE];
-    char sha256[SHA256_HEX_SIZE];
-    AUTO_BUFFER struct buffer salted = {0};
-    random_hex(salt, sizeof salt);
-    buffer_puts(&salted, salt);
-    json_append_canonical(&salted, words);
-    sha256_hex(salted.data, salted.length, sha256);
-    return json_pack("{s:{s:s, s:s}}", "command_digest", "salt", salt, "sha256", sha256);
-}
 
 static int refuse_used_id(const struct task *task, struct error *err)
 {
@@ -63,30 +45,10 @@ static int check_id_is_new(struct task *task, struct error *err)
 /* The header lets recovery write the first record, should we die before we do. */
 static int write_header(struct task *task, struct error *err)
 {
-    const struct plan *plan = task->plan;
-    json_t *fields = json_pack("{s:s, s:o, s:o, s:{s:I}}", "backend", plan->target.backend,
-                               "policy", plan_policy_json(plan), "limits",
-                               limits_to_json(plan->limits), "caller", "uid", (json_int_t)getuid());
-    json_object_set_new(fields, "network_mode",
-                        json_string(plan->network.is_on ? "policy" : "none"));
-    if (task->trace.is_learning)
-        json_object_set_new(fields, "learning", json_true());
-    if (task->was_spare)
-        json_object_set_new(fields, "sandbox", json_string(task->sandbox_id));
-    plan_describe_system(plan, fields);
-    const struct replay *replay = task->request->replay;
-    if (replay)
-        json_object_set_new(
-            fields, "replay",
-            json_pack("{s:s, s:s}", "task", replay->original, "sha256", replay->sha256));
-    json_object_update_new(fields, task_command_fields(plan->policy, task->request->argv));
-    if (task->request->driver)
-        json_object_set_new(fields, "cell",
-                            json_pack("{s:I}", "idle_ms", (json_int_t)task->request->idle_ms));
-    json_t *created = journal_enter(&task->journal, STATE_CREATED, fields);
+    json_t *created = journal_enter(&task->journal, STATE_CREATED, task_created_fields(task));
     return ledger_set_header(
         &task->ledger,
-        json_pack("{s:O, s:s}", "created", created, "snapshot", plan->policy->snapshot), err);
+        json_pack("{s:O, s:s}", "created", created, "snapshot", task->plan->policy->snapshot), err);
 }
 
 /* Enough for the records of its end, with each list at its cap. */
@@ -270,33 +232,15 @@ static void settle_reason(struct task *task)
         outcome->reason = REASON_OUTPUT;
 }
 
-static json_t *destroying_fields(const struct task *task)
-{
-    json_t *fields = json_copy(task->observed);
-    if (task->request->captures) {
-        char sha256[2][SHA256_HEX_SIZE];
-        capture_digest(&task->streams.outputs[0].capture, sha256[0]);
-        capture_digest(&task->streams.outputs[1].capture, sha256[1]);
-        json_object_set_new(
-            fields, "output",
-            json_pack("{s:s, s:s}", "stdout_sha256", sha256[0], "stderr_sha256", sha256[1]));
-    }
-    return fields;
-}
-
 static void finish(struct task *task)
 {
-    const struct outcome *outcome = &task->outcome;
     collect(task);
     settle_reason(task);
-    json_t *ending =
-        journal_enter(&task->journal, outcome_state(outcome), outcome_to_json(outcome));
-    if (outcome->reason == REASON_FAILED || outcome->reason == REASON_CRASHED)
-        json_object_set_new(ending, "message", json_message(outcome->error.message));
+    journal_enter(&task->journal, outcome_state(&task->outcome), task_ending_fields(task));
     journal_save(&task->journal);
     outputs_finish(task);
     recorder_finish(task);
-    journal_enter(&task->journal, STATE_DESTROYING, destroying_fields(task));
+    journal_enter(&task->journal, STATE_DESTROYING, task_destroying_fields(task));
     journal_save(&task->journal);
     /* The task is over, so only the keyboard may cut the wait for its last commit short. */
     terminal_restore(&task->streams.terminal);

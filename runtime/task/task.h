@@ -60,5 +60,3 @@ json_t *task_result(const struct task *task); /* a new object, without the outpu
 void task_print_result(const struct task *task, FILE *out);
 /* Prints an object that is not empty, with the captured stdout and stderr added. */
 void task_print_with_output(const struct task *task, const json_t *object, FILE *out);
-/* A new {command}, or {command_digest} if the policy asks for that. */
-json_t *task_command_fields(const struct policy *policy, char *const *argv);

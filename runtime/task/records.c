@@ -1,0 +1,116 @@
+#include "runtime/task/records.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "runtime/replay/replay.h"
+
+enum {
+    SALT_SIZE = 33,
+    MIN_DIGESTED_RELAY = 64
+};
+
+/* The digest is of the salt's hex digits, then the command as a canonical JSON array. */
+json_t *task_command_fields(const struct policy *policy, char *const *argv)
+{
+    AUTO_JSON *words = json_array();
+    for (char *const *word = argv; *word; word++)
+        json_array_append_new(words, json_text(*word));
+    if (!policy->digest_command.set)
+        return json_pack("{s:O}", "command", words);
+    char salt[SALT_SIZE];
+    char sha256[SHA256_HEX_SIZE];
+    AUTO_BUFFER struct buffer salted = {0};
+    random_hex(salt, sizeof salt);
+    buffer_puts(&salted, salt);
+    json_append_canonical(&salted, words);
+    sha256_hex(salted.data, salted.length, sha256);
+    return json_pack("{s:{s:s, s:s}}", "command_digest", "salt", salt, "sha256", sha256);
+}
+
+/* Whoever can guess a short input can confirm it by its digest, so some get only a size. */
+static json_t *describe_stdin(const struct policy *policy, uint64_t size, const char *sha256)
+{
+    return json_pack("{s:I, s:s*}", "size", (json_int_t)size, "sha256",
+                     policy->digest_command.set ? NULL : sha256);
+}
+
+json_t *task_stdin_fields(const struct policy *policy, const struct request *request)
+{
+    char sha256[SHA256_HEX_SIZE];
+    if (request->stdin_length == 0)
+        return json_object();
+    sha256_hex(request->stdin_bytes, request->stdin_length, sha256);
+    return json_pack("{s:o}", "stdin", describe_stdin(policy, request->stdin_length, sha256));
+}
+
+/* What is typed, or is short and piped, is often a password. */
+static json_t *describe_relayed_stdin(const struct task *task)
+{
+    const struct input_stream *input = &task->streams.input;
+    struct digest digest = input->relayed_digest;
+    char sha256[SHA256_HEX_SIZE];
+    digest_end(&digest, sha256);
+    bool may_be_guessed = input->is_typed || input->relayed < MIN_DIGESTED_RELAY;
+    return describe_stdin(task->plan->policy, input->relayed, may_be_guessed ? NULL : sha256);
+}
+
+json_t *task_output_fields(const struct streams *streams, bool is_truncated)
+{
+    const struct capture *out = &streams->outputs[0].capture, *err = &streams->outputs[1].capture;
+    char sha256[2][SHA256_HEX_SIZE];
+    capture_digest(out, sha256[0]);
+    capture_digest(err, sha256[1]);
+    return json_pack("{s:{s:s, s:I, s:s, s:I, s:b}}", "output", "stdout_sha256", sha256[0],
+                     "stdout_bytes", (json_int_t)(out->spilled + out->recent.length),
+                     "stderr_sha256", sha256[1], "stderr_bytes",
+                     (json_int_t)(err->spilled + err->recent.length), "truncated", is_truncated);
+}
+
+json_t *task_created_fields(const struct task *task)
+{
+    const struct plan *plan = task->plan;
+    json_t *fields = json_pack("{s:s, s:o, s:o, s:{s:I}}", "backend", plan->target.backend,
+                               "policy", plan_policy_json(plan), "limits",
+                               limits_to_json(plan->limits), "caller", "uid", (json_int_t)getuid());
+    json_object_set_new(fields, "network_mode",
+                        json_string(plan->network.is_on ? "policy" : "none"));
+    if (task->trace.is_learning)
+        json_object_set_new(fields, "learning", json_true());
+    if (task->was_spare)
+        json_object_set_new(fields, "sandbox", json_string(task->sandbox_id));
+    plan_describe_system(plan, fields);
+    const struct replay *replay = task->request->replay;
+    if (replay)
+        json_object_set_new(
+            fields, "replay",
+            json_pack("{s:s, s:s}", "task", replay->original, "sha256", replay->sha256));
+    json_object_update_new(fields, task_command_fields(plan->policy, task->request->argv));
+    json_object_update_new(fields, task_stdin_fields(plan->policy, task->request));
+    if (task->request->driver)
+        json_object_set_new(fields, "cell",
+                            json_pack("{s:I}", "idle_ms", (json_int_t)task->request->idle_ms));
+    return fields;
+}
+
+json_t *task_ending_fields(const struct task *task)
+{
+    const struct outcome *outcome = &task->outcome;
+    json_t *fields = outcome_to_json(outcome);
+    if (outcome->reason == REASON_FAILED || outcome->reason == REASON_CRASHED)
+        json_object_set_new(fields, "message", json_message(outcome->error.message));
+    else if (outcome->hint)
+        json_object_set_new(fields, "message", json_message(outcome->hint));
+    return fields;
+}
+
+json_t *task_destroying_fields(const struct task *task)
+{
+    json_t *fields = json_copy(task->observed);
+    /* A cell's output belongs to its commands, whose own records describe it. */
+    if (task->request->captures && !task->request->driver)
+        json_object_update_new(fields, task_output_fields(&task->streams, task->streams.truncated));
+    if (task->streams.input.relayed > 0)
+        json_object_set_new(fields, "stdin_relayed", describe_relayed_stdin(task));
+    return fields;
+}
