@@ -210,7 +210,6 @@ static int run_diff(const struct invocation *invocation)
 static int run_restore(const struct invocation *invocation)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
-    AUTO_MANIFEST struct manifest readable = {0};
     AUTO_JSON *record = NULL;
     unsigned number = 0;
     uint64_t keep_ms = 0;
@@ -218,13 +217,7 @@ static int run_restore(const struct invocation *invocation)
     if (read_number(invocation, 1, &number, &err) < 0 ||
         read_expires_flag(invocation, &keep_ms, &err) < 0 ||
         lock_named(invocation, invocation->operands.items[0], &store, &err) < 0 ||
-        !(record = workspace_store_read_record(&store, number, &err)) ||
-        workspace_store_read_manifest(&store, number, &readable, &err) < 0)
-        return cli_fail(invocation, &err);
-    json_object_del(record, "task");
-    json_object_set_new(record, "restored_from", json_integer(number));
-    if (workspace_store_begin(&store, &err) < 0 ||
-        workspace_store_commit(&store, record, keep_ms, &err) < 0)
+        !(record = workspace_store_restore(&store, number, keep_ms, &err)))
         return cli_fail(invocation, &err);
     if (!invocation->json)
         printf("checkpoint %u is a copy of checkpoint %u\n", store.newest + 1, number);
@@ -278,7 +271,7 @@ static int run_rm(const struct invocation *invocation)
     struct error err;
     if ((lock_named(invocation, invocation->operands.items[0], &store, &err) < 0 &&
          err.code != ERROR_WORKSPACE_DAMAGED) ||
-        workspace_store_remove(&store, &err) < 0)
+        workspace_store_remove(&store, REMOVED_BY_COMMAND, &err) < 0)
         return cli_fail(invocation, &err);
     return reply(invocation, json_pack("{s:[s]}", "removed", store.name));
 }
@@ -303,7 +296,7 @@ static int collect_garbage(const struct invocation *invocation, const char *name
         return err->code == ERROR_WORKSPACE_BUSY || err->code == ERROR_NO_WORKSPACE ? 0 : -1;
     if (!is_garbage(&store))
         return 0;
-    if (workspace_store_remove(&store, err) < 0)
+    if (workspace_store_remove(&store, REMOVED_BY_EXPIRY, err) < 0)
         return -1;
     if (store.record)
         json_array_append_new(removed, json_string(name));

@@ -16,6 +16,7 @@
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "compiler/compare/compare.h"
+#include "runtime/files/store_record.h"
 #include "runtime/files/unpack.h"
 
 #define NAMES "names.json"
@@ -33,7 +34,8 @@ struct image_store {
     struct arena arena;
     struct dir_store images;
     int lock;
-    json_t *names; /* NAME:TAG to {sha256, aliases, files, bytes, skipped, imported} */
+    struct store_record logged; /* what the next save of the names takes away */
+    json_t *names;              /* NAME:TAG to {sha256, aliases, files, bytes, skipped, imported} */
 };
 
 #define STORE_NONE ((struct image_store){.images = DIR_STORE_NONE, .lock = -1})
@@ -42,6 +44,7 @@ static void store_close(struct image_store *store)
 {
     fd_close(&store->lock);
     dir_store_close(&store->images);
+    store_record_close(&store->logged);
     json_decref(store->names);
     arena_free(&store->arena);
 }
@@ -89,6 +92,7 @@ static int store_lock(struct image_store *store, int kind, struct error *err)
 static int store_open(struct image_store *store, const char *state_dir, int lock, struct error *err)
 {
     const char *path = path_join(&store->arena, state_dir, "images/v1");
+    store->logged.state_dir = state_dir;
     if (dir_store_open(&store->images, &store->arena, path, TEMP_PREFIX) == 0)
         return store_lock(store, lock, err);
     error_errno(err, "cannot open it");
@@ -131,12 +135,32 @@ static int sweep(struct image_store *store, struct error *err)
     return 0;
 }
 
-static int save_names(const struct image_store *store, struct error *err)
+/* Call it before the name changes. `successor` is the digest that takes the name, or NULL. */
+static void note_loss(struct image_store *store, const char *name, const char *successor)
 {
+    const json_t *entry = json_object_get(store->names, name);
+    const char *sha256 = json_get_string(entry, "sha256");
+    if (!entry || (successor && text_equal(sha256, successor)))
+        return;
+    store_record_add(&store->logged,
+                     json_pack("{s:s, s:s, s:s, s:s, s:{s:s*}, s:o*}", "kind", "image", "name",
+                               name, "action", successor ? "replace" : "remove", "cause",
+                               successor ? "import" : "command", "removed", "sha256", sha256,
+                               "added",
+                               successor ? json_pack("{s:s}", "sha256", successor) : NULL));
+}
+
+static int save_names(struct image_store *store, struct error *err)
+{
+    if (store_record_begin(&store->logged, err) < 0)
+        return -1;
     if (write_object(store->images.fd, NAMES, store->names) == 0)
-        return 0;
+        return store_record_end(&store->logged, true, 0, err);
     error_errno(err, "cannot write " NAMES);
-    return refuse_store(store, err);
+    /* The new file is in place if only the folder's sync failed. */
+    AUTO_JSON *stored = read_object(store->images.fd, NAMES, &(struct error){0});
+    return store_record_end(&store->logged, json_equal(stored, store->names),
+                            refuse_store(store, err), err);
 }
 
 /* A colon before the last slash belongs to a registry's port. */
@@ -252,6 +276,7 @@ static int import(struct image_store *store, struct unpacking unpacking, json_t 
     clock_timestamp(now);
     json_object_del(reply, "env");
     json_object_set_new(reply, "imported", json_string(now));
+    note_loss(store, unpacking.image, sha256);
     json_object_set(store->names, unpacking.image, reply);
     if (save_names(store, err) < 0)
         return -1;
@@ -300,6 +325,7 @@ int image_remove(const char *state_dir, const char *reference, json_t **entries,
     *entries = json_array();
     for (const char *name; (name = find_name(&store, reference, err));) {
         json_array_append_new(*entries, describe(&store, name));
+        note_loss(&store, name, NULL);
         json_object_del(store.names, name);
     }
     return json_array_size(*entries) == 0 || save_names(&store, err) < 0 ? -1 : sweep(&store, err);

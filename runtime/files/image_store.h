@@ -2,7 +2,7 @@
  * Imported images, in images/v1 of the state folder. Each is a folder named by its digest, which
  * appears whole by a rename; names.json says which are wanted. A folder is pinned while it is used
  * or filled. Every change of the store ends by removing the folders that are neither named nor
- * pinned.
+ * pinned. The audit log records each name that is removed, or given to another image.
  */
 #pragma once
 

@@ -16,6 +16,7 @@
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "base/text.h"
+#include "runtime/files/store_record.h"
 
 #define LOCK_PREFIX "hold-"
 #define TRASH_PREFIX ".scrap-"
@@ -97,6 +98,7 @@ int workspace_store_locate(struct workspace_store *store, struct arena *arena,
 {
     const char *all = path_join(arena, state_dir, "workspaces");
     store->arena = arena;
+    store->state_dir = state_dir;
     store->tenant = tenant;
     store->workspaces.path = path_join(arena, all, tenant);
     AUTO_FD int parent = make_dir(AT_FDCWD, all); /* refuses a link */
@@ -348,16 +350,70 @@ int workspace_store_commit(struct workspace_store *store, json_t *record, uint64
     return 0;
 }
 
-int workspace_store_remove(struct workspace_store *store, struct error *err)
+/* A damaged checkpoint has no `record`, and so only its number. */
+static json_t *summarize(unsigned number, const json_t *record)
 {
-    AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
+    return json_pack("{s:I, s:O*, s:O*, s:O*}", "checkpoint", (json_int_t)number, "sha256",
+                     json_object_get(record, "sha256"), "files", json_object_get(record, "files"),
+                     "bytes", json_object_get(record, "bytes"));
+}
+
+/* Takes the reference to `act`. */
+static void add_act(const struct workspace_store *store, struct store_record *logged, json_t *act)
+{
+    json_object_update_new(act, json_pack("{s:s, s:s, s:s}", "kind", "workspace", "name",
+                                          store->name, "tenant_name", store->tenant));
+    store_record_add(logged, act);
+}
+
+json_t *workspace_store_restore(struct workspace_store *store, unsigned number, uint64_t keep_ms,
+                                struct error *err)
+{
+    AUTO_STORE_RECORD struct store_record logged = {store->state_dir, store->caller};
+    AUTO_MANIFEST struct manifest readable = {0};
+    AUTO_JSON *record = workspace_store_read_record(store, number, err);
+    if (!record || workspace_store_read_manifest(store, number, &readable, err) < 0)
+        return NULL;
+    json_object_del(record, "task");
+    json_object_set_new(record, "restored_from", json_integer(number));
+    add_act(store, &logged,
+            json_pack("{s:s, s:s, s:o, s:{s:I}}", "action", "restore", "cause", "command",
+                      "restored", summarize(number, record), "added", "checkpoint",
+                      (json_int_t)store->newest + 1));
+    if (workspace_store_begin(store, err) < 0 || store_record_begin(&logged, err) < 0)
+        return NULL;
+    int result = workspace_store_commit(store, record, keep_ms, err);
+    return store_record_end(&logged, !store->staged.path, result, err) < 0 ? NULL
+                                                                           : json_incref(record);
+}
+
+static int trash(struct workspace_store *store, struct temp_dir *trashed, struct error *err)
+{
     AUTO_FD int tenant_lock = lock_tenant(store, err);
     if (tenant_lock < 0 || workspace_store_was_fenced(store, err))
         return -1;
-    if (dir_store_trash(&store->workspaces, store->name, DIR_STORE_SYNC, &trashed) < 0)
+    if (dir_store_trash(&store->workspaces, store->name, DIR_STORE_SYNC, trashed) < 0)
         return unavailable(store, err);
     temp_dir_close(&store->staged);
-    fd_close(&tenant_lock);
+    return 0;
+}
+
+int workspace_store_remove(struct workspace_store *store, enum removal_cause cause,
+                           struct error *err)
+{
+    AUTO_STORE_RECORD struct store_record logged = {store->state_dir, store->caller};
+    AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
+    /* What a killed first task left holds no checkpoint, so nothing is lost with it. */
+    if (cause == REMOVED_BY_COMMAND || store->newest > 0)
+        add_act(store, &logged,
+                json_pack("{s:s, s:s, s:o}", "action", "remove", "cause",
+                          cause == REMOVED_BY_EXPIRY ? "expired" : "command", "removed",
+                          summarize(store->newest, store->record)));
+    if (store_record_begin(&logged, err) < 0)
+        return -1;
+    int result = trash(store, &trashed, err);
+    if (store_record_end(&logged, trashed.path != NULL, result, err) < 0)
+        return -1;
     return dir_store_delete(&store->workspaces, &trashed, err);
 }
 

@@ -13,7 +13,8 @@
 
 struct workspace_store {
     struct arena *arena;
-    const char *tenant, *name;
+    const char *state_dir, *tenant, *name;
+    const json_t *caller;         /* for the audit log; NULL for this process's uid */
     struct dir_store workspaces;  /* the tenant's */
     struct dir_store checkpoints; /* this workspace's */
     unsigned newest;
@@ -38,6 +39,11 @@ struct workspace_store_claim {
     const char *task;  /* NULL for a command */
     uint64_t lease_ms; /* how long until the holder counts as stale; may be KEEP_FOREVER */
     bool creates, forces;
+};
+
+enum removal_cause {
+    REMOVED_BY_COMMAND,
+    REMOVED_BY_EXPIRY
 };
 
 /* Call this first, then workspace_store_open to read or workspace_store_lock to write. */
@@ -65,7 +71,13 @@ int workspace_store_begin(struct workspace_store *store, struct error *err);
 int workspace_store_commit(struct workspace_store *store, json_t *record, uint64_t keep_ms,
                            struct error *err);
 bool workspace_store_was_fenced(const struct workspace_store *store, struct error *err);
-int workspace_store_remove(struct workspace_store *store, struct error *err);
+
+/* These two are for the writer too, and are recorded in the audit log. */
+int workspace_store_remove(struct workspace_store *store, enum removal_cause cause,
+                           struct error *err);
+/* Commits a copy of checkpoint `number`, and returns its record, or NULL. */
+json_t *workspace_store_restore(struct workspace_store *store, unsigned number, uint64_t keep_ms,
+                                struct error *err);
 
 /* A temporary folder beside the workspaces, which the caller deletes with dir_store_delete. */
 int workspace_store_make_scratch(const struct workspace_store *store, struct temp_dir *out,

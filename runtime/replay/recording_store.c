@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include "base/fs/publish.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
+#include "runtime/files/store_record.h"
 
 #define STAGING_DIR_PREFIX ".desk-"
 #define INPUT_TMP_PREFIX "sealcell-replay-"
@@ -39,11 +41,16 @@ static int delete_input_tmp(int staged, struct error *err)
     bool is_ours = readlinkat(staged, INPUT_TMP_LINK, path, sizeof path - 1) > 0 &&
                    text_starts_with(path_basename(path), INPUT_TMP_PREFIX) &&
                    lstat(path, &status) == 0 && status.st_uid == geteuid();
-    return is_ours ? tree_remove(path, err) : 0;
+    AUTO_FD int claim = is_ours ? dir_store_claim(AT_FDCWD, path) : -1;
+    /* If it is in use, this link is a copy, and the replay has its own. */
+    return is_ours && (claim >= 0 || errno != EWOULDBLOCK) ? tree_remove(path, err) : 0;
 }
 
 void recording_store_close(struct recording_store *store)
 {
+    if (store->input_tmp >= 0)
+        flock(store->input_tmp, LOCK_UN); /* a child may still share the descriptor */
+    fd_close(&store->input_tmp);
     dir_store_delete(&store->recordings, &store->staged, &(struct error){0});
     dir_store_close(&store->recordings);
     *store = RECORDING_STORE_NONE;
@@ -53,6 +60,8 @@ int recording_store_open(struct recording_store *store, struct arena *arena, con
                          const char *tenant, struct error *err)
 {
     const char *path = arena_printf(arena, "%s/recordings/%s", state_dir, tenant);
+    store->state_dir = state_dir;
+    store->tenant = tenant;
     if (dir_store_open(&store->recordings, arena, path, STAGING_DIR_PREFIX) < 0)
         return unavailable(store, err);
     store->recordings.before_delete = delete_input_tmp;
@@ -74,7 +83,7 @@ int recording_store_make_file(const struct recording_store *store, int flags, st
     return fd_take(&file);
 }
 
-const char *recording_store_make_input_tmp(const struct recording_store *store, struct error *err)
+const char *recording_store_make_input_tmp(struct recording_store *store, struct error *err)
 {
     const char *chosen = getenv("TMPDIR");
     const char *parent = chosen && *chosen == '/' ? chosen : "/var/tmp";
@@ -82,7 +91,8 @@ const char *recording_store_make_input_tmp(const struct recording_store *store, 
     random_hex(token, sizeof token);
     const char *path =
         arena_printf(store->recordings.arena, "%s/" INPUT_TMP_PREFIX "%s", parent, token);
-    if (symlinkat(path, store->staged.fd, INPUT_TMP_LINK) == 0 && mkdir(path, 0700) == 0)
+    if (symlinkat(path, store->staged.fd, INPUT_TMP_LINK) == 0 && mkdir(path, 0700) == 0 &&
+        (store->input_tmp = dir_store_pin(AT_FDCWD, path)) >= 0)
         return path;
     error_errno(err, "cannot make a folder in %s", parent);
     error_remedy(err, "set TMPDIR to another");
@@ -167,7 +177,19 @@ int recording_store_list(const struct recording_store *store, json_t *rows, stru
 int recording_store_remove(struct recording_store *store, const char *task, struct error *err)
 {
     AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
-    if (dir_store_trash(&store->recordings, task, DIR_STORE_SYNC, &trashed) < 0)
-        return missing(store, task, err);
+    AUTO_STORE_RECORD struct store_record logged = {store->state_dir};
+    AUTO_JSON *listed = describe(store, task);
+    store_record_add(&logged, json_pack("{s:s, s:s, s:s, s:s, s:s, s:{s:O*, s:O*}}", "kind",
+                                        "recording", "action", "remove", "cause", "command", "name",
+                                        task, "tenant_name", store->tenant, "removed", "sha256",
+                                        json_object_get(listed, "sha256"), "bytes",
+                                        json_object_get(listed, "bytes")));
+    if (store_record_begin(&logged, err) < 0)
+        return -1;
+    int result = dir_store_trash(&store->recordings, task, DIR_STORE_SYNC, &trashed) < 0
+                     ? missing(store, task, err)
+                     : 0;
+    if (store_record_end(&logged, trashed.path != NULL, result, err) < 0)
+        return -1;
     return dir_store_delete(&store->recordings, &trashed, err);
 }

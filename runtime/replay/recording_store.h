@@ -13,12 +13,15 @@ enum {
 };
 
 struct recording_store {
+    const char *state_dir, *tenant;
     struct dir_store recordings;
     struct temp_dir staged; /* its path is NULL until one is made */
+    int input_tmp;          /* pins it, against a sweep in a copy of the state folder */
 };
 
 #define RECORDING_STORE_NONE                                                                       \
-    ((struct recording_store){.recordings = DIR_STORE_NONE, .staged = TEMP_DIR_NONE})
+    ((struct recording_store){                                                                     \
+        .recordings = DIR_STORE_NONE, .staged = TEMP_DIR_NONE, .input_tmp = -1})
 #define AUTO_RECORDING_STORE __attribute__((cleanup(recording_store_close)))
 /* Deletes the staging folder too. It can be repeated. */
 void recording_store_close(struct recording_store *store);
@@ -30,7 +33,7 @@ int recording_store_make_staging_dir(struct recording_store *store, struct error
 /* An unnamed file in the staging folder. Returns its descriptor or -1. */
 int recording_store_make_file(const struct recording_store *store, int flags, struct error *err);
 /* A folder outside the state folder, so that a task may read it. Deleted with the staging one. */
-const char *recording_store_make_input_tmp(const struct recording_store *store, struct error *err);
+const char *recording_store_make_input_tmp(struct recording_store *store, struct error *err);
 
 /* Objects are added between these two. */
 int recording_store_begin(struct recording_store *store, struct objects *objects,
@@ -45,4 +48,5 @@ bool recording_store_has(const struct recording_store *store, const char *task);
 int recording_store_find(const struct recording_store *store, const char *task, struct error *err);
 /* Appends a {task, time, bytes, sha256} for each, with only `task` if that is damaged. */
 int recording_store_list(const struct recording_store *store, json_t *rows, struct error *err);
+/* The audit log records it. */
 int recording_store_remove(struct recording_store *store, const char *task, struct error *err);

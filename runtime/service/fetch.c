@@ -227,7 +227,7 @@ static int remove_workspace(const struct fetch *fetch)
         workspace_store_lock(&store, fetch->name,
                              &(struct workspace_store_claim){.lease_ms = REMOVAL_LEASE_MS},
                              fetch->err) < 0 ||
-        workspace_store_remove(&store, fetch->err) < 0)
+        workspace_store_remove(&store, REMOVED_BY_COMMAND, fetch->err) < 0)
         return fetch->err->code == ERROR_NO_WORKSPACE
                    ? error_coded(fetch->err, ERROR_NOT_FOUND, "there is no workspace '%s'",
                                  fetch->name)
