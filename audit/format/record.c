@@ -87,16 +87,17 @@ static const char *find_gap_in_proof(struct json_slice cleanup)
 }
 
 struct members {
-    struct json_slice cleanup, policy, prev, seq, state, task, task_seq, tenant, time, type, v;
+    struct json_slice cleanup, policy, prev, recovered, seq, state, task, task_seq, tenant, time,
+        type, v;
 };
 
 static bool scan_line(const char *line, size_t length, struct members *out)
 {
     const struct json_wanted wanted[] = {
-        {"cleanup", &out->cleanup},   {"policy", &out->policy}, {"prev", &out->prev},
-        {"seq", &out->seq},           {"state", &out->state},   {"task", &out->task},
-        {"task_seq", &out->task_seq}, {"tenant", &out->tenant}, {"time", &out->time},
-        {"type", &out->type},         {"v", &out->v},
+        {"cleanup", &out->cleanup},     {"policy", &out->policy},     {"prev", &out->prev},
+        {"recovered", &out->recovered}, {"seq", &out->seq},           {"state", &out->state},
+        {"task", &out->task},           {"task_seq", &out->task_seq}, {"tenant", &out->tenant},
+        {"time", &out->time},           {"type", &out->type},         {"v", &out->v},
     };
     return json_scan_object(line, length, wanted, COUNT_OF(wanted));
 }
@@ -135,6 +136,7 @@ int record_read(const char *line, size_t length, struct record_facts *out, struc
     if (!read_name(members.time, &out->time) || !is_utc_time(out->time.data))
         return error_set(err, "its \"time\" is not an RFC 3339 time in UTC");
     out->is_transition = text_equal(out->type.data, "transition");
+    out->is_recovered = json_slice_is(members.recovered, "true");
     bool has_task = read_name(members.task, &out->task);
     bool has_tenant = read_name(members.tenant, &out->tenant);
     if ((members.task.at || out->is_transition) &&

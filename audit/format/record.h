@@ -19,7 +19,7 @@ struct record_facts {
     bool is_transition;
     struct buffer state_name;
     enum task_state state; /* STATE_NONE unless a known transition */
-    bool is_weakened;
+    bool is_weakened, is_recovered;
     struct buffer policy_digest; /* of the snapshot that a `created` record names; else empty */
     const char *gap_in_proof;    /* for `destroyed`: the first member of `cleanup` to fall short */
 };

@@ -153,15 +153,20 @@ static bool lists_destination(const json_t *decisions, const struct destination_
     return false;
 }
 
+/* A time that cannot be parsed matches every range. */
+static bool is_in_range(const struct filter_term *term, const json_t *fields)
+{
+    int64_t time = 0;
+    return !timestamp_parse(json_get_string(fields, "time"), false, &time) ||
+           (time >= term->timestamp) == (term->kind == FILTER_SINCE);
+}
+
 static bool term_holds(const struct filter_term *term, const struct summary *summary)
 {
-    int64_t started = 0;
     switch (term->kind) {
     case FILTER_SINCE:
     case FILTER_UNTIL:
-        /* A task whose time cannot be parsed matches every range. */
-        return !timestamp_parse(json_get_string(summary->fields, "time"), false, &started) ||
-               (started >= term->timestamp) == (term->kind == FILTER_SINCE);
+        return is_in_range(term, summary->fields);
     case FILTER_POLICY:
         return has_policy(summary, term->text);
     case FILTER_OUTCOME:
@@ -186,4 +191,24 @@ enum filter_answer filter_judge(const struct filter *filter, const struct summar
         return FILTER_YES;
     bool is_whole = summary->has_traffic_record && !summary->traffic_is_partial;
     return (asked ^ met) == 1U << FILTER_DESTINATION && !is_whole ? FILTER_UNSURE : FILTER_NO;
+}
+
+const char *filter_event_tenant(const json_t *record)
+{
+    const char *name = json_get_string(record, "tenant_name");
+    return name ? name : json_get_string(record, "tenant");
+}
+
+bool filter_admits_event(const struct filter *filter, const json_t *record)
+{
+    unsigned asked = 0, met = 0;
+    LIST_EACH (term, filter->terms) {
+        bool is_of_time = term->kind == FILTER_SINCE || term->kind == FILTER_UNTIL;
+        asked |= 1U << term->kind;
+        if (is_of_time ? is_in_range(term, record)
+                       : term->kind == FILTER_TENANT &&
+                             text_equal(filter_event_tenant(record), term->text))
+            met |= 1U << term->kind;
+    }
+    return asked == met;
 }

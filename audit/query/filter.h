@@ -42,3 +42,8 @@ enum filter_answer {
     FILTER_UNSURE /* only the destination fails, and the task's list of them is not whole */
 };
 enum filter_answer filter_judge(const struct filter *filter, const struct summary *summary);
+
+/* For a record that is no task's. It has a time and perhaps a tenant, and fails any other filter.
+ */
+bool filter_admits_event(const struct filter *filter, const json_t *record);
+const char *filter_event_tenant(const json_t *record); /* NULL if it has none */

@@ -44,9 +44,9 @@ static void add_decisions(struct summary *summary, json_t *list, const json_t *d
 /* The first value stands, so a later crash of the supervisor does not hide how the task ended. */
 void summary_add(struct summary *summary, json_t *record)
 {
-    static const char *const kept[] = {"task",   "tenant",    "time",           "backend",
-                                       "policy", "command",   "command_digest", "reason",
-                                       "signal", "exit_code", "learning",       "cell"};
+    static const char *const kept[] = {
+        "task",   "tenant", "time",      "backend",  "policy", "command", "command_digest",
+        "reason", "signal", "exit_code", "learning", "cell",   "caller"};
     json_t *fields = summary->fields;
     json_array_append(summary->records, record);
     if (!record_is_transition(record))
@@ -63,6 +63,9 @@ void summary_add(struct summary *summary, json_t *record)
     add_decisions(summary, summary->refused, json_object_get(record, "denials"));
     summary->has_traffic_record |= json_is_array(json_object_get(record, "network"));
     summary->traffic_is_partial |= json_is_true(json_object_get(record, "evidence_lost"));
+    const json_t *omitted = json_object_get(record, "omitted");
+    summary->traffic_is_partial |=
+        json_object_get(omitted, "network") || json_object_get(omitted, "denials");
 }
 
 enum task_state summary_state(const struct summary *summary)
@@ -104,6 +107,38 @@ bool summary_was_refused(const struct summary *summary)
     return json_array_size(summary->refused) > 0;
 }
 
+const json_t *summary_record(const struct summary *summary, enum task_state state)
+{
+    for (size_t i = 0; i < json_array_size(summary->records); i++)
+        if (record_state(json_array_get(summary->records, i)) == state)
+            return json_array_get(summary->records, i);
+    return NULL;
+}
+
+const char *summary_end_message(const struct summary *summary)
+{
+    for (size_t i = 0; i < json_array_size(summary->records); i++) {
+        const json_t *record = json_array_get(summary->records, i);
+        if (record_is_transition(record) && json_object_get(record, "reason"))
+            return json_get_string(record, "message");
+    }
+    return NULL;
+}
+
+bool summary_command_was_unusable(const struct summary *summary)
+{
+    return text_equal(json_get_string(summary->fields, "reason"), "failed") &&
+           json_is_number(json_object_get(summary->fields, "exit_code"));
+}
+
+bool summary_lost_its_supervisor(const struct summary *summary)
+{
+    const json_t *record = summary_record(summary, STATE_DESTROYING);
+    return json_is_true(json_object_get(record, "recovered")) &&
+           !json_object_get(record, "usage") &&
+           !json_object_get(json_object_get(record, "omitted"), "usage");
+}
+
 json_t *summary_parse_record(uint64_t seq, const char *line, size_t length, struct error *err)
 {
     AUTO_RECORD_FACTS struct record_facts facts = {0};
@@ -124,6 +159,12 @@ static void visit_task(const struct summaries *summaries, json_t *records)
     summaries->visit(summaries->context, &summary);
 }
 
+static bool is_routine(const json_t *record)
+{
+    return text_equal(record_name(record, "type"), "sandbox") &&
+           !text_equal(record_name(record, "event"), "quarantined");
+}
+
 int summaries_take_line(void *context, uint64_t seq, const char *line, size_t length,
                         struct error *err)
 {
@@ -131,8 +172,16 @@ int summaries_take_line(void *context, uint64_t seq, const char *line, size_t le
     AUTO_JSON *record = summary_parse_record(seq, line, length, err);
     if (!record)
         return -1;
-    if (!record_name(record, "task"))
+    uint64_t claimed = 0;
+    if (record_count(record, "seq", &claimed) && claimed >= summaries->next_seq) {
+        summaries->absent += claimed - summaries->next_seq;
+        summaries->next_seq = claimed + 1;
+    }
+    if (!record_name(record, "task")) {
+        if (!is_routine(record))
+            summaries->visit_event(summaries->context, record);
         return 0;
+    }
     if (!summaries->open)
         summaries->open = json_object();
     AUTO_BUFFER struct buffer key = {0};

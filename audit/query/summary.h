@@ -7,7 +7,7 @@
 struct summary {
     /*
      * task, tenant, time, state, first and last; and backend, policy, command or command_digest,
-     * reason, exit_code and signal where the records have them.
+     * caller, reason, exit_code and signal where the records have them.
      */
     json_t *fields;
     json_t *reached, *refused; /* the proxy's decisions */
@@ -30,12 +30,24 @@ bool summary_failed(const struct summary *summary); /* it ended, other than by e
 bool summary_is_weakened(const struct summary *summary);
 bool summary_is_unfinished(const struct summary *summary);
 bool summary_was_refused(const struct summary *summary);
+/* The first record of this state, or NULL. */
+const json_t *summary_record(const struct summary *summary, enum task_state state);
+/* Why it ended, where the record of its end says more than the reason; else NULL. */
+const char *summary_end_message(const struct summary *summary);
+/* The sandbox worked, but the program was not there or could not be executed. */
+bool summary_command_was_unusable(const struct summary *summary);
+/* Recovery found it unmeasured. `recovered` alone may mean only that a commit had failed. */
+bool summary_lost_its_supervisor(const struct summary *summary);
 
 /* Visits tasks as they are destroyed, and then the rest. Only tasks in progress take memory. */
 struct summaries {
     void (*visit)(void *context, const struct summary *summary);
     void *context;
+    /* For each record that is no task's, but for the routine ones of spares. */
+    void (*visit_event)(void *context, json_t *record);
     json_t *open; /* by tenant and task */
+    uint64_t next_seq;
+    uint64_t absent; /* records that the numbering skips, as it does archived ones */
 };
 
 /* A line_visitor, whose context is a struct summaries. */

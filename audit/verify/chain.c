@@ -1,7 +1,9 @@
 #include "audit/verify/chain.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
+#include "audit/format/timestamp.h"
 #include "base/text.h"
 
 int verdict_damage(struct verdict *verdict, enum damage damage, uint64_t record, const char *format,
@@ -126,11 +128,39 @@ static int follow_transition(const struct chain *chain, struct task_progress *pr
     return 0;
 }
 
+/*
+ * A record is stamped when its event happens and committed later, so the times of different tasks
+ * interleave. Two orders are certain: a task's own, and that a task goes on only once its `running`
+ * record is committed, and with it every record before that one.
+ */
+static void follow_time(struct chain *chain, struct task_progress *progress)
+{
+    const struct record_facts *record = &chain->record;
+    struct backward_times *backward = &chain->verdict->backward_times;
+    int64_t time = 0;
+    if (!timestamp_parse(record->time.data, false, &time))
+        return;
+    chain->latest_time = MAX(chain->latest_time, time);
+    if (!progress)
+        return;
+    if (progress->records > 0 && time < progress->not_before) {
+        if (backward->count++ == 0) {
+            backward->first_record = record->seq;
+            backward->first_microseconds = progress->not_before - time;
+        }
+        chain->latest_time = time;
+    }
+    bool waited_for_commit = record->state == STATE_RUNNING && !record->is_recovered;
+    progress->not_before = waited_for_commit ? chain->latest_time : time;
+}
+
 static int follow_task(struct chain *chain, struct error *err)
 {
     const struct record_facts *record = &chain->record;
-    if (record->task.length == 0)
+    if (record->task.length == 0) {
+        follow_time(chain, NULL);
         return 0;
+    }
     struct task_progress *progress =
         task_table_find(&chain->tasks, record->tenant.data, record->task.data, err);
     if (!progress)
@@ -140,6 +170,7 @@ static int follow_task(struct chain *chain, struct error *err)
                               "its \"task_seq\" is %" PRIu64 ", but task %s has %" PRIu64
                               " records before it",
                               record->task_seq, record->task.data, progress->records);
+    follow_time(chain, progress);
     progress->records++;
     progress->last_seq = record->seq;
     return record->is_transition ? follow_transition(chain, progress) : 0;

@@ -32,6 +32,7 @@ struct chain {
     bool differs_from_since;
     struct checkpoint since;
     struct task_table tasks;
+    int64_t latest_time;        /* in any record since the clock last went back */
     struct record_facts record; /* the latest */
 };
 

@@ -24,7 +24,7 @@ int task_table_open(struct task_table *table, struct error *err)
     return sql_script(&table->rest,
                       "PRAGMA journal_mode=OFF; PRAGMA cache_size=-16000; BEGIN;"
                       "CREATE TABLE tasks(task TEXT, tenant TEXT, records, state, weakened, seq,"
-                      " PRIMARY KEY(task, tenant)) WITHOUT ROWID",
+                      " not_before, PRIMARY KEY(task, tenant)) WITHOUT ROWID",
                       err);
 }
 
@@ -50,10 +50,11 @@ static int put_away(struct task_table *table, struct recent_task *recent, struct
     int result = 0;
     if (progress->records > 0)
         result =
-            sql_run(&table->rest, "REPLACE INTO tasks VALUES(?, ?, ?, ?, ?, ?)",
+            sql_run(&table->rest, "REPLACE INTO tasks VALUES(?, ?, ?, ?, ?, ?, ?)",
                     SQL_VALUES(SQL_TEXT(recent->task.data), SQL_TEXT(recent->tenant.data),
                                SQL_INTEGER(progress->records), SQL_INTEGER(progress->state),
-                               SQL_INTEGER(progress->weakened), SQL_INTEGER(progress->last_seq)),
+                               SQL_INTEGER(progress->weakened), SQL_INTEGER(progress->last_seq),
+                               SQL_INTEGER((uint64_t)progress->not_before)),
                     err);
     forget(recent);
     return result;
@@ -62,7 +63,8 @@ static int put_away(struct task_table *table, struct recent_task *recent, struct
 static struct task_progress progress_in(sqlite3_stmt *row)
 {
     return (struct task_progress){sql_integer(row, 0), (enum task_state)sql_integer(row, 1),
-                                  sql_integer(row, 2) != 0, sql_integer(row, 3)};
+                                  sql_integer(row, 2) != 0, sql_integer(row, 3),
+                                  (int64_t)sql_integer(row, 4)};
 }
 
 /* Long names all share one cache slot, so that the slots stay small. */
@@ -86,10 +88,10 @@ struct task_progress *task_table_find(struct task_table *table, const char *tena
     AUTO_ROW sqlite3_stmt *row = NULL;
     int found = put_away(table, recent, err);
     if (found == 0)
-        found = sql_query(
-            &table->rest,
-            "SELECT records, state, weakened, seq FROM tasks WHERE task = ? AND tenant = ?",
-            SQL_VALUES(SQL_TEXT(task), SQL_TEXT(tenant)), &row, err);
+        found = sql_query(&table->rest,
+                          "SELECT records, state, weakened, seq, not_before FROM tasks"
+                          " WHERE task = ? AND tenant = ?",
+                          SQL_VALUES(SQL_TEXT(task), SQL_TEXT(tenant)), &row, err);
     if (found < 0)
         return NULL;
     if (found)
@@ -122,12 +124,12 @@ int task_table_each_notable(struct task_table *table, task_visitor *visit, void 
     AUTO_ROW sqlite3_stmt *row = NULL;
     int found =
         sql_query(&table->rest,
-                  "SELECT records, state, weakened, seq, tenant, task FROM tasks"
+                  "SELECT records, state, weakened, seq, not_before, tenant, task FROM tasks"
                   " WHERE state NOT IN (?, ?) OR weakened ORDER BY seq DESC",
                   SQL_VALUES(SQL_INTEGER(STATE_NONE), SQL_INTEGER(STATE_DESTROYED)), &row, err);
     for (; found > 0; found = sql_next(&table->rest, row, err)) {
         const struct task_progress progress = progress_in(row);
-        visit(context, sql_bytes(row, 4, NULL), sql_bytes(row, 5, NULL), &progress);
+        visit(context, sql_bytes(row, 5, NULL), sql_bytes(row, 6, NULL), &progress);
     }
     return found;
 }

@@ -10,6 +10,7 @@ struct task_progress {
     enum task_state state;
     bool weakened;
     uint64_t last_seq;
+    int64_t not_before; /* a time that had passed before its next record was stamped */
 };
 
 /* A zeroed one is closed. */

@@ -47,6 +47,13 @@ struct task_list {
     json_t *newest; /* up to MAX_LISTED_TASKS of {tenant, task, state} */
 };
 
+/* Records whose time is earlier than that of something known to have happened before them. */
+struct backward_times {
+    uint64_t count;
+    uint64_t first_record;
+    int64_t first_microseconds; /* how much earlier that one is */
+};
+
 struct verdict {
     enum damage damage;
     uint64_t bad_record; /* the first that cannot be trusted, or NO_RECORD */
@@ -57,6 +64,7 @@ struct verdict {
     uint64_t archived;        /* the first of `records`, which were not there to read */
     struct buffer checkpoint; /* the newest in a database; empty for a file */
     struct task_list concerns[CONCERN_COUNT];
+    struct backward_times backward_times;
 };
 
 #define AUTO_VERDICT __attribute__((cleanup(verdict_free)))

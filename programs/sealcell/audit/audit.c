@@ -94,6 +94,12 @@ int json_stream_end(const struct json_stream *stream, const struct error *err)
     if (stream->count == 0)
         printf("{\"%s\":[", stream->name);
     putchar(']');
+    const char *key = NULL;
+    const json_t *value = NULL;
+    json_object_foreach (stream->more, key, value) {
+        printf(",\"%s\":", key);
+        print_canonical(value);
+    }
     if (err) {
         AUTO_JSON *error = json_from_error(err);
         fputs(",\"error\":", stdout);

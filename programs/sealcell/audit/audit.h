@@ -35,6 +35,8 @@ int audit_verify_request(const struct verify_request *request, struct verdict *o
 
 /* The members that a log's verdict and a fleet's node have in common. */
 json_t *audit_verdict_as_json(const struct verdict *verdict, bool is_sound);
+/* NULL if the times are in order. */
+const char *audit_backward_times_note(struct arena *arena, const struct verdict *verdict);
 void audit_print_concerns(const struct verdict *verdict, const char *node); /* or a NULL node */
 /* A verdict's `damage`, as JSON and as a line of text. `record` may be NO_RECORD. */
 json_t *audit_damage_as_json(const char *kind, uint64_t record, const char *message);
@@ -46,6 +48,7 @@ int audit_verify_receipt(const struct invocation *invocation, const struct verif
 struct json_stream {
     const char *name;
     size_t count;
+    json_t *more; /* members to follow the list; borrowed, and may be NULL */
 };
 void json_stream_add(struct json_stream *stream, const json_t *item);
 /* Ends the object, with an "error" member where `err` is not NULL; returns the exit status. */

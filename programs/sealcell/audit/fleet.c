@@ -96,7 +96,8 @@ const char *fleet_node_note(struct arena *arena, const struct fleet_node *node)
     if (verdict->archived > 0)
         note = arena_printf(arena, "%s; %s archived, and not checked here", note,
                             timeline_counted(arena, verdict->archived, "record"));
-    return note;
+    const char *backward = audit_backward_times_note(arena, verdict);
+    return backward ? arena_printf(arena, "%s; %s", note, backward) : note;
 }
 
 static json_t *node_as_json(const struct fleet_node *node)

@@ -1,7 +1,9 @@
-/* `sealcell audit log`: the tasks that match, as a table, JSON, JSON Lines or CSV. */
+/* `sealcell audit log`: the tasks and events that match, as a table, JSON, JSON Lines or CSV. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "programs/sealcell/audit/events.h"
 #include "programs/sealcell/audit/query.h"
 #include "programs/sealcell/audit/timeline.h"
 #include "programs/sealcell/cli/output.h"
@@ -10,8 +12,10 @@
 #define CSV_HEADER                                                                                 \
     "started,task,tenant,policy,policy_sha256,weakened,backend,reason,exit_code,signal,state,"     \
     "reached,refused,command,first,last\r\n"
+#define EVENTS_CSV_HEADER "time,record,type,tenant,description\r\n"
 
 enum {
+    MAX_EVENTS_BESIDE_TASKS = 1000,
     WIDEST_COMMAND = 80,
     SECONDS_LENGTH = sizeof "0000-00-00T00:00:00" - 1
 };
@@ -20,7 +24,9 @@ struct listing {
     struct filter filter;
     void (*print)(struct listing *listing, const struct summary *summary);
     struct json_stream stream;
-    uint64_t rows, unsure;
+    bool only_events;
+    json_t *newest_events; /* for --json, which prints them after the tasks */
+    uint64_t rows, events, unsure;
 };
 
 static const char *shorten(struct arena *arena, const char *text, int max)
@@ -31,13 +37,18 @@ static const char *shorten(struct arena *arena, const char *text, int max)
     return arena_printf(arena, "%.*s...", max, text);
 }
 
+static void head_table(const struct listing *listing)
+{
+    if (listing->rows == 0 && listing->events == 0)
+        cli_print_line(stdout, ROW_FORMAT, "STARTED", "TASK", "POLICY", "BACKEND", "OUTCOME",
+                       "STATE", "COMMAND");
+}
+
 static void print_table_row(struct listing *listing, const struct summary *summary)
 {
     AUTO_ARENA struct arena arena = {0};
     const json_t *fields = summary->fields;
-    if (listing->rows == 0)
-        cli_print_line(stdout, ROW_FORMAT, "STARTED", "TASK", "POLICY", "BACKEND", "OUTCOME",
-                       "STATE", "COMMAND");
+    head_table(listing);
     cli_print_line(
         stdout, ROW_FORMAT,
         arena_printf(&arena, "%.*sZ", SECONDS_LENGTH, cli_field(fields, "time")),
@@ -114,6 +125,65 @@ static void print_csv_row(struct listing *listing, const struct summary *summary
     printf("%s\r\n", row.data);
 }
 
+static void print_event_row(const struct listing *listing, json_t *record)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const char *tenant = filter_event_tenant(record);
+    if (!listing->only_events)
+        head_table(listing);
+    cli_print_line(stdout, "%.*sZ  * %s%s: %s", SECONDS_LENGTH, cli_field(record, "time"),
+                   cli_field(record, "type"), tenant ? arena_printf(&arena, " (%s)", tenant) : "",
+                   event_describe(&arena, record));
+}
+
+static void print_event_csv(json_t *record)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_BUFFER struct buffer row = {0};
+    const char *tenant = filter_event_tenant(record);
+    append_members(&row, record, KEYS("time", "seq", "type"));
+    append_cell(&row, tenant ? tenant : "");
+    append_cell(&row, event_describe(&arena, record));
+    buffer_set_length(&row, row.length - 1);
+    printf("%s\r\n", row.data);
+}
+
+/* Every line of JSON Lines and CSV has one shape, so they hold either tasks or events. */
+static void list_event(void *context, json_t *record)
+{
+    struct listing *listing = context;
+    if (!filter_admits_event(&listing->filter, record))
+        return;
+    if (listing->print == print_table_row) {
+        print_event_row(listing, record);
+    } else if (!listing->only_events) {
+        json_array_append(listing->newest_events, record);
+        if (json_array_size(listing->newest_events) > MAX_EVENTS_BESIDE_TASKS)
+            json_array_remove(listing->newest_events, 0);
+    } else if (listing->print == print_json_item) {
+        json_stream_add(&listing->stream, record);
+    } else if (listing->print == print_json_line) {
+        cli_print_json(record);
+    } else {
+        print_event_csv(record);
+    }
+    listing->events++;
+}
+
+static int end_json(struct listing *listing, uint64_t absent, const struct error *err)
+{
+    AUTO_JSON *more = listing->stream.more = json_object();
+    size_t shown = json_array_size(listing->newest_events);
+    if (shown > 0)
+        json_object_set(more, "events", listing->newest_events);
+    if (shown > 0 && listing->events > shown)
+        json_object_set_new(more, "earlier_events",
+                            json_integer((json_int_t)(listing->events - shown)));
+    if (absent > 0)
+        json_object_set_new(more, "absent_records", json_integer((json_int_t)absent));
+    return json_stream_end(&listing->stream, err);
+}
+
 static int choose_format(const struct invocation *invocation, struct listing *listing,
                          struct error *err)
 {
@@ -137,6 +207,8 @@ static int choose_format(const struct invocation *invocation, struct listing *li
 static void list_task(void *context, const struct summary *summary)
 {
     struct listing *listing = context;
+    if (listing->only_events)
+        return;
     enum filter_answer answer = filter_judge(&listing->filter, summary);
     listing->unsure += answer == FILTER_UNSURE;
     if (answer != FILTER_YES)
@@ -148,8 +220,12 @@ static void list_task(void *context, const struct summary *summary)
 static int run_log(const struct invocation *invocation)
 {
     AUTO_STORE struct store store = {0};
-    struct listing listing = {.stream = {.name = "tasks"}};
-    AUTO_SUMMARIES struct summaries summaries = {list_task, &listing};
+    AUTO_JSON *newest_events = json_array();
+    bool only_events = option_values(invocation, "events").count > 0;
+    struct listing listing = {.stream = {.name = only_events ? "events" : "tasks"},
+                              .only_events = only_events,
+                              .newest_events = newest_events};
+    AUTO_SUMMARIES struct summaries summaries = {list_task, &listing, list_event};
     struct error err;
     if (choose_format(invocation, &listing, &err) < 0 ||
         audit_read_filter(invocation, option_values(invocation, "since"), &listing.filter, &err) <
@@ -160,7 +236,7 @@ static int run_log(const struct invocation *invocation)
     if (result < 0)
         return cli_fail(invocation, &err);
     if (listing.print == print_csv_row)
-        fputs(CSV_HEADER, stdout);
+        fputs(only_events ? EVENTS_CSV_HEADER : CSV_HEADER, stdout);
     if (result > 0)
         result = audit_each_line(invocation, &store, summaries_take_line, &summaries, &err);
     if (result == 0)
@@ -168,18 +244,24 @@ static int run_log(const struct invocation *invocation)
     if (listing.unsure > 0)
         cli_print_line(stderr, "sealcell: %s",
                        audit_unsure_note(invocation->arena, listing.unsure));
+    if (summaries.absent > 0 && !invocation->json)
+        cli_print_line(stderr,
+                       "sealcell: not searched: %s archived or missing; --export reads an archive",
+                       timeline_counted(invocation->arena, summaries.absent, "record"));
     if (invocation->json)
-        return json_stream_end(&listing.stream, result < 0 ? &err : NULL);
+        return end_json(&listing, summaries.absent, result < 0 ? &err : NULL);
     if (result < 0)
         return cli_fail(invocation, &err);
-    if (listing.rows == 0 && listing.filter.terms.count > 0 && listing.print == print_table_row)
-        cli_print_line(stderr, "sealcell: no task matches");
+    if (listing.rows == 0 && !only_events && listing.filter.terms.count > 0 &&
+        listing.print == print_table_row)
+        cli_print_line(stderr, "sealcell: no task matches%s",
+                       summaries.absent > 0 ? " among the rest" : "");
     return EXIT_YES;
 }
 
 const struct command audit_log_command = {
     .name = "log",
-    .summary = "List the tasks in the log, one a line",
+    .summary = "List the tasks and events in the log, one a line",
     .details = "Tasks come in the order that they ended, and unfinished ones last. A TIME is RFC\n"
                "3339, a date in UTC, or an age such as 24h. A repeated filter matches any of its\n"
                "values. This checks no signature: 'sealcell audit verify' does.",
@@ -188,6 +270,7 @@ const struct command audit_log_command = {
         (const struct option_spec[]){
             {"since", "TIME", "tasks that started at this time or later"},
             FILTER_OPTIONS,
+            {"events", NULL, "list only events: reloads, refusals, removals, rotations, archives"},
             {"format", "FORMAT", "table (the default), jsonl or csv"},
             {"export", "FILE", "read this export ('-' for stdin) instead of the local log"},
             {0},

@@ -126,7 +126,7 @@ static int gather_policies(struct report *report, struct store *store, struct er
 
 static int gather_tasks(struct report *report, int copy, struct error *err)
 {
-    AUTO_SUMMARIES struct summaries summaries = {report_add_task, report};
+    AUTO_SUMMARIES struct summaries summaries = {report_add_task, report, report_add_event};
     if (lseek(copy, 0, SEEK_SET) < 0)
         return error_errno(err, "cannot read the temporary file");
     if (audit_each_exported_line(copy, summaries_take_line, &summaries, err) < 0)

@@ -10,6 +10,7 @@ enum exception {
     EXCEPTION_UNFINISHED,
     EXCEPTION_WEAKENED,
     EXCEPTION_CRASHED,
+    EXCEPTION_SETUP_FAILED,
     EXCEPTION_REFUSED,
     EXCEPTION_PARTIAL_TRAFFIC,
     EXCEPTION_STOPPED,
@@ -32,7 +33,8 @@ enum tone report_tone(const struct summary *summary);
 
 enum {
     MAX_BARS = 60,
-    MAX_NAMED_TASKS = 20
+    MAX_NAMED_TASKS = 20,
+    MAX_EVENTS_OF_A_TYPE = 100
 };
 
 /* Tasks by the time that they started. The bars widen until they all fit. */
@@ -60,12 +62,15 @@ struct report {
     json_t *exception_tasks[EXCEPTION_COUNT]; /* the last few: {task, first, time, detail} */
     struct chart chart;
     LIST(struct summary) tasks; /* those shown in full, the gravest and then the newest first */
-    json_t *snapshots;          /* by digest */
+    uint64_t event_count;
+    json_t *events;    /* by type, so that a flood of one hides no other: the newest of each */
+    json_t *snapshots; /* by digest */
 };
 
 #define AUTO_REPORT __attribute__((cleanup(report_free)))
 void report_free(struct report *report);
 void report_add_task(void *context, const struct summary *summary);
+void report_add_event(void *context, json_t *record);
 void report_append_page(const struct report *report, struct buffer *page);
 
 extern const char report_style[];

@@ -3,6 +3,7 @@
 
 #include "audit/format/timestamp.h"
 #include "base/text.h"
+#include "programs/sealcell/audit/events.h"
 #include "programs/sealcell/audit/report.h"
 #include "programs/sealcell/audit/timeline.h"
 #include "programs/sealcell/cli/output.h"
@@ -19,7 +20,12 @@ static bool had_cleanup_failure(const struct summary *summary)
 
 static bool has_crashed(const struct summary *summary)
 {
-    return summary_entered(summary, STATE_CRASHED) || summary_entered(summary, STATE_FAILED);
+    return summary_entered(summary, STATE_CRASHED) || summary_lost_its_supervisor(summary);
+}
+
+static bool failed_in_setup(const struct summary *summary)
+{
+    return summary_entered(summary, STATE_FAILED) && !summary_command_was_unusable(summary);
 }
 
 static bool has_partial_traffic(const struct summary *summary)
@@ -30,6 +36,11 @@ static bool has_partial_traffic(const struct summary *summary)
 static bool was_stopped(const struct summary *summary)
 {
     static const char *const rules[] = {"wall_time", "cpu_time", "memory", "output", "syscall"};
+    const json_t *limits = json_object_get(summary_record(summary, STATE_CREATED), "limits");
+    /* Without a limit, it was the host that ran out. */
+    if (text_equal(json_get_string(summary->fields, "reason"), "memory") && limits &&
+        !json_is_number(json_object_get(limits, "memory_bytes")))
+        return false;
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (text_equal(json_get_string(summary->fields, "reason"), rules[i]))
             return true;
@@ -41,7 +52,8 @@ const struct exception_kind exception_kinds[] = {
     {"Cleanup failed", "At least one attempt at cleanup failed.", had_cleanup_failure},
     {"Unfinished", "The log ends before they were destroyed.", summary_is_unfinished},
     {"Weakened", "The policy let a rule go unenforced.", summary_is_weakened},
-    {"Crashed", "The sandbox itself crashed or failed.", has_crashed},
+    {"Crashed", "The sandbox or its supervisor died.", has_crashed},
+    {"Setup failed", "sealcell could not set the task up.", failed_in_setup},
     {"Refused destinations", "The proxy refused something that they tried.", summary_was_refused},
     {"Traffic not fully recorded", "They may have reached more than is listed.",
      has_partial_traffic},
@@ -71,6 +83,8 @@ static const char *detail_of(struct arena *arena, enum exception kind,
         return timeline_join(arena, json_object_get(policy, "weakened"), "rule", ", ");
     if (kind == EXCEPTION_REFUSED)
         return timeline_join(arena, summary->refused, "name", ", ");
+    if (kind == EXCEPTION_SETUP_FAILED && summary_end_message(summary))
+        return summary_end_message(summary);
     if (kind == EXCEPTION_STOPPED || kind == EXCEPTION_CRASHED)
         return timeline_outcome(arena, summary);
     return arena_printf(arena, "last state: %s", cli_field(summary->fields, "state"));
@@ -92,6 +106,15 @@ static int compare_times(const json_t *left, const json_t *right)
                                          : 0;
 }
 
+static void keep_newest(json_t *list, json_t *item, size_t max)
+{
+    size_t place = 0;
+    while (place < json_array_size(list) && compare_times(item, json_array_get(list, place)) < 0)
+        place++;
+    json_array_insert_new(list, place, item);
+    json_array_remove(list, max);
+}
+
 static void note_exception(struct report *report, enum exception kind,
                            const struct summary *summary)
 {
@@ -104,12 +127,7 @@ static void note_exception(struct report *report, enum exception kind,
         json_object_get(summary->fields, "first"), "time", json_object_get(summary->fields, "time"),
         "detail", json_message(detail_of(&arena, kind, summary)));
     name_node(report, task);
-    size_t place = 0;
-    while (place < json_array_size(*named) &&
-           compare_times(task, json_array_get(*named, place)) < 0)
-        place++;
-    json_array_insert_new(*named, place, task);
-    json_array_remove(*named, MAX_NAMED_TASKS);
+    keep_newest(*named, task, MAX_NAMED_TASKS);
 }
 
 static bool comes_before(const struct summary *left, const struct summary *right)
@@ -164,11 +182,30 @@ void report_add_task(void *context, const struct summary *summary)
     keep_task(report, summary);
 }
 
+void report_add_event(void *context, json_t *record)
+{
+    struct report *report = context;
+    AUTO_ARENA struct arena arena = {0};
+    const char *type = cli_field(record, "type");
+    if (!filter_admits_event(&report->filter, record))
+        return;
+    if (report->event_count++ == 0)
+        report->events = json_object();
+    if (!json_object_get(report->events, type))
+        json_object_set_new(report->events, type, json_array());
+    json_t *event = json_pack("{s:s, s:O, s:s*, s:o}", "time", cli_field(record, "time"), "seq",
+                              json_object_get(record, "seq"), "tenant", filter_event_tenant(record),
+                              "text", json_message(event_describe(&arena, record)));
+    name_node(report, event);
+    keep_newest(json_object_get(report->events, type), event, MAX_EVENTS_OF_A_TYPE);
+}
+
 void report_free(struct report *report)
 {
     LIST_EACH (task, report->tasks)
         summary_free(task);
     for (size_t i = 0; i < EXCEPTION_COUNT; i++)
         json_decref(report->exception_tasks[i]);
+    json_decref(report->events);
     json_decref(report->snapshots);
 }

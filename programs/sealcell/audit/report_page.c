@@ -112,6 +112,9 @@ static void append_verdict(const struct report *report, struct buffer *page)
             page,
             "<p class=\"warning\">This trusted the local key. Pass <code>--key</code> to use a "
             "copy kept elsewhere.</p>\n");
+    const char *backward = is_sound ? audit_backward_times_note(report->arena, verdict) : NULL;
+    if (backward)
+        HTML(page, "<p class=\"warning\">Notice: $.</p>\n", backward);
     buffer_puts(page, "<dl>");
     if (!is_sound)
         HTML(page, "<div><dt>Damage</dt><dd><b>$</b>: $</dd></div>\n", damage_name(verdict->damage),
@@ -238,6 +241,42 @@ static void append_exceptions(const struct report *report, struct buffer *page)
     buffer_puts(page, "</section>\n");
 }
 
+static void append_events_of_type(const struct report *report, const char *type,
+                                  const json_t *events, struct buffer *page)
+{
+    HTML(page, "<h3>$</h3><table><tbody>\n", type);
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        const json_t *event = json_array_get(events, i);
+        const char *time = cli_field(event, "time");
+        HTML(page, "<tr><td>$</td><td>",
+             arena_printf(report->arena, "%.10s %.8s", time, time + sizeof "0000-00-00"));
+        if (json_object_get(event, "tenant"))
+            HTML(page, "<b><bdi>$</bdi>:</b> ", cli_field(event, "tenant"));
+        HTML(page, "<bdi>$</bdi> <span class=\"dim\">(record $)</span>", cli_field(event, "text"),
+             number(report, (uint64_t)json_get_integer(event, "seq")));
+        append_node(event, page);
+        buffer_puts(page, "</td></tr>\n");
+    }
+    buffer_puts(page, "</tbody></table>\n");
+}
+
+static void append_events(const struct report *report, struct buffer *page)
+{
+    const char *type = NULL;
+    const json_t *events = NULL;
+    size_t shown = 0;
+    json_object_foreach (report->events, type, events)
+        shown += json_array_size(events);
+    HTML(page,
+         "<section id=\"events\"><h2>Events</h2><p>Showing $ of $ outside any task: the newest "
+         "of each type (at most $).</p>\n",
+         number(report, shown), counted(report, report->event_count, "event"),
+         number(report, MAX_EVENTS_OF_A_TYPE));
+    json_object_foreach (report->events, type, events)
+        append_events_of_type(report, type, events, page);
+    buffer_puts(page, "</section>\n");
+}
+
 static void append_chart(const struct report *report, struct buffer *page)
 {
     buffer_puts(page, "<section id=\"chart\"><h2>Tasks over time</h2><figure>\n");
@@ -342,6 +381,8 @@ void report_append_page(const struct report *report, struct buffer *page)
         append_totals(report, page);
         append_exceptions(report, page);
     }
+    if (report->event_count > 0)
+        append_events(report, page);
     if (report->chart.bars > 0)
         append_chart(report, page);
     if (report->matched > 0)

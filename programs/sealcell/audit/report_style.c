@@ -40,6 +40,8 @@ const char report_style[] =
     "table{border-collapse:collapse;width:100%;font-size:.9rem;margin:.6rem 0 1.5rem}"
     "th,td{text-align:left;vertical-align:top;padding:.3rem .75rem .3rem 0;"
     "border-bottom:1px solid var(--rule)}th,td:nth-child(n+4){white-space:nowrap}"
+    "#events td:first-child{white-space:nowrap;width:10rem}#events td{overflow-wrap:anywhere}"
+    "#events h3{margin-bottom:0}"
     "#nodes td{white-space:normal}#nodes td:first-child{width:22%}#nodes code{display:block}"
     "#nodes td.good,#nodes td.bad,#nodes .wide{white-space:nowrap}"
     ".good{color:var(--good)}.bad{color:var(--bad);font-weight:600}"

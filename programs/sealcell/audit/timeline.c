@@ -4,6 +4,7 @@
 
 #include "audit/format/record.h"
 #include "base/text.h"
+#include "programs/sealcell/audit/events.h"
 #include "programs/sealcell/cli/output.h"
 
 struct timeline {
@@ -19,7 +20,7 @@ static void tell(struct timeline *timeline, const char *label, const char *text)
     timeline->label = label;
 }
 
-static const char *value_text(struct arena *arena, const json_t *value)
+const char *timeline_value(struct arena *arena, const json_t *value)
 {
     AUTO_BUFFER struct buffer text = {0};
     if (!value)
@@ -31,7 +32,7 @@ static const char *value_text(struct arena *arena, const json_t *value)
 static const char *member_text(const struct timeline *timeline, const json_t *object,
                                const char *key)
 {
-    return value_text(timeline->arena, json_object_get(object, key));
+    return timeline_value(timeline->arena, json_object_get(object, key));
 }
 
 const char *timeline_join(struct arena *arena, const json_t *list, const char *key,
@@ -40,15 +41,21 @@ const char *timeline_join(struct arena *arena, const json_t *list, const char *k
     AUTO_BUFFER struct buffer text = {0};
     for (size_t i = 0; i < json_array_size(list); i++)
         buffer_printf(&text, "%s%s", i > 0 ? separator : "",
-                      value_text(arena, json_object_get(json_array_get(list, i), key)));
+                      timeline_value(arena, json_object_get(json_array_get(list, i), key)));
     return arena_strdup(arena, buffer_text(&text));
 }
 
 static const char *describe_cell(struct arena *arena, const struct summary *summary)
 {
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(summary->records); i++)
-        count += text_equal(json_get_string(json_array_get(summary->records, i), "type"), "exec");
+    for (size_t i = 0; i < json_array_size(summary->records); i++) {
+        const json_t *record = json_array_get(summary->records, i);
+        const char *type = json_get_string(record, "type");
+        const char *message = json_get_string(record, "message");
+        count += text_equal(type, "exec");
+        count -= count > 0 && text_equal(type, "exec_end") && message &&
+                 text_starts_with(message, "the command never began");
+    }
     return arena_printf(arena, "(a cell: %zu command%s)", count, count == 1 ? "" : "s");
 }
 
@@ -67,9 +74,14 @@ const char *timeline_outcome(struct arena *arena, const struct summary *summary)
 {
     const json_t *fields = summary->fields;
     const char *reason = cli_field(fields, "reason");
+    if (summary_command_was_unusable(summary))
+        return "not run";
+    /* A cell has no exit status of its own, whatever its commands did. */
+    if (text_equal(reason, "exited") && json_object_get(fields, "cell"))
+        return "closed";
     if (text_equal(reason, "exited"))
         return arena_printf(arena, "exit %s",
-                            value_text(arena, json_object_get(fields, "exit_code")));
+                            timeline_value(arena, json_object_get(fields, "exit_code")));
     if (text_equal(reason, "signaled"))
         return arena_printf(arena, "signal %" PRId64, json_get_integer(fields, "signal"));
     return reason;
@@ -139,7 +151,7 @@ static void tell_value(struct timeline *timeline, const char *label, json_t *val
     } else if (has_members(value)) {
         tell_object(timeline, label, value);
     } else {
-        tell(timeline, label, value_text(timeline->arena, value));
+        tell(timeline, label, timeline_value(timeline->arena, value));
     }
 }
 
@@ -276,13 +288,43 @@ static const char *describe_cleanup(struct arena *arena, const struct summary *s
     return arena_printf(arena, "NO: its last state is %s", cli_field(summary->fields, "state"));
 }
 
+/* Records without `truncated` show it only by their count of bytes. */
+static bool output_was_cut(const struct summary *summary)
+{
+    const json_t *end = summary_record(summary, STATE_DESTROYING);
+    const json_t *output = json_object_get(end, "output");
+    const json_t *limits = json_object_get(summary_record(summary, STATE_CREATED), "limits");
+    uint64_t limit = 0, printed = 0;
+    if (json_object_get(output, "truncated"))
+        return json_is_true(json_object_get(output, "truncated"));
+    return output && !json_object_get(summary->fields, "cell") &&
+           record_count(limits, "output_bytes", &limit) &&
+           record_count(json_object_get(end, "usage"), "output_bytes", &printed) && printed > limit;
+}
+
+static void tell_outcome(struct timeline *timeline, const struct summary *summary)
+{
+    bool has_ended = json_get_string(summary->fields, "reason");
+    const char *message = summary_end_message(summary);
+    tell(timeline, "Outcome",
+         has_ended ? timeline_outcome(timeline->arena, summary) : "none recorded");
+    if (message)
+        tell(timeline, "Outcome", message);
+    if (summary_lost_its_supervisor(summary))
+        tell(timeline, "Outcome", "its usage was not recorded, and recovery cleaned up");
+    if (output_was_cut(summary))
+        tell(timeline, "Output", "cut short: the digests cover only the part that was kept");
+}
+
 fact_list timeline_answers(struct arena *arena, const struct summary *summary)
 {
     struct timeline timeline = {arena};
-    bool has_ended = json_get_string(summary->fields, "reason");
+    const json_t *caller = json_object_get(summary->fields, "caller");
     tell(&timeline, "Command", timeline_command(arena, summary));
+    if (caller)
+        tell(&timeline, "Caller", event_describe_caller(arena, caller));
     tell_policy(&timeline, summary);
-    tell(&timeline, "Outcome", has_ended ? timeline_outcome(arena, summary) : "none recorded");
+    tell_outcome(&timeline, summary);
     tell_traffic(&timeline, summary);
     tell(&timeline, "Destroyed", describe_cleanup(arena, summary));
     return timeline.facts;

@@ -19,6 +19,7 @@ fact_list timeline_members(struct arena *arena, json_t *object);
 const char *timeline_heading(const json_t *record); /* its state, or else its type */
 
 const char *timeline_counted(struct arena *arena, uint64_t count, const char *noun); /* "2 tasks" */
+const char *timeline_value(struct arena *arena, const json_t *value); /* "-" for NULL */
 const char *timeline_command(struct arena *arena, const struct summary *summary);
 const char *timeline_outcome(struct arena *arena, const struct summary *summary);
 const char *timeline_task_name(struct arena *arena, const struct summary *summary);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "audit/format/saved_text.h"
+#include "audit/format/timestamp.h"
 #include "audit/verify/verify.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
@@ -107,6 +108,11 @@ json_t *audit_verdict_as_json(const struct verdict *verdict, bool is_sound)
     json_object_set_new(reply, "records", json_integer((json_int_t)verdict->records));
     if (verdict->archived > 0)
         json_object_set_new(reply, "archived", json_integer((json_int_t)verdict->archived));
+    const struct backward_times *backward = &verdict->backward_times;
+    if (backward->count > 0)
+        json_object_set_new(reply, "backward_times",
+                            json_pack("{s:I, s:I}", "count", (json_int_t)backward->count, "record",
+                                      (json_int_t)backward->first_record));
     json_object_set_new(reply, "tasks", json_integer((json_int_t)verdict->tasks));
     for (enum concern concern = 0; concern < CONCERN_COUNT; concern++)
         json_object_set_new(reply, concern_name(concern),
@@ -146,6 +152,18 @@ static void print_concern(enum concern concern, const struct task_list *list, co
         printf("  and %" PRIu64 " more; see 'sealcell audit log'\n", list->count - listed);
 }
 
+const char *audit_backward_times_note(struct arena *arena, const struct verdict *verdict)
+{
+    const struct backward_times *backward = &verdict->backward_times;
+    if (backward->count == 0)
+        return NULL;
+    return arena_printf(arena,
+                        "times run backwards at %" PRIu64 " record%s, first at record %" PRIu64
+                        " by %.6f s, so the host's clock was set back",
+                        backward->count, plural(backward->count), backward->first_record,
+                        (double)backward->first_microseconds / MICROSECONDS_A_SECOND);
+}
+
 void audit_print_concerns(const struct verdict *verdict, const char *node)
 {
     for (enum concern concern = 0; concern < CONCERN_COUNT; concern++)
@@ -174,6 +192,10 @@ static void print_text(const struct verify_request *request, const struct verdic
                verdict->archived - 1);
     if (!request->key)
         puts("This trusted the local key; pass --key to use a copy kept elsewhere.");
+    AUTO_ARENA struct arena arena = {0};
+    const char *backward = audit_backward_times_note(&arena, verdict);
+    if (backward)
+        printf("Notice: %s.\n", backward);
     audit_print_concerns(verdict, NULL);
 }
 
