@@ -59,8 +59,7 @@ generate() {
     scripts/manual.sh 5 "$VERSION" >"$generated/sealcell-policy.5"
 
     profiles=$(basename -s .policy policy-lang/profiles/*.policy | xargs)
-    backends=$(grep '^extern const struct backend ' backends/backend.h |
-        grep -o '[a-z]*_backend' | sed 's/_backend//' | xargs)
+    backends=$(sed -n 's/^#define BACKEND_NAMES "\(.*\)"/\1/p' backends/backend.h | sed 's/,//g; s/ or / /')
     for shell in bash zsh; do
         sed "s/@PROFILES@/$profiles/; s/@BACKENDS@/$backends/" \
             "packaging/completion/sealcell.$shell" >"$generated/sealcell.$shell"
