@@ -366,7 +366,7 @@ paths:
   /healthz:
     get:
       operationId: getHealth
-      summary: Ask whether the service takes work
+      summary: Ask whether the service takes work and can record it
       security: []
       responses:
         "200":
@@ -378,6 +378,15 @@ paths:
                 required: [status]
                 properties:
                   status: {const: ok}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /livez:
+    get:
+      operationId: getLiveness
+      summary: Ask whether the service answers at all
+      security: []
+      responses:
+        "200": {$ref: "#/paths/~1healthz/get/responses/200"}
         default: {$ref: "#/components/responses/Refused"}
 
 components:

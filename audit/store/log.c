@@ -327,6 +327,14 @@ int audit_log_sync(struct audit_log *log, struct error *err)
     return store_size(&log->store, &size, err) < 0 ? explain(log, err) : sync_up_to(log, size, err);
 }
 
+int audit_log_check(struct audit_log *log, struct error *err)
+{
+    struct head head;
+    bool is_done =
+        begin_turn(log, &head, err) == 0 && sql_run(&log->store.sql, "ROLLBACK", NULL, err) == 0;
+    return end_turn(log, is_done, err) < 0 ? -1 : store_sync_wal(&log->store, log->wal, err);
+}
+
 int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
                      struct audit_position *out, struct error *err)
 {

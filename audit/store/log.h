@@ -55,6 +55,9 @@ struct audit_position {
 int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,
                      struct audit_position *out, struct error *err);
 
+/* Goes through the steps of a commit, with its lock and its sync, but appends nothing. */
+int audit_log_check(struct audit_log *log, struct error *err);
+
 /* Waits until all that is in the log now is on the disk. */
 int audit_log_sync(struct audit_log *log, struct error *err);
 

@@ -11,7 +11,8 @@ struct cell_handle {
     TAILQ_ENTRY(cell_handle) in_tenant;
     struct submission submission;
     struct worker_conn *worker_conn;
-    json_t *description; /* NULL until it is open */
+    json_t *description;  /* NULL until it is open */
+    json_t *last_request; /* for a refusal that comes after its client has gone */
     bool is_busy, is_closing, closes_when_idle, has_ended;
     struct http_conn_list opener, served, waiting, closers; /* wait_kind is the message to send */
 };
@@ -40,6 +41,15 @@ static void on_served_hang_up(void *owner, struct http_conn *http_conn)
         ipc_msg_send(cell->worker_conn->socket, IPC_MSG_INTERRUPT, NULL, 0, NULL);
 }
 
+/* Any of the tenant's tokens may use the cell, so each request names its own caller. */
+static int send_caller(struct cell_handle *cell, const struct http_conn *http_conn)
+{
+    json_decref(cell->last_request);
+    cell->last_request = routes_describe_request(http_conn);
+    return ipc_msg_send_json(cell->worker_conn->socket, IPC_MSG_CALLER,
+                             json_incref(json_object_get(cell->last_request, "caller")), NULL);
+}
+
 static void serve_next(struct cell_handle *cell)
 {
     while (cell->description && !cell->is_busy && !cell->is_closing) {
@@ -62,7 +72,8 @@ static void serve_next(struct cell_handle *cell)
                           strlen(now->path) + (now->wait_kind == IPC_MSG_WRITE_FILE));
         if (now->wait_kind == IPC_MSG_WRITE_FILE || now->wait_kind == IPC_MSG_EXEC)
             buffer_append(&body, buffer_text(&now->body), now->body.length);
-        cell->is_busy = ipc_msg_send(cell->worker_conn->socket, (enum ipc_msg_kind)now->wait_kind,
+        cell->is_busy = send_caller(cell, http_conn) == 0 &&
+                        ipc_msg_send(cell->worker_conn->socket, (enum ipc_msg_kind)now->wait_kind,
                                      body.data, body.length, NULL) == 0;
         if (cell->is_busy)
             http_conn_wait(http_conn, &cell->served, now->wait_kind, on_served_hang_up, cell);
@@ -101,6 +112,7 @@ static void remove_cell(struct cell_handle *cell)
     worker_conn_close(cell->worker_conn);
     submission_free(&cell->submission);
     json_decref(cell->description);
+    json_decref(cell->last_request);
     free(cell);
     frontend_stop_if_drained(frontend);
 }
@@ -128,6 +140,9 @@ static void on_answer(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
     struct http_conn *http_conn = TAILQ_FIRST(cell->description ? &cell->served : &cell->opener);
     AUTO_JSON *error = ipc_msg->kind == IPC_MSG_REFUSAL ? ipc_msg_json(ipc_msg) : NULL;
     cell->is_busy = false;
+    if (error)
+        refusals_count(cell->tenant->frontend, cell->tenant, json_get_error_code(error),
+                       cell->last_request ? cell->last_request : cell->submission.described);
     if (!http_conn)
         return;
     counter_add(cell->tenant->usage, "commands",

@@ -23,6 +23,7 @@ static void pass_on_refusal(const struct pending_fetch *fetch, struct http_conn 
 {
     json_t *earlier = json_object_get(fetch->tenant->refusals, http_conn->now.name);
     enum error_code code = json_get_error_code(error);
+    refusals_count_request(http_conn, code);
     if (code == ERROR_WITHDRAWN ||
         (earlier && text_equal(fetch->name, "result") && code == ERROR_NOT_FOUND))
         reply_json(http_conn, 200,
@@ -70,8 +71,9 @@ void fetch_send_owed(struct http_conn *http_conn, const char *name)
         return;
     }
     now->tenant->fetches++;
-    AUTO_JSON *assignment = json_pack("{s:s, s:s*, s:o}", "errand", name, "name", now->name, "path",
-                                      json_text(now->path));
+    AUTO_JSON *assignment =
+        json_pack("{s:s, s:s*, s:o, s:o}", "errand", name, "name", now->name, "path",
+                  json_text(now->path), "caller", routes_describe_caller(http_conn));
     worker_conn_assign(fetch->worker_conn, assignment, &(struct buffer){0});
     http_conn_wait(http_conn, &fetch->http_conns, 0, NULL, NULL);
 }

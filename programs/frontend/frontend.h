@@ -38,11 +38,32 @@ struct tenant {
     int64_t unproved, unswept_results, unswept_bytes;
 };
 
+struct refusal_kind {
+    const struct tenant *tenant; /* NULL for a request that had no tenant's token */
+    enum error_code code;
+    json_t *record; /* of those that have not been sent; or NULL */
+    uint64_t sent_at, gap_ms;
+};
+
+struct refusals {
+    struct arena arena;
+    LIST(struct refusal_kind) kinds;
+    bool has_timer, awaits_server;
+};
+
+struct health {
+    bool can_record;
+    uint64_t valid_until;
+    struct event *timeout; /* pending while the server process checks */
+    struct http_conn_list waiting;
+};
+
 struct frontend {
     struct event_base *base;
     int control;
     json_t *settings;
-    json_t *tokens;   /* a tenant's name by each hash; true for one that reads the metrics */
+    json_t *tokens; /* a tenant's name by each hash; true for one that reads the metrics; null for a
+                       withdrawn one */
     json_t *statuses; /* of replies to no tenant */
     struct ssl_ctx_st *tls;
     size_t max_descriptors;
@@ -54,6 +75,8 @@ struct frontend {
     int64_t running, warming, reloads, failed_reloads;
     uint64_t turn, refills_at;
     struct event *refill;
+    struct refusals refusals;
+    struct health health;
     bool is_draining, is_out_of_time;
     int exit_status;
 };
@@ -84,10 +107,26 @@ void counter_add(json_t *counters, const char *name, int64_t amount);
 bool routes_admit(struct http_conn *http_conn);
 void routes_serve(struct http_conn *http_conn);
 void routes_release(struct http_conn *http_conn);
+/* New objects for the audit log: a caller (runtime/request/caller.h), and a request that has one.
+ */
+json_t *routes_describe_caller(const struct http_conn *http_conn);
+json_t *routes_describe_request(const struct http_conn *http_conn);
+
+/* refusals.c. `request` is from routes_describe_request; `tenant` may be NULL. */
+void refusals_count(struct frontend *frontend, const struct tenant *tenant, enum error_code code,
+                    json_t *request);
+void refusals_count_request(const struct http_conn *http_conn, enum error_code code);
+void refusals_resume(struct frontend *frontend); /* the log has the last batch */
+void refusals_flush(struct frontend *frontend);  /* before the frontend exits */
+
+/* health.c */
+void health_prepare(struct frontend *frontend);
+void health_take_verdict(struct frontend *frontend, bool can_record);
 
 /* submission.c: what a client asks to run, checked as far as is possible without a worker. */
 struct submission {
     json_t *assignment;
+    json_t *described; /* by routes_describe_request, in case a worker refuses it */
     const char *id, *policy;
     json_t *shape; /* of the spares that could take it; NULL if none can */
 };
@@ -127,14 +166,14 @@ void fetch_send(struct http_conn *http_conn, const char *name);
 /* Ignores the cap on fetches: a client that was told to retry would run its task twice. */
 void fetch_send_owed(struct http_conn *http_conn, const char *name);
 
-/* The routes' handlers, in tasks.c, cells.c, fetches.c and reports.c. */
+/* The routes' handlers, in tasks.c, cells.c, fetches.c, health.c and reports.c. */
 typedef void route_handler(struct http_conn *http_conn);
 route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout, tasks_stderr;
 route_handler tasks_artifact, tasks_receipt;
 route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
 route_handler cells_write_file, cells_list_files;
 route_handler workspaces_list, workspaces_remove;
-route_handler report_health, report_metrics, report_usage;
+route_handler report_health, report_liveness, report_metrics, report_usage;
 
 void queue_advance(struct frontend *frontend);
 void jobs_forget_shapes(struct tenant *tenant); /* which a new policy may not allow */

@@ -1,5 +1,6 @@
 #include "programs/frontend/http_conn.h"
 
+#include <arpa/inet.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent_ssl.h>
 #include <netinet/in.h>
@@ -288,34 +289,47 @@ static bool make_room(struct frontend *frontend)
     return false;
 }
 
-static bool peer_is_owner(const struct frontend *frontend, int socket)
+static bool identify_peer(int socket, const struct sockaddr *address, struct peer *out)
 {
-    const json_t *owner = json_object_get(frontend->settings, "owner");
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return owner && getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == 0 || peer.uid == json_integer_value(owner));
+    *out = (struct peer){.is_local = address->sa_family == AF_UNIX};
+    socklen_t size = sizeof out->credentials;
+    if (out->is_local)
+        return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &out->credentials, &size) == 0;
+    const void *whole = address;
+    const void *host = address->sa_family == AF_INET
+                           ? (const void *)&((const struct sockaddr_in *)whole)->sin_addr
+                           : &((const struct sockaddr_in6 *)whole)->sin6_addr;
+    return inet_ntop(address->sa_family, host, out->address, sizeof out->address);
 }
 
-void http_conn_accept(struct frontend *frontend, int socket, bool is_local)
+static bool peer_is_owner(const struct frontend *frontend, const struct peer *peer)
+{
+    const json_t *owner = json_object_get(frontend->settings, "owner");
+    return owner && peer->is_local &&
+           (peer->credentials.uid == 0 || peer->credentials.uid == json_integer_value(owner));
+}
+
+void http_conn_accept(struct frontend *frontend, int socket, const struct sockaddr *address)
 {
     const int yes = 1;
     struct bufferevent *stream = NULL;
-    if (make_room(frontend))
-        stream = is_local || !frontend->tls
+    struct peer peer;
+    if (identify_peer(socket, address, &peer) && make_room(frontend))
+        stream = peer.is_local || !frontend->tls
                      ? bufferevent_socket_new(frontend->base, socket, BEV_OPT_CLOSE_ON_FREE)
                      : tls_accept(frontend, socket);
     if (!stream) {
         close(socket);
         return;
     }
-    if (!is_local)
+    if (!peer.is_local)
         setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
     struct http_conn *http_conn = must_alloc(sizeof *http_conn);
     *http_conn = (struct http_conn){frontend,
                                     .stream = stream,
                                     .timer = evtimer_new(frontend->base, on_timeout, http_conn),
-                                    .is_owner = is_local && peer_is_owner(frontend, socket),
+                                    .peer = peer,
+                                    .is_owner = peer_is_owner(frontend, &peer),
                                     .is_on_clock = true,
                                     .now.file = -1};
     TAILQ_INSERT_TAIL(&frontend->http_conns, http_conn, in_frontend);

@@ -6,7 +6,9 @@
 
 #include <event2/bufferevent.h>
 #include <event2/event.h>
+#include <netinet/in.h>
 #include <sys/queue.h>
+#include <sys/socket.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -39,7 +41,8 @@ struct http_exchange {
     struct tenant *tenant;
     const char *name, *path; /* from the target */
     json_t *parameters;
-    size_t reserved; /* of the tenant's bytes */
+    const char *task_id; /* from the body, once that has been read */
+    size_t reserved;     /* of the tenant's bytes */
 
     /* While it waits for something. */
     struct http_conn_list *list;
@@ -54,19 +57,26 @@ struct http_exchange {
     bool is_streamed, file_may_grow;
 };
 
+struct peer {
+    bool is_local; /* on the Unix socket; it has credentials, and no address */
+    struct ucred credentials;
+    char address[INET6_ADDRSTRLEN];
+};
+
 struct http_conn {
     struct frontend *frontend;
     TAILQ_ENTRY(http_conn) in_frontend;
     struct bufferevent *stream;
     struct event *timer;
     enum http_conn_stage stage;
+    struct peer peer;
     bool is_owner;    /* the peer is the service's own user, or root */
     bool is_on_clock; /* a request has begun to arrive */
     struct http_exchange now;
 };
 
 /* Takes the socket. */
-void http_conn_accept(struct frontend *frontend, int socket, bool is_local);
+void http_conn_accept(struct frontend *frontend, int socket, const struct sockaddr *address);
 /* Goes on to send what is in the connection's output, and the file after it. */
 void http_conn_send(struct http_conn *http_conn);
 
@@ -79,7 +89,7 @@ struct http_conn *http_conn_first_waiting_for(const struct http_conn_list *list,
 void reply_bytes(struct http_conn *http_conn, int status, const char *type,
                  const struct buffer *bytes);
 void reply_json(struct http_conn *http_conn, int status, json_t *owned);
-/* The status follows from the code. */
+/* The status follows from the code. Only the first counts the refusal for the audit log. */
 PRINTF(3)
 void reply_refusal(struct http_conn *http_conn, enum error_code code, const char *format, ...);
 void reply_with_error(struct http_conn *http_conn, const json_t *error); /* {code, message} */

@@ -85,11 +85,16 @@ static void end(struct job *job, const json_t *error)
     frontend_stop_if_drained(frontend);
 }
 
-/* The log never hears of it, so its status is kept here for whoever asks later. */
+/* It has no records of its own, so its status is kept here for whoever asks later. */
 static void refuse(struct job *job, json_t *owned_error)
 {
     AUTO_JSON *error = owned_error;
     json_t *refusals = job->tenant->refusals;
+    /* A client that got 202 knows the id, even one that we made up. */
+    if (job->is_detached)
+        json_object_set_new(job->submission.described, "task_id", json_string(job->submission.id));
+    refusals_count(job->tenant->frontend, job->tenant, json_get_error_code(error),
+                   job->submission.described);
     json_object_set(refusals, job->submission.id, error);
     if (json_object_size(refusals) > MAX_REMEMBERED_REFUSALS)
         json_object_del(refusals, json_object_iter_key(json_object_iter(refusals)));
@@ -135,7 +140,8 @@ static void have_noted(struct job *job)
         return;
     }
     AUTO_JSON *assignment =
-        json_pack("{s:s, s:s, s:O*}", "errand", "queued", "name", job->submission.id, "digest",
+        json_pack("{s:s, s:s, s:O, s:O*}", "errand", "queued", "name", job->submission.id, "caller",
+                  json_object_get(job->submission.assignment, "caller"), "digest",
                   json_object_get(job->submission.assignment, "digest"));
     worker_conn_assign(job->worker_conn, assignment, &(struct buffer){0});
 }

@@ -97,7 +97,7 @@ static void on_accept(struct evconnlistener *listener, int socket, struct sockad
                       void *frontend)
 {
     (void)listener, (void)size;
-    http_conn_accept(frontend, socket, peer->sa_family == AF_UNIX);
+    http_conn_accept(frontend, socket, peer);
 }
 
 static void resume_accepting(int unused, short what, void *listener)
@@ -176,6 +176,10 @@ static void on_control(int control, short what, void *context)
         listen_on(frontend, &ipc_msg);
     else if (ipc_msg.kind == IPC_MSG_REFUSAL)
         frontend->failed_reloads++;
+    else if (ipc_msg.kind == IPC_MSG_REFUSED)
+        refusals_resume(frontend);
+    else if (ipc_msg.kind == IPC_MSG_HEALTH)
+        health_take_verdict(frontend, text_equal(buffer_text(&ipc_msg.body), "true"));
     else if (ipc_msg.kind == IPC_MSG_CLOSE)
         drain(frontend);
 }
@@ -202,6 +206,7 @@ static int set_up(struct frontend *frontend, struct error *err)
                                      NULL) < 0)
         return error_set(err, "only 'sealcell serve' can start this program");
     frontend->refill = evtimer_new(frontend->base, pools_refill, frontend);
+    health_prepare(frontend);
     return tls_prepare(err) < 0 ? -1 : confine(frontend, err);
 }
 
@@ -221,5 +226,6 @@ int main(void)
         return EXIT_FAILURE;
     }
     event_base_dispatch(frontend.base);
+    refusals_flush(&frontend);
     return frontend.exit_status;
 }

@@ -113,6 +113,7 @@ void reply_refusal(struct http_conn *http_conn, enum error_code code, const char
     va_end(args);
     AUTO_JSON *error = json_pack("{s:s, s:o}", "code", error_code_name(code), "message",
                                  json_message(buffer_text(&message)));
+    refusals_count_request(http_conn, code);
     reply_with_error(http_conn, error);
 }
 

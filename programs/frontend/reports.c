@@ -1,4 +1,4 @@
-/* /healthz, /metrics and /v1/usage. Names and reasons are plain words, so none needs escaping. */
+/* /metrics and /v1/usage. Names and reasons are plain words, so none needs escaping. */
 #include <inttypes.h>
 
 #include "programs/frontend/frontend.h"
@@ -77,7 +77,8 @@ static void print_service(struct buffer *out, const struct frontend *frontend)
                  (struct metric_family){"reloads_total", "counter", "Reloads that took effect"},
                  frontend->reloads);
     print_single(out,
-                 (struct metric_family){"reload_failures_total", "counter", "Reloads that did not"},
+                 (struct metric_family){"reload_failures_total", "counter",
+                                        "Reloads that failed in whole or in part"},
                  frontend->failed_reloads);
 }
 
@@ -108,12 +109,4 @@ void report_usage(struct http_conn *http_conn)
     json_object_update_new(usage, json_pack("{s:s, s:s}", "tenant", tenant->name, "since",
                                             http_conn->frontend->started));
     reply_json(http_conn, 200, usage);
-}
-
-void report_health(struct http_conn *http_conn)
-{
-    if (http_conn->frontend->is_draining)
-        reply_refusal(http_conn, ERROR_DRAINING, "the service is stopping");
-    else
-        reply_json(http_conn, 200, json_pack("{s:s}", "status", "ok"));
 }

@@ -4,6 +4,7 @@
 #include "base/digest.h"
 #include "base/text.h"
 #include "programs/frontend/frontend.h"
+#include "runtime/request/caller.h"
 #include "runtime/state/journal.h"
 
 enum audience {
@@ -41,6 +42,7 @@ static const struct route {
     {"GET", "/v1/usage", report_usage},
     {"GET", "/metrics", report_metrics, .audience = MONITORS},
     {"GET", "/healthz", report_health, .audience = ANYONE},
+    {"GET", "/livez", report_liveness, .audience = ANYONE},
 };
 
 enum {
@@ -90,15 +92,60 @@ static const struct route *find_route(const struct http_conn *http_conn, struct 
 }
 
 /* Only hashes are compared, so the time that it takes tells nothing of a token. */
-static const json_t *find_token(const struct http_conn *http_conn)
+static const json_t *find_token(const struct http_conn *http_conn, char hash[SHA256_HEX_SIZE])
 {
-    char hash[SHA256_HEX_SIZE];
     struct slice token = slice_of(http_conn->now.authorization ? http_conn->now.authorization : "");
     if (!slice_skip(&token, "bearer "))
         return NULL;
     token = slice_trim(token);
     sha256_hex(token.at, token.length, hash);
     return json_object_get(http_conn->frontend->tokens, hash);
+}
+
+static json_t *name_route(const struct route *route)
+{
+    AUTO_BUFFER struct buffer name = {0};
+    buffer_printf(&name, "%s ", route->method);
+    for (const char *at = route->pattern; *at; at++) {
+        if (*at == ':' || *at == '*')
+            buffer_puts(&name, *at == ':' ? "{id}" : "{path}");
+        else
+            buffer_putc(&name, *at);
+    }
+    return json_string(name.data);
+}
+
+/* A token that was never ours is not named, since it may be a password that is easy to guess. */
+json_t *routes_describe_caller(const struct http_conn *http_conn)
+{
+    const struct peer *peer = &http_conn->peer;
+    json_t *shown = peer->is_local ? json_pack("{s:I}", "uid", (json_int_t)peer->credentials.uid)
+                                   : json_pack("{s:s}", "address", peer->address);
+    /* It is 0 for a process outside our PID namespace. */
+    if (peer->credentials.pid > 0)
+        json_object_set_new(shown, "pid", json_integer(peer->credentials.pid));
+    char hash[SHA256_HEX_SIZE];
+    json_t *token =
+        find_token(http_conn, hash) ? json_stringn(hash, TOKEN_FINGERPRINT_DIGITS) : NULL;
+    return json_pack("{s:o*, s:o}", "token", token, "peer", shown);
+}
+
+/* Of the client's own text, only well-formed names are kept. A token is too long for a policy's. */
+json_t *routes_describe_request(const struct http_conn *http_conn)
+{
+    const struct http_exchange *now = &http_conn->now;
+    const struct route *route = now->route;
+    const char *task_id = route && !strstr(route->pattern, "/workspaces") ? now->name : NULL;
+    const char *policy = json_get_string(now->parameters, "policy");
+    struct error malformed;
+    if (policy &&
+        (strlen(policy) >= SHA256_HEX_SIZE - 1 || request_check_task_id(policy, &malformed) < 0))
+        policy = NULL;
+    if (!task_id || request_check_task_id(task_id, &malformed) < 0)
+        task_id = now->task_id;
+    return json_pack("{s:o*, s:s*, s:s*, s:o}", "route", route ? name_route(route) : NULL,
+                     "task_id", task_id, "policy", policy, "caller",
+                     routes_describe_caller(http_conn));
 }
 
 /* One is always left over, in which a health check can be answered, or a refusal given. */
@@ -112,7 +159,8 @@ static bool has_room_for(const struct tenant *tenant)
 
 static bool identify(struct http_conn *http_conn, enum audience audience)
 {
-    const json_t *holder = find_token(http_conn);
+    char hash[SHA256_HEX_SIZE];
+    const json_t *holder = find_token(http_conn, hash);
     if (audience == ANYONE || (audience == MONITORS && json_is_true(holder)))
         return true;
     struct tenant *tenant = tenant_find(
@@ -224,9 +272,10 @@ void routes_serve(struct http_conn *http_conn)
         now->tenant->held_bytes -= now->reserved - now->body.length;
         now->reserved = now->body.length;
     }
+    char hash[SHA256_HEX_SIZE];
     /* A reload may have come while the body did. */
     if (now->tenant && !http_conn->is_owner &&
-        !text_equal(json_string_value(find_token(http_conn)), now->tenant->name))
+        !text_equal(json_string_value(find_token(http_conn, hash)), now->tenant->name))
         reply_refusal(http_conn, ERROR_UNAUTHORIZED, "the token has been withdrawn");
     else
         now->route->serve(http_conn);

@@ -12,6 +12,7 @@ enum {
 void submission_free(struct submission *submission)
 {
     json_decref(submission->assignment);
+    json_decref(submission->described);
     json_decref(submission->shape);
     *submission = (struct submission){0};
 }
@@ -74,6 +75,8 @@ static json_t *make_assignment(struct http_conn *http_conn, const struct request
                                                           : MIN(DEFAULT_IDLE_MS, longest_idle)));
     else if (request->task_id)
         json_object_set_new(assignment, "digest", digest_of(http_conn, assignment));
+    /* After the digest, because a retry may come from another process or token. */
+    json_object_set_new(assignment, "caller", routes_describe_caller(http_conn));
     return assignment;
 }
 
@@ -81,17 +84,20 @@ static int parse_submission(struct http_conn *http_conn, bool is_cell, struct su
                             struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    const struct http_exchange *now = &http_conn->now;
+    struct http_exchange *now = &http_conn->now;
     const char *name = json_get_string(now->parameters, "policy");
     const char *workspace = json_get_string(now->parameters, "workspace");
     const json_t *policy = tenant_policy(now->tenant, name);
     struct request request;
+    int parsed = (is_cell ? request_parse_cell : request_parse)(
+        &arena, "request", buffer_text(&now->body), now->body.length, &request, err);
+    if (parsed == 0 && request.task_id)
+        now->task_id = arena_strdup(&now->arena, request.task_id);
     if (!policy)
         return error_coded(err, ERROR_UNKNOWN_POLICY, "the tenant has no policy '%.100s'", name);
     if (workspace && request_check_task_id(workspace, err) < 0)
         return error_set(err, "a workspace's name is letters, digits, '.', '_' or '-'");
-    if ((is_cell ? request_parse_cell : request_parse)(&arena, "request", buffer_text(&now->body),
-                                                       now->body.length, &request, err) < 0)
+    if (parsed < 0)
         return -1;
     request.captures = true;
     if ((int64_t)request.idle_ms > tenant_quota(now->tenant, "cell_idle"))
@@ -103,6 +109,7 @@ static int parse_submission(struct http_conn *http_conn, bool is_cell, struct su
     out->shape = !is_cell && request_suits_spare(&request) ? json_incref(shape) : NULL;
     out->assignment =
         make_assignment(http_conn, &request, json_get_string(policy, "name"), is_cell);
+    out->described = routes_describe_request(http_conn);
     out->id = json_get_string(out->assignment, "task_id");
     out->policy = json_get_string(out->assignment, "policy");
     return 0;

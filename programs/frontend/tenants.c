@@ -60,7 +60,9 @@ void tenants_configure(struct frontend *frontend, json_t *owned_settings)
 {
     json_decref(frontend->settings);
     frontend->settings = owned_settings;
-    json_object_clear(frontend->tokens);
+    for (void *token = json_object_iter(frontend->tokens); token;
+         token = json_object_iter_next(frontend->tokens, token))
+        json_object_iter_set_new(frontend->tokens, token, json_null());
     index_tokens(frontend, json_object_get(frontend->settings, "metrics_token_sha256"),
                  json_true());
     struct tenant *tenant;

@@ -11,10 +11,10 @@ static void say(const char *message)
     cli_print_line(stderr, "sealcell: %s", message);
 }
 
-static int check_options(const struct service_options *options, struct error *err)
+static int check_options(const struct service_options *options, bool only_checks, struct error *err)
 {
     const struct sole_tenant *sole = &options->sole;
-    if (!options->socket && !options->listen)
+    if (!options->socket && !options->listen && !only_checks)
         return error_set(err, "say where to serve; for example: %s", serve_command.example);
     if (options->listen && !options->config)
         return error_set(err, "TCP always needs a token; give --config a file with a tenant, "
@@ -40,11 +40,19 @@ static int serve(const struct invocation *invocation)
         say,
     };
     struct error err;
-    if (check_options(&options, &err) < 0)
+    bool only_checks = option_value(invocation, "check");
+    if (check_options(&options, only_checks, &err) < 0) {
         error_classify(&err, ERROR_INVALID_USAGE);
-    else if (server_serve(invocation->arena, &options, &err) == 0)
-        return EXIT_YES;
-    return cli_fail(invocation, &err);
+        return cli_fail(invocation, &err);
+    }
+    if ((only_checks ? server_check : server_serve)(invocation->arena, &options, &err) < 0)
+        return cli_fail(invocation, &err);
+    AUTO_JSON *verdict = json_pack("{s:b}", "valid", true);
+    if (only_checks && invocation->json)
+        cli_print_json(verdict);
+    else if (only_checks)
+        puts("the configuration is valid");
+    return EXIT_YES;
 }
 
 static int make_token(const struct invocation *invocation)
@@ -78,6 +86,7 @@ const struct command serve_command = {
             {"with", "TEXT", "without --config: lay these lines over it", .repeatable = true},
             {"backend", "NAME", "without --config: " BACKEND_NAMES},
             {"pool", "4", "without --config: the most sandboxes to keep ready"},
+            {"check", NULL, "check the configuration, policies and certificate, and exit"},
             {0},
         },
     .run = serve,

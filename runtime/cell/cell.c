@@ -10,6 +10,7 @@
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
 #include "runtime/cell/session.h"
+#include "runtime/request/caller.h"
 
 enum {
     CELL_ID_HEX_SIZE = 17,
@@ -82,6 +83,8 @@ void cell_refuse(struct cell *cell, const struct error *err)
 
 void cell_record_first(struct cell *cell, const char *type, json_t *fields)
 {
+    if (cell->caller)
+        json_object_set(fields, "caller", cell->caller);
     journal_note(&cell->task->journal, type, fields);
     cell->record = RECORD_PENDING;
     cell->deadline = NO_DEADLINE;
@@ -188,6 +191,10 @@ static void hear_caller(struct cell *cell)
     } else if (received > 0 && ipc_msg.kind == IPC_MSG_INTERRUPT) {
         if (cell->serving && cell->serving->interrupt)
             cell->serving->interrupt(cell);
+    } else if (received > 0 && ipc_msg.kind == IPC_MSG_CALLER) {
+        AUTO_JSON *given = ipc_msg_json(&ipc_msg);
+        json_decref(cell->caller);
+        cell->caller = caller_checked(given);
     } else if (received <= 0 || !services[ipc_msg.kind]) {
         end_cell(cell, REASON_CANCELLED);
     } else if (cell->serving) {
@@ -394,6 +401,7 @@ static void cell_free(struct cell *cell)
     buffer_free(&cell->outbox);
     buffer_free(&cell->inbox);
     arena_free(&cell->scratch);
+    json_decref(cell->caller);
     json_decref(cell->used_ids);
     json_decref(cell->told_denials);
 }

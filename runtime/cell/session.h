@@ -44,6 +44,7 @@ struct cell {
     int socket;
     struct ipc_msg early; /* one that came before the last was answered */
     bool has_early;
+    json_t *caller; /* of the current message; NULL outside the service */
 
     int to_executor, from_executor;
     struct buffer outbox, inbox;

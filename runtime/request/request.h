@@ -1,6 +1,7 @@
 /* What a caller asks to run. It is untrusted: it may narrow the policy, never widen it. */
 #pragma once
 
+#include "base/json.h"
 #include "compiler/policy/policy.h"
 #include "runtime/files/artifacts.h"
 #include "runtime/files/input.h"
@@ -26,6 +27,7 @@ struct request {
     bool captures;           /* output goes into the result, not to the caller's streams */
     const char *tenant;      /* NULL: the default one */
     const char *task_id;     /* NULL: one is made up */
+    json_t *caller;          /* borrowed; see caller.h. NULL outside the service */
     char **argv;             /* ends in NULL */
     const char *cwd;         /* relative to the workspace; "" for the workspace itself */
     const char *stdin_bytes; /* NULL: the caller's stdin is relayed */

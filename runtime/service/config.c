@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include "compiler/compile.h"
 #include "compiler/plan/guest.h"
 #include "policy-lang/profiles.h"
+#include "runtime/request/caller.h"
 #include "runtime/service/protocol.h"
 #include "runtime/service/settings.h"
 #include "runtime/state/journal.h"
@@ -20,16 +22,17 @@
 
 enum {
     CONFIG_VERSION = 1,
-    MAX_TOKENS = 8,
-    FINGERPRINT_DIGITS = 8
+    MAX_TOKENS = 8
 };
 
 struct config_reader {
     struct service_config *config;
     const char *dir; /* that relative paths start from; NULL without a file */
     const string_list *with;
-    string_list *own_files; /* each once */
-    json_t *seen_tokens;
+    string_list *own_files;                /* each once */
+    json_t *seen_tokens;                   /* false for one that is given twice */
+    const struct service_config *previous; /* NULL unless it is a reload */
+    struct arena *arena;
     struct error *err;
 };
 
@@ -52,30 +55,40 @@ static int add_token(const struct config_reader *reader, const json_t *given, js
                                       "'sealcell token' makes a token and its hash");
     for (size_t i = 0; text[i]; i++)
         hash[i] = (char)tolower((unsigned char)text[i]);
-    if (json_object_get(reader->seen_tokens, hash))
+    bool is_new = !json_object_get(reader->seen_tokens, hash);
+    json_object_set_new(reader->seen_tokens, hash, json_boolean(is_new));
+    if (!is_new)
         return error_set(reader->err, "the same token is given twice");
-    json_object_set_new(reader->seen_tokens, hash, json_true());
     return json_array_append_new(tokens, json_string(hash));
 }
 
-/* Several let a token be replaced without a gap. */
+/* Several let a token be replaced without a gap. A bad one does not hide the rest. */
 static int read_tokens(const struct config_reader *reader, const json_t *given, const char *key,
                        json_t *out)
 {
     const json_t *value = json_object_get(given, key);
     json_t *tokens = json_array();
     json_object_set_new(out, key, tokens);
-    if (json_array_size(value) > MAX_TOKENS)
-        return error_set(reader->err, "%s: there are more than the cap of %d", key, MAX_TOKENS);
     int result = value && !json_is_array(value) ? add_token(reader, value, tokens) : 0;
-    for (size_t i = 0; i < json_array_size(value) && result == 0; i++)
-        result = add_token(reader, json_array_get(value, i), tokens);
+    for (size_t i = 0; i < json_array_size(value) && i < MAX_TOKENS; i++)
+        result |= add_token(reader, json_array_get(value, i), tokens);
+    if (json_array_size(value) > MAX_TOKENS)
+        result = error_set(reader->err, "there are more than the cap of %d", MAX_TOKENS);
     return result < 0 ? error_context(reader->err, "%s", key) : 0;
+}
+
+/* A token that is given twice could stand for either holder, so it stands for neither. */
+static void drop_repeated_tokens(const struct config_reader *reader, json_t *tokens)
+{
+    for (size_t i = json_array_size(tokens); i-- > 0;)
+        if (json_is_false(
+                json_object_get(reader->seen_tokens, json_string_value(json_array_get(tokens, i)))))
+            json_array_remove(tokens, i);
 }
 
 static void add_own_files(const struct config_reader *reader, string_list paths)
 {
-    struct arena *arena = &reader->config->arena;
+    struct arena *arena = reader->arena;
     LIST_EACH (path, paths) {
         const char *whole = path_from_here(arena, arena_strdup(arena, *path));
         bool is_new = !text_starts_with(whole, "/dev/fd/") && !text_equal(whole, "/dev/stdin");
@@ -88,7 +101,7 @@ static void add_own_files(const struct config_reader *reader, string_list paths)
 
 static const struct policy *load_policy(const struct config_reader *reader, const json_t *given)
 {
-    struct arena *arena = &reader->config->arena;
+    struct arena *arena = reader->arena;
     struct diagnostics diags = {.arena = arena};
     if (!json_is_string(given)) {
         error_set(reader->err, "must be a built-in profile's name, or a policy file");
@@ -109,7 +122,7 @@ static const struct policy *load_policy(const struct config_reader *reader, cons
 static int put_under(const struct config_reader *reader, struct policy *policy,
                      const struct policy *ceiling)
 {
-    struct arena *arena = &reader->config->arena;
+    struct arena *arena = reader->arena;
     struct diagnostics diags = {.arena = arena};
     if (policy_check_ceiling(policy, ceiling, (struct span){0}, &diags) < 0) {
         error_from_diagnostics(reader->err, ERROR_WIDENS_POLICY, &diags);
@@ -136,12 +149,13 @@ static int add_policy(const struct config_reader *reader, struct tenant_policy e
     const struct policy *policy = load_policy(reader, given);
     if (!policy)
         return -1;
-    entry.policy = arena_alloc(&reader->config->arena, sizeof *policy);
+    entry.policy = arena_alloc(reader->arena, sizeof *policy);
     *entry.policy = *policy;
     if (ceiling && put_under(reader, entry.policy, ceiling) < 0)
         return -1;
     entry.backend = entry.backend ? entry.backend : isolation_name(policy->isolation);
-    LIST_PUSH(&reader->config->arena, reader->config->policies, entry);
+    entry.memory = reader->config->memory;
+    LIST_PUSH(reader->arena, reader->config->policies, entry);
     return json_array_append_new(
         described,
         json_pack("{s:s, s:s, s:s, s:o, s:b, s:b}", "name", entry.name, "sha256", policy->sha256,
@@ -171,7 +185,7 @@ static int read_policies(const struct config_reader *reader, struct tenant_polic
     const char *name;
     const json_t *value;
     json_object_foreach (given, name, value) {
-        entry.name = arena_strdup(&reader->config->arena, name);
+        entry.name = arena_strdup(reader->arena, name);
         if (check_name(name, err) < 0 || add_policy(reader, entry, value, ceiling, described) < 0)
             return reader->dir ? error_context(err, "policies: %.100s", name) : -1;
     }
@@ -186,17 +200,18 @@ static int read_group(enum settings_group group, const json_t *tenant, const cha
 }
 
 static int read_tenant(const struct config_reader *reader, const char *name, const json_t *given,
-                       json_t *tenants)
+                       json_t *out)
 {
     static const char *const others[] = {"token_sha256", "policies", "ceiling", "backend",
                                          "quotas",       "pool",     NULL};
-    struct arena *arena = &reader->config->arena;
+    struct arena *arena = reader->arena;
     struct error *err = reader->err;
-    json_t *out = NULL;
-    if (check_name(name, err) < 0 || !(out = settings_read(SETTINGS_TENANT, given, others, err)))
+    if (check_name(name, err) < 0)
         return -1;
-    json_object_set_new(tenants, name, out);
-    if (read_tokens(reader, given, "token_sha256", out) < 0 ||
+    /* First, so that they are read whatever else is wrong. */
+    int tokens = read_tokens(reader, given, "token_sha256", out);
+    json_t *numbers = settings_read(SETTINGS_TENANT, given, others, err);
+    if (!numbers || json_object_update_new(out, numbers) < 0 || tokens < 0 ||
         read_group(SETTINGS_QUOTAS, given, "quotas", out, err) < 0 ||
         read_group(SETTINGS_POOL, given, "pool", out, err) < 0)
         return -1;
@@ -213,10 +228,70 @@ static int read_tenant(const struct config_reader *reader, const char *name, con
     return read_policies(reader, entry, given, out);
 }
 
-/* A task that could change any tenant's files would rule the service after the next reload. */
-static int finish_policies(const struct config_reader *reader)
+static void leave_memory(struct config_memory *memory)
 {
-    struct arena *arena = &reader->config->arena;
+    if (--memory->users > 0)
+        return;
+    arena_free(&memory->arena);
+    free(memory);
+}
+
+static void release(const struct service_config *config, const struct tenant_policy *entry)
+{
+    if (entry->memory != config->memory)
+        leave_memory(entry->memory);
+}
+
+static void forget_policies(struct service_config *config, const char *tenant)
+{
+    size_t kept = 0;
+    LIST_EACH (entry, config->policies) {
+        if (text_equal(entry->tenant, tenant))
+            release(config, entry);
+        else
+            config->policies.items[kept++] = *entry;
+    }
+    config->policies.count = kept;
+}
+
+static void keep_policy(const struct config_reader *reader, const struct tenant_policy *old)
+{
+    struct tenant_policy entry = *old;
+    entry.policy = arena_alloc(reader->arena, sizeof *entry.policy);
+    *entry.policy = *old->policy;
+    entry.memory->users++;
+    add_own_files(reader, entry.policy->files);
+    LIST_EACH (bound, entry.policy->within)
+        add_own_files(reader, bound->policy->files);
+    LIST_PUSH(reader->arena, reader->config->policies, entry);
+}
+
+/* After a tenant's fault. Only a reload goes on, with all but the tenant's tokens as they were. */
+static int keep_previous(const struct config_reader *reader, const char *name)
+{
+    struct service_config *config = reader->config;
+    if (!reader->previous)
+        return reader->dir ? error_context(reader->err, "tenant %.100s", name) : -1;
+    AUTO_JSON *shown = json_message(arena_printf(reader->arena, "%.100s", name));
+    json_object_set_new(config->stale, json_string_value(shown),
+                        json_message(reader->err->message));
+    forget_policies(config, name);
+    json_t *tenants = json_object_get(config->settings, "tenants");
+    json_t *kept = json_copy(config_tenant(reader->previous, name));
+    if (!kept)
+        return json_object_del(tenants, name);
+    json_object_set(kept, "token_sha256",
+                    json_object_get(config_tenant(config, name), "token_sha256"));
+    LIST_EACH (old, reader->previous->policies)
+        if (text_equal(old->tenant, name))
+            keep_policy(reader, old);
+    return json_object_set_new(tenants, name, kept);
+}
+
+/* A task that could change any tenant's files would rule the service after the next reload. */
+static void protect_own_files(const struct config_reader *reader)
+{
+    struct arena *arena = reader->arena;
     credential_list credentials = {0};
     LIST_EACH (entry, reader->config->policies)
         LIST_EACH (credential, entry->policy->credentials) {
@@ -224,47 +299,89 @@ static int finish_policies(const struct config_reader *reader)
             LIST_PUSH(arena, credentials, *credential);
             add_own_files(reader, (string_list){&file, file != NULL});
         }
-    LIST_EACH (entry, reader->config->policies) {
+    LIST_EACH (entry, reader->config->policies)
         entry->policy->service = (struct service_assets){*reader->own_files, credentials};
-        if (check_is_enforceable(entry, reader->err) < 0)
-            return reader->dir ? error_context(reader->err, "tenant %s: policies: %s",
-                                               entry->tenant, entry->name)
-                               : -1;
-    }
+}
+
+/* Kept policies are not checked here. Each task checks its own, and is refused if that fails. */
+static int check_tenant(const struct config_reader *reader, const char *name)
+{
+    LIST_EACH (entry, reader->config->policies)
+        if (text_equal(entry->tenant, name) && entry->memory == reader->config->memory &&
+            check_is_enforceable(entry, reader->err) < 0)
+            return reader->dir ? error_context(reader->err, "policies: %s", entry->name) : -1;
     return 0;
+}
+
+static int read_tenants(const struct config_reader *reader, json_t *all)
+{
+    json_t *tenants = json_object();
+    json_object_set_new(reader->config->settings, "tenants", tenants);
+    const char *name;
+    json_t *tenant;
+    json_object_foreach (all, name, tenant) {
+        json_t *out = json_object();
+        json_object_set_new(tenants, name, out);
+        if (read_tenant(reader, name, tenant, out) < 0 && keep_previous(reader, name) < 0)
+            return -1;
+    }
+    protect_own_files(reader);
+    json_object_foreach (all, name, tenant)
+        if (check_tenant(reader, name) < 0 && keep_previous(reader, name) < 0)
+            return -1;
+    protect_own_files(reader); /* with those of the policies that were just kept */
+    json_object_foreach (tenants, name, tenant)
+        drop_repeated_tokens(reader, json_object_get(tenant, "token_sha256"));
+    drop_repeated_tokens(reader, json_object_get(reader->config->settings, "metrics_token_sha256"));
+    return 0;
+}
+
+static int read_own_settings(const struct config_reader *reader, const json_t *given)
+{
+    static const char *const others[] = {"version", "tenants", "metrics_token_sha256", NULL};
+    struct service_config *config = reader->config;
+    config->settings = settings_read(SETTINGS_SERVICE, given, others, reader->err);
+    bool are_read = config->settings;
+    if (!are_read && !reader->previous)
+        return -1;
+    if (!are_read)
+        config->settings = json_copy(reader->previous->settings);
+    if (read_tokens(reader, given, "metrics_token_sha256", config->settings) == 0 && are_read)
+        return 0;
+    config->settings_error = arena_strdup(reader->arena, reader->err->message);
+    return reader->previous ? 0 : -1;
 }
 
 static int read_service(struct config_reader *reader, string_list own_files, const json_t *given)
 {
-    static const char *const others[] = {"version", "tenants", "metrics_token_sha256", NULL};
+    reader->arena = &reader->config->memory->arena;
     struct error *err = reader->err;
     AUTO_JSON *seen_tokens = reader->seen_tokens = json_object();
-    reader->own_files = arena_alloc(&reader->config->arena, sizeof *reader->own_files);
+    reader->own_files = arena_alloc(reader->arena, sizeof *reader->own_files);
     add_own_files(reader, own_files);
     const json_t *version = json_object_get(given, "version");
     if (version && json_number_value(version) != CONFIG_VERSION)
         return error_set(err, "version: this sealcell knows only version %d", CONFIG_VERSION);
-    json_t *out = reader->config->settings = settings_read(SETTINGS_SERVICE, given, others, err);
-    if (!out || read_tokens(reader, given, "metrics_token_sha256", out) < 0)
+    if (read_own_settings(reader, given) < 0)
         return -1;
     json_t *all = json_object_get(given, "tenants");
     if (!json_is_object(all) || json_object_size(all) > MAX_TENANTS)
         return error_set(err, "tenants: must be an object with at most %d members", MAX_TENANTS);
-    json_t *tenants = json_object();
-    json_object_set_new(out, "tenants", tenants);
-    const char *name;
-    const json_t *tenant;
-    json_object_foreach (all, name, tenant)
-        if (read_tenant(reader, name, tenant, tenants) < 0)
-            return reader->dir ? error_context(err, "tenant %.100s", name) : -1;
-    return finish_policies(reader);
+    return read_tenants(reader, all);
 }
 
-int config_read(const char *path, string_list own_files, struct service_config *out,
-                struct error *err)
+static struct service_config empty_config(void)
+{
+    struct config_memory *memory = must_alloc(sizeof *memory);
+    *memory = (struct config_memory){.users = 1};
+    return (struct service_config){memory, .stale = json_object()};
+}
+
+int config_read(const char *path, string_list own_files, const struct service_config *previous,
+                struct service_config *out, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    *out = (struct service_config){0};
+    *out = empty_config();
     if (file_read(AT_FDCWD, path, MAX_CONFIG_SIZE, &text, err) < 0)
         return error_classify(err, ERROR_INVALID_CONFIG);
     sha256_hex(buffer_text(&text), text.length, out->sha256);
@@ -275,25 +392,28 @@ int config_read(const char *path, string_list own_files, struct service_config *
     if (!given)
         return error_coded(err, ERROR_INVALID_CONFIG, "%s:%d:%d: %s", path, fault.line,
                            fault.column, fault.text);
-    const char *dir = path_parent(&out->arena, path_from_here(&out->arena, path));
-    if (read_service(&(struct config_reader){out, dir, .err = err}, own_files, given) == 0)
+    const char *dir = path_parent(&out->memory->arena, path_from_here(&out->memory->arena, path));
+    if (read_service(&(struct config_reader){out, dir, .previous = previous, .err = err}, own_files,
+                     given) == 0)
         return 0;
     error_context(err, "%s", path);
     return error_classify(err, ERROR_INVALID_CONFIG);
 }
 
 int config_make_up(const struct sole_tenant *sole, string_list own_files,
-                   struct service_config *out, struct error *err)
+                   const struct service_config *previous, struct service_config *out,
+                   struct error *err)
 {
-    *out = (struct service_config){0};
+    *out = empty_config();
     AUTO_JSON *given =
         json_pack("{s:{s:{s:{s:s}, s:s*, s:{s:s*}}}}", "tenants", DEFAULT_TENANT, "policies",
                   DEFAULT_POLICY_NAME, sole->policy ? sole->policy : DEFAULT_PROFILE, "backend",
                   sole->backend, "pool", "max", sole->pool);
     if (!given)
         return error_coded(err, ERROR_INVALID_USAGE, "an option's value is not UTF-8");
-    if (read_service(&(struct config_reader){out, .with = sole->with, .err = err}, own_files,
-                     given) < 0)
+    if (read_service(
+            &(struct config_reader){out, .with = sole->with, .previous = previous, .err = err},
+            own_files, given) < 0)
         return error_classify(err, ERROR_INVALID_USAGE);
     return json_object_set_new(out->settings, "owner", json_integer(geteuid()));
 }
@@ -301,7 +421,11 @@ int config_make_up(const struct sole_tenant *sole, string_list own_files,
 void config_free(struct service_config *config)
 {
     json_decref(config->settings);
-    arena_free(&config->arena);
+    json_decref(config->stale);
+    LIST_EACH (entry, config->policies)
+        release(config, entry);
+    if (config->memory)
+        leave_memory(config->memory);
     *config = (struct service_config){0};
 }
 
@@ -326,7 +450,7 @@ static void cut_to_fingerprints(json_t *owner, const char *key, const char *new_
     for (size_t i = 0; i < json_array_size(hashes); i++)
         json_array_append_new(
             fingerprints,
-            json_stringn(json_string_value(json_array_get(hashes, i)), FINGERPRINT_DIGITS));
+            json_stringn(json_string_value(json_array_get(hashes, i)), TOKEN_FINGERPRINT_DIGITS));
     json_object_del(owner, key);
     json_object_set_new(owner, new_key, fingerprints);
 }

@@ -10,14 +10,21 @@ enum {
     MAX_TENANT_POLICIES = 32
 };
 
+/* The memory of one reading. A later configuration shares it if a tenant keeps its old policies. */
+struct config_memory {
+    struct arena arena;
+    size_t users;
+};
+
 struct tenant_policy {
     const char *tenant, *name;
     const char *backend;
-    struct policy *policy; /* its own copy, with the ceiling and what the service trusts */
+    struct policy *policy;        /* its own copy, with the ceiling and what the service trusts */
+    struct config_memory *memory; /* that the policy was read into */
 };
 
 struct service_config {
-    struct arena arena;
+    struct config_memory *memory;
     /*
      * The file's own members, with defaults filled in and quantities as numbers. Each tenant's
      * `policies` is an array of {name, sha256, backend, limits, has_network, has_credentials}.
@@ -25,6 +32,10 @@ struct service_config {
     json_t *settings;
     char sha256[SHA256_HEX_SIZE]; /* of the file; empty without one */
     LIST(struct tenant_policy) policies;
+
+    /* What a reload could not apply. */
+    json_t *stale;              /* why, by tenant */
+    const char *settings_error; /* of the service's own members; or NULL */
 };
 
 /* What stands in for a file: one tenant, who is the service's own user. Each may be NULL. */
@@ -36,11 +47,16 @@ struct sole_tenant {
 /*
  * Each checks that every policy can be enforced here, with `own_files` and all the policies' files
  * denied to its tasks. Call config_free either way.
+ *
+ * `previous` is NULL except for a reload. Then a tenant that has a fault keeps its previous
+ * settings and policies, or is left out if it is new. Its tokens are always those that the file
+ * lists now.
  */
-int config_read(const char *path, string_list own_files, struct service_config *out,
-                struct error *err);
+int config_read(const char *path, string_list own_files, const struct service_config *previous,
+                struct service_config *out, struct error *err);
 int config_make_up(const struct sole_tenant *sole, string_list own_files,
-                   struct service_config *out, struct error *err);
+                   const struct service_config *previous, struct service_config *out,
+                   struct error *err);
 void config_free(struct service_config *config);
 
 const struct tenant_policy *config_find_policy(const struct service_config *config,

@@ -78,32 +78,49 @@ static bool parse_address(const char *host, uint16_t port, union listen_address 
     return is_valid;
 }
 
-int listeners_open_tcp(struct listeners *listeners, struct arena *arena, const char *text,
-                       bool has_tls, struct error *err)
+/* Returns the host as it is shown, or NULL. */
+static const char *read_address(struct arena *arena, const char *text, bool has_tls,
+                                union listen_address *out, struct error *err)
 {
     const char *colon = strrchr(text, ':');
     const char *host = colon ? arena_strndup(arena, text, (size_t)(colon - text)) : "";
     if (!*host || text_equal(host, "localhost"))
         host = "127.0.0.1";
-    union listen_address address = {0};
     uint64_t port;
     bool is_loopback;
     if (!slice_to_number(slice_of(colon ? colon + 1 : text), &port) || port > UINT16_MAX ||
-        !parse_address(host, (uint16_t)port, &address, &is_loopback))
-        return error_set(
-            err, "--listen takes PORT, 192.0.2.1:PORT or [2001:db8::1]:PORT, not '%.80s'", text);
-    if (!is_loopback && !has_tls)
-        return error_set(err,
-                         "%s is not a loopback address, so tokens would travel in the clear; add "
-                         "--tls-cert and --tls-key",
-                         host);
+        !parse_address(host, (uint16_t)port, out, &is_loopback))
+        error_set(err, "--listen takes PORT, 192.0.2.1:PORT or [2001:db8::1]:PORT, not '%.80s'",
+                  text);
+    else if (!is_loopback && !has_tls)
+        error_set(err,
+                  "%s is not a loopback address, so tokens would travel in the clear; add "
+                  "--tls-cert and --tls-key",
+                  host);
+    else
+        return host;
+    return NULL;
+}
+
+int listeners_check_tcp(struct arena *arena, const char *text, bool has_tls, struct error *err)
+{
+    return read_address(arena, text, has_tls, &(union listen_address){0}, err) ? 0 : -1;
+}
+
+int listeners_open_tcp(struct listeners *listeners, struct arena *arena, const char *text,
+                       bool has_tls, struct error *err)
+{
+    union listen_address address = {0};
+    const char *host = read_address(arena, text, has_tls, &address, err);
+    if (!host)
+        return -1;
     const int yes = 1;
     socklen_t size = sizeof address.v6;
     listeners->tcp = new_socket(address.any.sa_family);
     if (setsockopt(listeners->tcp, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) < 0 ||
         bind(listeners->tcp, &address.any, size) < 0 || listen(listeners->tcp, SOMAXCONN) < 0 ||
         getsockname(listeners->tcp, &address.any, &size) < 0)
-        return error_errno(err, "cannot listen on %s:%u", host, (unsigned)port);
+        return error_errno(err, "cannot listen on %s:%u", host, ntohs(address.v4.sin_port));
     listeners->address = arena_printf(arena, "%s://%s:%u", has_tls ? "https" : "http", host,
                                       ntohs(address.v4.sin_port));
     return 0;

@@ -21,5 +21,7 @@ int listeners_open_local(struct listeners *listeners, const char *path, mode_t m
 /* `text` is PORT or ADDRESS:PORT. */
 int listeners_open_tcp(struct listeners *listeners, struct arena *arena, const char *text,
                        bool has_tls, struct error *err);
+/* Checks the same arguments, and binds nothing. */
+int listeners_check_tcp(struct arena *arena, const char *text, bool has_tls, struct error *err);
 void listeners_close(struct listeners *listeners);
 void listeners_remove(const struct listeners *listeners);

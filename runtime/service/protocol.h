@@ -18,11 +18,12 @@
 #define FRONTEND_PROGRAM "sealcell-frontend"
 #define DEFAULT_POLICY_NAME "default"
 
-#define ROLE_TASK "task"    /* assignment: {task_id, workspace, digest} */
+#define ROLE_TASK "task"    /* assignment: {task_id, workspace, digest, caller} */
 #define ROLE_SPARE "spare"  /* the same, which it takes once it has said READY */
-#define ROLE_CELL "cell"    /* {task_id, workspace} */
-#define ROLE_FETCH "errand" /* {errand, name, path, digest}; `errand` names what to fetch */
+#define ROLE_CELL "cell"    /* {task_id, workspace, caller} */
+#define ROLE_FETCH "errand" /* {errand, name, path, digest, caller}; `errand` is what to fetch */
 
 enum {
-    FRONTEND_CONTROL_FD = 3
+    FRONTEND_CONTROL_FD = 3,
+    MAX_REFUSAL_EXAMPLES = 8 /* in one `refused` record */
 };

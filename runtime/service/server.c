@@ -17,6 +17,7 @@
 #include "base/text.h"
 #include "runtime/service/listeners.h"
 #include "runtime/service/notify.h"
+#include "runtime/service/service_log.h"
 #include "runtime/service/spool.h"
 #include "runtime/service/worker.h"
 #include "runtime/state/state_dir.h"
@@ -25,7 +26,8 @@
 #include "runtime/task/task.h"
 
 enum {
-    SWEEP_INTERVAL_MS = 60 * 1000
+    SWEEP_INTERVAL_MS = 60 * 1000,
+    COMMIT_RETRY_MS = 1000
 };
 
 struct server {
@@ -36,9 +38,14 @@ struct server {
     struct backend_host *host;
     struct listeners listeners;
     int signals, control;
-    pid_t frontend, sweeper; /* 0 once reaped */
+    pid_t frontend, sweeper, committer, checker; /* 0 once reaped */
     int frontend_status;
-    uint64_t next_sweep;
+    uint64_t next_sweep, next_commit;
+
+    json_t *records;                  /* that the log does not have yet; see service_log.h */
+    size_t committing;                /* how many of them the committer has */
+    bool frontend_waits;              /* until the log has its refusals */
+    bool commit_failed, check_failed; /* the last time; so each fault is said once */
 };
 
 PRINTF(2) static void say(const struct server *server, const char *format, ...)
@@ -51,19 +58,13 @@ PRINTF(2) static void say(const struct server *server, const char *format, ...)
     server->options->say(buffer_text(&line));
 }
 
-/* The log is closed again at once: SQLite's handles must not cross a fork. */
-static int record(const struct server *server, const char *event,
-                  const struct service_config *config, struct error *err)
+static json_t *describe_config(const struct service_config *config)
 {
-    struct journal journal = journal_of(server->state_dir, NULL, NULL, NULL);
-    json_t *fields = json_pack("{s:s}", "event", event);
-    if (config)
-        json_object_update_new(fields, json_pack("{s:s?, s:o}", "config_sha256",
-                                                 *config->sha256 ? config->sha256 : NULL,
-                                                 "settings", config_describe(config)));
-    int result = journal_commit_apart(&journal, "service", fields, err);
-    journal_close(&journal);
-    return result;
+    return json_pack("{s:s?, s:o, s:O*, s:o*}", "config_sha256",
+                     *config->sha256 ? config->sha256 : NULL, "settings", config_describe(config),
+                     "stale", json_object_size(config->stale) > 0 ? config->stale : NULL,
+                     "settings_error",
+                     config->settings_error ? json_message(config->settings_error) : NULL);
 }
 
 static int read_config(const struct server *server, struct service_config *out, struct error *err)
@@ -75,8 +76,9 @@ static int read_config(const struct server *server, struct service_config *out, 
     for (size_t i = 0; i < COUNT_OF(own_files); i++)
         if (own_files[i])
             LIST_PUSH(&arena, given, own_files[i]);
-    return options->config ? config_read(options->config, given, out, err)
-                           : config_make_up(&options->sole, given, out, err);
+    const struct service_config *previous = out == &server->config ? NULL : &server->config;
+    return options->config ? config_read(options->config, given, previous, out, err)
+                           : config_make_up(&options->sole, given, previous, out, err);
 }
 
 static int open_certificate(const struct server *server, struct ipc_msg *files, struct error *err)
@@ -103,26 +105,57 @@ static void instruct_frontend(const struct server *server, const struct ipc_msg 
     }
 }
 
-/* Running tasks keep the policies that they began with, since each worker has a copy. */
+/* Returns whether there was anything to say. */
+static bool say_what_is_stale(const struct server *server)
+{
+    const struct service_config *config = &server->config;
+    const char *name;
+    const json_t *why;
+    json_object_foreach (config->stale, name, why)
+        say(server, "tenant %s %s: %s", name,
+            config_tenant(config, name) ? "keeps its old policies and quotas" : "is left out",
+            json_string_value(why));
+    if (config->settings_error)
+        say(server, "the service's own settings have a fault: %s", config->settings_error);
+    return config->settings_error || json_object_size(config->stale) > 0;
+}
+
+/*
+ * Only a file that cannot be read as a whole stops it, so that a removed token is refused whatever
+ * else is wrong. Running tasks keep the policies that they began with, since each worker has a
+ * copy.
+ */
 static void reload(struct server *server)
 {
     AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
     struct service_config next;
     struct error err;
-    if (read_config(server, &next, &err) < 0 || open_certificate(server, &certificate, &err) < 0 ||
-        record(server, "reloaded", &next, &err) < 0) {
+    if (read_config(server, &next, &err) < 0) {
         config_free(&next);
-        ipc_msg_send_refusal(server->control, &err);
+        service_log_add_event(server->records, "reload_failed",
+                              json_pack("{s:o}", "message", json_message(err.message)));
+        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
         say(server, "the reload failed, so nothing has changed: %s", err.message);
         return;
     }
     config_free(&server->config);
     server->config = next;
     server->next_sweep = 0;
+    json_t *fields = describe_config(&next);
+    bool is_partial = say_what_is_stale(server);
+    if (open_certificate(server, &certificate, &err) < 0) {
+        ipc_msg_free(&certificate);
+        json_object_set_new(fields, "certificate_error", json_message(err.message));
+        say(server, "the old certificate stays: %s", err.message);
+        is_partial = true;
+    }
+    if (is_partial)
+        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
+    service_log_add_event(server->records, "reloaded", fields);
     instruct_frontend(server, &certificate);
 }
 
-static int start_frontend(struct server *server, struct error *err)
+static int spawn_frontend(struct server *server, struct error *err)
 {
     const char *program = spawn_find_helper(server->arena, FRONTEND_PROGRAM, err);
     AUTO_FD int theirs = -1;
@@ -139,6 +172,13 @@ static int start_frontend(struct server *server, struct error *err)
         return -1;
     server->frontend = frontend;
     instruct_frontend(server, &certificate);
+    return 0;
+}
+
+static int start_frontend(struct server *server, struct error *err)
+{
+    if (spawn_frontend(server, err) < 0)
+        return -1;
     const struct listeners *listeners = &server->listeners;
     const int fds[] = {listeners->local >= 0 ? listeners->local : listeners->tcp,
                        listeners->local >= 0 ? listeners->tcp : -1};
@@ -187,6 +227,65 @@ static void sweep(struct server *server)
     _exit(0);
 }
 
+static void start_commit(struct server *server)
+{
+    struct error err;
+    server->committing = json_array_size(server->records);
+    pid_t committer = fork_child(server);
+    if (committer == 0) {
+        if (service_log_commit(server->state_dir, server->records, &err) < 0 &&
+            !server->commit_failed)
+            say(server, "the service's own records wait for the audit log: %s", err.message);
+        _exit(json_array_size(server->records) > 0);
+    }
+    server->committer = MAX(committer, 0);
+    server->next_commit = clock_now_ms() + COMMIT_RETRY_MS;
+}
+
+static void end_commit(struct server *server, bool is_in_log)
+{
+    server->committer = 0;
+    server->commit_failed = !is_in_log;
+    if (!is_in_log)
+        return;
+    server->next_commit = 0;
+    for (size_t i = 0; i < server->committing; i++)
+        json_array_remove(server->records, 0);
+}
+
+static void end_check(struct server *server, bool can_record)
+{
+    if (can_record && server->check_failed)
+        say(server, "tasks can be recorded again");
+    server->checker = 0;
+    server->check_failed = !can_record;
+    ipc_msg_send_json(server->control, IPC_MSG_HEALTH, json_boolean(can_record), NULL);
+}
+
+static void start_check(struct server *server)
+{
+    struct error err;
+    pid_t checker = server->checker = fork_child(server);
+    if (checker == 0) {
+        int result = service_log_check(server->state_dir, &err);
+        if (result < 0 && !server->check_failed)
+            say(server, "tasks cannot be recorded: %s", err.message);
+        _exit(result < 0);
+    }
+    if (checker < 0) {
+        if (!server->check_failed)
+            say(server, "cannot check the audit log: %s", strerror(errno));
+        end_check(server, false);
+    }
+}
+
+static void take_refusals(struct server *server, const struct ipc_msg *ipc_msg)
+{
+    AUTO_JSON *batch = ipc_msg_json(ipc_msg);
+    service_log_add_refusals(server->records, batch);
+    server->frontend_waits = true;
+}
+
 static void reap(struct server *server, int options)
 {
     int status;
@@ -196,6 +295,10 @@ static void reap(struct server *server, int options)
             server->frontend_status = status;
         } else if (child == server->sweeper) {
             server->sweeper = 0;
+        } else if (child == server->committer) {
+            end_commit(server, status == 0);
+        } else if (child == server->checker) {
+            end_check(server, status == 0);
         } else if (status != 0) {
             server->next_sweep = 0;
         }
@@ -234,6 +337,10 @@ static bool hear_frontend(struct server *server)
         spawn_worker(server, &ipc_msg);
     else if (ipc_msg.kind == IPC_MSG_SWEEP)
         server->next_sweep = 0;
+    else if (ipc_msg.kind == IPC_MSG_REFUSED)
+        take_refusals(server, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_HEALTH && !server->checker)
+        start_check(server);
     else if (ipc_msg.kind == IPC_MSG_READY)
         announce(server);
     else if (ipc_msg.kind == IPC_MSG_SETTINGS)
@@ -241,16 +348,29 @@ static bool hear_frontend(struct server *server)
     return true;
 }
 
+static uint64_t commit_due_at(const struct server *server)
+{
+    return server->committer || json_array_size(server->records) == 0 ? NO_DEADLINE
+                                                                      : server->next_commit;
+}
+
+/* Whatever may wait for the log or the disk is left to a child. */
 static void oversee(struct server *server)
 {
     for (bool goes_on = true; goes_on;) {
         struct pollfd watched[] = {{server->signals, POLLIN}, {server->control, POLLIN}};
         poll(watched, COUNT_OF(watched),
-             clock_timeout_ms(server->sweeper ? NO_DEADLINE : server->next_sweep));
+             clock_timeout_ms(
+                 MIN(server->sweeper ? NO_DEADLINE : server->next_sweep, commit_due_at(server))));
         if (watched[1].revents)
             goes_on = hear_frontend(server);
         if (watched[0].revents)
             on_signal(server, signals_next(server->signals));
+        if (goes_on && clock_now_ms() >= commit_due_at(server))
+            start_commit(server);
+        if (server->frontend_waits && json_array_size(server->records) == 0)
+            server->frontend_waits =
+                ipc_msg_send(server->control, IPC_MSG_REFUSED, NULL, 0, NULL) < 0;
         if (!server->sweeper && clock_now_ms() >= server->next_sweep)
             sweep(server);
     }
@@ -303,7 +423,8 @@ static int open_up(struct server *server, struct error *err)
         open_listeners(server, err) < 0 || read_config(server, &server->config, err) < 0 ||
         recover(server, err) < 0 || watch_signals(server, err) < 0)
         return -1;
-    return record(server, "started", &server->config, err);
+    service_log_add_event(server->records, "started", describe_config(&server->config));
+    return service_log_commit(server->state_dir, server->records, err);
 }
 
 /* With the frontend gone, every lifeline is cut, so each worker ends its task and exits. */
@@ -313,8 +434,9 @@ static int wind_down(struct server *server, struct error *err)
     fd_close(&server->control);
     listeners_remove(&server->listeners);
     reap(server, 0);
-    if (recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, err) < 0 ||
-        record(server, "stopped", NULL, err) < 0)
+    int recovery = recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, err);
+    service_log_add_event(server->records, "stopped", NULL);
+    if (service_log_commit(server->state_dir, server->records, err) < 0 || recovery < 0)
         return -1;
     worker_ship_checkpoint(server->arena);
     if (server->frontend_status != 0)
@@ -330,7 +452,8 @@ int server_serve(struct arena *arena, const struct service_options *options, str
                             .notify_address = notify_take_address(arena),
                             .listeners = LISTENERS_NONE,
                             .signals = -1,
-                            .control = -1};
+                            .control = -1,
+                            .records = json_array()};
     int result = open_up(&server, err);
     if (result == 0) {
         struct error beside_the_point;
@@ -344,5 +467,37 @@ int server_serve(struct arena *arena, const struct service_options *options, str
     backend_release_room(server.host);
     config_free(&server.config);
     fd_close(&server.signals);
+    json_decref(server.records);
+    return result;
+}
+
+/* Only the frontend can read a certificate. It gets no listener, and exits at once. */
+static int check_certificate(struct server *server, struct error *err)
+{
+    json_object_clear(server->config.settings);
+    if (spawn_frontend(server, err) < 0)
+        return error_classify(err, ERROR_INVALID_USAGE);
+    ipc_msg_send(server->control, IPC_MSG_CLOSE, NULL, 0, NULL);
+    reap(server, 0);
+    if (server->frontend_status != 0)
+        return error_coded(err, ERROR_INVALID_USAGE, "the certificate and its key cannot be used");
+    return 0;
+}
+
+int server_check(struct arena *arena, const struct service_options *options, struct error *err)
+{
+    if (options->listen &&
+        listeners_check_tcp(arena, options->listen, options->certificate, err) < 0)
+        return error_classify(err, ERROR_INVALID_USAGE);
+    /* A start makes its socket before it reads the policies, which can deny only what exists. */
+    struct service_options checked = *options;
+    if (checked.socket && access(checked.socket, F_OK) < 0)
+        checked.socket = NULL;
+    struct server server = {arena, &checked, .control = -1};
+    int result = read_config(&server, &server.config, err);
+    if (result == 0 && options->certificate)
+        result = check_certificate(&server, err);
+    config_free(&server.config);
+    fd_close(&server.control);
     return result;
 }

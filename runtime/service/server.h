@@ -13,3 +13,6 @@ struct service_options {
 
 /* Serves until a signal has drained it. Takes over SIGTERM, SIGINT, SIGHUP and SIGCHLD. */
 int server_serve(struct arena *arena, const struct service_options *options, struct error *err);
+/* Reads the configuration, the policies and the certificate as a start would, and serves nothing.
+ */
+int server_check(struct arena *arena, const struct service_options *options, struct error *err);

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "compiler/policy/snapshot_read.h"
 #include "runtime/cell/cell.h"
+#include "runtime/request/caller.h"
 #include "runtime/service/delivery.h"
 #include "runtime/service/quota.h"
 #include "runtime/shipping/shipping.h"
@@ -50,6 +51,9 @@ static int take_assignment(struct worker *worker, struct error *err)
     worker->assignment = json_loadb(text, line, 0, NULL);
     if (!worker->assignment || text[line] != '\n')
         return error_set(err, "the worker's assignment is malformed");
+    AUTO_JSON *caller = caller_checked(json_object_get(worker->assignment, "caller"));
+    if (!caller)
+        return error_set(err, "the worker's assignment names no caller");
     worker->request = text + line + 1;
     worker->request_length = ipc_msg.body.length - line - 1;
     return 0;
@@ -67,6 +71,7 @@ static int take_request(struct worker *worker, request_parser *parse, struct req
         return -1;
     out->tenant = worker->tenant;
     out->task_id = json_get_string(worker->assignment, "task_id");
+    out->caller = json_object_get(worker->assignment, "caller");
     out->workspace = json_get_string(worker->assignment, "workspace");
     return request_check_task_id(out->task_id ? out->task_id : "", err);
 }

@@ -67,12 +67,18 @@ json_t *task_output_fields(const struct streams *streams, bool is_truncated)
                      (json_int_t)(err->spilled + err->recent.length), "truncated", is_truncated);
 }
 
+static json_t *describe_caller(const struct request *request)
+{
+    return request->caller ? json_incref(request->caller)
+                           : json_pack("{s:I}", "uid", (json_int_t)getuid());
+}
+
 json_t *task_created_fields(const struct task *task)
 {
     const struct plan *plan = task->plan;
-    json_t *fields = json_pack("{s:s, s:o, s:o, s:{s:I}}", "backend", plan->target.backend,
-                               "policy", plan_policy_json(plan), "limits",
-                               limits_to_json(plan->limits), "caller", "uid", (json_int_t)getuid());
+    json_t *fields = json_pack("{s:s, s:o, s:o, s:o}", "backend", plan->target.backend, "policy",
+                               plan_policy_json(plan), "limits", limits_to_json(plan->limits),
+                               "caller", describe_caller(task->request));
     json_object_set_new(fields, "network_mode",
                         json_string(plan->network.is_on ? "policy" : "none"));
     if (task->trace.is_learning)

@@ -48,7 +48,7 @@ void call_frontend(struct slice input)
     AUTO_BUFFER struct buffer replies = {0};
     int client, server;
     REQUIRE(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &client, &server) == 0);
-    http_conn_accept(&frontend, server, true);
+    http_conn_accept(&frontend, server, &(struct sockaddr){AF_UNIX});
     for (struct slice rest = input; rest.length;) {
         struct slice piece = take_piece(&rest, 1 + input.length / 2);
         REQUIRE(fd_write_all(client, piece.at, piece.length) == 0);
@@ -108,6 +108,7 @@ void prepare_frontend(void)
     frontend.statuses = json_object();
     frontend.base = event_base_new();
     frontend.refill = evtimer_new(frontend.base, pools_refill, &frontend);
+    health_prepare(&frontend);
     json_t *tenant = json_loads(tenant_settings, 0, NULL);
     json_object_set_new(tenant, "token_sha256", json_pack("[s]", hash));
     tenants_configure(&frontend, json_pack("{s:i, s:i, s:i, s:i, s:{s:o}}", "connections", 64,

@@ -84,6 +84,11 @@ class Rig:
         wanted = {"type": kind, **fields}.items()
         return [record for record in self.sealcell.records() if wanted <= record.items()]
 
+    def await_records(self, kind, **fields):
+        """For the service's own records, which it commits in the background."""
+        host.wait_until(lambda: self.records(kind, **fields), f"a {kind} record", PATIENCE)
+        return self.records(kind, **fields)
+
     def pids(self, name):
         """The kernel keeps 15 characters of a name."""
         family = host.descendants(self.service.process.pid)

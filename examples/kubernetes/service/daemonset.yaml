@@ -56,7 +56,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: *health
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
             timeoutSeconds: 10
             failureThreshold: 6
           resources:

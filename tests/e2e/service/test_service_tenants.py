@@ -74,9 +74,9 @@ def test_only_the_health_check_needs_no_token_and_the_metrics_token_reads_only_m
     token, sha256 = new_token()
     rig.serve({"a": {}, "b": {}}, metrics_token_sha256=sha256)
     for given, open_routes in [
-        (None, {"/healthz"}),
-        (rig.tokens["a"][1], {"/healthz"}),
-        (token, {"/healthz", "/metrics"}),
+        (None, {"/healthz", "/livez"}),
+        (rig.tokens["a"][1], {"/healthz", "/livez"}),
+        (token, {"/healthz", "/livez", "/metrics"}),
     ]:
         client = rig.client(token=given)
         for method, template in OPERATIONS:
@@ -106,7 +106,7 @@ def test_a_reload_moves_a_tenant_to_microvm_and_drops_nothing(rig):
         rig.release(name)
         result = client.ok("GET", f"/v1/tasks/{name}?wait=true")
         assert (result["backend"], result["stdout"]) == (backend, "waiting\nthrough\n")
-    [record] = rig.records("service", event="reloaded")
+    [record] = rig.await_records("service", event="reloaded")
     assert record["config_sha256"] == hashlib.sha256(rig.config.read_bytes()).hexdigest()
     assert record["settings"]["tenants"]["a"]["policies"][0]["backend"] == "microvm"
 
