@@ -289,9 +289,9 @@ static bool make_room(struct frontend *frontend)
     return false;
 }
 
-static bool identify_peer(int socket, const struct sockaddr *address, struct peer *out)
+static bool identify_peer(int socket, const struct sockaddr *address, struct http_peer *out)
 {
-    *out = (struct peer){.is_local = address->sa_family == AF_UNIX};
+    *out = (struct http_peer){.is_local = address->sa_family == AF_UNIX};
     socklen_t size = sizeof out->credentials;
     if (out->is_local)
         return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &out->credentials, &size) == 0;
@@ -302,7 +302,7 @@ static bool identify_peer(int socket, const struct sockaddr *address, struct pee
     return inet_ntop(address->sa_family, host, out->address, sizeof out->address);
 }
 
-static bool peer_is_owner(const struct frontend *frontend, const struct peer *peer)
+static bool peer_is_owner(const struct frontend *frontend, const struct http_peer *peer)
 {
     const json_t *owner = json_object_get(frontend->settings, "owner");
     return owner && peer->is_local &&
@@ -313,7 +313,7 @@ void http_conn_accept(struct frontend *frontend, int socket, const struct sockad
 {
     const int yes = 1;
     struct bufferevent *stream = NULL;
-    struct peer peer;
+    struct http_peer peer;
     if (identify_peer(socket, address, &peer) && make_room(frontend))
         stream = peer.is_local || !frontend->tls
                      ? bufferevent_socket_new(frontend->base, socket, BEV_OPT_CLOSE_ON_FREE)

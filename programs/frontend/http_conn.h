@@ -57,7 +57,7 @@ struct http_exchange {
     bool is_streamed, file_may_grow;
 };
 
-struct peer {
+struct http_peer {
     bool is_local; /* on the Unix socket; it has credentials, and no address */
     struct ucred credentials;
     char address[INET6_ADDRSTRLEN];
@@ -69,7 +69,7 @@ struct http_conn {
     struct bufferevent *stream;
     struct event *timer;
     enum http_conn_stage stage;
-    struct peer peer;
+    struct http_peer peer;
     bool is_owner;    /* the peer is the service's own user, or root */
     bool is_on_clock; /* a request has begun to arrive */
     struct http_exchange now;

@@ -118,7 +118,7 @@ static json_t *name_route(const struct route *route)
 /* A token that was never ours is not named, since it may be a password that is easy to guess. */
 json_t *routes_describe_caller(const struct http_conn *http_conn)
 {
-    const struct peer *peer = &http_conn->peer;
+    const struct http_peer *peer = &http_conn->peer;
     json_t *shown = peer->is_local ? json_pack("{s:I}", "uid", (json_int_t)peer->credentials.uid)
                                    : json_pack("{s:s}", "address", peer->address);
     /* It is 0 for a process outside our PID namespace. */
@@ -130,21 +130,25 @@ json_t *routes_describe_caller(const struct http_conn *http_conn)
     return json_pack("{s:o*, s:o}", "token", token, "peer", shown);
 }
 
-/* Of the client's own text, only well-formed names are kept. A token is too long for a policy's. */
+/* Of the client's own text, a record keeps only well-formed names that are not tokens. */
+static const char *recordable(const struct frontend *frontend, const char *name)
+{
+    char hash[SHA256_HEX_SIZE];
+    if (!name || request_check_task_id(name, &(struct error){0}) < 0)
+        return NULL;
+    sha256_hex(name, strlen(name), hash);
+    return json_object_get(frontend->tokens, hash) ? NULL : name;
+}
+
 json_t *routes_describe_request(const struct http_conn *http_conn)
 {
     const struct http_exchange *now = &http_conn->now;
-    const struct route *route = now->route;
-    const char *task_id = route && !strstr(route->pattern, "/workspaces") ? now->name : NULL;
-    const char *policy = json_get_string(now->parameters, "policy");
-    struct error malformed;
-    if (policy &&
-        (strlen(policy) >= SHA256_HEX_SIZE - 1 || request_check_task_id(policy, &malformed) < 0))
-        policy = NULL;
-    if (!task_id || request_check_task_id(task_id, &malformed) < 0)
-        task_id = now->task_id;
-    return json_pack("{s:o*, s:s*, s:s*, s:o}", "route", route ? name_route(route) : NULL,
-                     "task_id", task_id, "policy", policy, "caller",
+    const struct frontend *frontend = http_conn->frontend;
+    const char *task_id =
+        now->name && !strstr(now->route->pattern, "/workspaces") ? now->name : now->task_id;
+    return json_pack("{s:o*, s:s*, s:s*, s:o}", "route", now->route ? name_route(now->route) : NULL,
+                     "task_id", recordable(frontend, task_id), "policy",
+                     recordable(frontend, json_get_string(now->parameters, "policy")), "caller",
                      routes_describe_caller(http_conn));
 }
 

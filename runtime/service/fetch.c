@@ -197,8 +197,10 @@ static int fetch_receipt(const struct fetch *fetch)
 static int locate(const struct fetch *fetch, struct workspace_store *store)
 {
     const struct worker *worker = fetch->worker;
-    return workspace_store_locate(store, worker->arena, worker->state_dir, worker->tenant,
-                                  fetch->err);
+    int result =
+        workspace_store_locate(store, worker->arena, worker->state_dir, worker->tenant, fetch->err);
+    store->caller = json_object_get(worker->assignment, "caller");
+    return result;
 }
 
 static int list_workspaces(const struct fetch *fetch)

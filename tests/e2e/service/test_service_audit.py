@@ -51,10 +51,12 @@ def test_each_task_cell_and_command_names_the_token_and_peer_that_sent_it(rig):
     other.run_in("c", "true")
     one.run_in("c", "true")
     other.ok("PUT", "/v1/cells/c/files/f", b"text")
+    one.ok("DELETE", "/v1/workspaces/w")
     one, other = caller(first[1]), caller(second[1])
     created = {r["task"]: r["caller"] for r in rig.records("transition", state="created")}
     assert created == {"warm": one, "cold": other, "c": one}
     assert [r["caller"] for r in rig.records("exec") + rig.records("write")] == [other, one, other]
+    assert [r["caller"] for r in rig.records("store", action="remove")] == [one, one]
 
 
 def test_a_caller_on_tcp_is_named_by_its_address(rig):
@@ -76,7 +78,7 @@ def test_refusals_are_recorded_once_each_and_without_their_secrets(rig):
     rig.client(token="canary-token").ask("POST", "/v1/tasks", TRUE)
     client.ask("POST", "/v1/tasks", WIDE | {"task_id": "wide"})
     client.ask("POST", "/v1/tasks?policy=absent", TRUE | {"task_id": "lost"})
-    client.ask("POST", f"/v1/tasks?policy={client.token}", TRUE)
+    client.ask("POST", f"/v1/tasks?policy={client.token}", TRUE | {"task_id": client.token})
     client.ask("POST", "/v1/tasks", denied | {"task_id": "denied"})
     client.ok("POST", "/v1/cells", {"cell_id": "c"})
     client.ask("POST", "/v1/cells/c/exec", denied)
@@ -110,6 +112,7 @@ def test_a_flood_of_refusals_is_a_few_records_with_the_true_count(rig):
     rig.serve({"a": NO_POOL})
     stranger, sent, began = rig.client(token="wrong"), 0, time.monotonic()
     while len(rig.records("refused")) < 3:
+        assert time.monotonic() < began + PATIENCE
         for _ in range(200):
             stranger.ask("GET", "/v1/usage")
         sent += 200
