@@ -195,7 +195,6 @@ static void record_end(struct cell *cell, json_t *end)
 {
     struct task *task = cell->task;
     json_t *record = journal_note(&task->journal, "exec_end", json_incref(end));
-    json_object_del(record, "denials_observed");
     json_object_set_new(record, "exec", json_integer((json_int_t)cell->command_count - 1));
     uint64_t printed = (uint64_t)json_get_integer(json_object_get(end, "usage"), "output_bytes");
     if (printed > 0)

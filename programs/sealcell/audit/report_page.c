@@ -182,7 +182,7 @@ static void append_totals(const struct report *report, struct buffer *page)
 {
     HTML(page,
          "<div class=\"totals\"><p><b>$</b> $task$</p><p><b>$</b> proved destroyed</p>"
-         "<p><b>$</b> not destroyed</p><p><b>$</b> with exceptions</p></div>\n",
+         "<p><b>$</b> not proved destroyed</p><p><b>$</b> with exceptions</p></div>\n",
          number(report, report->matched), report->filter.terms.count ? "matching " : "",
          report->matched == 1 ? "" : "s", number(report, report->destroyed),
          number(report, report->matched - report->destroyed),
@@ -282,7 +282,8 @@ static void append_chart(const struct report *report, struct buffer *page)
     buffer_puts(page, "<section id=\"chart\"><h2>Tasks over time</h2><figure>\n");
     chart_append_svg(&report->chart, page);
     HTML(page,
-         "<figcaption class=\"legend\"><span><i class=\"tone0\"></i>$ exited 0</span> "
+         "<figcaption class=\"legend\"><span><i class=\"tone0\"></i>$ exited 0 or were "
+         "closed</span> "
          "<span><i class=\"tone1\"></i>$ ended otherwise</span> "
          "<span><i class=\"tone2\"></i>$ with exceptions</span> "
          "<span class=\"dim\">Times are in UTC.</span></figcaption></figure></section>\n",

@@ -159,7 +159,7 @@ const char *audit_backward_times_note(struct arena *arena, const struct verdict 
         return NULL;
     return arena_printf(arena,
                         "times run backwards at %" PRIu64 " record%s, first at record %" PRIu64
-                        " by %.6f s, so the host's clock was set back",
+                        " by %.9g s, so the host's clock was set back",
                         backward->count, plural(backward->count), backward->first_record,
                         (double)backward->first_microseconds / MICROSECONDS_A_SECOND);
 }

@@ -416,6 +416,18 @@ def test_the_log_has_each_command_before_it_runs_and_its_end_soon_after(open_cel
     assert sealcell("audit", "verify", "--receipt", "-", input=receipt).returncode == 0
 
 
+def test_a_commands_record_says_what_was_cut_and_what_was_watched(open_cell, sealcell):
+    cell = open_cell("limits { output 1KiB }")
+    cell.run("head -c 1024 /dev/zero")
+    answer = cell.run("head -c 1025 /dev/zero")
+    cell.close()
+    whole, cut = of_type(sealcell, "exec_end")
+    assert (whole["output"]["truncated"], cut["output"]["truncated"]) == (False, True)
+    assert (cut["output"]["stdout_bytes"], cut["usage"]["output_bytes"]) == (1024, 1025)
+    assert cut["denials_observed"] == answer["denials_observed"]
+    assert "output" not in sealcell.records()[-2]
+
+
 def test_the_digest_option_keeps_commands_out_of_the_log(open_cell, sealcell):
     cell = open_cell("audit { command digest }")
     assert cell.run(["hush-hush"], stdin="pin")["exit_code"] == 127
