@@ -26,10 +26,10 @@ static struct cell_handle *find_cell(const struct http_conn *http_conn)
     return NULL;
 }
 
-static void close_cell(struct cell_handle *cell)
+static void close_cell(struct cell_handle *cell, const char *why)
 {
     if (!cell->is_closing &&
-        ipc_msg_send(cell->worker_conn->socket, IPC_MSG_CLOSE, NULL, 0, NULL) < 0)
+        ipc_msg_send(cell->worker_conn->socket, IPC_MSG_CLOSE, why, strlen(why), NULL) < 0)
         worker_conn_cancel(cell->worker_conn);
     cell->is_closing = true;
 }
@@ -56,7 +56,7 @@ static void serve_next(struct cell_handle *cell)
         struct http_conn *http_conn = TAILQ_FIRST(&cell->waiting);
         if (!http_conn) {
             if (cell->closes_when_idle)
-                close_cell(cell);
+                close_cell(cell, CLOSE_FOR_DRAIN);
             return;
         }
         if (cell->tenant->held_bytes > MAX_HELD_BYTES) {
@@ -254,7 +254,7 @@ void cells_close(struct http_conn *http_conn)
         return;
     }
     http_conn_wait(http_conn, &cell->closers, IPC_MSG_CLOSE, NULL, NULL);
-    close_cell(cell);
+    close_cell(cell, "");
 }
 
 static void ask(struct http_conn *http_conn, enum ipc_msg_kind kind)

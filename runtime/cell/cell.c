@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
+#include "base/text.h"
 #include "runtime/cell/session.h"
 #include "runtime/request/caller.h"
 
@@ -187,6 +188,7 @@ static void hear_caller(struct cell *cell)
     if (received < 0 && errno == EAGAIN)
         return;
     if (received > 0 && ipc_msg.kind == IPC_MSG_CLOSE) {
+        cell->was_drained = text_equal(buffer_text(&ipc_msg.body), CLOSE_FOR_DRAIN);
         end_cell(cell, REASON_EXITED);
     } else if (received > 0 && ipc_msg.kind == IPC_MSG_INTERRUPT) {
         if (cell->serving && cell->serving->interrupt)
@@ -342,7 +344,13 @@ static void conclude(struct task_driver *driver)
     if (!was_closed && (outcome->reason == REASON_EXITED || outcome->reason == REASON_SIGNALED ||
                         outcome->exec_errno))
         blame_executor(outcome);
-    outcome->has_exit_code = was_closed;
+    if (cell->was_drained && outcome->reason == REASON_EXITED) {
+        outcome->reason = REASON_CANCELLED;
+        outcome->hint =
+            "the service closed the cell, because it was stopping or had dropped the "
+            "tenant; open a new one, and use a named workspace for files that must last";
+    }
+    outcome->has_exit_code = was_closed && !cell->was_drained;
     outcome->exit_code = 0;
     if (was_closed)
         outcome->signal = 0;

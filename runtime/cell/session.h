@@ -68,6 +68,7 @@ struct cell {
     json_t *used_ids;
     json_t *told_denials; /* how many of each the answers have had */
     bool told_of_pids;
+    bool was_drained; /* the service closed it, not its user */
 
     enum reason end; /* as the cell itself decided; REASON_NONE if it has not */
 };

@@ -7,6 +7,8 @@
 #include "base/ipc/fd_passing.h"
 #include "base/json.h"
 
+#define CLOSE_FOR_DRAIN "drain"
+
 enum ipc_msg_kind {
     /* To a cell. Each of the first four gets one ANSWER or REFUSAL, unless the cell ends first. */
     IPC_MSG_EXEC,       /* a task request */
@@ -14,8 +16,8 @@ enum ipc_msg_kind {
     IPC_MSG_WRITE_FILE, /* a path, a NUL, then the content */
     IPC_MSG_LIST_FILES, /* a path, which may be empty */
     IPC_MSG_INTERRUPT,  /* kill the command that is running, if there is one */
-    IPC_MSG_CLOSE,
-    IPC_MSG_CALLER, /* who sends the messages that follow; see runtime/request/caller.h */
+    IPC_MSG_CLOSE,      /* empty if its user asked for that, or else CLOSE_FOR_DRAIN */
+    IPC_MSG_CALLER,     /* who sends the messages that follow; see runtime/request/caller.h */
 
     /* From a supervisor. */
     IPC_MSG_READY,   /* JSON */

@@ -41,7 +41,10 @@ json_t *task_stdin_fields(const struct policy *policy, const struct request *req
     if (request->stdin_length == 0)
         return json_object();
     sha256_hex(request->stdin_bytes, request->stdin_length, sha256);
-    return json_pack("{s:o}", "stdin", describe_stdin(policy, request->stdin_length, sha256));
+    /* A replay's stdin may have been relayed when it was recorded. */
+    bool may_be_guessed = request->replay && request->stdin_length < MIN_DIGESTED_RELAY;
+    return json_pack("{s:o}", "stdin",
+                     describe_stdin(policy, request->stdin_length, may_be_guessed ? NULL : sha256));
 }
 
 /* What is typed, or is short and piped, is often a password. */

@@ -69,6 +69,12 @@ def test_relayed_stdin_has_a_digest_unless_it_could_be_a_password(sealcell, size
     assert entered(sealcell, "destroying")["stdin_relayed"] == {"size": size} | digest
 
 
+def test_a_replay_does_not_give_a_short_stdin_away(sealcell):
+    sealcell("run", "--record", "--task-id", "first", "--", "cat", input="pin")
+    assert sealcell("replay", "first").returncode == 0
+    assert entered(sealcell, "created")["stdin"] == {"size": 3}
+
+
 def test_a_mistyped_command_is_no_exception(sealcell):
     assert sealcell("run", "--", "nosuchcommand").returncode == 127
     assert exceptions(sealcell) == {}

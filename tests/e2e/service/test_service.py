@@ -193,7 +193,10 @@ def test_sigterm_lets_tasks_finish_and_takes_no_more(rig):
     rig.release("queued")
     assert rig.service.process.wait(60) == 0
     ended = rig.records("transition", state="collecting")
-    assert {record["task"] for record in ended} == {"running", "queued", cell}
+    assert {record["task"] for record in ended} == {"running", "queued"}
+    [closed] = rig.records("transition", state="cancelled")
+    assert (closed["task"], closed["reason"], closed["exit_code"]) == (cell, "cancelled", None)
+    assert closed["message"].startswith("the service closed the cell")
     assert [record["event"] for record in rig.records("service")] == ["started", "stopped"]
 
 
