@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/fs/path.h"
+#include "base/secret_scan.h"
 #include "base/text.h"
 
 struct known_place {
@@ -160,11 +161,10 @@ static bool name_is_secret(const char *name)
     return ends_with(name, "PASS", true) || ends_with(name, "PAT", true);
 }
 
+/* Forms that are too loose to seek inside a text, but are telling as a variable's whole value. */
 static bool is_issued_token(const char *value)
 {
-    static const char *const prefixes[] = {
-        "ghp_", "gho_",     "ghs_", "ghu_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "sk-",
-        "AKIA", "sk_live_", "ASIA", "AIza", "hvs.",        "hf_",    "npm_",  "pypi-", "eyJ"};
+    static const char *const prefixes[] = {"sk-", "hvs.", "pypi-", "eyJ"};
     const size_t shortest = 20;
     if (strlen(value) < shortest || strpbrk(value, " /"))
         return false;
@@ -191,14 +191,29 @@ static bool is_a_switch(const char *value)
            strcasecmp(value, "true") == 0 || strcasecmp(value, "false") == 0;
 }
 
+/* Unlike a word, a path or a stand-in such as "test-key". */
+static bool looks_generated(const char *value)
+{
+    const size_t shortest = 20;
+    return strlen(value) >= shortest && !strchr("/.~", *value) && !strpbrk(value, " :") &&
+           strpbrk(value, "0123456789");
+}
+
+const char *sensitive_value(const char *name, const char *value)
+{
+    AUTO_BUFFER struct buffer redacted = {0};
+    if (secret_scan_redact(&(struct secret_scan){0}, value, strlen(value), &redacted) ||
+        is_issued_token(value))
+        return "its value has the form of an access token or a private key";
+    if (is_url_with_password(value))
+        return "its value is a URL with a password";
+    if (name_is_secret(name) && looks_generated(value))
+        return "its name and its value are those of a secret";
+    return NULL;
+}
+
 const char *sensitive_variable(const char *name, const char *value)
 {
-    if (value && strstr(value, "PRIVATE KEY-----"))
-        return "its value is a private key";
-    if (value && is_issued_token(value))
-        return "its value has the form of an access token";
-    if (value && is_url_with_password(value))
-        return "its value is a URL with a password";
     if (name_is_secret(name) && !(value && is_a_switch(value)))
         return "its name is that of a secret";
     return NULL;

@@ -27,3 +27,5 @@ const char *sensitive_path(struct arena *arena, const char *path, const char *ho
 
 /* Why a variable looks like a secret ("its name ..."), or NULL. `value` is NULL where unknown. */
 const char *sensitive_variable(const char *name, const char *value);
+/* Why the value that a policy sets must be taken for a secret; NULL if it need not. */
+const char *sensitive_value(const char *name, const char *value);

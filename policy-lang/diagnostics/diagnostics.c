@@ -59,6 +59,12 @@ int diagnostics_help(struct diagnostics *diags, const char *format, ...)
     return -1;
 }
 
+void diagnostics_hide_line(struct diagnostics *diags)
+{
+    if (!diags->newest_was_dropped)
+        diags->list.items[diags->list.count - 1].hides_line = true;
+}
+
 void diagnostics_name(struct diagnostics *diags, const char *lint)
 {
     if (!diags->newest_was_dropped && diags->list.count > 0)

@@ -30,6 +30,7 @@ struct diagnostic {
     const char *message;
     const char *help; /* may be NULL */
     const char *lint; /* a stable name such as "dead-rule"; may be NULL */
+    bool hides_line;  /* the line holds a secret, so it is not shown */
 };
 
 /* Past this many errors, or as many warnings, the rest are only counted. */
@@ -53,6 +54,8 @@ void diagnostics_warn(struct diagnostics *diags, struct span span, const char *f
 PRINTF(2) int diagnostics_help(struct diagnostics *diags, const char *format, ...);
 /* Gives the newest diagnostic its stable name. */
 void diagnostics_name(struct diagnostics *diags, const char *lint);
+/* Keeps the newest diagnostic from showing its line. */
+void diagnostics_hide_line(struct diagnostics *diags);
 /* Helps with "did you mean" where a word was close, and says whether one was. */
 bool diagnostics_suggest(struct diagnostics *diags, const struct suggestion *suggestion);
 

@@ -127,7 +127,7 @@ static void show_diagnostic(const struct page *page, const struct diagnostic *di
     ink(page, PLAIN);
     put_printable(page, diagnostic->message);
     buffer_putc(page->out, '\n');
-    if (span.source)
+    if (span.source && !diagnostic->hides_line)
         show_excerpt(page, span, colour);
     if (diagnostic->help) {
         ink(page, CYAN);

@@ -141,7 +141,9 @@ static int obtain_secret(const struct egress *egress, const struct journal *jour
 {
     if (egress->tape.replays)
         return secret_make_up(out, err);
-    if (secret_fetch(journal, credential, interrupt, out, err) < 0)
+    if (secret_fetch(journal, credential, interrupt, out, err) < 0 ||
+        (egress->log_secrets &&
+         secret_scan_add_spellings(egress->log_secrets, out->bytes, out->length, err) < 0))
         return -1;
     return egress->tape.secrets
                ? secret_scan_add_spellings(egress->tape.secrets, out->bytes, out->length, err)

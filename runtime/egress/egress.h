@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "runtime/files/secret_scan.h"
+#include "base/secret_scan.h"
 #include "runtime/state/journal.h"
 
 /* For a recording or a replay. All of it is borrowed, and a zeroed one is none. */
@@ -19,6 +19,7 @@ struct egress {
     bool ended_badly;                /* its last counts may be missing */
     int control;                     /* readable only if the proxy has died; -1 for none */
     struct secret_scan *secret_scan; /* unless NULL, it is told each secret and placeholder */
+    struct secret_scan *log_secrets; /* unless NULL, it is told each secret's spellings */
     struct egress_tape tape;
 };
 

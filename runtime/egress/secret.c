@@ -5,6 +5,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
@@ -108,6 +109,22 @@ int secret_fetch(const struct journal *journal, const struct credential *credent
     error_context(err, "%s:%u: credential %s", credential->span.source->name, credential->span.line,
                   credential->name);
     return error_classify(err, ERROR_CREDENTIAL_UNAVAILABLE);
+}
+
+bool secret_peek(const struct credential *credential, struct secret *out)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct error ignored;
+    struct stat status;
+    const char *word = credential->source.words.items[0];
+    if (allocate(out, &ignored) < 0)
+        return false;
+    if (text_equal(credential->source.kind, "env"))
+        return from_environment(word, out, &ignored) == 0 && trim_and_check(out, &ignored) == 0;
+    const char *path =
+        text_equal(credential->source.kind, "file") ? expand_home(&arena, word) : NULL;
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+           from_file(&arena, word, out, &ignored) == 0 && trim_and_check(out, &ignored) == 0;
 }
 
 void secret_free(struct secret *secret)

@@ -11,6 +11,9 @@ struct secret {
 /* Enters the credential's lease first. `interrupt` cuts a command short. Free it either way. */
 int secret_fetch(const struct journal *journal, const struct credential *credential, int interrupt,
                  struct secret *out, struct error *err);
+/* Reads a variable or a regular file, which has no effect on anything. False for any other source,
+ * or on failure. Free it either way. */
+bool secret_peek(const struct credential *credential, struct secret *out);
 /* For a replay, which sends nothing anywhere: a random one, with no lease. */
 int secret_make_up(struct secret *out, struct error *err);
 void secret_free(struct secret *secret);

@@ -1,8 +1,8 @@
 /* Taking the files that a request declares, and the policy allows, out of a finished workspace. */
 #pragma once
 
+#include "base/secret_scan.h"
 #include "compiler/policy/policy.h"
-#include "runtime/files/secret_scan.h"
 #include "runtime/files/walk.h"
 
 /* However they are escaped, the names must fit in one record of the log. */

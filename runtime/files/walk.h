@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/json.h"
-#include "runtime/files/secret_scan.h"
+#include "base/secret_scan.h"
 
 enum {
     MAX_WALKED_DEPTH = 256,

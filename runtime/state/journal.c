@@ -12,6 +12,7 @@
 #include "base/fs/fd.h"
 #include "base/ipc/background.h"
 #include "base/memory.h"
+#include "runtime/state/redact.h"
 
 /* One commit. While it is in the background, only its thread uses this and the log. */
 struct journal_batch {
@@ -43,6 +44,7 @@ void journal_close(struct journal *journal)
     audit_log_close(journal->log);
     journal_file_close(&journal->file);
     json_decref(journal->pending);
+    secret_scan_free(&journal->secrets);
     buffer_free(&journal->position.checkpoint);
     *journal = journal_of(NULL, NULL, NULL, NULL);
 }
@@ -101,8 +103,15 @@ int journal_reserve(struct journal *journal, off_t room, struct error *err)
                                err);
 }
 
+static void redact_unsaved(struct journal *journal)
+{
+    for (size_t i = journal->saved_count; i < json_array_size(journal->pending); i++)
+        redact_record(json_array_get(journal->pending, i), &journal->secrets);
+}
+
 void journal_save(struct journal *journal)
 {
+    redact_unsaved(journal);
     while (journal->file.fd >= 0 && journal->saved_count < json_array_size(journal->pending) &&
            journal_file_append(&journal->file,
                                json_array_get(journal->pending, journal->saved_count)) == 0)
@@ -186,6 +195,7 @@ int journal_commit(struct journal *journal, struct error *err)
         journal_commit_end(journal, err);
     if (journal_open_log(journal, err) < 0)
         return -1;
+    redact_unsaved(journal);
     struct journal_batch batch = batch_of(journal, journal->pending);
     commit_batch(&batch);
     return account_for(journal, &batch, err);
@@ -202,6 +212,7 @@ int journal_commit_begin(struct journal *journal, struct error *err)
 {
     if (journal_open_log(journal, err) < 0)
         return -1;
+    redact_unsaved(journal);
     struct journal_batch *batch = must_alloc(sizeof *batch);
     *batch = batch_of(journal, json_deep_copy(journal->pending));
     batch->stop = eventfd(0, EFD_CLOEXEC);
@@ -234,6 +245,7 @@ int journal_commit_apart(struct journal *journal, const char *type, json_t *fiel
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
     json_object_update_new(fields, json_pack("{s:s, s:s}", "type", type, "time", now));
+    redact_record(fields, &journal->secrets);
     AUTO_JSON *records = json_pack("[o]", fields);
     struct audit_position position = {0};
     if (journal_open_log(journal, err) < 0 ||

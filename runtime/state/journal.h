@@ -6,6 +6,7 @@
 
 #include "audit/store/log.h"
 #include "backends/ledger.h"
+#include "base/secret_scan.h"
 #include "runtime/state/journal_file.h"
 
 #define DEFAULT_TENANT "default"
@@ -14,6 +15,7 @@ struct journal {
     const char *state_dir, *tenant, *task;
     const char *snapshot; /* goes with the first record */
     struct ledger *ledger;
+    struct secret_scan secrets; /* taken out of each record before it is saved or committed */
 
     struct audit_log *log; /* opened when first needed */
     struct lock_wait wait; /* its `interrupt` is the caller's to set */

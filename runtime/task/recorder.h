@@ -1,7 +1,7 @@
 /* Keeping what a task was given and what came of it, whole or not at all (docs/replay.md). */
 #pragma once
 
-#include "runtime/files/secret_scan.h"
+#include "base/secret_scan.h"
 #include "runtime/replay/recording_store.h"
 
 #define DEFAULT_RECORD_LIMIT (UINT64_C(1) << 30)

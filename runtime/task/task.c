@@ -17,6 +17,7 @@
 #include "runtime/task/records.h"
 #include "runtime/task/recovery.h"
 #include "runtime/task/replaying.h"
+#include "runtime/task/secrets.h"
 #include "runtime/task/steps.h"
 #include "runtime/task/teardown.h"
 
@@ -46,6 +47,8 @@ static int check_id_is_new(struct task *task, struct error *err)
 static int write_header(struct task *task, struct error *err)
 {
     json_t *created = journal_enter(&task->journal, STATE_CREATED, task_created_fields(task));
+    if (secrets_redact_created(task, created, err) < 0)
+        return -1;
     return ledger_set_header(
         &task->ledger,
         json_pack("{s:O, s:s}", "created", created, "snapshot", task->plan->policy->snapshot), err);
@@ -104,6 +107,8 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
     int result = streams_open(&task->streams, task->request, task->plan, &spec, err);
     if (result == 0)
         result = egress_start(&task->egress, &task->journal, task->signals, &spec, err);
+    if (result == 0)
+        result = secrets_restore_command(task, err);
     if (result == 0)
         result = task->backend->create(task->host, &spec, &task->ledger, &task->sandbox, err);
     streams_close_task_ends(&spec);
@@ -353,6 +358,7 @@ void task_free(struct task *task)
     proof_free(&task->proof);
     trace_free(&task->trace);
     json_decref(task->file_denials);
+    json_decref(task->withheld_command);
     json_decref(task->observed);
     json_decref(task->report.denials);
     json_decref(task->outcome.processes);

@@ -35,8 +35,9 @@ struct task {
 
     struct outcome outcome;
     struct sandbox_report report;
-    json_t *file_denials; /* NULL without --trace */
-    json_t *observed;     /* usage, denials, what the proxy allowed, and the files kept */
+    json_t *withheld_command; /* see secrets.h */
+    json_t *file_denials;     /* NULL without --trace */
+    json_t *observed;         /* usage, denials, what the proxy allowed, and the files kept */
     struct cleanup_proof proof;
     bool is_recorded;
     struct error record_error; /* why not */
