@@ -1,37 +1,13 @@
 #!/bin/sh
-# Usage: make-site.sh FOLDER NODE...
-# Makes a kustomization for your cluster: a signing key for each node, a certificate, and a token.
-# Run it again to add nodes. It keeps what is there, but for the list of keys in keys/.
+# Usage: make-site.sh FOLDER
+# Makes a kustomization for your cluster, with a certificate and a token. It keeps one that is there.
 set -eu
 umask 077
 
-[ $# -ge 2 ] || { echo "usage: $0 FOLDER NODE..." >&2 && exit 2; }
+[ $# -eq 1 ] || { echo "usage: $0 FOLDER" >&2 && exit 2; }
 examples=$(cd "$(dirname "$0")" && pwd)
-mkdir -p "$1/keys/secret"
+mkdir -p "$1"
 cd "$1"
-shift
-
-for node; do
-    case $node in
-    "" | [!a-z0-9]* | *[!a-z0-9.-]*) echo "$0: '$node' is not a node's name" >&2 && exit 2 ;;
-    esac
-    [ ! -e "keys/secret/$node" ] || continue
-    key=$(sealcell audit keygen "keys/secret/$node")
-    echo "$node $key" >>trusted-keys.txt
-done
-
-{
-    cat <<'END'
-apiVersion: kustomize.config.k8s.io/v1beta1
-kind: Kustomization
-secretGenerator:
-  - name: sealcell-keys
-    options: {disableNameSuffixHash: true}  # Jobs name it too
-    files:
-END
-    printf '      - %s\n' keys/secret/* | sed 's|keys/||'
-} >keys/kustomization.yaml
-
 [ ! -e kustomization.yaml ] || exit 0
 
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 -batch \
@@ -49,7 +25,7 @@ cat >kustomization.yaml <<'END'
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: sealcell
-resources: [service, keys]
+resources: [service]
 images:
   - {name: example.org/sealcell, newName: example.org/sealcell}  # newName is your registry's
 secretGenerator:

@@ -210,8 +210,6 @@ static json_t *pod_for(const struct job_draft *draft)
     json_object_set_new(
         pod, "activeDeadlineSeconds",
         json_integer(STARTING_SECONDS + seconds(job->limits[LIMIT_WALL].value) + stopping));
-    json_object_set_new(json_array_get(json_object_get(pod, "initContainers"), 0), "image",
-                        json_text(job->image));
     json_object_update_new(container,
                            json_pack("{s:o, s:O, s:o}", "image", json_text(job->image), "args",
                                      draft->args, "resources", resources_for(job->limits)));

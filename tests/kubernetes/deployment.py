@@ -103,7 +103,7 @@ def states(receipt):
 
 
 class Site:
-    """What make-site.sh made, and nothing of the nodes': a verifier's view from outside."""
+    """The site's folder, with only the nodes' public keys: a verifier's view from outside."""
 
     def __init__(self, folder):
         self.folder = folder

@@ -31,7 +31,7 @@ def test_the_fleets_logs_verify_with_nothing_unfinished(site, tmp_path):
     assert all(node in page for node in nodes.NAMES)
 
 
-def test_a_node_that_loses_its_volume_is_named_as_missing_and_then_as_rolled_back(site, tmp_path):
+def test_a_node_that_loses_its_volume_is_named_as_missing_and_then_as_damaged(site, tmp_path):
     site.client("node-b").run("true")
     earlier = collect(tmp_path / "earlier")
     only_a = {"spec": {"template": {"spec": {"nodeSelector": {"kept": "yes"}}}}}
@@ -47,4 +47,5 @@ def test_a_node_that_loses_its_volume_is_named_as_missing_and_then_as_rolled_bac
     kubectl("label", "node", "node-b", "kept=yes")
     service_pod("node-b")
     statuses, _ = verify(site, collect(tmp_path / "anew"), "--since", earlier, status=1)
-    assert statuses == {"node-a": "sound", "node-b": "rolled_back"}
+    assert statuses == {"node-a": "sound", "node-b": "damaged"}
+    run(EXAMPLES / "collect-keys.sh", site.trusted_keys, status=1)

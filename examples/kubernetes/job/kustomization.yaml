@@ -1,5 +1,4 @@
 # One task as a Job. `sealcell job --request request.json` makes job.json.
-# Its node needs a key, as for the service.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

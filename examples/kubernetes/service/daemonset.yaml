@@ -18,23 +18,6 @@ spec:
       enableServiceLinks: false
       # The drain in service.json, then the tasks' grace and their teardown.
       terminationGracePeriodSeconds: 60
-      initContainers:
-        # Starts the node's log with its key, or checks that the log is that key's.
-        - name: key
-          image: example.org/sealcell:0.1.0
-          command: [sealcell, audit, init, --key, /run/secrets/keys/$(NODE)]
-          env:
-            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-          resources:
-            limits: {memory: 64Mi}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
-          volumeMounts:
-            - {name: state, mountPath: /var/lib/sealcell}
-            - {name: keys, mountPath: /run/secrets/keys, readOnly: true}
       containers:
         - name: sealcell
           image: example.org/sealcell:0.1.0
@@ -78,6 +61,5 @@ spec:
       volumes:
         - {name: state, hostPath: {path: /var/lib/sealcell, type: DirectoryOrCreate}}
         - {name: uids, hostPath: {path: /run/sealcell, type: DirectoryOrCreate}}
-        - {name: keys, secret: {secretName: sealcell-keys, defaultMode: 256}}
         - {name: tls, secret: {secretName: sealcell-tls, defaultMode: 256}}
         - {name: config, configMap: {name: sealcell-config}}

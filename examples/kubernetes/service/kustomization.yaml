@@ -1,4 +1,4 @@
-# The service on every node. It needs the two Secrets that ../make-site.sh makes.
+# The service on every node. It needs the Secret that ../make-site.sh makes.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: sealcell

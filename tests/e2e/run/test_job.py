@@ -44,8 +44,9 @@ def test_the_example_job_is_what_the_command_makes(sealcell):
 def test_a_job_and_the_service_ask_for_the_same_privileges(sealcell):
     job = pod_of(make(sealcell))
     service = pod_of(yaml.safe_load((EXAMPLES / "service" / "daemonset.yaml").read_text()))
-    assert job["initContainers"] == service["initContainers"]
-    assert job["volumes"][:3] == service["volumes"][:3]
+    assert job["volumes"][:2] == service["volumes"][:2]
+    secrets = [each["name"] for each in job["volumes"] + service["volumes"] if "secret" in each]
+    assert secrets == ["tls"], "no signing key may pass through the cluster's API"
     granted = job["containers"][0]["securityContext"]
     assert granted == service["containers"][0]["securityContext"]
     page = (ROOT / "docs" / "kubernetes.md").read_text()
