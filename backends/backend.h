@@ -165,6 +165,16 @@ int backend_make_room_for_children(struct arena *arena, struct backend_host **ho
                                    struct error *err);
 void backend_release_room(struct backend_host *host);
 
+/* Names this process in a ledger that it has just made, before any other entry. */
+int backend_note_supervisor(struct ledger *ledger, struct error *err);
+/*
+ * For a ledger without a lock. Fails if it is a copy and its supervisor may be alive, and then
+ * nothing that it names may be touched.
+ */
+int backend_check_orphaned(const struct ledger *ledger, struct error *err);
+/* Whether it is known not to be the file that its supervisor wrote. Then it may be out of date. */
+bool backend_ledger_is_a_copy(const struct ledger *ledger);
+
 /* Fails if what the ledger names is in another container, which can still recover it. */
 int backend_check_reach(const struct ledger *ledger, struct error *err);
 

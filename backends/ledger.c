@@ -84,7 +84,8 @@ pid_t ledger_supervisor(const struct ledger *ledger)
 static int read_line(struct ledger *ledger, json_t *line, struct error *err)
 {
     json_t *header = json_object_get(line, "header");
-    if (header && json_get_integer(line, "v") != LEDGER_VERSION)
+    json_int_t version = json_get_integer(line, "v");
+    if (header && (version < 1 || version > LEDGER_VERSION))
         return error_set(err, "the ledger %s was written by a newer sealcell", ledger->name);
     if (header) {
         json_decref(ledger->header);

@@ -1,6 +1,7 @@
 /*
  * A task's ledger: a file of JSON lines that names each resource before it is created. Its owner
- * holds a lock on it, so a ledger without a lock belongs to a task that needs recovery.
+ * holds a lock on it, so a ledger without a lock belongs to a task that needs recovery, unless it
+ * is a copy: see backend_check_orphaned.
  *
  * The lock is a POSIX one, which children do not inherit, and which is lost when its holder closes
  * any descriptor of the file: never open a ledger that this process owns.
@@ -13,7 +14,8 @@
 #include "base/json.h"
 #include "base/lifecycle.h"
 
-#define LEDGER_VERSION 1
+/* Version 1 lacks the "supervisor" entry. */
+#define LEDGER_VERSION 2
 
 struct ledger {
     int dir; /* borrowed */

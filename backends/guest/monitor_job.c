@@ -38,7 +38,8 @@ void guest_finish_monitor_jobs(int ledgers)
         AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
         if (text_starts_with(reader.name, "errand-") &&
             ledger_open(ledgers, reader.name, &ledger, &later) == 0 &&
-            ledger_claim(&ledger, false) && ledger_read(&ledger, &later) == 0)
+            ledger_claim(&ledger, false) && ledger_read(&ledger, &later) == 0 &&
+            backend_check_orphaned(&ledger, &later) == 0)
             tear_down(&ledger, &later);
     }
 }
@@ -124,6 +125,7 @@ int guest_run_monitor_job(struct backend_host *host, struct monitor_launch *laun
     struct sandbox_handles handles;
     bool has_failed =
         ledger_create(ledgers, arena_printf(host->arena, "errand-%s", id), &ledger, err) < 0 ||
+        backend_note_supervisor(&ledger, err) < 0 ||
         create(host, launch, id, &ledger, &monitor_job, err) < 0;
     monitor_launch_close(launch);
     has_failed = has_failed || linux_finish_preparing(monitor_job.sandbox, err) < 0 ||

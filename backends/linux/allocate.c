@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,6 +19,10 @@
 #include "compiler/network/gateway.h"
 #include "compiler/plan/environment.h"
 #include "compiler/plan/guest.h"
+
+enum {
+    NEARLY_FULL_BYTES = 1024 * 1024
+};
 
 static int make_own_dir(int places, const char *name, struct identity owner)
 {
@@ -35,11 +40,32 @@ static int make_places(const struct launch *launch, int places)
     return is_image ? make_own_dir(places, "shm", launch->identity) : 0;
 }
 
+static int refuse_task_root(const struct sandbox *sandbox, struct error *err)
+{
+    error_errno(err, "cannot make the task's folders in the task root %s",
+                sandbox->host->task_root);
+    return error_remedy(err, "repair that, or set SEALCELL_TASK_ROOT to another folder");
+}
+
+/* mke2fs reports only that it failed. */
+static int explain_failed_image(const struct sandbox *sandbox, struct error *err)
+{
+    const char *root = sandbox->host->task_root;
+    struct statvfs room;
+    bool is_full = statvfs(root, &room) == 0 &&
+                   ((room.f_blocks > 0 && room.f_bavail * room.f_frsize < NEARLY_FULL_BYTES) ||
+                    (room.f_files > 0 && room.f_favail == 0));
+    return is_full ? error_context(err, "the task root %s is full", root) : -1;
+}
+
 static int make_dirs(struct sandbox *sandbox, struct error *err)
 {
     struct arena *arena = sandbox->host->arena;
     struct launch *launch = &sandbox->launch;
     const char *dir = path_join(arena, sandbox->host->task_root, launch->spec.id);
+    /* Before it enters the ledger: where we may not look, it could never be shown to be gone. */
+    if (faccessat(AT_FDCWD, sandbox->host->task_root, W_OK | X_OK, AT_EACCESS) < 0)
+        return refuse_task_root(sandbox, err);
     if (ledger_add(sandbox->ledger, json_pack("{s:s, s:s}", "kind", "folder", "name", dir), err) <
         0)
         return -1;
@@ -52,13 +78,13 @@ static int make_dirs(struct sandbox *sandbox, struct error *err)
     if (mkdir(dir, 0700) < 0 || (is_image && mkdir(launch->places, 0700) < 0) ||
         (launch->plan->target.own_uid &&
          (chown(dir, geteuid(), launch->identity.gid) < 0 || chmod(dir, 0710) < 0)))
-        return error_errno(err, "cannot make the task's folder %s", dir);
+        return refuse_task_root(sandbox, err);
     if (is_image &&
         (launch->disk = disk_image_create(dir, launch->plan->limits, sandbox->ledger, err)) < 0)
-        return -1;
+        return explain_failed_image(sandbox, err);
     AUTO_FD int on_host = is_image ? -1 : open(dir, O_PATH | O_CLOEXEC);
     if (make_places(launch, is_image ? launch->disk : on_host) < 0)
-        return error_errno(err, "cannot make the task's places in %s", dir);
+        return refuse_task_root(sandbox, err);
     return is_image ? disk_image_trim(launch->disk, launch->plan->limits, err) : 0;
 }
 

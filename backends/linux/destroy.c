@@ -181,8 +181,11 @@ int linux_destroy(struct ledger *ledger, struct error *err)
                 steps[i].apply(resource, result < 0 ? &later : err) < 0)
                 result = -1;
     }
-    /* The uid stays reserved for as long as anything of the task's may be left. */
-    if (result < 0 || !resources_are_gone(ledger, &resources))
+    /*
+     * The uid stays reserved for as long as anything of the task's may be left. A failed step does
+     * not show that: a read-only file system refuses to remove even what was never made.
+     */
+    if (!resources_are_gone(ledger, &resources))
         return result;
     LIST_EACH (resource, resources.list)
         if (resource_is(resource, "uid") && release_uid(resource, err) < 0)

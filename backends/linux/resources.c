@@ -29,7 +29,8 @@ struct resources resources_of(struct arena *arena, const struct ledger *ledger)
     json_array_foreach (ledger->resources, index, entry) {
         const char *name = json_get_string(entry, "name");
         struct resource resource = {json_get_string(entry, "kind"), name ? name : "", entry};
-        if (!resource_is(&resource, "boot") && !json_object_get(entry, "lease"))
+        if (!resource_is(&resource, "boot") && !resource_is(&resource, "supervisor") &&
+            !json_object_get(entry, "lease"))
             LIST_PUSH(arena, resources.list, resource);
         if (resource_is(&resource, "boot") && knows_boot && !text_equal(resource.name, boot_id))
             resources.ended = ENDED_BOOT;

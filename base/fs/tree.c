@@ -42,6 +42,9 @@ static int remove_or_enter_dir(struct walk *walk)
 {
     if (unlinkat(walk->dir, walk->name, AT_REMOVEDIR) == 0)
         return 0;
+    /* A read-only file system refuses before it looks for the name. */
+    if (errno == EROFS && faccessat(walk->dir, walk->name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        errno = EROFS;
     if (errno != ENOTEMPTY && errno != EEXIST)
         return -1;
     if (faccessat(walk->dir, walk->name, R_OK | W_OK | X_OK, AT_EACCESS) < 0 &&

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
@@ -79,8 +80,11 @@ static int search_entry(const struct plan *plan, struct walk *walk, op_list *ops
     if (strlen(plan->input.path) + 1 + walk->path.length >= PATH_MAX ||
         walk_stat(walk, &status) < 0)
         return -1;
-    if (S_ISDIR(status.st_mode) && walk_enter(walk, fd_open_dir(walk->dir, walk->name)) < 0)
-        return errno == EACCES || errno == ENOENT ? 0 : -1;
+    if (S_ISDIR(status.st_mode) && walk_enter(walk, fd_open_dir(walk->dir, walk->name)) < 0) {
+        /* A folder that cannot be listed still gives up its files by name, if it can be crossed. */
+        bool is_closed = errno == EACCES && faccessat(walk->dir, walk->name, X_OK, AT_EACCESS) < 0;
+        return is_closed || errno == ENOENT ? 0 : -1;
+    }
     if (S_ISREG(status.st_mode) && status.st_nlink > 1 && is_withheld_file(plan, &status))
         mask_in_input(plan, path_join(plan->arena, plan->input.path, walk->path.data), ops);
     return 0;
@@ -96,7 +100,8 @@ static void mask_other_names(const struct plan *plan, op_list *ops, struct diagn
         more = search_entry(plan, &walk, ops) < 0 ? -1 : walk_next_in_tree(&walk);
     if (more < 0)
         diagnostics_error(diags, (struct span){0},
-                          "cannot search %s for other names of a denied file", plan->input.path);
+                          "cannot search %s for other names of a denied file",
+                          path_join(plan->arena, plan->input.path, buffer_text(&walk.path)));
 }
 
 static void add_input(const struct plan *plan, op_list *ops, struct diagnostics *diags)

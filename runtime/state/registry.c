@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/pidfd.h>
 
+#include "backends/backend.h"
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "runtime/request/request.h"
@@ -53,7 +54,7 @@ static json_t *describe(const struct ledger *ledger)
     const json_t *created = json_object_get(ledger->header, "created");
     pid_t owner = ledger_supervisor(ledger);
     enum task_state state = ledger->state == STATE_NONE ? STATE_CREATED : ledger->state;
-    if (owner < 0)
+    if (owner < 0 && backend_check_orphaned(ledger, &(struct error){0}) == 0)
         state = ledger->quarantined ? STATE_QUARANTINED : STATE_CRASHED;
     return json_pack("{s:s?, s:s?, s:s, s:s?, s:s?, s:O?, s:s?, s:o}", "task_id",
                      json_get_string(created, "task"), "tenant", json_get_string(created, "tenant"),

@@ -10,9 +10,8 @@
 #include "runtime/files/image_store.h"
 #include "runtime/state/state_dir.h"
 
-/* Kubernetes puts a pod's service-account token here, and container engines their secrets. */
-static void protect_container_secrets(struct arena *arena, const struct policy *policy,
-                                      struct plan_target *target)
+void compile_protect_container_secrets(struct arena *arena, const struct policy *policy,
+                                       struct plan_target *target)
 {
     static const char *const dirs[] = {"/run/secrets", "/var/run/secrets"};
     char resolved[PATH_MAX];
@@ -45,7 +44,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     state_dir_path(arena, &spelled, err);
     LIST_PUSH(arena, target.trusted_paths, path_from_here(arena, spelled));
     backends_protect(arena, policy, &target);
-    protect_container_secrets(arena, policy, &target);
+    compile_protect_container_secrets(arena, policy, &target);
     if (policy->image &&
         !(target.image = out->image = image_open(arena, out->state_dir, policy->image, err)))
         return -1;

@@ -25,3 +25,7 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
                     const struct request *request, struct compiled *out, struct diagnostics *diags,
                     struct error *err);
 void compiled_leave(struct compiled *compiled);
+
+/* Kubernetes puts a pod's service-account token here, and container engines their secrets. */
+void compile_protect_container_secrets(struct arena *arena, const struct policy *policy,
+                                       struct plan_target *target);

@@ -4,6 +4,7 @@
 #include "base/fs/fd.h"
 #include "runtime/files/image_store.h"
 #include "runtime/state/state_dir.h"
+#include "runtime/task/compile.h"
 
 /* A state directory or an image that does not exist yet is left out. */
 static void describe_state(struct arena *arena, const struct policy *policy,
@@ -38,6 +39,7 @@ int describe_target(struct arena *arena, const struct policy *policy, const char
     if (backend->describe(arena, policy, out, err) < 0)
         return -1;
     backends_protect(arena, policy, out);
+    compile_protect_container_secrets(arena, policy, out);
     describe_state(arena, policy, out);
     return 0;
 }

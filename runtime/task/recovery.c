@@ -38,13 +38,17 @@ static int restore_ledger(struct ledger *ledger, const json_t *records, struct e
 static void enter_destroying(struct journal *journal)
 {
     const json_t *header = journal->ledger->header;
+    bool is_copy = backend_ledger_is_a_copy(journal->ledger);
+    const char *why = is_copy ? "its supervisor is gone and this ledger is a copy, so only the "
+                                "original state folder can say how it ended"
+                              : "its supervisor died";
     if (journal->state == STATE_NONE)
         journal_enter(journal, STATE_CREATED, json_incref(json_object_get(header, "created")));
     /* A command that had ended keeps its outcome. */
     if (journal->state != STATE_COLLECTING && state_may_follow(journal->state, STATE_CRASHED))
         journal_enter(journal, STATE_CRASHED,
                       json_pack("{s:s, s:n, s:n, s:s, s:b}", "reason", "crashed", "exit_code",
-                                "signal", "message", "its supervisor died", "recovered", true));
+                                "signal", "message", why, "recovered", true));
     if (journal->state == STATE_CLEANUP_FAILED)
         journal_enter(journal, STATE_QUARANTINED, json_pack("{s:b}", "recovered", true));
     leases_end_proxy(journal);
@@ -55,7 +59,10 @@ static void enter_destroying(struct journal *journal)
     if (!has_evidence)
         json_object_set_new(
             record, "message",
-            json_string("its supervisor died before it had measured the task and kept its files"));
+            json_string(
+                is_copy
+                    ? why
+                    : "its supervisor died before it had measured the task and kept its files"));
 }
 
 static const struct backend *backend_of(const struct ledger *ledger, struct error *err)
@@ -116,6 +123,9 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
     const struct backend *backend =
         restore_ledger(ledger, records, err) < 0 ? NULL : backend_of(ledger, err);
     AUTO_PROOF struct cleanup_proof proof = {0};
+    /* Again, since only the log may have named the supervisor. */
+    if (backend_check_orphaned(ledger, err) < 0)
+        return -1;
     if (!backend || backend_check_reach(ledger, err) < 0)
         return release_unrecorded(journal);
     enter_destroying(journal);
@@ -149,6 +159,8 @@ static int recover_spare(struct journal *journal, json_t **result, struct error 
 static int recover_ledger(struct journal *journal, bool is_among_tasks, json_t **result,
                           struct error *err)
 {
+    if (backend_check_orphaned(journal->ledger, err) < 0)
+        return -1;
     if (spare_ledger_fields(journal->ledger))
         return recover_spare(journal, result, err);
     if (is_among_tasks)

@@ -8,7 +8,8 @@ int spare_ledger_create(struct journal *journal, const char *sandbox_id, const s
                         int *dir, struct error *err)
 {
     *dir = state_dir_open_dir(journal->state_dir, SPARES_DIR, err);
-    if (*dir < 0 || ledger_create(*dir, sandbox_id, journal->ledger, err) < 0)
+    if (*dir < 0 || ledger_create(*dir, sandbox_id, journal->ledger, err) < 0 ||
+        backend_note_supervisor(journal->ledger, err) < 0)
         return error_classify(err, ERROR_STATE_UNAVAILABLE);
     return ledger_set_header(journal->ledger,
                              json_pack("{s:{s:s, s:s, s:s, s:o}}", "spare", "sandbox", sandbox_id,

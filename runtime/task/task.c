@@ -72,6 +72,7 @@ static int admit(struct task *task, struct error *err)
         return err->errnum == EEXIST ? refuse_used_id(task, err)
                                      : error_classify(err, ERROR_STATE_UNAVAILABLE);
     if ((!task->request->task_id || check_id_is_new(task, err) == 0) &&
+        (task->was_spare || backend_note_supervisor(&task->ledger, err) == 0) &&
         journal_reserve(&task->journal, room_for_records(task), err) == 0 &&
         write_header(task, err) == 0)
         return 0;

@@ -72,6 +72,17 @@ def test_a_crashed_task_is_recovered_and_frees_its_workspace(released, profile):
     assert today.task("cat count", "--workspace", "lasting")["stdout"] == "x\ny\n"
 
 
+@pytest.mark.parametrize("profile", ["low", "medium"])
+def test_a_copy_of_a_live_tasks_ledger_is_left_alone(released, profile):
+    with released.running(["sh", "-c", "echo ready; cat"], "--policy", profile) as task:
+        assert task.stdout.readline() == b"ready\n"
+        copy = released.home / "copy"
+        subprocess.run(["cp", "-a", released.sealcell.state, copy], check=True)
+        done = upgrade(released).sealcell("recover", env={"SEALCELL_STATE": str(copy)})
+        assert done.returncode == 2 and "is alive" in done.stdout
+    assert task.returncode == 0
+
+
 def test_a_crashed_tasks_lease_is_revoked_and_its_traffic_recorded(released):
     for name, script in SCRIPTS.items():
         (released.home / name).write_text(f"#!/bin/sh\n{script}\n")

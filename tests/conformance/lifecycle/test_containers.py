@@ -162,3 +162,6 @@ def test_a_containers_secrets_are_kept_from_a_task_that_is_granted_their_parent(
     policy = [*grant("read", "/run"), "--with", "accept weaker limits"]
     done = box.run(command, *policy, wrapper=wrapper)
     assert done.stdout == "o\n", done.stderr
+    explain = [*wrapper, box.sealcell.program, "policy", "explain", "low", *policy, "read"]
+    answers = [finish([*explain, path], box.env).returncode for path in command[1:]]
+    assert answers == [0, 1, 1]

@@ -8,6 +8,8 @@ import tarfile
 
 import pytest
 from conftest import SLOWDOWN
+from support import host
+from support.box import grant
 
 RANDOM = "cat /proc/sys/kernel/random/uuid"
 RECORD = ("run", "--record", "--task-id", "first")
@@ -249,3 +251,23 @@ def test_a_recording_stays_until_it_is_removed(sealcell):
 def test_a_bad_limit_is_refused(sealcell, flags):
     completed = sealcell("run", *flags, "--", "true")
     assert completed.returncode == 125 and "--record-limit" in completed.stderr
+
+
+def test_a_sweep_in_a_copy_of_the_state_folder_spares_a_live_replays_input(
+    sealcell, project, tmp_path
+):
+    gates = tmp_path / "gates"
+    gates.mkdir(0o755)
+    (gates / "open").touch()
+    script = f"until [ -e {gates}/open ]; do sleep 0.02; done; cat /input/sub/file"
+    record(sealcell, script, "--input", project, *grant("read", gates))
+    (gates / "open").unlink()
+    with subprocess.Popen([sealcell.program, "replay", "first"], env=sealcell.env) as replayer:
+        try:
+            host.wait_until(lambda: "running" in sealcell("ps").stdout, "the replay to run")
+            subprocess.run(["cp", "-a", sealcell.state, "copy"], check=True)
+            listed = sealcell("recording", "ls", env={"SEALCELL_STATE": str(tmp_path / "copy")})
+        finally:
+            (gates / "open").touch()
+    assert (listed.returncode, replayer.returncode) == (0, 0)
+    assert os.listdir(tmp_path / "tmp") == []

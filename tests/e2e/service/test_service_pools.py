@@ -108,3 +108,13 @@ def test_a_sandbox_with_a_credential_is_never_prepared_ahead(rig):
     [client] = rig.serve({"a": {"policies": {"default": rig.policy("keyed", lines)}}})
     assert [client.run("true")["exit_code"] for _ in range(3)] == 3 * [0]
     assert (events(client, "hit"), rig.records("sandbox")) == (0, [])
+
+
+def test_recovery_in_a_copy_of_the_state_folder_leaves_the_spares_alone(rig):
+    [client] = rig.serve({"a": {"pool": {"min": 1, "max": 1}}})
+    await_spares(client, 1)
+    copy = rig.box.home / "copy"
+    subprocess.run(["cp", "-a", rig.sealcell.state, copy], check=True)
+    done = rig.sealcell("recover", env={"SEALCELL_STATE": str(copy)})
+    assert done.returncode == 2 and "is alive" in done.stdout
+    assert client.run("true")["exit_code"] == 0 and events(client, "hit") == 1
