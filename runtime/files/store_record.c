@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "audit/store/redact.h"
 #include "base/clock.h"
 #include "base/digest.h"
 
@@ -36,10 +37,12 @@ static int commit(struct store_record *record, const char *phase, const char *me
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
     AUTO_JSON *records = json_deep_copy(record->acts);
-    for (size_t i = 0; i < json_array_size(records); i++)
+    for (size_t i = 0; i < json_array_size(records); i++) {
         json_object_update_new(json_array_get(records, i),
                                json_pack("{s:s, s:s, s:o*}", "time", now, "phase", phase, "message",
                                          message ? json_message(message) : NULL));
+        redact_record(json_array_get(records, i), &(struct secret_scan){0});
+    }
     if (!record->log && audit_log_open(record->state_dir, &record->log, err) < 0)
         return -1;
     struct audit_position position = {0};

@@ -1,6 +1,7 @@
 #include "runtime/service/service_log.h"
 
 #include "audit/store/log.h"
+#include "audit/store/redact.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "runtime/request/caller.h"
@@ -21,6 +22,7 @@ static void add(json_t *queue, const char *type, json_t *owned_record)
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
     json_object_update_new(owned_record, json_pack("{s:s, s:s}", "type", type, "time", now));
+    redact_record(owned_record, &(struct secret_scan){0});
     json_array_append_new(queue, owned_record);
 }
 

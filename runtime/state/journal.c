@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "audit/format/record.h"
+#include "audit/store/redact.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/ipc/background.h"
 #include "base/memory.h"
-#include "runtime/state/redact.h"
 
 /* One commit. While it is in the background, only its thread uses this and the log. */
 struct journal_batch {

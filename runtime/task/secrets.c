@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "audit/store/redact.h"
 #include "runtime/egress/secret.h"
-#include "runtime/state/redact.h"
 
 /* Returns how many of the credentials stay unknown, or -1. */
 static int learn_secrets(struct task *task, struct error *err)

@@ -154,6 +154,14 @@ def test_pooled_tasks_and_cells_are_redacted(rig):
     assert TOKEN not in rig.sealcell("audit", "export").stdout
 
 
+def test_the_record_of_a_refused_request_is_redacted(rig):
+    [client] = rig.serve({"a": {}})
+    request = {"command": ["true"], "task_id": TOKEN, "limits": {"pids": 99999}}
+    assert client.ask("POST", "/v1/tasks", request).refusal == (403, "widens_policy")
+    host.wait_until(lambda: rig.records("refused"), "the record")
+    assert rig.records("refused")[0]["examples"][0]["task_id"] == MARKER
+
+
 @pytest.mark.parametrize(
     "name, value",
     [

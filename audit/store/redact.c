@@ -1,4 +1,4 @@
-#include "runtime/state/redact.h"
+#include "audit/store/redact.h"
 
 #include "base/text.h"
 
