@@ -58,6 +58,11 @@ static json_t *describe_relayed_stdin(const struct task *task)
     return describe_stdin(task->plan->policy, input->relayed, may_be_guessed ? NULL : sha256);
 }
 
+static json_int_t captured_bytes(const struct capture *capture)
+{
+    return (json_int_t)capture->spilled + (json_int_t)capture->recent.length;
+}
+
 json_t *task_output_fields(const struct streams *streams, bool is_truncated)
 {
     const struct capture *out = &streams->outputs[0].capture, *err = &streams->outputs[1].capture;
@@ -65,9 +70,8 @@ json_t *task_output_fields(const struct streams *streams, bool is_truncated)
     capture_digest(out, sha256[0]);
     capture_digest(err, sha256[1]);
     return json_pack("{s:{s:s, s:I, s:s, s:I, s:b}}", "output", "stdout_sha256", sha256[0],
-                     "stdout_bytes", (json_int_t)(out->spilled + out->recent.length),
-                     "stderr_sha256", sha256[1], "stderr_bytes",
-                     (json_int_t)(err->spilled + err->recent.length), "truncated", is_truncated);
+                     "stdout_bytes", captured_bytes(out), "stderr_sha256", sha256[1],
+                     "stderr_bytes", captured_bytes(err), "truncated", is_truncated);
 }
 
 static json_t *describe_caller(const struct request *request)
