@@ -17,7 +17,6 @@ enum ipc_msg_kind {
     IPC_MSG_LIST_FILES, /* a path, which may be empty */
     IPC_MSG_INTERRUPT,  /* kill the command that is running, if there is one */
     IPC_MSG_CLOSE,      /* empty if its user asked for that, or else CLOSE_FOR_DRAIN */
-    IPC_MSG_CALLER,     /* who sends the messages that follow; see runtime/request/caller.h */
 
     /* From a supervisor. */
     IPC_MSG_READY,   /* JSON */
@@ -34,6 +33,7 @@ enum ipc_msg_kind {
     IPC_MSG_REFUSED,     /* to the server process: `refused` records. From it, empty: send more */
     IPC_MSG_HEALTH,      /* to the server process, empty. From it: whether tasks can be recorded */
     IPC_MSG_ASSIGNMENT,  /* to a worker */
+    IPC_MSG_CALLER,      /* to a cell: who sends what follows; see runtime/request/caller.h */
     IPC_MSG_ADMITTED,    /* from a worker: the task will be in the log */
     IPC_MSG_OUTPUT,      /* from a worker: a stream's number; the first time, its file too */
 

@@ -1,4 +1,4 @@
-"""What the service tells the log, and what it does when the log or a tenant's files are at fault."""
+"""What the service tells the log, and what it does when the log or its own files are at fault."""
 
 import contextlib
 import json
