@@ -26,10 +26,13 @@ struct made_up_file {
 struct sandbox_spec {
     const struct plan *plan;
     const char *id;
-    char *const *argv;       /* empty for a command that comes later: see late_command.h */
-    uint64_t idle_ms;        /* how long it may wait for that */
-    const char *cwd;         /* relative to the workspace; "" for the workspace itself */
-    int stdio[3];            /* pipe ends, or -1 for the task's terminal; the caller closes them */
+    char *const *argv; /* empty for a command that comes later: see late_command.h */
+    uint64_t idle_ms;  /* how long it may wait for that */
+    const char *cwd;   /* relative to the workspace; "" for the workspace itself */
+    int stdio[3];      /* pipe ends, or -1 for the task's terminal; the caller closes them */
+    /* A tree of this user's that the workspace may be an overlay on, where the target has `idmap`;
+     * or NULL. */
+    const char *lower;
     bool may_share_input;    /* the workspace may be a copy-on-write view of the plan's input */
     int egress_listeners;    /* for egress_listener.h, or -1; the caller closes it too */
     env_rule_list variables; /* laid over the plan's */
@@ -47,6 +50,8 @@ struct workspace {
     uid_t uid; /* who must own what is put there */
     gid_t gid;
     bool shares_input;
+    bool has_lower;        /* it is an overlay on the spec's `lower`; else it starts empty */
+    const char *host_path; /* where it is a folder that outlasts every process; else NULL */
 };
 
 struct sandbox_handles {

@@ -27,6 +27,7 @@ struct ledger {
     enum task_state state;
     bool was_made_here; /* by this process, as were its resources */
     bool quarantined;   /* and the log says so: only `recover` tries again */
+    bool keeps_files;   /* they are saved nowhere else, so `destroy` leaves them; not stored */
     bool emptied;       /* the keeper saw the last process end */
 };
 

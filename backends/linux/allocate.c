@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -168,6 +169,22 @@ static int make_idmaps(struct arena *arena, struct launch *launch, struct error 
     return 0;
 }
 
+/* Where its file system cannot be idmapped there is no overlay, and the caller makes a copy. */
+static void open_lower(struct arena *arena, struct launch *launch)
+{
+    if (!launch->spec.lower || !launch->plan->target.idmap)
+        return;
+    AUTO_FD int idmap =
+        sandbox_make_idmap(arena, (struct identity){geteuid(), getegid()}, launch->identity);
+    AUTO_FD int tree = open_tree(AT_FDCWD, launch->spec.lower, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY,
+                                    .propagation = MS_PRIVATE,
+                                    .userns_fd = (unsigned)idmap};
+    if (idmap >= 0 && tree >= 0 &&
+        mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof attributes) == 0)
+        launch->lower = fd_take(&tree);
+}
+
 void sandbox_close_idmaps(struct sandbox *sandbox)
 {
     int *idmaps = sandbox->launch.idmaps;
@@ -216,6 +233,7 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
                       err) < 0 ||
         make_idmaps(host->arena, launch, err) < 0 || chown_pipes(launch, err) < 0)
         return -1;
+    open_lower(host->arena, launch);
     launch->starts_in_user_namespace = plan->target.namespaces && !plan->target.idmap;
     launch->workspace = plan->target.rootfs ? ROOTFS_WORKSPACE : launch->host_workspace;
     if (plan->monitor_mounts.count > 0)

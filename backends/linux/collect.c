@@ -91,17 +91,12 @@ void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
 
 static void let_go(struct sandbox *sandbox)
 {
-    int *held[] = {&sandbox->init_pidfd,
-                   &sandbox->workspace,
-                   &sandbox->terminal,
-                   &sandbox->events,
-                   &sandbox->listener,
-                   &sandbox->memory_event,
-                   &sandbox->sample_timer,
-                   &sandbox->launch.channel,
-                   &sandbox->launch.gate,
-                   &sandbox->launch.disk,
-                   &sandbox->egress_listeners[0],
+    int *held[] = {&sandbox->init_pidfd,         &sandbox->workspace,
+                   &sandbox->terminal,           &sandbox->events,
+                   &sandbox->listener,           &sandbox->memory_event,
+                   &sandbox->sample_timer,       &sandbox->launch.channel,
+                   &sandbox->launch.gate,        &sandbox->launch.disk,
+                   &sandbox->launch.lower,       &sandbox->egress_listeners[0],
                    &sandbox->egress_listeners[1]};
     for (size_t i = 0; i < COUNT_OF(held); i++)
         fd_close(held[i]);

@@ -154,16 +154,17 @@ static const struct {
     const char *kind;
     int (*apply)(const struct resource *resource, struct error *err);
     enum ending outlasts;
+    bool holds_files;
     bool waits_for_success; /* it is skipped if an earlier step failed */
 } steps[] = {
     {"cgroup", empty_cgroup},
     {"init", end_process},
     {"keeper", end_process},
-    {"folder", remove_dir, ENDED_BOOT, .waits_for_success = true},
+    {"folder", remove_dir, ENDED_BOOT, .holds_files = true, .waits_for_success = true},
     {"shared_memory", remove_shared_memory, ENDED_CONTAINER, .waits_for_success = true},
     {"cgroup", remove_cgroup},
     {"mount_namespace", await_release, ENDED_CONTAINER},
-    {"loop_device", await_release, ENDED_CONTAINER},
+    {"loop_device", await_release, ENDED_CONTAINER, .holds_files = true},
     {"supervisor_leaf", remove_supervisor_leaf},
 };
 
@@ -174,7 +175,8 @@ int linux_destroy(struct ledger *ledger, struct error *err)
     struct error later;
     int result = 0;
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        if (resources.ended > steps[i].outlasts || (result < 0 && steps[i].waits_for_success))
+        if (resources.ended > steps[i].outlasts || (result < 0 && steps[i].waits_for_success) ||
+            (ledger->keeps_files && steps[i].holds_files))
             continue;
         LIST_EACH (resource, resources.list)
             if (resource_is(resource, steps[i].kind) &&

@@ -32,7 +32,8 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
                    .channel = -1,
                    .gate = -1,
                    .ledger = -1,
-                   .disk = -1},
+                   .disk = -1,
+                   .lower = -1},
         .init_pidfd = -1,
         .channel = -1,
         .gate = -1,
@@ -78,6 +79,7 @@ static int fork_init(struct sandbox *sandbox, struct error *err)
     fd_close(&launch->channel);
     fd_close(&launch->gate);
     fd_close(&launch->disk);
+    fd_close(&launch->lower);
     sandbox_close_idmaps(sandbox);
     if (sandbox->init > 0)
         return 0;
@@ -179,7 +181,9 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
         return -1;
     const struct identity *owner = &sandbox->launch.identity;
     *out = (struct workspace){sandbox->workspace, owner->uid, owner->gid,
-                              sandbox->rootfs.shares_input};
+                              sandbox->rootfs.shares_input, sandbox->rootfs.has_lower};
+    if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->shares_input)
+        out->host_path = sandbox->launch.host_workspace;
     return 0;
 }
 

@@ -94,12 +94,21 @@ static void print_skips(const char *what, const struct skips *skips)
         cli_print_line(stderr, "sealcell: and %" PRIu64 " more", skips->unlisted);
 }
 
+static void print_workspace_notes(const json_t *workspace)
+{
+    AUTO_ARENA struct arena arena = {0};
+    string_list notes = named_workspace_notes(&arena, workspace);
+    LIST_EACH (note, notes)
+        cli_print_line(stderr, "sealcell: %s", *note);
+}
+
 void run_files_print_notes(const struct task *task)
 {
     const struct artifacts *artifacts = &task->outputs.artifacts;
     size_t count = json_array_size(artifacts->taken);
+    print_workspace_notes(task->outputs.named.summary);
     print_skips("skipped the artifact", &artifacts->skips);
-    print_skips("the checkpoint leaves out", &task->outputs.left_out);
+    print_skips("the checkpoint leaves out", &task->outputs.named.left_out);
     if (count > 0 && !task->request->artifacts.output)
         cli_print_line(stderr, "sealcell: %zu artifact%s in %s", count,
                        count == 1 ? " is" : "s are", artifacts->path);

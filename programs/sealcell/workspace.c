@@ -13,8 +13,12 @@
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/cli/tenant_flag.h"
 #include "programs/sealcell/run_files.h"
-#include "runtime/files/patch.h"
+#include "runtime/workspace/patch.h"
 #include "runtime/state/state_dir.h"
+#include "runtime/workspace/acts.h"
+#include "runtime/workspace/lock.h"
+#include "runtime/checkpoint/apply.h"
+#include "runtime/workspace/session.h"
 
 enum {
     COMMAND_LEASE_MS = 10 * 60 * 1000,
@@ -38,12 +42,12 @@ static int open_named(const struct invocation *invocation, const char *name,
     return locate(invocation, store, err) < 0 ? -1 : workspace_store_open(store, name, err);
 }
 
-static int lock_named(const struct invocation *invocation, const char *name,
+static int lock_named(const struct invocation *invocation, const char *name, bool removes,
                       struct workspace_store *store, struct error *err)
 {
-    const struct workspace_store_claim claim = {
-        .lease_ms = COMMAND_LEASE_MS, .forces = option_value(invocation, "force") != NULL};
-    return locate(invocation, store, err) < 0 ? -1 : workspace_store_lock(store, name, &claim, err);
+    const struct workspace_claim claim = {
+        .lease_ms = COMMAND_LEASE_MS, .forces = option_value(invocation, "force") != NULL, .leaves_session = removes};
+    return locate(invocation, store, err) < 0 ? -1 : workspace_lock(store, name, &claim, err);
 }
 
 /* Leaves `number` alone if the operand is absent. */
@@ -80,7 +84,7 @@ static json_t *describe(const struct invocation *invocation, const char *name)
     struct error err;
     if (open_named(invocation, name, &store, &err) < 0)
         return json_pack("{s:s, s:o}", "name", name, "error", json_from_error(&err));
-    json_t *holder = workspace_store_live_holder(&store);
+    json_t *holder = workspace_live_holder(&store);
     if (!store.record && !holder)
         return NULL;
     return json_pack("{s:s, s:s, s:I, s:I, s:I, s:s?, s:b, s:o?}", "name", name, "owner",
@@ -127,13 +131,17 @@ static int run_log(const struct invocation *invocation)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     AUTO_JSON *records = json_array();
+    number_list numbers = {0};
     struct error err;
-    if (open_named(invocation, invocation->operands.items[0], &store, &err) < 0)
+    if (open_named(invocation, invocation->operands.items[0], &store, &err) < 0 || workspace_store_list_checkpoints(&store, &numbers, &err) < 0)
         return cli_fail(invocation, &err);
     if (!invocation->json)
         printf("%10s %-20s %-12s %8s %12s %s\n", "CHECKPOINT", "TIME", "SHA256", "FILES", "BYTES",
                "MADE BY");
-    for (unsigned number = 1; number <= store.newest; number++) {
+    LIST_EACH (each, numbers) {
+        unsigned number = *each;
+        if (number == 0)
+            continue;
         json_t *record = workspace_store_read_record(&store, number, &err);
         if (!record)
             return cli_fail(invocation, &err);
@@ -216,16 +224,16 @@ static int run_restore(const struct invocation *invocation)
     struct error err;
     if (read_number(invocation, 1, &number, &err) < 0 ||
         read_expires_flag(invocation, &keep_ms, &err) < 0 ||
-        lock_named(invocation, invocation->operands.items[0], &store, &err) < 0 ||
-        !(record = workspace_store_restore(&store, number, keep_ms, &err)))
+        lock_named(invocation, invocation->operands.items[0], false, &store, &err) < 0 ||
+        !(record = workspace_restore(&store, number, keep_ms, &err)))
         return cli_fail(invocation, &err);
     if (!invocation->json)
-        printf("checkpoint %u is a copy of checkpoint %u\n", store.newest + 1, number);
+        printf("checkpoint %u is a copy of checkpoint %u\n", store.newest, number);
     return reply(invocation, json_incref(record));
 }
 
 /* It is filled under another name, so that the folder is either whole or absent. */
-static int export_to(struct workspace_store *store, const struct manifest *manifest,
+static int export_to(struct workspace_store *store, struct manifest *manifest,
                      const char *path, struct error *err)
 {
     const char *parent = path_parent(store->arena, path);
@@ -233,7 +241,7 @@ static int export_to(struct workspace_store *store, const struct manifest *manif
     if (path_make_dirs(AT_FDCWD, parent, 0777) < 0 || !mkdtemp(partial))
         return error_errno(err, "cannot make %s", path);
     AUTO_FD int dir = open(partial, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    int result = manifest_unpack(manifest, &store->objects, dir, -1, err);
+    int result = manifest_apply(manifest, &store->objects, dir, (struct apply_options){.interrupt = -1}, err);
     if (result == 0 && rename(partial, path) < 0) {
         error_errno(err, "cannot make %s", path);
         result = error_remedy(err, "name a new folder");
@@ -269,9 +277,9 @@ static int run_rm(const struct invocation *invocation)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     struct error err;
-    if ((lock_named(invocation, invocation->operands.items[0], &store, &err) < 0 &&
+    if ((lock_named(invocation, invocation->operands.items[0], true, &store, &err) < 0 &&
          err.code != ERROR_WORKSPACE_DAMAGED) ||
-        workspace_store_remove(&store, REMOVED_BY_COMMAND, &err) < 0)
+        workspace_remove(&store, REMOVED_BY_COMMAND, &err) < 0)
         return cli_fail(invocation, &err);
     return reply(invocation, json_pack("{s:[s]}", "removed", store.name));
 }
@@ -290,13 +298,13 @@ static int collect_garbage(const struct invocation *invocation, const char *name
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     int result = open_named(invocation, name, &store, err);
     if (result == 0 && !is_garbage(&store))
-        return workspace_store_drop_dead_locks(&store, err);
+        return workspace_drop_dead_locks(&store, err);
     workspace_store_close(&store);
-    if (result < 0 || lock_named(invocation, name, &store, err) < 0)
+    if (result < 0 || lock_named(invocation, name, false, &store, err) < 0)
         return err->code == ERROR_WORKSPACE_BUSY || err->code == ERROR_NO_WORKSPACE ? 0 : -1;
     if (!is_garbage(&store))
         return 0;
-    if (workspace_store_remove(&store, REMOVED_BY_EXPIRY, err) < 0)
+    if (workspace_remove(&store, REMOVED_BY_EXPIRY, err) < 0)
         return -1;
     if (store.record)
         json_array_append_new(removed, json_string(name));

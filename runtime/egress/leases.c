@@ -19,6 +19,7 @@
 enum {
     PROXY_EXIT_TIMEOUT_MS = 2000,
     PROXY_KILL_TIMEOUT_MS = 10000,
+    SAVER_KILL_TIMEOUT_MS = 60000, /* it may be the one to free a large tmpfs */
     MAX_EVIDENCE_SIZE = 4 * 1024 * 1024
 };
 
@@ -129,6 +130,44 @@ struct spawn leases_command(struct arena *arena, const struct journal *journal,
     return spawn;
 }
 
+int leases_add_saver(const struct journal *journal, pid_t saver, const char *workspace,
+                     struct error *err)
+{
+    json_t *lease = backend_name_helper(saver, err);
+    if (!lease)
+        return error_context(err, "the workspace's saver");
+    json_object_update_new(lease,
+                           json_pack("{s:s, s:o, s:s}", "lease", "saver", "name",
+                                     json_sprintf("the workspace's saver, process %d", saver),
+                                     "workspace", workspace));
+    return ledger_add(journal->ledger, lease, err);
+}
+
+const char *leases_workspace(const struct journal *journal)
+{
+    return json_get_string(find_lease(journal, "saver", NULL), "workspace");
+}
+
+void leases_end_saver(const struct journal *journal)
+{
+    const json_t *saver = journal->ledger->keeps_files ? NULL : find_lease(journal, "saver", NULL);
+    AUTO_FD int pidfd = saver ? backend_open_helper(journal->ledger, saver, NULL) : -1;
+    if (pidfd >= 0 && pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
+        fd_wait(pidfd, POLLIN, clock_now_ms() + SAVER_KILL_TIMEOUT_MS);
+}
+
+static enum finding verify_helper(const struct journal *journal, const json_t *helper,
+                                  enum cleanup_part part, struct cleanup_proof *proof)
+{
+    const char *method;
+    if (!helper)
+        return FOUND_GONE;
+    AUTO_FD int pidfd = backend_open_helper(journal->ledger, helper, &method);
+    enum finding found = pidfd >= 0 ? FOUND_PRESENT : errno == ESRCH ? FOUND_GONE : FOUND_UNKNOWN;
+    proof_add(proof, (struct cleanup_check){part, json_get_string(helper, "name"), method, found});
+    return found;
+}
+
 void leases_end_proxy(const struct journal *journal)
 {
     const json_t *proxy = find_lease(journal, "proxy", NULL);
@@ -227,15 +266,9 @@ int leases_revoke(const struct journal *journal, struct error *err)
 void leases_verify(const struct journal *journal, struct cleanup_proof *proof)
 {
     AUTO_ARENA struct arena arena = {0};
-    const json_t *proxy = find_lease(journal, "proxy", NULL);
-    enum finding proxy_found = FOUND_GONE;
-    if (proxy) {
-        const char *method;
-        AUTO_FD int pidfd = backend_open_helper(journal->ledger, proxy, &method);
-        proxy_found = pidfd >= 0 ? FOUND_PRESENT : errno == ESRCH ? FOUND_GONE : FOUND_UNKNOWN;
-        proof_add(proof, (struct cleanup_check){PART_NETWORK, json_get_string(proxy, "name"),
-                                                method, proxy_found});
-    }
+    enum finding proxy_found =
+        verify_helper(journal, find_lease(journal, "proxy", NULL), PART_NETWORK, proof);
+    verify_helper(journal, find_lease(journal, "saver", NULL), PART_WORKSPACE, proof);
     size_t index;
     const json_t *lease;
     json_array_foreach (journal->ledger->resources, index, lease) {

@@ -51,6 +51,13 @@ static int skip_entry(const struct walk *walk, const struct walker *walker, cons
     return 0;
 }
 
+static int fail_to_read(const struct walk *walk, const struct walker *walker, struct error *err)
+{
+    if (!walker->goes_on || walk->depth == 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+        return cannot_read(walk, err);
+    return errno == ENOENT ? 0 : skip_entry(walk, walker, errno == E2BIG ? "too_many" : "unreadable");
+}
+
 static int visit_members(struct walk *walk, const struct walker *walker, struct error *err);
 
 static int visit_entry(struct walk *walk, const struct walker *walker, struct error *err)
@@ -60,11 +67,11 @@ static int visit_entry(struct walk *walk, const struct walker *walker, struct er
     if (dirs_above > MAX_WALKED_DEPTH || walk->path.length > MAX_WALKED_PATH_LENGTH)
         return skip_entry(walk, walker, "too_deep");
     if (walk_stat(walk, &entry.status) < 0)
-        return cannot_read(walk, err);
+        return fail_to_read(walk, walker, err);
     int result = walker->visit(walker->context, &entry, err);
     if (result != WALK_INSIDE)
         return result;
-    bool was_locked = unlock(&entry, S_IRUSR | S_IXUSR);
+    bool was_locked = !walker->is_live && unlock(&entry, S_IRUSR | S_IXUSR);
     result = visit_members(walk, walker, err);
     if (was_locked && lock_again(&entry) < 0 && result == 0)
         return cannot_read(walk, err);
@@ -74,7 +81,7 @@ static int visit_entry(struct walk *walk, const struct walker *walker, struct er
 static int visit_members(struct walk *walk, const struct walker *walker, struct error *err)
 {
     if (walk_enter(walk, walk_open_dir(walk)) < 0)
-        return errno == EXDEV ? skip_entry(walk, walker, "mount") : cannot_read(walk, err);
+        return errno == EXDEV ? skip_entry(walk, walker, "mount") : fail_to_read(walk, walker, err);
     int more;
     while ((more = walk_next(walk)) > 0)
         if (visit_entry(walk, walker, err) < 0)
@@ -85,7 +92,7 @@ static int visit_members(struct walk *walk, const struct walker *walker, struct 
 int walk_tree(int root, const struct walker *walker, struct error *err)
 {
     struct stat status;
-    if (fstat(root, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU) {
+    if (!walker->is_live && fstat(root, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU) {
         /* fchmod refuses a descriptor that was opened with O_PATH. */
         AUTO_BUFFER struct buffer link = {0};
         buffer_printf(&link, "/proc/self/fd/%d", root);

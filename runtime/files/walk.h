@@ -1,5 +1,5 @@
 /*
- * Reading a tree that a task has left, once its processes are dead. The walk goes by descriptor,
+ * Reading a task's tree, as a rule once its processes are dead. The walk goes by descriptor,
  * follows no link and enters no mount.
  */
 #pragma once
@@ -35,6 +35,8 @@ struct walker {
     /* For what lies past the caps on depth and path length, or in a mount. */
     void (*skip)(void *context, const char *path, const char *reason);
     void *context;
+    bool goes_on; /* what cannot be read is skipped too, as "unreadable" or "too_many" */
+    bool is_live; /* a task may be using the tree, so no mode is changed to read it */
 };
 
 /* Depth first, with names in byte order: the order of path_compare. */

@@ -105,8 +105,8 @@ int recording_store_begin(struct recording_store *store, struct objects *objects
         return -1;
     AUTO_FD int dir =
         mkdirat(store->staged.fd, OBJECTS, 0700) < 0 ? -1 : fd_open_dir(store->staged.fd, OBJECTS);
-    if (dir < 0 || objects_load(objects, store->staged.fd, 0) < 0 ||
-        objects_begin(objects, dir) < 0)
+    objects_open(objects, store->staged.fd);
+    if (dir < 0 || objects_begin(objects, dir, PACK_ID(1, 0)) < 0)
         return unavailable(store, err);
     return 0;
 }
@@ -122,7 +122,7 @@ int recording_store_commit(struct recording_store *store, const char *task, stru
     AUTO_BUFFER struct buffer text = {0};
     AUTO_FD int dir = fd_open_dir(store->staged.fd, OBJECTS);
     json_append_canonical(&text, summary);
-    if (dir < 0 || objects_sync(objects, dir) < 0 || fsync(dir) < 0 ||
+    if (dir < 0 || objects_sync(objects) < 0 || objects_write_index(objects, dir) < 0 || fsync(dir) < 0 ||
         publish_bytes(store->staged.fd, "summary", text.data, text.length,
                       (struct publish_options){.sync_file = true}) < 0 ||
         dir_store_sync_parents(&store->recordings, DIRS_ABOVE_TENANT) < 0 ||

@@ -6,10 +6,10 @@
 #pragma once
 
 #include "base/fs/dir_store.h"
-#include "runtime/files/objects.h"
+#include "runtime/checkpoint/objects.h"
 
 enum {
-    RECORDING_FORMAT = 1
+    RECORDING_FORMAT = 2
 };
 
 struct recording_store {

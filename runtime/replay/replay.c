@@ -8,7 +8,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/policy/snapshot_read.h"
-#include "runtime/files/manifest.h"
+#include "runtime/checkpoint/apply.h"
 #include "runtime/state/journal.h"
 #include "runtime/state/state_dir.h"
 
@@ -78,11 +78,13 @@ static const char *hash_at(const json_t *holder, const char *key)
 static int read_contents(struct replay *replay, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (objects_load(&replay->objects, replay->dir, 1) < 0 ||
-        objects_read(&replay->objects, replay->sha256, &text) < 0)
+    objects_open(&replay->objects, replay->dir);
+    if (objects_load_indexes(&replay->objects, 1) < 0 ||
+        objects_read(&replay->objects, objects_find(&replay->objects, replay->sha256), &text) < 0)
         return unreadable(replay, err);
     replay->contents = json_loadb(buffer_text(&text), text.length, 0, NULL);
-    return json_get_integer(replay->contents, "v") == RECORDING_FORMAT ? 0
+    int64_t version = json_get_integer(replay->contents, "v");
+    return version >= 1 && version <= RECORDING_FORMAT ? 0
                                                                        : unsupported(replay, err);
 }
 
@@ -107,7 +109,7 @@ static int restore_policy(struct replay *replay, struct error *err)
     struct arena *arena = replay->recording_store.recordings.arena;
     const json_t *contents = replay->contents;
     AUTO_BUFFER struct buffer snapshot = {0};
-    if (objects_read(&replay->objects, hash_at(contents, "policy"), &snapshot) < 0)
+    if (objects_read(&replay->objects, objects_find(&replay->objects, hash_at(contents, "policy")), &snapshot) < 0)
         return unreadable(replay, err);
     struct policy *policy =
         snapshot_restore(arena, text_from_json(arena, json_object_get(contents, "policy_name")),
@@ -130,7 +132,7 @@ static int copy_out(struct replay *replay, const char *key, struct error *err)
     AUTO_FD int file = recording_store_make_file(&replay->recording_store, 0, err);
     if (file < 0)
         return -1;
-    if (objects_copy(&replay->objects, hash_at(replay->contents, key), file) < 0)
+    if (objects_copy(&replay->objects, objects_find(&replay->objects, hash_at(replay->contents, key)), file) < 0)
         return unreadable(replay, err);
     return fd_take(&file);
 }
@@ -186,9 +188,9 @@ int replay_unpack_tree(struct replay *replay, const char *tree, int root, int in
                        struct error *err)
 {
     AUTO_MANIFEST struct manifest manifest = {0};
-    if (manifest_load(&replay->objects, tree, &manifest) < 0)
+    if (manifest_load(&replay->objects, objects_find(&replay->objects, tree), &manifest) < 0)
         return unreadable(replay, err);
-    if (manifest_unpack(&manifest, &replay->objects, root, interrupt, err) == 0)
+    if (manifest_apply(&manifest, &replay->objects, root, (struct apply_options){.interrupt = interrupt}, err) == 0)
         return 0;
     return err->code == ERROR_WORKSPACE_DAMAGED ? damaged(replay, err) : -1;
 }
@@ -217,7 +219,7 @@ static int restore_input_files(struct replay *replay, struct error *err)
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *entry = json_array_get(files, i);
         AUTO_BUFFER struct buffer content = {0};
-        if (objects_read(&replay->objects, hash_at(entry, "content"), &content) < 0)
+        if (objects_read(&replay->objects, objects_find(&replay->objects, hash_at(entry, "content")), &content) < 0)
             return unreadable(replay, err);
         struct input_file file = {text_from_json(arena, json_object_get(entry, "path")),
                                   arena_strndup(arena, buffer_text(&content), content.length),

@@ -8,12 +8,14 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
-#include "runtime/files/workspace_store.h"
+#include "runtime/workspace/store.h"
 #include "runtime/request/request.h"
 #include "runtime/service/delivery.h"
 #include "runtime/service/spool.h"
 #include "runtime/state/registry.h"
 #include "runtime/task/recovery.h"
+#include "runtime/workspace/acts.h"
+#include "runtime/workspace/lock.h"
 
 enum {
     REMOVAL_LEASE_MS = 10 * 60 * 1000,
@@ -226,10 +228,10 @@ static int remove_workspace(const struct fetch *fetch)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
     if (locate(fetch, &store) < 0 ||
-        workspace_store_lock(&store, fetch->name,
-                             &(struct workspace_store_claim){.lease_ms = REMOVAL_LEASE_MS},
+        workspace_lock(&store, fetch->name,
+                             &(struct workspace_claim){.lease_ms = REMOVAL_LEASE_MS, .leaves_session = true},
                              fetch->err) < 0 ||
-        workspace_store_remove(&store, REMOVED_BY_COMMAND, fetch->err) < 0)
+        workspace_remove(&store, REMOVED_BY_COMMAND, fetch->err) < 0)
         return fetch->err->code == ERROR_NO_WORKSPACE
                    ? error_coded(fetch->err, ERROR_NOT_FOUND, "there is no workspace '%s'",
                                  fetch->name)

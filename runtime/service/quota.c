@@ -4,7 +4,7 @@
 
 #include "base/fs/tree.h"
 #include "base/text.h"
-#include "runtime/files/workspace_store.h"
+#include "runtime/workspace/store.h"
 
 uint64_t quota_of(const struct worker *worker, const char *name)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/files/artifacts.h"
-#include "runtime/files/workspace_store.h"
+#include "runtime/task/named_workspace.h"
 
 struct task;
 
@@ -10,17 +10,13 @@ struct outputs {
     int workspace; /* held from before the start until the files are taken */
     struct secret_scan secret_scan;
     struct artifacts artifacts;
-    struct workspace_store workspace_store;
-    json_t *summary; /* {name, owner, before}; NULL without a named workspace */
-    json_t *after;
-    struct skips left_out;
+    struct named_workspace named;
     bool has_failed;
     struct error error;
 };
 
 #define OUTPUTS_NONE                                                                               \
-    ((struct outputs){                                                                             \
-        .workspace = -1, .artifacts = ARTIFACTS_NONE, .workspace_store = WORKSPACE_STORE_NONE})
+    ((struct outputs){.workspace = -1, .artifacts = ARTIFACTS_NONE, .named = NAMED_WORKSPACE_NONE})
 
 /* Before the task is admitted: a failure is a refusal. */
 int outputs_prepare(struct task *task, struct error *err);

@@ -13,6 +13,7 @@
 #include "compiler/plan/environment.h"
 #include "runtime/replay/tape.h"
 #include "runtime/task/task.h"
+#include "runtime/checkpoint/capture.h"
 
 static int refuse_size(const struct task *task, struct error *err)
 {
@@ -63,28 +64,28 @@ int recorder_prepare(struct task *task, struct error *err)
 static int keep_bytes(struct task *task, const char *bytes, size_t length, json_t *holder,
                       const char *key, struct error *err)
 {
-    char sha256[SHA256_HEX_SIZE];
-    if (objects_add(&task->recorder.objects, bytes, length, sha256) < 0)
+    struct object object;
+    if (objects_add(&task->recorder.objects, bytes, length, &object) < 0)
         return error_errno(err, "cannot store the %s", key);
-    return json_object_set_new(holder, key, json_string(sha256));
+    return json_object_set_new(holder, key, json_string(object.sha256));
 }
 
 static int keep_file(struct task *task, int file, const char *key, struct error *err)
 {
-    char sha256[SHA256_HEX_SIZE];
+    struct object object;
     off_t size = file < 0 ? -1 : lseek(file, 0, SEEK_END);
     if (size < 0 || lseek(file, 0, SEEK_SET) < 0 ||
-        objects_add_file(&task->recorder.objects, file, (uint64_t)size, sha256) < 0)
+        objects_add_file(&task->recorder.objects, file, (uint64_t)size, &object) < 0)
         return error_errno(err, "cannot store the %s", key);
-    return json_object_set_new(task->recorder.contents, key, json_string(sha256));
+    return json_object_set_new(task->recorder.contents, key, json_string(object.sha256));
 }
 
 static int keep_tree(struct task *task, int root, const char *key, struct error *err)
 {
-    AUTO_JSON *summary = json_object();
+    AUTO_MANIFEST struct manifest manifest = {0};
     struct skips skips = {0};
-    int result = manifest_capture(&task->recorder.objects, root, task->request->record_limit,
-                                  summary, &skips, err);
+    const struct capture_options options = {.max_stored = task->request->record_limit, .skips = &skips};
+    int result = manifest_capture(&task->recorder.objects, root, options, &manifest, err);
     if (result < 0 && err->errnum == 0)
         error_remedy(err, "--record-limit raises the cap on bytes");
     else if (result == 0 && skips.listed)
@@ -93,7 +94,7 @@ static int keep_tree(struct task *task, int root, const char *key, struct error 
     json_decref(skips.listed);
     return result < 0
                ? -1
-               : json_object_set(task->recorder.contents, key, json_object_get(summary, "tree"));
+               : json_object_set_new(task->recorder.contents, key, json_string(manifest.top.sha256));
 }
 
 /* In the workspace the request's files have replaced some of the folder's, but not in /input. */

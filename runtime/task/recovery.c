@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "runtime/egress/leases.h"
 #include "runtime/state/registry.h"
+#include "runtime/task/named_workspace.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/teardown.h"
 
@@ -35,7 +36,7 @@ static int restore_ledger(struct ledger *ledger, const json_t *records, struct e
     return 0;
 }
 
-static void enter_destroying(struct journal *journal)
+static void enter_destroying(struct journal *journal, const json_t *running)
 {
     const json_t *header = journal->ledger->header;
     bool is_copy = backend_ledger_is_a_copy(journal->ledger);
@@ -56,13 +57,12 @@ static void enter_destroying(struct journal *journal)
     json_t *record = journal_enter(journal, STATE_DESTROYING,
                                    has_evidence ? NULL : leases_read_evidence(journal, false));
     json_object_set_new(record, "recovered", json_true());
+    json_object_set_new(record, "workspace", named_workspace_recover(journal, running));
     if (!has_evidence)
-        json_object_set_new(
-            record, "message",
-            json_string(
-                is_copy
-                    ? why
-                    : "its supervisor died before it had measured the task and kept its files"));
+        json_object_set_new(record, "message",
+                            json_string(is_copy ? why
+                                                : "its supervisor died before it had measured the "
+                                                  "task and kept its artifacts"));
 }
 
 static const struct backend *backend_of(const struct ledger *ledger, struct error *err)
@@ -75,12 +75,14 @@ static const struct backend *backend_of(const struct ledger *ledger, struct erro
  * What is in reach must go even if that cannot be recorded yet, and a credential can be revoked
  * from anywhere. The ledger stays for the record.
  */
-static int release_unrecorded(const struct journal *journal)
+static int release_unrecorded(struct journal *journal)
 {
     struct error ignored;
     const struct backend *backend = backend_of(journal->ledger, &ignored);
     if (backend && backend_check_reach(journal->ledger, &ignored) == 0) {
         leases_end_proxy(journal);
+        json_decref(named_workspace_recover(journal, NULL));
+        leases_end_saver(journal);
         backend->destroy(journal->ledger, &ignored);
     }
     leases_revoke(journal, &ignored);
@@ -128,7 +130,7 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
         return -1;
     if (!backend || backend_check_reach(ledger, err) < 0)
         return release_unrecorded(journal);
-    enter_destroying(journal);
+    enter_destroying(journal, find_transition(records, STATE_RUNNING));
     if (teardown_finish(backend, journal, &proof, err) < 0)
         return -1;
     *result = json_pack("{s:s, s:o}", "state", state_name(journal->state), "cleanup",

@@ -31,6 +31,11 @@ static bool run_failure(const struct task *task, struct error *err)
 
 bool task_failure(const struct task *task, struct error *err)
 {
+    /* Nothing matters more to the user. */
+    if (task->outputs.named.is_unsaved) {
+        *err = task->outputs.error;
+        return true;
+    }
     if (proof_is_complete(&task->proof))
         return run_failure(task, err);
     AUTO_BUFFER struct buffer leftovers = {0};
@@ -43,7 +48,7 @@ bool task_failure(const struct task *task, struct error *err)
 
 int task_exit_status(const struct task *task)
 {
-    if (!proof_is_complete(&task->proof))
+    if (!proof_is_complete(&task->proof) && !task->outputs.named.is_kept)
         return EXIT_NOT_CLEAN;
     if (!task->is_recorded || task->outputs.has_failed || task->recorder.has_failed ||
         task->streams.loss_errno != 0)

@@ -85,7 +85,8 @@ static int admit(struct task *task, struct error *err)
 
 static void survey_input(struct task *task)
 {
-    if (!task->plan->input.path || !task->plan->target.idmap)
+    /* A named workspace takes a copy, which becomes its seed. */
+    if (!task->plan->input.path || !task->plan->target.idmap || task->request->workspace)
         return;
     struct error uncached;
     AUTO_FD int cache = state_dir_open_dir(task->journal.state_dir, "digests", &uncached);
@@ -103,6 +104,9 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .egress_listeners = -1,
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .interrupt = task->signals};
+    if (named_workspace_load(task, err) < 0)
+        return -1;
+    spec.lower = task->outputs.named.lower;
     survey_input(task);
     spec.may_share_input = task->survey.can_be_shared;
     int result = streams_open(&task->streams, task->request, task->plan, &spec, err);
@@ -155,8 +159,9 @@ static bool was_cancelled(struct task *task)
 /* The sandbox sets itself up while this commit reaches the disk. No user code runs without it. */
 static int commit_running(struct task *task, json_t *input, struct error *err)
 {
-    journal_enter(&task->journal, STATE_RUNNING,
-                  json_pack("{s:O*, s:O*}", "input", input, "workspace", task->outputs.summary));
+    journal_enter(
+        &task->journal, STATE_RUNNING,
+        json_pack("{s:O*, s:O*}", "input", input, "workspace", task->outputs.named.summary));
     if (journal_commit(&task->journal, err) == 0)
         return 0;
     journal_undo(&task->journal);
@@ -169,7 +174,7 @@ static int start(struct task *task, struct error *err)
     struct sandbox_handles handles;
     if (enter_preparing(task, err) < 0 || outputs_begin(task, err) < 0 ||
         replay_stage(task, err) < 0 || stage_inputs(task, &input, err) < 0 ||
-        recorder_begin(task, err) < 0 ||
+        recorder_begin(task, err) < 0 || named_workspace_protect(task, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
         was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))
         return -1;

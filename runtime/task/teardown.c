@@ -31,6 +31,9 @@ bool teardown_destroy(const struct backend *backend, struct journal *journal,
                       struct cleanup_proof *proof, struct buffer *leftovers)
 {
     struct error obstacle = {0};
+    if (journal->ledger->keeps_files)
+        error_set(&obstacle, "its files are kept until they can be saved in its workspace");
+    leases_end_saver(journal);
     backend->destroy(journal->ledger, &obstacle);
     /* After the processes: a revoke command may be slow, and the proxy is gone already. */
     leases_revoke(journal, &obstacle);

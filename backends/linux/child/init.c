@@ -57,10 +57,11 @@ static bool is_pid_one(const struct init *init)
 static int lowest_kept_from(const struct launch *launch, int from)
 {
     const struct cgroup *cgroup = &launch->cgroup;
-    int kept[8 + COUNT_OF(cgroup->groups)] = {
-        launch->channel, launch->gate,    launch->spec.egress_listeners, launch->disk,
-        launch->ledger,  cgroup->unified, cgroup->kill_switch,           launch->early_network};
-    size_t count = 8;
+    int kept[9 + COUNT_OF(cgroup->groups)] = {
+        launch->channel,     launch->gate,          launch->spec.egress_listeners,
+        launch->disk,        launch->ledger,        cgroup->unified,
+        cgroup->kill_switch, launch->early_network, launch->lower};
+    size_t count = 9;
     for (size_t i = 0; i < cgroup->count; i++)
         kept[count++] = cgroup->groups[i].join;
     int lowest = INT_MAX;
@@ -120,6 +121,7 @@ static int harden(struct init *init, struct error *err)
 {
     fd_close(&init->launch->spec.egress_listeners);
     fd_close(&init->launch->disk);
+    fd_close(&init->launch->lower);
     if (is_pid_one(init)) {
         struct cgroup *cgroup = &init->launch->cgroup;
         for (size_t i = 0; i < cgroup->count; i++)

@@ -35,7 +35,8 @@ struct launch {
      * the root's tmpfs.
      */
     const char *places, *host_workspace, *host_tmp;
-    int disk; /* an image's file system, for init to mount on `places`; else -1 */
+    int disk;  /* an image's file system, for init to mount on `places`; else -1 */
+    int lower; /* a detached mount of the spec's, which shows it as the task's own; else -1 */
     const char *workspace, *tmp; /* as the task sees them */
     char **environment;
     struct syscall_program seccomp; /* only for a trace: the plan's, extended */

@@ -29,6 +29,7 @@
 #include "compiler/policy/remedy.h"
 
 #define MASK_SOURCE ".denied"
+#define LOWER_MOUNT ".lower"
 
 struct rootfs {
     const struct launch *launch;
@@ -130,33 +131,40 @@ static void locate_place(const struct rootfs *rootfs, const struct mount_op *op,
 }
 
 /* Returns -1 where the kernel or a file system cannot do it; the supervisor then makes a copy. */
-static int overlay_input(const struct rootfs *rootfs, const char *workspace)
+static int make_overlay(const struct rootfs *rootfs, const char *lower, const char *workspace)
 {
     const char *places = rootfs->launch->places;
     char work[PATH_MAX];
     snprintf(work, sizeof work, "%s/.overlay", places ? places : "dev");
-    /* Without redirect_dir, a folder of the input could not be renamed. */
-    const char *const options[] = {"lowerdir",
-                                   &ROOTFS_INPUT[1],
-                                   "upperdir",
-                                   workspace,
-                                   "workdir",
-                                   work,
-                                   "redirect_dir",
-                                   "on",
-                                   "index",
-                                   "off",
-                                   "metacopy",
-                                   "off",
-                                   "xino",
-                                   "auto",
-                                   "volatile",
-                                   NULL,
-                                   NULL};
+    /* Without redirect_dir, a folder of the lower layer could not be renamed. */
+    const char *const options[] = {"lowerdir",     lower,  "upperdir", workspace, "workdir",  work,
+                                   "redirect_dir", "on",   "index",    "off",     "metacopy", "off",
+                                   "xino",         "auto", "volatile", NULL,      NULL};
     AUTO_FD int overlay =
         mkdir(work, 0700) < 0 ? -1 : filesystem_create("overlay", options, MOUNT_ATTR_NODEV);
     /* If the upper layer has no xattrs, overlayfs still mounts, but silently drops redirect_dir. */
     return overlay < 0 || setxattr(work, "trusted.sealcell", "", 0, 0) < 0 ? -1 : fd_take(&overlay);
+}
+
+/* Leaves `tree` at -1 where there is no overlay. Its layers are named relative to the new root. */
+static int overlay_workspace(const struct rootfs *rootfs, const char *place, int *tree)
+{
+    const struct launch *launch = rootfs->launch;
+    bool has_lower = launch->lower >= 0;
+    if (!has_lower && !(launch->spec.may_share_input && *rootfs->input_is_idmapped))
+        return 0;
+    AUTO_FD int previous = open(".", O_PATH | O_CLOEXEC);
+    if (previous < 0 || fchdir(rootfs->root) < 0 ||
+        (has_lower &&
+         (mkdir(LOWER_MOUNT, 0700) < 0 ||
+          move_mount(launch->lower, "", AT_FDCWD, LOWER_MOUNT, MOVE_MOUNT_F_EMPTY_PATH) < 0)))
+        return -1;
+    *tree = make_overlay(rootfs, has_lower ? LOWER_MOUNT : &ROOTFS_INPUT[1], place);
+    *(has_lower ? &rootfs->report->has_lower : &rootfs->report->shares_input) = *tree >= 0;
+    /* The overlay keeps a mount of its own. */
+    if (has_lower && (umount2(LOWER_MOUNT, MNT_DETACH) < 0 || rmdir(LOWER_MOUNT) < 0))
+        return -1;
+    return fchdir(previous);
 }
 
 static int apply_own(const struct rootfs *rootfs, const struct mount_op *op)
@@ -168,20 +176,8 @@ static int apply_own(const struct rootfs *rootfs, const struct mount_op *op)
         fchownat(rootfs->root, place, launch->identity.uid, launch->identity.gid, 0) < 0)
         return -1;
     AUTO_FD int tree = -1;
-    if (text_equal(op->target, ROOTFS_WORKSPACE) && launch->spec.may_share_input &&
-        *rootfs->input_is_idmapped) {
-        /*
-         * Overlay layers are named relative to the new root. Return to the image's folder
-         * afterwards.
-         */
-        AUTO_FD int previous = open(".", O_PATH | O_CLOEXEC);
-        if (previous >= 0 && fchdir(rootfs->root) == 0) {
-            tree = overlay_input(rootfs, place);
-            if (fchdir(previous) < 0)
-                return -1;
-        }
-        rootfs->report->shares_input = tree >= 0;
-    }
+    if (text_equal(op->target, ROOTFS_WORKSPACE) && overlay_workspace(rootfs, place, &tree) < 0)
+        return -1;
     if (tree < 0)
         tree = clone_tree(rootfs->root, place);
     return attach_restricted(rootfs, tree, op);

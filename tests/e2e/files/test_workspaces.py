@@ -40,9 +40,6 @@ class Space:
         assert process.stdout.readline() == b"\n"
         return process
 
-    def newest(self):
-        return len(self("log", "w")["checkpoints"])
-
 
 @pytest.fixture
 def space(sealcell):
@@ -78,9 +75,9 @@ def test_input_seeds_a_new_workspace_and_never_replaces_one(space, tmp_path):
     (tmp_path / "seed").mkdir()
     (tmp_path / "seed/a").write_text("seed\n")
     space.run("echo more >> a", "--input", tmp_path / "seed")
-    refusal = space.run("true", "--input", tmp_path / "seed", status=125)
-    assert "only seeds" in refusal["error"]["message"]
-    assert space.run("cat a")["stdout"] == "seed\nmore\n"
+    again = space.sealcell("run", "--workspace", "w", "--input", tmp_path / "seed", "cat", "a")
+    assert again.stdout == "seed\nmore\n"
+    assert "went on from its checkpoint 1, and not from --input" in again.stderr
 
 
 def test_restoring_undoes_a_deletion_and_loses_no_checkpoint(space, tmp_path):
@@ -144,7 +141,8 @@ def test_a_stale_holder_cannot_write_back(space, how):
             space(how, "--force", "w", *([1] if how == "restore" else []))
         space.run("touch fresh")
         assert b"taken over or removed" in task.communicate()[1]
-    assert (task.returncode, space.run("ls")["stdout"]) == (125, "fresh\n")
+    rescued = "stale\n" if how == "lease" else ""
+    assert (task.returncode, space.run("ls")["stdout"]) == (125, "fresh\n" + rescued)
 
 
 def test_an_expired_workspace_is_refused_renewed_or_collected(space):
@@ -157,16 +155,14 @@ def test_an_expired_workspace_is_refused_renewed_or_collected(space):
     assert (space("gc")["removed"], os.listdir(space.folder.parent)) == (["w"], [])
 
 
-def test_a_checkpoint_that_cannot_be_stored_fails_and_keeps_the_last(space):
-    space.run("touch a")
-    result = space.run("rm a; truncate -s 1T huge", status=125)
-    assert (result["error"]["code"], result["workspace"]["after"]) == ("checkpoint_failed", None)
-    assert space.run("ls")["stdout"] == "a\n"
+def test_a_huge_hole_costs_nothing(space):
+    space.run("echo dear > notes; truncate -s 1T huge; echo end >> huge")
+    assert space.run("cat notes; tail -c 4 huge; du -k huge")["stdout"] == "dear\nend\n4\thuge\n"
 
 
 def test_damage_is_noticed_and_can_be_removed(space):
     space.run("echo precious > a")
-    data = space.folder / "1/data"
+    [data] = space.folder.glob("1/pack-*")
     data.write_bytes(data.read_bytes().replace(b"precious", b"previous"))
     assert space.run("cat a", status=125)["error"]["code"] == "workspace_damaged"
     (space.folder / "1/record").write_text("{")
@@ -179,26 +175,23 @@ def test_a_name_cannot_be_a_path(space, name):
 
 
 @pytest.mark.slow
-def test_sigkill_during_a_checkpoint_leaves_the_old_one_or_the_new(space, sealcell):
+def test_sigkill_during_a_checkpoint_loses_nothing_and_makes_one_checkpoint(space, sealcell):
     chance = random.Random(5)
     check = "test $(cat d/* | sort -u) = {} && test $(ls d | wc -l) = 20 || exit"
     write = "for f in $(seq 20); do echo {} > d/$f; done"
-    space.run("mkdir d; " + write.format("first"))
-    value, newest, saved, window = "first", 1, 0, 0.005
+    space.run("mkdir d; " + write.format(-1))
+    window = 0.005
     for attempt in range(200):
-        with space.start(f"{check.format(value)}; {write.format(attempt)}") as task:
+        with space.start(f"{check.format(attempt - 1)}; {write.format(attempt)}") as task:
             task.stdin.close()
             time.sleep(chance.uniform(0, window))
             task.send_signal(signal.SIGKILL)
-        advanced = space.newest() - newest
-        assert advanced in (0, 1)
         # The window follows the machine's speed, so that kills fall on both sides of the commit.
-        window *= 0.9 if advanced else 1.1
-        value, newest, saved = attempt if advanced else value, newest + advanced, saved + advanced
-    space.run(check.format(value))
-    assert 20 < saved < 180
+        window *= 0.9 if (space.folder / f"{attempt + 2}/record").exists() else 1.1
+    assert space.run(check.format(199))["workspace"]["after"]["checkpoint"] == 202
+    assert 20 < sum("recovered" in record for record in space("log", "w")["checkpoints"]) < 180
     space("gc")
-    assert sorted(map(int, os.listdir(space.folder))) == list(range(1, newest + 2))
+    assert sorted(map(int, os.listdir(space.folder))) == list(range(1, 203))
     assert sealcell("recover").returncode == 0
 
 

@@ -2,7 +2,7 @@
  * The changed files reach git as a fast-import stream into an empty bare repository. None is ever a
  * file on the host, so a task's attributes and settings cannot steer git.
  */
-#include "runtime/files/patch.h"
+#include "runtime/workspace/patch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -93,13 +93,11 @@ static int write_commit(struct objects *objects, const char *branch, const entry
         return -1;
     LIST_EACH (entry, *entries) {
         AUTO_BUFFER struct buffer quoted = {0};
-        uint64_t size;
         for (const char *byte = (*entry)->path; *byte; byte++)
             buffer_printf(&quoted, "\\%03o", (unsigned char)*byte);
-        if (objects_size(objects, (*entry)->sha256, &size) < 0 ||
-            dprintf(stream, "M %o inline \"%s\"\ndata %" PRIu64 "\n", git_mode(*entry),
-                    buffer_text(&quoted), size) < 0 ||
-            objects_copy(objects, (*entry)->sha256, stream) < 0)
+        if (dprintf(stream, "M %o inline \"%s\"\ndata %" PRIu64 "\n", git_mode(*entry),
+                    buffer_text(&quoted), (*entry)->size) < 0 ||
+            manifest_copy_content(objects, *entry, stream) < 0)
             return -1;
     }
     return 0;

@@ -1,7 +1,7 @@
 /* The difference between two checkpoints, as git writes it. */
 #pragma once
 
-#include "runtime/files/workspace_store.h"
+#include "runtime/workspace/store.h"
 
 /*
  * Returns a file, open at its start, that holds the patch. `changes` gets {path, change, in_patch}

@@ -1,0 +1,366 @@
+#include "runtime/checkpoint/capture.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/text.h"
+
+enum {
+    MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
+    HOLES_ALWAYS_HASHED = 1024 * 1024,
+    UNREADABLE = 1 /* besides 0, and -1 for a failure to store */
+};
+
+struct tree_capture {
+    struct objects *objects;
+    struct capture_options options;
+    struct manifest *out;
+    size_t next;         /* in the base */
+    json_t *first_names; /* of files that have several: the entry's index, by inode */
+    size_t path_bytes;
+    bool notes_access; /* the file system keeps access times */
+    bool knows_files, knows_chunks;
+};
+
+static int know_piece(void *context, const struct object *piece)
+{
+    objects_know(context, piece);
+    return 1;
+}
+
+static int know_chunk(void *context, enum piece_kind kind, const char *line)
+{
+    struct chunk chunk;
+    if (kind == PIECE_OF_CHUNKS && chunk_parse(line, &chunk) == 0)
+        objects_know(context, &chunk.object);
+    return 0;
+}
+
+/* A list that cannot be read only means that its chunks are stored again. */
+static void know_content(struct objects *objects, const struct manifest *manifest, bool of_chunks)
+{
+    LIST_EACH (entry, manifest->entries) {
+        if (of_chunks && entry->is_chunked)
+            piece_list_read(objects, &entry->stored,
+                            &(struct piece_visitor){know_piece, know_chunk, objects});
+        else if (!of_chunks && !entry->is_chunked && !S_ISDIR(entry->mode))
+            objects_know(objects, &entry->stored);
+    }
+}
+
+/* Only when it is first needed, since most captures store little. */
+static void learn_stored(struct tree_capture *capture, bool of_chunks)
+{
+    bool *is_known = of_chunks ? &capture->knows_chunks : &capture->knows_files;
+    if (*is_known)
+        return;
+    *is_known = true;
+    know_content(capture->objects, capture->options.base, of_chunks);
+    know_content(capture->objects, capture->options.also_stored, of_chunks);
+}
+
+static int store_whole(struct tree_capture *capture, const char *bytes, ssize_t length,
+                       struct manifest_entry *entry)
+{
+    if (length < 0)
+        return UNREADABLE;
+    learn_stored(capture, false);
+    if (objects_add(capture->objects, bytes, (size_t)length, &entry->stored) < 0)
+        return -1;
+    entry->size = (uint64_t)length;
+    memcpy(entry->sha256, entry->stored.sha256, SHA256_HEX_SIZE);
+    return 0;
+}
+
+/* Finds the next run of data from `*start` on. Returns its end, which is `*start` if none is left. */
+static uint64_t find_data(int file, uint64_t size, uint64_t *start)
+{
+    off_t data = lseek(file, (off_t)*start, SEEK_DATA);
+    if (data < 0 && errno != ENXIO)
+        return size;
+    *start = data < 0 ? size : MIN((uint64_t)data, size);
+    off_t hole = lseek(file, (off_t)*start, SEEK_HOLE);
+    return hole <= (off_t)*start ? size : MIN((uint64_t)hole, size);
+}
+
+/* Hashing such a file's zeros could take hours, so its hash is of its chunks' places and hashes. */
+static bool is_mostly_holes(int file, uint64_t size)
+{
+    uint64_t data = 0;
+    for (uint64_t at = 0, end; at < size; at = end) {
+        end = find_data(file, size, &at);
+        data += end - at;
+    }
+    return size - data > MAX(data, HOLES_ALWAYS_HASHED);
+}
+
+static void digest_zeros(struct digest *digest, uint64_t count)
+{
+    static const char zeros[4096];
+    for (; count > 0; count -= MIN(count, sizeof zeros))
+        digest_add(digest, zeros, MIN(count, sizeof zeros));
+}
+
+static void digest_place(struct digest *digest, uint64_t position, const char *sha256)
+{
+    char line[32 + SHA256_HEX_SIZE];
+    digest_add(digest, line, (size_t)snprintf(line, sizeof line, "%" PRIu64 " %s\n", position, sha256));
+}
+
+static int store_chunks(struct tree_capture *capture, int file, struct manifest_entry *entry)
+{
+    struct objects *objects = capture->objects;
+    AUTO_BUFFER struct buffer lines = {0};
+    struct digest digest;
+    bool skips_holes = is_mostly_holes(file, entry->size);
+    uint64_t hashed = 0;
+    learn_stored(capture, true);
+    digest_begin(&digest);
+    for (uint64_t at = 0, end = 0; at < entry->size; hashed = at) {
+        if (at >= end && (end = find_data(file, entry->size, &at)) == at)
+            break;
+        struct chunk chunk = {at};
+        ssize_t got = pread(file, objects->chunk, MIN(end - at, CHUNK_SIZE - at % CHUNK_SIZE), (off_t)at);
+        if (got <= 0)
+            return UNREADABLE;
+        if (objects_add(objects, objects->chunk, (size_t)got, &chunk.object) < 0)
+            return -1;
+        chunk_format(&chunk, &lines);
+        if (skips_holes) {
+            digest_place(&digest, at, chunk.object.sha256);
+        } else {
+            digest_zeros(&digest, at - hashed);
+            digest_add(&digest, objects->chunk, (size_t)got);
+        }
+        at += (uint64_t)got;
+    }
+    if (skips_holes)
+        digest_place(&digest, entry->size, "-");
+    else
+        digest_zeros(&digest, entry->size - hashed);
+    digest_end(&digest, entry->sha256);
+    entry->is_chunked = true;
+    return piece_list_store(objects, PIECE_OF_CHUNKS, &lines, &(struct piece_visitor){0},
+                            &entry->stored);
+}
+
+/* Without O_NOATIME, reading a file would spoil its stamp. A live task must see no mode change. */
+static int open_content(const struct tree_capture *capture, const struct walk_entry *found)
+{
+    int file = fd_open_resolving(found->dir, found->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOATIME,
+                                 0, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
+    return file >= 0 || capture->options.is_live ? file : walk_open_file(found);
+}
+
+static int store_content(struct tree_capture *capture, const struct walk_entry *found,
+                         struct manifest_entry *entry)
+{
+    char *bytes = capture->objects->chunk;
+    if (S_ISLNK(entry->mode)) {
+        char text[PATH_MAX];
+        return store_whole(capture, text, readlinkat(found->dir, found->name, text, sizeof text),
+                           entry);
+    }
+    struct stat status;
+    AUTO_FD int file = open_content(capture, found);
+    if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode))
+        return UNREADABLE;
+    entry->size = (uint64_t)status.st_size;
+    if (entry->size > CHUNK_SIZE || status.st_blocks * 512 < status.st_size)
+        return store_chunks(capture, file, entry);
+    return store_whole(capture, bytes, read(file, bytes, entry->size), entry);
+}
+
+static const struct manifest_entry *find_in_base(struct tree_capture *capture, const char *path)
+{
+    const struct manifest *base = capture->options.base;
+    for (; capture->next < base->entries.count; capture->next++) {
+        int order = path_compare(base->entries.items[capture->next].path, path);
+        if (order >= 0)
+            return order == 0 ? &base->entries.items[capture->next] : NULL;
+    }
+    return NULL;
+}
+
+static void add_entry(struct tree_capture *capture, struct manifest_entry entry)
+{
+    entry.path = arena_strdup(&capture->out->arena, entry.path);
+    capture->path_bytes += strlen(entry.path);
+    LIST_PUSH(&capture->out->arena, capture->out->entries, entry);
+}
+
+/* Adds the base's entries, from the next one on, that are at or beneath `path`. */
+static void keep_from_base(struct tree_capture *capture, const char *path, bool is_verified)
+{
+    const struct manifest *base = capture->options.base;
+    for (; capture->next < base->entries.count; capture->next++) {
+        struct manifest_entry entry = base->entries.items[capture->next];
+        if (!path_is_within(entry.path, path))
+            return;
+        if (!is_verified) {
+            entry.stamp.kind = STAMP_NONE;
+            entry.link_group = 0;
+        }
+        add_entry(capture, entry);
+    }
+}
+
+static void skip(void *context, const char *path, const char *reason)
+{
+    struct tree_capture *capture = context;
+    const struct manifest *out = capture->out;
+    skips_add(capture->options.skips, "path", path, reason);
+    if (!text_equal(reason, "unreadable") || !find_in_base(capture, path))
+        return;
+    /* A folder is added before it is entered. */
+    if (out->entries.count > 0 && text_equal(out->entries.items[out->entries.count - 1].path, path))
+        capture->next++;
+    keep_from_base(capture, path, false);
+}
+
+static bool is_same_time(struct timespec left, struct timespec right)
+{
+    return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
+}
+
+/*
+ * Overlayfs copies a file up before any write or shared mapping, and every folder above it too. A
+ * copy has a new change time. The inode tells apart what a renamed folder has brought to this path;
+ * overlayfs may set its high bits.
+ */
+static bool comes_from_lower(int lower, const struct walk_entry *found)
+{
+    struct stat original;
+    return fstatat(lower, found->path, &original, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (uint32_t)original.st_ino == (uint32_t)found->status.st_ino &&
+           is_same_time(original.st_ctim, found->status.st_ctim);
+}
+
+/* A write through a mapping may change no time, but mapping a file counts as an access. */
+static bool is_unchanged(const struct tree_capture *capture, const struct manifest_entry *old,
+                         const struct walk_entry *found)
+{
+    const struct stat *status = &found->status;
+    if (!old || (old->mode & S_IFMT) != (status->st_mode & S_IFMT))
+        return false;
+    if (old->stamp.kind == STAMP_LOWER)
+        return capture->options.lower && comes_from_lower(*capture->options.lower, found);
+    return old->stamp.kind == STAMP_STATUS && capture->notes_access &&
+           old->stamp.inode == status->st_ino && old->size == (uint64_t)status->st_size &&
+           is_same_time(old->modified, status->st_mtim) &&
+           is_same_time(old->stamp.changed, status->st_ctim) &&
+           is_same_time(old->stamp.accessed, status->st_atim);
+}
+
+/* Under relatime, the next access shows only while the last is no later than the last change. */
+static struct file_stamp new_stamp(const struct tree_capture *capture, const struct stat *status)
+{
+    const struct timespec accessed = status->st_atim, changed = status->st_ctim;
+    bool shows_access = accessed.tv_sec < changed.tv_sec ||
+                        (accessed.tv_sec == changed.tv_sec && accessed.tv_nsec <= changed.tv_nsec);
+    return shows_access && !capture->options.is_live ? file_stamp_of(status) : (struct file_stamp){0};
+}
+
+/* From the first name, so that it stays the same from one checkpoint to the next. */
+static uint64_t link_group_of(const char *path)
+{
+    char sha256[SHA256_HEX_SIZE];
+    sha256_hex(path, strlen(path), sha256);
+    sha256[16] = '\0';
+    return strtoull(sha256, NULL, 16) | 1;
+}
+
+static int capture_file(struct tree_capture *capture, const struct walk_entry *found,
+                        const struct manifest_entry *unchanged, struct manifest_entry entry)
+{
+    const struct stat *status = &found->status;
+    char inode[40] = "";
+    if (status->st_nlink > 1)
+        snprintf(inode, sizeof inode, "%jx:%jx", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
+    const json_t *first = *inode ? json_object_get(capture->first_names, inode) : NULL;
+    if (first) {
+        entry = capture->out->entries.items[json_integer_value(first)];
+        entry.path = found->path;
+        add_entry(capture, entry);
+        return 0;
+    }
+    int result = unchanged ? 0 : store_content(capture, found, &entry);
+    if (result != 0)
+        return result;
+    if (unchanged)
+        entry = *unchanged;
+    else
+        entry.stamp = new_stamp(capture, status);
+    entry.link_group = *inode ? link_group_of(entry.path) : 0;
+    if (*inode)
+        json_object_set_new(capture->first_names, inode,
+                            json_integer((json_int_t)capture->out->entries.count));
+    add_entry(capture, entry);
+    return 0;
+}
+
+static int visit(void *context, const struct walk_entry *found, struct error *err)
+{
+    struct tree_capture *capture = context;
+    mode_t mode = found->status.st_mode;
+    if (!S_ISREG(mode) && !S_ISLNK(mode) && !S_ISDIR(mode)) {
+        skip(capture, found->path, "special_file");
+        return WALK_ON;
+    }
+    if (capture->path_bytes > MAX_LISTED_PATH_BYTES) {
+        skip(capture, found->path, "too_many");
+        return WALK_ON;
+    }
+    const struct manifest_entry *old = find_in_base(capture, found->path);
+    const struct manifest_entry *unchanged = is_unchanged(capture, old, found) ? old : NULL;
+    /* An exported file must not be setuid. */
+    mode &= S_IFMT | ACCESSPERMS | (S_ISDIR(mode) ? S_ISGID | S_ISVTX : 0);
+    const struct manifest_entry entry = {found->path, mode, found->status.st_mtim, .sha256 = "-"};
+    if (S_ISDIR(mode)) {
+        if (unchanged)
+            keep_from_base(capture, found->path, true);
+        else
+            add_entry(capture, entry);
+        return unchanged ? WALK_ON : WALK_INSIDE;
+    }
+    int result = capture_file(capture, found, unchanged, entry);
+    if (result < 0)
+        return error_errno(err, "cannot store '%.500s'", found->path);
+    if (result == UNREADABLE && errno != ENOENT)
+        skip(capture, found->path, "unreadable");
+    uint64_t cap = capture->options.max_stored;
+    if (cap && capture->objects->new_bytes > cap)
+        return error_set(err, "with '%.500s' the files are past the cap of %" PRIu64 " bytes",
+                         found->path, cap);
+    return WALK_ON;
+}
+
+int manifest_capture(struct objects *objects, int root, struct capture_options options,
+                     struct manifest *out, struct error *err)
+{
+    static const struct manifest empty;
+    AUTO_JSON *first_names = json_object();
+    struct statvfs mount;
+    options.base = options.base ? options.base : &empty;
+    options.also_stored = options.also_stored ? options.also_stored : &empty;
+    struct tree_capture capture = {
+        objects, options, out, .first_names = first_names,
+        .notes_access = fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
+    const struct walker walker = {visit, skip, &capture, .goes_on = true, .is_live = options.is_live};
+    if (walk_tree(root, &walker, err) < 0)
+        return -1;
+    LIST_EACH (piece, options.base->pieces)
+        objects_know(objects, piece);
+    LIST_EACH (piece, options.also_stored->pieces)
+        objects_know(objects, piece);
+    return manifest_store(objects, out) < 0 ? error_errno(err, "cannot store the list of files") : 0;
+}

@@ -1,0 +1,23 @@
+/* Storing a tree. It reads only the files that may have changed, and stores only what is new. */
+#pragma once
+
+#include "runtime/checkpoint/manifest.h"
+#include "runtime/files/walk.h"
+
+struct capture_options {
+    /* What the tree was last known to hold, with its stamps. Its objects are not stored again. */
+    const struct manifest *base;
+    const struct manifest *also_stored; /* nor are these */
+    /* Where the tree is an overlay, its lower layer, which holds the base's STAMP_LOWER entries. */
+    const int *lower;
+    bool is_live;        /* a task may be changing the tree */
+    uint64_t max_stored; /* bytes; 0 for no cap */
+    struct skips *skips;
+};
+
+/*
+ * Adds to the new pack. Each pointer in the options but `skips` may be NULL. A file that cannot be
+ * stored is listed in `skips`; if it only cannot be read, the base's version is kept.
+ */
+int manifest_capture(struct objects *objects, int root, struct capture_options options,
+                     struct manifest *out, struct error *err);

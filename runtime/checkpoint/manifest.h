@@ -1,0 +1,71 @@
+/*
+ * The list of a checkpoint's files. capture.h makes one of a tree, and apply.h makes a tree of one.
+ * The functions return -1 and set errno.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "runtime/checkpoint/piece_list.h"
+
+/* How a later capture can tell that a file is still as the manifest has it. It is not stored. */
+struct file_stamp {
+    enum {
+        STAMP_NONE,
+        STAMP_STATUS, /* by these three */
+        STAMP_LOWER   /* by its coming from an overlay's lower layer */
+    } kind;
+    ino_t inode;
+    struct timespec changed, accessed;
+};
+
+struct manifest_entry {
+    const char *path;
+    mode_t mode; /* of a file, link or folder */
+    struct timespec modified;
+    uint64_t size;
+    char sha256[SHA256_HEX_SIZE]; /* of the content or the link's text; "-" for a folder */
+    struct object stored;         /* those bytes, or the list of their chunks */
+    bool is_chunked;
+    uint64_t link_group; /* shared by the names of one file; 0 where it has only one */
+    struct file_stamp stamp;
+};
+
+/* A zeroed one is empty. */
+struct manifest {
+    struct arena arena;
+    LIST(struct manifest_entry) entries; /* in the order of path_compare */
+    object_list pieces;                  /* in which the list itself is stored */
+    struct object top;
+};
+
+#define AUTO_MANIFEST __attribute__((cleanup(manifest_free)))
+void manifest_free(struct manifest *manifest);
+
+/* Stores the entries, and sets the pieces. */
+int manifest_store(struct objects *objects, struct manifest *manifest);
+int manifest_load(struct objects *objects, const struct object *top, struct manifest *out);
+/* One line of the stored list. Its path is borrowed from the line. */
+int manifest_parse_entry(const struct objects *objects, enum piece_kind kind, const char *line,
+                         struct manifest_entry *out);
+/* A new {tree, tree_at, sha256, files, bytes}. */
+json_t *manifest_summary(const struct manifest *manifest);
+
+/* A chunk of a file. What lies between chunks is a hole. */
+struct chunk {
+    uint64_t position;
+    struct object object;
+};
+void chunk_format(const struct chunk *chunk, struct buffer *out);
+int chunk_parse(const char *line, struct chunk *out);
+
+/* Appends a file's content, or a link's text, to a regular file. Holes stay holes. */
+int manifest_copy_content(struct objects *objects, const struct manifest_entry *entry, int to);
+/* The same into memory. More than `cap` bytes is EFBIG. */
+int manifest_read_content(struct objects *objects, const struct manifest_entry *entry, size_t cap,
+                          struct buffer *out);
+/* Stores all that `from` refers to again, in the new pack of `to`, and makes `out` of that. */
+int manifest_duplicate(struct objects *source, const struct manifest *from, struct objects *to,
+                       struct manifest *out);
+
+struct file_stamp file_stamp_of(const struct stat *status);

@@ -1,0 +1,24 @@
+/*
+ * Giving back the room of objects that no checkpoint uses. A pack that has none in use is deleted,
+ * and the others get holes. So no object moves, and pruning needs no free space. All is for the
+ * writer.
+ */
+#pragma once
+
+#include "runtime/workspace/store.h"
+
+/* The seed, the newest checkpoint and any that a reader is using are kept in any case. */
+struct retention {
+    unsigned newest;     /* how many of them to keep */
+    uint64_t younger_ms; /* and all that are younger than this */
+};
+
+#define DEFAULT_RETENTION ((struct retention){100, UINT64_C(24) * 60 * 60 * 1000})
+
+/* Appends the numbers of the checkpoints that it removed. It is recorded in the audit log. */
+int workspace_prune(struct workspace_store *store, struct retention retention, const char *cause,
+                    number_list *removed, struct error *err);
+/* Applies the default retention at every so many checkpoints. A failure only leaves them there. */
+void workspace_prune_if_due(struct workspace_store *store);
+/* After a save: frees what the tree at `top` does not use in the folder of the last checkpoint. */
+void prune_unused_of(struct workspace_store *store, unsigned number, const struct object *top);

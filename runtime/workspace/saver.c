@@ -1,0 +1,296 @@
+#include "runtime/workspace/saver.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "runtime/ipc/ipc_msg.h"
+#include "runtime/workspace/lock.h"
+#include "runtime/workspace/session.h"
+
+enum {
+    /* With the time that two saves take, a power cut costs under a minute. */
+    AUTOSAVE_INTERVAL_MS = 20 * 1000,
+    RETRY_INTERVAL_MS = 30 * 1000,
+    TASK_DEATH_TIMEOUT_MS = 10 * 1000,
+    RETRY_LEASE_MS = 60 * 60 * 1000
+};
+
+/* What the supervisor asks for is the body of a message of this kind. */
+#define REQUEST_KIND IPC_MSG_ASSIGNMENT
+enum saver_request {
+    SAVER_CHECKPOINT = 'c',
+    SAVER_PAUSE = 'p',
+    SAVER_KEEP_FILES = 'k'
+};
+
+struct saver_process {
+    struct saver_setup setup;
+    int channel;
+    int rescuer;          /* the connection of a writer that has the files, or -1 */
+    struct manifest last; /* the base for the next save, once there has been one */
+    uint64_t save_at;
+    bool was_asked_to_keep;
+};
+
+static int save_live(struct saver_process *saver, bool commits, struct skips *skips,
+                     struct error *err)
+{
+    struct saver_setup *setup = &saver->setup;
+    struct capture_options options = setup->options;
+    struct manifest saved = {0};
+    options.is_live = true;
+    options.skips = skips;
+    int result = (commits ? session_checkpoint : session_autosave)(setup->store, setup->files,
+                                                                   options, &saved, err);
+    manifest_free(result == 0 ? &saver->last : &saved);
+    if (result == 0) {
+        saver->last = saved;
+        setup->options.base = &saver->last;
+    }
+    saver->save_at = clock_now_ms() + AUTOSAVE_INTERVAL_MS;
+    return result;
+}
+
+/* The supervisor has the task's secrets, and takes any out of the names that were skipped. */
+static void make_checkpoint(struct saver_process *saver)
+{
+    struct skips skips = {0};
+    struct error err;
+    if (save_live(saver, true, &skips, &err) == 0) {
+        json_t *answer = json_pack("{s:O}", "record", saver->setup.store->record);
+        skips_report(&skips, "", answer);
+        ipc_msg_send_json(saver->channel, IPC_MSG_ANSWER, answer, NULL);
+    } else {
+        ipc_msg_send_refusal(saver->channel, &err);
+    }
+    json_decref(skips.listed);
+}
+
+/* Returns false once the supervisor has gone. */
+static bool hear_supervisor(struct saver_process *saver)
+{
+    AUTO_IPC_MSG struct ipc_msg message = IPC_MSG_NONE;
+    int received = ipc_msg_receive(saver->channel, &message);
+    if (received <= 0)
+        return received < 0 && errno == EAGAIN;
+    char request = *buffer_text(&message.body);
+    if (request == SAVER_CHECKPOINT) {
+        make_checkpoint(saver);
+    } else if (request == SAVER_PAUSE) {
+        saver->save_at = NO_DEADLINE;
+        ipc_msg_send(saver->channel, IPC_MSG_READY, NULL, 0, NULL);
+    }
+    saver->was_asked_to_keep |= request == SAVER_KEEP_FILES;
+    return true;
+}
+
+/* Hands the files to another writer, and exits if that one says that they are saved. */
+static void serve_rescuer(struct saver_process *saver)
+{
+    char byte = 0;
+    if (saver->rescuer < 0) {
+        saver->rescuer = accept4(saver->setup.listener, NULL, NULL, SOCK_CLOEXEC);
+        send_with_fds(saver->rescuer, &byte, 1, (int[]){saver->setup.files, -1}, MSG_DONTWAIT);
+        return;
+    }
+    int none[MAX_PASSED_FDS];
+    if (receive_with_fds(saver->rescuer, &byte, 1, none) > 0)
+        _exit(0);
+    fd_close(&saver->rescuer);
+}
+
+/* Returns whether `channel`, which may be -1, is readable. */
+static bool wait_serving(struct saver_process *saver, int channel)
+{
+    int others = saver->rescuer >= 0 ? saver->rescuer : saver->setup.listener;
+    struct pollfd watched[] = {{channel, POLLIN}, {others, POLLIN}};
+    if (poll(watched, COUNT_OF(watched), clock_timeout_ms(saver->save_at)) > 0 &&
+        watched[1].revents)
+        serve_rescuer(saver);
+    return watched[0].revents;
+}
+
+static void accompany_task(struct saver_process *saver)
+{
+    saver->save_at = clock_now_ms() + AUTOSAVE_INTERVAL_MS;
+    while (!wait_serving(saver, saver->channel) || hear_supervisor(saver)) {
+        if (clock_now_ms() < saver->save_at)
+            continue;
+        struct skips skips = {0};
+        save_live(saver, false, &skips, &(struct error){0});
+        json_decref(skips.listed);
+    }
+}
+
+/* Returns whether the files are saved, or are no longer wanted. */
+static bool try_to_save(const struct saver_setup *setup, struct workspace_store *store)
+{
+    struct error err;
+    bool is_saved = !workspace_store_was_fenced(store, &err) &&
+                    workspace_store_find_newest(store, &err) == 0 &&
+                    session_rescue(store, setup->task, setup->files, &err) == 0;
+    workspace_store_close(store);
+    return is_saved;
+}
+
+static bool try_again(const struct saver_setup *setup, const struct workspace_store *original)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
+    const struct workspace_claim claim = {
+        .lease_ms = RETRY_LEASE_MS, .never_waits = true, .leaves_session = true};
+    struct error err;
+    if (access(original->checkpoints.path, F_OK) < 0)
+        return errno == ENOENT;
+    return workspace_store_locate(&store, &arena, original->state_dir, original->tenant, &err) ==
+               0 &&
+           workspace_lock(&store, original->name, &claim, &err) == 0 && try_to_save(setup, &store);
+}
+
+static void outlive_supervisor(struct saver_process *saver)
+{
+    const struct saver_setup *setup = &saver->setup;
+    const struct workspace_store original = *setup->store;
+    fd_wait(setup->death_notice, POLLIN, clock_now_ms() + TASK_DEATH_TIMEOUT_MS);
+    if (saver->was_asked_to_keep)
+        workspace_store_close(setup->store);
+    else if (try_to_save(setup, setup->store))
+        return;
+    do {
+        saver->save_at = clock_now_ms() + RETRY_INTERVAL_MS;
+        while (clock_now_ms() < saver->save_at)
+            wait_serving(saver, -1);
+    } while (!try_again(setup, &original));
+}
+
+static int compare_fds(const void *left, const void *right)
+{
+    return *(const int *)left - *(const int *)right;
+}
+
+/* It must keep no pipe, lifeline or sandbox of the supervisor's open. */
+static int keep_only_its_fds(const struct saver_process *saver)
+{
+    const struct saver_setup *setup = &saver->setup;
+    struct workspace_store *store = setup->store;
+    objects_open(&store->objects, store->checkpoints.fd);
+    int kept[] = {saver->channel,
+                  setup->files,
+                  setup->listener,
+                  setup->death_notice,
+                  store->workspaces.fd,
+                  store->checkpoints.fd,
+                  store->lock.fd,
+                  store->holder_file,
+                  setup->options.lower ? *setup->options.lower : -1};
+    qsort(kept, COUNT_OF(kept), sizeof *kept, compare_fds);
+    int from = 0;
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+        if (kept[i] > from && close_range((unsigned)from, (unsigned)kept[i] - 1, 0) < 0)
+            return -1;
+        from = MAX(from, kept[i] + 1);
+    }
+    return close_range((unsigned)from, ~0U, 0);
+}
+
+static _Noreturn void saver_main(struct saver_process saver)
+{
+    sigset_t all;
+    sigfillset(&all);
+    pid_t self = getpid();
+    if (sigprocmask(SIG_BLOCK, &all, NULL) < 0 || setsid() < 0 || chdir("/") < 0 ||
+        prctl(PR_SET_NAME, "sealcell-saver") < 0 || keep_only_its_fds(&saver) < 0 ||
+        workspace_lock_share(saver.setup.store) < 0 ||
+        ipc_msg_send(saver.channel, IPC_MSG_READY, &self, sizeof self, NULL) < 0)
+        _exit(1);
+    accompany_task(&saver);
+    outlive_supervisor(&saver);
+    _exit(0);
+}
+
+static int receive(const struct saver *saver, struct ipc_msg *message)
+{
+    return fd_wait(saver->channel, POLLIN, NO_DEADLINE) > 0
+               ? ipc_msg_receive(saver->channel, message)
+               : -1;
+}
+
+int saver_start(struct saver *saver, const struct saver_setup *setup, struct error *err)
+{
+    AUTO_IPC_MSG struct ipc_msg ready = IPC_MSG_NONE;
+    AUTO_FD int theirs = -1;
+    pid_t parent = fd_socket_pair(SOCK_SEQPACKET, &saver->channel, &theirs) < 0 ? -1 : fork();
+    if (parent == 0 && fork() == 0)
+        saver_main((struct saver_process){*setup, theirs, .rescuer = -1});
+    if (parent == 0)
+        _exit(0);
+    if (parent < 0)
+        return error_errno(err, "cannot start the workspace's saver");
+    fd_close(&theirs);
+    waitpid(parent, NULL, 0);
+    if (receive(saver, &ready) <= 0 || ready.body.length != sizeof saver->pid)
+        return error_set(err, "the workspace's saver did not start");
+    memcpy(&saver->pid, ready.body.data, sizeof saver->pid);
+    return 0;
+}
+
+static int ask(const struct saver *saver, char request)
+{
+    return ipc_msg_send(saver->channel, REQUEST_KIND, &request, 1, NULL);
+}
+
+static int has_gone(struct error *err)
+{
+    return error_coded(err, ERROR_CHECKPOINT_FAILED, "the workspace's saver has gone");
+}
+
+int saver_ask_for_checkpoint(const struct saver *saver, struct error *err)
+{
+    return ask(saver, SAVER_CHECKPOINT) < 0 ? has_gone(err) : 0;
+}
+
+json_t *saver_read_checkpoint(const struct saver *saver, struct error *err)
+{
+    AUTO_IPC_MSG struct ipc_msg message = IPC_MSG_NONE;
+    AUTO_JSON *answer = receive(saver, &message) > 0 ? ipc_msg_json(&message) : NULL;
+    if (answer && message.kind == IPC_MSG_ANSWER)
+        return json_incref(answer);
+    if (!answer)
+        has_gone(err);
+    else
+        error_coded(err,
+                    json_get_error_code(answer) == ERROR_WORKSPACE_FENCED ? ERROR_WORKSPACE_FENCED
+                                                                          : ERROR_CHECKPOINT_FAILED,
+                    "%s", json_get_string(answer, "message"));
+    return NULL;
+}
+
+bool saver_pause(const struct saver *saver)
+{
+    if (ask(saver, SAVER_PAUSE) < 0)
+        return false;
+    for (;;) {
+        AUTO_IPC_MSG struct ipc_msg message = IPC_MSG_NONE;
+        if (receive(saver, &message) <= 0)
+            return false;
+        if (message.kind == IPC_MSG_READY)
+            return true;
+    }
+}
+
+void saver_leave_files(struct saver *saver)
+{
+    ask(saver, SAVER_KEEP_FILES);
+    fd_close(&saver->channel);
+}

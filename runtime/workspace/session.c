@@ -1,0 +1,269 @@
+#include "runtime/workspace/session.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
+#include "base/text.h"
+#include "runtime/workspace/prune.h"
+
+#define SESSION_FILE "session"
+#define SAVER_SOCKET "saver"
+
+enum {
+    SAVER_TIMEOUT_MS = 2 * 60 * 1000
+};
+
+/* It is not synced until its first autosave, so a power cut can leave it empty. */
+json_t *session_read(const struct workspace_store *store)
+{
+    json_t *session = workspace_store_read_json(store, SESSION_FILE);
+    return session || errno == ENOENT ? session : json_object();
+}
+
+/* By descriptor, since the folder's own path may be too long for an address. */
+static int use_saver_socket(const struct workspace_store *store, bool listens)
+{
+    struct sockaddr_un address = {AF_UNIX};
+    const struct sockaddr *generic = (const struct sockaddr *)&address;
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" SAVER_SOCKET,
+             store->checkpoints.fd);
+    AUTO_FD int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd < 0 || (listens ? bind(fd, generic, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0
+                           : connect(fd, generic, sizeof address) < 0))
+        return -1;
+    return fd_take(&fd);
+}
+
+int session_begin(struct workspace_store *store, const char *task, const char *dir,
+                  uint64_t keep_ms, struct error *err)
+{
+    AUTO_JSON *session =
+        json_pack("{s:s, s:o*, s:I}", "task", task, "folder", dir ? json_text(dir) : NULL,
+                  "keep_ms", keep_ms == KEEP_FOREVER ? -1 : (json_int_t)keep_ms);
+    unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
+    AUTO_FD int listener = use_saver_socket(store, true);
+    if (listener < 0)
+        return workspace_store_fail(store, err);
+    if (workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_NO_SYNC, err) < 0)
+        return -1;
+    return fd_take(&listener);
+}
+
+/* It is out of date once the checkpoint that it was on the way to exists. */
+static json_t *current_autosave(const struct workspace_store *store, const json_t *session)
+{
+    json_t *autosave = json_object_get(session, "autosave");
+    return json_get_integer(autosave, "checkpoint") == store->newest + 1 ? autosave : NULL;
+}
+
+/* The summary of what was saved last, as a new value; NULL if nothing ever was. */
+static json_t *last_saved(const struct workspace_store *store, const json_t *session)
+{
+    json_t *autosave = current_autosave(store, session);
+    return autosave ? json_incref(autosave)
+                    : workspace_store_read_record(store, store->newest, &(struct error){0});
+}
+
+/* What another process of this session has stored is not stored again. */
+static int save(struct workspace_store *store, const json_t *session, int root,
+                struct capture_options options, struct manifest *out, struct error *err)
+{
+    AUTO_MANIFEST struct manifest stored = {0};
+    struct object top;
+    if (workspace_store_was_fenced(store, err) || workspace_store_find_newest(store, err) < 0)
+        return -1;
+    AUTO_JSON *last = last_saved(store, session);
+    bool is_base =
+        options.base && text_equal(json_get_string(last, "tree"), options.base->top.sha256);
+    if (last && !is_base && workspace_store_find_tree(store, last, &top) == 0 &&
+        manifest_load(&store->objects, &top, &stored) == 0)
+        options.also_stored = &stored;
+    return workspace_store_save(store, store->newest + 1, root, options, out, err);
+}
+
+int session_autosave(struct workspace_store *store, int root, struct capture_options options,
+                     struct manifest *out, struct error *err)
+{
+    AUTO_JSON *session = session_read(store);
+    if (save(store, session, root, options, out, err) < 0)
+        return -1;
+    AUTO_JSON *last = last_saved(store, session);
+    if (text_equal(json_get_string(last, "tree"), out->top.sha256))
+        return 0;
+    json_t *autosave = manifest_summary(out);
+    json_object_update_new(autosave, json_pack("{s:I, s:o}", "checkpoint", (json_int_t)store->newest + 1,
+                                               "time", workspace_time_after(0)));
+    json_object_set_new(session, "autosave", autosave);
+    if (workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_SYNC, err) < 0)
+        return -1;
+    prune_unused_of(store, store->newest + 1, &out->top);
+    return 0;
+}
+
+/* Takes the references to `summary` and `extra`. */
+static int commit(struct workspace_store *store, const json_t *session, json_t *summary,
+                  json_t *extra, struct error *err)
+{
+    AUTO_JSON *record = summary;
+    int64_t keep_ms = json_get_integer(session, "keep_ms");
+    struct object top;
+    json_object_update_new(record, extra);
+    json_object_set(record, "task", json_object_get(session, "task"));
+    if (workspace_store_commit(store, store->newest + 1, record,
+                               keep_ms < 0 ? KEEP_FOREVER : (uint64_t)keep_ms, err) < 0)
+        return -1;
+    if (workspace_store_find_tree(store, record, &top) == 0)
+        prune_unused_of(store, store->newest, &top);
+    return 0;
+}
+
+int session_checkpoint(struct workspace_store *store, int root, struct capture_options options,
+                       struct manifest *out, struct error *err)
+{
+    AUTO_JSON *session = session_read(store);
+    if (save(store, session, root, options, out, err) < 0)
+        return -1;
+    return commit(store, session, manifest_summary(out), json_pack("{s:b}", "during_task", true), err);
+}
+
+/* A session that a power cut brings back is known by its task's checkpoint, and ends again. */
+static int end_session(const struct workspace_store *store, struct error *err)
+{
+    if (workspace_store_was_fenced(store, err))
+        return -1;
+    if (unlinkat(store->checkpoints.fd, SESSION_FILE, 0) < 0 && errno != ENOENT)
+        return workspace_store_fail(store, err);
+    unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
+    return 0;
+}
+
+int session_finish(struct workspace_store *store, int root, struct capture_options options,
+                   struct error *err)
+{
+    AUTO_JSON *session = session_read(store);
+    AUTO_MANIFEST struct manifest manifest = {0};
+    if (save(store, session, root, options, &manifest, err) < 0 ||
+        commit(store, session, manifest_summary(&manifest), NULL, err) < 0)
+        return -1;
+    end_session(store, &(struct error){0});
+    return 0;
+}
+
+static void dismiss_saver(int connection)
+{
+    if (connection >= 0)
+        send_with_fds(connection, "", 1, NULL, 0);
+}
+
+int session_discard(struct workspace_store *store, struct error *err)
+{
+    AUTO_FD int saver = use_saver_socket(store, false);
+    if (end_session(store, err) < 0)
+        return -1;
+    dismiss_saver(saver);
+    return 0;
+}
+
+/* Sets `files` if they are still there. It fails if they may be, but cannot be had. */
+static int find_files(const struct workspace_store *store, const json_t *session, int *saver,
+                      int *files)
+{
+    AUTO_BUFFER struct buffer dir = {0};
+    *saver = use_saver_socket(store, false);
+    if (*saver < 0 && errno != ECONNREFUSED && errno != ENOENT)
+        return -1;
+    if (*saver >= 0) {
+        char byte;
+        int fds[MAX_PASSED_FDS];
+        if (fd_wait(*saver, POLLIN, clock_now_ms() + SAVER_TIMEOUT_MS) <= 0) {
+            errno = ETIMEDOUT;
+            return -1;
+        }
+        if (receive_with_fds(*saver, &byte, 1, fds) < 0 && errno != ECONNRESET)
+            return -1;
+        *files = fds[0];
+    }
+    if (*files >= 0 || !json_bytes_decode(json_object_get(session, "folder"), &dir))
+        return 0;
+    *files = open(buffer_text(&dir), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return *files < 0 && errno != ENOENT ? -1 : 0;
+}
+
+/* Takes the reference to `when`: the time at which the files were as the checkpoint has them. */
+static json_t *recovered_from(const char *source, json_t *when)
+{
+    return json_pack("{s:{s:s, s:o?}}", "recovered", "from", source, "time", when);
+}
+
+static int rescue_files(struct workspace_store *store, const json_t *session, int files,
+                        struct error *err)
+{
+    AUTO_MANIFEST struct manifest manifest = {0};
+    struct skips skips = {0};
+    int result = save(store, session, files, (struct capture_options){.skips = &skips}, &manifest, err);
+    json_t *extra = recovered_from("files", workspace_time_after(0));
+    if (skips.listed)
+        json_object_set_new(json_object_get(extra, "recovered"), "skipped",
+                            json_integer((json_int_t)(json_array_size(skips.listed) + skips.unlisted)));
+    json_decref(skips.listed);
+    if (result == 0)
+        return commit(store, session, manifest_summary(&manifest), extra, err);
+    json_decref(extra);
+    return -1;
+}
+
+/* Even where nothing new was saved there is a checkpoint, so that the next task is told. */
+static int rescue_last_saved(struct workspace_store *store, const json_t *session, struct error *err)
+{
+    AUTO_JSON *last = last_saved(store, session);
+    AUTO_MANIFEST struct manifest manifest = {0};
+    struct object top;
+    if (!last) {
+        if (workspace_store_save_copy(store, store->newest + 1, NULL, &(struct manifest){0},
+                                      &manifest, err) < 0)
+            return -1;
+    } else if (workspace_store_find_tree(store, last, &top) < 0 ||
+               manifest_load(&store->objects, &top, &manifest) < 0) {
+        return workspace_store_fail(store, err);
+    }
+    const char *source = current_autosave(store, session) ? "autosave" : "checkpoint";
+    return commit(store, session, manifest_summary(&manifest),
+                  recovered_from(source, json_incref(json_object_get(last, "time"))), err);
+}
+
+static bool has_its_checkpoint(const struct workspace_store *store, const json_t *session)
+{
+    const char *task = json_get_string(session, "task");
+    return task && text_equal(task, json_get_string(store->record, "task")) &&
+           !json_object_get(store->record, "during_task");
+}
+
+int session_rescue(struct workspace_store *store, const char *task, int files, struct error *err)
+{
+    AUTO_JSON *session = session_read(store);
+    AUTO_FD int saver = -1;
+    AUTO_FD int found = -1;
+    if (!session || (task && !text_equal(task, json_get_string(session, "task"))))
+        return 0;
+    if (has_its_checkpoint(store, session))
+        return session_discard(store, err);
+    int result = files < 0 && find_files(store, session, &saver, &found) < 0
+                     ? error_errno(err, "cannot reach them")
+                 : files >= 0 || found >= 0
+                     ? rescue_files(store, session, files >= 0 ? files : found, err)
+                     : rescue_last_saved(store, session, err);
+    if (result < 0 || end_session(store, err) < 0) {
+        err->code = ERROR_CHECKPOINT_FAILED;
+        return error_context(err, "an interrupted task's changes to workspace '%s' are not saved yet",
+                             store->name);
+    }
+    dismiss_saver(saver);
+    return 0;
+}
