@@ -4,33 +4,21 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/fs/fd.h"
 #include "base/fs/walk.h"
 #include "base/text.h"
-
-/* Without root, we own the task's files, but may have to add the mode bits to read them. */
-static bool unlock(const struct walk_entry *entry, mode_t needed)
-{
-    mode_t mode = entry->status.st_mode & ALLPERMS;
-    return (mode & needed) != needed &&
-           fchmodat(entry->dir, entry->name, mode | needed, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
-/* Restores the mode: another hard link, or a later walk, must see the one that the task left. */
-static int lock_again(const struct walk_entry *entry)
-{
-    return fchmodat(entry->dir, entry->name, entry->status.st_mode & ALLPERMS, AT_SYMLINK_NOFOLLOW);
-}
+#include "runtime/files/unlock.h"
 
 int walk_open_file(const struct walk_entry *entry)
 {
-    bool was_locked = unlock(entry, S_IRUSR);
+    bool was_locked = entry_unlock(entry, R_OK);
     AUTO_FD int file =
         fd_open_resolving(entry->dir, entry->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0,
                           RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
     struct stat status;
-    if ((was_locked && lock_again(entry) < 0) || file < 0 || fstat(file, &status) < 0)
+    if ((was_locked && entry_relock(entry) < 0) || file < 0 || fstat(file, &status) < 0)
         return -1;
     errno = ESTALE;
     return S_ISREG(status.st_mode) ? fd_take(&file) : -1;
@@ -71,9 +59,9 @@ static int visit_entry(struct walk *walk, const struct walker *walker, struct er
     int result = walker->visit(walker->context, &entry, err);
     if (result != WALK_INSIDE)
         return result;
-    bool was_locked = !walker->is_live && unlock(&entry, S_IRUSR | S_IXUSR);
+    bool was_locked = !walker->is_live && entry_unlock(&entry, R_OK | X_OK);
     result = visit_members(walk, walker, err);
-    if (was_locked && lock_again(&entry) < 0 && result == 0)
+    if (was_locked && entry_relock(&entry) < 0 && result == 0)
         return cannot_read(walk, err);
     return result;
 }

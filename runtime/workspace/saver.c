@@ -17,6 +17,7 @@
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/workspace/lock.h"
 #include "runtime/workspace/session.h"
+#include "runtime/files/unlock.h"
 
 enum {
     /* With the time that two saves take, a power cut costs under a minute. */
@@ -163,6 +164,7 @@ static void outlive_supervisor(struct saver_process *saver)
     const struct saver_setup *setup = &saver->setup;
     const struct workspace_store original = *setup->store;
     fd_wait(setup->death_notice, POLLIN, clock_now_ms() + TASK_DEATH_TIMEOUT_MS);
+    unlocks_undo(setup->files);
     if (saver->was_asked_to_keep)
         workspace_store_close(setup->store);
     else if (try_to_save(setup, setup->store))
@@ -230,7 +232,9 @@ int saver_start(struct saver *saver, const struct saver_setup *setup, struct err
 {
     AUTO_IPC_MSG struct ipc_msg ready = IPC_MSG_NONE;
     AUTO_FD int theirs = -1;
-    pid_t parent = fd_socket_pair(SOCK_SEQPACKET, &saver->channel, &theirs) < 0 ? -1 : fork();
+    bool is_connected =
+        unlocks_share() == 0 && fd_socket_pair(SOCK_SEQPACKET, &saver->channel, &theirs) == 0;
+    pid_t parent = is_connected ? fork() : -1;
     if (parent == 0 && fork() == 0)
         saver_main((struct saver_process){*setup, theirs, .rescuer = -1});
     if (parent == 0)

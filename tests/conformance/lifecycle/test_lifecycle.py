@@ -216,3 +216,16 @@ def test_a_task_that_ended_in_time_is_not_timed_out_by_a_late_supervisor(box):
     process.send_signal(signal.SIGCONT)
     process.communicate(timeout=30 * slowdown())
     assert process.returncode == 0
+
+
+def test_work_in_a_named_workspace_outlives_a_killed_supervisor(box):
+    """With so many files, root's second task has them as an overlay."""
+    box.output(["sh", "-c", "mkdir d; cd d; seq 1000 | xargs touch"], "--workspace", "w")
+    script = "mv d e; echo dear > e/1; ln e/1 same; echo 1; cat"
+    with box.running(["sh", "-c", script], "--workspace", "w") as task:
+        next_answer(task)
+        task.kill()
+        task.wait()
+        assert box.sealcell("recover").returncode == 0
+    script = "echo more >> same; cat e/1; ls; ls e | wc -l"
+    assert box.output(["sh", "-c", script], "--workspace", "w") == "dear\nmore\ne\nsame\n1000\n"
