@@ -33,8 +33,8 @@ struct sandbox_spec {
     /* A tree of this user's that the workspace may be an overlay on, where the target has `idmap`;
      * or NULL. */
     const char *lower;
-    bool may_share_input;    /* the workspace may be a copy-on-write view of the plan's input */
-    int egress_listeners;    /* for egress_listener.h, or -1; the caller closes it too */
+    bool lower_is_input;  /* `lower` is a snapshot of the plan's input, to be shown in its place */
+    int egress_listeners; /* for egress_listener.h, or -1; the caller closes it too */
     env_rule_list variables; /* laid over the plan's */
     char **environment;      /* instead of both, unless NULL */
     int interrupt;           /* readable when the caller would rather not wait any longer; or -1 */
@@ -49,7 +49,7 @@ struct workspace {
     int dir;   /* the sandbox owns it */
     uid_t uid; /* who must own what is put there */
     gid_t gid;
-    bool shares_input;
+    bool lower_is_input;   /* the task has the spec's `lower` in place of the plan's input */
     bool has_lower;        /* it is an overlay on the spec's `lower`; else it starts empty */
     const char *host_path; /* where it is a folder that outlasts every process; else NULL */
 };

@@ -181,8 +181,8 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
         return -1;
     const struct identity *owner = &sandbox->launch.identity;
     *out = (struct workspace){sandbox->workspace, owner->uid, owner->gid,
-                              sandbox->rootfs.shares_input, sandbox->rootfs.has_lower};
-    if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->shares_input)
+                              sandbox->rootfs.lower_is_input, sandbox->rootfs.has_lower};
+    if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->has_lower)
         out->host_path = sandbox->launch.host_workspace;
     return 0;
 }

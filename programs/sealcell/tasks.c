@@ -5,6 +5,7 @@
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/cli/tenant_flag.h"
+#include "runtime/files/input_snapshot.h"
 #include "runtime/request/request.h"
 #include "runtime/state/journal.h"
 #include "runtime/state/registry.h"
@@ -93,6 +94,7 @@ static int recover(const struct invocation *invocation)
         recovery_run(state_dir, RECOVER_ALL, tasks, &err) < 0)
         return cli_fail(invocation, &err);
     backends_recover(invocation->arena);
+    input_snapshots_trim(state_dir);
     audit_ship_in_background(invocation->arena);
     int status = EXIT_YES;
     size_t index;

@@ -153,14 +153,10 @@ static int write_dir(struct extraction *extraction, const struct member *member,
     return 0;
 }
 
-static int write_link(struct extraction *extraction, const char *target, const struct place *place,
-                      struct error *err)
+static int write_link(const char *target, const struct place *place, struct error *err)
 {
     if (!target || !*target)
         return error_set(err, "it is a link to nothing");
-    if (!extraction->is_image)
-        LIST_PUSH(extraction->arena, extraction->links,
-                  arena_strdup(extraction->arena, place->path));
     return symlinkat(target, place->dir, place->name) < 0 ? refuse_write(err) : 0;
 }
 
@@ -190,7 +186,7 @@ static int write_hard_link(struct extraction *extraction, struct place from, con
     char target[UNPACK_MAX_PATH_LENGTH + 1] = "";
     AUTO_FD int dir = from.dir = beneath_open_dir(extraction->root, from.parent, NULL);
     if (dir >= 0 && readlinkat(dir, from.name, target, sizeof target - 1) > 0)
-        return write_link(extraction, target, to, err);
+        return write_link(target, to, err);
     if (dir >= 0 && linkat(dir, from.name, to->dir, to->name, 0) == 0)
         return 0;
     if (errno == EXDEV)
@@ -258,7 +254,7 @@ static int write_member(struct extraction *extraction, struct arena *arena,
     if (original)
         return write_hard_link(extraction, from, place, err);
     if (member->type == AE_IFLNK)
-        return write_link(extraction, archive_entry_symlink(member->entry), place, err);
+        return write_link(archive_entry_symlink(member->entry), place, err);
     return write_file(extraction, member, place, err);
 }
 
@@ -321,14 +317,6 @@ int extract_layer(struct extraction *extraction, struct unpack_stream *stream, s
 
 int extract_finish(const struct extraction *extraction, struct error *err)
 {
-    AUTO_BUFFER struct buffer resolved = {0};
-    LIST_EACH (link, extraction->links) {
-        if (beneath_resolve(extraction->root, *link, false, &resolved) == 0 || errno == ELOOP)
-            continue;
-        return errno == EXDEV
-                   ? error_set(err, "member '%.300s': it is a link that leaves the folder", *link)
-                   : error_errno(err, "member '%.300s': cannot follow the link", *link);
-    }
     LIST_EACH (dated, extraction->dirs) {
         AUTO_FD int dir = beneath_open_dir(extraction->root, dated->path, NULL);
         if (dir >= 0 && set_time(dir, dated->modified) < 0)

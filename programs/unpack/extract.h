@@ -14,18 +14,18 @@ struct dated_dir {
 struct extraction {
     struct arena *arena;
     int root;
-    bool is_image; /* links may be absolute, devices are skipped, and anyone may read */
+    bool is_image; /* links on a path are followed inside, devices are skipped, and anyone may read
+                    */
     uint64_t max_bytes, max_files;
 
     uint64_t bytes, files, skipped;
     json_t *layer; /* while a layer is applied: the paths that it has written, as keys */
     json_t *skipped_paths;
-    string_list links;
     LIST(struct dated_dir) dirs;
 };
 
 int extract_archive(struct extraction *extraction, struct unpack_stream *stream, struct error *err);
 /* Also applies whiteouts. The caller must check the stream's digests. */
 int extract_layer(struct extraction *extraction, struct unpack_stream *stream, struct error *err);
-/* What must wait for the last member: checking where links lead, and dating folders. */
+/* Dates the folders, which must wait for the last member. */
 int extract_finish(const struct extraction *extraction, struct error *err);

@@ -10,6 +10,7 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "runtime/files/input_copy.h"
 
 struct staging {
     struct input_walk walk; /* first, so that the visitor can find the rest */
@@ -36,55 +37,44 @@ static void act_as_task(const struct staging *staging, bool as_task)
         result_;                                                                                   \
     })
 
-/* Build tools go by the times, and the owner can always read what is theirs. */
-static int copy_attributes(int to, const struct stat *status)
+static int64_t copy_file(struct staging *staging, int from, const struct input_entry *entry,
+                         char sha256[SHA256_HEX_SIZE])
 {
-    const struct timespec times[] = {status->st_atim, status->st_mtim};
-    mode_t mode = (status->st_mode & 0777) | (S_ISDIR(status->st_mode) ? 0700 : 0400);
-    return fchmod(to, mode) < 0 ? -1 : futimens(to, times);
-}
-
-static int create_file(int dir, const char *name, mode_t mode)
-{
-    return openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-}
-
-static int make_subdir(int dir, const char *name)
-{
-    return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : fd_open_dir(dir, name);
-}
-
-static int copy_file(struct staging *staging, int from, const struct input_entry *entry)
-{
-    char sha256[SHA256_HEX_SIZE];
-    AUTO_FD int to = AS_TASK(staging, create_file(entry->destination, entry->name, 0600));
-    if (to < 0 || input_walk_read(&staging->walk, from, to, sha256) < 0)
-        return -1;
-    input_walk_add(&staging->walk, entry->status.st_mode, sha256);
-    return AS_TASK(staging, copy_attributes(to, &entry->status));
+    AUTO_FD int to = AS_TASK(staging, input_create_file(entry->destination, entry->name));
+    int64_t size = to < 0 ? -1 : input_walk_read(&staging->walk, from, &entry->status, to, sha256);
+    return size < 0 || AS_TASK(staging, input_copy_attributes(to, &entry->status)) < 0 ? -1 : size;
 }
 
 static int copy_entry(struct input_walk *walk, struct input_entry *entry)
 {
     struct staging *staging = (struct staging *)walk;
-    if (input_walk_leaves_out(walk, &entry->status)) {
-        walk->skipped++;
-        return 0;
-    }
+    char sha256[SHA256_HEX_SIZE];
     if (S_ISLNK(entry->status.st_mode)) {
-        const char *text = input_walk_add_link(walk, entry);
-        return text ? AS_TASK(staging, symlinkat(text, entry->destination, entry->name)) : -1;
+        const char *text = input_walk_add_link(walk, entry, sha256);
+        if (!text)
+            return -1;
+        return AS_TASK(staging,
+                       input_make_symlink(text, entry->destination, entry->name, &entry->status));
     }
+    const char *first_path = input_walk_add_if_hard_link(walk, &entry->status);
+    if (first_path)
+        return AS_TASK(staging, input_make_hard_link(staging->workspace->dir, first_path,
+                                                     entry->destination, entry->name));
     AUTO_FD int from = input_walk_open(walk, entry);
     if (from < 0)
         return -1;
-    if (S_ISREG(entry->status.st_mode))
-        return copy_file(staging, from, entry);
+    if (S_ISREG(entry->status.st_mode)) {
+        int64_t size = copy_file(staging, from, entry, sha256);
+        if (size < 0)
+            return -1;
+        input_walk_add_file(walk, &entry->status, sha256, (uint64_t)size);
+        return 0;
+    }
     input_walk_add(walk, S_IFDIR, NULL);
-    AUTO_FD int to = AS_TASK(staging, make_subdir(entry->destination, entry->name));
+    AUTO_FD int to = AS_TASK(staging, input_make_dir(entry->destination, entry->name));
     if (to < 0 || input_walk_members(walk, fd_take(&from), to) < 0)
         return -1;
-    return AS_TASK(staging, copy_attributes(to, &entry->status));
+    return AS_TASK(staging, input_copy_attributes(to, &entry->status));
 }
 
 static int copy_dir(struct staging *staging, const char *path)
@@ -93,20 +83,50 @@ static int copy_dir(struct staging *staging, const char *path)
     return from < 0 ? -1 : input_walk_members(&staging->walk, from, staging->workspace->dir);
 }
 
-/* One name at a time and through no link, since the copied folder may hold links to anywhere. */
+static int relink(int root, const struct hard_link *link)
+{
+    const char *name = path_basename(link->path);
+    struct stat parent;
+    AUTO_FD int dir = input_open_parent(root, link->path);
+    if (dir < 0 || fstat(dir, &parent) < 0 || unlinkat(dir, name, 0) < 0 ||
+        input_make_hard_link(root, link->first_path, dir, name) < 0)
+        return -1;
+    return input_copy_attributes(dir, &parent);
+}
+
+/*
+ * Overlayfs would split a file's names at the first write. A link that is made in the overlay
+ * copies the file up, and is a true one.
+ */
+static int complete_overlay(struct staging *staging, const struct input_snapshot *snapshot)
+{
+    staging->walk.totals = snapshot->totals;
+    LIST_EACH (link, snapshot->hard_links) {
+        staging->walk.path = link->path;
+        if (AS_TASK(staging, relink(staging->workspace->dir, link)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int stage_dir(struct staging *staging, const char *dir,
+                     const struct input_snapshot *snapshot)
+{
+    if (!snapshot)
+        return copy_dir(staging, dir);
+    if (staging->workspace->has_lower)
+        return complete_overlay(staging, snapshot);
+    staging->walk.totals.skipped = snapshot->totals.skipped;
+    return copy_dir(staging, snapshot->tree);
+}
+
 static int write_beneath(int workspace, const struct input_file *file)
 {
-    AUTO_FREE char *names = must_strdup(file->path);
-    AUTO_FD int dir = fd_open_dir(workspace, ".");
-    char *rest = names;
-    const char *name = strsep(&rest, "/");
-    for (; rest && dir >= 0; name = strsep(&rest, "/")) {
-        AUTO_FD int parent = fd_take(&dir);
-        dir = make_subdir(parent, name);
-    }
+    const char *name = path_basename(file->path);
+    AUTO_FD int dir = input_open_parent(workspace, file->path);
     if (dir < 0 || (unlinkat(dir, name, 0) < 0 && errno != ENOENT))
         return -1;
-    AUTO_FD int to = create_file(dir, name, 0600);
+    AUTO_FD int to = input_create_file(dir, name);
     if (to < 0 || fchmod(to, file->executable ? 0755 : 0644) < 0)
         return -1;
     return fd_write_all(to, file->content, file->length);
@@ -119,7 +139,7 @@ static int write_files(struct staging *staging, const struct inputs *inputs)
         if (AS_TASK(staging, write_beneath(staging->workspace->dir, file)) < 0)
             return -1;
         input_walk_add(&staging->walk, file->executable ? S_IXUSR : 0, file->sha256);
-        staging->walk.bytes += file->length;
+        staging->walk.totals.bytes += file->length;
     }
     return 0;
 }
@@ -158,24 +178,28 @@ int inputs_check(const struct inputs *inputs, const string_list *withheld, struc
     return 0;
 }
 
-int inputs_stage(const struct inputs *inputs, const string_list *withheld,
-                 const struct input_survey *survey, const struct workspace *workspace,
-                 int interrupt, json_t **summary, struct error *err)
+int inputs_stage(const struct inputs *inputs, const struct workspace *workspace,
+                 struct staging_options options, json_t **summary, struct error *err)
 {
-    struct staging staging = {{copy_entry, interrupt}, workspace, workspace->uid != geteuid()};
-    input_walk_begin(&staging.walk, withheld);
-    if (workspace->shares_input) {
-        staging.walk.digest = survey->digest;
-        staging.walk.files = survey->files;
-        staging.walk.bytes = survey->bytes;
-    }
+    struct staging staging = {
+        {copy_entry, options.interrupt}, workspace, workspace->uid != geteuid()};
+    const struct input_snapshot *snapshot =
+        options.snapshot && options.snapshot->tree ? options.snapshot : NULL;
+    input_walk_begin(&staging.walk, options.withheld);
     int result = 0;
-    if ((inputs->dir && !workspace->shares_input && copy_dir(&staging, inputs->dir) < 0) ||
-        write_files(&staging, inputs) < 0) {
+    if (inputs->dir && stage_dir(&staging, inputs->dir, snapshot) < 0)
         result = explain(&staging, err);
-    } else {
+    else if (inputs->dir && options.after_dir)
+        result = options.after_dir(options.context, err);
+    if (result == 0 && write_files(&staging, inputs) < 0)
+        result = explain(&staging, err);
+    if (result == 0) {
         *summary = input_walk_summary(&staging.walk);
-        json_object_set_new(*summary, "copy_on_write", json_boolean(workspace->shares_input));
+        json_object_set_new(*summary, "copy_on_write",
+                            json_boolean(snapshot && workspace->has_lower));
+        if (inputs->dir)
+            json_object_set_new(*summary, "original",
+                                json_string(workspace->lower_is_input ? "snapshot" : "live"));
     }
     input_walk_free(&staging.walk);
     return result;

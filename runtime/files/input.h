@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "runtime/files/input_survey.h"
+#include "runtime/files/input_snapshot.h"
 
 struct input_file {
     const char *path; /* clean, and relative to the workspace */
@@ -21,11 +21,20 @@ struct inputs {
 bool inputs_exist(const struct inputs *inputs);
 /* Refuses a folder that is missing or that lies in a withheld path, before anything is made. */
 int inputs_check(const struct inputs *inputs, const string_list *withheld, struct error *err);
+
+struct staging_options {
+    const string_list *withheld;
+    int interrupt;                         /* it gives up as soon as this is readable */
+    const struct input_snapshot *snapshot; /* stands for the folder, if it has a tree; or NULL */
+    /* Called when the workspace has the folder, and not yet the request's files; or NULL. */
+    int (*after_dir)(void *context, struct error *err);
+    void *context;
+};
+
 /*
- * Copies the folder, less what is withheld, unless the workspace shares it; then writes the files
- * over it. Gives up as soon as `interrupt` is readable. `summary` gets a new {sha256, files, bytes,
- * skipped, copy_on_write}.
+ * Copies the folder, less what is withheld, unless the workspace is an overlay on its snapshot;
+ * then writes the files over it. `summary` gets a new {sha256, files, bytes, skipped,
+ * copy_on_write}, and for a folder, `original`.
  */
-int inputs_stage(const struct inputs *inputs, const string_list *withheld,
-                 const struct input_survey *survey, const struct workspace *workspace,
-                 int interrupt, json_t **summary, struct error *err);
+int inputs_stage(const struct inputs *inputs, const struct workspace *workspace,
+                 struct staging_options options, json_t **summary, struct error *err);

@@ -2,14 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
 
 enum {
     CHUNK = 128 * 1024,
+    FILE_KEY_SIZE = 72,
     ENTRIES_PER_INTERRUPT_CHECK = 64
 };
 
@@ -21,13 +25,15 @@ void input_walk_begin(struct input_walk *walk, const string_list *withheld)
         if (stat(*path, &status) == 0)
             LIST_PUSH(&walk->arena, walk->withheld, {status.st_dev, status.st_ino});
     }
-    digest_begin(&walk->digest);
+    walk->linked_by_id = json_object();
+    digest_begin(&walk->totals.digest);
     walk_begin(&walk->tree, WALK_SORTED, -1, ".");
     walk->path = "";
 }
 
 void input_walk_free(struct input_walk *walk)
 {
+    json_decref(walk->linked_by_id);
     walk_free(&walk->tree);
     arena_free(&walk->arena);
 }
@@ -40,14 +46,31 @@ static int check_interrupt(const struct input_walk *walk)
     return -1;
 }
 
+/* The one place that decides what a task is not given. */
+static bool is_left_out(const struct input_walk *walk, const struct stat *status)
+{
+    LIST_EACH (id, walk->withheld)
+        if (id->device == status->st_dev && id->inode == status->st_ino)
+            return true;
+    return !S_ISREG(status->st_mode) && !S_ISLNK(status->st_mode) && !S_ISDIR(status->st_mode);
+}
+
 static int visit(struct input_walk *walk, int destination)
 {
     struct input_entry entry = {walk->tree.dir, walk->tree.name, .destination = destination};
     walk->path = walk->tree.path.data;
-    if ((walk->files % ENTRIES_PER_INTERRUPT_CHECK == 0 && check_interrupt(walk) < 0) ||
-        walk_stat(&walk->tree, &entry.status) < 0)
+    if (walk->totals.files % ENTRIES_PER_INTERRUPT_CHECK == 0 && check_interrupt(walk) < 0)
         return -1;
-    return walk->visit(walk, &entry);
+    if (walk_stat(&walk->tree, &entry.status) < 0)
+        return errno == ENOENT ? 0 : -1;
+    if (is_left_out(walk, &entry.status)) {
+        walk->totals.skipped++;
+        return 0;
+    }
+    if (walk->visit(walk, &entry) < 0 && !walk->has_vanished)
+        return -1;
+    walk->has_vanished = false;
+    return 0;
 }
 
 int input_walk_members(struct input_walk *walk, int dir, int destination)
@@ -66,69 +89,130 @@ int input_walk_members(struct input_walk *walk, int dir, int destination)
     return more < 0 ? -1 : walk_leave(&walk->tree);
 }
 
-bool input_walk_leaves_out(const struct input_walk *walk, const struct stat *status)
-{
-    LIST_EACH (id, walk->withheld)
-        if (id->device == status->st_dev && id->inode == status->st_ino)
-            return true;
-    return !S_ISREG(status->st_mode) && !S_ISLNK(status->st_mode) && !S_ISDIR(status->st_mode);
-}
-
-int input_walk_open(const struct input_walk *walk, struct input_entry *entry)
+int input_walk_open(struct input_walk *walk, struct input_entry *entry)
 {
     mode_t type = entry->status.st_mode & S_IFMT;
     AUTO_FD int fd =
         openat(entry->dir, entry->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    walk->has_vanished = fd < 0 && errno == ENOENT;
     if (fd < 0 || fstat(fd, &entry->status) < 0)
         return -1;
-    if ((entry->status.st_mode & S_IFMT) == type && !input_walk_leaves_out(walk, &entry->status))
+    if ((entry->status.st_mode & S_IFMT) == type && !is_left_out(walk, &entry->status))
         return fd_take(&fd);
     errno = ESTALE;
     return -1;
 }
 
-int input_walk_read(struct input_walk *walk, int file, int copy, char sha256[SHA256_HEX_SIZE])
+/* The length of the hole at `offset`, or 0. */
+static off_t hole_at(int file, off_t offset, off_t size)
 {
-    struct digest content;
-    digest_begin(&content);
-    for (ssize_t got; (got = read(file, walk->chunk, CHUNK)) != 0;) {
-        if (got < 0 || (copy >= 0 && fd_write_all(copy, walk->chunk, (size_t)got) < 0) ||
-            (got == CHUNK && check_interrupt(walk) < 0))
-            return -1;
-        digest_add(&content, walk->chunk, (size_t)got);
-        walk->bytes += (size_t)got;
-    }
-    digest_end(&content, sha256);
-    return 0;
+    off_t data = lseek(file, offset, SEEK_DATA);
+    return MAX((data < 0 ? errno == ENXIO ? size : offset : data) - offset, 0);
 }
 
-const char *input_walk_add_link(struct input_walk *walk, const struct input_entry *entry)
+/* Reads the next piece into the walk's chunk. A piece is all data or all hole. */
+static ssize_t read_piece(struct input_walk *walk, int file, const struct stat *status,
+                          off_t offset, bool *is_hole)
+{
+    bool is_sparse = status->st_blocks * 512 < status->st_size;
+    off_t hole = is_sparse ? hole_at(file, offset, status->st_size) : 0;
+    *is_hole = hole > 0;
+    if (*is_hole) {
+        memset(walk->chunk, 0, (size_t)MIN(hole, CHUNK));
+        return MIN(hole, CHUNK);
+    }
+    off_t data = is_sparse ? lseek(file, offset, SEEK_HOLE) - offset : 0;
+    return pread(file, walk->chunk, (size_t)(data > 0 ? MIN(data, CHUNK) : CHUNK), offset);
+}
+
+int64_t input_walk_read(struct input_walk *walk, int file, const struct stat *status, int copy,
+                        char sha256[SHA256_HEX_SIZE])
+{
+    struct digest content;
+    off_t size = 0;
+    bool is_hole;
+    digest_begin(&content);
+    for (ssize_t got; (got = read_piece(walk, file, status, size, &is_hole)) != 0;) {
+        if (got < 0 || (got == CHUNK && check_interrupt(walk) < 0))
+            return -1;
+        size += got;
+        if (copy >= 0 && (is_hole ? ftruncate(copy, size) < 0 || lseek(copy, size, SEEK_SET) < 0
+                                  : fd_write_all(copy, walk->chunk, (size_t)got) < 0))
+            return -1;
+        digest_add(&content, walk->chunk, (size_t)got);
+    }
+    digest_end(&content, sha256);
+    return size;
+}
+
+const char *input_walk_add_link(struct input_walk *walk, const struct input_entry *entry,
+                                char sha256[SHA256_HEX_SIZE])
 {
     ssize_t length = readlinkat(entry->dir, entry->name, walk->chunk, CHUNK - 1);
+    walk->has_vanished = length < 0 && errno == ENOENT;
     if (length < 0)
         return NULL;
     walk->chunk[length] = '\0';
-    char sha256[SHA256_HEX_SIZE];
     sha256_hex(walk->chunk, (size_t)length, sha256);
     input_walk_add(walk, S_IFLNK, sha256);
     return walk->chunk;
 }
 
+/* The change time tells a file from a later one that was given its inode number. */
+static const char *file_key(const struct stat *status, char key[FILE_KEY_SIZE])
+{
+    snprintf(key, FILE_KEY_SIZE, "%jx %jx %jx %lx", (uintmax_t)status->st_dev,
+             (uintmax_t)status->st_ino, (uintmax_t)status->st_ctim.tv_sec,
+             (unsigned long)status->st_ctim.tv_nsec);
+    return key;
+}
+
+void input_walk_add_file(struct input_walk *walk, const struct stat *status, const char *sha256,
+                         uint64_t size)
+{
+    char key[FILE_KEY_SIZE];
+    input_walk_add(walk, status->st_mode, sha256);
+    walk->totals.bytes += size;
+    if (status->st_nlink < 2)
+        return;
+    json_object_set_new_nocheck(walk->linked_by_id, file_key(status, key),
+                                json_integer((json_int_t)walk->linked_files.count));
+    LIST_PUSH(&walk->arena, walk->linked_files,
+              {arena_strdup(&walk->arena, walk->path), arena_strdup(&walk->arena, sha256), size});
+}
+
+const char *input_walk_add_if_hard_link(struct input_walk *walk, const struct stat *status)
+{
+    char key[FILE_KEY_SIZE];
+    const json_t *position = S_ISREG(status->st_mode) && status->st_nlink > 1
+                                 ? json_object_get(walk->linked_by_id, file_key(status, key))
+                                 : NULL;
+    if (!position)
+        return NULL;
+    const struct linked_file *first = &walk->linked_files.items[json_integer_value(position)];
+    input_walk_add(walk, status->st_mode, first->sha256);
+    walk->totals.bytes += first->size;
+    LIST_PUSH(&walk->arena, walk->hard_links,
+              {arena_strdup(&walk->arena, walk->path), first->path});
+    return first->path;
+}
+
 void input_walk_add(struct input_walk *walk, mode_t mode, const char *sha256)
 {
     const char *kind = S_ISDIR(mode) ? "d -" : S_ISLNK(mode) ? "l " : mode & S_IXUSR ? "x " : "f ";
-    digest_add(&walk->digest, kind, strlen(kind));
+    digest_add(&walk->totals.digest, kind, strlen(kind));
     if (sha256)
-        digest_add(&walk->digest, sha256, SHA256_HEX_SIZE - 1);
-    digest_add(&walk->digest, " ", 1);
-    digest_add(&walk->digest, walk->path, strlen(walk->path) + 1);
-    walk->files++;
+        digest_add(&walk->totals.digest, sha256, SHA256_HEX_SIZE - 1);
+    digest_add(&walk->totals.digest, " ", 1);
+    digest_add(&walk->totals.digest, walk->path, strlen(walk->path) + 1);
+    walk->totals.files++;
 }
 
 json_t *input_walk_summary(struct input_walk *walk)
 {
     char sha256[SHA256_HEX_SIZE];
-    digest_end(&walk->digest, sha256);
-    return json_pack("{s:s, s:I, s:I, s:I}", "sha256", sha256, "files", (json_int_t)walk->files,
-                     "bytes", (json_int_t)walk->bytes, "skipped", (json_int_t)walk->skipped);
+    digest_end(&walk->totals.digest, sha256);
+    return json_pack("{s:s, s:I, s:I, s:I}", "sha256", sha256, "files",
+                     (json_int_t)walk->totals.files, "bytes", (json_int_t)walk->totals.bytes,
+                     "skipped", (json_int_t)walk->totals.skipped);
 }

@@ -24,8 +24,27 @@ struct input_entry {
     int destination; /* whatever the visitor gave input_walk_members */
 };
 
+struct input_totals {
+    struct digest digest;
+    uint64_t files, bytes, skipped;
+};
+
+/* A later name of a file, and the first name that the walk met. */
+struct hard_link {
+    const char *path, *first_path;
+};
+typedef LIST(struct hard_link) hard_link_list;
+
+struct linked_file {
+    const char *path, *sha256;
+    uint64_t size;
+};
+
 struct input_walk {
-    /* Returns -1 with errno to stop. For a folder, it calls input_walk_members itself. */
+    /*
+     * Returns -1 with errno to stop. For a folder, it calls input_walk_members itself. It never
+     * sees what inputs leave out: sockets, pipes, devices and withheld paths.
+     */
     int (*visit)(struct input_walk *walk, struct input_entry *entry);
     int interrupt;
 
@@ -34,8 +53,11 @@ struct input_walk {
     struct walk tree;
     const char *path; /* of the current entry, for the digest and for messages */
     char *chunk;
-    struct digest digest;
-    uint64_t files, bytes, skipped;
+    bool has_vanished; /* the current entry was deleted under the walk, which goes on without it */
+    LIST(struct linked_file) linked_files;
+    json_t *linked_by_id; /* positions in linked_files */
+    hard_link_list hard_links;
+    struct input_totals totals;
 };
 
 void input_walk_begin(struct input_walk *walk, const string_list *withheld);
@@ -46,14 +68,21 @@ void input_walk_free(struct input_walk *walk);
 /* Visits what is in `dir`: the root or the current entry, opened for reading. Closes `dir`. */
 int input_walk_members(struct input_walk *walk, int dir, int destination);
 /* Opens a file or folder, and checks that it has not been replaced by something else. */
-int input_walk_open(const struct input_walk *walk, struct input_entry *entry);
-/* Reads a file to its end for its digest, writing it to `copy` unless that is -1. */
-int input_walk_read(struct input_walk *walk, int file, int copy, char sha256[SHA256_HEX_SIZE]);
+int input_walk_open(struct input_walk *walk, struct input_entry *entry);
+/*
+ * Reads a file to its end for its digest, and returns its size. Writes the same bytes, with the
+ * same holes, to `copy` unless that is -1.
+ */
+int64_t input_walk_read(struct input_walk *walk, int file, const struct stat *status, int copy,
+                        char sha256[SHA256_HEX_SIZE]);
 /* Adds a link to the digest, and returns its text, which lasts until the next read; or NULL. */
-const char *input_walk_add_link(struct input_walk *walk, const struct input_entry *entry);
+const char *input_walk_add_link(struct input_walk *walk, const struct input_entry *entry,
+                                char sha256[SHA256_HEX_SIZE]);
 
-/* True for what inputs leave out: sockets, pipes, devices and withheld paths. */
-bool input_walk_leaves_out(const struct input_walk *walk, const struct stat *status);
+void input_walk_add_file(struct input_walk *walk, const struct stat *status, const char *sha256,
+                         uint64_t size);
+/* Adds the entry if it is another name of a file added before, and returns that file's path. */
+const char *input_walk_add_if_hard_link(struct input_walk *walk, const struct stat *status);
 /* Adds the entry at `path`. `mode` gives its kind; a folder has no `sha256`. */
 void input_walk_add(struct input_walk *walk, mode_t mode, const char *sha256);
 json_t *input_walk_summary(struct input_walk *walk); /* {sha256, files, bytes, skipped} */

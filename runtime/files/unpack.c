@@ -93,7 +93,8 @@ int inputs_stage_archive(const struct inputs *inputs, const struct plan *plan,
     }
     json_t *files = NULL;
     if (inputs->files.count > 0 &&
-        inputs_stage(inputs, &plan->withheld, NULL, workspace, interrupt, &files, err) < 0)
+        inputs_stage(inputs, workspace, (struct staging_options){&plan->withheld, interrupt},
+                     &files, err) < 0)
         return -1;
     *summary = json_pack("{s:b, s:s, s:I, s:I, s:I, s:o*}", "archive", true, "sha256",
                          json_get_string(reply, "sha256"), "files",

@@ -9,11 +9,10 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/tree.h"
 #include "compiler/plan/environment.h"
+#include "runtime/checkpoint/capture.h"
 #include "runtime/replay/tape.h"
 #include "runtime/task/task.h"
-#include "runtime/checkpoint/capture.h"
 
 static int refuse_size(const struct task *task, struct error *err)
 {
@@ -84,7 +83,8 @@ static int keep_tree(struct task *task, int root, const char *key, struct error 
 {
     AUTO_MANIFEST struct manifest manifest = {0};
     struct skips skips = {0};
-    const struct capture_options options = {.max_stored = task->request->record_limit, .skips = &skips};
+    const struct capture_options options = {.max_stored = task->request->record_limit,
+                                            .skips = &skips};
     int result = manifest_capture(&task->recorder.objects, root, options, &manifest, err);
     if (result < 0 && err->errnum == 0)
         error_remedy(err, "--record-limit raises the cap on bytes");
@@ -92,25 +92,21 @@ static int keep_tree(struct task *task, int root, const char *key, struct error 
         result = error_set(err, "the input has a path that cannot be stored (%s)",
                            json_get_string(json_array_get(skips.listed, 0), "reason"));
     json_decref(skips.listed);
-    return result < 0
-               ? -1
-               : json_object_set_new(task->recorder.contents, key, json_string(manifest.top.sha256));
+    return result < 0 ? -1
+                      : json_object_set_new(task->recorder.contents, key,
+                                            json_string(manifest.top.sha256));
 }
 
-/* In the workspace the request's files have replaced some of the folder's, but not in /input. */
-static int keep_dir_alone(struct task *task, struct error *err)
+int recorder_keep_input_dir(void *context, struct error *err)
 {
-    const char *path = path_join(task->arena, task->recorder.recording_store.staged.path, "input");
-    AUTO_FD int copy = mkdir(path, 0700) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO_JSON *summary = NULL;
-    if (copy < 0)
-        return error_errno(err, "cannot make %s", path);
-    if (inputs_stage(&(struct inputs){task->request->inputs.dir}, &task->plan->withheld, NULL,
-                     &(struct workspace){copy, geteuid(), getegid()}, task->signals, &summary,
-                     err) < 0 ||
-        keep_tree(task, copy, "input", err) < 0)
-        return -1;
-    return tree_remove(path, err);
+    struct task *task = context;
+    struct workspace workspace;
+    if (!task->recorder.contents)
+        return 0;
+    if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
+        keep_tree(task, workspace.dir, "input", err) < 0)
+        return classify(err);
+    return 0;
 }
 
 static int keep_request_files(struct task *task, struct error *err)
@@ -132,13 +128,13 @@ static int keep_inputs(struct task *task, struct error *err)
 {
     const struct inputs *inputs = &task->request->inputs;
     struct workspace workspace;
-    if (inputs->dir && inputs->files.count > 0)
-        return keep_dir_alone(task, err) < 0 ? -1 : keep_request_files(task, err);
+    if (inputs->dir)
+        return inputs->files.count > 0 ? keep_request_files(task, err) : 0;
     if (!inputs_exist(inputs) && !task->request->workspace)
         return 0;
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
         return -1;
-    return keep_tree(task, workspace.dir, inputs->dir ? "input" : "workspace", err);
+    return keep_tree(task, workspace.dir, "workspace", err);
 }
 
 /* Whether the value comes from the caller's own environment. */

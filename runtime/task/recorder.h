@@ -25,6 +25,8 @@ struct recorder {
 
 /* Before the task is admitted: a failure is a refusal. */
 int recorder_prepare(struct task *task, struct error *err);
+/* A staging_options.after_dir for a task: a request's files may replace some of the folder's. */
+int recorder_keep_input_dir(void *context, struct error *err);
 /* Once the inputs are staged. */
 int recorder_begin(struct task *task, struct error *err);
 /* Once the artifacts are taken. It adds `recording` to `observed`. */

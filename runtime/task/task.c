@@ -83,15 +83,16 @@ static int admit(struct task *task, struct error *err)
     return -1;
 }
 
-static void survey_input(struct task *task)
+static void take_input_snapshot(struct task *task, struct sandbox_spec *spec)
 {
     /* A named workspace takes a copy, which becomes its seed. */
     if (!task->plan->input.path || !task->plan->target.idmap || task->request->workspace)
         return;
-    struct error uncached;
-    AUTO_FD int cache = state_dir_open_dir(task->journal.state_dir, "digests", &uncached);
-    task->survey =
-        input_survey(task->plan->input.path, &task->plan->withheld, cache, task->signals);
+    input_snapshot_take(task->arena, task->journal.state_dir, task->plan->input.path,
+                        &task->plan->withheld, task->signals, &task->snapshot);
+    task->snapshot.is_single_use = task->request->replay != NULL;
+    spec->lower = task->snapshot.tree;
+    spec->lower_is_input = task->snapshot.tree != NULL;
 }
 
 int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
@@ -107,8 +108,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
     if (named_workspace_load(task, err) < 0)
         return -1;
     spec.lower = task->outputs.named.lower;
-    survey_input(task);
-    spec.may_share_input = task->survey.can_be_shared;
+    take_input_snapshot(task, &spec);
     int result = streams_open(&task->streams, task->request, task->plan, &spec, err);
     if (result == 0)
         result = egress_start(&task->egress, &task->journal, task->signals, &spec, err);
@@ -144,8 +144,9 @@ static int stage_inputs(struct task *task, json_t **summary, struct error *err)
     if (task->request->inputs.archive)
         return inputs_stage_archive(&task->request->inputs, task->plan, &workspace, task->signals,
                                     summary, err);
-    return inputs_stage(&task->request->inputs, &task->plan->withheld, &task->survey, &workspace,
-                        task->signals, summary, err);
+    const struct staging_options options = {&task->plan->withheld, task->signals, &task->snapshot,
+                                            recorder_keep_input_dir, task};
+    return inputs_stage(&task->request->inputs, &workspace, options, summary, err);
 }
 
 static bool was_cancelled(struct task *task)
@@ -263,6 +264,8 @@ static void finish(struct task *task)
     if (!task->journal.has_committed && proof_is_complete(&task->proof))
         leases_forget_with_ledger(&task->journal, &(struct error){0});
     ledger_close(&task->ledger);
+    input_snapshot_release(&task->snapshot);
+    input_snapshots_trim(task->journal.state_dir);
 }
 
 static int prepare_trace(struct task *task, struct error *err)

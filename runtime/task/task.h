@@ -24,7 +24,7 @@ struct task {
     struct ledger ledger;
     struct journal journal;
     struct streams streams;
-    struct input_survey survey;
+    struct input_snapshot snapshot;
     struct egress egress;
     struct outputs outputs;
     struct recorder recorder;

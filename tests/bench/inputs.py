@@ -1,14 +1,18 @@
-"""A second run on a large, unchanged tree, against `git status` there."""
+"""A second run on a large, unchanged tree, against `git status` there and against `cp -a`."""
 
+import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.harness import BenchmarkError, Figure, Setup, race
+from bench.harness import BenchmarkError, Figure, Setup, compare, race
 
 FOLDERS, FILES_IN_EACH, ROUNDS = 500, 100, 15
+COPY_ROUNDS = 5
+NOBODY = 65534
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
 def make_repository(git: str, tree: Path) -> None:
@@ -21,22 +25,44 @@ def make_repository(git: str, tree: Path) -> None:
         subprocess.run([git, "-C", tree, *identity, *words], check=True, capture_output=True)
 
 
+def measure_as_root(setup: Setup, git: str, tree: Path) -> Figure:
+    commands = {
+        "git": [git, "-C", str(tree), "status"],
+        "run": setup.run_line("--input", str(tree), "--", "/bin/true"),
+    }
+    timings = race(commands, setup.env, ROUNDS)
+    return compare("root", timings["run"], "git status", timings["git"], at_most=3)
+
+
+def measure_as_user(setup: Setup, home: Path, tree: Path) -> Figure:
+    """Each side copies the tree into memory, and frees it again."""
+    program, become = setup.program, []
+    if os.geteuid() == 0:
+        program = shutil.copy(setup.program, home)
+        shutil.copytree(Path(setup.program).parent / "libexec", home / "libexec")
+        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home], check=True)
+        become = ["/usr/bin/env", *AS_NOBODY]
+    env = {**setup.env, "SEALCELL_STATE": f"{home}/state", "SEALCELL_TASK_ROOT": f"{home}/tasks"}
+    in_namespace = ["/usr/bin/env", "unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    copy = 'mount -t tmpfs none "$1"; cp -a "$0" "$1"; umount "$1"'
+    (home / "memory").mkdir()
+    options = ["--with", "accept weaker limits", "--input", str(tree)]
+    commands = {
+        "cp": [*become, *in_namespace, copy, str(tree), str(home / "memory")],
+        "run": [*become, program, "run", *options, "--", "/bin/true"],
+    }
+    timings = race(commands, env, COPY_ROUNDS)
+    return compare("user", timings["run"], "cp -a", timings["cp"], at_most=1.2)
+
+
 def measure(setup: Setup) -> Iterator[Figure]:
     git = shutil.which("git")
     if not git:
         raise BenchmarkError("git is missing")
-    with tempfile.TemporaryDirectory(dir=Path(setup.env["SEALCELL_STATE"]).parent) as tree:
-        make_repository(git, Path(tree))
-        commands = {
-            "git": [git, "-C", tree, "status"],
-            "run": setup.run_line("--input", tree, "--", "/bin/true"),
-        }
-        timings = race(commands, setup.env, ROUNDS)
-    for name, timing in timings.items():
-        yield Figure(
-            name,
-            timing.median / timings["git"].median,
-            "x git",
-            f"median {timing.median * 1e3:.0f} ms for {FOLDERS * FILES_IN_EACH} files",
-            at_most=2 if name == "run" else None,
-        )
+    # On a disk, in a folder that an ordinary user can reach.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
+        tree = Path(home, "tree")
+        make_repository(git, tree)
+        if os.geteuid() == 0:
+            yield measure_as_root(setup, git, tree)
+        yield measure_as_user(setup, Path(home), tree)

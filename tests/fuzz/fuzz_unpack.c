@@ -4,7 +4,6 @@
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -55,14 +54,9 @@ static const char *describe(struct arena *arena, mode_t mode, struct slice conte
     return arena_printf(arena, "%s %o", sha256, mode);
 }
 
-static void check_entry(const struct unpacking *run, const char *path, mode_t mode)
+static void check_entry(const struct unpacking *run, mode_t mode)
 {
     mode_t permissions = mode & ALLPERMS;
-    if (S_ISLNK(mode) && run->has_succeeded && !run->extraction.is_image) {
-        AUTO_FD int end =
-            fd_open_resolving(run->extraction.root, path, O_PATH | O_CLOEXEC, 0, RESOLVE_BENEATH);
-        REQUIRE(end >= 0 || errno != EXDEV);
-    }
     if (S_ISLNK(mode))
         return;
     REQUIRE(S_ISREG(mode) || S_ISDIR(mode));
@@ -80,7 +74,7 @@ static void survey(struct unpacking *run, int dir, const char *dir_path)
         const char *path = path_join(run->arena, dir_path, *name);
         struct stat status;
         REQUIRE(fstatat(dir, *name, &status, AT_SYMLINK_NOFOLLOW) == 0);
-        check_entry(run, path, status.st_mode);
+        check_entry(run, status.st_mode);
         if (S_ISDIR(status.st_mode)) {
             AUTO_FD int inner = fd_open_dir(dir, *name);
             survey(run, inner, path);

@@ -26,7 +26,7 @@ enum message_type {
 
 struct rootfs_report {
     uint64_t disk_used; /* before the task has written anything */
-    bool shares_input, has_lower;
+    bool lower_is_input, has_lower;
 };
 
 struct message {

@@ -35,7 +35,6 @@ struct rootfs {
     const struct launch *launch;
     int root;
     struct rootfs_report *report;
-    bool *input_is_idmapped;
 };
 
 /* The plan resolved every symlink, so any that is on the path now was planted afterwards. */
@@ -105,9 +104,7 @@ static int apply_bind(const struct rootfs *rootfs, const struct mount_op *op, st
         bool is_idmapped = mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
                                          sizeof attributes) == 0;
         /* A grant without a rule is the input, which the task also gets in its workspace. */
-        if (!op->idmap->rule) {
-            *rootfs->input_is_idmapped = is_idmapped;
-        } else if (!is_idmapped && !grant_is_usable_by_anyone(op->idmap)) {
+        if (op->idmap->rule && !is_idmapped && !grant_is_usable_by_anyone(op->idmap)) {
             error_errno(err, "%s:%u: the task's own uid cannot use %s, which cannot be idmapped",
                         op->idmap->rule->span.source->name, op->idmap->rule->span.line, op->source);
             return error_remedy(err, REMEDY_IDMAP);
@@ -150,19 +147,19 @@ static int make_overlay(const struct rootfs *rootfs, const char *lower, const ch
 static int overlay_workspace(const struct rootfs *rootfs, const char *place, int *tree)
 {
     const struct launch *launch = rootfs->launch;
-    bool has_lower = launch->lower >= 0;
-    if (!has_lower && !(launch->spec.may_share_input && *rootfs->input_is_idmapped))
+    bool is_input = rootfs->report->lower_is_input;
+    if (launch->lower < 0)
         return 0;
     AUTO_FD int previous = open(".", O_PATH | O_CLOEXEC);
     if (previous < 0 || fchdir(rootfs->root) < 0 ||
-        (has_lower &&
+        (!is_input &&
          (mkdir(LOWER_MOUNT, 0700) < 0 ||
           move_mount(launch->lower, "", AT_FDCWD, LOWER_MOUNT, MOVE_MOUNT_F_EMPTY_PATH) < 0)))
         return -1;
-    *tree = make_overlay(rootfs, has_lower ? LOWER_MOUNT : &ROOTFS_INPUT[1], place);
-    *(has_lower ? &rootfs->report->has_lower : &rootfs->report->shares_input) = *tree >= 0;
+    *tree = make_overlay(rootfs, is_input ? &ROOTFS_INPUT[1] : LOWER_MOUNT, place);
+    rootfs->report->has_lower = *tree >= 0;
     /* The overlay keeps a mount of its own. */
-    if (has_lower && (umount2(LOWER_MOUNT, MNT_DETACH) < 0 || rmdir(LOWER_MOUNT) < 0))
+    if (!is_input && (umount2(LOWER_MOUNT, MNT_DETACH) < 0 || rmdir(LOWER_MOUNT) < 0))
         return -1;
     return fchdir(previous);
 }
@@ -281,12 +278,24 @@ static int apply_other(const struct rootfs *rootfs, const struct mount_op *op)
     }
 }
 
+/* A snapshot holds nothing that is withheld, so the masks inside the input have nothing to cover.
+ */
+static int apply_input_snapshot(const struct rootfs *rootfs, const struct mount_op *op,
+                                struct error *err)
+{
+    if (op->kind == MOUNT_BIND && attach_restricted(rootfs, rootfs->launch->lower, op) < 0)
+        return error_errno(err, "cannot mount the snapshot of %s for the task", op->source);
+    return 0;
+}
+
 static int apply(const struct rootfs *rootfs, const struct mount_op *op, struct error *err)
 {
     bool needs_entry = !op->target_exists && op->kind != MOUNT_FILE && op->kind != MOUNT_COVER &&
                        op->kind != MOUNT_SYMLINK;
     if (needs_entry && make_entry(rootfs->root, op->target + 1, op->is_dir, 0755) < 0)
         return error_errno(err, "cannot make %s in the task's root", op->target);
+    if (rootfs->report->lower_is_input && path_is_within(op->target, ROOTFS_INPUT))
+        return apply_input_snapshot(rootfs, op, err);
     if (op->kind == MOUNT_BIND)
         return apply_bind(rootfs, op, err);
     if (apply_other(rootfs, op) == 0)
@@ -397,8 +406,8 @@ int rootfs_build(const struct launch *launch, struct rootfs_report *report, stru
     AUTO_FD int root = mount_root(err);
     if (root < 0)
         return -1;
-    bool input_is_idmapped = false;
-    const struct rootfs rootfs = {launch, root, report, &input_is_idmapped};
+    report->lower_is_input = launch->spec.lower_is_input && launch->lower >= 0;
+    const struct rootfs rootfs = {launch, root, report};
     if (launch->disk >= 0 &&
         move_mount(launch->disk, "", AT_FDCWD, launch->places, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return error_errno(err, "cannot attach the task's disk");

@@ -47,35 +47,14 @@ def test_what_is_denied_is_hidden_in_the_original_too(box, project):
 
 
 @pytest.mark.only_on("root")
-def test_a_tree_with_several_owners_is_copied_and_has_the_same_digest(box, project):
+def test_a_tree_with_several_owners_is_the_tasks_own_and_has_the_same_digest(box, project):
     box.output(["true"], "--input", project)
     shared = recorded_input(box)
     os.chown(project / "src" / "main", 4321, 4321)
     (project / "src" / "main").chmod(0o600)
     assert box.output(["cat", "link"], "--input", project) == "original\n"
     assert shared["copy_on_write"]
-    assert recorded_input(box) == {**shared, "copy_on_write": False}
-
-
-@pytest.mark.only_on("root", "native")
-def test_an_unchanged_file_is_not_read_again_but_a_disguised_change_is_seen(box, project):
-    def digest_and_whether_read():
-        trace = box.folder / "trace"
-        wrapper = ["strace", "-o", str(trace), "-e", "trace=openat"]
-        box.output(["true"], "--input", project, wrapper=wrapper)
-        return recorded_input(box)["sha256"], '"main"' in trace.read_text()
-
-    main = project / "src" / "main"
-    box.output(["sleep", "0.05"])
-    first, _ = digest_and_whether_read()
-    assert digest_and_whether_read() == (first, False)
-    [cache] = (box.sealcell.state / "digests").iterdir()
-    cache.write_bytes(cache.read_bytes()[:32] + bytes(32) + cache.read_bytes()[64:])
-    assert digest_and_whether_read() == (first, True)
-    before = main.stat()
-    main.write_text("ORIGINAL\n")
-    os.utime(main, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert digest_and_whether_read()[0] != first
+    assert recorded_input(box) == shared
 
 
 def loop_devices_of(box):

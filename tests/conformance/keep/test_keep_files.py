@@ -155,12 +155,12 @@ def write_one_of_two_names():
     return *before, text_of("one"), text_of("two")
 
 
-def test_a_hard_link_in_the_input_becomes_a_file_of_its_own(box):
+def test_a_hard_link_in_the_input_never_leads_to_the_hosts_file(box):
     project = box.make_folder("project")
     (project / "one").write_text("old")
     os.link(project / "one", project / "two")
     seen = box.ask(probe(write_one_of_two_names), "--input", project)
-    assert seen == ("old", "old", "old and new", "old")
+    assert seen == ("old", "old", "old and new", "old and new")
 
 
 def look_twice(folder):

@@ -102,10 +102,6 @@ def test_a_requests_files_are_written_over_the_archive(sealcell, tmp_path):
     [
         ([member("../bad")], "'..'"),
         ([member("/bad")], "absolute"),
-        ([link("bad", "/etc")], "leaves the folder"),
-        ([link("bad", "missing/../..")], "leaves the folder"),
-        ([link("bad", "d/up/.."), link("d/up", "..")], "leaves the folder"),
-        ([link("d/up", ".."), hard_link("bad", "d/up")], "leaves the folder"),
         ([hard_link("bad", "../x")], "'..'"),
         ([hard_link("bad", "absent")], "No such file"),
         ([member("bad", type=tarfile.CHRTYPE)], "device"),
@@ -117,6 +113,12 @@ def test_a_requests_files_are_written_over_the_archive(sealcell, tmp_path):
 def test_a_bad_member_is_refused_by_name(refusal, members, reason):
     named, _, why = refusal(tar(*members)).partition("member '")[2].partition("': ")
     assert "bad" in named and reason in why
+
+
+def test_links_that_point_outside_are_kept_as_links(run):
+    targets = {"python": "/usr/bin/python3", "up": "../..", "gone": "missing/../../x"}
+    data = tar(*(link(*pair) for pair in targets.items()), hard_link("again", "up"))
+    assert run(data, "readlink python up gone again").split() == [*targets.values(), "../.."]
 
 
 def test_nothing_is_written_or_linked_through_a_link(refusal, tmp_path):
