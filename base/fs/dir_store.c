@@ -135,6 +135,22 @@ int dir_store_commit(const struct dir_store *store, struct temp_dir *staged, con
     return sync == DIR_STORE_SYNC ? fsync(store->fd) : 0;
 }
 
+/* Its own files go first. They describe the entry, so what a crash leaves cannot pass for whole. */
+static int delete_in_place(const struct dir_store *store, const char *name, int dir)
+{
+    string_list members = {0};
+    struct error err = {0};
+    if (dir_list(store->arena, dir, ".", &members) < 0)
+        return -1;
+    int result = store->before_delete ? store->before_delete(dir, &err) : 0;
+    for (size_t i = 0; i < members.count && result == 0; i++)
+        unlinkat(dir, members.items[i], 0);
+    if (result == 0 && tree_remove(path_join(store->arena, store->path, name), &err) == 0)
+        return 0;
+    errno = err.errnum ? err.errnum : EIO;
+    return -1;
+}
+
 int dir_store_trash(const struct dir_store *store, const char *name, enum dir_store_sync sync,
                     struct temp_dir *out)
 {
@@ -144,7 +160,8 @@ int dir_store_trash(const struct dir_store *store, const char *name, enum dir_st
     /* This fails if the folder is claimed, which keeps a sweep away just as well. */
     if (dir >= 0)
         flock(dir, LOCK_SH | LOCK_NB);
-    if (renameat(store->fd, name, store->fd, path_basename(path)) < 0)
+    if (renameat(store->fd, name, store->fd, path_basename(path)) < 0 &&
+        (errno != EXDEV || delete_in_place(store, name, dir) < 0))
         return -1;
     *out = (struct temp_dir){.path = path, .fd = fd_take(&dir)};
     return sync == DIR_STORE_SYNC ? fsync(store->fd) : 0;

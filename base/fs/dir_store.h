@@ -58,7 +58,10 @@ int dir_store_stage(const struct dir_store *store, struct temp_dir *out);
 /* The caller syncs the files inside. Fails with EEXIST if a non-empty entry has that name. */
 int dir_store_commit(const struct dir_store *store, struct temp_dir *staged, const char *name,
                      enum dir_store_sync sync);
-/* Works on an entry that is in use too; see dir_store_claim. `name` may lie in a subfolder. */
+/*
+ * Works on an entry that is in use too; see dir_store_claim. `name` may lie in a subfolder.
+ * Overlayfs cannot rename a folder of its lower layer, so that one is deleted at once, in place.
+ */
 int dir_store_trash(const struct dir_store *store, const char *name, enum dir_store_sync sync,
                     struct temp_dir *out);
 /* Deletes a staged or trashed folder, if there is one, and closes it. */

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "programs/sealcell/cli/output.h"
+#include "runtime/workspace/history.h"
 
 static const struct {
     const char *reason, *meaning;
@@ -32,13 +33,7 @@ int read_expires_flag(const struct invocation *invocation, uint64_t *keep_ms, st
     const char *text = option_value(invocation, "expires");
     if (!text)
         return 0;
-    size_t digits = strspn(text, "0123456789");
-    if (text_equal(text, "never"))
-        *keep_ms = KEEP_FOREVER;
-    else if (digits <= 4 && text_equal(text + digits, "d"))
-        *keep_ms = strtoull(text, NULL, 10) * 24 * 60 * 60 * 1000;
-    else if (limit_parse(LIMIT_WALL, text, keep_ms, err) < 0)
-        *keep_ms = 0;
+    *keep_ms = text_equal(text, "never") ? KEEP_FOREVER : history_parse_time(text);
     if (*keep_ms > 0)
         return 0;
     return error_coded(err, ERROR_INVALID_USAGE,

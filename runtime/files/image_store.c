@@ -15,6 +15,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
+#include "base/fs/tree.h"
 #include "compiler/compare/compare.h"
 #include "runtime/files/store_record.h"
 #include "runtime/files/unpack.h"
@@ -268,6 +269,11 @@ static int import(struct image_store *store, struct unpacking unpacking, json_t 
     if (!reply || store_lock(store, LOCK_EX, err) < 0)
         return -1;
     const char *sha256 = json_get_string(reply, "sha256");
+    /* A removal in place that was killed leaves a part of the image, without its details. */
+    const char *place = path_join(&store->arena, store->images.path, sha256);
+    if (access(path_join(&store->arena, place, DETAILS), F_OK) < 0 && errno == ENOENT &&
+        tree_remove(place, err) < 0)
+        return -1;
     /* The same image may be there already, from an import that was killed before its sync. */
     if (dir_store_commit(&store->images, &staged, sha256, DIR_STORE_SYNC) < 0 &&
         (errno != EEXIST || fsync(store->images.fd) < 0))

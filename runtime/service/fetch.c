@@ -8,27 +8,18 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
-#include "runtime/workspace/store.h"
 #include "runtime/request/request.h"
 #include "runtime/service/delivery.h"
+#include "runtime/service/fetch.h"
 #include "runtime/service/spool.h"
 #include "runtime/state/registry.h"
 #include "runtime/task/recovery.h"
-#include "runtime/workspace/acts.h"
-#include "runtime/workspace/lock.h"
 
 enum {
-    REMOVAL_LEASE_MS = 10 * 60 * 1000,
     MAX_RECOVERY_TRIES = 8 /* a quarantined task's ledger never goes */
 };
 
-struct fetch {
-    const struct worker *worker;
-    const char *name, *spool;
-    struct error *err;
-};
-
-static int answer_with_file(const struct fetch *fetch, int owned)
+int fetch_answer_with_file(const struct fetch *fetch, int owned)
 {
     AUTO_FD int file = owned;
     ipc_msg_send(fetch->worker->socket, IPC_MSG_ANSWER, NULL, 0, (int[]){file, -1});
@@ -40,10 +31,10 @@ static int answer_with_bytes(const struct fetch *fetch, const struct buffer *byt
     AUTO_FD int file = memfd_create("answer", MFD_CLOEXEC);
     if (file < 0 || fd_write_all(file, bytes->data, bytes->length) < 0)
         return error_errno(fetch->err, "cannot hold the answer");
-    return answer_with_file(fetch, fd_take(&file));
+    return fetch_answer_with_file(fetch, fd_take(&file));
 }
 
-static int answer_with_json(const struct fetch *fetch, json_t *owned)
+int fetch_answer_with_json(const struct fetch *fetch, json_t *owned)
 {
     AUTO_JSON *value = owned;
     AUTO_BUFFER struct buffer text = {0};
@@ -119,10 +110,10 @@ static int fetch_result(const struct fetch *fetch)
 {
     int file = open_result(fetch);
     if (file >= 0)
-        return answer_with_file(fetch, file);
+        return fetch_answer_with_file(fetch, file);
     AUTO_JSON *records = read_records(fetch);
     if (records)
-        return answer_with_json(fetch, result_from_records(fetch->name, records));
+        return fetch_answer_with_json(fetch, result_from_records(fetch->name, records));
     AUTO_FD int mark = spool_open_file(fetch->spool, SPOOL_QUEUED);
     if (mark >= 0 && fetch->err->code == ERROR_NOT_FOUND)
         error_coded(fetch->err, ERROR_WITHDRAWN, "the task was queued, and never began");
@@ -165,7 +156,7 @@ static int fetch_stream(const struct fetch *fetch)
     if (result < 0)
         return refuse_expired(fetch);
     int file = spool_open_file(fetch->spool, name);
-    return file >= 0 ? answer_with_file(fetch, file)
+    return file >= 0 ? fetch_answer_with_file(fetch, file)
                      : answer_with_bytes(fetch, &(struct buffer){0});
 }
 
@@ -180,7 +171,7 @@ static int fetch_artifact(const struct fetch *fetch)
                                buffer_text(&path));
     if (file < 0)
         return error_coded(fetch->err, ERROR_NOT_FOUND, "'%s' has no such artifact", fetch->name);
-    return answer_with_file(fetch, file);
+    return fetch_answer_with_file(fetch, file);
 }
 
 static int fetch_receipt(const struct fetch *fetch)
@@ -196,59 +187,14 @@ static int fetch_receipt(const struct fetch *fetch)
     return answer_with_bytes(fetch, &file);
 }
 
-static int locate(const struct fetch *fetch, struct workspace_store *store)
-{
-    const struct worker *worker = fetch->worker;
-    int result =
-        workspace_store_locate(store, worker->arena, worker->state_dir, worker->tenant, fetch->err);
-    store->caller = json_object_get(worker->assignment, "caller");
-    return result;
-}
-
-static int list_workspaces(const struct fetch *fetch)
-{
-    AUTO_WORKSPACE_STORE struct workspace_store all = WORKSPACE_STORE_NONE;
-    string_list names = {0};
-    if (locate(fetch, &all) < 0 || workspace_store_list_names(&all, &names, fetch->err) < 0)
-        return -1;
-    json_t *listed = json_array();
-    LIST_EACH (name, names) {
-        AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
-        if (locate(fetch, &store) == 0 && workspace_store_open(&store, *name, fetch->err) == 0)
-            json_array_append_new(listed,
-                                  json_pack("{s:s, s:I, s:I, s:s?}", "name", *name, "checkpoint",
-                                            (json_int_t)store.newest, "bytes",
-                                            (json_int_t)json_get_integer(store.record, "bytes"),
-                                            "expires", json_get_string(store.record, "expires")));
-    }
-    return answer_with_json(fetch, json_pack("{s:o}", "workspaces", listed));
-}
-
-static int remove_workspace(const struct fetch *fetch)
-{
-    AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
-    if (locate(fetch, &store) < 0 ||
-        workspace_lock(&store, fetch->name,
-                             &(struct workspace_claim){.lease_ms = REMOVAL_LEASE_MS, .leaves_session = true},
-                             fetch->err) < 0 ||
-        workspace_remove(&store, REMOVED_BY_COMMAND, fetch->err) < 0)
-        return fetch->err->code == ERROR_NO_WORKSPACE
-                   ? error_coded(fetch->err, ERROR_NOT_FOUND, "there is no workspace '%s'",
-                                 fetch->name)
-                   : -1;
-    return answer_with_json(fetch, json_pack("{s:s}", "removed", fetch->name));
-}
-
 int fetch_run(const struct worker *worker, struct error *err)
 {
     static const struct {
         const char *name;
         int (*run)(const struct fetch *fetch);
     } fetches[] = {
-        {"queued", note_queued},         {"result", fetch_result},
-        {"stdout", fetch_stream},        {"stderr", fetch_stream},
-        {"artifact", fetch_artifact},    {"receipt", fetch_receipt},
-        {"workspaces", list_workspaces}, {"remove_workspace", remove_workspace},
+        {"queued", note_queued},  {"result", fetch_result},     {"stdout", fetch_stream},
+        {"stderr", fetch_stream}, {"artifact", fetch_artifact}, {"receipt", fetch_receipt},
     };
     const char *name = json_get_string(worker->assignment, "name");
     if (name && request_check_task_id(name, err) < 0)
@@ -259,5 +205,5 @@ int fetch_run(const struct worker *worker, struct error *err)
     for (size_t i = 0; i < COUNT_OF(fetches); i++)
         if (text_equal(fetches[i].name, json_get_string(worker->assignment, "errand")))
             return fetches[i].run(&fetch);
-    return error_set(err, "the kind of fetch is unknown");
+    return fetch_from_workspaces(&fetch, json_get_string(worker->assignment, "errand"));
 }

@@ -15,7 +15,19 @@ int workspace_remove(struct workspace_store *store, enum removal_cause cause, st
 json_t *workspace_restore(struct workspace_store *store, unsigned number, uint64_t keep_ms,
                           struct error *err);
 
+struct clone_request {
+    const char *name;
+    unsigned number;
+    uint64_t keep_ms; /* 0 for the source's */
+    uint64_t lease_ms;
+};
+
+/* Makes and locks `clone`, which has only been located. It gets the source's seed too. */
+int workspace_clone(struct workspace_store *source, struct workspace_store *clone,
+                    struct clone_request request, struct error *err);
+
 /* A new {checkpoint, sha256, files, bytes}. A damaged one has no `record`, so only its number. */
 json_t *workspace_summarize(unsigned number, const json_t *record);
 /* Takes the reference to `act`. */
-void workspace_add_act(const struct workspace_store *store, struct store_record *logged, json_t *act);
+void workspace_add_act(const struct workspace_store *store, struct store_record *logged,
+                       json_t *act);

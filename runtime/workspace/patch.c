@@ -9,17 +9,54 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/ipc/spawn.h"
+#include "runtime/workspace/git.h"
+#include "runtime/workspace/ignore.h"
+
+/* git holds each file in memory, holes included, and `git apply` reads no patch over 1 GiB. */
+#define MAX_FILE_SIZE (UINT64_C(512) << 20)
+#define MAX_TOTAL_SIZE (UINT64_C(2) << 30)
 
 enum {
-    GIT_TIMEOUT_MS = 60 * 60 * 1000
+    MAX_JSON_PATCH_SIZE = 64 << 20
+};
+
+enum patch_side {
+    BEFORE,
+    AFTER,
+    SIDES
 };
 
 typedef LIST(const struct manifest_entry *) entry_list;
+
+/* Two folders, or two other entries, of one path. One may be NULL. */
+struct difference {
+    const struct manifest_entry *sides[SIDES];
+    const char *key; /* the path as ignore_select takes it */
+    bool is_empty_dir;
+};
+
+struct comparison {
+    struct arena *arena;
+    struct manifest seed, manifests[SIDES];
+    LIST(struct difference) differences;
+    json_t *ignored[SIDES];
+    entry_list in_patch[SIDES];
+    uint64_t patch_bytes;
+};
+
+static void comparison_free(struct comparison *comparison)
+{
+    manifest_free(&comparison->seed);
+    for (int side = BEFORE; side < SIDES; side++) {
+        manifest_free(&comparison->manifests[side]);
+        json_decref(comparison->ignored[side]);
+    }
+}
 
 static unsigned git_mode(const struct manifest_entry *entry)
 {
@@ -46,43 +83,145 @@ static bool git_refuses(const struct manifest_entry *entry)
     return false;
 }
 
-static const struct manifest_entry *next_file(const struct manifest *manifest, size_t *at)
+static bool is_empty_dir(const struct manifest *manifest, const struct manifest_entry *entry)
 {
-    for (; *at < manifest->entries.count; ++*at)
-        if (!S_ISDIR(manifest->entries.items[*at].mode))
-            return &manifest->entries.items[*at];
+    return S_ISDIR(entry->mode) &&
+           (entry + 1 == manifest->entries.items + manifest->entries.count ||
+            !path_is_within(entry[1].path, entry->path));
+}
+
+static bool git_sees_change(const struct manifest_entry *before, const struct manifest_entry *after)
+{
+    if (S_ISDIR((before ? before : after)->mode))
+        return false;
+    return !before || !after || git_mode(before) != git_mode(after) ||
+           strcmp(before->sha256, after->sha256) != 0;
+}
+
+/* The group's write bit is left to the umask of whoever applies the patch. */
+static bool loses_mode(const struct manifest_entry *before, const struct manifest_entry *after)
+{
+    if (!after || S_ISLNK(after->mode) || (before && before->mode == after->mode))
+        return false;
+    return (before && git_mode(before) == git_mode(after)) ||
+           (after->mode & ALLPERMS & ~(mode_t)S_IWGRP) != (git_mode(after) & ALLPERMS);
+}
+
+static bool loses_hard_link(const struct manifest_entry *before, const struct manifest_entry *after)
+{
+    return after && after->link_group &&
+           (git_sees_change(before, after) || !before || !before->link_group);
+}
+
+static void add_difference(struct comparison *comparison, const struct manifest_entry *before,
+                           const struct manifest_entry *after)
+{
+    const struct manifest_entry *entry = after ? after : before;
+    bool is_empty =
+        !(before && after) && is_empty_dir(&comparison->manifests[after ? AFTER : BEFORE], entry);
+    if (!is_empty && !git_sees_change(before, after) && !loses_mode(before, after) &&
+        !loses_hard_link(before, after))
+        return;
+    const char *key =
+        S_ISDIR(entry->mode) ? arena_printf(comparison->arena, "%s/", entry->path) : entry->path;
+    LIST_PUSH(comparison->arena, comparison->differences, {{before, after}, key, is_empty});
+}
+
+static const struct manifest_entry *entry_at(const struct manifest *manifest, size_t at)
+{
+    return at < manifest->entries.count ? &manifest->entries.items[at] : NULL;
+}
+
+static void find_differences(struct comparison *comparison)
+{
+    for (size_t left = 0, right = 0;;) {
+        const struct manifest_entry *before = entry_at(&comparison->manifests[BEFORE], left);
+        const struct manifest_entry *after = entry_at(&comparison->manifests[AFTER], right);
+        if (!before && !after)
+            return;
+        int order = !before ? 1 : !after ? -1 : path_compare(before->path, after->path);
+        if (order == 0)
+            order = S_ISDIR(before->mode) - S_ISDIR(after->mode);
+        left += order <= 0;
+        right += order >= 0;
+        add_difference(comparison, order <= 0 ? before : NULL, order >= 0 ? after : NULL);
+    }
+}
+
+/* Each checkpoint's own rules judge its files. What the user supplied as the seed is not ignored.
+ */
+static int find_ignored(struct comparison *comparison, struct objects *objects,
+                        const struct temp_dir *repository, struct error *err)
+{
+    for (int side = BEFORE; side < SIDES; side++) {
+        AUTO_JSON *paths = json_object();
+        LIST_EACH (difference, comparison->differences)
+            if (difference->sides[side] && !git_refuses(difference->sides[side]))
+                json_object_set_new_nocheck(paths, difference->key, json_true());
+        LIST_EACH (entry, comparison->seed.entries)
+            json_object_del(paths, entry->path);
+        comparison->ignored[side] =
+            ignore_select(objects, &comparison->manifests[side], paths, repository, err);
+        if (!comparison->ignored[side])
+            return error_classify(err, ERROR_DIFF_FAILED);
+    }
+    return 0;
+}
+
+/* Why the path is left out whole, or NULL. */
+static const char *reason_to_omit(struct comparison *comparison,
+                                  const struct difference *difference)
+{
+    bool is_ignored = true;
+    uint64_t largest = 0, bytes = 0;
+    for (int side = BEFORE; side < SIDES; side++) {
+        const struct manifest_entry *entry = difference->sides[side];
+        if (!entry)
+            continue;
+        if (git_refuses(entry))
+            return "git";
+        is_ignored &= json_object_get(comparison->ignored[side], difference->key) != NULL;
+        largest = MAX(largest, entry->size);
+        bytes += entry->size;
+    }
+    if (is_ignored)
+        return "ignored";
+    if (!git_sees_change(difference->sides[BEFORE], difference->sides[AFTER]))
+        return difference->is_empty_dir ? "empty_folder" : NULL;
+    if (largest > MAX_FILE_SIZE || comparison->patch_bytes + bytes > MAX_TOTAL_SIZE)
+        return "too_large";
+    comparison->patch_bytes += bytes;
     return NULL;
 }
 
-static void note_change(struct arena *arena, const struct manifest_entry *old,
-                        const struct manifest_entry *new, entry_list sides[2], json_t *changes)
+static void omit(json_t *report, const char *path, const char *reason)
 {
-    if (old && new &&git_mode(old) == git_mode(new) && strcmp(old->sha256, new->sha256) == 0)
-        return;
-    bool in_patch = !(old && git_refuses(old)) && !(new &&git_refuses(new));
-    const char *change = old && new ? "modified" : old ? "deleted" : "added";
-    json_array_append_new(changes,
-                          json_pack("{s:o, s:s, s:b}", "path", json_text((old ? old : new)->path),
-                                    "change", change, "in_patch", in_patch));
-    if (old && in_patch)
-        LIST_PUSH(arena, sides[0], old);
-    if (new &&in_patch)
-        LIST_PUSH(arena, sides[1], new);
+    json_array_append_new(json_object_get(report, "omitted"),
+                          json_pack("{s:o, s:s}", "path", json_text(path), "reason", reason));
 }
 
-static void compare(struct arena *arena, const struct manifest *before,
-                    const struct manifest *after, entry_list sides[2], json_t *changes)
+static void classify(struct comparison *comparison, const struct difference *difference,
+                     json_t *report)
 {
-    for (size_t left = 0, right = 0;;) {
-        const struct manifest_entry *old = next_file(before, &left);
-        const struct manifest_entry *new = next_file(after, &right);
-        if (!old && !new)
-            return;
-        int order = !old ? 1 : !new ? -1 : path_compare(old->path, new->path);
-        left += order <= 0;
-        right += order >= 0;
-        note_change(arena, order <= 0 ? old : NULL, order >= 0 ? new : NULL, sides, changes);
-    }
+    const struct manifest_entry *before = difference->sides[BEFORE];
+    const struct manifest_entry *after = difference->sides[AFTER];
+    const char *path = (after ? after : before)->path;
+    const char *reason = reason_to_omit(comparison, difference);
+    if (reason)
+        omit(report, path, reason);
+    if (!reason && loses_mode(before, after))
+        omit(report, path, "mode");
+    if (!reason && loses_hard_link(before, after))
+        omit(report, path, "hard_link");
+    if (!git_sees_change(before, after))
+        return;
+    const char *change = before && after ? "modified" : before ? "deleted" : "added";
+    json_array_append_new(json_object_get(report, "changes"),
+                          json_pack("{s:o, s:s, s:b}", "path", json_text(path), "change", change,
+                                    "in_patch", !reason));
+    for (int side = BEFORE; side < SIDES && !reason; side++)
+        if (difference->sides[side])
+            LIST_PUSH(comparison->arena, comparison->in_patch[side], difference->sides[side]);
 }
 
 static int write_commit(struct objects *objects, const char *branch, const entry_list *entries,
@@ -103,60 +242,95 @@ static int write_commit(struct objects *objects, const char *branch, const entry
     return 0;
 }
 
-static int run_git(const char *repository, const char **words, int input, int output,
-                   struct error *err)
+static int write_patch(struct objects *objects, const entry_list sides[SIDES],
+                       const struct temp_dir *repository, struct error *err)
 {
-    const char *variables[] = {"GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1"};
-    struct spawn git = {.argv = {words},
-                        .variables = {variables, COUNT_OF(variables)},
-                        .dir = repository,
-                        .fds = {input, output, STDERR_FILENO},
-                        .fd_count = 3};
-    while (words[git.argv.count])
-        git.argv.count++;
-    if (spawn_run(git, GIT_TIMEOUT_MS, -1, NULL, err) == 0)
-        return 0;
-    if (err->errnum == ENOENT)
-        error_remedy(err, "'workspace diff' needs git to be installed");
-    return error_classify(err, ERROR_DIFF_FAILED);
-}
-
-static int write_patch(struct objects *objects, const entry_list sides[2], const char *repository,
-                       int dir, struct error *err)
-{
-    const char *init[] = {"git", "init", "--quiet", "--bare", "--template=", NULL};
-    const char *import[] = {"git", "-c", "core.compression=0", "fast-import", "--quiet", NULL};
-    const char *diff[] = {"git", "diff-tree", "--binary", "before", "after", "--", NULL};
-    AUTO_FD int stream = openat(dir, "stream", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    AUTO_FD int patch = openat(dir, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (stream < 0 || patch < 0 || write_commit(objects, "before", &sides[0], stream) < 0 ||
-        write_commit(objects, "after", &sides[1], stream) < 0 || lseek(stream, 0, SEEK_SET) < 0) {
+    AUTO_FD int stream = openat(repository->fd, "stream", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_FD int patch = openat(repository->fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (stream < 0 || patch < 0 || write_commit(objects, "before", &sides[BEFORE], stream) < 0 ||
+        write_commit(objects, "after", &sides[AFTER], stream) < 0 ||
+        lseek(stream, 0, SEEK_SET) < 0) {
         error_errno(err, "cannot gather the changed files");
         return error_classify(err,
                               err->errnum == EBADMSG ? ERROR_WORKSPACE_DAMAGED : ERROR_DIFF_FAILED);
     }
-    if (run_git(repository, init, -1, -1, err) < 0 ||
-        run_git(repository, import, stream, -1, err) < 0 ||
-        run_git(repository, diff, -1, patch, err) < 0)
+    const struct git_call import = {GIT_WORDS("-c", "core.compression=0", "fast-import", "--quiet"),
+                                    stream, -1};
+    const struct git_call diff = {GIT_WORDS("diff-tree", "--binary", "before", "after", "--"), -1,
+                                  patch};
+    if (git_run(repository->path, import, err) < 0 || git_run(repository->path, diff, err) < 0)
         return -1;
     lseek(patch, 0, SEEK_SET);
     return fd_take(&patch);
 }
 
-int patch_make(struct workspace_store *store, unsigned from, unsigned to, json_t *changes,
+static int compare(struct workspace_store *store, struct comparison *comparison,
+                   struct patch_request request, const struct temp_dir *repository,
+                   struct error *err)
+{
+    const struct git_call init = {GIT_WORDS("init", "--quiet", "--bare", "--template="), -1, -1};
+    if (workspace_store_read_manifest(store, request.from, &comparison->manifests[BEFORE], err) <
+            0 ||
+        workspace_store_read_manifest(store, request.to, &comparison->manifests[AFTER], err) < 0 ||
+        git_run(repository->path, init, err) < 0)
+        return -1;
+    find_differences(comparison);
+    if (request.includes_ignored)
+        return 0;
+    if (workspace_store_read_manifest(store, 0, &comparison->seed, err) < 0)
+        return -1;
+    return find_ignored(comparison, &store->objects, repository, err);
+}
+
+static int choose_start(const struct workspace_store *store, struct patch_request *request,
+                        struct error *err)
+{
+    number_list numbers = {0};
+    if (request->from != PATCH_FROM_PREVIOUS)
+        return 0;
+    request->from = 0;
+    if (workspace_store_list_checkpoints(store, &numbers, err) < 0)
+        return -1;
+    LIST_EACH (number, numbers)
+        if (*number < request->to)
+            request->from = *number;
+    return 0;
+}
+
+int patch_make(struct workspace_store *store, struct patch_request request, json_t *report,
                struct error *err)
 {
-    AUTO_MANIFEST struct manifest before = {0};
-    AUTO_MANIFEST struct manifest after = {0};
-    if (workspace_store_read_manifest(store, from, &before, err) < 0 ||
-        workspace_store_read_manifest(store, to, &after, err) < 0)
-        return -1;
-    entry_list sides[2] = {0};
-    compare(store->arena, &before, &after, sides, changes);
+    struct comparison comparison = {store->arena};
     struct temp_dir repository;
-    if (workspace_store_make_scratch(store, &repository, err) < 0)
+    int patch = -1;
+    if (choose_start(store, &request, err) < 0 ||
+        workspace_store_make_scratch(store, &repository, err) < 0)
         return -1;
-    int patch = write_patch(&store->objects, sides, repository.path, repository.fd, err);
+    json_object_update_new(report, json_pack("{s:s, s:I, s:I, s:[], s:[]}", "name", store->name,
+                                             "from", (json_int_t)request.from, "to",
+                                             (json_int_t)request.to, "changes", "omitted"));
+    if (compare(store, &comparison, request, &repository, err) == 0) {
+        LIST_EACH (difference, comparison.differences)
+            classify(&comparison, difference, report);
+        patch = write_patch(&store->objects, comparison.in_patch, &repository, err);
+    }
+    comparison_free(&comparison);
     dir_store_delete(&store->workspaces, &repository, &(struct error){0});
     return patch;
+}
+
+json_t *patch_make_json(struct workspace_store *store, struct patch_request request,
+                        struct error *err)
+{
+    AUTO_JSON *report = json_object();
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_FD int patch = patch_make(store, request, report, err);
+    if (patch < 0)
+        return NULL;
+    if (fd_read_named(patch, "the patch", MAX_JSON_PATCH_SIZE, &text, err) < 0) {
+        error_classify(err, ERROR_DIFF_FAILED);
+        return NULL;
+    }
+    json_object_set_new(report, "patch", json_bytes(buffer_text(&text), text.length));
+    return json_incref(report);
 }

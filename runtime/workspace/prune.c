@@ -15,10 +15,13 @@
 #include "base/fs/publish.h"
 #include "base/text.h"
 #include "runtime/workspace/acts.h"
+#include "runtime/workspace/history.h"
 #include "runtime/workspace/lock.h"
+#include "runtime/workspace/session.h"
 
 enum {
     BLOCK = 4096,
+    MAX_BATCH = 200, /* of checkpoints: each takes a descriptor, and room in one audit record */
     CHECKPOINTS_BETWEEN_PRUNINGS = 25
 };
 
@@ -202,21 +205,38 @@ static bool is_young(const json_t *record, uint64_t younger_ms)
                               time(NULL) * 1000 - made_us / 1000 < (int64_t)younger_ms);
 }
 
-/* Adds each to the act, as {checkpoint, sha256, ...}. */
+/* Checkpoints to remove. Their claims keep readers out until their records are gone. */
+struct prune_batch {
+    number_list numbers;
+    LIST(int) claims;
+    json_t *summaries;
+};
+
+static void batch_free(struct prune_batch *batch)
+{
+    LIST_EACH (claim, batch->claims)
+        fd_close(claim);
+    json_decref(batch->summaries);
+}
+
 static int choose(const struct workspace_store *store, struct retention retention,
-                  number_list *chosen, json_t *summaries, struct error *err)
+                  struct prune_batch *batch, struct error *err)
 {
     number_list all = {0};
     if (workspace_store_list_checkpoints(store, &all, err) < 0)
         return -1;
-    for (size_t i = 0; i + MAX(retention.newest, 1) < all.count; i++) {
+    for (size_t i = 0; i + MAX(retention.newest, 1) < all.count && batch->numbers.count < MAX_BATCH;
+         i++) {
         unsigned number = all.items[i];
         AUTO_JSON *record = workspace_store_read_record(store, number, &(struct error){0});
-        AUTO_FD int unread = dir_store_claim(store->checkpoints.fd, dir_name(store, number));
-        if (number == 0 || unread < 0 || is_young(record, retention.younger_ms))
+        if (number == 0 || is_young(record, retention.younger_ms))
             continue;
-        LIST_PUSH(store->arena, *chosen, number);
-        json_array_append_new(summaries, workspace_summarize(number, record));
+        int claim = dir_store_claim(store->checkpoints.fd, dir_name(store, number));
+        if (claim < 0)
+            continue;
+        LIST_PUSH(store->arena, batch->claims, claim);
+        LIST_PUSH(store->arena, batch->numbers, number);
+        json_array_append_new(batch->summaries, workspace_summarize(number, record));
     }
     return 0;
 }
@@ -244,17 +264,22 @@ static int mark_checkpoints(struct workspace_store *store, struct marks *marks,
                             unsigned *last_indexed, struct error *err)
 {
     number_list kept = {0};
+    struct object top;
     if (workspace_store_list_checkpoints(store, &kept, err) < 0)
         return -1;
     LIST_EACH (number, kept) {
         AUTO_JSON *record = workspace_store_read_record(store, *number, err);
-        struct object top;
         if (!record)
             return -1;
         if (workspace_store_find_tree(store, record, &top) < 0 || mark_tree(marks, &top) < 0)
             return workspace_store_fail(store, err);
         *last_indexed = MAX(*last_indexed, store->objects.indexes_loaded);
     }
+    AUTO_JSON *session = session_read(store);
+    const json_t *autosave = json_object_get(session, "autosave");
+    if (json_get_integer(autosave, "checkpoint") == store->newest + 1 &&
+        (workspace_store_find_tree(store, autosave, &top) < 0 || mark_tree(marks, &top) < 0))
+        return workspace_store_fail(store, err);
     sort_marks(marks);
     return 0;
 }
@@ -279,33 +304,72 @@ static int sweep(struct workspace_store *store, struct error *err)
     return result;
 }
 
-int workspace_prune(struct workspace_store *store, struct retention retention, const char *cause,
-                    number_list *removed, struct error *err)
+static int remove_batch(struct workspace_store *store, const struct prune_batch *batch,
+                        const char *cause, number_list *removed, struct error *err)
 {
     AUTO_STORE_RECORD struct store_record logged = {store->state_dir, store->caller};
-    AUTO_JSON *summaries = json_array();
-    number_list chosen = {0};
-    if (choose(store, retention, &chosen, summaries, err) < 0)
-        return -1;
-    if (chosen.count > 0)
-        workspace_add_act(store, &logged,
-                          json_pack("{s:s, s:s, s:{s:O}}", "action", "prune", "cause", cause,
-                                    "removed", "checkpoints", summaries));
+    workspace_add_act(store, &logged,
+                      json_pack("{s:s, s:s, s:{s:O}}", "action", "prune", "cause", cause, "removed",
+                                "checkpoints", batch->summaries));
     if (store_record_begin(&logged, err) < 0)
         return -1;
     size_t removed_before = removed->count;
-    int result = remove_records(store, chosen, removed, err);
-    if (store_record_end(&logged, removed->count > removed_before, result, err) < 0)
+    int result = remove_records(store, batch->numbers, removed, err);
+    return store_record_end(&logged, removed->count > removed_before, result, err);
+}
+
+static int remove_checkpoints(struct workspace_store *store, struct retention retention,
+                              const char *cause, number_list *removed, struct error *err)
+{
+    int result = 0;
+    for (bool has_more = true; has_more && result == 0;) {
+        struct prune_batch batch = {.summaries = json_array()};
+        result = choose(store, retention, &batch, err);
+        if (result == 0 && batch.numbers.count > 0)
+            result = remove_batch(store, &batch, cause, removed, err);
+        has_more = batch.numbers.count == MAX_BATCH;
+        batch_free(&batch);
+    }
+    return result;
+}
+
+int retention_parse(const char *keep, const char *older_than, struct retention *out,
+                    struct error *err)
+{
+    *out = keep || older_than ? (struct retention){.newest = 1} : DEFAULT_RETENTION;
+    if (history_parse_number(keep, "a number of checkpoints to keep", &out->newest, err) < 0)
         return -1;
-    return sweep(store, err);
+    if (out->newest == 0)
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "the newest checkpoint always stays, so keep 1 or more");
+    if (older_than && (out->younger_ms = history_parse_time(older_than)) == 0)
+        return error_coded(err, ERROR_INVALID_USAGE, "'%.40s' is not a time such as 12h or 7d",
+                           older_than);
+    return 0;
+}
+
+/* It sweeps even if nothing was removed, which finishes a pruning that was killed. */
+json_t *workspace_prune_by_command(struct workspace_store *store, struct retention retention,
+                                   struct error *err)
+{
+    number_list removed = {0};
+    uint64_t before = history_measure(store);
+    if (remove_checkpoints(store, retention, "command", &removed, err) < 0 || sweep(store, err) < 0)
+        return NULL;
+    uint64_t after = history_measure(store);
+    json_t *numbers = json_array();
+    LIST_EACH (number, removed)
+        json_array_append_new(numbers, json_integer(*number));
+    return json_pack("{s:s, s:o, s:I, s:I}", "name", store->name, "removed", numbers, "freed_bytes",
+                     (json_int_t)(before - MIN(before, after)), "stored_bytes", (json_int_t)after);
 }
 
 void workspace_prune_if_due(struct workspace_store *store)
 {
-    AUTO_JSON *summaries = json_array();
-    number_list chosen = {0}, removed = {0};
+    number_list removed = {0};
     struct error ignored;
     if (store->newest % CHECKPOINTS_BETWEEN_PRUNINGS == 0 &&
-        choose(store, DEFAULT_RETENTION, &chosen, summaries, &ignored) == 0 && chosen.count > 0)
-        workspace_prune(store, DEFAULT_RETENTION, "retention", &removed, &ignored);
+        remove_checkpoints(store, DEFAULT_RETENTION, "retention", &removed, &ignored) == 0 &&
+        removed.count > 0)
+        sweep(store, &ignored);
 }

@@ -15,9 +15,16 @@ struct retention {
 
 #define DEFAULT_RETENTION ((struct retention){100, UINT64_C(24) * 60 * 60 * 1000})
 
-/* Appends the numbers of the checkpoints that it removed. It is recorded in the audit log. */
-int workspace_prune(struct workspace_store *store, struct retention retention, const char *cause,
-                    number_list *removed, struct error *err);
+/* From a user's count and time, either of which may be NULL. With neither, it is the default. */
+int retention_parse(const char *keep, const char *older_than, struct retention *out,
+                    struct error *err);
+
+/*
+ * Returns a new {name, removed, freed_bytes, stored_bytes}, or NULL. It is recorded in the audit
+ * log. Lock with `leaves_session`: an interrupted task's files may be waiting for this very room.
+ */
+json_t *workspace_prune_by_command(struct workspace_store *store, struct retention retention,
+                                   struct error *err);
 /* Applies the default retention at every so many checkpoints. A failure only leaves them there. */
 void workspace_prune_if_due(struct workspace_store *store);
 /* After a save: frees what the tree at `top` does not use in the folder of the last checkpoint. */

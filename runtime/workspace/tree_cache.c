@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
@@ -16,8 +17,18 @@
 #define TREE_NOTE "tree.json"
 
 enum {
+    MAX_UNUSED_S = 7 * 24 * 60 * 60,
     MAX_TICK_MS = 10
 };
+
+/* Every task writes the note anew. */
+bool tree_cache_is_stale(const struct workspace_store *store)
+{
+    struct stat note;
+    return faccessat(store->checkpoints.fd, TREE_CACHE, F_OK, 0) == 0 &&
+           (fstatat(store->checkpoints.fd, TREE_NOTE, &note, 0) < 0 ||
+            time(NULL) - note.st_mtime > MAX_UNUSED_S);
+}
 
 int tree_cache_remove(const struct workspace_store *store, struct error *err)
 {
@@ -29,8 +40,8 @@ int tree_cache_remove(const struct workspace_store *store, struct error *err)
 static int apply(struct workspace_store *store, struct manifest *manifest,
                  const struct manifest *present, struct error *err)
 {
-    if (!present && (tree_cache_remove(store, err) < 0 ||
-                     mkdirat(store->checkpoints.fd, TREE_CACHE, 0700) < 0))
+    if (!present &&
+        (tree_cache_remove(store, err) < 0 || mkdirat(store->checkpoints.fd, TREE_CACHE, 0700) < 0))
         return workspace_store_fail(store, err);
     AUTO_FD int root = fd_open_dir(store->checkpoints.fd, TREE_CACHE);
     if (root < 0 || (unlinkat(store->checkpoints.fd, TREE_NOTE, 0) < 0 && errno != ENOENT))

@@ -59,11 +59,30 @@ static void describe_refused(struct arena *arena, json_t *record, struct buffer 
     buffer_printf(text, " by %s", event_describe_caller(arena, json_object_get(example, "caller")));
 }
 
+/* Which checkpoints an act on a workspace concerns. */
+static const char *describe_checkpoints(struct arena *arena, const json_t *record)
+{
+    const json_t *cloned = json_object_get(record, "cloned");
+    const json_t *pruned = json_object_get(json_object_get(record, "removed"), "checkpoints");
+    size_t count = json_array_size(pruned);
+    if (cloned)
+        return arena_printf(arena, " from checkpoint %s of %s", member(arena, cloned, "checkpoint"),
+                            member(arena, cloned, "name"));
+    if (count == 0)
+        return "";
+    const char *first = member(arena, json_array_get(pruned, 0), "checkpoint");
+    return count == 1
+               ? arena_printf(arena, ", checkpoint %s", first)
+               : arena_printf(arena, ", %zu checkpoints from %s to %s", count, first,
+                              member(arena, json_array_get(pruned, count - 1), "checkpoint"));
+}
+
 static void describe_store(struct arena *arena, json_t *record, struct buffer *text)
 {
-    buffer_printf(text, "%s: %s %s %s (%s), by %s", member(arena, record, "phase"),
+    buffer_printf(text, "%s: %s %s %s%s (%s), by %s", member(arena, record, "phase"),
                   member(arena, record, "action"), member(arena, record, "kind"),
-                  member(arena, record, "name"), member(arena, record, "cause"),
+                  member(arena, record, "name"), describe_checkpoints(arena, record),
+                  member(arena, record, "cause"),
                   event_describe_caller(arena, json_object_get(record, "caller")));
 }
 

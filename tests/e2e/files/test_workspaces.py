@@ -102,7 +102,7 @@ def test_git_applies_the_patch(space, sealcell, tmp_path):
         space("export", "w", tmp_path / str(number), number)
         (tmp_path / str(number) / ".git/config").unlink(missing_ok=True)
         assert files_in(copy) == files_in(tmp_path / str(number))
-    assert b"leaves out 1 " in patch.stderr
+    assert b"leaves out git's own files: .git/config" in patch.stderr
     assert {"path": "gone", "change": "deleted", "in_patch": True} in space("diff", "w")["changes"]
 
 
