@@ -34,27 +34,27 @@ enum patch_side {
 typedef LIST(const struct manifest_entry *) entry_list;
 
 /* Two folders, or two other entries, of one path. One may be NULL. */
-struct difference {
+struct path_change {
     const struct manifest_entry *sides[SIDES];
     const char *key; /* the path as ignore_select takes it */
     bool is_empty_dir;
 };
 
-struct comparison {
+struct patch_draft {
     struct arena *arena;
     struct manifest seed, manifests[SIDES];
-    LIST(struct difference) differences;
+    LIST(struct path_change) differences;
     json_t *ignored[SIDES];
     entry_list in_patch[SIDES];
     uint64_t patch_bytes;
 };
 
-static void comparison_free(struct comparison *comparison)
+static void draft_free(struct patch_draft *draft)
 {
-    manifest_free(&comparison->seed);
+    manifest_free(&draft->seed);
     for (int side = BEFORE; side < SIDES; side++) {
-        manifest_free(&comparison->manifests[side]);
-        json_decref(comparison->ignored[side]);
+        manifest_free(&draft->manifests[side]);
+        json_decref(draft->ignored[side]);
     }
 }
 
@@ -113,18 +113,18 @@ static bool loses_hard_link(const struct manifest_entry *before, const struct ma
            (git_sees_change(before, after) || !before || !before->link_group);
 }
 
-static void add_difference(struct comparison *comparison, const struct manifest_entry *before,
+static void add_difference(struct patch_draft *draft, const struct manifest_entry *before,
                            const struct manifest_entry *after)
 {
     const struct manifest_entry *entry = after ? after : before;
     bool is_empty =
-        !(before && after) && is_empty_dir(&comparison->manifests[after ? AFTER : BEFORE], entry);
+        !(before && after) && is_empty_dir(&draft->manifests[after ? AFTER : BEFORE], entry);
     if (!is_empty && !git_sees_change(before, after) && !loses_mode(before, after) &&
         !loses_hard_link(before, after))
         return;
     const char *key =
-        S_ISDIR(entry->mode) ? arena_printf(comparison->arena, "%s/", entry->path) : entry->path;
-    LIST_PUSH(comparison->arena, comparison->differences, {{before, after}, key, is_empty});
+        S_ISDIR(entry->mode) ? arena_printf(draft->arena, "%s/", entry->path) : entry->path;
+    LIST_PUSH(draft->arena, draft->differences, {{before, after}, key, is_empty});
 }
 
 static const struct manifest_entry *entry_at(const struct manifest *manifest, size_t at)
@@ -132,11 +132,11 @@ static const struct manifest_entry *entry_at(const struct manifest *manifest, si
     return at < manifest->entries.count ? &manifest->entries.items[at] : NULL;
 }
 
-static void find_differences(struct comparison *comparison)
+static void find_differences(struct patch_draft *draft)
 {
     for (size_t left = 0, right = 0;;) {
-        const struct manifest_entry *before = entry_at(&comparison->manifests[BEFORE], left);
-        const struct manifest_entry *after = entry_at(&comparison->manifests[AFTER], right);
+        const struct manifest_entry *before = entry_at(&draft->manifests[BEFORE], left);
+        const struct manifest_entry *after = entry_at(&draft->manifests[AFTER], right);
         if (!before && !after)
             return;
         int order = !before ? 1 : !after ? -1 : path_compare(before->path, after->path);
@@ -144,33 +144,32 @@ static void find_differences(struct comparison *comparison)
             order = S_ISDIR(before->mode) - S_ISDIR(after->mode);
         left += order <= 0;
         right += order >= 0;
-        add_difference(comparison, order <= 0 ? before : NULL, order >= 0 ? after : NULL);
+        add_difference(draft, order <= 0 ? before : NULL, order >= 0 ? after : NULL);
     }
 }
 
 /* Each checkpoint's own rules judge its files. What the user supplied as the seed is not ignored.
  */
-static int find_ignored(struct comparison *comparison, struct objects *objects,
+static int find_ignored(struct patch_draft *draft, struct objects *objects,
                         const struct temp_dir *repository, struct error *err)
 {
     for (int side = BEFORE; side < SIDES; side++) {
         AUTO_JSON *paths = json_object();
-        LIST_EACH (difference, comparison->differences)
+        LIST_EACH (difference, draft->differences)
             if (difference->sides[side] && !git_refuses(difference->sides[side]))
                 json_object_set_new_nocheck(paths, difference->key, json_true());
-        LIST_EACH (entry, comparison->seed.entries)
+        LIST_EACH (entry, draft->seed.entries)
             json_object_del(paths, entry->path);
-        comparison->ignored[side] =
-            ignore_select(objects, &comparison->manifests[side], paths, repository, err);
-        if (!comparison->ignored[side])
+        draft->ignored[side] =
+            ignore_select(objects, &draft->manifests[side], paths, repository, err);
+        if (!draft->ignored[side])
             return error_classify(err, ERROR_DIFF_FAILED);
     }
     return 0;
 }
 
 /* Why the path is left out whole, or NULL. */
-static const char *reason_to_omit(struct comparison *comparison,
-                                  const struct difference *difference)
+static const char *reason_to_omit(struct patch_draft *draft, const struct path_change *difference)
 {
     bool is_ignored = true;
     uint64_t largest = 0, bytes = 0;
@@ -180,7 +179,7 @@ static const char *reason_to_omit(struct comparison *comparison,
             continue;
         if (git_refuses(entry))
             return "git";
-        is_ignored &= json_object_get(comparison->ignored[side], difference->key) != NULL;
+        is_ignored &= json_object_get(draft->ignored[side], difference->key) != NULL;
         largest = MAX(largest, entry->size);
         bytes += entry->size;
     }
@@ -188,9 +187,9 @@ static const char *reason_to_omit(struct comparison *comparison,
         return "ignored";
     if (!git_sees_change(difference->sides[BEFORE], difference->sides[AFTER]))
         return difference->is_empty_dir ? "empty_folder" : NULL;
-    if (largest > MAX_FILE_SIZE || comparison->patch_bytes + bytes > MAX_TOTAL_SIZE)
+    if (largest > MAX_FILE_SIZE || draft->patch_bytes + bytes > MAX_TOTAL_SIZE)
         return "too_large";
-    comparison->patch_bytes += bytes;
+    draft->patch_bytes += bytes;
     return NULL;
 }
 
@@ -200,13 +199,13 @@ static void omit(json_t *report, const char *path, const char *reason)
                           json_pack("{s:o, s:s}", "path", json_text(path), "reason", reason));
 }
 
-static void classify(struct comparison *comparison, const struct difference *difference,
+static void classify(struct patch_draft *draft, const struct path_change *difference,
                      json_t *report)
 {
     const struct manifest_entry *before = difference->sides[BEFORE];
     const struct manifest_entry *after = difference->sides[AFTER];
     const char *path = (after ? after : before)->path;
-    const char *reason = reason_to_omit(comparison, difference);
+    const char *reason = reason_to_omit(draft, difference);
     if (reason)
         omit(report, path, reason);
     if (!reason && loses_mode(before, after))
@@ -221,7 +220,7 @@ static void classify(struct comparison *comparison, const struct difference *dif
                                     "in_patch", !reason));
     for (int side = BEFORE; side < SIDES && !reason; side++)
         if (difference->sides[side])
-            LIST_PUSH(comparison->arena, comparison->in_patch[side], difference->sides[side]);
+            LIST_PUSH(draft->arena, draft->in_patch[side], difference->sides[side]);
 }
 
 static int write_commit(struct objects *objects, const char *branch, const entry_list *entries,
@@ -264,22 +263,21 @@ static int write_patch(struct objects *objects, const entry_list sides[SIDES],
     return fd_take(&patch);
 }
 
-static int compare(struct workspace_store *store, struct comparison *comparison,
+static int compare(struct workspace_store *store, struct patch_draft *draft,
                    struct patch_request request, const struct temp_dir *repository,
                    struct error *err)
 {
     const struct git_call init = {GIT_WORDS("init", "--quiet", "--bare", "--template="), -1, -1};
-    if (workspace_store_read_manifest(store, request.from, &comparison->manifests[BEFORE], err) <
-            0 ||
-        workspace_store_read_manifest(store, request.to, &comparison->manifests[AFTER], err) < 0 ||
+    if (workspace_store_read_manifest(store, request.from, &draft->manifests[BEFORE], err) < 0 ||
+        workspace_store_read_manifest(store, request.to, &draft->manifests[AFTER], err) < 0 ||
         git_run(repository->path, init, err) < 0)
         return -1;
-    find_differences(comparison);
+    find_differences(draft);
     if (request.includes_ignored)
         return 0;
-    if (workspace_store_read_manifest(store, 0, &comparison->seed, err) < 0)
+    if (workspace_store_read_manifest(store, 0, &draft->seed, err) < 0)
         return -1;
-    return find_ignored(comparison, &store->objects, repository, err);
+    return find_ignored(draft, &store->objects, repository, err);
 }
 
 static int choose_start(const struct workspace_store *store, struct patch_request *request,
@@ -300,7 +298,7 @@ static int choose_start(const struct workspace_store *store, struct patch_reques
 int patch_make(struct workspace_store *store, struct patch_request request, json_t *report,
                struct error *err)
 {
-    struct comparison comparison = {store->arena};
+    struct patch_draft draft = {store->arena};
     struct temp_dir repository;
     int patch = -1;
     if (choose_start(store, &request, err) < 0 ||
@@ -309,12 +307,12 @@ int patch_make(struct workspace_store *store, struct patch_request request, json
     json_object_update_new(report, json_pack("{s:s, s:I, s:I, s:[], s:[]}", "name", store->name,
                                              "from", (json_int_t)request.from, "to",
                                              (json_int_t)request.to, "changes", "omitted"));
-    if (compare(store, &comparison, request, &repository, err) == 0) {
-        LIST_EACH (difference, comparison.differences)
-            classify(&comparison, difference, report);
-        patch = write_patch(&store->objects, comparison.in_patch, &repository, err);
+    if (compare(store, &draft, request, &repository, err) == 0) {
+        LIST_EACH (difference, draft.differences)
+            classify(&draft, difference, report);
+        patch = write_patch(&store->objects, draft.in_patch, &repository, err);
     }
-    comparison_free(&comparison);
+    draft_free(&draft);
     dir_store_delete(&store->workspaces, &repository, &(struct error){0});
     return patch;
 }
