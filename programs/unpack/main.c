@@ -15,7 +15,7 @@
 #include "programs/unpack/progress.h"
 #include "runtime/files/unpack_protocol.h"
 
-/* A zip is hashed apart from being unpacked, so it must not change in between. */
+/* An archive that changes while it is read may be half of one version and half of another. */
 static int unpack_archive(const struct stat *source, struct extraction *extraction, json_t *reply,
                           struct error *err)
 {

@@ -7,6 +7,7 @@
 
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "programs/unpack/zip_source.h"
 #include "runtime/files/unpack_protocol.h"
 
 static iconv_t from_dos;
@@ -17,6 +18,7 @@ struct member_reader {
     struct unpack_stream *stream;
     bool has_known_digest, was_padded;
     struct buffer name; /* of the latest member */
+    struct zip_source zip;
 };
 
 void members_prepare(void)
@@ -54,7 +56,7 @@ static int open_reader(struct member_reader *reader)
     uselocale(is_zip(reader) && utf8 ? utf8 : LC_GLOBAL_LOCALE);
     if (is_zip(reader)) {
         archive_read_support_format_zip_seekable(reader->archive);
-        return archive_read_open_fd(reader->archive, reader->stream->extent.fd, STREAM_CHUNK);
+        return zip_source_open(&reader->zip, reader->stream, reader->archive);
     }
     archive_read_support_format_tar(reader->archive);
     return archive_read_open(reader->archive, reader, NULL, feed, NULL);
@@ -150,6 +152,7 @@ int members_visit(struct unpack_stream *stream, bool has_known_digest, member_vi
     struct member_reader reader = {archive_read_new(), stream, has_known_digest};
     int result = visit_each(&reader, visit, context, err);
     archive_read_free(reader.archive);
+    zip_source_free(&reader.zip);
     buffer_free(&reader.name);
     return result;
 }

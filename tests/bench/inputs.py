@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench.harness import BenchmarkError, Figure, Setup, compare, race
@@ -25,16 +25,18 @@ def make_repository(git: str, tree: Path) -> None:
         subprocess.run([git, "-C", tree, *identity, *words], check=True, capture_output=True)
 
 
-def measure_as_root(setup: Setup, git: str, tree: Path) -> Figure:
+def measure_as_root(
+    setup: Setup, git: str, tree: Path, words: Sequence[str], at_most: float
+) -> Figure:
     commands = {
         "git": [git, "-C", str(tree), "status"],
-        "run": setup.run_line("--input", str(tree), "--", "/bin/true"),
+        "run": setup.run_line(*words, "--", "/bin/true"),
     }
     timings = race(commands, setup.env, ROUNDS)
-    return compare("root", timings["run"], "git status", timings["git"], at_most=3)
+    return compare("root", timings["run"], "git status", timings["git"], at_most)
 
 
-def measure_as_user(setup: Setup, home: Path, tree: Path) -> Figure:
+def measure_as_user(setup: Setup, home: Path, tree: Path, words: Sequence[str]) -> Figure:
     """Each side copies the tree into memory, and frees it again."""
     program, become = setup.program, []
     if os.geteuid() == 0:
@@ -46,7 +48,7 @@ def measure_as_user(setup: Setup, home: Path, tree: Path) -> Figure:
     in_namespace = ["/usr/bin/env", "unshare", "--map-root-user", "--mount", "sh", "-ec"]
     copy = 'mount -t tmpfs none "$1"; cp -a "$0" "$1"; umount "$1"'
     (home / "memory").mkdir()
-    options = ["--with", "accept weaker limits", "--input", str(tree)]
+    options = ["--with", "accept weaker limits", *words]
     commands = {
         "cp": [*become, *in_namespace, copy, str(tree), str(home / "memory")],
         "run": [*become, program, "run", *options, "--", "/bin/true"],
@@ -63,6 +65,7 @@ def measure(setup: Setup) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         tree = Path(home, "tree")
         make_repository(git, tree)
+        words = ["--input", str(tree)]
         if os.geteuid() == 0:
-            yield measure_as_root(setup, git, tree)
-        yield measure_as_user(setup, Path(home), tree)
+            yield measure_as_root(setup, git, tree, words, at_most=3)
+        yield measure_as_user(setup, Path(home), tree, words)

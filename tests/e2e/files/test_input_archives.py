@@ -5,11 +5,13 @@ import gzip
 import io
 import json
 import lzma
+import mmap
 import os
 import random
 import signal
 import subprocess
 import tarfile
+import tempfile
 import time
 import zipfile
 from pathlib import Path
@@ -160,6 +162,30 @@ def test_a_damaged_header_or_zip_is_refused(refusal):
     data = zip_of({"a": "content"})
     assert "truncated" in refusal(data[:-30])
     assert "member 'a'" in refusal(data.replace(b"content", b"CONTENT"))
+
+
+def test_a_zip_of_many_chunks_is_unpacked_whole(run):
+    files = {f"f{size}": random.Random(size).randbytes(size) for size in (700_001, 5, 300_000)}
+    sums = run(zip_of(files), f"sha256sum {' '.join(files)}").split()[::2]
+    assert sums == [sha256(content) for content in files.values()]
+
+
+def test_a_zip_that_is_written_through_a_mapping_meanwhile_is_refused(sealcell):
+    """tmpfs sets no time for such a write, and no checksum covers a zip's comment."""
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("large", bytes(8 << 20))
+            archive.comment = bytes(8)
+        line = [sealcell.program, "run", "--input", file.name, "--", "true"]
+        deadline = time.monotonic() + 30 * SLOWDOWN
+        errors = b""
+        with mmap.mmap(file.fileno(), 0) as mapping:
+            while b"changed while it was read" not in errors:
+                assert time.monotonic() < deadline
+                with subprocess.Popen(line, env=sealcell.env, stderr=subprocess.PIPE) as task:
+                    while task.poll() is None:
+                        mapping[-8:] = os.urandom(8)
+                    errors = task.stderr.read()
 
 
 def confined_helper(supervisor):

@@ -240,6 +240,17 @@ def test_a_copy_that_was_left_half_changed_is_made_again(root, damage):
     assert root.run("ls; cat file") == "file\nlarge\none"
 
 
+def test_a_kill_during_an_update_leaves_nothing_that_is_trusted(root):
+    root.make_worth_keeping()
+    root.run("true")
+    [copy] = root.copies()
+    (root.project / "file").write_text("two")
+    killer = ["strace", "-o", "/dev/null", "-P", copy / "tree/file", "-e", "inject=write:signal=9"]
+    assert root.caller.call("run", "--input", root.project, "true", stage=killer).returncode != 0
+    assert (copy / "tree/file").read_text() == "" and not (copy / "index").exists()
+    assert root.run("cat file") == "two"
+
+
 def test_copies_are_capped_and_expire_and_small_ones_do_not_stay(root):
     root.run("true")
     assert root.copies() == []
