@@ -226,6 +226,36 @@ paths:
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/cells/{id}/checkpoint:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: checkpointCell
+      summary: Save a cell's named workspace, and leave the cell open
+      responses:
+        "200":
+          description: The checkpoint is on the disk
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, checkpoint, sha256]
+                properties:
+                  name: {type: string}
+                  checkpoint: {type: integer}
+                  sha256: {$ref: "#/components/schemas/Sha256"}
+                  skipped: {type: array, items: {type: object}}
+                  skipped_unlisted: {type: integer}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "500":
+          description: "`checkpoint_failed` or `workspace_fenced`. The cell is still open."
+          content:
+            application/json:
+              schema: {type: object, required: [error], properties: {error: {$ref: "#/components/schemas/Error"}}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/cells/{id}/files:
     parameters: [$ref: "#/components/parameters/id"]
     get:
@@ -597,6 +627,8 @@ components:
         image: {type: object}
         guest: {type: object}
         idle_ms: {type: integer}
+        workspace: {type: object}
+        notes: {type: array, items: {type: string}}
         network_mode: {enum: [policy, none]}
 
     Result:

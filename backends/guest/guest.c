@@ -308,6 +308,7 @@ void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
     if (!out->saw_syscalls)
         return;
     out->reached[LIMIT_PIDS] |= checks_limits && guest_event.report.reached[LIMIT_PIDS];
+    out->reached[LIMIT_MEMORY] |= guest_event.report.reached[LIMIT_MEMORY];
     json_array_extend(out->denials, guest_event.report.denials);
     json_decref(guest_event.report.denials);
 }

@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -14,6 +16,10 @@
 #include "backends/linux/container.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+
+enum {
+    MAX_MEMORY_RESERVE = 4 * 1024 * 1024
+};
 
 void cgroup_init(struct cgroup *cgroup)
 {
@@ -152,7 +158,7 @@ static int64_t read_counter(const struct cgroup *cgroup, enum cgroup_role role, 
                             struct counter v2)
 {
     struct counter counter = cgroup->version_by_role[role] == 1 ? v1 : v2;
-    char text[1024];
+    char text[8192];
     if (cgroup->by_role[role] < 0 ||
         file_read_small(cgroup->by_role[role], counter.file, text, sizeof text) < 0)
         return UNMEASURED;
@@ -173,17 +179,44 @@ int64_t cgroup_cpu_time_ms(const struct cgroup *cgroup)
     return used == UNMEASURED ? UNMEASURED : used / per_ms;
 }
 
+static int64_t memory_used(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup, CGROUP_MEMORY, (struct counter){"memory.usage_in_bytes"},
+                        (struct counter){"memory.current"});
+}
+
 bool cgroup_memory_is_full(const struct cgroup *cgroup, uint64_t limit)
 {
-    int64_t used = read_counter(cgroup, CGROUP_MEMORY, (struct counter){"memory.usage_in_bytes"},
-                                (struct counter){"memory.current"});
-    return used >= (int64_t)(limit - limit / 32);
+    return memory_used(cgroup) >= (int64_t)(limit - limit / 32);
+}
+
+void cgroup_adjust_memory_reserve(const struct cgroup *cgroup, uint64_t limit)
+{
+    static const struct counter caches[] = {{"memory.stat", "active_file"},
+                                            {"memory.stat", "inactive_file"}};
+    uint64_t reserve = MIN(limit / 16, MAX_MEMORY_RESERVE);
+    int64_t nearly_all = (int64_t)(limit - 2 * reserve);
+    int64_t used = memory_used(cgroup);
+    if (used == UNMEASURED)
+        return;
+    for (size_t i = 0; i < COUNT_OF(caches) && used > nearly_all; i++)
+        used -= read_counter(cgroup, CGROUP_MEMORY, caches[i], caches[i]);
+    char value[24];
+    snprintf(value, sizeof value, "%" PRIu64, used > nearly_all ? limit : limit - reserve);
+    bool is_v1 = cgroup->version_by_role[CGROUP_MEMORY] == 1;
+    file_write_small(cgroup->by_role[CGROUP_MEMORY], is_v1 ? "memory.limit_in_bytes" : "memory.max",
+                     value);
+}
+
+int64_t cgroup_oom_kills(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup, CGROUP_MEMORY, (struct counter){"memory.oom_control", "oom_kill"},
+                        (struct counter){"memory.events", "oom_kill"});
 }
 
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
 {
-    return read_counter(cgroup, CGROUP_MEMORY, (struct counter){"memory.oom_control", "oom_kill"},
-                        (struct counter){"memory.events", "oom_kill"}) > 0;
+    return cgroup_oom_kills(cgroup) > 0;
 }
 
 void cgroup_report(const struct cgroup *cgroup, struct sandbox_report *report)

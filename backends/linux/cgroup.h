@@ -19,5 +19,11 @@ void cgroup_lift_cpu_share(const struct cgroup *cgroup);
 int cgroup_watch_memory(const struct cgroup *cgroup, int *event, struct error *err);
 int64_t cgroup_cpu_time_ms(const struct cgroup *cgroup);
 bool cgroup_memory_is_full(const struct cgroup *cgroup, uint64_t limit);
+/*
+ * Killing a process frees no file in a tmpfs. So a cell's cgroup gets a little less than `limit`,
+ * and the rest only once it is that full, which lets a command start and delete something.
+ */
+void cgroup_adjust_memory_reserve(const struct cgroup *cgroup, uint64_t limit);
+int64_t cgroup_oom_kills(const struct cgroup *cgroup);
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup);
 void cgroup_report(const struct cgroup *cgroup, struct sandbox_report *report);

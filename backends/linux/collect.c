@@ -79,10 +79,22 @@ static void measure_disk(const struct sandbox *sandbox, struct sandbox_report *r
     report->reached[LIMIT_FILES] = limits[LIMIT_FILES].set && usage.f_ffree == 0;
 }
 
+static void observe_memory(struct sandbox *sandbox, struct sandbox_report *out)
+{
+    const struct plan *plan = sandbox->launch.plan;
+    int64_t kills = sandbox_untold_oom_kills(sandbox);
+    sandbox->told_oom_kills += kills;
+    out->reached[LIMIT_MEMORY] = kills > 0;
+    if (plan->limits[LIMIT_MEMORY].set)
+        cgroup_adjust_memory_reserve(&sandbox->launch.cgroup, plan->limits[LIMIT_MEMORY].value);
+}
+
 void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out)
 {
     out->saw_syscalls = sandbox->launch.plan->target.seccomp_listener;
     out->denials = denials_list(sandbox->denial_counts);
+    if (sandbox->launch.plan->survives_oom)
+        observe_memory(sandbox, out);
     if (checks_limits)
         cgroup_report(&sandbox->launch.cgroup, out);
     if (checks_limits && sandbox->launch.plan->disk != DISK_HOST_DIR)
@@ -117,6 +129,7 @@ void linux_collect(struct sandbox *sandbox, struct sandbox_report *out)
         out->cpu_time_ms = MAX(out->cpu_time_ms - sandbox->spared_cpu_ms, 0);
     if (out->process_count_peak > 0 && namespaces)
         out->process_count_peak--;
+    out->out_of_memory &= !sandbox->launch.plan->survives_oom;
     out->out_of_memory |= sandbox->out_of_memory;
     out->saw_syscalls = sandbox->launch.plan->target.seccomp_listener;
     out->denials = denials_list(sandbox->denial_counts);

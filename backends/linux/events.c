@@ -59,7 +59,7 @@ static int schedule_sample(struct sandbox *sandbox, uint64_t cpu_used_ms)
 int sandbox_watch(struct sandbox *sandbox, struct error *err)
 {
     const struct plan *plan = sandbox->launch.plan;
-    if (plan->limits[LIMIT_MEMORY].set &&
+    if (plan->limits[LIMIT_MEMORY].set && !plan->survives_oom &&
         cgroup_watch_memory(&sandbox->launch.cgroup, &sandbox->memory_event, err) < 0)
         return -1;
     if (plan->limits[LIMIT_CPU].set || samples_anything(plan)) {
@@ -74,7 +74,27 @@ int sandbox_watch(struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
-static void sample_processes(const struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
+/* Kills the largest first, and returns what is still in use. The first process is the executor. */
+static uint64_t kill_until_memory_fits(struct sandbox *sandbox, process_list processes,
+                                       uint64_t used)
+{
+    while (used > sandbox->launch.plan->limits[LIMIT_MEMORY].value && processes.count > 1) {
+        struct process_info *largest = &processes.items[1];
+        for (size_t i = 2; i < processes.count; i++)
+            if (processes.items[i].resident_bytes > largest->resident_bytes)
+                largest = &processes.items[i];
+        AUTO_FD int pidfd = procfs_open_process(largest->pid, largest->start_time);
+        if (pidfd >= 0 && pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
+            sandbox->sampled_oom_kills++;
+        else if (errno != ESRCH)
+            break;
+        used -= largest->resident_bytes;
+        *largest = processes.items[--processes.count];
+    }
+    return used;
+}
+
+static void sample_processes(struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
 {
     AUTO_ARENA struct arena arena = {0};
     process_list processes = procfs_descendants(&arena, sandbox->init);
@@ -86,6 +106,8 @@ static void sample_processes(const struct sandbox *sandbox, uint64_t used[LIMIT_
         used[LIMIT_MEMORY] += process->resident_bytes;
         used[LIMIT_PIDS] += process->threads;
     }
+    if (sandbox->launch.plan->survives_oom && sandbox->launch.plan->sampled[LIMIT_MEMORY])
+        used[LIMIT_MEMORY] = kill_until_memory_fits(sandbox, processes, used[LIMIT_MEMORY]);
 }
 
 static void sample_dirs(const struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
@@ -152,11 +174,26 @@ static bool has_kill_rule(const struct plan *plan)
     return false;
 }
 
+int64_t sandbox_untold_oom_kills(const struct sandbox *sandbox)
+{
+    return MAX(cgroup_oom_kills(&sandbox->launch.cgroup), 0) + sandbox->sampled_oom_kills -
+           sandbox->told_oom_kills;
+}
+
+/* In a cell, the kills that its commands were told of are not the cause of its own end. */
+static void note_sudden_death(struct sandbox *sandbox)
+{
+    if (sandbox->launch.plan->survives_oom && sandbox_untold_oom_kills(sandbox) > 0)
+        sandbox->out_of_memory = true;
+}
+
 static void report_end(struct sandbox *sandbox, int status, struct sandbox_event *out)
 {
     const struct plan *plan = sandbox->launch.plan;
     sandbox->command_ended = true;
     *out = (struct sandbox_event){EVENT_ENDED, .status = status};
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+        note_sudden_death(sandbox);
     /* Without a listener, the kernel's own kill is the only evidence. */
     if (!plan->target.seccomp_listener && WIFSIGNALED(status) && WTERMSIG(status) == SIGSYS &&
         has_kill_rule(plan))
@@ -172,6 +209,8 @@ static void hear_from_init(struct sandbox *sandbox, struct sandbox_event *out)
     if (received < 0 && errno == EAGAIN)
         return;
     if (received <= 0) {
+        if (!sandbox->command_ended)
+            note_sudden_death(sandbox);
         out->kind = sandbox->command_ended ? EVENT_EMPTY : EVENT_CRASHED;
         return;
     }

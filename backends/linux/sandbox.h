@@ -29,7 +29,9 @@ struct sandbox {
     int events; /* an epoll of the channel and these three */
     int listener, memory_event, sample_timer;
     bool command_ended, out_of_memory;
-    json_t *denial_counts; /* by syscall name */
+    int64_t sampled_oom_kills; /* our own, where memory is sampled */
+    int64_t told_oom_kills;    /* how many `observe` has reported */
+    json_t *denial_counts;     /* by syscall name */
 
     struct guest *guest;   /* where this is the jail of one */
     int64_t spared_cpu_ms; /* what bringing that up took, which is not the task's */
@@ -41,6 +43,8 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err);
 int sandbox_make_idmap(struct arena *arena, struct identity owner, struct identity task);
 void sandbox_close_idmaps(struct sandbox *sandbox);
 int sandbox_watch(struct sandbox *sandbox, struct error *err);
+/* Processes that were killed for memory since `observe` last reported any. */
+int64_t sandbox_untold_oom_kills(const struct sandbox *sandbox);
 /* The part of linux_next_event that watches limits. It leaves `out` alone if none is reached. */
 void sandbox_check_limits(struct sandbox *sandbox, struct sandbox_event *out);
 int sandbox_setup_error(const struct message *failure, struct error *err);

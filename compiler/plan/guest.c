@@ -113,6 +113,7 @@ static void limit_inside(const struct plan *plan, struct plan *inner)
         inner->target.cgroup_version[CGROUP_MEMORY] = inner->target.cgroup_version[CGROUP_PIDS] = 2;
         inner->limits[LIMIT_MEMORY] = plan->limits[LIMIT_MEMORY];
         inner->limits[LIMIT_PIDS] = plan->limits[LIMIT_PIDS];
+        inner->survives_oom = plan->survives_oom;
     }
     plan_limits(inner, &unused);
     inner->enforcement.count = 0;

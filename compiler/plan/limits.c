@@ -68,11 +68,14 @@ static void lower_memory(const struct limit_lowering *limit)
     if (version == 2) {
         set_cgroup(plan, CGROUP_MEMORY, "memory.max", limit->value, false);
         set_cgroup(plan, CGROUP_MEMORY, "memory.swap.max", 0, true);
-        set_cgroup(plan, CGROUP_MEMORY, "memory.oom.group", 1, false);
+        set_cgroup(plan, CGROUP_MEMORY, "memory.oom.group", !plan->survives_oom, false);
     } else {
         set_cgroup(plan, CGROUP_MEMORY, "memory.limit_in_bytes", limit->value, false);
         set_cgroup(plan, CGROUP_MEMORY, "memory.memsw.limit_in_bytes", limit->value, true);
         set_cgroup(plan, CGROUP_MEMORY, "memory.swappiness", 0, false);
+        /* A group inherits oom_kill_disable, with which a command would hang at the limit. */
+        if (plan->survives_oom)
+            set_cgroup(plan, CGROUP_MEMORY, "memory.oom_control", 0, false);
     }
     if (plan->target.swap_is_unaccounted)
         weaken(limit, "swap is on, and cgroups do not account for it",

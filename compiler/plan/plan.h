@@ -198,6 +198,7 @@ struct plan {
     LIST(struct landlock_rule) landlock;
 
     struct plan_network network;
+    bool survives_oom;  /* a cell: at the memory limit one process is killed, not the task */
     bool hides_streams; /* no other process may open the command's, as a cell's commands could */
 
     syscall_rule_list syscalls; /* the policy's rules, then the backend's guards */
@@ -234,6 +235,14 @@ bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fin
 
 /* NULL for another source, or where there is no home. */
 const char *secret_file(struct arena *arena, const struct credential_source *source);
+
+/*
+ * With `survives_oom`, the executor gets its own oom_score_adj as this
+ * descriptor, since Landlock would not let it open that.
+ */
+enum {
+    EXECUTOR_OOM_SCORE_FD = 255
+};
 
 /* Where a cell finds its executor. */
 const char *plan_executor_path(const struct plan *plan);

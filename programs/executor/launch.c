@@ -11,6 +11,7 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
+#include "compiler/plan/plan.h"
 
 /* execvp may copy the argument list to it. Only what is touched takes memory. */
 enum {
@@ -65,15 +66,35 @@ static int make_pipes(int ours[3], int theirs[3])
     return 0;
 }
 
+/* The executor's own oom_score_adj, as text; empty if it was given no such file. */
+static char usual_oom_score[16];
+
+int launch_prepare(void)
+{
+    if (fcntl(EXECUTOR_OOM_SCORE_FD, F_SETFD, FD_CLOEXEC) < 0)
+        return errno == EBADF ? 0 : -1;
+    return read(EXECUTOR_OOM_SCORE_FD, usual_oom_score, sizeof usual_oom_score - 1) > 0 ? 0 : -1;
+}
+
+static int set_oom_score(const char *score)
+{
+    return *usual_oom_score ? fd_write_all(EXECUTOR_OOM_SCORE_FD, score, strlen(score)) : 0;
+}
+
+/* The child inherits the highest score, so the kernel kills it before the executor or init. */
 static pid_t clone_child(struct command_child *child)
 {
     static char *stack = MAP_FAILED;
     if (stack == MAP_FAILED)
         stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
-    if (stack == MAP_FAILED)
+    if (stack == MAP_FAILED || set_oom_score("1000") < 0)
         return -1;
-    return clone(become_command, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, child);
+    pid_t pid = clone(become_command, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, child);
+    int cause = errno;
+    set_oom_score(usual_oom_score);
+    errno = cause;
+    return pid;
 }
 
 pid_t launch_command(struct arena *arena, const struct executor_job *job, int ours[3],

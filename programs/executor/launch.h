@@ -8,3 +8,5 @@ pid_t launch_command(struct arena *arena, const struct executor_job *job, int ou
                      struct reply *failure);
 /* Signals the command's session. `pid` may have been reaped. */
 void launch_signal(pid_t pid, int signal);
+/* Call it once, before any command. Sets errno. */
+int launch_prepare(void);

@@ -294,7 +294,7 @@ static int set_up(struct executor *executor)
     executor->children = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         executor->command.streams[fd] = -1;
-    return executor->children < 0 ? -1 : workspace_open(&executor->root);
+    return executor->children < 0 || launch_prepare() < 0 ? -1 : workspace_open(&executor->root);
 }
 
 int main(int argc, char **argv)

@@ -13,6 +13,7 @@ struct cell_handle {
     struct worker_conn *worker_conn;
     json_t *description;  /* NULL until it is open */
     json_t *last_request; /* for a refusal that comes after its client has gone */
+    json_t *unsaved;      /* the error, if it ended with changes that are in no checkpoint */
     bool is_busy, is_closing, closes_when_idle, has_ended;
     struct http_conn_list opener, served, waiting, closers; /* wait_kind is the message to send */
 };
@@ -85,9 +86,11 @@ static void serve_next(struct cell_handle *cell)
 
 static void turn_away(struct cell_handle *cell, struct http_conn_list *list)
 {
+    const char *unsaved = json_get_string(cell->unsaved, "message");
     for (struct http_conn *http_conn; (http_conn = TAILQ_FIRST(list));)
-        reply_refusal(http_conn, ERROR_CELL_ENDED, "cell '%s' has ended; GET /v1/cells/%s says why",
-                      cell->submission.id, cell->submission.id);
+        reply_refusal(
+            http_conn, ERROR_CELL_ENDED, "%.600s%scell '%s' has ended; GET /v1/cells/%s says why",
+            unsaved ? unsaved : "", unsaved ? "; " : "", cell->submission.id, cell->submission.id);
 }
 
 static void mark_ended(struct cell_handle *cell)
@@ -113,6 +116,7 @@ static void remove_cell(struct cell_handle *cell)
     submission_free(&cell->submission);
     json_decref(cell->description);
     json_decref(cell->last_request);
+    json_decref(cell->unsaved);
     free(cell);
     frontend_stop_if_drained(frontend);
 }
@@ -163,6 +167,8 @@ static void on_result(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
     const json_t *error = json_object_get(summary, "error");
     tenant_count_result(cell->tenant, "cells", summary);
     mark_ended(cell);
+    if (!cell->unsaved && json_is_true(json_object_get(summary, "unsaved")))
+        cell->unsaved = json_deep_copy(error);
     if (error && !TAILQ_EMPTY(&cell->opener))
         reply_with_error(TAILQ_FIRST(&cell->opener), error);
 }
@@ -281,6 +287,11 @@ void cells_exec(struct http_conn *http_conn)
 {
     if (submission_is_within_caps(http_conn))
         ask(http_conn, IPC_MSG_EXEC);
+}
+
+void cells_checkpoint(struct http_conn *http_conn)
+{
+    ask(http_conn, IPC_MSG_CHECKPOINT);
 }
 
 void cells_read_file(struct http_conn *http_conn)

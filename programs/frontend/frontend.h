@@ -171,7 +171,7 @@ typedef void route_handler(struct http_conn *http_conn);
 route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout, tasks_stderr;
 route_handler tasks_artifact, tasks_receipt;
 route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
-route_handler cells_write_file, cells_list_files;
+route_handler cells_write_file, cells_list_files, cells_checkpoint;
 route_handler workspaces_list, workspaces_remove;
 route_handler report_health, report_liveness, report_metrics, report_usage;
 

@@ -34,6 +34,7 @@ static const struct route {
     {"GET", "/v1/cells/:", cells_status},
     {"DELETE", "/v1/cells/:", cells_close},
     {"POST", "/v1/cells/:/exec", cells_exec, .takes_body = true},
+    {"POST", "/v1/cells/:/checkpoint", cells_checkpoint},
     {"GET", "/v1/cells/:/files", cells_list_files, {"path"}},
     {"GET", "/v1/cells/:/files/*", cells_read_file},
     {"PUT", "/v1/cells/:/files/*", cells_write_file, .takes_body = true},

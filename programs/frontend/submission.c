@@ -106,6 +106,7 @@ static int parse_submission(struct http_conn *http_conn, bool is_cell, struct su
     AUTO_JSON *shape = NULL;
     if (find_shape(&arena, policy, &request, &shape, err) < 0)
         return -1;
+    request.workspace = json_get_string(now->parameters, "workspace");
     out->shape = !is_cell && request_suits_spare(&request) ? json_incref(shape) : NULL;
     out->assignment =
         make_assignment(http_conn, &request, json_get_string(policy, "name"), is_cell);

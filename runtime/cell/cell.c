@@ -23,7 +23,8 @@ enum cell_watched {
     WATCH_CALLER,
     WATCH_REPLIES,
     WATCH_JOBS,
-    WATCH_COMMIT
+    WATCH_COMMIT,
+    WATCH_CHECKPOINT
 };
 
 static const struct cell_service *const services[IPC_MSG_KIND_COUNT] = {
@@ -31,6 +32,7 @@ static const struct cell_service *const services[IPC_MSG_KIND_COUNT] = {
     [IPC_MSG_READ_FILE] = &read_service,
     [IPC_MSG_WRITE_FILE] = &write_service,
     [IPC_MSG_LIST_FILES] = &list_service,
+    [IPC_MSG_CHECKPOINT] = &checkpoint_service,
 };
 
 static void end_cell(struct cell *cell, enum reason reason)
@@ -144,6 +146,16 @@ static void begin_commit_if_due(struct cell *cell)
         after_commit(cell, -1, &err);
 }
 
+static void describe_workspace(struct cell *cell, json_t *ready)
+{
+    json_t *summary = cell->task->outputs.named.summary;
+    string_list notes = named_workspace_notes(&cell->scratch, summary);
+    json_t *told = json_array();
+    LIST_EACH (note, notes)
+        json_array_append_new(told, json_message(*note));
+    json_object_update_new(ready, json_pack("{s:O*, s:o}", "workspace", summary, "notes", told));
+}
+
 static int hear_hello(struct cell *cell, const struct reply *reply)
 {
     const struct task *task = cell->task;
@@ -160,6 +172,7 @@ static int hear_hello(struct cell *cell, const struct reply *reply)
     json_object_set_new(ready, "network_mode",
                         json_string(task->plan->network.is_on ? "policy" : "none"));
     plan_describe_system(task->plan, ready);
+    describe_workspace(cell, ready);
     check_sent(cell, ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL));
     return 1;
 }
@@ -241,6 +254,7 @@ static void hear_executor(struct cell *cell)
     if (got == 0 || (got < 0 && errno != EAGAIN)) {
         fd_close(&cell->from_executor);
         abandon_job(cell, "the cell's executor has gone");
+        cell->checkpoint_done = -1;
         cell->serving = &hello_service;
         cell->deadline = clock_now_ms() + LAST_WORDS_MS;
         return;
@@ -282,6 +296,7 @@ static uint64_t want(struct task_driver *driver, struct pollfd entries[DRIVER_PO
     entries[WATCH_REPLIES] = (struct pollfd){cell->from_executor, POLLIN};
     entries[WATCH_JOBS] = (struct pollfd){cell->outbox.length ? cell->to_executor : -1, POLLOUT};
     entries[WATCH_COMMIT] = (struct pollfd){cell->commit_done, POLLIN};
+    entries[WATCH_CHECKPOINT] = (struct pollfd){cell->checkpoint_done, POLLIN};
     if (cell->has_early && !cell->serving)
         return 0;
     return MIN(cell->deadline, cell->commit_done < 0 ? cell->commit_by : NO_DEADLINE);
@@ -292,6 +307,10 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
     struct cell *cell = (struct cell *)driver;
     if (entries[WATCH_JOBS].revents)
         send_jobs(cell);
+    if (entries[WATCH_CHECKPOINT].revents) {
+        cell_end_checkpoint(cell);
+        become_idle(cell);
+    }
     if (entries[WATCH_REPLIES].revents)
         hear_executor(cell);
     if (cell->has_early && !cell->serving && cell->end == REASON_NONE) {
@@ -422,6 +441,7 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
                         .early = IPC_MSG_NONE,
                         .message = IPC_MSG_NONE,
                         .commit_done = -1,
+                        .checkpoint_done = -1,
                         .to_executor = -1,
                         .from_executor = -1,
                         .commit_by = NO_DEADLINE,

@@ -105,11 +105,8 @@ static int keep_output(struct cell *cell, const struct reply *reply)
     command->kept_bytes += reply->length;
     if (command->kept_bytes > command->plan.limits[LIMIT_OUTPUT].value)
         return -1;
-    if (capture_append(&streams->outputs[reply->stream].capture, reply->bytes, reply->length) < 0) {
-        error_errno(&cell->task->outcome.error, "cannot keep the command's output");
-        error_classify(&cell->task->outcome.error, ERROR_STREAM_LOST);
-        cell->end = REASON_CRASHED;
-    }
+    /* It never spills to the state folder: the answer must hold all of it in memory anyway. */
+    buffer_append(&streams->outputs[reply->stream].capture.recent, reply->bytes, reply->length);
     return 0;
 }
 
@@ -147,8 +144,15 @@ static struct outcome outcome_of_failure(const struct cell_command *command,
     return outcome;
 }
 
+/* A shell passes its child's SIGKILL on as an exit code. */
+static bool died_of_sigkill(const struct outcome *outcome)
+{
+    return (outcome->reason == REASON_SIGNALED && outcome->signal == SIGKILL) ||
+           (outcome->reason == REASON_EXITED && outcome->exit_code == EXIT_SIGNALED + SIGKILL);
+}
+
 /* Returns {reason, exit_code, signal, denials, ...}, and the hint that a task would have got. */
-static json_t *describe_end(struct cell *cell, const struct outcome *outcome, const char **hint)
+static json_t *describe_end(struct cell *cell, struct outcome *outcome, const char **hint)
 {
     struct task as_task = {.arena = &cell->scratch,
                            .request = &cell->command.request,
@@ -156,7 +160,15 @@ static json_t *describe_end(struct cell *cell, const struct outcome *outcome, co
                            .outcome = *outcome};
     bool has_succeeded = outcome->reason == REASON_EXITED && outcome->exit_code == 0;
     as_task.observed = cell_observe(cell, !has_succeeded, &as_task.report);
+    bool had_oom_kill = as_task.report.reached[LIMIT_MEMORY];
+    if (had_oom_kill && died_of_sigkill(outcome))
+        as_task.outcome.reason = outcome->reason = REASON_MEMORY;
+    as_task.report.reached[LIMIT_MEMORY] = false;
     *hint = task_hint(&as_task);
+    if (had_oom_kill && outcome->reason != REASON_MEMORY)
+        *hint = arena_printf(&cell->scratch,
+                             "the cell ran out of memory, and one of its processes was killed%s%s",
+                             *hint ? "; " : "", *hint ? *hint : "");
     json_decref(as_task.report.denials);
     json_object_update_new(as_task.observed, outcome_to_json(outcome));
     return as_task.observed;

@@ -28,6 +28,7 @@ struct cell_service {
 };
 
 extern const struct cell_service exec_service, read_service, write_service, list_service;
+extern const struct cell_service checkpoint_service;
 
 struct cell_command {
     struct request request;
@@ -61,6 +62,7 @@ struct cell {
         RECORD_UNDER_WAY
     } record;               /* the job's own */
     struct ipc_msg message; /* that is being served */
+    int checkpoint_done;    /* the saver's, while it makes a checkpoint; or -1 */
     struct input_file file;
     struct cell_command command;
 
@@ -78,6 +80,9 @@ void cell_answer(struct cell *cell, const void *body, size_t length);
 void cell_refuse(struct cell *cell, const struct error *err);
 /* Holds the job back until this record is on the disk. Takes the reference to `fields`. */
 void cell_record_first(struct cell *cell, const char *type, json_t *fields);
+
+/* Once `checkpoint_done` is readable: records the checkpoint and answers, or refuses. */
+void cell_end_checkpoint(struct cell *cell);
 
 /* Describes a FAILED reply to a file job. `verb` is "read", say. Returns -1. */
 int cell_file_error(const char *verb, const char *path, int errnum, struct error *err);

@@ -36,6 +36,7 @@ enum ipc_msg_kind {
     IPC_MSG_CALLER,      /* to a cell: who sends what follows; see runtime/request/caller.h */
     IPC_MSG_ADMITTED,    /* from a worker: the task will be in the log */
     IPC_MSG_OUTPUT,      /* from a worker: a stream's number; the first time, its file too */
+    IPC_MSG_CHECKPOINT,  /* to a cell, empty; it is answered as an EXEC is */
 
     IPC_MSG_KIND_COUNT
 };

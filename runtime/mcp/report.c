@@ -215,13 +215,29 @@ bool result_leaves_checkpoint(const json_t *result)
     return has_checkpoint(result, "before") || has_checkpoint(result, "after");
 }
 
+void report_add_notes(json_t *result, const json_t *notes)
+{
+    for (size_t i = 0; i < json_array_size(notes); i++) {
+        AUTO_BUFFER struct buffer text = {0};
+        buffer_printf(&text, "note: %s", json_string_value(json_array_get(notes, i)));
+        add_text(result, text.data, text.length);
+    }
+}
+
 void report_cell_end(const json_t *result, struct buffer *out)
 {
+    const json_t *error = json_object_get(result, "error");
+    enum error_code code = json_get_error_code(error);
+    bool is_unsaved = code == ERROR_CHECKPOINT_FAILED || code == ERROR_WORKSPACE_FENCED;
+    AUTO_JSON *ending = json_deep_copy(result);
+    if (is_unsaved) {
+        buffer_printf(out, REPORT_UNSAVED " (%s). ", json_get_string(error, "message"));
+        json_object_del(ending, "error");
+    }
     buffer_puts(out, "The sandbox has ended: ");
-    append_ending(result, out);
+    append_ending(ending, out);
     append_hint(result, out);
-    buffer_puts(out, has_checkpoint(result, "after")
-                         ? "\nIts processes are gone, and so are its files outside the workspace. "
-                           "The workspace was saved."
-                         : "\nIts processes are gone, and so is every change to its files.");
+    buffer_puts(out, "\nIts processes are gone, and so are its files outside the workspace.");
+    if (has_checkpoint(result, "after"))
+        buffer_puts(out, " The workspace was saved.");
 }

@@ -11,6 +11,12 @@ json_t *report_read(const json_t *arguments, const struct ipc_msg *answer);
 json_t *report_write(const json_t *arguments, const struct ipc_msg *answer);
 json_t *report_list(const json_t *arguments, const struct ipc_msg *answer);
 
+/* Appends each string of the array to a result, as a block of its own. */
+void report_add_notes(json_t *result, const json_t *notes);
+
+/* report_cell_end starts with this if it is so, and nothing may be put before it. */
+#define REPORT_UNSAVED "The changes to the workspace were not saved"
+
 /* Why a cell ended and what is lost, from its result object, which may be NULL. */
 void report_cell_end(const json_t *result, struct buffer *out);
 /* The stdout and stderr of an answer or a result object. */

@@ -2,13 +2,17 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/signalfd.h>
 
 #include "audit/format/record.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
 #include "runtime/mcp/report.h"
 #include "runtime/mcp/rpc.h"
 #include "runtime/mcp/supervisor.h"
 #include "runtime/mcp/tools.h"
+#include "runtime/state/state_dir.h"
+#include "runtime/workspace/private.h"
 
 enum {
     MAX_WAITING_CALLS = 64,
@@ -39,8 +43,10 @@ struct mcp_server {
     json_t *ready; /* NULL unless the cell is up */
     bool has_had_cell, is_cell_used, is_closing;
     bool ended_idle; /* its supervisor said CLOSE: it never took calls[0], even if that was sent */
+    json_t *notes;   /* on where the cell's files came from; the next result carries them */
     struct buffer loss; /* what the next call must be told instead of being run */
 
+    int signals; /* readable once the server has been told to stop */
     struct error *err;
     bool has_failed;
 };
@@ -49,10 +55,13 @@ struct mcp_server {
 static void finish_call(struct mcp_server *server, size_t index, json_t *result)
 {
     struct tool_call *call = &server->calls[index];
-    if (call->id && result)
+    if (call->id && result) {
+        report_add_notes(result, server->notes);
+        json_array_clear(server->notes);
         rpc_answer(&server->rpc, call->id, result);
-    else
+    } else {
         json_decref(result);
+    }
     json_decref(call->id);
     json_decref(call->arguments);
     server->call_bytes -= call->size;
@@ -63,7 +72,10 @@ static void finish_call(struct mcp_server *server, size_t index, json_t *result)
 static void fail_all_calls(struct mcp_server *server, const char *why)
 {
     AUTO_BUFFER struct buffer text = {0};
-    buffer_printf(&text, "This call was not run. %s", why);
+    buffer_printf(&text,
+                  text_starts_with(why, REPORT_UNSAVED) ? "%s This call was not run."
+                                                        : "This call was not run. %s",
+                  why);
     while (server->call_count > 0)
         finish_call(server, 0, report_text(&text, true));
 }
@@ -172,7 +184,11 @@ static void on_cell_end(struct mcp_server *server, const json_t *result)
                                             : " The next call gets a new sandbox.");
     if (server->is_first_sent) {
         AUTO_BUFFER struct buffer text = {0};
-        buffer_printf(&text, "This call did not finish. %s", notice.data);
+        buffer_printf(&text,
+                      text_starts_with(notice.data, REPORT_UNSAVED)
+                          ? "%s This call did not finish."
+                          : "This call did not finish. %s",
+                      notice.data);
         report_output(result, &text);
         finish_call(server, 0, report_text(&text, true));
     }
@@ -219,6 +235,7 @@ static void hear_cell(struct mcp_server *server)
     if (body && ipc_msg.kind == IPC_MSG_READY) {
         server->ready = json_incref(body);
         server->has_had_cell = true;
+        json_array_extend(server->notes, json_object_get(body, "notes"));
     } else if (body && ipc_msg.kind == IPC_MSG_REFUSAL) {
         on_refusal(server, body);
     } else {
@@ -340,10 +357,16 @@ static void serve_once(struct mcp_server *server)
 {
     bool listens = server->has_had_cell && !server->is_closing;
     struct pollfd entries[] = {{server->supervisor.socket, POLLIN},
-                               {listens ? server->rpc.in : -1, POLLIN}};
+                               {listens ? server->rpc.in : -1, POLLIN},
+                               {server->signals, POLLIN}};
     if (poll(entries, COUNT_OF(entries), -1) < 0 && errno != EINTR) {
         error_errno(server->err, "cannot wait for the client");
         server->has_failed = true;
+    }
+    if (entries[2].revents) {
+        error_coded(server->err, ERROR_CANCELLED, "the server was told to stop");
+        server->has_failed = true;
+        return;
     }
     if (entries[0].revents)
         hear_cell(server);
@@ -354,7 +377,7 @@ static void serve_once(struct mcp_server *server)
 static void close_cell(struct mcp_server *server)
 {
     server->is_closing = true;
-    if (server->supervisor.socket >= 0)
+    if (server->supervisor.socket >= 0 && !server->has_failed)
         ipc_msg_send(server->supervisor.socket, IPC_MSG_CLOSE, NULL, 0, NULL);
     for (size_t i = server->call_count; i-- > 0;)
         cancel_call(server, server->calls[i].id);
@@ -362,22 +385,69 @@ static void close_cell(struct mcp_server *server)
         serve_once(server);
 }
 
+static int serve(struct mcp_server *server)
+{
+    open_cell(server);
+    while (!server->rpc.has_ended && !server->has_failed) {
+        advance(server);
+        if (!server->rpc.has_ended && !server->has_failed)
+            serve_once(server);
+    }
+    close_cell(server);
+    if (server->supervisor.socket >= 0)
+        supervisor_reap(&server->supervisor);
+    while (server->call_count > 0)
+        finish_call(server, 0, NULL);
+    return server->has_failed ? -1 : 0;
+}
+
+static int serve_in_private_workspace(struct mcp_server *server)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct mcp_settings *settings = &server->settings;
+    struct error removal;
+    if (state_dir_prepare(&arena, &settings->state_dir, server->err) < 0)
+        return -1;
+    settings->request.keep_ms = KEEP_FOREVER;
+    settings->request.workspace =
+        private_workspace_create(&arena, settings->state_dir, &settings->private_pin, server->err);
+    int result = settings->request.workspace ? serve(server) : -1;
+    temp_dir_close(&settings->private_pin);
+    if (private_workspaces_sweep(settings->state_dir, true, &removal) == 0 || result < 0)
+        return result;
+    return error_coded(server->err, ERROR_CLEANUP_FAILED, "%.900s; 'sealcell recover' tries again",
+                       removal.message);
+}
+
+/* They stay pending, and take effect once `usual` is restored. One that is ignored stays so. */
+static int defer_stop_signals(sigset_t *usual)
+{
+    static const int numbers[] = {SIGTERM, SIGHUP, SIGINT};
+    sigset_t deferred;
+    sigemptyset(&deferred);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        struct sigaction action;
+        if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&deferred, numbers[i]);
+    }
+    sigprocmask(SIG_BLOCK, &deferred, usual);
+    return signalfd(-1, &deferred, SFD_CLOEXEC);
+}
+
 int mcp_serve(int in, int out, const struct mcp_settings *settings, struct error *err)
 {
-    struct mcp_server server = {*settings, {in, out}, .supervisor.socket = -1, .err = err};
-    open_cell(&server);
-    while (!server.rpc.has_ended && !server.has_failed) {
-        advance(&server);
-        if (!server.rpc.has_ended && !server.has_failed)
-            serve_once(&server);
-    }
-    close_cell(&server);
-    if (server.supervisor.socket >= 0)
-        supervisor_reap(&server.supervisor);
-    while (server.call_count > 0)
-        finish_call(&server, 0, NULL);
+    struct mcp_server server = {
+        *settings, {in, out}, .supervisor.socket = -1, .notes = json_array(), .err = err};
+    server.settings.private_pin = TEMP_DIR_NONE;
+    server.signals = defer_stop_signals(&server.settings.signal_mask);
+    int result = server.signals < 0            ? error_errno(err, "cannot watch for signals")
+                 : settings->request.workspace ? serve(&server)
+                                               : serve_in_private_workspace(&server);
     json_decref(server.ready);
+    json_decref(server.notes);
     buffer_free(&server.loss);
     buffer_free(&server.rpc.line);
-    return server.has_failed ? -1 : 0;
+    fd_close(&server.signals);
+    sigprocmask(SIG_SETMASK, &server.settings.signal_mask, NULL);
+    return result;
 }

@@ -1,12 +1,18 @@
 /* An MCP server over one cell at a time. See docs/mcp.md. */
 #pragma once
 
+#include <signal.h>
+
 #include "runtime/cell/cell.h"
 
 struct mcp_settings {
     const struct policy *policy;
     const char *backend_name;
     struct request request; /* for each cell */
+    /* Without a named workspace, the server sets these for its private one. */
+    const char *state_dir;
+    struct temp_dir private_pin;
+    sigset_t signal_mask; /* the caller's, which the server notes for its children */
     /* Both are called in a cell's supervisor: after the teardown, and last of all. */
     cell_ended_fn *ended;
     void (*leave)(void *context);
@@ -15,6 +21,8 @@ struct mcp_settings {
 
 /*
  * Serves until `in` ends, and then closes the cell. Fails if the first cell does not start, or if a
- * cell is cancelled or does not end cleanly. Each supervisor is a child of the caller.
+ * cell is cancelled or does not end cleanly. Each supervisor is a child of the caller. At
+ * SIGTERM, SIGHUP or SIGINT it cancels the cell, removes any private workspace, and dies of that
+ * signal.
  */
 int mcp_serve(int in, int out, const struct mcp_settings *settings, struct error *err);

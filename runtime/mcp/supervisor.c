@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "runtime/workspace/private.h"
 
 struct supervisor_child {
     const struct mcp_settings *settings;
@@ -39,9 +40,15 @@ static _Noreturn void supervise(struct supervisor_child child, const int protoco
     if (nothing < 0 || dup2(nothing, protocol[0]) < 0 || dup2(nothing, protocol[1]) < 0)
         _exit(EXIT_FAILURE);
     close(nothing);
+    sigprocmask(SIG_SETMASK, &settings->signal_mask, NULL);
     int result = cell_run(child.socket, &arena, settings->policy, settings->backend_name, &request,
                           send_result, &child);
     close(child.socket);
+    /* If the server was killed, this was the last pin. */
+    if (settings->private_pin.path) {
+        close(settings->private_pin.fd);
+        private_workspaces_sweep(settings->state_dir, false, &(struct error){0});
+    }
     if (result == 0)
         settings->leave(settings->context);
     _exit(result < 0);

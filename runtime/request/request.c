@@ -396,5 +396,5 @@ bool request_suits_spare(const struct request *request)
 {
     return !*request->cwd && late_command_fits(request->argv) && request->captures &&
            request->stdin_bytes && !request->inputs.dir && !request->traces &&
-           !request->record_limit && !request->replay;
+           !request->record_limit && !request->replay && !request->workspace;
 }

@@ -20,6 +20,8 @@ struct task_watcher {
     void (*on_admission)(void *context);
     /* What is captured of stdout (0) or stderr (1). Returns -1 with errno. */
     int (*on_output)(void *context, int stream, const char *bytes, size_t length);
+    /* Only so much of a stream is kept after all. */
+    void (*on_cut)(void *context, int stream, size_t length);
     void *context;
 };
 
@@ -45,7 +47,10 @@ struct request {
     uint64_t record_limit;              /* 0: it is not recorded */
     struct replay *replay;              /* NULL unless it repeats a recorded task */
     uint64_t idle_ms;                   /* for a cell; 0: the default */
-    struct task_driver *driver;         /* NULL unless it is a cell */
+    /* Asked before each checkpoint of an open cell; may be NULL. */
+    int (*check_quota)(const struct request *request, struct error *err);
+    const void *quota_context;
+    struct task_driver *driver; /* NULL unless it is a cell */
 };
 
 /* Parses the JSON form into the arena. `name` is how messages refer to the text. */

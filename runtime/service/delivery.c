@@ -15,7 +15,8 @@
 #define PARTIAL_RESULT "result.part"
 
 enum {
-    SMALL_OUTPUT = 16 * 1024
+    SMALL_OUTPUT = 16 * 1024,
+    LARGE_RESULT = 2 * 1024 * 1024 /* stored only if it leaves room for the log */
 };
 
 /* While the task runs, its supervisor must never wait for the frontend. */
@@ -59,6 +60,12 @@ static int on_output(void *context, int stream, const char *bytes, size_t length
     return 0;
 }
 
+static void on_cut(void *context, int stream, size_t length)
+{
+    const struct delivery *delivery = context;
+    (void)!ftruncate(delivery->streams[stream], (off_t)length);
+}
+
 void delivery_begin(struct delivery *delivery, const struct worker *worker, struct request *request)
 {
     *delivery = (struct delivery){
@@ -67,7 +74,7 @@ void delivery_begin(struct delivery *delivery, const struct worker *worker, stru
         .dir = -1,
         .lock = -1,
         .streams = {-1, -1},
-        .watcher = {on_admission, on_output, delivery},
+        .watcher = {on_admission, on_output, on_cut, delivery},
     };
     if (request->artifacts.patterns.count > 0)
         delivery->lock = spool_lock(delivery->path);
@@ -91,7 +98,8 @@ static void write_result(struct delivery *delivery, const struct task *task,
     if (spool_dir(delivery) < 0 ||
         publish_begin(file, delivery->dir, SPOOL_RESULT,
                       (struct publish_options){.temp_name = PARTIAL_RESULT}) < 0 ||
-        !print_result(task, file->fd))
+        !print_result(task, file->fd) ||
+        (lseek(file->fd, 0, SEEK_CUR) > LARGE_RESULT && !streams_have_room(&task->streams, 0)))
         publish_abort(file);
 }
 
@@ -104,10 +112,11 @@ static json_t *summarise(const struct task *task, int result)
     for (size_t i = 0; i < json_array_size(artifacts); i++)
         stored += json_get_integer(json_array_get(artifacts, i), "size");
     struct error err;
-    return json_pack("{s:o*, s:s, s:s, s:O?, s:I}", "error",
+    return json_pack("{s:o*, s:s, s:s, s:O?, s:I, s:b}", "error",
                      task_failure(task, &err) ? json_from_error(&err) : NULL, "reason",
                      reason_name(task->outcome.reason), "state", state_name(task->journal.state),
-                     "usage", json_object_get(task->observed, "usage"), "stored_bytes", stored);
+                     "usage", json_object_get(task->observed, "usage"), "stored_bytes", stored,
+                     "unsaved", task->outputs.named.is_unsaved);
 }
 
 static void commit_result(const struct delivery *delivery, struct pending_file *result)

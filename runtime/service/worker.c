@@ -172,6 +172,14 @@ static int run_spare(struct worker *worker, const struct tenant_policy *entry, c
     return result;
 }
 
+static int check_cell_quota(const struct request *request, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct worker worker = *(const struct worker *)request->quota_context;
+    worker.arena = &arena;
+    return quota_check_workspace(&worker, request->workspace, err);
+}
+
 static void on_cell_ended(const struct task *task, void *delivery)
 {
     delivery_finish(delivery, task);
@@ -187,6 +195,8 @@ static int run_cell(struct worker *worker, const struct tenant_policy *entry, st
     request.idle_ms = MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"),
                           quota_of(worker, "cell_idle"));
     delivery_begin(&delivery, worker, &request);
+    request.check_quota = check_cell_quota;
+    request.quota_context = worker;
     cell_run(worker->socket, worker->arena, entry->policy, entry->backend, &request, on_cell_ended,
              &delivery);
     return 0;

@@ -14,7 +14,6 @@
 
 /* A multiple of three, so that the pieces' base64 joins without padding. */
 enum {
-    KEPT_IN_MEMORY = 256 * 1024,
     PIECE = 48 * 1024
 };
 
@@ -40,10 +39,27 @@ static int spill(struct capture *capture)
 
 int capture_append(struct capture *capture, const char *bytes, size_t length)
 {
-    if (capture->recent.length >= KEPT_IN_MEMORY && spill(capture) < 0)
+    if (capture->recent.length >= CAPTURE_KEPT_IN_MEMORY && spill(capture) < 0)
         return -1;
     buffer_append(&capture->recent, bytes, length);
     return 0;
+}
+
+size_t capture_length(const struct capture *capture)
+{
+    return capture->spilled + capture->recent.length;
+}
+
+void capture_drop_spill(struct capture *capture)
+{
+    if (capture->spilled == 0)
+        return;
+    size_t length = MIN(capture->spilled, CAPTURE_KEPT_IN_MEMORY);
+    buffer_set_length(&capture->recent, 0);
+    ssize_t got = pread(capture->spill, buffer_reserve(&capture->recent, length), length, 0);
+    buffer_set_length(&capture->recent, (size_t)MAX(got, 0));
+    fd_close(&capture->spill);
+    capture->spilled = 0;
 }
 
 int capture_as_file(struct capture *capture)

@@ -6,6 +6,10 @@
 #include "base/buffer.h"
 #include "base/digest.h"
 
+enum {
+    CAPTURE_KEPT_IN_MEMORY = 256 * 1024
+};
+
 struct capture {
     const char *spill_dir;
     int spill; /* holds the first `spilled` bytes, or -1 */
@@ -18,6 +22,9 @@ void capture_free(struct capture *capture);
 
 /* Returns -1 and sets errno, having kept none of these bytes, if they could not be stored. */
 int capture_append(struct capture *capture, const char *bytes, size_t length);
+size_t capture_length(const struct capture *capture);
+/* Keeps only the start, in memory, and gives back the room that the rest took on the disk. */
+void capture_drop_spill(struct capture *capture);
 /* Returns a file that holds it all, and that the capture still owns; or -1, and sets errno. */
 int capture_as_file(struct capture *capture);
 void capture_digest(const struct capture *capture, char out[SHA256_HEX_SIZE]);

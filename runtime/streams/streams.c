@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -15,7 +16,8 @@
 enum {
     CHUNK = 128 * 1024,
     LARGE_PIPE = 1024 * 1024,
-    MAX_DRAINED = 2 * LARGE_PIPE
+    MAX_DRAINED = 2 * LARGE_PIPE,
+    ROOM_FOR_THE_LOG = 16 * 1024 * 1024
 };
 
 void streams_init(struct streams *streams, const char *spill_dir)
@@ -227,6 +229,49 @@ static uint64_t room_under_limit(const struct streams *streams)
     return streams->total < streams->limit ? streams->limit - streams->total : 0;
 }
 
+bool streams_have_room(const struct streams *streams, uint64_t bytes)
+{
+    struct statvfs disk;
+    /* Where the size is unknown, only a write can tell. */
+    if (statvfs(streams->outputs[0].capture.spill_dir, &disk) < 0 || disk.f_blocks == 0)
+        return true;
+    return (uint64_t)disk.f_bavail * disk.f_frsize >= bytes + ROOM_FOR_THE_LOG;
+}
+
+static void cut_output(struct streams *streams, int cause)
+{
+    streams->loss_errno = cause;
+    streams->ran_out_of_room = cause == ENOSPC || cause == EDQUOT;
+    streams->limit = MIN(streams->limit, streams->total);
+    streams->truncated = true;
+}
+
+/* A watcher stores the output too, and then a result that holds it again. Sets errno. */
+static int capture_output(struct streams *streams, struct capture *capture, const char *bytes,
+                          size_t length)
+{
+    uint64_t needed = length + (streams->watcher ? streams->total : 0);
+    if (capture_length(capture) >= CAPTURE_KEPT_IN_MEMORY && !streams_have_room(streams, needed)) {
+        errno = ENOSPC;
+        return -1;
+    }
+    return capture_append(capture, bytes, length);
+}
+
+void streams_make_room(struct streams *streams, uint64_t bytes)
+{
+    for (int i = 0; i < 2; i++) {
+        struct output_stream *output = &streams->outputs[i];
+        if (output->to >= 0 || output->capture.spilled == 0 || streams_have_room(streams, bytes))
+            continue;
+        capture_drop_spill(&output->capture);
+        cut_output(streams, ENOSPC);
+        if (streams->watcher)
+            streams->watcher->on_cut(streams->watcher->context, i,
+                                     capture_length(&output->capture));
+    }
+}
+
 /* Returns false if there was nothing to read. */
 static bool take_output(struct streams *streams, struct output_stream *output)
 {
@@ -245,9 +290,8 @@ static bool take_output(struct streams *streams, struct output_stream *output)
     if (output->to >= 0) {
         keep_copy(streams, &output->capture, bytes, kept);
         buffer_set_length(&output->pending, output->pending.length + kept);
-    } else if (kept > 0 && capture_append(&output->capture, bytes, kept) < 0) {
-        streams->loss_errno = errno;
-        streams->limit = streams->total;
+    } else if (kept > 0 && capture_output(streams, &output->capture, bytes, kept) < 0) {
+        cut_output(streams, errno);
         kept = 0;
     }
     if (kept > 0 && streams->watcher &&

@@ -45,6 +45,7 @@ struct streams {
     struct output_stream outputs[2];
     uint64_t limit, total; /* bytes of output */
     bool truncated;
+    bool ran_out_of_room;      /* captured output was cut to leave the state folder room */
     uint64_t suspend_typed_at; /* when the user last pressed Ctrl-Z, or 0 */
     int loss_errno;            /* input or output was lost, other than to a closed pipe */
 
@@ -70,6 +71,11 @@ void streams_move(struct streams *streams, const struct pollfd entries[STREAM_PO
 
 /* Once the task is dead: takes in what it wrote last. Never blocks. */
 void streams_drain(struct streams *streams, const struct sandbox_report *report);
+/* Whether the state folder could take `bytes` more, and still have room for the log. */
+bool streams_have_room(const struct streams *streams, uint64_t bytes);
+/* Once it is drained: cuts large captured output, if the state folder lacks room for `bytes` more.
+ */
+void streams_make_room(struct streams *streams, uint64_t bytes);
 /* Delivers the rest, however long the caller takes to read it. */
 void streams_flush(struct streams *streams);
 void streams_free(struct streams *streams);

@@ -8,7 +8,7 @@
 struct task;
 
 enum {
-    DRIVER_POLL_COUNT = 4
+    DRIVER_POLL_COUNT = 5
 };
 
 struct task_driver {

@@ -45,11 +45,13 @@ static int take_artifacts(struct task *task, struct error *err)
                        "no artifact was kept: not every process of the task was confirmed dead");
 }
 
-/* The checkpoint comes first, so that artifacts cannot take the room that it needs. */
+/* The checkpoint comes first, so that neither output nor artifacts take the room that it needs. */
 void outputs_finish(struct task *task)
 {
     struct outputs *outputs = &task->outputs;
     struct error of_artifacts;
+    if (outputs->named.summary && task->report.disk_bytes > 0)
+        streams_make_room(&task->streams, (uint64_t)task->report.disk_bytes);
     outputs->has_failed = named_workspace_save(task, &outputs->error) < 0;
     if (take_artifacts(task, outputs->has_failed ? &of_artifacts : &outputs->error) < 0)
         outputs->has_failed = true;

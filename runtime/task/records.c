@@ -58,11 +58,6 @@ static json_t *describe_relayed_stdin(const struct task *task)
     return describe_stdin(task->plan->policy, input->relayed, may_be_guessed ? NULL : sha256);
 }
 
-static json_int_t captured_bytes(const struct capture *capture)
-{
-    return (json_int_t)capture->spilled + (json_int_t)capture->recent.length;
-}
-
 json_t *task_output_fields(const struct streams *streams, bool is_truncated)
 {
     const struct capture *out = &streams->outputs[0].capture, *err = &streams->outputs[1].capture;
@@ -70,8 +65,8 @@ json_t *task_output_fields(const struct streams *streams, bool is_truncated)
     capture_digest(out, sha256[0]);
     capture_digest(err, sha256[1]);
     return json_pack("{s:{s:s, s:I, s:s, s:I, s:b}}", "output", "stdout_sha256", sha256[0],
-                     "stdout_bytes", captured_bytes(out), "stderr_sha256", sha256[1],
-                     "stderr_bytes", captured_bytes(err), "truncated", is_truncated);
+                     "stdout_bytes", (json_int_t)capture_length(out), "stderr_sha256", sha256[1],
+                     "stderr_bytes", (json_int_t)capture_length(err), "truncated", is_truncated);
 }
 
 static json_t *describe_caller(const struct request *request)
@@ -120,6 +115,8 @@ json_t *task_ending_fields(const struct task *task)
 json_t *task_destroying_fields(const struct task *task)
 {
     json_t *fields = json_copy(task->observed);
+    if (task->outputs.named.is_unsaved)
+        json_object_set_new(fields, "message", json_message(task->outputs.error.message));
     /* A cell's output belongs to its commands, whose own records describe it. */
     if (task->request->captures && !task->request->driver)
         json_object_update_new(fields, task_output_fields(&task->streams, task->streams.truncated));

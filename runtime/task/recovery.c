@@ -12,6 +12,7 @@
 #include "runtime/task/named_workspace.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/teardown.h"
+#include "runtime/workspace/private.h"
 
 static const json_t *find_transition(const json_t *records, enum task_state state)
 {
@@ -249,7 +250,7 @@ static bool holds_an_orphan(int parent, const char *path)
 bool recovery_has_work(const char *state_dir, int registry)
 {
     AUTO_ARENA struct arena arena = {0};
-    return holds_an_orphan(registry, ".") ||
+    return holds_an_orphan(registry, ".") || private_workspaces_have_orphan(state_dir) ||
            holds_an_orphan(AT_FDCWD, path_join(&arena, state_dir, SPARES_DIR));
 }
 
@@ -267,5 +268,10 @@ int recovery_run(const char *state_dir, enum recovery_scope scope, json_t *resul
     LIST_EACH (name, names)
         recover_by_name(state_dir, dir, *name, scope, results);
     recover_spares(&arena, state_dir, scope, results);
+    /* Another's leftovers must neither hold a new task up nor refuse it. */
+    if (scope != RECOVER_ALL)
+        private_workspaces_sweep(state_dir, false, &(struct error){0});
+    else if (result == 0)
+        result = private_workspaces_sweep(state_dir, true, err);
     return result;
 }

@@ -20,6 +20,10 @@ static bool run_failure(const struct task *task, struct error *err)
         *err = task->outputs.error;
     } else if (task->recorder.has_failed) {
         *err = task->recorder.error;
+    } else if (task->streams.ran_out_of_room) {
+        error_coded(err, ERROR_STREAM_LOST,
+                    "the task's output was cut, because the state folder has no room for it: %s",
+                    strerror(task->streams.loss_errno));
     } else if (task->streams.loss_errno != 0) {
         error_coded(err, ERROR_STREAM_LOST, "cannot relay the task's input or output: %s",
                     strerror(task->streams.loss_errno));

@@ -4,13 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
-#include <sodium.h>
-#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/fs/dir.h"
@@ -128,9 +128,12 @@ int workspace_store_list_names(const struct workspace_store *store, string_list 
     return 0;
 }
 
-int workspace_store_enter(struct workspace_store *store, const char *name, bool creates, struct error *err)
+int workspace_store_enter(struct workspace_store *store, const char *name, bool creates,
+                          struct error *err)
 {
-    if (!is_valid_name(name))
+    bool is_private = text_starts_with(name, PRIVATE_WORKSPACE_PREFIX);
+    creates &= !is_private;
+    if (!is_valid_name(is_private ? name + 1 : name))
         return error_coded(err, ERROR_INVALID_USAGE,
                            "a workspace's name is 1 to %d letters, digits, '.', '_' or '-', and "
                            "starts with a letter or digit",
@@ -164,7 +167,8 @@ static const char *record_path(const struct workspace_store *store, unsigned num
 /* One that cannot be looked at counts, so that it is reported and not written over. */
 bool workspace_store_has_checkpoint(const struct workspace_store *store, unsigned number)
 {
-    return faccessat(store->checkpoints.fd, record_path(store, number), F_OK, 0) == 0 || errno != ENOENT;
+    return faccessat(store->checkpoints.fd, record_path(store, number), F_OK, 0) == 0 ||
+           errno != ENOENT;
 }
 
 json_t *workspace_store_read_json(const struct workspace_store *store, const char *path)
@@ -177,8 +181,10 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
                                     struct error *err)
 {
     if (number > store->newest || !workspace_store_has_checkpoint(store, number)) {
-        error_coded(err, ERROR_NO_CHECKPOINT, "workspace '%s' has no checkpoint %u%s; its newest is %u",
-                    store->name, number, number > 0 && number < store->newest ? ", which was pruned" : "", store->newest);
+        error_coded(err, ERROR_NO_CHECKPOINT,
+                    "workspace '%s' has no checkpoint %u%s; its newest is %u", store->name, number,
+                    number > 0 && number < store->newest ? ", which was pruned" : "",
+                    store->newest);
         return NULL;
     }
     AUTO_JSON *record = workspace_store_read_json(store, record_path(store, number));
@@ -239,13 +245,16 @@ int workspace_store_find_newest(struct workspace_store *store, struct error *err
         dirs.count--;
     looking.newest = store->newest = dirs.count > 0 ? dirs.items[dirs.count - 1] : 0;
     json_decref(store->record);
-    store->record = store->newest ? workspace_store_read_record(&looking, store->newest, err) : NULL;
+    store->record =
+        store->newest ? workspace_store_read_record(&looking, store->newest, err) : NULL;
     return store->newest && !store->record ? -1 : 0;
 }
 
 int workspace_store_open(struct workspace_store *store, const char *name, struct error *err)
 {
-    return workspace_store_enter(store, name, false, err) < 0 ? -1 : workspace_store_find_newest(store, err);
+    return workspace_store_enter(store, name, false, err) < 0
+               ? -1
+               : workspace_store_find_newest(store, err);
 }
 
 bool workspace_store_has_expired(const struct workspace_store *store)
@@ -303,8 +312,8 @@ static int begin_pack(struct workspace_store *store, unsigned number)
     AUTO_FD int dir = make_dir(store->checkpoints.fd, dir_of(store, number));
     /* An index also lists what has been pruned. */
     objects_forget_all(&store->objects);
-    if (dir < 0 ||
-        objects_begin(&store->objects, dir, PACK_ID(number, 1 + randombytes_uniform(UINT32_MAX))) < 0)
+    if (dir < 0 || objects_begin(&store->objects, dir,
+                                 PACK_ID(number, 1 + randombytes_uniform(UINT32_MAX))) < 0)
         return -1;
     return fd_take(&dir);
 }
@@ -314,7 +323,8 @@ static int sync_dirs(const struct workspace_store *store, int dir)
 {
     if (fsync(dir) < 0 || fsync(store->checkpoints.fd) < 0)
         return -1;
-    return store->newest == 0 ? dir_store_sync_parents(&store->checkpoints, DIRS_ABOVE_WORKSPACE) : 0;
+    return store->newest == 0 ? dir_store_sync_parents(&store->checkpoints, DIRS_ABOVE_WORKSPACE)
+                              : 0;
 }
 
 static int end_pack(struct workspace_store *store, int dir, int result, struct error *err)
@@ -396,19 +406,23 @@ int workspace_store_commit(struct workspace_store *store, unsigned number, json_
 {
     bool is_new_dir = mkdirat(store->checkpoints.fd, dir_of(store, number), 0700) == 0;
     AUTO_FD int dir = fd_open_dir(store->checkpoints.fd, dir_of(store, number));
-    if (dir < 0 || ((is_new_dir || store->objects.new_bytes == 0) && fsync(store->checkpoints.fd) < 0))
+    if (dir < 0 ||
+        ((is_new_dir || store->objects.new_bytes == 0) && fsync(store->checkpoints.fd) < 0))
         return workspace_store_fail(store, err);
     keep_ms = time_to_keep(store, keep_ms);
     json_object_update_new(
-        record, json_pack("{s:i, s:I, s:s, s:o, s:o, s:o?, s:I}", "v", FORMAT_VERSION, "checkpoint",
-                          (json_int_t)number, "owner", store->tenant, "time", workspace_time_after(0),
-                          "expires", workspace_time_after(keep_ms), "keep_ms",
-                          keep_ms == KEEP_FOREVER ? NULL : json_integer((json_int_t)keep_ms),
-                          "stored_bytes", size_of_packs(dir)));
+        record,
+        json_pack("{s:i, s:I, s:s, s:o, s:o, s:o?, s:I}", "v", FORMAT_VERSION, "checkpoint",
+                  (json_int_t)number, "owner", store->tenant, "time", workspace_time_after(0),
+                  "expires", workspace_time_after(keep_ms), "keep_ms",
+                  keep_ms == KEEP_FOREVER ? NULL : json_integer((json_int_t)keep_ms),
+                  "stored_bytes", size_of_packs(dir)));
     if (store->objects.indexes_loaded > 0)
         json_object_set_new(record, "indexes", json_integer(store->objects.indexes_loaded));
-    int result = workspace_store_publish(store, record_path(store, number), record, DIR_STORE_SYNC, err);
-    return workspace_store_find_newest(store, result < 0 ? &(struct error){0} : err) < 0 ? -1 : result;
+    int result =
+        workspace_store_publish(store, record_path(store, number), record, DIR_STORE_SYNC, err);
+    return workspace_store_find_newest(store, result < 0 ? &(struct error){0} : err) < 0 ? -1
+                                                                                         : result;
 }
 
 int workspace_store_make_scratch(const struct workspace_store *store, struct temp_dir *out,

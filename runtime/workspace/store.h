@@ -12,6 +12,7 @@
 
 #define KEEP_FOREVER UINT64_MAX
 #define DEFAULT_KEEP_MS (UINT64_C(30) * 24 * 60 * 60 * 1000)
+#define PRIVATE_WORKSPACE_PREFIX ".mcp-" /* see private.h */
 #define WORKSPACE_LOCK_PREFIX "hold-"
 
 struct workspace_store {

@@ -163,6 +163,7 @@ static void move_guest_config(struct wire *wire, struct sandbox_spec *spec, stru
     move_syscalls(wire, plan);
     move_limits(wire, plan);
     WIRE_NUMBER(wire, plan->hides_streams);
+    WIRE_NUMBER(wire, plan->survives_oom);
     WIRE_TEXT(wire, spec->id);
     WIRE_TEXT(wire, spec->cwd);
     WIRE_SET(wire, spec->argv, move_words(wire, spec->argv));

@@ -9,6 +9,7 @@
  * It may share init's memory, so it allocates nothing. It reports a failure in command_outcome.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
@@ -19,6 +20,7 @@
 
 #include "backends/linux/child/landlock.h"
 #include "backends/linux/child/launch.h"
+#include "base/fs/fd.h"
 #include "base/ipc/late_command.h"
 #include "compiler/policy/remedy.h"
 
@@ -77,6 +79,31 @@ static int set_limits(const struct plan *plan, struct error *err)
     }
     if (plan->cpu_affinity > 0 && keep_first_cpus(plan->cpu_affinity) < 0)
         return error_errno(err, "cannot limit the task's CPUs");
+    return 0;
+}
+
+/* Root owns the /proc files of a process that is not dumpable. No user code runs yet. */
+static int open_oom_score(void)
+{
+    bool is_hidden = prctl(PR_GET_DUMPABLE) != 1;
+    if (is_hidden && prctl(PR_SET_DUMPABLE, 1) < 0)
+        return -1;
+    int score = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
+    if (is_hidden && prctl(PR_SET_DUMPABLE, 0) < 0)
+        _exit(EXIT_NEVER_BEGAN);
+    return score;
+}
+
+/* Without a memory cgroup, the supervisor chooses what to kill, and the cell can do without it. */
+static int pass_oom_score(const struct plan *plan, struct error *err)
+{
+    if (!plan->survives_oom)
+        return 0;
+    AUTO_FD int score = open_oom_score();
+    if (score < 0 && plan->target.cgroup_version[CGROUP_MEMORY] == 0)
+        return 0;
+    if (score < 0 || fcntl(score, F_DUPFD, EXECUTOR_OOM_SCORE_FD) != EXECUTOR_OOM_SCORE_FD)
+        return error_errno(err, "cannot give the cell's executor its oom_score_adj");
     return 0;
 }
 
@@ -143,7 +170,8 @@ static int confine(const struct launch *launch, int terminal, struct command_out
 {
     struct error *err = &outcome->error;
     if (join_cgroup(launch, err) < 0 || become_foreground_job(terminal, err) < 0 ||
-        set_limits(launch->plan, err) < 0 || drop_privileges(launch, err) < 0 ||
+        pass_oom_score(launch->plan, err) < 0 || set_limits(launch->plan, err) < 0 ||
+        drop_privileges(launch, err) < 0 ||
         landlock_enforce(launch->plan, launch->workspace, launch->tmp, err) < 0 ||
         launch_wait_at_gate(launch, err) < 0 || enter_working_dir(launch, err) < 0 ||
         restore_signals(launch, err) < 0 || load_seccomp(launch, outcome) < 0)

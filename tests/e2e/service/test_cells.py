@@ -8,6 +8,7 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import tempfile
 
 import pytest
 from conftest import BUILD, SLOWDOWN
@@ -446,3 +447,19 @@ def test_nothing_runs_or_is_written_without_its_record(open_cell, sealcell):
         log.execute("ALTER TABLE away RENAME TO task_records")
     assert cell.run("ls", task_id="t")["stdout"] == ""
     assert [record["exec"] for record in of_type(sealcell, "exec")] == [0]
+
+
+@pytest.mark.only_on("root")
+def test_a_cell_whose_files_fill_its_memory_can_delete_them(open_cell):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs:
+        os.chmod(tmpfs, 0o777)
+        grant = f'isolation process; filesystem {{ write "{tmpfs}" }}'
+        cell = open_cell(grant, backend="process", limits={"memory_bytes": 64 * MIB})
+        cell.run("echo work >f")
+        for _ in range(2):
+            assert cell.run(f"exec head -c 128M /dev/zero >{tmpfs}/large")["reason"] == "memory"
+            assert 48 * MIB < os.stat(f"{tmpfs}/large").st_size < 64 * MIB
+            removal = f"python3 -Sc 'import os; os.remove(\"{tmpfs}/large\")'"
+            assert ending(cell.run(removal)) == ("exited", 0, None)
+        assert cell.run(["cat", "f"])["stdout"] == "work\n"
+        assert cell.close()["reason"] == "exited"

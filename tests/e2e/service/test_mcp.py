@@ -351,10 +351,10 @@ def test_after_its_cell_has_ended_the_model_is_told_and_then_gets_a_new_one(serv
     server.ask("ping")
     told = server.run("touch g", failing=True)
     assert told.startswith("This call was not run") and "idle" in told and "its files" in told
-    assert server.run("ls") == "exit code 0"
+    assert "The workspace was saved" in told and server.run("ls").endswith("\nf\n")
     broken = server.run("kill -KILL $PPID", failing=True)
     assert broken.startswith("This call did not finish") and "executor was killed" in broken
-    assert server.run("ls") == "exit code 0"
+    assert server.run("ls").endswith("\nf\n")
 
 
 @pytest.mark.parametrize("is_used", [False, True])
@@ -416,3 +416,81 @@ def test_the_cell_is_destroyed_when_the_server_is_killed(serve, number):
 def test_a_bad_setting_stops_the_server_at_once_with_nothing_on_stdout(sealcell, options, cause):
     done = sealcell("mcp", "--json", *options, env={"SEALCELL_RUNSC": "/no/runsc"})
     assert (done.returncode, done.stdout) == (125, "") and cause in done.stderr
+
+
+@pytest.fixture(params=["root", "user"])
+def caller(request):
+    with Caller(is_root=request.param == "root") as made:
+        yield made
+
+
+def as_caller(caller, *arguments):
+    done = subprocess.run(caller.line(arguments), env=caller.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def holds_no_workspace(caller):
+    return not [*caller.state.glob("workspaces/*/*"), *caller.state.glob("private-workspaces/*")]
+
+
+HOG = "python3 -Sc 'import time; held = b\"x\" * (300 << 20); time.sleep(60)'"
+
+
+@pytest.mark.parametrize("backend", ["process", "namespace"])
+def test_a_command_that_runs_out_of_memory_dies_alone(serve, caller, backend):
+    server = serve(*on_backend(backend, caller.marker), *ACCEPT_LIMITS, caller=caller)
+    server.run("echo work >f; sleep 600 & echo $! >pid")
+    assert server.run("cat /proc/self/oom_score_adj").endswith("\n1000\n")
+    assert server.run(HOG, failing=True).startswith("memory ran out")
+    assert "one of its processes was killed" in server.run(f"{HOG}; true")
+    assert server.run("kill -KILL $$", failing=True) == "killed by signal 9"
+    assert server.run("kill -0 $(cat pid) && cat f").endswith("\nwork\n")
+    assert server.close()["reason"] == "exited"
+
+
+@pytest.mark.only_on("root")
+@pytest.mark.parametrize("backend", BACKENDS[2:])
+def test_running_out_of_memory_in_a_guest_loses_no_file(serve, backend):
+    server = serve(*on_backend(backend, "memory"))
+    server.run("echo work >f")
+    told = server.run("tail /dev/zero", failing=True)
+    assert "memory ran out" in told and ("sandbox has ended" in told) == (backend == "gvisor")
+    assert server.run("cat f").endswith("\nwork\n")
+
+
+@pytest.mark.parametrize("end", ["stdin", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("has_cell", [False, True])
+def test_the_models_files_last_as_long_as_the_server_and_no_longer(serve, caller, end, has_cell):
+    server = serve(*ACCEPT_LIMITS, caller=caller)
+    server.run("echo work >f; kill -KILL $PPID", failing=True)
+    if has_cell:
+        assert server.run("cat f").endswith("\nwork\n")
+    as_caller(caller, "recover")
+    assert json.loads(as_caller(caller, "workspace", "ls", "--json"))["workspaces"] == []
+    assert not holds_no_workspace(caller)
+    if end != "stdin":
+        server.process.send_signal(signal.Signals[end])
+        assert server.process.wait(60 * SLOWDOWN) == -signal.Signals[end]
+    server.finish()
+    if end == "SIGKILL" and not has_cell:
+        as_caller(caller, "run", *ACCEPT_LIMITS, "true")
+    host.wait_until(lambda: holds_no_workspace(caller), "the private workspace to go")
+    assert "expired" in as_caller(caller, "audit", "log", "--events")
+    caller.assert_nothing_left()
+
+
+def test_a_named_workspace_outlasts_a_killed_server_and_starts_again_with_its_input(serve, caller):
+    (seed := caller.folder / "seed").mkdir()
+    (seed / "f").write_text("seed\n")
+    options = (*ACCEPT_LIMITS, "--workspace", "w", "--input", seed)
+    server = serve(*options, caller=caller)
+    assert server.run("echo work >>f") == "exit code 0"
+    os.kill(server.supervisor(), signal.SIGKILL)
+    server.process.kill()
+    server.finish()
+    server = serve(*options, caller=caller)
+    told = server.run("cat f")
+    assert "\nseed\nwork\n" in told and "was interrupted" in told and "not from --input" in told
+    assert server.run("true") == "exit code 0"
+    server.close()
