@@ -93,6 +93,9 @@ static void add_mounts_inside(const struct plan *plan, struct plan *inner)
 {
     const char *own_place = NULL;
     LIST_EACH (op, plan->mounts) {
+        /* The jail masks these, or shows a snapshot of the input that lacks them. */
+        if (op->kind == MOUNT_MASK && plan->input.path && path_is_within(op->target, ROOTFS_INPUT))
+            continue;
         struct mount_op inside = as_the_guest_mounts(plan->arena, *op);
         if (op->kind == MOUNT_OWN) {
             own_place = op->target;

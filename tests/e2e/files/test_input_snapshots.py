@@ -42,7 +42,7 @@ class Rig:
 
     @contextlib.contextmanager
     def paused(self, script):
-        """Yields a function that lets a running task go on to the script, and returns its output."""
+        """Yields a function that lets a waiting task run the script, and returns its output."""
         command = ["sh", "-ec", f"echo; read line; {script}"]
         arguments = self.caller.run_arguments(command, [*self.options, "--input", self.project])
         line = self.caller.line(arguments)
