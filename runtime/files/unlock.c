@@ -14,7 +14,7 @@ struct unlocked {
 static struct unlock_stack {
     _Atomic size_t count;
     struct unlocked entries[MAX_WALKED_DEPTH + 2];
-} *shared;
+} * shared;
 
 int unlocks_share(void)
 {
@@ -46,8 +46,11 @@ bool entry_unlock(const struct walk_entry *entry, int access)
         return false;
     if (shared)
         push(entry);
-    fchmodat(entry->dir, entry->name, mode | needed, AT_SYMLINK_NOFOLLOW);
-    return true;
+    if (fchmodat(entry->dir, entry->name, mode | needed, AT_SYMLINK_NOFOLLOW) == 0)
+        return true;
+    if (shared)
+        shared->count--;
+    return false;
 }
 
 int entry_relock(const struct walk_entry *entry)
@@ -65,7 +68,8 @@ void unlocks_undo(int root)
         const struct unlocked *last = &shared->entries[shared->count - 1];
         struct stat status;
         if (fstatat(root, last->path, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-            status.st_ino == last->inode)
-            fchmodat(root, last->path, last->mode, AT_SYMLINK_NOFOLLOW);
+            status.st_ino == last->inode &&
+            fchmodat(root, last->path, last->mode, AT_SYMLINK_NOFOLLOW) < 0)
+            return;
     }
 }
