@@ -15,7 +15,7 @@ int cgroup_freeze(const struct cgroup *cgroup, bool frozen); /* needs a v2 group
 /* Exiting takes CPU time too, and a small CPU limit would stretch it past any deadline. */
 void cgroup_lift_cpu_share(const struct cgroup *cgroup);
 
-/* An eventfd for the v1 out-of-memory event. v2 needs none, as it kills the whole group. */
+/* An eventfd for the v1 out-of-memory event, at which a task ends. v2 kills the group itself. */
 int cgroup_watch_memory(const struct cgroup *cgroup, int *event, struct error *err);
 int64_t cgroup_cpu_time_ms(const struct cgroup *cgroup);
 bool cgroup_memory_is_full(const struct cgroup *cgroup, uint64_t limit);

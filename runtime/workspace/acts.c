@@ -129,13 +129,15 @@ static int trash(struct workspace_store *store, struct temp_dir *trashed, struct
 int workspace_remove(struct workspace_store *store, enum removal_cause cause, struct error *err)
 {
     AUTO_STORE_RECORD struct store_record logged = {store->state_dir, store->caller};
+    static const char *const causes[] = {[REMOVED_BY_COMMAND] = "command",
+                                         [REMOVED_BY_EXPIRY] = "expired",
+                                         [REMOVED_WITH_OWNER] = "server_ended"};
     AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
     /* What a killed first task left holds no checkpoint, so nothing is lost with it. */
-    if (cause == REMOVED_BY_COMMAND || store->newest > 0)
+    if (cause != REMOVED_BY_EXPIRY || store->newest > 0)
         workspace_add_act(store, &logged,
-                          json_pack("{s:s, s:s, s:o}", "action", "remove", "cause",
-                                    cause == REMOVED_BY_EXPIRY ? "expired" : "command", "removed",
-                                    workspace_summarize(store->newest, store->record)));
+                          json_pack("{s:s, s:s, s:o}", "action", "remove", "cause", causes[cause],
+                                    "removed", workspace_summarize(store->newest, store->record)));
     if (store_record_begin(&logged, err) < 0)
         return -1;
     int result = session_discard(store, err) < 0 ? -1 : trash(store, &trashed, err);

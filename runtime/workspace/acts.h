@@ -6,7 +6,8 @@
 
 enum removal_cause {
     REMOVED_BY_COMMAND,
-    REMOVED_BY_EXPIRY
+    REMOVED_BY_EXPIRY,
+    REMOVED_WITH_OWNER /* a private one */
 };
 
 /* Lock it with `leaves_session`: an interrupted task's files go too. */

@@ -61,7 +61,7 @@ static int remove_if_orphaned(const char *state_dir, const struct dir_reader *pi
         return 0;
     bool is_removed = workspace_store_locate(&store, &arena, state_dir, DEFAULT_TENANT, err) == 0 &&
                       workspace_lock(&store, pins->name, &claim, err) == 0 &&
-                      workspace_remove(&store, REMOVED_BY_EXPIRY, err) == 0;
+                      workspace_remove(&store, REMOVED_WITH_OWNER, err) == 0;
     if (!is_removed && err->code != ERROR_NO_WORKSPACE)
         return error_context(err, "cannot remove the private workspace %s", pins->name);
     unlinkat(pins->fd, pins->name, AT_REMOVEDIR);

@@ -209,7 +209,7 @@ def test_a_cell_works_on_each_backend_and_is_recovered_after_sigkill(serve, seal
     status, _, errors = server.finish()
     assert status == 125 and "sealcell recover" in errors
     assert sealcell("recover").returncode == sealcell("audit", "verify").returncode == 0
-    *_, last, crashed, _, destroyed = sealcell.records()
+    *_, last, crashed, _, destroyed = (each for each in sealcell.records() if "task" in each)
     assert (last["command"][-1], crashed["state"]) == ("sleep 100", "crashed")
     assert destroyed["state"] == "destroyed" and host.processes(marker) == {}
 
@@ -476,7 +476,7 @@ def test_the_models_files_last_as_long_as_the_server_and_no_longer(serve, caller
     if end == "SIGKILL" and not has_cell:
         as_caller(caller, "run", *ACCEPT_LIMITS, "true")
     host.wait_until(lambda: holds_no_workspace(caller), "the private workspace to go")
-    assert "expired" in as_caller(caller, "audit", "log", "--events")
+    assert "server_ended" in as_caller(caller, "audit", "log", "--events")
     caller.assert_nothing_left()
 
 

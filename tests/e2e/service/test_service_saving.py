@@ -1,5 +1,7 @@
 """Checkpoints of open cells, and large output where the state folder is small."""
 
+import subprocess
+
 import pytest
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
 from support.serving import Service
@@ -83,4 +85,8 @@ def test_changes_that_were_not_saved_are_the_first_thing_said(small_rig):
     broken = {"command": ["sh", "-c", "kill -KILL $PPID"]}
     ended = client.ask("POST", f"/v1/cells/{cell}/exec", broken).json["error"]["message"]
     assert ended.startswith("the task's changes were not saved")
+    inside = ["nsenter", "--mount", f"--target={small_rig.service.process.pid}"]
+    export = [*inside, small_rig.sealcell.program, "audit", "export"]
+    log = subprocess.run(export, env=small_rig.box.env, capture_output=True, text=True).stdout
+    assert '"message":"the task\'s changes were not saved' in log
     client.ok("DELETE", "/v1/workspaces/w")
