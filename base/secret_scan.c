@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sodium.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -19,7 +20,10 @@ enum {
     SHORTEST_PART = 8, /* a shorter one would also match ordinary text */
     SHORTEST_KEY_LINE = 40,
     WINDOW_STEP = 128 * 1024,
-    MAX_FORM_LENGTH = 256,
+    MAX_FORM_LENGTH = 2048,
+    MAX_KEY_HEADERS_LENGTH = 1024, /* from a key's heading to the end of its first line of base64 */
+    MAX_JUDGED_TOKEN_LENGTH = 128,
+    FILLER_LENGTH = 8, /* of one letter, as in "xxxxxxxx" */
     MAX_ARMOUR_LABEL_LENGTH = 64
 };
 
@@ -231,6 +235,95 @@ static bool seek_past_private_label(const char **at, const char *end)
     return false;
 }
 
+/* Each is long enough that a random token has it less than once in 100,000. */
+static bool has_example_word(const char *from, const char *to)
+{
+    static const char *const words[] = {"example",  "your-",    "your_",    "placeholder",
+                                        "redacted", "abcdefgh", "123456789"};
+    for (const char *at = from; at < to; at++)
+        for (size_t i = 0; i < COUNT_OF(words); i++)
+            if ((size_t)(to - at) >= strlen(words[i]) &&
+                strncasecmp(at, words[i], strlen(words[i])) == 0)
+                return true;
+    return false;
+}
+
+static const char *at_most(const char *from, const char *to, ptrdiff_t length)
+{
+    return to - from > length ? from + length : to;
+}
+
+static bool is_example_token(const char *from, const char *to)
+{
+    to = at_most(from, to, MAX_JUDGED_TOKEN_LENGTH);
+    for (const char *at = from; to - at >= FILLER_LENGTH; at++)
+        if (memcmp(at, at + 1, FILLER_LENGTH - 1) == 0)
+            return true;
+    return has_example_word(from, to);
+}
+
+/* The least base64 that a key has. Hex, paths and identifiers lack its mix of cases. */
+struct key_body {
+    size_t length, of_each_case;
+};
+
+static const struct key_body armoured_body = {60, 10}, headed_body = {44, 4};
+
+/* Line ends and escapes do not break a run: a key may be wrapped, in a string or in a URL. */
+static bool has_body(const char *from, const char *to, struct key_body least)
+{
+    size_t length = 0, capitals = 0, smalls = 0;
+    const char *run = from;
+    for (const char *at = from; at < to; at++) {
+        unsigned char letter = (unsigned char)*at;
+        if (letter == '\n' || letter == '\r' || letter == '\\' || letter == '%')
+            continue;
+        if (!isalnum(letter) && letter != '+' && letter != '/') {
+            length = capitals = smalls = 0;
+            run = at;
+            continue;
+        }
+        capitals += isupper(letter) != 0;
+        smalls += islower(letter) != 0;
+        if (++length < least.length || capitals < least.of_each_case || smalls < least.of_each_case)
+            continue;
+        if (!has_example_word(run, at))
+            return true;
+        length = capitals = smalls = 0;
+        run = at;
+    }
+    return false;
+}
+
+/* `next` starts another heading, which ends the search, so that the work stays linear. */
+static bool body_follows(const char *at, const char *end, const char *next, struct key_body least)
+{
+    end = at_most(at, end, MAX_KEY_HEADERS_LENGTH);
+    const char *const stops[] = {next, "-END ", "- END "};
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        const char *stop = memmem(at, (size_t)(end - at), stops[i], strlen(stops[i]));
+        end = stop ? stop : end;
+    }
+    return has_body(at, end, least);
+}
+
+static bool holds_key(const char *start, const char *end, bool passes_examples)
+{
+    for (size_t i = 0; i < COUNT_OF(token_forms); i++)
+        for (const char *at = start, *token;
+             (token = next_token(&token_forms[i], start, &at, end));)
+            if (!passes_examples || !is_example_token(token, at))
+                return true;
+    for (size_t i = 0; i < COUNT_OF(key_headings); i++)
+        for (const char *at = start; seek_past(&at, end, key_headings[i]);)
+            if (!passes_examples || body_follows(at, end, key_headings[i], headed_body))
+                return true;
+    for (const char *at = start; seek_past_private_label(&at, end);)
+        if (!passes_examples || body_follows(at, end, "BEGIN ", armoured_body))
+            return true;
+    return false;
+}
+
 const char *secret_scan_bytes(const struct secret_scan *secret_scan, const char *bytes,
                               size_t length)
 {
@@ -239,14 +332,7 @@ const char *secret_scan_bytes(const struct secret_scan *secret_scan, const char 
             return "credential";
     if (secret_scan->passes_keys)
         return NULL;
-    const char *end = bytes + length;
-    for (size_t i = 0; i < COUNT_OF(token_forms); i++)
-        if (next_token(&token_forms[i], bytes, &(const char *){bytes}, end))
-            return "key";
-    for (size_t i = 0; i < COUNT_OF(key_headings); i++)
-        if (seek_past(&(const char *){bytes}, end, key_headings[i]))
-            return "key";
-    return seek_past_private_label(&bytes, end) ? "key" : NULL;
+    return holds_key(bytes, bytes + length, secret_scan->passes_examples) ? "key" : NULL;
 }
 
 /* A text, and which of its bytes are secret. Secrets may overlap. */

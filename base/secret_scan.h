@@ -15,6 +15,8 @@ struct secret_scan {
     struct known_text *known;
     size_t longest;
     bool passes_keys; /* it looks only for what it knows */
+    /* A key's heading without a body, or a token that is plainly an example, may leave. */
+    bool passes_examples;
 };
 
 /* Keeps a copy in memory that a forked child and a core dump both see as zeros. */

@@ -543,6 +543,7 @@ components:
         path: {$ref: "#/components/schemas/Bytes"}
         sha256: {$ref: "#/components/schemas/Sha256"}
         size: {type: integer}
+        link: {$ref: "#/components/schemas/Bytes"}
 
     TaskRequest:
       description: running.md describes each member

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,9 +39,20 @@ static void note_fault(struct file_match *match, enum file_fault fault, const ch
         json_array_append_new(match->faults[fault].paths, json_text(path));
 }
 
+static bool is_link_to(int dir, const char *name, const json_t *recorded)
+{
+    char found[PATH_MAX + 1] = "";
+    AUTO_BUFFER struct buffer target = {0};
+    return readlinkat(dir, name, found, PATH_MAX) > 0 && json_bytes_decode(recorded, &target) &&
+           text_equal(found, buffer_text(&target));
+}
+
 /* 1 or 0, or -1 with errno. */
 static int has_content(int dir, const char *name, const struct stat *status, const json_t *artifact)
 {
+    const json_t *target = json_object_get(artifact, "link");
+    if (target)
+        return is_link_to(dir, name, target);
     uint64_t size = 0;
     if (!S_ISREG(status->st_mode) || !record_count(artifact, "size", &size) ||
         size != (uint64_t)status->st_size)

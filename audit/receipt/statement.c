@@ -28,6 +28,8 @@ static json_t *list_subjects(const json_t *receipt, const struct receipt_verdict
     AUTO_BUFFER struct buffer name = {0};
     for (size_t i = 0; i < json_array_size(verdict->artifacts); i++) {
         const json_t *artifact = json_array_get(verdict->artifacts, i);
+        if (json_object_get(artifact, "link"))
+            continue;
         buffer_set_length(&name, 0);
         json_bytes_decode(json_object_get(artifact, "path"), &name);
         json_array_append_new(subjects,

@@ -335,6 +335,7 @@ static void add_guests_figures(const struct guest *guest, struct sandbox_report 
         return;
     if (guest->report.peak_memory_bytes != UNMEASURED)
         out->peak_memory_bytes = guest->report.peak_memory_bytes;
+    out->killed_background = guest->report.killed_background;
     out->counts_input = guest->report.counts_input;
     out->input_read = guest->report.input_read;
     out->out_of_memory |= guest->report.out_of_memory;

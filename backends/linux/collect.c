@@ -130,6 +130,7 @@ void linux_collect(struct sandbox *sandbox, struct sandbox_report *out)
     if (out->process_count_peak > 0 && namespaces)
         out->process_count_peak--;
     out->out_of_memory &= !sandbox->launch.plan->survives_oom;
+    out->killed_background = sandbox->killed_background;
     out->out_of_memory |= sandbox->out_of_memory;
     out->saw_syscalls = sandbox->launch.plan->target.seccomp_listener;
     out->denials = denials_list(sandbox->denial_counts);

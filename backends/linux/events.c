@@ -228,6 +228,7 @@ static void hear_from_init(struct sandbox *sandbox, struct sandbox_event *out)
         *out = (struct sandbox_event){EVENT_EXEC_FAILED, .status = message.value};
         break;
     case MESSAGE_ENDED:
+        sandbox->killed_background = message.leaves_processes;
         report_end(sandbox, message.value, out);
         break;
     case MESSAGE_EXPIRED:

@@ -28,7 +28,7 @@ struct sandbox {
 
     int events; /* an epoll of the channel and these three */
     int listener, memory_event, sample_timer;
-    bool command_ended, out_of_memory;
+    bool command_ended, killed_background, out_of_memory;
     int64_t sampled_oom_kills; /* our own, where memory is sampled */
     int64_t told_oom_kills;    /* how many `observe` has reported */
     json_t *denial_counts;     /* by syscall name */

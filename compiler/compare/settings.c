@@ -204,26 +204,35 @@ static struct limit size_of(const struct policy *policy)
                                      : (struct limit){true, DEFAULT_ARTIFACT_BYTES};
 }
 
-void compare_artifacts(struct comparison *comparison)
+static void compare_patterns(struct comparison *comparison, artifact_rule_list rules,
+                             artifact_rule_list bounding, const char *what)
 {
     struct arena *arena = comparison->arena;
-    const struct artifact_rule *first = comparison->bound->artifacts.items;
+    const struct artifact_rule *first = bounding.items;
     keyed_list bound = {0};
-    LIST_EACH (rule, comparison->bound->artifacts)
+    LIST_EACH (rule, bounding)
         LIST_PUSH(
             arena, bound,
             {arena_strndup(arena, rule->pattern, strcspn(rule->pattern, "*?[\\")), rule->pattern});
     keyed_sort(&bound);
-    LIST_EACH (rule, comparison->policy->artifacts) {
+    LIST_EACH (rule, rules) {
         if (is_taken(comparison, bound, rule->pattern, pattern_covers))
             continue;
         const char *path = example_file(comparison, bound, rule->pattern);
         struct excess *excess =
-            add_excess(comparison, rule->span, first ? first->span : (struct span){0},
-                       "the artifact %s", path ? path : rule->pattern);
+            add_excess(comparison, rule->span, first ? first->span : (struct span){0}, "%s %s",
+                       what, path ? path : rule->pattern);
         if (!path)
             excess->doubt = comparison->steps_left ? "no one pattern covers it" : OUT_OF_STEPS;
     }
+}
+
+void compare_artifacts(struct comparison *comparison)
+{
+    const struct policy *policy = comparison->policy, *bound = comparison->bound;
+    compare_patterns(comparison, policy->artifacts, bound->artifacts, "the artifact");
+    compare_patterns(comparison, policy->artifact_releases, bound->artifact_releases,
+                     "keys in the artifact");
     if (comparison->policy->artifacts.count > 0)
         compare_quantity(comparison, "artifacts of size", LIMIT_OUTPUT, size_of(comparison->policy),
                          size_of(comparison->bound));

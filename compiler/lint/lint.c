@@ -83,24 +83,24 @@ static const struct artifact_rule *find_wider_pattern(const rule_index *index,
     return other_artifact_rule(index, arena_printf(&scratch, "%s%s", any, extension), rule);
 }
 
-static void lint_artifacts(const struct policy *policy, struct diagnostics *diags)
+static void lint_patterns(artifact_rule_list rules, const char *verb, struct diagnostics *diags)
 {
     rule_index index = {0};
-    LIST_EACH (rule, policy->artifacts)
+    LIST_EACH (rule, rules)
         rule_index_add(diags->arena, &index, rule->pattern, rule);
     rule_index_sort(&index);
-    LIST_EACH (rule, policy->artifacts) {
+    LIST_EACH (rule, rules) {
         const struct artifact_rule *wider = find_wider_pattern(&index, rule);
         if (!wider)
             continue;
-        LINT(diags, "redundant-rule", rule->span, "'%s' adds nothing: %s allows '%s'",
-             rule->pattern, span_place(diags->arena, wider->span), wider->pattern);
+        LINT(diags, "redundant-rule", rule->span, "'%s' adds nothing: %s %ss '%s'", rule->pattern,
+             span_place(diags->arena, wider->span), verb, wider->pattern);
         AUTO_BUFFER struct buffer literal = {0};
         policy_append_string(&literal, wider->pattern);
         if (wider->span.source == rule->span.source)
             diagnostics_help(diags, "remove one of the two");
         else
-            diagnostics_help(diags, "rules add up; to narrow, first write: remove allow %s",
+            diagnostics_help(diags, "rules add up; to narrow, first write: remove %s %s", verb,
                              buffer_text(&literal));
     }
 }
@@ -129,7 +129,8 @@ void policy_lint(const struct policy *policy, struct diagnostics *diags)
     lint_syscalls(policy, diags);
     lint_network(policy, diags);
     lint_commands(policy, diags);
-    lint_artifacts(policy, diags);
+    lint_patterns(policy->artifacts, "allow", diags);
+    lint_patterns(policy->artifact_releases, "release", diags);
     lint_repeats(policy, diags);
 }
 

@@ -114,6 +114,8 @@ struct artifact_rule {
     struct span span;
 };
 
+typedef LIST(struct artifact_rule) artifact_rule_list;
+
 /* A policy named by `within`. */
 struct ceiling {
     const struct policy *policy; /* NULL where a snapshot was restored: it has only the digest */
@@ -163,7 +165,8 @@ struct policy {
     struct span image_span;
     network_rule_list network;
     credential_list credentials;
-    LIST(struct artifact_rule) artifacts;
+    artifact_rule_list artifacts;
+    artifact_rule_list artifact_releases; /* files that may leave although they hold a key */
     struct limit artifact_size;
     LIST(struct ceiling) within;
     LIST(struct expectation) expectations;

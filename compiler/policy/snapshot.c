@@ -10,7 +10,9 @@
 #include "compiler/policy/text.h"
 
 enum {
+    /* A snapshot has the lowest format that can hold it, so that a policy keeps its digest. */
     SNAPSHOT_FORMAT = 1,
+    SNAPSHOT_FORMAT_WITH_RELEASES = 2,
     LANGUAGE_VERSION = 1
 };
 
@@ -225,6 +227,7 @@ void policy_take_snapshot(struct arena *arena, struct policy *policy)
     buffer_putc(out, '{');
     if (policy->artifact_size.set)
         put_number(out, "artifact_bytes", policy->artifact_size.value);
+    PUT_LIST(out, "artifact_releases", policy->artifact_releases, put_artifact);
     PUT_LIST(out, "artifacts", policy->artifacts, put_artifact);
     PUT_LIST(out, "commands", policy->commands, put_command);
     PUT_LIST(out, "credentials", policy->credentials, put_credential);
@@ -240,7 +243,8 @@ void policy_take_snapshot(struct arena *arena, struct policy *policy)
     PUT_LIST(out, "syscalls", policy->syscalls, put_syscall);
     if (policy->threat != THREAT_UNSTATED)
         put_text(out, "threat", threat_name(policy->threat));
-    put_number(out, "v", SNAPSHOT_FORMAT);
+    put_number(out, "v",
+               policy->artifact_releases.count ? SNAPSHOT_FORMAT_WITH_RELEASES : SNAPSHOT_FORMAT);
     PUT_LIST(out, "within", policy->within, put_ceiling);
     buffer_putc(out, '}');
 

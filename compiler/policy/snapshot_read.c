@@ -149,6 +149,11 @@ static void read_artifact(struct arena *arena, const json_t *pattern, struct pol
     LIST_PUSH(arena, policy->artifacts, {text_from_json(arena, pattern), place});
 }
 
+static void read_release(struct arena *arena, const json_t *pattern, struct policy *policy)
+{
+    LIST_PUSH(arena, policy->artifact_releases, {text_from_json(arena, pattern), place});
+}
+
 static void read_ceiling(struct arena *arena, const json_t *digest, struct policy *policy)
 {
     LIST_PUSH(arena, policy->within, {NULL, place, text_from_json(arena, digest)});
@@ -182,7 +187,7 @@ static const struct {
     {"credentials", read_credential}, {"env", read_env},
     {"filesystem", read_path},        {"flags", read_flag},
     {"network", read_network},        {"syscalls", read_syscall},
-    {"within", read_ceiling},
+    {"within", read_ceiling},         {"artifact_releases", read_release},
 };
 
 struct policy *snapshot_restore(struct arena *arena, const char *name, const char *snapshot)

@@ -187,22 +187,29 @@ static struct verb limit_verb(size_t id)
 }
 const struct block_kind limits_block = {"limit", .verb_at = limit_verb};
 
-static int put_artifact(struct reader *reader, const struct atom *string, const void *unused)
+static int put_artifact(struct reader *reader, const struct atom *string, const void *context)
 {
-    (void)unused;
+    const enum entry_kind *kind = context;
     const char *pattern = path_clean_relative(reader->arena, string->text);
     if (!pattern || !*pattern) {
         diagnostics_error(reader->diags, string->span, "'%s' names nothing inside the workspace",
                           string->text);
         return diagnostics_help(reader->diags, "write a relative pattern without '..'");
     }
-    return entry_put(reader, (struct entry){ENTRY_ARTIFACT, verb_and_string(reader, pattern),
+    return entry_put(reader, (struct entry){*kind, verb_and_string(reader, pattern),
                                             .span = string->span, .text = pattern});
 }
 
 static int read_artifacts(struct reader *reader)
 {
-    return for_each_item(reader, take_list(reader, ATOM_STRING, "a pattern"), put_artifact, NULL);
+    return for_each_item(reader, take_list(reader, ATOM_STRING, "a pattern"), put_artifact,
+                         &(enum entry_kind){ENTRY_ARTIFACT});
+}
+
+static int read_artifact_releases(struct reader *reader)
+{
+    return for_each_item(reader, take_list(reader, ATOM_STRING, "a pattern"), put_artifact,
+                         &(enum entry_kind){ENTRY_ARTIFACT_RELEASE});
 }
 
 static int read_artifact_size(struct reader *reader)
@@ -215,6 +222,7 @@ static int read_artifact_size(struct reader *reader)
 
 static const struct verb artifact_verbs[] = {
     {"allow", read_artifacts, "allow \"report.json\", \"dist/**\"", VERB_REMOVABLE},
+    {"release", read_artifact_releases, "release \"tests/*.key\"", VERB_REMOVABLE},
     {"size", read_artifact_size, "size 50MiB"},
     {0},
 };

@@ -125,7 +125,8 @@ static bool is_a_rule(const struct entry *entry)
 {
     return entry->kind == ENTRY_PATH || entry->kind == ENTRY_COMMAND ||
            entry->kind == ENTRY_SYSCALL || entry->kind == ENTRY_NETWORK ||
-           entry->kind == ENTRY_ARTIFACT || entry->kind == ENTRY_CREDENTIAL_REQUEST;
+           entry->kind == ENTRY_ARTIFACT || entry->kind == ENTRY_ARTIFACT_RELEASE ||
+           entry->kind == ENTRY_CREDENTIAL_REQUEST;
 }
 
 /* Folds `later` into `kept` where the two say the same, or where one replaces the other. */
@@ -212,6 +213,9 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
         break;
     case ENTRY_ARTIFACT:
         LIST_PUSH(arena, policy->artifacts, {entry->text, entry->span});
+        break;
+    case ENTRY_ARTIFACT_RELEASE:
+        LIST_PUSH(arena, policy->artifact_releases, {entry->text, entry->span});
         break;
     case ENTRY_EXPECTATION:
         LIST_PUSH(arena, policy->expectations, entry->expectation);

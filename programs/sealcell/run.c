@@ -168,7 +168,8 @@ static void print_trace(const struct task *task)
 static void print_notes(const struct task *task)
 {
     const struct streams *streams = &task->streams;
-    const char *hint = task_exit_status(task) != 0 ? task_hint(task) : NULL;
+    const char *hint =
+        task_exit_status(task) != 0 || task->report.killed_background ? task_hint(task) : NULL;
     struct error err;
     if (streams->truncated)
         cli_print_line(stderr, "sealcell: output was cut after %" PRIu64 " of %" PRIu64 " bytes",

@@ -8,26 +8,6 @@
 #include "programs/sealcell/cli/output.h"
 #include "runtime/workspace/history.h"
 
-static const struct {
-    const char *reason, *meaning;
-} meanings[] = {
-    {"no_match", "nothing matches it"},
-    {"not_allowed", "the policy's 'artifacts' rules do not allow it"},
-    {"folder", "it is a folder; end the pattern with /** for its files"},
-    {"link", "it is a link"},
-    {"special_file", "it is a pipe, socket or device"},
-    {"too_large", "it would pass the policy's artifacts 'size'"},
-    {"too_many", "it would pass the cap on the number of artifacts"},
-    {"too_deep", "its path is past the cap on depth or length"},
-    {"mount", "it is a mount"},
-    {"credential", "it holds one of the task's credentials"},
-    {"key", "it holds what looks like a private key or a token"},
-    {"unreadable", "it could not be read"},
-    {"unwritable", "it could not be written"},
-    {"not_run", "the command did not run"},
-    {"still_running", "a process of the task may be alive"},
-};
-
 int read_expires_flag(const struct invocation *invocation, uint64_t *keep_ms, struct error *err)
 {
     const char *text = option_value(invocation, "expires");
@@ -79,10 +59,7 @@ static void print_skips(const char *what, const struct skips *skips)
         const json_t *pattern = json_object_get(skip, "pattern");
         if (!json_bytes_decode(pattern ? pattern : json_object_get(skip, "path"), &name))
             buffer_puts(&name, "(a secret name)");
-        const char *why = cli_field(skip, "reason");
-        for (size_t i = 0; i < COUNT_OF(meanings); i++)
-            if (text_equal(why, meanings[i].reason))
-                why = meanings[i].meaning;
+        const char *why = artifacts_explain_skip(cli_field(skip, "reason"));
         cli_print_line(stderr, "sealcell: %s '%s': %s", what, buffer_text(&name), why);
     }
     if (skips->unlisted > 0)
@@ -103,6 +80,9 @@ void run_files_print_notes(const struct task *task)
     size_t count = json_array_size(artifacts->taken);
     print_workspace_notes(task->outputs.named.summary);
     print_skips("skipped the artifact", &artifacts->skips);
+    if (*artifacts->output.older_dir)
+        cli_print_line(stderr, "sealcell: older files of the withheld names are now in %s/%s",
+                       artifacts->path, artifacts->output.older_dir);
     print_skips("the checkpoint leaves out", &task->outputs.named.left_out);
     if (count > 0 && !task->request->artifacts.output)
         cli_print_line(stderr, "sealcell: %zu artifact%s in %s", count,

@@ -84,8 +84,7 @@ static int read_contents(struct replay *replay, struct error *err)
         return unreadable(replay, err);
     replay->contents = json_loadb(buffer_text(&text), text.length, 0, NULL);
     int64_t version = json_get_integer(replay->contents, "v");
-    return version >= 1 && version <= RECORDING_FORMAT ? 0
-                                                                       : unsupported(replay, err);
+    return version >= 1 && version <= RECORDING_FORMAT ? 0 : unsupported(replay, err);
 }
 
 /* What the policy passes on comes from the recording, and not from this caller. */
@@ -109,7 +108,8 @@ static int restore_policy(struct replay *replay, struct error *err)
     struct arena *arena = replay->recording_store.recordings.arena;
     const json_t *contents = replay->contents;
     AUTO_BUFFER struct buffer snapshot = {0};
-    if (objects_read(&replay->objects, objects_find(&replay->objects, hash_at(contents, "policy")), &snapshot) < 0)
+    if (objects_read(&replay->objects, objects_find(&replay->objects, hash_at(contents, "policy")),
+                     &snapshot) < 0)
         return unreadable(replay, err);
     struct policy *policy =
         snapshot_restore(arena, text_from_json(arena, json_object_get(contents, "policy_name")),
@@ -132,7 +132,8 @@ static int copy_out(struct replay *replay, const char *key, struct error *err)
     AUTO_FD int file = recording_store_make_file(&replay->recording_store, 0, err);
     if (file < 0)
         return -1;
-    if (objects_copy(&replay->objects, objects_find(&replay->objects, hash_at(replay->contents, key)), file) < 0)
+    if (objects_copy(&replay->objects,
+                     objects_find(&replay->objects, hash_at(replay->contents, key)), file) < 0)
         return unreadable(replay, err);
     return fd_take(&file);
 }
@@ -157,7 +158,9 @@ static int restore_request(struct replay *replay, const char *output, struct err
         .forgoes_network = json_is_true(json_object_get(contents, "no_network")),
         .artifacts = {texts_from_json(arena, json_object_get(contents, "artifacts")),
                       output ? output
-                             : path_join(arena, replay->recording_store.staged.path, "artifacts")},
+                             : path_join(arena, replay->recording_store.staged.path, "artifacts"),
+                      .follows_first_rules =
+                          !json_object_get(json_object_get(contents, "outcome"), "artifact_rules")},
         .replay = replay,
     };
     for (size_t i = 0; i < command.count; i++)
@@ -190,7 +193,8 @@ int replay_unpack_tree(struct replay *replay, const char *tree, int root, int in
     AUTO_MANIFEST struct manifest manifest = {0};
     if (manifest_load(&replay->objects, objects_find(&replay->objects, tree), &manifest) < 0)
         return unreadable(replay, err);
-    if (manifest_apply(&manifest, &replay->objects, root, (struct apply_options){.interrupt = interrupt}, err) == 0)
+    if (manifest_apply(&manifest, &replay->objects, root,
+                       (struct apply_options){.interrupt = interrupt}, err) == 0)
         return 0;
     return err->code == ERROR_WORKSPACE_DAMAGED ? damaged(replay, err) : -1;
 }
@@ -219,7 +223,8 @@ static int restore_input_files(struct replay *replay, struct error *err)
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *entry = json_array_get(files, i);
         AUTO_BUFFER struct buffer content = {0};
-        if (objects_read(&replay->objects, objects_find(&replay->objects, hash_at(entry, "content")), &content) < 0)
+        if (objects_read(&replay->objects,
+                         objects_find(&replay->objects, hash_at(entry, "content")), &content) < 0)
             return unreadable(replay, err);
         struct input_file file = {text_from_json(arena, json_object_get(entry, "path")),
                                   arena_strndup(arena, buffer_text(&content), content.length),

@@ -81,7 +81,7 @@ int spool_open_file(const char *path, const char *name)
     AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_FD int file = dir < 0 ? -1
                                : fd_open_resolving(dir, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC, 0,
-                                                   RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+                                                   RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS);
     if (file < 0 || fstat(file, &status) < 0)
         return -1;
     errno = ENOENT;

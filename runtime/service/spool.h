@@ -22,7 +22,7 @@ int spool_mark_queued(const char *path, struct error *err);
 int spool_lock(const char *path); /* the folder, which is not swept while it is open */
 int spool_make(const char *path); /* the same, cleared of what an earlier task of that id left */
 int spool_create_file(int dir, const char *name);
-int spool_open_file(const char *path, const char *name); /* a regular file beneath it */
+int spool_open_file(const char *path, const char *name); /* a regular file; no link leads out */
 
 /* Removes what is older or more than `settings`, those of the service, allow. */
 void spool_sweep(const char *state_dir, const json_t *settings);

@@ -208,6 +208,11 @@ const char *task_hint(const struct task *task)
     case REASON_EXITED:
     case REASON_SIGNALED:
         advise_on_failure(task, &hint);
+        if (task->report.killed_background)
+            buffer_printf(&hint,
+                          "%sbackground processes were killed when the command ended; "
+                          "if their work matters, end the command with 'wait'",
+                          hint.length > 0 ? ". Also, " : "");
         break;
     default:
         if (outcome->exec_errno)

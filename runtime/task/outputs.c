@@ -13,7 +13,7 @@ int outputs_prepare(struct task *task, struct error *err)
     if (named_workspace_lock(task, err) < 0)
         return -1;
     return artifacts_prepare(&outputs->artifacts, task->arena, &task->request->artifacts, task->id,
-                             err);
+                             task->request->inputs.dir, err);
 }
 
 int outputs_begin(struct task *task, struct error *err)
@@ -23,6 +23,10 @@ int outputs_begin(struct task *task, struct error *err)
     if (outputs->artifacts.taken) {
         if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
             return -1;
+        bool is_on_host =
+            workspace.host_path && !task->plan->target.rootfs && !task->plan->target.guest;
+        outputs->workspace_path =
+            is_on_host ? arena_strdup(task->arena, workspace.host_path) : ROOTFS_WORKSPACE;
         outputs->workspace = fcntl(workspace.dir, F_DUPFD_CLOEXEC, 0);
         if (outputs->workspace < 0)
             return error_errno(err, "cannot hold the workspace open");
@@ -38,8 +42,8 @@ static int take_artifacts(struct task *task, struct error *err)
         return 0;
     }
     if (task->report.all_dead)
-        return artifacts_take(&outputs->artifacts, outputs->workspace, task->plan->policy,
-                              &outputs->secret_scan, err);
+        return artifacts_take(&outputs->artifacts, outputs->workspace, outputs->workspace_path,
+                              task->plan->policy, &outputs->secret_scan, err);
     artifacts_forgo(&outputs->artifacts, "still_running");
     return error_coded(err, ERROR_STILL_RUNNING,
                        "no artifact was kept: not every process of the task was confirmed dead");
@@ -55,6 +59,8 @@ void outputs_finish(struct task *task)
     outputs->has_failed = named_workspace_save(task, &outputs->error) < 0;
     if (take_artifacts(task, outputs->has_failed ? &of_artifacts : &outputs->error) < 0)
         outputs->has_failed = true;
+    /* A replay's verdict says whether the recorded task kept the same files. */
+    outputs->is_incomplete = outputs->artifacts.withheld > 0 && !task->request->replay;
     fd_close(&outputs->workspace);
     secret_scan_free(&outputs->secret_scan);
     artifacts_report(&outputs->artifacts, task->observed);

@@ -7,10 +7,12 @@
 struct task;
 
 struct outputs {
-    int workspace; /* held from before the start until the files are taken */
+    int workspace;              /* held from before the start until the files are taken */
+    const char *workspace_path; /* as the task sees it */
     struct secret_scan secret_scan;
     struct artifacts artifacts;
     struct named_workspace named;
+    bool is_incomplete; /* an artifact was withheld: the run fails, but can be recorded */
     bool has_failed;
     struct error error;
 };

@@ -260,6 +260,7 @@ json_t *recorder_outcome(const struct task *task)
     json_t *outcome = outcome_to_json(&task->outcome);
     json_t *artifacts = task->outputs.artifacts.taken;
     json_object_set_new(outcome, "artifacts", artifacts ? json_incref(artifacts) : json_array());
+    json_object_set_new(outcome, "artifact_rules", json_integer(ARTIFACT_RULES_VERSION));
     return outcome;
 }
 

@@ -71,31 +71,32 @@ static int compare_output(struct task *task, size_t stream, json_t *differences)
     return 0;
 }
 
-static json_t *digests_by_path(struct arena *arena, const json_t *outcome)
+static json_t *index_by_path(struct arena *arena, const json_t *outcome)
 {
     const json_t *artifacts = json_object_get(outcome, "artifacts");
-    json_t *digests = json_object();
+    json_t *index = json_object();
     for (size_t i = 0; i < json_array_size(artifacts); i++) {
-        const json_t *artifact = json_array_get(artifacts, i);
-        json_object_set_nocheck(digests, text_from_json(arena, json_object_get(artifact, "path")),
-                                json_object_get(artifact, "sha256"));
+        json_t *artifact = json_array_get(artifacts, i);
+        json_object_set_nocheck(index, text_from_json(arena, json_object_get(artifact, "path")),
+                                artifact);
     }
-    return digests;
+    return index;
 }
 
 static void compare_artifacts(struct arena *arena, const json_t *recorded, const json_t *replayed,
                               json_t *differences)
 {
-    AUTO_JSON *before = digests_by_path(arena, recorded);
-    AUTO_JSON *now = digests_by_path(arena, replayed);
+    AUTO_JSON *before = index_by_path(arena, recorded);
+    AUTO_JSON *now = index_by_path(arena, replayed);
     AUTO_JSON *either = json_copy(before);
     json_object_update(either, now);
     const char *path;
     const json_t *unused;
     json_object_foreach (either, path, unused) {
-        const char *was = json_get_string(before, path), *is = json_get_string(now, path);
+        const json_t *old = json_object_get(before, path), *new = json_object_get(now, path);
+        const char *was = json_get_string(old, "sha256"), *is = json_get_string(new, "sha256");
         const char *change = !was ? "is new" : !is ? "is missing" : "has other content";
-        if (!text_equal(was, is))
+        if (!text_equal(was, is) || !json_object_get(old, "link") != !json_object_get(new, "link"))
             add(differences, "artifact", arena_printf(arena, "'%s' %s", path, change),
                 json_pack("{s:o, s:s?, s:s?}", "path", json_text(path), "recorded", was, "replayed",
                           is));

@@ -27,6 +27,8 @@ static bool run_failure(const struct task *task, struct error *err)
     } else if (task->streams.loss_errno != 0) {
         error_coded(err, ERROR_STREAM_LOST, "cannot relay the task's input or output: %s",
                     strerror(task->streams.loss_errno));
+    } else if (task->outputs.is_incomplete) {
+        *err = task->outputs.artifacts.withholding;
     } else {
         return false;
     }
@@ -55,7 +57,7 @@ int task_exit_status(const struct task *task)
     if (!proof_is_complete(&task->proof) && !task->outputs.named.is_kept)
         return EXIT_NOT_CLEAN;
     if (!task->is_recorded || task->outputs.has_failed || task->recorder.has_failed ||
-        task->streams.loss_errno != 0)
+        task->streams.loss_errno != 0 || task->outputs.is_incomplete)
         return EXIT_REFUSED;
     return outcome_exit_status(&task->outcome);
 }

@@ -115,6 +115,7 @@ static json_t *move_report(struct wire *wire, struct sandbox_report *report)
     WIRE_RANGE(wire, report->process_count_peak, UNMEASURED, JSON_MAX_INTEGER);
     WIRE_RANGE(wire, report->disk_bytes, UNMEASURED, JSON_MAX_INTEGER);
     WIRE_RANGE(wire, report->out_of_memory, 0, 1);
+    WIRE_RANGE(wire, report->killed_background, 0, 1);
     WIRE_RANGE(wire, report->counts_input, 0, 1);
     WIRE_RANGE(wire, report->input_read, 0, INT64_MAX);
     for (enum limit_id id = 0; id < LIMIT_COUNT; id++)

@@ -22,7 +22,7 @@ enum {
 static struct gvisor_init init;
 static int signals = -1; /* SIGCHLD, and SIGALRM for the deadline */
 static struct sandbox_event pending;
-static bool is_lingering, is_ending, is_empty;
+static bool is_lingering, is_ending, is_empty, has_killed_background;
 
 static int create(struct backend_host *host, const struct sandbox_spec *spec, struct ledger *ledger,
                   struct sandbox **out, struct error *err)
@@ -100,6 +100,8 @@ static void handle_change(pid_t child, int status)
         if (!is_lingering)
             kill_everything();
         pending = end_of_command(init.outcome, status);
+    } else if (is_ending && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+        has_killed_background = true;
     }
 }
 
@@ -191,6 +193,7 @@ static void collect(struct sandbox *sandbox, struct sandbox_report *out)
     for (uint64_t deadline = clock_now_ms() + KILL_TIMEOUT_MS; !is_empty && reap_by(deadline);)
         pending.kind = EVENT_NONE;
     observe(sandbox, true, out);
+    out->killed_background = has_killed_background;
 }
 
 const struct backend backend_in_gvisor = {

@@ -32,6 +32,7 @@ struct rootfs_report {
 struct message {
     enum message_type type;
     int value;
+    bool leaves_processes;       /* ENDED: others are still running, and will be killed */
     uint64_t mount_namespace;    /* PREPARED: its id, or 0 where the kernel has none */
     struct rootfs_report rootfs; /* PREPARED */
     char text[sizeof((struct error *)0)->message];

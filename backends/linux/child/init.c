@@ -246,6 +246,15 @@ static int start_command(struct init *init, struct error *err)
     return channel_send(init->launch->channel, &message, (int[]){listener, -1}) == 0 && !failed;
 }
 
+/* Orphans become our children, so any process that outlives the command leaves us one. */
+static bool has_live_child(void)
+{
+    pid_t child;
+    while ((child = waitpid(-1, NULL, WNOHANG | __WALL)) > 0)
+        continue;
+    return child == 0;
+}
+
 /* Returns false when the task is over. */
 static bool reap(struct init *init)
 {
@@ -265,9 +274,11 @@ static bool reap(struct init *init)
             continue;
         }
         init->command = 0;
+        const struct message ended = {.type = MESSAGE_ENDED,
+                                      .value = status,
+                                      .leaves_processes = !init->lingering && has_live_child()};
         /* Retry, since a queue full of MESSAGE_STOPPED must not lose the exit status. */
-        while (channel_send_value(init->launch->channel, MESSAGE_ENDED, status) < 0 &&
-               errno == EAGAIN &&
+        while (channel_send(init->launch->channel, &ended, NULL) < 0 && errno == EAGAIN &&
                fd_wait(init->launch->channel, POLLOUT, clock_now_ms() + BACKSTOP_MS) > 0)
             continue;
         if (!init->lingering)

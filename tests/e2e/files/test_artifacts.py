@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 from support.host_kind import of_this_host
 
-PEM = "-----BEGIN {}PRIVATE KEY{}-----"
+PEM = "-----BEGIN {}PRIVATE KEY{}-----\n{}" + "Qx7kVb2NwLp9ZrTd" * 4
 
 
 @pytest.fixture
@@ -71,7 +72,8 @@ def test_everything_skipped_has_a_reason(harvest, tmp_path):
     (tmp_path / "canary").write_text("host")
     script = f"""ln -s {tmp_path}/canary link; ln -s {tmp_path} up; mkfifo pipe; mkdir dir
         truncate -s 1T sparse; touch ok; mkdir -p $(yes deep/ | head -300 | tr -d '\\n')"""
-    result = harvest(script, "link", "up/canary", "pipe", "dir", "sparse", "ok", "deep/**")
+    patterns = ("link", "up/canary", "pipe", "dir", "sparse", "ok", "deep/**")
+    result = harvest(script, *patterns, status=125)
     assert taken(result) == ["ok"]
     assert skipped(result) == {
         "link": "link",
@@ -86,7 +88,7 @@ def test_everything_skipped_has_a_reason(harvest, tmp_path):
 
 def test_a_policy_narrows_paths_and_the_total_size(harvest):
     narrow = ["--with", 'artifacts { remove allow "**"; allow "*.txt"; size 5B }']
-    result = harvest("echo 12 | tee a.txt b.txt c.bin", "*", options=narrow)
+    result = harvest("echo 12 | tee a.txt b.txt c.bin", "*", options=narrow, status=125)
     assert taken(result) == ["a.txt"]
     assert skipped(result) == {"b.txt": "too_large", "c.bin": "not_allowed"}
 
@@ -101,13 +103,14 @@ def test_a_supervisor_killed_while_it_copies_leaves_no_part_of_a_file(harvest, s
 
 
 def test_the_paths_of_artifacts_are_capped_in_all(harvest):
-    result = harvest("p=$(printf %0250d/ 1 2 3 4); mkdir -p $p; cd $p; touch $(seq 1100)", "**")
+    script = "p=$(printf %0250d/ 1 2 3 4); mkdir -p $p; cd $p; touch $(seq 1100)"
+    result = harvest(script, "**", status=125)
     assert (1 << 20) - 1010 < len("".join(taken(result))) <= 1 << 20
     assert "too_many" in skipped(result).values()
 
 
 def test_the_number_of_artifacts_is_capped(harvest):
-    result = harvest("seq 11005 | xargs touch", "*")
+    result = harvest("seq 11005 | xargs touch", "*", status=125)
     assert (len(taken(result)), set(skipped(result).values())) == (10000, {"too_many"})
     assert result["artifacts_skipped_unlisted"] == 5
 
@@ -118,16 +121,20 @@ def test_keys_are_withheld_wherever_they_lie(harvest, sealcell, tmp_path, out):
     source.mkdir()
     own = [p for p in sealcell.state.rglob("*key*") if b"PRIVATE+KEY" in p.read_bytes()]
     keys = {
-        "pem": PEM.format("", ""),
-        "ssh": PEM.format("OPENSSH ", ""),
-        "pgp": PEM.format("PGP ", " BLOCK"),
+        "pem": PEM.format("", "", ""),
+        "encrypted": PEM.format("RSA ", "", "Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n"),
+        "in_json": json.dumps(PEM.format("", "", "").replace("Q", "/")).replace("/", "\\/"),
+        "in_url": PEM.format("", "", "").replace("Q", "%2B"),
+        "ssh": PEM.format("OPENSSH ", "", ""),
+        "pgp": PEM.format("PGP ", " BLOCK", "Comment: a key\n\n"),
         "token": "ghp_" + "a1" * 18,
-        "straddling": "\0" * (128 * 1024 - 10) + "AKIA" + "Z" * 16,
+        "straddling": "\0" * (128 * 1024 - 10) + "AKIA" + "Z7" * 8,
+        "straddling_pem": "\0" * (128 * 1024 - 10) + PEM.format("", "", "Comment: x\n" * 80),
         "own": own[0].read_text(),
     }
     for name, text in {**keys, "fine": "-----BEGIN PUBLIC KEY----- ghp_short ASIA"}.items():
         (source / name).write_text(text)
-    result = harvest("true", "*", options=["--input", source])
+    result = harvest("true", "*", options=["--input", source], status=125)
     assert (os.listdir(out), skipped(result)) == (["fine"], dict.fromkeys(keys, "key"))
 
 
@@ -135,11 +142,41 @@ def test_credentials_are_withheld_in_content_and_in_names(harvest, sealcell, out
     policy = """network { allow "api.example.org" port 443 }
         credential api { from env "API"; header "X-Key" "{}"
                          allow GET "https://api.example.org/*" }"""
-    script = 'echo "$API" > placeholder; s=hunter; echo ${s}2222 > secret; touch ${s}2222 fine'
-    result = harvest(script, "*", options=["--with", policy], env={"API": "hunter2222"})
+    script = """echo "$API" > placeholder; s=hunter; echo ${s}2222 > secret; touch ${s}2222 fine
+        ln -s ${s}2222 link"""
+    options = ["--with", policy, "--with", 'artifacts { release "**" }']
+    result = harvest(script, "*", options=options, env={"API": "hunter2222"}, status=125)
     assert os.listdir(out) == ["fine"]
-    assert skipped(result) == dict.fromkeys(["placeholder", "secret", None], "credential")
-    assert "hunter2222" not in json.dumps(sealcell.records())
+    assert skipped(result) == dict.fromkeys(["placeholder", "secret", "link", None], "credential")
+    assert "hunter2222" not in json.dumps([result, sealcell.records()])
+
+
+def test_a_ceiling_binds_a_release(harvest, tmp_path):
+    (tmp_path / "ceiling").write_text('extends "medium"\nartifacts { release "tests/**" }')
+    within = ["--with", f'within "{tmp_path}/ceiling"', "--with"]
+    harvest("true", "a", options=[*within, 'artifacts { release "tests/a" }'])
+    result = harvest("true", "a", options=[*within, 'artifacts { release "a" }'], status=125)
+    assert "keys in the artifact a" in json.dumps(result["error"])
+
+
+def test_a_replay_has_the_links_releases_and_withheld_files_of_its_recording(harvest, sealcell):
+    script = "ln -s a link; printf 'ghp_%s' $(seq -s a 10 30) | tee a b"
+    options = ["--record", "--task-id", "t", "--with", 'artifacts { release "a" }']
+    recorded = harvest(script, "*", options=options, status=125)
+    replayed = json.loads(sealcell("replay", "t", "--json").stdout)
+    assert replayed["replay"]["matches"]
+    assert taken(recorded) == taken(replayed) == ["a", "link"]
+
+
+@pytest.mark.parametrize(
+    "policy", ["low", "medium", pytest.param("high", marks=pytest.mark.gvisor)]
+)
+def test_the_hint_says_when_background_processes_were_killed(harvest, sealcell, policy):
+    options = ["--policy", policy]
+    assert harvest("touch a & wait", "a", options=options)["hint"] is None
+    script = "(sleep 600; touch a) &"
+    assert "background processes were killed" in harvest(script, "a", options=options)["hint"]
+    assert "background processes" in sealcell("run", *options, "sh", "-c", script).stderr
 
 
 def test_artifacts_are_taken_after_a_timeout(harvest):
@@ -215,6 +252,9 @@ def test_patterns_cannot_keep_the_supervisor_busy(harvest):
         pytest.skip("under emulation, even one name takes minutes")
     patterns = [f"**/{'*/' * 127}z{number}" for number in range(256)]
     script = f"mkdir -p {'d/' * 250}; cd {'d/' * 250}; touch $(seq 500)"
-    result = harvest(script, *patterns, status=125)
+    # The cap is on CPU time, which a busy machine hands out slowly. Uncapped, it takes minutes.
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    result = harvest(script, *patterns, status=125, timeout=900)
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 30
     assert (result["error"]["code"], result["state"]) == ("artifacts_failed", "destroyed")
     assert "cap of 10 seconds" in result["error"]["message"]

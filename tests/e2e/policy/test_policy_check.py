@@ -121,6 +121,7 @@ def test_order_and_splitting_do_not_change_the_digest(check):
         ("env", 'set "A" "b"', 'set "A"'),
         ("env", 'pass "A"', None),
         ("artifacts", 'allow "x"', None),
+        ("artifacts", 'release "x"', None),
         ("audit", "command digest", None),
         (None, "accept weaker isolation", None),
         (None, 'image "x"', "image"),

@@ -96,6 +96,7 @@ CASES = [
     ('env { set "A" "1" }', 'env { set "A" "2" }', "neither", "A=2"),
     (artifacts("dist/**"), artifacts("dist/*.js"), "narrower", "the artifact dist/x"),
     (artifacts("dist/*"), artifacts("dist/**"), "wider", "dist/other/x9"),
+    ("", 'artifacts { release "a.key" }', "wider", "keys in the artifact a.key"),
     ("", "artifacts { size 2GiB }", "wider", "size 2GiB"),
     ("", 'commands { allow "make" }', "narrower", "commands that are not listed"),
     ('commands { allow "a" }', 'commands { allow "a", "b" }', "wider", "the command b"),

@@ -85,6 +85,8 @@ CASES = [
     ('artifacts { remove allow "**"; allow "dist/**", "dist/a/*.js" }', "redundant-rule"),
     ('artifacts { remove allow "**"; allow "*.xml", "a.xml" }', "redundant-rule"),
     ('artifacts { remove allow "**"; allow "*", "dist/*", "out/**", "a/b.xml" }', None),
+    ('artifacts { release "t/**", "t/a.key" }', "redundant-rule"),
+    ('artifacts { release "t/a.key" }', None),
     ('env { pass "GITHUB_TOKEN" }', "secret-in-env"),
     ('env { pass "AWS_SECRET_ACCESS_KEY" }', "secret-in-env"),
     ('env { set "DB_PASSWORD" "test" }', "secret-in-env"),

@@ -48,7 +48,7 @@ def test_with_no_configuration_it_serves_no_other_user(rig):
 def test_a_submitted_task_can_be_followed_to_its_artifacts_and_receipt(rig, tmp_path):
     client, follower = rig.serve_owner(), rig.client()
     request = rig.gated("job") | {"artifacts": ["out/*"]}
-    request["command"][2] += r"; mkdir out; printf '\377' | tee 'out/a b' >&2"
+    request["command"][2] += r"; mkdir out; printf '\377' | tee 'out/a b' >&2; ln -s a\ b out/link"
     accepted = client.ask("POST", "/v1/tasks?wait=false", request)
     assert (accepted.status, accepted.headers["Location"]) == (202, "/v1/tasks/job")
     assert client.ok("GET", "/v1/tasks") == {"tasks": [{"task_id": "job", "state": "running"}]}
@@ -65,6 +65,7 @@ def test_a_submitted_task_can_be_followed_to_its_artifacts_and_receipt(rig, tmp_
     assert client.ok("GET", "/v1/tasks/job/stdout?offset=8") == b"through\n"
     assert client.ok("GET", "/v1/tasks/job/stderr") == b"\xff"
     assert client.ok("GET", "/v1/tasks/job/artifacts/out/a%20b") == b"\xff"
+    assert client.ok("GET", "/v1/tasks/job/artifacts/out/link") == b"\xff"
     for path in ("out", "../result.json", "%2e%2e%2fresult.json", "%2fetc/passwd"):
         assert client.ask("GET", f"/v1/tasks/job/artifacts/{path}").status == 404
     (tmp_path / "receipt").write_bytes(client.ask("GET", "/v1/tasks/job/receipt").body)
