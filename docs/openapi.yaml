@@ -359,6 +359,162 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/workspaces/{id}/checkpoints:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: listCheckpoints
+      summary: List a workspace's checkpoints
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, seed, checkpoints]
+                properties:
+                  name: {type: string}
+                  seed:
+                    oneOf: [{$ref: "#/components/schemas/Checkpoint"}, {type: "null"}]
+                  checkpoints: {type: array, items: {$ref: "#/components/schemas/Checkpoint"}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/workspaces/{id}/diff:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: diffWorkspace
+      summary: Get the changes between two checkpoints, as a patch for git
+      parameters:
+        - name: from
+          in: query
+          description: The checkpoint before `to` unless given. 0 is the seed.
+          schema: {type: integer, minimum: 0}
+        - name: to
+          in: query
+          description: The newest unless given
+          schema: {type: integer, minimum: 0}
+        - name: include_ignored
+          in: query
+          description: Also cover the files that git ignores
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: The patch, of up to 64 MiB, and what it leaves out
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, from, to, patch, changes, omitted]
+                properties:
+                  name: {type: string}
+                  from: {type: integer}
+                  to: {type: integer}
+                  patch: {type: [string, object], description: "Text, or {base64} where it is not UTF-8"}
+                  changes:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        path: {type: [string, object]}
+                        change: {enum: [added, modified, deleted]}
+                        in_patch: {type: boolean}
+                  omitted:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        path: {type: [string, object]}
+                        reason: {enum: [ignored, git, too_large, empty_folder, mode, hard_link]}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/workspaces/{id}/export:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: exportWorkspace
+      summary: Download a checkpoint's files
+      parameters:
+        - name: checkpoint
+          in: query
+          description: The newest unless given. 0 is the seed.
+          schema: {type: integer, minimum: 0}
+      responses:
+        "200":
+          description: A pax archive that keeps links, modes and times, and holes in GNU's sparse format
+          content:
+            application/x-tar: {}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/workspaces/{id}/files/{path}:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/path"]
+    get:
+      operationId: readWorkspaceFile
+      summary: Download one regular file of a checkpoint
+      parameters:
+        - name: checkpoint
+          in: query
+          description: The newest unless given. 0 is the seed.
+          schema: {type: integer, minimum: 0}
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/workspaces/{id}/restore:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: restoreWorkspace
+      summary: Roll back, by making a new checkpoint from an earlier one
+      parameters:
+        - name: checkpoint
+          in: query
+          required: true
+          description: The one to copy. 0 is the seed.
+          schema: {type: integer, minimum: 0}
+      responses:
+        "200":
+          description: The new checkpoint
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Checkpoint"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/workspaces/{id}/prune:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: pruneWorkspace
+      summary: Remove old checkpoints, but never the seed or the newest
+      parameters:
+        - name: keep
+          in: query
+          description: How many of the newest to keep. With neither parameter, 100 and the last day stay.
+          schema: {type: integer, minimum: 1}
+        - name: older_than
+          in: query
+          description: Remove only those older than this, such as `12h` or `7d`
+          schema: {type: string}
+      responses:
+        "200":
+          description: What was removed, and the room that the rest take
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, removed, freed_bytes, stored_bytes]
+                properties:
+                  name: {type: string}
+                  removed: {type: array, items: {type: integer}}
+                  freed_bytes: {type: integer}
+                  stored_bytes: {type: integer}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/usage:
     get:
       operationId: getUsage
@@ -517,6 +673,22 @@ components:
       content: *error
 
   schemas:
+    Checkpoint:
+      type: object
+      required: [checkpoint, time, sha256, files, bytes]
+      additionalProperties: true # where its data is stored
+      properties:
+        checkpoint: {type: integer}
+        time: {type: string}
+        expires: {type: [string, "null"]}
+        sha256: {type: string}
+        files: {type: integer}
+        bytes: {type: integer}
+        task: {type: [string, "null"]}
+        during_task: {type: boolean}
+        recovered: {type: object, description: Present if its task was interrupted}
+        restored_from: {type: integer}
+        cloned_from: {type: object}
     Id: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"}
     Sha256: {type: string, pattern: "^[0-9a-fA-F]{64}$"}
     Backend: {enum: [process, namespace, gvisor, microvm]}

@@ -13,8 +13,11 @@ struct pending_fetch {
 
 static const char *type_of(const struct pending_fetch *fetch)
 {
-    return text_starts_with(fetch->name, "std") || text_equal(fetch->name, "artifact") ? BYTES_TYPE
-                                                                                       : JSON_TYPE;
+    if (text_equal(fetch->name, "export_workspace"))
+        return "application/x-tar";
+    bool is_bytes = text_starts_with(fetch->name, "std") || text_equal(fetch->name, "artifact") ||
+                    text_equal(fetch->name, "read_workspace_file");
+    return is_bytes ? BYTES_TYPE : JSON_TYPE;
 }
 
 /* The log comes first: a retry that was withdrawn must not hide a task that ran. */
@@ -71,9 +74,9 @@ void fetch_send_owed(struct http_conn *http_conn, const char *name)
         return;
     }
     now->tenant->fetches++;
-    AUTO_JSON *assignment =
-        json_pack("{s:s, s:s*, s:o, s:o}", "errand", name, "name", now->name, "path",
-                  json_text(now->path), "caller", routes_describe_caller(http_conn));
+    AUTO_JSON *assignment = json_pack(
+        "{s:s, s:s*, s:O*, s:o, s:o}", "errand", name, "name", now->name, "parameters",
+        now->parameters, "path", json_text(now->path), "caller", routes_describe_caller(http_conn));
     worker_conn_assign(fetch->worker_conn, assignment, &(struct buffer){0});
     http_conn_wait(http_conn, &fetch->http_conns, 0, NULL, NULL);
 }
@@ -86,4 +89,34 @@ void workspaces_list(struct http_conn *http_conn)
 void workspaces_remove(struct http_conn *http_conn)
 {
     fetch_send(http_conn, "remove_workspace");
+}
+
+void workspaces_checkpoints(struct http_conn *http_conn)
+{
+    fetch_send(http_conn, "list_checkpoints");
+}
+
+void workspaces_diff(struct http_conn *http_conn)
+{
+    fetch_send(http_conn, "diff_workspace");
+}
+
+void workspaces_export(struct http_conn *http_conn)
+{
+    fetch_send(http_conn, "export_workspace");
+}
+
+void workspaces_read_file(struct http_conn *http_conn)
+{
+    fetch_send(http_conn, "read_workspace_file");
+}
+
+void workspaces_restore(struct http_conn *http_conn)
+{
+    fetch_send(http_conn, "restore_workspace");
+}
+
+void workspaces_prune(struct http_conn *http_conn)
+{
+    fetch_send(http_conn, "prune_workspace");
 }

@@ -172,7 +172,8 @@ route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout
 route_handler tasks_artifact, tasks_receipt;
 route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
 route_handler cells_write_file, cells_list_files, cells_checkpoint;
-route_handler workspaces_list, workspaces_remove;
+route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, workspaces_diff,
+    workspaces_export, workspaces_read_file, workspaces_restore, workspaces_prune;
 route_handler report_health, report_liveness, report_metrics, report_usage;
 
 void queue_advance(struct frontend *frontend);

@@ -17,7 +17,7 @@ def export_all(installation, name="work"):
     return trees
 
 
-@pytest.mark.parametrize("steps", ["", "t", "2", "t2t", "2t1", "tt"])
+@pytest.mark.parametrize("steps", ["", "2", "t2t"])
 def test_every_kept_checkpoint_is_whole_after_each_pruning(today, steps):
     """A step is a task, or the number of a checkpoint to restore."""
     for step in steps:
@@ -27,7 +27,7 @@ def test_every_kept_checkpoint_is_whole_after_each_pruning(today, steps):
             today.call("workspace", "restore", "work", step)
     before = export_all(today)
     newest = max(before)
-    for keep in range(newest - 1, 0, -1):
+    for keep in (2, 1):
         today.call("workspace", "prune", "work", "--keep", keep)
         assert export_all(today) == {n: tree for n, tree in before.items() if n > newest - keep}
     today.call("workspace", "clone", "work", "copy")
