@@ -277,11 +277,11 @@ def test_artifacts_are_looked_for_only_so_deep(capped, path, is_kept):
     assert ("too_deep" in [skip["reason"] for skip in result["artifacts_skipped"]]) != is_kept
 
 
-def test_a_file_far_larger_than_artifacts_and_checkpoints_may_be_is_not_read(capped):
+def test_a_huge_hole_is_too_large_for_an_artifact_but_fits_in_a_checkpoint(capped):
     result = capped.result("truncate -s 1T large", "--artifact", "large", "--workspace", "w")
     assert result["artifacts_skipped"] == [{"path": "large", "reason": "too_large"}]
-    assert result["error"]["code"] == "checkpoint_failed"
-    assert f"cap of {4 << 30} bytes" in result["error"]["message"]
+    assert result["error"]["code"] == "artifacts_failed"
+    assert (result["workspace"]["after"]["checkpoint"], result["workspace"]["skipped"]) == (1, [])
 
 
 def test_captured_output_stops_at_16_mib(capped):
