@@ -83,13 +83,12 @@ static int begin_change(struct sync *sync, uint64_t bytes)
 }
 
 /* Removes the next known entry, which lies in `dir`, with everything in it. */
-static int remove_known(struct sync *sync, int dir)
+static int remove_known(struct sync *sync, const struct index_entry *known, int dir)
 {
-    const struct index_entry *known = input_index_peek(&sync->index);
     if (begin_change(sync, 0) < 0)
         return -1;
-    for (const struct index_entry *next = known; next && path_is_within(next->path, known->path);
-         next = input_index_peek(&sync->index))
+    for (const struct index_entry *next;
+         (next = input_index_peek(&sync->index)) && path_is_within(next->path, known->path);)
         input_index_advance(&sync->index);
     if (!S_ISDIR(known->mode))
         return unlinkat(dir, path_basename(known->path), 0);
@@ -105,7 +104,7 @@ static int find_known(struct sync *sync, int dir, const struct index_entry **out
             *out = NULL;
             break;
         }
-        if (remove_known(sync, dir) < 0)
+        if (remove_known(sync, *out, dir) < 0)
             return -1;
     }
     return 0;
@@ -114,7 +113,8 @@ static int find_known(struct sync *sync, int dir, const struct index_entry **out
 static int make_room(struct sync *sync, const struct input_entry *entry,
                      const struct index_entry *known, uint64_t bytes)
 {
-    return known && remove_known(sync, entry->destination) < 0 ? -1 : begin_change(sync, bytes);
+    return known && remove_known(sync, known, entry->destination) < 0 ? -1
+                                                                      : begin_change(sync, bytes);
 }
 
 /*
@@ -230,7 +230,7 @@ static int sync_members(struct sync *sync, int from, int to)
     const char *path = buffer_text(&sync->walk.tree.path);
     for (const struct index_entry *known;
          (known = input_index_peek(&sync->index)) && (!*path || path_is_within(known->path, path));)
-        if (remove_known(sync, to) < 0)
+        if (remove_known(sync, known, to) < 0)
             return -1;
     return 0;
 }
