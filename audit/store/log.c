@@ -316,9 +316,12 @@ static int append_and_commit(struct audit_log *log, struct head *head, const jso
 
 static int sync_up_to(struct audit_log *log, uint64_t size, struct error *err)
 {
-    return group_sync(&log->store, log->sync_turns, log->wal, size, &log->wait, err) < 0
-               ? explain(log, err)
-               : 0;
+    /* The wait is for one sync, so what others append meanwhile is no progress. */
+    struct lock_wait wait = log->wait;
+    wait.progress = -1;
+    int result = group_sync(&log->store, log->sync_turns, log->wal, size, &wait, err);
+    log->wait.has_given_up = wait.has_given_up;
+    return result < 0 ? explain(log, err) : 0;
 }
 
 int audit_log_sync(struct audit_log *log, struct error *err)
@@ -329,10 +332,12 @@ int audit_log_sync(struct audit_log *log, struct error *err)
 
 int audit_log_check(struct audit_log *log, struct error *err)
 {
-    struct head head;
+    struct head head = {0};
     bool is_done =
         begin_turn(log, &head, err) == 0 && sql_run(&log->store.sql, "ROLLBACK", NULL, err) == 0;
-    return end_turn(log, is_done, err) < 0 ? -1 : store_sync_wal(&log->store, log->wal, err);
+    if (end_turn(log, is_done, err) < 0 || sync_up_to(log, head.tree.size, err) < 0)
+        return -1;
+    return store_sync_wal(&log->store, log->wal, err);
 }
 
 int audit_log_commit(struct audit_log *log, const struct audit_commit *commit,

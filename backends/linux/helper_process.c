@@ -4,12 +4,13 @@
 #include "backends/backend.h"
 #include "backends/linux/container.h"
 #include "backends/linux/procfs.h"
+#include "base/fs/boot_id.h"
 #include "base/text.h"
 
 json_t *backend_name_helper(pid_t pid, struct error *err)
 {
     char boot_id[BOOT_ID_SIZE];
-    if (procfs_boot_id(boot_id, err) < 0)
+    if (boot_id_read(boot_id, err) < 0)
         return NULL;
     json_t *named = container_name_process(pid);
     if (named)
@@ -23,7 +24,7 @@ static int open_helper(const json_t *named, bool container_has_ended)
 {
     char boot_id[BOOT_ID_SIZE];
     struct error unreadable;
-    if (procfs_boot_id(boot_id, &unreadable) < 0)
+    if (boot_id_read(boot_id, &unreadable) < 0)
         return -1;
     if (text_equal(json_get_string(named, "boot"), boot_id) && !container_has_ended)
         return container_open_process(named);

@@ -15,6 +15,7 @@
 #include "backends/linux/child/landlock.h"
 #include "backends/linux/disk_image.h"
 #include "backends/linux/linux.h"
+#include "base/fs/boot_id.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
@@ -116,7 +117,7 @@ int linux_probe(struct arena *arena, struct plan_target *target, struct backend_
 {
     struct backend_host *host = *out = arena_alloc(arena, sizeof *host);
     host->arena = arena;
-    if (procfs_boot_id(host->boot_id, err) < 0 || identity_find_range(&host->uids, err) < 0)
+    if (boot_id_read(host->boot_id, err) < 0 || identity_find_range(&host->uids, err) < 0)
         return -1;
     host_probe_kernel(host, target);
     if (prepare_task_root(host, target, err) < 0)

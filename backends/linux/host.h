@@ -5,6 +5,7 @@
 #include "backends/linux/early_network.h"
 #include "backends/linux/identity.h"
 #include "backends/linux/procfs.h"
+#include "base/fs/boot_id.h"
 
 struct backend_host {
     struct arena *arena;

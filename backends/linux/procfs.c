@@ -27,13 +27,6 @@ enum {
     STAT_RSS = 24
 };
 
-int procfs_boot_id(char out[BOOT_ID_SIZE], struct error *err)
-{
-    if (file_read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", out, BOOT_ID_SIZE) < 0)
-        return error_errno(err, "cannot read the boot id; is /proc mounted?");
-    return 0;
-}
-
 static int read_process_file(pid_t pid, const char *file, char *text, size_t size)
 {
     char path[64];

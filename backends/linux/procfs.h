@@ -7,10 +7,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 
-#define BOOT_ID_SIZE 37
-
-int procfs_boot_id(char out[BOOT_ID_SIZE], struct error *err);
-
 struct process_info {
     pid_t pid, parent;
     char name[16];

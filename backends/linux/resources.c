@@ -9,6 +9,7 @@
 #include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/disk_image.h"
 #include "backends/linux/identity.h"
+#include "base/fs/boot_id.h"
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
@@ -23,7 +24,7 @@ struct resources resources_of(struct arena *arena, const struct ledger *ledger)
     struct resources resources = {0};
     char boot_id[BOOT_ID_SIZE];
     struct error unreadable;
-    bool knows_boot = !ledger->was_made_here && procfs_boot_id(boot_id, &unreadable) == 0;
+    bool knows_boot = !ledger->was_made_here && boot_id_read(boot_id, &unreadable) == 0;
     size_t index;
     const json_t *entry;
     json_array_foreach (ledger->resources, index, entry) {

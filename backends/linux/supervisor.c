@@ -14,6 +14,7 @@
 
 #include "backends/backend.h"
 #include "backends/linux/resources.h"
+#include "base/fs/boot_id.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 
@@ -63,7 +64,7 @@ bool backend_ledger_is_a_copy(const struct ledger *ledger)
     const json_t *supervisor = find_entry(ledger, "supervisor");
     char boot_id[BOOT_ID_SIZE];
     return supervisor && is_another_file(ledger, supervisor) &&
-           procfs_boot_id(boot_id, &(struct error){0}) == 0 &&
+           boot_id_read(boot_id, &(struct error){0}) == 0 &&
            text_equal(json_get_string(supervisor, "boot"), boot_id);
 }
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -16,7 +17,9 @@
 
 enum {
     MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
-    HOLES_ALWAYS_HASHED = 1024 * 1024,
+    HOLES_ALWAYS_HASHED = 8 * 1024,
+    PAGE = 4096,
+    BYTES_BETWEEN_POLLS = 1024 * 1024,
     UNREADABLE = 1 /* besides 0, and -1 for a failure to store */
 };
 
@@ -27,9 +30,30 @@ struct tree_capture {
     size_t next;         /* in the base */
     json_t *first_names; /* of files that have several: the entry's index, by inode */
     size_t path_bytes;
+    uint64_t unpolled; /* bytes of work */
     bool notes_access; /* the file system keeps access times */
     bool knows_files, knows_chunks;
 };
+
+static bool is_past_cap(const struct tree_capture *capture)
+{
+    uint64_t cap = capture->options.max_stored;
+    return cap && capture->objects->new_bytes > cap;
+}
+
+/* A live task can feed a capture for ever, by writing ahead of it and punching holes behind. */
+static bool must_stop(struct tree_capture *capture, uint64_t bytes_done)
+{
+    const int *interrupt = capture->options.interrupt;
+    if (interrupt && (capture->unpolled += bytes_done) >= BYTES_BETWEEN_POLLS) {
+        if (fd_wait(*interrupt, POLLIN, 0) > 0) {
+            errno = ECANCELED;
+            return true;
+        }
+        capture->unpolled = 0;
+    }
+    return is_past_cap(capture);
+}
 
 static int know_piece(void *context, const struct object *piece)
 {
@@ -81,7 +105,8 @@ static int store_whole(struct tree_capture *capture, const char *bytes, ssize_t 
     return 0;
 }
 
-/* Finds the next run of data from `*start` on. Returns its end, which is `*start` if none is left. */
+/* Finds the next run of data from `*start` on. Returns its end, which is `*start` if none is left.
+ */
 static uint64_t find_data(int file, uint64_t size, uint64_t *start)
 {
     off_t data = lseek(file, (off_t)*start, SEEK_DATA);
@@ -89,7 +114,8 @@ static uint64_t find_data(int file, uint64_t size, uint64_t *start)
         return size;
     *start = data < 0 ? size : MIN((uint64_t)data, size);
     off_t hole = lseek(file, (off_t)*start, SEEK_HOLE);
-    return hole <= (off_t)*start ? size : MIN((uint64_t)hole, size);
+    /* A live task may have punched the data out since. */
+    return MIN(hole <= (off_t)*start ? *start + PAGE : (uint64_t)hole, size);
 }
 
 /* Hashing such a file's zeros could take hours, so its hash is of its chunks' places and hashes. */
@@ -103,17 +129,18 @@ static bool is_mostly_holes(int file, uint64_t size)
     return size - data > MAX(data, HOLES_ALWAYS_HASHED);
 }
 
-static void digest_zeros(struct digest *digest, uint64_t count)
+static void digest_zeros(struct tree_capture *capture, struct digest *digest, uint64_t count)
 {
-    static const char zeros[4096];
-    for (; count > 0; count -= MIN(count, sizeof zeros))
+    static const char zeros[PAGE];
+    for (; count > 0 && !must_stop(capture, PAGE); count -= MIN(count, sizeof zeros))
         digest_add(digest, zeros, MIN(count, sizeof zeros));
 }
 
 static void digest_place(struct digest *digest, uint64_t position, const char *sha256)
 {
     char line[32 + SHA256_HEX_SIZE];
-    digest_add(digest, line, (size_t)snprintf(line, sizeof line, "%" PRIu64 " %s\n", position, sha256));
+    digest_add(digest, line,
+               (size_t)snprintf(line, sizeof line, "%" PRIu64 " %s\n", position, sha256));
 }
 
 static int store_chunks(struct tree_capture *capture, int file, struct manifest_entry *entry)
@@ -129,16 +156,18 @@ static int store_chunks(struct tree_capture *capture, int file, struct manifest_
         if (at >= end && (end = find_data(file, entry->size, &at)) == at)
             break;
         struct chunk chunk = {at};
-        ssize_t got = pread(file, objects->chunk, MIN(end - at, CHUNK_SIZE - at % CHUNK_SIZE), (off_t)at);
+        ssize_t got =
+            pread(file, objects->chunk, MIN(end - at, CHUNK_SIZE - at % CHUNK_SIZE), (off_t)at);
         if (got <= 0)
             return UNREADABLE;
-        if (objects_add(objects, objects->chunk, (size_t)got, &chunk.object) < 0)
+        if (objects_add(objects, objects->chunk, (size_t)got, &chunk.object) < 0 ||
+            must_stop(capture, (uint64_t)got))
             return -1;
         chunk_format(&chunk, &lines);
         if (skips_holes) {
             digest_place(&digest, at, chunk.object.sha256);
         } else {
-            digest_zeros(&digest, at - hashed);
+            digest_zeros(capture, &digest, at - hashed);
             digest_add(&digest, objects->chunk, (size_t)got);
         }
         at += (uint64_t)got;
@@ -146,7 +175,7 @@ static int store_chunks(struct tree_capture *capture, int file, struct manifest_
     if (skips_holes)
         digest_place(&digest, entry->size, "-");
     else
-        digest_zeros(&digest, entry->size - hashed);
+        digest_zeros(capture, &digest, entry->size - hashed);
     digest_end(&digest, entry->sha256);
     entry->is_chunked = true;
     return piece_list_store(objects, PIECE_OF_CHUNKS, &lines, &(struct piece_visitor){0},
@@ -156,8 +185,9 @@ static int store_chunks(struct tree_capture *capture, int file, struct manifest_
 /* Without O_NOATIME, reading a file would spoil its stamp. A live task must see no mode change. */
 static int open_content(const struct tree_capture *capture, const struct walk_entry *found)
 {
-    int file = fd_open_resolving(found->dir, found->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOATIME,
-                                 0, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
+    int file =
+        fd_open_resolving(found->dir, found->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOATIME, 0,
+                          RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
     return file >= 0 || capture->options.is_live ? file : walk_open_file(found);
 }
 
@@ -219,7 +249,8 @@ static void skip(void *context, const char *path, const char *reason)
     struct tree_capture *capture = context;
     const struct manifest *out = capture->out;
     skips_add(capture->options.skips, "path", path, reason);
-    if (!text_equal(reason, "unreadable") || !find_in_base(capture, path))
+    if (!(text_equal(reason, "unreadable") || text_equal(reason, "changing")) ||
+        !find_in_base(capture, path))
         return;
     /* A folder is added before it is entered. */
     if (out->entries.count > 0 && text_equal(out->entries.items[out->entries.count - 1].path, path))
@@ -267,7 +298,8 @@ static struct file_stamp new_stamp(const struct tree_capture *capture, const str
     const struct timespec accessed = status->st_atim, changed = status->st_ctim;
     bool shows_access = accessed.tv_sec < changed.tv_sec ||
                         (accessed.tv_sec == changed.tv_sec && accessed.tv_nsec <= changed.tv_nsec);
-    return shows_access && !capture->options.is_live ? file_stamp_of(status) : (struct file_stamp){0};
+    return shows_access && !capture->options.is_live ? file_stamp_of(status)
+                                                     : (struct file_stamp){0};
 }
 
 /* From the first name, so that it stays the same from one checkpoint to the next. */
@@ -285,7 +317,8 @@ static int capture_file(struct tree_capture *capture, const struct walk_entry *f
     const struct stat *status = &found->status;
     char inode[40] = "";
     if (status->st_nlink > 1)
-        snprintf(inode, sizeof inode, "%jx:%jx", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
+        snprintf(inode, sizeof inode, "%jx:%jx", (uintmax_t)status->st_dev,
+                 (uintmax_t)status->st_ino);
     const json_t *first = *inode ? json_object_get(capture->first_names, inode) : NULL;
     if (first) {
         entry = capture->out->entries.items[json_integer_value(first)];
@@ -333,14 +366,13 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
         return unchanged ? WALK_ON : WALK_INSIDE;
     }
     int result = capture_file(capture, found, unchanged, entry);
-    if (result < 0)
-        return error_errno(err, "cannot store '%.500s'", found->path);
-    if (result == UNREADABLE && errno != ENOENT)
-        skip(capture, found->path, "unreadable");
-    uint64_t cap = capture->options.max_stored;
-    if (cap && capture->objects->new_bytes > cap)
+    if (result == UNREADABLE)
+        skip(capture, found->path, errno == ENOENT ? "changing" : "unreadable");
+    if (is_past_cap(capture))
         return error_set(err, "with '%.500s' the files are past the cap of %" PRIu64 " bytes",
-                         found->path, cap);
+                         found->path, capture->options.max_stored);
+    if (result < 0 || must_stop(capture, PAGE + (unchanged ? 0 : (uint64_t)found->status.st_size)))
+        return error_errno(err, "cannot store '%.500s'", found->path);
     return WALK_ON;
 }
 
@@ -352,15 +384,17 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
     struct statvfs mount;
     options.base = options.base ? options.base : &empty;
     options.also_stored = options.also_stored ? options.also_stored : &empty;
-    struct tree_capture capture = {
-        objects, options, out, .first_names = first_names,
-        .notes_access = fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
-    const struct walker walker = {visit, skip, &capture, .goes_on = true, .is_live = options.is_live};
+    struct tree_capture capture = {objects, options, out, .first_names = first_names,
+                                   .notes_access =
+                                       fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
+    const struct walker walker = {visit, skip, &capture, .goes_on = true,
+                                  .is_live = options.is_live};
     if (walk_tree(root, &walker, err) < 0)
         return -1;
     LIST_EACH (piece, options.base->pieces)
         objects_know(objects, piece);
     LIST_EACH (piece, options.also_stored->pieces)
         objects_know(objects, piece);
-    return manifest_store(objects, out) < 0 ? error_errno(err, "cannot store the list of files") : 0;
+    return manifest_store(objects, out) < 0 ? error_errno(err, "cannot store the list of files")
+                                            : 0;
 }

@@ -10,8 +10,9 @@ struct capture_options {
     const struct manifest *also_stored; /* nor are these */
     /* Where the tree is an overlay, its lower layer, which holds the base's STAMP_LOWER entries. */
     const int *lower;
-    bool is_live;        /* a task may be changing the tree */
-    uint64_t max_stored; /* bytes; 0 for no cap */
+    bool is_live;         /* a task may be changing the tree */
+    uint64_t max_stored;  /* bytes; 0 for no cap */
+    const int *interrupt; /* once this is readable, the capture fails with ECANCELED */
     struct skips *skips;
 };
 

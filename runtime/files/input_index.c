@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/fs/boot_id.h"
 #include "base/fs/fd.h"
 #include "base/fs/publish.h"
 
@@ -23,7 +24,7 @@ struct index_header {
 static int checksum(const struct buffer *file, unsigned char out[crypto_shorthash_BYTES])
 {
     char key[64] = {FORMAT};
-    if (file_read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", key + 1, sizeof key - 1) < 0)
+    if (boot_id_read(key + 1, &(struct error){0}) < 0)
         return -1;
     return crypto_shorthash(out, (const unsigned char *)file->data + crypto_shorthash_BYTES,
                             file->length - crypto_shorthash_BYTES, (const unsigned char *)key);

@@ -41,9 +41,13 @@ static int skip_entry(const struct walk *walk, const struct walker *walker, cons
 
 static int fail_to_read(const struct walk *walk, const struct walker *walker, struct error *err)
 {
-    if (!walker->goes_on || walk->depth == 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+    if (!walker->goes_on || walk->depth == 0 || errno == EMFILE || errno == ENFILE ||
+        errno == ENOMEM)
         return cannot_read(walk, err);
-    return errno == ENOENT ? 0 : skip_entry(walk, walker, errno == E2BIG ? "too_many" : "unreadable");
+    return skip_entry(walk, walker,
+                      errno == ENOENT  ? "changing"
+                      : errno == E2BIG ? "too_many"
+                                       : "unreadable");
 }
 
 static int visit_members(struct walk *walk, const struct walker *walker, struct error *err);

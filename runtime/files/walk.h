@@ -35,7 +35,7 @@ struct walker {
     /* For what lies past the caps on depth and path length, or in a mount. */
     void (*skip)(void *context, const char *path, const char *reason);
     void *context;
-    bool goes_on; /* what cannot be read is skipped too, as "unreadable" or "too_many" */
+    bool goes_on; /* what cannot be read is skipped too: "unreadable", "changing" or "too_many" */
     bool is_live; /* a task may be using the tree, so no mode is changed to read it */
 };
 

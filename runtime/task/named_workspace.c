@@ -193,12 +193,15 @@ int named_workspace_protect(struct task *task, struct error *err)
         session_begin(&workspace->store, task->id, place.host_path, task->request->keep_ms, err);
     workspace->has_session = listener >= 0;
     workspace->is_on_host = place.host_path;
-    const struct saver_setup setup = {.store = &workspace->store,
-                                      .task = task->id,
-                                      .files = workspace->files,
-                                      .listener = listener,
-                                      .death_notice = task->backend->death_notice(task->sandbox),
-                                      .options = options_of(workspace)};
+    struct saver_setup setup = {.store = &workspace->store,
+                                .task = task->id,
+                                .files = workspace->files,
+                                .listener = listener,
+                                .death_notice = task->backend->death_notice(task->sandbox),
+                                .options = options_of(workspace)};
+    /* Twice, since an honest task can replace files that a live save has read already. */
+    const struct limit *disk = &task->plan->limits[LIMIT_DISK];
+    setup.options.max_stored = disk->set && !place.host_path ? 2 * disk->value : 0;
     if (listener < 0 || saver_start(&workspace->saver, &setup, err) < 0)
         return -1;
     return leases_add_saver(&task->journal, workspace->saver.pid, workspace->store.name, err);
@@ -212,8 +215,12 @@ string_list named_workspace_notes(struct arena *arena, const json_t *summary)
     const json_t *recovered = json_object_get(before, "recovered");
     const char *when = json_get_string(recovered, "time");
     long long number = json_get_integer(before, "checkpoint");
+    long long skipped = json_get_integer(recovered, "skipped");
     const char *files =
-        text_equal(json_get_string(recovered, "from"), "files") ? "all that it had written"
+        skipped
+            ? arena_printf(arena, "what it had written, but for paths that cannot be kept (%lld)",
+                           skipped)
+        : text_equal(json_get_string(recovered, "from"), "files") ? "all that it had written"
         : when ? arena_printf(arena, "its files as of %s, and later changes are lost", when)
                : "nothing of what it had written";
     if (recovered)

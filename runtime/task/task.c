@@ -250,6 +250,9 @@ static void finish(struct task *task)
     settle_reason(task);
     journal_enter(&task->journal, outcome_state(&task->outcome), task_ending_fields(task));
     journal_save(&task->journal);
+    /* Pruning opens the log anew, and one process's fcntl locks do not exclude each other. */
+    if (task->journal.under_way)
+        journal_commit_end(&task->journal, &(struct error){0});
     outputs_finish(task);
     recorder_finish(task);
     journal_enter(&task->journal, STATE_DESTROYING, task_destroying_fields(task));

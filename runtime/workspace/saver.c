@@ -14,10 +14,10 @@
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "runtime/files/unlock.h"
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/workspace/lock.h"
 #include "runtime/workspace/session.h"
-#include "runtime/files/unlock.h"
 
 enum {
     /* With the time that two saves take, a power cut costs under a minute. */
@@ -51,6 +51,8 @@ static int save_live(struct saver_process *saver, bool commits, struct skips *sk
     struct capture_options options = setup->options;
     struct manifest saved = {0};
     options.is_live = true;
+    /* Whatever the supervisor wants next, or its death, comes first. */
+    options.interrupt = &saver->channel;
     options.skips = skips;
     int result = (commits ? session_checkpoint : session_autosave)(setup->store, setup->files,
                                                                    options, &saved, err);

@@ -8,12 +8,15 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs/boot_id.h"
 #include "base/fs/fd.h"
 #include "base/ipc/fd_passing.h"
 #include "base/text.h"
 #include "runtime/workspace/prune.h"
 
 #define SESSION_FILE "session"
+/* Names the boot in which a folder on the host got writes that a power cut may leave half done. */
+#define UNSYNCED_NOTE "unsynced"
 #define SAVER_SOCKET "saver"
 
 enum {
@@ -41,6 +44,33 @@ static int use_saver_socket(const struct workspace_store *store, bool listens)
     return fd_take(&fd);
 }
 
+static int note_unsynced(const struct workspace_store *store, struct error *err)
+{
+    char boot[BOOT_ID_SIZE];
+    if (boot_id_read(boot, err) < 0)
+        return -1;
+    AUTO_JSON *note = json_pack("{s:s}", "boot", boot);
+    return workspace_store_publish(store, UNSYNCED_NOTE, note, DIR_STORE_NO_SYNC, err);
+}
+
+static bool may_be_torn(const struct workspace_store *store)
+{
+    char boot[BOOT_ID_SIZE];
+    AUTO_JSON *note = workspace_store_read_json(store, UNSYNCED_NOTE);
+    if (!note)
+        return errno != ENOENT;
+    return boot_id_read(boot, &(struct error){0}) == 0 &&
+           !text_equal(json_get_string(note, "boot"), boot);
+}
+
+/* For files that could not be saved, so that they outlast a restart. It needs no free space. */
+static void sync_in_place(const struct workspace_store *store, int files)
+{
+    AUTO_FD int dir = fd_open_dir(files, ".");
+    if (!workspace_store_was_fenced(store, &(struct error){0}) && syncfs(dir) == 0)
+        unlinkat(store->checkpoints.fd, UNSYNCED_NOTE, 0);
+}
+
 int session_begin(struct workspace_store *store, const char *task, const char *dir,
                   uint64_t keep_ms, struct error *err)
 {
@@ -51,7 +81,8 @@ int session_begin(struct workspace_store *store, const char *task, const char *d
     AUTO_FD int listener = use_saver_socket(store, true);
     if (listener < 0)
         return workspace_store_fail(store, err);
-    if (workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_NO_SYNC, err) < 0)
+    if ((dir && note_unsynced(store, err) < 0) ||
+        workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_NO_SYNC, err) < 0)
         return -1;
     return fd_take(&listener);
 }
@@ -98,8 +129,9 @@ int session_autosave(struct workspace_store *store, int root, struct capture_opt
     if (text_equal(json_get_string(last, "tree"), out->top.sha256))
         return 0;
     json_t *autosave = manifest_summary(out);
-    json_object_update_new(autosave, json_pack("{s:I, s:o}", "checkpoint", (json_int_t)store->newest + 1,
-                                               "time", workspace_time_after(0)));
+    json_object_update_new(autosave,
+                           json_pack("{s:I, s:o}", "checkpoint", (json_int_t)store->newest + 1,
+                                     "time", workspace_time_after(0)));
     json_object_set_new(session, "autosave", autosave);
     if (workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_SYNC, err) < 0)
         return -1;
@@ -130,7 +162,8 @@ int session_checkpoint(struct workspace_store *store, int root, struct capture_o
     AUTO_JSON *session = session_read(store);
     if (save(store, session, root, options, out, err) < 0)
         return -1;
-    return commit(store, session, manifest_summary(out), json_pack("{s:b}", "during_task", true), err);
+    return commit(store, session, manifest_summary(out), json_pack("{s:b}", "during_task", true),
+                  err);
 }
 
 /* A session that a power cut brings back is known by its task's checkpoint, and ends again. */
@@ -141,6 +174,7 @@ static int end_session(const struct workspace_store *store, struct error *err)
     if (unlinkat(store->checkpoints.fd, SESSION_FILE, 0) < 0 && errno != ENOENT)
         return workspace_store_fail(store, err);
     unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
+    unlinkat(store->checkpoints.fd, UNSYNCED_NOTE, 0);
     return 0;
 }
 
@@ -150,8 +184,10 @@ int session_finish(struct workspace_store *store, int root, struct capture_optio
     AUTO_JSON *session = session_read(store);
     AUTO_MANIFEST struct manifest manifest = {0};
     if (save(store, session, root, options, &manifest, err) < 0 ||
-        commit(store, session, manifest_summary(&manifest), NULL, err) < 0)
+        commit(store, session, manifest_summary(&manifest), NULL, err) < 0) {
+        sync_in_place(store, root);
         return -1;
+    }
     end_session(store, &(struct error){0});
     return 0;
 }
@@ -190,7 +226,8 @@ static int find_files(const struct workspace_store *store, const json_t *session
             return -1;
         *files = fds[0];
     }
-    if (*files >= 0 || !json_bytes_decode(json_object_get(session, "folder"), &dir))
+    if (*files >= 0 || may_be_torn(store) ||
+        !json_bytes_decode(json_object_get(session, "folder"), &dir))
         return 0;
     *files = open(buffer_text(&dir), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     return *files < 0 && errno != ENOENT ? -1 : 0;
@@ -207,20 +244,24 @@ static int rescue_files(struct workspace_store *store, const json_t *session, in
 {
     AUTO_MANIFEST struct manifest manifest = {0};
     struct skips skips = {0};
-    int result = save(store, session, files, (struct capture_options){.skips = &skips}, &manifest, err);
+    int result =
+        save(store, session, files, (struct capture_options){.skips = &skips}, &manifest, err);
     json_t *extra = recovered_from("files", workspace_time_after(0));
     if (skips.listed)
-        json_object_set_new(json_object_get(extra, "recovered"), "skipped",
-                            json_integer((json_int_t)(json_array_size(skips.listed) + skips.unlisted)));
+        json_object_set_new(
+            json_object_get(extra, "recovered"), "skipped",
+            json_integer((json_int_t)(json_array_size(skips.listed) + skips.unlisted)));
     json_decref(skips.listed);
     if (result == 0)
         return commit(store, session, manifest_summary(&manifest), extra, err);
     json_decref(extra);
+    sync_in_place(store, files);
     return -1;
 }
 
 /* Even where nothing new was saved there is a checkpoint, so that the next task is told. */
-static int rescue_last_saved(struct workspace_store *store, const json_t *session, struct error *err)
+static int rescue_last_saved(struct workspace_store *store, const json_t *session,
+                             struct error *err)
 {
     AUTO_JSON *last = last_saved(store, session);
     AUTO_MANIFEST struct manifest manifest = {0};
@@ -261,8 +302,8 @@ int session_rescue(struct workspace_store *store, const char *task, int files, s
                      : rescue_last_saved(store, session, err);
     if (result < 0 || end_session(store, err) < 0) {
         err->code = ERROR_CHECKPOINT_FAILED;
-        return error_context(err, "an interrupted task's changes to workspace '%s' are not saved yet",
-                             store->name);
+        return error_context(
+            err, "an interrupted task's changes to workspace '%s' are not saved yet", store->name);
     }
     dismiss_saver(saver);
     return 0;

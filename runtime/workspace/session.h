@@ -6,7 +6,7 @@
  * anything else. It takes the first of these that is still there:
  *
  *   1. the task's files, which its saver holds open and hands over through the socket `saver`;
- *   2. the task's files in a folder on the host;
+ *   2. the task's files in a folder on the host, unless the host has restarted without syncing it;
  *   3. the autosave;
  *   4. the checkpoint that the task started from.
  *

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fs/boot_id.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
@@ -40,6 +41,8 @@ int tree_cache_remove(const struct workspace_store *store, struct error *err)
 static int apply(struct workspace_store *store, struct manifest *manifest,
                  const struct manifest *present, struct error *err)
 {
+    if (workspace_store_was_fenced(store, err))
+        return -1;
     if (!present &&
         (tree_cache_remove(store, err) < 0 || mkdirat(store->checkpoints.fd, TREE_CACHE, 0700) < 0))
         return workspace_store_fail(store, err);
@@ -69,11 +72,9 @@ static int catch_up(struct workspace_store *store, struct manifest *manifest, co
 const char *tree_cache_update(struct workspace_store *store, struct manifest *manifest,
                               struct error *err)
 {
-    char boot[64];
-    if (file_read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot) < 0) {
-        error_errno(err, "cannot read the boot id");
+    char boot[BOOT_ID_SIZE];
+    if (boot_id_read(boot, err) < 0)
         return NULL;
-    }
     AUTO_JSON *note = workspace_store_read_json(store, TREE_NOTE);
     AUTO_JSON *next = json_pack("{s:I, s:s, s:s}", "checkpoint", (json_int_t)store->newest, "tree",
                                 manifest->top.sha256, "boot", boot);
@@ -83,6 +84,8 @@ const char *tree_cache_update(struct workspace_store *store, struct manifest *ma
     if ((is_current || catch_up(store, manifest, is_sound ? note : NULL, err) == 0) &&
         workspace_store_publish(store, TREE_NOTE, next, DIR_STORE_NO_SYNC, err) == 0)
         return path_join(store->arena, store->checkpoints.path, TREE_CACHE);
-    tree_cache_remove(store, &(struct error){0});
+    /* By now it may be the next writer's lower layer. */
+    if (!workspace_store_was_fenced(store, err))
+        tree_cache_remove(store, &(struct error){0});
     return NULL;
 }

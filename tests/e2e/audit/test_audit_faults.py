@@ -221,6 +221,23 @@ def test_writers_that_arrive_during_a_sync_share_the_next(machine):
     assert machine.disk.syncs - before <= 2
 
 
+@pytest.mark.slow
+@pytest.mark.only_on("root")
+def test_a_stuck_sync_is_reported_though_new_writers_keep_arriving(machine):
+    machine.disk.stall()
+    before = machine.disk.syncs
+    Task(machine, "stuck", 0)
+    host.wait_until(lambda: machine.disk.syncs == before + 1, "the first sync", PATIENCE)
+    waiter = Task(machine, "waiter", 0)
+    for number in range(12):
+        time.sleep(5)
+        if waiter.process.poll() is not None:
+            break
+        Task(machine, f"later{number}", 0)
+    assert waiter.process.poll() == 125
+    assert "with no progress" in waiter.result()["error"]["message"]
+
+
 @pytest.mark.only_on("root")
 def test_a_task_is_refused_where_its_end_would_find_no_room(machine):
     with machine.full():

@@ -119,6 +119,47 @@ def test_recovery_saves_a_folder_on_the_host_before_it_removes_it(worker):
     assert worker.run("cat work", "--policy", "low").stdout == "dear\n"
 
 
+@pytest.mark.parametrize("was_synced", [False, True])
+def test_after_a_restart_a_folder_on_the_host_counts_only_if_it_was_synced(worker, was_synced):
+    worker.run("echo saved > work", "--policy", "low")
+    task = worker.start_script("echo torn > work; head -c 2M /dev/urandom > big", "--policy", "low")
+    saver, note = worker.saver(), worker.folder / "unsynced"
+    note.write_text('{"boot": "an earlier one"}')
+    if was_synced:
+        with worker.full():
+            task.communicate()
+            os.kill(saver, signal.SIGKILL)
+    else:
+        worker.kill_with_saver(task)
+    after = worker.run("cat work", "--policy", "low")
+    assert after.stdout == ("torn\n" if was_synced else "saved\n")
+
+
+MOVING_DATA = """
+import mmap, os, time
+file = os.open("moving", os.O_RDWR | os.O_CREAT)
+os.ftruncate(file, 1 << 40)
+pages, step, until = mmap.mmap(file, 0), 1 << 16, time.monotonic() + 25
+while time.monotonic() < until:
+    for at in range(0, 64 * step, step):
+        pages[at] = 1
+        pages.madvise(mmap.MADV_REMOVE, at, step)
+"""
+
+
+@pytest.mark.slow
+def test_holes_punched_during_an_autosave_do_not_hold_up_the_end(worker):
+    task = worker.start(["python3", "-c", MOVING_DATA], "--disk", "32MiB")
+    assert task.communicate(timeout=120) == ("", "") and task.returncode == 0
+
+
+def test_the_next_task_is_told_what_could_not_be_saved(worker):
+    task = worker.start_script("mkfifo pipe")
+    task.kill()
+    task.communicate()
+    assert "cannot be kept (1)" in worker.run("true").stderr
+
+
 def test_the_next_task_is_told_when_work_was_lost(worker):
     worker.run("echo one > first")
     worker.kill_with_saver(worker.start_script("echo two > second"))
