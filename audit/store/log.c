@@ -33,6 +33,7 @@ struct audit_log {
     struct signing_key *key;
     int lock, sync_turns, wal;
     struct lock_wait wait;
+    bool sync_is_stuck; /* so that the next wait for it is short */
     bool is_in_turn;
     struct lock_note note; /* during a turn */
     struct head head;      /* as of our last commit */
@@ -319,8 +320,9 @@ static int sync_up_to(struct audit_log *log, uint64_t size, struct error *err)
     /* The wait is for one sync, so what others append meanwhile is no progress. */
     struct lock_wait wait = log->wait;
     wait.progress = -1;
+    wait.has_given_up = log->sync_is_stuck;
     int result = group_sync(&log->store, log->sync_turns, log->wal, size, &wait, err);
-    log->wait.has_given_up = wait.has_given_up;
+    log->sync_is_stuck = result < 0 && wait.has_given_up;
     return result < 0 ? explain(log, err) : 0;
 }
 

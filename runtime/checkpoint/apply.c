@@ -50,9 +50,9 @@ static const char *enter_parent(struct application *application, const char *pat
     buffer_append(open, path, length);
     touch_dir(application, buffer_text(open));
     fd_close(&application->parent);
-    application->parent = fd_open_resolving(application->root, length ? open->data : ".",
-                                            O_PATH | O_DIRECTORY, 0,
-                                            RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    application->parent =
+        fd_open_resolving(application->root, length ? open->data : ".", O_PATH | O_DIRECTORY, 0,
+                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
     return application->parent < 0 ? NULL : name;
 }
 
@@ -73,15 +73,18 @@ static void match(struct application *application, const struct manifest *wanted
                   bool *new_exists)
 {
     const struct manifest *present = application->options.present;
-    for (size_t left = 0, right = 0; left < present->entries.count && right < wanted->entries.count;) {
+    for (size_t left = 0, right = 0;
+         left < present->entries.count && right < wanted->entries.count;) {
         const struct manifest_entry *old = &present->entries.items[left];
         const struct manifest_entry *new = &wanted->entries.items[right];
         int order = path_compare(old->path, new->path);
         bool are_dirs = S_ISDIR(old->mode) && S_ISDIR(new->mode);
         if (order == 0 && are_dirs && !is_same_status(old, new))
             touch_dir(application, new->path);
-        if (order == 0 && (are_dirs || (is_same_status(old, new) && old->link_group == new->link_group &&
-                                        strcmp(old->sha256, new->sha256) == 0)))
+        if (order == 0 &&
+            (are_dirs ||
+             (is_same_status(old, new) &&
+              old->link_group == new->link_group &&strcmp(old->sha256, new->sha256) == 0)))
             old_stays[left] = new_exists[right] = true;
         left += order <= 0;
         right += order >= 0;
@@ -97,7 +100,8 @@ static int remove_the_rest(struct application *application, const bool *stays)
         if (stays[i] || !belongs(application, entry))
             continue;
         const char *name = enter_parent(application, entry->path);
-        if (!name || unlinkat(application->parent, name, S_ISDIR(entry->mode) ? AT_REMOVEDIR : 0) < 0)
+        if (!name ||
+            unlinkat(application->parent, name, S_ISDIR(entry->mode) ? AT_REMOVEDIR : 0) < 0)
             return -1;
     }
     fd_close(&application->parent);
@@ -119,7 +123,8 @@ static int make_file(struct application *application, struct manifest_entry *ent
                      const char *name)
 {
     /* An access time in the past, so that the first access changes it. */
-    const struct timespec times[] = {{MIN(entry->modified.tv_sec, time(NULL) - 2)}, entry->modified};
+    const struct timespec times[] = {{MIN(entry->modified.tv_sec, time(NULL) - 2)},
+                                     entry->modified};
     struct stat status;
     AUTO_FD int file = openat(application->parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                               entry->mode & ACCESSPERMS);
@@ -128,7 +133,8 @@ static int make_file(struct application *application, struct manifest_entry *ent
         return -1;
     entry->stamp = file_stamp_of(&status);
     /* A default ACL above the tree can narrow the mode. */
-    return (status.st_mode ^ entry->mode) & ACCESSPERMS ? fchmod(file, entry->mode & ACCESSPERMS) : 0;
+    return (status.st_mode ^ entry->mode) & ACCESSPERMS ? fchmod(file, entry->mode & ACCESSPERMS)
+                                                        : 0;
 }
 
 static int make_entry(struct application *application, struct manifest_entry *entry)
@@ -151,12 +157,13 @@ static int make_entry(struct application *application, struct manifest_entry *en
     if ((S_ISLNK(entry->mode) ? make_symlink(application, entry, name)
                               : make_file(application, entry, name)) < 0)
         return -1;
-    return options->part == APPLY_HARD_LINKS
-               ? fchownat(application->parent, name, options->uid, options->gid, AT_SYMLINK_NOFOLLOW)
-               : 0;
+    return options->part == APPLY_HARD_LINKS ? fchownat(application->parent, name, options->uid,
+                                                        options->gid, AT_SYMLINK_NOFOLLOW)
+                                             : 0;
 }
 
-static int make_missing(struct application *application, struct manifest *wanted, const bool *exists)
+static int make_missing(struct application *application, struct manifest *wanted,
+                        const bool *exists)
 {
     uint64_t unpolled = BYTES_BETWEEN_POLLS;
     for (size_t i = 0; i < wanted->entries.count; i++) {
@@ -190,8 +197,8 @@ static int finish_entries(struct application *application, struct manifest *want
         if (!S_ISDIR(entry->mode) || !json_object_get(application->touched_dirs, entry->path))
             continue;
         application->path = entry->path;
-        AUTO_FD int dir = fd_open_resolving(application->root, entry->path, O_RDONLY | O_DIRECTORY, 0,
-                                            RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+        AUTO_FD int dir = fd_open_resolving(application->root, entry->path, O_RDONLY | O_DIRECTORY,
+                                            0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
         if (dir < 0 || futimens(dir, times) < 0 || fchmod(dir, entry->mode & ALLPERMS) < 0)
             return -1;
     }
@@ -213,8 +220,13 @@ int manifest_apply(struct manifest *manifest, struct objects *objects, int root,
     AUTO_JSON *touched_dirs = json_object();
     AUTO_JSON *first_names = json_object();
     options.present = options.present ? options.present : &empty;
-    struct application application = {objects, root, options, .path = ".", .parent = -1,
-                                      .touched_dirs = touched_dirs, .first_names = first_names};
+    struct application application = {objects,
+                                      root,
+                                      options,
+                                      .path = ".",
+                                      .parent = -1,
+                                      .touched_dirs = touched_dirs,
+                                      .first_names = first_names};
     bool *stays = arena_alloc(&application.arena, options.present->entries.count + 1);
     bool *exists = arena_alloc(&application.arena, manifest->entries.count + 1);
     mode_t callers_umask = umask(0);

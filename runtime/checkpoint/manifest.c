@@ -1,6 +1,6 @@
 /*
- * A stored entry is "SECONDS NANOSECONDS MODE HASH SIZE GROUP WHERE PATH". WHERE is "-" for a folder,
- * "PACK:OFFSET" for content that is one object, and "=" and an object for a list of chunks.
+ * A stored entry is "SECONDS NANOSECONDS MODE HASH SIZE GROUP WHERE PATH". WHERE is "-" for a
+ * folder, "PACK:OFFSET" for content that is one object, and "=" and an object for a list of chunks.
  * Format 1 has only "SECONDS NANOSECONDS MODE HASH PATH".
  */
 #include "runtime/checkpoint/manifest.h"

@@ -1,6 +1,6 @@
 /*
- * Stored content. An object is a run of bytes in a pack, and is checked against its SHA-256 on every
- * read. Whatever refers to an object says where it lies, so reading needs no index.
+ * Stored content. An object is a run of bytes in a pack, and is checked against its SHA-256 on
+ * every read. Whatever refers to an object says where it lies, so reading needs no index.
  *
  * A pack is a file in the folder of the checkpoint that first needed it: N/pack-TAG. The pack with
  * the tag 0 is N/data. That is the only one in recordings and in checkpoints of format 1, where

@@ -6,7 +6,8 @@
 
 #include "runtime/files/walk.h"
 
-/* `access` is R_OK, with X_OK for a folder. If it returns true, call entry_relock, in stack order. */
+/* `access` is R_OK, with X_OK for a folder. If it returns true, call entry_relock, in stack order.
+ */
 bool entry_unlock(const struct walk_entry *entry, int access);
 int entry_relock(const struct walk_entry *entry);
 

@@ -122,7 +122,8 @@ int recording_store_commit(struct recording_store *store, const char *task, stru
     AUTO_BUFFER struct buffer text = {0};
     AUTO_FD int dir = fd_open_dir(store->staged.fd, OBJECTS);
     json_append_canonical(&text, summary);
-    if (dir < 0 || objects_sync(objects) < 0 || objects_write_index(objects, dir) < 0 || fsync(dir) < 0 ||
+    if (dir < 0 || objects_sync(objects) < 0 || objects_write_index(objects, dir) < 0 ||
+        fsync(dir) < 0 ||
         publish_bytes(store->staged.fd, "summary", text.data, text.length,
                       (struct publish_options){.sync_file = true}) < 0 ||
         dir_store_sync_parents(&store->recordings, DIRS_ABOVE_TENANT) < 0 ||

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench.harness import BenchmarkError, Figure, Setup, compare, race
+from bench.harness import BenchmarkError, Figure, Setup, compare, race, time_once
 
 FOLDERS, FILES_IN_EACH, ROUNDS = 500, 100, 15
 COPY_ROUNDS = 5
@@ -25,9 +25,15 @@ def make_repository(git: str, tree: Path) -> None:
         subprocess.run([git, "-C", tree, *identity, *words], check=True, capture_output=True)
 
 
+def first_words(tree: Path, words: Sequence[str]) -> list[str]:
+    """For the run that makes the private copy, or seeds the workspace."""
+    return [*words] if "--input" in words else ["--input", str(tree), *words]
+
+
 def measure_as_root(
     setup: Setup, git: str, tree: Path, words: Sequence[str], at_most: float
 ) -> Figure:
+    time_once(setup.run_line(*first_words(tree, words), "--", "/bin/true"), setup.env)
     commands = {
         "git": [git, "-C", str(tree), "status"],
         "run": setup.run_line(*words, "--", "/bin/true"),
@@ -48,16 +54,20 @@ def measure_as_user(setup: Setup, home: Path, tree: Path, words: Sequence[str]) 
     in_namespace = ["/usr/bin/env", "unshare", "--map-root-user", "--mount", "sh", "-ec"]
     copy = 'mount -t tmpfs none "$1"; cp -a "$0" "$1"; umount "$1"'
     (home / "memory").mkdir()
-    options = ["--with", "accept weaker limits", *words]
+    run = [*become, program, "run", "--with", "accept weaker limits"]
+    time_once([*run, *first_words(tree, words), "--", "/bin/true"], env)
     commands = {
         "cp": [*become, *in_namespace, copy, str(tree), str(home / "memory")],
-        "run": [*become, program, "run", *options, "--", "/bin/true"],
+        "run": [*run, *words, "--", "/bin/true"],
     }
     timings = race(commands, env, COPY_ROUNDS)
     return compare("user", timings["run"], "cp -a", timings["cp"], at_most=1.2)
 
 
-def measure(setup: Setup) -> Iterator[Figure]:
+def measure_on_large_tree(
+    setup: Setup, options: Sequence[str], root_at_most: float
+) -> Iterator[Figure]:
+    """Without options, each task has the tree as its input."""
     git = shutil.which("git")
     if not git:
         raise BenchmarkError("git is missing")
@@ -65,7 +75,11 @@ def measure(setup: Setup) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         tree = Path(home, "tree")
         make_repository(git, tree)
-        words = ["--input", str(tree)]
+        words = options or ["--input", str(tree)]
         if os.geteuid() == 0:
-            yield measure_as_root(setup, git, tree, words, at_most=3)
+            yield measure_as_root(setup, git, tree, words, root_at_most)
         yield measure_as_user(setup, Path(home), tree, words)
+
+
+def measure(setup: Setup) -> Iterator[Figure]:
+    return measure_on_large_tree(setup, [], root_at_most=3)
