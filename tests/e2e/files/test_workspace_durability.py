@@ -24,6 +24,7 @@ class Worker:
 
     def __init__(self, is_root):
         self.caller = Caller(is_root)
+        self.started = []
         self.gates = self.caller.folder / "gates"
         self.gates.mkdir(0o755)
         self.caller.state.mkdir()
@@ -51,7 +52,8 @@ class Worker:
 
     def start(self, command, *options):
         line = self.caller.line(self.arguments(command, options), stage=self.stage)
-        return subprocess.Popen(line, env=self.caller.env, text=True, **PIPES)
+        self.started.append(subprocess.Popen(line, env=self.caller.env, text=True, **PIPES))
+        return self.started[-1]
 
     def start_script(self, script, *options):
         """Returns once the script has run; the task ends when its stdin is closed."""
@@ -85,6 +87,9 @@ class Worker:
 
     def close(self):
         with self.caller, self.holder:
+            for task in self.started:
+                task.kill()
+                task.wait()
             (self.state / "filler").unlink(missing_ok=True)
             self("recover")
             assert json.loads(self("audit", "verify", "--json").stdout)["unfinished"]["count"] == 0
