@@ -59,7 +59,8 @@ DIFFERENCES = {
         ("gvisor",),
         "The `memory` limit is 32MiB higher, and covers gVisor too, which takes about 20MiB and"
         " nearly 1MiB for each process. So does `peak_memory_bytes`. Passing the limit kills"
-        " gVisor, so `denials` is then empty.",
+        " gVisor, so `denials` is then empty, and a cell ends with its command. A named"
+        " workspace is still saved.",
     ),
     "tracing": (
         ("gvisor",),

@@ -241,6 +241,8 @@ def test_a_stuck_sync_is_reported_though_new_writers_keep_arriving(machine):
 @pytest.mark.only_on("root")
 def test_a_task_is_refused_where_its_end_would_find_no_room(machine):
     with machine.full():
+        filler = machine.state / "filler"
+        os.truncate(filler, filler.stat().st_size - (48 << 10))  # enough for its ledger
         task = Task(machine, "t", 0)
         error = task.result()["error"]
     assert "reserve room" in error["message"] and "No space" in error["message"]
