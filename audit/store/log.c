@@ -63,8 +63,9 @@ static int note_progress(void *context)
 {
     struct audit_log *log = context;
     log->note.progress++;
+    const struct lock_note note = log->note;
     if (log->is_in_turn)
-        (void)!pwrite(log->lock, &log->note, sizeof log->note, 0);
+        (void)!pwrite(log->lock, &note, sizeof note, 0);
     return 0;
 }
 
