@@ -30,6 +30,7 @@ static const unsigned rights_by_access[] = {
     [PATH_EXEC] = RIGHT_LIST | RIGHT_READ | RIGHT_EXEC,
     [PATH_WRITE] = RIGHT_LIST | RIGHT_READ | RIGHT_WRITE,
     [PATH_DENY] = 0,
+    [PATH_READONLY] = 0,
 };
 
 unsigned path_access_rights(enum path_access access)

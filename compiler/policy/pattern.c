@@ -41,12 +41,12 @@ static bool first_name_covers(const char *wide, const char *narrow)
 }
 
 /* Only the latest "**" is ever retried, so the work is at most names times names. */
-static bool match_names(const char *pattern, const char *path,
+static bool match_names(const char *pattern, const char *path, bool may_end_early,
                         bool (*first_matches)(const char *pattern, const char *path))
 {
     const char *after_run = NULL;
     const char *run_end = NULL;
-    while (*path) {
+    while (*path && (*pattern || !may_end_early)) {
         if (starts_with_any_run(pattern)) {
             pattern = after_run = next_name(pattern);
             run_end = path;
@@ -65,12 +65,22 @@ static bool match_names(const char *pattern, const char *path,
 
 bool pattern_matches(const char *pattern, const char *path)
 {
-    return match_names(pattern, path, first_names_match);
+    return match_names(pattern, path, false, first_names_match);
+}
+
+bool pattern_matches_or_holds(const char *pattern, const char *path)
+{
+    return match_names(pattern, path, true, first_names_match);
 }
 
 bool pattern_covers(const char *wide, const char *narrow)
 {
-    return match_names(wide, narrow, first_name_covers);
+    return match_names(wide, narrow, false, first_name_covers);
+}
+
+bool pattern_covers_or_holds(const char *wide, const char *narrow)
+{
+    return match_names(wide, narrow, true, first_name_covers);
 }
 
 const char *pattern_fill_stars(struct arena *arena, const char *pattern, const char *filling)

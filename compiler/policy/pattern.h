@@ -6,6 +6,10 @@
 #include "base/memory.h"
 
 bool pattern_matches(const char *pattern, const char *path);
+/* Whether it matches the path, or a folder above it. */
+bool pattern_matches_or_holds(const char *pattern, const char *path);
+/* True only if every path that `narrow` matches or holds is one that `wide` matches or holds. */
+bool pattern_covers_or_holds(const char *wide, const char *narrow);
 /* False only if nothing beneath the folder can match. */
 bool pattern_reaches_into(const char *pattern, const char *dir);
 /* True only if `wide` matches every path that `narrow` does. */

@@ -36,7 +36,8 @@ enum path_access {
     PATH_READ,
     PATH_EXEC,
     PATH_WRITE,
-    PATH_DENY
+    PATH_DENY,
+    PATH_READONLY /* only in `readonly_paths` */
 };
 const char *path_access_name(enum path_access access);
 
@@ -44,6 +45,20 @@ struct path_rule {
     enum path_access access;
     const char *path; /* absolute, "~" or under "~/"; no ".", ".." or doubled or final slash */
     bool optional;
+    struct span span;
+};
+
+enum workspace_access {
+    WORKSPACE_DENY,
+    WORKSPACE_DENY_UNTRACKED,
+    WORKSPACE_ALLOW,
+    WORKSPACE_READONLY
+};
+
+/* See workspace_rules.h. */
+struct workspace_rule {
+    enum workspace_access access;
+    const char *pattern; /* relative to the workspace */
     struct span span;
 };
 
@@ -152,6 +167,8 @@ struct policy {
     struct span isolation_span;
 
     LIST(struct path_rule) paths;
+    LIST(struct path_rule) readonly_paths; /* they grant nothing, and only take writing away */
+    LIST(struct workspace_rule) workspace;
     struct policy_flag noexec_workspace, noexec_tmp;
     LIST(struct command_rule) commands;
     syscall_rule_list syscalls;

@@ -8,11 +8,13 @@
 #include <string.h>
 
 #include "compiler/policy/text.h"
+#include "compiler/policy/workspace_rules.h"
 
 enum {
     /* A snapshot has the lowest format that can hold it, so that a policy keeps its digest. */
     SNAPSHOT_FORMAT = 1,
     SNAPSHOT_FORMAT_WITH_RELEASES = 2,
+    SNAPSHOT_FORMAT_WITH_PATTERNS = 3, /* or with read-only paths */
     LANGUAGE_VERSION = 1
 };
 
@@ -121,6 +123,14 @@ static void put_path(struct buffer *out, const struct path_rule *rule)
     buffer_putc(out, '}');
 }
 
+static void put_workspace_rule(struct buffer *out, const struct workspace_rule *rule)
+{
+    start(out, NULL, "{");
+    put_text(out, "pattern", rule->pattern);
+    put_text(out, "rule", workspace_access_names[rule->access]);
+    buffer_putc(out, '}');
+}
+
 static void put_command(struct buffer *out, const struct command_rule *rule)
 {
     start(out, NULL, "{");
@@ -219,6 +229,13 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
     return names;
 }
 
+static unsigned lowest_format(const struct policy *policy)
+{
+    if (policy->workspace.count || policy->readonly_paths.count)
+        return SNAPSHOT_FORMAT_WITH_PATTERNS;
+    return policy->artifact_releases.count ? SNAPSHOT_FORMAT_WITH_RELEASES : SNAPSHOT_FORMAT;
+}
+
 void policy_take_snapshot(struct arena *arena, struct policy *policy)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -240,12 +257,13 @@ void policy_take_snapshot(struct arena *arena, struct policy *policy)
     put_number(out, "language", LANGUAGE_VERSION);
     put_value(out, "limits", limits_to_json(policy->limits));
     PUT_LIST(out, "network", policy->network, put_network);
+    PUT_LIST(out, "readonly", policy->readonly_paths, put_path);
     PUT_LIST(out, "syscalls", policy->syscalls, put_syscall);
     if (policy->threat != THREAT_UNSTATED)
         put_text(out, "threat", threat_name(policy->threat));
-    put_number(out, "v",
-               policy->artifact_releases.count ? SNAPSHOT_FORMAT_WITH_RELEASES : SNAPSHOT_FORMAT);
+    put_number(out, "v", lowest_format(policy));
     PUT_LIST(out, "within", policy->within, put_ceiling);
+    PUT_LIST(out, "workspace", policy->workspace, put_workspace_rule);
     buffer_putc(out, '}');
 
     policy->snapshot = arena_strndup(arena, text.data, text.length);

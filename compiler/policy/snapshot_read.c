@@ -6,6 +6,7 @@
 
 #include "compiler/policy/snapshot.h"
 #include "compiler/policy/text.h"
+#include "compiler/policy/workspace_rules.h"
 
 static const struct source recorded = {"<recorded policy>", ""};
 static const struct span place = {&recorded, .line = 1};
@@ -99,6 +100,20 @@ static void read_path(struct arena *arena, const json_t *rule, struct policy *po
                json_is_true(json_object_get(rule, "optional")), place});
 }
 
+static void read_readonly_path(struct arena *arena, const json_t *rule, struct policy *policy)
+{
+    LIST_PUSH(arena, policy->readonly_paths,
+              {PATH_READONLY, text_at(arena, rule, "path"),
+               json_is_true(json_object_get(rule, "optional")), place});
+}
+
+static void read_workspace_rule(struct arena *arena, const json_t *rule, struct policy *policy)
+{
+    LIST_PUSH(arena, policy->workspace,
+              {choice_at(rule, "rule", workspace_access_names, WORKSPACE_READONLY),
+               text_at(arena, rule, "pattern"), place});
+}
+
 static void read_command(struct arena *arena, const json_t *rule, struct policy *policy)
 {
     LIST_PUSH(arena, policy->commands,
@@ -188,6 +203,7 @@ static const struct {
     {"filesystem", read_path},        {"flags", read_flag},
     {"network", read_network},        {"syscalls", read_syscall},
     {"within", read_ceiling},         {"artifact_releases", read_release},
+    {"readonly", read_readonly_path}, {"workspace", read_workspace_rule},
 };
 
 struct policy *snapshot_restore(struct arena *arena, const char *name, const char *snapshot)

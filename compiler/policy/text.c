@@ -32,7 +32,7 @@ const char *threat_name(enum threat threat)
 
 const char *path_access_name(enum path_access access)
 {
-    static const char *const names[] = {"read", "exec", "write", "deny"};
+    static const char *const names[] = {"read", "exec", "write", "deny", "readonly"};
     return names[access];
 }
 

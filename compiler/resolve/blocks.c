@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "base/fs/path.h"
+#include "compiler/policy/workspace_rules.h"
 #include "compiler/resolve/resolver.h"
+
+static int read_restriction(struct reader *reader);
 
 const char *read_host_path(struct reader *reader, const struct atom *string)
 {
@@ -14,8 +17,14 @@ const char *read_host_path(struct reader *reader, const struct atom *string)
     const char *clean = path_clean_relative(reader->arena, rest + strspn(rest, "/"));
     if (!in_home && *text != '/') {
         diagnostics_error(reader->diags, string->span, "'%s' is not an absolute path", text);
+        bool has_workspace_form = reader->verb.read == read_restriction;
         diagnostics_help(reader->diags,
-                         "start it with \"/\", or with \"~/\" for the caller's home");
+                         "start it with \"/\", or with \"~/\" for the caller's home%s",
+                         has_workspace_form
+                             ? arena_printf(reader->arena,
+                                            "; for a task's own files, write: %s workspace \"%s\"",
+                                            reader->verb.name, text)
+                             : "");
     } else if (!clean) {
         diagnostics_error(reader->diags, string->span, "a path cannot hold '..'");
         diagnostics_help(reader->diags, "a link can change where it leads; write the path in full");
@@ -52,6 +61,64 @@ static int read_paths(struct reader *reader)
     return for_each_item(reader, paths, put_path, &optional);
 }
 
+static const char *read_pattern(struct reader *reader, const struct atom *string)
+{
+    const char *pattern = path_clean_relative(reader->arena, string->text);
+    if (pattern && *pattern)
+        return pattern;
+    diagnostics_error(reader->diags, string->span, "'%s' names nothing inside the workspace",
+                      string->text);
+    diagnostics_help(reader->diags, "write a relative pattern without '..'");
+    return NULL;
+}
+
+static int put_workspace_rule(struct reader *reader, const struct atom *string, const void *access)
+{
+    struct workspace_rule rule = {*(const enum workspace_access *)access,
+                                  read_pattern(reader, string), string->span};
+    if (!rule.pattern)
+        return -1;
+    if (strlen(rule.pattern) >= PATH_MAX)
+        return diagnostics_error(reader->diags, string->span,
+                                 "this pattern is longer than %d bytes", PATH_MAX - 1);
+    if (text_starts_with(string->text, "~/")) {
+        diagnostics_error(reader->diags, string->span, "'%s' is not in the workspace",
+                          string->text);
+        return diagnostics_help(reader->diags, "for a path of the host's, leave out 'workspace'");
+    }
+    return entry_put(reader,
+                     (struct entry){ENTRY_WORKSPACE, workspace_rule_text(reader->arena, &rule),
+                                    .span = rule.span, .workspace = rule});
+}
+
+static int read_workspace_rules(struct reader *reader, enum workspace_access access)
+{
+    if (!take_keyword(reader, "workspace"))
+        return expected(reader, "'workspace'");
+    return for_each_item(reader, take_list(reader, ATOM_STRING, "a pattern"), put_workspace_rule,
+                         &access);
+}
+
+/* `deny` and `readonly` take the host's paths, or patterns in the workspace. */
+static int read_restriction(struct reader *reader)
+{
+    bool denies = reader->verb.variant == PATH_DENY;
+    if (denies && take_keyword(reader, "untracked")) {
+        reader->verb.example = "deny untracked workspace \"**/.env\"";
+        return read_workspace_rules(reader, WORKSPACE_DENY_UNTRACKED);
+    }
+    if (!atom_is(reader->next, "workspace"))
+        return read_paths(reader);
+    reader->verb.example =
+        denies ? "deny workspace \"**/*.pem\"" : "readonly workspace \".git/hooks\"";
+    return read_workspace_rules(reader, denies ? WORKSPACE_DENY : WORKSPACE_READONLY);
+}
+
+static int read_allow_workspace(struct reader *reader)
+{
+    return read_workspace_rules(reader, WORKSPACE_ALLOW);
+}
+
 static int put_noexec(struct reader *reader, const struct atom *word, const void *unused)
 {
     static const char *const places[] = {"workspace", "tmp", NULL};
@@ -75,7 +142,10 @@ static const struct verb filesystem_verbs[] = {
     {"read", read_paths, "read \"/srv/data\", \"~/notes\" optional", VERB_REMOVABLE, PATH_READ},
     {"exec", read_paths, "exec \"/opt/tools\", \"~/bin\" optional", VERB_REMOVABLE, PATH_EXEC},
     {"write", read_paths, "write \"/srv/out\", \"~/cache\" optional", VERB_REMOVABLE, PATH_WRITE},
-    {"deny", read_paths, "deny \"/srv/keys\", \"~/.ssh\" optional", VERB_REMOVABLE, PATH_DENY},
+    {"deny", read_restriction, "deny \"/srv/keys\", \"~/.ssh\" optional", VERB_REMOVABLE,
+     PATH_DENY},
+    {"readonly", read_restriction, "readonly \"~/data/raw\"", VERB_REMOVABLE, PATH_READONLY},
+    {"allow", read_allow_workspace, "allow workspace \".env\"", VERB_REMOVABLE},
     {"noexec", read_noexec, "noexec workspace, tmp", VERB_REMOVABLE},
     {0},
 };
@@ -190,12 +260,9 @@ const struct block_kind limits_block = {"limit", .verb_at = limit_verb};
 static int put_artifact(struct reader *reader, const struct atom *string, const void *context)
 {
     const enum entry_kind *kind = context;
-    const char *pattern = path_clean_relative(reader->arena, string->text);
-    if (!pattern || !*pattern) {
-        diagnostics_error(reader->diags, string->span, "'%s' names nothing inside the workspace",
-                          string->text);
-        return diagnostics_help(reader->diags, "write a relative pattern without '..'");
-    }
+    const char *pattern = read_pattern(reader, string);
+    if (!pattern)
+        return -1;
     return entry_put(reader, (struct entry){*kind, verb_and_string(reader, pattern),
                                             .span = string->span, .text = pattern});
 }

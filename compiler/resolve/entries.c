@@ -123,10 +123,10 @@ int entry_put_flag(struct reader *reader, const char *subject, size_t offset, st
 
 static bool is_a_rule(const struct entry *entry)
 {
-    return entry->kind == ENTRY_PATH || entry->kind == ENTRY_COMMAND ||
-           entry->kind == ENTRY_SYSCALL || entry->kind == ENTRY_NETWORK ||
-           entry->kind == ENTRY_ARTIFACT || entry->kind == ENTRY_ARTIFACT_RELEASE ||
-           entry->kind == ENTRY_CREDENTIAL_REQUEST;
+    return entry->kind == ENTRY_PATH || entry->kind == ENTRY_WORKSPACE ||
+           entry->kind == ENTRY_COMMAND || entry->kind == ENTRY_SYSCALL ||
+           entry->kind == ENTRY_NETWORK || entry->kind == ENTRY_ARTIFACT ||
+           entry->kind == ENTRY_ARTIFACT_RELEASE || entry->kind == ENTRY_CREDENTIAL_REQUEST;
 }
 
 /* Folds `later` into `kept` where the two say the same, or where one replaces the other. */
@@ -200,7 +200,13 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
                sizeof(struct policy_flag));
         break;
     case ENTRY_PATH:
-        LIST_PUSH(arena, policy->paths, entry->path);
+        if (entry->path.access == PATH_READONLY)
+            LIST_PUSH(arena, policy->readonly_paths, entry->path);
+        else
+            LIST_PUSH(arena, policy->paths, entry->path);
+        break;
+    case ENTRY_WORKSPACE:
+        LIST_PUSH(arena, policy->workspace, entry->workspace);
         break;
     case ENTRY_COMMAND:
         LIST_PUSH(arena, policy->commands, entry->command);

@@ -13,6 +13,7 @@
 enum entry_kind {
     ENTRY_FLAG,
     ENTRY_PATH,
+    ENTRY_WORKSPACE,
     ENTRY_COMMAND,
     ENTRY_SYSCALL,
     ENTRY_NETWORK,
@@ -55,6 +56,7 @@ struct entry {
     union {
         size_t flag_offset; /* in struct policy */
         struct path_rule path;
+        struct workspace_rule workspace;
         struct command_rule command;
         struct syscall_rule syscall;
         struct network_rule network;

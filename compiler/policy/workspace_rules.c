@@ -1,0 +1,62 @@
+#include "compiler/policy/workspace_rules.h"
+
+#include "compiler/policy/pattern.h"
+
+const char *const workspace_access_names[] = {
+    [WORKSPACE_DENY] = "deny workspace",
+    [WORKSPACE_DENY_UNTRACKED] = "deny untracked workspace",
+    [WORKSPACE_ALLOW] = "allow workspace",
+    [WORKSPACE_READONLY] = "readonly workspace",
+};
+
+const struct workspace_rule *workspace_rule_covering(const struct policy *policy,
+                                                     enum workspace_access access, const char *path)
+{
+    LIST_EACH (rule, policy->workspace)
+        if (rule->access == access && pattern_matches_or_holds(rule->pattern, path))
+            return rule;
+    return NULL;
+}
+
+const struct workspace_rule *workspace_rule_for(const struct policy *policy, const char *path,
+                                                bool is_untracked)
+{
+    const struct workspace_rule *rule = workspace_rule_covering(policy, WORKSPACE_DENY, path);
+    if (rule)
+        return rule;
+    rule = is_untracked ? workspace_rule_covering(policy, WORKSPACE_DENY_UNTRACKED, path) : NULL;
+    if (rule && !workspace_rule_covering(policy, WORKSPACE_ALLOW, path))
+        return rule;
+    return workspace_rule_covering(policy, WORKSPACE_READONLY, path);
+}
+
+bool workspace_rules_reach_into(const struct policy *policy, enum workspace_access access,
+                                const char *dir)
+{
+    LIST_EACH (rule, policy->workspace)
+        if (rule->access == access && pattern_reaches_into(rule->pattern, dir))
+            return true;
+    return false;
+}
+
+const struct workspace_rule *workspace_rule_first(const struct policy *policy,
+                                                  enum workspace_access access)
+{
+    LIST_EACH (rule, policy->workspace)
+        if (rule->access == access)
+            return rule;
+    return NULL;
+}
+
+bool workspace_rule_denies(const struct workspace_rule *rule)
+{
+    return rule && (rule->access == WORKSPACE_DENY || rule->access == WORKSPACE_DENY_UNTRACKED);
+}
+
+const char *workspace_rule_text(struct arena *arena, const struct workspace_rule *rule)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "%s ", workspace_access_names[rule->access]);
+    policy_append_string(&text, rule->pattern);
+    return arena_strdup(arena, text.data);
+}
