@@ -20,15 +20,16 @@ const struct condition *condition_join(struct arena *arena, bool either,
     return joined;
 }
 
-static int read_comparison(const json_t *argument, struct condition *out, struct error *err)
+static int read_comparison(struct importer *importer, const json_t *argument, struct condition *out)
 {
+    struct error *err = importer->err;
     static const char *const known[] = {"index", "value", "valueTwo", "op", NULL};
     static const char *const operators[] = {
         [COMPARE_EQ] = "SCMP_CMP_EQ", [COMPARE_NE] = "SCMP_CMP_NE", [COMPARE_LT] = "SCMP_CMP_LT",
         [COMPARE_LE] = "SCMP_CMP_LE", [COMPARE_GT] = "SCMP_CMP_GT", [COMPARE_GE] = "SCMP_CMP_GE",
     };
     uint64_t index = 0, value = 0, second = 0;
-    if (fields_check(argument, known, err) < 0 ||
+    if (fields_check(importer, argument, known) < 0 ||
         field_number(argument, "index", &index, err) < 0 ||
         field_number(argument, "value", &value, err) < 0 ||
         field_number(argument, "valueTwo", &second, err) < 0)
@@ -85,7 +86,7 @@ int import_arguments(struct importer *importer, const json_t *arguments, struct 
     /* Once any index repeats, runc makes each comparison a rule of its own. */
     bool either = false, seen[6] = {0};
     for (size_t i = 0; i < count; i++) {
-        if (read_comparison(json_array_get(arguments, i), &comparisons[i], importer->err) < 0)
+        if (read_comparison(importer, json_array_get(arguments, i), &comparisons[i]) < 0)
             return -1;
         either |= seen[comparisons[i].argument];
         seen[comparisons[i].argument] = true;

@@ -1,4 +1,5 @@
-/* Reading a profile's JSON strictly. */
+/* Reading a profile's JSON. */
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,12 +33,27 @@ void import_note(struct importer *importer, const char *kind, const char *format
     LIST_PUSH(importer->arena, importer->notes, note);
 }
 
-static void quote_long_numbers(const char *text, const char *end, struct buffer *out)
+/* Whether a string that opens here is a key such as "_comment" or "//". */
+static bool is_comment_key(const char *quote)
+{
+    const char *at = quote + 1;
+    while (*at && *at != '"')
+        at += *at == '\\' && at[1] ? 2 : 1;
+    return *at && !isalpha((unsigned char)quote[1]) && quote[1] != '\\' &&
+           at[1 + strspn(at + 1, " \t\r\n")] == ':';
+}
+
+/* Quotes long numbers, and numbers the comment keys, since an object may repeat one. */
+static void adapt_for_parser(const char *text, const char *end, struct buffer *out)
 {
     for (bool in_string = false; text < end;) {
         size_t length = in_string ? 0 : strspn(text, DIGITS "+-.eE");
         if (length >= FEWEST_QUOTED_DIGITS && strspn(text, DIGITS) == length) {
             buffer_printf(out, "\"%.*s\"", (int)length, text);
+        } else if (!in_string && *text == '"' && is_comment_key(text)) {
+            buffer_printf(out, "\"%zu ", out->length);
+            in_string = true;
+            length = 1;
         } else {
             if (length == 0)
                 length = in_string && *text == '\\' && text + 1 < end ? 2 : 1;
@@ -54,7 +70,7 @@ json_t *profile_parse(const struct buffer *bytes, struct error *err)
     buffer_append(&text, bytes->data, bytes->length);
     text_file_decode(&text);
     AUTO_BUFFER struct buffer quoted = {0};
-    quote_long_numbers(buffer_text(&text), buffer_text(&text) + text.length, &quoted);
+    adapt_for_parser(buffer_text(&text), buffer_text(&text) + text.length, &quoted);
     json_error_t problem;
     json_t *document =
         json_loadb(buffer_text(&quoted), quoted.length, JSON_REJECT_DUPLICATES, &problem);
@@ -63,21 +79,47 @@ json_t *profile_parse(const struct buffer *bytes, struct error *err)
     return document;
 }
 
-int fields_check(const json_t *object, const char *const *known, struct error *err)
+static const char *known_spelling(const char *key, const char *const *known)
+{
+    while (*known && strcasecmp(*known, key) != 0)
+        known++;
+    return *known;
+}
+
+/* A misspelt field that holds text is harmless, or is missed where it is required. */
+static int ignore_field(struct importer *importer, const json_t *object, const char *key,
+                        const char *const *known)
+{
+    if (!isalpha((unsigned char)*key))
+        return 0;
+    struct suggestion suggestion = {.typed = key};
+    for (; *known; known++)
+        if (!text_equal(*known, "comment") && !json_object_get(object, *known))
+            suggestion_offer(&suggestion, *known);
+    if (suggestion.best && !json_is_string(json_object_get(object, key))) {
+        error_set(importer->err, "unknown field '%s'", key);
+        return error_remedy(importer->err, "did you mean '%s'?", suggestion.best);
+    }
+    import_note(importer, "left out", "the field '%s', which Docker ignores too", key);
+    return 0;
+}
+
+int fields_check(struct importer *importer, const json_t *object, const char *const *known)
 {
     if (!json_is_object(object))
-        return error_set(err, "expected a JSON object");
+        return error_set(importer->err, "expected a JSON object");
+    AUTO_JSON *as_written = json_copy((json_t *)object);
     const char *key;
-    const json_t *value;
-    json_object_foreach ((json_t *)object, key, value) {
-        struct suggestion suggestion = {.typed = key};
-        const char *const *each = known;
-        for (; *each && !text_equal(*each, key); each++)
-            suggestion_offer(&suggestion, *each);
-        if (*each)
+    json_t *value;
+    json_object_foreach (as_written, key, value) {
+        const char *name = known_spelling(key, known);
+        if (!name && ignore_field(importer, object, key, known) < 0)
+            return -1;
+        if (!name || text_equal(name, key))
             continue;
-        error_set(err, "unknown field '%s'", key);
-        return suggestion.best ? error_remedy(err, "did you mean '%s'?", suggestion.best) : -1;
+        if (json_object_get(object, name))
+            return error_set(importer->err, "duplicate field '%s'", name);
+        json_object_set((json_t *)object, name, value);
     }
     return 0;
 }

@@ -33,6 +33,7 @@ struct importer {
     struct arena *arena;
     struct error *err;
     struct import_outcome fallback;
+    int highest_named; /* the largest call number in the entries that apply, or 0 */
     import_rule_list rules;
     size_t conditional_count;
     import_note_list notes;
@@ -42,8 +43,11 @@ struct importer {
 PRINTF(3) void import_note(struct importer *importer, const char *kind, const char *format, ...);
 /* Numbers of 19 digits or more come back as strings, since Jansson holds only 63 bits. */
 json_t *profile_parse(const struct buffer *bytes, struct error *err);
-/* Refuses all but an object with known keys: a misspelt "args" must not pass for no filter. */
-int fields_check(const json_t *object, const char *const *known, struct error *err);
+/*
+ * Like Docker, this takes known keys in any letter case, adding them to the object as `known`
+ * spells them, and ignores others. But a misspelt "args" must not pass for no filter, and fails.
+ */
+int fields_check(struct importer *importer, const json_t *object, const char *const *known);
 /* These take null for a missing member, and then leave `out` alone. */
 int field_number(const json_t *object, const char *key, uint64_t *out, struct error *err);
 int field_array(const json_t *object, const char *key, json_type items, const json_t **out,

@@ -72,11 +72,27 @@ static import_rule_list rules_of_call(struct importer *importer, const struct sy
     return settled;
 }
 
+/*
+ * A profile's author did not know of calls above the highest that it names, so runc fails them
+ * with ENOSYS. The C library then falls back on older ones, as from clone3 to clone.
+ */
+static struct import_outcome default_for(struct importer *importer, const struct syscall *call)
+{
+    struct import_outcome fallback = importer->fallback;
+    if (fallback.action == SYSCALL_ALLOW || fallback.errno_value == ENOSYS ||
+        importer->highest_named == 0 || call->number <= importer->highest_named)
+        return fallback;
+    import_note(importer, "changed",
+                "calls above %s, the highest that the profile names, fail with ENOSYS, as in runc",
+                syscall_name_of(importer->highest_named));
+    return (struct import_outcome){SYSCALL_DENY, ENOSYS};
+}
+
 static void add_call(struct importer *importer, const struct syscall *call, size_t *steps,
                      import_rule_list *out)
 {
     import_rule_list rules = rules_of_call(importer, call, steps);
-    struct import_rule rest = {call, importer->fallback};
+    struct import_rule rest = {call, default_for(importer, call)};
     bool allows_rest = rest.outcome.action == SYSCALL_ALLOW;
     /* EPERM is what a call gets where no rule matches. */
     bool needs_rest = rest.outcome.errno_value != EPERM;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/utsname.h>
 
 #include "compiler/import/importer.h"
@@ -92,7 +93,7 @@ static int apply_filter(struct importer *importer, const json_t *entry, bool inc
     const json_t *arches = NULL, *caps = NULL;
     if (!filter)
         return 0;
-    if (fields_check(filter, known, importer->err) < 0 ||
+    if (fields_check(importer, filter, known) < 0 ||
         field_array(filter, "arches", JSON_STRING, &arches, importer->err) < 0 ||
         field_array(filter, "caps", JSON_STRING, &caps, importer->err) < 0)
         return error_context(importer->err, includes ? "includes" : "excludes");
@@ -113,6 +114,7 @@ static int apply_filter(struct importer *importer, const json_t *entry, bool inc
 
 static int add_rule(struct importer *importer, struct import_rule rule, const json_t *arguments)
 {
+    importer->highest_named = MAX(importer->highest_named, rule.call->number);
     int can_hold = import_arguments(importer, arguments, &rule);
     if (can_hold <= 0)
         return can_hold;
@@ -130,20 +132,23 @@ static int read_entry(struct importer *importer, const json_t *entry, struct buf
     static const char *const known[] = {"name", "names",   "action",   "errnoRet", "errno",
                                         "args", "comment", "includes", "excludes", NULL};
     struct error *err = importer->err;
+    if (fields_check(importer, entry, known) < 0)
+        return -1;
     struct import_rule rule = {.comment = json_get_string(entry, "comment")};
     const json_t *names = NULL, *arguments = NULL;
     const char *only_name = json_get_string(entry, "name");
     bool applies = true, is_old = only_name && *only_name;
-    if (fields_check(entry, known, err) < 0 ||
-        field_array(entry, "names", JSON_STRING, &names, err) < 0 ||
+    if (field_array(entry, "names", JSON_STRING, &names, err) < 0 ||
         field_array(entry, "args", JSON_OBJECT, &arguments, err) < 0 ||
         read_outcome(importer, entry, (struct outcome_keys){"action", "errnoRet", "errno"},
                      &rule.outcome) < 0 ||
         apply_filter(importer, entry, true, &applies) < 0 ||
         apply_filter(importer, entry, false, &applies) < 0)
         return -1;
-    if (is_old ? json_array_size(names) > 0 : !names)
+    if (is_old ? json_array_size(names) > 0 : !names && field(entry, "name") && !only_name)
         return error_set(err, "expected either a list of 'names' or one 'name'");
+    if (!is_old && !names)
+        import_note(importer, "left out", "entries that name no call");
     for (size_t i = 0; applies && i < (is_old ? 1 : json_array_size(names)); i++) {
         const char *name = is_old ? only_name : json_string_value(json_array_get(names, i));
         rule.call = syscall_by_name(name);
@@ -196,7 +201,7 @@ int import_profile(struct importer *importer, const json_t *document)
         import_note(importer, "left out", "all of the OCI configuration but linux.seccomp");
     }
     const struct outcome_keys keys = {"defaultAction", "defaultErrnoRet", "defaultErrno"};
-    if (fields_check(profile, known, importer->err) < 0 ||
+    if (fields_check(importer, profile, known) < 0 ||
         read_outcome(importer, profile, keys, &importer->fallback) < 0 ||
         field_array(profile, "syscalls", JSON_OBJECT, &entries, importer->err) < 0)
         return -1;

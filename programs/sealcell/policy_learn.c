@@ -43,8 +43,8 @@ static int compile(const struct invocation *invocation, string_list variables,
                    struct error *err)
 {
     struct arena *arena = invocation->arena;
-    const struct policy *policy =
-        permissive_policy(arena, variables, option_values(invocation, "with"), diags);
+    const struct policy *policy = permissive_policy(arena, invocation->operands, variables,
+                                                    option_values(invocation, "with"), diags);
     if (!policy)
         return error_from_diagnostics(err, ERROR_INVALID_POLICY, diags);
     if (policy->isolation != ISOLATION_NAMESPACE || policy->image)
@@ -133,8 +133,8 @@ const struct command policy_learn_command = {
     .operands_end_options = true,
     .details =
         "The command may read and run your files, and reach any public host. It really writes to\n"
-        "your home, /home, /media, /mnt, /opt, /srv, /var/cache and /var/tmp. sealcell's state\n"
-        "stays denied. Its output goes to stderr.\n"
+        "your home, /home, /media, /mnt, /opt, /srv, /var/cache, /var/tmp, and what it names in\n"
+        "/tmp. sealcell's state stays denied. Its output goes to stderr.\n"
         "Exits 0 if the command passed, 1 if it failed, and 2 if it could not be run.",
     .example = "sealcell policy learn --input ./project -- make test",
     .options =

@@ -221,7 +221,8 @@ static void write_limits(struct writer *writer, const struct task *task)
 struct draft draft_policy(const struct task *task, string_list variables)
 {
     struct writer writer = {task->arena};
-    struct learned_files files = learn_files(task->arena, task->plan, &task->trace);
+    struct learned_files files =
+        learn_files(task->arena, task->plan, &task->trace, task_exit_status(task) != 0);
     write_heading(&writer, task);
     write_refusals(&writer, task, &files);
     buffer_puts(&writer.text, "version 1\nextends \"" LEARNED_BASE "\"\n");

@@ -33,6 +33,7 @@ struct learner {
     struct arena *arena;
     const struct plan *base, *permissive;
     const char *home;
+    bool has_failed; /* the command */
     struct learned_files files;
 };
 
@@ -71,14 +72,28 @@ static bool can_widen_to(const struct learner *learner, const char *dir)
     return !is_too_wide(learner, dir) && !sensitive_path(&arena, dir, learner->home);
 }
 
+/*
+ * A learning run lacks most of the host's /tmp. A command that passed did without it, and names
+ * that begin with a dot were looked for because /tmp is the task's home.
+ */
+static bool was_missed_in_tmp(const struct learner *learner, const char *path)
+{
+    LIST_EACH (denied, learner->permissive->withheld)
+        if (path_is_within(path, *denied))
+            return false;
+    return learner->has_failed && text_starts_with(path, ROOTFS_TMP "/") &&
+           !text_starts_with(path, ROOTFS_TMP "/.");
+}
+
 /* An attempt that failed in the learning run too, such as to write in /usr, earns no rule. */
 static bool was_given(const struct learner *learner, const struct file_need *need)
 {
     AUTO_ARENA struct arena arena = {0};
     char real[PATH_MAX];
     const char *path = need->use == USE_ENTRY ? path_parent(&arena, need->path) : need->path;
-    return plan_rights_on(learner->permissive, realpath(path, real) ? real : path) &
-           use_right(need->use);
+    path = realpath(path, real) ? real : path;
+    return (plan_rights_on(learner->permissive, path) & use_right(need->use)) ||
+           was_missed_in_tmp(learner, path);
 }
 
 static bool covers(const struct learned_grant *wide, const struct learned_grant *narrow)
@@ -195,9 +210,9 @@ static bool join_neighbours(struct learner *learner)
 }
 
 struct learned_files learn_files(struct arena *arena, const struct plan *permissive,
-                                 const struct trace *trace)
+                                 const struct trace *trace, bool has_failed)
 {
-    struct learner learner = {arena, trace->against, permissive, caller_home(arena)};
+    struct learner learner = {arena, trace->against, permissive, caller_home(arena), has_failed};
     /* Most looks are at folders on the way to a file, which come with its grant. */
     LIST_EACH (need, trace->files)
         if (need->use != USE_LOOK)

@@ -17,4 +17,4 @@ struct learned_files {
 };
 
 struct learned_files learn_files(struct arena *arena, const struct plan *permissive,
-                                 const struct trace *trace);
+                                 const struct trace *trace, bool has_failed);

@@ -5,8 +5,12 @@
 
 #define LEARNED_BASE "medium"
 
-/* The base profile, opened up, with the caller's `with` texts over it. NULL after an error. */
-const struct policy *permissive_policy(struct arena *arena, string_list variables, string_list with,
+/*
+ * The base profile, opened up for the command in `words`, with the caller's `with` texts over it.
+ * NULL after an error.
+ */
+const struct policy *permissive_policy(struct arena *arena, string_list words,
+                                       string_list variables, string_list with,
                                        struct diagnostics *diags);
 /* Adds the caller's variables that a command's words mention as $NAME or ${NAME}. */
 void add_mentioned_variables(struct arena *arena, string_list words, string_list *variables);

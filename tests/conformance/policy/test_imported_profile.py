@@ -1,10 +1,12 @@
 """Ordinary programs work under Docker's default seccomp profile, imported."""
 
 import dataclasses
+import json
 
 import pytest
 from conformance.keep import test_keep_programs as everyday
 from conftest import public_data
+from e2e.policy.test_policy_import import NUMBERS
 from support.backends import BACKENDS
 from support.box import Box
 
@@ -35,3 +37,13 @@ def box(request, sealcell, tmp_path):
 )
 def test_everyday_programs_run(box, case):
     case(box)
+
+
+@pytest.mark.parametrize("default", ["SCMP_ACT_ERRNO", "SCMP_ACT_KILL"])
+def test_threads_start_under_a_profile_older_than_clone3(sealcell, tmp_path, default):
+    names = [name for name, number in NUMBERS.items() if number <= NUMBERS["execveat"]]
+    profile = {"defaultAction": default, "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}]}
+    policy = tmp_path / "old.policy"
+    policy.write_text(sealcell("policy", "import", "-", input=json.dumps(profile)).stdout)
+    script = "import threading; threading.Thread(target=print, args=(42,)).start()"
+    assert sealcell("run", "--policy", policy, "--", "python3", "-c", script).stdout == "42\n"

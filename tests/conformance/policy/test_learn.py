@@ -3,6 +3,8 @@
 import json
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from support.box import finish, grant
@@ -121,6 +123,31 @@ def test_what_the_learning_run_refused_earns_no_rule(box, canary):
     script = f"cat {canary}; true"
     policy = learn(box, ["sh", "-c", script], *grant("deny", canary)).stdout
     assert "filesystem" not in policy, policy
+
+
+@pytest.fixture
+def in_tmp(box):
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="learn ") as name:
+        write_tree(Path(name), {"data/rows": "rows", "out/log": "", "other/secret": "secret"})
+        Path(name).chmod(0o755)
+        Path(name, "out/log").chmod(0o666)
+        yield Path(name)
+
+
+def test_files_that_the_command_names_under_the_hosts_tmp_are_learned(box, in_tmp):
+    command = ["sh", "-c", f"cat '{in_tmp}/data/rows' >> '{in_tmp}/out/log' && mktemp"]
+    learn(box, command)
+    box.output(command, *learned(box))
+    assert (in_tmp / "out/log").read_text() == "rows" * 2
+    assert box.run(["cat", in_tmp / "other/secret"], *learned(box)).returncode == 1
+
+
+def test_a_file_that_the_command_failed_to_find_under_the_hosts_tmp_is_learned(box, in_tmp):
+    project = box.make_folder("project")
+    write_tree(project, {"job": f"cat '{in_tmp}/data/rows'"})
+    learn(box, ["sh", "job"], "--input", project, status=1)
+    assert box.output(["sh", "job"], "--input", project, *learned(box)) == "rows"
+    assert "filesystem" not in learn(box, ["sh", "-c", "sh job; :"], "--input", project).stdout
 
 
 def test_a_shell_can_fork_while_its_children_end(box):

@@ -16,6 +16,7 @@ ARCH = "amd64" if ON_X86 else "arm64"
 TABLE = (ROOT / "compiler/seccomp/list.c").read_text()
 ROWS = re.findall(r'\{"(\w+)", NR\((\w+), (\w+)\), "(\d*)"', TABLE)
 WIDTHS = {name: widths for name, x86, arm, widths in ROWS if (x86 if ON_X86 else arm) != "ABSENT"}
+NUMBERS = {name: int(x86 if ON_X86 else arm) for name, x86, arm, _ in ROWS if name in WIDTHS}
 SYMBOLS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 ALLOW, KILL = (0, 0), (2, 0)  # verdicts are (strictness, errno)
 STARTS = {"names": ["read", "execve", "exit_group"], "action": "SCMP_ACT_ALLOW"}
@@ -111,14 +112,18 @@ class Importer:
         rules = self.snapshot(profile)["syscalls"]
         assert len(WIDTHS) > 300 and {rule["name"] for rule in rules} <= set(WIDTHS)
         default = verdict_of(profile["defaultAction"], profile.get("defaultErrnoRet"))
-        active = [*filter(applies, profile["syscalls"]), {**STARTS, "names": ["exit_group"]}]
+        active = [*filter(applies, profile["syscalls"])]
+        named = [name for each in active for name in each.get("names") or [each["name"]]]
+        highest = max(NUMBERS.get(name, 0) for name in named)
+        active.append({**STARTS, "names": ["exit_group"]})
         for call in WIDTHS:
+            rest = (1, errno.ENOSYS) if default != ALLOW and NUMBERS[call] > highest else default
             entries = [each for each in active if call in (each.get("names") or [each["name"]])]
             own_rules = [rule for rule in rules if rule["name"] == call]
             verdicts = [verdict_of(each["action"], each.get("errnoRet")) for each in entries]
             for values in edge_arguments(call, entries):
                 found = [said for said, each in zip(verdicts, entries) if matches(each, values)]
-                wanted, got = max(found, default=default), policy_verdict(own_rules, values)
+                wanted, got = max(found, default=rest), policy_verdict(own_rules, values)
                 # Denies that overlap all take one of their errnos.
                 shares_errno = found and got[0] == wanted[0] and got in verdicts
                 assert got == wanted or shares_errno, (call, values, entries)
@@ -177,7 +182,8 @@ def test_all_but_the_syscalls_is_as_in_medium_and_comments_stay_text(importer):
     comment = "x\nallow ptrace\rallow bpf\u2028allow mount\x85\x1b[2J"
     entry = {"names": ["close", "@default", "x\n}"], "action": "SCMP_ACT_ALLOW", "comment": comment}
     snapshot = importer.snapshot(profile_of(entry))
-    assert {rule["name"] for rule in snapshot["syscalls"]} == {*STARTS["names"], "close"}
+    allowed = {rule["name"] for rule in snapshot["syscalls"] if rule["action"] == "allow"}
+    assert allowed == {*STARTS["names"], "close"}
     assert {**snapshot, "syscalls": []} == {**importer.snapshot_of("medium"), "syscalls": []}
     assert "allow ptrace" in importer.policy.read_text()
     assert "\x1b" not in importer.policy.read_text()
@@ -200,6 +206,16 @@ def test_a_value_wider_than_its_argument_errs_towards_denying(importer, action, 
     assert re.findall(r"^    (\w+ close.*)", text, re.M) == ([line] if line else [])
 
 
+def test_comment_keys_unknown_fields_and_letter_case_are_read_as_docker_reads_them(importer):
+    plain = importer.snapshot(profile_of(entry_of("ALLOW", "EQ", 1)))
+    annotated = """{"_comment": "a", "_comment": ["b"], "$schema": "c", "note": "d",
+        "DefaultAction": "SCMP_ACT_ERRNO", "syscalls": [%s, {"action": "SCMP_ACT_KILL"},
+        {"//": "e", "//": "f", "Names": ["close"], "action": "SCMP_ACT_ALLOW", "comments": ["g"],
+         "ARGS": [{"#": 1, "index": 0, "Op": "SCMP_CMP_EQ", "value": 1}]}]}"""
+    assert importer.snapshot(annotated % json.dumps(STARTS)) == plain
+    assert "left out: the field 'note'" in importer.policy.read_text()
+
+
 def test_a_conflict_is_reported_from_an_oci_configuration_as_windows_saves_it(importer):
     profile = profile_of(entry_of("ALLOW", "LT", 9), entry_of("ERRNO", "EQ", 3))
     text = "\ufeff" + json.dumps({"linux": {"seccomp": profile}}, indent=1).replace("\n", "\r\n")
@@ -215,6 +231,7 @@ def test_a_conflict_is_reported_from_an_oci_configuration_as_windows_saves_it(im
     [
         ("{\n,", "line 2 is not valid JSON"),
         ('{"syscalls": [], "syscalls": []}', "duplicate"),
+        ('{"syscalls": [], "Syscalls": []}', "duplicate"),
         ("[]", "expected a JSON object"),
         ("{}", "expected 'defaultAction'"),
         ({"ociVersion": "1.0"}, "no 'linux.seccomp'"),
