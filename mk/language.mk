@@ -20,4 +20,4 @@ $(BUILD)/obj/gen/%.o: $(BUILD)/gen/%.c | $(LANGUAGE)/grammar.h
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -Wno-conversion -Wno-sign-conversion -Wno-sign-compare \
 		-Wno-unused-function -Wno-unused-parameter -MMD -MP -c -o $@ $<
 
-$(BUILD)/obj/policy-lang/profiles.o: $(wildcard policy-lang/profiles/*.policy)
+$(BUILD)/obj/policy-lang/profiles.o: $(wildcard policy-lang/*/*.policy)

@@ -2,18 +2,24 @@
 
 #include "base/text.h"
 
-#define EMBED(name)                                                                                \
+#define EMBED(folder, name)                                                                        \
     extern const char profile_text_##name[] __attribute__((visibility("hidden")));                 \
     __asm__(".pushsection .rodata\n"                                                               \
             "profile_text_" #name ":\n"                                                            \
-            ".incbin \"policy-lang/profiles/" #name ".policy\"\n"                                  \
+            ".incbin \"policy-lang/" #folder "/" #name ".policy\"\n"                               \
             ".byte 0\n"                                                                            \
             ".popsection")
 
-EMBED(low);
-EMBED(medium);
-EMBED(high);
-EMBED(critical);
+EMBED(profiles, low);
+EMBED(profiles, medium);
+EMBED(profiles, high);
+EMBED(profiles, critical);
+EMBED(fragments, git);
+EMBED(fragments, go);
+EMBED(fragments, java);
+EMBED(fragments, node);
+EMBED(fragments, python);
+EMBED(fragments, rust);
 
 const struct profile profiles[] = {
     {"low", profile_text_low},
@@ -23,10 +29,30 @@ const struct profile profiles[] = {
     {0},
 };
 
+const struct profile fragments[] = {
+    {"git", profile_text_git},
+    {"go", profile_text_go},
+    {"java", profile_text_java},
+    {"node", profile_text_node},
+    {"python", profile_text_python},
+    {"rust", profile_text_rust},
+    {0},
+};
+
+static const struct profile *find(const struct profile *table, const char *name)
+{
+    for (; table->name; table++)
+        if (text_equal(table->name, name))
+            return table;
+    return NULL;
+}
+
 const struct profile *profile_named(const char *name)
 {
-    for (const struct profile *profile = profiles; profile->name; profile++)
-        if (text_equal(profile->name, name))
-            return profile;
-    return NULL;
+    return find(profiles, name);
+}
+
+const struct profile *fragment_named(const char *name)
+{
+    return find(fragments, name);
 }

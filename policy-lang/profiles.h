@@ -1,4 +1,5 @@
-/* The built-in profiles: the files of profiles/, embedded in the binary. */
+/* The built-in profiles and fragments: the files of profiles/ and fragments/, embedded in the
+ * binary. */
 #pragma once
 
 #define DEFAULT_PROFILE "medium"
@@ -8,6 +9,7 @@ struct profile {
     const char *text;
 };
 
-extern const struct profile profiles[];
+extern const struct profile profiles[], fragments[];
 
-const struct profile *profile_named(const char *name); /* or NULL */
+const struct profile *profile_named(const char *name);  /* or NULL */
+const struct profile *fragment_named(const char *name); /* or NULL */

@@ -172,9 +172,3 @@ rule_index rule_index_find(const rule_index *index, const char *key)
     size_t end = count_before(index, (struct keyed_rule){key, .order = SIZE_MAX});
     return (rule_index){first < end ? index->items + first : NULL, end - first};
 }
-
-bool rule_index_has_prefix(const rule_index *index, const char *prefix)
-{
-    size_t first = count_before(index, (struct keyed_rule){prefix, .order = 0});
-    return first < index->count && text_starts_with(index->items[first].key, prefix);
-}

@@ -5,6 +5,8 @@
 
 /* Adds warnings, and errors where the policy falls short of its threat level. */
 void policy_lint(const struct policy *policy, struct diagnostics *diags);
+/* Adds errors for what `run` refuses on every host, and warnings for what it would refuse here. */
+void policy_check_refusals(const struct policy *policy, struct diagnostics *diags);
 
 enum layer {
     LAYER_KERNEL,

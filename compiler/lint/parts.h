@@ -3,20 +3,28 @@
 
 #include "compiler/lint/lint.h"
 #include "compiler/lint/sensitive.h"
+#include "policy-lang/ignore.h"
 
-/* Warns under a stable name. Help follows as for any diagnostic. */
+/* Warns under a stable name, unless a comment silences it. Help follows as for any diagnostic. */
 #define LINT(diags, name, span, ...)                                                               \
-    (diagnostics_warn(diags, span, __VA_ARGS__), diagnostics_name(diags, name))
+    (ignores_cover(span, name)                                                                     \
+         ? (void)((diags)->newest_was_dropped = true)                                              \
+         : (diagnostics_warn(diags, span, __VA_ARGS__), diagnostics_name(diags, name)))
 
 static inline bool is_authored(struct span span)
 {
     return span.source && !span.source->is_built_in;
 }
 
-/* A rule answers to its own file and to what that inherits. A later layer may narrow it freely. */
+/*
+ * A rule answers to its own file and to what that inherits or includes. A later layer may narrow it
+ * freely. A fragment answers only to itself, since it cannot know what it is included with.
+ */
 static inline bool can_blame(struct span rule, struct span cause)
 {
-    return is_authored(rule) && cause.source->depth >= rule.source->depth;
+    return is_authored(rule) &&
+           (rule.source->is_fragment ? cause.source == rule.source
+                                     : cause.source->depth >= rule.source->depth);
 }
 
 /* Rules by a text key, to keep the lints from comparing every pair. */
@@ -32,7 +40,6 @@ void rule_index_add(struct arena *arena, rule_index *index, const char *key, con
 void rule_index_sort(rule_index *index);
 /* The entries with this key, in the order added. */
 rule_index rule_index_find(const rule_index *index, const char *key);
-bool rule_index_has_prefix(const rule_index *index, const char *prefix);
 
 /* A sensitive place that a grant gives and no deny takes back; the first, for each grant. */
 struct exposure {

@@ -18,7 +18,7 @@ struct paths {
     struct arena *arena;
     const char *home; /* may be NULL */
     LIST(struct located_rule) rules;
-    rule_index by_path, grants;
+    rule_index by_path;
 };
 
 static const char *spell_out(const struct paths *paths, const char *path)
@@ -58,12 +58,8 @@ static struct paths locate_rules(struct arena *arena, const struct policy *polic
         const char *spelled = spell_out(&paths, rule->path);
         LIST_PUSH(arena, paths.rules, {rule, spelled, resolve_links(arena, spelled)});
     }
-    LIST_EACH (each, paths.rules) {
+    LIST_EACH (each, paths.rules)
         rule_index_add(arena, &paths.by_path, each->real, each);
-        if (each->rule->access != PATH_DENY)
-            rule_index_add(arena, &paths.grants, each->real, each);
-    }
-    rule_index_sort(&paths.grants);
     rule_index_sort(&paths.by_path);
     return paths;
 }
@@ -92,14 +88,20 @@ static bool is_deny(const struct located_rule *subject, const struct located_rul
     return other->rule->access == PATH_DENY;
 }
 
-static bool is_grant(const struct located_rule *subject, const struct located_rule *other)
-{
-    return !is_deny(subject, other);
-}
-
 static bool overrules(const struct located_rule *subject, const struct located_rule *other)
 {
     return is_deny(subject, other) && can_blame(subject->rule->span, other->rule->span);
+}
+
+/* A grant of "/" skips the folders that the task has its own of. No folder's grant opens devices.
+ */
+static bool is_left_out_of(const char *path, const char *dir)
+{
+    struct stat status;
+    if (!dir[1] && (path_is_within(path, ROOTFS_TMP) || path_is_within(path, "/dev")))
+        return true;
+    return !text_equal(path, dir) && stat(path, &status) == 0 &&
+           (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode));
 }
 
 static bool says_as_much(const struct located_rule *subject, const struct located_rule *other)
@@ -110,6 +112,8 @@ static bool says_as_much(const struct located_rule *subject, const struct locate
         return false;
     if (rule->access == PATH_DENY)
         return wider->access == PATH_DENY && wider->span.source == rule->span.source;
+    if (is_left_out_of(subject->real, other->real))
+        return false;
     return wider->access == rule->access ||
            (rule->access == PATH_READ && wider->access != PATH_DENY);
 }
@@ -170,31 +174,8 @@ static void report_exposure(const struct exposure *exposure, struct diagnostics 
         diagnostics_help(diags, "remove the rule; through that socket a task can act on the host");
 }
 
-/* Every task sees parts of these with no rule. */
-static bool is_seen_by_default(const char *path)
-{
-    static const char *const trees[] = {"/etc", "/dev", "/sys"};
-    for (size_t i = 0; i < COUNT_OF(trees); i++)
-        if (path_is_within(path, trees[i]))
-            return true;
-    return plan_is_in_program_dir(path);
-}
-
-static bool holds_a_grant(const struct paths *paths, const char *dir)
-{
-    const char *prefix = dir[1] ? arena_printf(paths->arena, "%s/", dir) : dir;
-    return rule_index_has_prefix(&paths->grants, prefix);
-}
-
-/* A deny that is optional, or that guards a sensitive place, is a precaution. */
-static bool denies_nothing(const struct paths *paths, const struct located_rule *deny)
-{
-    return !deny->rule->optional && !is_seen_by_default(deny->real) &&
-           !find_above(paths, deny->real, deny, is_grant) && !holds_a_grant(paths, deny->real) &&
-           !sensitive_path(paths->arena, deny->rule->path, paths->home);
-}
-
-static void lint_rule(const struct paths *paths, const struct located_rule *each, bool has_image,
+/* A deny is never dead, even where no rule grants its path: --input may name that folder. */
+static void lint_rule(const struct paths *paths, const struct located_rule *each,
                       struct diagnostics *diags)
 {
     const struct path_rule *rule = each->rule;
@@ -209,11 +190,6 @@ static void lint_rule(const struct paths *paths, const struct located_rule *each
         LINT(diags, "redundant-rule", rule->span, "this adds nothing: %s has %s '%s'",
              span_place(diags->arena, other->span), path_access_name(other->access), other->path);
         diagnostics_help(diags, "a rule covers all beneath its path; remove one of the two");
-    } else if (denies && !has_image && denies_nothing(paths, each)) {
-        LINT(diags, "dead-rule", rule->span, "this denies nothing: no rule grants '%s'",
-             rule->path);
-        diagnostics_help(diags, "check the path; to keep it as a precaution, end the rule in "
-                                "'optional'");
     }
 }
 
@@ -221,6 +197,10 @@ static void lint_rule(const struct paths *paths, const struct located_rule *each
 static void warn_if_missing(const struct located_rule *each, struct diagnostics *diags)
 {
     struct stat status;
+    /* These are refused, and 'optional' would not help. */
+    if (path_is_within(each->spelled, ROOTFS_WORKSPACE) ||
+        !path_is_worth_suggesting(each->rule->access, each->spelled))
+        return;
     if (each->rule->optional || *each->spelled == '~' || stat(each->spelled, &status) == 0 ||
         (errno != ENOENT && errno != ENOTDIR))
         return;
@@ -238,7 +218,7 @@ void lint_paths(const struct policy *policy, struct diagnostics *diags)
     LIST_EACH (exposure, exposures)
         report_exposure(exposure, diags);
     LIST_EACH (each, paths.rules)
-        lint_rule(&paths, each, policy->image != NULL, diags);
+        lint_rule(&paths, each, diags);
     LIST_EACH (each, paths.rules)
         warn_if_missing(each, diags);
 }

@@ -7,6 +7,7 @@
 
 #include "base/fs/path.h"
 #include "compiler/network/gateway.h"
+#include "compiler/policy/path_search.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 
@@ -106,6 +107,49 @@ static void set_network_variables(const struct plan *plan, json_t *variables)
         "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH");
 }
 
+/* A folder that a tool looks for in $HOME, and the variable that tells it to look elsewhere. */
+static const struct tool_folder {
+    const char *granted, *variable, *prefix, *value;
+    bool takes_downloads;
+} tool_folders[] = {
+    {"~/.rustup", "RUSTUP_HOME", "", "~/.rustup", false},
+    {"~/.gradle/caches/modules-2", "GRADLE_RO_DEP_CACHE", "", "~/.gradle/caches", false},
+    {"~/.cargo/registry", "CARGO_HOME", "", "~/.cargo", true},
+    {"~/go/pkg/mod", "GOMODCACHE", "", "~/go/pkg/mod", true},
+    {"~/.m2/repository", "MAVEN_OPTS", "-Dmaven.repo.local=", "~/.m2/repository", true},
+};
+
+static unsigned rights_if_named(const struct plan *plan, const char *path)
+{
+    char resolved[PATH_MAX];
+    LIST_EACH (rule, plan->policy->paths) {
+        const char *whole = text_equal(rule->path, path) ? expand_home(plan->arena, path) : NULL;
+        if (whole && realpath(whole, resolved))
+            return plan_rights_on(plan, resolved);
+    }
+    return 0;
+}
+
+/*
+ * The task's $HOME is not the caller's, so a tool would miss the folder that the policy grants it.
+ * A read-only cache would fail every download, so a task with a network keeps a cache of its own.
+ */
+static void set_tool_variables(const struct plan *plan, json_t *variables)
+{
+    for (size_t i = 0; i < COUNT_OF(tool_folders); i++) {
+        const struct tool_folder *folder = &tool_folders[i];
+        unsigned rights = rights_if_named(plan, folder->granted);
+        bool would_fail = folder->takes_downloads && plan->network.is_on && !(rights & RIGHT_WRITE);
+        if (!rights || would_fail || json_object_get(variables, folder->variable))
+            continue;
+        const char *path = expand_home(plan->arena, folder->value);
+        /* A list of options is split at spaces. */
+        if (!*folder->prefix || !strchr(path, ' '))
+            SET(variables, arena_printf(plan->arena, "%s%s", folder->prefix, path),
+                folder->variable);
+    }
+}
+
 /* Each step overrides those before it. The caller's own proxy settings would be of no use. */
 char **plan_environment(const struct plan *plan, const char *workspace, const char *tmp,
                         const env_rule_list *overrides)
@@ -120,6 +164,7 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     SET(variables, plan->input.path && plan->target.rootfs ? ROOTFS_INPUT : plan->input.path,
         "SEALCELL_INPUT");
     SET(variables, TASK_USER_NAME, "USER", "LOGNAME");
+    set_tool_variables(plan, variables);
     LIST_EACH (rule, plan->policy->env)
         SET(variables, rule->value ? NULL : getenv(rule->name), rule->name);
     LIST_EACH (credential, plan->policy->credentials)

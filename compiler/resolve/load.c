@@ -12,11 +12,26 @@
 #include "compiler/policy/snapshot.h"
 #include "compiler/resolve/resolver.h"
 #include "compiler/seccomp/filter.h"
+#include "policy-lang/ignore.h"
 #include "policy-lang/profiles.h"
+
+enum {
+    MAX_INCLUDES = 10000 /* with repeats, which read no file */
+};
+
+/* A file or built-in fragment whose rules a policy has. */
+struct laid_file {
+    const char *name;
+    dev_t device;
+    ino_t inode; /* 0 if it is built in */
+};
+
+typedef LIST(struct laid_file) laid_file_list;
 
 /* Shared by a policy and its ceilings. */
 struct loader {
-    size_t files_read, bytes_read;
+    laid_file_list laid; /* of the one being loaded, since a ceiling may include the same files */
+    size_t files_read, bytes_read, includes;
     string_list files;
     bool is_tied_to_host;
 };
@@ -28,21 +43,29 @@ struct open_file {
     dev_t device;
     ino_t inode;
     unsigned depth;
+    bool is_fragment;
 };
 
-static int cannot_read(struct resolver *resolver, const char *path, struct span span)
+static int cannot_read(struct resolver *resolver, const struct open_file *file, struct span span)
 {
     int cause = errno;
+    const char *path = file->name;
     struct diagnostics *diags = resolver->diags;
     diags->unreadable |= !span.source;
     diagnostics_error(diags, span, "cannot read the policy '%s': %s", path, strerror(cause));
     if (cause != ENOENT || strchr(path_basename(path), '.'))
         return -1;
+    if (!file->is_fragment && fragment_named(path_basename(path)))
+        return diagnostics_help(diags, "for the built-in fragment, write: include \"%s\"",
+                                path_basename(path));
     struct suggestion suggestion = {.typed = path_basename(path)};
-    for (const struct profile *profile = profiles; profile->name; profile++)
+    for (const struct profile *profile = file->is_fragment ? fragments : profiles; profile->name;
+         profile++)
         suggestion_offer(&suggestion, profile->name);
     if (!diagnostics_suggest(diags, &suggestion))
-        diagnostics_help(diags, "the built-in profiles are low, medium, high and critical");
+        diagnostics_help(diags, "the built-in %s",
+                         file->is_fragment ? "fragments are git, go, java, node, python and rust"
+                                           : "profiles are low, medium, high and critical");
     return -1;
 }
 
@@ -67,7 +90,7 @@ static int read_file(struct resolver *resolver, struct open_file *file, struct s
         open(file->name, O_RDONLY | O_CLOEXEC | O_NOCTTY | (span.source ? O_NONBLOCK : 0));
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
-        return cannot_read(resolver, file->name, span);
+        return cannot_read(resolver, file, span);
     if (span.source && !S_ISREG(status.st_mode))
         return diagnostics_error(resolver->diags, span, "'%s' is not a regular file", file->name);
     file->device = status.st_dev;
@@ -83,7 +106,7 @@ static int read_file(struct resolver *resolver, struct open_file *file, struct s
         return -1;
     /* On EFBIG the buffer is past the cap, which source_from_bytes reports. */
     if (fd_read_all(fd, MAX_POLICY_SIZE, bytes) < 0 && errno != EFBIG)
-        return cannot_read(resolver, file->name, span);
+        return cannot_read(resolver, file, span);
     resolver->loader->bytes_read += bytes->length;
     if (resolver->loader->bytes_read > MAX_POLICY_BYTES)
         return diagnostics_error(resolver->diags, span,
@@ -100,6 +123,13 @@ static const char *path_of(const struct resolver *resolver, const char *referenc
     return dir && *reference != '/' ? path_join(resolver->arena, dir, reference) : reference;
 }
 
+/* Only a path that is relative to another of the policy's files survives a copy of them. */
+static void note_if_tied_to_host(struct resolver *resolver, const char *reference, bool is_path)
+{
+    resolver->loader->is_tied_to_host |=
+        is_path && (!resolver->file || *reference == '/' || text_starts_with(reference, "~/"));
+}
+
 static struct source *open_source(struct resolver *resolver, const char *reference,
                                   struct span span, struct open_file *file)
 {
@@ -109,7 +139,8 @@ static struct source *open_source(struct resolver *resolver, const char *referen
                           MAX_POLICY_FILES);
         return NULL;
     }
-    const struct profile *profile = profile_named(reference);
+    const struct profile *profile =
+        file->is_fragment ? fragment_named(reference) : profile_named(reference);
     if (profile) {
         file->name = arena_printf(arena, "<%s>", profile->name);
         struct source *source = source_from_bytes(arena, file->name, profile->text,
@@ -124,21 +155,93 @@ static struct source *open_source(struct resolver *resolver, const char *referen
         return NULL;
     }
 
-    resolver->loader->is_tied_to_host |=
-        span.source && (!resolver->file || *reference == '/' || text_starts_with(reference, "~/"));
     file->name = arena_strdup(arena, path_of(resolver, reference));
     AUTO_BUFFER struct buffer bytes = {0};
     if (read_file(resolver, file, span, &bytes) < 0)
         return NULL;
-    return source_from_bytes(arena, file->name, buffer_text(&bytes), bytes.length, resolver->diags);
+    struct source *source =
+        source_from_bytes(arena, file->name, buffer_text(&bytes), bytes.length, resolver->diags);
+    if (source)
+        source->is_file = true;
+    return source;
 }
 
-static void add_layer(struct resolver *resolver, const struct statement *first,
-                      const struct atom *parent)
+static void add_fragments(struct resolver *resolver, const struct statement *first);
+
+/* Adds the layers of a text's fragments, then its own. */
+static void add_layers(struct resolver *resolver, struct source *source,
+                       const struct statement *first, const struct atom *parent)
 {
+    ignores_read(resolver->arena, source);
+    add_fragments(resolver, first);
     resolver->parent = parent;
     read_statements(resolver, &top_level, first, NULL);
     entries_end_layer(resolver);
+}
+
+static void note_laid(struct resolver *resolver, const struct open_file *file)
+{
+    LIST_PUSH(resolver->arena, resolver->loader->laid, {file->name, file->device, file->inode});
+}
+
+static bool was_laid(const struct resolver *resolver, const struct open_file *file)
+{
+    LIST_EACH (laid, resolver->loader->laid)
+        if (file->inode ? laid->inode == file->inode && laid->device == file->device
+                        : text_equal(laid->name, file->name))
+            return true;
+    return false;
+}
+
+/* A file counts as laid only once it is finished, so one that includes itself is seen as a cycle.
+ */
+static void add_fragment(struct resolver *resolver, const struct atom *reference)
+{
+    const struct open_file *outer = resolver->file;
+    struct open_file file = {
+        .named_by = outer,
+        .name = fragment_named(reference->text)
+                    ? arena_printf(resolver->arena, "<%s>", reference->text)
+                    : path_of(resolver, reference->text),
+        .depth = outer ? outer->depth + 1 : 1,
+        .is_fragment = true,
+    };
+    note_if_tied_to_host(resolver, reference->text, !fragment_named(reference->text));
+    if (was_laid(resolver, &file))
+        return;
+    struct source *source = open_source(resolver, reference->text, reference->span, &file);
+    if (!source) {
+        resolver->rules_are_partial = true;
+        return;
+    }
+    if (!was_laid(resolver, &file)) {
+        source->is_fragment = true;
+        source->depth = reference->span.source->depth;
+        resolver->file = &file;
+        add_layers(resolver, source, policy_parse(resolver->arena, source, resolver->diags), NULL);
+        resolver->file = outer;
+    }
+    note_laid(resolver, &file);
+}
+
+/* A malformed line is reported when the text's own statements are read. */
+static void add_fragments(struct resolver *resolver, const struct statement *first)
+{
+    for (; first; first = first->next) {
+        const struct atom *name = atom_is(first->atoms, "include") ? first->atoms->next : NULL;
+        for (; name; name = name->next_in_list) {
+            size_t errors_before = resolver->diags->error_count;
+            size_t count = ++resolver->loader->includes;
+            if (count == MAX_INCLUDES + 1)
+                diagnostics_error(resolver->diags, name->span,
+                                  "the policy has more includes than the cap of %d", MAX_INCLUDES);
+            if (count > MAX_INCLUDES)
+                resolver->rules_are_partial = true;
+            else if (name->kind == ATOM_STRING && !profile_named(name->text))
+                add_fragment(resolver, name);
+            resolver->inherited_is_partial |= resolver->diags->error_count > errors_before;
+        }
+    }
 }
 
 /* Adds the ancestors' layers, then the file's own. `span` is where it was named, if in a policy. */
@@ -146,6 +249,7 @@ static void add_file(struct resolver *resolver, const char *reference, struct sp
 {
     const struct open_file *outer = resolver->file;
     struct open_file file = {.named_by = outer, .depth = outer ? outer->depth + 1 : 1};
+    note_if_tied_to_host(resolver, reference, span.source && !profile_named(reference));
     struct source *source = open_source(resolver, reference, span, &file);
     if (!source) {
         resolver->rules_are_partial = true;
@@ -159,18 +263,18 @@ static void add_file(struct resolver *resolver, const char *reference, struct sp
     if (parent)
         add_file(resolver, parent->text, parent->span);
     resolver->inherited_is_partial = resolver->diags->error_count > errors_before;
-    add_layer(resolver, first, parent);
+    add_layers(resolver, source, first, parent);
     resolver->file = outer;
+    note_laid(resolver, &file);
 }
 
 static void add_text(struct resolver *resolver, const char *name, const char *text)
 {
     struct arena *arena = resolver->arena;
-    const struct source *source =
-        source_from_bytes(arena, name, text, strlen(text), resolver->diags);
+    struct source *source = source_from_bytes(arena, name, text, strlen(text), resolver->diags);
     resolver->inherited_is_partial = resolver->diags->error_count > 0;
     if (source)
-        add_layer(resolver, policy_parse(arena, source, resolver->diags), NULL);
+        add_layers(resolver, source, policy_parse(arena, source, resolver->diags), NULL);
 }
 
 static const char *name_of(struct arena *arena, const char *reference)
@@ -192,7 +296,8 @@ static void check_whole(const struct policy *policy, const char *reference,
     }
     diagnostics_error(diags, (struct span){0}, "%s allows no syscall, so no command could start",
                       reference);
-    diagnostics_help(diags, "build on a profile by adding the line: extends \"medium\"");
+    diagnostics_help(diags, "build on a profile by adding the line: extends \"medium\"; "
+                            "check a fragment through a policy that includes it");
 }
 
 static const struct policy *load(struct resolver *resolver, const char *reference, struct span span,
@@ -222,7 +327,10 @@ const struct policy *load_ceiling(struct resolver *resolver, const struct atom *
 {
     struct resolver inner = {resolver->arena, resolver->diags, resolver->loader, resolver->file,
                              .rules_read = resolver->rules_read};
+    laid_file_list laid = resolver->loader->laid;
+    resolver->loader->laid = (laid_file_list){0};
     const struct policy *ceiling = load(&inner, reference->text, reference->span, (string_list){0});
+    resolver->loader->laid = laid;
     resolver->rules_read = inner.rules_read;
     return ceiling;
 }

@@ -4,6 +4,7 @@
 
 #include "compiler/policy/text.h"
 #include "compiler/resolve/resolver.h"
+#include "policy-lang/profiles.h"
 
 static int read_version(struct reader *reader)
 {
@@ -35,6 +36,10 @@ static int read_extends(struct reader *reader)
     const struct atom *parent = reader->resolver->parent;
     if (!name || name == parent)
         return name ? 0 : -1;
+    if (name->span.source->is_fragment) {
+        diagnostics_error(reader->diags, name->span, "a fragment cannot hold 'extends'");
+        return diagnostics_help(reader->diags, "move the line to the policy that includes it");
+    }
     if (!parent) {
         diagnostics_error(reader->diags, name->span, "--with cannot hold 'extends'");
         return diagnostics_help(reader->diags, "it already extends the policy that --policy names");
@@ -42,6 +47,23 @@ static int read_extends(struct reader *reader)
     diagnostics_error(reader->diags, name->span, "extends is set twice");
     return diagnostics_help(reader->diags, "a policy has one parent, and line %u names it",
                             parent->span.line);
+}
+
+static int check_fragment_name(struct reader *reader, const struct atom *name, const void *unused)
+{
+    (void)unused;
+    if (!profile_named(name->text))
+        return 0;
+    diagnostics_error(reader->diags, name->span, "'%s' is a profile, not a fragment", name->text);
+    return diagnostics_help(reader->diags, "write: extends \"%s\"; or \"./%s\" for a file",
+                            name->text, name->text);
+}
+
+/* Fragments too are loaded before any statement is read. */
+static int read_include(struct reader *reader)
+{
+    return for_each_item(reader, take_list(reader, ATOM_STRING, "a fragment's name or a path"),
+                         check_fragment_name, NULL);
 }
 
 static int read_within(struct reader *reader)
@@ -121,6 +143,7 @@ static int read_accept(struct reader *reader)
 static const struct verb top_level_verbs[] = {
     {"version", read_version, "version 1"},
     {"extends", read_extends, "extends \"medium\"", WHOLE},
+    {"include", read_include, "include \"git\", \"team.policy\"", WHOLE},
     {"within", read_within, "within \"ceiling.policy\""},
     {"threat", read_level, "threat medium", .variant = ENTRY_THREAT},
     {"isolation", read_level, "isolation namespace", .variant = ENTRY_ISOLATION},
@@ -206,6 +229,8 @@ static int cannot_remove(struct reader *reader, const struct block_kind *block)
     diagnostics_error(reader->diags, reader->last->span, "'%s' cannot be removed", name);
     if (text_equal(name, "within"))
         return diagnostics_help(reader->diags, "a ceiling binds every policy that inherits it");
+    if (text_equal(name, "include"))
+        return diagnostics_help(reader->diags, "remove the fragment's rules one by one");
     if (reader->verb.block)
         return diagnostics_help(reader->diags, "put 'remove' before a rule inside the block");
     if (block == &limits_block && !text_equal(name, "grace"))

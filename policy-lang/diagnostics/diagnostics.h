@@ -9,12 +9,21 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+/* Part of a source in which a comment silences some lints. */
+struct ignored_range {
+    uint32_t start, end; /* offsets */
+    string_list lints;   /* sorted */
+};
+
 struct source {
     const char *name; /* as shown in messages: a path, "<medium>" or "<with>" */
     const char *text;
     size_t length;
     bool is_built_in;
     unsigned depth; /* 0 for --with, 1 for the policy's own file, and more for its ancestors */
+    bool is_file;
+    bool is_fragment; /* `include` named it; it has the depth of the text that did */
+    LIST(struct ignored_range) ignores; /* in order */
 };
 
 /* A zeroed span is no place: its message is printed alone. */
@@ -61,6 +70,8 @@ bool diagnostics_suggest(struct diagnostics *diags, const struct suggestion *sug
 
 /* From the start of `first` to the end of `last`. */
 struct span span_join(struct span first, struct span last);
+/* From 1, in characters. */
+size_t span_column(struct span span);
 /* "build.policy:7", for a message that points at a second place. */
 const char *span_place(struct arena *arena, struct span span);
 

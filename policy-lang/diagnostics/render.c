@@ -55,7 +55,7 @@ static size_t character_size(const struct source *source, size_t at)
     return MAX(utf8_decode(source->text + at, source->length - at, &character), 1);
 }
 
-static size_t column_of(struct span span)
+size_t span_column(struct span span)
 {
     size_t column = 1;
     for (size_t at = line_start(span); at < span.offset; at += character_size(span.source, at))
@@ -120,12 +120,14 @@ static void show_diagnostic(const struct page *page, const struct diagnostic *di
     if (span.source) {
         ink(page, BOLD);
         put_printable(page, span.source->name);
-        buffer_printf(page->out, ":%u:%zu: ", span.line, column_of(span));
+        buffer_printf(page->out, ":%u:%zu: ", span.line, span_column(span));
     }
     ink(page, colour);
     buffer_puts(page->out, diagnostic->is_error ? "error: " : "warning: ");
     ink(page, PLAIN);
     put_printable(page, diagnostic->message);
+    if (diagnostic->lint && !diagnostic->is_error)
+        buffer_printf(page->out, " [%s]", diagnostic->lint);
     buffer_putc(page->out, '\n');
     if (span.source && !diagnostic->hides_line)
         show_excerpt(page, span, colour);
@@ -199,7 +201,7 @@ static json_t *diagnostic_to_json(const struct diagnostic *diagnostic)
                      diagnostic->is_error ? "error" : "warning", "file",
                      json_message(span.source ? span.source->name : NULL), "line",
                      span.source ? json_integer(span.line) : json_null(), "column",
-                     span.source ? json_integer((json_int_t)column_of(span)) : json_null(),
+                     span.source ? json_integer((json_int_t)span_column(span)) : json_null(),
                      "message", json_message(diagnostic->message), "help",
                      json_message(diagnostic->help), "lint", diagnostic->lint);
 }

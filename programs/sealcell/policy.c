@@ -4,6 +4,7 @@
 #include "compiler/lint/lint.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
+#include "programs/sealcell/policy_sarif.h"
 
 static json_t *layers_to_json(struct layers layers)
 {
@@ -29,8 +30,8 @@ static void print_layers(const char *name, const struct policy *policy, struct l
             cli_print_line(stdout, "%s: no %s layer: %s", name, layer_names[i], layers.lacking[i]);
 }
 
-static void print_json(const struct policy *policy, bool passes, const char *doubt,
-                       const struct diagnostics *diags)
+static void print_json(const char *name, const struct policy *policy, bool passes,
+                       const char *doubt, const struct diagnostics *diags)
 {
     json_t *identity =
         policy ? json_pack("{s:s, s:s}", "name", policy->name, "sha256", policy->sha256) : NULL;
@@ -38,6 +39,7 @@ static void print_json(const struct policy *policy, bool passes, const char *dou
         "{s:o, s:o?, s:o, s:o, s:I, s:I}", "valid", doubt ? json_null() : json_boolean(passes),
         "policy", identity, "unenforced", json_array(), "diagnostics", diagnostics_to_json(diags),
         "errors", (json_int_t)diags->error_count, "warnings", (json_int_t)diags->warning_count);
+    json_object_set_new(reply, "file", json_message(name));
     if (policy)
         json_object_set_new(reply, "layers", layers_to_json(policy_layers(diags->arena, policy)));
     if (doubt)
@@ -61,42 +63,66 @@ static void print_text(const char *name, const struct policy *policy, bool passe
         cli_print_line(stdout, "%s: valid, sha256 %s", name, policy->sha256);
 }
 
-static int check(const struct invocation *invocation)
+static int check_one(const struct invocation *invocation, const char *name,
+                     struct diagnostics *diags)
 {
-    const char *name = invocation->operands.items[0];
     string_list with = option_values(invocation, "with");
-    struct diagnostics diags = {.arena = invocation->arena};
-    const struct policy *policy = policy_load(invocation->arena, name, &with, &diags);
+    const struct policy *policy = policy_load(invocation->arena, name, &with, diags);
     if (policy) {
-        policy_lint(policy, &diags);
-        policy_run_expectations(policy, &diags);
+        policy_check_refusals(policy, diags);
+        policy_lint(policy, diags);
+        policy_run_expectations(policy, diags);
     }
-    const char *doubt = !policy && diags.unreadable ? "the file could not be read" : NULL;
-    bool passes = policy && diags.error_count == 0 &&
-                  !(option_value(invocation, "strict") && diags.warning_count > 0);
+    const char *doubt = !policy && diags->unreadable ? "the file could not be read" : NULL;
+    bool passes = policy && diags->error_count == 0 &&
+                  !(option_value(invocation, "strict") && diags->warning_count > 0);
     if (invocation->json)
-        print_json(policy, passes, doubt, &diags);
-    else
-        print_text(name, policy, passes, &diags);
+        print_json(name, policy, passes, doubt, diags);
+    else if (!option_value(invocation, "sarif"))
+        print_text(name, policy, passes, diags);
     if (doubt)
         return EXIT_CANNOT_TELL;
     return passes ? EXIT_YES : EXIT_NO;
 }
 
+static int check(const struct invocation *invocation)
+{
+    struct error err;
+    bool wants_sarif = option_value(invocation, "sarif");
+    if (wants_sarif && invocation->json) {
+        error_coded(&err, ERROR_INVALID_USAGE, "give --json or --sarif, not both");
+        return cli_fail(invocation, &err);
+    }
+    int status = EXIT_YES;
+    LIST(struct checked_policy) all = {0};
+    LIST_EACH (name, invocation->operands) {
+        struct checked_policy checked = {*name, {.arena = invocation->arena}};
+        int own_status = check_one(invocation, *name, &checked.diags);
+        status = own_status > status ? own_status : status;
+        LIST_PUSH(invocation->arena, all, checked);
+    }
+    if (wants_sarif) {
+        AUTO_JSON *log = sarif_log(all.items, all.count);
+        cli_print_json(log);
+    }
+    return status;
+}
+
 static const struct option_spec check_options[] = {
     {"with", "TEXT", "policy lines to lay over it; may be repeated", true},
     {"strict", NULL, "fail on warnings too"},
+    {"sarif", NULL, "print the findings as SARIF 2.1.0"},
     {0},
 };
 
 const struct command policy_check_command = {
     .name = "check",
     .summary = "Report a policy's errors and likely mistakes, without running anything",
-    .operands = "POLICY",
+    .operands = "POLICY...",
     .fewest_operands = 1,
-    .max_operands = 1,
+    .max_operands = SIZE_MAX,
     .details = "POLICY is a file, or one of the profiles low, medium, high and critical.\n"
-               "Exits 0 if it is valid, 1 if it is not, and 2 if that could not be told.",
+               "Exits 0 if all are valid, 1 if one is not, and 2 if one could not be read.",
     .example = "sealcell policy check examples/policies/build.policy",
     .options = check_options,
     .run = check,

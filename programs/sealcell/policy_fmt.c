@@ -34,7 +34,8 @@ static int rewrite(const char *name, const char *text, struct error *err)
 static int read_text(const struct invocation *invocation, const char *name, struct buffer *bytes,
                      struct error *err)
 {
-    const struct profile *profile = profile_named(name);
+    const struct profile *profile =
+        profile_named(name) ? profile_named(name) : fragment_named(name);
     if (text_equal(name, "-"))
         return fd_read_named(STDIN_FILENO, "stdin", MAX_POLICY_SIZE, bytes, err);
     if (!profile || option_value(invocation, "write") || access(name, F_OK) == 0)

@@ -360,6 +360,8 @@ static int read_service(struct config_reader *reader, string_list own_files, con
     reader->own_files = arena_alloc(reader->arena, sizeof *reader->own_files);
     add_own_files(reader, own_files);
     const json_t *version = json_object_get(given, "version");
+    if (version && !json_is_number(version))
+        return error_set(err, "version: must be a number, without quotes: %d", CONFIG_VERSION);
     if (version && json_number_value(version) != CONFIG_VERSION)
         return error_set(err, "version: this sealcell knows only version %d", CONFIG_VERSION);
     if (read_own_settings(reader, given) < 0)

@@ -127,7 +127,7 @@ static void seed_over_ceiling(const char *path, const char *ceiling)
 void prepare(void)
 {
     static const char policies[] =
-        "{examples/*,policy-lang/profiles,tests/fixtures,tests/fuzz/seeds}/*.policy";
+        "{examples/*,policy-lang/*,tests/fixtures,tests/fuzz/seeds}/*.policy";
     seed_files(read_policy, policies);
     seed_files(read_layout, policies);
     seed_files(read_snapshot, "tests/fixtures/*.snapshot.json");
@@ -138,6 +138,11 @@ void prepare(void)
                "network { allow \"*.example.org\" port 443 }\n\f"
                "filesystem { read \"/srv/a\" }\nnetwork { allow \"a.example.org\" port 443 }\n"
                "syscalls { allow read, execve, exit_group\n allow socket if arg0 == 1 }\n"));
+    seed(read_policy,
+         BYTES("extends \"medium\"\ninclude \"base.policy\", \"ceiling.policy\", \"rust\"\n"
+               "filesystem { read \"/srv/a/b\" } # sealcell: ignore redundant-rule, dead-rule\n\f"
+               "include \"base.policy\"\nlimits { wall 1s }\n\f"
+               "include \"git\"\nfilesystem { read \"/srv/a\" }\n"));
     seed_over_ceiling("tests/fuzz/seeds/small.policy", "tests/fixtures/everything.policy");
     seed_over_ceiling("tests/fixtures/everything.policy", "tests/fuzz/seeds/small.policy");
     seed_over_ceiling("tests/fuzz/seeds/small.policy", "tests/fuzz/seeds/small.policy");

@@ -267,8 +267,8 @@ def test_the_report_stays_short_for_huge_lines_and_many_errors(check):
     assert many.stderr.endswith("errors not shown: 4900 more\n")
 
 
-def ports(count):
-    return 'network { allow "a.example" port ' + ",".join(map(str, range(1, count + 1))) + " }"
+def programs(count):
+    return "commands { allow " + ",".join(f'"p{n}"' for n in range(count)) + " }"
 
 
 def condition(text):
@@ -278,7 +278,7 @@ def condition(text):
 CAPS = {
     "1 MiB": (lambda size: "#" * (size - len(MEDIUM)), 1 << 20, 1),
     "32 KiB": (lambda size: f'env {{ set "A" "{"x" * size}" }}', 32768, 1),
-    "50000": (ports, 49900, 100),
+    "50000": (programs, 49900, 100),
     "16": (lambda depth: condition("(" * depth + "arg0 == 1" + ")" * depth), 16, 1),
     "256": (lambda count: condition(" or ".join(["arg0 == 1"] * count)), 128, 1),
     "64": (lambda count: 'within "medium"\n' * count, 62, 1),

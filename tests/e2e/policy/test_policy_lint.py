@@ -35,7 +35,7 @@ def lints(reply):
 CASES = [
     ('filesystem { read "/a/b"; deny "/a" }', "dead-rule"),
     ('filesystem { read "/a"; deny "/a" }', "dead-rule"),
-    ('filesystem { read "/a"; deny "/ab" }', "dead-rule"),
+    ('filesystem { read "/a"; deny "/ab" }', None),
     ('filesystem { read "/a"; deny "/a/b" }', None),
     ('filesystem { deny "/a" optional; deny "~/.ssh", "/usr/bin/cc", "/etc/fonts" }', None),
     ('filesystem { write "/a"; read "/a/b" }', "redundant-rule"),
