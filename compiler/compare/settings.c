@@ -73,6 +73,10 @@ void compare_settings(struct comparison *comparison)
     compare_restriction(comparison, "command digest", policy->digest_command,
                         bound->digest_command);
 
+    comparison->area = "terminal";
+    compare_permission(comparison, "the clipboard", policy->allows_clipboard,
+                       bound->allows_clipboard);
+
     comparison->area = "filesystem";
     compare_restriction(comparison, "noexec workspace", policy->noexec_workspace,
                         bound->noexec_workspace);

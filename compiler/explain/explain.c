@@ -42,9 +42,23 @@ const struct query_model *query_model_build(struct arena *arena, const struct po
     return model;
 }
 
+static struct answer answer_clipboard(const struct policy *policy)
+{
+    if (policy->allows_clipboard.set)
+        return (struct answer){ANSWER_ALLOWED, "allow clipboard", policy->allows_clipboard.span};
+    return (struct answer){
+        .verdict = ANSWER_DENIED,
+        .reason = "no rule allows it",
+        .mechanism = "its escape sequences are removed from output to a terminal",
+        .remedy = "terminal { allow clipboard }",
+    };
+}
+
 struct answer query_answer(struct arena *arena, const struct query_model *model,
                            const struct query *query)
 {
+    if (query->kind == QUERY_CLIPBOARD)
+        return answer_clipboard(model->plan->policy);
     if (query->kind == QUERY_SYSCALL)
         return answer_syscall(arena, model->plan, query);
     if (query->kind == QUERY_CONNECT)

@@ -176,6 +176,7 @@ struct policy {
     struct limit limits[LIMIT_COUNT];
     struct policy_flag output_kills;
     struct policy_flag digest_command;
+    struct policy_flag allows_clipboard;
     struct policy_flag accept_weaker_limits, accept_weaker_isolation, accept_emulation;
 
     const char *image; /* NULL: the host's system folders */

@@ -14,7 +14,7 @@ enum {
     /* A snapshot has the lowest format that can hold it, so that a policy keeps its digest. */
     SNAPSHOT_FORMAT = 1,
     SNAPSHOT_FORMAT_WITH_RELEASES = 2,
-    SNAPSHOT_FORMAT_WITH_PATTERNS = 3, /* or with read-only paths */
+    SNAPSHOT_FORMAT_WITH_PATTERNS = 3, /* or with read-only paths, or the clipboard */
     LANGUAGE_VERSION = 1
 };
 
@@ -221,6 +221,7 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
         {"noexec_tmp", policy->noexec_tmp.set},
         {"noexec_workspace", policy->noexec_workspace.set},
         {"output_kill", policy->output_kills.set},
+        {"terminal_clipboard", policy->allows_clipboard.set},
     };
     string_list names = {0};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
@@ -231,7 +232,7 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
 
 static unsigned lowest_format(const struct policy *policy)
 {
-    if (policy->workspace.count || policy->readonly_paths.count)
+    if (policy->workspace.count || policy->readonly_paths.count || policy->allows_clipboard.set)
         return SNAPSHOT_FORMAT_WITH_PATTERNS;
     return policy->artifact_releases.count ? SNAPSHOT_FORMAT_WITH_RELEASES : SNAPSHOT_FORMAT;
 }

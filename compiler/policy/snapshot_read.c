@@ -188,6 +188,7 @@ static void read_flag(struct arena *arena, const json_t *name, struct policy *po
         {"noexec_tmp", &policy->noexec_tmp},
         {"noexec_workspace", &policy->noexec_workspace},
         {"output_kill", &policy->output_kills},
+        {"terminal_clipboard", &policy->allows_clipboard},
     };
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         if (text_equal(flags[i].name, json_string_value(name)))

@@ -20,6 +20,7 @@ static const struct {
     [QUERY_CONNECT] = {"connect", "HOST:PORT", 1, 1},
     [QUERY_REQUEST] = {"request", "METHOD URL", 2, 2},
     [QUERY_SYSCALL] = {"syscall", "NAME, and at most six arguments", 1, 7},
+    [QUERY_CLIPBOARD] = {"clipboard", "nothing more", 0, 0},
 };
 
 static char *recased(struct arena *arena, const char *text, int (*change)(int))
@@ -144,10 +145,12 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
         suggestion_offer(&suggestion, kinds[kind++].name);
     if (kind == COUNT_OF(kinds))
         return unknown_word(err, "query", verb, &suggestion,
-                            "write read, write, exec, connect, request or syscall");
+                            "write read, write, exec, connect, request, syscall or clipboard");
     if (words.count - 1 < kinds[kind].fewest || words.count - 1 > kinds[kind].max)
         return error_set(err, "'%s' takes %s", kinds[kind].name, kinds[kind].operands);
     *out = (struct query){.kind = (enum query_kind)kind};
+    if (kind == QUERY_CLIPBOARD)
+        return 0;
     if (kind == QUERY_SYSCALL)
         return parse_syscall(arena, words, out, err);
     if (kind == QUERY_REQUEST)
@@ -186,7 +189,7 @@ string_list query_words(struct arena *arena, const struct query *query)
         LIST_PUSH(arena, words, url_of(arena, query));
     } else if (query->kind == QUERY_CONNECT) {
         LIST_PUSH(arena, words, arena_strdup(arena, endpoint_format(&query->to, name)));
-    } else {
+    } else if (query->kind != QUERY_CLIPBOARD) {
         LIST_PUSH(arena, words, query->path);
     }
     return words;
@@ -197,7 +200,7 @@ void query_format(struct arena *arena, const struct query *query, struct buffer 
     string_list words = query_words(arena, query);
     for (size_t i = 0; i < words.count; i++) {
         buffer_puts(out, i ? " " : "");
-        if (query->kind != QUERY_SYSCALL && i == words.count - 1)
+        if (query->kind != QUERY_SYSCALL && i > 0 && i == words.count - 1)
             policy_append_string(out, words.items[i]);
         else
             buffer_puts(out, words.items[i]);

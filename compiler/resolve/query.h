@@ -10,7 +10,8 @@ enum query_kind {
     QUERY_EXEC,
     QUERY_CONNECT,
     QUERY_REQUEST,
-    QUERY_SYSCALL
+    QUERY_SYSCALL,
+    QUERY_CLIPBOARD
 };
 
 struct query {

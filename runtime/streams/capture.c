@@ -100,9 +100,21 @@ static size_t whole_characters(const char *piece, size_t length)
     return length;
 }
 
+/* JSON leaves C1 controls as they are, but a terminal may obey them. */
+static void print_with_c1_escaped(const struct buffer *text, FILE *out)
+{
+    const unsigned char *bytes = (const unsigned char *)buffer_text(text);
+    for (size_t at = 0; at < text->length; at++) {
+        if (bytes[at] == 0xc2 && bytes[at + 1] < 0xa0)
+            fprintf(out, "\\u%04x", bytes[++at]);
+        else
+            fputc(bytes[at], out);
+    }
+}
+
 static bool print_as_text(const struct capture *capture, char *piece, FILE *out)
 {
-    bool is_utf8 = true;
+    bool is_utf8 = true, is_terminal = isatty(fileno(out));
     for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length) {
         AUTO_BUFFER struct buffer repaired = {0};
         AUTO_BUFFER struct buffer escaped = {0};
@@ -110,7 +122,10 @@ static bool print_as_text(const struct capture *capture, char *piece, FILE *out)
         utf8_append_repaired(&repaired, piece, length);
         is_utf8 &= repaired.length == length;
         json_append_escaped(&escaped, repaired.data, repaired.length);
-        fwrite(escaped.data, 1, escaped.length, out);
+        if (is_terminal)
+            print_with_c1_escaped(&escaped, out);
+        else
+            fwrite(escaped.data, 1, escaped.length, out);
     }
     return is_utf8;
 }

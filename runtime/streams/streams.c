@@ -84,6 +84,21 @@ static int open_outputs(struct streams *streams, bool captures, int stdio[3])
     return 0;
 }
 
+static void filter_terminals(struct streams *streams, const struct policy *policy)
+{
+    unsigned devices[2] = {0};
+    struct output_stream *outputs = streams->outputs;
+    for (int i = 0; i < 2; i++) {
+        outputs[i].is_to_terminal = outputs[i].to >= 0 && isatty(outputs[i].to);
+        outputs[i].filter.allows_clipboard = policy->allows_clipboard.set;
+        /* /dev/tty is another file than the terminal that it stands for. */
+        if (outputs[i].is_to_terminal)
+            ioctl(outputs[i].to, TIOCGDEV, &devices[i]);
+    }
+    outputs[1].joins_stdout =
+        outputs[0].is_to_terminal && outputs[1].is_to_terminal && devices[0] == devices[1];
+}
+
 int streams_open(struct streams *streams, const struct request *request, const struct plan *plan,
                  struct sandbox_spec *spec, struct error *err)
 {
@@ -100,6 +115,7 @@ int streams_open(struct streams *streams, const struct request *request, const s
         (!streams->terminal.in_use && open_input(&streams->input, request, &spec->stdio[0]) < 0) ||
         open_outputs(streams, request->captures, spec->stdio) < 0)
         return error_errno(err, "cannot make the task's streams");
+    filter_terminals(streams, plan->policy);
     return 0;
 }
 
@@ -144,8 +160,9 @@ void streams_want(const struct streams *streams, struct pollfd entries[STREAM_PO
         entries[0] = (struct pollfd){input->paused ? -1 : input->from, POLLIN};
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
         const struct output_stream *output = &streams->outputs[i];
-        bool waits_for_room = has_pending(output) || output->is_blocked;
-        entries[1 + i] = waits_for_room ? (struct pollfd){output->to, POLLOUT}
+        const struct output_stream *queue = output->joins_stdout ? streams->outputs : output;
+        bool waits_for_room = has_pending(queue) || output->is_blocked;
+        entries[1 + i] = waits_for_room ? (struct pollfd){queue->to, POLLOUT}
                                         : (struct pollfd){output->from, POLLIN};
     }
 }
@@ -272,14 +289,21 @@ void streams_make_room(struct streams *streams, uint64_t bytes)
     }
 }
 
+static struct output_stream *queue_of(struct streams *streams, struct output_stream *output)
+{
+    return output->joins_stdout ? streams->outputs : output;
+}
+
 /* Returns false if there was nothing to read. */
 static bool take_output(struct streams *streams, struct output_stream *output)
 {
-    if (!has_pending(output)) {
-        buffer_set_length(&output->pending, 0);
-        output->written = 0;
+    struct output_stream *queue = queue_of(streams, output);
+    if (!has_pending(queue)) {
+        buffer_set_length(&queue->pending, 0);
+        queue->written = 0;
     }
-    char *bytes = buffer_reserve(&output->pending, CHUNK);
+    AUTO_BUFFER struct buffer unfiltered = {0};
+    char *bytes = buffer_reserve(output->is_to_terminal ? &unfiltered : &output->pending, CHUNK);
     ssize_t got = read(output->from, bytes, CHUNK);
     if (got <= 0) {
         if (got == 0 || !is_passing())
@@ -289,7 +313,10 @@ static bool take_output(struct streams *streams, struct output_stream *output)
     size_t kept = MIN((size_t)got, room_under_limit(streams));
     if (output->to >= 0) {
         keep_copy(streams, &output->capture, bytes, kept);
-        buffer_set_length(&output->pending, output->pending.length + kept);
+        if (output->is_to_terminal)
+            escape_filter_feed(&queue->filter, bytes, kept, &queue->pending);
+        else
+            buffer_set_length(&output->pending, output->pending.length + kept);
     } else if (kept > 0 && capture_output(streams, &output->capture, bytes, kept) < 0) {
         cut_output(streams, errno);
         kept = 0;
@@ -332,14 +359,15 @@ static void move_output(struct streams *streams, struct output_stream *output)
         return;
     }
     output->is_blocked = false;
-    if (!has_pending(output))
+    struct output_stream *queue = queue_of(streams, output);
+    if (!has_pending(queue) && output->from >= 0)
         take_output(streams, output);
-    if (!has_pending(output))
+    if (!has_pending(queue))
         return;
-    ssize_t written = timed_write(output->to, output->pending.data + output->written,
-                                  output->pending.length - output->written);
+    ssize_t written = timed_write(queue->to, queue->pending.data + queue->written,
+                                  queue->pending.length - queue->written);
     if (written >= 0)
-        output->written += (size_t)written;
+        queue->written += (size_t)written;
     else if (!is_passing())
         give_up(streams, output);
 }
@@ -375,6 +403,8 @@ void streams_drain(struct streams *streams, const struct sandbox_report *report)
         while (output->from >= 0 && streams->total < max && take_output(streams, output))
             continue;
     }
+    for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
+        escape_filter_finish(&streams->outputs[i].filter, &streams->outputs[i].pending);
 }
 
 void streams_flush(struct streams *streams)

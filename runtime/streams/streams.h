@@ -9,6 +9,7 @@
 #include "backends/backend.h"
 #include "runtime/request/request.h"
 #include "runtime/streams/capture.h"
+#include "runtime/streams/escape_filter.h"
 #include "runtime/streams/terminal.h"
 
 struct input_stream {
@@ -33,6 +34,10 @@ struct output_stream {
     struct buffer pending;
     size_t written; /* of `pending` */
     bool can_splice, is_blocked, has_grown;
+    bool is_to_terminal;
+    struct escape_filter filter; /* for that */
+    /* Stderr, on stdout's terminal, uses its filter and `pending`: a sequence could span both. */
+    bool joins_stdout;
 };
 
 enum {
@@ -69,7 +74,8 @@ int streams_attach_terminal(struct streams *streams, int master, struct error *e
 void streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT]);
 void streams_move(struct streams *streams, const struct pollfd entries[STREAM_POLL_COUNT]);
 
-/* Once the task is dead: takes in what it wrote last. Never blocks. */
+/* Once the task is dead: takes in what it wrote last, and undoes its terminal modes. Never blocks.
+ */
 void streams_drain(struct streams *streams, const struct sandbox_report *report);
 /* Whether the state folder could take `bytes` more, and still have room for the log. */
 bool streams_have_room(const struct streams *streams, uint64_t bytes);
