@@ -816,6 +816,8 @@ components:
         policy: {$ref: "#/components/schemas/Policy"}
         artifacts: {type: array, items: {$ref: "#/components/schemas/File"}}
         artifacts_skipped: {type: array, items: {type: object}}
+        withheld: {type: array, items: {type: object}}
+        withheld_unlisted: {type: integer}
         workspace: {type: object}
         image: {type: object}
         guest: {type: object}

@@ -8,6 +8,7 @@
 #include "compiler/resolve/load.h"
 #include "compiler/seccomp/filter.h"
 #include "policy-lang/format.h"
+#include "policy-lang/profiles.h"
 
 enum {
     COMMENT_WIDTH = 80, /* a comment's line ends at the first space past this */
@@ -22,6 +23,13 @@ static const char surroundings[] =
     "env {\nset \"LANG\" \"C.UTF-8\"\npass \"TERM\", \"COLORTERM\", \"NO_COLOR\", \"TZ\"\n}\n"
     "artifacts { allow \"**\"; size 1GiB }\n"
     "limits { wall 1h; grace 2s; memory 4GiB; pids 1024; disk 2GiB; files 500000 }\n\n";
+
+/* The list of secrets that an input leaves out is long, so it is copied from the profile's text. */
+static void append_surroundings(struct buffer *out)
+{
+    const char *block = strstr(profile_named("medium")->text, "filesystem {\n");
+    buffer_printf(out, "%s%.*s\n}\n\n", surroundings, (int)(strstr(block, "\n}\n") - block), block);
+}
 
 /* Escapes whatever could end the comment, for the scanner or in an editor. */
 static void append_comment(struct buffer *out, const char *text)
@@ -136,7 +144,8 @@ int import_seccomp(struct arena *arena, const char *name, const struct buffer *b
     buffer_puts(&text, importer.notes.count ? "#\n" : "");
     LIST_EACH (note, importer.notes)
         append_comment(&text, arena_printf(arena, "%s: %s", note->kind, note->message));
-    buffer_printf(&text, "%s%s", surroundings, block);
+    append_surroundings(&text);
+    buffer_puts(&text, block);
     *out = (struct imported){policy_format(arena, name, text.data, text.length, &diags),
                              importer.notes};
     return out->text ? 0 : refuse(&diags, err);

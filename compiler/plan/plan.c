@@ -146,13 +146,6 @@ static void note_supervisor_rules(struct plan *plan)
                   "the supervisor checks the requested program; not a boundary");
 }
 
-static void refuse_unenforced_rules(const struct plan *plan, struct diagnostics *diags)
-{
-    LIST_EACH (rule, plan->policy->workspace)
-        if (workspace_rule_denies(rule))
-            diagnostics_error(diags, rule->span, "cannot enforce 'deny workspace'");
-}
-
 static void refuse_readonly(const struct plan *plan, struct diagnostics *diags)
 {
     const struct workspace_rule *first = workspace_rule_first(plan->policy, WORKSPACE_READONLY);
@@ -165,7 +158,6 @@ static void refuse_readonly(const struct plan *plan, struct diagnostics *diags)
 void plan_access(struct plan *plan, struct diagnostics *diags)
 {
     const struct plan_target *target = &plan->target;
-    refuse_unenforced_rules(plan, diags);
     plan_boundary(plan, diags);
     plan_network(plan, diags);
     plan_paths(plan, diags);

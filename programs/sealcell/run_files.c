@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "programs/sealcell/cli/output.h"
+#include "runtime/task/withholding.h"
 #include "runtime/workspace/history.h"
 
 int read_expires_flag(const struct invocation *invocation, uint64_t *keep_ms, struct error *err)
@@ -66,10 +67,8 @@ static void print_skips(const char *what, const struct skips *skips)
         cli_print_line(stderr, "sealcell: and %" PRIu64 " more", skips->unlisted);
 }
 
-static void print_workspace_notes(const json_t *workspace)
+static void print_notes(string_list notes)
 {
-    AUTO_ARENA struct arena arena = {0};
-    string_list notes = named_workspace_notes(&arena, workspace);
     LIST_EACH (note, notes)
         cli_print_line(stderr, "sealcell: %s", *note);
 }
@@ -78,7 +77,8 @@ void run_files_print_notes(const struct task *task)
 {
     const struct artifacts *artifacts = &task->outputs.artifacts;
     size_t count = json_array_size(artifacts->taken);
-    print_workspace_notes(task->outputs.named.summary);
+    print_notes(named_workspace_notes(task->arena, task->outputs.named.summary));
+    print_notes(withholding_notes(task->arena, task));
     print_skips("skipped the artifact", &artifacts->skips);
     if (*artifacts->output.older_dir)
         cli_print_line(stderr, "sealcell: older files of the withheld names are now in %s/%s",

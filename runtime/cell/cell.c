@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "runtime/cell/session.h"
 #include "runtime/request/caller.h"
+#include "runtime/task/withholding.h"
 
 enum {
     CELL_ID_HEX_SIZE = 17,
@@ -150,6 +151,9 @@ static void describe_workspace(struct cell *cell, json_t *ready)
 {
     json_t *summary = cell->task->outputs.named.summary;
     string_list notes = named_workspace_notes(&cell->scratch, summary);
+    string_list of_files = withholding_notes(&cell->scratch, cell->task);
+    LIST_EACH (note, of_files)
+        LIST_PUSH(&cell->scratch, notes, *note);
     json_t *told = json_array();
     LIST_EACH (note, notes)
         json_array_append_new(told, json_message(*note));

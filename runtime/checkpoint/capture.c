@@ -14,6 +14,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "runtime/checkpoint/hidden.h"
 
 enum {
     MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
@@ -353,6 +354,12 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
         skip(capture, found->path, "too_many");
         return WALK_ON;
     }
+    if (capture->options.hidden &&
+        hidden_displaces(capture->options.hidden, capture->options.hidden_paths, found->path,
+                         S_ISDIR(mode))) {
+        skip(capture, found->path, "denied");
+        return WALK_ON;
+    }
     const struct manifest_entry *old = find_in_base(capture, found->path);
     const struct manifest_entry *unchanged = is_unchanged(capture, old, found) ? old : NULL;
     /* An exported file must not be setuid. */
@@ -391,6 +398,8 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
                                   .is_live = options.is_live};
     if (walk_tree(root, &walker, err) < 0)
         return -1;
+    if (options.hidden)
+        hidden_put_back(options.hidden, out);
     LIST_EACH (piece, options.base->pieces)
         objects_know(objects, piece);
     LIST_EACH (piece, options.also_stored->pieces)

@@ -14,6 +14,9 @@ struct capture_options {
     uint64_t max_stored;  /* bytes; 0 for no cap */
     const int *interrupt; /* once this is readable, the capture fails with ECANCELED */
     struct skips *skips;
+    /* What the task was denied, which is stored as it was: see hidden.h. Both, or neither. */
+    const struct manifest *hidden;
+    const json_t *hidden_paths;
 };
 
 /*

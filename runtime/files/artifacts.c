@@ -60,6 +60,7 @@ const char *artifacts_explain_skip(const char *reason)
         {"too_many", "it would pass the cap on the number of artifacts"},
         {"too_deep", "its path is past the cap on depth or length"},
         {"mount", "it is a mount"},
+        {"denied", "a file that the policy hides from the task keeps that place"},
         {"credential", "it holds one of the task's credentials"},
         {"key", "it holds what looks like a private key or a token"},
         {"unreadable", "it could not be read"},

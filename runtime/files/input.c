@@ -77,12 +77,6 @@ static int copy_entry(struct input_walk *walk, struct input_entry *entry)
     return AS_TASK(staging, input_copy_attributes(to, &entry->status));
 }
 
-static int copy_dir(struct staging *staging, const char *path)
-{
-    int from = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return from < 0 ? -1 : input_walk_members(&staging->walk, from, staging->workspace->dir);
-}
-
 static int relink(int root, const struct hard_link *link)
 {
     const char *name = path_basename(link->path);
@@ -110,14 +104,19 @@ static int complete_overlay(struct staging *staging, const struct input_snapshot
 }
 
 static int stage_dir(struct staging *staging, const char *dir,
-                     const struct input_snapshot *snapshot)
+                     const struct input_snapshot *snapshot, const struct staging_options *options)
 {
-    if (!snapshot)
-        return copy_dir(staging, dir);
+    if (!snapshot) {
+        int result = input_walk_host_dir(&staging->walk, dir, staging->workspace->dir);
+        input_walk_report(&staging->walk, options->arena, options->withheld);
+        return result;
+    }
+    LIST_EACH (withheld, snapshot->withheld)
+        LIST_PUSH(options->arena, *options->withheld, *withheld);
     if (staging->workspace->has_lower)
         return complete_overlay(staging, snapshot);
     staging->walk.totals.skipped = snapshot->totals.skipped;
-    return copy_dir(staging, snapshot->tree);
+    return input_walk_host_dir(&staging->walk, snapshot->tree, staging->workspace->dir);
 }
 
 static int write_beneath(int workspace, const struct input_file *file)
@@ -185,9 +184,11 @@ int inputs_stage(const struct inputs *inputs, const struct workspace *workspace,
         {copy_entry, options.interrupt}, workspace, workspace->uid != geteuid()};
     const struct input_snapshot *snapshot =
         options.snapshot && options.snapshot->tree ? options.snapshot : NULL;
-    input_walk_begin(&staging.walk, options.withheld);
+    /* A snapshot has been filtered already, where git's index could be found. */
+    input_walk_begin(&staging.walk,
+                     snapshot ? (struct input_rules){options.rules.denied} : options.rules);
     int result = 0;
-    if (inputs->dir && stage_dir(&staging, inputs->dir, snapshot) < 0)
+    if (inputs->dir && stage_dir(&staging, inputs->dir, snapshot, &options) < 0)
         result = explain(&staging, err);
     else if (inputs->dir && options.after_dir)
         result = options.after_dir(options.context, err);
@@ -197,9 +198,6 @@ int inputs_stage(const struct inputs *inputs, const struct workspace *workspace,
         *summary = input_walk_summary(&staging.walk);
         json_object_set_new(*summary, "copy_on_write",
                             json_boolean(snapshot && workspace->has_lower));
-        if (inputs->dir)
-            json_object_set_new(*summary, "original",
-                                json_string(workspace->lower_is_input ? "snapshot" : "live"));
     }
     input_walk_free(&staging.walk);
     return result;

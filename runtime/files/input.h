@@ -23,7 +23,9 @@ bool inputs_exist(const struct inputs *inputs);
 int inputs_check(const struct inputs *inputs, const string_list *withheld, struct error *err);
 
 struct staging_options {
-    const string_list *withheld;
+    struct input_rules rules;
+    struct arena *arena;
+    withheld_list *withheld;               /* gets what is left out, in `arena` */
     int interrupt;                         /* it gives up as soon as this is readable */
     const struct input_snapshot *snapshot; /* stands for the folder, if it has a tree; or NULL */
     /* Called when the workspace has the folder, and not yet the request's files; or NULL. */
@@ -34,7 +36,7 @@ struct staging_options {
 /*
  * Copies the folder, less what is withheld, unless the workspace is an overlay on its snapshot;
  * then writes the files over it. `summary` gets a new {sha256, files, bytes, skipped,
- * copy_on_write}, and for a folder, `original`.
+ * copy_on_write}.
  */
 int inputs_stage(const struct inputs *inputs, const struct workspace *workspace,
                  struct staging_options options, json_t **summary, struct error *err);

@@ -52,11 +52,27 @@ static int pin(struct arena *arena, const char *path, int interrupt)
     return -1;
 }
 
+/* Policies that withhold different things would each undo the other's copy. */
+static void make_key(const char *dir, const struct policy *policy, char key[SHA256_HEX_SIZE])
+{
+    struct digest digest;
+    digest_begin(&digest);
+    digest_add(&digest, dir, strlen(dir) + 1);
+    for (size_t i = 0; policy && i < policy->workspace.count; i++) {
+        const struct workspace_rule *rule = &policy->workspace.items[i];
+        if (rule->access == WORKSPACE_READONLY)
+            continue;
+        digest_add(&digest, &rule->access, sizeof rule->access);
+        digest_add(&digest, rule->pattern, strlen(rule->pattern) + 1);
+    }
+    digest_end(&digest, key);
+}
+
 void input_snapshot_take(struct arena *arena, const char *state_dir, const char *dir,
-                         const string_list *withheld, int interrupt, struct input_snapshot *out)
+                         struct input_rules rules, int interrupt, struct input_snapshot *out)
 {
     char key[SHA256_HEX_SIZE];
-    sha256_hex(dir, strlen(dir), key);
+    make_key(dir, rules.policy, key);
     for (int number = 0; number < MAX_COPIES_OF_A_FOLDER; number++) {
         const char *path =
             arena_printf(arena, "%s/" SNAPSHOTS_DIR "/%.32s-%d", state_dir, key, number);
@@ -64,7 +80,7 @@ void input_snapshot_take(struct arena *arena, const char *state_dir, const char 
                                        pin(arena, path, interrupt)};
         if (out->lock < 0)
             break;
-        enum sync_result result = input_sync(arena, dir, withheld, interrupt, out);
+        enum sync_result result = input_sync(arena, dir, rules, interrupt, out);
         if (result == SYNC_DONE) {
             futimens(out->lock, NULL);
             return;

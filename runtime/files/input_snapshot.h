@@ -1,6 +1,6 @@
 /*
  * A private copy of an input folder, in the state folder, that does not change while it is held.
- * It is the lower layer of a task's workspace, and the task's /input.
+ * It is the task's /input, and for root the lower layer of its workspace.
  *
  * Copies are cached, so that the next task on the folder copies only what has changed. A task holds
  * a shared flock on its copy, and changing or deleting one takes an exclusive flock. So tasks share
@@ -17,6 +17,7 @@ struct input_snapshot {
     int lock;         /* on the folder that holds the tree and its index */
     struct input_totals totals;
     hard_link_list hard_links;
+    withheld_list withheld;
     uint64_t disk_bytes;
     bool is_single_use; /* the caller may set this for a folder that will not be seen again */
 };
@@ -26,7 +27,7 @@ struct input_snapshot {
  * folder itself, and reports whatever is wrong with it.
  */
 void input_snapshot_take(struct arena *arena, const char *state_dir, const char *dir,
-                         const string_list *withheld, int interrupt, struct input_snapshot *out);
+                         struct input_rules rules, int interrupt, struct input_snapshot *out);
 /* No task may be using it any more. A zeroed one is fine. */
 void input_snapshot_release(struct input_snapshot *snapshot);
 /* Deletes the copies not in use that have expired, are over the caps, or were left half made. */

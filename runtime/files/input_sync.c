@@ -222,11 +222,9 @@ static int sync_symlink(struct sync *sync, const struct input_entry *entry,
     return input_make_symlink(text, entry->destination, entry->name, &entry->status);
 }
 
-/* Takes over `from`. */
-static int sync_members(struct sync *sync, int from, int to)
+/* Once a folder's members have been visited, removes the known ones that come after them. */
+static int remove_the_rest(struct sync *sync, int to)
 {
-    if (input_walk_members(&sync->walk, from, to) < 0)
-        return -1;
     const char *path = buffer_text(&sync->walk.tree.path);
     for (const struct index_entry *known;
          (known = input_index_peek(&sync->index)) && (!*path || path_is_within(known->path, path));)
@@ -251,7 +249,8 @@ static int sync_dir(struct sync *sync, struct input_entry *entry, const struct i
     input_index_add(&sync->index, &now, sync->walk.path);
     sync->snapshot->disk_bytes += BYTES_PER_ENTRY;
     AUTO_FD int to = (is_there ? fd_open_dir : input_make_dir)(entry->destination, entry->name);
-    if (to < 0 || sync_members(sync, fd_take(&from), to) < 0)
+    if (to < 0 || input_walk_members(&sync->walk, fd_take(&from), to) < 0 ||
+        remove_the_rest(sync, to) < 0)
         return -1;
     if (sync->changes == changes_before && looks_the_same(known, &now))
         return 0;
@@ -291,7 +290,8 @@ static enum sync_result run(struct sync *sync, const char *dir)
 {
     struct input_snapshot *snapshot = sync->snapshot;
     AUTO_FD int root = sync->root = open_tree_or_start_anew(sync);
-    if (root < 0 || sync_members(sync, open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC), root) < 0)
+    if (root < 0 || input_walk_host_dir(&sync->walk, dir, root) < 0 ||
+        remove_the_rest(sync, root) < 0)
         return sync->is_in_use                            ? SYNC_IN_USE
                : errno == ECANCELED && sync->changes == 0 ? SYNC_CANCELLED
                                                           : SYNC_FAILED;
@@ -301,17 +301,18 @@ static enum sync_result run(struct sync *sync, const char *dir)
     return SYNC_DONE;
 }
 
-enum sync_result input_sync(struct arena *arena, const char *dir, const string_list *withheld,
+enum sync_result input_sync(struct arena *arena, const char *dir, struct input_rules rules,
                             int interrupt, struct input_snapshot *snapshot)
 {
     struct timespec now;
     /* The clock that stamps files. */
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
     struct sync sync = {{sync_entry, interrupt}, snapshot, .began_ns = nanoseconds(now)};
-    input_walk_begin(&sync.walk, withheld);
+    input_walk_begin(&sync.walk, rules);
     input_index_load(&sync.index, snapshot->lock);
     enum sync_result result = run(&sync, dir);
     snapshot->totals = sync.walk.totals;
+    input_walk_report(&sync.walk, arena, &snapshot->withheld);
     LIST_EACH (link, sync.walk.hard_links)
         LIST_PUSH(arena, snapshot->hard_links,
                   {arena_strdup(arena, link->path), arena_strdup(arena, link->first_path)});

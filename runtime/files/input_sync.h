@@ -14,5 +14,5 @@ enum sync_result {
  * The caller holds a shared flock on `snapshot->lock`, and still does after SYNC_DONE, which also
  * fills in the rest of `snapshot`.
  */
-enum sync_result input_sync(struct arena *arena, const char *dir, const string_list *withheld,
+enum sync_result input_sync(struct arena *arena, const char *dir, struct input_rules rules,
                             int interrupt, struct input_snapshot *snapshot);

@@ -13,18 +13,18 @@
 
 enum {
     CHUNK = 128 * 1024,
-    FILE_KEY_SIZE = 72,
     ENTRIES_PER_INTERRUPT_CHECK = 64
 };
 
-void input_walk_begin(struct input_walk *walk, const string_list *withheld)
+void input_walk_begin(struct input_walk *walk, struct input_rules rules)
 {
     walk->chunk = arena_alloc(&walk->arena, CHUNK);
-    LIST_EACH (path, *withheld) {
+    LIST_EACH (path, *rules.denied) {
         struct stat status;
         if (stat(*path, &status) == 0)
-            LIST_PUSH(&walk->arena, walk->withheld, {status.st_dev, status.st_ino});
+            LIST_PUSH(&walk->arena, walk->denied, {status.st_dev, status.st_ino});
     }
+    path_filter_begin(&walk->filter, rules.policy, &walk->git);
     walk->linked_by_id = json_object();
     digest_begin(&walk->totals.digest);
     walk_begin(&walk->tree, WALK_SORTED, -1, ".");
@@ -34,8 +34,17 @@ void input_walk_begin(struct input_walk *walk, const string_list *withheld)
 void input_walk_free(struct input_walk *walk)
 {
     json_decref(walk->linked_by_id);
+    json_decref(walk->linked_withheld);
+    path_filter_free(&walk->filter);
+    git_trees_close(&walk->git);
     walk_free(&walk->tree);
     arena_free(&walk->arena);
+}
+
+void input_walk_report(const struct input_walk *walk, struct arena *arena, withheld_list *out)
+{
+    LIST_EACH (withheld, walk->withheld)
+        LIST_PUSH(arena, *out, {arena_strdup(arena, withheld->path), withheld->reason});
 }
 
 static int check_interrupt(const struct input_walk *walk)
@@ -46,13 +55,44 @@ static int check_interrupt(const struct input_walk *walk)
     return -1;
 }
 
-/* The one place that decides what a task is not given. */
-static bool is_left_out(const struct input_walk *walk, const struct stat *status)
+static bool is_denied_on_host(const struct input_walk *walk, const struct stat *status)
 {
-    LIST_EACH (id, walk->withheld)
+    LIST_EACH (id, walk->denied)
         if (id->device == status->st_dev && id->inode == status->st_ino)
             return true;
-    return !S_ISREG(status->st_mode) && !S_ISLNK(status->st_mode) && !S_ISDIR(status->st_mode);
+    return false;
+}
+
+/* The withheld name may come later in the walk, so the first such file starts a search. */
+static int judge_by_inode(struct input_walk *walk, const struct stat *status, enum withholding *out)
+{
+    char key[FILE_KEY_SIZE];
+    *out = is_denied_on_host(walk, status) ? WITHHELD_DENIED : GIVEN;
+    if (*out != GIVEN || !S_ISREG(status->st_mode) || status->st_nlink < 2)
+        return 0;
+    if (!walk->linked_withheld &&
+        path_filter_survey(&walk->filter, walk->root, walk->linked_withheld = json_object()) < 0)
+        return -1;
+    if (json_object_get(walk->linked_withheld, path_filter_file_key(status, key)))
+        *out = WITHHELD_HARD_LINK;
+    return 0;
+}
+
+/* The one place that decides what a task is not given. Returns 1 for that, 0, or -1. */
+static int leave_out(struct input_walk *walk, const struct stat *status)
+{
+    enum withholding reason;
+    if (!S_ISREG(status->st_mode) && !S_ISLNK(status->st_mode) && !S_ISDIR(status->st_mode))
+        return 1;
+    if (judge_by_inode(walk, status, &reason) < 0)
+        return -1;
+    enum withholding by_name =
+        reason == WITHHELD_DENIED ? reason : path_filter_judge(&walk->filter, &walk->tree);
+    if (by_name == GIVEN && reason == GIVEN)
+        return 0;
+    LIST_PUSH(&walk->arena, walk->withheld,
+              {arena_strdup(&walk->arena, walk->path), by_name == GIVEN ? reason : by_name});
+    return 1;
 }
 
 static int visit(struct input_walk *walk, int destination)
@@ -63,9 +103,10 @@ static int visit(struct input_walk *walk, int destination)
         return -1;
     if (walk_stat(&walk->tree, &entry.status) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (is_left_out(walk, &entry.status)) {
+    int left_out = leave_out(walk, &entry.status);
+    if (left_out != 0) {
         walk->totals.skipped++;
-        return 0;
+        return left_out < 0 ? -1 : 0;
     }
     if (walk->visit(walk, &entry) < 0 && !walk->has_vanished)
         return -1;
@@ -89,15 +130,36 @@ int input_walk_members(struct input_walk *walk, int dir, int destination)
     return more < 0 ? -1 : walk_leave(&walk->tree);
 }
 
+static int walk_root(struct input_walk *walk, int dir, int destination)
+{
+    walk->root = dir;
+    return dir < 0 ? -1 : input_walk_members(walk, fd_open_dir(dir, "."), destination);
+}
+
+int input_walk_host_dir(struct input_walk *walk, const char *path, int destination)
+{
+    git_trees_open_on_host(&walk->git, path);
+    AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return walk_root(walk, dir, destination);
+}
+
+int input_walk_tree(struct input_walk *walk, int dir, int destination)
+{
+    git_trees_open(&walk->git, dir);
+    return walk_root(walk, dir, destination);
+}
+
 int input_walk_open(struct input_walk *walk, struct input_entry *entry)
 {
     mode_t type = entry->status.st_mode & S_IFMT;
     AUTO_FD int fd =
         openat(entry->dir, entry->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     walk->has_vanished = fd < 0 && errno == ENOENT;
-    if (fd < 0 || fstat(fd, &entry->status) < 0)
+    enum withholding reason;
+    if (fd < 0 || fstat(fd, &entry->status) < 0 ||
+        judge_by_inode(walk, &entry->status, &reason) < 0)
         return -1;
-    if ((entry->status.st_mode & S_IFMT) == type && !is_left_out(walk, &entry->status))
+    if ((entry->status.st_mode & S_IFMT) == type && reason == GIVEN)
         return fd_take(&fd);
     errno = ESTALE;
     return -1;

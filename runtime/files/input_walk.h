@@ -7,9 +7,12 @@
 #include "base/fs/walk.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "runtime/files/path_filter.h"
 
-enum {
-    MAX_INPUT_DEPTH = 256
+/* What an input leaves out. */
+struct input_rules {
+    const string_list *denied;   /* paths of the host */
+    const struct policy *policy; /* for its `deny workspace` rules; or NULL */
 };
 
 struct file_id {
@@ -49,7 +52,12 @@ struct input_walk {
     int interrupt;
 
     struct arena arena;
-    LIST(struct file_id) withheld;
+    LIST(struct file_id) denied;
+    struct git_trees git;
+    struct path_filter filter;
+    int root;
+    json_t *linked_withheld; /* see path_filter_survey; NULL until a file has several names */
+    withheld_list withheld;
     struct walk tree;
     const char *path; /* of the current entry, for the digest and for messages */
     char *chunk;
@@ -60,12 +68,18 @@ struct input_walk {
     struct input_totals totals;
 };
 
-void input_walk_begin(struct input_walk *walk, const string_list *withheld);
+void input_walk_begin(struct input_walk *walk, struct input_rules rules);
+/* Appends what it has withheld to a list in another arena. */
+void input_walk_report(const struct input_walk *walk, struct arena *arena, withheld_list *out);
 void input_walk_free(struct input_walk *walk);
 
 /* These return -1 with errno: ECANCELED if interrupted, ELOOP past the depth cap. */
 
-/* Visits what is in `dir`: the root or the current entry, opened for reading. Closes `dir`. */
+/* Visits what is in a folder of the host. */
+int input_walk_host_dir(struct input_walk *walk, const char *path, int destination);
+/* The same for a tree that stands alone, such as an unpacked archive. The caller keeps `dir`. */
+int input_walk_tree(struct input_walk *walk, int dir, int destination);
+/* Visits what is in `dir`, which is the current entry, opened for reading. Closes `dir`. */
 int input_walk_members(struct input_walk *walk, int dir, int destination);
 /* Opens a file or folder, and checks that it has not been replaced by something else. */
 int input_walk_open(struct input_walk *walk, struct input_entry *entry);

@@ -9,7 +9,9 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/tree.h"
 #include "base/ipc/spawn.h"
+#include "runtime/files/input_copy.h"
 #include "runtime/files/unpack_protocol.h"
 
 static json_int_t cap(const struct limit *limits, enum limit_id id, uint64_t max)
@@ -80,21 +82,56 @@ static int open_archive(const char *path, const string_list *withheld, struct er
     return fd_take(&archive);
 }
 
+static int enter_dirs(struct input_walk *walk, struct input_entry *entry)
+{
+    return S_ISDIR(entry->status.st_mode)
+               ? input_walk_members(walk, input_walk_open(walk, entry), -1)
+               : 0;
+}
+
+static int remove_beneath(int root, const char *path, struct error *err)
+{
+    AUTO_BUFFER struct buffer name = {0};
+    struct stat status;
+    AUTO_FD int dir = input_open_parent(root, path);
+    if (dir < 0 || fstat(dir, &status) < 0)
+        return error_errno(err, "cannot withhold '%.500s'", path);
+    buffer_printf(&name, "/proc/self/fd/%d/%s", dir, path_basename(path));
+    if (unlinkat(dir, path_basename(path), 0) < 0 && tree_remove(name.data, err) < 0)
+        return error_context(err, "cannot withhold '%.500s'", path);
+    futimens(dir, (const struct timespec[]){status.st_atim, status.st_mtim});
+    return 0;
+}
+
+/* Only once all is unpacked is it known what git tracks, and which names a file has. */
+static int remove_withheld(int root, struct staging_options options, struct error *err)
+{
+    struct input_walk walk = {enter_dirs, options.interrupt};
+    input_walk_begin(&walk, options.rules);
+    int result = input_walk_tree(&walk, root, -1);
+    if (result < 0)
+        error_errno(err, "cannot look for files to withhold in '%.500s'", walk.path);
+    for (size_t i = 0; result == 0 && i < walk.withheld.count; i++)
+        result = remove_beneath(root, walk.withheld.items[i].path, err);
+    input_walk_report(&walk, options.arena, options.withheld);
+    input_walk_free(&walk);
+    return result;
+}
+
 int inputs_stage_archive(const struct inputs *inputs, const struct plan *plan,
-                         const struct workspace *workspace, int interrupt, json_t **summary,
-                         struct error *err)
+                         const struct workspace *workspace, struct staging_options options,
+                         json_t **summary, struct error *err)
 {
     AUTO_FD int archive = open_archive(inputs->archive, &plan->withheld, err);
-    const struct unpacking unpacking = {archive, workspace->dir, NULL, plan->limits, interrupt};
+    const struct unpacking unpacking = {archive, workspace->dir, NULL, plan->limits,
+                                        options.interrupt};
     AUTO_JSON *reply = archive < 0 ? NULL : unpack_run(&unpacking, err);
-    if (!reply) {
+    if (!reply || remove_withheld(workspace->dir, options, err) < 0) {
         error_context(err, "--input %s", inputs->archive);
         return error_classify(err, ERROR_INVALID_INPUT);
     }
     json_t *files = NULL;
-    if (inputs->files.count > 0 &&
-        inputs_stage(inputs, workspace, (struct staging_options){&plan->withheld, interrupt},
-                     &files, err) < 0)
+    if (inputs->files.count > 0 && inputs_stage(inputs, workspace, options, &files, err) < 0)
         return -1;
     *summary = json_pack("{s:b, s:s, s:I, s:I, s:I, s:o*}", "archive", true, "sha256",
                          json_get_string(reply, "sha256"), "files",

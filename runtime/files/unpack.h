@@ -17,5 +17,5 @@ json_t *unpack_run(const struct unpacking *unpacking, struct error *err);
 void inputs_choose(struct inputs *inputs, const char *path);
 /* inputs_stage for an archive. The request's files get a summary of their own, `input_files`. */
 int inputs_stage_archive(const struct inputs *inputs, const struct plan *plan,
-                         const struct workspace *workspace, int interrupt, json_t **summary,
-                         struct error *err);
+                         const struct workspace *workspace, struct staging_options options,
+                         json_t **summary, struct error *err);

@@ -10,6 +10,7 @@
 #include "base/fs/tree.h"
 #include "base/text.h"
 #include "runtime/checkpoint/apply.h"
+#include "runtime/checkpoint/hidden.h"
 #include "runtime/egress/leases.h"
 #include "runtime/task/task.h"
 #include "runtime/workspace/lock.h"
@@ -96,6 +97,19 @@ int named_workspace_lock(struct task *task, struct error *err)
     return 0;
 }
 
+static void hide_denied_entries(struct task *task)
+{
+    struct named_workspace *workspace = &task->outputs.named;
+    hidden_find(task->arena, &workspace->base, task->plan->policy, &task->withheld);
+    if (task->withheld.count == 0)
+        return;
+    workspace->hidden = json_object();
+    LIST_EACH (withheld, task->withheld)
+        json_object_set_new_nocheck(workspace->hidden, withheld->path, json_true());
+    workspace->whole.entries = workspace->base.entries;
+    hidden_drop(&workspace->base, workspace->hidden);
+}
+
 int named_workspace_load(struct task *task, struct error *err)
 {
     struct named_workspace *workspace = &task->outputs.named;
@@ -107,6 +121,7 @@ int named_workspace_load(struct task *task, struct error *err)
         return -1;
     if (wants_overlay(task))
         workspace->lower = tree_cache_update(store, &workspace->base, &unpacked_instead);
+    hide_denied_entries(task);
     return 0;
 }
 
@@ -118,6 +133,11 @@ static int complete_overlay(struct task *task, const struct workspace *place, st
     workspace->lower_dir = open(workspace->lower, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (workspace->lower_dir < 0)
         return error_errno(err, "cannot open %s", workspace->lower);
+    /* The task cannot reach the lower layer, so what is deleted from the overlay is hidden. */
+    const struct apply_options removal = {APPLY_LOWER_LAYER, &workspace->whole, task->signals};
+    if (workspace->hidden &&
+        manifest_apply(&workspace->base, &workspace->store.objects, place->dir, removal, err) < 0)
+        return -1;
     LIST_EACH (entry, workspace->base.entries)
         entry->stamp.kind = entry->link_group ? STAMP_NONE : STAMP_LOWER;
     return manifest_apply(&workspace->base, &workspace->store.objects, place->dir, options, err);
@@ -189,8 +209,8 @@ int named_workspace_protect(struct task *task, struct error *err)
     if (((inputs->dir || inputs->archive) && keep_seed(task, err) < 0) ||
         task->backend->open_workspace(task->sandbox, &place, err) < 0)
         return -1;
-    AUTO_FD int listener =
-        session_begin(&workspace->store, task->id, place.host_path, task->request->keep_ms, err);
+    AUTO_FD int listener = session_begin(&workspace->store, task->id, place.host_path,
+                                         workspace->hidden, task->request->keep_ms, err);
     workspace->has_session = listener >= 0;
     workspace->is_on_host = place.host_path;
     struct saver_setup setup = {.store = &workspace->store,
@@ -322,6 +342,7 @@ void named_workspace_free(struct named_workspace *workspace)
     workspace_store_close(&workspace->store);
     manifest_free(&workspace->base);
     json_decref(workspace->summary);
+    json_decref(workspace->hidden);
     json_decref(workspace->left_out.listed);
 }
 

@@ -12,10 +12,12 @@ struct task;
 
 struct named_workspace {
     struct workspace_store store;
-    struct manifest base; /* what the task started from */
-    const char *lower;    /* that as a tree for an overlay, or NULL */
-    int lower_dir;        /* the same, once the overlay is mounted; else -1 */
-    int files;            /* the task's, held from before its start until they are saved */
+    struct manifest base;  /* what the task started from */
+    struct manifest whole; /* borrows the entries that it had with the hidden ones */
+    json_t *hidden;        /* the set of paths that were dropped from it; NULL if none was */
+    const char *lower;     /* that as a tree for an overlay, or NULL */
+    int lower_dir;         /* the same, once the overlay is mounted; else -1 */
+    int files;             /* the task's, held from before its start until they are saved */
     bool has_session;
     struct saver saver;
     json_t *summary; /* {name, owner, before}; NULL without a named workspace */

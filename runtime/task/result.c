@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/task/task.h"
+#include "runtime/task/withholding.h"
 
 static bool run_failure(const struct task *task, struct error *err)
 {
@@ -81,6 +82,7 @@ json_t *task_result(const struct task *task)
         audit_json(task), "processes", task->outcome.processes);
     json_object_update(result, task->observed);
     json_object_update_new(result, outcome_to_json(&task->outcome));
+    withholding_report(task, result);
     plan_describe_system(task->plan, result);
     struct error err;
     if (task_failure(task, &err))

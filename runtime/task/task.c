@@ -20,6 +20,7 @@
 #include "runtime/task/secrets.h"
 #include "runtime/task/steps.h"
 #include "runtime/task/teardown.h"
+#include "runtime/task/withholding.h"
 
 enum {
     SANDBOX_ID_SIZE = 17,
@@ -83,18 +84,6 @@ static int admit(struct task *task, struct error *err)
     return -1;
 }
 
-static void take_input_snapshot(struct task *task, struct sandbox_spec *spec)
-{
-    /* A named workspace takes a copy, which becomes its seed. */
-    if (!task->plan->input.path || !task->plan->target.idmap || task->request->workspace)
-        return;
-    input_snapshot_take(task->arena, task->journal.state_dir, task->plan->input.path,
-                        &task->plan->withheld, task->signals, &task->snapshot);
-    task->snapshot.is_single_use = task->request->replay != NULL;
-    spec->lower = task->snapshot.tree;
-    spec->lower_is_input = task->snapshot.tree != NULL;
-}
-
 int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
 {
     struct sandbox_spec spec = {.plan = task->plan,
@@ -108,7 +97,8 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
     if (named_workspace_load(task, err) < 0)
         return -1;
     spec.lower = task->outputs.named.lower;
-    take_input_snapshot(task, &spec);
+    if (withholding_choose_input(task, &spec, err) < 0)
+        return -1;
     int result = streams_open(&task->streams, task->request, task->plan, &spec, err);
     if (result == 0)
         result = egress_start(&task->egress, &task->journal, task->signals, &spec, err);
@@ -134,19 +124,31 @@ static int enter_preparing(struct task *task, struct error *err)
     return result;
 }
 
+/* The recording has git's index as the task gets it. */
+static int after_input_dir(void *context, struct error *err)
+{
+    return withholding_tell_git(context, err) < 0 ? -1 : recorder_keep_input_dir(context, err);
+}
+
 static int stage_inputs(struct task *task, json_t **summary, struct error *err)
 {
     struct workspace workspace;
+    withholding_filter_request(task);
     if (!inputs_exist(&task->request->inputs))
         return 0;
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
         return -1;
-    if (task->request->inputs.archive)
-        return inputs_stage_archive(&task->request->inputs, task->plan, &workspace, task->signals,
-                                    summary, err);
-    const struct staging_options options = {&task->plan->withheld, task->signals, &task->snapshot,
-                                            recorder_keep_input_dir, task};
-    return inputs_stage(&task->request->inputs, &workspace, options, summary, err);
+    const struct inputs *inputs = &task->request->inputs;
+    const struct staging_options options = {
+        withholding_rules(task), task->arena, &task->withheld, task->signals, &task->snapshot,
+        after_input_dir,         task};
+    if (inputs->archive)
+        return inputs_stage_archive(inputs, task->plan, &workspace, options, summary, err);
+    if (inputs_stage(inputs, &workspace, options, summary, err) < 0)
+        return -1;
+    if (inputs->dir)
+        json_object_set_new(*summary, "original", json_string(task->input_shown));
+    return 0;
 }
 
 static bool was_cancelled(struct task *task)
@@ -175,6 +177,7 @@ static int start(struct task *task, struct error *err)
     struct sandbox_handles handles;
     if (enter_preparing(task, err) < 0 || outputs_begin(task, err) < 0 ||
         replay_stage(task, err) < 0 || stage_inputs(task, &input, err) < 0 ||
+        (!task->request->inputs.dir && withholding_tell_git(task, err) < 0) ||
         recorder_begin(task, err) < 0 || named_workspace_protect(task, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
         was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))

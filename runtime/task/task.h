@@ -25,6 +25,8 @@ struct task {
     struct journal journal;
     struct streams streams;
     struct input_snapshot snapshot;
+    const char *input_shown; /* at /input: "snapshot", "live" or "none" */
+    withheld_list withheld;
     struct egress egress;
     struct outputs outputs;
     struct recorder recorder;

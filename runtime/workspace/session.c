@@ -12,15 +12,19 @@
 #include "base/fs/fd.h"
 #include "base/ipc/fd_passing.h"
 #include "base/text.h"
+#include "runtime/checkpoint/hidden.h"
 #include "runtime/workspace/prune.h"
 
 #define SESSION_FILE "session"
 /* Names the boot in which a folder on the host got writes that a power cut may leave half done. */
 #define UNSYNCED_NOTE "unsynced"
 #define SAVER_SOCKET "saver"
+/* The list is too long for the session's own file, which says only whether there is one. */
+#define HIDDEN_LIST "hidden"
 
 enum {
-    SAVER_TIMEOUT_MS = 2 * 60 * 1000
+    SAVER_TIMEOUT_MS = 2 * 60 * 1000,
+    MAX_HIDDEN_LIST_SIZE = INT32_MAX /* room for all the paths that a checkpoint may have */
 };
 
 /* It is not synced until its first autosave, so a power cut can leave it empty. */
@@ -71,17 +75,50 @@ static void sync_in_place(const struct workspace_store *store, int files)
         unlinkat(store->checkpoints.fd, UNSYNCED_NOTE, 0);
 }
 
-int session_begin(struct workspace_store *store, const char *task, const char *dir,
+static int note_hidden(const struct workspace_store *store, json_t *hidden, struct error *err)
+{
+    AUTO_JSON *list = json_array();
+    const char *path;
+    const json_t *unused;
+    json_object_foreach (hidden, path, unused)
+        json_array_append_new(list, json_text(path));
+    return workspace_store_publish(store, HIDDEN_LIST, list, DIR_STORE_NO_SYNC, err);
+}
+
+/* Every checkpoint of the session has the hidden entries, so the newest one serves. */
+static int load_hidden(struct workspace_store *store, json_t *paths, struct manifest *entries,
+                       struct error *err)
+{
+    AUTO_FD int file = openat(store->checkpoints.fd, HIDDEN_LIST, O_RDONLY | O_CLOEXEC);
+    AUTO_BUFFER struct buffer text = {0};
+    if (file < 0 || fd_read_all(file, MAX_HIDDEN_LIST_SIZE, &text) < 0)
+        return workspace_store_fail(store, err);
+    AUTO_JSON *list = json_loadb(buffer_text(&text), text.length, 0, NULL);
+    errno = EBADMSG;
+    if (json_array_size(list) == 0)
+        return workspace_store_fail(store, err);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        AUTO_BUFFER struct buffer path = {0};
+        json_bytes_decode(json_array_get(list, i), &path);
+        json_object_set_new_nocheck(paths, buffer_text(&path), json_true());
+    }
+    if (workspace_store_read_manifest(store, store->newest, entries, err) < 0)
+        return -1;
+    hidden_keep_only(entries, paths);
+    return 0;
+}
+
+int session_begin(struct workspace_store *store, const char *task, const char *dir, json_t *hidden,
                   uint64_t keep_ms, struct error *err)
 {
-    AUTO_JSON *session =
-        json_pack("{s:s, s:o*, s:I}", "task", task, "folder", dir ? json_text(dir) : NULL,
-                  "keep_ms", keep_ms == KEEP_FOREVER ? -1 : (json_int_t)keep_ms);
+    AUTO_JSON *session = json_pack("{s:s, s:b, s:o*, s:I}", "task", task, "hides", hidden != NULL,
+                                   "folder", dir ? json_text(dir) : NULL, "keep_ms",
+                                   keep_ms == KEEP_FOREVER ? -1 : (json_int_t)keep_ms);
     unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
     AUTO_FD int listener = use_saver_socket(store, true);
     if (listener < 0)
         return workspace_store_fail(store, err);
-    if ((dir && note_unsynced(store, err) < 0) ||
+    if ((dir && note_unsynced(store, err) < 0) || (hidden && note_hidden(store, hidden, err) < 0) ||
         workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_NO_SYNC, err) < 0)
         return -1;
     return fd_take(&listener);
@@ -110,6 +147,14 @@ static int save(struct workspace_store *store, const json_t *session, int root,
     struct object top;
     if (workspace_store_was_fenced(store, err) || workspace_store_find_newest(store, err) < 0)
         return -1;
+    AUTO_MANIFEST struct manifest hidden = {0};
+    AUTO_JSON *hidden_paths = json_object();
+    if (json_is_true(json_object_get(session, "hides"))) {
+        if (load_hidden(store, hidden_paths, &hidden, err) < 0)
+            return -1;
+        options.hidden = &hidden;
+        options.hidden_paths = hidden_paths;
+    }
     AUTO_JSON *last = last_saved(store, session);
     bool is_base =
         options.base && text_equal(json_get_string(last, "tree"), options.base->top.sha256);
@@ -175,6 +220,7 @@ static int end_session(const struct workspace_store *store, struct error *err)
         return workspace_store_fail(store, err);
     unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
     unlinkat(store->checkpoints.fd, UNSYNCED_NOTE, 0);
+    unlinkat(store->checkpoints.fd, HIDDEN_LIST, 0);
     return 0;
 }
 

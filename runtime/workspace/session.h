@@ -16,11 +16,15 @@
 
 #include "runtime/workspace/store.h"
 
-/* A new {task, keep_ms, folder, autosave}, or NULL if there is no session. */
+/* A new {task, keep_ms, folder, hides, autosave}, or NULL if there is no session. */
 json_t *session_read(const struct workspace_store *store);
 
-/* `dir` is where the files are on the host, or NULL. Returns the saver's listening socket. */
-int session_begin(struct workspace_store *store, const char *task, const char *dir,
+/*
+ * `dir` is where the files are on the host, or NULL. `hidden` is the set of the newest checkpoint's
+ * paths that the task lacks, or NULL; every save carries those over. Returns the saver's listening
+ * socket.
+ */
+int session_begin(struct workspace_store *store, const char *task, const char *dir, json_t *hidden,
                   uint64_t keep_ms, struct error *err);
 /* Each of these three saves `root`. */
 int session_autosave(struct workspace_store *store, int root, struct capture_options options,

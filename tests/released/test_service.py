@@ -27,6 +27,7 @@ def settings_in_effect(installation):
     settings = [each for each in records if each.get("event") == "started"][-1]["settings"]
     for policy in settings["tenants"][TENANT]["policies"]:
         del policy["sha256"]
+    assert settings["tenants"][TENANT].pop("ceiling")
     return settings
 
 

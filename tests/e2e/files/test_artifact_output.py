@@ -85,7 +85,7 @@ def test_a_file_that_equals_the_withheld_one_stays(caller):
 
 
 def test_mentions_and_examples_of_keys_leave(caller):
-    shell(caller, f"mkdir p; {MAKE_KEY} > p/fixture.key; tar cf p/src.tar p/fixture.key")
+    shell(caller, f"mkdir p; {MAKE_KEY} > p/fixture.txt; tar cf p/src.tar p/fixture.txt")
     harmless = {
         "parser.js": 'if (pem.startsWith("-----BEGIN PRIVATE KEY-----")) run(); // ' + "3f" * 32,
         "guide.md": "-----BEGIN RSA PRIVATE KEY-----\nMIIEow...\n-----END RSA PRIVATE KEY-----\n",
@@ -98,7 +98,7 @@ def test_mentions_and_examples_of_keys_leave(caller):
         (caller.folder / "p" / name).write_text(text)
     shutil.copy(shutil.which("openssl"), caller.folder / "p")
     result = run(caller, "true", "--input", "p", status=125)
-    assert skipped(result) == {"fixture.key": "key", "src.tar": "key"}
+    assert skipped(result) == {"fixture.txt": "key", "src.tar": "key"}
     assert set(os.listdir(caller.folder / "out")) == {*harmless, "openssl"}
 
 
