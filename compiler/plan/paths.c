@@ -315,6 +315,15 @@ static void locate_input(struct plan *plan)
         LIST_PUSH(plan->arena, plan->grants, plan->input);
 }
 
+/* Without a home, nothing is at "~". A rule that restricts is still refused: it may mean a real
+ * one. */
+static bool is_optional_grant_without_home(const struct plan *plan, const struct path_rule *rule)
+{
+    bool grants =
+        rule->access == PATH_READ || rule->access == PATH_EXEC || rule->access == PATH_WRITE;
+    return grants && rule->optional && !expand_home(plan->arena, rule->path);
+}
+
 void plan_paths(struct plan *plan, struct diagnostics *diags)
 {
     located_list rules = {0};
@@ -322,7 +331,7 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
     locate_input(plan);
     LIST_EACH (rule, plan->policy->paths) {
         struct located located;
-        if (locate(plan, rule, &located, diags) < 0)
+        if (is_optional_grant_without_home(plan, rule) || locate(plan, rule, &located, diags) < 0)
             continue;
         LIST_PUSH(plan->arena, rules, located);
         if (located.exists && rule->access != PATH_DENY)

@@ -189,6 +189,12 @@ def test_a_task_runs_where_no_toolchain_is_installed(sealcell, tmp_path):
     assert run(sealcell, "echo ran").stdout == "ran\n"
 
 
+def test_without_a_home_optional_grants_are_skipped_but_a_deny_is_refused(sealcell):
+    sealcell.env["HOME"] = ""
+    assert run(sealcell, "echo ran").stdout == "ran\n"
+    assert "HOME is not set" in run(sealcell, "true", 'filesystem { deny "~/a" optional }').stderr
+
+
 def test_git_can_commit(sealcell):
     result = run(sealcell, "git init -q . && git commit -q --allow-empty -m a", 'include "git"')
     assert result.returncode == 0, result.stderr
