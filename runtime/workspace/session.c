@@ -296,7 +296,7 @@ static int rescue_files(struct workspace_store *store, const json_t *session, in
     if (skips.listed)
         json_object_set_new(
             json_object_get(extra, "recovered"), "skipped",
-            json_integer((json_int_t)(json_array_size(skips.listed) + skips.unlisted)));
+            json_integer((json_int_t)json_array_size(skips.listed) + (json_int_t)skips.unlisted));
     json_decref(skips.listed);
     if (result == 0)
         return commit(store, session, manifest_summary(&manifest), extra, err);

@@ -175,7 +175,8 @@ def test_without_room_for_a_copy_the_original_is_not_shown(root):
     root.run("true", "--input", root.project)
     (fill(root.project, ".env") / "large").write_bytes(b"x" * 2**22)
     full = in_private_mounts(f"mount -t tmpfs -o size=1m none {root.caller.state}/inputs")
-    assert root.run("ls -A; ls -A /input", "--input", root.project, stage=full)["stdout"] == "large\n"
+    result = root.run("ls -A; ls -A /input", "--input", root.project, stage=full)
+    assert result["stdout"] == "large\n"
     assert [r["input"]["original"] for r in root.caller.records() if "input" in r][-1] == "none"
 
 
