@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "backends/linux/denials.h"
+#include "backends/linux/readonly.h"
 #include "backends/linux/sandbox.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
@@ -134,6 +135,7 @@ void linux_collect(struct sandbox *sandbox, struct sandbox_report *out)
     out->out_of_memory |= sandbox->out_of_memory;
     out->saw_syscalls = sandbox->launch.plan->target.seccomp_listener;
     out->denials = denials_list(sandbox->denial_counts);
+    readonly_clean_up(sandbox);
     /* ext4 counts a block twice while it is written back. Unmounting would wait for that anyway. */
     if (sandbox->launch.plan->disk == DISK_IMAGE && sandbox->workspace >= 0)
         syncfs(sandbox->workspace);

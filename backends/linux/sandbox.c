@@ -10,6 +10,7 @@
 
 #include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/container.h"
+#include "backends/linux/readonly.h"
 #include "backends/linux/trace/calls.h"
 #include "backends/linux/trace/paths.h"
 #include "base/clock.h"
@@ -39,6 +40,7 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .gate = -1,
         .workspace = -1,
         .terminal = -1,
+        .mount_namespace = -1,
         .events = -1,
         .listener = -1,
         .memory_event = -1,
@@ -128,7 +130,7 @@ int linux_create(struct backend_host *host, const struct sandbox_spec *spec, str
         (spec->trace && trace_extend_filter(&sandbox->launch, err) < 0) ||
         fork_init(sandbox, err) < 0 || send_init_elsewhere(sandbox, err) < 0 ||
         (sandbox->launch.starts_in_user_namespace && map_ids(sandbox, err) < 0) ||
-        record_init(sandbox, err) < 0)
+        record_init(sandbox, err) < 0 || readonly_hold_namespace(sandbox, err) < 0)
         return -1;
     return open_gate(sandbox, err);
 }
@@ -189,6 +191,9 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
 
 int linux_finish_preparing(struct sandbox *sandbox, struct error *err)
 {
+    if (sandbox->launch.plan->readonly_patterns.count > 0 &&
+        (wait_until_prepared(sandbox, err) < 0 || readonly_protect_workspace(sandbox, err) < 0))
+        return -1;
     return open_gate(sandbox, err);
 }
 

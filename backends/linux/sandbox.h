@@ -22,6 +22,8 @@ struct sandbox {
     bool is_prepared;
     int workspace, terminal;
     struct rootfs_report rootfs;
+    int mount_namespace; /* these two are for readonly.h */
+    struct readonly_report *readonly;
     const char *dir; /* on the host; NULL where the disk is a tmpfs */
 
     int egress_listeners[2]; /* without a network namespace */

@@ -158,6 +158,7 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .policy = policy,
                           .target = host_target(plan, needs),
                           .grants = plan->grants,
+                          .readonly_patterns = plan->readonly_patterns,
                           .input = plan->input,
                           .network = plan->network};
     add_task_mounts(plan, jail);

@@ -32,14 +32,15 @@ static const struct mount_op fixtures[] = {
 };
 
 /*
- * Keeps a denied path's parents from being renamed. The mask would move with them, and the next
- * task could read the files under their new path.
+ * Keeps the parents of a denied or read-only path from being renamed. Its mount would move with
+ * them, and the next task could use the files under their new path.
  */
 static void add_pins(const struct plan *plan, const char *denied, op_list *ops)
 {
     for (const char *dir = path_parent(plan->arena, denied);
          plan_rights_on(plan, dir) & RIGHT_WRITE; dir = path_parent(plan->arena, dir))
-        LIST_PUSH(plan->arena, *ops, {MOUNT_PIN, dir, .is_dir = true});
+        LIST_PUSH(plan->arena, *ops,
+                  {MOUNT_PIN, dir, .rights = plan_rights_on(plan, dir), .is_dir = true});
 }
 
 static void mask_in_input(const struct plan *plan, const char *path, op_list *ops)
@@ -167,6 +168,8 @@ static op_list gather_ops(const struct plan *plan)
             LIST_PUSH(arena, ops, {MOUNT_MASK, denied->path, .is_dir = denied->is_dir});
         add_pins(plan, denied->path, &ops);
     }
+    LIST_EACH (part, plan->readonly)
+        add_pins(plan, part->path, &ops);
     LIST_EACH (alias, plan->aliases)
         LIST_PUSH(arena, ops, {MOUNT_SYMLINK, alias->path, alias->target});
     for (size_t i = 0; i < COUNT_OF(fixtures); i++)

@@ -66,7 +66,8 @@ static int refuse_own_place(const struct plan *plan, const struct path_rule *rul
         diagnostics_error(diags, rule->span, "'%s' lies in the task's own workspace or input",
                           path);
         return diagnostics_help(diags,
-                                "path rules name the host's files; pass a folder with --input");
+                                "path rules name the host's files; pass a folder with --input, and "
+                                "restrict it with 'deny workspace' or 'readonly workspace'");
     }
     if (!is_the_tasks_own(path, rule->access))
         return 0;
@@ -214,7 +215,8 @@ static bool can_connect_despite_read_only(const struct plan *plan, const char *p
     const struct grant *grant = plan_grant_covering(plan, path);
     return grant && grant->rule && !(grant->rights & RIGHT_WRITE) &&
            (plan->target.landlock_abi < LANDLOCK_UNIX_PATH_ABI ||
-            path_is_within(path, ROOTFS_TMP) || path_is_within(path, ROOTFS_SHM));
+            PATH_LIST_COVERING(plan->readonly, path) || path_is_within(path, ROOTFS_TMP) ||
+            path_is_within(path, ROOTFS_SHM));
 }
 
 /* A read-only mount does not stop connect(2). */
@@ -324,6 +326,21 @@ static bool is_optional_grant_without_home(const struct plan *plan, const struct
     return grants && rule->optional && !expand_home(plan->arena, rule->path);
 }
 
+static void add_readonly_paths(struct plan *plan, struct diagnostics *diags)
+{
+    LIST_EACH (rule, plan->policy->readonly_paths) {
+        struct located located;
+        if (locate(plan, rule, &located, diags) < 0)
+            continue;
+        /* A link that leads nowhere yet resolves to itself. */
+        plan_refuse_writable_link(plan, located.spelled, rule->span, diags);
+        LIST_PUSH(plan->arena, plan->readonly,
+                  {located.path, located.exists ? located.status.st_mode : 0, rule});
+    }
+    if (plan->readonly.count > 0)
+        plan_narrow_grants(plan);
+}
+
 void plan_paths(struct plan *plan, struct diagnostics *diags)
 {
     located_list rules = {0};
@@ -360,8 +377,10 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
     plan_refuse_replaceable_sources(plan, diags);
     LIST_EACH (denied, plan->denied)
         LIST_PUSH(plan->arena, plan->withheld, denied->path);
+    add_readonly_paths(plan, diags);
     deny_sockets_in_read_only_grants(plan);
     apply_denials(plan);
+    plan_check_readonly(plan, diags);
 
     if (plan->target.own_uid && !plan->target.idmap)
         refuse_grants_that_need_an_idmap(plan, diags);

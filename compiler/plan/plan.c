@@ -8,7 +8,6 @@
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/remedy.h"
-#include "compiler/policy/workspace_rules.h"
 
 void plan_note(struct plan *plan, struct span span, const char *rule, const char *mechanism)
 {
@@ -146,22 +145,13 @@ static void note_supervisor_rules(struct plan *plan)
                   "the supervisor checks the requested program; not a boundary");
 }
 
-static void refuse_readonly(const struct plan *plan, struct diagnostics *diags)
-{
-    const struct workspace_rule *first = workspace_rule_first(plan->policy, WORKSPACE_READONLY);
-    if (first)
-        diagnostics_error(diags, first->span, "cannot enforce 'readonly workspace'");
-    LIST_EACH (rule, plan->policy->readonly_paths)
-        diagnostics_error(diags, rule->span, "cannot enforce 'readonly'");
-}
-
 void plan_access(struct plan *plan, struct diagnostics *diags)
 {
     const struct plan_target *target = &plan->target;
     plan_boundary(plan, diags);
     plan_network(plan, diags);
     plan_paths(plan, diags);
-    refuse_readonly(plan, diags);
+    plan_readonly_workspace(plan, diags);
     if (target->guest)
         plan_guest_gaps(plan, diags);
     if (target->rootfs)

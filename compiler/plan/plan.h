@@ -81,6 +81,13 @@ struct denied_path {
     bool is_missing;
 };
 
+/* Where a `readonly` rule leads on the host. */
+struct readonly_path {
+    const char *path;
+    mode_t mode; /* 0 if nothing is there */
+    const struct path_rule *rule;
+};
+
 struct alias {
     const char *path, *target;
 };
@@ -190,6 +197,8 @@ struct plan {
     LIST(struct grant) grants; /* sorted by path_compare, as are the denied paths */
     LIST(struct denied_path) denied;
     string_list withheld; /* every denied path, granted or not: inputs leave them out */
+    LIST(struct readonly_path) readonly; /* sorted; the grants already lack the right to write */
+    string_list readonly_patterns; /* in the workspace; the backend mounts them once it is filled */
     LIST(struct alias) aliases;
     op_list mounts;         /* in order; empty without a rootfs */
     op_list monitor_mounts; /* a jail's root, in which those lie beneath JAIL_TASK */

@@ -14,6 +14,11 @@ enum {
 void plan_access(struct plan *plan, struct diagnostics *diags);
 void plan_add_system_paths(struct plan *plan, struct diagnostics *diags);
 void plan_paths(struct plan *plan, struct diagnostics *diags);
+/* Takes writing away beneath the plan's read-only paths, and keeps only the outermost of those. */
+void plan_narrow_grants(struct plan *plan);
+/* Once the denials are applied: refuses a read-only path that the task could still change. */
+void plan_check_readonly(struct plan *plan, struct diagnostics *diags);
+void plan_readonly_workspace(struct plan *plan, struct diagnostics *diags);
 void plan_network(struct plan *plan, struct diagnostics *diags);
 void plan_disk(struct plan *plan, struct diagnostics *diags);
 void plan_limits(struct plan *plan, struct diagnostics *diags);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -10,6 +11,12 @@ bool pattern_matches(const char *pattern, const char *path);
 bool pattern_matches_or_holds(const char *pattern, const char *path);
 /* True only if every path that `narrow` matches or holds is one that `wide` matches or holds. */
 bool pattern_covers_or_holds(const char *wide, const char *narrow);
+/* Whether it names one path, with no wildcard. */
+static inline bool pattern_is_literal(const char *pattern)
+{
+    return !strpbrk(pattern, "*?[\\");
+}
+
 /* False only if nothing beneath the folder can match. */
 bool pattern_reaches_into(const char *pattern, const char *dir);
 /* True only if `wide` matches every path that `narrow` does. */

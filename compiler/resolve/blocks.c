@@ -81,6 +81,11 @@ static int put_workspace_rule(struct reader *reader, const struct atom *string, 
     if (strlen(rule.pattern) >= PATH_MAX)
         return diagnostics_error(reader->diags, string->span,
                                  "this pattern is longer than %d bytes", PATH_MAX - 1);
+    /* A folder's members can be kept from changing only along with the folder. */
+    while (rule.access == WORKSPACE_READONLY && strchr(rule.pattern, '/') &&
+           text_equal(path_basename(rule.pattern), "**"))
+        rule.pattern =
+            arena_strndup(reader->arena, rule.pattern, strlen(rule.pattern) - strlen("/**"));
     if (text_starts_with(string->text, "~/")) {
         diagnostics_error(reader->diags, string->span, "'%s' is not in the workspace",
                           string->text);

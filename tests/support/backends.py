@@ -55,6 +55,11 @@ DIFFERENCES = {
         " `accept weaker isolation`. With no Landlock, it lapses if the host replaces the file."
         " Deny its folder instead.",
     ),
+    "pinned folders": (
+        ("gvisor",),
+        "Renaming a file into or out of a folder above a `readonly workspace` path fails with"
+        " `EXDEV`, as between file systems. `mv` then copies, but `git mv` fails.",
+    ),
     "monitor's memory": (
         ("gvisor",),
         "The `memory` limit is 32MiB higher, and covers gVisor too, which takes about 20MiB and"

@@ -1,5 +1,10 @@
 #include "backends/gvisor/relay/bundle.h"
 
+#include <limits.h>
+#include <mntent.h>
+#include <string.h>
+#include <sys/stat.h>
+
 #include "backends/gvisor/gvisor.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
@@ -26,6 +31,9 @@ static bool needs_own_mount(const struct mount_op *op)
     /* gVisor's /dev hides the root's. */
     if (op->kind == MOUNT_FILE)
         return path_is_within(op->target, "/dev");
+    /* gVisor may rename from a mount namespace in which the jail's mount points are not busy. */
+    if (op->kind == MOUNT_PIN)
+        return true;
     return op->kind == MOUNT_BIND && op->is_from_policy && !(op->rights & RIGHT_DEVICE);
 }
 
@@ -34,6 +42,30 @@ static json_t *no_mount(const char *target)
 {
     return json_pack("{s:s, s:s, s:s}", "type", "absent", "source", "absent", "destination",
                      target);
+}
+
+/* The read-only paths and their pins are mounted after the plan is made, so the kernel is asked. */
+static int add_workspace_mounts(json_t *mounts)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return -1;
+    static char line[16 * PATH_MAX];
+    struct mntent mount;
+    int result = 0;
+    while (result == 0 && getmntent_r(table, &mount, line, sizeof line)) {
+        struct stat status;
+        /* runsc would follow a link. */
+        if (!text_starts_with(mount.mnt_dir, JAIL_TASK ROOTFS_WORKSPACE "/") ||
+            (lstat(mount.mnt_dir, &status) == 0 && S_ISLNK(status.st_mode)))
+            continue;
+        unsigned rights = (hasmntopt(&mount, "rw") ? RIGHT_WRITE : 0U) |
+                          (hasmntopt(&mount, "noexec") ? 0U : RIGHT_EXEC);
+        result = json_array_append_new(
+            mounts, bind_mount(mount.mnt_dir, mount.mnt_dir + strlen(JAIL_TASK), rights));
+    }
+    endmntent(table);
+    return result;
 }
 
 static json_t *list_mounts(struct arena *arena, const struct plan *plan)
@@ -47,7 +79,10 @@ static json_t *list_mounts(struct arena *arena, const struct plan *plan)
             return NULL;
         }
     }
-    return mounts;
+    if (add_workspace_mounts(mounts) == 0)
+        return mounts;
+    json_decref(mounts);
+    return NULL;
 }
 
 static json_t *describe_agent(void)
