@@ -10,15 +10,11 @@ static const struct {
     const char *name;
     void (*compare)(struct comparison *comparison);
 } areas[] = {
-    {"isolation", compare_settings},
-    {"filesystem", compare_files},
-    {"commands", compare_commands},
-    {"syscalls", compare_syscalls},
-    {"network", compare_network},
-    {"credentials", compare_credentials},
-    {"env", compare_env},
-    {"limits", compare_limits},
-    {"artifacts", compare_artifacts},
+    {"isolation", compare_settings},      {"filesystem", compare_files},
+    {"filesystem", compare_workspace},    {"commands", compare_commands},
+    {"syscalls", compare_syscalls},       {"network", compare_network},
+    {"credentials", compare_credentials}, {"env", compare_env},
+    {"limits", compare_limits},           {"artifacts", compare_artifacts},
 };
 
 struct excess *add_excess(struct comparison *comparison, struct span span, struct span bound_span,

@@ -1,7 +1,7 @@
 /*
  * Rights change only at the paths that rules name, so a policy can gain only at one of its own
- * grants or at one of the bound's denials. Those are judged twice: where their links lead on this
- * machine, and as they are written, which is all that is known of another.
+ * grants or at one of the bound's denials or read-only paths. Those are judged twice: where their
+ * links lead on this machine, and as they are written, which is all that is known of another.
  */
 #include <string.h>
 #include <sys/stat.h>
@@ -24,7 +24,7 @@ struct mark {
 typedef LIST(struct mark) mark_list;
 
 struct policy_view {
-    mark_list grants, denials;
+    mark_list grants, denials, readonly;
     string_list ways; /* to the grants: as spelled, and where that leads */
 };
 
@@ -55,13 +55,14 @@ static unsigned rights_on(struct arena *arena, const struct policy_view *view, c
     unsigned rights = 0;
     if (PATH_LIST_COVERING(view->denials, path))
         return 0;
+    unsigned kept = PATH_LIST_COVERING(view->readonly, path) ? ~(unsigned)RIGHT_WRITE : ~0U;
     for (const struct mark *grant = PATH_LIST_COVERING(view->grants, path); grant;
          grant = grant_above(arena, view, grant)) {
         if (!grant->path[1] && !root_grant_reaches(path))
             break;
-        if (giver && !(rights & wanted) && (grant->rights & wanted))
+        if (giver && !(rights & wanted) && (grant->rights & kept & wanted))
             *giver = grant;
-        rights |= grant->rights;
+        rights |= grant->rights & kept;
     }
     return rights;
 }
@@ -71,6 +72,7 @@ static void settle(struct policy_view *view)
 {
     PATH_LIST_SORT(view->ways);
     PATH_LIST_SORT(view->denials);
+    PATH_LIST_SORT(view->readonly);
     PATH_LIST_SORT(view->grants);
     size_t kept = 0;
     LIST_EACH (grant, view->grants) {
@@ -128,6 +130,11 @@ static void add_mark(struct arena *arena, const struct path_rule *rule, struct v
     unsigned rights = path_access_rights(rule->access);
     struct mark here = {where_it_leads(arena, rule->path), rule->path, rights, rule->span};
     struct mark written = {as_written(arena, rule->path), rule->path, rights, rule->span};
+    if (rule->access == PATH_READONLY) {
+        LIST_PUSH(arena, views->here.readonly, here);
+        LIST_PUSH(arena, views->written.readonly, written);
+        return;
+    }
     struct stat status;
     /* A folder's grant does not open the devices in it. */
     if (rights && stat(here.path, &status) == 0 &&
@@ -170,6 +177,8 @@ static struct views views_of(struct arena *arena, const struct policy *policy, b
     add_system(arena, policy, &views);
     LIST_EACH (rule, policy->paths)
         add_mark(arena, rule, &views);
+    LIST_EACH (rule, policy->readonly_paths)
+        add_mark(arena, rule, &views);
     LIST_EACH (credential, policy->credentials) {
         if (!text_equal(credential->source.kind, "file"))
             continue;
@@ -209,6 +218,8 @@ static struct excess *judge(struct comparison *comparison, const struct policy_v
     if (!gained)
         return NULL;
     const struct mark *limit = PATH_LIST_COVERING(bound->denials, at->path);
+    if (!limit && (gained & RIGHT_WRITE))
+        limit = PATH_LIST_COVERING(bound->readonly, at->path);
     limit = limit ? limit : PATH_LIST_COVERING(bound->grants, at->path);
     const char *verb = gained & RIGHT_WRITE ? "write" : gained & RIGHT_READ ? "read" : "exec";
     bool is_in_any_home = path_is_within(at->path, ANY_HOME);
@@ -228,7 +239,7 @@ static keyed_list judge_all(struct comparison *comparison, const struct policy_v
                             const struct policy_view *bound, keyed_list known, const char *doubt)
 {
     keyed_list found = {0};
-    const mark_list *lists[] = {&policy->grants, &bound->denials};
+    const mark_list *lists[] = {&policy->grants, &bound->denials, &bound->readonly};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         LIST_EACH (mark, *lists[i]) {
             bool is_judged = keyed_first(known, mark->written);
@@ -268,6 +279,22 @@ static void doubt_dropped_denials(struct comparison *comparison, const struct po
     }
 }
 
+static void doubt_dropped_readonly(struct comparison *comparison, const struct policy_view *policy,
+                                   const struct policy_view *bound, keyed_list known)
+{
+    bool writes_home = false, writes_absolute = false;
+    LIST_EACH (grant, policy->grants)
+        if (grant->span.source && (grant->rights & RIGHT_WRITE) && !comparison->is_ceiling)
+            *(*grant->written == '~' ? &writes_home : &writes_absolute) = true;
+    LIST_EACH (part, bound->readonly)
+        if ((*part->written == '~' ? writes_absolute : writes_home) &&
+            !keyed_first(known, part->written) &&
+            !PATH_LIST_COVERING(policy->denials, part->path) &&
+            !PATH_LIST_COVERING(policy->readonly, part->path))
+            add_excess(comparison, (struct span){0}, part->span, "no readonly of %s", part->written)
+                ->doubt = "whether a grant reaches it depends on the caller's home";
+}
+
 /* A guest has system folders of its own, so a rule there shows what no task saw: the host's. */
 static keyed_list judge_beside_guest_root(struct comparison *comparison, keyed_list known)
 {
@@ -299,6 +326,7 @@ void compare_files(struct comparison *comparison)
                         "only this machine's links or this caller's home rule it out"));
     add_known(arena, &known, judge_beside_guest_root(comparison, known));
     doubt_dropped_denials(comparison, &policy.written, &bound.written, known);
+    doubt_dropped_readonly(comparison, &policy.written, &bound.written, known);
 }
 
 /* One policy under a ceiling could write what a second one's credential then uses on the host. */
@@ -327,6 +355,8 @@ void compare_planned_files(struct comparison *comparison, const struct plan *pla
     }
     LIST_EACH (path, plan->withheld)
         LIST_PUSH(arena, planned.denials, {*path, *path});
+    LIST_EACH (part, plan->readonly)
+        LIST_PUSH(arena, planned.readonly, {part->path, part->path});
     settle(&planned);
     struct views bound = views_of(arena, comparison->bound, true);
     judge_all(comparison, &planned, &bound.here, (keyed_list){0}, NULL);

@@ -17,6 +17,7 @@ struct comparison {
 
 void compare_files(struct comparison *comparison);
 void compare_planned_files(struct comparison *comparison, const struct plan *plan);
+void compare_workspace(struct comparison *comparison);
 void compare_syscalls(struct comparison *comparison);
 void compare_network(struct comparison *comparison);
 void compare_credentials(struct comparison *comparison);

@@ -16,6 +16,10 @@ struct query_model {
     const struct plan *plan; /* only its files, network and syscalls */
     LIST(struct placed_rule) paths;
     struct diagnostics obstacles; /* why `run` would refuse the policy on this host */
+    /* Whether git tracks a path of the target's input. `top` is the folder above it, or the path
+     * itself, that a rule matches. With NULL, nothing is tracked. */
+    bool (*is_tracked)(void *tracker, const char *top, const char *path);
+    void *tracker;
 };
 
 /*

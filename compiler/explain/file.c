@@ -128,17 +128,42 @@ static bool is_withheld(struct inquiry *inquiry)
     return true;
 }
 
+static bool is_denied_by_pattern(struct inquiry *inquiry, const char *top)
+{
+    if (!path_is_within(inquiry->lookup.path, top))
+        return false;
+    const char *rest = inquiry->lookup.path + strlen(top);
+    return answer_by_workspace_rule(inquiry->arena, inquiry->model, inquiry->kind,
+                                    rest + (*rest == '/'), &inquiry->answer);
+}
+
+static bool is_read_only(struct inquiry *inquiry)
+{
+    const struct readonly_path *part =
+        PATH_LIST_COVERING(inquiry->plan->readonly, inquiry->lookup.path);
+    if (!part || inquiry->kind != QUERY_WRITE || !find_rule(inquiry, PATH_WRITE))
+        return false;
+    cite(inquiry, part->rule);
+    inquiry->answer.mechanism = inquiry->plan->target.rootfs ? "a read-only mount" : "Landlock";
+    inquiry->answer.remedy =
+        arena_printf(inquiry->arena, "filesystem { remove %s }", inquiry->answer.rule);
+    return true;
+}
+
 static void judge_own_place(struct inquiry *inquiry)
 {
     const struct policy *policy = inquiry->plan->policy;
     struct answer *answer = &inquiry->answer;
     bool is_tmp = inquiry->place == PLACE_TMP;
     const char *name = is_tmp ? "tmp" : "workspace";
+    if (!is_tmp && is_denied_by_pattern(inquiry, ROOTFS_WORKSPACE))
+        return;
     if (plan_own_rights(inquiry->plan, inquiry->place) & needs[inquiry->kind].right) {
         answer->verdict = ANSWER_ALLOWED;
         answer->reason = arena_printf(inquiry->arena, "it is in the task's own %s", name);
         answer->mechanism = mechanism(inquiry, "a mount of its own");
-        answer->note = is_tmp ? "the host's /tmp is another folder, which it does not see" : NULL;
+        if (is_tmp)
+            answer->note = "the host's /tmp is another folder, which it does not see";
         return;
     }
     answer->rule = arena_printf(inquiry->arena, "noexec %s", name);
@@ -195,6 +220,8 @@ static void explain_refusal(struct inquiry *inquiry)
 {
     struct answer *answer = &inquiry->answer;
     const struct placed_rule *placed = find_rule(inquiry, needs[inquiry->kind].access);
+    if (is_read_only(inquiry))
+        return;
     if (placed && !placed->exists) {
         explain_missing_rule(inquiry, placed->rule);
         return;
@@ -257,7 +284,8 @@ static void judge(struct inquiry *inquiry)
 {
     struct answer *answer = &inquiry->answer;
     const struct lookup *lookup = &inquiry->lookup;
-    if (is_withheld(inquiry))
+    if (is_withheld(inquiry) || (inquiry->plan->input.path && inquiry->kind != QUERY_WRITE &&
+                                 is_denied_by_pattern(inquiry, ROOTFS_INPUT)))
         return;
     if (needs_absent_image(inquiry)) {
         answer->verdict = ANSWER_UNKNOWN;
@@ -308,6 +336,7 @@ struct answer answer_file(struct arena *arena, const struct query_model *model,
             return (struct answer){ANSWER_UNKNOWN,
                                    .reason = "each task's workspace lies elsewhere"};
         inquiry.place = PLACE_WORKSPACE;
+        inquiry.lookup.path = path_join(arena, ROOTFS_WORKSPACE, path_clean_relative(arena, path));
         judge_own_place(&inquiry);
         return inquiry.answer;
     }

@@ -11,3 +11,6 @@ struct answer answer_request(struct arena *arena, const struct plan *plan,
                              const struct query *query);
 struct answer answer_syscall(struct arena *arena, const struct plan *plan,
                              const struct query *query);
+/* For a path relative to the workspace. Returns true, with the answer, if a rule denies it. */
+bool answer_by_workspace_rule(struct arena *arena, const struct query_model *model,
+                              enum query_kind kind, const char *path, struct answer *answer);

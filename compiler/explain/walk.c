@@ -28,16 +28,21 @@ static struct lookup look_at(struct arena *arena, const struct plan *plan, const
     struct lookup lookup = {path, .exists = text_equal(path, "/")};
     find_mount(plan, &lookup);
     const struct mount_op *mount = lookup.mount;
+    bool is_copy = plan->input.path && mount && text_equal(mount->target, ROOTFS_WORKSPACE);
     if (path_is_within(path, "/proc") ||
-        (plan->target.rootfs && !(mount && mount->kind == MOUNT_BIND)))
+        (plan->target.rootfs && !is_copy && !(mount && mount->kind == MOUNT_BIND)))
         return lookup;
     const char *on_host =
-        mount ? arena_printf(arena, "%s%s", mount->source, path + strlen(mount->target)) : path;
+        mount ? arena_printf(arena, "%s%s", is_copy ? plan->input.path : mount->source,
+                             path + strlen(mount->target))
+              : path;
     lookup.exists = lookup.has_status = lstat(on_host, &lookup.status) == 0;
     char text[PATH_MAX];
     ssize_t length = S_ISLNK(lookup.status.st_mode) ? readlink(on_host, text, sizeof text) : -1;
     if (length > 0)
         lookup.link = arena_strndup(arena, text, (size_t)length);
+    /* The copy has another owner. */
+    lookup.has_status &= !is_copy;
     return lookup;
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/policy/workspace_rules.h"
 
+#include "base/text.h"
 #include "compiler/policy/pattern.h"
 
 const char *const workspace_access_names[] = {
@@ -46,6 +47,11 @@ const struct workspace_rule *workspace_rule_first(const struct policy *policy,
         if (rule->access == access)
             return rule;
     return NULL;
+}
+
+bool readonly_holds_if_missing(const struct workspace_rule *rule)
+{
+    return pattern_is_literal(rule->pattern) || text_equal(rule->pattern, "**");
 }
 
 bool workspace_rule_denies(const struct workspace_rule *rule)

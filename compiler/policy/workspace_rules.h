@@ -26,6 +26,8 @@ bool workspace_rules_reach_into(const struct policy *policy, enum workspace_acce
 /* The first rule of one kind, or NULL. */
 const struct workspace_rule *workspace_rule_first(const struct policy *policy,
                                                   enum workspace_access access);
+/* A wildcard makes read-only only what is there when the task starts. "**" alone is the whole. */
+bool readonly_holds_if_missing(const struct workspace_rule *rule);
 /* False for NULL. */
 bool workspace_rule_denies(const struct workspace_rule *rule);
 /* The rule as a policy would write it. */

@@ -13,7 +13,7 @@ syntax match sealcellStatement /\%(\%(^\|[{;]\|\<remove\s\)\s*\)\@80<=\a\w*/
 syntax match sealcellJoin /[,|]/ nextgroup=sealcellItem skipwhite skipnl
 syntax match sealcellItem /\a\w*/ contained
 
-syntax keyword sealcellModifier remove optional unlimited errno port at command
+syntax keyword sealcellModifier remove optional unlimited errno port at command untracked workspace
 " As in `output 1MiB kill`; elsewhere it starts a statement.
 syntax match sealcellModifier /\%(\w\s\+\)\@20<=kill\>/
 syntax match sealcellModifier /\%(\<expect\s\+\)\@20<=\%(allow\|deny\)\>/

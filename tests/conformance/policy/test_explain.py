@@ -64,6 +64,8 @@ def file_cases(root, dice, count):
 def random_rules(root, dice, backend):
     for _ in range(dice.randint(2, 7)):
         access = dice.choice(["read", "write", "exec", "read", "write", "exec", "deny", "deny"])
+        if backend.mount_view and dice.random() < 0.2:
+            access = "readonly"
         path = root / dice.choice(FOLDERS)
         if dice.random() < 0.3 and not (access == "deny" and backend.differs("denied files")):
             path /= "file"

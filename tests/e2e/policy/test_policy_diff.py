@@ -1,6 +1,8 @@
 """`sealcell policy diff`, and the ceilings that `within` sets."""
 
+import itertools
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,8 @@ def artifacts(pattern):
 
 PAIRS = [f"allow kcmp if arg0 == {n} and arg1 == {n * 7 % 61}" for n in range(60)]
 READ_DATA = files('read "$/data"')
+WRITE_DATA = 'write "$/data"'
+UNTRACKED = 'deny untracked workspace "**/.private"'
 TOKEN = credential(source='file "$/data/token"')
 # The old policy, the new one, the verdict, and what is gained or else lost.
 CASES = [
@@ -72,6 +76,17 @@ CASES = [
     (READ_DATA, files('write "$/data"'), "wider", "write $/data"),
     (READ_DATA + "\n" + files('deny "$/data/sub"'), READ_DATA, "wider", "read $/data/sub"),
     (files('read "/"'), files('read "/", "/tmp/x"'), "wider", "read /tmp/x"),
+    (files(WRITE_DATA), files(f'{WRITE_DATA}; readonly "$/data/sub"'), "narrower", "write $/data/s"),
+    (READ_DATA, files(f'{WRITE_DATA}; readonly "$/data"'), "equal", ""),
+    (files('write "$/data/sub"; readonly "$/data"'), files('write "$/data/sub"'), "wider", "write"),
+    ("", files('deny workspace "**/*.db"'), "narrower", "read /workspace/x/x.db"),
+    (files('deny workspace "a"'), files('deny workspace "a", "a/*.db"'), "equal", ""),
+    (files(UNTRACKED), files(f'{UNTRACKED}; allow workspace ".private"'), "wider", "/.private"),
+    (files('deny workspace "a"'), files('deny workspace "a"; allow workspace "a"'), "equal", ""),
+    (files('readonly workspace "a/b"'), files('readonly workspace "a/**"'), "narrower", "write"),
+    (files('readonly workspace "a"'), files('readonly workspace "**"'), "narrower", "write"),
+    # A denied path can be made anew.
+    (files('readonly workspace "a"'), files('deny workspace "a"'), "neither", "write /workspace/a"),
     (files("noexec tmp"), "", "wider", "noexec tmp"),
     (calls("allow kcmp if arg0 < 2"), calls("allow kcmp if arg0 == 0 or arg0 == 1"), "equal", ""),
     (calls("allow kcmp"), calls("allow kcmp if arg0 <= 0xffffffff"), "equal", ""),
@@ -132,6 +147,10 @@ TANGLE = " or ".join(f"arg2 & {1 << n} != 0 and arg3 & {1 << n} != 0" for n in r
     [
         (READ_DATA, files('read "~/data"'), "caller's home"),
         (files('read "/home"; deny "~/.ssh"'), files('read "/home"'), "caller's home"),
+        (files('deny workspace "**/.private"'), files(UNTRACKED), "in every case"),
+        # A wildcard does not keep a missing path from being made.
+        (files('readonly workspace "a"'), files('readonly workspace "a*"'), "in every case"),
+        (files('write "/home"; readonly "~/a"'), files('write "/home"'), "caller's home"),
         ('image "a"', 'image "b"', "different roots"),
         ("isolation microvm", "isolation microvm\n" + files('read "/usr/share"'), "a microVM"),
         ('image "a"\n' + files('deny "/opt"'), 'image "a"', "the image may hold"),
@@ -139,11 +158,36 @@ TANGLE = " or ".join(f"arg2 & {1 << n} != 0 and arg3 & {1 << n} != 0" for n in r
         (artifacts("?*"), artifacts("a*"), "no one pattern"),
         (calls("allow ptrace"), calls(f"allow ptrace if {TANGLE}"), "cap on work"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_what_is_not_certain_counts_as_a_gain_and_says_why(sealcell, old, new, why):
     (gain,) = diff(sealcell, old, new)["gained"]
     assert why in gain["doubt"]
+
+
+def test_a_policy_that_gains_nothing_allows_no_more_in_the_workspace(sealcell):
+    dice = random.Random(1)
+    verbs = ["deny", "deny untracked", "deny untracked", "allow", "readonly"]
+    names = ["a", "b", "ab", "a*", "*b", "?", "*", "**"]
+    paths = [p for depth in (1, 2, 3) for p in itertools.product(names[:3], repeat=depth)]
+    queries = "".join(f'{kind} "{"/".join(p)}"\n' for kind in ("read", "write") for p in paths)
+
+    def rule():
+        return f'{dice.choice(verbs)} workspace "{"/".join(dice.choices(names, k=dice.randint(1, 3)))}"'
+
+    def allowed(name):
+        done = sealcell("policy", "explain", name, "--json", "--queries", "/dev/stdin", input=queries)
+        answers = map(json.loads, done.stdout.splitlines())
+        return {answer["query"] for answer in answers if answer["allowed"]}
+
+    checked = 0
+    for _ in range(100):
+        rules = [rule() for _ in range(6)]
+        old, new = (files("; ".join(each)) for each in (rules[:4], rules[1:]))
+        if not diff(sealcell, old, new)["gained"]:
+            assert allowed("new.policy") <= allowed("old.policy"), (old, new)
+            checked += 1
+    assert checked > 15
 
 
 def test_the_report_names_lines_and_escapes_text(sealcell):

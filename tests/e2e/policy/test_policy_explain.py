@@ -9,6 +9,8 @@ filesystem { noexec tmp; read "~"; deny "~/keys" }
 network { allow "api.example.org" port 443 }
 credential c { from env "T"; header "X" "{}"; allow GET "https://api.example.org/v1/*" }
 syscalls { kill ptrace; deny socket if arg0 == AF_INET6 errno EACCES }
+filesystem { deny workspace "**/*.db"; readonly workspace ".git/hooks" }
+filesystem { deny untracked workspace "*.local"; allow workspace "open.local" }
 """
 
 
@@ -27,6 +29,12 @@ def policy(sealcell, tmp_path):
         ("read ~/keys/id", 1, 2, {"rule": 'deny "~/keys"'}),
         ("exec /tmp/a.out", 1, 2, {"rule": "noexec tmp"}),
         ("write out.txt", 0, None, {"path": "/workspace/out.txt"}),
+        ("read a/b.db/c", 1, 6, {"rule": 'deny workspace "**/*.db"'}),
+        ("write a.db", 0, None, {}),
+        ("write /workspace/.git/hooks/x", 1, 6, {"mechanism": "a read-only mount"}),
+        ("read .git/hooks/x", 0, None, {}),
+        ("read a.local", 1, 7, {"allow_with": 'filesystem { allow workspace "a.local" }'}),
+        ("read open.local", 0, None, {}),
         ("read /proc/self/cwd/x", 2, None, {"allowed": None}),
         ("connect API.example.org:443", 0, 3, {"depends_on_dns": True}),
         ("request GET https://api.example.org/v1/a", 0, 4, {"credential": "c"}),
