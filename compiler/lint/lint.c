@@ -126,6 +126,7 @@ void policy_lint(const struct policy *policy, struct diagnostics *diags)
     lint_threat(policy, diags);
     lint_env(policy, diags);
     lint_paths(policy, diags);
+    lint_workspace(policy, diags);
     lint_syscalls(policy, diags);
     lint_network(policy, diags);
     lint_commands(policy, diags);

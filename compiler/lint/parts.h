@@ -51,6 +51,7 @@ typedef LIST(struct exposure) exposure_list;
 exposure_list find_exposures(struct arena *arena, const struct policy *policy);
 
 void lint_paths(const struct policy *policy, struct diagnostics *diags);
+void lint_workspace(const struct policy *policy, struct diagnostics *diags);
 void lint_syscalls(const struct policy *policy, struct diagnostics *diags);
 void lint_network(const struct policy *policy, struct diagnostics *diags);
 void lint_threat(const struct policy *policy, struct diagnostics *diags);

@@ -8,6 +8,7 @@
 #include "base/fs/path.h"
 #include "compiler/lint/parts.h"
 #include "compiler/plan/steps.h"
+#include "compiler/policy/text.h"
 
 struct located_rule {
     const struct path_rule *rule;
@@ -86,6 +87,12 @@ static bool is_deny(const struct located_rule *subject, const struct located_rul
 {
     (void)subject;
     return other->rule->access == PATH_DENY;
+}
+
+static bool is_write(const struct located_rule *subject, const struct located_rule *other)
+{
+    (void)subject;
+    return other->rule->access == PATH_WRITE;
 }
 
 static bool overrules(const struct located_rule *subject, const struct located_rule *other)
@@ -189,7 +196,11 @@ static void lint_rule(const struct paths *paths, const struct located_rule *each
     } else if ((other = find_above(paths, each->real, each, says_as_much))) {
         LINT(diags, "redundant-rule", rule->span, "this adds nothing: %s has %s '%s'",
              span_place(diags->arena, other->span), path_access_name(other->access), other->path);
-        diagnostics_help(diags, "a rule covers all beneath its path; remove one of the two");
+        if (rule->access == PATH_READ && find_above(paths, each->real, each, is_write))
+            diagnostics_help(diags, "the task can still write there; to stop that, write: %s",
+                             path_rule_text(diags->arena, PATH_READONLY, rule->path));
+        else
+            diagnostics_help(diags, "a rule covers all beneath its path; remove one of the two");
     }
 }
 
@@ -210,6 +221,25 @@ static void warn_if_missing(const struct located_rule *each, struct diagnostics 
                      "'sealcell run' refuses a missing path, unless the rule ends in 'optional'");
 }
 
+static void lint_readonly(const struct paths *paths, const struct path_rule *rule,
+                          struct diagnostics *diags)
+{
+    const char *spelled = spell_out(paths, rule->path);
+    const struct located_rule each = {rule, spelled, resolve_links(paths->arena, spelled)};
+    /* Only the policy that includes a fragment knows what is granted. */
+    bool may_matter = rule->optional || !is_authored(rule->span) || rule->span.source->is_fragment;
+    LIST_EACH (other, paths->rules)
+        may_matter |= is_write(&each, other) && (path_is_within(other->real, each.real) ||
+                                                 path_is_within(each.real, other->real));
+    if (!may_matter) {
+        LINT(diags, "dead-rule", rule->span,
+             "this changes nothing: no rule lets the task write '%s'", rule->path);
+        diagnostics_help(diags, "'readonly' grants nothing; to let the task read it, write: %s",
+                         path_rule_text(diags->arena, PATH_READ, rule->path));
+    }
+    warn_if_missing(&each, diags);
+}
+
 void lint_paths(const struct policy *policy, struct diagnostics *diags)
 {
     AUTO_ARENA struct arena scratch = {0};
@@ -221,4 +251,6 @@ void lint_paths(const struct policy *policy, struct diagnostics *diags)
         lint_rule(&paths, each, diags);
     LIST_EACH (each, paths.rules)
         warn_if_missing(each, diags);
+    LIST_EACH (rule, policy->readonly_paths)
+        lint_readonly(&paths, rule, diags);
 }

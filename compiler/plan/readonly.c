@@ -66,14 +66,14 @@ void plan_narrow_grants(struct plan *plan)
             grant->rights &= ~(unsigned)RIGHT_WRITE;
 }
 
-struct linked_file {
+struct readonly_file {
     dev_t device;
     ino_t inode;
     const char *path;
     const struct path_rule *rule;
 };
 
-struct link_search {
+struct hard_link_search {
     const struct plan *plan;
     struct diagnostics *diags;
     void *files;                  /* a search tree of the read-only files that have several names */
@@ -82,22 +82,23 @@ struct link_search {
 
 static int compare_files(const void *left_file, const void *right_file)
 {
-    const struct linked_file *left = left_file, *right = right_file;
+    const struct readonly_file *left = left_file, *right = right_file;
     if (left->device != right->device)
         return left->device < right->device ? -1 : 1;
     return (left->inode > right->inode) - (left->inode < right->inode);
 }
 
-static int meet_linked_file(struct link_search *search, const char *path, const struct stat *status)
+static int meet_linked_file(struct hard_link_search *search, const char *path,
+                            const struct stat *status)
 {
-    struct linked_file *file = arena_alloc(search->plan->arena, sizeof *file);
-    *file = (struct linked_file){status->st_dev, status->st_ino, path, search->rule};
+    struct readonly_file *file = arena_alloc(search->plan->arena, sizeof *file);
+    *file = (struct readonly_file){status->st_dev, status->st_ino, path, search->rule};
     if (search->rule) {
         if (!tsearch(file, &search->files, compare_files))
             abort();
         return 0;
     }
-    struct linked_file **known = tfind(file, &search->files, compare_files);
+    struct readonly_file **known = tfind(file, &search->files, compare_files);
     if (!known || !(plan_rights_on(search->plan, path) & RIGHT_WRITE))
         return 0;
     diagnostics_error(search->diags, (*known)->rule->span,
@@ -112,7 +113,7 @@ static bool is_out_of_reach(const struct walk *walk)
            (errno == EACCES && faccessat(walk->dir, walk->name, X_OK, AT_EACCESS) < 0);
 }
 
-static int search_tree(struct link_search *search, const char *top, struct span span)
+static int search_tree(struct hard_link_search *search, const char *top, struct span span)
 {
     struct arena *arena = search->plan->arena;
     AUTO_WALK struct walk walk;
@@ -141,7 +142,7 @@ static void keep_node(void *file)
 /* A mount protects one name of a file. */
 static void refuse_writable_hard_links(const struct plan *plan, struct diagnostics *diags)
 {
-    struct link_search search = {plan, diags};
+    struct hard_link_search search = {plan, diags};
     int result = 0;
     bool may_write = false;
     LIST_EACH (grant, plan->grants)

@@ -76,7 +76,7 @@ CASES = [
     (READ_DATA, files('write "$/data"'), "wider", "write $/data"),
     (READ_DATA + "\n" + files('deny "$/data/sub"'), READ_DATA, "wider", "read $/data/sub"),
     (files('read "/"'), files('read "/", "/tmp/x"'), "wider", "read /tmp/x"),
-    (files(WRITE_DATA), files(f'{WRITE_DATA}; readonly "$/data/sub"'), "narrower", "write $/data/s"),
+    (files(WRITE_DATA), files(f'{WRITE_DATA}; readonly "$/data/sub"'), "narrower", "$/data/sub"),
     (READ_DATA, files(f'{WRITE_DATA}; readonly "$/data"'), "equal", ""),
     (files('write "$/data/sub"; readonly "$/data"'), files('write "$/data/sub"'), "wider", "write"),
     ("", files('deny workspace "**/*.db"'), "narrower", "read /workspace/x/x.db"),
@@ -173,10 +173,12 @@ def test_a_policy_that_gains_nothing_allows_no_more_in_the_workspace(sealcell):
     queries = "".join(f'{kind} "{"/".join(p)}"\n' for kind in ("read", "write") for p in paths)
 
     def rule():
-        return f'{dice.choice(verbs)} workspace "{"/".join(dice.choices(names, k=dice.randint(1, 3)))}"'
+        pattern = "/".join(dice.choices(names, k=dice.randint(1, 3)))
+        return f'{dice.choice(verbs)} workspace "{pattern}"'
 
     def allowed(name):
-        done = sealcell("policy", "explain", name, "--json", "--queries", "/dev/stdin", input=queries)
+        options = ["--json", "--queries", "/dev/stdin"]
+        done = sealcell("policy", "explain", name, *options, input=queries)
         answers = map(json.loads, done.stdout.splitlines())
         return {answer["query"] for answer in answers if answer["allowed"]}
 

@@ -43,6 +43,14 @@ CASES = [
     ('filesystem { read "/a", "/a/" }', "redundant-rule"),
     ('filesystem { read "/a"; deny "/a/b", "/a/b/c" }', "redundant-rule"),
     ('filesystem { read "/a", "/ab"; write "/a/b"; exec "/a/b/c" }', None),
+    ('filesystem { read "/a"; readonly "/a/b" }', "dead-rule"),
+    ('filesystem { write "/a"; readonly "/a/b" }', None),
+    ('filesystem { write "/a/b"; readonly "/a" }', None),
+    ('filesystem { deny workspace "a"; allow workspace "a/b" }', "dead-rule"),
+    ('filesystem { deny untracked workspace "a"; allow workspace "a/b" }', None),
+    ('filesystem { deny workspace "**/*.db", "a/b.db" }', "redundant-rule"),
+    ('filesystem { readonly workspace "a", "a/b" }', "redundant-rule"),
+    ('filesystem { readonly workspace "a*", "ab"; deny workspace "ab" }', None),
     ('filesystem { read "~" }', "home-grant"),
     ('filesystem { read "/" }', "home-grant"),
     ('filesystem { read "/home/someone" }', "home-grant"),
@@ -197,3 +205,8 @@ def test_the_examples_are_clean_and_have_every_layer(sealcell, tmp_path, example
     result = sealcell("policy", "check", "--strict", example)
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"threat \w+, 5 of 5 layers", result.stdout)
+
+
+def test_a_read_inside_a_write_is_offered_readonly(check):
+    reply = check(MEDIUM + 'filesystem { write "/a"; read "/a/b" }')
+    assert any('readonly "/a/b"' in each["help"] for each in reply["diagnostics"])
