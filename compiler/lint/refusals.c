@@ -55,6 +55,10 @@ static void check_text(struct arena *arena, const struct policy *policy, struct 
         if (is_refused_by_name(policy, rule))
             LIST_PUSH(arena, part.paths, copy);
     }
+    part.readonly_paths = (__typeof__(part.readonly_paths)){0};
+    LIST_EACH (rule, policy->readonly_paths)
+        if (is_refused_by_name(policy, rule))
+            LIST_PUSH(arena, part.readonly_paths, {rule->access, rule->path, true, rule->span});
     report_obstacles(&query_model_build(arena, &part, NULL)->obstacles, true, diags);
 }
 
@@ -96,18 +100,26 @@ static void check_guest(struct plan plan, int landlock_abi, bool is_certain,
     report_obstacles(&obstacles, is_certain, diags);
 }
 
+/* Missing paths have a lint of their own. */
+static bool can_be_planned(struct arena *arena, const struct path_rule *rule)
+{
+    const char *path = expand_home(arena, rule->path);
+    return path &&
+           (rule->optional || access(path, F_OK) == 0 || path_is_within(path, ROOTFS_WORKSPACE));
+}
+
 static void check_this_machine(struct arena *arena, const struct policy *policy,
                                struct diagnostics *diags)
 {
-    /* Missing paths have a lint of their own. */
     struct policy part = *policy;
     part.paths = (__typeof__(part.paths)){0};
-    LIST_EACH (rule, policy->paths) {
-        const char *path = expand_home(arena, rule->path);
-        if (path &&
-            (rule->optional || access(path, F_OK) == 0 || path_is_within(path, ROOTFS_WORKSPACE)))
+    part.readonly_paths = (__typeof__(part.readonly_paths)){0};
+    LIST_EACH (rule, policy->paths)
+        if (can_be_planned(arena, rule))
             LIST_PUSH(arena, part.paths, *rule);
-    }
+    LIST_EACH (rule, policy->readonly_paths)
+        if (can_be_planned(arena, rule))
+            LIST_PUSH(arena, part.readonly_paths, *rule);
     const struct query_model *model = query_model_build(arena, &part, NULL);
     report_obstacles(&model->obstacles, false, diags);
 
