@@ -137,5 +137,5 @@ def test_expectations_are_inherited_and_leave_the_digest_alone(sealcell, policy)
     widening = 'filesystem { remove deny "~/keys" }'
     status, reply = check(widening)
     (error,) = [each for each in reply["diagnostics"] if each["severity"] == "error"]
-    assert (status, error["line"], error["help"]) == (1, 6, f'read "~" ({policy}:2)')
+    assert (status, error["line"], error["help"]) == (1, 8, f'read "~" ({policy}:2)')
     assert check(widening, f"remove {expectation}")[0] == 0
