@@ -49,7 +49,6 @@ struct workspace {
     int dir;   /* the sandbox owns it */
     uid_t uid; /* who must own what is put there */
     gid_t gid;
-    bool lower_is_input;   /* the task has the spec's `lower` in place of the plan's input */
     bool has_lower;        /* it is an overlay on the spec's `lower`; else it starts empty */
     const char *host_path; /* where it is a folder that outlasts every process; else NULL */
 };

@@ -182,8 +182,8 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
     if (wait_until_prepared(sandbox, err) < 0)
         return -1;
     const struct identity *owner = &sandbox->launch.identity;
-    *out = (struct workspace){sandbox->workspace, owner->uid, owner->gid,
-                              sandbox->rootfs.lower_is_input, sandbox->rootfs.has_lower};
+    *out =
+        (struct workspace){sandbox->workspace, owner->uid, owner->gid, sandbox->rootfs.has_lower};
     if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->has_lower)
         out->host_path = sandbox->launch.host_workspace;
     return 0;
