@@ -1,11 +1,32 @@
 /* What the workspace's rules say of a path in the workspace, or in /input. */
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/walk.h"
 #include "compiler/explain/kinds.h"
 #include "compiler/policy/pattern.h"
 #include "compiler/policy/workspace_rules.h"
+
+/* A folder is given for the sake of anything in it that is tracked or allowed. */
+static bool is_let_in(struct arena *arena, const struct query_model *model, const char *top,
+                      const char *path)
+{
+    AUTO_WALK struct walk walk;
+    walk_begin(&walk, WALK_UNSORTED, AT_FDCWD, path_join(arena, model->plan->input.path, path));
+    for (int more = 1; more > 0; more = walk_next_in_tree(&walk)) {
+        const char *member = path_join(arena, path, buffer_text(&walk.path));
+        const struct workspace_rule *rule = workspace_rule_for(model->plan->policy, member, true);
+        if (!workspace_rule_denies(rule) ||
+            (rule->access != WORKSPACE_DENY && model->is_tracked(model->tracker, top, member)))
+            return true;
+        /* This fails for all but a folder, and the walk then moves on. */
+        walk_enter(&walk, fd_open_dir(walk.dir, walk.name));
+    }
+    return false;
+}
 
 static const struct workspace_rule *find_denial(struct arena *arena,
                                                 const struct query_model *model, const char *path)
@@ -23,7 +44,7 @@ static const struct workspace_rule *find_denial(struct arena *arena,
         if (workspace_rule_covering(policy, WORKSPACE_DENY_UNTRACKED, dir))
             top = dir;
     }
-    return model->is_tracked(model->tracker, top, path) ? NULL : rule;
+    return is_let_in(arena, model, top, path) ? NULL : rule;
 }
 
 /* Without an input, any path may be there. */

@@ -9,6 +9,7 @@
 #include "policy-lang/tree.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
+#include "runtime/files/git_trees.h"
 #include "runtime/task/compile.h"
 #include "runtime/task/describe_target.h"
 
@@ -164,6 +165,21 @@ static int answer_all(const struct invocation *invocation, const struct query_mo
     return status;
 }
 
+static bool is_tracked(void *git, const char *top, const char *path)
+{
+    return git_trees_track(git, top, path);
+}
+
+static int answer_for_input(const struct invocation *invocation, struct query_model model,
+                            query_list queries)
+{
+    AUTO_GIT_TREES struct git_trees git;
+    git_trees_open_on_host(&git, model.plan->input.path);
+    model.is_tracked = is_tracked;
+    model.tracker = &git;
+    return answer_all(invocation, &model, queries);
+}
+
 static int explain(const struct invocation *invocation)
 {
     struct arena *arena = invocation->arena;
@@ -180,12 +196,18 @@ static int explain(const struct invocation *invocation)
     if ((policy ? describe_target(arena, policy, option_value(invocation, "backend"), &target, &err)
                 : error_from_diagnostics(&err, ERROR_INVALID_POLICY, &diags)) < 0)
         return cli_fail_with_diagnostics(invocation, &err, &diags);
+    target.input = option_value(invocation, "input");
     const struct query_model *model = query_model_build(arena, policy, &target);
+    if (target.input && !model->plan->input.path) {
+        error_coded(&err, ERROR_INVALID_QUERY, "--input: '%s' is not a folder", target.input);
+        return cli_fail_with_diagnostics(invocation, &err, &diags);
+    }
     if (model->obstacles.error_count > 0) {
         error_from_diagnostics(&err, ERROR_CANNOT_ENFORCE, &model->obstacles);
         cli_print_line(stderr, "warning: 'run' would refuse this policy here: %s", err.message);
     }
-    return answer_all(invocation, model, queries);
+    return target.input ? answer_for_input(invocation, *model, queries)
+                        : answer_all(invocation, model, queries);
 }
 
 void policy_run_expectations(const struct policy *policy, struct diagnostics *diags)
@@ -214,6 +236,7 @@ const struct command policy_explain_command = {
         (const struct option_spec[]){
             {"backend", "NAME", BACKEND_NAMES "; by default the policy's isolation"},
             {"with", "TEXT", "lay these policy lines over it; may be repeated", .repeatable = true},
+            {"input", "DIR", "answer for a task that starts in a copy of this folder"},
             {"queries", "FILE", "answer each line of this file, in place of QUERY"},
             {0},
         },

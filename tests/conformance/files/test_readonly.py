@@ -144,3 +144,13 @@ def test_without_mounts_the_task_is_refused(box, tree):
     for rules in (readonly("a"), [*grant("write", tree), *grant("readonly", tree / "repo")]):
         message = box.result(["true"], *rules, status=125)["error"]["message"]
         assert "no mounts of its own" in message
+
+
+@with_mounts
+def test_a_replay_restores_the_rules_from_the_snapshot(box, tree):
+    rules = [*readonly("repo/hooks"), *grant("readonly", tree)]
+    script = ["sh", "-c", "touch repo/hooks/new 2>&- || echo refused"]
+    result = box.result(script, "--input", tree, "--record", *rules)
+    assert result["stdout"] == "refused\n"
+    replayed = box.sealcell("replay", result["task_id"])
+    assert replayed.returncode == 0, replayed.stdout + replayed.stderr

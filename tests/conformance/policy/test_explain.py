@@ -4,9 +4,10 @@ import json
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
-from support.backends import on_the_hosts_kernel
+from support.backends import on_the_hosts_kernel, where
 from support.box import finish
 from support.clients import statuses
 from support.internet import CDN, OTHER, SITE, allow, with_network_rules
@@ -129,6 +130,49 @@ def test_the_model_agrees_with_the_kernel(box):
 
 def test_the_model_agrees_on_a_sample(box):
     assert set(compare(box, 0)) == {True, False}
+
+
+def random_workspace_rules(dice):
+    names = ["a", "b", "e", "file", "a*", "?", "f*", "*", "**"]
+    verbs = ["deny", "deny untracked", "deny untracked", "allow", "readonly", "readonly"]
+    for verb in dice.choices(verbs, k=5):
+        pattern = "/".join(dice.choices(names, k=dice.randint(1, 3)))
+        if verb == "readonly" and dice.random() < 0.5:
+            pattern = dice.choice(FOLDERS) + dice.choice(["", "/file", "/new"])
+        # A path beneath a file protects that file, which the model does not know.
+        if "file/" not in pattern:
+            yield f'filesystem {{ {verb} workspace "{pattern}" }}'
+
+
+def compare_in_workspace(box, seed):
+    dice = random.Random(seed)
+    root = box.make_folder(f"input-{seed}", 0o755)
+    files = [f"{folder}/file" for folder in FOLDERS]
+    for name in files:
+        (root / name).parent.mkdir()
+        (root / name).write_text("text")
+    for words in (["init", "-q"], ["add", *dice.sample(files, 3)]):
+        subprocess.run(["git", "-C", root, *words], env=box.env, check=True)
+    options = ["--input", str(root), "--with", "\n".join(random_workspace_rules(dice))]
+    cases = [("read", name) for name in files]
+    cases += [("write", name) for name in files + [f"{folder}/new" for folder in FOLDERS]]
+    answers = explain(box, cases, *options)
+    outcomes = box.ask(probe(try_each), *options, input=json.dumps(cases))
+    for case, answer, outcome in zip(cases, answers, outcomes, strict=True):
+        # A withheld folder is missing, and a withheld file may have an empty folder in its place.
+        if case[0] == "write" and outcome == "ENOENT":
+            continue
+        if case[0] == "read" and f'readonly workspace "{case[1]}"' in options[3]:
+            continue
+        assert answer["allowed"] == (outcome == "ok"), (options[3], case, answer, outcome)
+        yield case[0], answer["allowed"]
+
+
+@where(lambda backend: backend.mount_view)
+def test_the_model_agrees_on_patterns_in_the_workspace(box):
+    seeds = range(2 if box.backend.monitor else 25)
+    seen = {verdict for seed in seeds for verdict in compare_in_workspace(box, seed)}
+    assert len(seen) == 4 or (box.backend.monitor and seen)
 
 
 @pytest.mark.only_on("native")

@@ -139,3 +139,8 @@ def test_expectations_are_inherited_and_leave_the_digest_alone(sealcell, policy)
     (error,) = [each for each in reply["diagnostics"] if each["severity"] == "error"]
     assert (status, error["line"], error["help"]) == (1, 8, f'read "~" ({policy}:2)')
     assert check(widening, f"remove {expectation}")[0] == 0
+
+
+def test_an_input_must_be_a_folder(sealcell, policy):
+    result = sealcell("policy", "explain", policy, "--input", policy, "read", "a")
+    assert result.returncode == 2 and "is not a folder" in result.stderr
