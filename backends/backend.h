@@ -133,6 +133,11 @@ struct backend {
     void (*next_event)(struct sandbox *sandbox, struct sandbox_event *out); /* never blocks */
     void (*signal)(struct sandbox *sandbox, enum signal_scope scope, int signal);
     void (*pause)(struct sandbox *sandbox, bool paused);
+    /*
+     * Masks a denied path again, once the host has replaced it: 1, or 0 if it needs no mask. NULL
+     * where a running task's mounts cannot be changed.
+     */
+    int (*cover)(struct sandbox *sandbox, const char *path, struct error *err);
     /* A new array of {pid, name, state, waiting_on}. */
     json_t *(*list_processes)(struct sandbox *sandbox);
     /* While it runs: sets the denials so far, `saw_syscalls`, and if asked, `reached`. */

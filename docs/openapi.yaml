@@ -816,6 +816,7 @@ components:
         policy: {$ref: "#/components/schemas/Policy"}
         artifacts: {type: array, items: {$ref: "#/components/schemas/File"}}
         artifacts_skipped: {type: array, items: {type: object}}
+        uncovered: {type: array, items: {type: object}}
         withheld: {type: array, items: {type: object}}
         withheld_unlisted: {type: integer}
         workspace: {type: object}

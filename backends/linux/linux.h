@@ -24,6 +24,7 @@ int linux_start(struct sandbox *sandbox, struct sandbox_handles *out, struct err
 void linux_next_event(struct sandbox *sandbox, struct sandbox_event *out);
 void linux_signal(struct sandbox *sandbox, enum signal_scope scope, int signal);
 void linux_pause(struct sandbox *sandbox, bool paused);
+int linux_cover(struct sandbox *sandbox, const char *path, struct error *err);
 json_t *linux_list_processes(struct sandbox *sandbox);
 void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out);
 void linux_collect(struct sandbox *sandbox, struct sandbox_report *out);
@@ -36,4 +37,5 @@ void linux_host_check(struct arena *arena, diagnosis_list *diagnoses);
     .finish_preparing = linux_finish_preparing, .death_notice = linux_death_notice,                \
     .start = linux_start, .next_event = linux_next_event, .signal = linux_signal,                  \
     .pause = linux_pause, .list_processes = linux_list_processes, .collect = linux_collect,        \
-    .destroy = linux_destroy, .verify = linux_verify, .observe = linux_observe
+    .destroy = linux_destroy, .verify = linux_verify, .observe = linux_observe,                    \
+    .cover = linux_cover

@@ -11,7 +11,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/nsfs.h>
 #include <linux/openat2.h>
 #include <sched.h>
 #include <search.h>
@@ -255,25 +254,12 @@ static int mount_targets(const struct protection *protection, struct error *err)
     return 0;
 }
 
-static int enter_namespace(const struct sandbox *sandbox)
-{
-    const struct launch *launch = &sandbox->launch;
-    if (launch->starts_in_user_namespace) {
-        AUTO_FD int owner = ioctl(sandbox->mount_namespace, NS_GET_USERNS);
-        if (owner < 0 || setns(owner, CLONE_NEWUSER) < 0 ||
-            (launch->plan->target.own_uid &&
-             identity_assume((struct identity){INNER_ID, INNER_ID}) < 0))
-            return -1;
-    }
-    return setns(sandbox->mount_namespace, CLONE_NEWNS);
-}
-
 static int protect(const struct sandbox *sandbox, struct readonly_report *report)
 {
     struct protection protection = {sandbox->host->arena, &sandbox->launch, sandbox->workspace};
     struct error *err = &report->error;
     umask(022);
-    if (enter_namespace(sandbox) < 0)
+    if (namespaces_enter_mounts(&sandbox->launch, sandbox->mount_namespace) < 0)
         return error_errno(err, "cannot enter the task's mounts to enforce 'readonly workspace'");
     LIST_EACH (pattern, sandbox->launch.plan->readonly_patterns) {
         if (!text_equal(*pattern, "**"))
@@ -286,12 +272,14 @@ static int protect(const struct sandbox *sandbox, struct readonly_report *report
 
 int readonly_hold_namespace(struct sandbox *sandbox, struct error *err)
 {
-    if (sandbox->launch.plan->readonly_patterns.count == 0)
+    const struct plan *plan = sandbox->launch.plan;
+    if (plan->readonly_patterns.count == 0 && (!plan->target.rootfs || plan->denied.count == 0))
         return 0;
     const char *path = arena_printf(sandbox->host->arena, "/proc/%d/ns/mnt", sandbox->init);
     sandbox->mount_namespace = open(path, O_RDONLY | O_CLOEXEC);
-    if (sandbox->mount_namespace < 0)
-        return error_errno(err, "cannot open the task's mounts to enforce 'readonly workspace'");
+    /* If init has died, the channel says why. */
+    if (sandbox->mount_namespace < 0 && errno != ENOENT)
+        return error_errno(err, "cannot open the task's mount namespace");
     return 0;
 }
 
@@ -305,7 +293,6 @@ int readonly_protect_workspace(struct sandbox *sandbox, struct error *err)
     const struct spawn_watch child = {fork()};
     if (child.pid == 0)
         _exit(protect(sandbox, report) < 0);
-    fd_close(&sandbox->mount_namespace);
     if (child.pid < 0)
         return error_errno(err, "cannot fork to enforce 'readonly workspace'");
     int status;

@@ -6,7 +6,10 @@
 
 #include "backends/linux/sandbox.h"
 
-/* Call it before init first passes its gate: later, init lets nobody open its namespaces. */
+/*
+ * Holds it for linux_cover too. Call it before init first passes its gate: later, init lets nobody
+ * open its namespaces.
+ */
 int readonly_hold_namespace(struct sandbox *sandbox, struct error *err);
 /* Call it once the workspace is filled. It lets go of the namespace. */
 int readonly_protect_workspace(struct sandbox *sandbox, struct error *err);

@@ -22,7 +22,7 @@ struct sandbox {
     bool is_prepared;
     int workspace, terminal;
     struct rootfs_report rootfs;
-    int mount_namespace; /* these two are for readonly.h */
+    int mount_namespace; /* for readonly.h, and to cover a denied path again; else -1 */
     struct readonly_report *readonly;
     const char *dir; /* on the host; NULL where the disk is a tmpfs */
 

@@ -41,7 +41,8 @@ static void weaken_denied_files(struct plan *plan, struct diagnostics *diags)
             .rule = arena_printf(plan->arena, "deny %s", denied->path),
             .span = grant->rule ? grant->rule->span : plan->policy->isolation_span,
             .cause = "the guest's kernel has no Landlock",
-            .stand_in = "the task can read it if the host creates or replaces it meanwhile",
+            .stand_in =
+                "if the host creates or replaces it, the task can read it until it is ended",
             .remedy = "deny a folder that holds it",
         };
         plan_weaken_isolation(plan, gap, diags);

@@ -1,4 +1,4 @@
-/* The rules of filesystem, commands, env, limits, artifacts and audit. */
+/* The rules of filesystem, commands, env, limits, artifacts, audit and terminal. */
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
@@ -314,3 +314,18 @@ static const struct verb audit_verbs[] = {
     {0},
 };
 const struct block_kind audit_block = {"audit rule", audit_verbs};
+
+static int read_clipboard(struct reader *reader)
+{
+    static const char *const uses[] = {"clipboard", NULL};
+    if (take_choice(reader, "'clipboard'", uses) < 0)
+        return -1;
+    return entry_put_flag(reader, "allow clipboard", offsetof(struct policy, allows_clipboard),
+                          reader->statement->span);
+}
+
+static const struct verb terminal_verbs[] = {
+    {"allow", read_clipboard, "allow clipboard", VERB_REMOVABLE},
+    {0},
+};
+const struct block_kind terminal_block = {"terminal rule", terminal_verbs};

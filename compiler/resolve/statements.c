@@ -160,6 +160,7 @@ static const struct verb top_level_verbs[] = {
     {"limits", NULL, "limits { wall 30s }", .block = &limits_block},
     {"artifacts", NULL, "artifacts { allow \"dist/**\" }", .block = &artifacts_block},
     {"audit", NULL, "audit { command digest }", .block = &audit_block},
+    {"terminal", NULL, "terminal { allow clipboard }", .block = &terminal_block},
     {0},
 };
 

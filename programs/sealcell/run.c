@@ -165,6 +165,19 @@ static void print_trace(const struct task *task)
         cli_print_line(stderr, "sealcell: no file or syscall was denied");
 }
 
+static void print_uncovered(const struct task *task)
+{
+    const json_t *paths = json_object_get(task->observed, "uncovered");
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        const json_t *entry = json_array_get(paths, i);
+        if (json_is_true(json_object_get(entry, "covered_again")))
+            cli_print_line(stderr,
+                           "sealcell: the denied path %s was replaced while the task ran, and "
+                           "was in its reach until it was covered again",
+                           json_get_string(entry, "path"));
+    }
+}
+
 static void print_notes(const struct task *task)
 {
     const struct streams *streams = &task->streams;
@@ -176,6 +189,7 @@ static void print_notes(const struct task *task)
                        streams->limit, streams->total);
     if (task->request->traces)
         print_trace(task);
+    print_uncovered(task);
     run_files_print_notes(task);
     if (task_failure(task, &err))
         cli_print_line(stderr, "sealcell: %s", err.message);

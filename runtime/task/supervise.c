@@ -66,6 +66,18 @@ static void on_limit(struct watchdog *watchdog, enum limit_id limit)
     watchdog->task->outcome.exceeded[limit] = true;
 }
 
+/* That a rule lapsed matters more than any other cause of the task's end. */
+static void cover_replaced_denials(struct watchdog *watchdog)
+{
+    struct task *task = watchdog->task;
+    struct error err;
+    if (denial_watch_handle(&task->denial_watch, task->backend, task->sandbox, &err) == 0)
+        return;
+    task->outcome.reason = REASON_CRASHED;
+    task->outcome.error = err;
+    watchdog->is_over = true;
+}
+
 static void resume(struct watchdog *watchdog)
 {
     struct streams *streams = &watchdog->task->streams;
@@ -84,6 +96,9 @@ static void suspend(struct watchdog *watchdog)
     task->streams.suspend_typed_at = 0;
     signals_suspend_self();
     resume(watchdog);
+    cover_replaced_denials(watchdog);
+    if (watchdog->is_over)
+        return;
     task->backend->pause(task->sandbox, false);
     send_signal(watchdog, SIGNAL_COMMAND, SIGCONT);
 }
@@ -191,10 +206,13 @@ static void move_driver(struct watchdog *watchdog, const struct pollfd entries[D
 static void watch_once(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
-    struct pollfd entries[3 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT] = {
-        {task->events, POLLIN}, {task->signals, POLLIN}, {task->egress.control, POLLIN}};
-    streams_want(&task->streams, entries + 3);
-    struct pollfd *driven = entries + 3 + STREAM_POLL_COUNT;
+    struct pollfd entries[4 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT] = {
+        {task->events, POLLIN},
+        {task->signals, POLLIN},
+        {task->egress.control, POLLIN},
+        {task->denial_watch.events, POLLIN}};
+    streams_want(&task->streams, entries + 4);
+    struct pollfd *driven = entries + 4 + STREAM_POLL_COUNT;
     uint64_t wake_by = ask_driver(watchdog, driven);
     if (poll(entries, COUNT_OF(entries), clock_timeout_ms(MIN(watchdog->deadline, wake_by))) < 0 &&
         errno != EINTR) {
@@ -202,8 +220,10 @@ static void watch_once(struct watchdog *watchdog)
         end_now(watchdog, REASON_CRASHED);
         return;
     }
-    streams_move(&task->streams, entries + 3);
-    if (entries[0].revents)
+    if (entries[3].revents)
+        cover_replaced_denials(watchdog);
+    streams_move(&task->streams, entries + 4);
+    if (entries[0].revents && !watchdog->is_over)
         on_event(watchdog);
     if (entries[1].revents && !watchdog->is_over)
         on_signal(watchdog, signals_next(task->signals));
@@ -234,6 +254,7 @@ void task_supervise(struct task *task)
     signals_widen(task->signals);
     if (driver)
         driver->begin(driver, task);
+    cover_replaced_denials(&watchdog);
     while (!watchdog.is_over)
         watch_once(&watchdog);
     /* A kill rule is reported as seccomp's own kill action would be. */

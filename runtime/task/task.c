@@ -94,7 +94,8 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .egress_listeners = -1,
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .interrupt = task->signals};
-    if (named_workspace_load(task, err) < 0)
+    if (denial_watch_begin(&task->denial_watch, task->plan, err) < 0 ||
+        named_workspace_load(task, err) < 0)
         return -1;
     spec.lower = task->outputs.named.lower;
     if (withholding_choose_input(task, &spec, err) < 0)
@@ -227,6 +228,9 @@ static void collect(struct task *task)
     task->observed =
         leases_read_evidence(&task->journal, task->egress.ended_badly && task->started_at);
     add_denials(task);
+    json_t *uncovered = denial_watch_to_json(&task->denial_watch);
+    if (uncovered)
+        json_object_set_new(task->observed, "uncovered", uncovered);
     streams_drain(&task->streams, report);
     json_t *usage = json_pack(
         "{s:o, s:o, s:o, s:o, s:o, s:I}", "wall_time_ms", figure(wall_time), "cpu_time_ms",
@@ -310,6 +314,7 @@ void task_init(struct task *task, struct arena *arena, const struct compiled *co
         .spares = -1,
         .signals = -1,
         .ledger = LEDGER_NONE,
+        .denial_watch = DENIAL_WATCH_NONE,
         .egress = EGRESS_NONE,
         .outputs = OUTPUTS_NONE,
         .recorder = RECORDER_NONE,
@@ -370,6 +375,7 @@ void task_free(struct task *task)
     outputs_free(&task->outputs);
     recorder_free(&task->recorder);
     streams_free(&task->streams);
+    denial_watch_free(&task->denial_watch);
     proof_free(&task->proof);
     trace_free(&task->trace);
     json_decref(task->file_denials);

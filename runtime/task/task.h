@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/egress/egress.h"
+#include "runtime/files/denial_watch.h"
 #include "runtime/state/journal.h"
 #include "runtime/streams/streams.h"
 #include "runtime/task/compile.h"
@@ -27,6 +28,7 @@ struct task {
     struct input_snapshot snapshot;
     const char *input_shown; /* at /input: "snapshot", "live" or "none" */
     withheld_list withheld;
+    struct denial_watch denial_watch;
     struct egress egress;
     struct outputs outputs;
     struct recorder recorder;

@@ -52,8 +52,8 @@ DIFFERENCES = {
     "denied files": (
         ("gvisor",),
         "A `deny` of a file or a missing path inside a `read` or `exec` grant needs"
-        " `accept weaker isolation`. With no Landlock, it lapses if the host replaces the file."
-        " Deny its folder instead.",
+        " `accept weaker isolation`. With no Landlock, the task is ended if the host replaces"
+        " the file. Deny its folder instead.",
     ),
     "pinned folders": (
         ("gvisor",),

@@ -124,10 +124,10 @@ static void test_an_endless_sequence_hides_only_so_much(void **state)
 static void test_no_mix_of_fragments_joins_into_a_clipboard_sequence(void **state)
 {
     (void)state;
-    static const char *const fragments[] = {E,      E,      E "]",  "]",     "5",    "2", "52;",
-                                            ";",    "0",    "\007", "\\",    "\030", "P", "\235",
-                                            "\302", "\220", "\234", "tmux;", "\n",   "["};
-    static const char *const forbidden[] = {E "]52;", E "]052;", "\23552;"};
+    static const char *const fragments[] = {E,      E,      "\033]", "]",     "5",    "2", "52;",
+                                            ";",    "0",    "\007",  "\\",    "\030", "P", "\235",
+                                            "\302", "\220", "\234",  "tmux;", "\n",   "["};
+    static const char *const forbidden[] = {"\033]52;", "\033]052;", "\23552;"};
     unsigned seed = 1;
     for (int round = 0; round < 100000; round++) {
         struct escape_filter filter = {0};

@@ -78,6 +78,8 @@ int launch_wait_at_gate(const struct launch *launch, struct error *err);
 /* Makes the namespaces and the root. */
 int namespaces_prepare(const struct launch *launch, struct rootfs_report *report,
                        struct error *err);
+/* For a child of the supervisor that changes a task's mounts later. Sets errno. */
+int namespaces_enter_mounts(const struct launch *launch, int mount_namespace);
 int namespaces_bring_loopback_up(void);
 uint64_t namespaces_clone_flags(const struct launch *launch);
 int rootfs_build(const struct launch *launch, struct rootfs_report *report, struct error *err);

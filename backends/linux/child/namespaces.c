@@ -6,6 +6,7 @@
  * takes the task's uid and creates the user namespace.
  */
 #include <errno.h>
+#include <linux/nsfs.h>
 #include <net/if.h>
 #include <sched.h>
 #include <string.h>
@@ -92,4 +93,15 @@ int namespaces_prepare(const struct launch *launch, struct rootfs_report *report
     if (launch_wait_at_gate(launch, err) < 0)
         return -1;
     return target->namespaces ? leave_root_for_user_namespace(launch, err) : 0;
+}
+
+int namespaces_enter_mounts(const struct launch *launch, int mount_namespace)
+{
+    if (launch->starts_in_user_namespace) {
+        AUTO_FD int owner = ioctl(mount_namespace, NS_GET_USERNS);
+        if (owner < 0 || setns(owner, CLONE_NEWUSER) < 0 ||
+            (launch->plan->target.own_uid && identity_assume(inner_identity) < 0))
+            return -1;
+    }
+    return setns(mount_namespace, CLONE_NEWNS);
 }

@@ -123,6 +123,7 @@ def test_order_and_splitting_do_not_change_the_digest(check):
         ("artifacts", 'allow "x"', None),
         ("artifacts", 'release "x"', None),
         ("audit", "command digest", None),
+        ("terminal", "allow clipboard", None),
         (None, "accept weaker isolation", None),
         (None, 'image "x"', "image"),
         (None, CREDENTIAL.replace(" c ", " d "), "credential d"),

@@ -121,6 +121,7 @@ CASES = [
     ("", "limits { output 1GiB }", "neither", "captured output 1GiB"),
     ("limits { output 1MiB kill }", "limits { output 1MiB }", "wider", "output kill"),
     ("", "isolation gvisor", "narrower", "weaker than gvisor"),
+    ("", "terminal { allow clipboard }", "wider", "the clipboard"),
     ("", "accept emulation", "wider", "accept emulation"),
     ("", "accept weaker limits", "wider", "accept weaker limits"),
     ("", "accept weaker isolation", "wider", "accept weaker isolation"),
