@@ -28,7 +28,8 @@
 #include "compiler/policy/pattern.h"
 
 enum {
-    MAX_READONLY_PATHS = 4096,
+    MAX_MOUNTS = 4096,
+    MAX_GVISOR_MOUNTS = 200, /* runsc needs a descriptor below 256 for each */
     PROTECT_DEADLINE_MS = 60000
 };
 
@@ -196,11 +197,6 @@ static int find_targets(struct protection *protection, struct readonly_report *r
     if (protection->linked && visit_tree(protection, "", add_if_other_name, err) < 0)
         return -1;
     keep_outermost(&protection->targets);
-    if (protection->targets.count > MAX_READONLY_PATHS)
-        return error_coded(err, ERROR_CANNOT_ENFORCE,
-                           "'readonly workspace' matches %zu paths, more than the cap of %d; name "
-                           "the folders that hold them",
-                           protection->targets.count, MAX_READONLY_PATHS);
     return 0;
 }
 
@@ -219,33 +215,44 @@ static int bind_in_place(int dir, const char *path, bool is_read_only)
     return fd_take(&tree);
 }
 
-/* The targets are sorted, so a folder is pinned already exactly if the previous one lies in it. */
-static int pin_parents(const struct protection *protection, int layer)
+/* The targets are sorted, so a folder is listed already exactly if the previous one lies in it. */
+static string_list list_parents(const struct protection *protection)
 {
+    string_list parents = {0};
     const char *previous = "";
     LIST_EACH (target, protection->targets) {
         const char *path = target->path;
         for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
             const char *parent = arena_strndup(protection->arena, path, (size_t)(slash - path));
-            if (path_is_within(previous, parent))
-                continue;
-            AUTO_FD int pin = bind_in_place(layer, parent, false);
-            if (pin < 0)
-                return -1;
+            if (!path_is_within(previous, parent))
+                LIST_PUSH(protection->arena, parents, parent);
         }
         previous = path;
     }
-    return 0;
+    return parents;
 }
 
 static int mount_targets(const struct protection *protection, struct error *err)
 {
+    bool is_gvisor = protection->launch->plan->target.isolation == ISOLATION_GVISOR;
+    string_list parents = list_parents(protection);
+    size_t count = parents.count + protection->targets.count;
+    size_t cap = is_gvisor ? MAX_GVISOR_MOUNTS : MAX_MOUNTS;
+    if (count > cap)
+        return error_coded(err, ERROR_CANNOT_ENFORCE,
+                           "'readonly workspace' takes %zu mounts, more than this backend's cap of "
+                           "%zu; name the folders that hold its matches",
+                           count, cap);
     AUTO_FD int layer = bind_in_place(protection->workspace, ".", false);
-    if (layer < 0 || pin_parents(protection, layer) < 0)
-        return error_errno(err, "cannot pin the folders above the workspace's read-only paths");
+    if (layer < 0)
+        return error_errno(err, "cannot bind the workspace to enforce 'readonly workspace'");
+    LIST_EACH (parent, parents) {
+        AUTO_FD int pin = bind_in_place(layer, *parent, false);
+        if (pin < 0)
+            return error_errno(err, "cannot pin '%s' in the workspace", *parent);
+    }
     /* gVisor copies only the mounts that can be seen. */
-    bool hides_pins = protection->launch->plan->target.isolation != ISOLATION_GVISOR;
-    AUTO_FD int cover = hides_pins ? bind_in_place(layer, ".", false) : fd_take(&layer);
+    AUTO_FD int cover = is_gvisor ? fd_take(&layer) : bind_in_place(layer, ".", false);
     LIST_EACH (target, protection->targets) {
         AUTO_FD int mount = cover < 0 ? -1 : bind_in_place(cover, target->path, true);
         if (mount < 0)

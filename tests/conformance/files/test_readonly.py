@@ -154,3 +154,11 @@ def test_a_replay_restores_the_rules_from_the_snapshot(box, tree):
     assert result["stdout"] == "refused\n"
     replayed = box.sealcell("replay", result["task_id"])
     assert replayed.returncode == 0, replayed.stdout + replayed.stderr
+
+
+@with_mounts
+def test_too_many_matches_are_refused(box, tree):
+    for number in range(4097):
+        (tree / f"{number}.x").touch()
+    refusal = box.result(["true"], "--input", tree, *readonly("*.x"), status=125)
+    assert "takes 4097 mounts" in refusal["error"]["message"]
