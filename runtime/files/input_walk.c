@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 enum {
     CHUNK = 128 * 1024,
@@ -19,6 +20,7 @@ enum {
 void input_walk_begin(struct input_walk *walk, struct input_rules rules)
 {
     walk->chunk = arena_alloc(&walk->arena, CHUNK);
+    walk->denied_paths = rules.denied;
     LIST_EACH (path, *rules.denied) {
         struct stat status;
         if (stat(*path, &status) == 0)
@@ -57,6 +59,9 @@ static int check_interrupt(const struct input_walk *walk)
 
 static bool is_denied_on_host(const struct input_walk *walk, const struct stat *status)
 {
+    LIST_EACH (path, walk->denied_inside)
+        if (path_is_within(walk->path, *path))
+            return true;
     LIST_EACH (id, walk->denied)
         if (id->device == status->st_dev && id->inode == status->st_ino)
             return true;
@@ -138,6 +143,11 @@ static int walk_root(struct input_walk *walk, int dir, int destination)
 
 int input_walk_host_dir(struct input_walk *walk, const char *path, int destination)
 {
+    LIST_EACH (denied, *walk->denied_paths) {
+        const char *rest = path_is_within(*denied, path) ? *denied + strlen(path) : "";
+        if (*rest)
+            LIST_PUSH(&walk->arena, walk->denied_inside, rest + (*rest == '/'));
+    }
     git_trees_open_on_host(&walk->git, path);
     AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return walk_root(walk, dir, destination);

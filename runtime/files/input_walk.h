@@ -52,7 +52,9 @@ struct input_walk {
     int interrupt;
 
     struct arena arena;
-    LIST(struct file_id) denied;
+    const string_list *denied_paths;
+    string_list denied_inside;   /* from the root, since the host may replace one during the walk */
+    LIST(struct file_id) denied; /* for their other names */
     struct git_trees git;
     struct path_filter filter;
     int root;

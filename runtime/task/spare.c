@@ -89,6 +89,9 @@ static bool has_current_image(const struct task *task)
 
 bool spare_fits(const struct task *task, const struct request *request)
 {
+    /* A spare's read-only parts were chosen while its workspace was empty. */
+    if (task->plan->readonly_patterns.count > 0 && inputs_exist(&request->inputs))
+        return false;
     return request_suits_spare(request) && has_shape(task, request) &&
            plan_matches_path_fingerprint(task->plan, task->path_fingerprint) &&
            (!task->plan->policy->image || has_current_image(task));

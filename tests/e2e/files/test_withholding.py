@@ -1,11 +1,13 @@
 """Files that are kept from a task: in a folder, an archive, a checkpoint and a recording."""
 
+import contextlib
 import json
 import os
 import random
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 from conftest import BUILD, ROOT
@@ -169,6 +171,21 @@ def test_a_file_that_the_host_saves_by_rename_stays_hidden(rig, options, rule):
         assert task.stdout.readline() == "\n", task.stderr.read()
         host_shell(rig.project, f"sed -i s/$/2/ {name}")
         assert task.communicate("\n")[0] == "CANARY f\n" * 2
+
+
+def test_a_file_that_the_host_saves_while_the_input_is_copied_stays_hidden(rig):
+    (rig.project / "early").write_bytes(bytes(30 << 20))
+    secret, draft = rig.project / "secret", rig.caller.folder / "draft"
+    options = ("--input", rig.project, *rules(f'deny "{secret}"'))
+    with rig.start("cat secret /input/secret || true", *options) as task:
+        with contextlib.ExitStack() as kept_open:  # so that no inode number comes again
+            for _ in range(500):
+                if task.poll() is None:
+                    draft.write_text("CANARY")
+                    kept_open.enter_context(draft.open())
+                    draft.rename(secret)
+                    time.sleep(0.005)
+        assert (task.communicate()[0], task.returncode) == ("", 0)
 
 
 def test_without_room_for_a_copy_the_original_is_not_shown(root):

@@ -64,6 +64,15 @@ def test_a_spare_is_not_used_once_a_path_of_its_policy_means_another_file(rig):
     host.wait_until(lambda: rig.records("sandbox", reason="outdated"), "the spare's record")
 
 
+def test_a_requests_files_are_read_only_though_a_spare_is_ready(rig):
+    policy = rig.policy("locked", 'filesystem { readonly workspace "*.lock" }')
+    [client] = rig.serve({"a": {"policies": {"default": policy}}})
+    await_spares(client, 2)
+    files = [{"path": "a.lock", "content": "old"}]
+    result = client.run("sh", "-c", "echo new > a.lock; cat a.lock", input_files=files)
+    assert result["stdout"] == "old"
+
+
 def test_a_spare_is_not_used_once_its_images_name_means_another(rig, tmp_path):
     def import_image(text):
         (tmp_path / "note").write_text(text)
