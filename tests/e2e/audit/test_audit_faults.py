@@ -321,7 +321,8 @@ def ends(rig):
 def test_a_cell_keeps_its_limits_while_it_waits_for_the_log(rig, served):
     gate = rig.gates / "spin"
     spin = f"until [ -e {gate} ]; do sleep 0.02; done; timeout 20 sh -c 'while :; do :; done'"
-    served.run_in("c", "sh", "-c", f"({spin}) >/dev/null 2>&1 &")
+    # Without the last command, sh would execute `timeout` and seem to have been killed.
+    served.run_in("c", "sh", "-c", f"({spin}; :) >/dev/null 2>&1 &")
     [worker] = rig.pids("sealcell-worker")
     with held_log(rig.sealcell.state):
         served.send("POST", "/v1/cells/c/exec", {"command": ["true"]})
