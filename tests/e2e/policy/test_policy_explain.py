@@ -123,6 +123,19 @@ def test_it_answers_where_a_socket_would_kill_it(sealcell, profile):
     assert (result.returncode, result.stdout[:8]) == (0, "allowed:"), result.stderr
 
 
+@pytest.mark.parametrize(
+    "rule, query",
+    [
+        ('deny workspace "**/*.crt"', 'read "/workspace/a/b.crt"'),
+        ('readonly workspace ".git/hooks"', 'write "/workspace/.git/hooks/update"'),
+    ],
+)
+def test_an_expectation_follows_the_workspace_rules(sealcell, rule, query):
+    check = ("policy", "check", "medium", "--with", f"expect deny {query}")
+    assert sealcell(*check).returncode == 1
+    assert sealcell(*check, "--with", f"filesystem {{ {rule} }}").returncode == 0
+
+
 def test_expectations_are_inherited_and_leave_the_digest_alone(sealcell, policy):
     def check(*texts):
         options = [word for text in texts for word in ("--with", text)]
