@@ -26,7 +26,7 @@ static const struct command_rule *find_command_deny(const rule_index *denies,
     const char *keys[] = {rule->program, path_basename(rule->program)};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         rule_index found = rule_index_find(denies, keys[i]);
-        const struct command_rule *deny = found.count ? found.items->rule : NULL;
+        const struct command_rule *deny = found.items && found.count ? found.items->rule : NULL;
         if (deny && deny != rule && can_blame(rule->span, deny->span))
             return deny;
     }
