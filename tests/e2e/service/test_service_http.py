@@ -124,6 +124,8 @@ def test_a_client_that_hangs_up_leaks_nothing(rig):
     for leaver in reversed(leavers):
         leaver.close()
 
+    # Waiting with ?wait=true could come before the hang-up, and would keep the task alive.
+    host.wait_until(lambda: client.ok("GET", "/v1/tasks/running").get("reason"), "the task's end")
     assert client.ok("GET", "/v1/tasks/running?wait=true")["reason"] == "cancelled"
     assert client.ok("GET", "/v1/tasks/queued")["state"] == "refused"
     assert client.ok("GET", "/v1/tasks/detached")["state"] == "running"
