@@ -1,7 +1,6 @@
 #include "runtime/service/server.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -17,6 +16,7 @@
 #include "base/text.h"
 #include "runtime/service/listeners.h"
 #include "runtime/service/notify.h"
+#include "runtime/service/server_settings.h"
 #include "runtime/service/service_log.h"
 #include "runtime/service/spool.h"
 #include "runtime/service/worker.h"
@@ -30,137 +30,12 @@ enum {
     COMMIT_RETRY_MS = 1000
 };
 
-struct server {
-    struct arena *arena;
-    const struct service_options *options;
-    const char *state_dir, *notify_address;
-    struct service_config config;
-    struct backend_host *host;
-    struct listeners listeners;
-    int signals, control;
-    pid_t frontend, sweeper, committer, checker; /* 0 once reaped */
-    int frontend_status;
-    uint64_t next_sweep, next_commit;
-
-    json_t *records;                  /* that the log does not have yet; see service_log.h */
-    size_t committing;                /* how many of them the committer has */
-    bool frontend_waits;              /* until the log has its refusals */
-    bool commit_failed, check_failed; /* the last time; so each fault is said once */
-};
-
-PRINTF(2) static void say(const struct server *server, const char *format, ...)
-{
-    AUTO_BUFFER struct buffer line = {0};
-    va_list args;
-    va_start(args, format);
-    buffer_vprintf(&line, format, args);
-    va_end(args);
-    server->options->say(buffer_text(&line));
-}
-
-static json_t *describe_config(const struct service_config *config)
-{
-    return json_pack("{s:s?, s:o, s:O*, s:o*}", "config_sha256",
-                     *config->sha256 ? config->sha256 : NULL, "settings", config_describe(config),
-                     "stale", json_object_size(config->stale) > 0 ? config->stale : NULL,
-                     "settings_error",
-                     config->settings_error ? json_message(config->settings_error) : NULL);
-}
-
-static int read_config(const struct server *server, struct service_config *out, struct error *err)
-{
-    const struct service_options *options = server->options;
-    const char *const own_files[] = {options->config, options->socket, options->key};
-    string_list given = {0};
-    AUTO_ARENA struct arena arena = {0};
-    for (size_t i = 0; i < COUNT_OF(own_files); i++)
-        if (own_files[i])
-            LIST_PUSH(&arena, given, own_files[i]);
-    const struct service_config *previous = out == &server->config ? NULL : &server->config;
-    return options->config ? config_read(options->config, given, previous, out, err)
-                           : config_make_up(&options->sole, given, previous, out, err);
-}
-
-static int open_certificate(const struct server *server, struct ipc_msg *files, struct error *err)
-{
-    const char *paths[] = {server->options->certificate, server->options->key};
-    for (size_t i = 0; i < COUNT_OF(paths) && paths[0]; i++)
-        if ((files->fds[i] = open(paths[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
-            return error_errno(err, "cannot read %s", paths[i]);
-    return 0;
-}
-
-/*
- * A frontend that missed either would serve in the clear, or honour old tokens; so it is stopped.
- */
-static void instruct_frontend(const struct server *server, const struct ipc_msg *certificate)
-{
-    int control = server->control;
-    if ((certificate->fds[0] >= 0 &&
-         ipc_msg_send(control, IPC_MSG_CERTIFICATE, NULL, 0, certificate->fds) < 0) ||
-        ipc_msg_send_json(control, IPC_MSG_SETTINGS, json_incref(server->config.settings), NULL) <
-            0) {
-        say(server, "cannot send the settings to " FRONTEND_PROGRAM ": %s", strerror(errno));
-        shutdown(control, SHUT_WR);
-    }
-}
-
-/* Returns whether there was anything to say. */
-static bool say_what_is_stale(const struct server *server)
-{
-    const struct service_config *config = &server->config;
-    const char *name;
-    const json_t *why;
-    json_object_foreach (config->stale, name, why)
-        say(server, "tenant %s %s: %s", name,
-            config_tenant(config, name) ? "keeps its old policies and quotas" : "is left out",
-            json_string_value(why));
-    if (config->settings_error)
-        say(server, "the service's own settings have a fault: %s", config->settings_error);
-    return config->settings_error || json_object_size(config->stale) > 0;
-}
-
-/*
- * Only a file that cannot be read as a whole stops it, so that a removed token is refused whatever
- * else is wrong. Running tasks keep the policies that they began with, since each worker has a
- * copy.
- */
-static void reload(struct server *server)
-{
-    AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
-    struct service_config next;
-    struct error err;
-    if (read_config(server, &next, &err) < 0) {
-        config_free(&next);
-        service_log_add_event(server->records, "reload_failed",
-                              json_pack("{s:o}", "message", json_message(err.message)));
-        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
-        say(server, "the reload failed, so nothing has changed: %s", err.message);
-        return;
-    }
-    config_free(&server->config);
-    server->config = next;
-    server->next_sweep = 0;
-    json_t *fields = describe_config(&next);
-    bool is_partial = say_what_is_stale(server);
-    if (open_certificate(server, &certificate, &err) < 0) {
-        ipc_msg_free(&certificate);
-        json_object_set_new(fields, "certificate_error", json_message(err.message));
-        say(server, "the old certificate stays: %s", err.message);
-        is_partial = true;
-    }
-    if (is_partial)
-        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
-    service_log_add_event(server->records, "reloaded", fields);
-    instruct_frontend(server, &certificate);
-}
-
 static int spawn_frontend(struct server *server, struct error *err)
 {
     const char *program = spawn_find_helper(server->arena, FRONTEND_PROGRAM, err);
     AUTO_FD int theirs = -1;
     AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
-    if (!program || open_certificate(server, &certificate, err) < 0)
+    if (!program || server_open_certificate(server, &certificate, err) < 0)
         return -1;
     if (fd_socket_pair(SOCK_SEQPACKET, &server->control, &theirs) < 0)
         return error_errno(err, "cannot make the channel to " FRONTEND_PROGRAM);
@@ -171,7 +46,7 @@ static int spawn_frontend(struct server *server, struct error *err)
     if (frontend < 0)
         return -1;
     server->frontend = frontend;
-    instruct_frontend(server, &certificate);
+    server_instruct_frontend(server, &certificate);
     return 0;
 }
 
@@ -235,7 +110,7 @@ static void start_commit(struct server *server)
     if (committer == 0) {
         if (service_log_commit(server->state_dir, server->records, &err) < 0 &&
             !server->commit_failed)
-            say(server, "the service's own records wait for the audit log: %s", err.message);
+            server_say(server, "the service's own records wait for the audit log: %s", err.message);
         _exit(json_array_size(server->records) > 0);
     }
     server->committer = MAX(committer, 0);
@@ -256,7 +131,7 @@ static void end_commit(struct server *server, bool is_in_log)
 static void end_check(struct server *server, bool can_record)
 {
     if (can_record && server->check_failed)
-        say(server, "tasks can be recorded again");
+        server_say(server, "tasks can be recorded again");
     server->checker = 0;
     server->check_failed = !can_record;
     ipc_msg_send_json(server->control, IPC_MSG_HEALTH, json_boolean(can_record), NULL);
@@ -269,12 +144,12 @@ static void start_check(struct server *server)
     if (checker == 0) {
         int result = service_log_check(server->state_dir, &err);
         if (result < 0 && !server->check_failed)
-            say(server, "tasks cannot be recorded: %s", err.message);
+            server_say(server, "tasks cannot be recorded: %s", err.message);
         _exit(result < 0);
     }
     if (checker < 0) {
         if (!server->check_failed)
-            say(server, "cannot check the audit log: %s", strerror(errno));
+            server_say(server, "cannot check the audit log: %s", strerror(errno));
         end_check(server, false);
     }
 }
@@ -310,7 +185,7 @@ static void on_signal(struct server *server, int signal)
     if (signal == SIGCHLD) {
         reap(server, WNOHANG);
     } else if (signal == SIGHUP) {
-        reload(server);
+        server_reload(server);
     } else if (signal == SIGTERM || signal == SIGINT) {
         notify_send(server->notify_address, "STOPPING=1");
         ipc_msg_send(server->control, IPC_MSG_CLOSE, NULL, 0, NULL);
@@ -320,9 +195,9 @@ static void on_signal(struct server *server, int signal)
 static void announce(const struct server *server)
 {
     const struct listeners *listeners = &server->listeners;
-    say(server, "serving on %s%s%s", listeners->path ? listeners->path : "",
-        listeners->path && listeners->address ? " and " : "",
-        listeners->address ? listeners->address : "");
+    server_say(server, "serving on %s%s%s", listeners->path ? listeners->path : "",
+               listeners->path && listeners->address ? " and " : "",
+               listeners->address ? listeners->address : "");
     notify_send(server->notify_address, "READY=1");
 }
 
@@ -344,7 +219,7 @@ static bool hear_frontend(struct server *server)
     else if (ipc_msg.kind == IPC_MSG_READY)
         announce(server);
     else if (ipc_msg.kind == IPC_MSG_SETTINGS)
-        say(server, "reloaded");
+        server_say(server, "reloaded");
     return true;
 }
 
@@ -396,8 +271,8 @@ static int recover(const struct server *server, struct error *err)
     for (size_t i = 0; i < json_array_size(results); i++) {
         const json_t *result = json_array_get(results, i);
         const char *failure = json_get_string(json_object_get(result, "error"), "message");
-        say(server, "recovery of %s: %s", json_get_string(result, "task_id"),
-            failure ? failure : json_get_string(result, "state"));
+        server_say(server, "recovery of %s: %s", json_get_string(result, "task_id"),
+                   failure ? failure : json_get_string(result, "state"));
     }
     return 0;
 }
@@ -420,10 +295,10 @@ static int open_up(struct server *server, struct error *err)
 {
     if (state_dir_prepare(server->arena, &server->state_dir, err) < 0 ||
         backend_make_room_for_children(server->arena, &server->host, err) < 0 ||
-        open_listeners(server, err) < 0 || read_config(server, &server->config, err) < 0 ||
+        open_listeners(server, err) < 0 || server_read_config(server, &server->config, err) < 0 ||
         recover(server, err) < 0 || watch_signals(server, err) < 0)
         return -1;
-    service_log_add_event(server->records, "started", describe_config(&server->config));
+    service_log_add_event(server->records, "started", server_describe_config(&server->config));
     return service_log_commit(server->state_dir, server->records, err);
 }
 
@@ -494,7 +369,7 @@ int server_check(struct arena *arena, const struct service_options *options, str
     if (checked.socket && access(checked.socket, F_OK) < 0)
         checked.socket = NULL;
     struct server server = {arena, &checked, .control = -1};
-    int result = read_config(&server, &server.config, err);
+    int result = server_read_config(&server, &server.config, err);
     if (result == 0 && options->certificate)
         result = check_certificate(&server, err);
     config_free(&server.config);

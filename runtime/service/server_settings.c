@@ -1,0 +1,116 @@
+#include "runtime/service/server_settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "runtime/service/service_log.h"
+
+void server_say(const struct server *server, const char *format, ...)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&line, format, args);
+    va_end(args);
+    server->options->say(buffer_text(&line));
+}
+
+json_t *server_describe_config(const struct service_config *config)
+{
+    return json_pack("{s:s?, s:o, s:O*, s:o*}", "config_sha256",
+                     *config->sha256 ? config->sha256 : NULL, "settings", config_describe(config),
+                     "stale", json_object_size(config->stale) > 0 ? config->stale : NULL,
+                     "settings_error",
+                     config->settings_error ? json_message(config->settings_error) : NULL);
+}
+
+int server_read_config(const struct server *server, struct service_config *out, struct error *err)
+{
+    const struct service_options *options = server->options;
+    const char *const own_files[] = {options->config, options->socket, options->key};
+    string_list given = {0};
+    AUTO_ARENA struct arena arena = {0};
+    for (size_t i = 0; i < COUNT_OF(own_files); i++)
+        if (own_files[i])
+            LIST_PUSH(&arena, given, own_files[i]);
+    const struct service_config *previous = out == &server->config ? NULL : &server->config;
+    return options->config ? config_read(options->config, given, previous, out, err)
+                           : config_make_up(&options->sole, given, previous, out, err);
+}
+
+int server_open_certificate(const struct server *server, struct ipc_msg *files, struct error *err)
+{
+    const char *paths[] = {server->options->certificate, server->options->key};
+    for (size_t i = 0; i < COUNT_OF(paths) && paths[0]; i++)
+        if ((files->fds[i] = open(paths[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
+            return error_errno(err, "cannot read %s", paths[i]);
+    return 0;
+}
+
+/*
+ * A frontend that missed either would serve in the clear, or honour old tokens; so it is stopped.
+ */
+void server_instruct_frontend(const struct server *server, const struct ipc_msg *certificate)
+{
+    int control = server->control;
+    if ((certificate->fds[0] >= 0 &&
+         ipc_msg_send(control, IPC_MSG_CERTIFICATE, NULL, 0, certificate->fds) < 0) ||
+        ipc_msg_send_json(control, IPC_MSG_SETTINGS, json_incref(server->config.settings), NULL) <
+            0) {
+        server_say(server, "cannot send the settings to " FRONTEND_PROGRAM ": %s", strerror(errno));
+        shutdown(control, SHUT_WR);
+    }
+}
+
+/* Returns whether there was anything to say. */
+static bool say_what_is_stale(const struct server *server)
+{
+    const struct service_config *config = &server->config;
+    const char *name;
+    const json_t *why;
+    json_object_foreach (config->stale, name, why)
+        server_say(server, "tenant %s %s: %s", name,
+                   config_tenant(config, name) ? "keeps its old policies and quotas"
+                                               : "is left out",
+                   json_string_value(why));
+    if (config->settings_error)
+        server_say(server, "the service's own settings have a fault: %s", config->settings_error);
+    return config->settings_error || json_object_size(config->stale) > 0;
+}
+
+/*
+ * Only a file that cannot be read as a whole stops it, so that a removed token is refused whatever
+ * else is wrong. Running tasks keep the policies that they began with, since each worker has a
+ * copy.
+ */
+void server_reload(struct server *server)
+{
+    AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
+    struct service_config next;
+    struct error err;
+    if (server_read_config(server, &next, &err) < 0) {
+        config_free(&next);
+        service_log_add_event(server->records, "reload_failed",
+                              json_pack("{s:o}", "message", json_message(err.message)));
+        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
+        server_say(server, "the reload failed, so nothing has changed: %s", err.message);
+        return;
+    }
+    config_free(&server->config);
+    server->config = next;
+    server->next_sweep = 0;
+    json_t *fields = server_describe_config(&next);
+    bool is_partial = say_what_is_stale(server);
+    if (server_open_certificate(server, &certificate, &err) < 0) {
+        ipc_msg_free(&certificate);
+        json_object_set_new(fields, "certificate_error", json_message(err.message));
+        server_say(server, "the old certificate stays: %s", err.message);
+        is_partial = true;
+    }
+    if (is_partial)
+        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
+    service_log_add_event(server->records, "reloaded", fields);
+    server_instruct_frontend(server, &certificate);
+}
