@@ -18,15 +18,18 @@ struct staging {
     bool changes_owner;
 };
 
-/* Files are made as the task's user: a tmpfs in its user namespace can hold no other owner. */
+void input_act_as_task(const struct workspace *workspace, bool as_task)
+{
+    int saved = errno;
+    setfsgid(as_task ? workspace->gid : getegid());
+    setfsuid(as_task ? workspace->uid : geteuid());
+    errno = saved;
+}
+
 static void act_as_task(const struct staging *staging, bool as_task)
 {
-    if (!staging->changes_owner)
-        return;
-    int saved = errno;
-    setfsgid(as_task ? staging->workspace->gid : getegid());
-    setfsuid(as_task ? staging->workspace->uid : geteuid());
-    errno = saved;
+    if (staging->changes_owner)
+        input_act_as_task(staging->workspace, as_task);
 }
 
 #define AS_TASK(staging, call)                                                                     \

@@ -40,3 +40,6 @@ struct staging_options {
  */
 int inputs_stage(const struct inputs *inputs, const struct workspace *workspace,
                  struct staging_options options, json_t **summary, struct error *err);
+
+/* Files are made as the task's user: a tmpfs in its user namespace can hold no other owner. */
+void input_act_as_task(const struct workspace *workspace, bool as_task);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/fsuid.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
@@ -143,16 +142,13 @@ static int complete_overlay(struct task *task, const struct workspace *place, st
     return manifest_apply(&workspace->base, &workspace->store.objects, place->dir, options, err);
 }
 
-/* Files are made as the task's user: a tmpfs in its user namespace can hold no other owner. */
 static int unpack(struct task *task, const struct workspace *place, struct error *err)
 {
     struct named_workspace *workspace = &task->outputs.named;
-    setfsgid(place->gid);
-    setfsuid(place->uid);
+    input_act_as_task(place, true);
     int result = manifest_apply(&workspace->base, &workspace->store.objects, place->dir,
                                 (struct apply_options){.interrupt = task->signals}, err);
-    setfsuid(geteuid());
-    setfsgid(getegid());
+    input_act_as_task(place, false);
     return result;
 }
 

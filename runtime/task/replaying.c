@@ -1,6 +1,5 @@
 #include "runtime/task/replaying.h"
 
-#include <sys/fsuid.h>
 #include <unistd.h>
 
 #include "runtime/replay/replay.h"
@@ -13,7 +12,6 @@ void replay_prepare(struct task *task)
                                                  replay->tape, .replays = true};
 }
 
-/* Files are made as the task's user: a tmpfs in its user namespace can hold no other owner. */
 int replay_stage(struct task *task, struct error *err)
 {
     struct replay *replay = task->request->replay;
@@ -23,10 +21,8 @@ int replay_stage(struct task *task, struct error *err)
         return 0;
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
         return -1;
-    setfsgid(workspace.gid);
-    setfsuid(workspace.uid);
+    input_act_as_task(&workspace, true);
     int result = replay_unpack_tree(replay, tree, workspace.dir, task->signals, err);
-    setfsuid(geteuid());
-    setfsgid(getegid());
+    input_act_as_task(&workspace, false);
     return result;
 }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
@@ -104,7 +103,6 @@ static void unmark_files_of_checkpoint(const struct task *task, struct git_trees
             git_trees_unmark_present(git, entry->path);
 }
 
-/* Files are made as the task's user: a tmpfs in its user namespace can hold no other owner. */
 int withholding_tell_git(struct task *task, struct error *err)
 {
     struct workspace workspace;
@@ -117,11 +115,9 @@ int withholding_tell_git(struct task *task, struct error *err)
     unmark_files_of_checkpoint(task, &git);
     LIST_EACH (withheld, task->withheld)
         withheld->is_tracked = git_trees_mark(&git, withheld->path);
-    setfsgid(workspace.gid);
-    setfsuid(workspace.uid);
+    input_act_as_task(&workspace, true);
     int result = git_trees_save(&git, err);
-    setfsuid(geteuid());
-    setfsgid(getegid());
+    input_act_as_task(&workspace, false);
     return result;
 }
 
