@@ -328,7 +328,6 @@ def test_health_fails_while_tasks_cannot_be_recorded_and_recovers(small, fault):
 
 
 def test_the_services_records_are_kept_until_the_log_takes_them(small):
-    host.wait_until(lambda: any("event" in r for r in small.records()), "the start's record")
     with contextlib.contextmanager(small.missing_key)():
         small.service.process.send_signal(signal.SIGHUP)  # reload() could pass over the next news
         small.service.await_news("wait for the audit log")
