@@ -6,10 +6,9 @@
 
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "compiler/explain/program.h"
 #include "compiler/plan/environment.h"
 #include "compiler/plan/guest.h"
-#include "compiler/policy/path_search.h"
-#include "compiler/policy/text.h"
 #include "runtime/task/task.h"
 
 enum {
@@ -55,61 +54,28 @@ static void name_denials(const json_t *denials, struct buffer *hint)
         buffer_puts(hint, "; if that is why it failed, 'sealcell policy compile' shows the rules");
 }
 
-/* A tool's bin folder is seldom enough: it needs the libraries beside it. */
-static const char *installation_of(struct arena *arena, const char *program, const char *home)
-{
-    static const char *const holders_of_secrets[] = {".cargo", ".local", ".config"};
-    const char *dir = path_parent(arena, program);
-    const char *name = path_basename(dir);
-    const char *above = path_parent(arena, dir);
-    if (text_equal(dir, home) || !dir[1] || text_equal(dir, ROOTFS_TMP))
-        return program;
-    if (text_equal(above, home) || !above[1] || text_equal(above, ROOTFS_TMP) ||
-        !(text_equal(name, "bin") || text_equal(name, "sbin") || text_equal(name, "shims")))
-        return dir;
-    for (size_t i = 0; i < COUNT_OF(holders_of_secrets); i++)
-        if (text_equal(path_basename(above), holders_of_secrets[i]))
-            return dir;
-    return above;
-}
-
 static bool advise_on_ungranted_program(const struct task *task, struct buffer *hint)
 {
-    struct arena *arena = task->arena;
-    const char *program = find_program(arena, getenv("PATH"), task->request->argv[0]);
+    const struct plan *plan = task->plan;
+    const char *program =
+        task->request->argv ? program_on_host(plan, task->request->argv[0]) : NULL;
     char file[PATH_MAX];
-    char dir[PATH_MAX];
-    if (task->plan->policy->image || !program || *program != '/' || access(program, X_OK) < 0 ||
-        !realpath(program, file) || !realpath(path_parent(arena, program), dir))
+    if (plan->policy->image || !program || !realpath(program, file))
         return false;
-    if (task->plan->target.image && path_is_within(file, "/usr")) {
-        if (task->outcome.exec_errno != ENOENT)
-            return false;
+    if (plan->target.image && path_is_within(file, "/usr") && task->outcome.exec_errno == ENOENT) {
         buffer_printf(hint,
                       "the guest's root lacks %s; add its package with: "
                       "sealcell guest build --package NAME",
                       program);
         return true;
     }
-    /* A link such as ~/.local/bin/tool needs a grant, and so does what it points to. */
-    const char *places[] = {path_join(arena, dir, path_basename(program)), file};
-    const char *home = caller_home(arena);
-    const char *granted = NULL;
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        if ((plan_rights_on(task->plan, places[i]) & RIGHT_EXEC) ||
-            (granted && path_is_within(places[i], granted)))
-            continue;
-        if (granted)
-            buffer_puts(hint, "; ");
-        else
-            buffer_printf(hint, "the policy does not grant %s; to run it, add: filesystem { ",
-                          program);
-        granted = installation_of(arena, places[i], home);
-        buffer_puts(hint, suggested_rule_text(arena, PATH_EXEC, granted));
-    }
-    if (granted)
-        buffer_puts(hint, " }");
-    return granted;
+    const char *rules = program_missing_rules(plan, program);
+    if (rules)
+        buffer_printf(
+            hint, "the policy does not grant %s%s; to run it, add: %s",
+            task->outcome.exec_errno && !plan_rights_on(plan, file) ? "" : "all that is needed by ",
+            program, rules);
+    return rules;
 }
 
 static void advise_on_exec_failure(const struct task *task, struct buffer *hint)
@@ -166,7 +132,8 @@ static void advise_on_failure(const struct task *task, struct buffer *hint)
             return;
         }
     }
-    if (outcome_exit_status(&task->outcome) == 0 || advise_on_refused_connection(task, hint))
+    if (outcome_exit_status(&task->outcome) == 0 || advise_on_refused_connection(task, hint) ||
+        advise_on_ungranted_program(task, hint))
         return;
     name_denials(task->report.denials, hint);
     point_to_denied_files(task, hint);
