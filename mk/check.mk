@@ -34,8 +34,8 @@ prepare = scripts/packages.sh install build $1 && echo "Building for $@" && \
 # $(call suite,NAME): pytest's arguments for one of the suites of tests/conftest.py.
 suite = --pytest -n $(TEST_JOBS) --suite $1 $(call tests_of,$1,tests/e2e tests/conformance)
 
-CHECKS := check check-sanitized check-slow check-clients check-browser check-gvisor check-microvm \
-	check-released check-fuzz check-install check-cluster check-hosts
+CHECKS := check check-sanitized check-slow check-clients check-programs check-browser check-gvisor \
+	check-microvm check-released check-fuzz check-install check-cluster check-hosts
 .PHONY: $(CHECKS) check-all
 
 check:
@@ -53,6 +53,10 @@ check-slow:
 check-clients:
 	+@$(call prepare,test clients,all mcp-sdk)
 	@$(RUN_TESTS) $(call suite,clients)
+
+check-programs:
+	+@$(call prepare,test programs $(if $(SAMPLE),,sweep),all sweep-packages)
+	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) $(call tests_of,programs,tests/programs)
 
 check-browser:
 	+@$(call prepare,test browser,all)

@@ -30,7 +30,7 @@ is_present() {
 
 missing() {
     for purpose; do
-        grep "^$purpose " "$list" | while read -r _ package evidence; do
+        grep "^$purpose " "$list" | while read -r _ package evidence _; do
             case $package in
             *PYTHON*) package=${package%PYTHON*}$(system_python)${package#*PYTHON} ;;
             esac
@@ -39,8 +39,7 @@ missing() {
     done | sort -u | paste -sd ' ' -
 }
 
-apt_as_root() {
-    set -- env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@"
+as_root() {
     if [ "$(id -u)" -eq 0 ]; then
         "$@"
     elif command -v sudo >/dev/null; then
@@ -50,12 +49,32 @@ apt_as_root() {
     fi
 }
 
+apt_as_root() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@"
+}
+
+# Debian starts a server when it is installed, and at each boot. The tests start their own.
+# A service that the machine already has is left alone.
+mask_services_of() {
+    command -v systemctl >/dev/null || return 0
+    for package; do
+        unit=$(awk -v name="$package" '!/^#/ && $2 == name && $4 { print $4; exit }' "$list")
+        [ -n "$unit" ] || continue
+        if ! systemctl is-enabled "$unit" 2>/dev/null | grep -qvx not-found; then
+            echo "Masking $unit. To use it: systemctl unmask $unit"
+            as_root systemctl mask "$unit"
+        fi
+    done
+}
+
 install_missing() {
     packages=$(missing "$@")
     [ -n "$packages" ] || return 0
     command -v apt-get >/dev/null ||
         fail "there is no apt-get here; install your distribution's match for: $packages"
     echo "Installing missing packages: $packages"
+    # shellcheck disable=SC2086
+    mask_services_of $packages
     # One broken source should not stop packages that the others hold.
     apt_as_root update || echo "apt-get update failed; trying the lists at hand" >&2
     # Asked again, because the name of Python's test suite may come from the fresh lists.

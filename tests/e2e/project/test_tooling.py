@@ -155,6 +155,22 @@ def test_only_the_missing_packages_of_a_purpose_are_installed(tmp_path, mock_too
     assert log.endswith(" install --yes --no-install-recommends absent\n")
 
 
+def test_a_new_servers_service_is_masked_before_it_is_installed(tmp_path, mock_tools):
+    script = shutil.copy(ROOT / "scripts/packages.sh", tmp_path)
+    (tmp_path / "packages.txt").write_text(
+        "wanted new file:/absent new.service\nwanted shared file:/absent known.service\n"
+        "wanted present command:sh present.service\nwanted plain file:/absent\n"
+    )
+    write_script(
+        tmp_path / "systemctl",
+        f"""case $* in "is-enabled known.service") echo enabled;; is-enabled*) echo not-found;;
+        *) echo "$*" >>{tmp_path}/apt.log;; esac""",
+    )
+    assert run(script, "install", "wanted", **mock_tools).returncode == 0
+    masked, _, installed = (tmp_path / "apt.log").read_text().splitlines()
+    assert masked == "mask new.service" and installed.endswith(" new plain shared")
+
+
 def test_plain_make_names_missing_packages_and_installs_nothing(tmp_path, mock_tools):
     made = run("make", "PKG_CONFIG=false", f"BUILD={tmp_path}/build", **mock_tools)
     assert made.returncode != 0
