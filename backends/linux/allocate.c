@@ -234,6 +234,7 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
         make_idmaps(host->arena, launch, err) < 0 || chown_pipes(launch, err) < 0)
         return -1;
     open_lower(host->arena, launch);
+    sandbox_choose_cgroup_view(sandbox);
     launch->starts_in_user_namespace = plan->target.namespaces && !plan->target.idmap;
     launch->workspace = plan->target.rootfs ? ROOTFS_WORKSPACE : launch->host_workspace;
     if (plan->monitor_mounts.count > 0)

@@ -51,7 +51,8 @@ static int make_group(struct cgroup *cgroup, const char *path, int version, stru
             json_pack("{s:s, s:s, s:s}", "kind", "cgroup", "name", path, "container", container),
             err) < 0)
         return -1;
-    if (mkdir(path, 0755) < 0)
+    /* The task reads its limits there, whatever the caller's umask. */
+    if (mkdir(path, 0755) < 0 || chmod(path, 0755) < 0)
         return error_errno(err, "cannot make the cgroup %s", path);
     __typeof__(*cgroup->groups) *group = &cgroup->groups[cgroup->count++];
     group->version = version;
@@ -109,12 +110,13 @@ int cgroup_create(struct cgroup *cgroup, const struct cgroup_layout *layout,
         for (enum cgroup_role earlier = 0; earlier < role && dir < 0; earlier++)
             if (text_equal(layout->parents[earlier], layout->parents[role]))
                 dir = cgroup->by_role[earlier];
+        const char *path = path_join(layout->arena, layout->parents[role], name);
         if (dir < 0)
-            dir = make_group(cgroup, path_join(layout->arena, layout->parents[role], name), version,
-                             ledger, err);
+            dir = make_group(cgroup, path, version, ledger, err);
         if (dir < 0)
             return -1;
         cgroup->by_role[role] = dir;
+        cgroup->path_by_role[role] = path;
         cgroup->version_by_role[role] = version;
         if (version == 2)
             cgroup->unified = dir;

@@ -219,6 +219,16 @@ static void assign_roles(const struct cgroup_search *search, struct cgroup_layou
     }
 }
 
+static void find_callers_groups(struct cgroup_search search, struct cgroup_layout *layout)
+{
+    search.named_parent = NULL;
+    for (size_t i = 0; i < COUNT_OF(layout->v1); i++) {
+        const char *name = i < CGROUP_ROLE_COUNT ? controllers[i].v1 : "cpuset";
+        layout->v1[i] = (struct v1_controller){name, find_parent(&search, name)};
+    }
+    layout->callers_unified = find_parent(&search, NULL);
+}
+
 int cgroup_layout_find(struct arena *arena, struct cgroup_layout *layout,
                        struct plan_target *target, struct error *err)
 {
@@ -242,6 +252,7 @@ int cgroup_layout_find(struct arena *arena, struct cgroup_layout *layout,
     if (unified && !own_group(&search, "memory"))
         find_delegated_parent(&search, layout, &problem);
     assign_roles(&search, layout, target);
+    find_callers_groups(search, layout);
     if (search.named_parent && !layout->parents[CGROUP_MEMORY]) {
         error_set(err, PARENT_VARIABLE " names %s, which cannot be used", search.named_parent);
         return error_remedy(err, "name a cgroup that you can write, with the memory controller and "

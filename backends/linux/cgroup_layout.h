@@ -3,12 +3,19 @@
 
 #include "compiler/plan/plan.h"
 
+struct v1_controller {
+    const char *name;
+    const char *callers_group; /* a folder; NULL where the controller is not mounted as v1 */
+};
+
 struct cgroup_layout {
     struct arena *arena;
     /* The folder to make the task's group in, or NULL. Roles may share one. */
     const char *parents[CGROUP_ROLE_COUNT];
     const char *unified; /* the v2 parent, with or without controllers, or NULL */
     const char *leaf;    /* where this process moved to, to free its group; may be NULL */
+    struct v1_controller v1[CGROUP_ROLE_COUNT + 1]; /* by role, and then cpuset */
+    const char *callers_unified;                    /* this process's v2 group, or NULL */
 };
 
 /*

@@ -142,7 +142,7 @@ static int use_landlock(const struct host_check *host_check, struct error *err)
     const struct plan nothing_granted = {.target = host_check->target};
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "cannot set no_new_privs");
-    if (landlock_enforce(&nothing_granted, NULL, NULL, err) < 0)
+    if (landlock_enforce(&nothing_granted, NULL, NULL, NULL, err) < 0)
         return -1;
     AUTO_FD int root = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return root < 0 ? 0 : error_set(err, "its rules have no effect");

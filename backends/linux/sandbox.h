@@ -41,6 +41,8 @@ struct sandbox {
 
 /* Makes what `launch` needs: identity, folders, cgroups, made-up files and idmaps. */
 int sandbox_allocate(struct sandbox *sandbox, struct error *err);
+/* Fills in the launch's `cgroup_view`, once the cgroups are made. */
+void sandbox_choose_cgroup_view(struct sandbox *sandbox);
 /* Returns a descriptor, or -1 with errno. */
 int sandbox_make_idmap(struct arena *arena, struct identity owner, struct identity task);
 void sandbox_close_idmaps(struct sandbox *sandbox);

@@ -120,6 +120,9 @@ static void limit_inside(const struct plan *plan, struct plan *inner)
         inner->survives_oom = plan->survives_oom;
     }
     plan_limits(inner, &unused);
+    /* Runtimes count the CPUs that they may run on. The jail enforces the share. */
+    if (plan->limits[LIMIT_CPUS].set)
+        inner->cpu_affinity = (unsigned)((plan->limits[LIMIT_CPUS].value + 999) / 1000);
     inner->enforcement.count = 0;
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         inner->limits[shown[i]] = plan->limits[shown[i]];

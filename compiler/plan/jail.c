@@ -161,6 +161,7 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .readonly_patterns = plan->readonly_patterns,
                           .input = plan->input,
                           .network = plan->network};
+    jail->guest_limits = plan->limits;
     add_task_mounts(plan, jail);
     add_monitor_mounts(plan, jail, needs, diags);
     if (jail->target.landlock_abi > 0)

@@ -6,6 +6,7 @@ static const char *const mount_kind_names[] = {
     [MOUNT_PIN] = "pin",       [MOUNT_OWN] = "own",         [MOUNT_PROC] = "proc",
     [MOUNT_DEVPTS] = "devpts", [MOUNT_FILE] = "file",       [MOUNT_SYMLINK] = "symlink",
     [MOUNT_DIR] = "folder",    [MOUNT_SCRATCH] = "scratch", [MOUNT_DEVICE] = "device",
+    [MOUNT_CGROUP] = "cgroup",
 };
 
 static json_t *rights_json(unsigned rights)

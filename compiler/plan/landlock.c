@@ -119,6 +119,9 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags)
     for (size_t i = 0; plan->target.rootfs && i < COUNT_OF(rootfs_rules); i++)
         LIST_PUSH(plan->arena, plan->landlock, rootfs_rules[i]);
     add_etc(plan);
+    if (plan->shows_limits && plan->target.rootfs)
+        LIST_PUSH(plan->arena, plan->landlock,
+                  {ROOTFS_CGROUP, .rights = RIGHT_READ, .is_dir = true});
     if (plan->network.bundle_path)
         LIST_PUSH(plan->arena, plan->landlock, {plan->network.bundle_path, .rights = RIGHT_READ});
     if (plan->input.path && plan->target.rootfs)

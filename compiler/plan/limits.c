@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
+#include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/remedy.h"
@@ -150,6 +151,22 @@ static void (*const lowerings[LIMIT_COUNT])(const struct limit_lowering *) = {
     [LIMIT_MEMORY] = lower_memory,        [LIMIT_PIDS] = lower_pids,
     [LIMIT_OUTPUT] = lower_to_supervisor,
 };
+
+static bool overlaps_cgroups(const char *path)
+{
+    return path_is_within(path, ROOTFS_CGROUP) || path_is_within(ROOTFS_CGROUP, path);
+}
+
+bool plan_can_show_limits(const struct plan *plan)
+{
+    LIST_EACH (grant, plan->grants)
+        if (overlaps_cgroups(grant->path))
+            return false;
+    LIST_EACH (path, plan->withheld)
+        if (overlaps_cgroups(*path))
+            return false;
+    return true;
+}
 
 void plan_limits(struct plan *plan, struct diagnostics *diags)
 {

@@ -244,6 +244,8 @@ void plan_mounts(struct plan *plan, struct diagnostics *diags)
         add_network_files(plan, &ops);
     if (plan->input.path)
         add_input(plan, &ops, diags);
+    if (plan->shows_limits)
+        LIST_PUSH(plan->arena, ops, {MOUNT_CGROUP, ROOTFS_CGROUP, .is_dir = true});
     if (plan->policy->executor)
         plan_mount_executor(plan, &ops);
     if (plan->target.image)

@@ -154,6 +154,7 @@ void plan_access(struct plan *plan, struct diagnostics *diags)
     plan_readonly_workspace(plan, diags);
     if (target->guest)
         plan_guest_gaps(plan, diags);
+    plan->shows_limits = plan_can_show_limits(plan);
     if (target->rootfs)
         plan_mounts(plan, diags);
     plan_landlock(plan, diags);

@@ -21,6 +21,7 @@
 #define ROOTFS_INPUT "/input"
 #define ROOTFS_TMP "/tmp"
 #define ROOTFS_SHM "/dev/shm"
+#define ROOTFS_CGROUP "/sys/fs/cgroup"
 #define TASK_USER_NAME "sandbox"
 
 enum cgroup_role {
@@ -101,6 +102,7 @@ enum mount_kind {
     MOUNT_OWN, /* one of the task's writable places */
     MOUNT_PROC,
     MOUNT_DEVPTS,
+    MOUNT_CGROUP,  /* the task's own limits, read-only; the backend lays them out */
     MOUNT_SCRATCH, /* a small tmpfs, for a guest's monitor */
     MOUNT_DEVICE,  /* a node like `source` that anyone may open, for the same */
     MOUNT_FILE,    /* generated; the backend writes its text */
@@ -216,8 +218,10 @@ struct plan {
 
     LIST(struct cgroup_setting) cgroup;
     LIST(struct rlimit_setting) rlimits;
-    bool sampled[LIMIT_COUNT]; /* weakened: the supervisor measures it now and then */
-    unsigned cpu_affinity;     /* weakened: run on this many CPUs; 0 for all */
+    bool shows_limits;                /* the task can read them in ROOTFS_CGROUP */
+    const struct limit *guest_limits; /* in a jail: the task's, which are the ones to show */
+    bool sampled[LIMIT_COUNT];        /* weakened: the supervisor measures it now and then */
+    unsigned cpu_affinity;            /* weakened: run on this many CPUs; 0 for all */
 
     LIST(struct enforcement) enforcement;
     LIST(struct weakening) weakened;

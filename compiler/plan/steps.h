@@ -22,6 +22,8 @@ void plan_readonly_workspace(struct plan *plan, struct diagnostics *diags);
 void plan_network(struct plan *plan, struct diagnostics *diags);
 void plan_disk(struct plan *plan, struct diagnostics *diags);
 void plan_limits(struct plan *plan, struct diagnostics *diags);
+/* False where the policy has its own rule for the host's cgroups, which then decides. */
+bool plan_can_show_limits(const struct plan *plan);
 void plan_mounts(struct plan *plan, struct diagnostics *diags);
 void plan_landlock(struct plan *plan, struct diagnostics *diags);
 void plan_syscalls(struct plan *plan, struct diagnostics *diags);

@@ -116,6 +116,7 @@ static void move_limits(struct wire *wire, struct plan *plan)
         WIRE_NUMBER(wire, setting->limits_swap);
         wire->failed |= !setting->file || !setting->value;
     }
+    WIRE_NUMBER(wire, plan->cpu_affinity);
     WIRE_LIST(wire, plan->rlimits);
     LIST_EACH (setting, plan->rlimits) {
         WIRE_NUMBER(wire, setting->resource);

@@ -1,10 +1,13 @@
 /* Starts runsc, whose standard input becomes the agent's end of the mux. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "backends/guest/protocol/monitor.h"
@@ -34,6 +37,24 @@ static int put_agent_in_root(void)
     return mount(JAIL_AGENT_DIR, JAIL_TASK GVISOR_AGENT_DIR, NULL, MS_BIND | MS_REC, NULL);
 }
 
+/* runsc reads the host's MemTotal, and gVisor reports that in sysinfo and its own /proc/meminfo. */
+static int show_memory_limit(const struct limit *memory)
+{
+    struct sysinfo host;
+    if (sysinfo(&host) < 0)
+        return -1;
+    if (!memory->set || memory->value >= (uint64_t)host.totalram * host.mem_unit)
+        return 0;
+    AUTO_FD int file = open(JAIL_SCRATCH "/meminfo", O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
+    if (file < 0 || dprintf(file, "MemTotal: %" PRIu64 " kB\n", memory->value / 1024) < 0)
+        return -1;
+    /* Linux lets runsc mount a new /proc only while there is one with nothing covered. */
+    if (mkdir(JAIL_SCRATCH "/proc", 0700) < 0 ||
+        mount("/proc", JAIL_SCRATCH "/proc", NULL, MS_BIND, NULL) < 0)
+        return -1;
+    return mount(JAIL_SCRATCH "/meminfo", "/proc/meminfo", NULL, MS_BIND, NULL);
+}
+
 static _Noreturn void become_runsc(const struct monitor_start *start)
 {
     /* The network is gVisor's own loopback, and the jail has the cgroups. */
@@ -56,7 +77,8 @@ static _Noreturn void become_runsc(const struct monitor_start *start)
     sigemptyset(&none);
     if (dup2(start->mux, STDIN_FILENO) >= 0 && dup2(start->log, STDOUT_FILENO) >= 0 &&
         dup2(start->log, STDERR_FILENO) >= 0 && close_range(STDERR_FILENO + 1, ~0U, 0) == 0 &&
-        sigprocmask(SIG_SETMASK, &none, NULL) == 0 && put_agent_in_root() == 0)
+        sigprocmask(SIG_SETMASK, &none, NULL) == 0 && put_agent_in_root() == 0 &&
+        show_memory_limit(&start->task->plan->limits[LIMIT_MEMORY]) == 0)
         execve(JAIL_RUNSC, (char *const *)words, (char *const *)variables);
     dprintf(STDERR_FILENO, "cannot start runsc: %m\n");
     _exit(1);

@@ -14,6 +14,7 @@ struct cgroup {
     size_t count;
     int by_role[CGROUP_ROLE_COUNT]; /* a folder from `groups`, or -1 */
     int version_by_role[CGROUP_ROLE_COUNT];
+    const char *path_by_role[CGROUP_ROLE_COUNT];
     int unified;     /* the v2 folder, or -1 */
     int kill_switch; /* cgroup.kill, or else pids.max; -1 where there is neither */
     const char *kill_word;

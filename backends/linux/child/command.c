@@ -38,9 +38,14 @@ int launch_wait_at_gate(const struct launch *launch, struct error *err)
 
 static int join_cgroup(const struct launch *launch, struct error *err)
 {
-    if (!launch->plan->target.namespaces &&
-        cgroup_finish_joining(&launch->cgroup, launch->joining) < 0)
+    const struct plan *plan = launch->plan;
+    if (plan->target.namespaces)
+        return 0;
+    if (cgroup_finish_joining(&launch->cgroup, launch->joining) < 0)
         return error_errno(err, "cannot join the task's cgroup");
+    /* Runtimes append the path in /proc/self/cgroup to /sys/fs/cgroup, so it must be "/". */
+    if (plan->target.rootfs && plan->shows_limits && unshare(CLONE_NEWCGROUP) < 0)
+        return error_errno(err, "cannot make the task's cgroup namespace");
     return 0;
 }
 
@@ -172,7 +177,8 @@ static int confine(const struct launch *launch, int terminal, struct command_out
     if (join_cgroup(launch, err) < 0 || become_foreground_job(terminal, err) < 0 ||
         pass_oom_score(launch->plan, err) < 0 || set_limits(launch->plan, err) < 0 ||
         drop_privileges(launch, err) < 0 ||
-        landlock_enforce(launch->plan, launch->workspace, launch->tmp, err) < 0 ||
+        landlock_enforce(launch->plan, launch->workspace, launch->tmp,
+                         &launch->cgroup_view.host_paths, err) < 0 ||
         launch_wait_at_gate(launch, err) < 0 || enter_working_dir(launch, err) < 0 ||
         restore_signals(launch, err) < 0 || load_seccomp(launch, outcome) < 0)
         return -1;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <sys/stat.h>
 
 #include "base/fs/fd.h"
 
@@ -15,8 +16,24 @@ static uint64_t access_for(const struct landlock_rule *rule)
     return rule->is_dir ? access : access & FS_FOR_FILES;
 }
 
+/* A task with mounts has a rule for its own /sys/fs/cgroup instead. */
+static int allow_own_cgroups(int ruleset, int abi, const string_list *paths)
+{
+    LIST_EACH (path, *paths) {
+        AUTO_FD int fd = open(*path, O_PATH | O_CLOEXEC);
+        struct stat status;
+        if (fd < 0 || fstat(fd, &status) < 0)
+            continue;
+        const struct landlock_rule rule = {.rights = RIGHT_LIST | RIGHT_READ,
+                                           .is_dir = S_ISDIR(status.st_mode)};
+        if (landlock_ruleset_allow(ruleset, abi, fd, access_for(&rule)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int landlock_enforce(const struct plan *plan, const char *workspace, const char *tmp,
-                     struct error *err)
+                     const string_list *cgroup_paths, struct error *err)
 {
     int abi = plan->target.landlock_abi;
     if (abi == 0)
@@ -33,6 +50,9 @@ int landlock_enforce(const struct plan *plan, const char *workspace, const char 
         if (fd < 0 || landlock_ruleset_allow(ruleset, abi, fd, access_for(rule)) < 0)
             return error_errno(err, "cannot grant %s to the task", path);
     }
+    if (plan->shows_limits && !plan->target.rootfs &&
+        allow_own_cgroups(ruleset, abi, cgroup_paths) < 0)
+        return error_errno(err, "cannot let the task read its cgroups");
     if (landlock_ruleset_enforce(ruleset) < 0)
         return error_errno(err, "cannot apply the Landlock rules");
     return 0;

@@ -6,4 +6,4 @@
 
 /* Cannot be undone. `workspace` and `tmp` are those directories' paths as the task sees them. */
 int landlock_enforce(const struct plan *plan, const char *workspace, const char *tmp,
-                     struct error *err);
+                     const string_list *cgroup_paths, struct error *err);

@@ -9,6 +9,7 @@
 
 #include "backends/backend.h"
 #include "backends/linux/child/cgroup_join.h"
+#include "backends/linux/child/cgroup_view.h"
 #include "backends/linux/child/channel.h"
 #include "backends/linux/child/explain.h"
 #include "backends/linux/child/privileges.h"
@@ -19,6 +20,7 @@ struct launch {
     struct identity identity; /* on the host */
     struct cgroup cgroup;
     struct cgroup_joining joining;
+    struct cgroup_view cgroup_view;
 
     /* With CAP_SYS_ADMIN, init mounts as root and enters its user namespace afterwards. */
     bool starts_in_user_namespace;

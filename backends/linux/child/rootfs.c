@@ -266,6 +266,8 @@ static int apply_other(const struct rootfs *rootfs, const struct mount_op *op)
     case MOUNT_DEVPTS:
     case MOUNT_SCRATCH:
         return apply_kernel_filesystem(rootfs, op);
+    case MOUNT_CGROUP:
+        return cgroup_view_mount(&rootfs->launch->cgroup_view, rootfs->root, op->target + 1);
     case MOUNT_DEVICE:
         return apply_device(rootfs, op);
     case MOUNT_COVER:

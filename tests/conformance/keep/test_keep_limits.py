@@ -1,0 +1,76 @@
+"""A task can read its own limits where runtimes look for them, and no other group's."""
+
+import os
+import shutil
+
+import pytest
+from support.backends import unless, where
+from support.box import SYSTEM_PATH, grant
+from support.probe import attempt, probe
+
+MIB = 1 << 20
+LIMITS = ("--memory", "192MiB", "--cpus", "1", "--pids", "100")
+with_mounts = where(lambda backend: backend.mount_view)
+
+
+def read_limits():
+    def first(*names):
+        paths = [f"/sys/fs/cgroup/{name}" for name in names]
+        return next((open(path).read().split()[0] for path in paths if os.path.exists(path)), None)
+
+    return {
+        "memory": first("memory.max", "memory/memory.limit_in_bytes"),
+        "pids": first("pids.max", "pids/pids.max"),
+        "quota": first("cpu.max", "cpu/cpu.cfs_quota_us"),
+        "cpus": len(os.sched_getaffinity(0)),
+    }
+
+
+@with_mounts
+def test_the_limits_are_in_the_cgroup_files_whatever_the_umask(box):
+    seen = box.ask(probe(read_limits), *LIMITS, umask=0o077)
+    assert seen["memory"] == str(192 * MIB)
+    assert seen["pids"] in ("100", "101")  # init may be one of them
+    assert seen["cpus"] == 1 if box.backend.monitor else seen["quota"] == "100000"
+
+
+def survey_cgroups():
+    folders, opened, members = [], [], set()
+    for folder, _, names in os.walk("/sys/fs/cgroup"):
+        folders.append(os.path.relpath(folder, "/sys/fs/cgroup"))
+        for path in (os.path.join(folder, name) for name in names):
+            if attempt(lambda: os.close(os.open(path, os.O_WRONLY))) == "ok":
+                opened.append(path)
+            if path.endswith("/cgroup.procs"):
+                members.update(map(int, open(path)))
+    is_read_only = all(os.statvfs(f"/sys/fs/cgroup/{x}").f_flag & os.ST_RDONLY for x in folders)
+    return folders, opened, sorted(members - {1, os.getpid()}), is_read_only
+
+
+@with_mounts
+def test_no_other_group_shows_and_nothing_can_be_written(box):
+    folders, opened, strangers, is_read_only = box.ask(probe(survey_cgroups))
+    assert "." in folders and set(folders) <= {".", "memory", "pids", "cpu", "cpuacct", "cpuset"}
+    assert (opened, strangers) == ([], [])
+    assert is_read_only or box.backend.name == "gvisor"  # there, the jail's mount is
+
+
+@with_mounts
+def test_a_policy_can_deny_them(box):
+    seen = box.ask(probe(read_limits), *grant("deny", "/sys/fs/cgroup"))
+    assert seen["memory"] is None
+
+
+RUNTIMES = {
+    "java": (["-XX:+PrintFlagsFinal", "-version"], f"MaxHeapSize = {96 * MIB} "),
+    "node": (["-p", "process.constrainedMemory() + ' bytes'"], f"{192 * MIB} bytes"),
+}
+
+
+@unless("own root")
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_runtime_sizes_itself_to_the_limit(box, runtime):
+    if not shutil.which(runtime, path=SYSTEM_PATH):
+        pytest.skip(f"{runtime} is not installed")
+    arguments, expected = RUNTIMES[runtime]
+    assert expected in " ".join(box.output([runtime, *arguments], *LIMITS).split())
