@@ -32,11 +32,29 @@ static int make_own_dir(int places, const char *name, struct identity owner)
     return owner.uid == geteuid() ? 0 : fchownat(places, name, owner.uid, owner.gid, 0);
 }
 
+/* A task with mounts gets these from its list of mounts. */
+static int make_home_links(const struct launch *launch, int places)
+{
+    struct arena *arena = launch->plan->arena;
+    LIST_EACH (link, launch->plan->home.links) {
+        const char *path = path_join(arena, "tmp", link->path);
+        for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+            const char *dir = arena_strndup(arena, path, (size_t)(slash - path));
+            if (make_own_dir(places, dir, launch->identity) < 0 && errno != EEXIST)
+                return -1;
+        }
+        if (symlinkat(link->target, places, path) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int make_places(const struct launch *launch, int places)
 {
     bool is_image = launch->plan->disk == DISK_IMAGE;
     if (places < 0 || make_own_dir(places, "workspace", launch->identity) < 0 ||
-        make_own_dir(places, "tmp", launch->identity) < 0)
+        make_own_dir(places, "tmp", launch->identity) < 0 ||
+        (!launch->plan->target.rootfs && make_home_links(launch, places) < 0))
         return -1;
     return is_image ? make_own_dir(places, "shm", launch->identity) : 0;
 }
@@ -103,7 +121,7 @@ static void make_up_files(struct arena *arena, struct launch *launch)
         uname(&host);
     const struct made_up_file files[] = {
         {"/etc/passwd", arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n", TASK_USER_NAME,
-                                     seen.uid, seen.gid, ROOTFS_TMP)},
+                                     seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP))},
         {"/etc/group", arena_printf(arena, "%s:x:%u:\n", TASK_USER_NAME, seen.gid)},
         {"/etc/hosts", arena_printf(arena,
                                     "127.0.0.1 localhost\n::1 localhost\n"

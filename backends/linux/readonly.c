@@ -238,6 +238,8 @@ static int mount_targets(const struct protection *protection, struct error *err)
     string_list parents = list_parents(protection);
     size_t count = parents.count + protection->targets.count;
     size_t cap = is_gvisor ? MAX_GVISOR_MOUNTS : MAX_MOUNTS;
+    if (protection->launch->plan->workspace_also_at)
+        count *= 2;
     if (count > cap)
         return error_coded(err, ERROR_CANNOT_ENFORCE,
                            "'readonly workspace' takes %zu mounts, more than this backend's cap of "
@@ -261,6 +263,23 @@ static int mount_targets(const struct protection *protection, struct error *err)
     return 0;
 }
 
+/* The workspace's second mount was made before these mounts, so it is covered with a copy. */
+static int repeat_mounts(const struct protection *protection, struct error *err)
+{
+    const struct launch *launch = protection->launch;
+    const char *again = launch->plan->workspace_also_at;
+    if (!again)
+        return 0;
+    AUTO_FD int root = open(path_parent(protection->arena, launch->workspace), O_PATH | O_CLOEXEC);
+    AUTO_FD int place = open_inside(root, again + 1, O_PATH);
+    AUTO_FD int tree =
+        open_tree(AT_FDCWD, launch->workspace, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+    if (place < 0 || tree < 0 ||
+        move_mount(tree, "", place, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+        return error_errno(err, "cannot enforce 'readonly workspace' at %s", again);
+    return 0;
+}
+
 static int protect(const struct sandbox *sandbox, struct readonly_report *report)
 {
     struct protection protection = {sandbox->host->arena, &sandbox->launch, sandbox->workspace};
@@ -272,9 +291,12 @@ static int protect(const struct sandbox *sandbox, struct readonly_report *report
         if (!text_equal(*pattern, "**"))
             continue;
         AUTO_FD int whole = bind_in_place(sandbox->workspace, ".", true);
-        return whole < 0 ? error_errno(err, "cannot make the workspace read-only") : 0;
+        return whole < 0 ? error_errno(err, "cannot make the workspace read-only")
+                         : repeat_mounts(&protection, err);
     }
-    return find_targets(&protection, report) < 0 ? -1 : mount_targets(&protection, err);
+    if (find_targets(&protection, report) < 0 || mount_targets(&protection, err) < 0)
+        return -1;
+    return repeat_mounts(&protection, err);
 }
 
 int readonly_hold_namespace(struct sandbox *sandbox, struct error *err)

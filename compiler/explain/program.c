@@ -54,7 +54,7 @@ static const char *installation_of(struct arena *arena, const char *program, con
 static bool can_run(const struct plan *plan, const char *resolved)
 {
     return (plan_rights_on(plan, resolved) & RIGHT_EXEC) ||
-           (plan->input.path && path_is_within(resolved, plan->input.path)) ||
+           (plan->input_origin && path_is_within(resolved, plan->input_origin)) ||
            (plan->target.image && plan_is_in_program_dir(resolved));
 }
 
@@ -78,11 +78,13 @@ static void need_name(struct program_needs *needs, const char *spelled, const ch
 {
     struct arena *arena = needs->arena;
     const struct plan *plan = needs->plan;
-    const char *dir = path_parent(arena, spelled);
+    const char *clean = path_clean_relative(arena, spelled + 1);
+    spelled = clean ? path_join(arena, "/", clean) : real;
     if (!can_run(plan, real))
         add_grant(needs, installation_of(arena, real, needs->home));
-    if (!text_equal(spelled, real) && path_clean_relative(arena, spelled + 1) &&
-        !plan_is_in_program_dir(spelled) && !query_walk(arena, plan, dir).exists)
+    if (!text_equal(spelled, real) && !plan_is_in_program_dir(spelled) &&
+        !plan_place_in_input(plan, real) &&
+        !query_walk(arena, plan, path_parent(arena, spelled)).exists)
         add_grant(needs, installation_of(arena, spelled, needs->home));
 }
 
@@ -156,7 +158,7 @@ static void follow(struct program_needs *needs, const char *path)
 const char *program_on_host(const struct plan *plan, const char *command)
 {
     if (*command != '/' && strchr(command, '/'))
-        return plan->input.path ? path_join(plan->arena, plan->input.path, command) : NULL;
+        return plan->input_origin ? path_join(plan->arena, plan->input_origin, command) : NULL;
     const char *found = find_program(plan->arena, plan_search_path(plan), command);
     return found ? found : find_program(plan->arena, getenv("PATH"), command);
 }
@@ -172,4 +174,38 @@ const char *program_missing_rules(const struct plan *plan, const char *program)
         buffer_printf(&rules, "%s%s", rules.length ? "; " : "",
                       suggested_rule_text(plan->arena, PATH_EXEC, *grant));
     return rules.length ? arena_printf(plan->arena, "filesystem { %s }", rules.data) : NULL;
+}
+
+const char *program_venv_rules(const struct plan *plan, bool any, const char **venv)
+{
+    static const char *const usual_names[] = {".venv", "venv"};
+    struct arena *arena = plan->arena;
+    const char *activated = getenv("VIRTUAL_ENV");
+    string_list venvs = {0};
+    if (activated && (any || plan_place_in_input(plan, activated)))
+        LIST_PUSH(arena, venvs, activated);
+    for (size_t i = 0; any && plan->input_origin && i < COUNT_OF(usual_names); i++)
+        LIST_PUSH(arena, venvs, path_join(arena, plan->input_origin, usual_names[i]));
+    LIST_EACH (each, venvs) {
+        const char *rules = program_missing_rules(plan, path_join(arena, *each, "bin/python"));
+        *venv = *each;
+        if (rules)
+            return rules;
+    }
+    return NULL;
+}
+
+int program_check_not_passed_over(const struct plan *plan, const char *command,
+                                  struct diagnostics *diags)
+{
+    if (!plan->input_origin || strchr(command, '/'))
+        return 0;
+    const char *program = find_program(plan->arena, plan_search_path(plan), command);
+    bool is_inputs = program && plan_place_in_input(plan, path_parent(plan->arena, program));
+    const char *rules = is_inputs ? program_missing_rules(plan, program) : NULL;
+    if (!rules)
+        return 0;
+    diagnostics_error(diags, (struct span){0}, "the policy does not grant all that %s needs",
+                      program);
+    return diagnostics_help(diags, "to run it, add: %s", rules);
 }

@@ -11,3 +11,11 @@ const char *program_on_host(const struct plan *plan, const char *command);
  * learn how the host is laid out.
  */
 const char *program_missing_rules(const struct plan *plan, const char *program);
+/*
+ * The same for the Python of a virtual environment. A search of PATH passes over one that is not
+ * granted, and finds the system's. With `any` false, only an activated one in the input counts.
+ */
+const char *program_venv_rules(const struct plan *plan, bool any, const char **venv);
+/* Refuses a command of the input's that the task would pass over in that way. */
+int program_check_not_passed_over(const struct plan *plan, const char *command,
+                                  struct diagnostics *diags);

@@ -16,7 +16,7 @@ static void find_mount(const struct plan *plan, struct lookup *lookup)
         if (!path_is_within(lookup->path, op->target))
             continue;
         lookup->exists = text_equal(lookup->path, op->target);
-        if (op->kind == MOUNT_SYMLINK && lookup->exists)
+        if ((op->kind == MOUNT_SYMLINK || op->kind == MOUNT_WORKSPACE) && lookup->exists)
             lookup->link = op->source;
         else if (op->kind != MOUNT_DIR && op->kind != MOUNT_PIN)
             lookup->mount = op;
@@ -29,7 +29,7 @@ static struct lookup look_at(struct arena *arena, const struct plan *plan, const
     find_mount(plan, &lookup);
     const struct mount_op *mount = lookup.mount;
     bool is_copy = plan->input.path && mount && text_equal(mount->target, ROOTFS_WORKSPACE);
-    if (path_is_within(path, "/proc") ||
+    if (path_is_within(path, "/proc") || lookup.link ||
         (plan->target.rootfs && !is_copy && !(mount && mount->kind == MOUNT_BIND)))
         return lookup;
     const char *on_host =

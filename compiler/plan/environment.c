@@ -30,9 +30,27 @@ static const char *system_search_path(const struct plan *plan)
     return search_path;
 }
 
-const char *plan_search_path(const struct plan *plan)
+static bool is_granted_to_run(const struct plan *plan, const char *path)
 {
-    bool grants_programs = false;
+    char resolved[PATH_MAX];
+    const struct grant *grant =
+        realpath(path, resolved) ? plan_grant_covering(plan, resolved) : NULL;
+    return grant && grant->rule && (grant->rights & RIGHT_EXEC);
+}
+
+/* Where the task finds a folder of the caller's to run programs from; NULL if it cannot. */
+static const char *folder_for_task(const struct plan *plan, const char *workspace, const char *path)
+{
+    const char *place = plan_place_in_input(plan, path);
+    /* A system folder stays the system's, even if the input holds it. */
+    if (place && !strstr(":" SYSTEM_PATH ":", arena_printf(plan->arena, ":%s:", path)))
+        return arena_printf(plan->arena, "%s%s", workspace, place);
+    return path && *path == '/' && is_granted_to_run(plan, path) ? path : NULL;
+}
+
+static const char *search_path_in(const struct plan *plan, const char *workspace)
+{
+    bool grants_programs = plan->input_origin;
     LIST_EACH (rule, plan->policy->paths)
         grants_programs |= rule->access == PATH_EXEC;
     LIST_EACH (rule, plan->policy->env) {
@@ -46,13 +64,16 @@ const char *plan_search_path(const struct plan *plan)
     AUTO_BUFFER struct buffer search_path = {0};
     string_list entries = absolute_entries(plan->arena, getenv("PATH"));
     LIST_EACH (entry, entries) {
-        char resolved[PATH_MAX];
-        const struct grant *grant =
-            realpath(*entry, resolved) ? plan_grant_covering(plan, resolved) : NULL;
-        if (grant && grant->rule && (grant->rights & RIGHT_EXEC))
-            buffer_printf(&search_path, "%s:", *entry);
+        const char *folder = folder_for_task(plan, workspace, *entry);
+        if (folder)
+            buffer_printf(&search_path, "%s:", folder);
     }
     return arena_printf(plan->arena, "%s%s", buffer_text(&search_path), system_search_path(plan));
+}
+
+const char *plan_search_path(const struct plan *plan)
+{
+    return search_path_in(plan, plan->input_origin);
 }
 
 /* The file at an absolute path, without links: the image's, unless the host's is granted there. */
@@ -107,46 +128,17 @@ static void set_network_variables(const struct plan *plan, json_t *variables)
         "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH");
 }
 
-/* A folder that a tool looks for in $HOME, and the variable that tells it to look elsewhere. */
-static const struct tool_folder {
-    const char *granted, *variable, *prefix, *value;
-    bool takes_downloads;
-} tool_folders[] = {
-    {"~/.rustup", "RUSTUP_HOME", "", "~/.rustup", false},
-    {"~/.gradle/caches/modules-2", "GRADLE_RO_DEP_CACHE", "", "~/.gradle/caches", false},
-    {"~/.cargo/registry", "CARGO_HOME", "", "~/.cargo", true},
-    {"~/go/pkg/mod", "GOMODCACHE", "", "~/go/pkg/mod", true},
-    {"~/.m2/repository", "MAVEN_OPTS", "-Dmaven.repo.local=", "~/.m2/repository", true},
-};
-
-static unsigned rights_if_named(const struct plan *plan, const char *path)
+/* Gradle has a setting of its own for a cache that it cannot write. */
+static void set_gradle_cache(const struct plan *plan, json_t *variables)
 {
-    char resolved[PATH_MAX];
     LIST_EACH (rule, plan->policy->paths) {
-        const char *whole = text_equal(rule->path, path) ? expand_home(plan->arena, path) : NULL;
-        if (whole && realpath(whole, resolved))
-            return plan_rights_on(plan, resolved);
-    }
-    return 0;
-}
-
-/*
- * The task's $HOME is not the caller's, so a tool would miss the folder that the policy grants it.
- * A read-only cache would fail every download, so a task with a network keeps a cache of its own.
- */
-static void set_tool_variables(const struct plan *plan, json_t *variables)
-{
-    for (size_t i = 0; i < COUNT_OF(tool_folders); i++) {
-        const struct tool_folder *folder = &tool_folders[i];
-        unsigned rights = rights_if_named(plan, folder->granted);
-        bool would_fail = folder->takes_downloads && plan->network.is_on && !(rights & RIGHT_WRITE);
-        if (!rights || would_fail || json_object_get(variables, folder->variable))
-            continue;
-        const char *path = expand_home(plan->arena, folder->value);
-        /* A list of options is split at spaces. */
-        if (!*folder->prefix || !strchr(path, ' '))
-            SET(variables, arena_printf(plan->arena, "%s%s", folder->prefix, path),
-                folder->variable);
+        const char *path = text_equal(rule->path, "~/.gradle/caches/modules-2")
+                               ? expand_home(plan->arena, rule->path)
+                               : NULL;
+        char resolved[PATH_MAX];
+        unsigned rights = path && realpath(path, resolved) ? plan_rights_on(plan, resolved) : 0;
+        if (rights && !(rights & RIGHT_WRITE))
+            SET(variables, path_parent(plan->arena, path), "GRADLE_RO_DEP_CACHE");
     }
 }
 
@@ -158,13 +150,15 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     if (plan->target.image)
         LIST_EACH (rule, plan->target.image->env)
             SET(variables, rule->value, rule->name);
-    SET(variables, plan_search_path(plan), "PATH");
-    SET(variables, tmp, "HOME", "TMPDIR");
+    SET(variables, search_path_in(plan, workspace), "PATH");
+    SET(variables, folder_for_task(plan, workspace, getenv("VIRTUAL_ENV")), "VIRTUAL_ENV");
+    SET(variables, plan_home_path(plan, tmp), "HOME");
+    SET(variables, tmp, "TMPDIR");
     SET(variables, workspace, "SEALCELL_WORKSPACE");
     SET(variables, plan->input.path && plan->target.rootfs ? ROOTFS_INPUT : plan->input.path,
         "SEALCELL_INPUT");
     SET(variables, TASK_USER_NAME, "USER", "LOGNAME");
-    set_tool_variables(plan, variables);
+    set_gradle_cache(plan, variables);
     LIST_EACH (rule, plan->policy->env)
         SET(variables, rule->value ? NULL : getenv(rule->name), rule->name);
     LIST_EACH (credential, plan->policy->credentials)

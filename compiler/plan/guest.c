@@ -78,14 +78,15 @@ json_t *plan_guest_json(const struct plan *plan)
 static struct mount_op as_the_guest_mounts(struct arena *arena, struct mount_op op)
 {
     op.idmap = NULL;
-    if (op.kind == MOUNT_OWN) {
+    const char *shared = op.kind == MOUNT_WORKSPACE ? op.source : op.target;
+    if (op.kind == MOUNT_OWN || op.kind == MOUNT_WORKSPACE) {
         op.kind = MOUNT_BIND;
         op.is_from_policy = true;
     }
     if (op.is_from_image)
         op.source = path_join(arena, GUEST_ROOT, op.target + 1);
     else if (op.is_from_policy && !(op.rights & RIGHT_DEVICE))
-        op.source = path_join(arena, GUEST_FUSE_MOUNT, op.target + 1);
+        op.source = path_join(arena, GUEST_FUSE_MOUNT, shared + 1);
     return op;
 }
 
@@ -140,6 +141,7 @@ const struct plan *plan_inside_guest(const struct plan *plan)
                    .seccomp_listener = target->seccomp_listener, .cache_dir = -1,
                    .image = target->image ? &guest_root : NULL},
         .disk = DISK_TMPFS,
+        .home.path = plan->home.path,
         .landlock = plan->landlock,
         .network = plan->network,
         .hides_streams = plan->hides_streams,

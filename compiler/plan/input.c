@@ -48,6 +48,7 @@ const struct plan *plan_replace_input(const struct plan *plan, const char *copy,
         return NULL;
     struct plan *out = arena_alloc(plan->arena, sizeof *out);
     *out = *base;
+    out->input_origin = plan->input_origin;
     copy = plan_can_show_input_copy(plan) ? copy : NULL;
     if (copy)
         out->input =

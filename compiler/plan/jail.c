@@ -160,6 +160,8 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .grants = plan->grants,
                           .readonly_patterns = plan->readonly_patterns,
                           .input = plan->input,
+                          .workspace_also_at = plan->workspace_also_at,
+                          .home = plan->home,
                           .network = plan->network};
     jail->guest_limits = plan->limits;
     add_task_mounts(plan, jail);

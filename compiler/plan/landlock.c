@@ -26,7 +26,7 @@ static bool holds_a_denial(const struct plan *plan, const char *path)
 /* Landlock cannot deny part of a granted tree, so grant everything around the denied part. */
 static int add_around_denials(struct plan *plan, struct landlock_rule rule)
 {
-    if (!plan_rights_on(plan, rule.path))
+    if (!plan_rights_on(plan, rule.path) || plan_workspace_covers(plan, rule.path))
         return 0;
     if (!holds_a_denial(plan, rule.path)) {
         LIST_PUSH(plan->arena, plan->landlock, rule);

@@ -246,9 +246,19 @@ void plan_mounts(struct plan *plan, struct diagnostics *diags)
         add_input(plan, &ops, diags);
     if (plan->shows_limits)
         LIST_PUSH(plan->arena, ops, {MOUNT_CGROUP, ROOTFS_CGROUP, .is_dir = true});
+    if (plan->input_origin)
+        plan_mount_input_origin(plan, &ops);
+    plan_mount_home(plan, &ops);
     if (plan->policy->executor)
         plan_mount_executor(plan, &ops);
     if (plan->target.image)
         plan_add_image(plan, &ops, diags);
     plan->mounts = plan_order_mounts(plan->arena, ops);
+    LIST_EACH (op, plan->mounts)
+        op->is_tasks = (op->kind == MOUNT_DIR || op->kind == MOUNT_SYMLINK) &&
+                       path_is_within(op->target, ROOTFS_TMP);
+    if (plan->workspace_also_at)
+        LIST_PUSH(plan->arena, plan->mounts,
+                  {MOUNT_WORKSPACE, plan->workspace_also_at, ROOTFS_WORKSPACE,
+                   plan_own_rights(plan, PLACE_WORKSPACE), true, .target_exists = true});
 }

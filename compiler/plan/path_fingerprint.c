@@ -42,6 +42,8 @@ void plan_path_fingerprint(const struct plan *plan, char out[SHA256_HEX_SIZE])
         add_text(&digest, alias->path);
         add_text(&digest, alias->target);
     }
+    LIST_EACH (link, plan->home.links)
+        add_text(&digest, link->target);
     digest_end(&digest, out);
 }
 
@@ -49,7 +51,10 @@ bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fin
 {
     AUTO_ARENA struct arena arena = {0};
     struct diagnostics diags = {.arena = &arena};
-    struct plan fresh = {.arena = &arena, .policy = plan->policy, .target = plan->target};
+    struct plan fresh = {.arena = &arena,
+                         .policy = plan->policy,
+                         .target = plan->target,
+                         .network.is_on = plan->network.is_on};
     char found[SHA256_HEX_SIZE];
     plan_paths(&fresh, &diags);
     plan_path_fingerprint(&fresh, found);

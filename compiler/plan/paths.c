@@ -346,6 +346,7 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
     located_list rules = {0};
     plan_add_system_paths(plan, diags);
     locate_input(plan);
+    plan->input_origin = plan->target.input_origin ? plan->target.input_origin : plan->input.path;
     LIST_EACH (rule, plan->policy->paths) {
         struct located located;
         if (is_optional_grant_without_home(plan, rule) || locate(plan, rule, &located, diags) < 0)
@@ -384,8 +385,11 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
 
     if (plan->target.own_uid && !plan->target.idmap)
         refuse_grants_that_need_an_idmap(plan, diags);
-    LIST_EACH (located, rules)
+    LIST_EACH (located, rules) {
         note_rule(plan, located);
+        if (located->exists && located->rule->access != PATH_DENY)
+            plan_show_in_home(plan, located->rule, located->spelled);
+    }
 }
 
 const struct grant *plan_grant_covering(const struct plan *plan, const char *path)

@@ -51,6 +51,7 @@ struct plan_target {
     string_list protected_dirs; /* denied whatever the policy grants */
     string_list trusted_paths;  /* as spelled: no task may change where they lead */
     const char *input;          /* what --input names, or NULL */
+    const char *input_origin;   /* where the files were before a workspace or recording, or NULL */
     int cache_dir;
     const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
     const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
@@ -93,13 +94,19 @@ struct alias {
     const char *path, *target;
 };
 
+struct plan_home {
+    const char *path;         /* $HOME; NULL where that is the task's tmp folder */
+    LIST(struct alias) links; /* to make in it, sorted; their paths are relative */
+};
+
 /* Where ops share a target, the first kind wins. */
 enum mount_kind {
     MOUNT_MASK,  /* covers the target with something that cannot be opened */
     MOUNT_COVER, /* a generated file that also replaces a granted one */
     MOUNT_BIND,
-    MOUNT_PIN, /* binds a folder on itself, so that it cannot be renamed */
-    MOUNT_OWN, /* one of the task's writable places */
+    MOUNT_PIN,       /* binds a folder on itself, so that it cannot be renamed */
+    MOUNT_OWN,       /* one of the task's writable places */
+    MOUNT_WORKSPACE, /* the workspace again, over a folder in a grant; it comes last */
     MOUNT_PROC,
     MOUNT_DEVPTS,
     MOUNT_CGROUP,  /* the task's own limits, read-only; the backend lays them out */
@@ -119,6 +126,7 @@ struct mount_op {
     bool is_from_policy;
     bool is_from_image;
     bool target_exists;        /* it lies inside an earlier bind */
+    bool is_tasks;             /* it is made in one of the task's places, so the task owns it */
     const struct grant *idmap; /* show this grant's owner as the task's user */
 };
 
@@ -206,6 +214,9 @@ struct plan {
     op_list monitor_mounts; /* a jail's root, in which those lie beneath JAIL_TASK */
     enum disk_kind disk;
     struct grant input; /* the input folder, which the task may read; no path if there is none */
+    const char *input_origin;      /* the host path that leads to the workspace; may be NULL */
+    const char *workspace_also_at; /* the target of MOUNT_WORKSPACE, or NULL */
+    struct plan_home home;
     LIST(struct landlock_rule) landlock;
 
     struct plan_network network;
@@ -241,6 +252,13 @@ const struct grant *plan_grant_covering(const struct plan *plan, const char *pat
 unsigned plan_rights_on(const struct plan *plan, const char *path);
 /* Whether the grant's mode lets any uid use it. The folders above it are not considered. */
 bool grant_is_usable_by_anyone(const struct grant *grant);
+
+/* The task's $HOME, given where it sees its tmp folder. */
+const char *plan_home_path(const struct plan *plan, const char *tmp);
+/* Whether a second mount of the workspace hides this host path. */
+bool plan_workspace_covers(const struct plan *plan, const char *path);
+/* What follows the input's path in a host path, such as "" or "/src". NULL if it lies outside. */
+const char *plan_place_in_input(const struct plan *plan, const char *path);
 
 /* A digest of which files the plan's paths mean, and whether a fresh look-up still gives it. */
 void plan_path_fingerprint(const struct plan *plan, char out[SHA256_HEX_SIZE]);

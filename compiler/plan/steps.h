@@ -27,6 +27,10 @@ bool plan_can_show_limits(const struct plan *plan);
 void plan_mounts(struct plan *plan, struct diagnostics *diags);
 void plan_landlock(struct plan *plan, struct diagnostics *diags);
 void plan_syscalls(struct plan *plan, struct diagnostics *diags);
+/* Once the denials are applied. `path` is the rule's, with "~" expanded, and exists. */
+void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const char *path);
+void plan_mount_home(const struct plan *plan, op_list *ops);
+void plan_mount_input_origin(struct plan *plan, op_list *ops);
 /* These two are for a cell. */
 void plan_mount_executor(const struct plan *plan, op_list *ops);
 void plan_executor(struct plan *plan, struct diagnostics *diags);

@@ -1,7 +1,6 @@
 """Stands for somebody else's MCP server. It has a common flaw: it opens any path given."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ TOOL = {
 
 def read_note(name: str) -> dict[str, Any]:
     try:
-        text, failed = Path(os.environ["NOTES"], name).read_text(), False
+        text, failed = Path(Path.home(), "notes", name).read_text(), False
     except OSError as error:
         text, failed = str(error), True
     return {"content": [{"type": "text", "text": text}], "isError": failed}

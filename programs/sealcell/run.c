@@ -10,6 +10,7 @@
 #include "base/fs/text_file.h"
 #include "base/text.h"
 #include "compiler/compile.h"
+#include "compiler/explain/program.h"
 #include "policy-lang/profiles.h"
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
@@ -181,8 +182,10 @@ static void print_uncovered(const struct task *task)
 static void print_notes(const struct task *task)
 {
     const struct streams *streams = &task->streams;
-    const char *hint =
-        task_exit_status(task) != 0 || task->report.killed_background ? task_hint(task) : NULL;
+    const char *venv = NULL;
+    bool is_worth_telling = task_exit_status(task) != 0 || task->report.killed_background ||
+                            program_venv_rules(task->plan, false, &venv);
+    const char *hint = is_worth_telling ? task_hint(task) : NULL;
     struct error err;
     if (streams->truncated)
         cli_print_line(stderr, "sealcell: output was cut after %" PRIu64 " of %" PRIu64 " bytes",

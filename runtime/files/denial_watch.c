@@ -122,7 +122,7 @@ int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, stru
     LIST_EACH (denied, plan->denied) {
         const struct grant *grant = plan_grant_covering(plan, denied->path);
         if (!grant || landlock_denies(plan, grant, denied->path) ||
-            !is_withheld(plan, denied->path))
+            !is_withheld(plan, denied->path) || plan_workspace_covers(plan, denied->path))
             continue;
         if ((grant != held && hold_grant(watch, plan->arena, grant) < 0) ||
             add_denial(watch, plan->arena, grant, denied) < 0) {

@@ -15,6 +15,7 @@ struct input_file {
 struct inputs {
     const char *dir;     /* may be NULL */
     const char *archive; /* instead of a folder; may be NULL */
+    const char *origin;  /* where `dir` was when a task was recorded; may be NULL */
     LIST(struct input_file) files;
 };
 

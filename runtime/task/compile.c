@@ -5,10 +5,13 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/compile.h"
+#include "compiler/explain/program.h"
 #include "compiler/plan/environment.h"
 #include "compiler/plan/guest.h"
 #include "runtime/files/image_store.h"
+#include "runtime/state/journal.h"
 #include "runtime/state/state_dir.h"
+#include "runtime/workspace/store.h"
 
 void compile_protect_container_secrets(struct arena *arena, const struct policy *policy,
                                        struct plan_target *target)
@@ -69,6 +72,22 @@ int compile_for_host(struct arena *arena, const struct policy *policy,
     return compile(arena, policy, limits, backend_name, target, out, diags, err);
 }
 
+/* A service's tenants must not learn the host's paths. Any failure here recurs at the lock. */
+static const char *origin_of_seed(struct arena *arena, const struct policy *policy,
+                                  const struct request *request)
+{
+    AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
+    struct error ignored;
+    const char *state_dir;
+    if (!request->workspace || request->inputs.dir || policy->service.files.count > 0 ||
+        state_dir_prepare(arena, &state_dir, &ignored) < 0 ||
+        workspace_store_locate(&store, arena, state_dir,
+                               request->tenant ? request->tenant : DEFAULT_TENANT, &ignored) < 0 ||
+        workspace_store_enter(&store, request->workspace, false, &ignored) < 0)
+        return NULL;
+    return workspace_store_read_origin(&store);
+}
+
 int compile_request(struct arena *arena, const struct policy *policy, const char *backend_name,
                     const struct request *request, struct compiled *out, struct diagnostics *diags,
                     struct error *err)
@@ -78,10 +97,13 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
     policy = request_narrow_policy(arena, request, policy);
     if (request_apply_limits(request, policy, limits, diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
-    const struct plan_target target = {.input = request->inputs.dir, .will_run = true};
+    const struct plan_target target = {.input = request->inputs.dir,
+                                       .input_origin = origin_of_seed(arena, policy, request),
+                                       .will_run = true};
     if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
         return out->plan ? 0 : -1;
-    if (request->argv && plan_check_command(out->plan, request->argv[0], diags) < 0)
+    if (request->argv && (plan_check_command(out->plan, request->argv[0], diags) < 0 ||
+                          program_check_not_passed_over(out->plan, request->argv[0], diags) < 0))
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, diags);
     return 0;
 }

@@ -78,6 +78,16 @@ static bool advise_on_ungranted_program(const struct task *task, struct buffer *
     return rules;
 }
 
+static void advise_on_venv(const struct task *task, struct buffer *hint)
+{
+    const char *venv = NULL;
+    bool has_failed = outcome_exit_status(&task->outcome) != 0;
+    const char *rules = program_venv_rules(task->plan, has_failed, &venv);
+    if (rules && !strstr(buffer_text(hint), rules))
+        buffer_printf(hint, "%sthe task could not use the Python of %s; if it needs that, add: %s",
+                      hint->length > 0 ? ". Also, " : "", venv, rules);
+}
+
 static void advise_on_exec_failure(const struct task *task, struct buffer *hint)
 {
     const char *program = task->request->argv[0];
@@ -175,6 +185,7 @@ const char *task_hint(const struct task *task)
     case REASON_EXITED:
     case REASON_SIGNALED:
         advise_on_failure(task, &hint);
+        advise_on_venv(task, &hint);
         if (task->report.killed_background)
             buffer_printf(&hint,
                           "%sbackground processes were killed when the command ended; "

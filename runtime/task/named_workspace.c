@@ -189,6 +189,8 @@ static int keep_seed(struct task *task, struct error *err)
     json_decref(listed_at_the_end.listed);
     AUTO_JSON *record = manifest_summary(&workspace->base);
     json_object_set_new(record, "seed", json_true());
+    if (task->plan->input_origin)
+        json_object_set_new(record, SEED_ORIGIN_KEY, json_text(task->plan->input_origin));
     if (result < 0 ||
         workspace_store_commit(&workspace->store, 0, record, task->request->keep_ms, err) < 0)
         return error_context(err, "cannot keep the workspace's seed");

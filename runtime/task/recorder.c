@@ -138,23 +138,26 @@ static int keep_inputs(struct task *task, struct error *err)
 }
 
 /* Whether the value comes from the caller's own environment. */
-static bool is_callers(const struct policy *policy, const char *name)
+static bool is_callers(const struct plan *plan, const char *name)
 {
+    const struct policy *policy = plan->policy;
     LIST_EACH (rule, policy->env)
         if (text_equal(rule->name, name) && (rule->value || getenv(name)))
             return !rule->value;
     LIST_EACH (rule, policy->paths)
         if (rule->access == PATH_EXEC && text_equal(name, "PATH"))
             return true;
-    return false;
+    return text_equal(name, "VIRTUAL_ENV") || (text_equal(name, "PATH") && plan->input_origin &&
+                                               strstr(plan_search_path(plan), plan->input_origin));
 }
 
 static string_list callers_variables(const struct task *task)
 {
     string_list variables = {0};
-    for (char **entry = plan_environment(task->plan, "", "", &(env_rule_list){0}); *entry; entry++)
-        if (is_callers(task->plan->policy,
-                       arena_strndup(task->arena, *entry, strcspn(*entry, "="))))
+    for (char **entry =
+             plan_environment(task->plan, ROOTFS_WORKSPACE, ROOTFS_TMP, &(env_rule_list){0});
+         *entry; entry++)
+        if (is_callers(task->plan, arena_strndup(task->arena, *entry, strcspn(*entry, "="))))
             LIST_PUSH(task->arena, variables, *entry);
     return variables;
 }
@@ -189,6 +192,8 @@ static int keep_request(struct task *task, struct error *err)
                             "policy_name", json_text(plan->policy->name), "cwd",
                             json_text(request->cwd), "limits", limits_to_json(plan->limits),
                             "no_network", request->forgoes_network, "image", image_to_json(image)));
+    if (plan->input_origin)
+        json_object_set_new(contents, "input_origin", json_text(plan->input_origin));
     if (keep_texts(task, command, "command", err) < 0 ||
         keep_texts(task, callers_variables(task), "env", err) < 0 ||
         keep_texts(task, request->artifacts.patterns, "artifacts", err) < 0)

@@ -18,6 +18,7 @@
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "base/text.h"
+#include "compiler/policy/snapshot_read.h"
 
 #define TRASH_PREFIX ".scrap-"
 
@@ -188,6 +189,7 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
         return NULL;
     }
     AUTO_JSON *record = workspace_store_read_json(store, record_path(store, number));
+    json_object_del(record, SEED_ORIGIN_KEY);
     if (json_get_integer(record, "v") > FORMAT_VERSION)
         error_coded(err, ERROR_UNSUPPORTED, "workspace '%s' was written by a newer sealcell",
                     store->name);
@@ -197,6 +199,13 @@ json_t *workspace_store_read_record(const struct workspace_store *store, unsigne
     else
         return json_incref(record);
     return NULL;
+}
+
+const char *workspace_store_read_origin(const struct workspace_store *store)
+{
+    AUTO_JSON *record = workspace_store_read_json(store, record_path(store, 0));
+    const char *path = text_from_json(store->arena, json_object_get(record, SEED_ORIGIN_KEY));
+    return path && *path == '/' ? path : NULL;
 }
 
 static int compare_numbers(const void *left, const void *right)

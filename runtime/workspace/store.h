@@ -14,6 +14,7 @@
 #define DEFAULT_KEEP_MS (UINT64_C(30) * 24 * 60 * 60 * 1000)
 #define PRIVATE_WORKSPACE_PREFIX ".mcp-" /* see private.h */
 #define WORKSPACE_LOCK_PREFIX "hold-"
+#define SEED_ORIGIN_KEY "origin"
 
 struct workspace_store {
     struct arena *arena;
@@ -63,6 +64,8 @@ bool workspace_store_has_expired(const struct workspace_store *store);
 /* A new {v, checkpoint, tree, sha256, files, bytes, stored_bytes, time, keep_ms, expires, ...}. */
 json_t *workspace_store_read_record(const struct workspace_store *store, unsigned number,
                                     struct error *err);
+/* The host folder that the seed was copied from, or NULL. The record above leaves it out. */
+const char *workspace_store_read_origin(const struct workspace_store *store);
 int workspace_store_read_manifest(struct workspace_store *store, unsigned number,
                                   struct manifest *out, struct error *err);
 /* The top piece of the manifest that a record or a manifest_summary names. Sets errno. */

@@ -45,7 +45,7 @@ static json_t *no_mount(const char *target)
 }
 
 /* The read-only paths and their pins are mounted after the plan is made, so the kernel is asked. */
-static int add_workspace_mounts(json_t *mounts)
+static int add_workspace_mounts(struct arena *arena, const char *workspace, json_t *mounts)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     if (!table)
@@ -61,8 +61,9 @@ static int add_workspace_mounts(json_t *mounts)
             continue;
         unsigned rights = (hasmntopt(&mount, "rw") ? RIGHT_WRITE : 0U) |
                           (hasmntopt(&mount, "noexec") ? 0U : RIGHT_EXEC);
-        result = json_array_append_new(
-            mounts, bind_mount(mount.mnt_dir, mount.mnt_dir + strlen(JAIL_TASK), rights));
+        const char *target =
+            path_join(arena, workspace, mount.mnt_dir + strlen(JAIL_TASK ROOTFS_WORKSPACE "/"));
+        result = json_array_append_new(mounts, bind_mount(mount.mnt_dir, target, rights));
     }
     endmntent(table);
     return result;
@@ -72,17 +73,16 @@ static json_t *list_mounts(struct arena *arena, const struct plan *plan)
 {
     json_t *mounts = json_pack("[o, o]", no_mount("/proc"), no_mount("/sys"));
     LIST_EACH (op, plan->mounts) {
-        if (needs_own_mount(op) &&
-            json_array_append_new(
-                mounts, bind_mount(outside(arena, op->target), op->target, op->rights)) < 0) {
+        bool is_workspace = text_equal(op->source, GUEST_FUSE_MOUNT ROOTFS_WORKSPACE);
+        if ((needs_own_mount(op) &&
+             json_array_append_new(
+                 mounts, bind_mount(outside(arena, op->target), op->target, op->rights)) < 0) ||
+            (is_workspace && add_workspace_mounts(arena, op->target, mounts) < 0)) {
             json_decref(mounts);
             return NULL;
         }
     }
-    if (add_workspace_mounts(mounts) == 0)
-        return mounts;
-    json_decref(mounts);
-    return NULL;
+    return mounts;
 }
 
 static json_t *describe_agent(void)

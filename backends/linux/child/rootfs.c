@@ -164,13 +164,19 @@ static int overlay_workspace(const struct rootfs *rootfs, const char *place, int
     return fchdir(previous);
 }
 
-static int apply_own(const struct rootfs *rootfs, const struct mount_op *op)
+static int give_to_task(const struct rootfs *rootfs, const char *path)
 {
     const struct launch *launch = rootfs->launch;
+    return launch->starts_in_user_namespace ? 0
+                                            : fchownat(rootfs->root, path, launch->identity.uid,
+                                                       launch->identity.gid, AT_SYMLINK_NOFOLLOW);
+}
+
+static int apply_own(const struct rootfs *rootfs, const struct mount_op *op)
+{
     char place[PATH_MAX];
     locate_place(rootfs, op, place);
-    if (*place != '/' && !launch->starts_in_user_namespace &&
-        fchownat(rootfs->root, place, launch->identity.uid, launch->identity.gid, 0) < 0)
+    if (*place != '/' && give_to_task(rootfs, place) < 0)
         return -1;
     AUTO_FD int tree = -1;
     if (text_equal(op->target, ROOTFS_WORKSPACE) && overlay_workspace(rootfs, place, &tree) < 0)
@@ -262,6 +268,8 @@ static int apply_other(const struct rootfs *rootfs, const struct mount_op *op)
         return apply_pin(rootfs, op);
     case MOUNT_OWN:
         return apply_own(rootfs, op);
+    case MOUNT_WORKSPACE:
+        return cover_with(rootfs, op->source + 1, op);
     case MOUNT_PROC:
     case MOUNT_DEVPTS:
     case MOUNT_SCRATCH:
@@ -300,7 +308,8 @@ static int apply(const struct rootfs *rootfs, const struct mount_op *op, struct 
         return apply_input_snapshot(rootfs, op, err);
     if (op->kind == MOUNT_BIND)
         return apply_bind(rootfs, op, err);
-    if (apply_other(rootfs, op) == 0)
+    if (apply_other(rootfs, op) == 0 &&
+        (!op->is_tasks || give_to_task(rootfs, op->target + 1) == 0))
         return 0;
     error_errno(err, "cannot set up %s in the task's root", op->target);
     return op->kind == MOUNT_PROC ? fresh_proc_explain(err) : -1;

@@ -5,6 +5,7 @@
 #include "backends/linux/trace/paths.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -47,6 +48,18 @@ static bool is_mount_target(const struct plan *plan, const char *path)
         if (text_equal(op->target, path))
             return true;
     return false;
+}
+
+/* Where the plan makes a path lead that is something else on the host, or NULL. */
+static const char *redirection_at(const struct plan *plan, const char *path)
+{
+    LIST_EACH (op, plan->mounts) {
+        bool is_link = op->kind == MOUNT_SYMLINK &&
+                       (op->is_tasks || path_is_within(op->source, ROOTFS_WORKSPACE));
+        if ((is_link || op->kind == MOUNT_WORKSPACE) && text_equal(op->target, path))
+            return op->source;
+    }
+    return NULL;
 }
 
 static enum own_place own_place_of(const struct launch *launch, const char *path)
@@ -128,6 +141,11 @@ static int take_step(void *context, struct path_step *step)
             path_is_within(step->path, "/proc") || path_is_within(step->path, "/dev/pts"))
             return -1;
         found->crossed_var_tmp |= text_equal(step->path, VAR_TMP);
+    }
+    const char *redirection = redirection_at(resolution->walker->launch->plan, step->path);
+    if (redirection && step->kind == PATH_STEP_NAME) {
+        snprintf(step->target, sizeof step->target, "%s", redirection);
+        return 0;
     }
     found->path = arena_strdup(arena, step->path);
     look_up(resolution->walker, found);

@@ -67,3 +67,8 @@ def test_a_program_that_starts_and_then_fails_names_what_else_it_needs(box):
     box.env["PATH"] += f":{box.home / rustup(box.home)[0]}"
     failed = box.run(["tool"], "--with", 'filesystem { exec "~/.cargo/bin" }')
     assert failed.stderr.endswith('add: filesystem { exec "~/.rustup" }\n')
+
+
+def test_a_failing_script_of_the_input_needs_no_grant(box):
+    script(box.home / "project/fails", "#!/bin/sh\nexit 3")
+    assert box.result(["./fails"], "--input", box.home / "project", status=3)["hint"] is None

@@ -172,16 +172,26 @@ def test_a_task_reads_the_caches_and_no_credential_and_changes_nothing(sealcell,
     assert all((home / name).read_text() == name + "\n" for name in SECRETS + CACHES)
 
 
-def test_tools_are_told_where_their_granted_folders_are(sealcell, home):
-    script = 'echo "$RUSTUP_HOME,$CARGO_HOME,$GOMODCACHE"'
-    assert run(sealcell, script).stdout == f"{home}/.rustup,{home}/.cargo,{home}/go/pkg/mod\n"
-    denied = ALL + '; filesystem { deny "~/.rustup", "~/go" }; env { set "CARGO_HOME" "/c" }'
-    assert run(sealcell, script, denied).stdout == ",/c,\n"
+def test_tools_find_their_granted_folders(sealcell, home):
+    script = 'cd; cat .rustup/a .cargo/registry/a go/pkg/mod/a "$GRADLE_RO_DEP_CACHE/modules-2/a"'
+    found = [".rustup/a", ".cargo/registry/a", "go/pkg/mod/a", ".gradle/caches/modules-2/a"]
+    assert run(sealcell, script).stdout.split() == found
+    denied = ALL + '; filesystem { deny "~/.rustup", "~/go", "~/.gradle" }'
+    assert run(sealcell, script, denied).stdout == ".cargo/registry/a\n"
+
+
+def test_a_task_can_install_tools_beside_the_granted_ones(sealcell, home):
+    (home / ".cargo/bin").mkdir()
+    (home / ".cargo/bin/old").touch()
+    script = "mkdir -p ~/.npm/_cacache/tmp && touch ~/.cargo/bin/new && ls ~/.cargo/bin"
+    assert run(sealcell, script).stdout == "new\nold\n"
+    assert not (home / ".cargo/bin/new").exists()
 
 
 def test_a_task_that_can_download_keeps_its_own_cache(sealcell, home):
     online = ALL + '; isolation namespace; network { allow "localhost" port 9 at "127.0.0.1/32" }'
-    assert run(sealcell, 'echo "$RUSTUP_HOME,$CARGO_HOME"', online).stdout == f"{home}/.rustup,\n"
+    script = "cd; mkdir -p .cargo/registry/new && ls .cargo/registry && cat .rustup/a"
+    assert run(sealcell, script, online).stdout == "new\n.rustup/a\n"
 
 
 def test_a_task_runs_where_no_toolchain_is_installed(sealcell, tmp_path):

@@ -167,7 +167,7 @@ def test_the_example_confines_another_server_that_would_read_any_file(sealcell):
         (home / "notes/todo").write_text("milk")
         (home / "canary").write_text("private")
         calls = [call("read_note", name=name) for name in ("todo", "../canary")]
-        env = {"HOME": str(home), "NOTES": str(home / "notes")}
+        env = {"HOME": str(home)}
         bare = {"command": "python3", "args": [str(EXAMPLES / "notes_server.py")]}
         assert text_of(with_sdk(sealcell, bare, *calls, **env)["results"][1]) == "private"
         note, outside = with_sdk(sealcell, configured("confined.json"), *calls, **env)["results"]

@@ -1,0 +1,111 @@
+/*
+ * Shows the grants beneath the caller's home in the task's home too.
+ *
+ * Each is a symbolic link to the granted path, so every rule holds by both names, with or without
+ * mounts. A second mount would not do: the home is also $TMPDIR, and emptying that would empty a
+ * write grant on the host.
+ */
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/fs/dir.h"
+#include "base/fs/path.h"
+#include "compiler/plan/steps.h"
+#include "compiler/policy/path_search.h"
+
+enum showing {
+    SHOW_WHOLE,
+    SHOW_ENTRIES, /* the task can add its own beside them */
+    SHOW_OFFLINE, /* with a network, every download into it would fail */
+    SHOW_NEVER,   /* its tool writes there even to read */
+};
+
+/* The folders that would break their tools if they were simply there and read-only. */
+static const struct {
+    const char *name;
+    enum showing showing;
+} read_only_folders[] = {
+    {"", SHOW_ENTRIES},
+    {".cargo/bin", SHOW_ENTRIES},
+    {".cargo/registry", SHOW_OFFLINE},
+    {".gradle/caches/modules-2", SHOW_NEVER},
+    {".m2/repository", SHOW_OFFLINE},
+    {".npm/_cacache", SHOW_NEVER},
+    {"go/bin", SHOW_ENTRIES},
+    {"go/pkg/mod", SHOW_OFFLINE},
+};
+
+static enum showing showing_of(const char *name, unsigned rights)
+{
+    for (size_t i = 0; i < COUNT_OF(read_only_folders) && !(rights & RIGHT_WRITE); i++)
+        if (text_equal(read_only_folders[i].name, name))
+            return read_only_folders[i].showing;
+    return SHOW_WHOLE;
+}
+
+static unsigned rights_through_links(const struct plan *plan, const char *path)
+{
+    return plan_rights_on(plan, resolve_existing_part(plan->arena, path));
+}
+
+static void link_entries(struct plan *plan, const char *name, const char *dir)
+{
+    struct arena *arena = plan->arena;
+    string_list entries;
+    if (dir_list(arena, AT_FDCWD, dir, &entries) < 0)
+        return;
+    LIST_EACH (entry, entries) {
+        const char *path = path_join(arena, dir, *entry);
+        if (rights_through_links(plan, path))
+            LIST_PUSH(arena, plan->home.links,
+                      {*name ? path_join(arena, name, *entry) : *entry, path});
+    }
+}
+
+static void keep_outermost_links(struct plan_home *home)
+{
+    size_t kept = 0;
+    PATH_LIST_SORT(home->links);
+    LIST_EACH (link, home->links)
+        if (kept == 0 || !path_is_within(link->path, home->links.items[kept - 1].path))
+            home->links.items[kept++] = *link;
+    home->links.count = kept;
+}
+
+void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const char *path)
+{
+    const char *home = caller_home(plan->arena);
+    /* A rule that names the home by its path, as a learning run's does, does not mean $HOME. */
+    bool is_in_home = *rule->path == '~' ||
+                      (home && home[1] && path_is_within(path, home) && !text_equal(path, home));
+    unsigned rights = is_in_home ? rights_through_links(plan, path) : 0;
+    if (!rights)
+        return;
+    const char *name = path + strlen(home);
+    name += *name == '/';
+    enum showing showing = showing_of(name, rights);
+    if (showing == SHOW_ENTRIES)
+        link_entries(plan, name, path);
+    else if (!*name)
+        plan->home.path = home;
+    else if (showing == SHOW_WHOLE || (showing == SHOW_OFFLINE && !plan->network.is_on))
+        LIST_PUSH(plan->arena, plan->home.links, {name, path});
+    if (plan->home.path)
+        plan->home.links.count = 0;
+    keep_outermost_links(&plan->home);
+}
+
+void plan_mount_home(const struct plan *plan, op_list *ops)
+{
+    LIST_EACH (link, plan->home.links) {
+        const char *path = path_join(plan->arena, ROOTFS_TMP, link->path);
+        /* The caller's home may be /tmp too. */
+        if (!text_equal(path, link->target))
+            LIST_PUSH(plan->arena, *ops, {MOUNT_SYMLINK, path, link->target});
+    }
+}
+
+const char *plan_home_path(const struct plan *plan, const char *tmp)
+{
+    return plan->home.path ? plan->home.path : tmp;
+}
