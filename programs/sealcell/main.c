@@ -11,6 +11,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "programs/sealcell/cli/commands.h"
+#include "runtime/streams/signals.h"
+#include "runtime/task/outcome.h"
 
 static const struct command *const commands[] = {
     &run_command,    &ps_command,    &cancel_command, &recover_command,   &serve_command,
@@ -46,5 +48,9 @@ int main(int argc, char **argv)
     json_set_alloc_funcs(must_alloc, free);
     if (argc == 2 && text_equal(argv[1], "--version"))
         return puts("sealcell " SEALCELL_VERSION) < 0 ? EXIT_CANNOT_TELL : EXIT_YES;
-    return command_dispatch(&sealcell, argc, argv);
+    int status = command_dispatch(&sealcell, argc, argv);
+    /* Our own failures must not be hidden. */
+    if (status != EXIT_REFUSED && status != EXIT_NOT_CLEAN)
+        signals_pass_on_interrupt();
+    return status;
 }

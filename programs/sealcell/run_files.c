@@ -51,7 +51,8 @@ int run_files_apply_flags(const struct invocation *invocation, struct request *r
     return read_expires_flag(invocation, &request->keep_ms, err);
 }
 
-static void print_skips(const char *what, const struct skips *skips)
+/* Leaves out the one that the task's failure names, if `failure` is not NULL. */
+static void print_skips(const char *what, const struct skips *skips, const char *failure)
 {
     size_t index;
     const json_t *skip;
@@ -61,7 +62,10 @@ static void print_skips(const char *what, const struct skips *skips)
         if (!json_bytes_decode(pattern ? pattern : json_object_get(skip, "path"), &name))
             buffer_puts(&name, "(a secret name)");
         const char *why = artifacts_explain_skip(cli_field(skip, "reason"));
-        cli_print_line(stderr, "sealcell: %s '%s': %s", what, buffer_text(&name), why);
+        AUTO_BUFFER struct buffer named = {0};
+        buffer_printf(&named, "'%s': %s", buffer_text(&name), why);
+        if (!failure || !strstr(failure, named.data))
+            cli_print_line(stderr, "sealcell: %s %s", what, named.data);
     }
     if (skips->unlisted > 0)
         cli_print_line(stderr, "sealcell: and %" PRIu64 " more", skips->unlisted);
@@ -79,11 +83,13 @@ void run_files_print_notes(const struct task *task)
     size_t count = json_array_size(artifacts->taken);
     print_notes(named_workspace_notes(task->arena, task->outputs.named.summary));
     print_notes(withholding_notes(task->arena, task));
-    print_skips("skipped the artifact", &artifacts->skips);
+    struct error failure;
+    print_skips("skipped the artifact", &artifacts->skips,
+                task_failure(task, &failure) ? failure.message : NULL);
     if (*artifacts->output.older_dir)
         cli_print_line(stderr, "sealcell: older files of the withheld names are now in %s/%s",
                        artifacts->path, artifacts->output.older_dir);
-    print_skips("the checkpoint leaves out", &task->outputs.named.left_out);
+    print_skips("the checkpoint leaves out", &task->outputs.named.left_out, NULL);
     if (count > 0 && !task->request->artifacts.output)
         cli_print_line(stderr, "sealcell: %zu artifact%s in %s", count,
                        count == 1 ? " is" : "s are", artifacts->path);

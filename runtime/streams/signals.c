@@ -1,6 +1,7 @@
 #include "runtime/streams/signals.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@ static const int ending[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 static const int relayed[] = {SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
 /* Blocked, these become errors of the call that would have raised them. */
 static const int silenced[] = {SIGPIPE, SIGXFSZ, SIGTTIN, SIGTTOU};
+
+static enum interrupt interrupt;
 
 /* One that the caller ignores, as under nohup, stays ignored; `cancel` needs SIGTERM, though. */
 static void add_signals(sigset_t *set, const int *signals, size_t count)
@@ -61,7 +64,26 @@ void signals_narrow_to_keyboard(int signals)
 int signals_next(int signals)
 {
     struct signalfd_siginfo info;
-    return read(signals, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+    if (read(signals, &info, sizeof info) != sizeof info)
+        return 0;
+    if (info.ssi_signo == SIGINT && info.ssi_code == SI_KERNEL)
+        signals_note_interrupt(INTERRUPT_AS_SIGNAL);
+    return (int)info.ssi_signo;
+}
+
+void signals_note_interrupt(enum interrupt how)
+{
+    interrupt = how;
+}
+
+void signals_pass_on_interrupt(void)
+{
+    if (interrupt == INTERRUPT_NONE)
+        return;
+    fflush(NULL);
+    /* The terminal would have signalled its whole foreground job, had it not been raw. */
+    bool is_for_job = interrupt == INTERRUPT_AS_KEY && tcgetpgrp(STDIN_FILENO) == getpgrp();
+    kill(is_for_job ? 0 : getpid(), SIGINT);
 }
 
 /* SIGTSTP rather than SIGSTOP: the kernel drops it where no shell could continue us. */

@@ -14,3 +14,14 @@ int signals_next(int signals);                /* 0 if none is pending */
 void signals_suspend_self(void);
 /* Forgets what is pending, and lets signals end this process again. */
 void signals_close(int *signals);
+
+/* How a Ctrl-C that no task handled reached us. signals_next notes one that comes as a signal. */
+enum interrupt {
+    INTERRUPT_NONE,
+    INTERRUPT_AS_SIGNAL,
+    INTERRUPT_AS_KEY
+};
+
+void signals_note_interrupt(enum interrupt how);
+/* After such a Ctrl-C, dies of SIGINT: a shell ends its loop only for a command that does. */
+void signals_pass_on_interrupt(void);

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -17,49 +15,28 @@ enum {
     CHUNK = 128 * 1024,
     LARGE_PIPE = 1024 * 1024,
     MAX_DRAINED = 2 * LARGE_PIPE,
+    KEYS_WAIT_MS = 50,
     ROOM_FOR_THE_LOG = 16 * 1024 * 1024
 };
 
 void streams_init(struct streams *streams, const char *spill_dir)
 {
-    *streams = (struct streams){
-        .input = {.from = -1, .to = -1, .task_end = -1, .given = CAPTURE_IN(spill_dir)}};
-    digest_begin(&streams->input.relayed_digest);
+    *streams = (struct streams){.terminal = TERMINAL_NONE};
+    input_init(&streams->input, spill_dir);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
-        streams->outputs[i] =
-            (struct output_stream){.from = -1, .to = -1, .capture = CAPTURE_IN(spill_dir)};
+        streams->outputs[i] = (struct output_stream){
+            .from = -1, .to = -1, .capture = CAPTURE_IN(spill_dir), .queue = i};
 }
 
 /* Only our end is non-blocking. */
-static int open_pipe(int *ours, int *theirs, bool we_read)
+static int open_pipe(int *ours, int *theirs)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -1;
-    *ours = ends[!we_read];
-    *theirs = ends[we_read];
+    *ours = ends[0];
+    *theirs = ends[1];
     return fd_set_nonblocking(*ours);
-}
-
-static void close_if_finished(struct input_stream *input)
-{
-    if (input->from < 0 && input->pending_length == 0 && !input->stays_open)
-        fd_close(&input->to);
-}
-
-static int open_input(struct input_stream *input, const struct request *request, int *task_end)
-{
-    input->pending = request->stdin_bytes;
-    input->pending_length = request->stdin_length;
-    input->stays_open = request->stdin_stays_open;
-    input->from = request->stdin_bytes ? -1 : STDIN_FILENO;
-    if (open_pipe(&input->to, task_end, false) < 0)
-        return -1;
-    struct stat status;
-    if (input->from >= 0 && fstat(input->from, &status) == 0 && S_ISREG(status.st_mode))
-        input->task_end = fcntl(*task_end, F_DUPFD_CLOEXEC, 0);
-    close_if_finished(input);
-    return 0;
 }
 
 /* With 2>&1 one pipe serves both, which keeps their order. */
@@ -75,10 +52,10 @@ static int open_outputs(struct streams *streams, bool captures, int stdio[3])
         bool is_merged = !captures && !streams->copies && i == 1 &&
                          status[0].st_dev == status[1].st_dev &&
                          status[0].st_ino == status[1].st_ino;
-        if (streams->terminal.in_use && (i == 0 || is_merged))
+        if (streams->terminal.use == TERMINAL_RAW && (i == 0 || is_merged))
             continue;
         if (is_merged ? (stdio[2] = fcntl(stdio[1], F_DUPFD_CLOEXEC, 0)) < 0
-                      : open_pipe(&output->from, &stdio[1 + i], true) < 0)
+                      : open_pipe(&output->from, &stdio[1 + i]) < 0)
             return -1;
     }
     return 0;
@@ -86,17 +63,20 @@ static int open_outputs(struct streams *streams, bool captures, int stdio[3])
 
 static void filter_terminals(struct streams *streams, const struct policy *policy)
 {
-    unsigned devices[2] = {0};
+    unsigned devices[OUTPUT_COUNT] = {0};
     struct output_stream *outputs = streams->outputs;
-    for (int i = 0; i < 2; i++) {
+    if (streams->terminal.use == TERMINAL_SHARED)
+        outputs[OUTPUT_SHARED_TERMINAL].to = STDIN_FILENO;
+    for (size_t i = 0; i < OUTPUT_COUNT; i++) {
         outputs[i].is_to_terminal = outputs[i].to >= 0 && isatty(outputs[i].to);
         outputs[i].filter.allows_clipboard = policy->allows_clipboard.set;
         /* /dev/tty is another file than the terminal that it stands for. */
         if (outputs[i].is_to_terminal)
             ioctl(outputs[i].to, TIOCGDEV, &devices[i]);
+        for (size_t earlier = 0; outputs[i].is_to_terminal && earlier < i; earlier++)
+            if (outputs[earlier].is_to_terminal && devices[earlier] == devices[i])
+                outputs[i].queue = outputs[earlier].queue;
     }
-    outputs[1].joins_stdout =
-        outputs[0].is_to_terminal && outputs[1].is_to_terminal && devices[0] == devices[1];
 }
 
 int streams_open(struct streams *streams, const struct request *request, const struct plan *plan,
@@ -105,14 +85,17 @@ int streams_open(struct streams *streams, const struct request *request, const s
     const struct limit *limit = &plan->limits[LIMIT_OUTPUT];
     streams->limit = limit->set ? limit->value : UINT64_MAX;
     if (!request->captures && !request->stdin_bytes && !streams->copies)
-        terminal_detect(&streams->terminal);
+        terminal_detect(&streams->terminal, !plan->target.guest, &spec->terminal_modes);
     /* A guest's relay sizes its pipes itself, and keeps room for the task's last output. */
     streams->outputs[0].has_grown = streams->outputs[1].has_grown = plan->target.guest != NULL;
-    spec->terminal_modes = streams->terminal.modes;
+    streams->input.is_guests = plan->target.guest != NULL;
+    streams->input.stays_open = request->stdin_stays_open;
     spec->terminal_size = streams->terminal.size;
     spec->stdio[0] = spec->stdio[1] = spec->stdio[2] = -1;
     if (timed_io_prepare() < 0 ||
-        (!streams->terminal.in_use && open_input(&streams->input, request, &spec->stdio[0]) < 0) ||
+        (streams->terminal.use == TERMINAL_UNUSED &&
+         input_open(&streams->input, request->stdin_bytes, request->stdin_length, &spec->stdio[0]) <
+             0) ||
         open_outputs(streams, request->captures, spec->stdio) < 0)
         return error_errno(err, "cannot make the task's streams");
     filter_terminals(streams, plan->policy);
@@ -121,10 +104,7 @@ int streams_open(struct streams *streams, const struct request *request, const s
 
 void streams_give_input(struct streams *streams, const char *bytes, size_t length)
 {
-    streams->input.pending = bytes;
-    streams->input.pending_length = length;
-    streams->input.stays_open = false;
-    close_if_finished(&streams->input);
+    input_give(&streams->input, bytes, length);
 }
 
 void streams_close_task_ends(struct sandbox_spec *spec)
@@ -137,12 +117,11 @@ int streams_attach_terminal(struct streams *streams, int master, struct error *e
 {
     if (master < 0)
         return 0;
-    streams->outputs[0].from = master;
-    streams->input.from = STDIN_FILENO;
-    streams->input.to = fcntl(master, F_DUPFD_CLOEXEC, 0);
-    if (streams->input.to < 0 || fd_set_nonblocking(master) < 0)
+    bool is_shared = streams->terminal.use == TERMINAL_SHARED;
+    streams->outputs[is_shared ? OUTPUT_SHARED_TERMINAL : 0].from = master;
+    if (fd_set_nonblocking(master) < 0 || input_open_terminal(&streams->input, master) < 0 ||
+        terminal_attach(&streams->terminal, master) < 0)
         return error_errno(err, "cannot use the task's terminal");
-    terminal_copy_size(&streams->terminal, master);
     return 0;
 }
 
@@ -151,20 +130,18 @@ static bool has_pending(const struct output_stream *output)
     return output->written < output->pending.length;
 }
 
-void streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT])
+uint64_t streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT])
 {
-    const struct input_stream *input = &streams->input;
-    if (input->pending_length > 0)
-        entries[0] = (struct pollfd){input->to, POLLOUT};
-    else
-        entries[0] = (struct pollfd){input->paused ? -1 : input->from, POLLIN};
+    bool keys_wait = streams->keys_wait_until > 0 && clock_now_ms() < streams->keys_wait_until;
+    entries[0] = keys_wait ? (struct pollfd){-1} : input_wants(&streams->input);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
         const struct output_stream *output = &streams->outputs[i];
-        const struct output_stream *queue = output->joins_stdout ? streams->outputs : output;
+        const struct output_stream *queue = &streams->outputs[output->queue];
         bool waits_for_room = has_pending(queue) || output->is_blocked;
         entries[1 + i] = waits_for_room ? (struct pollfd){queue->to, POLLOUT}
                                         : (struct pollfd){output->from, POLLIN};
     }
+    return keys_wait ? streams->keys_wait_until : NO_DEADLINE;
 }
 
 static bool is_passing(void)
@@ -184,60 +161,35 @@ static void keep_copy(struct streams *streams, struct capture *copy, const char 
     streams->room_for_copies -= MIN(length, streams->room_for_copies);
 }
 
-static void read_input(struct streams *streams)
-{
-    struct input_stream *input = &streams->input;
-    if (!input->chunk) {
-        input->chunk = must_resize(NULL, CHUNK, 1);
-        input->is_typed = isatty(input->from);
-    }
-    ssize_t got = timed_read(input->from, input->chunk, CHUNK);
-    if (got > 0) {
-        input->consumed += got;
-        input->pending = input->chunk;
-        input->pending_length = (size_t)got;
-        if (streams->terminal.is_raw && streams->terminal.modes.c_cc[VSUSP] != _POSIX_VDISABLE &&
-            memchr(input->chunk, streams->terminal.modes.c_cc[VSUSP], (size_t)got))
-            streams->suspend_typed_at = clock_now_ms();
-    } else if (got < 0 && errno == EIO && isatty(input->from)) {
-        input->paused = true;
-    } else if (got == 0 || !is_passing()) {
-        /* nohup leaves a stdin that cannot be read, and means an empty one. */
-        if (got < 0 && errno != EBADF)
-            streams->loss_errno = errno;
-        input->from = -1;
-    }
-}
-
 static void move_input(struct streams *streams)
 {
     struct input_stream *input = &streams->input;
-    if (input->pending_length == 0)
-        read_input(streams);
-    ssize_t written =
-        input->pending_length ? write(input->to, input->pending, input->pending_length) : 0;
-    if (written > 0) {
-        if (input->consumed > 0) {
-            keep_copy(streams, &input->given, input->pending, (size_t)written);
-            digest_add(&input->relayed_digest, input->pending, (size_t)written);
-            input->relayed += (size_t)written;
-        }
-        input->pending += written;
-        input->pending_length -= (size_t)written;
-    } else if (written < 0 && !is_passing()) {
-        input->from = -1;
-        input->pending_length = 0;
+    struct terminal *terminal = &streams->terminal;
+    if (input->is_typed && input_is_idle(input) && !terminal_may_read(terminal)) {
+        streams->keys_wait_until = clock_now_ms() + KEYS_WAIT_MS;
+        return;
     }
-    close_if_finished(input);
+    size_t offered = input_move(input);
+    if (offered > 0) {
+        keep_copy(streams, &input->given, input->pending - offered, offered);
+        terminal_note_keys(terminal, input->pending - offered, offered);
+    }
+    if (input->loss_errno != 0)
+        streams->loss_errno = input->loss_errno;
+    else if (input->from < 0 && terminal->use == TERMINAL_SHARED &&
+             terminal_pass_end_of_input(terminal))
+        input_open_terminal(input, terminal->master);
 }
 
 /* Closing our end gives the task the SIGPIPE that it would have had without us. */
 static void give_up(struct streams *streams, struct output_stream *output)
 {
-    bool terminal_hung_up = errno == EIO && streams->terminal.in_use;
+    bool terminal_hung_up = errno == EIO && streams->terminal.use != TERMINAL_UNUSED;
     if (errno != EPIPE && errno != ECONNRESET && !terminal_hung_up)
         streams->loss_errno = errno;
     fd_close(&output->from);
+    if (terminal_hung_up)
+        terminal_close(&streams->terminal);
     output->written = output->pending.length;
 }
 
@@ -291,7 +243,7 @@ void streams_make_room(struct streams *streams, uint64_t bytes)
 
 static struct output_stream *queue_of(struct streams *streams, struct output_stream *output)
 {
-    return output->joins_stdout ? streams->outputs : output;
+    return &streams->outputs[output->queue];
 }
 
 /* Returns false if there was nothing to read. */
@@ -309,6 +261,12 @@ static bool take_output(struct streams *streams, struct output_stream *output)
         if (got == 0 || !is_passing())
             fd_close(&output->from);
         return false;
+    }
+    /* In packet mode, a first byte tells data from a change of settings. */
+    if (output == &streams->outputs[OUTPUT_SHARED_TERMINAL]) {
+        if (*bytes++ != TIOCPKT_DATA && streams->terminal.master >= 0)
+            terminal_take(&streams->terminal);
+        got--;
     }
     size_t kept = MIN((size_t)got, room_under_limit(streams));
     if (output->to >= 0) {
@@ -381,21 +339,10 @@ void streams_move(struct streams *streams, const struct pollfd entries[STREAM_PO
             move_output(streams, &streams->outputs[i]);
 }
 
-/* So that `while read line; do sealcell run ...; done < file` sees every line. */
-static void give_back_unread_input(struct input_stream *input, const struct sandbox_report *report)
-{
-    int unread = 0;
-    if (input->task_end >= 0 && report->counts_input)
-        lseek(STDIN_FILENO, -MAX(input->consumed - report->input_read, 0), SEEK_CUR);
-    else if (input->task_end >= 0 && ioctl(input->task_end, FIONREAD, &unread) == 0)
-        lseek(STDIN_FILENO, -MIN((off_t)(input->pending_length + (size_t)unread), input->consumed),
-              SEEK_CUR);
-    fd_close(&input->task_end);
-}
-
 void streams_drain(struct streams *streams, const struct sandbox_report *report)
 {
-    give_back_unread_input(&streams->input, report);
+    terminal_close(&streams->terminal);
+    input_finish(&streams->input, report);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
         struct output_stream *output = &streams->outputs[i];
         /* The bound is for a process that could not be killed. */
@@ -419,10 +366,8 @@ void streams_flush(struct streams *streams)
 
 void streams_free(struct streams *streams)
 {
-    fd_close(&streams->input.to);
-    fd_close(&streams->input.task_end);
-    free(streams->input.chunk);
-    capture_free(&streams->input.given);
+    terminal_close(&streams->terminal);
+    input_free(&streams->input);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
         fd_close(&streams->outputs[i].from);
         buffer_free(&streams->outputs[i].pending);

@@ -10,22 +10,8 @@
 #include "runtime/request/request.h"
 #include "runtime/streams/capture.h"
 #include "runtime/streams/escape_filter.h"
+#include "runtime/streams/input.h"
 #include "runtime/streams/terminal.h"
-
-struct input_stream {
-    int from, to; /* `from` is -1 once it has ended; we own `to` */
-    int task_end; /* a copy, to learn how much of a file the task left unread */
-    const char *pending;
-    size_t pending_length;
-    char *chunk;
-    off_t consumed; /* of `from` */
-    bool paused;    /* we are in the background of the terminal that it reads */
-    bool stays_open;
-    bool is_typed;    /* `from` is a terminal */
-    uint64_t relayed; /* how much of `from` went into `to`, read by the task or not */
-    struct digest relayed_digest;
-    struct capture given; /* a copy of what was relayed */
-};
 
 struct output_stream {
     int from; /* ours; -1 once it has ended */
@@ -36,23 +22,26 @@ struct output_stream {
     bool can_splice, is_blocked, has_grown;
     bool is_to_terminal;
     struct escape_filter filter; /* for that */
-    /* Stderr, on stdout's terminal, uses its filter and `pending`: a sequence could span both. */
-    bool joins_stdout;
+    /* Those on one terminal use the first one's filter and `pending`: a sequence could span them.
+     */
+    size_t queue;
 };
 
 enum {
-    STREAM_POLL_COUNT = 3
+    OUTPUT_SHARED_TERMINAL = 2, /* after stdout and stderr: what the task writes to /dev/tty */
+    OUTPUT_COUNT,
+    STREAM_POLL_COUNT = 1 + OUTPUT_COUNT
 };
 
 struct streams {
     struct terminal terminal;
     struct input_stream input;
-    struct output_stream outputs[2];
+    struct output_stream outputs[OUTPUT_COUNT];
     uint64_t limit, total; /* bytes of output */
     bool truncated;
-    bool ran_out_of_room;      /* captured output was cut to leave the state folder room */
-    uint64_t suspend_typed_at; /* when the user last pressed Ctrl-Z, or 0 */
-    int loss_errno;            /* input or output was lost, other than to a closed pipe */
+    bool ran_out_of_room;     /* captured output was cut to leave the state folder room */
+    uint64_t keys_wait_until; /* the terminal is not read before then */
+    int loss_errno;           /* input or output was lost, other than to a closed pipe */
 
     const struct task_watcher *watcher; /* may be NULL */
 
@@ -71,7 +60,8 @@ void streams_close_task_ends(struct sandbox_spec *spec);
 /* Takes the master of the task's terminal. */
 int streams_attach_terminal(struct streams *streams, int master, struct error *err);
 
-void streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT]);
+/* Returns when to ask again, or NO_DEADLINE. */
+uint64_t streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT]);
 void streams_move(struct streams *streams, const struct pollfd entries[STREAM_POLL_COUNT]);
 
 /* Once the task is dead: takes in what it wrote last, and undoes its terminal modes. Never blocks.

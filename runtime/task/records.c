@@ -51,11 +51,16 @@ json_t *task_stdin_fields(const struct policy *policy, const struct request *req
 static json_t *describe_relayed_stdin(const struct task *task)
 {
     const struct input_stream *input = &task->streams.input;
-    struct digest digest = input->relayed_digest;
+    struct digest digest = input->consumed_digest;
     char sha256[SHA256_HEX_SIZE];
     digest_end(&digest, sha256);
-    bool may_be_guessed = input->is_typed || input->relayed < MIN_DIGESTED_RELAY;
-    return describe_stdin(task->plan->policy, input->relayed, may_be_guessed ? NULL : sha256);
+    bool may_be_guessed = input->is_typed || input->consumed < MIN_DIGESTED_RELAY;
+    json_t *fields =
+        describe_stdin(task->plan->policy, input->consumed, may_be_guessed ? NULL : sha256);
+    /* A task can look at what waits in its pipe without consuming it. */
+    if (input->offered > input->consumed)
+        json_object_set_new(fields, "offered", json_integer((json_int_t)input->offered));
+    return fields;
 }
 
 json_t *task_output_fields(const struct streams *streams, bool is_truncated)
@@ -120,7 +125,7 @@ json_t *task_destroying_fields(const struct task *task)
     /* A cell's output belongs to its commands, whose own records describe it. */
     if (task->request->captures && !task->request->driver)
         json_object_update_new(fields, task_output_fields(&task->streams, task->streams.truncated));
-    if (task->streams.input.relayed > 0)
+    if (task->streams.input.offered > 0)
         json_object_set_new(fields, "stdin_relayed", describe_relayed_stdin(task));
     return fields;
 }

@@ -78,24 +78,14 @@ static void cover_replaced_denials(struct watchdog *watchdog)
     watchdog->is_over = true;
 }
 
-static void resume(struct watchdog *watchdog)
-{
-    struct streams *streams = &watchdog->task->streams;
-    streams->input.paused = false;
-    terminal_take(&streams->terminal);
-    if (streams->terminal.in_use)
-        terminal_copy_size(&streams->terminal, streams->outputs[0].from);
-}
-
 /* Nothing may run unwatched. Wall time goes on. */
 static void suspend(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
     task->backend->pause(task->sandbox, true);
     terminal_restore(&task->streams.terminal);
-    task->streams.suspend_typed_at = 0;
     signals_suspend_self();
-    resume(watchdog);
+    terminal_take(&watchdog->task->streams.terminal);
     cover_replaced_denials(watchdog);
     if (watchdog->is_over)
         return;
@@ -111,7 +101,7 @@ static void on_signal(struct watchdog *watchdog, int signal)
     } else if (signal == SIGTSTP) {
         suspend(watchdog);
     } else if (signal == SIGCONT || signal == SIGWINCH) {
-        resume(watchdog);
+        terminal_take(&watchdog->task->streams.terminal);
     } else if (signal != 0) {
         send_signal(watchdog, SIGNAL_COMMAND, signal);
     }
@@ -150,8 +140,8 @@ static void on_event(struct watchdog *watchdog)
         on_end(watchdog, event.status);
         break;
     case EVENT_STOPPED:
-        if (task->streams.suspend_typed_at &&
-            clock_now_ms() - task->streams.suspend_typed_at < SUSPEND_WINDOW_MS)
+        if (task->streams.terminal.suspend_typed_at &&
+            clock_now_ms() - task->streams.terminal.suspend_typed_at < SUSPEND_WINDOW_MS)
             suspend(watchdog);
         break;
     case EVENT_EXEC_FAILED:
@@ -211,9 +201,10 @@ static void watch_once(struct watchdog *watchdog)
         {task->signals, POLLIN},
         {task->egress.control, POLLIN},
         {task->denial_watch.events, POLLIN}};
-    streams_want(&task->streams, entries + 4);
+    uint64_t streams_wake_by = streams_want(&task->streams, entries + 4);
     struct pollfd *driven = entries + 4 + STREAM_POLL_COUNT;
-    uint64_t wake_by = ask_driver(watchdog, driven);
+    uint64_t driver_wakes_by = ask_driver(watchdog, driven);
+    uint64_t wake_by = MIN(streams_wake_by, driver_wakes_by);
     if (poll(entries, COUNT_OF(entries), clock_timeout_ms(MIN(watchdog->deadline, wake_by))) < 0 &&
         errno != EINTR) {
         error_errno(&task->outcome.error, "cannot watch the task");
@@ -257,6 +248,12 @@ void task_supervise(struct task *task)
     cover_replaced_denials(&watchdog);
     while (!watchdog.is_over)
         watch_once(&watchdog);
+    terminal_restore(&task->streams.terminal);
+    /* A Ctrl-C that the command survived was meant for the command alone. */
+    if (task->outcome.signal != SIGINT)
+        signals_note_interrupt(INTERRUPT_NONE);
+    else if (task->streams.terminal.interrupt_typed)
+        signals_note_interrupt(INTERRUPT_AS_KEY);
     /* A kill rule is reported as seccomp's own kill action would be. */
     if (!watchdog.has_status)
         task->outcome.signal = task->outcome.reason == REASON_SYSCALL ? SIGSYS : SIGKILL;

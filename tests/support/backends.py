@@ -87,6 +87,17 @@ DIFFERENCES = {
         "gVisor's terminal has no Backspace, Ctrl-U, Ctrl-D, `tcflush` or `tcdrain`. Programs that"
         " edit lines themselves, such as bash and Python, are not affected.",
     ),
+    "read-ahead": (
+        GUESTS,
+        "When the stdin of a task is a pipe or a socket, sealcell reads ahead of it,"
+        " since asking the guest after each part is slow. What it then leaves unread is lost.",
+    ),
+    "prompts in a pipeline": (
+        GUESTS,
+        "A task has a terminal only if stdout is one too, since the host cannot follow the"
+        " settings of a guest's terminal. So a password prompt in a pipeline cannot turn echo"
+        " off. Keys typed ahead are never given back.",
+    ),
 }
 
 

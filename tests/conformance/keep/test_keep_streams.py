@@ -4,9 +4,11 @@ import os
 import random
 import select
 import signal
+import socket
 
 import pytest
 from support import host
+from support.backends import unless
 from support.box import next_answer
 from support.probe import attempt, probe, shell
 
@@ -108,6 +110,33 @@ def test_what_the_task_leaves_unread_of_a_file_is_left_for_the_next_reader(box):
     (box.home / "in").write_text("first\n" + rest)
     wrapper = in_pipeline('{ "$@"; wc -c; } < ~/in')
     assert box.output(shell("read -r a; echo $a"), wrapper=wrapper) == f"first\n{len(rest)}\n"
+
+
+@unless("read-ahead")
+def test_a_loop_keeps_the_piped_lines_that_its_tasks_do_not_read(box):
+    wrapper = in_pipeline('seq 6 | while read -r a; do echo "loop $a"; "$@"; done')
+    output = box.output(shell("read -r a; echo task $a"), wrapper=wrapper)
+    assert output == "".join(f"loop {i}\ntask {i + 1}\n" for i in (1, 3, 5))
+
+
+@pytest.mark.parametrize("size", [0, 65536, 300_001, 3_000_001])
+@unless("read-ahead")
+def test_a_task_takes_from_a_pipe_only_what_it_reads(box, size):
+    wrapper = in_pipeline('head -c 9000000 /dev/zero | { "$@"; wc -c; }')
+    read, left = map(int, box.output(shell(f"head -c {size} | wc -c"), wrapper=wrapper).split())
+    assert read == size
+    if size < 1 << 20 or not box.backend.differs("read-ahead"):
+        assert left == 9_000_000 - size
+
+
+@unless("read-ahead")
+def test_a_task_takes_from_a_socket_only_what_it_reads(box):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b"one\ntwo\n")
+        ours.shutdown(socket.SHUT_WR)
+        assert box.output(shell("read -r a; echo $a"), stdin=theirs) == "one\n"
+        assert theirs.recv(100) == b"two\n"
 
 
 def test_a_task_ends_before_its_last_output_is_read(box):

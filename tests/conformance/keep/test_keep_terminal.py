@@ -1,11 +1,12 @@
 """Interactive programs work on a terminal, which is left as it was found."""
 
+import os
 import shlex
 import signal
 
 import pytest
 from support import host
-from support.backends import unless
+from support.backends import ADMIN, on_the_hosts_kernel, unless
 from support.box import duration
 from support.probe import PYTHON, shell
 from support.terminal import PROMPT, Terminal
@@ -158,3 +159,103 @@ def test_the_task_sees_the_terminals_size_and_each_change(box, terminal):
 def test_the_terminal_is_restored_after_a_task_that_changed_it_is_killed(box, terminal):
     terminal.enter(box.command_line(shell("stty raw -echo; kill -KILL $$")))
     assert_ends(terminal, 128 + signal.SIGKILL)
+
+
+def line(box, script):
+    return shlex.join(box.command_line(shell(script)))
+
+
+@pytest.mark.parametrize("redirection", ["", "< /dev/null"])
+@pytest.mark.parametrize("outer", ["bash", "dash"])
+def test_ctrl_c_stops_a_loop_of_tasks(box, terminal, outer, redirection):
+    task = line(box, "echo round$((1)); exec sleep 600")
+    terminal.enter([outer, "-c", f"for i in 1 2; do {task} {redirection}; done"])
+    terminal.expect("round1")
+    terminal.type(CTRL_C)
+    assert "round1" not in terminal.expect(f"(?s).*?(?=round1|{PROMPT})")[0] + terminal.unread
+    assert_ends(terminal, 128 + signal.SIGINT)
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "kill -INT $$"])
+def test_a_loop_goes_on_after_a_ctrl_c_that_the_task_handles(box, terminal, ending):
+    wait = "until [ $got ]; do sleep 0.1; done; echo got$((1)); read a"
+    script = f"trap got=1 INT; echo go$((1)); {wait}; trap - INT; {ending}"
+    terminal.enter(["dash", "-c", f"{line(box, script)}; exit 7"])
+    terminal.expect("go1")
+    terminal.type(CTRL_C)
+    terminal.expect("got1")
+    terminal.type("\n")
+    assert_ends(terminal, 7)
+
+
+@pytest.mark.parametrize("first_to_end", [0, 1])
+def test_overlapping_runs_leave_the_terminal_as_it_was(box, terminal, first_to_end):
+    task = line(box, "stty -a | grep -o ' icanon'; exec sleep 600")
+    runs = [f"{task} <&3 & echo $! > ~/{i}; cat ~/gate" for i in (0, 1)]
+    os.mkfifo(box.home / "gate")
+    terminal.enter(["dash", "-c", f"exec 3<&0; {'; '.join(runs)}; wait"])
+    for _ in runs:
+        terminal.expect(" icanon\r")
+        (box.home / "gate").write_text("")
+    pids = [int((box.home / str(i)).read_text()) for i in (first_to_end, 1 - first_to_end)]
+    os.kill(pids[0], signal.SIGTERM)
+    host.wait_until(lambda: not os.path.exists(f"/proc/{pids[0]}/fd/0"), "one run to end")
+    assert terminal.modes() != terminal.first_modes
+    os.kill(pids[1], signal.SIGTERM)
+    assert_ends(terminal, 0)
+
+
+def test_the_terminal_is_restored_after_sealcell_is_killed(box, terminal):
+    terminal.enter(["dash", "-c", f"echo $$ > ~/pid; exec {line(box, 'exec sleep 600')}"])
+    wait_until_raw(terminal)
+    os.kill(int((box.home / "pid").read_text()), signal.SIGKILL)
+    host.wait_until(lambda: terminal.modes() == terminal.first_modes, "the settings to return")
+    box.sealcell("recover")
+
+
+@unless("prompts in a pipeline")
+def test_a_password_prompt_in_a_pipeline_is_hidden_and_filtered(box, terminal, secret):
+    script = r"import getpass; print(len(getpass.getpass('\33]52;c;eA==\a' + 2 * '?')), 'long')"
+    terminal.type(f"{shlex.join(box.command_line([PYTHON, '-c', script]))} | tr a-z A-Z\n")
+    assert "\033" not in terminal.expect(r"(?s).*\?\?")[0]
+    terminal.type(f"{secret}\n")
+    assert secret not in terminal.expect(f"(?s).*{len(secret)} LONG")[0]
+    assert_ends(terminal, 0)
+
+
+def test_lines_typed_into_a_pipeline_are_edited_and_shown_once(box, terminal):
+    terminal.type(f"{line(box, 'echo go$((1)); exec tr a-z A-Z')} | cat\n")
+    terminal.expect("go1\r\n")
+    assert terminal.modes() == terminal.first_modes
+    terminal.type(f"onx{BACKSPACE}e\ntwo\n{CTRL_D}")
+    assert terminal.expect("(?s)(.*)ONE\r\nTWO\r\n")[1].count("two") == 1
+    assert_ends(terminal, 0)
+
+
+def test_a_pager_keeps_its_keys_and_its_settings(box, terminal):
+    pager = (
+        "exec 3</dev/tty; read a; old=$(stty -g <&3); stty -icanon -echo <&3; echo paging$((1));"
+        ' cat ~/gate; echo "key=$(head -c 1 <&3)"; stty $old <&3'
+    )
+    os.mkfifo(box.home / "gate")
+    task = line(box, "while echo; do sleep 0.1; done")
+    terminal.type(f"{task} | ({pager})\n")
+    terminal.expect("paging1")
+    terminal.type("q")
+    (box.home / "gate").write_text("")
+    terminal.expect("key=q")
+    assert_ends(terminal, 0)
+
+
+@on_the_hosts_kernel
+@pytest.mark.parametrize("rest", ["", "| cat"])
+@pytest.mark.parametrize("reading", ["", "head -c 1 > /dev/null;"])
+def test_keys_go_back_to_the_shell_only_if_the_task_read_none(box, terminal, rest, reading):
+    script = f"echo go$((1)); {reading} {PYTHON} -c 'import select; select.select([0], [], [])'"
+    terminal.type(f"{line(box, script)} {rest}\n")
+    terminal.expect("go1\r")
+    terminal.type("X=back\n")
+    terminal.expect(PROMPT)
+    terminal.type('echo "<$X$((1))>"\n')
+    may_inject = ADMIN or host.read_or_empty("/proc/sys/dev/tty/legacy_tiocsti").strip() != "0"
+    assert terminal.expect(r"<(\w*)1>")[1] == ("back" if may_inject and not reading else "")

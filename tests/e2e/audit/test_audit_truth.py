@@ -69,6 +69,12 @@ def test_relayed_stdin_has_a_digest_unless_it_could_be_a_password(sealcell, size
     assert entered(sealcell, "destroying")["stdin_relayed"] == {"size": size} | digest
 
 
+def test_relayed_stdin_covers_only_what_the_task_consumed(sealcell):
+    sealcell("run", "--", "head", "-c", "100", input="x" * 100 + "y" * 50)
+    expected = {"size": 100, "sha256": sha256("x" * 100), "offered": 150}
+    assert entered(sealcell, "destroying")["stdin_relayed"] == expected
+
+
 def test_a_replay_does_not_give_a_short_stdin_away(sealcell):
     sealcell("run", "--record", "--task-id", "first", "--", "cat", input="pin")
     assert sealcell("replay", "first").returncode == 0

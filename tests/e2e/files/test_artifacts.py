@@ -115,6 +115,12 @@ def test_the_number_of_artifacts_is_capped(harvest):
     assert result["artifacts_skipped_unlisted"] == 5
 
 
+def test_each_withheld_artifact_is_named_once(sealcell, out):
+    script = f"echo ghp_{'a1' * 18} | tee one > two"
+    errors = sealcell("run", "--output", out, "--artifact", "*", "sh", "-c", script).stderr
+    assert (errors.count("'one'"), errors.count("'two'")) == (1, 1)
+
+
 def test_keys_are_withheld_wherever_they_lie(harvest, sealcell, tmp_path, out):
     sealcell("run", "true")
     source = tmp_path / "source"
