@@ -49,7 +49,7 @@ relay.links := $(BASE) compiler/seccomp backends/linux/child backends/guest/mux 
 relay.libs := libsodium jansson
 
 agent.kind := guest
-agent.links := $(BASE) $(RESOLVER) compiler/plan backends backends/linux backends/linux/child \
+agent.links := $(BASE) $(RESOLVER) compiler/etc compiler/plan backends backends/linux backends/linux/child \
 	backends/linux/trace backends/namespace backends/guest/mux backends/guest/protocol \
 	backends/gvisor/agent backends/microvm/agent
 agent.libs := libsodium libseccomp jansson nettle

@@ -1,5 +1,6 @@
 """Fixtures for every test: the built program, run against a state folder of the test's own."""
 
+import contextlib
 import json
 import os
 import signal
@@ -64,6 +65,10 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+    # Where the cache folder exists, tests share one copy of /etc instead of each making its own.
+    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    with contextlib.suppress(OSError):
+        (cache_home / "sealcell").mkdir(0o700, parents=True, exist_ok=True)
 
 
 def marked_kinds(item, marker_name):

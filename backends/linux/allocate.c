@@ -19,6 +19,7 @@
 #include "base/fs/path.h"
 #include "compiler/network/gateway.h"
 #include "compiler/plan/environment.h"
+#include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
 
 enum {
@@ -107,33 +108,21 @@ static int make_dirs(struct sandbox *sandbox, struct error *err)
     return is_image ? disk_image_trim(launch->disk, launch->plan->limits, err) : 0;
 }
 
-/*
- * The host name has a dot so that git can derive an email address, and `git commit` needs no
- * set-up.
- */
 static void make_up_files(struct arena *arena, struct launch *launch)
 {
     bool namespaces = launch->plan->target.namespaces;
     struct identity seen = namespaces ? (struct identity){INNER_ID, INNER_ID} : launch->identity;
-    bool has_network = launch->plan->network.is_on;
     struct utsname host = {0};
     if (!namespaces)
         uname(&host);
-    const struct made_up_file files[] = {
-        {"/etc/passwd", arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n", TASK_USER_NAME,
-                                     seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP))},
-        {"/etc/group", arena_printf(arena, "%s:x:%u:\n", TASK_USER_NAME, seen.gid)},
-        {"/etc/hosts", arena_printf(arena,
-                                    "127.0.0.1 localhost\n::1 localhost\n"
-                                    "127.0.1.1 sealcell.invalid sealcell %s\n",
-                                    host.nodename)},
-        {"/etc/nsswitch.conf", arena_printf(arena, "passwd: files\ngroup: files\nhosts: files%s\n",
-                                            has_network ? " dns" : "")},
-        {"/etc/resolv.conf", has_network ? "nameserver " GATEWAY_TEXT "\n" : ""},
-    };
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        LIST_PUSH(arena, launch->spec.files,
-                  {files[i].name, files[i].bytes, strlen(files[i].bytes)});
+    etc_entry_list files = etc_generated_files(
+        arena, (struct etc_facts){seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP),
+                                  host.nodename, launch->plan->network.is_on});
+    LIST_EACH (op, launch->plan->mounts)
+        if (op->kind == MOUNT_FILE && op->is_from_etc_view)
+            LIST_PUSH(arena, files, *etc_view_find(launch->plan->target.etc, op->target));
+    LIST_EACH (file, files)
+        LIST_PUSH(arena, launch->spec.files, {file->path, file->text, file->length});
 }
 
 /* An idmap is a user namespace, and only a process can make one. */

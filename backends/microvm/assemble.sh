@@ -1,7 +1,8 @@
 #!/bin/sh
-# Usage, from `sealcell guest build`: sealcell-assemble FOLDER PREVIOUS [PACKAGE]...
+# Usage, from `sealcell guest build`: sealcell-assemble FOLDER PREVIOUS VIEW [PACKAGE]...
 # Fills an empty FOLDER with kernel, release, modules/, root/ and recipe. It stops after the recipe
 # if the folder PREVIOUS has the same one. Nothing is installed, and no package's script runs.
+# VIEW holds what a task on the host's kernel sees of /etc. The rest of /etc may hold secrets.
 set -eu
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 umask 022
@@ -10,9 +11,8 @@ KERNELS='linux-image-6.12-cloud-amd64 linux-image-cloud-amd64'
 MODULES='virtio_mmio virtio_blk virtio_console erofs fuse'
 PACKAGES='base-files bash coreutils dash diffutils findutils grep gzip hostname libc-bin mawk
     ncurses-base ncurses-bin netbase procps python3 sed tar util-linux'
-# What a task on the host's kernel sees of /etc too. The rest may hold secrets.
-SETTINGS='etc/fonts etc/inputrc etc/localtime etc/maven/m2.conf etc/mime.types etc/os-release
-    etc/protocols etc/services etc/ssl/certs etc/ssl/openssl.cnf etc/java* etc/python3.*'
+# Entries of /etc that the root gets even if none of its packages lists them.
+SETTINGS='fonts gitconfig inputrc localtime mime.types os-release profile shells ssl timezone'
 
 say() { echo "$*" >&2; }
 fail() { say "$*" && exit 1; }
@@ -119,7 +119,7 @@ list_installed_files() {
     # shellcheck disable=SC2016
     dpkg-query --show --showformat='${Package} ${Architecture}\n' |
         awk 'NR == FNR { wanted[$1]; next } $1 in wanted && $2 ~ /^(all|amd64)$/ { print $1 ":" $2 }' \
-            names - | xargs dpkg-query --listfiles |
+            names - | xargs dpkg-query --listfiles | tee listed |
         sed -En '\,^/usr/share/(doc|info|lintian|locale|man)/,d; s,^/((usr|s?bin|lib[^/]*)/.),\1,p' |
         sort -u >files
     cat files
@@ -140,14 +140,24 @@ add_alternatives() {
         done | copy_from_host
 }
 
+# Each entry of the root's /etc is a mount in every task, so other packages' are left out.
+add_settings() {
+    mkdir -p "$root/etc"
+    for name in $({ echo "$SETTINGS" | tr ' ' '\n' && sed -n 's,^/etc/\([^/]*\)$,\1,p' listed; } |
+        sort -u | grep -vx alternatives); do
+        if [ -e "$view/$name" ] || [ -L "$view/$name" ]; then
+            cp -RP "$view/$name" "$root/etc"
+        fi
+    done
+}
+
 add_root() {
     for folder in bin sbin lib lib64; do
         mkdir -p "$root/usr/$folder"
         ln -s "usr/$folder" "$root/$folder"
     done
     list_installed_files | copy_from_host
-    # shellcheck disable=SC2086
-    (cd / && find $SETTINGS 2>/dev/null) | copy_from_host
+    add_settings
     for deb in debs/*.deb; do
         [ ! -e "$deb" ] || unpack_package "$deb"
     done
@@ -164,9 +174,10 @@ done
 
 root=$1/root
 previous=$2
+view=$3
 mkdir -p "$1/work/debs"
 cd "$1/work"
-shift 2
+shift 3
 # shellcheck disable=SC2086
 set -- $PACKAGES "$@"
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "backends/guest/guest.h"
+#include "backends/user_cache.h"
 #include "base/clock.h"
 #include "base/fs/dir.h"
 #include "base/fs/dir_store.h"
@@ -28,21 +29,9 @@ enum {
     SEALED_AT = 86400
 };
 
-static const char *cache_path(struct arena *arena)
-{
-    const char *chosen = getenv("SEALCELL_CACHE");
-    const char *cache_home = getenv("XDG_CACHE_HOME");
-    const char *home = getenv("HOME");
-    if (chosen && *chosen)
-        return path_from_here(arena, chosen);
-    if (cache_home && *cache_home == '/')
-        return path_join(arena, cache_home, "sealcell");
-    return home && *home == '/' ? path_join(arena, home, ".cache/sealcell") : NULL;
-}
-
 void cache_protect(struct arena *arena, const struct policy *policy, struct plan_target *target)
 {
-    const char *path = cache_path(arena);
+    const char *path = user_cache_path(arena);
     char resolved[PATH_MAX];
     if (!path || (policy->paths.count == 0 && !target->input))
         return;
@@ -57,18 +46,16 @@ void cache_protect(struct arena *arena, const struct policy *policy, struct plan
 
 static const char *cache_prepare(struct arena *arena, struct error *err)
 {
-    const char *path = cache_path(arena);
-    char resolved[PATH_MAX];
-    struct stat status;
+    const char *path = user_cache_path(arena);
+    const char *resolved;
     if (!path)
         error_set(err, "there is no cache folder, because HOME is not set");
-    else if (path_make_dirs(AT_FDCWD, path, 0700) < 0 || !realpath(path, resolved) ||
-             stat(resolved, &status) < 0)
+    else if (path_make_dirs(AT_FDCWD, path, 0700) < 0)
         error_errno(err, "cannot make the cache folder %s", path);
-    else if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022))
+    else if (!(resolved = user_cache_find(arena)))
         error_set(err, "the cache %s is not a folder that only you can write", path);
     else
-        return arena_strdup(arena, resolved);
+        return resolved;
     error_remedy(err, "set SEALCELL_CACHE to a folder of yours");
     return NULL;
 }
@@ -204,7 +191,7 @@ void cache_recover(struct arena *arena)
 {
     static const char *const names[] = {CACHE_DIR_JOBS, CACHE_DIR_TEMPLATES, CACHE_DIR_ROOTS,
                                         CACHE_DIR_PROBES};
-    const char *cache = cache_path(arena);
+    const char *cache = user_cache_path(arena);
     struct error later;
     struct cache_dir cache_dir;
     if (!cache || access(path_join(arena, cache, LAYOUT), F_OK) < 0)

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,6 +14,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/ipc/spawn.h"
+#include "compiler/etc/view.h"
 
 #define CURRENT "current"
 #define NAME_START "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -106,7 +108,8 @@ static int add_digest(json_t *details, const char *key, const char *path, struct
 }
 
 /* It has a process group of its own, so that an interruption ends its pipelines too. */
-static int run_script(const struct assembly *assembly, const char *path, struct error *err)
+static int run_script(const struct assembly *assembly, const char *path, const char *etc,
+                      struct error *err)
 {
     struct arena *arena = assembly->arena;
     struct spawn spawn = {
@@ -115,6 +118,7 @@ static int run_script(const struct assembly *assembly, const char *path, struct 
     LIST_PUSH(arena, spawn.argv, script);
     LIST_PUSH(arena, spawn.argv, path);
     LIST_PUSH(arena, spawn.argv, assembly->previous);
+    LIST_PUSH(arena, spawn.argv, etc);
     LIST_EACH (package, assembly->packages)
         LIST_PUSH(arena, spawn.argv, *package);
     const struct spawn_watch watch = {.pid = script ? spawn_start(&spawn, true, err) : -1,
@@ -128,6 +132,20 @@ static int run_script(const struct assembly *assembly, const char *path, struct 
     return status == 0 ? 0 : error_set(err, "the guest could not be assembled, and is as it was");
 }
 
+/* The script removes its folder "work" when it is done, and this copy of /etc with it. */
+static int run_script_with_etc(const struct assembly *assembly, const char *path, struct error *err)
+{
+    struct arena *arena = assembly->arena;
+    const char *work = path_join(arena, path, "work");
+    if (mkdir(work, 0700) < 0)
+        return error_errno(err, "cannot make %s", work);
+    struct etc_view *view = etc_view_open(arena, &(struct etc_request){.cache_path = work});
+    etc_view_close(view);
+    if (!view->copy)
+        return error_set(err, "cannot copy the settings in /etc to %s", work);
+    return run_script(assembly, path, path_join(arena, view->copy, "etc"), err);
+}
+
 static int assemble(void *context, const char *path, json_t *details, struct error *err)
 {
     struct assembly *assembly = context;
@@ -135,7 +153,7 @@ static int assemble(void *context, const char *path, json_t *details, struct err
     struct conversion root = {arena, path_join(arena, path, PART_ROOT_DIR), assembly->interrupt};
     char release[128];
     char now[TIMESTAMP_SIZE];
-    if (run_script(assembly, path, err) < 0)
+    if (run_script_with_etc(assembly, path, err) < 0)
         return -1;
     if (file_read_small(AT_FDCWD, path_join(arena, path, "release"), release, sizeof release) < 0) {
         assembly->is_unchanged = errno == ENOENT;

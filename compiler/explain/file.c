@@ -4,6 +4,7 @@
 #include "base/fs/path.h"
 #include "compiler/explain/kinds.h"
 #include "compiler/explain/walk.h"
+#include "compiler/plan/etc.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/text.h"
@@ -65,8 +66,11 @@ static bool is_dir(const struct lookup *lookup)
 static unsigned mount_rights(const struct inquiry *inquiry)
 {
     const struct mount_op *mount = inquiry->lookup.mount;
-    if (!inquiry->plan->target.rootfs)
-        return plan_rights_on(inquiry->plan, inquiry->lookup.path);
+    if (!inquiry->plan->target.rootfs) {
+        unsigned rights = plan_rights_on(inquiry->plan, inquiry->lookup.path);
+        /* A folder in /etc may be listed though its files may not be read. */
+        return rights == RIGHT_LIST ? (is_dir(&inquiry->lookup) ? RIGHT_READ : 0) : rights;
+    }
     if (!mount)
         return inquiry->lookup.exists ? RIGHT_READ : 0;
     if (mount->kind == MOUNT_BIND || mount->kind == MOUNT_OWN)
@@ -172,6 +176,15 @@ static void judge_own_place(struct inquiry *inquiry)
     answer->remedy = arena_printf(inquiry->arena, "filesystem { remove %s }", answer->rule);
 }
 
+static void explain_reduced_file(struct inquiry *inquiry)
+{
+    struct arena *arena = inquiry->arena;
+    inquiry->answer.reason = "the task has a copy, without what an administrator may have added";
+    inquiry->answer.note =
+        arena_printf(arena, "for the host's file, add: filesystem { %s }",
+                     suggested_rule_text(arena, PATH_READ, inquiry->lookup.path));
+}
+
 static void explain_grant(struct inquiry *inquiry)
 {
     struct answer *answer = &inquiry->answer;
@@ -182,9 +195,11 @@ static void explain_grant(struct inquiry *inquiry)
     answer->mechanism = mechanism(inquiry, is_hosts ? "a bind mount" : "a root of its own");
     if (mount && mount->is_from_image)
         answer->reason = "it is in the task's image, which is read-only";
+    else if (mount && mount->is_from_etc_view && mount->kind == MOUNT_FILE)
+        explain_reduced_file(inquiry);
     else if (is_hosts && placed && placed->exists)
         cite(inquiry, placed->rule);
-    else if (is_hosts)
+    else if (is_hosts || plan_shows_etc_entry(inquiry->plan, inquiry->lookup.path))
         answer->reason = "it is among the system's files, which every task has";
     else
         answer->reason = "the task has its own, which is not the host's";

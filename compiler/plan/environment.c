@@ -7,6 +7,7 @@
 
 #include "base/fs/path.h"
 #include "compiler/network/gateway.h"
+#include "compiler/plan/etc.h"
 #include "compiler/policy/path_search.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -159,6 +160,9 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
         "SEALCELL_INPUT");
     SET(variables, TASK_USER_NAME, "USER", "LOGNAME");
     set_gradle_cache(plan, variables);
+    env_rule_list for_etc = plan_etc_variables(plan);
+    LIST_EACH (rule, for_etc)
+        SET(variables, rule->value, rule->name);
     LIST_EACH (rule, plan->policy->env)
         SET(variables, rule->value ? NULL : getenv(rule->name), rule->name);
     LIST_EACH (credential, plan->policy->credentials)

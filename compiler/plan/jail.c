@@ -1,12 +1,15 @@
 /* The half of a guest's plan that the host applies, around the relay and the monitor. */
 #include <limits.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/resolve/load.h"
+
+#define LOADER_CACHE "/etc/ld.so.cache"
 
 enum {
     READ_AND_WRITE = RIGHT_LIST | RIGHT_READ | RIGHT_WRITE
@@ -77,6 +80,8 @@ static void add_monitor_mounts(const struct plan *task, struct plan *jail,
                   {MOUNT_BIND, grant->path, grant->path, grant->rights, S_ISDIR(grant->mode)});
     LIST_EACH (alias, system.aliases)
         LIST_PUSH(arena, ops, {MOUNT_SYMLINK, alias->path, alias->target});
+    if (access(LOADER_CACHE, R_OK) == 0)
+        LIST_PUSH(arena, ops, {MOUNT_BIND, LOADER_CACHE, LOADER_CACHE, RIGHT_READ});
     mask_secrets(task, &system, &ops);
     for (size_t i = 0; i < COUNT_OF(fixtures); i++)
         LIST_PUSH(arena, ops, fixtures[i]);

@@ -6,6 +6,7 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/path.h"
+#include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
@@ -58,9 +59,13 @@ static void add_etc(struct plan *plan)
         return;
     }
     LIST_EACH (op, plan->mounts)
-        if ((op->kind == MOUNT_FILE || op->kind == MOUNT_COVER) &&
+        if ((op->kind == MOUNT_FILE || op->kind == MOUNT_COVER || op->is_from_etc_view) &&
             path_is_within(op->target, "/etc"))
-            LIST_PUSH(plan->arena, plan->landlock, {op->target, .rights = RIGHT_READ});
+            LIST_PUSH(plan->arena, plan->landlock,
+                      {op->target, .rights = RIGHT_READ, .is_dir = op->is_dir});
+    env_rule_list variables = plan_etc_variables(plan);
+    LIST_EACH (variable, variables)
+        LIST_PUSH(plan->arena, plan->landlock, {variable->value, .rights = RIGHT_READ});
 }
 
 static void handle_missing_landlock(struct plan *plan, struct diagnostics *diags)
@@ -137,8 +142,6 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags)
     LIST_EACH (grant, plan->grants) {
         const struct landlock_rule rule = {grant->path, PLACE_NONE, grant->rights,
                                            S_ISDIR(grant->mode)};
-        if (!grant->rule && path_is_within(grant->path, "/etc") && shares_one_rule_for_etc(plan))
-            continue;
         /*
          * A mask disappears if the host replaces the file, so Landlock denies the path too. That is
          * not done in a write grant, where the task could then create nothing beside the denied

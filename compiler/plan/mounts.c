@@ -10,6 +10,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/walk.h"
+#include "compiler/plan/etc.h"
 #include "compiler/plan/steps.h"
 #include "compiler/plan/unix_sockets.h"
 
@@ -126,7 +127,8 @@ static bool task_would_see(const struct plan *plan, const char *path)
     struct stat status;
     if (plan->target.image && !plan_grant_covering(plan, path))
         return image_resolve(plan->arena, plan->target.image, path, &status) != NULL;
-    return plan_rights_on(plan, path) && lstat(path, &status) == 0;
+    return plan_shows_etc_entry(plan, path) ||
+           (plan_rights_on(plan, path) && lstat(path, &status) == 0);
 }
 
 /* What the network needs, even where the policy grants the host's /etc. */
@@ -251,6 +253,8 @@ void plan_mounts(struct plan *plan, struct diagnostics *diags)
     plan_mount_home(plan, &ops);
     if (plan->policy->executor)
         plan_mount_executor(plan, &ops);
+    if (plan->target.etc)
+        plan_mount_etc(plan, &ops);
     if (plan->target.image)
         plan_add_image(plan, &ops, diags);
     plan->mounts = plan_order_mounts(plan->arena, ops);

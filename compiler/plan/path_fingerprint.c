@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "compiler/etc/view.h"
 #include "compiler/plan/steps.h"
 
 static void add_text(struct digest *digest, const char *text)
@@ -56,6 +57,8 @@ bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fin
                          .target = plan->target,
                          .network.is_on = plan->network.is_on};
     char found[SHA256_HEX_SIZE];
+    if (plan->target.etc && !plan->target.rootfs && !etc_view_matches_host_files(plan->target.etc))
+        return false;
     plan_paths(&fresh, &diags);
     plan_path_fingerprint(&fresh, found);
     return diags.error_count == 0 && text_equal(found, path_fingerprint);

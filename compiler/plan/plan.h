@@ -23,6 +23,7 @@
 #define ROOTFS_SHM "/dev/shm"
 #define ROOTFS_CGROUP "/sys/fs/cgroup"
 #define TASK_USER_NAME "sandbox"
+#define INNER_ID 1000 /* the uid and gid that a task has inside a user namespace */
 
 enum cgroup_role {
     CGROUP_MEMORY,
@@ -55,6 +56,7 @@ struct plan_target {
     int cache_dir;
     const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
     const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
+    struct etc_view *etc;           /* what tasks see of the host's /etc; NULL with an image */
     bool will_run;                  /* so a probe may start setting the sandbox up */
 };
 
@@ -125,6 +127,8 @@ struct mount_op {
     bool is_dir;
     bool is_from_policy;
     bool is_from_image;
+    bool is_from_etc_view;
+    bool is_from_etc_copy;     /* else the view has no copy, and a bind is of the host's file */
     bool target_exists;        /* it lies inside an earlier bind */
     bool is_tasks;             /* it is made in one of the task's places, so the task owns it */
     const struct grant *idmap; /* show this grant's owner as the task's user */

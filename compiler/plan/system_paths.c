@@ -1,33 +1,17 @@
-/* What every task sees of the host: programs, libraries, and settings that hold no secret. */
+/* What every task sees of the host: programs, libraries and devices. For /etc, see etc.c. */
 #include <errno.h>
-#include <fcntl.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fs/dir.h"
 #include "base/fs/path.h"
+#include "compiler/plan/etc.h"
 #include "compiler/plan/steps.h"
 
 static const char *const program_dirs[] = {
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
 };
-
-static const char *const settings[] = {
-    "/etc/alternatives",    "/etc/ca-certificates/extracted",
-    "/etc/crypto-policies", "/etc/fonts",
-    "/etc/inputrc",         "/etc/ld.so.cache",
-    "/etc/localtime",       "/etc/maven/m2.conf",
-    "/etc/mime.types",      "/etc/os-release",
-    "/etc/pki/ca-trust",    "/etc/pki/tls/certs",
-    "/etc/protocols",       "/etc/services",
-    "/etc/ssl/cert.pem",    "/etc/ssl/certs",
-    "/etc/ssl/openssl.cnf",
-};
-
-static const char *const versioned_settings[] = {"java*", "python3.*"};
 
 static const char *const devices[] = {
     "/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero",
@@ -57,25 +41,12 @@ static void add_if_present(struct plan *plan, const char *path, unsigned rights,
                   {.path = path, .rights = rights, .mode = status.st_mode});
 }
 
-static void add_versioned_settings(struct plan *plan, unsigned rights, struct diagnostics *diags)
-{
-    AUTO_DIR struct dir_reader etc = {0};
-    int more = dir_open(&etc, AT_FDCWD, "/etc");
-    while (more >= 0 && (more = dir_next(&etc)) > 0)
-        for (size_t i = 0; i < COUNT_OF(versioned_settings); i++)
-            if (fnmatch(versioned_settings[i], etc.name, 0) == 0)
-                add_if_present(plan, path_join(plan->arena, "/etc", etc.name), rights, diags);
-    if (more < 0)
-        report_unless_absent("/etc", diags);
-}
-
 static void add_host_system(struct plan *plan, unsigned read, struct diagnostics *diags)
 {
     for (size_t i = 0; i < COUNT_OF(program_dirs); i++)
         add_if_present(plan, program_dirs[i], read | RIGHT_EXEC, diags);
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        add_if_present(plan, settings[i], read, diags);
-    add_versioned_settings(plan, read, diags);
+    if (plan->target.etc && !plan->target.rootfs)
+        plan_grant_etc(plan);
 }
 
 bool plan_is_in_program_dir(const char *path)

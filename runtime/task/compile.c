@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "backends/user_cache.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/compile.h"
 #include "compiler/explain/program.h"
 #include "compiler/plan/environment.h"
+#include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
 #include "runtime/files/image_store.h"
 #include "runtime/state/journal.h"
@@ -21,6 +23,15 @@ void compile_protect_container_secrets(struct arena *arena, const struct policy 
     for (size_t i = 0; i < COUNT_OF(dirs) && (policy->paths.count > 0 || target->input); i++)
         if (realpath(dirs[i], resolved))
             LIST_PUSH(arena, target->protected_dirs, arena_strdup(arena, resolved));
+}
+
+/* All of a user's state folders can share the copy in the cache folder. */
+static struct etc_view *open_etc(struct arena *arena, const struct plan_target *target,
+                                 const char *state_dir)
+{
+    const char *cache = user_cache_find(arena);
+    return plan_target_open_etc(arena, target,
+                                cache ? cache : path_join(arena, state_dir, "cache"));
 }
 
 static int compile(struct arena *arena, const struct policy *policy,
@@ -53,6 +64,7 @@ static int compile(struct arena *arena, const struct policy *policy,
         return -1;
     if (out->backend->probe(arena, &target, &out->host, err) < 0)
         return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
+    target.etc = out->etc = open_etc(arena, &target, out->state_dir);
     if (target.guest && target.guest->failure) {
         struct diagnostics beside_the_point = {.arena = arena};
         out->plan = plan_build(arena, policy, limits, &target, &beside_the_point);
@@ -115,4 +127,6 @@ void compiled_leave(struct compiled *compiled)
     compiled->host = NULL;
     if (compiled->image)
         fd_close(&compiled->image->dir);
+    if (compiled->etc)
+        etc_view_close(compiled->etc);
 }

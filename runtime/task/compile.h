@@ -9,6 +9,7 @@ struct compiled {
     struct backend_host *host; /* may be set after a failure too; compiled_leave lets go of it */
     const char *state_dir;
     struct image *image;     /* held in the store until compiled_leave; may be NULL */
+    struct etc_view *etc;    /* the same */
     const struct plan *plan; /* set after a failure too, if a task can fail on it with a record */
 };
 

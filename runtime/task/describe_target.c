@@ -2,6 +2,7 @@
 
 #include "backends/backend.h"
 #include "base/fs/fd.h"
+#include "compiler/plan/etc.h"
 #include "runtime/files/image_store.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/task/compile.h"
@@ -41,5 +42,6 @@ int describe_target(struct arena *arena, const struct policy *policy, const char
     backends_protect(arena, policy, out);
     compile_protect_container_secrets(arena, policy, out);
     describe_state(arena, policy, out);
+    out->etc = policy->image ? NULL : plan_target_open_etc(arena, out, NULL);
     return 0;
 }

@@ -6,6 +6,7 @@
 
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "compiler/explain/changed_settings.h"
 #include "compiler/explain/program.h"
 #include "compiler/plan/environment.h"
 #include "compiler/plan/guest.h"
@@ -147,6 +148,8 @@ static void advise_on_failure(const struct task *task, struct buffer *hint)
         return;
     name_denials(task->report.denials, hint);
     point_to_denied_files(task, hint);
+    if (task->request->argv)
+        advise_on_changed_settings(task->plan, task->request->argv[0], hint);
 }
 
 static bool files_count_as_memory(const struct plan *plan)

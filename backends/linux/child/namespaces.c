@@ -16,6 +16,7 @@
 
 #include "backends/linux/child/egress_listeners.h"
 #include "base/fs/fd.h"
+#include "compiler/etc/view.h"
 
 #define HOST_NAME "sealcell"
 
@@ -71,9 +72,12 @@ static int leave_root_for_user_namespace(const struct launch *launch, struct err
 int namespaces_prepare(const struct launch *launch, struct rootfs_report *report, struct error *err)
 {
     const struct plan_target *target = &launch->plan->target;
-    /* Enter the image first: the task's uid may not traverse the state folder. */
+    /* Enter the image, or the copy of /etc, first: the task's uid may not traverse the state
+     * folder. */
     if (target->image && chdir(target->image->root) < 0)
         return error_errno(err, "cannot enter the image at %s", target->image->root);
+    if (target->rootfs && target->etc && target->etc->copy && chdir(target->etc->copy) < 0)
+        return error_errno(err, "cannot enter the copy of /etc at %s", target->etc->copy);
     if (launch->starts_in_user_namespace) {
         if (launch_wait_at_gate(launch, err) < 0)
             return -1;

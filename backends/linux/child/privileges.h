@@ -4,9 +4,7 @@
 #include <stdbool.h>
 
 #include "base/privilege/drop.h"
-
-/* What the task's uid and gid look like inside its user namespace. */
-#define INNER_ID 1000
+#include "compiler/plan/plan.h"
 
 /* Maps one uid and gid. `process` is a pid, or 0 for this one. */
 int identity_write_maps(pid_t process, struct identity inner, struct identity outer,

@@ -92,10 +92,11 @@ static int attach_restricted(const struct rootfs *rootfs, int tree, const struct
 
 static int apply_bind(const struct rootfs *rootfs, const struct mount_op *op, struct error *err)
 {
-    /* namespaces_prepare has entered the image's folder. */
-    AUTO_FD int tree = op->is_from_image ? clone_untrusted_tree(AT_FDCWD, op->target + 1)
-                                         : (op->is_from_policy ? clone_untrusted_tree
-                                                               : clone_tree)(AT_FDCWD, op->source);
+    /* namespaces_prepare has entered the image's folder, or the one with the copy of /etc. */
+    AUTO_FD int tree =
+        op->is_from_image || op->is_from_etc_copy
+            ? clone_untrusted_tree(AT_FDCWD, op->target + 1)
+            : (op->is_from_policy ? clone_untrusted_tree : clone_tree)(AT_FDCWD, op->source);
     if (tree >= 0 && op->idmap) {
         struct mount_attr attributes = {
             .attr_set = MOUNT_ATTR_IDMAP,

@@ -15,6 +15,7 @@
 #include "base/fs/path.h"
 #include "base/fs/resolve.h"
 #include "compiler/plan/environment.h"
+#include "compiler/plan/etc.h"
 
 /* In the task's root it is a link to /tmp, which leads away from what the host has there. */
 #define VAR_TMP "/var/tmp"
@@ -42,12 +43,12 @@ struct found {
     bool is_visible; /* under the plan that it is measured against; if missing, its folder is */
 };
 
-static bool is_mount_target(const struct plan *plan, const char *path)
+static bool is_put_in_root(const struct plan *plan, const char *path)
 {
     LIST_EACH (op, plan->mounts)
         if (text_equal(op->target, path))
             return true;
-    return false;
+    return plan_shows_etc_entry(plan, path);
 }
 
 /* Where the plan makes a path lead that is something else on the host, or NULL. */
@@ -90,7 +91,7 @@ __attribute__((nonnull)) static const char *host_path_in_rootfs(const struct tra
     if (path_is_within(path, ROOTFS_WORKSPACE))
         return arena_printf(walker->arena, "%s/%s", walker->workspace,
                             path + strlen(ROOTFS_WORKSPACE));
-    return plan_grant_covering(plan, path) || is_mount_target(plan, path) ? path : NULL;
+    return plan_grant_covering(plan, path) || is_put_in_root(plan, path) ? path : NULL;
 }
 
 static void look_up(const struct trace_walker *walker, struct found *found)
@@ -103,7 +104,7 @@ static void look_up(const struct trace_walker *walker, struct found *found)
     found->host_path = NULL;
     if (host_path && lstat(host_path, &status) == 0) {
         found->is_visible = !plan_grant_covering(plan, path) ||
-                            plan_grant_covering(against, path) || is_mount_target(against, path);
+                            plan_grant_covering(against, path) || is_put_in_root(against, path);
         found->host_path = host_path;
     } else if (plan->target.rootfs && !path_is_within(path, ROOTFS_WORKSPACE) &&
                !is_in_input(plan, path) && lstat(path, &status) == 0) {
