@@ -43,10 +43,12 @@ static bool is_granted_to_run(const struct plan *plan, const char *path)
 static const char *folder_for_task(const struct plan *plan, const char *workspace, const char *path)
 {
     const char *place = plan_place_in_input(plan, path);
+    if (path && *path == '/' && is_granted_to_run(plan, path))
+        return path;
     /* A system folder stays the system's, even if the input holds it. */
-    if (place && !strstr(":" SYSTEM_PATH ":", arena_printf(plan->arena, ":%s:", path)))
-        return arena_printf(plan->arena, "%s%s", workspace, place);
-    return path && *path == '/' && is_granted_to_run(plan, path) ? path : NULL;
+    if (!place || strstr(":" SYSTEM_PATH ":", arena_printf(plan->arena, ":%s:", path)))
+        return NULL;
+    return arena_printf(plan->arena, "%s%s", workspace, place);
 }
 
 static const char *search_path_in(const struct plan *plan, const char *workspace)

@@ -50,7 +50,7 @@ static int compile(const struct invocation *invocation, string_list variables,
     if (policy->isolation != ISOLATION_NAMESPACE || policy->image)
         return error_coded(err, ERROR_UNSUPPORTED,
                            "a learning run takes the namespace backend, and no image");
-    if (compile_for_host(arena, policy, policy->limits, NULL, request->inputs.dir, compiled, diags,
+    if (compile_for_host(arena, policy, policy->limits, NULL, &request->inputs, compiled, diags,
                          err) < 0)
         return -1;
     request->learns_beyond = plan_base(compiled->plan, diags);

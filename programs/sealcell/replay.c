@@ -28,7 +28,7 @@ static int compile(const struct invocation *invocation, const struct replay *rep
     const char *backend = option_value(invocation, "backend");
     if (compile_for_host(invocation->arena, replay->policy, replay->limits,
                          backend ? backend : json_get_string(replay->contents, "backend"),
-                         replay->request.inputs.dir, compiled, &diags, err) < 0)
+                         &replay->request.inputs, compiled, &diags, err) < 0)
         return -1;
     if (plan_check_command(compiled->plan, replay->request.argv[0], &diags) < 0)
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);

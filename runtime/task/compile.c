@@ -77,10 +77,11 @@ static int compile(struct arena *arena, const struct policy *policy,
 
 int compile_for_host(struct arena *arena, const struct policy *policy,
                      const struct limit limits[LIMIT_COUNT], const char *backend_name,
-                     const char *input, struct compiled *out, struct diagnostics *diags,
+                     const struct inputs *inputs, struct compiled *out, struct diagnostics *diags,
                      struct error *err)
 {
-    const struct plan_target target = {.input = input};
+    const struct plan_target target = {.input = inputs ? inputs->dir : NULL,
+                                       .input_origin = inputs ? inputs->origin : NULL};
     return compile(arena, policy, limits, backend_name, target, out, diags, err);
 }
 

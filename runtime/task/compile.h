@@ -19,7 +19,7 @@ struct compiled {
  */
 int compile_for_host(struct arena *arena, const struct policy *policy,
                      const struct limit limits[LIMIT_COUNT], const char *backend_name,
-                     const char *input, struct compiled *out, struct diagnostics *diags,
+                     const struct inputs *inputs, struct compiled *out, struct diagnostics *diags,
                      struct error *err);
 /* The same for a request, which narrows the policy. Its command, if it has one, must be allowed. */
 int compile_request(struct arena *arena, const struct policy *policy, const char *backend_name,

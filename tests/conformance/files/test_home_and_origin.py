@@ -93,6 +93,14 @@ def test_a_workspace_remembers_where_its_seed_was(box, project):
     assert str(project) not in box.sealcell("workspace", "log", "w", "--json").stdout
 
 
+@with_mounts
+def test_a_replay_finds_the_input_where_it_was(box, project):
+    task = box.result(["cat", project / "main"], "--input", project, "--record")["task_id"]
+    shutil.rmtree(project)
+    replay = box.sealcell("replay", task)
+    assert replay.returncode == 0, replay.stdout + replay.stderr
+
+
 @pytest.fixture
 def venv(box, project):
     venv = project / ".venv"
