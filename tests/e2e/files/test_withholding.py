@@ -176,6 +176,7 @@ def test_a_file_that_the_host_saves_by_rename_stays_hidden(rig, options, rule):
 def test_a_file_that_the_host_saves_while_the_input_is_copied_stays_hidden(rig):
     (rig.project / "early").write_bytes(bytes(30 << 20))
     secret, draft = rig.project / "secret", rig.caller.folder / "draft"
+    secret.write_text("CANARY")
     options = ("--input", rig.project, *rules(f'deny "{secret}"'))
     with rig.start("cat secret /input/secret || true", *options) as task:
         with contextlib.ExitStack() as kept_open:  # so that no inode number comes again
