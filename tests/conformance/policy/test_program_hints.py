@@ -51,7 +51,7 @@ def pipx(home):
 
 def rustup(home):
     script(home / ".rustup/toolchains/stable/bin/tool", "#!/bin/sh\necho ran")
-    script(home / ".cargo/bin/rustup", "#!/bin/sh\nexec ${RUSTUP_HOME:-~/.rustup}/*/stable/bin/tool")
+    script(home / ".cargo/bin/rustup", "#!/bin/sh\nexec ~/.rustup/toolchains/stable/bin/tool")
     os.link(home / ".cargo/bin/rustup", home / ".cargo/bin/tool")
     return [".cargo/bin"]
 
