@@ -18,6 +18,14 @@ enum {
     READ_ONLY = RIGHT_LIST | RIGHT_READ
 };
 
+/*
+ * Programs look these up by name, as `chown root` under fakeroot does, and the files of unmapped
+ * users appear as nobody's. Nothing in them comes from the host.
+ */
+#define STANDARD_USERS                                                                             \
+    "root:*:0:0::/nonexistent:/bin/sh\nnobody:*:65534:65534::/nonexistent:/bin/sh\n"
+#define STANDARD_GROUPS "root:*:0:\nnogroup:*:65534:\n"
+
 static const struct etc_facts usual_facts = {INNER_ID, INNER_ID, ROOTFS_TMP, ""};
 
 /* The host name has a dot so that git can derive an email address, and commits need no set-up. */
@@ -25,9 +33,10 @@ etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
 {
     const struct etc_entry files[] = {
         {"/etc/passwd", ETC_FILE,
-         arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n", TASK_USER_NAME, facts.uid,
-                      facts.gid, facts.home)},
-        {"/etc/group", ETC_FILE, arena_printf(arena, "%s:x:%u:\n", TASK_USER_NAME, facts.gid)},
+         arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n" STANDARD_USERS, TASK_USER_NAME,
+                      facts.uid, facts.gid, facts.home)},
+        {"/etc/group", ETC_FILE,
+         arena_printf(arena, "%s:x:%u:\n" STANDARD_GROUPS, TASK_USER_NAME, facts.gid)},
         {"/etc/hosts", ETC_FILE,
          arena_printf(arena,
                       "127.0.0.1 localhost\n::1 localhost\n"

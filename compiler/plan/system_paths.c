@@ -1,6 +1,7 @@
 /* What every task sees of the host: programs, libraries and devices. For /etc, see etc.c. */
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +12,19 @@
 
 static const char *const program_dirs[] = {
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+};
+
+/*
+ * The parts of programs that a package manager builds or registers outside /usr. The rest of /var
+ * holds servers' data, so it is never shown by default.
+ */
+static const struct {
+    const char *path;
+    unsigned more_rights;
+} package_data[] = {
+    {"/var/cache/fontconfig"},     {"/var/lib/aspell"}, {"/var/lib/dpkg/status"},
+    {"/var/lib/gems", RIGHT_EXEC}, {"/var/lib/ghc"},    {"/var/lib/ispell"},
+    {"/var/lib/sgml-base"},        {"/var/lib/texmf"},
 };
 
 static const char *const devices[] = {
@@ -41,10 +55,24 @@ static void add_if_present(struct plan *plan, const char *path, unsigned rights,
                   {.path = path, .rights = rights, .mode = status.st_mode});
 }
 
+/* A path that goes through a link may lead to anything, so it is left to the policy. */
+static void add_package_data(struct plan *plan, unsigned read, struct diagnostics *diags)
+{
+    for (size_t i = 0; i < COUNT_OF(package_data); i++) {
+        const char *path = package_data[i].path;
+        char resolved[PATH_MAX];
+        if (access(path, R_OK) == 0 && realpath(path, resolved) && text_equal(resolved, path))
+            add_if_present(plan, path, read | package_data[i].more_rights, diags);
+    }
+}
+
 static void add_host_system(struct plan *plan, unsigned read, struct diagnostics *diags)
 {
     for (size_t i = 0; i < COUNT_OF(program_dirs); i++)
         add_if_present(plan, program_dirs[i], read | RIGHT_EXEC, diags);
+    /* A monitor's jail has no policy, and needs only libraries. */
+    if (plan->policy)
+        add_package_data(plan, read, diags);
     if (plan->target.etc && !plan->target.rootfs)
         plan_grant_etc(plan);
 }

@@ -9,6 +9,7 @@ cases/*.yaml map a case's name to:
 """
 
 import difflib
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -50,6 +51,8 @@ once_ready() {
 }
 """
 TIMEOUT = 180
+# Some programs' helpers outlive them for a moment, bare too, where nothing says so.
+BACKGROUND_HINT = re.compile(r"^sealcell: background processes were killed .*\n", re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +95,8 @@ def run_bare(box, folder, command):
 
 
 def outcome(done):
-    return f"{done.stdout}\nstderr:\n{done.stderr}\nstatus {done.returncode}".split("\n")
+    stderr = BACKGROUND_HINT.sub("", done.stderr)
+    return f"{done.stdout}\nstderr:\n{stderr}\nstatus {done.returncode}".split("\n")
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -102,6 +106,7 @@ def test_same_as_bare(box, case):
     command = ["bash", "-c", PRELUDE + case["run"]]
 
     bare = run_bare(box, folder, command)
+    box.end_processes()
     assert bare.returncode == 0, f"the control failed:\n{bare.stdout}{bare.stderr}"
     expected = case["shows"].splitlines()
     assert expected and set(expected) <= set(bare.stdout.splitlines()), bare.stdout + bare.stderr

@@ -17,10 +17,7 @@ MODULES = ["test_threading", SUBPROCESS, "test_tempfile", "test_shutil"]
 EVERYWHERE = {backend.name for backend in EVERY_BACKEND}
 # Test name: (the backends where it may differ, why the policy intends that).
 INTENDED = {
-    "test_make_archive_owner_group": (EVERYWHERE, "looks up root; a task knows only its user"),
-    "test_tarfile_root_owner": (EVERYWHERE, "looks up root; a task knows only its user"),
-    "test_group": (EVERYWHERE, "skips itself, finding none of the host's groups"),
-    "test_extra_groups": (EVERYWHERE, "skips itself, finding none of the host's groups"),
+    "test_group": (EVERYWHERE - {"process"}, "one gid is mapped, so setgid gives EINVAL"),
     "test_user": (EVERYWHERE - {"process"}, "one uid is mapped, so setuid gives EINVAL, not EPERM"),
     "test_restore_signals": (DIFFERENCES["older kernel"][0], "skips itself: /proc has no SigIgn"),
     "test_zipfile_vs_zip": (DIFFERENCES["own root"][0], "skips itself: there is no zip"),

@@ -5,8 +5,8 @@ import stat
 from pathlib import Path
 
 import pytest
-from support.backends import LANDLOCK_ABI
-from support.box import grant, next_answer
+from support.backends import LANDLOCK_ABI, unless
+from support.box import NOBODY, grant, next_answer
 from support.probe import attempt, hold, probe, shell, text_of, try_open
 
 DENIED = {"EACCES", "EPERM", "ENOENT", "EROFS", "EXDEV"}
@@ -24,10 +24,28 @@ def read_passwd():
     return os.getuid(), text_of("/etc/passwd")
 
 
-def test_the_hosts_passwd_is_denied_or_replaced_by_one_with_only_the_tasks_user(box):
+def test_the_hosts_passwd_is_denied_or_replaced_by_one_with_none_of_its_entries(box):
     assert box.ask_bare(probe(read_passwd))[1] == Path("/etc/passwd").read_text()
     uid, text = box.ask(probe(read_passwd))
-    assert text in DENIED or [int(line.split(":")[2]) for line in text.splitlines()] == [uid]
+    if text not in DENIED:
+        assert [int(line.split(":")[2]) for line in text.splitlines()] == [uid, 0, NOBODY]
+        assert not set(text.splitlines()) & set(Path("/etc/passwd").read_text().splitlines())
+
+
+def open_package_database():
+    status, neighbour = "/var/lib/dpkg/status", "/var/lib/dpkg/info/dpkg.list"
+    reads = [try_open(path, os.O_RDONLY) for path in (status, neighbour)]
+    return *reads, try_open(status, os.O_WRONLY)
+
+
+@unless("own root")
+def test_of_var_only_package_data_can_be_read(box):
+    if not Path("/var/lib/dpkg/status").exists():
+        pytest.skip("this host has no dpkg")
+    opened, neighbour_opened, _ = box.ask_bare(probe(open_package_database))
+    assert opened == neighbour_opened and opened not in DENIED
+    status, neighbour, write = box.ask(probe(open_package_database))
+    assert status == opened and {neighbour, write} <= DENIED
 
 
 def tamper(path):

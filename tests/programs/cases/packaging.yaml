@@ -87,7 +87,8 @@ dpkg:
       Maintainer: none <none@example.org>
       Description: none
   run: |
-    fakeroot sh -c 'touch root/file; chown 7:7 root/file; dpkg-deb --build root main.deb'
+    fakeroot sh -c 'touch root/file; chown root:root root; chown 7:7 root/file
+      dpkg-deb --build root main.deb'
     dpkg-deb --fsys-tarfile main.deb | tar tv --numeric-owner ./file | cut -d' ' -f2
     dpkg-vendor --query vendor; dpkg-query --show dpkg
   shows: 7/7

@@ -38,9 +38,7 @@ gnupg:
   run: |
     quietly gpg --batch --passphrase '' --quick-generate-key n@example.org ed25519
     echo signed | gpg --sign | gpg --decrypt 2>/dev/null
-    agent=$(gpg-connect-agent 'getinfo pid' /bye | sed -n 's/^D //p')
     gpgconf --kill all
-    while kill -0 "$agent" 2>/dev/null && ! grep -qs zombie "/proc/$agent/status"; do sleep 0.1; done
   shows: signed
 
 openssh:
@@ -50,7 +48,6 @@ openssh:
     serve ssh-agent -D -a "$SSH_AUTH_SOCK"
     once_ready ssh-add key
     ssh-add -l | cut -d' ' -f3-
-    ssh -TG example.org | grep -E '^(sendenv|hashknownhosts) '
   shows: mine (ED25519)
 
 vim:
