@@ -14,7 +14,7 @@
 struct etc_filter {
     const char *paths;
     const char *lines;    /* NULL keeps the whole file, which is binary */
-    const char *sections; /* for an INI file: the headers whose sections are kept */
+    const char *sections; /* for a file with sections: the headers of those that are kept */
 };
 
 #define BLANKS "[[:space:]]*"
@@ -55,6 +55,11 @@ struct etc_filter {
     "(0\\.)?(country|stateOrProvince|locality|organization|organizationalUnit|common)Name|"        \
     "emailAddress)" IS ".*"
 
+#define SSH_KEYS                                                                                   \
+    "Include /etc/ssh/ssh_config\\.d/\\*\\.conf|SendEnv( (LANG|LC_\\*|COLORTERM|NO_COLOR))+|"      \
+    "(HashKnownHosts|StrictHostKeyChecking|[a-z]+Authentication|ServerAlive(Interval|CountMax)|"   \
+    "Ciphers|MACs|[a-z]+Algorithms)[[:space:]=]+[[:alnum:]@.,+^*-]+"
+
 static const struct etc_filter filters[] = {
     {"/etc/@(ld.so.cache|localtime|@(ssl/certs|pki/ca-trust/extracted)/java/cacerts)"},
     {"/etc/@(ssl/cert.pem|ssl/certs/*|pki/tls/certs/*)", CERTIFICATE},
@@ -62,6 +67,7 @@ static const struct etc_filter filters[] = {
     {"/etc/gitconfig", GIT_KEYS, GIT_SECTIONS},
     {"/etc/java*/security/java.security", JAVA_KEYS},
     {"/etc/@(ssl|pki/tls)/openssl.cnf", OPENSSL_KEYS, "\\[ *[[:alnum:]_]+ *\\]"},
+    {"/etc/ssh/ssh_config", SSH_KEYS, "Host \\*"},
     {"/etc/gnutls/config", "(tls-disabled|insecure|disabled)-[a-z-]+" IS WORD, "\\[overrides\\]"},
     {"/etc/shells", "# /etc/shells: valid login shells|(/usr(/local)?)?/s?bin/" WORD},
     {"/etc/timezone", "UTC|(Africa|America|Antarctica|Asia|Atlantic|Australia|Etc|Europe|Indian|"
@@ -92,6 +98,15 @@ const struct etc_filter *etc_filter_for(const char *path)
     return NULL;
 }
 
+void etc_filters_add_to_digest(struct digest *digest)
+{
+    for (size_t i = 0; i < COUNT_OF(filters); i++) {
+        const char *const texts[] = {filters[i].paths, filters[i].lines, filters[i].sections};
+        for (size_t j = 0; j < COUNT_OF(texts) && texts[j]; j++)
+            digest_add(digest, texts[j], strlen(texts[j]) + 1);
+    }
+}
+
 static size_t line_length(const char *line)
 {
     size_t length = strcspn(line, "\n");
@@ -109,6 +124,15 @@ static bool compile(struct arena *arena, regex_t *out, const char *expression)
 static bool matches(const regex_t *expression, const char *line)
 {
     return regexec(expression, line, 0, NULL, 0) == 0;
+}
+
+/* Of an INI file, or of OpenSSH's. */
+static bool is_header(const char *line)
+{
+    line += strspn(line, " \t\r");
+    size_t length = strcspn(line, " \t=");
+    return *line == '[' || (length == 4 && strncasecmp(line, "Host", length) == 0) ||
+           (length == 5 && strncasecmp(line, "Match", length) == 0);
 }
 
 /* In an INI file a comment may follow a header or a value. Returns the line without it. */
@@ -130,7 +154,7 @@ static bool keep_lines(struct arena *arena, const regex_t *lines, const regex_t 
         bool is_kept;
         if (sections && first != '#')
             line = without_comment(arena, line);
-        if (sections && first == '[')
+        if (sections && is_header(line))
             is_kept = is_in_kept_section = matches(sections, line);
         else if (is_in_certificate && first != '-')
             is_kept = true;

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 #include "base/buffer.h"
+#include "base/digest.h"
 
 /* NULL for most paths. */
 const struct etc_filter *etc_filter_for(const char *path);
@@ -16,6 +17,9 @@ const struct etc_filter *etc_filter_for(const char *path);
  */
 bool etc_filter_apply(const struct etc_filter *filter, const struct buffer *file,
                       struct buffer *kept);
+
+/* For the key of what was made with these filters. */
+void etc_filters_add_to_digest(struct digest *digest);
 
 /* A shell's extended pattern, in which `*` also matches a slash. */
 bool glob_matches(const char *pattern, const char *text);

@@ -25,6 +25,8 @@ enum {
     MD5_HEX_LENGTH = 2 * MD5_DIGEST_SIZE,
     MAX_DATABASE_BYTES = 128 << 20,
     MAX_ORIGINAL_BYTES = 4 << 20,
+    MAX_INSERTED_LINES = 4,
+    MAX_SEARCHED_BYTES = 32 << 20,
 };
 
 struct shipped_file {
@@ -186,20 +188,41 @@ bool shipped_has(const struct shipped *shipped, const char *path, const struct b
            find_template(shipped, path, content, true, &template);
 }
 
-/* Where lines were only added at the end, the shipped file is those before them. */
-static bool find_first_lines(const struct buffer *content, const char *md5, struct buffer *original)
+static const char *next_line(const char *line, const char *end)
+{
+    const char *newline = memchr(line, '\n', (size_t)(end - line));
+    return newline ? newline + 1 : end;
+}
+
+/*
+ * Looks for one run of added lines: any number at the end, or a few elsewhere. The latter takes
+ * time in the square of the file's size, so it has a budget.
+ */
+static bool remove_added_lines(const struct buffer *content, const char *md5,
+                               struct buffer *original)
 {
     const char *start = buffer_text(content);
     const char *end = start + content->length;
-    struct md5_ctx state;
-    md5_init(&state);
-    for (const char *line = start, *newline; (newline = memchr(line, '\n', (size_t)(end - line)));
-         line = newline + 1) {
-        md5_update(&state, (size_t)(newline + 1 - line), (const uint8_t *)line);
-        if (ends_in_digest(state, md5)) {
-            buffer_append(original, start, (size_t)(newline + 1 - start));
+    size_t searched = 0;
+    struct md5_ctx before;
+    md5_init(&before);
+    for (const char *line = start; line < end; line = next_line(line, end)) {
+        const char *rest = end;
+        bool is_found = ends_in_digest(before, md5);
+        for (int count = 0;
+             !is_found && count < MAX_INSERTED_LINES && searched < MAX_SEARCHED_BYTES; count++) {
+            struct md5_ctx whole = before;
+            rest = next_line(count == 0 ? line : rest, end);
+            md5_update(&whole, (size_t)(end - rest), (const uint8_t *)rest);
+            searched += (size_t)(end - rest);
+            is_found = ends_in_digest(whole, md5);
+        }
+        if (is_found) {
+            buffer_append(original, start, (size_t)(line - start));
+            buffer_append(original, rest, (size_t)(end - rest));
             return true;
         }
+        md5_update(&before, (size_t)(next_line(line, end) - line), (const uint8_t *)line);
     }
     return false;
 }
@@ -211,7 +234,7 @@ bool shipped_find_original(const struct shipped *shipped, const char *path,
     const struct shipped_file *file = find(shipped, path);
     if (!file)
         return find_template(shipped, path, content, false, original);
-    if (find_first_lines(content, file->md5, original))
+    if (remove_added_lines(content, file->md5, original))
         return true;
     char *in_ucf_cache = arena_strdup(arena, path);
     for (char *slash = in_ucf_cache; (slash = strchr(slash, '/'));)

@@ -25,10 +25,11 @@
 #include "base/fs/path.h"
 #include "base/ipc/wire.h"
 #include "base/text.h"
+#include "compiler/etc/filter.h"
 #include "compiler/etc/scan.h"
 #include "compiler/policy/path_search.h"
 
-/* Change this with the index's layout, or with the rules for what is shown. */
+/* Change this with the index's layout, or with the code that decides what is shown. */
 #define FORMAT "sealcell-etc-1"
 #define STORE "etc"
 #define NEWEST "etc-newest"
@@ -57,6 +58,7 @@ static void make_key(const struct etc_request *request, int cache, char key[SHA2
     fstat(cache, &folder);
     digest_begin(&digest);
     digest_add(&digest, FORMAT, sizeof FORMAT);
+    etc_filters_add_to_digest(&digest);
     digest_add(&digest, boot_id, sizeof boot_id);
     digest_add(&digest, &folder.st_ino, sizeof folder.st_ino);
     for (size_t i = 0; i < COUNT_OF(key_paths); i++) {

@@ -5,16 +5,16 @@ import os
 import subprocess
 
 import pytest
-from support.backends import ADMIN
+from support.backends import ADMIN, unless
 from support.box import AS_NOBODY, NOBODY, grant, next_answer
 
 pytestmark = [
     pytest.mark.skipif(not ADMIN, reason="only root can mount an overlay on /etc"),
-    pytest.mark.backends(lambda backend: not backend.differs("own root")),
+    unless("own root"),
 ]
 
 SHIPPED = "colour = blue\nsize = 3\n"
-NAMES = ["plain", "appended", "edited", "private", "conf.d/part"]
+NAMES = ["plain", "appended", "edited", "private", "conf.d/part", "conf.d/inserted"]
 LFS = '[filter "lfs"]\n\tclean = git-lfs clean -- %f\n'
 WITHOUT_MOUNTS = ("--backend", "process", "--with", "isolation process")
 WEAKER = ("--with", "accept weaker isolation", "--with", "accept weaker limits")
@@ -63,7 +63,9 @@ def etc(box):
 
 def plant(etc, secret):
     etc.write("demo/appended", f"{SHIPPED}token = {secret}\n")
-    etc.write("demo/edited", f"token = {secret}\n{SHIPPED}")
+    etc.write("demo/edited", SHIPPED.replace("blue", secret))
+    etc.write("demo/conf.d/inserted", SHIPPED.replace("size", f"[me]\ntoken = {secret}\nsize"))
+    etc.write("ssh/ssh_config", f"Host {secret}\n  Ciphers a\nHost *\n  MACs b\n  User {secret}\n")
     etc.write("demo/private", SHIPPED, 0o640)
     etc.write("gitconfig", f"[http]\n\textraHeader = {secret}\n{LFS}\t# {secret}\n")
     etc.write("java-99/security/java.security", f"#{secret}\nkeystore.type=pkcs12\nkey={secret}\n")
@@ -79,15 +81,14 @@ def plant(etc, secret):
 
 def test_a_task_sees_what_was_shipped_and_nothing_that_was_added(box, etc, secret):
     plant(etc, secret)
-    script = """cd /etc; cat demo/plain demo/appended demo/conf.d/* gitconfig shells; ls demo
-        ls -d machine-id hostname shadow canary; grep -rl "$0" /etc; ls -lR | grep "$0\""""
+    script = """cd /etc; cat demo/plain demo/appended demo/conf.d/* gitconfig shells ssh/ssh_config
+        ls demo; ls -d machine-id hostname shadow canary; grep -rl "$0" /etc; ls -lR | grep "$0\""""
     seen = box.run(["sh", "-c", script, secret]).stdout
-    assert seen == f"{SHIPPED * 4}{LFS}/bin/sh\nappended\nconf.d\nplain\n"
+    assert seen == f"{SHIPPED * 5}{LFS}/bin/sh\nHost *\n  MACs b\nappended\nconf.d\nplain\n"
 
 
+@unless("hidden processes")
 def test_without_mounts_a_task_reads_only_the_unchanged_files(box, etc, secret):
-    if box.backend.differs("hidden processes"):
-        pytest.skip("a guest always has mounts")
     for folder in (box.home, box.make_folder("tasks", 0o700)):
         os.chown(folder, NOBODY, NOBODY)
     box.wrapper += AS_NOBODY

@@ -1,6 +1,7 @@
 """Ordinary programs work under the built-in profile."""
 
 import multiprocessing
+import glob
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ import threading
 
 import pytest
 from support.backends import ADMIN
-from support.box import SYSTEM_PATH
+from support.box import SYSTEM_PATH, grant
 from support.probe import PYTHON, attempt, probe, shell, text_of
 
 
@@ -104,7 +105,10 @@ def test_the_jvm_starts_in_256_mib(box):
         keytool -genseckey -alias made -keyalg AES -keysize 128 -keystore store -storepass example
         test -s store && echo stored
     """
-    assert box.output(shell(script), "--memory", "256MiB") == "stored\n"
+    # Without mounts a task cannot have the filtered copy, which it needs if the file was edited.
+    edited = [] if box.backend.mount_view else glob.glob("/etc/java*/security/java.security")
+    rules = [word for path in edited for word in grant("read", path)]
+    assert box.output(shell(script), "--memory", "256MiB", *rules) == "stored\n"
 
 
 def move_and_link(place):
