@@ -62,6 +62,7 @@ enum sandbox_event_kind {
     EVENT_NONE,
     EVENT_ENDED,        /* the command exited or was killed: `status`, as from wait(2) */
     EVENT_STOPPED,      /* the command was stopped by a signal */
+    EVENT_INPUT_READ,   /* a guest's task has emptied its stdin, having read `input_read` in all */
     EVENT_EMPTY,        /* after SIGNAL_ALL_AND_LINGER: no process is left */
     EVENT_EXEC_FAILED,  /* `status` is execve's errno */
     EVENT_SETUP_FAILED, /* `error`; the command never began */
@@ -73,6 +74,7 @@ enum sandbox_event_kind {
 struct sandbox_event {
     enum sandbox_event_kind kind;
     int status;
+    int64_t input_read;
     enum limit_id limit;
     const char *syscall;
     struct error error;

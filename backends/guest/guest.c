@@ -280,7 +280,8 @@ static bool ask(struct guest *guest, struct guest_request guest_request, unsigne
     send_request(guest, guest_request);
     for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
          peek(guest, deadline, guest_event);) {
-        if (guest_event->kind == GUEST_EVENT_SANDBOX && guest_event->event.kind != EVENT_STOPPED)
+        if (guest_event->kind == GUEST_EVENT_SANDBOX && guest_event->event.kind != EVENT_STOPPED &&
+            guest_event->event.kind != EVENT_INPUT_READ)
             break;
         consume(guest);
         if (guest_event->kind == wanted)

@@ -19,6 +19,10 @@
 #include "programs/agent/egress_listeners.h"
 #include "programs/agent/keyboard.h"
 
+enum {
+    MAX_INPUT_CHECK_MS = 32
+};
+
 struct io_proc {
     const struct guest_kernel *kernel;
     struct mux mux;
@@ -32,6 +36,8 @@ struct io_proc {
     struct winsize size;
     bool has_size;
     int task_input; /* a copy of the task's end of its stdin */
+    uint64_t input_reported;
+    uint64_t input_check_ms; /* how long to wait before the next look at it */
     char note[1 + CONTROL_MESSAGE_CAP];
 };
 
@@ -168,6 +174,8 @@ static void take_note(struct io_proc *io_proc)
         break;
     case NOTE_GUEST_EVENT:
         mux_send(&io_proc->mux, &guest_event);
+        /* The supervisor drops other events while it waits for an answer. */
+        io_proc->input_reported = 0;
     }
 }
 
@@ -187,14 +195,38 @@ static int reap(const struct io_proc *io_proc, struct error *err)
     return 0;
 }
 
+/*
+ * The supervisor offers more of a pipe only once the task has read the last part. Nothing signals
+ * that a pipe is empty in every guest kernel, so this returns when to look again.
+ */
+static uint64_t report_input_read(struct io_proc *io_proc)
+{
+    uint64_t delivered = io_proc->mux.delivered[STREAM_INPUT];
+    int unread;
+    if (delivered == io_proc->input_reported || ioctl(io_proc->task_input, FIONREAD, &unread) < 0)
+        return NO_DEADLINE;
+    if (unread > 0) {
+        io_proc->input_check_ms = MIN(io_proc->input_check_ms + 1, MAX_INPUT_CHECK_MS);
+        return clock_now_ms() + io_proc->input_check_ms;
+    }
+    AUTO_BUFFER struct buffer bytes = {0};
+    const struct sandbox_event event = {EVENT_INPUT_READ, .input_read = (int64_t)delivered};
+    guest_event_encode(&(struct guest_event){GUEST_EVENT_SANDBOX, event}, &bytes);
+    mux_send(&io_proc->mux, &(struct mux_frame){FRAME_MESSAGE, 0, bytes.data, bytes.length});
+    io_proc->input_reported = delivered;
+    io_proc->input_check_ms = 0;
+    return NO_DEADLINE;
+}
+
 static int turn(struct io_proc *io_proc, struct error *err)
 {
+    uint64_t wake_by = report_input_read(io_proc);
     bool has_room = mux_flush(&io_proc->mux);
     struct pollfd others[] = {{has_room ? io_proc->egress_listeners.events : -1, POLLIN},
                               {has_room ? io_proc->sockets.notes : -1, POLLIN},
                               {io_proc->child_signals, POLLIN},
                               keyboard_wants(&io_proc->keyboard, io_proc->terminal)};
-    if (mux_wait(&io_proc->mux, others, COUNT_OF(others), NO_DEADLINE, err) < 0 ||
+    if (mux_wait(&io_proc->mux, others, COUNT_OF(others), wake_by, err) < 0 ||
         (others[0].revents &&
          egress_listeners_move(&io_proc->egress_listeners, &io_proc->mux, err) < 0) ||
         mux_move(&io_proc->mux, err) < 0)

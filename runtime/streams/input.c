@@ -80,7 +80,7 @@ int input_open(struct input_stream *input, const char *bytes, size_t length, int
     }
     input->from = STDIN_FILENO;
     input->is_typed = isatty(input->from);
-    input->source = input->is_guests ? SOURCE_READ_AHEAD : source_of(input->from);
+    input->source = source_of(input->from);
     if ((input->task_end = fcntl(*task_end, F_DUPFD_CLOEXEC, 0)) < 0 ||
         (input->source == SOURCE_PIPE && pipe2(input->peeked, O_CLOEXEC | O_NONBLOCK) < 0))
         return -1;

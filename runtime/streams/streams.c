@@ -265,7 +265,7 @@ static bool take_output(struct streams *streams, struct output_stream *output)
     /* In packet mode, a first byte tells data from a change of settings. */
     if (output == &streams->outputs[OUTPUT_SHARED_TERMINAL]) {
         if (*bytes++ != TIOCPKT_DATA && streams->terminal.master >= 0)
-            terminal_take(&streams->terminal);
+            terminal_update(&streams->terminal);
         got--;
     }
     size_t kept = MIN((size_t)got, room_under_limit(streams));

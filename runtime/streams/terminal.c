@@ -38,7 +38,7 @@ int terminal_attach(struct terminal *terminal, int master)
         ((terminal->slave = ioctl(master, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC)) < 0 ||
          ioctl(master, TIOCPKT, &(int){1}) < 0))
         return -1;
-    terminal_take(terminal);
+    terminal_update(terminal);
     return 0;
 }
 
@@ -67,7 +67,7 @@ static void make_raw(struct terminal *terminal)
     line_settings_change(&terminal->settings, &raw);
 }
 
-void terminal_take(struct terminal *terminal)
+void terminal_update(struct terminal *terminal)
 {
     if (terminal->use == TERMINAL_RAW && in_foreground()) {
         make_raw(terminal);

@@ -38,7 +38,7 @@ void terminal_detect(struct terminal *terminal, bool can_share, struct termios *
 /* Keeps a copy of the master. Returns -1 and sets errno. */
 int terminal_attach(struct terminal *terminal, int master);
 /* Gives ours the settings that the task needs now, and the task's our size. */
-void terminal_take(struct terminal *terminal);
+void terminal_update(struct terminal *terminal);
 /* False while the keys are another program's, or the task has not read the last ones. */
 bool terminal_may_read(const struct terminal *terminal);
 void terminal_note_keys(struct terminal *terminal, const char *keys, size_t length);

@@ -85,7 +85,7 @@ static void suspend(struct watchdog *watchdog)
     task->backend->pause(task->sandbox, true);
     terminal_restore(&task->streams.terminal);
     signals_suspend_self();
-    terminal_take(&watchdog->task->streams.terminal);
+    terminal_update(&watchdog->task->streams.terminal);
     cover_replaced_denials(watchdog);
     if (watchdog->is_over)
         return;
@@ -101,7 +101,7 @@ static void on_signal(struct watchdog *watchdog, int signal)
     } else if (signal == SIGTSTP) {
         suspend(watchdog);
     } else if (signal == SIGCONT || signal == SIGWINCH) {
-        terminal_take(&watchdog->task->streams.terminal);
+        terminal_update(&watchdog->task->streams.terminal);
     } else if (signal != 0) {
         send_signal(watchdog, SIGNAL_COMMAND, signal);
     }
@@ -143,6 +143,9 @@ static void on_event(struct watchdog *watchdog)
         if (task->streams.terminal.suspend_typed_at &&
             clock_now_ms() - task->streams.terminal.suspend_typed_at < SUSPEND_WINDOW_MS)
             suspend(watchdog);
+        break;
+    case EVENT_INPUT_READ:
+        input_note_read(&task->streams.input, (uint64_t)event.input_read);
         break;
     case EVENT_EXEC_FAILED:
         on_exec_failure(watchdog, event.status);

@@ -184,7 +184,7 @@ static int start(struct task *task, struct error *err)
         was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))
         return -1;
     /* First, so that every key that is pressed once the command runs is the command's. */
-    terminal_take(&task->streams.terminal);
+    terminal_update(&task->streams.terminal);
     if (task->backend->start(task->sandbox, &handles, err) < 0)
         return -1;
     task->started_at = clock_now_ms();
@@ -265,7 +265,6 @@ static void finish(struct task *task)
     journal_enter(&task->journal, STATE_DESTROYING, task_destroying_fields(task));
     journal_save(&task->journal);
     /* The task is over, so only the keyboard may cut the wait for its last commit short. */
-    terminal_restore(&task->streams.terminal);
     signals_narrow_to_keyboard(task->signals);
     task->is_recorded =
         teardown_finish(task->backend, &task->journal, &task->proof, &task->record_error) == 0;

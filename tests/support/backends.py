@@ -89,7 +89,7 @@ DIFFERENCES = {
     ),
     "read-ahead": (
         GUESTS,
-        "When the stdin of a task is a pipe or a socket, sealcell reads ahead of it,"
+        "Once a task has read 1MiB of a pipe or a socket on stdin, sealcell reads ahead of it,"
         " since asking the guest after each part is slow. What it then leaves unread is lost.",
     ),
     "prompts in a pipeline": (

@@ -59,6 +59,8 @@ static void move_event(struct wire *wire, struct sandbox_event *event)
     WIRE_RANGE(wire, event->kind, EVENT_ENDED, EVENT_CRASHED);
     WIRE_RANGE(wire, event->status, 0, MAX_WAIT_STATUS);
     WIRE_RANGE(wire, event->limit, 0, LIMIT_COUNT - 1);
+    if (event->kind == EVENT_INPUT_READ)
+        WIRE_RANGE(wire, event->input_read, 0, INT64_MAX);
     if (event->kind == EVENT_SYSCALL)
         WIRE_SET(wire, event->syscall, move_syscall_name(wire, event->syscall));
     if (event->kind == EVENT_SETUP_FAILED || event->kind == EVENT_CRASHED)

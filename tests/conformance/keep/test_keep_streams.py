@@ -8,7 +8,6 @@ import socket
 
 import pytest
 from support import host
-from support.backends import unless
 from support.box import next_answer
 from support.probe import attempt, probe, shell
 
@@ -112,7 +111,6 @@ def test_what_the_task_leaves_unread_of_a_file_is_left_for_the_next_reader(box):
     assert box.output(shell("read -r a; echo $a"), wrapper=wrapper) == f"first\n{len(rest)}\n"
 
 
-@unless("read-ahead")
 def test_a_loop_keeps_the_piped_lines_that_its_tasks_do_not_read(box):
     wrapper = in_pipeline('seq 6 | while read -r a; do echo "loop $a"; "$@"; done')
     output = box.output(shell("read -r a; echo task $a"), wrapper=wrapper)
@@ -120,7 +118,6 @@ def test_a_loop_keeps_the_piped_lines_that_its_tasks_do_not_read(box):
 
 
 @pytest.mark.parametrize("size", [0, 65536, 300_001, 3_000_001])
-@unless("read-ahead")
 def test_a_task_takes_from_a_pipe_only_what_it_reads(box, size):
     wrapper = in_pipeline('head -c 9000000 /dev/zero | { "$@"; wc -c; }')
     read, left = map(int, box.output(shell(f"head -c {size} | wc -c"), wrapper=wrapper).split())
@@ -129,7 +126,6 @@ def test_a_task_takes_from_a_pipe_only_what_it_reads(box, size):
         assert left == 9_000_000 - size
 
 
-@unless("read-ahead")
 def test_a_task_takes_from_a_socket_only_what_it_reads(box):
     ours, theirs = socket.socketpair()
     with ours, theirs:

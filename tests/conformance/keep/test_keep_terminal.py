@@ -178,7 +178,7 @@ def test_ctrl_c_stops_a_loop_of_tasks(box, terminal, outer, redirection):
 
 @pytest.mark.parametrize("ending", ["exit 0", "kill -INT $$"])
 def test_a_loop_goes_on_after_a_ctrl_c_that_the_task_handles(box, terminal, ending):
-    wait = "until [ $got ]; do sleep 0.1; done; echo got$((1)); read a"
+    wait = "until [ $got ]; do sleep 0.1 || :; done; echo got$((1)); read a"
     script = f"trap got=1 INT; echo go$((1)); {wait}; trap - INT; {ending}"
     terminal.enter(["dash", "-c", f"{line(box, script)}; exit 7"])
     terminal.expect("go1")
