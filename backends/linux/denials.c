@@ -4,6 +4,30 @@
 
 #include "compiler/seccomp/table.h"
 
+bool denials_allowed_by_first(const struct plan *plan, size_t rule_count, int number,
+                              const uint64_t arguments[6])
+{
+    syscall_rule_list first = plan->syscalls;
+    first.count = rule_count;
+    return syscall_judge(&first, number, arguments).action == SYSCALL_ALLOW;
+}
+
+void denials_count(json_t *counts, const char *name)
+{
+    json_object_set_new(counts, name, json_integer(json_get_integer(counts, name) + 1));
+}
+
+/* A guard's EINVAL only makes a program fall back, and its refusal of chown is any user's lot. */
+static bool is_routine(const struct plan *plan, struct syscall_verdict verdict, int number,
+                       const uint64_t arguments[6])
+{
+    if (!verdict.rule || verdict.rule < plan->syscalls.items + plan->first_guard)
+        return false;
+    return verdict.errno_value == EINVAL ||
+           (syscall_set_has(syscall_set_named("@chown"), syscall_by_number(number)) &&
+            denials_allowed_by_first(plan, plan->first_guard, number, arguments));
+}
+
 int denials_judge(const struct plan *plan, json_t *counts, int number, const uint64_t arguments[6],
                   struct sandbox_event *out)
 {
@@ -13,11 +37,8 @@ int denials_judge(const struct plan *plan, json_t *counts, int number, const uin
         return ENOSYS;
     const char *name = syscall_name_of(number);
     name = name ? name : "unknown";
-    /* A guard's EINVAL only makes a program fall back to another call. */
-    bool is_detour =
-        verdict.errno_value == EINVAL && verdict.rule >= plan->syscalls.items + plan->first_guard;
-    if (!is_detour)
-        json_object_set_new(counts, name, json_integer(json_get_integer(counts, name) + 1));
+    if (!is_routine(plan, verdict, number, arguments))
+        denials_count(counts, name);
     if (verdict.action == SYSCALL_KILL)
         *out = (struct sandbox_event){EVENT_SYSCALL, .syscall = name};
     return verdict.errno_value ? verdict.errno_value : EPERM;

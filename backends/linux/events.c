@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <sys/pidfd.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
@@ -147,6 +148,31 @@ static void take_sample(struct sandbox *sandbox, struct sandbox_event *out)
         out->kind = EVENT_CRASHED;
 }
 
+/* The filter could kill the process itself, but then nobody would learn why. */
+static int refuse_foreign_call(struct sandbox *sandbox, const struct seccomp_notif *call)
+{
+    denials_count(sandbox->denial_counts, SYSCALL_FOREIGN_NAME);
+    if (review_is_waiting(sandbox->listener, call))
+        syscall(SYS_tkill, call->pid, SIGSYS);
+    return ENOSYS;
+}
+
+/* Only for a call that nothing but a reviewed guard denies. */
+static bool make_exception(struct sandbox *sandbox, const struct seccomp_notif *call,
+                           const uint64_t arguments[6], struct seccomp_notif_resp *answer)
+{
+    const struct plan *plan = sandbox->launch.plan;
+    if (!denials_allowed_by_first(plan, plan->syscalls.count - plan->reviewed_rules, call->data.nr,
+                                  arguments))
+        return false;
+    if (call->data.nr != SYS_ptrace)
+        return review_chmod(&sandbox->launch, sandbox->listener, call, &answer->error);
+    if (!review_exit_tracing(plan->arena, &sandbox->exit_tracers, call))
+        return false;
+    answer->flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    return true;
+}
+
 /* A denied call never runs: it fails with the policy's errno, or waits until the task is killed. */
 static void answer_syscall(struct sandbox *sandbox, struct sandbox_event *out)
 {
@@ -158,9 +184,11 @@ static void answer_syscall(struct sandbox *sandbox, struct sandbox_event *out)
     for (size_t i = 0; i < COUNT_OF(arguments); i++)
         arguments[i] = call.data.args[i];
     struct seccomp_notif_resp answer = {.id = call.id};
-    if (sandbox->launch.spec.trace && trace_call(&sandbox->launch, &call, arguments))
+    if (review_is_foreign(&call))
+        answer.error = -refuse_foreign_call(sandbox, &call);
+    else if (sandbox->launch.spec.trace && trace_call(&sandbox->launch, &call, arguments))
         answer.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-    else
+    else if (!make_exception(sandbox, &call, arguments, &answer))
         answer.error = -denials_judge(plan, sandbox->denial_counts, call.data.nr, arguments, out);
     if (out->kind != EVENT_SYSCALL)
         ioctl(sandbox->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);

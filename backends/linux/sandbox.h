@@ -6,6 +6,7 @@
 #include "backends/linux/child/launch.h"
 #include "backends/linux/host.h"
 #include "backends/linux/linux.h"
+#include "backends/linux/review/review.h"
 
 /* How long killed processes get to disappear. */
 enum {
@@ -34,6 +35,7 @@ struct sandbox {
     int64_t sampled_oom_kills; /* our own, where memory is sampled */
     int64_t told_oom_kills;    /* how many `observe` has reported */
     json_t *denial_counts;     /* by syscall name */
+    exit_tracer_list exit_tracers;
 
     struct guest *guest;   /* where this is the jail of one */
     int64_t spared_cpu_ms; /* what bringing that up took, which is not the task's */

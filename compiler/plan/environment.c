@@ -8,6 +8,7 @@
 #include "base/fs/path.h"
 #include "compiler/network/gateway.h"
 #include "compiler/plan/etc.h"
+#include "compiler/plan/guest.h"
 #include "compiler/policy/path_search.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -165,6 +166,9 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     env_rule_list for_etc = plan_etc_variables(plan);
     LIST_EACH (rule, for_etc)
         SET(variables, rule->value, rule->name);
+    /* The leak check needs ptrace, and without it fails a correct program as that exits. */
+    if (plan->target.guest && plan->target.guest->traces_syscalls)
+        SET(variables, "detect_leaks=0", "LSAN_OPTIONS");
     LIST_EACH (rule, plan->policy->env)
         SET(variables, rule->value ? NULL : getenv(rule->name), rule->name);
     LIST_EACH (credential, plan->policy->credentials)

@@ -229,6 +229,7 @@ struct plan {
 
     syscall_rule_list syscalls; /* the policy's rules, then the backend's guards */
     size_t first_guard;
+    size_t reviewed_rules; /* how many of the last rules the supervisor may make exceptions to */
     struct syscall_program seccomp;
 
     LIST(struct cgroup_setting) cgroup;

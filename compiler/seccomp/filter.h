@@ -51,3 +51,6 @@ struct syscall_filter_options {
 int syscall_filter_build(struct arena *arena, const syscall_rule_list *rules,
                          const struct syscall_filter_options *options, struct syscall_program *out,
                          struct diagnostics *diags);
+
+/* Whether the number is that of another ABI of this architecture. */
+bool syscall_is_foreign(int number);

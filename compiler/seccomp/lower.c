@@ -181,7 +181,7 @@ static struct graph_node *lower_allowlist(struct syscall_lowering *lowering)
         return failed(lowering, ENOMEM);
     struct graph_node *exits[EXIT_MATCHED + SYSCALL_NUMBER_LIMIT] = {
         [EXIT_UNMATCHED] = verdict(lowering, SYSCALL_DENY, ENOSYS),
-        [EXIT_FOREIGN] = graph_return(&lowering->graph, SCMP_ACT_KILL_PROCESS),
+        [EXIT_FOREIGN] = verdict(lowering, SYSCALL_KILL, 0),
     };
     uint32_t exit_count = EXIT_MATCHED;
 

@@ -33,7 +33,7 @@ static bool holds(const struct condition *condition, const struct syscall *call,
 }
 
 /* x32 calls arrive as x86_64 ones with a high number. -1 is how a tracer skips a call. */
-static bool is_foreign(int number)
+bool syscall_is_foreign(int number)
 {
 #ifdef __x86_64__
     return number >= 0x40000000 || number < -1;
@@ -46,7 +46,7 @@ static bool is_foreign(int number)
 struct syscall_verdict syscall_judge(const syscall_rule_list *rules, int number,
                                      const uint64_t arguments[6])
 {
-    if (is_foreign(number))
+    if (syscall_is_foreign(number))
         return (struct syscall_verdict){.action = SYSCALL_KILL};
     const struct syscall *call = syscall_by_number(number);
     if (!call)

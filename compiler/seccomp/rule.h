@@ -40,6 +40,9 @@ struct condition {
     const char *mask_text, *value_text; /* as written, for people to read; may be NULL */
 };
 
+/* The name under which a call of another architecture is counted as denied. */
+#define SYSCALL_FOREIGN_NAME "32-bit"
+
 struct syscall_rule {
     enum syscall_action action;
     const char *name;                  /* one syscall, or a group with its "@" */

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/ipc/tracee.h"
 #include "base/text.h"
 #include "programs/executor/launch.h"
 #include "programs/executor/workspace.h"
@@ -155,9 +156,12 @@ static void reap(struct executor *executor)
     struct rusage usage;
     int status;
     (void)!read(executor->children, &heard, sizeof heard);
-    for (pid_t child; (child = wait4(-1, &status, WNOHANG, &usage)) > 0;)
-        if (child == executor->command.pid)
+    for (pid_t child; (child = wait4(-1, &status, WNOHANG, &usage)) > 0;) {
+        if (WIFSTOPPED(status))
+            release_tracee(child, status);
+        else if (child == executor->command.pid)
             end_command(executor, status, &usage);
+    }
 }
 
 static void reply_file_error(struct executor *executor, size_t file)

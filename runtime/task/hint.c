@@ -10,6 +10,7 @@
 #include "compiler/explain/program.h"
 #include "compiler/plan/environment.h"
 #include "compiler/plan/guest.h"
+#include "runtime/advice/advice.h"
 #include "runtime/task/task.h"
 
 enum {
@@ -43,16 +44,6 @@ static void name_survivors(const json_t *processes, struct buffer *hint)
     }
     if (count > MAX_NAMED)
         buffer_puts(hint, "; and others");
-}
-
-static void name_denials(const json_t *denials, struct buffer *hint)
-{
-    size_t count = json_array_size(denials);
-    for (size_t i = 0; i < count && i < MAX_NAMED; i++)
-        buffer_printf(hint, "%s%s", i == 0 ? "the task was denied these syscalls: " : ", ",
-                      json_get_string(json_array_get(denials, i), "name"));
-    if (count > 0)
-        buffer_puts(hint, "; if that is why it failed, 'sealcell policy compile' shows the rules");
 }
 
 static bool advise_on_ungranted_program(const struct task *task, struct buffer *hint)
@@ -146,7 +137,10 @@ static void advise_on_failure(const struct task *task, struct buffer *hint)
     if (outcome_exit_status(&task->outcome) == 0 || advise_on_refused_connection(task, hint) ||
         advise_on_ungranted_program(task, hint))
         return;
-    name_denials(task->report.denials, hint);
+    advise_on_syscalls(task->plan, task->report.denials, hint);
+    advise_on_bubblewrap(task->plan, task->request->argv, hint);
+    if (!task->request->traces)
+        advise_on_write_grants(task->plan, outcome_exit_status(&task->outcome), hint);
     point_to_denied_files(task, hint);
     if (task->request->argv)
         advise_on_changed_settings(task->plan, task->request->argv[0], hint);

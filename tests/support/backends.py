@@ -70,7 +70,13 @@ DIFFERENCES = {
     "tracing": (
         ("gvisor",),
         "`ptrace` fails even where the policy allows it, since sealcell traces the task to count"
-        " its denials.",
+        " its denials. So debuggers do not work, and `LSAN_OPTIONS` is set to turn off the"
+        " sanitizers' leak check. Address randomisation stays on.",
+    ),
+    "setgid folders": (
+        ("gvisor", "microvm"),
+        "With a `write` grant, `chmod` cannot set or keep the setgid bit of a folder, since the"
+        " host cannot review the monitor's calls.",
     ),
     "older kernel": (
         ("gvisor",),

@@ -73,8 +73,10 @@ static void test_every_profile_allows_ordinary_calls_and_no_more(void **state)
         assert_false(allows(policy, SYS_socket, AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER));
         assert_false(allows(policy, SYS_socket, AF_VSOCK, SOCK_STREAM, 0));
         assert_true(allows(policy, SYS_personality, 0xffffffff, 0, 0));
-        assert_false(allows(policy, SYS_personality, 0x40000, 0, 0));
-        assert_false(allows(policy, SYS_ptrace, 0, 0, 0));
+        assert_true(allows(policy, SYS_personality, 0x40000, 0, 0));
+        assert_false(allows(policy, SYS_personality, 0x400000, 0, 0));
+        assert_true(allows(policy, SYS_ptrace, 0, 0, 0));
+        assert_false(allows(policy, SYS_perf_event_open, 0, 0, 0));
         assert_false(policy->limits[LIMIT_OUTPUT].set || policy->limits[LIMIT_CPUS].set);
     }
 }
@@ -97,8 +99,8 @@ static void test_profiles_rise_in_isolation_and_only_low_accepts_less(void **sta
 static void test_one_allow_widens_a_profile(void **state)
 {
     (void)state;
-    const struct policy *policy = load("medium", "syscalls { allow ptrace, socket }");
-    assert_true(allows(policy, SYS_ptrace, 0, 0, 0));
+    const struct policy *policy = load("medium", "syscalls { allow keyctl, socket }");
+    assert_true(allows(policy, SYS_keyctl, 0, 0, 0));
     assert_true(allows(policy, SYS_socket, AF_VSOCK, 0, 0));
 }
 
@@ -108,9 +110,11 @@ static void test_unless_is_the_exact_opposite_of_if(void **state)
     static const char condition[] = "arg0 < 1 or arg0 > 2 and (arg1 <= 1 or arg1 >= 3) and arg2 & "
                                     "1 | 2 != 2 or arg0 == 2 and arg1 == 2";
     const struct policy *plain =
-        load("medium", arena_printf(&arena, "syscalls { allow ptrace if %s }", condition));
-    const struct policy *inverse =
-        load("medium", arena_printf(&arena, "syscalls { allow ptrace unless %s }", condition));
+        load("medium", arena_printf(&arena, "syscalls { remove allow ptrace; allow ptrace if %s }",
+                                    condition));
+    const struct policy *inverse = load(
+        "medium", arena_printf(&arena, "syscalls { remove allow ptrace; allow ptrace unless %s }",
+                               condition));
     for (uint64_t i = 0; i < 128; i++) {
         uint64_t a = i % 4, b = i / 4 % 4, c = i / 16;
         bool holds = a < 1 || (a > 2 && (b <= 1 || b >= 3) && (c & 3) != 2) || (a == 2 && b == 2);

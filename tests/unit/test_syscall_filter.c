@@ -59,18 +59,25 @@ static void test_the_supervisor_hears_of_refusals_but_not_of_enosys_or_feigned_s
         assert_int_equal(answer(program, SYS_socket, value), actions[value]);
 }
 
-static void test_calls_of_other_architectures_kill_the_process(void **state)
+static void check_other_architectures(void **state, bool notify)
 {
-    rule_allow(*state, "@default", NULL);
-    struct syscall_program program = rulebook_build(*state, true, -1);
+    struct syscall_program program = rulebook_build(*state, notify, -1);
+    uint32_t action = notify ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_KILL_PROCESS;
     for (int number = 0; number < SYSCALL_NUMBER_LIMIT; number++) {
         struct seccomp_data i386 = {number, AUDIT_ARCH_I386}, arm = {number, AUDIT_ARCH_ARM};
-        assert_int_equal(filter_run(program, &i386).action, SECCOMP_RET_KILL_PROCESS);
-        assert_int_equal(filter_run(program, &arm).action, SECCOMP_RET_KILL_PROCESS);
+        assert_int_equal(filter_run(program, &i386).action, action);
+        assert_int_equal(filter_run(program, &arm).action, action);
 #ifdef __x86_64__
-        assert_int_equal(answer(program, __X32_SYSCALL_BIT | number, 0), SECCOMP_RET_KILL_PROCESS);
+        assert_int_equal(answer(program, __X32_SYSCALL_BIT | number, 0), action);
 #endif
     }
+}
+
+static void test_calls_of_other_architectures_never_run(void **state)
+{
+    rule_allow(*state, "@default", NULL);
+    check_other_architectures(state, false);
+    check_other_architectures(state, true);
 }
 
 static void test_a_negative_constant_matches_however_the_caller_extends_it(void **state)
@@ -182,7 +189,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RULEBOOK_TEST(test_kill_beats_deny_beats_allow_and_the_earlier_deny_gives_the_errno),
         RULEBOOK_TEST(test_the_supervisor_hears_of_refusals_but_not_of_enosys_or_feigned_success),
-        RULEBOOK_TEST(test_calls_of_other_architectures_kill_the_process),
+        RULEBOOK_TEST(test_calls_of_other_architectures_never_run),
         RULEBOOK_TEST(test_a_negative_constant_matches_however_the_caller_extends_it),
         RULEBOOK_TEST(test_outright_allows_take_few_steps_and_never_read_an_argument),
         RULEBOOK_TEST(test_unchecked_rules_that_cannot_be_enforced_are_refused),

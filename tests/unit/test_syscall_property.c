@@ -102,7 +102,7 @@ static uint32_t action_for(struct syscall_verdict verdict, bool notify)
     if (verdict.action == SYSCALL_ALLOW)
         return SECCOMP_RET_ALLOW;
     if (verdict.action == SYSCALL_KILL)
-        return notify && verdict.rule ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_KILL_PROCESS;
+        return notify ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_KILL_PROCESS;
     if (notify && verdict.errno_value != ENOSYS && verdict.errno_value != 0)
         return SECCOMP_RET_USER_NOTIF;
     return SECCOMP_RET_ERRNO | (uint32_t)verdict.errno_value;

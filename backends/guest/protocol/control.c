@@ -38,6 +38,8 @@ int guest_request_decode(const void *bytes, size_t length, struct guest_request 
 static const char *move_syscall_name(struct wire *wire, const char *name)
 {
     name = wire_text(wire, name);
+    if (name && text_equal(name, SYSCALL_FOREIGN_NAME))
+        return SYSCALL_FOREIGN_NAME;
     const struct syscall *call = name ? syscall_by_name(name) : NULL;
     return call ? call->name : "unknown";
 }

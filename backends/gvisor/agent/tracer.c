@@ -1,7 +1,12 @@
+#include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -13,6 +18,7 @@
 
 #include "backends/gvisor/agent/init.h"
 #include "backends/linux/denials.h"
+#include "base/fs/fd.h"
 
 /* Which argument holds them. */
 enum {
@@ -59,9 +65,29 @@ static int change_argument(pid_t thread, struct traced_call *call, unsigned inde
 #define change_argument(thread, call, index) ((void)(thread), -1)
 #endif
 
+static int load_filter(struct sock_filter *instructions, unsigned short count)
+{
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return -1;
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){count, instructions});
+}
+
+static int ask_for_execs(void)
+{
+    struct sock_filter instructions[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_execve, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    return load_filter(instructions, COUNT_OF(instructions));
+}
+
 int tracer_ask_for_repairs(void)
 {
     struct stat root;
+    if (ask_for_execs() < 0)
+        return -1;
     if (fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0)
         return 0;
     struct sock_filter instructions[] = {
@@ -78,10 +104,7 @@ int tracer_ask_for_repairs(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    const struct sock_fprog program = {COUNT_OF(instructions), instructions};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return -1;
-    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+    return load_filter(instructions, COUNT_OF(instructions));
 }
 
 static bool is_allowed(const struct tracer *tracer, const struct traced_call *call)
@@ -90,12 +113,49 @@ static bool is_allowed(const struct tracer *tracer, const struct traced_call *ca
            SYSCALL_ALLOW;
 }
 
+static bool read_path(pid_t thread, uint64_t address, char path[PATH_MAX])
+{
+    for (size_t at = 0; at < PATH_MAX; at += sizeof(long)) {
+        errno = 0;
+        long word = ptrace(PTRACE_PEEKDATA, thread, address + at, NULL);
+        if (errno != 0)
+            return false;
+        memcpy(path + at, &word, sizeof word);
+        if (memchr(&word, '\0', sizeof word))
+            return true;
+    }
+    return false;
+}
+
+/* gVisor refuses a 32-bit program with ENOEXEC, before it makes any call that could be counted. */
+static bool is_32_bit_program(pid_t thread, uint64_t path_address)
+{
+    char given[PATH_MAX], link[32], cwd[PATH_MAX] = "", path[2 * PATH_MAX];
+    snprintf(link, sizeof link, "/proc/%d/cwd", thread);
+    if (!read_path(thread, path_address, given) ||
+        (*given != '/' && readlink(link, cwd, sizeof cwd - 1) < 0))
+        return false;
+    snprintf(path, sizeof path, "%s/%s", cwd, given);
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    unsigned char start[EI_CLASS + 1];
+    AUTO_FD int file = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return file >= 0 && pread(file, start, sizeof start, 0) == sizeof start &&
+           memcmp(start, ELFMAG, SELFMAG) == 0 && start[EI_CLASS] == ELFCLASS32;
+}
+
 /* No filter sees the call again, so the policy must allow it both as it was and as it is. */
 static bool repair(const struct tracer *tracer, pid_t thread, struct traced_call call)
 {
     unsigned changed = call.number == SYS_statx ? STATX_FLAGS : FSTATAT_FLAGS;
     if (!is_allowed(tracer, &call))
         return false;
+    if (call.number == SYS_execve) {
+        if (is_32_bit_program(thread, call.arguments[0]))
+            denials_count(tracer->denial_counts, SYSCALL_FOREIGN_NAME);
+        return true;
+    }
     if (call.number == SYS_statx || call.number == SYS_newfstatat) {
         call.arguments[changed] &= ~(uint64_t)AT_NO_AUTOMOUNT;
     } else if (call.number == SYS_ioctl && (uint32_t)call.arguments[IOCTL_REQUEST] == TCSETSF) {
@@ -122,6 +182,11 @@ static void resume(pid_t thread, long signal)
 static int refuse(struct tracer *tracer, pid_t thread, struct traced_call *call,
                   struct sandbox_event *out)
 {
+    if (syscall_is_foreign(call->number)) {
+        denials_count(tracer->denial_counts, SYSCALL_FOREIGN_NAME);
+        kill(thread, SIGSYS);
+        return fail_call(thread, call, ENOSYS);
+    }
     int errno_value =
         denials_judge(tracer->plan, tracer->denial_counts, call->number, call->arguments, out);
     return fail_call(thread, call, errno_value);

@@ -30,6 +30,7 @@
 #include "backends/linux/child/mount_namespace.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/tracee.h"
 
 /* If the supervisor is stopped or stuck, init ends the task this long after wall time and grace. */
 enum {
@@ -267,7 +268,7 @@ static bool reap(struct init *init)
             channel_send_value(init->launch->channel, MESSAGE_EMPTY, 0);
             return false;
         }
-        if (child != init->command)
+        if ((WIFSTOPPED(status) && release_tracee(child, status)) || child != init->command)
             continue;
         if (WIFSTOPPED(status)) {
             channel_send_value(init->launch->channel, MESSAGE_STOPPED, 0);

@@ -25,8 +25,8 @@ static const struct identity inner_identity = {INNER_ID, INNER_ID};
 uint64_t namespaces_clone_flags(const struct launch *launch)
 {
     const struct plan_target *target = &launch->plan->target;
-    return (target->rootfs ? CLONE_NEWNS : 0U) |
-           (target->namespaces ? CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS : 0U) |
+    return (target->rootfs ? CLONE_NEWNS | CLONE_NEWIPC : 0U) |
+           (target->namespaces ? CLONE_NEWPID | CLONE_NEWUTS : 0U) |
            (target->namespaces && !launch->has_early_network ? CLONE_NEWNET : 0U) |
            (launch->starts_in_user_namespace ? CLONE_NEWUSER : 0U);
 }

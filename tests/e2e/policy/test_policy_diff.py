@@ -62,7 +62,7 @@ def artifacts(pattern):
     return f'artifacts {{ remove allow "**"; allow "{pattern}" }}'
 
 
-PAIRS = [f"allow kcmp if arg0 == {n} and arg1 == {n * 7 % 61}" for n in range(60)]
+PAIRS = [f"allow setns if arg0 == {n} and arg1 == {n * 7 % 61}" for n in range(60)]
 READ_DATA = files('read "$/data"')
 WRITE_DATA = 'write "$/data"'
 UNTRACKED = 'deny untracked workspace "**/.private"'
@@ -88,10 +88,10 @@ CASES = [
     # A denied path can be made anew.
     (files('readonly workspace "a"'), files('deny workspace "a"'), "neither", "write /workspace/a"),
     (files("noexec tmp"), "", "wider", "noexec tmp"),
-    (calls("allow kcmp if arg0 < 2"), calls("allow kcmp if arg0 == 0 or arg0 == 1"), "equal", ""),
-    (calls("allow kcmp"), calls("allow kcmp if arg0 <= 0xffffffff"), "equal", ""),
-    (calls("allow ptrace if arg2 <= 0xffffffff"), calls("allow ptrace"), "wider", "0x100000000"),
-    (calls("\n".join(PAIRS)), calls("\n".join(PAIRS[1:])), "narrower", "syscall kcmp"),
+    (calls("allow setns if arg0 < 2"), calls("allow setns if arg0 == 0 or arg0 == 1"), "equal", ""),
+    (calls("allow setns"), calls("allow setns if arg0 <= 0xffffffff"), "equal", ""),
+    (calls("allow keyctl if arg2 <= 0xffffffff"), calls("allow keyctl"), "wider", "0x100000000"),
+    (calls("\n".join(PAIRS)), calls("\n".join(PAIRS[1:])), "narrower", "syscall setns"),
     (calls("kill bpf"), "", "wider", "without being killed"),
     (hosts('"*.example.org" port 1'), hosts('"*.a.example.org" port 1'), "narrower", "connect x."),
     (hosts('"*.example.org" port 1'), hosts('"example.org" port 1'), "neither", " example.org:1"),
@@ -157,7 +157,7 @@ TANGLE = " or ".join(f"arg2 & {1 << n} != 0 and arg3 & {1 << n} != 0" for n in r
         ('image "a"\n' + files('deny "/opt"'), 'image "a"', "the image may hold"),
         ('commands { deny "sh" }', 'commands { allow "make" }', "a link to it"),
         (artifacts("?*"), artifacts("a*"), "no one pattern"),
-        (calls("allow ptrace"), calls(f"allow ptrace if {TANGLE}"), "cap on work"),
+        (calls("allow keyctl"), calls(f"allow keyctl if {TANGLE}"), "cap on work"),
     ],
     ids=range(11),
 )

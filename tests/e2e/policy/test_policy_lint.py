@@ -63,18 +63,18 @@ CASES = [
     ('filesystem { read "~/.sshfs", "~/project", "/home/someone/data", "/etc/hosts" }', None),
     ('filesystem { write "/var/run/docker.sock" }', "socket-grant"),
     ('filesystem { read "/run/user/1000" }', "socket-grant"),
-    ("syscalls { allow ptrace; deny ptrace }", "dead-rule"),
+    ("syscalls { allow keyctl; deny keyctl }", "dead-rule"),
     ("syscalls { allow mount; kill @mount }", "dead-rule"),
     ("syscalls { deny mount; kill @mount }", "dead-rule"),
     ("syscalls { allow bpf if arg0 < 9; deny bpf if arg0 < 5; kill bpf if arg0 > 4 }", "dead-rule"),
     ("syscalls { allow bpf if arg0 < 9; deny bpf if arg0 < 5; kill bpf if arg0 > 5 }", None),
     ("syscalls { allow @mount; deny mount }", None),
-    ("syscalls { allow ptrace if arg0 == 1 and arg0 == 2 }", "never-true"),
+    ("syscalls { allow keyctl if arg0 == 1 and arg0 == 2 }", "never-true"),
     ("syscalls { deny mmap if arg2 & 1 == 2 }", "never-true"),
     ("syscalls { allow read }", "redundant-rule"),
     ("syscalls { allow socket if arg0 == AF_UNIX }", "redundant-rule"),
     ("syscalls { allow mount, @mount }", "redundant-rule"),
-    ("syscalls { allow ptrace if arg0 < 2; allow ptrace if arg0 <= 1 }", "redundant-rule"),
+    ("syscalls { allow keyctl if arg0 < 2; allow keyctl if arg0 <= 1 }", "redundant-rule"),
     ("syscalls { allow socket }", None),
     ("syscalls { deny socket, personality }", None),
     ("syscalls { allow @default; deny ptrace, @mount; kill @module }", None),
@@ -183,7 +183,7 @@ def test_dropping_every_blamed_syscall_rule_changes_no_verdict(check, seed):
         (dice.choice(["allow", "allow", "deny", "kill"]), low, low + dice.randrange(-1, 5))
         for low in dice.sample(range(10), 8)
     ]
-    lines = [f"{verb} ptrace if arg0 >= {a + 1} and arg0 <= {b + 1}" for verb, a, b in rules]
+    lines = [f"{verb} keyctl if arg0 >= {a + 1} and arg0 <= {b + 1}" for verb, a, b in rules]
     reply = check(OWN_SYSCALLS + "syscalls {\n" + "\n".join(lines) + "\n}")
     blamed = {each["line"] - 3 for each in reply["diagnostics"]}
     kept = [rule for index, rule in enumerate(rules) if index not in blamed]

@@ -313,6 +313,16 @@ def test_a_command_cannot_write_to_the_executors_pipe_or_end_it_politely(open_ce
     assert tried["exit_code"] != 0 and cell.run("true")["exit_code"] == 0
 
 
+@pytest.mark.parametrize("backend", ["process", "namespace"])
+def test_a_command_cannot_trace_the_executor_or_stall_it_as_its_tracee(open_cell, backend):
+    code = """import ctypes, os, signal
+ptrace = ctypes.CDLL(None).ptrace
+print(ptrace(0x4206, os.getppid(), 0, 0), ptrace(0, 0, 0, 0))  # SEIZE, TRACEME
+signal.raise_signal(signal.SIGWINCH)"""
+    ran = open_cell(backend=backend).run(f"exec python3 -Sc '{code}'")
+    assert (ran["stdout"], ran["exit_code"]) == ("-1 0\n", 0)
+
+
 def test_a_cell_whose_executor_is_killed_is_destroyed(open_cell):
     cell = open_cell()
     cell.start("kill -KILL $PPID")
