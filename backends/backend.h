@@ -90,6 +90,7 @@ enum signal_scope {
 
 struct sandbox_report {
     int64_t cpu_time_ms, peak_memory_bytes, process_count_peak, disk_bytes;
+    int64_t peak_resident_bytes; /* unlike peak_memory_bytes, without files that are only cached */
     bool out_of_memory;
     bool killed_background;    /* processes were still running when the command ended */
     bool all_dead;             /* every process was seen to end, so its files can change no more */

@@ -908,7 +908,8 @@ components:
       properties:
         wall_time_ms: {type: [integer, "null"]}
         cpu_time_ms: {type: [integer, "null"]}
-        peak_memory_bytes: {type: [integer, "null"]}
+        peak_memory_bytes: {type: [integer, "null"], description: With the page cache}
+        peak_resident_bytes: {type: [integer, "null"], description: Without files that are only cached}
         process_count_peak: {type: [integer, "null"]}
         disk_bytes: {type: [integer, "null"]}
         output_bytes: {type: [integer, "null"]}

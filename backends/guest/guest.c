@@ -334,8 +334,10 @@ static void add_guests_figures(const struct guest *guest, struct sandbox_report 
     out->saw_syscalls = guest->has_reported;
     if (!guest->has_reported)
         return;
-    if (guest->report.peak_memory_bytes != UNMEASURED)
+    if (guest->report.peak_memory_bytes != UNMEASURED) {
         out->peak_memory_bytes = guest->report.peak_memory_bytes;
+        out->peak_resident_bytes = guest->report.peak_resident_bytes;
+    }
     out->killed_background = guest->report.killed_background;
     out->counts_input = guest->report.counts_input;
     out->input_read = guest->report.input_read;

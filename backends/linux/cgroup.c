@@ -187,6 +187,16 @@ static int64_t memory_used(const struct cgroup *cgroup)
                         (struct counter){"memory.current"});
 }
 
+int64_t cgroup_resident_bytes(const struct cgroup *cgroup)
+{
+    int64_t anonymous = read_counter(cgroup, CGROUP_MEMORY, (struct counter){"memory.stat", "rss"},
+                                     (struct counter){"memory.stat", "anon"});
+    int64_t mapped =
+        read_counter(cgroup, CGROUP_MEMORY, (struct counter){"memory.stat", "mapped_file"},
+                     (struct counter){"memory.stat", "file_mapped"});
+    return anonymous == UNMEASURED || mapped == UNMEASURED ? UNMEASURED : anonymous + mapped;
+}
+
 bool cgroup_memory_is_full(const struct cgroup *cgroup, uint64_t limit)
 {
     return memory_used(cgroup) >= (int64_t)(limit - limit / 32);

@@ -18,6 +18,8 @@ void cgroup_lift_cpu_share(const struct cgroup *cgroup);
 /* An eventfd for the v1 out-of-memory event, at which a task ends. v2 kills the group itself. */
 int cgroup_watch_memory(const struct cgroup *cgroup, int *event, struct error *err);
 int64_t cgroup_cpu_time_ms(const struct cgroup *cgroup);
+/* Anonymous memory and mapped files, now. Files that are only cached do not count. */
+int64_t cgroup_resident_bytes(const struct cgroup *cgroup);
 bool cgroup_memory_is_full(const struct cgroup *cgroup, uint64_t limit);
 /*
  * Killing a process frees no file in a tmpfs. So a cell's cgroup gets a little less than `limit`,

@@ -34,6 +34,8 @@ static int64_t milliseconds(struct timeval time)
 static int64_t end_processes(struct sandbox *sandbox, bool *all_dead)
 {
     const struct launch *launch = &sandbox->launch;
+    if (!sandbox->command_ended && sandbox->resident_timer >= 0)
+        sandbox_sample_resident_memory(sandbox);
     fd_close(&sandbox->channel);
     fd_close(&sandbox->gate);
     if (sandbox->init_pidfd < 0)
@@ -51,6 +53,9 @@ static int64_t end_processes(struct sandbox *sandbox, bool *all_dead)
         return UNMEASURED;
     /* Pid 1 is reaped last of its namespace; a keeper exits with 0 only once it has no child. */
     *all_dead = launch->plan->target.namespaces || status == 0;
+    /* The largest process that was reaped, which the samples may have missed. */
+    if (sandbox->command_ended)
+        sandbox->resident_peak = MAX(sandbox->resident_peak, usage.ru_maxrss * 1024);
     return milliseconds(usage.ru_utime) + milliseconds(usage.ru_stime);
 }
 
@@ -104,13 +109,20 @@ void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
 
 static void let_go(struct sandbox *sandbox)
 {
-    int *held[] = {&sandbox->init_pidfd,         &sandbox->workspace,
-                   &sandbox->terminal,           &sandbox->events,
-                   &sandbox->listener,           &sandbox->memory_event,
-                   &sandbox->sample_timer,       &sandbox->launch.channel,
-                   &sandbox->launch.gate,        &sandbox->launch.disk,
-                   &sandbox->launch.lower,       &sandbox->egress_listeners[0],
-                   &sandbox->egress_listeners[1]};
+    int *held[] = {&sandbox->init_pidfd,
+                   &sandbox->workspace,
+                   &sandbox->terminal,
+                   &sandbox->events,
+                   &sandbox->listener,
+                   &sandbox->memory_event,
+                   &sandbox->sample_timer,
+                   &sandbox->launch.channel,
+                   &sandbox->launch.gate,
+                   &sandbox->launch.disk,
+                   &sandbox->launch.lower,
+                   &sandbox->egress_listeners[0],
+                   &sandbox->egress_listeners[1],
+                   &sandbox->resident_timer};
     for (size_t i = 0; i < COUNT_OF(held); i++)
         fd_close(held[i]);
     sandbox_close_idmaps(sandbox);
@@ -133,6 +145,9 @@ void linux_collect(struct sandbox *sandbox, struct sandbox_report *out)
     out->out_of_memory &= !sandbox->launch.plan->survives_oom;
     out->killed_background = sandbox->killed_background;
     out->out_of_memory |= sandbox->out_of_memory;
+    /* The kernel killed the process before it was reaped or sampled at its largest. */
+    bool missed_the_peak = out->out_of_memory && !sandbox->command_ended;
+    out->peak_resident_bytes = missed_the_peak ? UNMEASURED : sandbox->resident_peak;
     out->saw_syscalls = sandbox->launch.plan->target.seccomp_listener;
     out->denials = denials_list(sandbox->denial_counts);
     readonly_clean_up(sandbox);

@@ -16,12 +16,15 @@
 #include "backends/linux/denials.h"
 #include "backends/linux/sandbox.h"
 #include "backends/linux/trace/calls.h"
+#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/tree.h"
 
 enum {
     SHORTEST_SAMPLE_MS = 10,
     WEAK_SAMPLE_MS = 100,
+    SHORTEST_RESIDENT_SAMPLE_MS = 50,
+    LONGEST_RESIDENT_SAMPLE_MS = 2000,
     MAX_LISTED_PROCESSES = 200
 };
 
@@ -44,6 +47,13 @@ static bool samples_anything(const struct plan *plan)
     return false;
 }
 
+static int set_timer(int timer, uint64_t delay_ms)
+{
+    const struct itimerspec once = {
+        .it_value = {(time_t)(delay_ms / 1000), (long)(delay_ms % 1000) * 1000000}};
+    return timerfd_settime(timer, 0, &once, NULL);
+}
+
 /* Sample again before the task could reach its limit, even with every CPU busy. */
 static int schedule_sample(struct sandbox *sandbox, uint64_t cpu_used_ms)
 {
@@ -52,9 +62,28 @@ static int schedule_sample(struct sandbox *sandbox, uint64_t cpu_used_ms)
     if (!samples_anything(plan))
         delay = MAX((plan->limits[LIMIT_CPU].value - cpu_used_ms) / (uint64_t)get_nprocs_conf(),
                     SHORTEST_SAMPLE_MS);
-    const struct itimerspec timer = {
-        .it_value = {(time_t)(delay / 1000), (long)(delay % 1000) * 1000000}};
-    return timerfd_settime(sandbox->sample_timer, 0, &timer, NULL);
+    return set_timer(sandbox->sample_timer, delay);
+}
+
+/* The kernel keeps no such peak. Samples grow rarer with age, so that an idle cell costs little. */
+static int schedule_resident_sample(const struct sandbox *sandbox)
+{
+    uint64_t delay = (clock_now_ms() - sandbox->watched_since_ms) / 20;
+    return set_timer(sandbox->resident_timer,
+                     MIN(MAX(delay, SHORTEST_RESIDENT_SAMPLE_MS), LONGEST_RESIDENT_SAMPLE_MS));
+}
+
+void sandbox_sample_resident_memory(struct sandbox *sandbox)
+{
+    int64_t resident = cgroup_resident_bytes(&sandbox->launch.cgroup);
+    sandbox->resident_peak = MAX(sandbox->resident_peak, resident);
+}
+
+static void take_resident_sample(struct sandbox *sandbox)
+{
+    sandbox_sample_resident_memory(sandbox);
+    if (schedule_resident_sample(sandbox) < 0)
+        unwatch(sandbox, sandbox->resident_timer);
 }
 
 int sandbox_watch(struct sandbox *sandbox, struct error *err)
@@ -68,9 +97,16 @@ int sandbox_watch(struct sandbox *sandbox, struct error *err)
         if (sandbox->sample_timer < 0 || schedule_sample(sandbox, 0) < 0)
             return error_errno(err, "cannot start the timer for the task's limits");
     }
+    if (sandbox->launch.cgroup.by_role[CGROUP_MEMORY] >= 0) {
+        sandbox->watched_since_ms = clock_now_ms();
+        sandbox->resident_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+        if (sandbox->resident_timer < 0 || schedule_resident_sample(sandbox) < 0)
+            return error_errno(err, "cannot start the timer for the task's memory");
+    }
     sandbox->events = epoll_create1(EPOLL_CLOEXEC);
     if (sandbox->events < 0 || watch(sandbox, sandbox->channel) < 0 ||
-        watch(sandbox, sandbox->memory_event) < 0 || watch(sandbox, sandbox->sample_timer) < 0)
+        watch(sandbox, sandbox->memory_event) < 0 || watch(sandbox, sandbox->sample_timer) < 0 ||
+        watch(sandbox, sandbox->resident_timer) < 0)
         return error_errno(err, "cannot watch the task");
     return 0;
 }
@@ -107,6 +143,8 @@ static void sample_processes(struct sandbox *sandbox, uint64_t used[LIMIT_COUNT]
         used[LIMIT_MEMORY] += process->resident_bytes;
         used[LIMIT_PIDS] += process->threads;
     }
+    if (sandbox->resident_timer < 0)
+        sandbox->resident_peak = MAX(sandbox->resident_peak, (int64_t)used[LIMIT_MEMORY]);
     if (sandbox->launch.plan->survives_oom && sandbox->launch.plan->sampled[LIMIT_MEMORY])
         used[LIMIT_MEMORY] = kill_until_memory_fits(sandbox, processes, used[LIMIT_MEMORY]);
 }
@@ -282,11 +320,13 @@ static void check_memory(struct sandbox *sandbox, struct sandbox_event *out)
 
 void sandbox_check_limits(struct sandbox *sandbox, struct sandbox_event *out)
 {
-    struct epoll_event ready[4];
+    struct epoll_event ready[5];
     int count = epoll_wait(sandbox->events, ready, COUNT_OF(ready), 0);
     for (int i = 0; i < count && out->kind == EVENT_NONE; i++) {
         if (ready[i].data.fd == sandbox->sample_timer)
             take_sample(sandbox, out);
+        else if (ready[i].data.fd == sandbox->resident_timer)
+            take_resident_sample(sandbox);
         else if (ready[i].data.fd == sandbox->memory_event)
             check_memory(sandbox, out);
     }
@@ -302,6 +342,8 @@ void linux_next_event(struct sandbox *sandbox, struct sandbox_event *out)
         hear_from_init(sandbox, out);
     } else if (ready.data.fd == sandbox->sample_timer) {
         take_sample(sandbox, out);
+    } else if (ready.data.fd == sandbox->resident_timer) {
+        take_resident_sample(sandbox);
     } else if (ready.data.fd == sandbox->memory_event) {
         check_memory(sandbox, out);
     } else if (ready.events & EPOLLIN) {

@@ -45,6 +45,8 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .listener = -1,
         .memory_event = -1,
         .sample_timer = -1,
+        .resident_timer = -1,
+        .resident_peak = UNMEASURED,
         .egress_listeners = {-1, -1},
         .denial_counts = json_object(),
     };

@@ -29,8 +29,10 @@ struct sandbox {
 
     int egress_listeners[2]; /* without a network namespace */
 
-    int events; /* an epoll of the channel and these three */
-    int listener, memory_event, sample_timer;
+    int events; /* an epoll of the channel and these four */
+    int listener, memory_event, sample_timer, resident_timer;
+    uint64_t watched_since_ms;
+    int64_t resident_peak; /* the highest sample so far, or UNMEASURED */
     bool command_ended, killed_background, out_of_memory;
     int64_t sampled_oom_kills; /* our own, where memory is sampled */
     int64_t told_oom_kills;    /* how many `observe` has reported */
@@ -49,6 +51,7 @@ void sandbox_choose_cgroup_view(struct sandbox *sandbox);
 int sandbox_make_idmap(struct arena *arena, struct identity owner, struct identity task);
 void sandbox_close_idmaps(struct sandbox *sandbox);
 int sandbox_watch(struct sandbox *sandbox, struct error *err);
+void sandbox_sample_resident_memory(struct sandbox *sandbox);
 /* Processes that were killed for memory since `observe` last reported any. */
 int64_t sandbox_untold_oom_kills(const struct sandbox *sandbox);
 /* The part of linux_next_event that watches limits. It leaves `out` alone if none is reached. */

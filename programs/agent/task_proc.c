@@ -50,8 +50,8 @@ static void end_task(struct task_proc *task_proc, const struct sandbox_event *ev
         return;
     struct guest_event last = {GUEST_EVENT_SANDBOX,
                                event ? *event : (struct sandbox_event){EVENT_NONE}};
-    struct guest_event report = {GUEST_EVENT_REPORT,
-                                 .report = {UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED}};
+    struct guest_event report = {
+        GUEST_EVENT_REPORT, .report = {UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED}};
     if (task_proc->sandbox)
         task_proc->kernel->backend->collect(task_proc->sandbox, &report.report);
     if (!report.report.denials)

@@ -221,7 +221,7 @@ static void collect(struct task *task)
     struct sandbox_report *report = &task->report;
     int64_t wall_time =
         task->started_at ? (int64_t)(clock_now_ms() - task->started_at) : UNMEASURED;
-    *report = (struct sandbox_report){UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED};
+    *report = (struct sandbox_report){UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED};
     egress_revoke(&task->egress, &task->journal);
     if (task->sandbox)
         task->backend->collect(task->sandbox, report);
@@ -233,10 +233,11 @@ static void collect(struct task *task)
         json_object_set_new(task->observed, "uncovered", uncovered);
     streams_drain(&task->streams, report);
     json_t *usage = json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:I}", "wall_time_ms", figure(wall_time), "cpu_time_ms",
+        "{s:o, s:o, s:o, s:o, s:o, s:o, s:I}", "wall_time_ms", figure(wall_time), "cpu_time_ms",
         figure(report->cpu_time_ms), "peak_memory_bytes", figure(report->peak_memory_bytes),
-        "process_count_peak", figure(report->process_count_peak), "disk_bytes",
-        figure(report->disk_bytes), "output_bytes", (json_int_t)task->streams.total);
+        "peak_resident_bytes", figure(report->peak_resident_bytes), "process_count_peak",
+        figure(report->process_count_peak), "disk_bytes", figure(report->disk_bytes),
+        "output_bytes", (json_int_t)task->streams.total);
     json_object_set_new(task->observed, "usage", usage);
 }
 

@@ -116,6 +116,7 @@ static json_t *move_report(struct wire *wire, struct sandbox_report *report)
 {
     WIRE_RANGE(wire, report->cpu_time_ms, UNMEASURED, JSON_MAX_INTEGER);
     WIRE_RANGE(wire, report->peak_memory_bytes, UNMEASURED, JSON_MAX_INTEGER);
+    WIRE_RANGE(wire, report->peak_resident_bytes, UNMEASURED, JSON_MAX_INTEGER);
     WIRE_RANGE(wire, report->process_count_peak, UNMEASURED, JSON_MAX_INTEGER);
     WIRE_RANGE(wire, report->disk_bytes, UNMEASURED, JSON_MAX_INTEGER);
     WIRE_RANGE(wire, report->out_of_memory, 0, 1);

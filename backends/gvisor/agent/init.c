@@ -181,6 +181,7 @@ static void observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_
                                 UNMEASURED,
                                 peak,
                                 UNMEASURED,
+                                UNMEASURED,
                                 .all_dead = is_empty,
                                 .reached[LIMIT_PIDS] = pids->set && (uint64_t)peak >= pids->value,
                                 .denials = denials_list(init.tracer.denial_counts)};

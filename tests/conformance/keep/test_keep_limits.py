@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.backends import unless, where
+from support.backends import on_the_hosts_kernel, unless, where
 from support.box import SYSTEM_PATH, grant
 from support.probe import attempt, probe
 
@@ -56,6 +56,12 @@ def test_no_other_group_shows_and_nothing_can_be_written(box):
 
 
 @with_mounts
+def test_the_callers_group_is_covered_where_the_task_has_none(box):
+    """No task has a cpuset of its own, but a v1 host's is listed among its mounts."""
+    assert box.output(["find", "/sys/fs/cgroup", "-path", "*/cpuset/*"]) == ""
+
+
+@with_mounts
 def test_a_policy_can_deny_them(box):
     seen = box.ask(probe(read_limits), *grant("deny", "/sys/fs/cgroup"))
     assert seen["memory"] is None
@@ -74,3 +80,26 @@ def test_a_runtime_sizes_itself_to_the_limit(box, runtime):
         pytest.skip(f"{runtime} is not installed")
     arguments, expected = RUNTIMES[runtime]
     assert expected in " ".join(box.output([runtime, *arguments], *LIMITS).split())
+
+
+def write_file(size):
+    with open("large", "wb") as file:
+        for _ in range(size >> 20):
+            file.write(bytes(1 << 20))
+
+
+def allocate(size):
+    return len(b"x" * size)
+
+
+@on_the_hosts_kernel
+def test_resident_memory_leaves_out_cached_files(box):
+    usage = box.result(probe(write_file, 96 * MIB))["usage"]
+    assert 0 < usage["peak_resident_bytes"] < 48 * MIB
+    assert usage["peak_memory_bytes"] >= 96 * MIB
+
+
+@where(lambda backend: backend.name != "gvisor")
+def test_resident_memory_has_even_a_brief_peak(box):
+    usage = box.result(probe(allocate, 64 * MIB))["usage"]
+    assert 64 * MIB <= usage["peak_resident_bytes"] < 112 * MIB

@@ -2,6 +2,7 @@
 
 import pytest
 from support import host
+from support.backends import where
 from support.box import grant
 from support.pace import slowdown
 from support.serving import Client, Service
@@ -36,4 +37,15 @@ def test_a_cell_lasts_for_many_commands(client):
     cell = client.ok("POST", "/v1/cells", {})["cell_id"]
     client.ok("PUT", f"/v1/cells/{cell}/files/count.sh", b"echo x >> marks; wc -l < marks")
     assert [client.run_in(cell, "sh", "count.sh")["stdout"] for _ in range(2)] == ["1\n", "2\n"]
+    assert client.ok("DELETE", f"/v1/cells/{cell}")["state"] == "destroyed"
+
+
+@where(lambda backend: backend.mount_view)
+def test_a_request_that_narrows_a_limit_sees_its_own(client):
+    narrowed = {"limits": {"memory_bytes": 128 << 20}}
+    show = ("sh", "-c", "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes")
+    host.wait_until(lambda: client.metric("pool_ready"), "a spare", 60)
+    assert int(client.run(*show, **narrowed)["stdout"]) == 128 << 20
+    cell = client.ok("POST", "/v1/cells", narrowed)["cell_id"]
+    assert 124 << 20 <= int(client.run_in(cell, *show)["stdout"]) <= 128 << 20
     assert client.ok("DELETE", f"/v1/cells/{cell}")["state"] == "destroyed"
