@@ -1,7 +1,7 @@
 """Ordinary programs work under the built-in profile."""
 
-import multiprocessing
 import glob
+import multiprocessing
 import os
 import re
 import shutil
