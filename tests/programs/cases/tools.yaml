@@ -27,7 +27,11 @@ fontconfig:
 gdb:
   files:
     main.c: int twice(int n) { return 2 * n; } int main(void) { return twice(21) != 42; }
-  run: gcc -g main.c; gdb -batch -ex 'break twice' -ex run -ex 'print n' -ex 'print &twice' a.out
+  # A task cannot write to /proc, so gdb warns, and then reaches memory through ptrace.
+  run: |
+    gcc -g main.c
+    gdb -batch -ex 'break twice' -ex run -ex 'print n' -ex 'print &twice' a.out 2>&1 |
+      grep -v '^warning: opening /proc/.*/mem file'
   shows: $1 = 21
 
 strace:
