@@ -87,6 +87,20 @@ static void kill_everything(void)
     kill(-1, SIGKILL);
 }
 
+static void wait_for_stragglers(void)
+{
+    for (uint64_t deadline = clock_now_ms() + STRAGGLER_MS; clock_now_ms() < deadline;) {
+        int status;
+        pid_t child = waitpid(-1, &status, WNOHANG | __WALL);
+        if (child < 0)
+            return;
+        if (child == 0)
+            poll(NULL, 0, 1);
+        else if (WIFSTOPPED(status))
+            tracer_handle_stop(&init.tracer, child, status, &(struct sandbox_event){0});
+    }
+}
+
 static void handle_change(pid_t child, int status)
 {
     if (WIFSTOPPED(status) && is_ending) {
@@ -97,6 +111,8 @@ static void handle_change(pid_t child, int status)
             pending.kind = EVENT_NONE;
     } else if (child == init.command) {
         init.command = 0;
+        if (!is_lingering && !is_ending)
+            wait_for_stragglers();
         if (!is_lingering)
             kill_everything();
         pending = end_of_command(init.outcome, status);

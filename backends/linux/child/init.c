@@ -256,12 +256,28 @@ static bool has_live_child(void)
     return child == 0;
 }
 
-/* Returns false when the task is over. */
-static bool reap(struct init *init)
+static void drain_child_signals(const struct init *init)
 {
     struct signalfd_siginfo pending;
     while (read(init->child_signals, &pending, sizeof pending) > 0)
         continue;
+}
+
+static bool leaves_processes(const struct init *init)
+{
+    uint64_t deadline = clock_now_ms() + STRAGGLER_MS;
+    while (has_live_child()) {
+        if (clock_now_ms() >= deadline || fd_wait(init->child_signals, POLLIN, deadline) <= 0)
+            return true;
+        drain_child_signals(init);
+    }
+    return false;
+}
+
+/* Returns false when the task is over. */
+static bool reap(struct init *init)
+{
+    drain_child_signals(init);
     int status;
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) != 0;) {
         if (child < 0) {
@@ -277,7 +293,8 @@ static bool reap(struct init *init)
         init->command = 0;
         const struct message ended = {.type = MESSAGE_ENDED,
                                       .value = status,
-                                      .leaves_processes = !init->lingering && has_live_child()};
+                                      .leaves_processes =
+                                          !init->lingering && leaves_processes(init)};
         /* Retry, since a queue full of MESSAGE_STOPPED must not lose the exit status. */
         while (channel_send(init->launch->channel, &ended, NULL) < 0 && errno == EAGAIN &&
                fd_wait(init->launch->channel, POLLOUT, clock_now_ms() + BACKSTOP_MS) > 0)

@@ -14,6 +14,14 @@
 #include "backends/linux/child/explain.h"
 #include "backends/linux/child/privileges.h"
 
+/*
+ * A command may stop its daemon as it exits, as fakeroot does, without waiting for it. Other
+ * processes get this long to end before they are killed and reported.
+ */
+enum {
+    STRAGGLER_MS = 50
+};
+
 struct launch {
     const struct plan *plan;
     struct sandbox_spec spec;
