@@ -34,6 +34,9 @@ struct watched_denial {
     const char *held_path; /* the same, through the grant's descriptor */
     LIST(struct watched_name) names;
     struct file_identity identity; /* when the watch began */
+    /* The workspace may be mounted on the way. It hides the rest until that folder is replaced. */
+    bool is_under_workspace;
+    size_t names_to_workspace;
     bool is_writable;
     bool has_changed, has_new_dir, has_failed;
     int64_t count;
@@ -82,9 +85,10 @@ static int add_watches(const struct denial_watch *watch, struct watched_denial *
     return 0;
 }
 
-static int add_denial(struct denial_watch *watch, struct arena *arena, const struct grant *grant,
-                      const struct denied_path *denied)
+static int add_denial(struct denial_watch *watch, const struct plan *plan,
+                      const struct grant *grant, const struct denied_path *denied)
 {
+    struct arena *arena = plan->arena;
     struct watched_denial denial = {
         .path = denied->path,
         .held_path =
@@ -96,12 +100,17 @@ static int add_denial(struct denial_watch *watch, struct arena *arena, const str
         LIST_PUSH(arena, denial.names, {denial.held_path, name});
         denial.held_path = path_join(arena, denial.held_path, name);
         at += 1 + strlen(name);
+        if (!denial.is_under_workspace)
+            denial.names_to_workspace = denial.names.count;
+        denial.is_under_workspace = plan_workspace_covers(
+            plan, arena_strndup(arena, denied->path, (size_t)(at - denied->path)));
     }
     if (add_watches(watch, &denial) < 0)
         return -1;
     denial.identity = identify(denial.held_path);
     /* It may have been made since the plan looked. */
-    denial.has_changed = denied->is_missing && denial.identity.inode != 0;
+    denial.has_changed =
+        denied->is_missing && denial.identity.inode != 0 && !denial.is_under_workspace;
     LIST_PUSH(arena, watch->denials, denial);
     return 0;
 }
@@ -122,10 +131,10 @@ int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, stru
     LIST_EACH (denied, plan->denied) {
         const struct grant *grant = plan_grant_covering(plan, denied->path);
         if (!grant || landlock_denies(plan, grant, denied->path) ||
-            !is_withheld(plan, denied->path) || plan_workspace_covers(plan, denied->path))
+            !is_withheld(plan, denied->path))
             continue;
         if ((grant != held && hold_grant(watch, plan->arena, grant) < 0) ||
-            add_denial(watch, plan->arena, grant, denied) < 0) {
+            add_denial(watch, plan, grant, denied) < 0) {
             bool is_at_limit = errno == EMFILE || errno == ENOSPC;
             error_errno(err, "cannot watch the denied path %s for changes", denied->path);
             return is_at_limit ? error_remedy(err, "raise fs.inotify.max_user_instances and "
@@ -147,8 +156,10 @@ static void note_event(struct denial_watch *watch, const struct inotify_event *e
         }
         for (size_t i = 0; event->len > 0 && i < denial->names.count; i++) {
             const struct watched_name *name = &denial->names.items[i];
-            if (name->watch != event->wd || !text_equal(name->name, event->name))
+            if (name->watch != event->wd || !text_equal(name->name, event->name) ||
+                (denial->is_under_workspace && i >= denial->names_to_workspace))
                 continue;
+            denial->is_under_workspace = false;
             denial->has_changed = true;
             denial->has_new_dir |= i + 1 < denial->names.count;
         }

@@ -139,6 +139,28 @@ def test_the_task_is_ended_if_the_folder_above_is_replaced(box, tree):
         assert_is_ended(box, task, denied)
 
 
+@with_masks
+def test_the_task_is_ended_if_the_input_that_covered_it_is_replaced(box, tree):
+    denied = tree / "app/.env"
+    shutil.copytree(tree / "app", tree / "new")
+    options = ["--input", str(tree / "app"), *rules("write", tree, denied)]
+    with box.running(["sh", "-c", WAIT_THEN_READ, denied], *options) as task:
+        next_answer(task)
+        (tree / "app").rename(tree / "old")
+        (tree / "new").rename(tree / "app")
+        assert_is_ended(box, task, denied)
+
+
+@with_masks
+def test_a_save_beneath_the_input_that_covers_it_uncovers_nothing(box, tree, secret):
+    denied = tree / "app/.env"
+    options = ["--input", str(tree / "app"), *rules("write", tree, denied)]
+    with box.running(["sh", "-c", WAIT_THEN_READ, denied], *options) as task:
+        next_answer(task)
+        save(denied, secret)
+    assert (task.returncode, task.output, recorded(box.sealcell.records())) == (0, b"", None)
+
+
 @where(lambda backend: backend.loopback and not backend.monitor)
 def test_a_task_that_may_have_mounts_of_its_own_is_ended(box, tree, secret):
     denied = tree / "app/.env"
