@@ -11,13 +11,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fs/fd.h"
+#include "runtime/streams/input_turn.h"
 #include "runtime/streams/timed_io.h"
 
 enum {
     CHUNK = 128 * 1024,
     BUSY_CHUNK = 512 * 1024,
     BUSY_AFTER = 1024 * 1024,
+    TURN_MS = 20,
     MAX_UNREAD = 2 * 1024 * 1024 /* more than the pipes and a guest's window hold */
 };
 
@@ -27,6 +30,7 @@ void input_init(struct input_stream *input, const char *spill_dir)
                                    .to = -1,
                                    .task_end = -1,
                                    .reads = -1,
+                                   .wake_at = NO_DEADLINE,
                                    .peeked = {-1, -1},
                                    .given = CAPTURE_IN(spill_dir)};
     digest_begin(&input->consumed_digest);
@@ -81,6 +85,7 @@ int input_open(struct input_stream *input, const char *bytes, size_t length, int
     input->from = STDIN_FILENO;
     input->is_typed = isatty(input->from);
     input->source = source_of(input->from);
+    input->takes_turns = input->source != SOURCE_READ_AHEAD;
     if ((input->task_end = fcntl(*task_end, F_DUPFD_CLOEXEC, 0)) < 0 ||
         (input->source == SOURCE_PIPE && pipe2(input->peeked, O_CLOEXEC | O_NONBLOCK) < 0))
         return -1;
@@ -109,14 +114,29 @@ static bool waits_for_task(const struct input_stream *input)
 
 bool input_is_idle(const struct input_stream *input)
 {
-    return input->from >= 0 && input->pending_length == 0 && !waits_for_task(input);
+    return input->from >= 0 && input->pending_length == 0 && !waits_for_task(input) &&
+           input->wake_at == NO_DEADLINE;
 }
 
 struct pollfd input_wants(const struct input_stream *input)
 {
     if (input->pending_length > 0)
         return (struct pollfd){input->to, POLLOUT};
-    return (struct pollfd){waits_for_task(input) ? input->reads : input->from, POLLIN};
+    if (waits_for_task(input))
+        return (struct pollfd){input->reads, POLLIN};
+    return (struct pollfd){input_is_idle(input) ? input->from : -1, POLLIN};
+}
+
+bool input_is_due(const struct input_stream *input)
+{
+    return input->wake_at != NO_DEADLINE && clock_now_ms() >= input->wake_at;
+}
+
+static void end_turn(struct input_stream *input)
+{
+    input->wake_at = NO_DEADLINE;
+    if (input->takes_turns)
+        input_turn_release();
 }
 
 static void count_as_consumed(struct input_stream *input, size_t length)
@@ -159,8 +179,9 @@ void input_note_read(struct input_stream *input, uint64_t total)
     if (!waits_for_task(input) || input->pending_length > 0 || total < input->offered)
         return;
     bool is_only_reader = remove_peeked(input, length);
+    end_turn(input);
     count_as_consumed(input, length);
-    /* Readers that peek at once would see the same bytes. A guest's round trips are slow. */
+    /* Another program that reads does not take turns. A guest's round trips are slow. */
     if (!is_only_reader || (input->is_guests && input->consumed >= BUSY_AFTER)) {
         input->source = SOURCE_READ_AHEAD;
         fcntl(input->to, F_SETFL, O_NONBLOCK);
@@ -192,6 +213,37 @@ static ssize_t fetch(const struct input_stream *input, char *bytes, size_t max)
     return copied > 0 ? read(input->peeked[0], bytes, (size_t)copied) : copied;
 }
 
+/* One read empties the task's pipe, so each byte goes either to the task or back to the source. */
+static void withdraw_unread(struct input_stream *input)
+{
+    struct buffer *window = &input->window;
+    uint64_t in_pipe = input->offered - input->consumed;
+    buffer_set_length(&input->removed, 0);
+    ssize_t got = timed_read(input->task_end, buffer_reserve(&input->removed, in_pipe), in_pipe);
+    input->offered -= (uint64_t)MAX(got, 0);
+    input->withdrawn += (uint64_t)MAX(got, 0);
+    input->pending_length = 0;
+    buffer_set_length(window, input->offered - input->consumed);
+    input_note_read(input, input->offered);
+}
+
+/* A task that has stopped reading must not keep the input from another run. */
+static void review_turn(struct input_stream *input)
+{
+    input->wake_at = NO_DEADLINE;
+    if (!waits_for_task(input))
+        return;
+    uint64_t total = read_by_task(input);
+    bool gives_way = total == input->read_at_review && input_turn_is_wanted();
+    if (gives_way) {
+        withdraw_unread(input);
+        end_turn(input);
+    }
+    input->read_at_review = total;
+    /* The other run tries again within TURN_MS. */
+    input->wake_at = clock_now_ms() + (gives_way ? 2 * TURN_MS : TURN_MS);
+}
+
 static void extend_window(struct input_stream *input)
 {
     struct buffer *window = &input->window;
@@ -215,14 +267,31 @@ static void extend_window(struct input_stream *input)
     }
 }
 
+static void extend_window_in_turn(struct input_stream *input)
+{
+    if (input->takes_turns && !input_turn_take()) {
+        input->wake_at = clock_now_ms() + TURN_MS;
+        return;
+    }
+    extend_window(input);
+    if (!waits_for_task(input)) {
+        end_turn(input);
+    } else if (!input->is_guests && !input->is_recorded) {
+        input->read_at_review = input->consumed;
+        input->wake_at = clock_now_ms() + TURN_MS;
+    }
+}
+
 size_t input_move(struct input_stream *input)
 {
     struct signalfd_siginfo info;
     if (waits_for_task(input) && input->pending_length == 0 &&
         read(input->reads, &info, sizeof info) > 0)
         input_note_read(input, read_by_task(input));
+    if (input_is_due(input))
+        review_turn(input);
     if (input_is_idle(input))
-        extend_window(input);
+        extend_window_in_turn(input);
     ssize_t written =
         input->pending_length ? write(input->to, input->pending, input->pending_length) : 0;
     if (written > 0) {
@@ -246,6 +315,7 @@ void input_finish(struct input_stream *input, const struct sandbox_report *repor
     size_t length = MAX(total, input->consumed) - input->consumed;
     if (input->source != SOURCE_READ_AHEAD && length > 0)
         remove_peeked(input, length);
+    end_turn(input);
     count_as_consumed(input, length);
     if (input->source == SOURCE_READ_AHEAD && input->window.length > 0)
         lseek(STDIN_FILENO, -(off_t)input->window.length, SEEK_CUR);

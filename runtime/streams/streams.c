@@ -89,6 +89,7 @@ int streams_open(struct streams *streams, const struct request *request, const s
     /* A guest's relay sizes its pipes itself, and keeps room for the task's last output. */
     streams->outputs[0].has_grown = streams->outputs[1].has_grown = plan->target.guest != NULL;
     streams->input.is_guests = plan->target.guest != NULL;
+    streams->input.is_recorded = streams->copies;
     streams->input.stays_open = request->stdin_stays_open;
     spec->terminal_size = streams->terminal.size;
     spec->stdio[0] = spec->stdio[1] = spec->stdio[2] = -1;
@@ -141,7 +142,7 @@ uint64_t streams_want(const struct streams *streams, struct pollfd entries[STREA
         entries[1 + i] = waits_for_room ? (struct pollfd){queue->to, POLLOUT}
                                         : (struct pollfd){output->from, POLLIN};
     }
-    return keys_wait ? streams->keys_wait_until : NO_DEADLINE;
+    return keys_wait ? streams->keys_wait_until : streams->input.wake_at;
 }
 
 static bool is_passing(void)
@@ -332,7 +333,7 @@ static void move_output(struct streams *streams, struct output_stream *output)
 
 void streams_move(struct streams *streams, const struct pollfd entries[STREAM_POLL_COUNT])
 {
-    if (entries[0].revents)
+    if (entries[0].revents || input_is_due(&streams->input))
         move_input(streams);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
         if (entries[1 + i].revents)

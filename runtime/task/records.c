@@ -58,8 +58,9 @@ static json_t *describe_relayed_stdin(const struct task *task)
     json_t *fields =
         describe_stdin(task->plan->policy, input->consumed, may_be_guessed ? NULL : sha256);
     /* A task can look at what waits in its pipe without consuming it. */
-    if (input->offered > input->consumed)
-        json_object_set_new(fields, "offered", json_integer((json_int_t)input->offered));
+    uint64_t offered = input->offered + input->withdrawn;
+    if (offered > input->consumed)
+        json_object_set_new(fields, "offered", json_integer((json_int_t)offered));
     return fields;
 }
 
@@ -125,7 +126,7 @@ json_t *task_destroying_fields(const struct task *task)
     /* A cell's output belongs to its commands, whose own records describe it. */
     if (task->request->captures && !task->request->driver)
         json_object_update_new(fields, task_output_fields(&task->streams, task->streams.truncated));
-    if (task->streams.input.offered > 0)
+    if (task->streams.input.offered + task->streams.input.withdrawn > 0)
         json_object_set_new(fields, "stdin_relayed", describe_relayed_stdin(task));
     return fields;
 }

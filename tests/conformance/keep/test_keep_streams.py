@@ -5,9 +5,11 @@ import random
 import select
 import signal
 import socket
+import subprocess
 
 import pytest
 from support import host
+from support.backends import where
 from support.box import next_answer
 from support.probe import attempt, probe, shell
 
@@ -133,6 +135,43 @@ def test_a_task_takes_from_a_socket_only_what_it_reads(box):
         ours.shutdown(socket.SHUT_WR)
         assert box.output(shell("read -r a; echo $a"), stdin=theirs) == "one\n"
         assert theirs.recv(100) == b"two\n"
+
+
+@pytest.fixture(params=["pipe", "socket"])
+def shared_input(request):
+    """The two ends of a stdin that several runs read."""
+    ends = os.pipe() if request.param == "pipe" else [end.detach() for end in socket.socketpair()]
+    with open(ends[0], "rb") as reader, open(ends[1], "wb", buffering=0) as writer:
+        yield reader, writer
+
+
+def start_reader(box, stdin, script):
+    line = box.command_line(shell(script))
+    return subprocess.Popen(line, env=box.env, stdin=stdin, stdout=subprocess.PIPE)
+
+
+def test_runs_that_read_one_input_at_once_get_each_byte_once(box, shared_input):
+    reader, writer = shared_input
+    tasks = [start_reader(box, reader, "echo ready; sleep 0.2; wc -c") for _ in range(3)]
+    for task in tasks:
+        task.stdout.readline()
+    for _ in range(200):
+        writer.write(bytes(10_000))
+    writer.close()
+    assert sum(int(task.communicate()[0]) for task in tasks) == 2_000_000
+
+
+@where(lambda backend: not backend.monitor)
+def test_a_run_that_does_not_read_leaves_the_input_to_one_that_does(box, shared_input):
+    reader, writer = shared_input
+    writer.write(b"one\ntwo\nthree\n")
+    writer.close()
+    with start_reader(box, reader, "read -r a; echo $a; exec sleep 600") as idle:
+        try:
+            assert idle.stdout.readline() == b"one\n"
+            assert start_reader(box, reader, "cat").communicate(timeout=200)[0] == b"two\nthree\n"
+        finally:
+            idle.terminate()
 
 
 def test_a_task_ends_before_its_last_output_is_read(box):
