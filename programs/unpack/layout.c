@@ -5,14 +5,9 @@
 
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "programs/unpack/platform.h"
 #include "programs/unpack/progress.h"
 #include "runtime/files/unpack_protocol.h"
-
-#if defined(__x86_64__)
-#define ARCHITECTURE "amd64"
-#elif defined(__aarch64__)
-#define ARCHITECTURE "arm64"
-#endif
 
 enum {
     MAX_INDEX_DEPTH = 8,
@@ -98,12 +93,24 @@ static int describe_blob(const struct oci_layout *layout, const json_t *descript
     return hex ? 0 : error_set(err, "'%.200s' is not a sha256 digest", digest ? digest : "");
 }
 
-static bool runs_here(const json_t *platform)
+static int check_platform(const json_t *platform, struct error *err)
 {
-    const char *os = json_get_string(platform, "os");
-    const char *architecture = json_get_string(platform, "architecture");
-    return (!os || !*os || text_equal(os, "linux")) &&
-           (!architecture || !*architecture || text_equal(architecture, ARCHITECTURE));
+    if (!platform_is_native(platform))
+        return error_set(err, "the image is not for linux/" PLATFORM_ARCHITECTURE);
+    if (platform_level(platform) > platform_host_level())
+        return error_set(err,
+                         "the image needs " PLATFORM_ARCHITECTURE
+                         "/%.20s, but this processor runs only up to v%d",
+                         json_get_string(platform, "variant"), platform_host_level());
+    return 0;
+}
+
+/* Attestations and signatures are listed like images, and often with no platform. */
+static bool is_attachment(const json_t *entry)
+{
+    const json_t *notes = json_object_get(entry, "annotations");
+    return json_object_get(notes, "io.containerd.manifest.subject") ||
+           text_equal(json_get_string(notes, "vnd.docker.reference.type"), "attestation-manifest");
 }
 
 /* A saved name may be just the tag, or have a registry in front. */
@@ -127,40 +134,89 @@ static bool has_requested_name(const struct oci_layout *layout, const json_t *en
                                     : json_get_string(notes, "org.opencontainers.image.ref.name"));
 }
 
-/* Picks from an index's manifests or Docker's list, whose entries differ in `identity`. */
-static const json_t *choose(const struct oci_layout *layout, const json_t *entries,
-                            const char *identity, struct error *err)
+/* The entries that may be meant: this machine's images, and only the named ones if any is. */
+static json_t *list_candidates(const struct oci_layout *layout, const json_t *entries)
 {
+    AUTO_JSON *named = json_array();
+    AUTO_JSON *others = json_array();
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+        if (!is_attachment(entry) && platform_is_native(json_object_get(entry, "platform")))
+            json_array_append(has_requested_name(layout, entry) ? named : others, entry);
+    }
+    return json_incref(json_array_size(named) ? named : others);
+}
+
+static int level_of(const json_t *entry)
+{
+    return platform_level(json_object_get(entry, "platform"));
+}
+
+/*
+ * Picks from an index's manifests or Docker's list, whose entries differ in `identity`. It takes
+ * the lowest variant from `min_level` up, so that one file gives the same image on every host.
+ */
+static const json_t *choose(const struct oci_layout *layout, const json_t *entries,
+                            const char *identity, int min_level, struct error *err)
+{
+    AUTO_JSON *candidates = list_candidates(layout, entries);
     const json_t *chosen = NULL;
     bool is_ambiguous = false;
-    int best = -1;
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-        const json_t *platform = json_object_get(entry, "platform");
-        int rank = 2 * has_requested_name(layout, entry) + !json_object_get(platform, "variant");
-        if (!runs_here(platform) || rank < best)
+    for (size_t i = 0; i < json_array_size(candidates); i++) {
+        const json_t *entry = json_array_get(candidates, i);
+        if (level_of(entry) < min_level)
             continue;
-        is_ambiguous =
-            rank == best && (is_ambiguous || !json_equal(json_object_get(entry, identity),
-                                                         json_object_get(chosen, identity)));
-        chosen = entry;
-        best = rank;
+        if (!chosen || level_of(entry) < level_of(chosen)) {
+            chosen = entry;
+            is_ambiguous = false;
+        } else if (level_of(entry) == level_of(chosen)) {
+            is_ambiguous |=
+                !json_equal(json_object_get(entry, identity), json_object_get(chosen, identity));
+        }
     }
     if (!chosen)
-        error_set(err, "it holds no image for linux/" ARCHITECTURE);
+        error_set(err, "it holds no image for linux/" PLATFORM_ARCHITECTURE);
     else if (is_ambiguous)
         error_set(err, "it holds several images; choose one by importing it as NAME:TAG, with the "
                        "tag that it was saved under");
     return is_ambiguous ? NULL : chosen;
 }
 
-static int read_oci(struct oci_layout *layout, struct error *err)
+/*
+ * Docker saves a whole index, but only the files of the platforms that were pulled. Of the others
+ * it saves nothing, or just the manifest. Any other fault is left for the import to report.
+ */
+static bool was_left_out(struct oci_layout *layout, const json_t *entry)
 {
-    const json_t *document = read_document(layout, (struct blob){"index.json"}, err);
+    struct error ignored;
+    struct blob blob;
+    if (describe_blob(layout, entry, &blob, &ignored) < 0)
+        return false;
+    if (!bundle_has(layout->bundle, blob.path))
+        return true;
+    const json_t *config = json_object_get(read_document(layout, blob, &ignored), "config");
+    return describe_blob(layout, config, &blob, &ignored) == 0 &&
+           !bundle_has(layout->bundle, blob.path);
+}
+
+static const json_t *choose_manifest(struct oci_layout *layout, const json_t *manifests,
+                                     struct error *err)
+{
+    const json_t *entry = choose(layout, manifests, "digest", 1, err);
+    const json_t *next;
+    struct error ignored;
+    while (entry && (next = choose(layout, manifests, "digest", level_of(entry) + 1, &ignored)) &&
+           was_left_out(layout, entry))
+        entry = next;
+    return entry && check_platform(json_object_get(entry, "platform"), err) == 0 ? entry : NULL;
+}
+
+static int read_oci(struct oci_layout *layout, const json_t *document, struct error *err)
+{
     for (int depth = 0; document && json_object_get(document, "manifests"); depth++) {
         if (depth == MAX_INDEX_DEPTH)
             return error_set(err, "its indexes nest deeper than the cap of %d", MAX_INDEX_DEPTH);
-        const json_t *entry = choose(layout, json_object_get(document, "manifests"), "digest", err);
+        const json_t *entry = choose_manifest(layout, json_object_get(document, "manifests"), err);
         struct blob blob;
         if (!entry || describe_blob(layout, entry, &blob, err) < 0)
             return -1;
@@ -193,7 +249,7 @@ static struct blob named_blob(struct arena *arena, const char *path)
 static int read_docker(struct oci_layout *layout, struct error *err)
 {
     const json_t *list = read_document(layout, (struct blob){"manifest.json"}, err);
-    const json_t *entry = list ? choose(layout, list, "Config", err) : NULL;
+    const json_t *entry = list ? choose(layout, list, "Config", 1, err) : NULL;
     if (!entry)
         return -1;
     layout->config = named_blob(layout->arena, json_get_string(entry, "Config"));
@@ -204,6 +260,24 @@ static int read_docker(struct oci_layout *layout, struct error *err)
         LIST_PUSH(layout->arena, layout->layers, blob);
     }
     return layout->config.sha256 ? 0 : error_set(err, "its Config is not named by a digest");
+}
+
+static int read_manifest(struct oci_layout *layout, struct error *err)
+{
+    bool has_docker_list = bundle_has(layout->bundle, "manifest.json");
+    if (!bundle_has(layout->bundle, "oci-layout"))
+        return has_docker_list
+                   ? read_docker(layout, err)
+                   : error_set(err,
+                               "it has neither 'oci-layout' nor 'manifest.json'; give an OCI "
+                               "layout, what 'docker save' writes, or a tar of a root filesystem");
+    const json_t *index = read_document(layout, (struct blob){"index.json"}, err);
+    if (!index)
+        return -1;
+    /* Docker 25.0 leaves an image that has no tag out of the index, whose list is then null. */
+    if (has_docker_list && json_array_size(json_object_get(index, "manifests")) == 0)
+        return read_docker(layout, err);
+    return read_oci(layout, index, err);
 }
 
 static int apply_layer(const struct oci_layout *layout, struct blob blob, const char *diff_id,
@@ -227,8 +301,8 @@ static int apply_layers(const struct oci_layout *layout, const json_t *config,
 {
     const json_t *diff_ids = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
     size_t count = layout->layers.count;
-    if (!runs_here(config))
-        return error_set(err, "the image is not for linux/" ARCHITECTURE);
+    if (check_platform(config, err) < 0)
+        return -1;
     if (count > MAX_LAYERS)
         return error_set(err, "it has more than the cap of %d layers", MAX_LAYERS);
     if (json_array_size(diff_ids) != count)
@@ -251,11 +325,7 @@ int layout_unpack(const struct bundle *bundle, const char *name, struct extracti
     AUTO_JSON *documents = json_array();
     AUTO_JSON *aliases = json_array();
     struct oci_layout layout = {bundle, extraction->arena, name, documents, aliases};
-    bool is_oci = bundle_has(bundle, "oci-layout");
-    if (!is_oci && !bundle_has(bundle, "manifest.json"))
-        return error_set(err, "it has neither 'oci-layout' nor 'manifest.json'; give an OCI "
-                              "layout, what 'docker save' writes, or a tar of a root filesystem");
-    if ((is_oci ? read_oci : read_docker)(&layout, err) < 0)
+    if (read_manifest(&layout, err) < 0)
         return -1;
     const json_t *config = read_document(&layout, layout.config, err);
     if (!config || apply_layers(&layout, config, extraction, err) < 0)

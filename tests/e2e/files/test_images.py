@@ -209,6 +209,84 @@ def test_an_index_gives_this_platforms_image_and_a_tag_chooses_among_several(sea
     assert os.listdir(stored(sealcell)[0] / "rootfs") == ["ours"]
 
 
+def variant(layout, name):
+    """An entry for an image whose one file is named after its variant."""
+    platform = {"os": "linux", "architecture": "amd64", "variant": name}
+    return {**layout.manifest([tar(member(name))]), "platform": platform}
+
+
+def imported_file(sealcell):
+    (image,) = stored(sealcell)
+    (name,) = os.listdir(image / "rootfs")
+    return name
+
+
+@pytest.mark.parametrize(
+    "note, value",
+    [
+        ("io.containerd.manifest.subject", "sha256:" + "0" * 64),
+        ("vnd.docker.reference.type", "attestation-manifest"),
+    ],
+)
+def test_an_attestation_is_not_taken_for_an_image(sealcell, add, note, value):
+    layout = Layout()
+    statement = layout.blob({"_type": "https://in-toto.io/Statement/v0.1"})
+    attestation = layout.blob({"config": layout.blob({}), "layers": [statement]})
+    attestation["annotations"] = {note: value}
+    assert "no image for linux/" in add(layout.as_tar(attestation), status=2)
+    add(layout.as_tar(attestation, layout.manifest([tar(member("image"))]), attestation))
+    assert imported_file(sealcell) == "image"
+
+
+on_amd64 = pytest.mark.skipif(archives.ARCHITECTURE != "amd64", reason="the variants are amd64's")
+
+
+@on_amd64
+@pytest.mark.may_skip("native", "guest")
+@pytest.mark.parametrize("baseline", ["saved", "unlisted", "only listed", "only its manifest"])
+def test_the_lowest_variant_that_was_saved_is_taken(sealcell, add, baseline):
+    layout = Layout()
+    v1, v2, v3 = (variant(layout, name) for name in ("v1", "v2", "v3"))
+    manifest = "blobs/" + v1["digest"].replace(":", "/")
+    if baseline == "only listed":
+        del layout.files[manifest]
+    elif baseline == "only its manifest":
+        config = json.loads(layout.files[manifest])["config"]
+        del layout.files["blobs/" + config["digest"].replace(":", "/")]
+    entries = [v3, v2] if baseline == "unlisted" else [v3, v1, v2]
+    add(layout.as_tar(layout.blob({"manifests": entries})))
+    assert imported_file(sealcell) == ("v1" if baseline == "saved" else "v2")
+
+
+@on_amd64
+@pytest.mark.may_skip("native", "guest")
+@pytest.mark.parametrize("name", ["v2", "v3", "v4", "v5"])
+def test_a_variant_is_refused_unless_the_dynamic_loader_supports_it(add, name):
+    loader = subprocess.check_output(["/lib64/ld-linux-x86-64.so.2", "--help"], text=True)
+    layout = Layout()
+    layer = tar(member("a"))
+    in_config = layout.manifest([layer], {**config_of([layer]), "variant": name})
+    for entry in (variant(layout, name), in_config):
+        if f"x86-64-{name} (supported" in loader:
+            assert add(layout.as_tar(entry)).startswith("sha256:")
+        else:
+            assert f"needs amd64/{name}, but this" in add(layout.as_tar(entry), status=2)
+
+
+@pytest.mark.parametrize("manifests", [None, []])
+def test_an_image_that_docker_left_out_of_the_index_imports(sealcell, add, manifests):
+    layout = Layout()
+    layer = tar(member("untagged"))
+    config, packed = (layout.blob(each)["digest"] for each in (config_of([layer]), layer))
+    layout.files["index.json"] = json.dumps({"schemaVersion": 2, "manifests": manifests}).encode()
+    files = [member(name, data) for name, data in layout.files.items()]
+    assert "no image for linux/" in add(tar(*files), status=2)
+    config_path, layer_path = ("blobs/" + each.replace(":", "/") for each in (config, packed))
+    listed = [{"Config": config_path, "RepoTags": None, "Layers": [layer_path]}]
+    assert add(tar(*files, member("manifest.json", json.dumps(listed).encode()))) == config
+    assert imported_file(sealcell) == "untagged"
+
+
 def test_a_compressed_docker_save_with_a_repeated_layer_imports(sealcell, add):
     config = json.dumps(config_of([SYSTEM, SYSTEM])).encode()
     manifest = [{"Config": f"{sha256(config)}.json", "Layers": ["a/layer.tar", "b/layer.tar"]}]
