@@ -1,9 +1,13 @@
 #!/bin/sh
-# Usage: debian_root.sh PACKAGES_FILE OUTPUT.tar [MMDEBSTRAP OPTION]...
-# Makes a Debian 12 root with those packages, from this machine's own Debian sources.
+# Usage: debian_root.sh [--suite=NAME] PACKAGES_FILE OUTPUT [MMDEBSTRAP OPTION]...
+# Makes a root of Debian 12, or of that suite, with those packages, from this machine's own Debian
+# sources. OUTPUT is a folder or a .tar. Only a root that has apt keeps the sources.
 set -eu
 
-SUITE=bookworm
+suite=bookworm
+case $1 in
+--suite=*) suite=${1#*=} && shift ;;
+esac
 PATH=$PATH:/usr/sbin:/sbin
 packages=$(sed 's/#.*//' "$1" | xargs)
 output=$2
@@ -13,10 +17,12 @@ debian_sources() {
     # shellcheck disable=SC2016
     apt-get indextargets --format 'deb $(REPO_URI) $(CODENAME) main' \
         'Origin: Debian' 'Identifier: Packages' 'Component: main' |
-        sed -En "s/ [a-z]+(-updates|-security)? main\$/ $SUITE\\1 main/p" | sort -u
+        grep -E ' [a-z]+(-updates|-security)? main$' || true
 }
 
-sources=${SEALCELL_DEBIAN_SOURCES:-$(debian_sources)}
+# sid has no suites of updates.
+sources=$(echo "${SEALCELL_DEBIAN_SOURCES:-$(debian_sources)}" |
+    sed -E "s/ [a-z]+(-updates|-security)? main/ $suite\\1 main/; / sid-/d" | sort -u)
 if [ -z "$sources" ]; then
     echo "apt knows no Debian source here. Run apt-get update, or set SEALCELL_DEBIAN_SOURCES" \
         "to sources.list lines for Debian 12." >&2
@@ -34,5 +40,6 @@ echo "$sources" | mmdebstrap --mode=unshare --variant=essential --include="$pack
     --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     "$@" \
-    --customize-hook='rm "$1/etc/apt/apt.conf.d/99mmdebstrap" "$1/etc/apt/sources.list"' \
-    "$SUITE" "$output" -
+    --customize-hook='[ -e "$1/usr/bin/apt-get" ] ||
+        rm "$1/etc/apt/apt.conf.d/99mmdebstrap" "$1/etc/apt/sources.list"' \
+    "$suite" "$output" -
