@@ -1,6 +1,16 @@
 #include "base/digest.h"
 
+#include <nettle/version.h>
 #include <sodium.h>
+
+void hash_finish(const struct nettle_hash *hash, void *state, unsigned char *out)
+{
+#if NETTLE_VERSION_MAJOR >= 4
+    hash->digest(state, out);
+#else
+    hash->digest(state, hash->digest_size, out);
+#endif
+}
 
 void digest_begin(struct digest *digest)
 {
@@ -15,7 +25,7 @@ void digest_add(struct digest *digest, const void *bytes, size_t length)
 
 void digest_end_raw(struct digest *digest, unsigned char out[SHA256_DIGEST_SIZE])
 {
-    sha256_digest(&digest->state, SHA256_DIGEST_SIZE, out);
+    hash_finish(&nettle_sha256, &digest->state, out);
 }
 
 void digest_end(struct digest *digest, char out[SHA256_HEX_SIZE])

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/digest.h"
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
@@ -138,7 +139,7 @@ static bool ends_in_digest(struct md5_ctx state, const char *expected)
 {
     uint8_t digest[MD5_DIGEST_SIZE];
     char hex[MD5_HEX_LENGTH + 1] = "";
-    md5_digest(&state, sizeof digest, digest);
+    hash_finish(&nettle_md5, &state, digest);
     base16_encode_update(hex, sizeof digest, digest);
     return text_equal(hex, expected);
 }

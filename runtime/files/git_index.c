@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/digest.h"
+
 enum {
     HEADER_SIZE = 12,
     STATUS_SIZE = 40, /* an entry's times, inode, mode, owner and size */
@@ -186,7 +188,7 @@ static void put_checksum(const struct nettle_hash *hash, struct buffer *out)
     uint8_t sum[SHA256_DIGEST_SIZE];
     hash->init(state);
     hash->update(state, out->length, (const uint8_t *)out->data);
-    hash->digest(state, hash->digest_size, sum);
+    hash_finish(hash, state, sum);
     buffer_append(out, sum, hash->digest_size);
 }
 
