@@ -241,7 +241,7 @@ static bool finish_handshake(struct dial *dial)
     if (!dial->peer->is_handshaking)
         enter(dial, DIAL_CONNECTED, 0);
     else if (dial->peer->ended)
-        fail(dial, PROBLEM_UNVERIFIED, tls_failure(dial->peer->tls));
+        fail(dial, PROBLEM_UNVERIFIED, tls_failure(&dial->proxy->tls, dial->peer->tls));
     else if (dial->timed_out)
         fail(dial, PROBLEM_TIMED_OUT, NULL);
     return dial->stage != DIAL_HANDSHAKING;

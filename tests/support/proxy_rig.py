@@ -26,7 +26,8 @@ HOSTS = f"""127.0.0.1 localhost {HOST} other.example.org
 127.0.0.2 mixed.example.org
 127.0.0.1 mixed.example.org
 """
-LAUNCH = """mount --bind "$1/hosts" /etc/hosts && mount --bind "$1/resolv.conf" /etc/resolv.conf &&
+LAUNCH = """{ [ ! -d "$1/etc" ] || mount --bind "$1/etc" /etc; } &&
+mount --bind "$1/hosts" /etc/hosts && mount --bind "$1/resolv.conf" /etc/resolv.conf &&
 exec 153<&"$2" 154<&"$3" && exec "$4" 3<&153 4<&154 5>>"$5"
 """
 
@@ -97,6 +98,13 @@ class Rig:
         (folder / "resolv.conf").write_text(
             "search corp.example.org\nnameserver %s:%d\n" % self.name_server.getsockname()
         )
+
+    def replace_etc(self, files):
+        """The proxy will see only these in /etc."""
+        for name, content in {"hosts": b"", "resolv.conf": b"", **files}.items():
+            path = self.folder / "etc" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
 
     def own(self, peer):
         peer.settimeout(TIMEOUT)

@@ -36,6 +36,7 @@ static int prepare_to_intercept(struct tls *tls, struct arena *arena, string_lis
     LIST_EACH (certificate, *bundle)
         LIST_PUSH(arena, tls->unparsed_roots, *certificate);
     trust_read_dirs(arena, &tls->unparsed_roots);
+    tls->has_roots = tls->unparsed_roots.count > 0;
     tls->to_task = new_context(TLS_server_method());
     tls->to_upstream = new_context(TLS_client_method());
     if (!tls->to_task || !tls->to_upstream ||
@@ -121,8 +122,13 @@ SSL *tls_to_upstream(struct tls *tls, const char *host)
     return session;
 }
 
-const char *tls_failure(const SSL *session)
+const char *tls_failure(const struct tls *tls, const SSL *session)
 {
     long result = session ? SSL_get_verify_result(session) : X509_V_OK;
-    return result == X509_V_OK ? "the handshake failed" : X509_verify_cert_error_string(result);
+    if (result == X509_V_OK)
+        return "the handshake failed";
+    if (!tls->has_roots)
+        return "sealcell found no certificate authorities on this host: install ca-certificates, "
+               "or set SSL_CERT_FILE";
+    return X509_verify_cert_error_string(result);
 }

@@ -10,6 +10,7 @@ struct tls {
     struct authority authority;
     SSL_CTX *to_task, *to_upstream;
     certificate_list unparsed_roots; /* emptied into `to_upstream` on first use */
+    bool has_roots;
 };
 
 /* Does nothing unless the task needs trust stores of its own; it adds those to `ready`. */
@@ -19,4 +20,4 @@ int tls_set_up(struct tls *tls, struct arena *arena, string_list intercepted, js
 SSL *tls_to_task(struct tls *tls, const char *host);
 SSL *tls_to_upstream(struct tls *tls, const char *host);
 /* Static text that says why a handshake with an upstream failed. */
-const char *tls_failure(const SSL *session);
+const char *tls_failure(const struct tls *tls, const SSL *session);

@@ -47,22 +47,6 @@ static int read_certificates(struct arena *arena, int dir, const char *path, cer
     return reached_the_end ? 0 : error_set(err, "%s has a damaged PEM block", path);
 }
 
-int trust_read_bundle(struct arena *arena, certificate_list *list, struct error *err)
-{
-    const char *chosen = getenv("SSL_CERT_FILE");
-    if (chosen && *chosen) {
-        if (read_certificates(arena, AT_FDCWD, chosen, list, err) < 0)
-            return error_context(err, "SSL_CERT_FILE");
-        return list->count ? 0 : error_set(err, "SSL_CERT_FILE: %s holds no certificate", chosen);
-    }
-    const char *const usual[] = {X509_get_default_cert_file(), "/etc/ssl/certs/ca-certificates.crt",
-                                 "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (access(usual[i], F_OK) == 0)
-            return read_certificates(arena, AT_FDCWD, usual[i], list, err);
-    return 0;
-}
-
 /* As in OpenSSL, only files named by a hash count, and what cannot be read is not trusted. */
 static void read_dir(struct arena *arena, const char *path, certificate_list *list)
 {
@@ -74,6 +58,37 @@ static void read_dir(struct arena *arena, const char *path, certificate_list *li
         if (strspn(reader.name, "0123456789abcdef") == 8 &&
             fnmatch("????????.[0-9]*", reader.name, 0) == 0)
             read_certificates(arena, reader.fd, reader.name, list, &ignored);
+}
+
+static int read_system(struct arena *arena, certificate_list *list, struct error *err)
+{
+    const char *const bundles[] = {
+        X509_get_default_cert_file(),
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem",
+    };
+    /* An empty bundle counts too: its owner may have chosen to trust nobody. */
+    for (size_t i = 0; i < COUNT_OF(bundles); i++)
+        if (access(bundles[i], F_OK) == 0)
+            return read_certificates(arena, AT_FDCWD, bundles[i], list, err);
+    const char *const dirs[] = {X509_get_default_cert_dir(), "/etc/ssl/certs"};
+    size_t before = list->count;
+    for (size_t i = 0; i < COUNT_OF(dirs) && list->count == before; i++)
+        read_dir(arena, dirs[i], list);
+    return 0;
+}
+
+int trust_read_bundle(struct arena *arena, certificate_list *list, struct error *err)
+{
+    const char *chosen = getenv("SSL_CERT_FILE");
+    if (chosen && *chosen) {
+        if (read_certificates(arena, AT_FDCWD, chosen, list, err) < 0)
+            return error_context(err, "SSL_CERT_FILE");
+        return list->count ? 0 : error_set(err, "SSL_CERT_FILE: %s holds no certificate", chosen);
+    }
+    return read_system(arena, list, err);
 }
 
 void trust_read_dirs(struct arena *arena, certificate_list *list)

@@ -7,7 +7,7 @@
 
 typedef LIST(struct slice) certificate_list;
 
-/* Appends those of SSL_CERT_FILE, or else of the system's bundle, if it has one. */
+/* Appends those of SSL_CERT_FILE, or else of the system's bundle, or else of its hashed folder. */
 int trust_read_bundle(struct arena *arena, certificate_list *list, struct error *err);
 /* Appends those in the folders of SSL_CERT_DIR. */
 void trust_read_dirs(struct arena *arena, certificate_list *list);

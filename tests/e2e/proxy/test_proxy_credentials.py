@@ -35,8 +35,9 @@ def echo(peer, head):
     peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(head), head))
 
 
-def start(rig, reply=echo, secret=SECRET, name=HOST, is_trusted=True, **changes):
-    """Returns the list of the heads that the server gets."""
+def start(rig, reply=echo, secret=SECRET, name=HOST, is_trusted=True, in_etc=None, **changes):
+    """Returns the list of the heads that the server gets. `in_etc` holds the authority instead of
+    SSL_CERT_FILE."""
     heads = []
 
     def serve(peer):
@@ -55,7 +56,10 @@ def start(rig, reply=echo, secret=SECRET, name=HOST, is_trusted=True, **changes)
         "secret_length": len(secret),
         **changes,
     }
-    rig.start(credentials=[credential], secrets=secret, env={"SSL_CERT_FILE": str(trusted)})
+    if in_etc:
+        rig.replace_etc({in_etc: trusted.read_bytes()})
+    env = {} if in_etc else {"SSL_CERT_FILE": str(trusted)}
+    rig.start(credentials=[credential], secrets=secret, env=env)
     return heads
 
 
@@ -186,6 +190,26 @@ def test_an_unverified_server_gets_no_request(rig, fault):
     heads = start(rig, **fault)
     assert b"(unverified)" in fetch(rig, "/repos/a")
     assert heads == [] and rig.finish()[0]["failures"] == 1
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "ssl/certs/ca-certificates.crt",
+        "pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+        "ssl/certs/0123abcd.0",
+    ],
+)
+def test_the_hosts_authorities_are_found_where_distributions_keep_them(rig, path):
+    start(rig, in_etc=path)
+    assert fetch(rig, "/repos/a").startswith(b"HTTP/1.1 200 ")
+    assert rig.ready["pem_bundle"].count("-----BEGIN ") == 2
+
+
+def test_a_host_without_authorities_is_named_as_the_cause(rig):
+    heads = start(rig, in_etc="ssl/certs/not-hashed.pem")
+    assert b"no certificate authorities on this host" in fetch(rig, "/repos/a")
+    assert heads == []
 
 
 def test_a_placeholder_over_plain_http_is_refused(rig):
