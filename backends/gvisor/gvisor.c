@@ -46,7 +46,7 @@ static void set_abilities(struct plan_guest *guest)
     guest->boundary = "gVisor's kernel in user space";
     guest->files = "gVisor has no Landlock; its file server sees only the task's mounts";
     guest->memory = "the cgroup around gVisor, which allows 32MiB more for gVisor itself";
-    guest->pids = "gVisor's own pids cgroup";
+    guest->pids = "RLIMIT_NPROC and gVisor's own pids cgroup";
 }
 
 static int find_programs(struct arena *arena, struct backend_host *host, struct plan_target *target,
@@ -61,6 +61,8 @@ static int find_programs(struct arena *arena, struct backend_host *host, struct 
     if (!gvisor->agent)
         return -1;
     LIST_PUSH(arena, target->trusted_paths, gvisor->runsc.path);
+    if (gvisor->runsc.programs)
+        LIST_PUSH(arena, target->trusted_paths, gvisor->runsc.programs);
     LIST_PUSH(arena, guest->facts,
               {"monitor", arena_printf(arena, "runsc %s", gvisor->runsc.version)});
     set_abilities(guest);
@@ -92,6 +94,9 @@ static int describe_launch(void *state, const struct plan *plan, int interrupt,
     };
     const unsigned rights = RIGHT_READ | RIGHT_EXEC;
     LIST_PUSH(gvisor->arena, out->needs.paths, {gvisor->runsc.path, JAIL_RUNSC, rights});
+    if (gvisor->runsc.programs)
+        LIST_PUSH(gvisor->arena, out->needs.paths,
+                  {gvisor->runsc.programs, JAIL_RUNSC_PROGRAMS, rights});
     LIST_PUSH(gvisor->arena, out->needs.paths,
               {gvisor->agent, JAIL_AGENT_DIR "/" GVISOR_AGENT, rights});
     LIST_PUSH(gvisor->arena, out->words, "runsc");

@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/gvisor/gvisor.h"
 #include "base/fs/path.h"
 #include "base/ipc/spawn.h"
 #include "base/text.h"
@@ -75,6 +78,16 @@ static const char *version_of(struct arena *arena, const char *path, int cache_d
     return version;
 }
 
+/* As runsc does, this looks beside the program itself, and not beside a link to it. */
+static const char *find_programs(struct arena *arena, const char *path)
+{
+    char resolved[PATH_MAX];
+    if (!realpath(path, resolved))
+        return NULL;
+    const char *dir = path_join(arena, dirname(resolved), RUNSC_PROGRAMS);
+    return access(dir, F_OK) == 0 ? dir : NULL;
+}
+
 int runsc_find(struct arena *arena, int cache_dir, struct runsc *out, struct error *err)
 {
 #ifndef __x86_64__
@@ -82,8 +95,10 @@ int runsc_find(struct arena *arena, int cache_dir, struct runsc *out, struct err
 #endif
     out->path = locate(arena, err);
     out->version = out->path ? version_of(arena, out->path, cache_dir, err) : NULL;
-    if (out->version)
+    if (out->version) {
+        out->programs = find_programs(arena, out->path);
         return 0;
+    }
     error_remedy(err, INSTALL_REMEDY);
     return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
 }

@@ -5,6 +5,7 @@
 
 struct runsc {
     const char *path, *version;
+    const char *programs; /* its RUNSC_PROGRAMS folder, or NULL */
 };
 
 /* Takes $SEALCELL_RUNSC, or else looks in the system's folders. `cache_dir` may be -1. */

@@ -19,8 +19,12 @@ static int boot(char *const *arguments, struct error *err)
     /* The task process becomes pid 1 of the new namespace, so the task cannot see the mux. */
     if (unshare(CLONE_NEWPID) < 0)
         return error_errno(err, "cannot make the task's pid namespace");
-    /* So the pipes and the terminal are the task's, and it can open them again as /dev/stdout. */
-    return seteuid(GVISOR_TASK_ID) < 0 ? error_errno(err, "cannot act as the task's user") : mux;
+    /* With the task's effective uid, the pipes and the terminal are the task's, and it can open
+     * them again as /dev/stdout. */
+    if (setresgid(GVISOR_AGENT_ID, GVISOR_AGENT_ID, GVISOR_AGENT_ID) < 0 ||
+        setresuid(GVISOR_AGENT_ID, GVISOR_TASK_ID, GVISOR_AGENT_ID) < 0)
+        return error_errno(err, "cannot take the agent's uid");
+    return mux;
 }
 
 /* gVisor uses the host's clock and randomness, so it needs nothing from `resume_info`. */

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -126,10 +127,24 @@ static const struct plan *plan_for_tracer(const struct plan *given)
 static int become_the_tasks_user(struct error *err)
 {
     const struct identity outer = {GVISOR_TASK_ID, GVISOR_TASK_ID};
+    /* Where gVisor has this file, it wants setgroups denied before gid_map is written. */
+    bool has_setgroups = access("/proc/self/setgroups", F_OK) == 0;
     if (identity_assume(outer) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 || unshare(CLONE_NEWUSER) < 0 ||
-        identity_write_maps(0, (struct identity){INNER_ID, INNER_ID}, outer, false) < 0)
+        identity_write_maps(0, (struct identity){INNER_ID, INNER_ID}, outer, has_setgroups) < 0)
         return error_errno(err, "cannot take the task's uid in gVisor");
     return tracer_ask_for_repairs() < 0 ? error_errno(err, "cannot load a filter in gVisor") : 0;
+}
+
+/*
+ * From 2023-12, gVisor's pids cgroup counts every fork but checks only some. RLIMIT_NPROC checks
+ * all. gVisor counts init as one of the same user's processes.
+ */
+static int limit_processes(const struct limit *pids, struct error *err)
+{
+    const struct rlimit limit = {pids->value + 1, pids->value + 1};
+    if (pids->set && pids->value < MAX_PIDS && setrlimit(RLIMIT_NPROC, &limit) < 0)
+        return error_errno(err, "cannot limit the task's processes in gVisor");
+    return 0;
 }
 
 static int take_streams(const struct gvisor_init *init, struct error *err)
@@ -148,6 +163,7 @@ static _Noreturn void become_command(struct gvisor_init *init)
     struct error *err = &init->outcome->error;
     fd_close(&init->launch.spec.egress_listeners);
     if (take_streams(init, err) < 0 || launch_wait_at_gate(&init->launch, err) < 0 ||
+        limit_processes(&init->launch.plan->limits[LIMIT_PIDS], err) < 0 ||
         become_the_tasks_user(err) < 0) {
         init->outcome->stage = COMMAND_SETUP_FAILED;
         _exit(EXIT_FAILURE);

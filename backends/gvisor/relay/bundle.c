@@ -85,15 +85,16 @@ static json_t *list_mounts(struct arena *arena, const struct plan *plan)
     return mounts;
 }
 
+/* It starts as root, since gVisor takes the capabilities of any other first process. */
 static json_t *describe_agent(void)
 {
     AUTO_JSON *held =
-        json_pack("[s, s, s, s, s, s, s, s, s, s, s]", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
+        json_pack("[s, s, s, s, s, s, s, s, s, s, s, s]", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
                   "CAP_FOWNER", "CAP_KILL", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", "CAP_SETGID",
-                  "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE");
+                  "CAP_SETFCAP", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_ADMIN", "CAP_SYS_PTRACE");
     return json_pack("{s:[s, s], s:s, s:{s:i, s:i}, s:{s:O, s:O, s:O}}", "args",
                      GVISOR_AGENT_DIR "/" GVISOR_AGENT, "gvisor", "cwd", "/", "user", "uid",
-                     GVISOR_AGENT_ID, "gid", GVISOR_AGENT_ID, "capabilities", "bounding", held,
+                     GVISOR_TASK_ID, "gid", GVISOR_TASK_ID, "capabilities", "bounding", held,
                      "effective", held, "permitted", held);
 }
 
