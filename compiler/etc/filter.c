@@ -37,13 +37,13 @@ struct etc_filter {
 #define JAVA_KEYS                                                                                  \
     "((security|fips)\\.provider\\.[0-9]+|security\\.(overrideP|useSystemP)ropertiesFile|"         \
     "securerandom\\.(source|strongAlgorithms|drbg\\.config)|login\\.configuration\\.provider|"     \
-    "policy\\.(provider|url\\.[0-9]+|expandProperties|allowSystemProperty|ignoreIdentityScope)|"   \
+    "policy\\.(provider|expandProperties|allowSystemProperty|ignoreIdentityScope)|"                \
     "keystore\\.type(\\.compat)?|package\\.(access|definition)|crypto\\.policy|"                   \
     "ssl\\.(Key|Trust)ManagerFactory\\.algorithm|networkaddress\\.cache\\.([a-z]+\\.)?ttl|"        \
     "krb5\\.kdc\\.bad\\.policy|sun\\.security\\.krb5\\.(disable|max)Referrals|" WORD               \
     "\\.(disabledAlgorithms|legacyAlgorithms|disabledMechanisms|disabledSchemes|namedCurves|"      \
     "keyLimits|secureValidationPolicy|serialFilter|caDistrustPolicies|alpnCharset|"                \
-    "permissionsUseCanonicalPath))" IS VALUE
+    "permissionsUseCanonicalPath))" IS VALUE "|policy\\.url\\.[0-9]+" IS "file:" VALUE
 
 /* What sets up the library, and what `openssl req` and `openssl x509` need. */
 #define OPENSSL_KEYS                                                                               \

@@ -71,6 +71,29 @@ static void load_dpkg(struct shipped *shipped)
     }
 }
 
+static bool control_file_has(struct arena *arena, const char *package, const char *suffix,
+                             const char *words)
+{
+    glob_t files;
+    bool has = false;
+    if (glob(arena_printf(arena, "/var/lib/dpkg/info/%s{,:*}.%s", package, suffix), GLOB_BRACE,
+             NULL, &files) != 0)
+        return false;
+    for (char **file = files.gl_pathv; *file && !has; file++) {
+        const char *text = read_text(arena, *file);
+        has = text && strstr(text, words);
+    }
+    globfree(&files);
+    return has;
+}
+
+/* ucf also records files that a package made from the administrator's answers. */
+static bool asks_for_password(struct arena *arena, const char *package)
+{
+    return control_file_has(arena, package, "templates", "\nType: password") ||
+           control_file_has(arena, package, "config", "/dbconfig-common/");
+}
+
 /* The lines are "DIGEST  PATH" in one file, and "PACKAGE  PATH" in the other. */
 static void load_ucf(struct shipped *shipped)
 {
@@ -82,11 +105,22 @@ static void load_ucf(struct shipped *shipped)
             LIST_PUSH(shipped->arena, shipped->files, {line + strspn(line, " \t"), md5});
     }
     rest = read_text(shipped->arena, UCF_PACKAGES);
+    const char *previous = "";
+    bool may_hold_password = false;
     for (char *line; (line = strsep(&rest, "\n"));) {
         const char *package = strsep(&line, " \t");
-        for (size_t i = first; line && i < shipped->files.count; i++)
-            if (text_equal(shipped->files.items[i].path, line + strspn(line, " \t")))
-                shipped->files.items[i].package = package;
+        if (line && !text_equal(package, previous)) {
+            may_hold_password = asks_for_password(shipped->arena, package);
+            previous = package;
+        }
+        for (size_t i = first; line && i < shipped->files.count; i++) {
+            struct shipped_file *file = &shipped->files.items[i];
+            if (!text_equal(file->path, line + strspn(line, " \t")))
+                continue;
+            file->package = package;
+            if (may_hold_password)
+                file->md5 = "";
+        }
     }
 }
 

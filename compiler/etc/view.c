@@ -30,7 +30,7 @@
 #include "compiler/policy/path_search.h"
 
 /* Change this with the index's layout, or with the code that decides what is shown. */
-#define FORMAT "sealcell-etc-1"
+#define FORMAT "sealcell-etc-2"
 #define STORE "etc"
 #define NEWEST "etc-newest"
 #define INDEX "index"

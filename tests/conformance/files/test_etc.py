@@ -68,7 +68,8 @@ def plant(etc, secret):
     etc.write("ssh/ssh_config", f"Host {secret}\n  Ciphers a\nHost *\n  MACs b\n  User {secret}\n")
     etc.write("demo/private", SHIPPED, 0o640)
     etc.write("gitconfig", f"[http]\n\textraHeader = {secret}\n{LFS}\t# {secret}\n")
-    etc.write("java-99/security/java.security", f"#{secret}\nkeystore.type=pkcs12\nkey={secret}\n")
+    java = f"#{secret}\nkeystore.type=pkcs12\nkey={secret}\npolicy.url.3=https://{secret}@a.test\n"
+    etc.write("java-99/security/java.security", java)
     etc.write("ssl/openssl.cnf", f"[req] #{secret}\ninput_password = {secret}\n")
     etc.write("shells", f"/bin/sh\n{secret}\n")
     folders = ["", "demo/", "demo/conf.d/", "profile.d/", "ssl/certs/", "alternatives/", "fonts/"]
@@ -85,6 +86,27 @@ def test_a_task_sees_what_was_shipped_and_nothing_that_was_added(box, etc, secre
         ls demo; ls -d machine-id hostname shadow canary; grep -rl "$0" /etc; ls -lR | grep "$0\""""
     seen = box.run(["sh", "-c", script, secret]).stdout
     assert seen == f"{SHIPPED * 5}{LFS}/bin/sh\nHost *\n  MACs b\nappended\nconf.d\nplain\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("asks.templates", "Template: asks/key\nType: password\n"),
+        ("asks:amd64.config", ". /usr/share/dbconfig-common/dpkg/config\n"),
+    ],
+)
+def test_a_file_that_a_package_made_from_a_password_is_hidden(box, etc, secret, name, text):
+    lib = box.make_folder("lib", 0o755)
+    (lib / "dpkg/info").mkdir(parents=True)
+    (lib / "dpkg/info" / name).write_text(text)
+    (lib / "ucf").mkdir()
+    with open(lib / "ucf/hashfile", "w") as hashes, open(lib / "ucf/registry", "w") as registry:
+        for package, content in (("asks", secret), ("quiet", SHIPPED)):
+            etc.write(f"demo/{package}", content)
+            print(hashlib.md5(content.encode()).hexdigest(), f"/etc/demo/{package}", file=hashes)
+            print(package, f"/etc/demo/{package}", file=registry)
+    subprocess.run([*box.wrapper, "mount", "--bind", lib, "/var/lib"], check=True)
+    assert box.run(["cat", "/etc/demo/asks", "/etc/demo/quiet"]).stdout == SHIPPED
 
 
 @unless("hidden processes")
