@@ -45,7 +45,7 @@ static void add_devices(struct arena *arena, string_list *words)
         {"-machine", "microvm,acpi=on,rtc=on,pcie=off,usb=off,memory-backend=ram"},
         {"-global", "virtio-mmio.force-legacy=false"},
         {"-chardev", arena_printf(arena, "socket,id=control,fd=%d", FD_CONTROL)},
-        {"-mon", "chardev=control,mode=control"},
+        {"-qmp", "chardev:control"},
         {"-chardev", arena_printf(arena, "file,id=console,append=on,path=/dev/fd/%d", FD_CONSOLE)},
         {"-serial", "chardev:console"},
         {"-drive", "id=root,if=none,format=raw,readonly=on,file.locking=off,"
