@@ -1,29 +1,58 @@
 #!/bin/sh
-# Usage, from `sealcell guest build`: sealcell-assemble FOLDER PREVIOUS VIEW [PACKAGE]...
-# Fills an empty FOLDER with kernel, release, modules/, root/ and recipe. It stops after the recipe
-# if the folder PREVIOUS has the same one. Nothing is installed, and no package's script runs.
+# Usage, from `sealcell guest build`:
+#   sealcell-assemble FOLDER PREVIOUS VIEW KERNEL MODULES CONFIG IMAGE_ROOT IMAGE_ID [PACKAGE]...
+# Fills an empty FOLDER with kernel, modules/, root/, recipe and release. It writes no release if
+# the folder PREVIOUS has the same recipe. Nothing is installed, and no package's script runs.
+# KERNEL to IMAGE_ID are empty unless the user named them.
 # VIEW holds what a task on the host's kernel sees of /etc. The rest of /etc may hold secrets.
 set -eu
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 umask 022
 
-KERNELS='linux-image-6.12-cloud-amd64 linux-image-cloud-amd64'
-MODULES='virtio_mmio virtio_blk virtio_console erofs fuse'
+# Packages that depend on a current kernel for virtual machines: Debian's, then Ubuntu's.
+DEBIAN_KERNELS='linux-image-6.12-cloud-amd64 linux-image-cloud-amd64'
+UBUNTU_KERNELS='linux-image-virtual'
+# What the agent and the namespace backend use. Each driver, as OPTION:MODULE, may be a module.
+BUILT_IN='X86_64 ACPI BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT DEVTMPFS PROC_FS PROC_SYSCTL SYSFS TMPFS
+    SERIAL_8250_CONSOLE UNIX98_PTYS UNIX INET MEMCG CGROUP_PIDS CFS_BANDWIDTH USER_NS PID_NS NET_NS
+    IPC_NS UTS_NS SECCOMP_FILTER SECURITY_LANDLOCK'
+DRIVERS='VIRTIO_MMIO:virtio_mmio VIRTIO_BLK:virtio_blk VIRTIO_CONSOLE:virtio_console EROFS_FS:erofs
+    FUSE_FS:fuse'
 PACKAGES='base-files bash coreutils dash diffutils findutils grep gzip hostname libc-bin mawk
     ncurses-base ncurses-bin netbase procps python3 sed tar util-linux'
 # Entries of /etc that the root gets even if none of its packages lists them.
 SETTINGS='fonts gitconfig inputrc localtime mime.types os-release profile shells ssl timezone'
 
-say() { echo "$*" >&2; }
+say() { printf '%s\n' "$*" >&2; }
 fail() { say "$*" && exit 1; }
+has() { command -v "$1" >/dev/null; }
+absolute() { [ -z "$1" ] || realpath -e -- "$1"; }
 
 # apt's own unprivileged user could not reach this folder.
 download() { apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@" >&2; }
 
-find_kernel() {
-    # shellcheck disable=SC2086
-    apt-cache depends $KERNELS 2>/dev/null | sed -n 's/^ *Depends: \(linux-image-\)/\1/p' |
-        sort -V | tail -n 1
+depends_of() {
+    apt-cache -o APT::Cmd::Pattern-Only=true depends "$@" 2>/dev/null | sed -n 's/^ *Depends: //p'
+}
+
+newest_kernel() { depends_of "$@" | grep '^linux-image-[0-9]' | sort -V | tail -n 1; }
+
+# Prints the packages that hold the files of the distribution's kernel, if apt knows one.
+# shellcheck disable=SC2086
+find_kernel_packages() {
+    has apt-cache || return 0
+    newest=$(newest_kernel $DEBIAN_KERNELS)
+    if [ -z "$newest" ]; then
+        version=$(sed -n 's/^VERSION_ID="\?\([0-9.]*\).*/\1/p' /etc/os-release)
+        newest=$(newest_kernel $UBUNTU_KERNELS "$UBUNTU_KERNELS-hwe-$version")
+    fi
+    [ -z "$newest" ] || { echo "$newest" && depends_of "$newest"; } |
+        grep -E '^linux-(image|base|binary|modules)-[0-9]'
+}
+
+find_installed_kernel() {
+    find /boot /lib/modules/ -maxdepth 2 -type f \( -name 'vmlinuz-[0-9]*' -o -name vmlinuz \) \
+        ! -name '*rescue*' 2>/dev/null | sort -V | tail -n 1
 }
 
 # One line for each package: its name, version, what it provides, and what it needs.
@@ -72,29 +101,125 @@ close_over_needs() {
         END { for (n = split(wanted, first, " "); n > 0; n--) take(first[n]) }' | sort
 }
 
-# Modules are numbered in the order of loading. One that is not found is built in.
+# A bzImage has "HdrS" at 0x202, and at 0x20e where its version is, counted from 0x200.
+read_release() {
+    [ "$(tail -c +515 "$1" | head -c 4 | tr -d '\0')" = HdrS ] ||
+        fail "$1 is not a Linux kernel for amd64 in the bzImage format, as vmlinuz is"
+    release=$(tail -c +$(($(od -An -tu2 -j526 -N2 "$1") + 513)) "$1" | head -c 64 |
+        tr '\0\n' ' ' | grep -aEo '^[0-9]+\.[0-9][A-Za-z0-9.+~_-]*') ||
+        fail "$1 does not state its release"
+}
+
+is_set() { grep -qx "CONFIG_$1=$2" "$config"; }
+
+check_config() {
+    stated=$(sed -n 's,^# Linux/x86[^ ]* \([0-9]*\.[0-9]*\).*,\1,p' "$config")
+    [ -z "$stated" ] || [ "$stated" = "$(echo "$release" | grep -Eo '^[0-9]+\.[0-9]+')" ] ||
+        fail "$config is for Linux $stated, not for $release"
+    lacking=
+    for option in $BUILT_IN; do
+        is_set "$option" y || lacking="$lacking, CONFIG_$option=y"
+    done
+    for driver in $DRIVERS; do
+        is_set "${driver%:*}" '[ym]' || lacking="$lacking, CONFIG_${driver%:*}"
+    done
+    is_set LSM '.*landlock.*' || lacking="$lacking, landlock in CONFIG_LSM"
+    [ -z "$lacking" ] || fail "the kernel $release lacks what the guest needs:${lacking#,}"
+}
+
+# In a module's name, - and _ are the same.
+find_module() {
+    find -H "$modules" -name "$(echo "$1" | sed 's/[-_]/[-_]/g').ko*" 2>/dev/null | sort | head -n 1
+}
+
+module_field() { tr '\0' '\n' <"$1.ko" | sed -n "s/^$2=//p"; }
+
+expand_module() {
+    case $1 in
+    *.xz) tool=xz ;;
+    *.zst) tool=zstd ;;
+    *.gz) tool=gzip ;;
+    *) cat "$1" && return ;;
+    esac
+    has "$tool" || fail "$tool is missing, and the kernel's modules are compressed with it"
+    $tool -dc <"$1" || fail "cannot decompress $1"
+}
+
+# Modules are numbered in the order of loading.
 add_module() {
-    packed=$(find unpacked -name "$1.ko*")
-    [ -n "$packed" ] && [ ! -e "$1.ko" ] || return 0
-    case $packed in
-    *.xz) xz -dc "$packed" ;;
-    *) cat "$packed" ;;
-    esac >"$1.ko"
-    for needed in $(tr '\0' '\n' <"$1.ko" | sed -n 's/^depends=//p' | tr , ' '); do
+    set -- "$(echo "$1" | tr - _)"
+    [ ! -e "$1.ko" ] || return 0
+    packed=$(find_module "$1")
+    [ -n "$packed" ] || fail "the kernel $release needs its module $1, which is not in $modules"
+    expand_module "$packed" >"$1.ko"
+    made_for=$(module_field "$1" vermagic | cut -d ' ' -f 1)
+    [ "$made_for" = "$release" ] || fail "$packed is not a module of the kernel $release"
+    # The guest has no modprobe to load an algorithm, such as erofs's crc32c, when it is asked for.
+    for wanted in $(module_field "$1" softdep | sed 's/post:.*//; s/pre://'); do
+        [ -z "$(find_module "${wanted}_generic")" ] || add_module "${wanted}_generic"
+    done
+    for needed in $(module_field "$1" depends | tr , ' '); do
         add_module "$needed"
     done
     cp "$1.ko" "../modules/$(find ../modules -type f | wc -l).ko"
 }
 
+# Takes $kernel, and finds $modules and $config beneath the folder $1 unless they are set.
 add_kernel() {
-    download "$1"
-    dpkg-deb --extract "$1"_*.deb unpacked
-    mv unpacked/boot/vmlinuz-* ../kernel
-    printf %s "${1#linux-image-}" >../release
-    mkdir ../modules
-    for module in $MODULES; do
-        add_module "$module"
+    [ -f "$kernel" ] || fail "$kernel is not a file"
+    [ -r "$kernel" ] || fail "cannot read $kernel; have root copy it for you, and give the copy as --kernel"
+    read_release "$kernel"
+    for found in "$1/usr/lib/modules/$release" "$1/lib/modules/$release"; do
+        [ -n "$modules" ] || [ ! -d "$found/kernel" ] || modules=$found
     done
+    modules=${modules:-$1/lib/modules/$release}
+    for found in "${kernel%/*}/config-$release" "$1/boot/config-$release" "$modules/config" \
+        "$modules/build/.config"; do
+        [ -n "$config" ] || [ ! -f "$found" ] || config=$found
+    done
+    [ -n "$config" ] || fail "cannot find config-$release; name the kernel's with --kernel-config"
+    grep -qs '^CONFIG_' "$config" || fail "cannot read a kernel's configuration from $config"
+    check_config
+    cat "$kernel" >../kernel
+    mkdir ../modules
+    for driver in $DRIVERS; do
+        is_set "${driver%:*}" y || add_module "${driver#*:}"
+    done
+}
+
+fetch_kernel_package() { download "$1" && dpkg-deb --extract "$1"_*.deb unpacked; }
+
+add_packaged_kernel() {
+    for package in "$@"; do
+        fetch_kernel_package "$package" || fail "cannot fetch $package; run apt-get update"
+    done
+    # Ubuntu may keep a driver in a large package of its own, which nothing here depends on.
+    extra=linux-modules-extra-${1#linux-image-}
+    if [ -z "$(find unpacked -name 'erofs.ko*')" ] && [ -n "$(depends_of "$extra")" ]; then
+        fetch_kernel_package "$extra" || fail "cannot fetch $extra; run apt-get update"
+    fi
+    kernel=$(find "$PWD/unpacked" -type f -name 'vmlinuz*' | head -n 1)
+    [ -n "$kernel" ] || fail "$1 and its dependencies hold no kernel; name one with --kernel"
+    add_kernel "$PWD/unpacked"
+}
+
+# Prints what the recipe says of the kernel. A packaged one is fetched only if the recipe is new.
+# shellcheck disable=SC2086
+choose_kernel() {
+    kernel_packages=
+    [ -n "$kernel" ] || kernel_packages=$(find_kernel_packages)
+    if [ -n "$kernel_packages" ]; then
+        apt-cache show --no-all-versions $kernel_packages | grep -E '^(Package|Version): '
+        return
+    fi
+    if [ -z "$kernel" ]; then
+        kernel=$(find_installed_kernel)
+        [ -n "$kernel" ] || fail "apt knows no kernel for a guest, and none is installed;" \
+            "run apt-get update, or name one with --kernel"
+        say "apt knows no kernel for a guest, so it gets this host's $kernel"
+    fi
+    add_kernel ''
+    (cd .. && find kernel modules -type f | sort | xargs sha256sum)
 }
 
 unpack() { tar -x -C "$root" --no-same-owner --no-same-permissions "$@"; }
@@ -167,33 +292,54 @@ add_root() {
     chmod -R u+w,a+rX,ug-s "$root"
 }
 
-for tool in apt-get dpkg-query xz; do
-    command -v $tool >/dev/null || fail "$tool is missing: the guest is made from Debian's packages"
-done
-[ "$(dpkg --print-architecture)" = amd64 ] || fail "the guest can only be made on amd64"
+# Prints what the recipe says of the root.
+choose_root() {
+    if [ -n "$image_root" ]; then
+        printf '%s\n' "$image_id"
+        return
+    fi
+    has apt-get || fail "this host has no apt to make the guest's root with; name an image with --image"
+    list_installed >installed
+    : >downloaded
+    download_missing "$@"
+    close_over_needs "$@" >packages
+    echo "$*" && cat packages
+}
+
+[ "$(uname -m)" = x86_64 ] || fail "the guest can only be made on amd64"
 
 root=$1/root
 previous=$2
 view=$3
+kernel=$(absolute "$4") || fail "--kernel names no file"
+modules=$(absolute "$5") || fail "--modules names no folder"
+config=$(absolute "$6") || fail "--kernel-config names no file"
+image_root=$7
+image_id=$8
 mkdir -p "$1/work/debs"
 cd "$1/work"
-shift 3
-# shellcheck disable=SC2086
-set -- $PACKAGES "$@"
+shift 8
 
-say "[1/5] Choosing packages"
-kernel=$(find_kernel)
-[ -n "$kernel" ] || fail "apt knows none of Debian's cloud kernels; run apt-get update"
-list_installed >installed
-: >downloaded
-download_missing "$@"
-close_over_needs "$@" >packages
-{ sha256sum <"$0" && echo "$kernel $*" && cat packages; } >../recipe
-if ! cmp -s ../recipe "$previous/recipe"; then
-    say "[2/5] Fetching $kernel"
-    add_kernel "$kernel"
-    say "[3/5] Copying $(wc -l <packages) packages"
-    add_root
+say "[1/5] Choosing the kernel and the root"
+# shellcheck disable=SC2086
+{
+    sha256sum <"$0"
+    choose_kernel
+    choose_root $PACKAGES "$@"
+} >../recipe
+if [ "$(cat ../recipe)" != "$(cat "$previous/recipe" 2>/dev/null)" ]; then
+    say "[2/5] Fetching $(echo "${kernel_packages:-$kernel}" | head -n 1)"
+    # shellcheck disable=SC2086
+    [ -z "$kernel_packages" ] || add_packaged_kernel $kernel_packages
+    if [ -n "$image_root" ]; then
+        say "[3/5] Copying the image"
+        cp -a --no-preserve=ownership "$image_root" "$root"
+        chmod -R u+w "$root"
+    else
+        say "[3/5] Copying $(wc -l <packages) packages"
+        add_root
+    fi
+    printf %s "$release" >../release
 fi
 cd ..
 rm -rf work

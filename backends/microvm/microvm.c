@@ -93,6 +93,14 @@ static const struct image *default_root(struct arena *arena, const struct cache_
 {
     struct image *image = arena_alloc(arena, sizeof *image);
     *image = (struct image){"guest", digest, path_join(arena, guest->path, PART_ROOT_DIR), -1};
+    json_t *env = json_object_get(guest->details, "env");
+    const char *name;
+    json_t *value;
+    json_object_foreach (env, name, value)
+        if (json_is_string(value))
+            LIST_PUSH(arena, image->env,
+                      {.name = arena_strdup(arena, name),
+                       .value = arena_strdup(arena, json_string_value(value))});
     return image;
 }
 

@@ -26,7 +26,7 @@ enum {
 
 struct assembly {
     struct arena *arena;
-    string_list packages;
+    const struct parts_request *request;
     const char *previous;
     int interrupt;
     bool is_unchanged;
@@ -115,11 +115,21 @@ static int run_script(const struct assembly *assembly, const char *path, const c
     struct spawn spawn = {
         .inherits_environment = true, .fds = {-1, STDERR_FILENO, STDERR_FILENO}, .fd_count = 3};
     const char *script = spawn_find_helper(arena, "sealcell-assemble", err);
-    LIST_PUSH(arena, spawn.argv, script);
-    LIST_PUSH(arena, spawn.argv, path);
-    LIST_PUSH(arena, spawn.argv, assembly->previous);
-    LIST_PUSH(arena, spawn.argv, etc);
-    LIST_EACH (package, assembly->packages)
+    const struct parts_request *request = assembly->request;
+    const struct image *image = request->image;
+    const char *const words[] = {script,
+                                 path,
+                                 assembly->previous,
+                                 etc,
+                                 request->kernel,
+                                 request->modules,
+                                 request->kernel_config,
+                                 image ? image->root : NULL,
+                                 image ? arena_printf(arena, "%s %s", image->name, image->digest)
+                                       : NULL};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        LIST_PUSH(arena, spawn.argv, words[i] ? words[i] : "");
+    LIST_EACH (package, request->packages)
         LIST_PUSH(arena, spawn.argv, *package);
     const struct spawn_watch watch = {.pid = script ? spawn_start(&spawn, true, err) : -1,
                                       .kills_group = true};
@@ -137,6 +147,8 @@ static int run_script_with_etc(const struct assembly *assembly, const char *path
 {
     struct arena *arena = assembly->arena;
     const char *work = path_join(arena, path, "work");
+    if (assembly->request->image)
+        return run_script(assembly, path, NULL, err);
     if (mkdir(work, 0700) < 0)
         return error_errno(err, "cannot make %s", work);
     struct etc_view *view = etc_view_open(arena, &(struct etc_request){.cache_path = work});
@@ -144,6 +156,15 @@ static int run_script_with_etc(const struct assembly *assembly, const char *path
     if (!view->copy)
         return error_set(err, "cannot copy the settings in /etc to %s", work);
     return run_script(assembly, path, path_join(arena, view->copy, "etc"), err);
+}
+
+static void describe_image(const struct image *image, json_t *details)
+{
+    json_t *env = json_object();
+    LIST_EACH (rule, image->env)
+        json_object_set_new(env, rule->name, json_string(rule->value));
+    json_object_set_new(details, "image", image_to_json(image));
+    json_object_set_new(details, "env", env);
 }
 
 static int assemble(void *context, const char *path, json_t *details, struct error *err)
@@ -164,11 +185,13 @@ static int assemble(void *context, const char *path, json_t *details, struct err
         return -1;
     dprintf(STDERR_FILENO, "[5/5] Taking digests\n");
     json_t *packages = json_array();
-    LIST_EACH (package, assembly->packages)
+    LIST_EACH (package, assembly->request->packages)
         json_array_append_new(packages, json_string(*package));
     clock_timestamp(now);
     json_object_update_new(details, json_pack("{s:s, s:o, s:o}", "built", now, "packages", packages,
                                               "kernel_release", json_message(release)));
+    if (assembly->request->image)
+        describe_image(assembly->request->image, details);
     if (add_digest(details, "kernel_digest", path_join(arena, path, PART_KERNEL), err) < 0)
         return -1;
     return add_digest(details, "root_digest", path_join(arena, path, PART_ROOT), err);
@@ -213,18 +236,18 @@ static int make_current(int guests, const char *key, struct error *err)
     return 0;
 }
 
-int parts_build(struct arena *arena, string_list packages, int interrupt, bool *changed,
-                struct error *err)
+int parts_build(struct arena *arena, const struct parts_request *request, int interrupt,
+                bool *changed, struct error *err)
 {
     struct cache_dir guests;
-    if (check_package_names(packages, err) < 0 ||
+    if (check_package_names(request->packages, err) < 0 ||
         cache_dir_open(arena, CACHE_DIR_GUESTS, 1, &guests, err) < 0)
         return -1;
     AUTO_FD int lock = cache_dir_lock(&guests, interrupt, err);
     if (lock < 0)
         return -1;
     AUTO_CACHE_ENTRY struct cache_entry current = CACHE_ENTRY_NONE;
-    struct assembly assembly = {arena, packages, "/nonexistent", interrupt};
+    struct assembly assembly = {arena, request, "/nonexistent", interrupt};
     if (open_current(&guests, &current, err) == 0)
         assembly.previous = current.path;
     char key[17];

@@ -36,7 +36,6 @@ static const struct filesystem {
 };
 
 static const char *const settings[][2] = {
-    {"/proc/sys/kernel/modules_disabled", "1"},
     {"/proc/sys/kernel/kptr_restrict", "2"},
     {"/proc/sys/kernel/dmesg_restrict", "1"},
     /* The machine is barely larger than the task's limit, which is the cgroup's to enforce. */
@@ -78,6 +77,9 @@ static int set_kernel_up(struct error *err)
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         if (file_write_small(AT_FDCWD, settings[i][0], settings[i][1]) < 0)
             return error_errno(err, "cannot set %s", settings[i][0]);
+    /* A kernel that cannot load modules lacks the file. */
+    if (file_write_small(AT_FDCWD, "/proc/sys/kernel/modules_disabled", "1") < 0 && errno != ENOENT)
+        return error_errno(err, "cannot turn off the loading of modules");
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, MAX_OPEN_FILES}) < 0)
         return error_errno(err, "cannot raise the limit on open files");
     return 0;
