@@ -1,6 +1,8 @@
 # What the tests of cells and of the log need besides the program.
 
-MCP_SDK := @modelcontextprotocol/sdk@1.32.2
+# The official clients: both lines of TypeScript's, and Python's.
+MCP_SDK_NPM := @modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/client@2.6.0
+MCP_SDK_PYPI := mcp==2.4.1
 MCP_SDK_FOLDER := $(BUILD)/mcp-sdk
 
 .PHONY: cell-test-tools mcp-sdk
@@ -16,7 +18,9 @@ $(BUILD)/bad-disk-sealcell: $(BUILD)/obj/tests/support/bad_disk.o \
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(call link_main,$(sealcell.libs))
 
 $(MCP_SDK_FOLDER)/installed: mk/cells.mk
-	@mkdir -p $(@D)
+	@rm -rf $(@D) && mkdir -p $(@D)
 	npm install --prefix $(@D) --save-exact --no-package-lock --ignore-scripts --no-audit \
-		--no-fund --loglevel=error $(MCP_SDK)
+		--no-fund --loglevel=error $(MCP_SDK_NPM)
+	PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --target $(@D)/python --only-binary :all: \
+		--quiet --disable-pip-version-check $(MCP_SDK_PYPI)
 	@touch $@

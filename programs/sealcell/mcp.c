@@ -71,11 +71,12 @@ const struct command mcp_command = {
     .name = "mcp",
     .summary = "Give an AI agent a sandbox, as an MCP server on stdin and stdout",
     .details =
-        "The tools run, read_file, write_file and list_files work in one cell, which is destroyed\n"
-        "when stdin ends. The limits are the whole cell's. With --json, each cell's result object\n"
-        "goes to stderr. Exits with 0; 125 if sealcell refused or failed; 123 if cleanup could "
-        "not\n"
-        "be proved.",
+        "The tools run, read_file, write_file, edit_file and list_files work in one cell. It is\n"
+        "opened at the first call, and destroyed when stdin ends or at SIGTERM. The limits are "
+        "the\n"
+        "whole cell's. With --json, each cell's result object goes to stderr. Exits with 0; 125 "
+        "if\n"
+        "sealcell refused or failed; 123 if cleanup could not be proved.",
     .example = "sealcell mcp --input ./project --artifact 'dist/**' --output out",
     .options =
         (const struct option_spec[]){

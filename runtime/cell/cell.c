@@ -387,8 +387,8 @@ bool cell_was_busy(const struct task *task)
     return cell->serving || cell->has_early;
 }
 
-static int compile_cell(struct arena *arena, const struct policy *given, const char *backend_name,
-                        struct request *request, struct compiled *out, struct error *err)
+int cell_compile(struct arena *arena, const struct policy *given, const char *backend_name,
+                 struct request *request, struct compiled *out, struct error *err)
 {
     const char *found = spawn_find_helper(arena, EXECUTOR_PROGRAM, err);
     char executor[PATH_MAX];
@@ -456,7 +456,7 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
     struct error err;
     complete_request(arena, &own, &cell);
     request->task_id = own.task_id;
-    int result = compile_cell(arena, policy, backend_name, &own, &compiled, &err);
+    int result = cell_compile(arena, policy, backend_name, &own, &compiled, &err);
     if (result == 0) {
         struct task task;
         result = task_run(&task, arena, &compiled, &own, &err);

@@ -6,10 +6,12 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "runtime/mcp/picture.h"
 
 enum {
     SHOWN_AT_EACH_END = 8 * 1024, /* of a stream */
     PAGE_SIZE_OF_FILE = 64 * 1024,
+    MAX_PICTURE_SIZE = 3 * 1024 * 1024, /* as base64, within the 5 MB that some models take */
     MAX_SHOWN_FILES = 500,
     MAX_SHOWN_DENIALS = 10
 };
@@ -37,7 +39,6 @@ json_t *report_error(const char *message)
     return report_text(&text, true);
 }
 
-/* The start of the character that the offset lies in. The text is UTF-8, and ends in a NUL. */
 static void append_stream(const json_t *answer, const char *name, const char *exact_name,
                           struct buffer *out)
 {
@@ -131,6 +132,19 @@ json_t *report_run(const json_t *arguments, const struct ipc_msg *answer)
     return report_text(&text, !text_equal(reason, "exited") || json_get_integer(ran, "exit_code"));
 }
 
+static json_t *report_picture(const struct buffer *file, const char *type)
+{
+    struct error err;
+    if (file->length <= MAX_PICTURE_SIZE)
+        return json_pack("{s:[{s:s, s:o, s:s}], s:b}", "content", "type", "image", "data",
+                         json_base64(file->data, file->length), "mimeType", type, "isError", false);
+    error_set(&err,
+              "The picture has %zu bytes, over the cap of %d MiB. Make a smaller copy to see it; "
+              "for its bytes, set encoding to base64.",
+              file->length, MAX_PICTURE_SIZE >> 20);
+    return report_error(err.message);
+}
+
 /* A note goes in a block of its own, so that the first is only the file's content. */
 json_t *report_read(const json_t *arguments, const struct ipc_msg *answer)
 {
@@ -139,12 +153,16 @@ json_t *report_read(const json_t *arguments, const struct ipc_msg *answer)
     size_t start = (size_t)json_get_integer(arguments, "offset");
     AUTO_BUFFER struct buffer page = {0};
     AUTO_BUFFER struct buffer note = {0};
+    bool wants_bytes = json_get_string(arguments, "encoding");
+    const char *type = wants_bytes || start > 0 ? NULL : picture_type(&answer->body);
+    if (type)
+        return report_picture(&answer->body, type);
     if (start > size) {
         buffer_printf(&note, "offset: the file has only %zu bytes", size);
         return report_text(&note, true);
     }
     size_t end = MIN(start + PAGE_SIZE_OF_FILE, size);
-    if (utf8_is_valid(content, size)) {
+    if (!wants_bytes && utf8_is_valid(content, size)) {
         start = utf8_character_start(content, start);
         end = utf8_character_start(content, end);
         buffer_append(&page, content + start, end - start);
@@ -152,7 +170,8 @@ json_t *report_read(const json_t *arguments, const struct ipc_msg *answer)
         end = MIN(start + PAGE_SIZE_OF_FILE / 4 * 3, size);
         AUTO_JSON *encoded = json_base64(content + start, end - start);
         buffer_puts(&page, json_string_value(encoded));
-        buffer_puts(&note, "The file is not UTF-8, so that is base64.");
+        if (!wants_bytes)
+            buffer_puts(&note, "The file is not UTF-8, so that is base64.");
     }
     if (end < size)
         buffer_printf(&note, "%sThe file has %zu bytes; for more, use offset %zu.",

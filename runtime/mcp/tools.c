@@ -1,5 +1,6 @@
 #include "runtime/mcp/tools.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -18,7 +19,8 @@ static json_t *given(const json_t *arguments, const char *name)
     return json_is_null(value) ? NULL : value;
 }
 
-static int make_run(json_t *arguments, const json_t *ready, struct buffer *body, struct error *err)
+static int make_run(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
+                    struct error *err)
 {
     json_t *command = given(arguments, "command");
     json_t *timeout = given(arguments, "timeout_seconds");
@@ -26,11 +28,13 @@ static int make_run(json_t *arguments, const json_t *ready, struct buffer *body,
         return error_set(err, "command: must be a shell line, or an array of words");
     if (timeout && json_number_value(timeout) <= 0)
         return error_set(err, "timeout_seconds: must be a number above 0");
-    int64_t cell_ms = json_get_integer(json_object_get(ready, "limits"), "wall_ms");
-    int64_t default_ms = cell_ms ? MIN(cell_ms, DEFAULT_TIMEOUT_MS) : DEFAULT_TIMEOUT_MS;
+    const char *shell = cell->uses_bash ? "bash" : "sh";
+    int64_t default_ms =
+        cell->wall_ms ? MIN(cell->wall_ms, DEFAULT_TIMEOUT_MS) : DEFAULT_TIMEOUT_MS;
     AUTO_JSON *request = json_pack(
         "{s:o, s:O*, s:O*, s:{s:o}}", "command",
-        json_is_array(command) ? json_incref(command) : json_pack("[s, s, O]", "sh", "-c", command),
+        json_is_array(command) ? json_incref(command)
+                               : json_pack("[s, s, O]", shell, "-c", command),
         "cwd", given(arguments, "cwd"), "stdin", given(arguments, "stdin"), "limits",
         "wall_time_seconds", timeout ? json_incref(timeout) : json_real((double)default_ms / 1000));
     json_append_canonical(body, request);
@@ -46,19 +50,23 @@ static int append_path(const json_t *arguments, struct buffer *body, struct erro
     return 0;
 }
 
-static int make_read(json_t *arguments, const json_t *ready, struct buffer *body, struct error *err)
+static int make_read(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
+                     struct error *err)
 {
-    (void)ready;
+    (void)cell;
     const json_t *offset = given(arguments, "offset");
     if (offset && (!json_is_integer(offset) || json_integer_value(offset) < 0))
         return error_set(err, "offset: must be a whole number, and not negative");
+    if (given(arguments, "encoding") &&
+        !text_equal(json_get_string(arguments, "encoding"), "base64"))
+        return error_set(err, "encoding: must be \"base64\", or be left out");
     return append_path(arguments, body, err);
 }
 
-static int make_write(json_t *arguments, const json_t *ready, struct buffer *body,
+static int make_write(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
                       struct error *err)
 {
-    (void)ready;
+    (void)cell;
     json_t *content = given(arguments, "content");
     const json_t *encoding = given(arguments, "encoding");
     bool is_base64 = text_equal(json_string_value(encoding), "base64");
@@ -73,9 +81,26 @@ static int make_write(json_t *arguments, const json_t *ready, struct buffer *bod
     return json_bytes_decode(bytes, body) ? 0 : error_set(err, "content: is not base64");
 }
 
-static int make_list(json_t *arguments, const json_t *ready, struct buffer *body, struct error *err)
+static int make_edit(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
+                     struct error *err)
 {
-    (void)ready;
+    (void)cell;
+    const json_t *old = given(arguments, "old_string");
+    const json_t *new = given(arguments, "new_string");
+    if (json_string_length(old) == 0)
+        return error_set(
+            err, "old_string: must be a string that is not empty; to make a file, use write_file");
+    if (!json_is_string(new))
+        return error_set(err, "new_string: must be a string, which may be empty");
+    if (json_equal(old, new))
+        return error_set(err, "new_string: is the same as old_string");
+    return append_path(arguments, body, err);
+}
+
+static int make_list(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
+                     struct error *err)
+{
+    (void)cell;
     return given(arguments, "path") ? append_path(arguments, body, err) : 0;
 }
 
@@ -90,17 +115,20 @@ static const struct tool tools[] = {
      SCHEMA({"type": "object", "required": ["command"], "additionalProperties": false,
              "properties": {
          "command": {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
-                     "description": "A line for sh -c, or a program and its arguments"},
+                     "description": "A line for bash (sh if there is none), or a program and its arguments"},
          "cwd": {"type": "string", "description": "A folder in the workspace to start in"},
          "stdin": {"type": "string", "description": "Its standard input; empty by default"},
          "timeout_seconds": {"type": "number", "description": "When to kill it; 120 by default"}}}),
      false, IPC_MSG_EXEC, make_run, report_run},
     {"read_file",
-     "Read a file in the workspace, 64 KiB at a time. What is not UTF-8 comes as base64.",
+     "Read a file in the workspace, 64 KiB at a time. A PNG, JPEG, GIF or WebP picture comes as "
+     "an image, and anything else that is not UTF-8 as base64.",
      SCHEMA({"type": "object", "required": ["path"], "additionalProperties": false,
              "properties": {
          "path": {"type": "string", "description": "Relative to the workspace"},
-         "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at"}}}),
+         "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at"},
+         "encoding": {"type": "string", "enum": ["base64"],
+                      "description": "To get the bytes, even of text or a picture"}}}),
      true, IPC_MSG_READ_FILE, make_read, report_read},
     {"write_file",
      "Create or replace a file in the workspace, of up to 16 MiB. Missing folders are made.",
@@ -111,6 +139,15 @@ static const struct tool tools[] = {
          "encoding": {"type": "string", "enum": ["utf-8", "base64"],
                       "description": "Of content; utf-8 by default"}}}),
      false, IPC_MSG_WRITE_FILE, make_write, report_write},
+    {"edit_file",
+     "Replace one piece of text in a file of the workspace, and keep every other byte. The text "
+     "must occur exactly once. In a file with CRLF line ends, a plain newline stands for CRLF.",
+     SCHEMA({"type": "object", "required": ["path", "old_string", "new_string"],
+             "additionalProperties": false, "properties": {
+         "path": {"type": "string", "description": "Relative to the workspace"},
+         "old_string": {"type": "string", "description": "The exact text, with its indentation"},
+         "new_string": {"type": "string", "description": "What takes its place"}}}),
+     false, IPC_MSG_READ_FILE, make_edit, report_write, .edits = true},
     {"list_files",
      "List one folder of the workspace, with the size of each file.",
      SCHEMA({"type": "object", "additionalProperties": false, "properties": {
@@ -138,7 +175,7 @@ json_t *tools_describe(void)
     return json_pack("{s:o}", "tools", list);
 }
 
-int tool_make_ipc_msg(const struct tool *tool, json_t *arguments, const json_t *ready,
+int tool_make_ipc_msg(const struct tool *tool, json_t *arguments, const struct cell_traits *cell,
                       struct buffer *body, struct error *err)
 {
     AUTO_JSON *schema = json_loads(tool->schema, 0, NULL);
@@ -149,5 +186,16 @@ int tool_make_ipc_msg(const struct tool *tool, json_t *arguments, const json_t *
         names[i] = json_object_iter_key(at);
     if (json_check_fields(arguments, names, err) < 0)
         return -1;
-    return tool->make_ipc_msg(arguments, ready, body, err);
+    return tool->make_ipc_msg(arguments, cell, body, err);
+}
+
+bool tool_shell_is_missing(const json_t *arguments, const struct ipc_msg *answer)
+{
+    AUTO_JSON *ran = json_is_string(given(arguments, "command")) ? ipc_msg_json(answer) : NULL;
+    const json_t *error = json_object_get(ran, "error");
+    enum error_code code = json_get_error_code(error);
+    /* A line that is too long cannot be executed either, and that is no fault of the shell. */
+    return code == ERROR_COMMAND_NOT_FOUND ||
+           (code == ERROR_CANNOT_EXECUTE &&
+            !strstr(json_get_string(error, "message"), strerror(E2BIG)));
 }

@@ -60,12 +60,13 @@ static void call_tool(void *rpc, const struct rpc_message *message)
     json_t *arguments = json_object_get(message->params, "arguments");
     AUTO_BUFFER struct buffer body = {0};
     struct error err = {0};
-    if (tool && tool_make_ipc_msg(tool, arguments, NULL, &body, &err) == 0 &&
+    if (tool && tool_make_ipc_msg(tool, arguments, &(struct cell_traits){0}, &body, &err) == 0 &&
         tool->kind == IPC_MSG_EXEC)
         read_task(bytes_of(&body));
-    rpc_answer(rpc, message->id,
-               json_pack("[o, o]", json_bytes(buffer_text(&body), body.length),
-                         json_message(err.message)));
+    if (message->id)
+        rpc_answer(rpc, message->id,
+                   json_pack("[o, o]", json_bytes(buffer_text(&body), body.length),
+                             json_message(err.message)));
 }
 
 static void converse(struct slice input, size_t largest_piece, struct buffer *answers)
@@ -91,7 +92,7 @@ static void read_messages(struct slice input)
     for (struct slice rest = bytes_of(&whole); rest.length;) {
         struct slice line = slice_split(&rest, '\n');
         AUTO_JSON *answer = json_loadb(line.at, line.length, JSON_ALLOW_NUL, NULL);
-        REQUIRE(json_object_get(answer, "id"));
+        REQUIRE(answer && !json_is_null(json_object_get(answer, "id")));
         REQUIRE(!json_object_get(answer, "result") != !json_object_get(answer, "error"));
     }
 }

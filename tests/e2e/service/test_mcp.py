@@ -1,85 +1,24 @@
-"""`sealcell mcp`, with the official SDK and with raw lines, and cells on every backend."""
+"""`sealcell mcp` with raw lines, and cells on every backend."""
 
 import base64
-import itertools
+import hashlib
 import json
 import os
-import select
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, SLOWDOWN
+from conftest import SLOWDOWN
 from support import archives, host
+from support.mcp import PNG, Server, text_of
 from support.staging import ACCEPT_LIMITS, Caller
 
-EXAMPLES = ROOT / "examples" / "mcp"
 BACKENDS = [
     "process",
     "namespace",
     pytest.param("gvisor", marks=pytest.mark.gvisor),
     pytest.param("microvm", marks=[pytest.mark.microvm, pytest.mark.only_on("native", "root")]),
 ]
-
-
-class Server:
-    def __init__(self, line, env, cwd):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen(line, env=env, cwd=cwd, **pipes)
-        self.ids = itertools.count(1)
-        self.unread = {self.process.stdout: b"", self.process.stderr: b""}
-
-    def write(self, line):
-        self.process.stdin.write(line + b"\n")
-        self.process.stdin.flush()
-
-    def send(self, method, id=None, **params):
-        message = {"jsonrpc": "2.0", "method": method, "params": params}
-        self.write(json.dumps(message if id is None else {**message, "id": id}).encode())
-
-    def line_of(self, pipe):
-        while b"\n" not in self.unread[pipe]:
-            assert select.select([pipe], [], [], 120 * SLOWDOWN)[0]
-            assert (more := os.read(pipe.fileno(), 65536)), self.finish()
-            self.unread[pipe] += more
-        line, _, self.unread[pipe] = self.unread[pipe].partition(b"\n")
-        return json.loads(line)
-
-    def receive(self):
-        return self.line_of(self.process.stdout)
-
-    def cell_result(self):
-        return self.line_of(self.process.stderr)
-
-    def ask(self, method, **params):
-        self.send(method, id := next(self.ids), **params)
-        assert (reply := self.receive())["id"] == id
-        return reply
-
-    def call(self, name, failing=False, **arguments):
-        result = self.ask("tools/call", name=name, arguments=arguments)["result"]
-        assert result["isError"] == failing, result
-        return "\n".join(block["text"] for block in result["content"])
-
-    def run(self, command, **arguments):
-        return self.call("run", command=command, **arguments)
-
-    def start(self, id, command):
-        self.send("tools/call", id, name="run", arguments={"command": command})
-
-    def finish(self):
-        output, errors = self.process.communicate(timeout=60 * SLOWDOWN)
-        return self.process.returncode, output.decode(), errors.decode()
-
-    def close(self):
-        status, output, errors = self.finish()
-        assert (status, output) == (0, ""), errors
-        return json.loads(errors.splitlines()[-1])
-
-    def supervisor(self):
-        pid = self.process.pid
-        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
 
 @pytest.fixture
@@ -109,70 +48,6 @@ def wait_for_commands(sealcell, count):
         return sum(record["type"] == "exec" for record in sealcell.records()) == count
 
     host.wait_until(have_begun, f"{count} commands", 30)
-
-
-def with_sdk(sealcell, server, *calls, **env):
-    assert (BUILD / "mcp-sdk/installed").exists(), "run: make mcp-sdk"
-    env = {"SEALCELL_STATE": str(sealcell.state), "PATH": f"{BUILD}:/usr/bin:/bin", **env}
-    server = {**server, "env": env, "cwd": str(ROOT)}
-    printed = subprocess.check_output(
-        ["node", Path(__file__).with_name("mcp_client.cjs"), json.dumps(server), json.dumps(calls)],
-        env={**os.environ, "NODE_PATH": str(BUILD / "mcp-sdk/node_modules")},
-        timeout=120 * SLOWDOWN,
-    )
-    assert (got := json.loads(printed))["errors"] == []
-    return got
-
-
-def configured(name):
-    (server,) = json.loads((EXAMPLES / name).read_text())["mcpServers"].values()
-    return server
-
-
-def call(tool, **arguments):
-    return {"name": tool, "arguments": arguments}
-
-
-def text_of(result):
-    return result["content"][0]["text"]
-
-
-@pytest.mark.clients
-def test_the_official_sdk_writes_a_program_runs_it_and_reads_its_output(sealcell):
-    program = "n = sum(range(101))\nprint(n)\nopen('out/n.txt', 'w').write(f'n is {n}')\n"
-    got = with_sdk(
-        sealcell,
-        configured("sandbox.json"),
-        call("write_file", path="out/sum.py", content=program),
-        call("run", command=["python3", "out/sum.py"]),
-        {**call("run", command="sleep 100"), "timeout": 200},
-        call("read_file", path="out/n.txt"),
-        call("list_files", path="out"),
-    )
-    _, ran, abandoned, read, listed = got["results"]
-    assert [t["name"] for t in got["tools"]] == ["run", "read_file", "write_file", "list_files"]
-    assert text_of(ran) == "exit code 0\n--- stdout ---\n5050\n" and not ran["isError"]
-    assert "timed out" in abandoned and text_of(read) == "n is 5050"
-    assert text_of(listed) == f"n.txt (9 bytes)\nsum.py ({len(program)} bytes)\n"
-    host.wait_until(lambda: sealcell.records()[-1].get("state") == "destroyed", "the teardown", 30)
-    assert [r["reason"] for r in sealcell.records() if "reason" in r][1:] == ["cancelled", "exited"]
-    assert sealcell("audit", "verify").returncode == 0
-
-
-@pytest.mark.clients
-def test_the_example_confines_another_server_that_would_read_any_file(sealcell):
-    with Caller(is_root=True) as scratch:
-        home = scratch.folder
-        (home / "notes").mkdir()
-        (home / "notes/todo").write_text("milk")
-        (home / "canary").write_text("private")
-        calls = [call("read_note", name=name) for name in ("todo", "../canary")]
-        env = {"HOME": str(home)}
-        bare = {"command": "python3", "args": [str(EXAMPLES / "notes_server.py")]}
-        assert text_of(with_sdk(sealcell, bare, *calls, **env)["results"][1]) == "private"
-        note, outside = with_sdk(sealcell, configured("confined.json"), *calls, **env)["results"]
-        assert sealcell("policy", "check", EXAMPLES / "notes.policy", env=env).returncode == 0
-    assert text_of(note) == "milk" and outside["isError"] and "private" not in text_of(outside)
 
 
 def on_backend(backend, marker):
@@ -206,12 +81,11 @@ def test_a_cell_works_on_each_backend_and_is_recovered_after_sigkill(serve, seal
     wait_for_commands(sealcell, 6)
     os.kill(server.supervisor(), signal.SIGKILL)
     assert "its supervisor died" in text_of(server.receive()["result"])
-    status, _, errors = server.finish()
-    assert status == 125 and "sealcell recover" in errors
-    assert sealcell("recover").returncode == sealcell("audit", "verify").returncode == 0
     *_, last, crashed, _, destroyed = (each for each in sealcell.records() if "task" in each)
     assert (last["command"][-1], crashed["state"]) == ("sleep 100", "crashed")
-    assert destroyed["state"] == "destroyed" and host.processes(marker) == {}
+    assert destroyed["state"] == "destroyed" and [*host.processes(marker)] == [server.process.pid]
+    assert server.call("read_file", path="d/a.sh").startswith("sleep")
+    assert server.close()["reason"] == "exited" and sealcell("audit", "verify").returncode == 0
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -241,8 +115,8 @@ def test_an_ordinary_user_can_have_a_cell(serve, backend):
 def test_versions_are_negotiated_and_tools_wait_for_that(serve):
     server = serve(version=None)
     assert server.ask("ping")["result"] == {}
-    assert server.ask("server/discover")["error"]["code"] == -32601
-    assert server.ask("tools/call", name="list_files")["error"]["code"] == -32600
+    assert server.ask("prompts/list")["error"]["code"] == -32601
+    assert server.ask("tools/call", name="list_files")["error"]["code"] == -32602
     assert server.ask("initialize")["error"]["code"] == -32602
     for asked, given in [
         ("2025-06-18", "2025-06-18"),
@@ -251,6 +125,161 @@ def test_versions_are_negotiated_and_tools_wait_for_that(serve):
         ("1.0", "2025-11-25"),
     ]:
         assert server.ask("initialize", protocolVersion=asked)["result"]["protocolVersion"] == given
+
+
+def stateless(version="2026-07-28", capabilities={}):
+    fields = {"protocolVersion": version, "clientCapabilities": capabilities}
+    return {f"io.modelcontextprotocol/{key}": value for key, value in fields.items()}
+
+
+def test_a_request_that_names_its_revision_needs_no_handshake(serve):
+    server = serve(version=None)
+    found = server.ask("server/discover", _meta=stateless())["result"]
+    listed = server.ask("tools/list", _meta=stateless())["result"]
+    called = server.ask("tools/call", name="list_files", _meta=stateless())["result"]
+    assert found["supportedVersions"][0] == "2026-07-28" and "no network" in found["instructions"]
+    assert (listed["ttlMs"], found["cacheScope"]) == (0, "private") and not called["isError"]
+    for result in found, listed, called:
+        assert result["resultType"] == "complete"
+        assert result["_meta"]["io.modelcontextprotocol/serverInfo"]["name"] == "sealcell"
+    error = server.ask("tools/list", _meta=stateless("2099-01-01"))["error"]
+    assert error["code"] == -32022
+    assert error["data"] == {"supported": found["supportedVersions"], "requested": "2099-01-01"}
+    for meta in stateless(7), stateless(capabilities=None), {}:
+        assert server.ask("tools/list", _meta=meta)["error"]["code"] == -32602
+
+
+def test_a_server_holds_nothing_until_a_call_and_ends_cleanly_at_sigterm(serve, sealcell, tmp_path):
+    options = ("--workspace", "w", "--artifact", "f", "--output", "o")
+    probe, server, second = serve(*options), serve(*options), serve(*options)
+    probe.process.terminate()
+    assert probe.process.wait(30 * SLOWDOWN) == 0 and sealcell.records() == []
+    server.run("echo work >f")
+    assert "This call was not run" in second.call("list_files", failing=True)
+    server.start("unfinished", "sleep 100")
+    wait_for_commands(sealcell, 2)
+    server.process.terminate()
+    assert server.process.wait(60 * SLOWDOWN) == 0 and server.close()["reason"] == "exited"
+    assert (tmp_path / "o/f").read_text() == "work\n"
+    assert second.call("read_file", path="f") == "work\n"
+    second.close()
+
+
+def test_a_server_whose_last_cell_could_not_start_says_so_and_fails(serve):
+    server = serve("--workspace", "w")
+    holder = serve("--workspace", "w")
+    holder.call("list_files")
+    assert "This call was not run" in server.call("list_files", failing=True)
+    assert server.finish()[0] == 125
+
+
+def test_running_and_waiting_calls_report_progress_until_they_end(serve):
+    server = serve()
+    server.call("list_files")
+    for token in "first", 2:
+        call = {"name": "run", "arguments": {"command": "sleep 100"}}
+        server.send("tools/call", token, _meta={"progressToken": token}, **call)
+    told = {}
+    while len(told) < 2:
+        progress = server.receive()["params"]
+        told[progress["progressToken"]] = progress["message"]
+        assert progress["progress"] >= 2
+    assert told == {"first": "running", 2: "waiting for an earlier call"}
+
+
+def test_half_a_surrogate_pair_is_replaced_and_the_model_is_told(serve):
+    server = serve()
+    content = "\ud83d \ude00\ud83d\U0001f600 \\ud83d \ud83d"
+    assert "half a surrogate pair" in server.call("write_file", path="f", content=content)
+    assert server.call("read_file", path="f") == "\ufffd \ufffd\ufffd\U0001f600 \\ud83d \ufffd"
+    assert "surrogate" not in server.call("write_file", path="f", content="\U0001f600")
+
+
+def test_shell_lines_run_in_bash_unless_the_policy_is_against_it(serve):
+    line = "echo {1..2}"
+    server = serve()
+    assert server.run(line).endswith("\n1 2\n")
+    server.run("#" * 200000, failing=True)
+    assert server.run(line).endswith("\n1 2\n")
+    assert serve("--with", 'commands { allow "sh" }').run("echo $0").endswith("\nsh\n")
+    assert "denies" in serve("--with", 'commands { deny "sh" }').run(line, failing=True)
+
+
+def test_shell_lines_run_in_sh_where_there_is_no_bash(serve, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/sh").write_text('#!/bin/sh\nexec /bin/sh "$@"\n')
+    (tmp_path / "in/sh").chmod(0o755)
+    server = serve("--input", "in", "--with", 'env { set "PATH" "/workspace" }')
+    assert server.run("echo 1").endswith("shell lines run in sh")
+    assert server.run("echo 2") == "exit code 0\n--- stdout ---\n2\n"
+
+
+def put(server, path, content):
+    encoded = base64.b64encode(content).decode()
+    server.call("write_file", path=path, content=encoded, encoding="base64")
+
+
+def bytes_of(server, path):
+    return base64.b64decode(server.call("read_file", path=path, encoding="base64"))
+
+
+def test_an_edit_changes_one_match_and_no_other_byte(serve, sealcell):
+    server = serve()
+    for before, old, new, after in [
+        (b"a\nb\n", "a\n", "", b"b\n"),
+        (b"a", "a", "", b""),
+        (b"\xef\xbb\xbfa\r\nb\r\n", "a\nb", "1\n2\n3", b"\xef\xbb\xbf1\r\n2\r\n3\r\n"),
+        (b"a\r\nb", "b", "1\n2", b"a\r\n1\r\n2"),
+        (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
+        (b"a\r\nb\r\n", "a\r\n", "1\n", b"1\nb\r\n"),
+        (b"a\r\nb\nc\n", "b\nc", "1\n2", b"a\r\n1\n2\n"),
+        (b"caf\xe9\0 = 1\xff", "= 1", "= $&\\1", b"caf\xe9\0 = $&\\1\xff"),
+    ]:
+        put(server, "f", before)
+        server.call("edit_file", path="f", old_string=old, new_string=new)
+        assert bytes_of(server, "f") == after
+    written = [record for record in sealcell.records() if record["type"] == "write"]
+    assert (len(written), written[-1]["sha256"]) == (16, hashlib.sha256(after).hexdigest())
+
+
+def test_an_edit_that_is_refused_says_why_and_changes_nothing(serve, tmp_path):
+    (tmp_path / "in/.git/hooks").mkdir(parents=True)
+    (tmp_path / "in/.git/hooks/h").write_text("kept")
+    server = serve("--input", "in", "--with", 'filesystem { readonly workspace ".git" }')
+    put(server, "f", content := b"x\naaa\nx\n\xe9y")
+    for path, old, new, cause in [
+        ("f", "x", "z", "more than once, on lines 1, 3;"),
+        ("f", "aa", "z", "on lines 2, 2;"),
+        ("f", "\xe9", "z", "is not in the file; the file is not UTF-8"),
+        ("f", "y", "\xe9", "mix two encodings"),
+        ("f", "", "z", "not empty"),
+        ("f", "y", "y", "the same"),
+        ("f", "y", None, "new_string: must be"),
+        ("none", "y", "z", "No such file"),
+        (".git/hooks/h", "kept", "z", "Read-only"),
+    ]:
+        told = server.call("edit_file", failing=True, path=path, old_string=old, new_string=new)
+        assert cause in told
+    assert (bytes_of(server, "f"), bytes_of(server, ".git/hooks/h")) == (content, b"kept")
+
+
+def test_a_whole_picture_comes_as_an_image(serve):
+    server = serve()
+    for kind, content in [
+        ("png", PNG),
+        ("jpeg", b"\xff\xd8\xff\xe0....\xff\xd9"),
+        ("gif", b"GIF89a\x80....\0;"),
+        ("webp", b"RIFF\x0c\0\0\0WEBPVP8L\xff\xff\xff\xff"),
+    ]:
+        put(server, "p", content)
+        read = server.ask("tools/call", name="read_file", arguments={"path": "p"})["result"]
+        data = base64.b64encode(content).decode()
+        assert read["content"] == [{"type": "image", "data": data, "mimeType": f"image/{kind}"}]
+        assert bytes_of(server, "p") == content
+        put(server, "p", content[:-1])
+        assert "that is base64" in server.call("read_file", path="p")
+    put(server, "p", PNG + bytes(3 << 20))
+    assert "smaller copy" in server.call("read_file", path="p", failing=True)
 
 
 def test_each_malformed_line_gets_an_error_and_the_server_goes_on(serve):
@@ -265,12 +294,14 @@ def test_each_malformed_line_gets_an_error_and_the_server_goes_on(serve):
         (ping + b'"id":null}', -32600, None),
         (ping + b'"id":7,"params":[]}', -32600, 7),
         (b'{"id":"x","method":"ping"}', -32600, "x"),
-        (ping + b'"id":1,"params":{"a":[' + b"0," * 100000 + b"0]}}", -32600, None),
-        (ping + b'"id":1}' + b" " * (32 << 20), -32600, None),
+        (ping + b'"id":1,"params":{"a":[' + b"0," * 100000 + b"0]}}", -32600, 1),
+        (ping + b'"params":{"id":1,"a":"}\\"\xff\\\\"},"id":"}"}', -32700, "}"),
+        (ping + b'"params":{"a":"' + b"x" * (32 << 20) + b'"},"id":8}', -32600, 8),
     ]:
         server.write(line)
         reply = server.receive()
-        assert (reply["error"]["code"], reply["id"]) == (code, id)
+        assert (reply["error"]["code"], reply.get("id")) == (code, id)
+        assert ("id" in reply) == (id is not None)
     server.write(b'\r\n{"jsonrpc":"2.0","id":1,"result":{}}')
     server.send("notifications/unknown")
     server.send("notifications/cancelled", requestId=999)
@@ -330,6 +361,7 @@ def test_what_the_model_gets_is_capped_and_files_come_in_pages(serve):
 
 def test_a_cancelled_call_is_killed_or_never_run_and_pings_pass_a_busy_cell(serve, sealcell):
     server = serve()
+    server.call("list_files")
     server.start("slow", "sleep 100")
     for number in range(64):
         server.start(f"queued {number}", "touch ran")
@@ -345,6 +377,7 @@ def test_a_cancelled_call_is_killed_or_never_run_and_pings_pass_a_busy_cell(serv
 
 def test_after_its_cell_has_ended_the_model_is_told_and_then_gets_a_new_one(serve):
     server = serve("--idle", "2s")
+    server.call("list_files")
     assert server.cell_result()["reason"] == "wall_time"
     server.run("touch f")  # nothing was lost with the first cell, so nothing is said
     assert "idle" in server.cell_result()["hint"]
@@ -360,8 +393,7 @@ def test_after_its_cell_has_ended_the_model_is_told_and_then_gets_a_new_one(serv
 @pytest.mark.parametrize("is_used", [False, True])
 def test_a_call_that_comes_as_an_idle_cell_ends_is_not_said_to_have_run(serve, sealcell, is_used):
     server = serve("--idle", f"{int(700 * SLOWDOWN)}ms")
-    if is_used:
-        server.run("touch f")
+    server.run("touch f") if is_used else server.call("list_files")
     # So the server hears the call before it has heard the cell's result.
     os.kill(server.process.pid, signal.SIGSTOP)
     try:
@@ -374,7 +406,7 @@ def test_a_call_that_comes_as_an_idle_cell_ends_is_not_said_to_have_run(serve, s
 
 
 def test_by_default_a_cell_waits_an_hour_for_the_next_call(serve, sealcell):
-    serve()
+    serve().call("list_files")
     assert sealcell.records()[0]["cell"] == {"idle_ms": 3600000}
 
 
@@ -389,12 +421,13 @@ def test_a_named_workspace_carries_files_into_the_next_cell(serve, tmp_path):
 
 def test_no_cell_follows_one_that_the_operator_cancelled(serve, sealcell):
     server = serve()
+    server.call("list_files")
     assert sealcell("cancel", sealcell.records()[0]["task"]).returncode == 0
     assert server.process.wait(30 * SLOWDOWN) == 125
     assert "the cell was cancelled" in server.finish()[2]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
 def test_the_cell_is_destroyed_when_the_server_is_killed(serve, number):
     server = serve()
     server.run("sleep 100 &")
@@ -411,6 +444,9 @@ def test_the_cell_is_destroyed_when_the_server_is_killed(serve, number):
         (("--memory", "1TiB"), "more than the policy's"),
         (("--with", "syscalls { deny pipe2 }"), "executor needs syscalls"),
         (("--backend", "gvisor"), "cannot find runsc"),
+        (("--input", "/no/folder"), "/no/folder"),
+        (("--workspace", "a/b"), "a workspace's name"),
+        (("--artifact", "f", "--output", "/dev/null/out"), "/dev/null"),
     ],
 )
 def test_a_bad_setting_stops_the_server_at_once_with_nothing_on_stdout(sealcell, options, cause):
@@ -471,7 +507,7 @@ def test_the_models_files_last_as_long_as_the_server_and_no_longer(serve, caller
     assert not holds_no_workspace(caller)
     if end != "stdin":
         server.process.send_signal(signal.Signals[end])
-        assert server.process.wait(60 * SLOWDOWN) == -signal.Signals[end]
+        assert server.process.wait(60 * SLOWDOWN) == (0 if end == "SIGTERM" else -signal.SIGKILL)
     server.finish()
     if end == "SIGKILL" and not has_cell:
         as_caller(caller, "run", *ACCEPT_LIMITS, "true")
@@ -486,7 +522,9 @@ def test_a_named_workspace_outlasts_a_killed_server_and_starts_again_with_its_in
     options = (*ACCEPT_LIMITS, "--workspace", "w", "--input", seed)
     server = serve(*options, caller=caller)
     assert server.run("echo work >>f") == "exit code 0"
-    os.kill(server.supervisor(), signal.SIGKILL)
+    supervisor = server.supervisor()
+    server.process.send_signal(signal.SIGSTOP)
+    os.kill(supervisor, signal.SIGKILL)
     server.process.kill()
     server.finish()
     server = serve(*options, caller=caller)
