@@ -30,7 +30,8 @@ if [ -z "$sources" ]; then
 fi
 settings=$(mktemp)
 trap 'rm -f "$settings"' EXIT
-apt-config dump Acquire::http Acquire::https Acquire::Retries >"$settings"
+# The mirror is reached as this machine reaches it. A snapshot, for one, has expired indexes.
+apt-config dump Acquire::http Acquire::https Acquire::Retries Acquire::Check-Valid-Until >"$settings"
 
 # shellcheck disable=SC2016
 echo "$sources" | mmdebstrap --mode=unshare --variant=essential --include="$packages" \
