@@ -3,8 +3,9 @@
 #   links  Library folders, each without the folders beneath it. A call into any other fails to link.
 #   libs   System libraries that are linked statically, unless LINK=shared.
 #   loads  System libraries that are loaded at run time. They are heavy, so only helpers have them.
-#   kind   main: build/sealcell. host: a helper. guest: a helper that runs where there may be no
-#          libraries, so it is static whatever LINK says.
+#   kind   main: build/sealcell. host: a helper. jailed: a helper that starts for each task of a
+#          guest, so it is linked like main. guest: it runs in a guest, and brings its libraries.
+#          alone: it runs in any task's root, so it is static whatever LINK says, and has no libs.
 #
 # libsealcell links none of the project's folders; see mk/lib.mk.
 
@@ -39,10 +40,10 @@ bpf.kind := host
 bpf.links := $(BASE)
 bpf.loads := libbpf
 
-executor.kind := guest
+executor.kind := alone
 executor.links := $(BASE) runtime/cell/protocol
 
-relay.kind := guest
+relay.kind := jailed
 relay.links := $(BASE) compiler/seccomp backends/linux/child backends/guest/mux \
 	backends/guest/protocol backends/gvisor/relay backends/microvm backends/microvm/fuse \
 	backends/microvm/qemu

@@ -3,11 +3,13 @@
 
 #include <sys/param.h>
 
+#include "backends/guest/agent_libraries.h"
 #include "backends/guest/guest.h"
 #include "backends/gvisor/runsc.h"
 #include "backends/host_check.h"
 #include "backends/linux/linux.h"
 #include "backends/table.h"
+#include "base/fs/path.h"
 #include "base/ipc/spawn.h"
 
 enum {
@@ -99,6 +101,10 @@ static int describe_launch(void *state, const struct plan *plan, int interrupt,
                   {gvisor->runsc.programs, JAIL_RUNSC_PROGRAMS, rights});
     LIST_PUSH(gvisor->arena, out->needs.paths,
               {gvisor->agent, JAIL_AGENT_DIR "/" GVISOR_AGENT, rights});
+    agent_library_list libraries = agent_libraries(gvisor->arena);
+    LIST_EACH (library, libraries)
+        LIST_PUSH(gvisor->arena, out->needs.paths,
+                  {library->path, path_join(gvisor->arena, JAIL_AGENT_DIR, library->name), rights});
     LIST_PUSH(gvisor->arena, out->words, "runsc");
     return 0;
 }

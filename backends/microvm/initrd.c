@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/guest/agent_libraries.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
@@ -21,9 +22,10 @@ static void pad(struct buffer *archive)
 }
 
 /* The "newc" format: inode, mode, uid, gid, links, time, size, two devices, name size, checksum. */
-static void add_member(struct buffer *archive, const char *name, const struct buffer *content)
+static void add_member(struct buffer *archive, const char *name, mode_t type,
+                       const struct buffer *content)
 {
-    const size_t fields[] = {0, S_IFREG | 0500,   0, 0, 1, 0, content->length, 0, 0, 0,
+    const size_t fields[] = {0, type | 0500,      0, 0, 1, 0, content->length, 0, 0, 0,
                              0, strlen(name) + 1, 0};
     buffer_puts(archive, "070701");
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -34,28 +36,35 @@ static void add_member(struct buffer *archive, const char *name, const struct bu
     pad(archive);
 }
 
-static int add_file(struct buffer *archive, const char *path, struct error *err)
+static int add_file(struct buffer *archive, const char *path, const char *name, struct error *err)
 {
     AUTO_BUFFER struct buffer content = {0};
     if (file_read(AT_FDCWD, path, MAX_MEMBER_SIZE, &content, err) < 0)
         return -1;
-    add_member(archive, path_basename(path), &content);
+    add_member(archive, name, S_IFREG, &content);
     return 0;
 }
 
 int initrd_create(struct arena *arena, const char *agent, const char *modules, struct error *err)
 {
     AUTO_BUFFER struct buffer archive = {0};
-    if (add_file(&archive, agent, err) < 0)
+    if (add_file(&archive, agent, path_basename(agent), err) < 0)
         return -1;
+    agent_library_list libraries = agent_libraries(arena);
+    if (libraries.count > 0)
+        add_member(&archive, AGENT_LIBRARY_DIR, S_IFDIR, &(struct buffer){0});
+    LIST_EACH (library, libraries)
+        if (add_file(&archive, library->path, path_join(arena, AGENT_LIBRARY_DIR, library->name),
+                     err) < 0)
+            return -1;
     for (int number = 0;; number++) {
         const char *module = arena_printf(arena, "%s/%d.ko", modules, number);
         if (access(module, F_OK) < 0)
             break;
-        if (add_file(&archive, module, err) < 0)
+        if (add_file(&archive, module, path_basename(module), err) < 0)
             return -1;
     }
-    add_member(&archive, "TRAILER!!!", &(struct buffer){0});
+    add_member(&archive, "TRAILER!!!", S_IFREG, &(struct buffer){0});
     AUTO_FD int file = memfd_create("initrd", MFD_CLOEXEC);
     if (file < 0 || fd_write_all(file, archive.data, archive.length) < 0)
         return error_errno(err, "cannot make the guest's first files");

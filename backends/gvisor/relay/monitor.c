@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -17,8 +18,23 @@
 #include "base/fs/fd.h"
 #include "compiler/plan/guest.h"
 
+/*
+ * The agent starts in the task's root, and has a loader if this program has one. That loader would
+ * run what an image lists, with the agent's rights.
+ */
+static bool root_could_preload_into_agent(void)
+{
+    struct stat status;
+    return getauxval(AT_BASE) != 0 &&
+           ((lstat(JAIL_TASK "/etc", &status) == 0 && S_ISLNK(status.st_mode)) ||
+            lstat(JAIL_TASK "/etc/ld.so.preload", &status) == 0);
+}
+
 static int write_bundle(struct arena *arena, const struct plan *plan, struct error *err)
 {
+    if (root_could_preload_into_agent())
+        return error_set(err, "the task's root has /etc/ld.so.preload, or a link for /etc, so "
+                              "gvisor needs a sealcell that is linked statically");
     AUTO_JSON *configuration = runsc_configuration(arena, plan);
     if (!configuration)
         return error_set(err, "gVisor cannot mount a path that is not UTF-8");

@@ -176,3 +176,19 @@ def test_plain_make_names_missing_packages_and_installs_nothing(tmp_path, mock_t
     assert made.returncode != 0
     assert "libjansson-dev" in made.stderr.split("apt-get install ")[1].split()
     assert not (tmp_path / "apt.log").exists()
+
+
+def test_linking_is_shared_where_a_static_library_is_absent_and_the_choice_is_kept(tmp_path):
+    mode = tmp_path / "build/link/mode"
+
+    def choose(compiler, *settings):
+        command = ["make", f"BUILD={tmp_path}/build", f"CC={compiler}", *settings, mode]
+        done = run("env", "-u", "LINK", "-u", "MAKEFLAGS", *command)
+        assert done.returncode == 0, done.stderr
+        return mode.read_text().strip(), "using LINK=shared" in done.stdout
+
+    assert choose("false") == ("shared", True)
+    assert choose("true") == ("shared", False)
+    assert choose("true", "LINK=static") == ("static", False)
+    mode.unlink()
+    assert choose("true") == ("static", False)
