@@ -35,7 +35,7 @@ prepare = scripts/packages.sh install build $1 && echo "Building for $@" && \
 suite = --pytest -n $(TEST_JOBS) --suite $1 $(call tests_of,$1,tests/e2e tests/conformance)
 
 CHECKS := check check-sanitized check-slow check-clients check-programs check-browser check-gvisor \
-	check-microvm check-released check-fuzz check-install check-cluster check-hosts
+	check-microvm check-released check-fuzz check-install check-cluster check-distros check-hosts
 .PHONY: $(CHECKS) check-all
 
 check:

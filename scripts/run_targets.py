@@ -8,11 +8,13 @@ from run_tests import Tally
 
 
 def make(target: str) -> Tally:
-    """A target that fails with no failed test, such as a linter, counts as one failure."""
+    """A target that fails with no failed test, such as a linter, counts as one failure.
+
+    Variables may follow the target's name, as in "check-slow SAMPLE=1".
+    """
     tally = Tally()
-    with subprocess.Popen(
-        ["make", "--no-print-directory", target], stdout=subprocess.PIPE, errors="replace"
-    ) as process:
+    command = ["make", "--no-print-directory", *target.split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, errors="replace") as process:
         for line in process.stdout or ():
             print(line, end="", flush=True)
             tally = Tally.parse(line.rstrip()) or tally

@@ -1,0 +1,34 @@
+# Builds and tests in roots of newer Debian releases; docs/development.md describes them.
+
+DISTROS := trixie sid
+ENTER := tests/distros/enter.sh
+# One of them tests what distributions without static libraries get.
+sid.flags := LINK=shared
+
+# `make check-NAME-in-DISTRO` is `make check-NAME` there, and `make build-in-DISTRO` only builds.
+make_in = $(ENTER) $1 make --no-print-directory BUILD=$(BUILD)/$1 WERROR=1 $($1.flags)
+
+.PHONY: distro-tools
+distro-tools:
+	@scripts/packages.sh install distros
+
+build-in-%: distro-tools
+	@$(ENTER) $* scripts/packages.sh install build test
+	+@$(call make_in,$*) $(PARALLEL_MAKE_FLAGS) --silent --keep-going all unit-programs cell-test-tools
+
+check-%-in-trixie: distro-tools
+	+@$(call make_in,trixie) check-$*
+
+check-%-in-sid: runsc-for-sid
+	+@$(call make_in,sid) check-$*
+
+# sid's own runsc panics when its first process forks, with or without sealcell.
+.PHONY: runsc-for-sid
+runsc-for-sid: distro-tools
+	@$(ENTER) trixie scripts/packages.sh install gvisor
+	@$(ENTER) trixie install -D /usr/bin/runsc $(BUILD)/sid/runsc
+	@$(ENTER) sid install --compare $(BUILD)/sid/runsc /usr/local/bin
+
+check-distros:
+	+@$(PYTHON) scripts/run_targets.py $(foreach name,$(DISTROS), \
+		build-in-$(name) check-gvisor-in-$(name) 'check-microvm-in-$(name) SAMPLE=1')
