@@ -86,8 +86,9 @@ def publish(sealcell, tmp_path):
     (apt / "sources.list").write_text(f"deb [trusted=yes] copy:{tmp_path}/pool ./\n")
     (apt / "status").touch()
     (apt / "apt.conf").write_text(
-        f'Dir::Etc "{apt}"; Dir::Etc::parts "none"; Dir::Etc::sourceparts "none"; Dir::Cache "{apt}";'
-        f'Dir::State "{apt}"; Dir::State::status "{apt}/status"; APT::Sandbox::User "root";\n'
+        f'Dir::Etc "{apt}"; Dir::Etc::parts "none"; Dir::Etc::sourceparts "none";\n'
+        f'Dir::Cache "{apt}"; APT::Sandbox::User "root";\n'
+        f'Dir::State "{apt}"; Dir::State::status "{apt}/status";\n'
     )
     sealcell.env["APT_CONFIG"] = str(apt / "apt.conf")
 
@@ -98,7 +99,7 @@ def publish(sealcell, tmp_path):
             control += f"Depends: {depends}\n" if depends else ""
             write(tmp_path / name, {**files, "DEBIAN/control": control.encode()})
             deb = tmp_path / "pool" / f"{name}.deb"
-            subprocess.run(["dpkg-deb", "-b", tmp_path / name, deb], check=True, capture_output=True)
+            subprocess.run(["dpkg-deb", "-b", tmp_path / name, deb], check=True)
             index += f"{control}Filename: ./{deb.name}\nSize: {deb.stat().st_size}\n"
             index += f"SHA256: {archives.sha256(deb.read_bytes())}\n\n"
         (tmp_path / "pool" / "Packages").write_text(index)
