@@ -303,7 +303,8 @@ choose_root() {
     : >downloaded
     download_missing "$@"
     close_over_needs "$@" >packages
-    echo "$*" && cat packages
+    # A package that has since been installed brings what its script made.
+    echo "$*" && cat packages && cut -f 1 downloaded
 }
 
 [ "$(uname -m)" = x86_64 ] || fail "the guest can only be made on amd64"
