@@ -10,7 +10,8 @@ enum {
 
 static const char *find(const struct buffer *content, size_t from, const struct buffer *text)
 {
-    return memmem(buffer_text(content) + from, content->length - from, text->data, text->length);
+    return memmem(buffer_text(content) + from, content->length - from, buffer_text(text),
+                  text->length);
 }
 
 static size_t count_of(const char *wanted, const char *bytes, size_t length)
@@ -77,6 +78,11 @@ int edit_make_write(const json_t *arguments, const struct buffer *content, struc
     AUTO_BUFFER struct buffer new = {0};
     json_bytes_decode(json_object_get(arguments, "old_string"), &old);
     json_bytes_decode(json_object_get(arguments, "new_string"), &new);
+    /* One letter would match there, and any change of length would garble the rest. */
+    if (text_starts_with(buffer_text(content), "\xff\xfe") ||
+        text_starts_with(buffer_text(content), "\xfe\xff"))
+        return error_set(err,
+                         "the file is UTF-16; convert it with iconv, or run a command to edit it");
     if (means_crlf(content, &old)) {
         convert_to_crlf(&old);
         convert_to_crlf(&new);

@@ -153,7 +153,7 @@ json_t *report_read(const json_t *arguments, const struct ipc_msg *answer)
     size_t start = (size_t)json_get_integer(arguments, "offset");
     AUTO_BUFFER struct buffer page = {0};
     AUTO_BUFFER struct buffer note = {0};
-    bool wants_bytes = json_get_string(arguments, "encoding");
+    bool wants_bytes = text_equal(json_get_string(arguments, "encoding"), "base64");
     const char *type = wants_bytes || start > 0 ? NULL : picture_type(&answer->body);
     if (type)
         return report_picture(&answer->body, type);

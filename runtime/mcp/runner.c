@@ -22,10 +22,10 @@ static int make_private_workspace(struct call_runner *runner)
 
 static void open_cell(struct call_runner *runner)
 {
-    runner->cannot_start =
+    runner->last_cell_failed =
         (!runner->settings.request.workspace && make_private_workspace(runner) < 0) ||
         supervisor_start(&runner->supervisor, &runner->settings, runner->err) < 0;
-    if (runner->cannot_start)
+    if (runner->last_cell_failed)
         calls_fail_all(&runner->queue, runner->err->message);
 }
 
@@ -76,9 +76,13 @@ static bool may_go_on(struct call_runner *runner, const json_t *result)
     const char *message = json_get_string(error, "message");
     const char *reason = json_get_string(result, "reason");
     bool is_clean = json_get_error_code(error) != ERROR_CLEANUP_FAILED;
-    if (!result)
+    if (!result) {
+        runner->last_cell_failed = true;
+        error_coded(runner->err, ERROR_CRASHED,
+                    "the last cell's supervisor died, so no artifacts were taken");
         return supervisor_recover(&runner->settings, json_get_string(runner->ready, "cell_id"),
                                   runner->err) == 0;
+    }
     if (!is_clean || (message && runner->is_closing)) {
         error_coded(runner->err, is_clean ? ERROR_FAILED : ERROR_CLEANUP_FAILED, "%s", message);
         return false;
@@ -88,8 +92,8 @@ static bool may_go_on(struct call_runner *runner, const json_t *result)
         error_coded(runner->err, ERROR_CANCELLED, "the cell was cancelled");
         return false;
     }
-    runner->cannot_start = !runner->ready && !runner->is_closing;
-    if (runner->cannot_start)
+    runner->last_cell_failed = !runner->ready && !runner->is_closing;
+    if (runner->last_cell_failed)
         error_coded(runner->err, ERROR_FAILED, "the cell ended before it was ready: %s",
                     message ? message : reason);
     return true;
@@ -160,7 +164,7 @@ static void on_refusal(struct call_runner *runner, const json_t *refusal)
     }
     supervisor_reap(&runner->supervisor);
     error_coded(runner->err, ERROR_FAILED, "%s", message);
-    runner->cannot_start = true;
+    runner->last_cell_failed = true;
     calls_fail_all(&runner->queue, message);
 }
 
@@ -253,7 +257,7 @@ static int remove_private_workspace(struct mcp_settings *settings, struct error 
 
 int runner_finish(struct call_runner *runner)
 {
-    bool has_failed = runner->has_failed || runner->cannot_start;
+    bool has_failed = runner->has_failed || runner->last_cell_failed;
     struct error secondary;
     if (runner->supervisor.socket >= 0)
         supervisor_reap(&runner->supervisor);

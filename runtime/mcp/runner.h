@@ -20,8 +20,8 @@ struct call_runner {
     struct buffer loss; /* what the next call must be told instead of being run */
 
     struct error *err;
-    bool has_failed;   /* no cell may follow; `err` says why */
-    bool cannot_start; /* the last cell did not, and `err` says why; the next call tries again */
+    bool has_failed;       /* no cell may follow; `err` says why */
+    bool last_cell_failed; /* `err` says why; the next call tries another */
 };
 
 /* Opens a cell if a call needs one, and sends it the first call if it is free. */

@@ -22,8 +22,9 @@ struct mcp_settings {
 
 /*
  * Serves until `in` ends or SIGTERM comes, and then closes any cell. Fails at once if the settings
- * can make no cell. Also fails if the last cell did not start, or if one is cancelled or does not
- * end cleanly. Each supervisor is a child of the caller. At SIGHUP or SIGINT it cancels the cell,
- * removes any private workspace, and dies of that signal. It returns with SIGTERM blocked.
+ * can make no cell. Also fails if the last cell did not start or lost its supervisor, or if one is
+ * cancelled or does not end cleanly. Each supervisor is a child of the caller. At SIGHUP or SIGINT
+ * it cancels the cell, removes any private workspace, and dies of that signal. It returns with
+ * SIGTERM blocked.
  */
-int mcp_serve(int in, int out, const struct mcp_settings *settings, struct error *err);
+int mcp_serve(int in, int out, const struct mcp_settings *given, struct error *err);

@@ -50,6 +50,15 @@ static int append_path(const json_t *arguments, struct buffer *body, struct erro
     return 0;
 }
 
+static int check_encoding(const json_t *arguments, struct error *err)
+{
+    const char *encoding = json_get_string(arguments, "encoding");
+    if (given(arguments, "encoding") && !text_equal(encoding, "base64") &&
+        !text_equal(encoding, "utf-8"))
+        return error_set(err, "encoding: must be \"utf-8\" or \"base64\"");
+    return 0;
+}
+
 static int make_read(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
                      struct error *err)
 {
@@ -57,9 +66,8 @@ static int make_read(json_t *arguments, const struct cell_traits *cell, struct b
     const json_t *offset = given(arguments, "offset");
     if (offset && (!json_is_integer(offset) || json_integer_value(offset) < 0))
         return error_set(err, "offset: must be a whole number, and not negative");
-    if (given(arguments, "encoding") &&
-        !text_equal(json_get_string(arguments, "encoding"), "base64"))
-        return error_set(err, "encoding: must be \"base64\", or be left out");
+    if (check_encoding(arguments, err) < 0)
+        return -1;
     return append_path(arguments, body, err);
 }
 
@@ -68,10 +76,9 @@ static int make_write(json_t *arguments, const struct cell_traits *cell, struct 
 {
     (void)cell;
     json_t *content = given(arguments, "content");
-    const json_t *encoding = given(arguments, "encoding");
-    bool is_base64 = text_equal(json_string_value(encoding), "base64");
-    if (encoding && !is_base64 && !text_equal(json_string_value(encoding), "utf-8"))
-        return error_set(err, "encoding: must be \"utf-8\" or \"base64\"");
+    bool is_base64 = text_equal(json_get_string(arguments, "encoding"), "base64");
+    if (check_encoding(arguments, err) < 0)
+        return -1;
     if (!json_is_string(content))
         return error_set(err, "content: must be a string");
     if (append_path(arguments, body, err) < 0)
@@ -127,8 +134,8 @@ static const struct tool tools[] = {
              "properties": {
          "path": {"type": "string", "description": "Relative to the workspace"},
          "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at"},
-         "encoding": {"type": "string", "enum": ["base64"],
-                      "description": "To get the bytes, even of text or a picture"}}}),
+         "encoding": {"type": "string", "enum": ["utf-8", "base64"],
+                      "description": "base64 gives the bytes, even of text or a picture"}}}),
      true, IPC_MSG_READ_FILE, make_read, report_read},
     {"write_file",
      "Create or replace a file in the workspace, of up to 16 MiB. Missing folders are made.",
@@ -184,9 +191,13 @@ int tool_make_ipc_msg(const struct tool *tool, json_t *arguments, const struct c
     void *at = json_object_iter(properties);
     for (size_t i = 0; at && i < MAX_ARGUMENTS; i++, at = json_object_iter_next(properties, at))
         names[i] = json_object_iter_key(at);
-    if (json_check_fields(arguments, names, err) < 0)
-        return -1;
-    return tool->make_ipc_msg(arguments, cell, body, err);
+    if (json_check_fields(arguments, names, err) == 0)
+        return tool->make_ipc_msg(arguments, cell, body, err);
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "%s\nThe arguments of %s are: %s", err->message, tool->name, names[0]);
+    for (size_t i = 1; names[i]; i++)
+        buffer_printf(&text, ", %s", names[i]);
+    return error_set(err, "%s", text.data);
 }
 
 bool tool_shell_is_missing(const json_t *arguments, const struct ipc_msg *answer)

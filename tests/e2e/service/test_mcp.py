@@ -173,6 +173,16 @@ def test_a_server_whose_last_cell_could_not_start_says_so_and_fails(serve):
     assert server.finish()[0] == 125
 
 
+def test_a_server_whose_last_cell_lost_its_supervisor_cleans_up_and_fails(serve, sealcell):
+    server = serve()
+    server.start("lost", "sleep 100")
+    wait_for_commands(sealcell, 1)
+    os.kill(server.supervisor(), signal.SIGKILL)
+    assert server.receive()["result"]["isError"]
+    status, _, errors = server.finish()
+    assert status == 125 and "no artifacts were taken" in errors
+
+
 def test_running_and_waiting_calls_report_progress_until_they_end(serve):
     server = serve()
     server.call("list_files")
@@ -246,6 +256,7 @@ def test_an_edit_that_is_refused_says_why_and_changes_nothing(serve, tmp_path):
     (tmp_path / "in/.git/hooks").mkdir(parents=True)
     (tmp_path / "in/.git/hooks/h").write_text("kept")
     server = serve("--input", "in", "--with", 'filesystem { readonly workspace ".git" }')
+    put(server, "wide", "xyz".encode("utf-16"))
     put(server, "f", content := b"x\naaa\nx\n\xe9y")
     for path, old, new, cause in [
         ("f", "x", "z", "more than once, on lines 1, 3;"),
@@ -255,6 +266,7 @@ def test_an_edit_that_is_refused_says_why_and_changes_nothing(serve, tmp_path):
         ("f", "", "z", "not empty"),
         ("f", "y", "y", "the same"),
         ("f", "y", None, "new_string: must be"),
+        ("wide", "y", "zz", "UTF-16"),
         ("none", "y", "z", "No such file"),
         (".git/hooks/h", "kept", "z", "Read-only"),
     ]:
@@ -325,7 +337,8 @@ def test_bad_arguments_are_results_that_a_model_can_act_on_and_change_no_policy(
         ("read_file", {"path": "/etc/passwd"}, "not inside the workspace"),
         ("read_file", {"path": "a/../b"}, "relative to it, without '..'"),
         ("run", {"command": "#" * 200000}, "put long text in a file or on stdin"),
-        ("read_file", {"path": "none"}, "No such file"),
+        ("edit_file", {"replace_all": True}, "edit_file are: path, old_string, new_string"),
+        ("read_file", {"path": "none", "encoding": "utf-8"}, "No such file"),
         ("read_file", {"path": "a", "offset": -1}, "not negative"),
         ("write_file", {"path": "a\0b", "content": ""}, "NUL"),
         ("write_file", {"path": "a", "content": "?", "encoding": "base64"}, "not base64"),
