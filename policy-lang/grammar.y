@@ -33,7 +33,8 @@ static void policy_yyerror(const struct span *span, void *scanner, struct parser
 }
 }
 
-%initial-action { @$ = parser->token; }
+/* Bison counts errors in yynerrs and never reads it, which newer compilers warn of. */
+%initial-action { @$ = parser->token; (void)yynerrs; }
 
 %token <struct atom *> WORD NUMBER STRING
 %token <enum expression_kind> COMPARISON
