@@ -253,14 +253,28 @@ list_installed_files() {
         (cd / && xargs -r -d '\n' sh -c 'find "$@" 2>/dev/null || true' -)
 }
 
-# Names such as awk and cc, where the root has the program that this host chose.
+is_in_root() { [ -e "$root$1" ] || [ -L "$root$1" ]; }
+
+# Links the name $1 to a candidate for the alternative $2 that the root has, such as mawk for gawk.
+link_other_candidate() {
+    for candidate in $(update-alternatives --list "${2##*/}" 2>/dev/null); do
+        if is_in_root "$candidate"; then
+            ln -sfT "$candidate" "$root$1"
+            return
+        fi
+    done
+}
+
+# Names such as awk and cc: this host's choice where the root has it, or else another candidate.
 add_alternatives() {
     mkdir -p "$root/etc/alternatives"
     find /usr/bin /usr/sbin /usr/lib -maxdepth 2 -lname '/etc/alternatives/*' -printf '%p %l\n' |
         while read -r name choice; do
             program=$(readlink "$choice") || continue
-            if [ -e "$root$program" ] || [ -L "$root$program" ]; then
+            if is_in_root "$program"; then
                 printf '%s\n' "${name#/}" "${choice#/}"
+            elif [ "${name%/*}" = /usr/bin ] && ! is_in_root "$name"; then
+                link_other_candidate "$name" "$choice"
             fi
         done | copy_from_host
 }
