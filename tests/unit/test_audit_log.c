@@ -18,6 +18,7 @@
 #include "audit/verify/verify.h"
 #include "base/fs/fd.h"
 #include "tests/unit/support/audit.h"
+#include "tests/unit/support/range.h"
 
 static json_t *created_with(const char *key, json_t *value)
 {
@@ -150,11 +151,11 @@ static void test_the_write_ahead_log_stays_small(void **state)
     (void)state;
     for (int i = 0; i < 60; i++) {
         assert_int_equal(record_task(arena_printf(&arena, "twice-%d", i)), 0);
-        assert_in_range(size_of("audit/log.db-wal"), 0, 600 * 1024);
+        assert_between(size_of("audit/log.db-wal"), 0, 600 * 1024);
     }
     for (int i = 0; i < 80; i++) {
         assert_int_equal(commit_alone(transitions(arena_printf(&arena, "%d", i), STARTED)), 0);
-        assert_in_range(size_of("audit/log.db-wal"), 0, 900 * 1024);
+        assert_between(size_of("audit/log.db-wal"), 0, 900 * 1024);
     }
     assert_int_equal(verified_records(), 60 * 6 + 80 * 3);
 }

@@ -18,6 +18,7 @@
 #include "audit/store/store.h"
 #include "base/fs/fd.h"
 #include "tests/unit/support/audit.h"
+#include "tests/unit/support/range.h"
 
 enum {
     WRITERS = 8,
@@ -112,7 +113,7 @@ static size_t assert_log_extends_each(int acknowledged)
     for (; pread(acknowledged, note, sizeof note, (off_t)(count * sizeof note)) > 0; count++) {
         struct checkpoint checkpoint;
         assert_int_equal(checkpoint_verify(note, &store.key, &checkpoint, &err), 0);
-        assert_in_range(checkpoint.size, 1, history.roots.count);
+        assert_between(checkpoint.size, 1, history.roots.count);
         assert_true(hash_equal(&checkpoint.root, &history.roots.items[checkpoint.size - 1]));
     }
     return count;

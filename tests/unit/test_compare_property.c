@@ -17,6 +17,7 @@
 #include "compiler/compile.h"
 #include "compiler/explain/explain.h"
 #include "compiler/policy/pattern.h"
+#include "tests/unit/support/range.h"
 
 enum {
     PAIRS = 200,
@@ -213,8 +214,8 @@ static void test_examples_are_confirmed_and_no_query_refutes_an_absence_of_gain(
         check_pair(second.data, first.data, &tally);
         arena_free(&arena);
     }
-    assert_in_range(tally.confirmed, PAIRS, SIZE_MAX);
-    assert_in_range(tally.unrefuted, PAIRS * SAMPLES, SIZE_MAX);
+    assert_between(tally.confirmed, PAIRS, SIZE_MAX);
+    assert_between(tally.unrefuted, PAIRS * SAMPLES, SIZE_MAX);
 }
 
 static const char *any_names(bool is_pattern)
@@ -240,7 +241,7 @@ static void test_a_pattern_matches_all_that_one_it_covers_does(void **state)
             matched++;
         }
     }
-    assert_in_range(matched, 1000, SIZE_MAX);
+    assert_between(matched, 1000, SIZE_MAX);
 }
 
 /* As when another task swaps a folder for a link, after the policy was loaded. */

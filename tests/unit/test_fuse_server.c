@@ -18,6 +18,7 @@
 #include "backends/microvm/fuse/request.h"
 #include "base/fs/fd.h"
 #include "base/fs/tree.h"
+#include "tests/unit/support/range.h"
 
 enum {
     NOBODY = 65534,
@@ -79,8 +80,8 @@ static int ask(uint32_t opcode, uint64_t node, const void *arguments, size_t siz
     const struct fuse_out_header *out = (const void *)reply.data;
     assert_int_equal(out->len, reply.length);
     assert_int_equal(out->unique, 7);
-    assert_in_range(-out->error, 0, 511);
-    assert_in_range(out->len, sizeof *out, FUSE_MESSAGE_CAP);
+    assert_between(-out->error, 0, 511);
+    assert_between(out->len, sizeof *out, FUSE_MESSAGE_CAP);
     return -out->error;
 }
 
@@ -397,7 +398,7 @@ static void test_hostile_requests_stay_inside_and_within_the_caps(void **state)
             assert_int_equal(fchmodat(outside, "shared", 0755, 0), 0);
         }
     }
-    assert_in_range(__builtin_popcountll(succeeded), 24, 56);
+    assert_between(__builtin_popcountll(succeeded), 24, 56);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

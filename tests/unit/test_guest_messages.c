@@ -13,6 +13,7 @@
 #include "backends/guest/protocol/guest_config.h"
 #include "compiler/compile.h"
 #include "compiler/plan/guest.h"
+#include "tests/unit/support/range.h"
 
 static int pass_on(const struct guest_event *sent, struct guest_event *received)
 {
@@ -111,7 +112,7 @@ static void test_a_damaged_event_is_refused_or_well_formed(void **state)
             continue;
         AUTO_JSON *kept = received.report.denials;
         assert_int_equal(received.kind, GUEST_EVENT_REPORT);
-        assert_in_range(json_get_integer(json_array_get(kept, 0), "count"), 1, JSON_MAX_INTEGER);
+        assert_between(json_get_integer(json_array_get(kept, 0), "count"), 1, JSON_MAX_INTEGER);
     }
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/json_slice.h"
 #include "base/memory.h"
+#include "tests/unit/support/range.h"
 
 static const char *const samples[] = {
     "{\"a\":[1,-20,true,false,null,{},[]],\"ab\":{\"\":0,\"x\":\"plain words, at some length\"}}",
@@ -52,7 +53,7 @@ static void test_the_scan_accepts_just_what_is_written_back_the_same(void **stat
             fail_msg("%s", edited.data);
         accepted += is_canonical;
     }
-    assert_in_range(accepted, 10000, 50000);
+    assert_between(accepted, 10000, 50000);
 }
 
 static void test_other_spellings_are_refused(void **state)

@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "tests/unit/support/range.h"
 
 #define VECTORS "../shared/data/merkle/"
 
@@ -26,7 +27,7 @@ static const struct {
 
 static struct hash reference_leaf(json_int_t index)
 {
-    assert_in_range(index, 0, COUNT_OF(reference_leaves) - 1);
+    assert_between(index, 0, COUNT_OF(reference_leaves) - 1);
     return merkle_leaf(reference_leaves[index].bytes, reference_leaves[index].length);
 }
 
@@ -256,10 +257,10 @@ static void test_a_proof_in_the_largest_tree_takes_two_reads_a_level(void **stat
         size_t reads = 0;
         struct stored_tree tree = {UINT64_MAX, count_read, &reads};
         assert_int_equal(merkle_prove_inclusion(&tree, places[i], &proof, &err), 0);
-        assert_in_range(reads, 1, 2 * TREE_LEVELS);
+        assert_between(reads, 1, 2 * TREE_LEVELS);
         reads = 0;
         assert_int_equal(merkle_prove_consistency(&tree, places[i], &proof, &err), 0);
-        assert_in_range(reads, 1, 2 * TREE_LEVELS);
+        assert_between(reads, 1, 2 * TREE_LEVELS);
     }
 }
 

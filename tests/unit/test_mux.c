@@ -18,6 +18,7 @@
 #include "backends/guest/mux/mux.h"
 #include "base/fs/fd.h"
 #include "base/memory.h"
+#include "tests/unit/support/range.h"
 
 enum {
     MAX_TURNS = 100000,
@@ -227,7 +228,7 @@ static void test_a_stalled_stream_holds_little_and_delays_nothing_else(void **st
     struct pair *pair = *state;
     struct ends stalled = add_pipe(pair, STREAM_OUTPUT), other = add_pipe(pair, STREAM_ERRORS);
     size_t held = fill(pair, stalled.source);
-    assert_in_range(held, FIRST_WINDOW, 2 * LARGE_WINDOW);
+    assert_between(held, FIRST_WINDOW, 2 * LARGE_WINDOW);
     assert_int_equal(mux_stream_state(&pair->far, STREAM_OUTPUT), STREAM_STALLED);
 
     mux_send(&pair->near, &(struct mux_frame){FRAME_MESSAGE, 0, "x", 1});
@@ -417,7 +418,7 @@ static void test_a_frame_parses_as_written_and_only_when_whole(void **state)
         assert_non_null(frame_name(parsed.type));
         assert_int_equal(frame_parse(bytes, below(&seed, size), &parsed, &err), 0);
     }
-    assert_in_range(accepted, 1000, 19000);
+    assert_between(accepted, 1000, 19000);
 }
 
 int main(void)

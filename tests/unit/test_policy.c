@@ -22,6 +22,7 @@
 #include "compiler/resolve/load.h"
 #include "compiler/seccomp/filter.h"
 #include "policy-lang/profiles.h"
+#include "tests/unit/support/range.h"
 
 #define EVERYTHING "tests/fixtures/everything.policy"
 
@@ -251,7 +252,7 @@ static void test_a_damaged_policy_gives_a_policy_or_errors_but_never_both(void *
         assert_true(utf8_is_valid(buffer_text(&report), report.length));
         valid += policy != NULL;
     }
-    assert_in_range(valid, 1, 1999);
+    assert_between(valid, 1, 1999);
 }
 
 #define TEST(name) cmocka_unit_test_teardown(name, free_arena)

@@ -1,4 +1,5 @@
 /* Known answers from the model and the program, in the interpreter and in the kernel. */
+#include "tests/unit/support/range.h"
 #include "tests/unit/support/syscall.h"
 
 #include <errno.h>
@@ -97,7 +98,7 @@ static void test_outright_allows_take_few_steps_and_never_read_an_argument(void 
     rule_allow(book, "write", when(book, 0, COMPARE_EQ, 1));
     add_layered_rules(book);
     struct syscall_program program = rulebook_build(book, false, -1);
-    assert_in_range(program.count, 1, 150);
+    assert_between(program.count, 1, 150);
 
     struct syscall_set allowed = syscall_set_named("@default");
     for (const struct syscall *call = NULL; (call = syscall_set_next(allowed, call));) {
@@ -105,7 +106,7 @@ static void test_outright_allows_take_few_steps_and_never_read_an_argument(void 
         struct filter_run run = filter_run(program, &data);
         assert_int_equal(run.action, SECCOMP_RET_ALLOW);
         assert_false(run.read_arguments);
-        assert_in_range(run.steps, 1, 16);
+        assert_between(run.steps, 1, 16);
     }
 }
 

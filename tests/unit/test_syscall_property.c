@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "compiler/seccomp/overlap.h"
+#include "tests/unit/support/range.h"
 
 #define RULE_SETS 150
 #define PROBES_PER_CALL 150
@@ -176,7 +177,7 @@ static void test_overlap_search_agrees_with_trying_every_value(void **state)
                          found ? OVERLAP_FOUND : OVERLAP_NONE);
         overlapping += found;
     }
-    assert_in_range(overlapping, 300, 2700);
+    assert_between(overlapping, 300, 2700);
 }
 
 int main(void)

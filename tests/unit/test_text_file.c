@@ -12,6 +12,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/text_file.h"
 #include "base/memory.h"
+#include "tests/unit/support/range.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 #define MARK "\xef\xbb\xbf"
@@ -85,7 +86,7 @@ static void test_a_large_stream_takes_little_memory(void **state)
     while (text_reader_next(&reader, &chunk) > 0)
         total += chunk.length;
     assert_int_equal(total, strlen(MARK) + (size_t)units);
-    assert_in_range(chunk.capacity + reader.undecoded.capacity, 1, 512 * 1024);
+    assert_between(chunk.capacity + reader.undecoded.capacity, 1, 512 * 1024);
     text_reader_free(&reader);
 }
 
