@@ -9,7 +9,7 @@
 #
 # libsealcell links none of the project's folders; see mk/lib.mk.
 
-PROGRAMS := sealcell proxy frontend unpack bpf executor relay agent
+PROGRAMS := sealcell proxy frontend unpack bpf executor probe relay agent
 
 BASE := base base/fs base/ipc base/privilege
 RESOLVER := policy-lang policy-lang/diagnostics compiler/resolve compiler/policy compiler/network compiler/seccomp
@@ -42,6 +42,9 @@ bpf.loads := libbpf
 
 executor.kind := alone
 executor.links := $(BASE) runtime/cell/protocol
+
+probe.kind := alone
+probe.links := $(BASE)
 
 relay.kind := jailed
 relay.links := $(BASE) compiler/seccomp backends/linux/child backends/guest/mux \

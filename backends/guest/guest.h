@@ -69,5 +69,10 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
  */
 int guest_run_monitor_job(struct backend_host *host, struct monitor_launch *launch, int ledgers,
                           int interrupt, struct error *err);
+/* These two go around any other sandbox that holds no task. The first returns its id, or NULL. */
+const char *guest_begin_job(struct arena *arena, int ledgers, struct ledger *ledger,
+                            struct error *err);
+/* Fails if `has_failed`, and then leaves `err` as it is. */
+int guest_end_job(struct ledger *ledger, bool has_failed, struct error *err);
 /* What cannot be removed now keeps its ledger, and is tried again. */
 void guest_finish_monitor_jobs(int ledgers);

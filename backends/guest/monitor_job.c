@@ -114,19 +114,34 @@ static int wait_for_end(struct monitor_job *monitor_job, int events, int interru
                        (unsigned)((timeout_ms + 999) / 1000));
 }
 
+const char *guest_begin_job(struct arena *arena, int ledgers, struct ledger *ledger,
+                            struct error *err)
+{
+    char *id = arena_alloc(arena, ID_SIZE);
+    random_hex(id, ID_SIZE);
+    guest_finish_monitor_jobs(ledgers);
+    if (ledger_create(ledgers, arena_printf(arena, "errand-%s", id), ledger, err) < 0 ||
+        backend_note_supervisor(ledger, err) < 0)
+        return NULL;
+    return id;
+}
+
+int guest_end_job(struct ledger *ledger, bool has_failed, struct error *err)
+{
+    struct error later;
+    if (ledger->fd >= 0 && tear_down(ledger, has_failed ? &later : err) < 0)
+        return -1;
+    return has_failed ? -1 : 0;
+}
+
 int guest_run_monitor_job(struct backend_host *host, struct monitor_launch *launch, int ledgers,
                           int interrupt, struct error *err)
 {
-    char *id = arena_alloc(host->arena, ID_SIZE);
-    random_hex(id, ID_SIZE);
-    guest_finish_monitor_jobs(ledgers);
     AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
     struct monitor_job monitor_job = {.output = -1};
     struct sandbox_handles handles;
-    bool has_failed =
-        ledger_create(ledgers, arena_printf(host->arena, "errand-%s", id), &ledger, err) < 0 ||
-        backend_note_supervisor(&ledger, err) < 0 ||
-        create(host, launch, id, &ledger, &monitor_job, err) < 0;
+    const char *id = guest_begin_job(host->arena, ledgers, &ledger, err);
+    bool has_failed = !id || create(host, launch, id, &ledger, &monitor_job, err) < 0;
     monitor_launch_close(launch);
     has_failed = has_failed || linux_finish_preparing(monitor_job.sandbox, err) < 0 ||
                  linux_start(monitor_job.sandbox, &handles, err) < 0 ||
@@ -137,8 +152,5 @@ int guest_run_monitor_job(struct backend_host *host, struct monitor_launch *laun
         linux_collect(monitor_job.sandbox, &report);
         json_decref(report.denials);
     }
-    struct error later;
-    if (ledger.fd >= 0 && tear_down(&ledger, has_failed ? &later : err) < 0)
-        return -1;
-    return has_failed ? -1 : 0;
+    return guest_end_job(&ledger, has_failed, err);
 }

@@ -5,6 +5,7 @@
 
 #include "backends/guest/agent_libraries.h"
 #include "backends/guest/guest.h"
+#include "backends/gvisor/limit_probe.h"
 #include "backends/gvisor/runsc.h"
 #include "backends/host_check.h"
 #include "backends/linux/linux.h"
@@ -40,6 +41,8 @@ struct gvisor {
     struct arena *arena;
     struct runsc runsc;
     const char *agent;
+    struct backend_host *host;
+    bool is_probing;
 };
 
 static void set_abilities(struct plan_guest *guest)
@@ -54,9 +57,9 @@ static void set_abilities(struct plan_guest *guest)
 static int find_programs(struct arena *arena, struct backend_host *host, struct plan_target *target,
                          struct plan_guest *guest, void **state, struct error *err)
 {
-    (void)host;
     struct gvisor *gvisor = *state = arena_alloc(arena, sizeof *gvisor);
     gvisor->arena = arena;
+    gvisor->host = host;
     if (runsc_find(arena, target->cache_dir, &gvisor->runsc, err) < 0)
         return -1;
     gvisor->agent = spawn_find_helper(arena, "sealcell-agent", err);
@@ -82,11 +85,25 @@ static uint64_t host_threads_for(uint64_t pids)
     return MIN(OWN_THREADS + pids * IDLE_THREADS + for_the_busy, MAX_HOST_THREADS);
 }
 
+/* A probe is a guest too, and so comes back here. */
+static int prove_limits(struct gvisor *gvisor, const struct plan *plan, int interrupt,
+                        struct error *err)
+{
+    if (gvisor->is_probing)
+        return 0;
+    const struct limit_probe probe = {gvisor->host, &gvisor->runsc, gvisor->agent, plan, interrupt};
+    gvisor->is_probing = true;
+    int result = limit_probe_all(&probe, err);
+    gvisor->is_probing = false;
+    return result;
+}
+
 static int describe_launch(void *state, const struct plan *plan, int interrupt,
                            struct monitor_launch *out, struct error *err)
 {
-    (void)interrupt, (void)err;
-    const struct gvisor *gvisor = state;
+    struct gvisor *gvisor = state;
+    if (prove_limits(gvisor, plan, interrupt, err) < 0)
+        return -1;
     *out = (struct monitor_launch){
         .needs = {.syscalls = monitor_syscalls,
                   .mounts = true,

@@ -1,11 +1,8 @@
 /* What a machine's jail must give it. */
 #include <fcntl.h>
-#include <string.h>
 
-#include "backends/linux/host.h"
 #include "backends/microvm/initrd.h"
 #include "backends/microvm/microvm.h"
-#include "base/digest.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
@@ -116,21 +113,7 @@ int microvm_run_monitor_job(const struct microvm *vm, struct machine *machine, c
     return guest_run_monitor_job(vm->host, &launch, ledgers, interrupt, err);
 }
 
-const char *microvm_file_identity(struct arena *arena, const char *path)
-{
-    struct stat status = {0};
-    stat(path, &status);
-    return arena_printf(arena, "%ju %ju %jd.%ld", (uintmax_t)status.st_dev,
-                        (uintmax_t)status.st_ino, (intmax_t)status.st_ctim.tv_sec,
-                        status.st_ctim.tv_nsec);
-}
-
-/* After a reboot the host may have another kernel or processor. */
 const char *microvm_key(const struct microvm *vm, const char *inputs)
 {
-    const char *all = arena_printf(vm->arena, "%s\n%s\n%s", vm->host->boot_id,
-                                   microvm_file_identity(vm->arena, vm->program), inputs);
-    char *key = arena_alloc(vm->arena, SHA256_HEX_SIZE);
-    sha256_hex(all, strlen(all), key);
-    return key;
+    return cache_key(vm->host, vm->program, inputs);
 }

@@ -25,8 +25,6 @@ int microvm_run_monitor_job(const struct microvm *vm, struct machine *machine, c
                             int interrupt, struct error *err);
 /* A name in the cache for what depends on `inputs`, the monitor, and this boot of the host. */
 const char *microvm_key(const struct microvm *vm, const char *inputs);
-/* Text that changes when the file does. */
-const char *microvm_file_identity(struct arena *arena, const char *path);
 
 /* Questions about this host that are slow to ask, so their answers are cached. */
 const char *microvm_monitor_version(const struct microvm *vm, struct error *err);

@@ -1,7 +1,7 @@
 /* What a virtual machine boots from: a kernel, its modules, and a root as an erofs file. */
 #pragma once
 
-#include "backends/microvm/cache.h"
+#include "backends/guest/cache.h"
 #include "compiler/plan/image.h"
 
 /* In a guest's folder. The erofs file of an image has the same name in its own. */

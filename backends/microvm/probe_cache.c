@@ -7,7 +7,6 @@
 #include "base/clock.h"
 
 enum {
-    MAX_ANSWERS = 32,
     SELFTEST_MEMORY_MIB = 256,
     SELFTEST_TIMEOUT_S = 15,
     /* A failure that is quicker than this may be transient, and is cheap to repeat. */
@@ -26,7 +25,7 @@ static int recall(struct host_question *question, const char *words, cache_dir_m
     const struct microvm *vm = question->vm;
     struct cache_dir answers;
     AUTO_CACHE_ENTRY struct cache_entry entry = CACHE_ENTRY_NONE;
-    if (cache_dir_open(vm->arena, CACHE_DIR_PROBES, MAX_ANSWERS, &answers, err) < 0 ||
+    if (cache_dir_open(vm->arena, CACHE_DIR_PROBES, CACHE_MAX_PROBES, &answers, err) < 0 ||
         cache_dir_obtain(&answers, microvm_key(vm, words), ask, question, -1, &entry, err) < 0)
         return -1;
     const char *answer = json_get_string(entry.details, "answer");
@@ -77,7 +76,7 @@ int microvm_try_kvm(const struct microvm *vm, const char **why_not, struct error
         vm, {vm->program, true, SELFTEST_MEMORY_MIB, 1, timeout_s, -1, -1, -1}};
     const char *words =
         arena_printf(vm->arena, "kvm %s %u %s", json_get_string(vm->guest.details, "kernel_digest"),
-                     timeout_s, microvm_file_identity(vm->arena, KVM_DEVICE));
+                     timeout_s, cache_file_identity(vm->arena, KVM_DEVICE));
     if (faccessat(AT_FDCWD, KVM_DEVICE, R_OK | W_OK, AT_EACCESS) < 0)
         error_errno(err, "cannot use " KVM_DEVICE);
     else if (recall(&question, words, boot_under_kvm, why_not, err) == 0)

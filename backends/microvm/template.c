@@ -51,8 +51,8 @@ int microvm_open_template(struct microvm *vm, const struct machine *machine, con
         return -1;
     const char *inputs =
         arena_printf(arena, "%s\n%s\n%s\n%s\n%d %u %u", path_basename(vm->guest.path),
-                     microvm_file_identity(arena, path_join(arena, root, PART_ROOT)),
-                     microvm_file_identity(arena, vm->agent), microvm_file_identity(arena, relay),
+                     cache_file_identity(arena, path_join(arena, root, PART_ROOT)),
+                     cache_file_identity(arena, vm->agent), cache_file_identity(arena, relay),
                      machine->uses_kvm, machine->memory_mib, machine->cpus);
     struct recipe recipe = {vm, *machine, root, interrupt};
     if (cache_dir_obtain(&templates, microvm_key(vm, inputs), boot_and_save, &recipe, interrupt,

@@ -4,7 +4,10 @@ SEALCELL_TEST_BACKENDS=gvisor,microvm chooses some. A test never asks for a back
 for a capability, or whether the backend `differs` in a way that is declared here.
 """
 
+import functools
 import os
+import re
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +25,20 @@ def has_capability(number):
 ROOT = os.geteuid() == 0
 ADMIN = ROOT and has_capability(CAP_SYS_ADMIN)
 LANDLOCK_ABI = landlock_abi()
+
+RUNSC = Path(
+    os.environ.get("SEALCELL_RUNSC")
+    or next(filter(os.path.exists, ["/usr/local/bin/runsc"]), "/usr/bin/runsc")
+).resolve()
+
+
+@functools.cache
+def runsc_release():
+    """Its date, such as 20240729; 0 where there is no runsc."""
+    if not RUNSC.exists():
+        return 0
+    return int(re.search(r"20\d{6}", subprocess.check_output([RUNSC, "--version"], text=True))[0])
+
 
 GUESTS = ("gvisor", "microvm")
 # Name: (the backends that differ so from `namespace`, how and why). docs/backends.md has the same.

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/microvm/cache.h"
+#include "backends/guest/cache.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 

@@ -27,7 +27,8 @@ struct tracer {
 int tracer_attach(pid_t command);
 /*
  * For the command to call. Older gVisors fail a stat that has AT_NO_AUTOMOUNT, as those of `ls` do.
- * They lack TCSETSF too. There it loads a filter that has the tracer change such calls.
+ * They lack TCSETSF too. For each that fails, it loads a filter that has the tracer change the
+ * call.
  */
 int tracer_ask_for_repairs(void);
 /*

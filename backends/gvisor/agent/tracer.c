@@ -83,18 +83,10 @@ static int ask_for_execs(void)
     return load_filter(instructions, COUNT_OF(instructions));
 }
 
-int tracer_ask_for_repairs(void)
+static int ask_for_stats(void)
 {
-    struct stat root;
-    if (ask_for_execs() < 0)
-        return -1;
-    if (fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0)
-        return 0;
     struct sock_filter instructions[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 2),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[IOCTL_REQUEST])),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TCSETSF, 6, 7),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_statx, 0, 2),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[STATX_FLAGS])),
         BPF_STMT(BPF_JMP | BPF_JA, 2),
@@ -105,6 +97,35 @@ int tracer_ask_for_repairs(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     return load_filter(instructions, COUNT_OF(instructions));
+}
+
+static int ask_for_tcsetsf(void)
+{
+    struct sock_filter instructions[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[IOCTL_REQUEST])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TCSETSF, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    return load_filter(instructions, COUNT_OF(instructions));
+}
+
+static bool has_tcsetsf(void)
+{
+    struct termios modes;
+    AUTO_FD int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    return master >= 0 && tcgetattr(master, &modes) == 0 &&
+           tcsetattr(master, TCSAFLUSH, &modes) == 0;
+}
+
+int tracer_ask_for_repairs(void)
+{
+    struct stat root;
+    if (ask_for_execs() < 0 || (!has_tcsetsf() && ask_for_tcsetsf() < 0))
+        return -1;
+    return fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0 ? 0 : ask_for_stats();
 }
 
 static bool is_allowed(const struct tracer *tracer, const struct traced_call *call)
@@ -224,12 +245,24 @@ static void note_sighting(struct tracer *tracer, pid_t thread)
     }
 }
 
+/*
+ * The agent raises the signals for the keys of the task's terminal, and passes such a key on only
+ * in raw mode. Some releases, such as 20240729, then raise the signal all the same.
+ */
+static bool is_for_a_raw_key(pid_t thread, int signal)
+{
+    siginfo_t info;
+    return (signal == SIGINT || signal == SIGQUIT || signal == SIGTSTP) &&
+           ptrace(PTRACE_GETSIGINFO, thread, NULL, &info) == 0 && info.si_code == SI_KERNEL &&
+           getsid(thread) == getpid();
+}
+
 void tracer_handle_stop(struct tracer *tracer, pid_t thread, int status, struct sandbox_event *out)
 {
     note_sighting(tracer, thread);
     switch (status >> 16) {
     case 0:
-        resume(thread, WSTOPSIG(status));
+        resume(thread, is_for_a_raw_key(thread, WSTOPSIG(status)) ? 0 : WSTOPSIG(status));
         break;
     case PTRACE_EVENT_SECCOMP:
         answer_call(tracer, thread, out);

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
 
 import pytest
 from support import archives
-from support.backends import EVERY_BACKEND
+from support.backends import EVERY_BACKEND, RUNSC
 from support.box import Box, grant
 from support.probe import attempt, libc, probe, try_open
 from support.staging import ACCEPT_LIMITS, Caller
@@ -16,6 +17,8 @@ from support.staging import ACCEPT_LIMITS, Caller
 pytestmark = pytest.mark.gvisor
 
 CLONE, CLONE_UNTRACED = 56, 0x800000
+# With no limit to prove, runsc is started only for the task itself.
+NO_PROBES = "limits { memory unlimited; pids unlimited; disk unlimited; files unlimited }"
 PTRACE_TRACEME, PTRACE_SEIZE = 0, 0x4206
 
 
@@ -35,8 +38,8 @@ def use_runsc(box, script):
     return path
 
 
-def refusal(box):
-    result = box.result(["echo", "ran"], status=125)
+def refusal(box, *options):
+    result = box.result(["echo", "ran"], *options, status=125)
     assert result.get("stdout", "") == ""
     return result["error"]
 
@@ -48,7 +51,7 @@ def states(box):
 
 def test_the_task_runs_on_gvisors_kernel_and_the_result_names_its_version(box):
     result = box.result(["cat", "/proc/version"])
-    version = subprocess.check_output(["runsc", "--version"], text=True).split()[2]
+    version = subprocess.check_output([RUNSC, "--version"], text=True).split()[2]
     assert os.uname().release not in result["stdout"]
     assert result["guest"] == {"monitor": f"runsc {version}"}
 
@@ -91,7 +94,7 @@ os.setxattr(sys.argv[1], "security.capability", struct.pack("<5I", 0x2000000, 0,
 def test_runsc_cannot_give_a_file_on_the_host_capabilities(box):
     folder = box.make_folder("granted")
     use_runsc(box, f"/usr/bin/python3 -c '{SET_CAPABILITY}' /task{folder}/empty")
-    box.result(["true"], *grant("write", folder), status=125)
+    box.result(["true"], "--with", NO_PROBES, *grant("write", folder), status=125)
     assert os.listxattr(folder / "empty") == []
 
 
@@ -112,7 +115,7 @@ def test_runsc_cannot_read_a_credential_that_lies_in_the_system_folders(box):
         header "Authorization" "Bearer {}"
         allow GET "https://api.example.org/"
     }"""
-    message = box.result(["true"], "--with", rules, status=125)["error"]["message"]
+    message = refusal(box, "--with", rules, "--with", NO_PROBES)["message"]
     assert "the-neighbour-text" in message and "the-token-text" not in message
 
 
@@ -146,6 +149,81 @@ def test_the_version_is_asked_again_once_runsc_has_changed(box):
     assert version() == "runsc 1"
     path.write_text(path.read_text().replace("version 1", "version 2"))
     assert version() == "runsc 2"
+
+
+def wrap_runsc(box, script):
+    """The real runsc, as $runsc, behind a script. It has a cache of its own."""
+    programs = use_runsc(box, f"runsc=/monitor/gvisor-bin/runsc\n{script}").parent / "gvisor-bin"
+    programs.mkdir()
+    shutil.copy(RUNSC, programs / "runsc")
+    if (RUNSC.parent / "gvisor-bin").exists():
+        shutil.copytree(RUNSC.parent / "gvisor-bin", programs / "gvisor-bin")
+    box.env["SEALCELL_CACHE"] = str(box.make_folder("cache", 0o700))
+    return programs
+
+
+def only(limit):
+    return ["--with", NO_PROBES, "--with", f"limits {{ {limit} }}"]
+
+
+# The task's /tmp becomes a file system in gVisor's memory, which no limit of the host's disk covers.
+OWN_TMP = """
+own='{"type":"tmpfs","source":"none","destination":"/tmp"}'
+/bin/sed -i 's|{[^{]*"destination":"/tmp"[^}]*}|'"$own|" /tmp/config.json
+exec $runsc "$@"
+"""
+
+
+def test_a_limit_that_does_not_hold_on_a_runsc_refuses_only_the_tasks_that_have_it(box):
+    wrap_runsc(box, OWN_TMP)
+    for limit in ("disk 16MiB", "files 1000"):
+        error = refusal(box, *only(limit))
+        assert error["code"] == "backend_unavailable"
+        assert f"the '{limit.split()[0]}' limit does not hold on runsc 1" in error["message"]
+    assert box.output(["echo", "ran"], *only("pids 16")) == "ran\n"
+
+
+def test_a_limit_is_proved_once_and_again_when_a_program_beside_runsc_changes(box):
+    def proofs():
+        box.output(["true"], *only("pids 16"))
+        return len(list(box.folder.glob("cache/*/answers/*/details.json")))
+
+    programs = wrap_runsc(box, 'exec $runsc "$@"')
+    assert [proofs(), proofs()] == [1, 1]
+    (programs / "runsc").touch()
+    assert proofs() == 2
+
+
+def test_every_limit_is_proved_even_with_no_cache_folder(box):
+    box.env["SEALCELL_CACHE"] = "/dev/null/cache"
+    box.output(["true"], "--with", "limits { cpu 10s; cpus 1 }")
+    assert len(list(box.sealcell.state.glob("*/answers/*/details.json"))) == 6
+
+
+def fork_despite_refusals():
+    started = 0
+    for _ in range(100):
+        try:
+            if os.fork() == 0:
+                signal.pause()
+            started += 1
+        except BlockingIOError:
+            pass
+    return started
+
+
+def test_pids_holds_against_a_task_that_keeps_trying(box):
+    assert box.ask(probe(fork_despite_refusals), "--with", "limits { pids 8 }") == 7
+
+
+def rename_without_replacing():
+    here, no_replace = -100, 1
+    open("old", "w").close()
+    return attempt(libc, "renameat2", here, b"old", here, b"new", no_replace)
+
+
+def test_rename_noreplace_fails_as_documented(box):
+    assert box.ask(probe(rename_without_replacing)) == "EINVAL"
 
 
 def look_at_init():

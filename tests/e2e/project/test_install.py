@@ -19,7 +19,7 @@ def test_a_staged_install_has_every_part_with_plain_modes_whatever_the_umask(tmp
     assert {path for path in files_under(tmp_path / "opt/s") if "/doc/" not in path} == {
         "bin/sealcell",
         *(f"libexec/sealcell/sealcell-{name}" for name in ("bpf", "executor", "proxy", "unpack")),
-        *(f"libexec/sealcell/sealcell-{name}" for name in ("agent", "assemble", "relay")),
+        *(f"libexec/sealcell/sealcell-{name}" for name in ("agent", "assemble", "probe", "relay")),
         "libexec/sealcell/sealcell-frontend",
         "include/sealcell.h",
         *(f"lib/libsealcell.so{suffix}" for suffix in ("", ".0", f".{version}")),

@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 
+#include "backends/backend.h"
 #include "base/json.h"
 #include "compiler/plan/plan.h"
 
@@ -15,6 +16,10 @@
 #define CACHE_DIR_TEMPLATES "templates"
 #define CACHE_DIR_PROBES "answers"
 #define CACHE_DIR_JOBS "errands" /* holds only ledgers */
+
+enum {
+    CACHE_MAX_PROBES = 64
+};
 
 struct cache_dir {
     struct arena *arena;
@@ -40,6 +45,12 @@ void cache_recover(struct arena *arena);
 /* The cache is $SEALCELL_CACHE, or else "sealcell" in the user's cache folder. */
 int cache_dir_open(struct arena *arena, const char *name, size_t max_entries, struct cache_dir *out,
                    struct error *err);
+
+/* Changes whenever the file does. */
+const char *cache_file_identity(struct arena *arena, const char *path);
+/* Changes with the monitor's program, and at a reboot, which may bring another kernel or processor.
+ */
+const char *cache_key(const struct backend_host *host, const char *monitor, const char *inputs);
 
 /* Fills the folder at `path`, and adds to `details`. */
 typedef int cache_dir_maker(void *context, const char *path, json_t *details, struct error *err);

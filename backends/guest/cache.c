@@ -1,16 +1,19 @@
-#include "backends/microvm/cache.h"
+#include "backends/guest/cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "backends/guest/guest.h"
+#include "backends/linux/host.h"
 #include "backends/user_cache.h"
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/fs/dir.h"
 #include "base/fs/dir_store.h"
 #include "base/fs/fd.h"
@@ -71,6 +74,24 @@ int cache_dir_open(struct arena *arena, const char *name, size_t max_entries, st
     if (path_make_dirs(AT_FDCWD, out->path, 0700) < 0)
         return error_errno(err, "cannot make %s", out->path);
     return 0;
+}
+
+const char *cache_file_identity(struct arena *arena, const char *path)
+{
+    struct stat status = {0};
+    stat(path, &status);
+    return arena_printf(arena, "%ju %ju %jd.%ld", (uintmax_t)status.st_dev,
+                        (uintmax_t)status.st_ino, (intmax_t)status.st_ctim.tv_sec,
+                        status.st_ctim.tv_nsec);
+}
+
+const char *cache_key(const struct backend_host *host, const char *monitor, const char *inputs)
+{
+    const char *all = arena_printf(host->arena, "%s\n%s\n%s", host->boot_id,
+                                   cache_file_identity(host->arena, monitor), inputs);
+    char *key = arena_alloc(host->arena, SHA256_HEX_SIZE);
+    sha256_hex(all, strlen(all), key);
+    return key;
 }
 
 void cache_entry_close(struct cache_entry *entry)
