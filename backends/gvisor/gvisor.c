@@ -123,6 +123,8 @@ static int describe_launch(void *state, const struct plan *plan, int interrupt,
         LIST_PUSH(gvisor->arena, out->needs.paths,
                   {library->path, path_join(gvisor->arena, JAIL_AGENT_DIR, library->name), rights});
     LIST_PUSH(gvisor->arena, out->words, "runsc");
+    if (gvisor->runsc.has_directfs)
+        LIST_PUSH(gvisor->arena, out->words, RUNSC_HAS_DIRECTFS);
     return 0;
 }
 

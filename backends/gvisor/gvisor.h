@@ -7,6 +7,8 @@
 /* From 2026-07, runsc runs its kernel and other programs from this folder beside it. */
 #define RUNSC_PROGRAMS "gvisor-bin"
 #define JAIL_RUNSC_PROGRAMS "/monitor/" RUNSC_PROGRAMS
+/* The relay's argument for a runsc that has the flag --directfs. */
+#define RUNSC_HAS_DIRECTFS "directfs"
 #define JAIL_AGENT_DIR "/monitor/agent"
 #define GVISOR_AGENT "sealcell-agent"
 /* The task's root has no place for the agent, so its folder lies here until init mounts over it. */

@@ -27,6 +27,12 @@ enum {
     MIB = 1024 * 1024,
     TIMEOUT_MS = 120000,
     SAMPLING_S = 20, /* how long a probe waits for a sample to end it */
+    /*
+     * With a cgroup, it is enough that less than this is charged to it. Reaching the limit would be
+     * an OOM kill, which a container runtime around sealcell reports as its own.
+     */
+    MEMORY_LIMIT = 192 * MIB,
+    BEYOND_MEMORY_LIMIT = 256 * MIB,
     CPU_SHARE = 250, /* in thousandths */
     /* A share is granted for 100 ms at a time, and a run may span a part of two such periods. */
     CPU_SHARE_SLACK_MS = 300
@@ -67,15 +73,8 @@ static void choose_limits(const struct probe_run *run, struct limit limits[LIMIT
     if (limit->id == LIMIT_CPUS) {
         set_limit(limits, LIMIT_CPU, limit->amount);
         set_limit(limits, LIMIT_CPUS, CPU_SHARE);
-    } else if (limit->id == LIMIT_MEMORY) {
-        /*
-         * With a cgroup it is enough that the memory is charged to it. Reaching the limit would be
-         * an OOM kill, which a container runtime around sealcell reports as its own.
-         */
-        set_limit(limits, LIMIT_MEMORY,
-                  run->probe->task->sampled[LIMIT_MEMORY] ? limit->amount / 4 : limit->amount * 4);
     } else {
-        set_limit(limits, limit->id, limit->amount);
+        set_limit(limits, limit->id, limit->id == LIMIT_MEMORY ? MEMORY_LIMIT : limit->amount);
     }
 }
 
@@ -119,7 +118,8 @@ static int create(const struct probe_run *run, const char *id, int streams, stru
     char **argv = arena_alloc(arena, 5 * sizeof *argv);
     argv[0] = arena_strdup(arena, PROBE_PROGRAM);
     argv[1] = arena_strdup(arena, limit_kinds[run->limit->id].name);
-    argv[2] = arena_printf(arena, "%" PRIu64, run->limit->amount);
+    argv[2] = arena_printf(arena, "%" PRIu64,
+                           plan->sampled[LIMIT_MEMORY] ? BEYOND_MEMORY_LIMIT : run->limit->amount);
     argv[3] = arena_printf(arena, "%d", plan->sampled[run->limit->id] ? SAMPLING_S : 0);
     const struct sandbox_spec spec = {plan,
                                       id,

@@ -15,6 +15,7 @@
 #include "base/text.h"
 
 #define INSTALL_REMEDY "sudo apt-get install runsc, or set SEALCELL_RUNSC to its path"
+#define FIRST_WITH_DIRECTFS "20230306"
 #define VERSION_PREFIX "runsc version "
 /* A symlink, because one is written and read atomically. It holds a stamp, then the version. */
 #define VERSION_CACHE "runsc-version"
@@ -88,6 +89,18 @@ static const char *find_programs(struct arena *arena, const char *path)
     return access(dir, F_OK) == 0 ? dir : NULL;
 }
 
+/*
+ * A version holds a date, as in "release-20240729.0". One that has none counts as new: an old runsc
+ * then refuses the flag, where a new one would silently use directfs.
+ */
+static bool has_directfs(const char *version)
+{
+    for (const char *at = version; *at; at++)
+        if (strspn(at, "0123456789") == strlen(FIRST_WITH_DIRECTFS) && text_starts_with(at, "20"))
+            return strcmp(at, FIRST_WITH_DIRECTFS) >= 0;
+    return true;
+}
+
 int runsc_find(struct arena *arena, int cache_dir, struct runsc *out, struct error *err)
 {
 #ifndef __x86_64__
@@ -97,6 +110,7 @@ int runsc_find(struct arena *arena, int cache_dir, struct runsc *out, struct err
     out->version = out->path ? version_of(arena, out->path, cache_dir, err) : NULL;
     if (out->version) {
         out->programs = find_programs(arena, out->path);
+        out->has_directfs = has_directfs(out->version);
         return 0;
     }
     error_remedy(err, INSTALL_REMEDY);

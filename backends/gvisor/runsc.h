@@ -1,11 +1,14 @@
 /* The host's copy of gVisor. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/memory.h"
 
 struct runsc {
     const char *path, *version;
     const char *programs; /* its RUNSC_PROGRAMS folder, or NULL */
+    bool has_directfs;
 };
 
 /* Takes $SEALCELL_RUNSC, or else looks in the system's folders. `cache_dir` may be -1. */

@@ -1,9 +1,11 @@
 #include "backends/gvisor/relay/bundle.h"
 
+#include <libgen.h>
 #include <limits.h>
 #include <mntent.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "backends/gvisor/gvisor.h"
 #include "base/fs/path.h"
@@ -103,4 +105,32 @@ json_t *runsc_configuration(struct arena *arena, const struct plan *plan)
     return json_pack("{s:s, s:s, s:{s:s}, s:o, s:o}", "ociVersion", "1.0.2", "hostname", "sealcell",
                      "root", "path", JAIL_TASK, "process", describe_agent(), "mounts",
                      list_mounts(arena, plan));
+}
+
+static bool is_mounted_by_runsc(const json_t *configuration, const char *target)
+{
+    size_t index;
+    const json_t *mount;
+    json_array_foreach (json_object_get(configuration, "mounts"), index, mount)
+        if (text_equal(json_string_value(json_object_get(mount, "destination")), target))
+            return true;
+    return false;
+}
+
+bool runsc_knows_every_removable_mount(const json_t *configuration)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return false;
+    static char line[16 * PATH_MAX];
+    struct mntent mount;
+    bool knows = true;
+    while (knows && getmntent_r(table, &mount, line, sizeof line)) {
+        struct statvfs parent;
+        knows = !text_starts_with(mount.mnt_dir, JAIL_TASK "/") ||
+                is_mounted_by_runsc(configuration, mount.mnt_dir + strlen(JAIL_TASK)) ||
+                (statvfs(dirname(mount.mnt_dir), &parent) == 0 && (parent.f_flag & ST_RDONLY));
+    }
+    endmntent(table);
+    return knows;
 }

@@ -30,7 +30,8 @@ static bool root_could_preload_into_agent(void)
             lstat(JAIL_TASK "/etc/ld.so.preload", &status) == 0);
 }
 
-static int write_bundle(struct arena *arena, const struct plan *plan, struct error *err)
+static int write_bundle(struct arena *arena, const struct plan *plan, bool *allows_directfs,
+                        struct error *err)
 {
     if (root_could_preload_into_agent())
         return error_set(err, "the task's root has /etc/ld.so.preload, or a link for /etc, so "
@@ -40,6 +41,12 @@ static int write_bundle(struct arena *arena, const struct plan *plan, struct err
         return error_set(err, "gVisor cannot mount a path that is not UTF-8");
     if (json_dump_file(configuration, JAIL_SCRATCH "/config.json", JSON_COMPACT) < 0)
         return error_errno(err, "cannot write runsc's configuration");
+    /*
+     * With directfs, gVisor's kernel removes and renames files itself, from a mount namespace in
+     * which the jail's mount points are not busy. It refuses only for the mounts that it knows. So
+     * a task could remove a denied path from a write grant, or a read-only link from its workspace.
+     */
+    *allows_directfs = runsc_knows_every_removable_mount(configuration);
     return 0;
 }
 
@@ -71,22 +78,33 @@ static int show_memory_limit(const struct limit *memory)
     return mount(JAIL_SCRATCH "/meminfo", "/proc/meminfo", NULL, MS_BIND, NULL);
 }
 
-static _Noreturn void become_runsc(const struct monitor_start *start)
+/* The platform is runsc's default: systrap where it has that, and else ptrace. */
+static char *const *command_line(struct arena *arena, char *const *arguments, bool allows_directfs)
 {
     /* The network is gVisor's own loopback, and the jail has the cgroups. */
-    static const char *const words[] = {"runsc",
-                                        "--rootless",
-                                        "--network=none",
-                                        "--ignore-cgroups",
-                                        "--overlay2=none",
-                                        "--host-uds=none",
-                                        "--log=/proc/self/fd/2",
-                                        "--panic-log=/proc/self/fd/2",
-                                        ("--root=" JAIL_SCRATCH "/state"),
-                                        "run",
-                                        ("--bundle=" JAIL_SCRATCH),
-                                        "task",
-                                        NULL};
+    static const char *const always[] = {"runsc",
+                                         "--rootless",
+                                         "--network=none",
+                                         "--ignore-cgroups",
+                                         "--overlay2=none",
+                                         "--host-uds=none",
+                                         "--log=/proc/self/fd/2",
+                                         "--panic-log=/proc/self/fd/2",
+                                         ("--root=" JAIL_SCRATCH "/state")};
+    string_list words = {0};
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        LIST_PUSH(arena, words, always[i]);
+    if (text_equal(arguments[0], RUNSC_HAS_DIRECTFS))
+        LIST_PUSH(arena, words, allows_directfs ? "--directfs=true" : "--directfs=false");
+    LIST_PUSH(arena, words, "run");
+    LIST_PUSH(arena, words, "--bundle=" JAIL_SCRATCH);
+    LIST_PUSH(arena, words, "task");
+    LIST_PUSH(arena, words, NULL);
+    return (char *const *)words.items;
+}
+
+static _Noreturn void become_runsc(const struct monitor_start *start, char *const *words)
+{
     /* Each of runsc's four starts would otherwise collect garbage. */
     static const char *const variables[] = {"GOGC=200", NULL};
     sigset_t none;
@@ -95,18 +113,19 @@ static _Noreturn void become_runsc(const struct monitor_start *start)
         dup2(start->log, STDERR_FILENO) >= 0 && close_range(STDERR_FILENO + 1, ~0U, 0) == 0 &&
         sigprocmask(SIG_SETMASK, &none, NULL) == 0 && put_agent_in_root() == 0 &&
         show_memory_limit(&start->task->plan->limits[LIMIT_MEMORY]) == 0)
-        execve(JAIL_RUNSC, (char *const *)words, (char *const *)variables);
+        execve(JAIL_RUNSC, words, (char *const *)variables);
     dprintf(STDERR_FILENO, "cannot start runsc: %m\n");
     _exit(1);
 }
 
 static pid_t start_runsc(struct arena *arena, const struct monitor_start *start, struct error *err)
 {
-    if (write_bundle(arena, start->task->plan, err) < 0)
+    bool allows_directfs = false;
+    if (write_bundle(arena, start->task->plan, &allows_directfs, err) < 0)
         return -1;
     pid_t child = fork();
     if (child == 0)
-        become_runsc(start);
+        become_runsc(start, command_line(arena, start->arguments, allows_directfs));
     return child < 0 ? error_errno(err, "cannot start runsc") : child;
 }
 

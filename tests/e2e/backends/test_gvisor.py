@@ -9,7 +9,7 @@ import threading
 
 import pytest
 from support import archives
-from support.backends import EVERY_BACKEND, RUNSC
+from support.backends import EVERY_BACKEND, RUNSC, runsc_release
 from support.box import Box, grant
 from support.probe import attempt, libc, probe, try_open
 from support.staging import ACCEPT_LIMITS, Caller
@@ -29,10 +29,11 @@ def box():
     box.close()
 
 
-def use_runsc(box, script):
+def use_runsc(box, script, version=1):
     """A stand-in that says its version, and then does as it is told."""
     path = box.make_folder("bin", 0o755) / "runsc"
-    path.write_text(f'#!/bin/sh\n[ "$1" != --version ] || exec echo runsc version 1\n{script}\n')
+    say_version = f'[ "$1" != --version ] || exec echo runsc version {version}'
+    path.write_text(f"#!/bin/sh\n{say_version}\n{script}\n")
     path.chmod(0o755)
     box.env["SEALCELL_RUNSC"] = str(path)
     return path
@@ -153,7 +154,8 @@ def test_the_version_is_asked_again_once_runsc_has_changed(box):
 
 def wrap_runsc(box, script):
     """The real runsc, as $runsc, behind a script. It has a cache of its own."""
-    programs = use_runsc(box, f"runsc=/monitor/gvisor-bin/runsc\n{script}").parent / "gvisor-bin"
+    script = f"runsc=/monitor/gvisor-bin/runsc\n{script}"
+    programs = use_runsc(box, script, runsc_release()).parent / "gvisor-bin"
     programs.mkdir()
     shutil.copy(RUNSC, programs / "runsc")
     if (RUNSC.parent / "gvisor-bin").exists():
@@ -179,7 +181,7 @@ def test_a_limit_that_does_not_hold_on_a_runsc_refuses_only_the_tasks_that_have_
     for limit in ("disk 16MiB", "files 1000"):
         error = refusal(box, *only(limit))
         assert error["code"] == "backend_unavailable"
-        assert f"the '{limit.split()[0]}' limit does not hold on runsc 1" in error["message"]
+        assert f"the '{limit.split()[0]}' limit does not hold on runsc" in error["message"]
     assert box.output(["echo", "ran"], *only("pids 16")) == "ran\n"
 
 
@@ -198,6 +200,25 @@ def test_every_limit_is_proved_even_with_no_cache_folder(box):
     box.env["SEALCELL_CACHE"] = "/dev/null/cache"
     box.output(["true"], "--with", "limits { cpu 10s; cpus 1 }")
     assert len(list(box.sealcell.state.glob("*/answers/*/details.json"))) == 6
+
+
+@pytest.mark.parametrize(
+    "version, denies, flags",
+    [
+        ("0.0~20221219.0", True, []),
+        ("release-20240729.0", False, ["--directfs=true"]),
+        ("release-20240729.0", True, ["--directfs=false"]),
+        ("undated", True, ["--directfs=false"]),
+    ],
+)
+def test_directfs_is_used_unless_it_could_remove_a_denied_path(box, version, denies, flags):
+    folder = box.make_folder("granted")
+    (folder / "denied").mkdir()
+    use_runsc(box, 'echo "$@"', version)
+    options = [*grant("write", folder), *grant("deny", folder / "denied") * denies]
+    words = refusal(box, "--with", NO_PROBES, *options)["message"].split()
+    assert "--rootless" in words
+    assert [word for word in words if word.startswith("--directfs")] == flags
 
 
 def fork_despite_refusals():
