@@ -28,6 +28,7 @@ static const char monitor_syscalls[] =
     "allow @default\n"
     "allow clone, ioctl, socket, socketpair, personality\n"
     "allow unshare, setns, mount, umount2, pivot_root, chroot, ptrace\n"
+    "allow open_tree, move_mount, mount_setattr\n"
     "deny clone3 errno ENOSYS\n"
     /*
      * With a cgroup namespace it could mount its cgroup, and an ordinary user's task owns those

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <sys/pidfd.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/timerfd.h>
@@ -19,6 +21,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/tree.h"
+#include "base/text.h"
 
 enum {
     SHORTEST_SAMPLE_MS = 10,
@@ -131,6 +134,23 @@ static uint64_t kill_until_memory_fits(struct sandbox *sandbox, process_list pro
     return used;
 }
 
+/* gVisor keeps a task's memory in one file, and need not keep that mapped in any process. */
+static uint64_t gvisor_memory_bytes(process_list processes)
+{
+    const int max_fd = 64; /* it opens the file early */
+    LIST_EACH (process, processes) {
+        for (int fd = 0; process->threads > 1 && fd < max_fd; fd++) {
+            char link[64], name[64] = "";
+            struct stat file;
+            snprintf(link, sizeof link, "/proc/%d/fd/%d", process->pid, fd);
+            if (readlink(link, name, sizeof name - 1) > 0 &&
+                text_starts_with(name, "/memfd:runsc-memory") && stat(link, &file) == 0)
+                return (uint64_t)file.st_blocks * S_BLKSIZE;
+        }
+    }
+    return 0;
+}
+
 static void sample_processes(struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
 {
     AUTO_ARENA struct arena arena = {0};
@@ -142,6 +162,10 @@ static void sample_processes(struct sandbox *sandbox, uint64_t used[LIMIT_COUNT]
         used[LIMIT_CPU] += process->cpu_time_ms;
         used[LIMIT_MEMORY] += process->resident_bytes;
         used[LIMIT_PIDS] += process->threads;
+    }
+    if (sandbox->launch.plan->target.isolation == ISOLATION_GVISOR) {
+        uint64_t in_file = gvisor_memory_bytes(processes);
+        used[LIMIT_MEMORY] = MAX(used[LIMIT_MEMORY], in_file);
     }
     if (sandbox->resident_timer < 0)
         sandbox->resident_peak = MAX(sandbox->resident_peak, (int64_t)used[LIMIT_MEMORY]);

@@ -97,8 +97,17 @@ DIFFERENCES = {
     ),
     "older kernel": (
         ("gvisor",),
-        "gVisor implements most of Linux 4.4. It has no pidfds or `/dev/tty`, its `/proc` is"
-        " sparse, and an open file that is removed keeps its link count.",
+        "gVisor implements most of Linux 4.4, or 4.19 in 20261203. It has no `/dev/tty` or"
+        " `O_TMPFILE`, its `/proc` is sparse, its terminal has no Ctrl-U, and an open file that is"
+        " removed keeps its link count.",
+    ),
+    "exclusive renames": (
+        ("gvisor",),
+        "`renameat2` with `RENAME_NOREPLACE` fails with `EINVAL`, as on NFS. Hard links work.",
+    ),
+    "newer calls": (
+        ("gvisor",),
+        "In 20221219 and 20240729 there are no pidfds, `RENAME_EXCHANGE`, `tcflush` or `tcdrain`.",
     ),
     "special files": (
         ("gvisor",),
@@ -107,8 +116,8 @@ DIFFERENCES = {
     ),
     "line editing": (
         ("gvisor",),
-        "gVisor's terminal has no Backspace, Ctrl-U, Ctrl-D, `tcflush` or `tcdrain`. Programs that"
-        " edit lines themselves, such as bash and Python, are not affected.",
+        "In 20221219 the terminal has no Backspace or Ctrl-D. Programs that edit lines"
+        " themselves, such as bash and Python, are not affected.",
     ),
     "read-ahead": (
         GUESTS,
@@ -122,6 +131,8 @@ DIFFERENCES = {
         " off. Keys typed ahead are never given back.",
     ),
 }
+# The first tested release of gVisor that no longer differs so.
+GONE_FROM_GVISOR = {"line editing": 20240729, "newer calls": 20261203}
 
 
 @dataclass(frozen=True)
@@ -139,6 +150,8 @@ class Backend:
     slowdown: float = 1
 
     def differs(self, difference):
+        if self.name == "gvisor" and difference in GONE_FROM_GVISOR:
+            return runsc_release() < GONE_FROM_GVISOR[difference]
         return self.name in DIFFERENCES[difference][0]
 
 

@@ -237,14 +237,29 @@ def test_pids_holds_against_a_task_that_keeps_trying(box):
     assert box.ask(probe(fork_despite_refusals), "--with", "limits { pids 8 }") == 7
 
 
-def rename_without_replacing():
-    here, no_replace = -100, 1
-    open("old", "w").close()
-    return attempt(libc, "renameat2", here, b"old", here, b"new", no_replace)
+def try_what_differs():
+    here, no_replace, exchange = -100, 1, 2
+    open("one", "w").close()
+    open("other", "w").close()
+    keys, terminal = os.openpty()
+    os.write(keys, b"ab\x7fc\n")
+    return {
+        "line editing": [os.read(terminal, 9) != b"ac\n"],
+        "exclusive renames": [
+            attempt(libc, "renameat2", here, b"one", here, b"new", no_replace) == "EINVAL"
+        ],
+        "newer calls": [
+            attempt(os.pidfd_open, os.getpid()) != "ok",
+            attempt(libc, "renameat2", here, b"one", here, b"other", exchange) != "ok",
+            attempt(libc, "tcflush", terminal, 0) != "ok",
+            attempt(libc, "tcdrain", terminal) != "ok",
+        ],
+    }
 
 
-def test_rename_noreplace_fails_as_documented(box):
-    assert box.ask(probe(rename_without_replacing)) == "EINVAL"
+def test_this_release_differs_where_the_table_says(box):
+    found = box.ask(probe(try_what_differs))
+    assert found == {name: [box.backend.differs(name)] * len(found[name]) for name in found}
 
 
 def look_at_init():
