@@ -32,3 +32,14 @@ runsc-for-sid: distro-tools
 check-distros:
 	+@$(PYTHON) scripts/run_targets.py $(foreach name,$(DISTROS), \
 		build-in-$(name) check-gvisor-in-$(name) 'check-microvm-in-$(name) SAMPLE=1')
+
+# The boundary and limit cases on Debian 13's runsc, which needs no root of that release.
+TRIXIE_RUNSC := $(BUILD)/trixie-runsc
+.PHONY: check-newer-runsc
+check-newer-runsc:
+	+@$(call prepare,test distros,all)
+	@test -d $(TRIXIE_RUNSC) || scripts/debian_unpack.sh trixie runsc $(TRIXIE_RUNSC)
+	@SEALCELL_RUNSC=$(abspath $(TRIXIE_RUNSC))/usr/bin/runsc $(RUN_TESTS) --pytest -n $(TEST_JOBS) \
+		--suite gvisor $(addprefix tests/conformance/stop/test_stop_,files.py limits.py network.py privilege.py) \
+		$(addprefix tests/e2e/backends/test_gvisor.py::test_,pids_holds_against_a_task_that_keeps_trying \
+		this_release_differs_where_the_table_says)

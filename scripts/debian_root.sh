@@ -13,21 +13,7 @@ packages=$(sed 's/#.*//' "$1" | xargs)
 output=$2
 shift 2
 
-debian_sources() {
-    # shellcheck disable=SC2016
-    apt-get indextargets --format 'deb $(REPO_URI) $(CODENAME) main' \
-        'Origin: Debian' 'Identifier: Packages' 'Component: main' |
-        grep -E ' [a-z]+(-updates|-security)? main$' || true
-}
-
-# sid has no suites of updates.
-sources=$(echo "${SEALCELL_DEBIAN_SOURCES:-$(debian_sources)}" |
-    sed -E "s/ [a-z]+(-updates|-security)? main/ $suite\\1 main/; / sid-/d" | sort -u)
-if [ -z "$sources" ]; then
-    echo "apt knows no Debian source here. Run apt-get update, or set SEALCELL_DEBIAN_SOURCES" \
-        "to sources.list lines for Debian 12." >&2
-    exit 1
-fi
+sources=$("$(dirname "$0")/debian_sources.sh" "$suite")
 settings=$(mktemp)
 trap 'rm -f "$settings"' EXIT
 # The mirror is reached as this machine reaches it. A snapshot, for one, has expired indexes.
