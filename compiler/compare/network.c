@@ -166,6 +166,21 @@ static void compare_rule(struct comparison *comparison, const struct bound_rules
         compare_range(comparison, bound, rule, range);
 }
 
+/* Both lists are sorted. */
+static void compare_listens(struct comparison *comparison)
+{
+    const struct policy *bound = comparison->bound;
+    size_t next = 0;
+    LIST_EACH (rule, comparison->policy->listens) {
+        while (next < bound->listens.count && bound->listens.items[next].port < rule->port)
+            next++;
+        if (next == bound->listens.count || bound->listens.items[next].port != rule->port)
+            add_query(comparison, rule->span, (struct span){0},
+                      (const char *[]){"listen", arena_printf(comparison->arena, "%u", rule->port),
+                                       NULL});
+    }
+}
+
 void compare_network(struct comparison *comparison)
 {
     struct arena *arena = comparison->arena;
@@ -181,4 +196,5 @@ void compare_network(struct comparison *comparison)
     LIST_EACH (rule, comparison->policy->network)
         if (!keyed_first(bound.by_line, line_key(arena, rule)))
             compare_rule(comparison, &bound, rule);
+    compare_listens(comparison);
 }

@@ -54,6 +54,20 @@ static struct answer answer_clipboard(const struct policy *policy)
     };
 }
 
+static struct answer answer_listen(struct arena *arena, const struct policy *policy, uint16_t port)
+{
+    LIST_EACH (rule, policy->listens)
+        if (rule->port == port)
+            return (struct answer){ANSWER_ALLOWED, arena_printf(arena, "listen %u", port),
+                                   rule->span};
+    return (struct answer){
+        .verdict = ANSWER_DENIED,
+        .reason = "no rule allows it",
+        .remedy = arena_printf(arena, "network { listen %u }", port),
+        .note = "this is about connections from the host; the task may listen for its own",
+    };
+}
+
 struct answer query_answer(struct arena *arena, const struct query_model *model,
                            const struct query *query)
 {
@@ -61,6 +75,8 @@ struct answer query_answer(struct arena *arena, const struct query_model *model,
         return answer_clipboard(model->plan->policy);
     if (query->kind == QUERY_SYSCALL)
         return answer_syscall(arena, model->plan, query);
+    if (query->kind == QUERY_LISTEN)
+        return answer_listen(arena, model->plan->policy, query->to.port);
     if (query->kind == QUERY_CONNECT)
         return answer_connection(arena, model->plan, &query->to);
     if (query->kind == QUERY_REQUEST)

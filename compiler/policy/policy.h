@@ -86,6 +86,12 @@ struct network_rule {
 
 typedef LIST(struct network_rule) network_rule_list;
 
+/* A port of the task's that may be published on the host's loopback. */
+struct listen_rule {
+    uint16_t port;
+    struct span span;
+};
+
 struct request_rule {
     const char *method; /* upper case */
     const char *host;   /* as in a network rule */
@@ -182,6 +188,7 @@ struct policy {
     const char *image; /* NULL: the host's system folders */
     struct span image_span;
     network_rule_list network;
+    LIST(struct listen_rule) listens;
     credential_list credentials;
     artifact_rule_list artifacts;
     artifact_rule_list artifact_releases; /* files that may leave although they hold a key */

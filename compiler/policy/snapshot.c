@@ -15,6 +15,7 @@ enum {
     SNAPSHOT_FORMAT = 1,
     SNAPSHOT_FORMAT_WITH_RELEASES = 2,
     SNAPSHOT_FORMAT_WITH_PATTERNS = 3, /* or with read-only paths, or the clipboard */
+    SNAPSHOT_FORMAT_WITH_NETWORK_RULES = 4,
     LANGUAGE_VERSION = 1
 };
 
@@ -156,6 +157,11 @@ static void put_network(struct buffer *out, const struct network_rule *rule)
     buffer_putc(out, '}');
 }
 
+static void put_listen(struct buffer *out, const struct listen_rule *rule)
+{
+    put_number(out, NULL, rule->port);
+}
+
 static void put_request(struct buffer *out, const struct request_rule *rule)
 {
     start(out, NULL, "{");
@@ -232,6 +238,8 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
 
 static unsigned lowest_format(const struct policy *policy)
 {
+    if (policy->listens.count)
+        return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;
     if (policy->workspace.count || policy->readonly_paths.count || policy->allows_clipboard.set)
         return SNAPSHOT_FORMAT_WITH_PATTERNS;
     return policy->artifact_releases.count ? SNAPSHOT_FORMAT_WITH_RELEASES : SNAPSHOT_FORMAT;
@@ -257,6 +265,7 @@ void policy_take_snapshot(struct arena *arena, struct policy *policy)
     put_text(out, "isolation", isolation_name(policy->isolation));
     put_number(out, "language", LANGUAGE_VERSION);
     put_value(out, "limits", limits_to_json(policy->limits));
+    PUT_LIST(out, "listen", policy->listens, put_listen);
     PUT_LIST(out, "network", policy->network, put_network);
     PUT_LIST(out, "readonly", policy->readonly_paths, put_path);
     PUT_LIST(out, "syscalls", policy->syscalls, put_syscall);

@@ -134,6 +134,11 @@ static void read_network(struct arena *arena, const json_t *rule, struct policy 
                text_at(arena, rule, "at"), place});
 }
 
+static void read_listen(struct arena *arena, const json_t *port, struct policy *policy)
+{
+    LIST_PUSH(arena, policy->listens, {(uint16_t)json_integer_value(port), place});
+}
+
 static void read_credential(struct arena *arena, const json_t *value, struct policy *policy)
 {
     const json_t *header = json_object_get(value, "header");
@@ -205,6 +210,7 @@ static const struct {
     {"network", read_network},        {"syscalls", read_syscall},
     {"within", read_ceiling},         {"artifact_releases", read_release},
     {"readonly", read_readonly_path}, {"workspace", read_workspace_rule},
+    {"listen", read_listen},
 };
 
 struct policy *snapshot_restore(struct arena *arena, const char *name, const char *snapshot)

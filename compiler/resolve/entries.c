@@ -125,8 +125,9 @@ static bool is_a_rule(const struct entry *entry)
 {
     return entry->kind == ENTRY_PATH || entry->kind == ENTRY_WORKSPACE ||
            entry->kind == ENTRY_COMMAND || entry->kind == ENTRY_SYSCALL ||
-           entry->kind == ENTRY_NETWORK || entry->kind == ENTRY_ARTIFACT ||
-           entry->kind == ENTRY_ARTIFACT_RELEASE || entry->kind == ENTRY_CREDENTIAL_REQUEST;
+           entry->kind == ENTRY_NETWORK || entry->kind == ENTRY_LISTEN ||
+           entry->kind == ENTRY_ARTIFACT || entry->kind == ENTRY_ARTIFACT_RELEASE ||
+           entry->kind == ENTRY_CREDENTIAL_REQUEST;
 }
 
 /* Folds `later` into `kept` where the two say the same, or where one replaces the other. */
@@ -216,6 +217,9 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
         break;
     case ENTRY_NETWORK:
         LIST_PUSH(arena, policy->network, entry->network);
+        break;
+    case ENTRY_LISTEN:
+        LIST_PUSH(arena, policy->listens, entry->listen);
         break;
     case ENTRY_ARTIFACT:
         LIST_PUSH(arena, policy->artifacts, {entry->text, entry->span});

@@ -144,8 +144,25 @@ static int read_allow(struct reader *reader)
     return result < 0 ? -1 : for_each_item(reader, hosts, put_host, &partial);
 }
 
+static int put_listen(struct reader *reader, const struct atom *number, const void *unused)
+{
+    (void)unused;
+    struct entry entry = {ENTRY_LISTEN, "listen", .span = number->span,
+                          .listen = {.span = number->span}};
+    if (read_port(reader, number->text, number->span, &entry.listen.port) < 0)
+        return -1;
+    entry.details[0] = arena_printf(reader->arena, "%05u", entry.listen.port);
+    return entry_put(reader, entry);
+}
+
+static int read_listen(struct reader *reader)
+{
+    return for_each_item(reader, take_list(reader, ATOM_NUMBER, "a port"), put_listen, NULL);
+}
+
 static const struct verb network_verbs[] = {
     {"allow", read_allow, "allow \"api.example.org\" port 443", VERB_REMOVABLE},
+    {"listen", read_listen, "listen 3000", VERB_REMOVABLE},
     {0},
 };
 const struct block_kind network_block = {"network rule", network_verbs};

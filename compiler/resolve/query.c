@@ -19,6 +19,7 @@ static const struct {
     [QUERY_EXEC] = {"exec", "PATH", 1, 1},
     [QUERY_CONNECT] = {"connect", "HOST:PORT", 1, 1},
     [QUERY_REQUEST] = {"request", "METHOD URL", 2, 2},
+    [QUERY_LISTEN] = {"listen", "PORT", 1, 1},
     [QUERY_SYSCALL] = {"syscall", "NAME, and at most six arguments", 1, 7},
     [QUERY_CLIPBOARD] = {"clipboard", "nothing more", 0, 0},
 };
@@ -126,6 +127,15 @@ static int parse_request(struct arena *arena, const char *method, const char *ur
     return 0;
 }
 
+static int parse_port(const char *text, uint16_t *port, struct error *err)
+{
+    uint64_t number;
+    if (!slice_to_number(slice_of(text), &number) || number == 0 || number > UINT16_MAX)
+        return error_set(err, "a port is from 1 to 65535, not '%s'", text);
+    *port = (uint16_t)number;
+    return 0;
+}
+
 static int parse_path(const char *path, struct query *out, struct error *err)
 {
     out->path = path;
@@ -144,8 +154,9 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
     while (kind < COUNT_OF(kinds) && !text_equal(kinds[kind].name, suggestion.typed))
         suggestion_offer(&suggestion, kinds[kind++].name);
     if (kind == COUNT_OF(kinds))
-        return unknown_word(err, "query", verb, &suggestion,
-                            "write read, write, exec, connect, request, syscall or clipboard");
+        return unknown_word(
+            err, "query", verb, &suggestion,
+            "write read, write, exec, connect, request, listen, syscall or clipboard");
     if (words.count - 1 < kinds[kind].fewest || words.count - 1 > kinds[kind].max)
         return error_set(err, "'%s' takes %s", kinds[kind].name, kinds[kind].operands);
     *out = (struct query){.kind = (enum query_kind)kind};
@@ -155,6 +166,8 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
         return parse_syscall(arena, words, out, err);
     if (kind == QUERY_REQUEST)
         return parse_request(arena, words.items[1], words.items[2], out, err);
+    if (kind == QUERY_LISTEN)
+        return parse_port(words.items[1], &out->to.port, err);
     if (kind != QUERY_CONNECT)
         return parse_path(words.items[1], out, err);
     if (!endpoint_parse(slice_of(words.items[1]), 0, &out->to))
@@ -189,6 +202,8 @@ string_list query_words(struct arena *arena, const struct query *query)
         LIST_PUSH(arena, words, url_of(arena, query));
     } else if (query->kind == QUERY_CONNECT) {
         LIST_PUSH(arena, words, arena_strdup(arena, endpoint_format(&query->to, name)));
+    } else if (query->kind == QUERY_LISTEN) {
+        LIST_PUSH(arena, words, arena_printf(arena, "%u", query->to.port));
     } else if (query->kind != QUERY_CLIPBOARD) {
         LIST_PUSH(arena, words, query->path);
     }
@@ -200,7 +215,8 @@ void query_format(struct arena *arena, const struct query *query, struct buffer 
     string_list words = query_words(arena, query);
     for (size_t i = 0; i < words.count; i++) {
         buffer_puts(out, i ? " " : "");
-        if (query->kind != QUERY_SYSCALL && i > 0 && i == words.count - 1)
+        if (query->kind != QUERY_SYSCALL && query->kind != QUERY_LISTEN && i > 0 &&
+            i == words.count - 1)
             policy_append_string(out, words.items[i]);
         else
             buffer_puts(out, words.items[i]);

@@ -10,6 +10,7 @@ enum query_kind {
     QUERY_EXEC,
     QUERY_CONNECT,
     QUERY_REQUEST,
+    QUERY_LISTEN,
     QUERY_SYSCALL,
     QUERY_CLIPBOARD
 };
@@ -19,7 +20,7 @@ struct query {
     /* A file's is absolute, under "~", or relative to the workspace. A request's starts with "/".
      */
     const char *path;
-    struct endpoint to; /* connect and request */
+    struct endpoint to; /* connect and request; listen has only the port */
     const char *method;
     bool is_plain_http;
     int syscall_number;

@@ -17,6 +17,7 @@ enum entry_kind {
     ENTRY_COMMAND,
     ENTRY_SYSCALL,
     ENTRY_NETWORK,
+    ENTRY_LISTEN,
     ENTRY_ARTIFACT,
     ENTRY_ARTIFACT_RELEASE,
     ENTRY_WITHIN,
@@ -60,6 +61,7 @@ struct entry {
         struct command_rule command;
         struct syscall_rule syscall;
         struct network_rule network;
+        struct listen_rule listen;
         struct request_rule request;
         struct credential_source source;
         struct credential_header header;

@@ -52,7 +52,7 @@ const struct policy *request_narrow_policy(struct arena *arena, const struct req
     *narrowed = *policy;
     narrowed->ends_all_tls = has_tape;
     if (request->forgoes_network)
-        narrowed->network.count = 0;
+        narrowed->network.count = narrowed->listens.count = 0;
     return narrowed;
 }
 
