@@ -10,11 +10,6 @@ enum {
     MAX_ENCODING_DEPTH = 3
 };
 
-static bool is_unreserved(int byte)
-{
-    return isalnum(byte) || (byte && strchr("-._~", byte));
-}
-
 /* Some servers trim spaces from a segment, and some end it at any of these separators. */
 static bool has_dot_segment(struct slice path)
 {
@@ -59,7 +54,7 @@ bool url_path_normalise(struct slice path, struct buffer *out)
             return false;
         if (escaped >= 0)
             byte = escaped;
-        if (is_unreserved(byte) || (escaped < 0 && byte < 0x7f))
+        if (byte == '~' || (escaped < 0 && byte < 0x7f))
             buffer_putc(out, (char)byte);
         else
             buffer_printf(out, "%%%02X", (unsigned)byte);
@@ -70,12 +65,20 @@ bool url_path_normalise(struct slice path, struct buffer *out)
 
 static bool reads_several_ways(const char *path)
 {
-    static const char *const marks[] = {";",   "//",  "%2F", "%5C", "%3B",
-                                        "%3F", "%23", "%25", "%0",  "%1"};
+    static const char *const marks[] = {";", "//", "%5C", "%3B", "%3F", "%23", "%25", "%0", "%1"};
     for (size_t i = 0; i < COUNT_OF(marks); i++)
         if (strstr(path, marks[i]))
             return true;
     return false;
+}
+
+/*
+ * A "*" matches "%2F" and "/" alike, so it does not matter whether a server decodes one. It does
+ * matter if the server then merges it with a neighbour.
+ */
+static bool could_merge_slashes(const char *path)
+{
+    return strstr(path, "/%2F") || strstr(path, "%2F/") || strstr(path, "%2F%2F");
 }
 
 static bool glob_matches(const char *pattern, const char *text)
@@ -90,7 +93,9 @@ static bool glob_matches(const char *pattern, const char *text)
             text++;
         } else if (after_star) {
             pattern = after_star;
-            text = ++retry;
+            /* A "*" takes an escape whole, or its digits could pass for the text that follows. */
+            retry += strnlen(retry, *retry == '%' ? 3 : 1);
+            text = retry;
         } else {
             return false;
         }
@@ -104,7 +109,8 @@ bool url_path_matches(const char *pattern, const char *path)
     if (strncmp(pattern, path, literal) != 0)
         return false;
     bool has_inner_star = pattern[literal] && pattern[literal + 1];
-    if (has_inner_star && reads_several_ways(path + (literal ? literal - 1 : 0)))
+    if (has_inner_star && (reads_several_ways(path + (literal ? literal - 1 : 0)) ||
+                           could_merge_slashes(path + (literal > 3 ? literal - 3 : 0))))
         return false;
     return glob_matches(pattern + literal, path + literal);
 }

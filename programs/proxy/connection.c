@@ -61,6 +61,13 @@ void connection_report(struct connection *connection, const struct problem *prob
     connection_enter(connection, PHASE_CLOSING);
 }
 
+void connection_refuse(struct connection *connection, const struct problem *problem)
+{
+    dial_account(&connection->dial);
+    peer_reset(&connection->upstream);
+    connection_report(connection, problem);
+}
+
 void connection_fail(struct connection *connection, const struct problem *problem)
 {
     dial_fail(&connection->dial, &connection->destination, problem);
@@ -106,7 +113,7 @@ static void destroy(struct connection *connection)
     connection->proxy->connection_count--;
     dial_close(&connection->dial);
     peer_close(&connection->client);
-    injections_clear(&connection->injections);
+    judge_close(&connection->judged);
     scrubber_free(&connection->scrubber);
     event_free(connection->timer);
     event_free(connection->next_turn);
@@ -200,7 +207,6 @@ static struct connection *create(struct proxy *proxy)
     if (!connection->next_turn || !connection->timer)
         abort();
     connection->dial = (struct dial){proxy, &connection->upstream, &connection->waker};
-    connection->injections = (struct injections){&proxy->credential_set, &proxy->evidence};
     connection->scrubber.set = &proxy->credential_set.secrets;
     TAILQ_INSERT_TAIL(&proxy->connections, connection, link);
     proxy->connection_count++;

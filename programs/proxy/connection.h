@@ -5,7 +5,7 @@
 #pragma once
 
 #include "programs/proxy/dial.h"
-#include "programs/proxy/injection.h"
+#include "programs/proxy/judge.h"
 #include "programs/proxy/taped_exchange.h"
 #include "runtime/http/body.h"
 
@@ -58,7 +58,7 @@ struct connection {
     bool upstream_is_used; /* it has carried an exchange */
     bool has_served;
     struct exchange exchange;
-    struct injections injections;
+    struct judged_request judged;
     struct scrubber scrubber;
     struct taped_exchange taped_exchange;
 };
@@ -76,6 +76,8 @@ bool connection_await(struct connection *connection, enum alarm alarm);
 bool connection_goes_to(const struct connection *connection, const char *host);
 /* Tells an HTTP client of a problem that is already in the evidence, and ends the connection. */
 void connection_report(struct connection *connection, const struct problem *problem);
+/* The same, and resets the upstream. */
+void connection_refuse(struct connection *connection, const struct problem *problem);
 /* Records the problem first. */
 void connection_fail(struct connection *connection, const struct problem *problem);
 void connection_reset(struct connection *connection);

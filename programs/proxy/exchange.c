@@ -10,11 +10,9 @@ static bool has_room(const struct peer *peer)
 static bool charge(struct connection *connection, size_t sent, size_t received)
 {
     struct problem problem;
-    if (injections_charge(&connection->injections, sent, received, &problem) == 0)
+    if (judge_charge(&connection->judged, sent, received, &problem) == 0)
         return true;
-    dial_account(&connection->dial);
-    peer_reset(&connection->upstream);
-    connection_report(connection, &problem);
+    connection_refuse(connection, &problem);
     return false;
 }
 
@@ -226,7 +224,7 @@ static void finish_if_done(struct connection *connection)
         connection_enter(connection, PHASE_CLOSING);
     } else if (is_sent) {
         *exchange = (struct exchange){0};
-        injections_clear(&connection->injections);
+        judge_close(&connection->judged);
         connection->upstream_is_used = connection->has_served = true;
         connection_enter(connection, PHASE_REQUEST);
     }

@@ -10,29 +10,6 @@ static void append_field(struct queue *out, struct slice name, struct slice valu
     queue_puts(out, "\r\n");
 }
 
-static bool is_for_this_hop(const struct http_head *head, struct slice name, bool is_upgrade)
-{
-    static const char *const always[] = {"connection", "proxy-connection", "keep-alive",
-                                         "proxy-authorization"};
-    for (size_t i = 0; i < COUNT_OF(always); i++)
-        if (slice_is(name, always[i]))
-            return true;
-    if (slice_is(name, "upgrade"))
-        return !is_upgrade;
-    /*
-     * Removing a framing header would allow request smuggling: the body would be read as a message.
-     */
-    return http_lists(head, "connection", name) && !slice_is(name, "content-length") &&
-           !slice_is(name, "transfer-encoding");
-}
-
-/* A compressed reply, or a range that the task chooses, could hide the secret from the scrubber. */
-static bool would_defeat_scrubbing(struct slice name)
-{
-    return slice_is(name, "accept-encoding") || slice_is(name, "range") ||
-           slice_is(name, "if-range");
-}
-
 static void end_head(struct queue *out, bool is_upgrade, bool keeps_alive, bool is_old)
 {
     if (is_upgrade)
@@ -59,9 +36,7 @@ static void append_line_and_host(const struct http_head *request,
         queue_puts(out, "http://");
         queue_add(out, authority);
     }
-    if (how->injections->count)
-        queue_puts(out, how->injections->path.data);
-    else if (!how->upstream_proxy_authorization || !slice_equals(target->path, "*"))
+    if (!how->upstream_proxy_authorization || !slice_equals(target->path, "*"))
         queue_add(out, target->path);
     queue_add(out, target->query);
     queue_puts(out, request->is_old ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
@@ -72,21 +47,14 @@ void http_forward_request(const struct http_head *request, const struct request_
                           const struct forwarding *how, struct queue *out)
 {
     append_line_and_host(request, target, how, out);
-    for (size_t i = 0; i < request->field_count; i++) {
-        struct slice name = request->fields[i].name;
+    for (size_t i = 0; i < how->fields->count; i++) {
+        const struct outgoing_field *field = &how->fields->items[i];
         /* It would make an upstream proxy answer a TRACE itself, echoing its own password. */
-        if (how->upstream_proxy_authorization && slice_is(name, "max-forwards"))
-            continue;
-        if (!slice_is(name, "host") && !is_for_this_hop(request, name, how->is_upgrade) &&
-            !injections_replace(how->injections, name) &&
-            !(how->is_scrubbed && would_defeat_scrubbing(name)))
-            append_field(out, name, request->fields[i].value);
+        if (!how->upstream_proxy_authorization || !slice_is(field->name, "max-forwards"))
+            append_field(out, field->name, field->value);
     }
     if (how->upstream_proxy_authorization)
         queue_puts(out, how->upstream_proxy_authorization);
-    if (how->is_scrubbed)
-        queue_puts(out, "Accept-Encoding: identity\r\n");
-    injections_append_fields(how->injections, out);
     end_head(out, how->is_upgrade, how->keeps_alive, request->is_old);
 }
 
@@ -97,7 +65,7 @@ void http_forward_response(const struct http_head *response, bool keeps_alive, b
     queue_add(out, response->first_line);
     queue_puts(out, "\r\n");
     for (size_t i = 0; i < response->field_count; i++)
-        if (!is_for_this_hop(response, response->fields[i].name, is_upgrade))
+        if (!http_is_for_one_hop(response, response->fields[i].name, is_upgrade))
             append_field(out, response->fields[i].name, response->fields[i].value);
     end_head(out, is_upgrade, keeps_alive, response->is_old || client_is_old);
 }

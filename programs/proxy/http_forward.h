@@ -1,14 +1,14 @@
 /* Serialises each message afresh, so that the next hop parses it exactly as the proxy did. */
 #pragma once
 
-#include "programs/proxy/injection.h"
+#include "programs/proxy/judge.h"
 
 struct forwarding {
     const struct endpoint *to;
     const char
         *upstream_proxy_authorization; /* not NULL: write the whole URL, for an upstream proxy */
-    const struct injections *injections;
-    bool is_scrubbed, is_upgrade, keeps_alive;
+    const struct outgoing_fields *fields;
+    bool is_upgrade, keeps_alive;
 };
 
 void http_forward_request(const struct http_head *request, const struct request_target *target,

@@ -234,16 +234,3 @@ bool injections_replace(const struct injections *injections, struct slice field_
             return true;
     return false;
 }
-
-void injections_append_fields(const struct injections *injections, struct queue *out)
-{
-    for (size_t i = 0; i < injections->count; i++) {
-        const struct injection *injection = &injections->items[i];
-        queue_puts(out, injection->header);
-        queue_puts(out, ": ");
-        queue_add(out, injection->before);
-        queue_add(out, injection->filling);
-        queue_add(out, injection->after);
-        queue_puts(out, "\r\n");
-    }
-}

@@ -19,7 +19,7 @@ struct injections {
     struct evidence *evidence;
     struct injection *items;
     size_t count;
-    struct buffer path; /* what was judged, and so what must be sent, if there are any */
+    struct buffer path; /* as it was judged */
     char subject[MAX_METHOD_LENGTH + 1 + ENDPOINT_TEXT_SIZE];
 };
 
@@ -35,5 +35,4 @@ int injections_charge(struct injections *injections, uint64_t sent, uint64_t rec
                       struct problem *problem);
 /* Whether the request's own field of this name gives way to a credential's. */
 bool injections_replace(const struct injections *injections, struct slice field_name);
-void injections_append_fields(const struct injections *injections, struct queue *out);
 void injections_clear(struct injections *injections);

@@ -1,4 +1,5 @@
-/* Judging each request. Its head stays in the queue, and is judged again, until it can be sent. */
+/* Starting each HTTP/1 request. Its head stays in the queue, and is judged again, until it can be
+ * sent. */
 #include <arpa/inet.h>
 
 #include "programs/proxy/connection.h"
@@ -63,107 +64,56 @@ static void answer_connect(struct connection *connection, const struct http_head
     connection_enter(connection, PHASE_SNIFF);
 }
 
-static bool agrees(const struct connection *connection, const struct endpoint *named)
+static void send_request(struct connection *connection, const struct http_head *request)
 {
-    return named->port == connection->destination.port &&
-           connection_goes_to(connection, named->host);
-}
-
-static int find_destination(struct connection *connection, const struct http_head *request,
-                            struct request_target *target, struct problem *problem)
-{
-    if (!request_target_parse(request->target, connection->is_intercepted, target))
-        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a bad target");
-    if (connection->names_destinations) {
-        if (!target->authority.length)
-            return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a proxy needs a whole URL");
-        connection->destination = target->endpoint;
-    }
-    const struct slice *host = http_field(request, "host");
-    struct endpoint named;
-    if (host ? !endpoint_parse(*host, connection->destination.port, &named) : !request->is_old)
-        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a missing or bad Host");
-    if ((host && !agrees(connection, &named)) ||
-        (target->authority.length && !agrees(connection, &target->endpoint)))
-        return problem_set(problem, PROBLEM_HOST_MISMATCH, NULL);
-    return 0;
-}
-
-/* An offer of HTTP/2 or TLS is dropped: the requests that followed could name any host. */
-static bool asks_to_upgrade(const struct http_head *request)
-{
-    if (request->is_old || !http_lists(request, "connection", slice_of("upgrade")))
-        return false;
-    for (size_t i = 0; i < request->field_count; i++) {
-        if (!slice_is(request->fields[i].name, "upgrade"))
-            continue;
-        for (struct slice rest = request->fields[i].value; rest.length;) {
-            struct slice protocol = slice_trim(slice_split(&rest, ','));
-            if (slice_skip(&protocol, "h2") || slice_skip(&protocol, "http/") ||
-                slice_skip(&protocol, "tls/"))
-                return false;
-        }
-    }
-    return http_field(request, "upgrade") != NULL;
-}
-
-static void send_request(struct connection *connection, const struct http_head *request,
-                         const struct request_target *target, bool is_upgrade)
-{
+    const struct judged_request *judged = &connection->judged;
     const struct dial *dial = &connection->dial;
     struct exchange *exchange = &connection->exchange;
     exchange->request = http_request_body(request);
     connection->taped_exchange.was_sent = true;
     connection->taped_exchange.has_whole_body = exchange->request.stage == BODY_DONE;
-    exchange->is_upgrade = is_upgrade;
+    exchange->is_upgrade = judged->is_upgrade;
     exchange->is_old = request->is_old;
     /* A body that the server left unread would begin the next request, and share its secret. */
     bool risks_secret = connection->may_carry_secret && exchange->request.stage != BODY_DONE;
     exchange->keeps_alive = http_keeps_alive(request) && !risks_secret;
     exchange->awaits_continue = http_lists(request, "expect", slice_of("100-continue"));
+    struct outgoing_fields fields;
+    judged_fields(judged, connection, request, &fields);
     const struct forwarding how = {
         .to = &connection->destination,
         .upstream_proxy_authorization =
             dial->forwards_http ? dial->upstream_proxy->authorization : NULL,
-        .injections = &connection->injections,
-        .is_scrubbed = connection->may_carry_secret,
-        .is_upgrade = is_upgrade,
+        .fields = &fields,
+        .is_upgrade = judged->is_upgrade,
         .keeps_alive = exchange->keeps_alive,
     };
-    http_forward_request(request, target, &how, &connection->upstream.out);
+    http_forward_request(request, &judged->target, &how, &connection->upstream.out);
+    outgoing_fields_free(&fields);
     queue_drop(&connection->client.in, request->length);
     if (connection->names_destinations && connection->upstream_is_used)
         dial->decision->count++;
     connection_enter(connection, PHASE_EXCHANGE);
 }
 
-static void judge_request(struct connection *connection, const struct http_head *request)
+static void start_request(struct connection *connection, const struct http_head *request)
 {
-    struct injections *injections = &connection->injections;
-    const struct endpoint *to = &connection->destination;
-    struct request_target target;
+    struct judged_request *judged = &connection->judged;
     struct problem problem;
-    if (find_destination(connection, request, &target, &problem) < 0) {
-        connection_fail(connection, &problem);
-        return;
-    }
-    if (!connection->is_intercepted &&
-        injections_check_plain(injections, request, to, &problem) < 0) {
-        connection_report(connection, &problem);
+    if (judge_request(judged, connection, request, &problem) < 0) {
+        connection_refuse(connection, &problem);
         return;
     }
     if (taped_exchange_applies(connection))
-        taped_exchange_open(connection, request, &target);
+        taped_exchange_open(connection, request, &judged->target);
     if (!reach_upstream(connection, !connection->is_intercepted))
         return;
-    bool is_upgrade = asks_to_upgrade(request);
     if (is_replaying(connection))
         playback_answer(connection, request);
-    else if (connection->may_carry_secret &&
-             injections_decide(injections, request, target.path, to, is_upgrade, &problem) < 0)
+    else if (judge_admit(judged, connection, request, &problem) < 0)
         connection_report(connection, &problem);
     else
-        send_request(connection, request, &target, is_upgrade);
+        send_request(connection, request);
 }
 
 static void await_head(struct connection *connection)
@@ -212,6 +162,6 @@ bool request_step(struct connection *connection)
     else if (slice_is(request.method, "CONNECT"))
         answer_connect(connection, &request);
     else
-        judge_request(connection, &request);
+        start_request(connection, &request);
     return dial->stage != before;
 }

@@ -1,4 +1,5 @@
 #include "runtime/http/head.h"
+#include "base/memory.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -46,7 +47,11 @@ static int add_field(struct http_head *head, struct slice line, struct problem *
     if (isblank((unsigned char)line.at[0]))
         return malformed(problem, "a folded line");
     struct slice value = line, name = slice_split(&value, ':');
-    if (name.length == line.length || !is_token(name))
+    bool has_colon = name.length < line.length;
+    /* RFC 9112, section 5.1: a proxy refuses such a request, but mends such a response. */
+    if (head->status)
+        name = slice_trim(name);
+    if (!has_colon || !is_token(name))
         return malformed(problem, "a field's name is not a token followed by a colon");
     if (head->field_count == MAX_FIELDS)
         return problem_set(problem, PROBLEM_HEAD_TOO_LARGE, "too many fields");
@@ -177,4 +182,20 @@ bool http_keeps_alive(const struct http_head *head)
     if (http_lists(head, "connection", slice_of("close")))
         return false;
     return !head->is_old || http_lists(head, "connection", slice_of("keep-alive"));
+}
+
+bool http_is_for_one_hop(const struct http_head *head, struct slice name, bool is_upgrade)
+{
+    static const char *const always[] = {"connection", "proxy-connection", "keep-alive",
+                                         "proxy-authorization"};
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        if (slice_is(name, always[i]))
+            return true;
+    if (slice_is(name, "upgrade"))
+        return !is_upgrade;
+    /*
+     * Removing a framing header would allow request smuggling: the body would be read as a message.
+     */
+    return http_lists(head, "connection", name) && !slice_is(name, "content-length") &&
+           !slice_is(name, "transfer-encoding");
 }

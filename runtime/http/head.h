@@ -41,3 +41,5 @@ const struct slice *http_field(const struct http_head *head, const char *name);
 /* Whether any such field has `item` in its comma-separated list. */
 bool http_lists(const struct http_head *head, const char *name, struct slice item);
 bool http_keeps_alive(const struct http_head *head);
+/* Whether a proxy drops the field of this name. Upgrade stays if `is_upgrade`. */
+bool http_is_for_one_hop(const struct http_head *head, struct slice name, bool is_upgrade);

@@ -3,6 +3,7 @@
  */
 #include "base/text.h"
 #include "compiler/network/url_path.h"
+#include "programs/proxy/connection.h"
 #include "programs/proxy/http_forward.h"
 #include "programs/proxy/sniff.h"
 #include "runtime/http/body.h"
@@ -39,10 +40,11 @@ static int forward_request(struct message *message, const struct http_head *head
     if (!request_target_parse(head->target, false, &target))
         return -1;
     check_path(target.path);
-    const struct forwarding how = {&to, .injections = &(struct injections){0},
-                                   .is_scrubbed = head->field_count % 2,
-                                   .keeps_alive = http_keeps_alive(head)};
+    struct outgoing_fields fields;
+    judged_fields(&(struct judged_request){0}, &(struct connection){0}, head, &fields);
+    const struct forwarding how = {&to, .fields = &fields, .keeps_alive = http_keeps_alive(head)};
     http_forward_request(head, &target, &how, &message->forwarded);
+    outgoing_fields_free(&fields);
     buffer_append(&message->meaning, head->method.at, head->method.length);
     buffer_append(&message->meaning, target.path.at, target.path.length);
     buffer_append(&message->meaning, target.query.at, target.query.length);

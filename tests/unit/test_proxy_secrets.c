@@ -27,15 +27,12 @@ static bool matches(const char *pattern, const char *path)
 static void test_a_star_matches_any_run_of_characters(void **state)
 {
     (void)state;
-    static const char *const cases[][2] = {{"/a/*", "/a/"},
-                                           {"/a/*", "/%61/b/c"},
-                                           {"/a/*", "/a/@scope%2fname"},
-                                           {"/a/*", "/a/.git/x..y"},
-                                           {"/a/*/z", "/a/b/z/z"},
-                                           {"/*.tgz", "/a/b.tgz"},
-                                           {"/a%2Fb/*/z", "/a%2fb/c/z"},
-                                           {"/%C3%A9", "/\xc3\xa9"},
-                                           {"/a/*", "/a/100%25"}};
+    static const char *const cases[][2] = {{"/a/*", "/a/"},          {"/a/*", "/a/%62/c"},
+                                           {"/~a/*", "/%7ea/b"},     {"/a/*/z", "/a/b%2fc/z"},
+                                           {"/a/*/z", "/a/%41/z"},   {"/a/*", "/a/@scope%2fname"},
+                                           {"/a/*", "/a/.git/x..y"}, {"/a/*/z", "/a/b/z/z"},
+                                           {"/*.tgz", "/a/b.tgz"},   {"/a%2Fb/*/z", "/a%2fb/c/z"},
+                                           {"/%C3%A9", "/\xc3\xa9"}, {"/a/*", "/a/100%25"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         if (!matches(cases[i][0], cases[i][1]))
             fail_msg("%s should match %s", cases[i][0], cases[i][1]);
@@ -49,15 +46,18 @@ static void test_a_path_that_a_server_could_read_as_outside_does_not_match(void 
         "/a;/b",       "/a/..",      "/a/../b",         "/a/%2e%2E/b",
         "/a/.%2e%2fb", "/a/..%5cb",  "/a/b\\c",         "/a/..;x/b",
         "/a/..%20/b",  "/a/..%00/b", "/a/%252e%252e/b", "/a/%c0%ae%c0%ae/b",
-        "/a/%u002e",   "/a/%2",      "/a/%25252525252e"};
-    static const char *const outside_z[] = {"/a//z",     "/a/b;/z",   "/a/b%3f/z", "/a/b%23/z",
-                                            "/a/b%00/z", "/a/b%2f/z", "/a/b/z/c"};
+        "/a/%u002e",   "/%61/b",     "/a/%2",           "/a/%25252525252e"};
+    static const char *const outside_z[] = {"/a//z",         "/a/b;/z",   "/a/b%3f/z", "/a/b%23/z",
+                                            "/a/b%00/z",     "/a/b%2f/z", "/a/b/z/c",  "/a/%2f/z",
+                                            "/a/b%2f%2fc/z", "/a/b%2fz",  "/a/b/%7a"};
     for (size_t i = 0; i < COUNT_OF(outside_a); i++)
         if (matches("/a/*", outside_a[i]))
             fail_msg("%s matched", outside_a[i]);
     for (size_t i = 0; i < COUNT_OF(outside_z); i++)
         if (matches("/a/*/z", outside_z[i]))
             fail_msg("%s matched", outside_z[i]);
+    assert_false(matches("/a/*41", "/a/%41"));
+    assert_false(matches("/a%2F*/z", "/a%2F/z"));
 }
 
 static void test_only_the_end_of_an_unfinished_line_is_held_back(void **state)

@@ -98,7 +98,7 @@ CASES = [
     (at("10.0.0.0/8"), at("10.0.0.0/9", "10.128.0.0/9"), "equal", ""),
     (at("10.0.0.0/9"), at("10.0.0.0/8"), "wider", "at 10.128.0.1"),
     ("network { listen 80, 3000 }", "network { listen 3000, 9 }", "neither", "listen 9"),
-    (credential("/a/*"), credential("/%61/*"), "equal", ""),
+    (credential("/~/*"), credential("/%7e/*"), "equal", ""),
     (credential("/a/*"), credential("/a/*/b"), "narrower", "request GET"),
     (credential("/**"), credential("/a/*"), "neither", "x;x"),
     (credential(), credential(source='command "id"'), "neither", 'from command "id"'),

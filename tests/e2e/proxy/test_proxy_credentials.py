@@ -74,9 +74,9 @@ def fetch(rig, target, *fields, **options):
 )
 def test_a_request_in_scope_gets_the_secret_and_its_reply_does_not(rig, fields):
     heads = start(rig)
-    reply = fetch(rig, "/%72epos/a?b=/../c", *fields)
+    reply = fetch(rig, "/repos/%2f%7e%41?b=/../c", *fields)
     added = "Accept-Encoding: identity", f"authorization: Bearer {SECRET.decode()}", CLOSE
-    assert heads == [request("/repos/a?b=/../c", *added)]
+    assert heads == [request("/repos/%2f%7e%41?b=/../c", *added)]
     assert reply.endswith(heads[0].replace(SECRET, b"*" * len(SECRET)))
     assert rig.finish()[1]["name"] == f"forge GET {HOST}:{rig.port}"
     assert SECRET not in rig.evidence_path.read_bytes()
@@ -87,6 +87,7 @@ def test_a_request_in_scope_gets_the_secret_and_its_reply_does_not(rig, fields):
     [
         ("POST", "/repos/a", []),
         ("GET", "/admin", []),
+        ("GET", "/%72epos/a", []),
         ("GET", "/repos/%2e%2e/admin", []),
         ("GET", "/repos/..;/admin", []),
         ("GET", "/repos/a", ["X-HTTP-Method-Override: DELETE"]),

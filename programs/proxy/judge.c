@@ -1,0 +1,152 @@
+#include "programs/proxy/judge.h"
+
+#include "programs/proxy/connection.h"
+
+static bool agrees(const struct connection *connection, const struct endpoint *named)
+{
+    return named->port == connection->destination.port &&
+           connection_goes_to(connection, named->host);
+}
+
+static int find_destination(struct connection *connection, const struct http_head *request,
+                            struct request_target *target, struct problem *problem)
+{
+    if (!request_target_parse(request->target, connection->is_intercepted, target))
+        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a bad target");
+    if (connection->names_destinations) {
+        if (!target->authority.length)
+            return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a proxy needs a whole URL");
+        connection->destination = target->endpoint;
+    }
+    const struct slice *host = http_field(request, "host");
+    struct endpoint named;
+    if (host ? !endpoint_parse(*host, connection->destination.port, &named) : !request->is_old)
+        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a missing or bad Host");
+    if ((host && !agrees(connection, &named)) ||
+        (target->authority.length && !agrees(connection, &target->endpoint)))
+        return problem_set(problem, PROBLEM_HOST_MISMATCH, NULL);
+    return 0;
+}
+
+/* An offer of HTTP/2 or TLS is dropped: the requests that followed could name any host. */
+static bool asks_to_upgrade(const struct http_head *request)
+{
+    if (request->is_old || !http_lists(request, "connection", slice_of("upgrade")))
+        return false;
+    for (size_t i = 0; i < request->field_count; i++) {
+        if (!slice_is(request->fields[i].name, "upgrade"))
+            continue;
+        for (struct slice rest = request->fields[i].value; rest.length;) {
+            struct slice protocol = slice_trim(slice_split(&rest, ','));
+            if (slice_skip(&protocol, "h2") || slice_skip(&protocol, "http/") ||
+                slice_skip(&protocol, "tls/"))
+                return false;
+        }
+    }
+    return http_field(request, "upgrade") != NULL;
+}
+
+static int record_refusal(struct connection *connection, const struct problem *problem)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    evidence_refuse(&connection->proxy->evidence, "connect",
+                    endpoint_format(&connection->destination, name), problem);
+    return -1;
+}
+
+int judge_request(struct judged_request *judged, struct connection *connection,
+                  const struct http_head *request, struct problem *problem)
+{
+    struct proxy *proxy = connection->proxy;
+    judged->injections.credential_set = &proxy->credential_set;
+    judged->injections.evidence = &proxy->evidence;
+    if (find_destination(connection, request, &judged->target, problem) < 0)
+        return record_refusal(connection, problem);
+    judged->is_guarded = connection->may_carry_secret;
+    judged->is_upgrade = asks_to_upgrade(request);
+    if (connection->is_intercepted)
+        return 0;
+    return injections_check_plain(&judged->injections, request, &connection->destination, problem);
+}
+
+int judge_admit(struct judged_request *judged, struct connection *connection,
+                const struct http_head *request, struct problem *problem)
+{
+    if (!connection->may_carry_secret)
+        return 0;
+    return injections_decide(&judged->injections, request, judged->target.path,
+                             &connection->destination, judged->is_upgrade, problem);
+}
+
+int judge_charge(struct judged_request *judged, uint64_t sent, uint64_t received,
+                 struct problem *problem)
+{
+    return injections_charge(&judged->injections, sent, received, problem);
+}
+
+void judge_close(struct judged_request *judged)
+{
+    injections_clear(&judged->injections);
+    *judged = (struct judged_request){0};
+}
+
+/* A compressed reply, or a range that the task chooses, could hide the secret from the scrubber. */
+static bool would_defeat_scrubbing(struct slice name)
+{
+    return slice_is(name, "accept-encoding") || slice_is(name, "range") ||
+           slice_is(name, "if-range");
+}
+
+static bool is_sent_on(const struct judged_request *judged, const struct connection *connection,
+                       const struct http_head *request, struct slice name)
+{
+    return !slice_is(name, "host") && !http_is_for_one_hop(request, name, judged->is_upgrade) &&
+           !injections_replace(&judged->injections, name) &&
+           !(connection->may_carry_secret && would_defeat_scrubbing(name));
+}
+
+static void add_field(struct outgoing_fields *out, struct slice name, struct slice value)
+{
+    out->items[out->count++] = (struct outgoing_field){.name = name, .value = value};
+}
+
+static void add_credentials(struct outgoing_fields *out, const struct injections *injections)
+{
+    size_t first = out->count;
+    for (size_t i = 0; i < injections->count; i++) {
+        const struct injection *injection = &injections->items[i];
+        size_t before = out->secrets.length;
+        queue_add(&out->secrets, injection->before);
+        queue_add(&out->secrets, injection->filling);
+        queue_add(&out->secrets, injection->after);
+        out->items[out->count++] =
+            (struct outgoing_field){.name = slice_of(injection->header),
+                                    .value.length = out->secrets.length - before,
+                                    .is_secret = true};
+    }
+    /* The queue may have moved as it grew. */
+    const char *at = queue_view(&out->secrets).at;
+    for (size_t i = first; i < out->count; at += out->items[i++].value.length)
+        out->items[i].value.at = at;
+}
+
+void judged_fields(const struct judged_request *judged, const struct connection *connection,
+                   const struct http_head *request, struct outgoing_fields *out)
+{
+    size_t most = request->field_count + 1 + judged->injections.count;
+    *out = (struct outgoing_fields){.items = must_resize(NULL, most, sizeof *out->items),
+                                    .secrets.is_sensitive = true};
+    for (size_t i = 0; i < request->field_count; i++)
+        if (is_sent_on(judged, connection, request, request->fields[i].name))
+            add_field(out, request->fields[i].name, request->fields[i].value);
+    if (connection->may_carry_secret)
+        add_field(out, slice_of("Accept-Encoding"), slice_of("identity"));
+    add_credentials(out, &judged->injections);
+}
+
+void outgoing_fields_free(struct outgoing_fields *fields)
+{
+    free(fields->items);
+    queue_free(&fields->secrets);
+    *fields = (struct outgoing_fields){0};
+}
