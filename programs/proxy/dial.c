@@ -49,7 +49,7 @@ void dial_fail(struct dial *dial, const struct endpoint *to, const struct proble
     if (problem_is_refusal(problem->kind))
         evidence_refuse(&dial->proxy->evidence, "connect", endpoint_format(to, name), problem);
     else if (record_as_allowed(dial))
-        dial->decision->failures++;
+        evidence_add_failure(&dial->proxy->evidence, dial->decision, problem);
     dial_account(dial);
     end_lookup(dial);
     peer_reset(dial->peer);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/secret_scan.h"
 #include "compiler/network/destination.h"
 #include "runtime/http/problem.h"
 
@@ -15,6 +16,8 @@ struct decision {
     uint64_t count, failures, bytes_sent, bytes_received;
     struct address addresses[MAX_EVIDENCE_ADDRESSES];
     size_t address_count;
+    enum problem_kind failure; /* the latest */
+    const char *failure_detail;
 };
 
 /* Set `fd` and leave the rest zeroed. */
@@ -22,8 +25,13 @@ struct evidence {
     int fd;
     struct arena arena;
     LIST(struct decision *) decisions;
+    void *index; /* of the decisions, for tsearch(3) */
     size_t allowed_count, refused_count;
-    bool is_broken; /* a write failed */
+    uint64_t request_count, unlisted_requests, altered_replies;
+    struct secret_scan secrets; /* with the placeholders; none of them is ever written */
+    bool has_command;           /* a cell is running one */
+    uint64_t command;           /* its number */
+    bool is_broken;             /* a write failed */
 };
 
 /* Counts it. NULL if the file cannot be written, and then it must not take effect. */
@@ -33,7 +41,14 @@ void evidence_refuse(struct evidence *evidence, const char *kind, const char *na
 /* Call it before the task gets the bytes. It must not get them if this fails. */
 int evidence_add_bytes(struct evidence *evidence, struct decision *decision, uint64_t sent,
                        uint64_t received);
+void evidence_add_failure(struct evidence *evidence, struct decision *decision,
+                          const struct problem *problem);
 void decision_add_address(struct decision *decision, const struct address *address);
 json_t *evidence_list_refusals(const struct evidence *evidence); /* a new array */
+/* Appends a line to the file. Takes the reference. */
+int evidence_write(struct evidence *evidence, json_t *entry);
+/* Adds one to `unlisted_requests` or `altered_replies`. */
+int evidence_count(struct evidence *evidence, uint64_t *total);
 /* Writes the final counts. Fails if any write ever did. */
 int evidence_finish(struct evidence *evidence);
+void evidence_free(struct evidence *evidence);

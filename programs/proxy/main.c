@@ -87,6 +87,7 @@ int main(void)
     connections_reset_all(&proxy);
     result |= evidence_finish(&proxy.evidence);
     result |= tape_io_finish(&proxy.tape_io);
+    evidence_free(&proxy.evidence);
     scrub_set_free(&proxy.credential_set.secrets);
     return result == 0 ? 0 : 1;
 }

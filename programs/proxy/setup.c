@@ -53,6 +53,11 @@ static int read_rules(struct proxy *proxy, const json_t *list, struct error *err
     return 0;
 }
 
+static int hide_from_evidence(struct proxy *proxy, struct slice text, struct error *err)
+{
+    return secret_scan_add_spellings(&proxy->evidence.secrets, text.at, text.length, err);
+}
+
 static int read_credentials(struct proxy *proxy, const json_t *list, char *guarded,
                             struct error *err)
 {
@@ -63,7 +68,9 @@ static int read_credentials(struct proxy *proxy, const json_t *list, char *guard
         if (secret.length > MAX_SECRET_SIZE)
             return error_set(err, "a secret is longer than %d bytes", MAX_SECRET_SIZE);
         if (receive(guarded, secret.length, err) < 0 ||
-            credential_set_add(&proxy->credential_set, &proxy->arena, entry, secret, err) < 0)
+            credential_set_add(&proxy->credential_set, &proxy->arena, entry, secret, err) < 0 ||
+            hide_from_evidence(proxy, secret, err) < 0 ||
+            hide_from_evidence(proxy, slice_of(json_get_string(entry, "placeholder")), err) < 0)
             return -1;
     }
     return 0;

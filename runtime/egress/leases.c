@@ -20,7 +20,7 @@ enum {
     PROXY_EXIT_TIMEOUT_MS = 2000,
     PROXY_KILL_TIMEOUT_MS = 10000,
     SAVER_KILL_TIMEOUT_MS = 60000, /* it may be the one to free a large tmpfs */
-    MAX_EVIDENCE_SIZE = 4 * 1024 * 1024
+    MAX_EVIDENCE_SIZE = 64 * 1024 * 1024
 };
 
 /* A spare's ledger is renamed when a task claims it, but its folder is not. */
@@ -190,7 +190,9 @@ static json_t *latest_decisions(const struct buffer *text)
                                         json_get_string(decision, "reason"));
         AUTO_BUFFER struct buffer key = {0};
         json_append_canonical(&key, identity);
-        json_object_set_new(decisions, key.data, decision);
+        if (json_object_get(decision, "allowed"))
+            json_object_set(decisions, key.data, decision);
+        json_decref(decision);
         line += length;
     }
     return decisions;

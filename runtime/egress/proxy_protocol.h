@@ -30,12 +30,18 @@
  *      allow_with  for a refusal: the policy line that would allow it, where one could
  *      addresses   for an allowed connect: up to 8 that were connected to
  *      failures    for an allowed connect: how often it could not be resolved, reached or verified
+ *      failure     the latest of those: {reason, message}
  *      bytes_sent, bytes_received
  *
  *    A later line replaces an earlier one with the same kind, name, allowed and reason. A decision
- *    is written before it first takes effect, again when its first byte comes in, and again at the
- *    end, so the file is of use after a crash. If it cannot be written, nothing new is allowed.
+ *    is written before it first takes effect, when its first byte comes in, whenever its count
+ *    doubles, and at the end, so the file is of use after a crash. If it cannot be written, nothing
+ *    new is allowed.
  *    Allowed and refused decisions each have a cap, past which they are counted under the name "*".
+ *
+ *    Three more kinds of line describe single requests, with the members that docs/evidence.md
+ *    lists: "request" before one leaves, "reply" with the same `number` when its exchange ends, and
+ *    "totals" with `requests_unlisted` and `replies_altered` so far.
  *
  * 5. For each further byte on the control socket, the proxy answers with one line: an array of its
  *    refusals so far, as in the evidence file but with their present counts.
@@ -51,7 +57,10 @@ enum {
     PROXY_CONTROL_FD = 3,
     PROXY_EGRESS_LISTENERS_FD = 4,
     PROXY_EVIDENCE_FD = 5,
-    PROXY_TAPE_FD = 6,          /* runtime/replay/tape.h */
-    MAX_EVIDENCE_ENTRIES = 256, /* of allowed decisions, and again of refusals */
+    PROXY_TAPE_FD = 6, /* runtime/replay/tape.h */
+    MAX_ALLOWED_DECISIONS = 4096,
+    MAX_REFUSED_DECISIONS = 256,
+    MAX_RECORDED_REQUESTS = 10000,
+    MAX_RECORDED_PATH = 512,
     MAX_SECRET_SIZE = 16 * 1024,
 };

@@ -35,6 +35,11 @@ const char *problem_word(enum problem_kind kind)
     return kinds[kind].word;
 }
 
+const char *problem_meaning(enum problem_kind kind)
+{
+    return kinds[kind].meaning;
+}
+
 static const char *status_phrase(int status)
 {
     switch (status) {

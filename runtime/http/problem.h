@@ -56,6 +56,7 @@ int problem_set(struct problem *problem, enum problem_kind kind, const char *det
 void problem_set_remedy(struct problem *problem, const struct buffer *line);
 bool problem_is_refusal(enum problem_kind kind);
 const char *problem_word(enum problem_kind kind);
+const char *problem_meaning(enum problem_kind kind);
 /* A whole HTTP response. `subject` is the destination. */
 void problem_append_reply(const struct problem *problem, const char *subject, bool with_body,
                           struct buffer *out);

@@ -66,7 +66,7 @@ static void read_queries(struct slice input)
     REQUIRE(!evidence.is_broken);
     json_decref(names.address_by_name);
     arena_free(&names.arena);
-    arena_free(&evidence.arena);
+    evidence_free(&evidence);
 }
 
 part *const parts[] = {read_queries, NULL};

@@ -200,8 +200,11 @@ class Rig:
             context.wrap_socket(self.connect(), server_hostname=HOST, suppress_ragged_eofs=False)
         )
 
+    def evidence_lines(self):
+        return [json.loads(line) for line in self.evidence_path.read_text().splitlines()]
+
     def evidence(self):
-        entries = map(json.loads, self.evidence_path.read_text().splitlines())
+        entries = [line for line in self.evidence_lines() if "allowed" in line]
         return list({(e["kind"], e["name"], e.get("reason")): e for e in entries}.values())
 
     def finish(self):
