@@ -27,7 +27,8 @@
     X(UPGRADE, "upgrade", 403, "a request that carries a credential cannot change protocol")       \
     X(TOO_MANY_FORMS, "too_many_basic_forms", 403, "too many different Basic values were sent")    \
     X(NOT_RECORDED, "not_recorded", 502, "this is a replay, and the recording lacks this request") \
-    X(ENCODED_REPLY, "encoded_reply", 502, "a compressed reply cannot be checked for secrets")
+    X(PARTIAL_REPLY, "partial_reply", 502, "this part of a file cannot be checked for secrets")    \
+    X(ENCODED_REPLY, "encoded_reply", 502, "this compressed reply cannot be checked for secrets")
 
 /* These happen to allowed connections, and are counted as their `failures`. */
 #define FAILURES(X)                                                                                \

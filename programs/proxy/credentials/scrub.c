@@ -4,12 +4,25 @@
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-/* Knuth, Morris and Pratt's search, whose whole state between reads is one number. */
+enum {
+    BUCKETS = 1 << 14
+};
+
 struct scrub_text {
     char *bytes;
     size_t length;
-    uint32_t *fallback; /* for each prefix, the longest shorter one that it ends with */
+    uint32_t next; /* in its bucket */
+};
+
+/*
+ * Texts are found by their last two bytes, so a search is about as fast with the thousands that
+ * refreshed secrets leave as with one. Tokens of one kind share their first bytes.
+ */
+struct scrub_index {
+    uint32_t buckets[BUCKETS]; /* a text's place in the set plus one, or 0 */
+    bool is_text[256];         /* the texts of one byte */
 };
 
 void *guarded_alloc(size_t size)
@@ -20,11 +33,9 @@ void *guarded_alloc(size_t size)
     return memory;
 }
 
-static size_t extend_match(const struct scrub_text *text, size_t matched, char byte)
+static size_t bucket_of(const char *last)
 {
-    while (matched && text->bytes[matched] != byte)
-        matched = text->fallback[matched - 1];
-    return matched + (text->bytes[matched] == byte);
+    return ((size_t)(unsigned char)last[-1] << 7 ^ (unsigned char)last[0]) % BUCKETS;
 }
 
 static const struct scrub_text *find(const struct scrub_set *set, struct slice text)
@@ -46,63 +57,81 @@ struct slice scrub_set_add(struct scrub_set *set, struct slice text)
     const struct scrub_text *known = find(set, text);
     if (known)
         return (struct slice){known->bytes, known->length};
-    struct scrub_text added = {guarded_alloc(text.length), text.length,
-                               guarded_alloc(text.length * sizeof(uint32_t))};
+    if (!set->index)
+        set->index = memset(guarded_alloc(sizeof *set->index), 0, sizeof *set->index);
+    struct scrub_text added = {guarded_alloc(text.length), text.length};
     memcpy(added.bytes, text.at, text.length);
-    added.fallback[0] = 0;
-    for (size_t i = 1; i < text.length; i++)
-        added.fallback[i] = (uint32_t)extend_match(&added, added.fallback[i - 1], text.at[i]);
+    if (text.length == 1) {
+        set->index->is_text[(unsigned char)text.at[0]] = true;
+    } else {
+        uint32_t *bucket = &set->index->buckets[bucket_of(text.at + text.length - 1)];
+        added.next = *bucket;
+        *bucket = (uint32_t)set->count + 1;
+    }
     set->texts = must_resize(set->texts, set->count + 1, sizeof added);
     set->texts[set->count++] = added;
+    if (text.length > set->longest)
+        set->longest = text.length;
     return (struct slice){added.bytes, added.length};
 }
 
 void scrub_set_free(struct scrub_set *set)
 {
-    for (size_t i = 0; i < set->count; i++) {
+    for (size_t i = 0; i < set->count; i++)
         sodium_free(set->texts[i].bytes);
-        sodium_free(set->texts[i].fallback);
-    }
+    sodium_free(set->index);
     free(set->texts);
     *set = (struct scrub_set){0};
 }
 
-/* Searches the original bytes but masks their copy, so that overlapping secrets are all found. */
-static size_t mask(const struct scrub_text *text, size_t matched, struct slice bytes,
-                   struct queue *copy)
+size_t scrub_set_reach(const struct scrub_set *set)
 {
-    size_t earlier = copy->length - bytes.length;
-    for (size_t i = 0; i < bytes.length; i++) {
-        if (matched == 0) {
-            const char *first = memchr(bytes.at + i, text->bytes[0], bytes.length - i);
-            if (!first)
-                break;
-            i = (size_t)(first - bytes.at);
-        }
-        matched = extend_match(text, matched, bytes.at[i]);
-        if (matched < text->length)
-            continue;
-        size_t end = earlier + i + 1, present = matched < end ? matched : end;
-        memset(copy->data + copy->start + end - present, '*', present);
-        matched = text->fallback[matched - 1];
+    return set->longest ? set->longest - 1 : 0;
+}
+
+/* The length of the longest text that the first `end` bytes end with, or 0. */
+static size_t longest_ending(const struct scrub_set *set, const char *bytes, size_t end)
+{
+    size_t longest = set->index->is_text[(unsigned char)bytes[end - 1]];
+    uint32_t place = end > 1 ? set->index->buckets[bucket_of(bytes + end - 1)] : 0;
+    for (; place; place = set->texts[place - 1].next) {
+        const struct scrub_text *text = &set->texts[place - 1];
+        if (text->length > longest && text->length <= end &&
+            memcmp(bytes + end - text->length, text->bytes, text->length) == 0)
+            longest = text->length;
     }
-    return matched;
+    return longest;
+}
+
+/* Searches the original bytes but masks their copy, so that overlapping secrets are all found. */
+static void mask_last(struct scrubber *scrubber, size_t count)
+{
+    struct slice original = queue_view(&scrubber->recent);
+    struct queue *copy = &scrubber->scrubbed;
+    for (size_t end = original.length - count + 1; end <= original.length; end++) {
+        size_t length = longest_ending(scrubber->set, original.at, end);
+        if (!length)
+            continue;
+        size_t copy_end = copy->length - (original.length - end);
+        size_t present = MIN(length, copy_end);
+        memset(copy->data + copy->start + copy_end - present, '*', present);
+        scrubber->has_masked = true;
+    }
 }
 
 void scrubber_feed(struct scrubber *scrubber, struct slice bytes)
 {
-    const struct scrub_set *set = scrubber->set;
-    if (scrubber->count < set->count)
-        scrubber->matched = must_resize(scrubber->matched, set->count, sizeof(size_t));
-    while (scrubber->count < set->count)
-        scrubber->matched[scrubber->count++] = 0;
-    scrubber->scrubbed.is_sensitive = true;
+    struct queue *recent = &scrubber->recent;
+    scrubber->scrubbed.is_sensitive = recent->is_sensitive = true;
     queue_add(&scrubber->scrubbed, bytes);
-    for (size_t i = 0; i < set->count; i++)
-        scrubber->matched[i] =
-            mask(&set->texts[i], scrubber->matched[i], bytes, &scrubber->scrubbed);
-    size_t tail = 0;
-    while (tail < bytes.length && !iscntrl((unsigned char)bytes.at[bytes.length - 1 - tail]))
+    if (scrubber->set->count == 0)
+        return;
+    queue_add(recent, bytes);
+    mask_last(scrubber, bytes.length);
+    size_t reach = scrub_set_reach(scrubber->set);
+    queue_drop(recent, recent->length - MIN(reach, recent->length));
+    size_t tail = 0, most = MIN(bytes.length, reach);
+    while (tail < most && !iscntrl((unsigned char)bytes.at[bytes.length - 1 - tail]))
         tail++;
     scrubber->line_length = tail < bytes.length ? tail : scrubber->line_length + tail;
 }
@@ -110,26 +139,36 @@ void scrubber_feed(struct scrubber *scrubber, struct slice bytes)
 struct slice scrubber_settled(const struct scrubber *scrubber)
 {
     struct slice settled = queue_view(&scrubber->scrubbed);
-    size_t held = 0;
-    for (size_t i = 0; i < scrubber->count; i++)
-        if (scrubber->set->texts[i].length - 1 > held)
-            held = scrubber->set->texts[i].length - 1;
-    if (held > scrubber->line_length)
-        held = scrubber->line_length;
-    settled.length -= held < settled.length ? held : settled.length;
+    size_t held = MIN(scrub_set_reach(scrubber->set), scrubber->line_length);
+    settled.length -= MIN(held, settled.length);
     return settled;
+}
+
+void scrubber_flush(struct scrubber *scrubber)
+{
+    scrubber->line_length = 0;
 }
 
 void scrubber_end(struct scrubber *scrubber)
 {
-    for (size_t i = 0; i < scrubber->count; i++)
-        scrubber->matched[i] = 0;
-    scrubber->line_length = 0;
+    queue_drop(&scrubber->recent, scrubber->recent.length);
+    scrubber_flush(scrubber);
 }
 
 void scrubber_free(struct scrubber *scrubber)
 {
     queue_free(&scrubber->scrubbed);
-    free(scrubber->matched);
+    queue_free(&scrubber->recent);
     *scrubber = (struct scrubber){scrubber->set};
+}
+
+bool scrub_in_place(const struct scrub_set *set, char *text, size_t length)
+{
+    struct scrubber scrubber = {set};
+    scrubber_feed(&scrubber, (struct slice){text, length});
+    bool has_masked = scrubber.has_masked;
+    if (has_masked)
+        memcpy(text, queue_view(&scrubber.scrubbed).at, length);
+    scrubber_free(&scrubber);
+    return has_masked;
 }
