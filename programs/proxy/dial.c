@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "runtime/http/head.h"
-
 static void on_timeout(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
@@ -120,6 +118,11 @@ static void pretend_to_connect(struct dial *dial)
         fail(dial, PROBLEM_NO_EVIDENCE, NULL);
 }
 
+static bool upstream_proxy_resolves(const struct dial *dial)
+{
+    return dial->upstream_proxy && !dial->upstream_proxy->takes_addresses;
+}
+
 void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http)
 {
     if (!dial_judge(dial, to))
@@ -129,13 +132,21 @@ void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http
         return;
     }
     dial->upstream_proxy = upstream_proxy_for(&dial->proxy->upstream_proxies, to, is_plain_http);
-    dial->forwards_http = dial->upstream_proxy && is_plain_http;
-    if (dial->upstream_proxy &&
+    dial->forwards_http = dial->upstream_proxy && !dial->upstream_proxy->is_socks && is_plain_http;
+    dial->handshake = (struct upstream_handshake){dial->upstream_proxy, *to};
+    if (upstream_proxy_resolves(dial) &&
         upstream_proxy_knows_unresolved(&dial->proxy->upstream_proxies, to->host))
         go_ahead(dial);
     else
         look_up(dial, to->host, DIAL_RESOLVING,
-                dial->upstream_proxy ? UPSTREAM_PROXY_LOOKUP_TIMEOUT_MS : LOOKUP_TIMEOUT_MS);
+                upstream_proxy_resolves(dial) ? UPSTREAM_PROXY_LOOKUP_TIMEOUT_MS
+                                              : LOOKUP_TIMEOUT_MS);
+}
+
+static void add_address(struct address_list *list, const struct address *address)
+{
+    if (list->count < MAX_ADDRESSES)
+        list->items[list->count++] = *address;
 }
 
 static void judge_addresses(struct dial *dial)
@@ -144,30 +155,37 @@ static void judge_addresses(struct dial *dial)
         fail(dial, PROBLEM_TOO_MANY_NAMES, NULL);
         return;
     }
-    const struct address_list found = dial->lookup->found;
+    const struct dns_lookup *lookup = dial->lookup;
     const struct address *refused = NULL;
-    end_lookup(dial);
-    for (const struct address *address = found.items; address < found.items + found.count;
-         address++) {
+    for (size_t i = 0; i < lookup->found_count; i++) {
+        const struct address *address = &lookup->found[i];
         if (network_allows_address(&dial->proxy->rules, dial->to.host, dial->to.port, address))
-            dial->addresses.items[dial->addresses.count++] = *address;
+            add_address(&dial->addresses, address);
         else if (!refused)
             refused = address;
     }
-    if (found.count == 0 && dial->upstream_proxy)
-        upstream_proxy_note_unresolved(&dial->proxy->upstream_proxies, dial->to.host);
     /* An upstream proxy chooses among the addresses itself, so all of them must be allowed. */
-    if (refused && (dial->upstream_proxy || dial->addresses.count == 0))
+    if (refused && (upstream_proxy_resolves(dial) || dial->addresses.count == 0)) {
         refuse(dial, PROBLEM_NON_PUBLIC, refused);
-    else if (found.count == 0 && !dial->upstream_proxy)
-        fail(dial, dial->timed_out ? PROBLEM_TIMED_OUT : PROBLEM_UNRESOLVED, NULL);
-    else
-        go_ahead(dial);
+        return;
+    }
+    if (lookup->found_count == 0 && !upstream_proxy_resolves(dial)) {
+        fail(dial, PROBLEM_UNRESOLVED, lookup->failure);
+        return;
+    }
+    if (lookup->found_count == 0)
+        upstream_proxy_note_unresolved(&dial->proxy->upstream_proxies, dial->to.host);
+    else if (dial->upstream_proxy && dial->upstream_proxy->takes_addresses)
+        address_format(&dial->addresses.items[0], dial->handshake.to.host);
+    end_lookup(dial);
+    go_ahead(dial);
 }
 
 static void connect_to_upstream_proxy(struct dial *dial)
 {
-    dial->addresses = dial->lookup->found;
+    dial->addresses.count = 0;
+    for (size_t i = 0; i < dial->lookup->found_count; i++)
+        add_address(&dial->addresses, &dial->lookup->found[i]);
     end_lookup(dial);
     if (dial->addresses.count)
         connect_to_next(dial);
@@ -177,12 +195,7 @@ static void connect_to_upstream_proxy(struct dial *dial)
 
 static void ask_upstream_proxy(struct dial *dial)
 {
-    char name[ENDPOINT_TEXT_SIZE];
-    AUTO_BUFFER struct buffer request = {0};
-    endpoint_format(&dial->to, name);
-    buffer_printf(&request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", name, name,
-                  dial->upstream_proxy->authorization);
-    queue_puts(&dial->peer->out, request.data);
+    upstream_handshake_start(&dial->handshake, &dial->peer->out);
     enter(dial, DIAL_ASKING_UPSTREAM_PROXY, CONNECT_TIMEOUT_MS);
 }
 
@@ -199,6 +212,8 @@ static bool finish_connecting(struct dial *dial)
             enter(dial, DIAL_CONNECTED, 0);
     } else if (dial->next_address < dial->addresses.count) {
         connect_to_next(dial);
+    } else if (peer->is_connecting && dial->upstream_proxy) {
+        fail(dial, PROBLEM_UPSTREAM_PROXY, "it did not answer in time");
     } else if (peer->is_connecting) {
         fail(dial, PROBLEM_TIMED_OUT, NULL);
     } else {
@@ -211,21 +226,20 @@ static bool finish_connecting(struct dial *dial)
 static bool hear_upstream_proxy(struct dial *dial)
 {
     struct peer *peer = dial->peer;
-    struct http_head head;
-    struct problem ignored;
-    int parsed = http_parse_response(queue_view(&peer->in), &head, &ignored);
-    if (parsed == 0 && !peer->ended && !dial->timed_out)
-        return false;
-    if (parsed <= 0) {
-        fail(dial, dial->timed_out ? PROBLEM_TIMED_OUT : PROBLEM_UPSTREAM_PROXY, NULL);
-    } else if (head.status / 100 != 2) {
-        fail(dial, PROBLEM_UPSTREAM_PROXY,
-             head.status == 407 ? "it wants a valid user and password" : "it refused");
-    } else {
-        queue_drop(&peer->in, head.length);
+    enum handshake_progress progress =
+        upstream_handshake_step(&dial->handshake, &peer->in, &peer->out);
+    if (progress == HANDSHAKE_DONE) {
         peer->sent = 0;
         peer->received = peer->in.length;
         enter(dial, DIAL_CONNECTED, 0);
+    } else if (progress == HANDSHAKE_FAILED) {
+        fail(dial, PROBLEM_UPSTREAM_PROXY, dial->handshake.failure);
+    } else if (progress == HANDSHAKE_WAITS && peer->ended) {
+        fail(dial, PROBLEM_UPSTREAM_PROXY, "it closed the connection");
+    } else if (progress == HANDSHAKE_WAITS && dial->timed_out) {
+        fail(dial, PROBLEM_TIMED_OUT, "or else the host's own proxy did not");
+    } else {
+        return progress == HANDSHAKE_MOVED;
     }
     return true;
 }
@@ -285,7 +299,7 @@ void dial_close(struct dial *dial)
 {
     /* The query has left the host, so it belongs in the evidence though nobody waits for it. */
     if (dial->stage == DIAL_RESOLVING && !dial->lookup->is_done)
-        fail(dial, PROBLEM_UNRESOLVED, NULL);
+        fail(dial, PROBLEM_UNRESOLVED, "the task did not wait for the answer");
     dial_account(dial);
     end_lookup(dial);
     peer_close(dial->peer);

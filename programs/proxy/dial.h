@@ -2,6 +2,7 @@
 #pragma once
 
 #include "programs/proxy/proxy.h"
+#include "programs/proxy/upstream_handshake.h"
 
 enum dial_stage {
     DIAL_IDLE,
@@ -14,6 +15,11 @@ enum dial_stage {
     DIAL_FAILED, /* `problem` says why, and is in the evidence */
 };
 
+struct address_list {
+    struct address items[MAX_ADDRESSES];
+    size_t count;
+};
+
 /* Set the first three, and leave the rest zeroed. The peer is the dial's until it has connected. */
 struct dial {
     struct proxy *proxy;
@@ -24,6 +30,7 @@ struct dial {
     struct endpoint to;
     const struct upstream_proxy *upstream_proxy; /* or NULL */
     bool forwards_http;                          /* the peer is that proxy, and takes whole URLs */
+    struct upstream_handshake handshake;
     struct dns_lookup *lookup;
     struct address_list addresses;
     size_t next_address;

@@ -31,6 +31,12 @@ static const char *authorization_line(struct arena *arena, struct slice user_inf
                                           length, sodium_base64_VARIANT_ORIGINAL));
 }
 
+static struct slice decoded(struct arena *arena, struct slice text)
+{
+    char *copy = arena_strndup(arena, text.at, text.length);
+    return (struct slice){copy, percent_decode(copy, text.length)};
+}
+
 static int load_proxy(struct upstream_proxy *proxy, const char *variable, struct arena *arena,
                       struct error *err)
 {
@@ -38,18 +44,29 @@ static int load_proxy(struct upstream_proxy *proxy, const char *variable, struct
     if (!value)
         return 0;
     struct slice url = slice_trim(slice_of(value));
-    if (!slice_skip(&url, "http://") && slice_contains(url, "://"))
-        return error_set(err, "%s names a kind of proxy that cannot be used; only http:// can",
+    proxy->takes_addresses = slice_skip(&url, "socks5://");
+    proxy->is_socks =
+        proxy->takes_addresses || slice_skip(&url, "socks5h://") || slice_skip(&url, "socks://");
+    if (!proxy->is_socks && !slice_skip(&url, "http://") && slice_contains(url, "://"))
+        return error_set(err,
+                         "%s names a kind of proxy that cannot be used; only http://, socks5:// "
+                         "and socks5h:// can",
                          variable);
     const char *at_sign = memrchr(url.at, '@', url.length);
     proxy->authorization = "";
     if (at_sign) {
         struct slice user_info = {url.at, (size_t)(at_sign - url.at)};
-        proxy->authorization = authorization_line(arena, user_info);
         url = slice_from(url, user_info.length + 1);
+        proxy->authorization = authorization_line(arena, user_info);
+        proxy->user = decoded(arena, slice_split(&user_info, ':'));
+        proxy->password = decoded(arena, user_info);
     }
-    if (!endpoint_parse(slice_split(&url, '/'), 80, &proxy->endpoint))
-        return error_set(err, "%s is not of the form http://[user:password@]host[:port]", variable);
+    if (proxy->is_socks && (proxy->user.length > UINT8_MAX || proxy->password.length > UINT8_MAX))
+        return error_set(err, "%s has a user or password of more than 255 bytes, SOCKS's limit",
+                         variable);
+    if (!endpoint_parse(slice_split(&url, '/'), proxy->is_socks ? 1080 : 80, &proxy->endpoint))
+        return error_set(err, "%s is not of the form scheme://[user:password@]host[:port]",
+                         variable);
     return 0;
 }
 

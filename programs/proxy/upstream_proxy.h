@@ -5,7 +5,10 @@
 
 struct upstream_proxy {
     struct endpoint endpoint;  /* its port is 0 where there is none */
-    const char *authorization; /* a whole header line, or "" */
+    const char *authorization; /* for HTTP: a whole header line, or "" */
+    bool is_socks;
+    bool takes_addresses;        /* socks5://, for which the host resolves names */
+    struct slice user, password; /* for SOCKS: at most 255 bytes each */
 };
 
 struct upstream_proxies {

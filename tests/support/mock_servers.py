@@ -17,7 +17,9 @@ def in_background(function, *args):
         with contextlib.suppress(OSError):
             function(*args)
 
-    threading.Thread(target=quietly, daemon=True).start()
+    thread = threading.Thread(target=quietly, daemon=True)
+    thread.start()
+    return thread
 
 
 def abort(connection):

@@ -19,6 +19,7 @@ from support.network import Network
 
 HOST = "api.example.org"
 HOST_ADDRESS = "198.19.0.2"
+NAME_SERVER = ("127.0.0.53", 53)
 TIMEOUT = 5 * SLOWDOWN
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 HOSTS = f"""127.0.0.1 localhost {HOST} other.example.org
@@ -92,12 +93,10 @@ class Rig:
         self.network, self.folder, self.cleanup = network, folder, cleanup
         self.server = self.listen("127.0.0.1")
         self.port = self.server.getsockname()[1]
-        self.name_server = self.listen("127.0.0.1", kind=socket.SOCK_DGRAM)
+        self.name_server = self.listen(*NAME_SERVER, kind=socket.SOCK_DGRAM)
         self.evidence_path = folder / "evidence"
         (folder / "hosts").write_text(HOSTS)
-        (folder / "resolv.conf").write_text(
-            "search corp.example.org\nnameserver %s:%d\n" % self.name_server.getsockname()
-        )
+        (folder / "resolv.conf").write_text(f"search .\nnameserver {NAME_SERVER[0]}\n")
 
     def replace_etc(self, files):
         """The proxy will see only these in /etc."""

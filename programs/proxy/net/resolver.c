@@ -1,41 +1,222 @@
+/*
+ * c-ares asks the name servers, since it follows resolv.conf and repeats a truncated answer over
+ * TCP. It would open /etc/hosts at each look-up, which a confined proxy cannot, so that file is
+ * read here, once.
+ */
 #include "programs/proxy/net/resolver.h"
 
-#include <event2/dns.h>
+#include <ares.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 
-int resolver_open(struct dns_resolver *resolver, struct event_base *base, struct error *err)
+#include "base/fs/fd.h"
+#include "base/text.h"
+
+#define HOSTS_FILE "/etc/hosts"
+
+enum {
+    MAX_HOSTS_FILE_SIZE = 256 * 1024 * 1024,
+    /* Both tries end within LOOKUP_TIMEOUT_MS, so a server that ignores AAAA still gives its A. */
+    FIRST_TRY_MS = 3000,
+    TRIES = 2,
+};
+
+struct resolver_socket {
+    SLIST_ENTRY(resolver_socket) link;
+    struct event *event;
+};
+
+static void set_timer(struct dns_resolver *resolver)
 {
-    *resolver = (struct dns_resolver){evdns_base_new(base, 0)};
-    if (!resolver->dns)
-        return error_set(err, "cannot create a resolver");
-    /* Without these files it behaves as the C library does, so their absence is no error. */
-    evdns_base_resolv_conf_parse(resolver->dns, DNS_OPTION_NAMESERVERS | DNS_OPTION_MISC,
-                                 "/etc/resolv.conf");
-    evdns_base_load_hosts(resolver->dns, "/etc/hosts");
-    /*
-     * libevent probes a silent server with a name of its own; this is its longest delay. No query
-     * may wait behind others, or a flood could make a name seem not to resolve.
-     */
-    if (evdns_base_set_option(resolver->dns, "initial-probe-timeout:", "3600") < 0 ||
-        evdns_base_set_option(resolver->dns, "max-inflight:", "4096") < 0 ||
-        evdns_base_set_option(resolver->dns, "randomize-case:", "0") < 0)
-        return error_set(err, "cannot configure the resolver");
+    struct timeval wait;
+    if (ares_timeout(resolver->channel, NULL, &wait))
+        evtimer_add(resolver->timer, &wait);
+}
+
+static void on_event(evutil_socket_t fd, short what, void *argument)
+{
+    struct dns_resolver *resolver = argument;
+    ares_process_fd(resolver->channel, what & EV_READ ? fd : ARES_SOCKET_BAD,
+                    what & EV_WRITE ? fd : ARES_SOCKET_BAD);
+    set_timer(resolver);
+}
+
+static void forget_socket(struct dns_resolver *resolver, int fd)
+{
+    struct resolver_socket *watched;
+    SLIST_FOREACH(watched, &resolver->sockets, link)
+    {
+        if (event_get_fd(watched->event) != fd)
+            continue;
+        SLIST_REMOVE(&resolver->sockets, watched, resolver_socket, link);
+        event_free(watched->event);
+        free(watched);
+        return;
+    }
+}
+
+/* If a socket cannot be watched, its queries time out. */
+static void watch_socket(void *argument, ares_socket_t fd, int reads, int writes)
+{
+    struct dns_resolver *resolver = argument;
+    forget_socket(resolver, fd);
+    short what = (short)((reads ? EV_READ : 0) | (writes ? EV_WRITE : 0));
+    struct event *event =
+        what ? event_new(resolver->base, fd, (short)(what | EV_PERSIST), on_event, resolver) : NULL;
+    if (!event)
+        return;
+    struct resolver_socket *watched = must_alloc(sizeof *watched);
+    watched->event = event;
+    SLIST_INSERT_HEAD(&resolver->sockets, watched, link);
+    event_add(event, NULL);
+}
+
+static int read_hosts_file(struct buffer *hosts, struct error *err)
+{
+    AUTO_FD int fd = open(HOSTS_FILE, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 || errno != ENOENT)
+        return fd_read_named(fd, HOSTS_FILE, MAX_HOSTS_FILE_SIZE, hosts, err);
+    buffer_puts(hosts, "127.0.0.1 localhost\n::1 localhost\n");
     return 0;
 }
 
-static void on_answer(int status, struct evutil_addrinfo *answers, void *argument)
+/* With `domains`, those replace the search domains of resolv.conf. */
+static int open_channel(struct dns_resolver *resolver, char **domains, int domain_count)
 {
+    char only_name_servers[] = "b";
+    struct ares_options options = {
+        .flags = ARES_FLAG_NOALIASES,
+        .timeout = FIRST_TRY_MS,
+        .tries = TRIES,
+        .lookups = only_name_servers,
+        .domains = domains,
+        .ndomains = domain_count,
+        .sock_state_cb = watch_socket,
+        .sock_state_cb_data = resolver,
+    };
+    return ares_init_options(&resolver->channel, &options,
+                             ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
+                                 ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB |
+                                 (domains ? ARES_OPT_DOMAINS : 0));
+}
+
+/* systemd-resolved writes `search .` for no domain. c-ares 1.18 makes a malformed name of it. */
+static int drop_root_domain(struct dns_resolver *resolver)
+{
+    struct ares_options read = {0};
+    int mask, kept = 0, status = ares_save_options(resolver->channel, &read, &mask);
+    for (int i = 0; status == ARES_SUCCESS && i < read.ndomains; i++) {
+        char *domain = read.domains[i];
+        if (text_equal(domain, "."))
+            continue;
+        read.domains[i] = read.domains[kept];
+        read.domains[kept++] = domain;
+    }
+    if (status == ARES_SUCCESS && kept < read.ndomains) {
+        ares_destroy(resolver->channel);
+        status = open_channel(resolver, read.domains, kept);
+    }
+    ares_destroy_options(&read);
+    return status;
+}
+
+int resolver_open(struct dns_resolver *resolver, struct event_base *base, struct error *err)
+{
+    *resolver = (struct dns_resolver){base, .timer = evtimer_new(base, on_event, resolver)};
+    int status = resolver->timer ? open_channel(resolver, NULL, 0) : ARES_ENOMEM;
+    if (status == ARES_SUCCESS)
+        status = drop_root_domain(resolver);
+    if (status != ARES_SUCCESS)
+        return error_set(err, "cannot create a resolver from /etc/resolv.conf: %s",
+                         ares_strerror(status));
+    return read_hosts_file(&resolver->hosts, err);
+}
+
+static void add_found(struct dns_lookup *lookup, const struct address *address)
+{
+    lookup->found = must_resize(lookup->found, lookup->found_count + 1, sizeof *address);
+    lookup->found[lookup->found_count++] = *address;
+}
+
+static struct slice take_word(struct slice *line)
+{
+    *line = slice_trim(*line);
+    struct slice word = {line->at, slice_span_until(*line, " \t")};
+    *line = slice_from(*line, word.length);
+    return word;
+}
+
+static bool lists_name(struct slice names, const char *host)
+{
+    while (names.length)
+        if (slice_is(take_word(&names), host))
+            return true;
+    return false;
+}
+
+static void find_in_hosts_file(struct dns_lookup *lookup, const char *host)
+{
+    const struct buffer *hosts = &lookup->resolver->hosts;
+    for (struct slice rest = {hosts->data, hosts->length}; rest.length;) {
+        struct slice line = slice_split(&rest, '\n');
+        line.length = slice_span_until(line, "#\r");
+        const struct slice number = take_word(&line);
+        if (!lists_name(line, host))
+            continue;
+        AUTO_BUFFER struct buffer text = {0};
+        struct address address;
+        buffer_append(&text, number.at, number.length);
+        if (address_parse(buffer_text(&text), &address))
+            add_found(lookup, &address);
+    }
+}
+
+static const char *describe_failure(int status)
+{
+    switch (status) {
+    case ARES_ENOTFOUND:
+        return "the host's name server knows no such name";
+    case ARES_SUCCESS:
+    case ARES_ENODATA:
+        return "the name has no address";
+    case ARES_ETIMEOUT:
+        return "the host's name server did not answer";
+    case ARES_ECONNREFUSED:
+    case ARES_ESERVFAIL:
+    case ARES_EREFUSED:
+        return "the host's name server is down, or failed the query";
+    default:
+        return ares_strerror(status);
+    }
+}
+
+static void take_answer(struct dns_lookup *lookup, const struct ares_addrinfo *answer)
+{
+    struct address address;
+    for (const struct ares_addrinfo_node *node = answer->nodes; node; node = node->ai_next)
+        if (address_from_socket(node->ai_addr, &address))
+            add_found(lookup, &address);
+    const char *asked =
+        answer->cnames && answer->cnames->alias ? answer->cnames->alias : answer->name;
+    if (asked && !host_normalise(asked, strlen(asked), lookup->full_name))
+        lookup->full_name[0] = '\0';
+}
+
+static void on_answer(void *argument, int status, int timeouts, struct ares_addrinfo *answer)
+{
+    (void)timeouts;
     struct dns_lookup *lookup = argument;
-    struct address_list *found = &lookup->found;
-    for (const struct evutil_addrinfo *answer = answers;
-         status == 0 && answer && found->count < MAX_ADDRESSES; answer = answer->ai_next)
-        found->count += address_from_socket(answer->ai_addr, &found->items[found->count]);
-    if (answers)
-        evutil_freeaddrinfo(answers);
+    if (answer) {
+        take_answer(lookup, answer);
+        ares_freeaddrinfo(answer);
+    }
+    lookup->failure = describe_failure(status);
     lookup->is_done = true;
     lookup->resolver->lookups_under_way--;
     if (lookup->is_abandoned)
-        free(lookup);
+        lookup_release(lookup);
     else if (lookup->waker)
         lookup->waker->wake(lookup->waker->owner);
 }
@@ -44,23 +225,30 @@ struct dns_lookup *lookup_start(struct dns_resolver *resolver, const char *host,
                                 const struct waker *waker)
 {
     struct dns_lookup *lookup = must_alloc(sizeof *lookup);
-    lookup->resolver = resolver;
-    lookup->found.count = address_parse(host, &lookup->found.items[0]);
-    lookup->is_over_cap = !lookup->found.count && resolver->lookups_under_way >= MAX_LOOKUPS;
-    lookup->is_done = lookup->found.count || lookup->is_over_cap;
+    *lookup = (struct dns_lookup){.resolver = resolver, .failure = describe_failure(ARES_ETIMEOUT)};
+    struct address literal;
+    if (address_parse(host, &literal))
+        add_found(lookup, &literal);
+    else
+        find_in_hosts_file(lookup, host);
+    lookup->is_over_cap = !lookup->found_count && resolver->lookups_under_way >= MAX_LOOKUPS;
+    lookup->is_done = lookup->found_count || lookup->is_over_cap;
     if (lookup->is_done)
         return lookup;
-    const struct evutil_addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_protocol = IPPROTO_TCP};
+    const struct ares_addrinfo_hints hints = {.ai_socktype = SOCK_STREAM};
     resolver->lookups_under_way++;
-    evdns_getaddrinfo(resolver->dns, host, NULL, &hints, on_answer, lookup);
+    ares_getaddrinfo(resolver->channel, host, NULL, &hints, on_answer, lookup);
+    set_timer(resolver);
     lookup->waker = waker;
     return lookup;
 }
 
 void lookup_release(struct dns_lookup *lookup)
 {
-    if (lookup && !lookup->is_done)
+    if (lookup && !lookup->is_done) {
         lookup->is_abandoned = true;
-    else
+    } else if (lookup) {
+        free(lookup->found);
         free(lookup);
+    }
 }

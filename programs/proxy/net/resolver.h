@@ -1,23 +1,27 @@
-/* Looking names up on the host's behalf: its /etc/hosts, then its name servers. */
+/* Looking names up as the host does: its /etc/hosts, then its name servers and search domains. */
 #pragma once
+
+#include <sys/queue.h>
 
 #include "programs/proxy/net/caps.h"
 #include "programs/proxy/net/peer.h"
 
 struct dns_resolver {
-    struct evdns_base *dns;
+    struct event_base *base;
+    struct ares_channeldata *channel;
+    struct event *timer;
+    SLIST_HEAD(, resolver_socket) sockets;
+    struct buffer hosts; /* the text of /etc/hosts */
     size_t lookups_under_way;
-};
-
-struct address_list {
-    struct address items[MAX_ADDRESSES];
-    size_t count;
 };
 
 struct dns_lookup {
     bool is_done;
-    bool is_over_cap;          /* it was never made */
-    struct address_list found; /* empty if it failed */
+    bool is_over_cap;      /* it was never made */
+    struct address *found; /* all of them, the preferred first */
+    size_t found_count;
+    char full_name[HOST_SIZE]; /* with the search domain under which it was found; or empty */
+    const char *failure;       /* static text: why none was found */
     struct dns_resolver *resolver;
     const struct waker *waker;
     bool is_abandoned;

@@ -303,7 +303,7 @@ def test_a_company_proxy_gets_neither_refused_addresses_nor_exceptions(rig, comp
     assert was_reached(rig.server) and not was_reached(company)
 
 
-@pytest.mark.parametrize("url", ["socks5://me:hunter2@localhost:1", "http://me:hunter2@:x"])
+@pytest.mark.parametrize("url", ["socks4://me:hunter2@localhost:1", "http://me:hunter2@:x"])
 def test_an_unusable_proxy_variable_is_named_but_not_shown(rig, url):
     message = rig.start(env={"HTTPS_PROXY": url})["error"]["message"]
     assert "HTTPS_PROXY" in message and "hunter2" not in message
