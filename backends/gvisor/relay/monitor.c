@@ -14,7 +14,7 @@
 #include "backends/guest/protocol/monitor.h"
 #include "backends/gvisor/gvisor.h"
 #include "backends/gvisor/relay/bundle.h"
-#include "backends/gvisor/relay/cgroup_namespace.h"
+#include "backends/gvisor/relay/runsc_tracer.h"
 #include "backends/linux/child/privileges.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/guest.h"
@@ -114,7 +114,7 @@ static _Noreturn void become_runsc(const struct monitor_start *start, char *cons
         dup2(start->log, STDERR_FILENO) >= 0 && close_range(STDERR_FILENO + 1, ~0U, 0) == 0 &&
         sigprocmask(SIG_SETMASK, &none, NULL) == 0 && put_agent_in_root() == 0 &&
         show_memory_limit(&start->task->plan->limits[LIMIT_MEMORY]) == 0 &&
-        (access(JAIL_RUNSC_PROGRAMS, F_OK) < 0 || trace_to_omit_cgroup_namespaces() == 0))
+        (access(JAIL_RUNSC_PROGRAMS, F_OK) < 0 || runsc_tracer_start() == 0))
         execve(JAIL_RUNSC, words, (char *const *)variables);
     dprintf(STDERR_FILENO, "cannot start runsc: %m\n");
     _exit(1);

@@ -221,6 +221,18 @@ def test_directfs_is_used_unless_it_could_remove_a_denied_path(box, version, den
     assert [word for word in words if word.startswith("--directfs")] == flags
 
 
+def test_a_granted_file_and_links_work_although_a_write_grant_denies_openat2(box):
+    folder, file = box.make_folder("granted"), box.make_folder("other") / "file"
+    (folder / "denied").mkdir()  # so that the file server does the work
+    file.write_text("text")
+    file.chmod(0o644)
+    script = f"cd {folder} && cp {file} one && ln one two && ln -s one link && touch -hd @7 link"
+    rules = [*grant("write", folder), *grant("deny", folder / "denied"), *grant("read", file)]
+    box.output(["sh", "-c", script], *rules)
+    assert (folder / "two").read_text() == "text" and (folder / "two").samefile(folder / "one")
+    assert (folder / "link").lstat().st_mtime == 7
+
+
 def fork_despite_refusals():
     started = 0
     for _ in range(100):
