@@ -39,8 +39,8 @@ class Etc:
         )
         assert self.holder.stdout.readline()
         self.dpkg = dpkg
-        # With no cache folder, the copy is kept in the state folder.
-        box.env["SEALCELL_CACHE"] = str(box.folder / "absent")
+        # With no cache folder, the copy is kept in the state folder. gvisor would make one.
+        box.env["SEALCELL_CACHE"] = "/dev/null/cache"
         self.root = f"/proc/{self.holder.pid}/root/etc"
         box.wrapper = ["nsenter", f"--mount=/proc/{self.holder.pid}/ns/mnt"]
         for name in NAMES:
