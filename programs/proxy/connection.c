@@ -82,6 +82,12 @@ void connection_reset(struct connection *connection)
     connection->phase = PHASE_OVER;
 }
 
+void connection_drop_upstream(struct connection *connection)
+{
+    dial_close(&connection->dial);
+    connection->upstream_is_used = false;
+}
+
 /* Closing with input unread would send a reset, which could overtake the last reply. */
 static bool closing_step(struct connection *connection)
 {
@@ -113,8 +119,7 @@ static void destroy(struct connection *connection)
     connection->proxy->connection_count--;
     dial_close(&connection->dial);
     peer_close(&connection->client);
-    judge_close(&connection->judged);
-    scrubber_free(&connection->scrubber);
+    exchange_close(connection);
     event_free(connection->timer);
     event_free(connection->next_turn);
     free(connection);
@@ -155,6 +160,9 @@ static bool take_round(struct connection *connection)
 static void advance(void *owner)
 {
     struct connection *connection = owner;
+    /* The list is kept in the order of last activity. */
+    TAILQ_REMOVE(&connection->proxy->connections, connection, link);
+    TAILQ_INSERT_TAIL(&connection->proxy->connections, connection, link);
     for (int round = 0; round < ROUNDS_PER_TURN; round++) {
         bool moved = take_round(connection);
         if (connection->phase == PHASE_OVER) {
@@ -207,14 +215,31 @@ static struct connection *create(struct proxy *proxy)
     if (!connection->next_turn || !connection->timer)
         abort();
     connection->dial = (struct dial){proxy, &connection->upstream, &connection->waker};
-    connection->scrubber.set = &proxy->credential_set.secrets;
     TAILQ_INSERT_TAIL(&proxy->connections, connection, link);
     proxy->connection_count++;
     return connection;
 }
 
+/*
+ * A client that has left looks like one that has only finished sending, until the server answers or
+ * a keepalive probe fails. So such a connection stays, but only until its place is needed.
+ */
+static void evict_abandoned(struct proxy *proxy)
+{
+    struct connection *connection;
+    TAILQ_FOREACH (connection, &proxy->connections, link) {
+        if (connection->client.ended && !connection->client.out.length) {
+            connection_reset(connection);
+            destroy(connection);
+            return;
+        }
+    }
+}
+
 void connection_accept(struct proxy *proxy, int fd, uint32_t address, uint16_t port)
 {
+    if (proxy->connection_count >= proxy->max_connections)
+        evict_abandoned(proxy);
     struct connection *connection = create(proxy);
     struct endpoint *to = &connection->destination;
     bool is_known = name_destination(proxy, address, port, to);

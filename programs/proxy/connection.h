@@ -6,7 +6,10 @@
 
 #include "programs/proxy/dial.h"
 #include "programs/proxy/judge.h"
+#include "programs/proxy/reply/filter.h"
+#include "programs/proxy/reuse.h"
 #include "programs/proxy/taped_exchange.h"
+#include "programs/proxy/websocket.h"
 #include "runtime/http/body.h"
 
 enum phase {
@@ -30,11 +33,25 @@ enum alarm {
 };
 
 struct exchange {
-    struct http_body request, response;
-    bool is_head, is_upgrade, is_old, keeps_alive;
+    struct http_body request;
+    bool is_head, is_upgrade, is_old;
     bool awaits_continue;
-    bool has_heard;    /* some head came from the upstream */
-    bool is_answering; /* the final one did */
+    bool keeps_alive;    /* the client's connection, which may outlast the server's */
+    bool asked_to_close; /* the proxy asked the server to, for the sake of `reuse` */
+    struct reuse reuse;
+    char websocket_accept[WEBSOCKET_ACCEPT_SIZE];
+
+    /* The reply, as it comes from the server. */
+    bool has_heard; /* some head came */
+    bool has_final_head, has_switched, is_cut_short;
+    struct http_body response;
+    enum body_stage reply_framing; /* the stage at which its body began */
+    struct queue trailers;
+
+    /* The reply, as it goes to the client. */
+    struct reply_filter *filter;
+    bool is_answering, is_answered; /* its final head was queued; all of it was */
+    bool sends_chunks;
 };
 
 struct connection {
@@ -59,7 +76,6 @@ struct connection {
     bool has_served;
     struct exchange exchange;
     struct judged_request judged;
-    struct scrubber scrubber;
     struct taped_exchange taped_exchange;
 };
 
@@ -81,6 +97,10 @@ void connection_refuse(struct connection *connection, const struct problem *prob
 /* Records the problem first. */
 void connection_fail(struct connection *connection, const struct problem *problem);
 void connection_reset(struct connection *connection);
+/* Closes the server's side, so that the next request dials afresh. */
+void connection_drop_upstream(struct connection *connection);
+/* Ends the HTTP/1 request that is under way, if there is one. */
+void exchange_close(struct connection *connection);
 
 /* Each phase's step says whether anything changed. */
 bool sniff_step(struct connection *connection);

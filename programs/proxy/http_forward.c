@@ -47,10 +47,16 @@ void http_forward_request(const struct http_head *request, const struct request_
                           const struct forwarding *how, struct queue *out)
 {
     append_line_and_host(request, target, how, out);
-    for (size_t i = 0; i < how->fields->count; i++) {
-        const struct outgoing_field *field = &how->fields->items[i];
+    const struct outgoing_field *fields = how->fields->items, *end = fields + how->fields->count;
+    /* A server that loses its place in the head then finds no line of the task's before a secret.
+     */
+    for (const struct outgoing_field *field = fields; field < end; field++)
+        if (field->is_secret)
+            append_field(out, field->name, field->value);
+    for (const struct outgoing_field *field = fields; field < end; field++) {
         /* It would make an upstream proxy answer a TRACE itself, echoing its own password. */
-        if (!how->upstream_proxy_authorization || !slice_is(field->name, "max-forwards"))
+        if (!field->is_secret &&
+            !(how->upstream_proxy_authorization && slice_is(field->name, "max-forwards")))
             append_field(out, field->name, field->value);
     }
     if (how->upstream_proxy_authorization)

@@ -1,6 +1,5 @@
 #include "programs/proxy/injection.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,19 +69,6 @@ int injections_check_plain(struct injections *injections, const struct http_head
     return 0;
 }
 
-/* Servers that pass fields on as variables read any punctuation in a name as a hyphen. */
-static bool reads_as(struct slice name, const char *wanted)
-{
-    if (name.length != strlen(wanted))
-        return false;
-    for (size_t i = 0; i < name.length; i++) {
-        unsigned char byte = (unsigned char)name.at[i];
-        if ((isalnum(byte) ? tolower(byte) : '-') != wanted[i])
-            return false;
-    }
-    return true;
-}
-
 /* Many servers let these headers override the method or the path that was checked. */
 static bool overrides_its_line(const struct http_head *request)
 {
@@ -90,7 +76,7 @@ static bool overrides_its_line(const struct http_head *request)
                                         "x-method-override", "x-original-url", "x-rewrite-url"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         for (size_t field = 0; field < request->field_count; field++)
-            if (reads_as(request->fields[field].name, names[i]))
+            if (http_name_reads_as(request->fields[field].name, names[i]))
                 return true;
     return false;
 }
@@ -163,12 +149,10 @@ static void offer(struct injections *injections, const struct injection *injecti
 }
 
 static int spend_request(struct injections *injections, const struct http_head *request,
-                         bool is_upgrade, struct problem *problem)
+                         struct problem *problem)
 {
     for (size_t i = 0; i < injections->count; i++) {
         const struct held_credential *credential = injections->items[i].credential;
-        if (is_upgrade)
-            return refuse(injections, credential, PROBLEM_UPGRADE, problem);
         if (credential->requests_left == 0)
             return refuse(injections, credential, PROBLEM_REQUEST_BUDGET, problem);
         if (credential->bytes_left < request->length + request->content_length)
@@ -187,8 +171,7 @@ static int spend_request(struct injections *injections, const struct http_head *
 }
 
 int injections_decide(struct injections *injections, const struct http_head *request,
-                      struct slice path, const struct endpoint *to, bool is_upgrade,
-                      struct problem *problem)
+                      struct slice path, const struct endpoint *to, struct problem *problem)
 {
     begin(injections, request, to);
     bool is_plain = url_path_normalise(path, &injections->path) && !overrides_its_line(request);
@@ -207,7 +190,7 @@ int injections_decide(struct injections *injections, const struct http_head *req
                                        problem);
         }
     }
-    return spend_request(injections, request, is_upgrade, problem);
+    return spend_request(injections, request, problem);
 }
 
 int injections_charge(struct injections *injections, uint64_t sent, uint64_t received,

@@ -28,8 +28,7 @@ int injections_check_plain(struct injections *injections, const struct http_head
                            const struct endpoint *to, struct problem *problem);
 /* Judges a request on an intercepted connection, and charges its head. */
 int injections_decide(struct injections *injections, const struct http_head *request,
-                      struct slice path, const struct endpoint *to, bool is_upgrade,
-                      struct problem *problem);
+                      struct slice path, const struct endpoint *to, struct problem *problem);
 /* Charges bytes before they are passed on. */
 int injections_charge(struct injections *injections, uint64_t sent, uint64_t received,
                       struct problem *problem);

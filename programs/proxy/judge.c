@@ -72,10 +72,15 @@ int judge_request(struct judged_request *judged, struct connection *connection,
 int judge_admit(struct judged_request *judged, struct connection *connection,
                 const struct http_head *request, struct problem *problem)
 {
+    /* What follows an upgrade is not judged, and only a WebSocket's frames can be filtered. */
+    if (judged->is_guarded && judged->is_upgrade && !websocket_is_requested(request)) {
+        problem_set(problem, PROBLEM_UPGRADE, NULL);
+        return record_refusal(connection, problem);
+    }
     if (!connection->may_carry_secret)
         return 0;
     return injections_decide(&judged->injections, request, judged->target.path,
-                             &connection->destination, judged->is_upgrade, problem);
+                             &connection->destination, problem);
 }
 
 int judge_charge(struct judged_request *judged, uint64_t sent, uint64_t received,
@@ -90,19 +95,11 @@ void judge_close(struct judged_request *judged)
     *judged = (struct judged_request){0};
 }
 
-/* A compressed reply, or a range that the task chooses, could hide the secret from the scrubber. */
-static bool would_defeat_scrubbing(struct slice name)
-{
-    return slice_is(name, "accept-encoding") || slice_is(name, "range") ||
-           slice_is(name, "if-range");
-}
-
-static bool is_sent_on(const struct judged_request *judged, const struct connection *connection,
-                       const struct http_head *request, struct slice name)
+static bool is_sent_on(const struct judged_request *judged, const struct http_head *request,
+                       struct slice name)
 {
     return !slice_is(name, "host") && !http_is_for_one_hop(request, name, judged->is_upgrade) &&
-           !injections_replace(&judged->injections, name) &&
-           !(connection->may_carry_secret && would_defeat_scrubbing(name));
+           !injections_replace(&judged->injections, name);
 }
 
 static void add_field(struct outgoing_fields *out, struct slice name, struct slice value)
@@ -130,17 +127,15 @@ static void add_credentials(struct outgoing_fields *out, const struct injections
         out->items[i].value.at = at;
 }
 
-void judged_fields(const struct judged_request *judged, const struct connection *connection,
-                   const struct http_head *request, struct outgoing_fields *out)
+void judged_fields(const struct judged_request *judged, const struct http_head *request,
+                   struct outgoing_fields *out)
 {
-    size_t most = request->field_count + 1 + judged->injections.count;
+    size_t most = request->field_count + judged->injections.count;
     *out = (struct outgoing_fields){.items = must_resize(NULL, most, sizeof *out->items),
                                     .secrets.is_sensitive = true};
     for (size_t i = 0; i < request->field_count; i++)
-        if (is_sent_on(judged, connection, request, request->fields[i].name))
+        if (is_sent_on(judged, request, request->fields[i].name))
             add_field(out, request->fields[i].name, request->fields[i].value);
-    if (connection->may_carry_secret)
-        add_field(out, slice_of("Accept-Encoding"), slice_of("identity"));
     add_credentials(out, &judged->injections);
 }
 

@@ -53,7 +53,7 @@ struct outgoing_fields {
  * The fields of an admitted request, with its credentials. Host and the fields that are for one hop
  * are left out; Content-Length, Transfer-Encoding and TE stay.
  */
-void judged_fields(const struct judged_request *judged, const struct connection *connection,
-                   const struct http_head *request, struct outgoing_fields *out);
+void judged_fields(const struct judged_request *judged, const struct http_head *request,
+                   struct outgoing_fields *out);
 /* Wipes the secrets. */
 void outgoing_fields_free(struct outgoing_fields *fields);

@@ -118,7 +118,7 @@ static void end_as_recorded(struct connection *connection)
     if (ending == ENDING_ABANDONED && !connection->client.ended)
         return;
     taped_exchange_close(&connection->taped_exchange);
-    connection->exchange = (struct exchange){0};
+    exchange_close(connection);
     connection->has_served = true;
     connection->names_destinations &= ending != ENDING_OPENED;
     connection_enter(connection, ending == ENDING_KEPT     ? PHASE_REQUEST

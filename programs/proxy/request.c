@@ -12,19 +12,13 @@ static bool upstream_is_spent(const struct connection *connection)
            (upstream->ended || upstream->in.length || upstream->write_failed);
 }
 
-static void drop_upstream(struct connection *connection)
-{
-    dial_close(&connection->dial);
-    connection->upstream_is_used = false;
-}
-
 /* Says whether the upstream is ready, and verified if it must be. Reports a failure. */
 static bool reach_upstream(struct connection *connection, bool is_plain_http)
 {
     struct dial *dial = &connection->dial;
     if (upstream_is_spent(connection) ||
         (dial->stage != DIAL_IDLE && !endpoint_equal(&dial->to, &connection->destination)))
-        drop_upstream(connection);
+        connection_drop_upstream(connection);
     if (dial->stage == DIAL_IDLE)
         dial_start(dial, &connection->destination, is_plain_http);
     if (dial->stage == DIAL_CONNECTED && connection->is_intercepted && !connection->upstream.tls &&
@@ -52,7 +46,7 @@ static void answer_connect(struct connection *connection, const struct http_head
         snprintf(to.host, sizeof to.host, "%s", name);
     connection->destination = to;
     if (connection->upstream_is_used)
-        drop_upstream(connection);
+        connection_drop_upstream(connection);
     if (taped_exchange_applies(connection))
         taped_exchange_open(connection, request, NULL);
     if (!reach_upstream(connection, false) ||
@@ -64,7 +58,15 @@ static void answer_connect(struct connection *connection, const struct http_head
     connection_enter(connection, PHASE_SNIFF);
 }
 
-static void send_request(struct connection *connection, const struct http_head *request)
+static struct reply_filter *new_reply_filter(const struct connection *connection)
+{
+    static const struct scrub_set no_secrets;
+    /* Whichever host returns a secret, it must not reach a tape. */
+    bool is_scrubbed = connection->may_carry_secret || connection->taped_exchange.is_open;
+    return reply_filter_new(is_scrubbed ? &connection->proxy->credential_set.secrets : &no_secrets);
+}
+
+static void send_request(struct connection *connection, struct http_head *request)
 {
     const struct judged_request *judged = &connection->judged;
     const struct dial *dial = &connection->dial;
@@ -74,19 +76,24 @@ static void send_request(struct connection *connection, const struct http_head *
     connection->taped_exchange.has_whole_body = exchange->request.stage == BODY_DONE;
     exchange->is_upgrade = judged->is_upgrade;
     exchange->is_old = request->is_old;
-    /* A body that the server left unread would begin the next request, and share its secret. */
-    bool risks_secret = connection->may_carry_secret && exchange->request.stage != BODY_DONE;
-    exchange->keeps_alive = http_keeps_alive(request) && !risks_secret;
+    exchange->keeps_alive = http_keeps_alive(request);
+    reuse_begin(&exchange->reuse, judged, request);
+    exchange->asked_to_close = exchange->reuse.is_ruled_out && !judged->is_upgrade;
     exchange->awaits_continue = http_lists(request, "expect", slice_of("100-continue"));
+    if (judged->is_upgrade && judged->is_guarded)
+        websocket_expect(request, exchange->websocket_accept);
+    exchange->trailers.is_sensitive = connection->may_carry_secret;
+    exchange->filter = new_reply_filter(connection);
+    reply_filter_request(exchange->filter, request);
     struct outgoing_fields fields;
-    judged_fields(judged, connection, request, &fields);
+    judged_fields(judged, request, &fields);
     const struct forwarding how = {
         .to = &connection->destination,
         .upstream_proxy_authorization =
             dial->forwards_http ? dial->upstream_proxy->authorization : NULL,
         .fields = &fields,
         .is_upgrade = judged->is_upgrade,
-        .keeps_alive = exchange->keeps_alive,
+        .keeps_alive = exchange->keeps_alive && !exchange->asked_to_close,
     };
     http_forward_request(request, &judged->target, &how, &connection->upstream.out);
     outgoing_fields_free(&fields);
@@ -96,7 +103,7 @@ static void send_request(struct connection *connection, const struct http_head *
     connection_enter(connection, PHASE_EXCHANGE);
 }
 
-static void start_request(struct connection *connection, const struct http_head *request)
+static void start_request(struct connection *connection, struct http_head *request)
 {
     struct judged_request *judged = &connection->judged;
     struct problem problem;
@@ -121,11 +128,11 @@ static void await_head(struct connection *connection)
     const struct peer *client = &connection->client;
     bool has_begun = client->in.length || client->is_handshaking;
     if (!has_begun && upstream_is_spent(connection) && connection->names_destinations)
-        drop_upstream(connection);
+        connection_drop_upstream(connection);
     /* The server closed an idle connection that was dialled before any request. */
     if (!has_begun && !connection->upstream_is_used && connection->is_intercepted &&
         connection->dial.stage == DIAL_CONNECTED && connection->upstream.ended)
-        drop_upstream(connection);
+        connection_drop_upstream(connection);
     bool is_urgent = has_begun || (connection->names_destinations && !connection->has_served);
     bool is_late = connection_await(connection, is_urgent ? ALARM_HEAD : ALARM_IDLE);
     if (is_late && is_urgent)
@@ -139,6 +146,9 @@ bool request_step(struct connection *connection)
     struct dial *dial = &connection->dial;
     enum dial_stage before = dial->stage;
     if (connection->client.write_failed) {
+        if (connection->client.is_handshaking && connection->client.tls_error)
+            dial_fail(dial, &connection->destination,
+                      &(struct problem){PROBLEM_CLIENT_TLS, connection->client.tls_error});
         connection_enter(connection, PHASE_OVER);
         return true;
     }

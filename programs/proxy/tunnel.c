@@ -24,13 +24,7 @@ static bool pass_to_client(struct connection *connection)
     struct peer *upstream = &connection->upstream, *client = &connection->client;
     if (upstream->in.length)
         taped_exchange_note_tunnel(connection);
-    if (!connection->is_intercepted || !upstream->in.length || client->out.length)
-        return pass_bytes(upstream, client);
-    /* After an upgrade nothing is held back, as that could stall a message for ever. */
-    scrubber_feed(&connection->scrubber, queue_view(&upstream->in));
-    queue_drop(&upstream->in, upstream->in.length);
-    queue_move(&client->out, &connection->scrubber.scrubbed);
-    return true;
+    return pass_bytes(upstream, client);
 }
 
 static bool is_gone(const struct peer *peer)
@@ -137,6 +131,13 @@ static bool has_waited_enough(struct connection *connection)
     return connection_await(connection, connection->client.in.length ? ALARM_PAUSE : ALARM_SILENCE);
 }
 
+static void refuse_cut_opening(struct connection *connection)
+{
+    bool is_text = http_is_token_character(queue_view(&connection->client.in).at[0]);
+    refuse_unread(connection, is_text ? PROBLEM_MALFORMED_HTTP : PROBLEM_MALFORMED_TLS,
+                  "the client left before it was whole");
+}
+
 static bool act_on_protocol(struct connection *connection)
 {
     const struct peer *client = &connection->client;
@@ -153,7 +154,7 @@ static bool act_on_protocol(struct connection *connection)
         open_tls(connection, server_name);
     } else if (sniff == SNIFF_INCOMPLETE) {
         if (client->ended)
-            refuse_unread(connection, PROBLEM_SLOW_CLIENT, NULL);
+            refuse_cut_opening(connection);
         else if (connection_await(connection, ALARM_HEAD))
             connection_fail(connection, &(struct problem){PROBLEM_SLOW_CLIENT});
     } else if (sniff == SNIFF_OTHER || client->ended) {

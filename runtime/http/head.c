@@ -199,3 +199,15 @@ bool http_is_for_one_hop(const struct http_head *head, struct slice name, bool i
     return http_lists(head, "connection", name) && !slice_is(name, "content-length") &&
            !slice_is(name, "transfer-encoding");
 }
+
+bool http_name_reads_as(struct slice name, const char *wanted)
+{
+    if (name.length != strlen(wanted))
+        return false;
+    for (size_t i = 0; i < name.length; i++) {
+        unsigned char byte = (unsigned char)name.at[i];
+        if ((isalnum(byte) ? tolower(byte) : '-') != wanted[i])
+            return false;
+    }
+    return true;
+}

@@ -40,6 +40,11 @@ bool http_is_token_character(char character);
 const struct slice *http_field(const struct http_head *head, const char *name);
 /* Whether any such field has `item` in its comma-separated list. */
 bool http_lists(const struct http_head *head, const char *name, struct slice item);
+/*
+ * Servers that pass fields on as variables read any punctuation in a name as a hyphen. `wanted` is
+ * in lower case.
+ */
+bool http_name_reads_as(struct slice name, const char *wanted);
 bool http_keeps_alive(const struct http_head *head);
 /* Whether a proxy drops the field of this name. Upgrade stays if `is_upgrade`. */
 bool http_is_for_one_hop(const struct http_head *head, struct slice name, bool is_upgrade);

@@ -24,7 +24,7 @@
     X(PLAIN_HTTP, "plain_http", 403, "a credential never travels over plain HTTP")                 \
     X(REQUEST_BUDGET, "request_budget", 403, "the credential's `requests` budget is spent")        \
     X(SIZE_BUDGET, "size_budget", 403, "the credential's `size` budget is spent")                  \
-    X(UPGRADE, "upgrade", 403, "a request that carries a credential cannot change protocol")       \
+    X(UPGRADE, "upgrade", 403, "the only upgrade that this host gets is to a WebSocket")           \
     X(TOO_MANY_FORMS, "too_many_basic_forms", 403, "too many different Basic values were sent")    \
     X(NOT_RECORDED, "not_recorded", 502, "this is a replay, and the recording lacks this request") \
     X(PARTIAL_REPLY, "partial_reply", 502, "this part of a file cannot be checked for secrets")    \
@@ -36,6 +36,7 @@
     X(UNREACHABLE, "unreachable", 502, "the server could not be reached")                          \
     X(TIMED_OUT, "timed_out", 504, "the server did not answer in time")                            \
     X(UNVERIFIED, "unverified", 502, "the server's TLS could not be verified")                     \
+    X(CLIENT_TLS, "client_tls", 502, "the task's client broke off TLS with the proxy")             \
     X(UPSTREAM_PROXY, "company_proxy", 502, "the host's own proxy did not make the connection")    \
     X(BAD_REPLY, "bad_reply", 502, "the server's reply is missing, malformed or ambiguous")
 

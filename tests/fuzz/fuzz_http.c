@@ -3,7 +3,6 @@
  */
 #include "base/text.h"
 #include "compiler/network/url_path.h"
-#include "programs/proxy/connection.h"
 #include "programs/proxy/http_forward.h"
 #include "programs/proxy/sniff.h"
 #include "runtime/http/body.h"
@@ -41,7 +40,7 @@ static int forward_request(struct message *message, const struct http_head *head
         return -1;
     check_path(target.path);
     struct outgoing_fields fields;
-    judged_fields(&(struct judged_request){0}, &(struct connection){0}, head, &fields);
+    judged_fields(&(struct judged_request){0}, head, &fields);
     const struct forwarding how = {&to, .fields = &fields, .keeps_alive = http_keeps_alive(head)};
     http_forward_request(head, &target, &how, &message->forwarded);
     outgoing_fields_free(&fields);

@@ -40,6 +40,7 @@ static int prepare_to_intercept(struct tls *tls, struct arena *arena, string_lis
     tls->to_task = new_context(TLS_server_method());
     tls->to_upstream = new_context(TLS_client_method());
     if (!tls->to_task || !tls->to_upstream ||
+        !session_cache_attach(&tls->sessions, tls->to_upstream) ||
         SSL_CTX_set_alpn_protos(tls->to_upstream, only_http_1_1, sizeof only_http_1_1 - 1) != 0)
         return error_set(err, "cannot set up TLS");
     SSL_CTX_set_alpn_select_cb(tls->to_task, choose_protocol, NULL);
@@ -114,7 +115,8 @@ SSL *tls_to_upstream(struct tls *tls, const char *host)
 {
     parse_roots(tls);
     SSL *session = SSL_new(tls->to_upstream);
-    if (!session || !expect_host(session, host)) {
+    if (!session || !expect_host(session, host) ||
+        !session_cache_resume(&tls->sessions, session, host)) {
         SSL_free(session);
         return NULL;
     }

@@ -4,11 +4,13 @@
 #include <openssl/ssl.h>
 
 #include "programs/proxy/credentials/authority.h"
+#include "programs/proxy/credentials/sessions.h"
 #include "programs/proxy/credentials/trust.h"
 
 struct tls {
     struct authority authority;
     SSL_CTX *to_task, *to_upstream;
+    struct session_cache sessions;
     certificate_list unparsed_roots; /* emptied into `to_upstream` on first use */
     bool has_roots;
 };

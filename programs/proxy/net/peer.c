@@ -174,6 +174,9 @@ static bool stop_reading_tls(struct peer *peer, int result)
         end_reading(peer);
         peer->truncated = peer->write_failed = true;
     } else {
+        peer->tls_error = error == SSL_ERROR_SSL && !saw_only_the_end
+                              ? ERR_reason_error_string(ERR_peek_error())
+                              : NULL;
         abort_with(peer, EPROTO);
     }
     ERR_clear_error();

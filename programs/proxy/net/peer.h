@@ -24,6 +24,7 @@ struct peer {
     size_t read_size;
     uint64_t sent, received; /* the owner may take these and zero them */
     int error;               /* the errno behind `aborted` */
+    const char *tls_error;   /* OpenSSL's static text, if that is why it aborted */
     bool may_read, may_write;
     bool is_connecting, is_handshaking;
     bool ended;        /* nothing more will be added to `in` */

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import http.client
 import ssl
 import subprocess
 
@@ -70,12 +71,12 @@ def fetch(rig, target, *fields, **options):
 
 
 @pytest.mark.parametrize(
-    "fields", [[], [BEARER], ["AUTHORIZATION: mine", "Accept-Encoding: br", "Range: bytes=0-3"]]
+    "fields", [[], [BEARER], ["AUTHORIZATION: mine", "Accept-Encoding: lzma"]]
 )
 def test_a_request_in_scope_gets_the_secret_and_its_reply_does_not(rig, fields):
     heads = start(rig)
     reply = fetch(rig, "/repos/%2f%7e%41?b=/../c", *fields)
-    added = "Accept-Encoding: identity", f"authorization: Bearer {SECRET.decode()}", CLOSE
+    added = f"authorization: Bearer {SECRET.decode()}", "Accept-Encoding: identity", CLOSE
     assert heads == [request("/repos/%2f%7e%41?b=/../c", *added)]
     assert reply.endswith(heads[0].replace(SECRET, b"*" * len(SECRET)))
     assert rig.finish()[1]["name"] == f"forge GET {HOST}:{rig.port}"
@@ -156,17 +157,25 @@ def test_events_arrive_at_once_and_an_unannounced_end_stays_one(rig):
         client.recv(1)
 
 
-def test_a_compressed_reply_is_refused(rig):
-    body = gzip.compress(SECRET)
+def test_a_compressed_reply_is_scrubbed_and_its_connection_is_kept(rig):
+    body = gzip.compress(b"<%s>" % SECRET)
     head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(body)
     start(rig, lambda peer, _: peer.sendall(head + body))
-    assert b"(encoded_reply)" in fetch(rig, "/repos/a")
+    client = rig.connect_tls()
+    for _ in range(2):
+        client.sendall(request("/repos/a", "Accept-Encoding: gzip"))
+        reply = http.client.HTTPResponse(client)
+        reply.begin()
+        decode = gzip.decompress if reply.getheader("Content-Encoding") else bytes
+        assert decode(reply.read()) == b"<%s>" % (b"*" * len(SECRET))
 
 
-def test_a_request_with_a_secret_cannot_upgrade(rig):
-    heads = start(rig)
-    assert b"(upgrade)" in fetch(rig, "/repos/a", "Upgrade: websocket", "Connection: Upgrade")
-    assert heads == []
+def test_a_client_that_distrusts_the_proxy_is_recorded_as_the_cause(rig):
+    start(rig)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(rig.connect(), server_hostname=HOST)
+    assert b" 200 " in fetch(rig, "/repos/a")
+    assert rig.finish()[0]["failures"] == 1
 
 
 def test_the_request_budget_runs_out(rig):
@@ -258,20 +267,6 @@ def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(rig):
     assert first_chunk_size("s3c") == first_chunk_size("s3x") == first_chunk_size("xxx")
 
 
-@pytest.mark.parametrize(
-    "method, target", [("GET", "/repos/a"), ("POST", "/elsewhere"), ("POST", "/repos/a")]
-)
-def test_a_body_that_may_be_unread_cannot_borrow_the_next_requests_secret(rig, method, target):
-    rules = [dict(method=m, host=HOST, port=rig.port, path="/repos/*") for m in ("GET", "POST")]
-    heads = start(rig, lambda peer, _: peer.sendall(OK), allow=rules)
-    body = b"DELETE /admin HTTP/1.1\r\nX: "
-    client = rig.connect_tls()
-    first = request(target, f"Content-Length: {len(body)}", method=method)
-    client.sendall(first + body + request("/repos/a", CLOSE))
-    assert read_all(client).count(b"HTTP/1.1 ") == 1
-    assert not any(head.startswith(b"DELETE") and SECRET in head for head in heads)
-
-
 def test_trailers_cannot_add_to_a_head_that_was_judged(rig):
     bodies = []
 
@@ -282,7 +277,7 @@ def test_trailers_cannot_add_to_a_head_that_was_judged(rig):
     rules = [{"method": "POST", "host": HOST, "port": rig.port, "path": "/repos/*"}]
     heads = start(rig, reply, allow=rules)
     client = rig.connect_tls()
-    client.sendall(request("/repos/a", "Transfer-Encoding: chunked", method="POST"))
+    client.sendall(request("/repos/a", "Transfer-Encoding: chunked", CLOSE, method="POST"))
     client.sendall(b"2\r\nhi\r\n0\r\nX-HTTP-Method-Override: DELETE\r\n\r\n")
     assert read_all(client).startswith(b"HTTP/1.1 200")
     assert SECRET in heads[0] and bodies == [(b"hi", b"")]

@@ -1,5 +1,7 @@
 """How the egress proxy relays HTTP, and what it makes of bad input."""
 
+import socket
+
 import pytest
 from support.network import was_reached
 from support.proxy_rig import (  # noqa: F401
@@ -170,3 +172,47 @@ def test_an_offer_of_http_2_is_dropped_and_later_requests_are_still_judged(pair)
     assert read_until(server) == request()
     assert passes(server, client, OK)
     assert b"(host_mismatch)" in read_all(client)
+
+
+def test_a_space_before_a_reply_fields_colon_is_removed(pair):
+    client, server = pair
+    assert passes(client, server, request())
+    server.sendall(OK.replace(b":", b" \t:"))
+    assert read_exactly(client, len(OK)) == OK
+
+
+@pytest.mark.parametrize(
+    "act, cause",
+    [
+        (lambda server: server.close(), b"it closed the connection"),
+        (reset, b"it reset the connection"),
+        (lambda server: server.sendall(b"HTTP/1.1 200 OK\r\nA: " + b"a" * 33000), b"too large"),
+    ],
+    ids=["close", "reset", "large head"],
+)
+def test_a_502_names_its_cause(pair, act, cause):
+    client, server = pair
+    assert passes(client, server, request())
+    act(server)
+    assert cause in read_all(client)
+
+
+def test_a_server_that_hangs_up_after_its_client_has_not_failed(rig, pair):
+    client, server = pair
+    assert passes(client, server, request())
+    client.shutdown(socket.SHUT_WR)
+    assert server.recv(1) == b""
+    server.close()
+    assert read_all(client) == b"" and rig.finish()[0]["failures"] == 0
+
+
+def test_an_abandoned_request_gives_up_its_place_and_a_waiting_one_does_not(rig):
+    rig.start(limits=["--nofile=200"])
+    waiting, its_server = rig.pair()
+    assert passes(waiting, its_server, request())
+    for _ in range(100):
+        client, stalled = rig.pair()
+        assert passes(client, stalled, request())
+        client.close()
+        assert stalled.recv(1) == b""
+    assert passes(its_server, waiting, OK) and rig.reasons() == []
