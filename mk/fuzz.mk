@@ -39,6 +39,8 @@ $(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend) $(call fuzz_objects
 	$(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl)
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open
+$(BUILD)/fuzz_reply: $(call fuzz_objects,tests/fuzz,reply_driver reply_encoder) $(BUILD)/link/proxy.a
+$(BUILD)/fuzz_reply: FUZZ_LIBS = $(REPLY_TEST_LIBS)
 $(BUILD)/fuzz_tape: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs openssl)

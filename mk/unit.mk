@@ -13,8 +13,13 @@ sanitized-unit-programs:
 
 # Tests of a program's own code.
 $(filter $(BUILD)/unit/test_proxy_%,$(UNIT_PROGRAMS)): $(BUILD)/link/proxy.a
+REPLY_TEST_OBJECTS := $(BUILD)/obj/tests/fuzz/reply_driver.o $(BUILD)/obj/tests/fuzz/reply_encoder.o
+REPLY_TEST_LIBS = $(call pkg_config_libs,zlib libbrotlidec libbrotlienc libzstd)
+$(BUILD)/unit/test_proxy_reply: $(REPLY_TEST_OBJECTS)
+$(BUILD)/unit/test_proxy_reply: UNIT_LIBS = $(REPLY_TEST_LIBS)
 $(BUILD)/unit/test_relay: $(BUILD)/link/relay.a
 
 $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(BUILD)/core.a
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $(filter-out %/core.a,$^) $(BUILD)/core.a $(LIBS) -lcmocka
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $(filter %.o,$^) $(filter $(BUILD)/link/%,$^) \
+		$(BUILD)/core.a $(UNIT_LIBS) $(LIBS) -lcmocka
