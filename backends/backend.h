@@ -12,6 +12,7 @@
 #include "backends/ledger.h"
 #include "backends/proof.h"
 #include "backends/trace.h"
+#include "base/ipc/loopback.h"
 #include "compiler/plan/plan.h"
 
 struct backend_host; /* what a probe found */
@@ -141,6 +142,12 @@ struct backend {
      * where a running task's mounts cannot be changed.
      */
     int (*cover)(struct sandbox *sandbox, const char *path, struct error *err);
+    /*
+     * Begins a TCP connection to `port` on the running task's loopback, in whichever address family
+     * has the server. loopback_dial_advance then gives the socket. It never blocks. Returns -1 with
+     * errno: EACCES unless the policy has a `listen` line for the port.
+     */
+    int (*connect)(struct sandbox *sandbox, uint16_t port, struct loopback_dial *out);
     /* A new array of {pid, name, state, waiting_on}. */
     json_t *(*list_processes)(struct sandbox *sandbox);
     /* While it runs: sets the denials so far, `saw_syscalls`, and if asked, `reached`. */

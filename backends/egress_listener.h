@@ -15,4 +15,6 @@ enum egress_listener_kind {
      * filter that admits only the task, and that must be detached so that resets get through.
      */
     EGRESS_LISTENER_REDIRECTED = 'r',
+    /* No listener, but the way back in: the task's loopback channel (base/ipc/loopback.h). */
+    EGRESS_LOOPBACK_CHANNEL = 'l',
 };

@@ -14,7 +14,7 @@
 #include "base/json.h"
 #include "base/lifecycle.h"
 
-/* Version 1 lacks the "supervisor" entry. */
+/* Version 1 lacks the "supervisor" entry, and the leases of published ports. */
 #define LEDGER_VERSION 2
 
 struct ledger {

@@ -96,11 +96,17 @@ int guest_create(struct backend_host *host, const struct sandbox_spec *spec, str
     return has_failed ? -1 : 0;
 }
 
-static void send_request(const struct guest *guest, struct guest_request guest_request)
+/* `fd` may be -1. */
+static void send_request_with(const struct guest *guest, struct guest_request guest_request, int fd)
 {
     AUTO_BUFFER struct buffer bytes = {0};
     guest_request_encode(&guest_request, &bytes);
-    send(guest->control, bytes.data, bytes.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send_with_fds(guest->control, bytes.data, bytes.length, (int[]){fd, -1}, MSG_DONTWAIT);
+}
+
+static void send_request(const struct guest *guest, struct guest_request guest_request)
+{
+    send_request_with(guest, guest_request, -1);
 }
 
 /* Never blocks. Returns 1 for an event, 0 if none is waiting, and -1 if no more can arrive. */
@@ -243,7 +249,8 @@ int guest_start(struct sandbox *sandbox, struct sandbox_handles *out, struct err
     struct guest *guest = sandbox->guest;
     sandbox->spared_cpu_ms = MAX(cgroup_cpu_time_ms(&sandbox->launch.cgroup), 0);
     guest->has_started = true;
-    send_request(guest, (struct guest_request){GUEST_REQUEST_START});
+    send_request_with(guest, (struct guest_request){GUEST_REQUEST_START}, sandbox->relay_loopback);
+    fd_close(&sandbox->relay_loopback);
     *out = (struct sandbox_handles){guest->handles.events, fd_take(&guest->handles.terminal)};
     return 0;
 }

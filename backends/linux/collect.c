@@ -122,6 +122,9 @@ static void let_go(struct sandbox *sandbox)
                    &sandbox->launch.lower,
                    &sandbox->egress_listeners[0],
                    &sandbox->egress_listeners[1],
+                   &sandbox->launch.loopback,
+                   &sandbox->loopback,
+                   &sandbox->relay_loopback,
                    &sandbox->resident_timer};
     for (size_t i = 0; i < COUNT_OF(held); i++)
         fd_close(held[i]);

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "backends/egress_listener.h"
 #include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/container.h"
 #include "backends/linux/readonly.h"
@@ -32,6 +33,7 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
                    .spec = *spec,
                    .channel = -1,
                    .gate = -1,
+                   .loopback = -1,
                    .ledger = -1,
                    .disk = -1,
                    .lower = -1},
@@ -48,6 +50,8 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .resident_timer = -1,
         .resident_peak = UNMEASURED,
         .egress_listeners = {-1, -1},
+        .loopback = -1,
+        .relay_loopback = -1,
         .denial_counts = json_object(),
     };
     cgroup_init(&sandbox->launch.cgroup);
@@ -62,6 +66,23 @@ static int open_gate(struct sandbox *sandbox, struct error *err)
 {
     if (send(sandbox->gate, "", 1, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_errno(err, "cannot reach the task's init");
+    return 0;
+}
+
+/* Init serves it, but a jail's init is not in the task's network namespace. */
+static int open_loopback_channel(struct sandbox *sandbox, struct error *err)
+{
+    struct launch *launch = &sandbox->launch;
+    const struct plan *plan = launch->plan;
+    const char kind = EGRESS_LOOPBACK_CHANNEL;
+    if (!plan->target.namespaces || !plan_network_has_way_in(&plan->network))
+        return 0;
+    int *server = plan->monitor_mounts.count > 0 ? &sandbox->relay_loopback : &launch->loopback;
+    if (fd_socket_pair(SOCK_SEQPACKET, &sandbox->loopback, server) < 0 ||
+        (launch->spec.egress_listeners >= 0 &&
+         send_with_fds(launch->spec.egress_listeners, &kind, 1, (int[]){sandbox->loopback, -1}, 0) <
+             0))
+        return error_errno(err, "cannot make the channel to the task's loopback");
     return 0;
 }
 
@@ -82,6 +103,7 @@ static int fork_init(struct sandbox *sandbox, struct error *err)
         init_main(launch);
     fd_close(&launch->channel);
     fd_close(&launch->gate);
+    fd_close(&launch->loopback);
     fd_close(&launch->disk);
     fd_close(&launch->lower);
     sandbox_close_idmaps(sandbox);
@@ -130,7 +152,8 @@ int linux_create(struct backend_host *host, const struct sandbox_spec *spec, str
     struct sandbox *sandbox = *out = new_sandbox(host, spec, ledger);
     if (sandbox_allocate(sandbox, err) < 0 ||
         (spec->trace && trace_extend_filter(&sandbox->launch, err) < 0) ||
-        fork_init(sandbox, err) < 0 || send_init_elsewhere(sandbox, err) < 0 ||
+        open_loopback_channel(sandbox, err) < 0 || fork_init(sandbox, err) < 0 ||
+        send_init_elsewhere(sandbox, err) < 0 ||
         (sandbox->launch.starts_in_user_namespace && map_ids(sandbox, err) < 0) ||
         record_init(sandbox, err) < 0 || readonly_hold_namespace(sandbox, err) < 0)
         return -1;
@@ -219,4 +242,14 @@ int linux_start(struct sandbox *sandbox, struct sandbox_handles *out, struct err
         return -1;
     *out = (struct sandbox_handles){sandbox->events, fd_take(&sandbox->terminal)};
     return 0;
+}
+
+int linux_connect(struct sandbox *sandbox, uint16_t port, struct loopback_dial *out)
+{
+    *out = LOOPBACK_DIAL_NONE;
+    LIST_EACH (open, sandbox->launch.plan->network.open_ports)
+        if (*open == port)
+            return loopback_dial_start(out, sandbox->loopback, loopback_localhost(port));
+    errno = EACCES;
+    return -1;
 }

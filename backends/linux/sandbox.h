@@ -28,6 +28,8 @@ struct sandbox {
     const char *dir; /* on the host; NULL where the disk is a tmpfs */
 
     int egress_listeners[2]; /* without a network namespace */
+    int loopback;            /* the client's end of the task's loopback channel, or -1 */
+    int relay_loopback;      /* in a jail, the other end, until the relay has it */
 
     int events; /* an epoll of the channel and these four */
     int listener, memory_event, sample_timer, resident_timer;

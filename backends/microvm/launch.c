@@ -35,6 +35,7 @@ static const char relay_syscalls[] =
     "allow socketpair if arg0 == AF_UNIX\n"
     "allow socket if arg0 == AF_INET\n"
     "allow connect, sendto, sendmsg, recvfrom, recvmsg, shutdown, getsockopt, setsockopt\n"
+    "allow bind, listen, accept4, getsockname\n"
     "allow openat, openat2, access, faccessat, faccessat2, readlink, readlinkat, getdents64\n"
     "allow fstat, newfstatat, statx, statfs, fstatfs, fsync, fdatasync, fallocate, ftruncate\n"
     "allow mkdirat, mknodat, symlinkat, linkat, unlinkat, renameat, renameat2\n"

@@ -24,6 +24,13 @@ void fd_close(int *fd)
     errno = saved;
 }
 
+void fd_reset(int *fd)
+{
+    const struct linger at_once = {.l_onoff = 1};
+    setsockopt(*fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    fd_close(fd);
+}
+
 int fd_take(int *fd)
 {
     int taken = *fd;

@@ -11,6 +11,8 @@
 /* Closes a descriptor when it leaves its scope; -1 means none. errno is kept. */
 #define AUTO_FD __attribute__((cleanup(fd_close)))
 void fd_close(int *fd);
+/* Closes a TCP socket so that its peer sees a reset, not an end. Unsent bytes are dropped. */
+void fd_reset(int *fd);
 /* Moves a descriptor out of its owner, leaving -1. */
 int fd_take(int *fd);
 

@@ -10,8 +10,22 @@ enum {
     MAX_LISTENERS = 512 /* for the rules; the HTTP proxy has one more */
 };
 
+static const struct listen_rule *find_listen(const struct plan *plan, uint16_t port)
+{
+    LIST_EACH (rule, plan->policy->listens)
+        if (rule->port == port)
+            return rule;
+    return NULL;
+}
+
+/*
+ * A listener on any address keeps a server from binding 0.0.0.0 at its port. So a port that has a
+ * `listen` line is left to the task, and gets none but the HTTP proxy's.
+ */
 static void add_listener(struct plan *plan, uint32_t address, uint16_t port)
 {
+    if (address != GATEWAY_ADDRESS && find_listen(plan, port))
+        return;
     LIST_EACH (listener, plan->network.listeners)
         if (listener->port == port &&
             (listener->address == address || listener->address == INADDR_ANY))
@@ -68,7 +82,7 @@ static void plan_rules(struct plan *plan, struct diagnostics *diags)
             add_listener(plan, INADDR_ANY, rule->port);
     add_listener(plan, GATEWAY_ADDRESS, GATEWAY_PROXY_PORT);
     LIST_EACH (rule, plan->policy->network) {
-        bool is_direct = catch_direct_connections(plan, rule);
+        bool is_direct = catch_direct_connections(plan, rule) && !find_listen(plan, rule->port);
         if (plan->network.listeners.count > MAX_LISTENERS + 1) {
             diagnostics_error(diags, rule->span,
                               "the network rules pass the cap of %d pairs of host and port",
@@ -97,12 +111,45 @@ static void refuse_without_redirection(const struct plan *plan, struct diagnosti
     diagnostics_help(diags, "use --backend namespace");
 }
 
+/* Clients go to these directly, whatever the proxy variables say. */
+static void refuse_shadowed_rules(const struct plan *plan, struct diagnostics *diags)
+{
+    LIST_EACH (rule, plan->policy->network) {
+        if (!find_listen(plan, rule->port) ||
+            (!text_equal(rule->host, "localhost") && !text_equal(rule->host, "127.0.0.1")))
+            continue;
+        diagnostics_error(diags, rule->span,
+                          "%s:%u cannot lead to the host, since the task listens on that port",
+                          rule->host, rule->port);
+        diagnostics_help(diags, "give one of the two servers another port");
+    }
+}
+
+static void plan_listens(struct plan *plan, struct diagnostics *diags)
+{
+    LIST_EACH (rule, plan->policy->listens) {
+        if (!plan->target.namespaces) {
+            diagnostics_error(diags, rule->span,
+                              "the %s backend cannot let a task listen, since it has no loopback "
+                              "of its own",
+                              plan->target.backend);
+            diagnostics_help(diags, "use --backend namespace");
+            return;
+        }
+        LIST_PUSH(plan->arena, plan->network.open_ports, rule->port);
+        plan_note(plan, rule->span, arena_printf(plan->arena, "listen %u", rule->port),
+                  "only the supervisor connects to it from outside, and only if it is published");
+    }
+    refuse_shadowed_rules(plan, diags);
+}
+
 void plan_network(struct plan *plan, struct diagnostics *diags)
 {
     const struct policy *policy = plan->policy;
     bool namespaces = plan->target.namespaces;
+    plan_listens(plan, diags);
     if (policy->network.count == 0) {
-        plan_note(plan, (struct span){0}, "no network",
+        plan_note(plan, (struct span){0}, policy->listens.count ? "no other network" : "no network",
                   namespaces ? "a network namespace with only loopback"
                              : "seccomp: no socket family but AF_UNIX");
         return;

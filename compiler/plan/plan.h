@@ -191,7 +191,15 @@ struct plan_network {
     LIST(struct named_address) names;
     LIST(uint32_t) literals; /* allowed addresses, which its loopback stands in for */
     LIST(struct listener) listeners;
+    LIST(uint16_t) open_ports; /* of the `listen` lines, in rising order */
 };
+
+/* Whether anything outside may connect to the task's loopback: its proxy, or a `listen` port's
+ * client. */
+static inline bool plan_network_has_way_in(const struct plan_network *network)
+{
+    return network->is_on || network->open_ports.count > 0;
+}
 
 struct enforcement {
     const char *rule, *mechanism;

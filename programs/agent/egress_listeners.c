@@ -23,7 +23,7 @@ static int watch(const struct guest_listeners *egress_listeners, int fd)
 
 int egress_listeners_open(struct guest_listeners *egress_listeners, int source, struct error *err)
 {
-    *egress_listeners = (struct guest_listeners){epoll_create1(EPOLL_CLOEXEC), source, -1};
+    *egress_listeners = (struct guest_listeners){epoll_create1(EPOLL_CLOEXEC), source, -1, -1};
     if (egress_listeners->events < 0 || watch(egress_listeners, source) < 0)
         return error_errno(err, "cannot watch for the task's egress listeners");
     return 0;
@@ -38,6 +38,10 @@ static int take_egress_listener(struct guest_listeners *egress_listeners, struct
         return epoll_ctl(egress_listeners->events, EPOLL_CTL_DEL, egress_listeners->source, NULL);
     if (got < 0 && errno == EAGAIN)
         return 0;
+    if (got > 0 && kind == EGRESS_LOOPBACK_CHANNEL) {
+        egress_listeners->loopback = fds[0];
+        return 0;
+    }
     if (got < 0 || watch(egress_listeners, fds[0]) < 0)
         return error_errno(err, "cannot take one of the task's egress listeners");
     if (kind == EGRESS_LISTENER_DNS)

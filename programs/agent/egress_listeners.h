@@ -16,6 +16,7 @@ struct guest_listeners {
     int events; /* readable when egress_listeners_move has work */
     int source; /* the socket on which listeners arrive */
     int names;
+    int loopback; /* the task's loopback channel, or -1 if none has arrived */
     uint32_t query_count;
     struct sockaddr_in askers[MAX_REMEMBERED_QUERIES]; /* by a query's number */
 };

@@ -17,6 +17,7 @@
 #include "base/ipc/fd_passing.h"
 #include "programs/agent/agent.h"
 #include "programs/agent/egress_listeners.h"
+#include "programs/agent/inbound.h"
 #include "programs/agent/keyboard.h"
 
 enum {
@@ -28,6 +29,7 @@ struct io_proc {
     struct mux mux;
     struct agent_sockets sockets;
     struct guest_listeners egress_listeners;
+    struct inbound_dials dials;
     pid_t task_proc;
     int child_signals;
     int terminal;
@@ -96,6 +98,9 @@ static int on_frame(void *owner, const struct mux_frame *frame, struct error *er
         memcpy(&io_proc->size, frame->payload, sizeof io_proc->size);
         io_proc->has_size = true;
         apply_size(io_proc);
+        return 0;
+    case FRAME_CONNECT:
+        inbound_dial(&io_proc->dials, io_proc->egress_listeners.loopback, &io_proc->mux, frame);
         return 0;
     case FRAME_DATAGRAM:
         egress_listeners_answer(&io_proc->egress_listeners, frame);
@@ -222,12 +227,16 @@ static int turn(struct io_proc *io_proc, struct error *err)
 {
     uint64_t wake_by = report_input_read(io_proc);
     bool has_room = mux_flush(&io_proc->mux);
-    struct pollfd others[] = {{has_room ? io_proc->egress_listeners.events : -1, POLLIN},
-                              {has_room ? io_proc->sockets.notes : -1, POLLIN},
-                              {io_proc->child_signals, POLLIN},
-                              keyboard_wants(&io_proc->keyboard, io_proc->terminal)};
-    if (mux_wait(&io_proc->mux, others, COUNT_OF(others), wake_by, err) < 0 ||
-        (others[0].revents &&
+    struct pollfd others[4 + MAX_PENDING_CONNECTS] = {
+        {has_room ? io_proc->egress_listeners.events : -1, POLLIN},
+        {has_room ? io_proc->sockets.notes : -1, POLLIN},
+        {io_proc->child_signals, POLLIN},
+        keyboard_wants(&io_proc->keyboard, io_proc->terminal)};
+    size_t count = 4 + inbound_want(&io_proc->dials, others + 4);
+    if (mux_wait(&io_proc->mux, others, count, wake_by, err) < 0)
+        return -1;
+    inbound_advance(&io_proc->dials, others + 4, &io_proc->mux);
+    if ((others[0].revents &&
          egress_listeners_move(&io_proc->egress_listeners, &io_proc->mux, err) < 0) ||
         mux_move(&io_proc->mux, err) < 0)
         return -1;

@@ -134,7 +134,7 @@ static int prepare(struct task_proc *task_proc, struct error *err)
     task_proc->hides_streams = spec->plan->hides_streams;
     if (make_streams(task_proc, welcome.merges_output, spec->stdio) < 0)
         return error_errno(err, "cannot make the task's streams");
-    if (spec->plan->network.is_on)
+    if (plan_network_has_way_in(&spec->plan->network))
         spec->egress_listeners = task_proc->sockets.egress_listeners;
     int result = backend->create(host, spec, &task_proc->ledger, &task_proc->sandbox, err);
     for (size_t i = 0; i < COUNT_OF(spec->stdio); i++)

@@ -15,9 +15,11 @@
 #include "backends/microvm/fuse/server.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
 #include "base/text.h"
 #include "programs/relay/child.h"
 #include "programs/relay/egress.h"
+#include "programs/relay/inbound.h"
 #include "programs/relay/log.h"
 #include "programs/relay/streams.h"
 
@@ -34,6 +36,8 @@ struct relay {
     struct log log;
     struct mux mux;
     struct queries queries;
+    struct inbound inbound;
+    uint64_t drains_until; /* set once the task is dead, while its last replies are delivered */
     struct buffer last_event, report; /* held until the output has been delivered */
     bool has_hello, is_ready, is_collecting, is_over;
     bool agent_gave_up;
@@ -84,6 +88,7 @@ static int take_guest_event(struct relay *relay, const struct mux_frame *frame, 
         return error_set(err, "the task was ended twice");
     buffer_append(held, frame->payload, frame->length);
     streams_make_room();
+    relay->drains_until = clock_now_ms() + LOOPBACK_DRAIN_MS;
     return 0;
 }
 
@@ -106,6 +111,8 @@ static int on_frame(void *owner, const struct mux_frame *frame, struct error *er
         return answer_hello(relay, frame->number, err);
     if ((frame->type == FRAME_MESSAGE || frame->type == FRAME_LAST_MESSAGE) && relay->has_hello)
         return take_guest_event(relay, frame, err);
+    if (frame->type == FRAME_CONNECTED)
+        return inbound_take_answer(&relay->inbound, &relay->mux, frame, err);
     if (frame->type == FRAME_OPEN && has_network)
         return egress_connect(&relay->mux, network, frame, err);
     if (frame->type != FRAME_DATAGRAM || !has_network)
@@ -118,7 +125,8 @@ static int take_guest_request(struct relay *relay, struct error *err)
 {
     char bytes[CONTROL_MESSAGE_CAP];
     struct guest_request guest_request;
-    ssize_t got = recv(relay->control, bytes, sizeof bytes, MSG_DONTWAIT);
+    int fds[MAX_PASSED_FDS];
+    ssize_t got = receive_with_fds(relay->control, bytes, sizeof bytes, fds);
     if (got <= 0) {
         relay->is_over = got == 0 || (errno != EAGAIN && errno != EINTR);
         return 0;
@@ -133,6 +141,7 @@ static int take_guest_request(struct relay *relay, struct error *err)
     }
     if (guest_request.kind != GUEST_REQUEST_START)
         return 0;
+    relay->inbound.channel = fds[0];
     streams_pass_size(&relay->mux, &relay->task);
     return streams_start_input(&relay->mux, err);
 }
@@ -171,21 +180,32 @@ static int explain_broken_mux(struct relay *relay, struct error *err)
     return -1;
 }
 
+static bool is_draining(const struct relay *relay)
+{
+    return relay->drains_until && !relay->is_collecting && clock_now_ms() < relay->drains_until &&
+           mux_has_inbound_to_deliver(&relay->mux);
+}
+
 static int turn(struct relay *relay, struct error *err)
 {
-    struct pollfd others[3 + MAX_OPEN_QUERIES] = {
-        {relay->control, POLLIN}, {relay->signals, POLLIN}, {relay->log.from, POLLIN}};
-    size_t count = 3 + egress_want_answers(&relay->queries, others + 3);
     mux_flush(&relay->mux);
-    if (mux_wait(&relay->mux, others, count, NO_DEADLINE, err) < 0)
+    struct pollfd others[4 + MAX_OPEN_QUERIES] = {{relay->control, POLLIN},
+                                                  {relay->signals, POLLIN},
+                                                  {relay->log.from, POLLIN},
+                                                  inbound_wants(&relay->inbound, &relay->mux)};
+    size_t count = 4 + egress_want_answers(&relay->queries, others + 4);
+    uint64_t wake_by = is_draining(relay) ? relay->drains_until : NO_DEADLINE;
+    if (mux_wait(&relay->mux, others, count, wake_by, err) < 0)
         return -1;
     /* Before the streams, so that a new size arrives ahead of what was typed after it. */
     if (others[1].revents)
         take_signals(relay);
     if (others[2].revents)
         log_read(&relay->log);
+    if (others[3].revents)
+        inbound_take_request(&relay->inbound, &relay->mux);
     bool has_answer = false;
-    for (size_t i = 3; i < count; i++)
+    for (size_t i = 4; i < count; i++)
         has_answer |= others[i].revents != 0;
     if (has_answer)
         egress_pass_answers(&relay->queries, &relay->mux);
@@ -206,7 +226,9 @@ static int serve(struct relay *relay, struct error *err)
     while (!relay->is_over) {
         if (turn(relay, err) < 0)
             return -1;
-        if (relay->report.length > 0 && streams_are_delivered(&relay->mux, relay->is_collecting)) {
+        if (relay->report.length > 0 && !is_draining(relay) &&
+            streams_are_delivered(&relay->mux, relay->is_collecting)) {
+            mux_reset_undelivered_inbound(&relay->mux);
             tell_supervisor(relay, relay->last_event.data, relay->last_event.length);
             tell_supervisor(relay, relay->report.data, relay->report.length);
             break;
@@ -297,6 +319,7 @@ static void report_failure(struct relay *relay, struct error *err)
                                         .error = *err};
     streams_make_room();
     mux_deliver_rest(&relay->mux);
+    mux_reset_undelivered_inbound(&relay->mux);
     guest_event_encode(&(struct guest_event){GUEST_EVENT_SANDBOX, event}, &bytes);
     tell_supervisor(relay, bytes.data, bytes.length);
 }
@@ -313,8 +336,11 @@ static void hang_up(int control)
 /* The jail ends with the relay, and takes the monitor with it. */
 int relay_task(const struct monitor *monitor, char *const *arguments, int control, int guest_config)
 {
-    struct relay relay = {
-        .control = control, .guest_config = guest_config, .signals = -1, .log = {-1, -1}};
+    struct relay relay = {.control = control,
+                          .guest_config = guest_config,
+                          .signals = -1,
+                          .log = {-1, -1},
+                          .inbound = INBOUND_NONE};
     struct error err;
     int result = start(&relay, monitor, arguments, &err) < 0 ? -1 : serve(&relay, &err);
     if (result < 0)

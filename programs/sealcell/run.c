@@ -17,6 +17,7 @@
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/run_files.h"
 #include "programs/sealcell/run_lifeline.h"
+#include "programs/sealcell/run_publish.h"
 #include "runtime/files/image_store.h"
 #include "runtime/files/unpack.h"
 #include "runtime/task/task.h"
@@ -87,6 +88,8 @@ int run_apply_flags(const struct invocation *invocation, struct request *request
             return error_context(err, "--%s", limit_flag(id));
         request_narrow(request, id, value);
     }
+    if (run_publish_apply_flags(invocation, request, err) < 0)
+        return -1;
     return run_files_apply_flags(invocation, request, err);
 }
 
@@ -106,6 +109,7 @@ const struct policy *run_load_policy(const struct invocation *invocation, struct
 {
     const char *name = option_value(invocation, "policy");
     string_list with = option_values(invocation, "with");
+    run_publish_add_lines(invocation, &with);
     const struct policy *policy =
         policy_load(invocation->arena, name ? name : DEFAULT_PROFILE, &with, diags);
     if (!policy) {
@@ -284,6 +288,9 @@ const struct command run_command = {
     .options =
         (const struct option_spec[]){
             RUN_SANDBOX_OPTIONS,
+            {"publish", "[HOST_PORT:]PORT",
+             "forward this port of the host's loopback to the task's; may be repeated",
+             .repeatable = true},
             {"trace", NULL, "list the files that it was denied, and the lines that allow them"},
             {"record", NULL, "keep its inputs, output and HTTP traffic, for 'sealcell replay'"},
             {"record-limit", "1GiB", "the most that the recording may hold"},

@@ -27,6 +27,6 @@ int run_read_request(const struct invocation *invocation, struct buffer *text,
 /* A flag that the command lacks counts as not given. */
 int run_apply_flags(const struct invocation *invocation, struct request *request,
                     struct error *err);
-/* From --policy, --with and --image. NULL on an error. */
+/* From --policy, --with, --publish and --image. NULL on an error. */
 const struct policy *run_load_policy(const struct invocation *invocation, struct diagnostics *diags,
                                      struct error *err);

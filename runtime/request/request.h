@@ -11,7 +11,13 @@ enum {
     MAX_REQUEST_DEPTH = 16,
     DEFAULT_IDLE_MS = 10 * 60 * 1000, /* for a cell */
     MAX_REQUEST_VALUES = 1000000,     /* each may take some hundreds of bytes once parsed */
-    MAX_TASK_ID_LENGTH = 128
+    MAX_TASK_ID_LENGTH = 128,
+    MAX_PUBLISHED_PORTS = 64
+};
+
+/* A port on the host's loopback, and the one on the task's that it leads to. */
+struct port_mapping {
+    uint16_t host_port, port;
 };
 
 /* For a caller that follows the task as it goes. */
@@ -36,6 +42,7 @@ struct request {
     size_t stdin_length;
     bool stdin_stays_open; /* after those bytes */
     bool forgoes_network;
+    LIST(struct port_mapping) published; /* only from the command line */
     bool traces;
     const struct plan *learns_beyond; /* a learning run notes what this plan lacks; else NULL */
     struct inputs inputs;

@@ -8,6 +8,7 @@
 #include "base/fs/path.h"
 #include "base/text.h"
 #include "runtime/egress/leases.h"
+#include "runtime/publish/publish.h"
 #include "runtime/state/registry.h"
 #include "runtime/task/named_workspace.h"
 #include "runtime/task/spare_ledger.h"
@@ -57,6 +58,8 @@ static void enter_destroying(struct journal *journal, const json_t *running)
     bool has_evidence = journal->state == STATE_DESTROYING || journal->state == STATE_QUARANTINED;
     json_t *record = journal_enter(journal, STATE_DESTROYING,
                                    has_evidence ? NULL : leases_read_evidence(journal, false));
+    if (!has_evidence)
+        publish_add_lost_evidence(journal->ledger, record);
     json_object_set_new(record, "recovered", json_true());
     json_object_set_new(record, "workspace", named_workspace_recover(journal, running));
     if (!has_evidence)

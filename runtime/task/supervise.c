@@ -1,4 +1,4 @@
-/* The watchdog: one poll loop over the sandbox, the caller's signals and the streams. */
+/* The watchdog: one poll loop over the sandbox, the caller's signals, the streams and ports. */
 #include <errno.h>
 #include <signal.h>
 #include <sys/param.h>
@@ -50,6 +50,7 @@ static void end_with_grace(struct watchdog *watchdog, enum reason reason, int si
     task->outcome.reason = reason;
     if (reason != REASON_CANCELLED)
         task->outcome.processes = task->backend->list_processes(task->sandbox);
+    publish_close(&task->publisher);
     egress_revoke(&task->egress, &task->journal);
     send_signal(watchdog, SIGNAL_ALL_AND_LINGER, signal);
     watchdog->deadline = clock_now_ms() + task->plan->limits[LIMIT_GRACE].value;
@@ -199,7 +200,7 @@ static void move_driver(struct watchdog *watchdog, const struct pollfd entries[D
 static void watch_once(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
-    struct pollfd entries[4 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT] = {
+    struct pollfd entries[4 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
         {task->events, POLLIN},
         {task->signals, POLLIN},
         {task->egress.control, POLLIN},
@@ -208,7 +209,10 @@ static void watch_once(struct watchdog *watchdog)
     struct pollfd *driven = entries + 4 + STREAM_POLL_COUNT;
     uint64_t driver_wakes_by = ask_driver(watchdog, driven);
     uint64_t wake_by = MIN(streams_wake_by, driver_wakes_by);
-    if (poll(entries, COUNT_OF(entries), clock_timeout_ms(MIN(watchdog->deadline, wake_by))) < 0 &&
+    struct pollfd *published = driven + DRIVER_POLL_COUNT;
+    size_t count =
+        (size_t)(published - entries) + publish_want(&task->publisher, published, &wake_by);
+    if (poll(entries, count, clock_timeout_ms(MIN(watchdog->deadline, wake_by))) < 0 &&
         errno != EINTR) {
         error_errno(&task->outcome.error, "cannot watch the task");
         end_now(watchdog, REASON_CRASHED);
@@ -217,6 +221,8 @@ static void watch_once(struct watchdog *watchdog)
     if (entries[3].revents)
         cover_replaced_denials(watchdog);
     streams_move(&task->streams, entries + 4);
+    if (!watchdog->is_over)
+        publish_move(&task->publisher, published, task->backend, task->sandbox);
     if (entries[0].revents && !watchdog->is_over)
         on_event(watchdog);
     if (entries[1].revents && !watchdog->is_over)

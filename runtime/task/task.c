@@ -121,6 +121,8 @@ static int enter_preparing(struct task *task, struct error *err)
     if (watcher)
         watcher->on_admission(watcher->context);
     int result = task->was_spare ? 0 : task_create_sandbox(task, 0, err);
+    if (result == 0)
+        result = publish_listen(&task->publisher, &task->ledger, err);
     json_object_set_new(record, "resources", json_copy(task->ledger.resources));
     return result;
 }
@@ -223,10 +225,15 @@ static void collect(struct task *task)
         task->started_at ? (int64_t)(clock_now_ms() - task->started_at) : UNMEASURED;
     *report = (struct sandbox_report){UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED};
     egress_revoke(&task->egress, &task->journal);
+    if (task->outcome.reason != REASON_EXITED && task->outcome.reason != REASON_SIGNALED)
+        publish_close(&task->publisher);
     if (task->sandbox)
         task->backend->collect(task->sandbox, report);
+    publish_drain(&task->publisher);
+    publish_close(&task->publisher);
     task->observed =
         leases_read_evidence(&task->journal, task->egress.ended_badly && task->started_at);
+    publish_add_evidence(&task->publisher, task->observed);
     add_denials(task);
     json_t *uncovered = denial_watch_to_json(&task->denial_watch);
     if (uncovered)
@@ -339,7 +346,8 @@ int task_take_charge(struct task *task, struct error *err)
 
 int task_carry_out(struct task *task, struct error *err)
 {
-    if (outputs_prepare(task, err) < 0 || recorder_prepare(task, err) < 0 ||
+    if (publish_prepare(&task->publisher, task->request, task->plan, err) < 0 ||
+        outputs_prepare(task, err) < 0 || recorder_prepare(task, err) < 0 ||
         (task->signals < 0 && (task->signals = signals_open(err)) < 0) || admit(task, err) < 0)
         return -1;
 
@@ -372,6 +380,7 @@ void task_free(struct task *task)
     fd_close(&task->registry);
     fd_close(&task->spares);
     journal_close(&task->journal);
+    publish_close(&task->publisher);
     outputs_free(&task->outputs);
     recorder_free(&task->recorder);
     streams_free(&task->streams);

@@ -3,6 +3,7 @@
 
 #include "runtime/egress/egress.h"
 #include "runtime/files/denial_watch.h"
+#include "runtime/publish/publish.h"
 #include "runtime/state/journal.h"
 #include "runtime/streams/streams.h"
 #include "runtime/task/compile.h"
@@ -30,6 +31,7 @@ struct task {
     withheld_list withheld;
     struct denial_watch denial_watch;
     struct egress egress;
+    struct publisher publisher;
     struct outputs outputs;
     struct recorder recorder;
     struct trace trace; /* `against` is NULL unless the task is traced */

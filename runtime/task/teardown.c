@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "runtime/egress/leases.h"
+#include "runtime/publish/host_port.h"
 
 enum {
     ALERT_TIMEOUT_MS = 30000
@@ -38,6 +39,7 @@ bool teardown_destroy(const struct backend *backend, struct journal *journal,
     /* After the processes: a revoke command may be slow, and the proxy is gone already. */
     leases_revoke(journal, &obstacle);
     leases_verify(journal, proof);
+    host_ports_verify(journal->ledger, proof);
     backend->verify(journal->ledger, proof);
     if (proof_is_complete(proof))
         return true;

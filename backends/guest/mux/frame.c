@@ -22,6 +22,8 @@ static const struct {
     [FRAME_DATAGRAM] = {"datagram", 1, DATAGRAM_CAP},
     [FRAME_RESUME_INFO] = {"resume info", EXACTLY(sizeof(struct resume_info))},
     [FRAME_RESIZE] = {"resize", EXACTLY(sizeof(struct winsize))},
+    [FRAME_CONNECT] = {"connect", EXACTLY(3 * sizeof(uint32_t))},
+    [FRAME_CONNECTED] = {"connected", EXACTLY(2 * sizeof(uint32_t))},
     [FRAME_OPEN] = {"open", EXACTLY(2 * sizeof(uint32_t))},
     [FRAME_LAST_MESSAGE] = {"last message", 1, CONTROL_MESSAGE_CAP},
     [FRAME_FAILURE] = {"failure", 1, sizeof((struct error *)0)->message},

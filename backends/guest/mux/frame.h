@@ -12,6 +12,7 @@
 
 enum {
     MUX_VERSION = 1,
+    MAX_PENDING_CONNECTS = 128,
     FRAME_HEADER_SIZE = 8,
     FRAME_PAYLOAD_CAP = 64 * 1024,
     DATAGRAM_CAP = 512, /* the proxy's name server reads no more */
@@ -32,9 +33,11 @@ enum frame_type {
     /* Only from the relay. */
     FRAME_RESUME_INFO, /* struct resume_info; the number is 1 if stdout and stderr are one pipe */
     FRAME_RESIZE,      /* struct winsize */
+    FRAME_CONNECT, /* request `number`, to the task's loopback; three words: a loopback_target */
 
     /* Only from the agent. */
     FRAME_OPEN,         /* a new stream; two words: the IPv4 address and port that were dialled */
+    FRAME_CONNECTED,    /* two words: that request, and an errno; if that is 0, a new stream */
     FRAME_LAST_MESSAGE, /* a guest_event that must wait for the task's output */
     FRAME_FAILURE,      /* why the agent cannot go on, as text */
 

@@ -83,13 +83,37 @@ void mux_add_connection(struct mux *mux, int fd)
     const int on = 1;
     uint32_t number = mux->next_connection++;
     if (fd < 0 || mux->stream_count == MAX_STREAMS) {
-        socket_abort(&fd);
+        fd_reset(&fd);
         mux_send(mux, &(struct mux_frame){FRAME_RESET, number});
         return;
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     mux->streams[mux->stream_count++] = stream_new(number, STREAM_SOCKET);
     mux_attach(mux, number, fd);
+}
+
+void mux_add_inbound_connection(struct mux *mux, int fd)
+{
+    uint32_t number = mux->next_connection;
+    mux_add_connection(mux, fd);
+    struct mux_stream *stream = find_stream(mux, number);
+    if (stream)
+        stream->is_inbound = true;
+}
+
+bool mux_has_inbound_to_deliver(const struct mux *mux)
+{
+    for (size_t i = 0; i < mux->stream_count; i++)
+        if (mux->streams[i]->is_inbound && mux->streams[i]->is_receiving)
+            return true;
+    return false;
+}
+
+void mux_reset_undelivered_inbound(struct mux *mux)
+{
+    for (size_t i = 0; i < mux->stream_count; i++)
+        if (mux->streams[i]->is_inbound && mux->streams[i]->is_receiving)
+            fd_reset(&mux->streams[i]->fd);
 }
 
 void mux_end_when_dry(struct mux *mux, enum stream_number number)

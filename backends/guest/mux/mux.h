@@ -30,8 +30,8 @@ enum stream_kind {
 };
 
 enum {
-    /* More than the proxy accepts, so that it is the proxy that refuses a connection. */
-    MAX_STREAMS = 700,
+    /* More than the proxy and the published ports accept, so that those caps are what applies. */
+    MAX_STREAMS = 960,
     /* Bytes that may be in flight on a stream. A busy stream borrows more from a shared pool. */
     FIRST_WINDOW = 32 * 1024,
     LARGE_WINDOW = 256 * 1024,
@@ -93,6 +93,12 @@ void mux_attach(struct mux *mux, uint32_t number, int fd);
  * are too many streams, the connection is reset at both ends.
  */
 void mux_add_connection(struct mux *mux, int fd);
+/* The same, for a connection that was made to the task. */
+void mux_add_inbound_connection(struct mux *mux, int fd);
+/* Whether one of those has more to deliver from the task. */
+bool mux_has_inbound_to_deliver(const struct mux *mux);
+/* Resets those that have, so that no client takes a part for the whole. */
+void mux_reset_undelivered_inbound(struct mux *mux);
 /* Ends a sending stream once it has nothing to read, even if another process holds it open. */
 void mux_end_when_dry(struct mux *mux, enum stream_number number);
 

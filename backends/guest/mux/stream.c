@@ -50,13 +50,6 @@ ssize_t backlog_write(struct backlog *backlog, int fd)
     return (ssize_t)total;
 }
 
-void socket_abort(int *fd)
-{
-    const struct linger at_once = {.l_onoff = 1};
-    setsockopt(*fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    fd_close(fd);
-}
-
 struct mux_stream *stream_new(uint32_t number, enum stream_kind kind)
 {
     struct mux_stream *stream = must_alloc(sizeof *stream);
@@ -101,7 +94,7 @@ static void abort_connection(struct mux *mux, struct mux_stream *stream)
 {
     if (!stream->was_reset)
         tell(mux, stream, FRAME_RESET);
-    socket_abort(&stream->fd);
+    fd_reset(&stream->fd);
     stream->is_sending = stream->is_receiving = false;
 }
 

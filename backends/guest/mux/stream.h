@@ -8,6 +8,7 @@ struct mux_stream {
     enum stream_kind kind;
     int fd;
     short revents;
+    bool is_inbound;
 
     bool is_sending, ends_when_dry;
     size_t credit;
@@ -38,5 +39,3 @@ bool stream_has_pending_work(const struct mux *mux, const struct mux_stream *str
 void stream_move(struct mux *mux, struct mux_stream *stream);
 int stream_take_frame(struct mux *mux, struct mux_stream *stream, const struct mux_frame *frame,
                       struct error *err);
-
-void socket_abort(int *fd);

@@ -6,6 +6,8 @@
  * the task is sent only after the host has all of the task's output and files, and REPORT follows
  * it without a request. COLLECT makes the agent kill what is left and do the same, without waiting
  * for a stream that nobody reads. If the guest fails or dies, the relay sends the event.
+ *
+ * START carries the serving end of the task's loopback channel, if it has one, for the relay.
  */
 #pragma once
 

@@ -60,6 +60,9 @@ static void move_network(struct wire *wire, struct plan_network *network)
     WIRE_LIST(wire, network->literals);
     LIST_EACH (literal, network->literals)
         WIRE_NUMBER(wire, *literal);
+    WIRE_LIST(wire, network->open_ports);
+    LIST_EACH (port, network->open_ports)
+        WIRE_NUMBER(wire, *port);
     WIRE_LIST(wire, network->listeners);
     LIST_EACH (listener, network->listeners) {
         WIRE_NUMBER(wire, listener->address);

@@ -2,9 +2,10 @@
  * Init: the supervisor's child, and the parent of the task's command.
  *
  * Init closes the descriptors that it inherited, sets up the namespaces and the root, and sends
- * MESSAGE_PREPARED. It forks the command (command.c), then reaps children and forwards the
- * supervisor's signals. It stops when the command ends (unless told to linger), when the supervisor
- * goes away, or shortly after the wall limit.
+ * MESSAGE_PREPARED. It forks the command (command.c), then reaps children, forwards the
+ * supervisor's signals, and makes the sockets for connections to the task's loopback. It stops when
+ * the command ends (unless told to linger), when the supervisor goes away, or shortly after the
+ * wall limit.
  *
  * With a pid namespace, init is pid 1, and the kernel kills the task when init exits. Without one,
  * init is the keeper: a subreaper outside the task's cgroups, which kills every descendant itself.
@@ -58,11 +59,11 @@ static bool is_pid_one(const struct init *init)
 static int lowest_kept_from(const struct launch *launch, int from)
 {
     const struct cgroup *cgroup = &launch->cgroup;
-    int kept[9 + COUNT_OF(cgroup->groups)] = {
-        launch->channel,     launch->gate,          launch->spec.egress_listeners,
-        launch->disk,        launch->ledger,        cgroup->unified,
-        cgroup->kill_switch, launch->early_network, launch->lower};
-    size_t count = 9;
+    int kept[10 + COUNT_OF(cgroup->groups)] = {
+        launch->channel, launch->gate,    launch->spec.egress_listeners, launch->disk,
+        launch->ledger,  cgroup->unified, cgroup->kill_switch,           launch->early_network,
+        launch->lower,   launch->loopback};
+    size_t count = 10;
     for (size_t i = 0; i < cgroup->count; i++)
         kept[count++] = cgroup->groups[i].join;
     int lowest = INT_MAX;
@@ -320,6 +321,16 @@ static bool handle_message(struct init *init)
     return true;
 }
 
+static void serve_loopback(struct launch *launch)
+{
+    struct loopback_target target;
+    int reply = loopback_take_request(launch->loopback, &target);
+    if (reply >= 0)
+        loopback_reply_with_new_sockets(reply);
+    else if (errno == EPIPE)
+        fd_close(&launch->loopback);
+}
+
 uint64_t init_deadline(const struct plan *plan)
 {
     const struct limit *limits = plan->limits;
@@ -332,13 +343,17 @@ static void serve(struct init *init)
 {
     uint64_t deadline = init_deadline(init->launch->plan);
     for (bool goes_on = true; goes_on;) {
-        struct pollfd watched[] = {{init->launch->channel, POLLIN}, {init->child_signals, POLLIN}};
+        struct pollfd watched[] = {{init->launch->channel, POLLIN},
+                                   {init->child_signals, POLLIN},
+                                   {init->launch->loopback, POLLIN}};
         if (poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline)) < 0 && errno != EINTR)
             return;
         if (clock_now_ms() >= deadline) {
             channel_send_value(init->launch->channel, MESSAGE_EXPIRED, 0);
             return;
         }
+        if (watched[2].revents)
+            serve_loopback(init->launch);
         goes_on =
             (!watched[0].revents || handle_message(init)) && (!watched[1].revents || reap(init));
     }

@@ -58,7 +58,8 @@ struct launch {
      * maps and CPUs are set; input files are in place; the audit record is durable.
      */
     int gate;
-    int ledger; /* for a keeper without cgroups to mark; else -1 */
+    int loopback; /* the end of the loopback channel that init serves, or -1 */
+    int ledger;   /* for a keeper without cgroups to mark; else -1 */
 };
 
 /* For a task that starts now: when init must end it if the supervisor is stopped or stuck. */

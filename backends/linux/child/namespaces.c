@@ -6,8 +6,10 @@
  * takes the task's uid and creates the user namespace.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/nsfs.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -46,6 +48,18 @@ static int set_up_network(const struct launch *launch)
     return setns(network, CLONE_NEWNET);
 }
 
+/* The task has no capability to bind one with. The setting is its network namespace's own. */
+static int allow_low_ports(const struct plan *plan, struct error *err)
+{
+    const struct plan_network *network = &plan->network;
+    if (network->open_ports.count == 0 || network->open_ports.items[0] >= IPPORT_RESERVED ||
+        plan->monitor_mounts.count > 0 ||
+        file_write_small(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0") == 0)
+        return 0;
+    error_errno(err, "cannot let the task listen on port %u", network->open_ports.items[0]);
+    return error_remedy(err, "use a port from 1024 up");
+}
+
 static int configure_namespaces(const struct launch *launch, struct error *err)
 {
     if (set_up_network(launch) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
@@ -53,7 +67,7 @@ static int configure_namespaces(const struct launch *launch, struct error *err)
         error_errno(err, "cannot set up the task's namespaces");
         return namespaces_explain(err);
     }
-    return 0;
+    return allow_low_ports(launch->plan, err);
 }
 
 /* A change of uid clears the dumpable flag, and only root could then write the id maps. */

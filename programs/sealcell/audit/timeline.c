@@ -243,19 +243,42 @@ static const char *describe_decision(const struct timeline *timeline, const json
     return arena_printf(timeline->arena, "%s)", text.data);
 }
 
+/* Returns whether it had any. Only a supervisor that lived to the end knew their counts. */
+static bool tell_ports(struct timeline *timeline, const struct summary *summary)
+{
+    const json_t *ports = NULL;
+    for (size_t i = 0; !ports && i < json_array_size(summary->records); i++)
+        ports = json_object_get(json_array_get(summary->records, i), "published");
+    for (size_t i = 0; i < json_array_size(ports); i++) {
+        const json_t *port = json_array_get(ports, i);
+        AUTO_BUFFER struct buffer text = {0};
+        int64_t count = json_get_integer(port, "connections");
+        buffer_printf(&text, "port %" PRId64 ", at the host's %" PRId64,
+                      json_get_integer(port, "port"), json_get_integer(port, "host_port"));
+        if (json_object_get(port, "connections"))
+            buffer_printf(&text,
+                          " (%" PRId64 " connection%s, %" PRId64 " bytes out, %" PRId64 " in)",
+                          count, count == 1 ? "" : "s", json_get_integer(port, "bytes_sent"),
+                          json_get_integer(port, "bytes_received"));
+        tell(timeline, "Published", arena_strdup(timeline->arena, text.data));
+    }
+    return json_array_size(ports) > 0;
+}
+
 static void tell_traffic(struct timeline *timeline, const struct summary *summary)
 {
     const char *mode = json_get_string(json_array_get(summary->records, 0), "network_mode");
+    bool had_ports = tell_ports(timeline, summary);
     for (size_t i = 0; i < json_array_size(summary->reached); i++)
         tell(timeline, "Reached",
              describe_decision(timeline, json_array_get(summary->reached, i), true));
-    if (summary->traffic_is_partial)
+    if (summary->traffic_is_partial && !text_equal(mode, "none"))
         tell(timeline, "Reached", "perhaps more: the proxy's evidence is not whole");
     else if (!summary->has_traffic_record && !text_equal(mode, "none"))
         tell(timeline, "Reached", "not recorded");
     else if (json_array_size(summary->reached) == 0)
         tell(timeline, "Reached",
-             text_equal(mode, "none") ? "nothing: it had no network" : "nothing");
+             text_equal(mode, "none") && !had_ports ? "nothing: it had no network" : "nothing");
     for (size_t i = 0; i < json_array_size(summary->refused); i++)
         tell(timeline, "Refused",
              describe_decision(timeline, json_array_get(summary->refused, i), false));
