@@ -38,6 +38,8 @@ $(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
 $(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend) $(call fuzz_objects,programs/frontend,*) \
 	$(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl)
+$(BUILD)/fuzz_http2: $(BUILD)/link/proxy.a
+$(BUILD)/fuzz_http2: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(proxy.loads))
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open
 $(BUILD)/fuzz_reply: $(call fuzz_objects,tests/fuzz,reply_driver reply_encoder) $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_reply: FUZZ_LIBS = $(REPLY_TEST_LIBS)

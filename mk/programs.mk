@@ -23,7 +23,7 @@ sealcell.libs := sqlite3 libsodium libseccomp jansson nettle unistring
 proxy.kind := host
 proxy.links := $(BASE) compiler/network runtime/confine runtime/http runtime/replay
 proxy.libs := libsodium jansson nettle
-proxy.loads := libevent libcares openssl zlib libbrotlidec libzstd
+proxy.loads := libevent libcares openssl zlib libbrotlidec libzstd libnghttp2
 
 frontend.kind := host
 frontend.links := $(BASE) policy-lang/diagnostics compiler/policy runtime/confine runtime/http \

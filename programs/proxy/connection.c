@@ -47,6 +47,14 @@ bool connection_goes_to(const struct connection *connection, const char *host)
            (connection->came_to_loopback && is_loopback(host));
 }
 
+struct reply_filter *connection_new_filter(const struct connection *connection)
+{
+    static const struct scrub_set no_secrets;
+    /* Whichever host returns a secret, it must not reach a tape. */
+    bool is_scrubbed = connection->may_carry_secret || connection->taped_exchange.is_open;
+    return reply_filter_new(is_scrubbed ? &connection->proxy->credential_set.secrets : &no_secrets);
+}
+
 void connection_report(struct connection *connection, const struct problem *problem)
 {
     if (connection->exchange.is_answering) {
@@ -115,6 +123,7 @@ static void destroy(struct connection *connection)
 {
     taped_exchange_follow(connection);
     taped_exchange_close(&connection->taped_exchange);
+    http2_relay_free(connection->http2);
     TAILQ_REMOVE(&connection->proxy->connections, connection, link);
     connection->proxy->connection_count--;
     dial_close(&connection->dial);
@@ -128,10 +137,11 @@ static void destroy(struct connection *connection)
 static bool take_steps(struct connection *connection)
 {
     static bool (*const steps[])(struct connection *) = {
-        [PHASE_SNIFF] = sniff_step,      [PHASE_TUNNEL] = tunnel_step,
-        [PHASE_REQUEST] = request_step,  [PHASE_EXCHANGE] = exchange_step,
-        [PHASE_CLOSING] = closing_step,  [PHASE_ABORTING] = aborting_step,
-        [PHASE_PLAYBACK] = playback_step};
+        [PHASE_SNIFF] = sniff_step,       [PHASE_TUNNEL] = tunnel_step,
+        [PHASE_REQUEST] = request_step,   [PHASE_EXCHANGE] = exchange_step,
+        [PHASE_CLOSING] = closing_step,   [PHASE_ABORTING] = aborting_step,
+        [PHASE_PLAYBACK] = playback_step, [PHASE_NEGOTIATE] = negotiate_step,
+        [PHASE_HTTP2] = http2_step};
     enum phase before = connection->phase;
     connection->taped_exchange.mark = connection->client.out.length;
     bool moved = steps[before](connection);

@@ -13,13 +13,15 @@
 #include "runtime/http/body.h"
 
 enum phase {
-    PHASE_SNIFF,    /* the client has yet to show its protocol */
-    PHASE_TUNNEL,   /* bytes pass unread */
-    PHASE_REQUEST,  /* awaiting a request's head, or the upstream for it */
-    PHASE_EXCHANGE, /* relaying the request's body and the response */
-    PHASE_PLAYBACK, /* the same, with a tape for the upstream */
-    PHASE_CLOSING,  /* the client gets what is queued, then a clean end */
-    PHASE_ABORTING, /* the client gets what is queued, then a reset */
+    PHASE_SNIFF,     /* the client has yet to show its protocol */
+    PHASE_TUNNEL,    /* bytes pass unread */
+    PHASE_REQUEST,   /* awaiting a request's head, or the upstream for it */
+    PHASE_EXCHANGE,  /* relaying the request's body and the response */
+    PHASE_PLAYBACK,  /* the same, with a tape for the upstream */
+    PHASE_NEGOTIATE, /* the client offers HTTP/2, and its hello waits for the server's choice */
+    PHASE_HTTP2,     /* relaying streams */
+    PHASE_CLOSING,   /* the client gets what is queued, then a clean end */
+    PHASE_ABORTING,  /* the client gets what is queued, then a reset */
     PHASE_OVER,
 };
 
@@ -77,6 +79,7 @@ struct connection {
     struct exchange exchange;
     struct judged_request judged;
     struct taped_exchange taped_exchange;
+    struct http2_relay *http2; /* or NULL */
 };
 
 /* Owns `fd`. The address and port are what the task connected to, in host byte order. */
@@ -90,6 +93,8 @@ void connection_enter(struct connection *connection, enum phase phase);
 bool connection_await(struct connection *connection, enum alarm alarm);
 /* Whether a client that names this host means the connection's destination. */
 bool connection_goes_to(const struct connection *connection, const char *host);
+/* For the reply to one request. */
+struct reply_filter *connection_new_filter(const struct connection *connection);
 /* Tells an HTTP client of a problem that is already in the evidence, and ends the connection. */
 void connection_report(struct connection *connection, const struct problem *problem);
 /* The same, and resets the upstream. */
@@ -101,6 +106,11 @@ void connection_reset(struct connection *connection);
 void connection_drop_upstream(struct connection *connection);
 /* Ends the HTTP/1 request that is under way, if there is one. */
 void exchange_close(struct connection *connection);
+/* Ends the client's TLS, whose whole hello is in its queue. */
+void negotiate_begin(struct connection *connection);
+/* The dial has reached a server that speaks HTTP/2, or it has failed, and each stream is told. */
+struct http2_relay *http2_relay_new(struct connection *connection);
+void http2_relay_free(struct http2_relay *relay); /* takes NULL */
 
 /* Each phase's step says whether anything changed. */
 bool sniff_step(struct connection *connection);
@@ -108,3 +118,5 @@ bool tunnel_step(struct connection *connection);
 bool request_step(struct connection *connection);
 bool exchange_step(struct connection *connection);
 bool playback_step(struct connection *connection);
+bool negotiate_step(struct connection *connection);
+bool http2_step(struct connection *connection);

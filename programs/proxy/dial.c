@@ -39,15 +39,20 @@ static bool record_as_allowed(struct dial *dial)
     return dial->decision != NULL;
 }
 
-void dial_fail(struct dial *dial, const struct endpoint *to, const struct problem *problem)
+void dial_record(struct dial *dial, const struct endpoint *to, const struct problem *problem)
 {
     char name[ENDPOINT_TEXT_SIZE];
-    dial->to = *to;
-    dial->problem = *problem;
     if (problem_is_refusal(problem->kind))
         evidence_refuse(&dial->proxy->evidence, "connect", endpoint_format(to, name), problem);
     else if (record_as_allowed(dial))
         evidence_add_failure(&dial->proxy->evidence, dial->decision, problem);
+}
+
+void dial_fail(struct dial *dial, const struct endpoint *to, const struct problem *problem)
+{
+    dial->to = *to;
+    dial->problem = *problem;
+    dial_record(dial, to, problem);
     dial_account(dial);
     end_lookup(dial);
     peer_reset(dial->peer);

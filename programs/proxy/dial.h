@@ -46,7 +46,8 @@ bool dial_judge(struct dial *dial, const struct endpoint *to);
 void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http);
 /* Starts verified TLS on a connected dial. */
 void dial_secure(struct dial *dial);
-/* Records a problem that was found elsewhere, and fails the dial with it. */
+/* Records a problem that was found elsewhere. The second also fails the dial with it. */
+void dial_record(struct dial *dial, const struct endpoint *to, const struct problem *problem);
 void dial_fail(struct dial *dial, const struct endpoint *to, const struct problem *problem);
 bool dial_advance(struct dial *dial);
 /* Moves the peer's byte counts into the evidence. */

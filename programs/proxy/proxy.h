@@ -24,6 +24,7 @@ struct proxy {
     struct tape_io tape_io;
     TAILQ_HEAD(, connection) connections;
     size_t connection_count, max_connections;
+    size_t stream_count, wide_window_count; /* of HTTP/2 */
 };
 
 /* Reads the supervisor's set-up and the host's files, and adds any trust stores to `ready`. */

@@ -58,14 +58,6 @@ static void answer_connect(struct connection *connection, const struct http_head
     connection_enter(connection, PHASE_SNIFF);
 }
 
-static struct reply_filter *new_reply_filter(const struct connection *connection)
-{
-    static const struct scrub_set no_secrets;
-    /* Whichever host returns a secret, it must not reach a tape. */
-    bool is_scrubbed = connection->may_carry_secret || connection->taped_exchange.is_open;
-    return reply_filter_new(is_scrubbed ? &connection->proxy->credential_set.secrets : &no_secrets);
-}
-
 static void send_request(struct connection *connection, struct http_head *request)
 {
     const struct judged_request *judged = &connection->judged;
@@ -83,7 +75,7 @@ static void send_request(struct connection *connection, struct http_head *reques
     if (judged->is_upgrade && judged->is_guarded)
         websocket_expect(request, exchange->websocket_accept);
     exchange->trailers.is_sensitive = connection->may_carry_secret;
-    exchange->filter = new_reply_filter(connection);
+    exchange->filter = connection_new_filter(connection);
     reply_filter_request(exchange->filter, request);
     struct outgoing_fields fields;
     judged_fields(judged, request, &fields);

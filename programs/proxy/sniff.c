@@ -15,6 +15,14 @@ enum {
     HANDSHAKE_HEADER = 4,
     VERSION_AND_RANDOM = 34,
     EXTENSION_SERVER_NAME = 0,
+    EXTENSION_ALPN = 16,
+};
+
+/* What is wanted from a hello. */
+struct hello_facts {
+    char *server_name;
+    const char *protocol; /* or NULL */
+    bool offers_protocol;
 };
 
 static size_t big_endian(const char *bytes, size_t width)
@@ -25,7 +33,7 @@ static size_t big_endian(const char *bytes, size_t width)
     return value;
 }
 
-static bool taped_exchange(struct slice *rest, size_t length, struct slice *out)
+static bool take_bytes(struct slice *rest, size_t length, struct slice *out)
 {
     if (rest->length < length)
         return false;
@@ -38,8 +46,7 @@ static bool taped_exchange(struct slice *rest, size_t length, struct slice *out)
 static bool take_vector(struct slice *rest, size_t width, struct slice *out)
 {
     struct slice length;
-    return taped_exchange(rest, width, &length) &&
-           taped_exchange(rest, big_endian(length.at, width), out);
+    return take_bytes(rest, width, &length) && take_bytes(rest, big_endian(length.at, width), out);
 }
 
 /* Servers differ on which of two names counts, so there must be exactly one. */
@@ -47,40 +54,52 @@ static bool read_server_name(struct slice extension, char out[HOST_SIZE])
 {
     struct slice list, type, name;
     return !out[0] && take_vector(&extension, 2, &list) && !extension.length &&
-           taped_exchange(&list, 1, &type) && type.at[0] == 0 && take_vector(&list, 2, &name) &&
+           take_bytes(&list, 1, &type) && type.at[0] == 0 && take_vector(&list, 2, &name) &&
            !list.length && host_normalise(name.at, name.length, out);
 }
 
-static bool read_hello(struct slice hello, char server_name[HOST_SIZE])
+static bool lists_protocol(struct slice extension, const char *protocol)
+{
+    struct slice list, name;
+    if (!take_vector(&extension, 2, &list))
+        return false;
+    while (take_vector(&list, 1, &name))
+        if (slice_equals(name, protocol))
+            return true;
+    return false;
+}
+
+static bool read_hello(struct slice hello, struct hello_facts *facts)
 {
     struct slice skipped, extensions, type, extension;
-    if (!taped_exchange(&hello, VERSION_AND_RANDOM, &skipped) ||
-        !take_vector(&hello, 1, &skipped) || !take_vector(&hello, 2, &skipped) ||
-        !take_vector(&hello, 1, &skipped))
+    if (!take_bytes(&hello, VERSION_AND_RANDOM, &skipped) || !take_vector(&hello, 1, &skipped) ||
+        !take_vector(&hello, 2, &skipped) || !take_vector(&hello, 1, &skipped))
         return false;
     if (hello.length == 0)
         return true;
     if (!take_vector(&hello, 2, &extensions) || hello.length)
         return false;
     while (extensions.length) {
-        if (!taped_exchange(&extensions, 2, &type) || !take_vector(&extensions, 2, &extension))
+        if (!take_bytes(&extensions, 2, &type) || !take_vector(&extensions, 2, &extension))
             return false;
         if (big_endian(type.at, 2) == EXTENSION_SERVER_NAME &&
-            !read_server_name(extension, server_name))
+            !read_server_name(extension, facts->server_name))
             return false;
+        if (big_endian(type.at, 2) == EXTENSION_ALPN && facts->protocol)
+            facts->offers_protocol = lists_protocol(extension, facts->protocol);
     }
     return true;
 }
 
-static enum sniff classify_tls(struct slice bytes, char server_name[HOST_SIZE])
+static enum sniff classify_tls(struct slice bytes, struct hello_facts *facts)
 {
     AUTO_BUFFER struct buffer message = {0};
     struct slice rest = bytes, header, record;
-    while (taped_exchange(&rest, RECORD_HEADER, &header)) {
+    while (take_bytes(&rest, RECORD_HEADER, &header)) {
         size_t length = big_endian(header.at + 3, 2);
         if (header.at[0] != RECORD_HANDSHAKE || length == 0 || length > MAX_RECORD_SIZE)
             return SNIFF_BAD_TLS;
-        if (!taped_exchange(&rest, length, &record))
+        if (!take_bytes(&rest, length, &record))
             break;
         buffer_append(&message, record.at, record.length);
         if (message.data[0] != CLIENT_HELLO)
@@ -91,7 +110,7 @@ static enum sniff classify_tls(struct slice bytes, char server_name[HOST_SIZE])
         if (hello.length > MAX_HEAD_SIZE)
             return SNIFF_BAD_TLS;
         if (message.length >= HANDSHAKE_HEADER + hello.length)
-            return read_hello(hello, server_name) ? SNIFF_TLS : SNIFF_BAD_TLS;
+            return read_hello(hello, facts) ? SNIFF_TLS : SNIFF_BAD_TLS;
     }
     return bytes.length < MAX_HEAD_SIZE ? SNIFF_INCOMPLETE : SNIFF_BAD_TLS;
 }
@@ -155,5 +174,13 @@ enum sniff sniff_protocol(struct slice bytes, char server_name[HOST_SIZE])
         return classify_text(bytes);
     if (bytes.length == 1)
         return SNIFF_TOO_SHORT;
-    return bytes.at[1] == RECORD_MAJOR_VERSION ? classify_tls(bytes, server_name) : SNIFF_OTHER;
+    struct hello_facts facts = {server_name};
+    return bytes.at[1] == RECORD_MAJOR_VERSION ? classify_tls(bytes, &facts) : SNIFF_OTHER;
+}
+
+bool sniff_hello_offers(struct slice bytes, const char *protocol)
+{
+    char server_name[HOST_SIZE] = "";
+    struct hello_facts facts = {server_name, protocol};
+    return classify_tls(bytes, &facts) == SNIFF_TLS && facts.offers_protocol;
 }

@@ -16,3 +16,5 @@ enum sniff {
 
 /* For SNIFF_TLS, `server_name` is the normalised SNI, or empty. */
 enum sniff sniff_protocol(struct slice bytes, char server_name[HOST_SIZE]);
+/* Whether these bytes begin with a TLS hello whose ALPN list has that name. */
+bool sniff_hello_offers(struct slice bytes, const char *protocol);

@@ -105,9 +105,7 @@ static void open_tls(struct connection *connection, const char *server_name)
     } else if (connection->client.out.length == 0) {
         connection->is_intercepted = true;
         connection->may_carry_secret = has_credential;
-        peer_start_tls(&connection->client,
-                       tls_to_task(&connection->proxy->tls, connection->destination.host));
-        connection_enter(connection, PHASE_REQUEST);
+        negotiate_begin(connection);
     }
 }
 

@@ -60,18 +60,28 @@ static const char *status_phrase(int status)
     }
 }
 
+int problem_status(enum problem_kind kind)
+{
+    return kinds[kind].status;
+}
+
+void problem_append_text(const struct problem *problem, const char *subject, struct buffer *out)
+{
+    buffer_printf(out, "sealcell: %s %s (%s): %s",
+                  problem_is_refusal(problem->kind) ? "refused" : "cannot use", subject,
+                  problem_word(problem->kind), kinds[problem->kind].meaning);
+    if (problem->detail)
+        buffer_printf(out, ": %s", problem->detail);
+    buffer_putc(out, '\n');
+    if (problem->allow_with[0])
+        buffer_printf(out, "To allow it, add to the policy: %s\n", problem->allow_with);
+}
+
 void problem_append_reply(const struct problem *problem, const char *subject, bool with_body,
                           struct buffer *out)
 {
     AUTO_BUFFER struct buffer body = {0};
-    buffer_printf(&body, "sealcell: %s %s (%s): %s",
-                  problem_is_refusal(problem->kind) ? "refused" : "cannot use", subject,
-                  problem_word(problem->kind), kinds[problem->kind].meaning);
-    if (problem->detail)
-        buffer_printf(&body, ": %s", problem->detail);
-    buffer_putc(&body, '\n');
-    if (problem->allow_with[0])
-        buffer_printf(&body, "To allow it, add to the policy: %s\n", problem->allow_with);
+    problem_append_text(problem, subject, &body);
     int status = kinds[problem->kind].status;
     buffer_printf(out,
                   "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\n"

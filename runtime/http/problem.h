@@ -19,6 +19,8 @@
     X(SLOW_CLIENT, "slow_client", 408, "the request's head took too long to arrive")               \
     X(TOO_MANY_CONNECTIONS, "too_many_connections", 503, "the task has too many connections")      \
     X(TOO_MANY_NAMES, "too_many_names", 503, "the task has looked up too many names")              \
+    X(TOO_MANY_STREAMS, "too_many_streams", 503, "the task has too many HTTP/2 streams")           \
+    X(TOO_MANY_RESETS, "too_many_resets", 503, "the task cancelled too many HTTP/2 streams")       \
     X(NO_EVIDENCE, "no_evidence", 503, "the decision could not be recorded")                       \
     X(OUT_OF_SCOPE, "out_of_scope", 403, "the credential is not allowed for this request")         \
     X(PLAIN_HTTP, "plain_http", 403, "a credential never travels over plain HTTP")                 \
@@ -38,6 +40,7 @@
     X(UNVERIFIED, "unverified", 502, "the server's TLS could not be verified")                     \
     X(CLIENT_TLS, "client_tls", 502, "the task's client broke off TLS with the proxy")             \
     X(UPSTREAM_PROXY, "company_proxy", 502, "the host's own proxy did not make the connection")    \
+    X(NO_HTTP2, "no_http2", 502, "the client speaks only HTTP/2")                                  \
     X(BAD_REPLY, "bad_reply", 502, "the server's reply is missing, malformed or ambiguous")
 
 #define PROBLEM_CONSTANT(name, word, status, meaning) PROBLEM_##name,
@@ -59,6 +62,9 @@ void problem_set_remedy(struct problem *problem, const struct buffer *line);
 bool problem_is_refusal(enum problem_kind kind);
 const char *problem_word(enum problem_kind kind);
 const char *problem_meaning(enum problem_kind kind);
-/* A whole HTTP response. `subject` is the destination. */
+int problem_status(enum problem_kind kind);
+/* The lines that a client is told. `subject` is the destination. */
+void problem_append_text(const struct problem *problem, const char *subject, struct buffer *out);
+/* A whole HTTP/1.1 response with those. */
 void problem_append_reply(const struct problem *problem, const char *subject, bool with_body,
                           struct buffer *out);

@@ -70,6 +70,7 @@ static void read_protocol(struct slice input)
     }
     if (verdict != SNIFF_TLS)
         return;
+    REQUIRE(!sniff_hello_offers(input, "h2") || memchr(input.at, 'h', input.length));
     if (*name)
         check_name(name);
     ask_openssl(input, name);

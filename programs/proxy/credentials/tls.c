@@ -2,14 +2,16 @@
 
 #include <openssl/x509v3.h>
 
-static const unsigned char only_http_1_1[] = "\x08http/1.1";
+/* ALPN lists: each name follows its length. */
+static const unsigned char only_http_1_1[] = "\x08http/1.1", only_http_2[] = "\x02h2",
+                           both_versions[] = "\x02h2\x08http/1.1";
 
 static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned char *length,
                            const unsigned char *offered, unsigned offered_length, void *unused)
 {
-    (void)session, (void)unused;
-    return SSL_select_next_proto((unsigned char **)chosen, length, only_http_1_1,
-                                 sizeof only_http_1_1 - 1, offered,
+    (void)unused;
+    const unsigned char *wanted = SSL_get_app_data(session);
+    return SSL_select_next_proto((unsigned char **)chosen, length, wanted, wanted[0] + 1U, offered,
                                  offered_length) == OPENSSL_NPN_NEGOTIATED
                ? SSL_TLSEXT_ERR_OK
                : SSL_TLSEXT_ERR_NOACK;
@@ -76,11 +78,12 @@ int tls_set_up(struct tls *tls, struct arena *arena, string_list intercepted, js
     return 0;
 }
 
-SSL *tls_to_task(struct tls *tls, const char *host)
+SSL *tls_to_task(struct tls *tls, const char *host, bool is_http2)
 {
     X509 *leaf = authority_leaf(&tls->authority, host);
     SSL *session = leaf ? SSL_new(tls->to_task) : NULL;
-    if (!session || !SSL_use_cert_and_key(session, leaf, tls->authority.leaf_key, NULL, 1)) {
+    if (!session || !SSL_use_cert_and_key(session, leaf, tls->authority.leaf_key, NULL, 1) ||
+        !SSL_set_app_data(session, (void *)(is_http2 ? only_http_2 : only_http_1_1))) {
         SSL_free(session);
         return NULL;
     }
@@ -122,6 +125,20 @@ SSL *tls_to_upstream(struct tls *tls, const char *host)
     }
     SSL_set_connect_state(session);
     return session;
+}
+
+void tls_offer_http2(SSL *session)
+{
+    if (session && SSL_set_alpn_protos(session, both_versions, sizeof both_versions - 1) != 0)
+        abort();
+}
+
+bool tls_chose_http2(const SSL *session)
+{
+    const unsigned char *name;
+    unsigned length;
+    SSL_get0_alpn_selected(session, &name, &length);
+    return slice_equals((struct slice){(const char *)name, length}, "h2");
 }
 
 const char *tls_failure(const struct tls *tls, const SSL *session)

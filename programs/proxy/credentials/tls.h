@@ -19,7 +19,10 @@ struct tls {
 int tls_set_up(struct tls *tls, struct arena *arena, string_list intercepted, json_t *ready,
                struct error *err);
 /* Each returns NULL on failure. */
-SSL *tls_to_task(struct tls *tls, const char *host);
+SSL *tls_to_task(struct tls *tls, const char *host, bool is_http2);
 SSL *tls_to_upstream(struct tls *tls, const char *host);
+/* An upstream is offered only HTTP/1.1, unless this is called before the handshake. Takes NULL. */
+void tls_offer_http2(SSL *session);
+bool tls_chose_http2(const SSL *session);
 /* Static text that says why a handshake with an upstream failed. */
 const char *tls_failure(const struct tls *tls, const SSL *session);

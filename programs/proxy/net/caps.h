@@ -14,6 +14,14 @@ enum {
 
     MAX_READ_SIZE = 64 * 1024, /* and so about the most that waits in each of four queues */
 
+    MAX_STREAMS = 100,                  /* on one HTTP/2 connection */
+    MAX_TASK_STREAMS = 1024,            /* on all of them */
+    MAX_INTERIM_HEADS = 16,             /* in the reply on one stream */
+    MAX_RESET_BURST = 500,              /* requests that one connection may cancel at once */
+    RESET_COST_MS = 40,                 /* and then one in each such time */
+    WIDE_WINDOW_SIZE = 2 * 1024 * 1024, /* for a long reply; any other window is 64 KiB */
+    MAX_WIDE_WINDOWS = 32,
+
     HEAD_TIMEOUT_MS = 10 * 1000,  /* from the first byte of a request or a TLS hello */
     IDLE_TIMEOUT_MS = 300 * 1000, /* between requests */
     LOOKUP_TIMEOUT_MS = 15 * 1000,
