@@ -9,7 +9,7 @@
 #define UNKNOWN UINT64_MAX
 
 /* What a Content-Range says. */
-struct extent {
+struct content_range {
     uint64_t start, end, total;
 };
 
@@ -82,7 +82,7 @@ void range_widen(struct ranged_body *ranged, struct reply_body *body, struct htt
     head_set(request, name, format_span(&body->arena, ranged->span));
 }
 
-static bool parse_extent(struct slice text, struct extent *extent)
+static bool parse_extent(struct slice text, struct content_range *extent)
 {
     extent->total = UNKNOWN;
     return slice_skip(&text, "bytes ") &&
@@ -103,14 +103,14 @@ static bool field_begins(const struct http_head *head, const char *name, const c
 }
 
 static bool find_extent(const struct ranged_body *ranged, const struct http_head *reply,
-                        struct extent *extent)
+                        struct content_range *extent)
 {
     const struct slice *field = http_field(reply, "content-range");
     if (field)
         return head_count(reply, "content-range") == 1 && parse_extent(*field, extent) &&
                (!reply->has_length || reply->content_length == extent->end - extent->start);
     /* A server that does not say can only be taken at its word if it was asked for the start. */
-    *extent = (struct extent){0, reply->content_length, reply->content_length};
+    *extent = (struct content_range){0, reply->content_length, reply->content_length};
     return ranged->count == 1 && !ranged->span.is_suffix && ranged->span.start == 0 &&
            reply->has_length && reply->content_length <= ranged->span.end;
 }
@@ -122,7 +122,7 @@ static int compare_starts(const void *left, const void *right)
 }
 
 /* Leaves the ranges in order, apart, and inside what can be checked. False if one cannot be. */
-static bool fit_ranges(struct ranged_body *ranged, struct extent extent)
+static bool fit_ranges(struct ranged_body *ranged, struct content_range extent)
 {
     uint64_t start = extent.start ? extent.start + ranged->margin : 0;
     uint64_t end = extent.end - (extent.end < extent.total ? MIN(ranged->margin, extent.end) : 0);
@@ -184,7 +184,7 @@ static void describe_parts(struct ranged_body *ranged, struct reply_body *body, 
 }
 
 static void describe_ranges(struct ranged_body *ranged, struct reply_body *body,
-                            struct extent extent)
+                            struct content_range extent)
 {
     struct http_head *head = &body->head;
     const struct byte_range *first = ranged->ranges;
@@ -226,7 +226,7 @@ int range_begin(struct ranged_body *ranged, struct reply_body *body, const struc
     /* Some APIs answer 206 for a page of rows. */
     if (!ranged->count && !counts_bytes && http_field(reply, "content-range"))
         return 0;
-    struct extent extent;
+    struct content_range extent;
     if (!find_extent(ranged, reply, &extent) || reply->field_count > MAX_FIELDS - 3)
         return refuse(problem, "its Content-Range is missing or wrong");
     bool is_whole = extent.start == 0 && extent.end == extent.total;
