@@ -168,7 +168,7 @@ def only(limit):
     return ["--with", NO_PROBES, "--with", f"limits {{ {limit} }}"]
 
 
-# The task's /tmp becomes a file system in gVisor's memory, which no limit of the host's disk covers.
+# The task's /tmp becomes a file system in gVisor's memory, which no disk limit of the host covers.
 OWN_TMP = """
 own='{"type":"tmpfs","source":"none","destination":"/tmp"}'
 /bin/sed -i 's|{[^{]*"destination":"/tmp"[^}]*}|'"$own|" /tmp/config.json
