@@ -12,3 +12,9 @@
 #define GATEWAY_TEXT "198.19.0.1"
 #define GATEWAY_DNS_PORT 53
 #define GATEWAY_PROXY_PORT 3127
+
+/* The names of a task that has namespaces. Its /etc/hosts gives them this loopback address. */
+#define TASK_HOST_NAME "sealcell"
+#define TASK_FULL_HOST_NAME TASK_HOST_NAME ".invalid"
+#define TASK_HOST_ADDRESS 0x7f000101U
+#define TASK_HOST_TEXT "127.0.1.1"

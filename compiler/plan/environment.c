@@ -126,7 +126,9 @@ static void set_network_variables(const struct plan *plan, json_t *variables)
 {
     SET(variables, arena_printf(plan->arena, "http://%s:%d", GATEWAY_TEXT, GATEWAY_PROXY_PORT),
         "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy");
-    SET(variables, "localhost,127.0.0.1,::1", "NO_PROXY", "no_proxy");
+    SET(variables,
+        "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8," TASK_HOST_NAME "," TASK_FULL_HOST_NAME,
+        "NO_PROXY", "no_proxy");
     SET(variables, plan->network.bundle_path, "SSL_CERT_FILE", "CURL_CA_BUNDLE",
         "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",
         "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH");

@@ -39,8 +39,8 @@ etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
          arena_printf(arena, "%s:x:%u:\n" STANDARD_GROUPS, TASK_USER_NAME, facts.gid)},
         {"/etc/hosts", ETC_FILE,
          arena_printf(arena,
-                      "127.0.0.1 localhost\n::1 localhost\n"
-                      "127.0.1.1 sealcell.invalid sealcell %s\n",
+                      "127.0.0.1 localhost\n::1 localhost\n" TASK_HOST_TEXT " " TASK_FULL_HOST_NAME
+                      " " TASK_HOST_NAME " %s\n",
                       facts.host_name)},
         {"/etc/nsswitch.conf", ETC_FILE,
          arena_printf(arena, "passwd: files\ngroup: files\nhosts: files%s\n",

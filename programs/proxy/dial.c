@@ -44,7 +44,7 @@ void dial_record(struct dial *dial, const struct endpoint *to, const struct prob
     char name[ENDPOINT_TEXT_SIZE];
     if (problem_is_refusal(problem->kind))
         evidence_refuse(&dial->proxy->evidence, "connect", endpoint_format(to, name), problem);
-    else if (record_as_allowed(dial))
+    else if (!dial->goes_to_task && record_as_allowed(dial))
         evidence_add_failure(&dial->proxy->evidence, dial->decision, problem);
 }
 
@@ -55,6 +55,7 @@ void dial_fail(struct dial *dial, const struct endpoint *to, const struct proble
     dial_record(dial, to, problem);
     dial_account(dial);
     end_lookup(dial);
+    own_loopback_cancel(&dial->own);
     peer_reset(dial->peer);
     enter(dial, DIAL_FAILED, 0);
 }
@@ -249,6 +250,43 @@ static bool hear_upstream_proxy(struct dial *dial)
     return true;
 }
 
+bool dial_start_to_task(struct dial *dial, const struct endpoint *to)
+{
+    struct loopback_target target;
+    if (!own_loopback_find(dial->proxy, to, &target))
+        return false;
+    dial->to = *to;
+    dial->goes_to_task = true;
+    if (own_loopback_start(&dial->own, dial->proxy->loopback, target, dial->waker) < 0)
+        fail(dial, PROBLEM_UNREACHABLE, strerrordesc_np(errno));
+    else
+        enter(dial, DIAL_CONNECTING_TO_TASK, CONNECT_TIMEOUT_MS);
+    return true;
+}
+
+/* With no server there, the task may have meant the host's, and is told which rule that takes. */
+static bool finish_connecting_to_task(struct dial *dial)
+{
+    int fd = own_loopback_advance(&dial->own);
+    if (fd < 0 && errno == EINPROGRESS && !dial->timed_out)
+        return false;
+    if (fd < 0 && errno == EINPROGRESS) {
+        fail(dial, PROBLEM_TIMED_OUT, NULL);
+    } else if (fd < 0 && errno == ECONNREFUSED) {
+        struct address address;
+        if (!address_parse(dial->to.host, &address))
+            address_parse("127.0.0.1", &address);
+        bool has_rule = network_allows_host(&dial->proxy->rules, dial->to.host, dial->to.port);
+        refuse(dial, has_rule ? PROBLEM_NON_PUBLIC : PROBLEM_NO_RULE, &address);
+    } else if (fd < 0 || peer_open(dial->peer, fd, dial->waker) < 0) {
+        fail(dial, PROBLEM_UNREACHABLE, strerrordesc_np(errno));
+    } else {
+        socket_tune(fd);
+        enter(dial, DIAL_CONNECTED, 0);
+    }
+    return true;
+}
+
 void dial_secure(struct dial *dial)
 {
     peer_start_tls(dial->peer, tls_to_upstream(&dial->proxy->tls, dial->to.host));
@@ -280,6 +318,8 @@ bool dial_advance(struct dial *dial)
         return true;
     case DIAL_CONNECTING:
         return finish_connecting(dial);
+    case DIAL_CONNECTING_TO_TASK:
+        return finish_connecting_to_task(dial);
     case DIAL_ASKING_UPSTREAM_PROXY:
         return hear_upstream_proxy(dial);
     case DIAL_HANDSHAKING:
@@ -291,7 +331,7 @@ bool dial_advance(struct dial *dial)
 
 int dial_account(struct dial *dial)
 {
-    if (dial->stage != DIAL_CONNECTED)
+    if (dial->stage != DIAL_CONNECTED || dial->goes_to_task)
         return 0;
     struct peer *peer = dial->peer;
     int result =
@@ -307,6 +347,7 @@ void dial_close(struct dial *dial)
         fail(dial, PROBLEM_UNRESOLVED, "the task did not wait for the answer");
     dial_account(dial);
     end_lookup(dial);
+    own_loopback_cancel(&dial->own);
     peer_close(dial->peer);
     if (dial->timer)
         event_free(dial->timer);

@@ -1,6 +1,7 @@
 /* Judging a destination, resolving it once, and connecting to an address that was judged. */
 #pragma once
 
+#include "programs/proxy/own_loopback.h"
 #include "programs/proxy/proxy.h"
 #include "programs/proxy/upstream_handshake.h"
 
@@ -9,6 +10,7 @@ enum dial_stage {
     DIAL_RESOLVING,
     DIAL_RESOLVING_UPSTREAM_PROXY,
     DIAL_CONNECTING,
+    DIAL_CONNECTING_TO_TASK,
     DIAL_ASKING_UPSTREAM_PROXY,
     DIAL_HANDSHAKING,
     DIAL_CONNECTED,
@@ -31,6 +33,8 @@ struct dial {
     const struct upstream_proxy *upstream_proxy; /* or NULL */
     bool forwards_http;                          /* the peer is that proxy, and takes whole URLs */
     struct upstream_handshake handshake;
+    bool goes_to_task; /* then it has no `decision` */
+    struct own_loopback_dial own;
     struct dns_lookup *lookup;
     struct address_list addresses;
     size_t next_address;
@@ -44,6 +48,9 @@ struct dial {
 bool dial_judge(struct dial *dial, const struct endpoint *to);
 /* Takes an idle dial. */
 void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http);
+/* Takes an idle dial. Returns false, and leaves it so, unless `to` is on the task's own loopback.
+ */
+bool dial_start_to_task(struct dial *dial, const struct endpoint *to);
 /* Starts verified TLS on a connected dial. */
 void dial_secure(struct dial *dial);
 /* Records a problem that was found elsewhere. The second also fails the dial with it. */

@@ -106,6 +106,12 @@ static void open_egress_listener(struct proxy *proxy, enum egress_listener_kind 
         abort();
 }
 
+static void keep_loopback_channel(struct proxy *proxy, int fd)
+{
+    proxy->has_loopback = true;
+    proxy->loopback = fd;
+}
+
 static void on_egress_listener(evutil_socket_t channel, short what, void *argument)
 {
     (void)what;
@@ -132,6 +138,8 @@ static void on_egress_listener(evutil_socket_t channel, short what, void *argume
     if (kind == EGRESS_LISTENER_DNS || kind == EGRESS_LISTENER_DIRECT ||
         kind == EGRESS_LISTENER_REDIRECTED)
         open_egress_listener(source->proxy, (enum egress_listener_kind)kind, fd);
+    else if (kind == EGRESS_LOOPBACK_CHANNEL && !source->proxy->has_loopback)
+        keep_loopback_channel(source->proxy, fd);
     else
         close(fd);
 }

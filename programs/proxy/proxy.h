@@ -22,6 +22,8 @@ struct proxy {
     struct credential_set credential_set;
     struct tls tls;
     struct tape_io tape_io;
+    bool has_loopback; /* the task has one of its own, and this is its channel */
+    int loopback;
     TAILQ_HEAD(, connection) connections;
     size_t connection_count, max_connections;
     size_t stream_count, wide_window_count; /* of HTTP/2 */

@@ -19,7 +19,9 @@ static bool reach_upstream(struct connection *connection, bool is_plain_http)
     if (upstream_is_spent(connection) ||
         (dial->stage != DIAL_IDLE && !endpoint_equal(&dial->to, &connection->destination)))
         connection_drop_upstream(connection);
-    if (dial->stage == DIAL_IDLE)
+    /* A direct connection that was sent back would arrive at the same listener again. */
+    if (dial->stage == DIAL_IDLE &&
+        !(connection->names_destinations && dial_start_to_task(dial, &connection->destination)))
         dial_start(dial, &connection->destination, is_plain_http);
     if (dial->stage == DIAL_CONNECTED && connection->is_intercepted && !connection->upstream.tls &&
         !is_replaying(connection))
@@ -55,7 +57,7 @@ static void answer_connect(struct connection *connection, const struct http_head
     queue_drop(&connection->client.in, request->length);
     queue_puts(&connection->client.out, "HTTP/1.1 200 Connection established\r\n\r\n");
     connection->names_destinations = false;
-    connection_enter(connection, PHASE_SNIFF);
+    connection_enter(connection, connection->dial.goes_to_task ? PHASE_TUNNEL : PHASE_SNIFF);
 }
 
 static void send_request(struct connection *connection, struct http_head *request)
@@ -90,7 +92,7 @@ static void send_request(struct connection *connection, struct http_head *reques
     http_forward_request(request, &judged->target, &how, &connection->upstream.out);
     outgoing_fields_free(&fields);
     queue_drop(&connection->client.in, request->length);
-    if (connection->names_destinations && connection->upstream_is_used)
+    if (connection->names_destinations && connection->upstream_is_used && !dial->goes_to_task)
         dial->decision->count++;
     connection_enter(connection, PHASE_EXCHANGE);
 }

@@ -9,6 +9,7 @@
 
 #include "backends/gvisor/gvisor.h"
 #include "base/fs/path.h"
+#include "compiler/network/gateway.h"
 #include "compiler/plan/guest.h"
 
 static const char *outside(struct arena *arena, const char *path)
@@ -102,9 +103,9 @@ static json_t *describe_agent(void)
 
 json_t *runsc_configuration(struct arena *arena, const struct plan *plan)
 {
-    return json_pack("{s:s, s:s, s:{s:s}, s:o, s:o}", "ociVersion", "1.0.2", "hostname", "sealcell",
-                     "root", "path", JAIL_TASK, "process", describe_agent(), "mounts",
-                     list_mounts(arena, plan));
+    return json_pack("{s:s, s:s, s:{s:s}, s:o, s:o}", "ociVersion", "1.0.2", "hostname",
+                     TASK_HOST_NAME, "root", "path", JAIL_TASK, "process", describe_agent(),
+                     "mounts", list_mounts(arena, plan));
 }
 
 static bool is_mounted_by_runsc(const json_t *configuration, const char *target)

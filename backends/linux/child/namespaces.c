@@ -19,8 +19,7 @@
 #include "backends/linux/child/egress_listeners.h"
 #include "base/fs/fd.h"
 #include "compiler/etc/view.h"
-
-#define HOST_NAME "sealcell"
+#include "compiler/network/gateway.h"
 
 static const struct identity inner_identity = {INNER_ID, INNER_ID};
 
@@ -63,7 +62,7 @@ static int allow_low_ports(const struct plan *plan, struct error *err)
 static int configure_namespaces(const struct launch *launch, struct error *err)
 {
     if (set_up_network(launch) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
-        sethostname(HOST_NAME, strlen(HOST_NAME)) < 0) {
+        sethostname(TASK_HOST_NAME, strlen(TASK_HOST_NAME)) < 0) {
         error_errno(err, "cannot set up the task's namespaces");
         return namespaces_explain(err);
     }

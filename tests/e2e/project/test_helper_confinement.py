@@ -76,7 +76,7 @@ def probe(tmp_path):
 @pytest.mark.parametrize(
     "setup, allowed",
     [
-        ({}, {"connect": "EBADF", "tcp_socket": "ok"}),
+        ({}, {"connect": "EBADF", "sendmsg": "EBADF", "tcp_socket": "ok"}),
         ({"tape": {"replays": True}}, {"pread64": "EBADF"}),
     ],
     ids=["live", "replay"],
