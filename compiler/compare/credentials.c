@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "compiler/compare/steps.h"
+#include "compiler/compare/url_pattern.h"
+#include "compiler/network/destination.h"
 #include "compiler/network/url_path.h"
 #include "compiler/policy/pattern.h"
 
@@ -23,27 +25,11 @@ static const char *words_text(struct arena *arena, string_list words)
     return arena_strdup(arena, buffer_text(&text));
 }
 
-/* As the proxy reads it. One that it refuses stays as written. */
-static const char *normalised(struct arena *arena, const char *path)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    return url_path_normalise(slice_of(path), &text) ? arena_strdup(arena, text.data) : path;
-}
-
 static const char *scope_key(struct arena *arena, const struct request_rule *rule, const char *host,
                              const char *path)
 {
     return arena_printf(arena, "%s %s %u %.*s", rule->method, host, rule->port,
                         (int)strcspn(path, "*"), path);
-}
-
-/* A star in the narrow pattern is covered only by a star. A final star matches more than others. */
-static bool path_covers(const char *wide, const char *narrow)
-{
-    const char *wide_star = strchr(wide, '*'), *narrow_star = strchr(narrow, '*');
-    if (wide_star && wide_star[1] && narrow_star && !narrow_star[1])
-        return false;
-    return text_equal(wide, narrow) || url_path_matches(wide, narrow);
 }
 
 static bool is_in_scope(struct comparison *comparison, keyed_list scope,
@@ -57,7 +43,7 @@ static bool is_in_scope(struct comparison *comparison, keyed_list scope,
         keyed_find_prefixes(comparison, scope, key, strcspn(key, "/"), &candidates);
         LIST_EACH (candidate, candidates)
             if (spend_steps(comparison, strlen(candidate->item) * strlen(path) / 256) &&
-                path_covers(candidate->item, path))
+                url_pattern_covers(candidate->item, path))
                 return true;
     }
     return false;
@@ -67,21 +53,20 @@ static bool is_in_scope(struct comparison *comparison, keyed_list scope,
 static const char *example_url(struct comparison *comparison, keyed_list scope,
                                const struct request_rule *rule, const char *pattern)
 {
-    static const char *const fillings[] = {"x", "other/x9", "x;x", ""};
     struct arena *arena = comparison->arena;
-    for (size_t i = 0; i < COUNT_OF(fillings) * 2; i++) {
-        const char *label = i < COUNT_OF(fillings) ? "x" : "other.x9";
+    for (size_t i = 0; i < URL_FILLING_COUNT * 2; i++) {
+        const char *label = i < URL_FILLING_COUNT ? "x" : "other.x9";
         const char *host =
             *rule->host == '*' ? arena_printf(arena, "%s%s", label, rule->host + 1) : rule->host;
-        const char *path = pattern_fill_stars(arena, pattern, fillings[i % COUNT_OF(fillings)]);
+        const char *path = pattern_fill_stars(arena, pattern, url_fillings[i % URL_FILLING_COUNT]);
         AUTO_BUFFER struct buffer plain = {0};
         if (!spend_steps(comparison, strlen(pattern) * strlen(path) / 256) ||
             !url_path_normalise(slice_of(path), &plain) || !url_path_matches(pattern, path) ||
             is_in_scope(comparison, scope, rule, host, path) || !comparison->steps_left)
             continue;
-        const char *port = rule->port == 443 ? "" : arena_printf(arena, ":%u", rule->port);
-        return arena_printf(arena, strchr(host, ':') ? "https://[%s]%s%s" : "https://%s%s%s", host,
-                            port, path);
+        AUTO_BUFFER struct buffer url = {0};
+        url_append(&url, false, host, rule->port, path);
+        return arena_strdup(arena, url.data);
     }
     return NULL;
 }
@@ -95,12 +80,12 @@ static void compare_scope(struct comparison *comparison, const struct credential
     keyed_list scope = {0};
     for (size_t i = 0; bound && i < bound->allowed.count; i++) {
         const struct request_rule *rule = &bound->allowed.items[i];
-        const char *path = normalised(arena, rule->path);
+        const char *path = url_pattern_normalised(arena, rule->path);
         LIST_PUSH(arena, scope, {scope_key(arena, rule, rule->host, path), path});
     }
     keyed_sort(&scope);
     LIST_EACH (rule, credential->allowed) {
-        const char *path = normalised(arena, rule->path);
+        const char *path = url_pattern_normalised(arena, rule->path);
         if (is_in_scope(comparison, scope, rule, rule->host, path))
             continue;
         const char *url = example_url(comparison, scope, rule, path);
@@ -111,7 +96,9 @@ static void compare_scope(struct comparison *comparison, const struct credential
                              rule->method, rule->host, rule->path);
         excess->what =
             arena_printf(arena, "%s, with credential %s", excess->what, credential->name);
-        if (!url)
+        if (url)
+            excess->query.items[0] = "credential";
+        else
             excess->doubt = comparison->steps_left ? "no one pattern covers it" : OUT_OF_STEPS;
     }
 }

@@ -1,13 +1,18 @@
-/* Hosts, ports, and the addresses that `at` opens. */
+/* Hosts, ports, requests, denials, and the addresses that `at` opens. */
+#include <stdio.h>
 #include <string.h>
 
 #include "compiler/compare/steps.h"
-#include "compiler/network/destination.h"
+#include "compiler/compare/url_pattern.h"
+#include "compiler/network/request_rules.h"
+#include "compiler/policy/pattern.h"
 
 typedef LIST(struct address_range) range_list;
 
-struct bound_rules {
-    keyed_list by_endpoint, by_host, by_line;
+struct indexes {
+    keyed_list by_endpoint, by_host, by_line; /* what the bound allows */
+    keyed_list own_denials;                   /* the policy's, by endpoint */
+    keyed_list denied_hosts;                  /* the policy's */
 };
 
 static const char *endpoint_text(struct arena *arena, const char *host, uint16_t port)
@@ -17,23 +22,56 @@ static const char *endpoint_text(struct arena *arena, const char *host, uint16_t
 
 static const char *line_key(struct arena *arena, const struct network_rule *rule)
 {
-    return arena_printf(arena, "%s %u %s", rule->host, rule->port, rule->at ? rule->at : "");
+    AUTO_BUFFER struct buffer text = {0};
+    network_rule_format(rule, &text);
+    return arena_strdup(arena, text.data);
 }
 
-/* Returns one of the rules that cover the endpoint, and appends the ranges of them all. */
+/* Whether the policy denies all that the pattern covers. A port of 0 stands for all. */
+static bool is_denied(const struct indexes *indexes, const char *host, uint16_t port)
+{
+    if (indexes->own_denials.count == 0)
+        return false;
+    AUTO_ARENA struct arena scratch = {0};
+    string_list patterns = patterns_covering_host(&scratch, host);
+    LIST_EACH (pattern, patterns)
+        if (keyed_first(indexes->own_denials, endpoint_text(&scratch, *pattern, port)) ||
+            keyed_first(indexes->own_denials, endpoint_text(&scratch, *pattern, 0)))
+            return true;
+    return false;
+}
+
+static bool covers_requests(struct comparison *comparison, const struct network_rule *wide,
+                            const struct network_rule *narrow)
+{
+    if (!wide->method)
+        return true;
+    AUTO_ARENA struct arena scratch = {0};
+    return text_equal(wide->method, narrow->method) &&
+           wide->is_plain_http == narrow->is_plain_http &&
+           spend_steps(comparison, 4 + strlen(wide->path) * strlen(narrow->path) / 256) &&
+           url_pattern_covers(url_pattern_normalised(&scratch, wide->path),
+                              url_pattern_normalised(&scratch, narrow->path));
+}
+
+/* Returns one of the rules that cover this one but for its `at`, and appends the ranges of all. */
 static const struct network_rule *covering(struct comparison *comparison,
-                                           const struct bound_rules *bound, const char *host,
-                                           uint16_t port, range_list *ranges)
+                                           const struct indexes *indexes,
+                                           const struct network_rule *narrow, range_list *ranges)
 {
     const struct network_rule *found = NULL;
-    string_list patterns = patterns_covering_host(comparison->arena, host);
+    string_list patterns = patterns_covering_host(comparison->arena, narrow->host);
     LIST_EACH (pattern, patterns) {
-        keyed_list rules =
-            keyed_find(bound->by_endpoint, endpoint_text(comparison->arena, *pattern, port));
-        found = found || !rules.count ? found : rules.items->item;
-        for (size_t i = 0; ranges && i < rules.count && spend_steps(comparison, 4); i++) {
+        keyed_list rules = keyed_find(indexes->by_endpoint,
+                                      endpoint_text(comparison->arena, *pattern, narrow->port));
+        for (size_t i = 0; i < rules.count && (i == 0 || spend_steps(comparison, 4)); i++) {
             const struct network_rule *rule = rules.items[i].item;
             struct address_range range;
+            if (!covers_requests(comparison, rule, narrow))
+                continue;
+            if (!ranges)
+                return rule;
+            found = found ? found : rule;
             if (rule->at && address_range_parse(rule->at, &range))
                 LIST_PUSH(comparison->arena, *ranges, range);
         }
@@ -41,15 +79,23 @@ static const struct network_rule *covering(struct comparison *comparison,
     return found;
 }
 
-/* For a wildcard, a name beneath it that the bound does not single out. NULL if none was found. */
-static const char *example_host(struct comparison *comparison, const struct bound_rules *bound,
+static bool is_singled_out(const struct indexes *indexes, const char *host)
+{
+    return keyed_first(indexes->by_host, host) || keyed_first(indexes->denied_hosts, host);
+}
+
+/* For a wildcard, a name beneath it that no other rule singles out. NULL if none was found. */
+static const char *example_host(struct comparison *comparison, const struct indexes *indexes,
                                 const char *pattern)
 {
+    struct arena *arena = comparison->arena;
     if (*pattern != '*')
         return pattern;
     for (size_t i = 0; spend_steps(comparison, 1); i++) {
-        const char *host = arena_printf(comparison->arena, "x%.0zu%s", i, pattern + 1);
-        if (!keyed_first(bound->by_host, host))
+        const char *host = pattern[1] ? arena_printf(arena, "x%.0zu%s", i, pattern + 1)
+                                      : arena_printf(arena, "x.example%.0zu", i);
+        if (!is_singled_out(indexes, host) &&
+            (pattern[1] || !is_singled_out(indexes, arena_printf(arena, "*%s", host + 1))))
             return strlen(host) < HOST_SIZE ? host : NULL;
     }
     return NULL;
@@ -110,42 +156,106 @@ static enum remainder find_remainder(struct comparison *comparison, struct addre
     return worst;
 }
 
-static struct excess *add_connection(struct comparison *comparison, const struct bound_rules *bound,
-                                     const struct network_rule *rule,
-                                     const struct network_rule *nearest)
+/* A path that the method rule allows and the bound does not, or NULL. */
+static const char *example_path(struct comparison *comparison, struct network_rule rule,
+                                const struct endpoint *to, const struct address *address)
 {
-    const char *host = example_host(comparison, bound, rule->host);
-    const char *endpoint = endpoint_text(comparison->arena, host ? host : rule->host, rule->port);
+    const network_rule_list *bound = &comparison->bound->network;
+    for (size_t i = 0; i < URL_FILLING_COUNT && spend_steps(comparison, 4 * bound->count); i++) {
+        const char *path = pattern_fill_stars(comparison->arena, rule.path, url_fillings[i]);
+        const struct request_facts request = {to, slice_of(rule.method), slice_of(path),
+                                              .is_plain_http = rule.is_plain_http};
+        if (network_rule_for_request(&(network_rule_list){&rule, 1}, &request, address) &&
+            !network_rule_for_request(bound, &request, address))
+            return path;
+    }
+    return NULL;
+}
+
+static struct excess *add_request(struct comparison *comparison, const struct network_rule *rule,
+                                  const struct endpoint *to, const struct address *address,
+                                  struct span bound_span)
+{
+    const char *path = rule->method ? example_path(comparison, *rule, to, address) : "/";
+    AUTO_BUFFER struct buffer url = {0};
+    url_append(&url, rule->method ? rule->is_plain_http : to->port == HTTP_PORT, to->host, to->port,
+               path ? path : rule->path);
+    /* No method rule can name TRACE. */
     struct excess *excess =
-        add_query(comparison, rule->span, nearest ? nearest->span : (struct span){0},
-                  (const char *[]){"connect", endpoint, NULL});
-    excess->doubt = host ? NULL : "no name beneath the wildcard was found as an example";
+        add_query(comparison, rule->span, bound_span,
+                  (const char *[]){"request", rule->method ? rule->method : "TRACE",
+                                   arena_strdup(comparison->arena, url.data), NULL});
+    if (!path)
+        excess->doubt = comparison->steps_left ? "no one pattern covers it" : OUT_OF_STEPS;
     return excess;
 }
 
-static void compare_range(struct comparison *comparison, const struct bound_rules *bound,
+static bool bound_has_method_rule(struct comparison *comparison, const struct indexes *indexes,
+                                  const struct endpoint *to)
+{
+    AUTO_ARENA struct arena scratch = {0};
+    string_list patterns = patterns_covering_host(&scratch, to->host);
+    LIST_EACH (pattern, patterns) {
+        keyed_list rules =
+            keyed_find(indexes->by_endpoint, endpoint_text(&scratch, *pattern, to->port));
+        for (size_t i = 0; i < rules.count && spend_steps(comparison, 1); i++)
+            if (((const struct network_rule *)rules.items[i].item)->method)
+                return true;
+    }
+    return false;
+}
+
+/* Adds an example of what the rule allows, at a host that the pattern covers. */
+static struct excess *add_example(struct comparison *comparison, const struct indexes *indexes,
+                                  const struct network_rule *rule, const char *pattern,
+                                  const struct address *address, const struct network_rule *nearest)
+{
+    struct span bound_span = nearest ? nearest->span : (struct span){0};
+    const char *host = example_host(comparison, indexes, pattern);
+    struct endpoint to = {.port = rule->port};
+    snprintf(to.host, sizeof to.host, "%s", host ? host : pattern);
+    struct excess *excess =
+        rule->method || bound_has_method_rule(comparison, indexes, &to)
+            ? add_request(comparison, rule, &to, address, bound_span)
+            : add_query(comparison, rule->span, bound_span,
+                        (const char *[]){"connect",
+                                         endpoint_text(comparison->arena, to.host, to.port), NULL});
+    if (!host)
+        excess->doubt = "no name beneath the wildcard was found as an example";
+    else if (!comparison->steps_left)
+        excess->doubt = OUT_OF_STEPS;
+    return excess;
+}
+
+/* No query can say where a name resolves. */
+static void place_example(struct arena *arena, struct excess *excess, const char *at)
+{
+    excess->what = arena_printf(arena, "%s at %s", excess->what, at);
+    excess->query.count = 0;
+}
+
+static void compare_range(struct comparison *comparison, const struct indexes *indexes,
                           const struct network_rule *rule, struct address_range range)
 {
     range_list others = {0};
-    const struct network_rule *nearest =
-        covering(comparison, bound, rule->host, rule->port, &others);
+    const struct network_rule *nearest = covering(comparison, indexes, rule, &others);
     struct address address;
     enum remainder remainder = find_remainder(comparison, range, others, &address);
     if (remainder == REMAINDER_NONE)
         return;
-    struct excess *excess = add_connection(comparison, bound, rule, nearest);
-    if (remainder == REMAINDER_UNKNOWN)
+    bool is_found = remainder == REMAINDER_FOUND;
+    struct excess *excess =
+        add_example(comparison, indexes, rule, rule->host, is_found ? &address : NULL, nearest);
+    if (!is_found)
         excess->doubt =
             comparison->steps_left ? "the range may hold only public addresses" : OUT_OF_STEPS;
-    if (address_parse(rule->host, &(struct address){0}))
-        return;
     char text[INET6_ADDRSTRLEN];
-    const char *at = remainder == REMAINDER_FOUND ? address_format(&address, text) : rule->at;
-    excess->what = arena_printf(comparison->arena, "%s at %s", excess->what, at);
-    excess->query.count = 0;
+    if (!address_parse(rule->host, &(struct address){0}))
+        place_example(comparison->arena, excess,
+                      is_found ? address_format(&address, text) : rule->at);
 }
 
-static void compare_rule(struct comparison *comparison, const struct bound_rules *bound,
+static void compare_rule(struct comparison *comparison, const struct indexes *indexes,
                          const struct network_rule *rule)
 {
     struct address literal;
@@ -153,17 +263,63 @@ static void compare_rule(struct comparison *comparison, const struct bound_rules
     bool has_range = rule->at && address_range_parse(rule->at, &range);
     if (address_parse(rule->host, &literal)) {
         if (address_classify(&literal) != ADDRESS_PUBLIC) {
-            if (has_range && address_range_holds(&range, &literal))
-                compare_range(comparison, bound, rule,
+            if (network_rule_reaches(rule, &literal))
+                compare_range(comparison, indexes, rule,
                               (struct address_range){literal, address_bits(&literal)});
             return;
         }
         has_range = false;
     }
-    if (!covering(comparison, bound, rule->host, rule->port, NULL))
-        add_connection(comparison, bound, rule, keyed_first(bound->by_host, rule->host));
+    if (!covering(comparison, indexes, rule, NULL))
+        add_example(comparison, indexes, rule, rule->host, NULL,
+                    keyed_first(indexes->by_host, rule->host));
     else if (has_range)
-        compare_range(comparison, bound, rule, range);
+        compare_range(comparison, indexes, rule, range);
+}
+
+/* Says whether the rule allows something that the bound's denial forbids. */
+static bool compare_with_denial(struct comparison *comparison, const struct indexes *indexes,
+                                const struct network_rule *rule, const struct network_rule *denial)
+{
+    if (denial->port && denial->port != rule->port)
+        return false;
+    struct address address;
+    const char *shared = host_pattern_covers(denial->host, rule->host)   ? rule->host
+                         : host_pattern_covers(rule->host, denial->host) ? denial->host
+                                                                         : NULL;
+    bool is_literal = address_parse(denial->host, &address);
+    if (is_literal && !network_rule_reaches(rule, &address))
+        return false;
+    /* Any name may resolve to a denied address. */
+    bool is_by_name = is_literal && !address_parse(rule->host, &(struct address){0});
+    if ((!shared && !is_by_name) ||
+        is_denied(indexes, is_by_name ? denial->host : shared, rule->port))
+        return false;
+    struct excess *excess = add_example(comparison, indexes, rule, is_by_name ? rule->host : shared,
+                                        is_literal ? &address : NULL, denial);
+    if (is_by_name)
+        place_example(comparison->arena, excess, denial->host);
+    if (comparison->is_ceiling)
+        excess->remedy = arena_printf(comparison->arena, "add the ceiling's line: network { %s }",
+                                      line_key(comparison->arena, denial));
+    return true;
+}
+
+/* Each denial that the policy lacks gives at most one example. */
+static void compare_denial(struct comparison *comparison, const struct indexes *indexes,
+                           const struct network_rule *denial, network_rule_list allowed)
+{
+    if (is_denied(indexes, denial->host, denial->port))
+        return;
+    LIST_EACH (rule, allowed) {
+        if (!spend_steps(comparison, 4)) {
+            add_excess(comparison, rule->span, denial->span, "connections to %s", denial->host)
+                ->doubt = OUT_OF_STEPS;
+            return;
+        }
+        if (compare_with_denial(comparison, indexes, rule, denial))
+            return;
+    }
 }
 
 /* Both lists are sorted. */
@@ -181,20 +337,45 @@ static void compare_listens(struct comparison *comparison)
     }
 }
 
+static struct indexes index_rules(const struct comparison *comparison)
+{
+    struct arena *arena = comparison->arena;
+    struct indexes indexes = {0};
+    LIST_EACH (rule, comparison->bound->network) {
+        if (rule->is_denial)
+            continue;
+        LIST_PUSH(arena, indexes.by_endpoint, {endpoint_text(arena, rule->host, rule->port), rule});
+        LIST_PUSH(arena, indexes.by_host, {rule->host, rule});
+        LIST_PUSH(arena, indexes.by_line, {line_key(arena, rule), rule});
+    }
+    LIST_EACH (rule, comparison->policy->network) {
+        if (!rule->is_denial)
+            continue;
+        LIST_PUSH(arena, indexes.own_denials, {endpoint_text(arena, rule->host, rule->port), rule});
+        LIST_PUSH(arena, indexes.denied_hosts, {rule->host, rule});
+    }
+    keyed_sort(&indexes.by_endpoint);
+    keyed_sort(&indexes.by_host);
+    keyed_sort(&indexes.by_line);
+    keyed_sort(&indexes.own_denials);
+    keyed_sort(&indexes.denied_hosts);
+    return indexes;
+}
+
+/* What the policy allows must be covered by the bound's rules, and clear of the bound's denials. */
 void compare_network(struct comparison *comparison)
 {
     struct arena *arena = comparison->arena;
-    struct bound_rules bound = {0};
-    LIST_EACH (rule, comparison->bound->network) {
-        LIST_PUSH(arena, bound.by_endpoint, {endpoint_text(arena, rule->host, rule->port), rule});
-        LIST_PUSH(arena, bound.by_host, {rule->host, rule});
-        LIST_PUSH(arena, bound.by_line, {line_key(arena, rule), rule});
-    }
-    keyed_sort(&bound.by_endpoint);
-    keyed_sort(&bound.by_host);
-    keyed_sort(&bound.by_line);
+    const struct indexes indexes = index_rules(comparison);
+    network_rule_list allowed = {0};
     LIST_EACH (rule, comparison->policy->network)
-        if (!keyed_first(bound.by_line, line_key(arena, rule)))
-            compare_rule(comparison, &bound, rule);
+        if (!rule->is_denial && !is_denied(&indexes, rule->host, rule->port))
+            LIST_PUSH(arena, allowed, *rule);
+    LIST_EACH (rule, allowed)
+        if (!keyed_first(indexes.by_line, line_key(arena, rule)))
+            compare_rule(comparison, &indexes, rule);
+    LIST_EACH (rule, comparison->bound->network)
+        if (rule->is_denial)
+            compare_denial(comparison, &indexes, rule, allowed);
     compare_listens(comparison);
 }

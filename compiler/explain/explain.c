@@ -79,7 +79,7 @@ struct answer query_answer(struct arena *arena, const struct query_model *model,
         return answer_listen(arena, model->plan->policy, query->to.port);
     if (query->kind == QUERY_CONNECT)
         return answer_connection(arena, model->plan, &query->to);
-    if (query->kind == QUERY_REQUEST)
+    if (query->kind == QUERY_REQUEST || query->kind == QUERY_CREDENTIAL)
         return answer_request(arena, model->plan, query);
     return answer_file(arena, model, query);
 }
@@ -115,6 +115,11 @@ void query_check_expectations(const struct query_model *model, struct diagnostic
         diagnostics_error(diags, expected->span, "expected %s to be %s, but it is %s", query.data,
                           expected->allow ? "allowed" : "denied",
                           answer_verdict_name(answer.verdict));
+        if (expected->query->kind == QUERY_REQUEST && !expected->allow && answer.lacks_credential) {
+            diagnostics_help(diags, "it gets no credential, but is sent. Allow the host only with "
+                                    "method rules, or write 'expect deny credential'");
+            continue;
+        }
         diagnostics_help(diags, "%s%s%s", answer_grounds(arena, &answer),
                          answer.remedy ? "; to allow it, write: " : "",
                          answer.remedy ? answer.remedy : "");

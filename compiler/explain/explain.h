@@ -49,6 +49,7 @@ struct answer {
     bool is_allowed_if_made; /* denied only because an optional rule's path is missing */
     bool depends_on_dns;
     const char *credential; /* the name of one that the request gets */
+    bool lacks_credential;  /* the request gets none, though its host has one */
     int errno_value;        /* of a denied syscall; 0 where it feigns success, or kills */
     bool kills;
 };

@@ -1,10 +1,11 @@
 /* What the egress proxy does with a connection or a request, judged by its own functions. */
-#include <stdio.h>
-
 #include "compiler/explain/kinds.h"
+#include "compiler/network/request_rules.h"
 #include "compiler/network/url_path.h"
+#include "compiler/network/url_query.h"
 
 #define PROXY "the egress proxy"
+#define WITHOUT_CREDENTIAL "sent with no credential; refused if it carries the placeholder"
 
 static const char *barrier(const struct plan *plan)
 {
@@ -15,33 +16,51 @@ static const char *barrier(const struct plan *plan)
 
 static void cite(struct arena *arena, const struct network_rule *rule, struct answer *answer)
 {
+    AUTO_BUFFER struct buffer text = {0};
+    network_rule_format(rule, &text);
     answer->span = rule->span;
-    answer->rule = arena_printf(arena, "allow \"%s\" port %u", rule->host, rule->port);
-    if (rule->at)
-        answer->rule = arena_printf(arena, "%s at \"%s\"", answer->rule, rule->at);
+    answer->rule = arena_strdup(arena, text.data);
 }
 
-/* `address` is NULL for a name that only a resolver could place. */
-static const struct network_rule *find_rule(const struct policy *policy, const struct endpoint *to,
-                                            const struct address *address)
+/* A connection, or one request on it. */
+struct attempt {
+    const struct endpoint *to;
+    const struct request_facts *request; /* or NULL */
+    const struct address *address;       /* NULL for a name that only a resolver could place */
+};
+
+static bool permits(struct network_rule *rule, const struct attempt *attempt)
 {
-    LIST_EACH (rule, policy->network) {
-        network_rule_list alone = {.items = rule, .count = 1};
-        if (address ? network_allows_address(&alone, to->host, to->port, address)
-                    : network_allows_host(&alone, to->host, to->port))
-            return rule;
-    }
-    return NULL;
+    const network_rule_list alone = {.items = rule, .count = 1};
+    const struct endpoint *to = attempt->to;
+    if (attempt->request)
+        return network_rule_for_request(&alone, attempt->request, attempt->address);
+    return attempt->address ? network_allows_address(&alone, to->host, to->port, attempt->address)
+                            : network_allows_host(&alone, to->host, to->port);
+}
+
+/* Leaves denials aside, and prefers a rule for all TCP. */
+static const struct network_rule *find_rule(const struct policy *policy, struct attempt attempt)
+{
+    const struct network_rule *found = NULL;
+    LIST_EACH (rule, policy->network)
+        if ((!found || (found->method && !rule->method)) && permits(rule, &attempt))
+            found = rule;
+    return found;
 }
 
 static const char *describe_reach(struct arena *arena, const struct policy *policy,
-                                  const struct endpoint *to)
+                                  const struct attempt *attempt)
 {
     AUTO_BUFFER struct buffer text = {0};
-    buffer_printf(&text, "only if %s resolves to a public address", to->host);
-    LIST_EACH (rule, policy->network)
-        if (rule->at && rule->port == to->port && host_pattern_covers(rule->host, to->host))
-            buffer_printf(&text, ", or one in %s", rule->at);
+    const char *last = NULL;
+    buffer_printf(&text, "only if %s resolves to a public address", attempt->to->host);
+    LIST_EACH (rule, policy->network) {
+        if (!rule->at || text_equal(rule->at, last) || !permits(rule, attempt))
+            continue;
+        buffer_printf(&text, ", or one in %s", rule->at);
+        last = rule->at;
+    }
     return arena_printf(arena, "%s; it was not looked up", text.data);
 }
 
@@ -50,7 +69,8 @@ static bool has_fixed_address(const struct policy *policy, const struct endpoint
 {
     if (!text_equal(to->host, "localhost"))
         return address_parse(to->host, out);
-    return (address_parse("::1", out) && find_rule(policy, to, out)) ||
+    return (address_parse("::1", out) &&
+            network_allows_address(&policy->network, to->host, to->port, out)) ||
            address_parse("127.0.0.1", out);
 }
 
@@ -74,33 +94,65 @@ static struct answer unless_sockets_are_denied(struct arena *arena, const struct
     return allowed;
 }
 
-struct answer answer_connection(struct arena *arena, const struct plan *plan,
-                                const struct endpoint *to)
+static const char *why_no_rule(const struct policy *policy, const struct attempt *attempt)
 {
-    const struct policy *policy = plan->policy;
-    struct address fixed;
-    const struct address *address = has_fixed_address(policy, to, &fixed) ? &fixed : NULL;
-    const struct network_rule *rule = find_rule(policy, to, address);
-    struct answer answer = {rule ? ANSWER_ALLOWED : ANSWER_DENIED, .mechanism = barrier(plan)};
-    if (rule) {
-        cite(arena, rule, &answer);
-        answer.depends_on_dns = !address;
-        answer.note = address ? NULL : describe_reach(arena, policy, to);
-        return unless_sockets_are_denied(arena, plan, answer);
-    }
+    const struct endpoint *to = attempt->to;
+    if (attempt->address && address_classify(attempt->address) == ADDRESS_METADATA)
+        return "it is a cloud's metadata service, which no rule can allow";
+    if (find_rule(policy, (struct attempt){to, attempt->request}))
+        return "the address is not public, and no 'at' names it";
+    if (!attempt->request || !network_judges_requests(&policy->network, to))
+        return "no rule allows it";
+    const char *fault = request_fault(attempt->request);
+    return fault ? fault : "its host has only method rules, and none matches it";
+}
+
+static struct answer refuse(struct arena *arena, const struct plan *plan,
+                            const struct attempt *attempt)
+{
+    const network_rule_list *rules = &plan->policy->network;
+    const struct endpoint *to = attempt->to;
+    const struct address *address = attempt->address;
+    struct answer answer = {ANSWER_DENIED, .reason = why_no_rule(plan->policy, attempt),
+                            .mechanism = barrier(plan)};
     AUTO_BUFFER struct buffer line = {0};
-    if (network_append_allowing_line(&line, to->host, to->port, address))
+    if (attempt->request && network_judges_requests(rules, to)
+            ? network_append_request_line(&line, rules, attempt->request, address)
+            : network_append_connection_line(&line, rules, to, address))
         answer.remedy = arena_strdup(arena, line.data);
-    if (address && address_classify(address) == ADDRESS_METADATA)
-        answer.reason = "it is a cloud's metadata service, which no rule can allow";
-    else if (find_rule(policy, to, NULL))
-        answer.reason = "the address is not public, and no 'at' names it";
-    else
-        answer.reason = "no rule allows it";
     if (address && plan->target.namespaces &&
         (text_equal(to->host, "::1") || (address->family == AF_INET && address->bytes[0] == 127)))
         answer.note = "this is about the host's loopback; the task may use its own";
     return answer;
+}
+
+static struct answer answer_attempt(struct arena *arena, const struct plan *plan,
+                                    const struct endpoint *to, const struct request_facts *request)
+{
+    const struct policy *policy = plan->policy;
+    struct address fixed;
+    const struct attempt attempt = {to, request,
+                                    has_fixed_address(policy, to, &fixed) ? &fixed : NULL};
+    const struct network_rule *denial =
+        network_denial(&policy->network, to->host, to->port, attempt.address);
+    const struct network_rule *rule = denial ? denial : find_rule(policy, attempt);
+    if (!rule)
+        return refuse(arena, plan, &attempt);
+    struct answer answer = {denial ? ANSWER_DENIED : ANSWER_ALLOWED, .mechanism = barrier(plan)};
+    cite(arena, rule, &answer);
+    if (denial)
+        return answer;
+    answer.depends_on_dns = !attempt.address;
+    answer.note = attempt.address ? NULL : describe_reach(arena, policy, &attempt);
+    if (network_judges_requests(&policy->network, to))
+        answer.mechanism = PROXY ", which passes on only the HTTP requests that a rule allows";
+    return unless_sockets_are_denied(arena, plan, answer);
+}
+
+struct answer answer_connection(struct arena *arena, const struct plan *plan,
+                                const struct endpoint *to)
+{
+    return answer_attempt(arena, plan, to, NULL);
 }
 
 static bool is_in_scope(const struct request_rule *rule, const char *method, const char *path)
@@ -114,11 +166,10 @@ static bool is_in_scope(const struct request_rule *rule, const char *method, con
 static const char *scope_line(struct arena *arena, const struct credential *credential,
                               const struct request_rule *rule)
 {
-    struct query request = {QUERY_REQUEST, rule->path, .to.port = rule->port,
-                            .method = rule->method};
-    snprintf(request.to.host, sizeof request.to.host, "%s", rule->host);
+    AUTO_BUFFER struct buffer url = {0};
+    url_append(&url, false, rule->host, rule->port, rule->path);
     return arena_printf(arena, "credential %s { allow %s \"%s\" }", credential->name, rule->method,
-                        query_words(arena, &request).items[2]);
+                        url.data);
 }
 
 /* `path` is NULL where the request is in no scope at all. */
@@ -131,9 +182,9 @@ static struct answer refuse_credential(struct arena *arena, const struct credent
         .span = credential->span,
         .reason = query->is_plain_http ? "a credential never travels over plain HTTP"
                   : path               ? "the request is outside the credential's scope"
-                                       : "servers could read its path in more than one way",
+                         : "servers could read its path or method in more than one way",
         .mechanism = PROXY,
-        .note = "refused if it carries the placeholder; otherwise sent with no credential",
+        .note = WITHOUT_CREDENTIAL,
     };
     if (path && request_rule_could_name(slice_of(query->method), path))
         answer.remedy =
@@ -145,11 +196,15 @@ static struct answer refuse_credential(struct arena *arena, const struct credent
 struct answer answer_request(struct arena *arena, const struct plan *plan,
                              const struct query *query)
 {
-    struct answer answer = answer_connection(arena, plan, &query->to);
+    const struct request_facts request = {&query->to, slice_of(query->method),
+                                          slice_of(query->path), slice_of(query->url_query),
+                                          query->is_plain_http};
+    struct answer answer = answer_attempt(arena, plan, &query->to, &request);
     if (answer.verdict != ANSWER_ALLOWED)
         return answer;
     AUTO_BUFFER struct buffer normal = {0};
-    bool is_judged = !query->is_plain_http && url_path_normalise(slice_of(query->path), &normal);
+    bool is_judged = !query->is_plain_http && !url_query_overrides(request.query) &&
+                     url_path_normalise(request.path, &normal);
     const char *path = is_judged ? normal.data : NULL;
     const struct credential *nearest = NULL;
     LIST_EACH (credential, plan->policy->credentials) {
@@ -166,5 +221,13 @@ struct answer answer_request(struct arena *arena, const struct plan *plan,
             return answer;
         }
     }
-    return nearest ? refuse_credential(arena, nearest, query, path) : answer;
+    if (query->kind == QUERY_CREDENTIAL)
+        return nearest ? refuse_credential(arena, nearest, query, path)
+                       : (struct answer){ANSWER_DENIED, .reason = "no credential is for that host",
+                                         .mechanism = PROXY};
+    answer.lacks_credential = nearest;
+    if (nearest)
+        answer.note = arena_printf(arena, WITHOUT_CREDENTIAL "%s%s", answer.note ? "; " : "",
+                                   answer.note ? answer.note : "");
+    return answer;
 }

@@ -3,6 +3,7 @@
 
 #include "compiler/lint/parts.h"
 #include "compiler/network/destination.h"
+#include "compiler/network/rule_index.h"
 
 static const char *key_of(struct arena *arena, const char *host, uint16_t port, const char *at)
 {
@@ -43,12 +44,11 @@ static const struct network_rule *cover_under(const rule_index *index, const cha
 
 static const struct network_rule *cover_of(const rule_index *index, const struct network_rule *rule)
 {
-    const struct network_rule *cover = cover_under(index, rule->host, rule);
-    if (address_parse(rule->host, &(struct address){0}))
-        return cover;
     AUTO_ARENA struct arena scratch = {0};
-    for (const char *dot = rule->host + 1; !cover && (dot = strchr(dot, '.')); dot++)
-        cover = cover_under(index, arena_printf(&scratch, "*%s", dot), rule);
+    string_list patterns = patterns_covering_host(&scratch, rule->host);
+    const struct network_rule *cover = NULL;
+    for (size_t i = 0; i < patterns.count && !cover; i++)
+        cover = cover_under(index, patterns.items[i], rule);
     return cover;
 }
 
@@ -57,15 +57,13 @@ static bool is_unreachable(const rule_index *index, const struct network_rule *r
 {
     if (address_classify(address) != ADDRESS_NON_PUBLIC)
         return address_classify(address) == ADDRESS_METADATA;
+    if (network_rule_reaches(rule, address))
+        return false;
     AUTO_ARENA struct arena scratch = {0};
     rule_index peers = rule_index_find(index, key_of(&scratch, rule->host, rule->port, ""));
-    LIST_EACH (entry, peers) {
-        const struct network_rule *peer = entry->rule;
-        struct address_range range;
-        if (peer->at && address_range_parse(peer->at, &range) &&
-            address_range_holds(&range, address))
+    LIST_EACH (entry, peers)
+        if (network_rule_reaches(entry->rule, address))
             return false;
-    }
     return true;
 }
 
@@ -73,7 +71,7 @@ static void report_unreachable(const struct network_rule *rule, const struct add
                                struct diagnostics *diags)
 {
     AUTO_BUFFER struct buffer line = {0};
-    if (network_append_allowing_line(&line, rule->host, rule->port, address)) {
+    if (network_append_line(&line, *rule, address)) {
         LINT(diags, "unreachable-address", rule->span, "%s is not public, and no 'at' names it",
              rule->host);
         diagnostics_help(diags, "to reach it, write: %s", buffer_text(&line));
@@ -90,9 +88,9 @@ static void warn_of_unreachable_addresses(const struct policy *policy, const rul
     const char *last_reported = NULL;
     LIST_EACH (rule, policy->network) {
         struct address address;
-        bool was_judged = rule > policy->network.items && rule[-1].port == rule->port &&
-                          text_equal(rule[-1].host, rule->host);
-        if (was_judged || text_equal(rule->host, last_reported) ||
+        bool was_judged = rule > policy->network.items && !rule->method &&
+                          rule[-1].port == rule->port && text_equal(rule[-1].host, rule->host);
+        if (rule->is_denial || was_judged || text_equal(rule->host, last_reported) ||
             !address_parse(rule->host, &address) || !is_unreachable(index, rule, &address))
             continue;
         last_reported = rule->host;
@@ -100,24 +98,70 @@ static void warn_of_unreachable_addresses(const struct policy *policy, const rul
     }
 }
 
+/* Warns if a denial leaves nothing of a rule for this host and port. */
+static bool warn_if_denied(const rule_index *denials, const struct network_rule *rule,
+                           struct diagnostics *diags)
+{
+    AUTO_ARENA struct arena scratch = {0};
+    const struct network_rule every_port = {rule->host, 0, .span = rule->span};
+    const struct network_rule one_port = {rule->host, rule->port, .span = rule->span};
+    const struct network_rule *denial = cover_of(denials, &every_port);
+    if (!denial && !(denial = cover_of(denials, &one_port)))
+        return false;
+    LINT(diags, "dead-rule", rule->span, "'%s' port %u is never reached: %s denies '%s'",
+         rule->host, rule->port, span_place(&scratch, denial->span), denial->host);
+    diagnostics_help(diags, "'deny' beats 'allow'; narrow the denial, or remove this rule");
+    return true;
+}
+
+static void warn_if_covered(const rule_index *index, const struct network_rule *rule,
+                            struct diagnostics *diags)
+{
+    AUTO_ARENA struct arena scratch = {0};
+    const struct network_rule *cover = cover_of(index, rule);
+    if (!cover)
+        return;
+    if (rule->method)
+        LINT(diags, "redundant-rule", rule->span,
+             "this method rule limits nothing: %s allows all requests to '%s'",
+             span_place(&scratch, cover->span), cover->host);
+    else
+        LINT(diags, "redundant-rule", rule->span, "'%s' port %u adds nothing: %s allows '%s'",
+             rule->host, rule->port, span_place(&scratch, cover->span), cover->host);
+    diagnostics_help(diags, "rules add up; remove this one, or the wider one to narrow");
+}
+
+/* The methods of one URL share its place. */
+static bool is_same_url(const struct network_rule *left, const struct network_rule *right)
+{
+    return left->method && left->span.source == right->span.source &&
+           left->span.offset == right->span.offset;
+}
+
 void lint_network(const struct policy *policy, struct diagnostics *diags)
 {
     AUTO_ARENA struct arena scratch = {0};
-    rule_index index = {0};
+    rule_index index = {0}, denials = {0};
     LIST_EACH (rule, policy->network) {
-        rule_index_add(&scratch, &index, key_of(&scratch, rule->host, rule->port, ""), rule);
+        if (rule->method)
+            continue;
+        rule_index_add(&scratch, rule->is_denial ? &denials : &index,
+                       key_of(&scratch, rule->host, rule->port, ""), rule);
         if (rule->at)
             rule_index_add(&scratch, &index, key_of(&scratch, rule->host, rule->port, rule->at),
                            rule);
     }
     rule_index_sort(&index);
+    rule_index_sort(&denials);
     warn_of_unreachable_addresses(policy, &index, diags);
     LIST_EACH (rule, policy->network) {
-        const struct network_rule *cover = cover_of(&index, rule);
-        if (!cover)
+        if (rule->is_denial || (rule > policy->network.items && is_same_url(rule, rule - 1)))
             continue;
-        LINT(diags, "redundant-rule", rule->span, "'%s' port %u adds nothing: %s allows '%s'",
-             rule->host, rule->port, span_place(&scratch, cover->span), cover->host);
-        diagnostics_help(diags, "rules add up; remove this one, or the wider one to narrow");
+        if (!warn_if_denied(&denials, rule, diags))
+            warn_if_covered(&index, rule, diags);
     }
+    LIST_EACH (credential, policy->credentials)
+        LIST_EACH (rule, credential->allowed)
+            warn_if_denied(&denials,
+                           &(struct network_rule){rule->host, rule->port, NULL, rule->span}, diags);
 }

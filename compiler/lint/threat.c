@@ -58,6 +58,10 @@ static const char *files_gap(struct arena *arena, const struct policy *policy,
 static const char *network_gap(struct arena *arena, const struct policy *policy)
 {
     LIST_EACH (rule, policy->network) {
+        if (rule->is_denial)
+            continue;
+        if (text_equal(rule->host, "*"))
+            return "'*' is every public host";
         if (*rule->host == '*' && !strchr(rule->host + 2, '.'))
             return arena_printf(arena, "'%s' is a whole top-level domain", rule->host);
         if (rule->at && text_equal(strchr(rule->at, '/'), "/0"))

@@ -6,8 +6,7 @@
 
 enum {
     MAX_HOST_LENGTH = HOST_SIZE - 1,
-    MAX_LABEL_LENGTH = 63,
-    USUAL_PORT = 443
+    MAX_LABEL_LENGTH = 63
 };
 
 const char *host_pattern_fault(const char *pattern)
@@ -75,54 +74,134 @@ bool host_pattern_covers(const char *pattern, const char *host)
            !address_parse(host, &(struct address){0});
 }
 
-static bool rule_covers(const struct network_rule *rule, const char *host, uint16_t port)
+bool network_allows_any(const network_rule_list *rules)
+{
+    LIST_EACH (rule, *rules)
+        if (!rule->is_denial)
+            return true;
+    return false;
+}
+
+bool network_rule_covers(const struct network_rule *rule, const char *host, uint16_t port)
 {
     return (port == 0 || rule->port == 0 || port == rule->port) &&
            host_pattern_covers(rule->host, host);
 }
 
-bool network_allows_host(const network_rule_list *rules, const char *host, uint16_t port)
+bool network_rule_reaches(const struct network_rule *rule, const struct address *address)
+{
+    enum address_class class = address_classify(address);
+    struct address_range range;
+    return class == ADDRESS_PUBLIC ||
+           (class == ADDRESS_NON_PUBLIC && rule->at && address_range_parse(rule->at, &range) &&
+            address_range_holds(&range, address));
+}
+
+const struct network_rule *network_denial(const network_rule_list *rules, const char *host,
+                                          uint16_t port, const struct address *address)
+{
+    char text[INET6_ADDRSTRLEN];
+    const char *literal = address ? address_format(address, text) : NULL;
+    LIST_EACH (rule, *rules)
+        if (rule->is_denial && (network_rule_covers(rule, host, port) ||
+                                (literal && network_rule_covers(rule, literal, port))))
+            return rule;
+    return NULL;
+}
+
+static bool denies_every_port(const network_rule_list *rules, const char *host)
 {
     LIST_EACH (rule, *rules)
-        if (rule_covers(rule, host, port))
+        if (rule->is_denial && rule->port == 0 && host_pattern_covers(rule->host, host))
             return true;
     return false;
 }
 
-static bool at_names(const struct network_rule *rule, const struct address *address)
+bool network_allows_host(const network_rule_list *rules, const char *host, uint16_t port)
 {
-    struct address_range range;
-    return rule->at && address_range_parse(rule->at, &range) &&
-           address_range_holds(&range, address);
+    if (port ? network_denial(rules, host, port, NULL) != NULL : denies_every_port(rules, host))
+        return false;
+    LIST_EACH (rule, *rules)
+        if (!rule->is_denial && network_rule_covers(rule, host, port) &&
+            (port || rule->port == 0 || !network_denial(rules, host, rule->port, NULL)))
+            return true;
+    return false;
+}
+
+bool network_allows_only_as_any(const network_rule_list *rules, const char *host, uint16_t port)
+{
+    bool is_covered = false;
+    LIST_EACH (rule, *rules) {
+        if (rule->is_denial || rule->port == 0 || !network_rule_covers(rule, host, port))
+            continue;
+        if (!text_equal(rule->host, "*"))
+            return false;
+        is_covered = true;
+    }
+    return is_covered;
 }
 
 bool network_allows_address(const network_rule_list *rules, const char *host, uint16_t port,
                             const struct address *address)
 {
-    enum address_class class = address_classify(address);
-    if (class == ADDRESS_METADATA)
+    if (network_denial(rules, host, port, address))
         return false;
     LIST_EACH (rule, *rules)
-        if (rule_covers(rule, host, port) && (class == ADDRESS_PUBLIC || at_names(rule, address)))
+        if (network_rule_covers(rule, host, port) && network_rule_reaches(rule, address))
             return true;
     return false;
+}
+
+void url_append(struct buffer *out, bool is_plain_http, const char *host, uint16_t port,
+                const char *path)
+{
+    buffer_printf(out, strchr(host, ':') ? "%s://[%s]" : "%s://%s",
+                  is_plain_http ? "http" : "https", host);
+    if (port != (is_plain_http ? HTTP_PORT : HTTPS_PORT))
+        buffer_printf(out, ":%u", port);
+    buffer_puts(out, path);
+}
+
+void network_rule_format(const struct network_rule *rule, struct buffer *out)
+{
+    if (rule->method) {
+        buffer_printf(out, "allow %s \"", rule->method);
+        url_append(out, rule->is_plain_http, rule->host, rule->port, rule->path);
+        buffer_putc(out, '"');
+    } else {
+        buffer_printf(out, "%s \"%s\"", rule->is_denial ? "deny" : "allow", rule->host);
+        if (rule->port)
+            buffer_printf(out, " port %u", rule->port);
+    }
+    if (rule->at)
+        buffer_printf(out, " at \"%s\"", rule->at);
+}
+
+bool network_append_line(struct buffer *out, struct network_rule rule,
+                         const struct address *address)
+{
+    struct address literal;
+    if (address_parse(rule.host, &literal))
+        address = &literal;
+    else if (*rule.host == '*' || host_pattern_fault(rule.host))
+        return false;
+    enum address_class class = address ? address_classify(address) : ADDRESS_PUBLIC;
+    if (class == ADDRESS_METADATA)
+        return false;
+    char text[INET6_ADDRSTRLEN];
+    AUTO_BUFFER struct buffer range = {0};
+    if (class == ADDRESS_NON_PUBLIC) {
+        buffer_printf(&range, "%s/%u", address_format(address, text), address_bits(address));
+        rule.at = range.data;
+    }
+    buffer_puts(out, "network { ");
+    network_rule_format(&rule, out);
+    buffer_puts(out, " }");
+    return true;
 }
 
 bool network_append_allowing_line(struct buffer *out, const char *host, uint16_t port,
                                   const struct address *address)
 {
-    struct address literal;
-    if (address_parse(host, &literal))
-        address = &literal;
-    else if (*host == '*' || host_pattern_fault(host))
-        return false;
-    enum address_class class = address ? address_classify(address) : ADDRESS_PUBLIC;
-    if (class == ADDRESS_METADATA)
-        return false;
-    buffer_printf(out, "network { allow \"%s\" port %u", host, port ? port : USUAL_PORT);
-    char text[INET6_ADDRSTRLEN];
-    if (class == ADDRESS_NON_PUBLIC)
-        buffer_printf(out, " at \"%s/%u\"", address_format(address, text), address_bits(address));
-    buffer_puts(out, " }");
-    return true;
+    return network_append_line(out, (struct network_rule){host, port ? port : HTTPS_PORT}, address);
 }

@@ -8,6 +8,8 @@
 #include "compiler/policy/policy.h"
 
 #define HOST_SIZE 254
+#define HTTP_PORT 80
+#define HTTPS_PORT 443
 
 struct address {
     int family; /* AF_INET or AF_INET6 */
@@ -45,18 +47,41 @@ enum address_class address_classify(const struct address *address);
 bool host_normalise(const char *text, size_t length, char out[HOST_SIZE]);
 /* Why lower-case text is neither a name nor "*.name", as advice to a policy's author; or NULL. */
 const char *host_pattern_fault(const char *pattern);
-/* "*.example.org" covers one or more whole labels before example.org, and never an address. */
+/*
+ * "*.example.org" covers one or more whole labels before example.org, and "*" covers every name.
+ * Neither covers an address, which could stand in for a denied name. `host` may be a pattern too.
+ */
 bool host_pattern_covers(const char *pattern, const char *host);
 
+/* False where there are only denials. */
+bool network_allows_any(const network_rule_list *rules);
+
 /* These take a normalised host. A port of 0 stands for any, in a rule too. */
+bool network_rule_covers(const struct network_rule *rule, const char *host, uint16_t port);
+/* Whether the address is public, or the rule's `at` opens it. */
+bool network_rule_reaches(const struct network_rule *rule, const struct address *address);
+/* A denial of the host, or of its address if that is given; or NULL. */
+const struct network_rule *network_denial(const network_rule_list *rules, const char *host,
+                                          uint16_t port, const struct address *address);
+/* In these three a method rule counts, since its requests need a connection. */
 bool network_allows_host(const network_rule_list *rules, const char *host, uint16_t port);
+/* Whether a policy's "*" covers it, and no rule that names it. */
+bool network_allows_only_as_any(const network_rule_list *rules, const char *host, uint16_t port);
 /* Whether that host and port may be reached at this address. */
 bool network_allows_address(const network_rule_list *rules, const char *host, uint16_t port,
                             const struct address *address);
+
+/* Appends the rule as a policy would write it. */
+void network_rule_format(const struct network_rule *rule, struct buffer *out);
+/* Appends an http or https URL, without the port if that is the scheme's own. */
+void url_append(struct buffer *out, bool is_plain_http, const char *host, uint16_t port,
+                const char *path);
 /*
- * Appends the line that would allow it: network { allow "host" port N }, with an `at` if `address`
- * is given and is not public. False, appending nothing, where no line could. For a port of 0 it
- * names 443.
+ * Appends network { RULE }, with an `at` for the address if that is given and is not public. False,
+ * appending nothing, where no line could allow it.
  */
+bool network_append_line(struct buffer *out, struct network_rule rule,
+                         const struct address *address);
+/* The same for all TCP to a host and port. For a port of 0 it names 443. */
 bool network_append_allowing_line(struct buffer *out, const char *host, uint16_t port,
                                   const struct address *address);

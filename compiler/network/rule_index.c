@@ -53,9 +53,10 @@ string_list patterns_covering_host(struct arena *arena, const char *host)
 {
     string_list patterns = {0};
     LIST_PUSH(arena, patterns, host);
-    if (address_parse(host, &(struct address){0}))
+    if (text_equal(host, "*") || address_parse(host, &(struct address){0}))
         return patterns;
     for (const char *dot = *host == '*' ? host + 1 : host; (dot = strchr(dot + 1, '.'));)
         LIST_PUSH(arena, patterns, arena_printf(arena, "*%s", dot));
+    LIST_PUSH(arena, patterns, "*");
     return patterns;
 }

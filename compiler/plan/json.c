@@ -1,4 +1,5 @@
 /* A plan as JSON, for `policy compile` and the audit records. */
+#include "compiler/network/destination.h"
 #include "compiler/plan/guest.h"
 
 static const char *const mount_kind_names[] = {
@@ -103,10 +104,15 @@ static json_t *seccomp_json(const struct plan *plan)
 static json_t *network_json(const struct plan *plan)
 {
     json_t *rules = json_array();
-    LIST_EACH (rule, plan->policy->network)
-        json_array_append_new(rules, json_pack("{s:s, s:i, s:s?, s:o}", "host", rule->host, "port",
-                                               rule->port, "at", rule->at, "source",
-                                               place_json(rule->span)));
+    LIST_EACH (rule, plan->policy->network) {
+        AUTO_BUFFER struct buffer text = {0};
+        network_rule_format(rule, &text);
+        json_array_append_new(
+            rules, json_pack("{s:s, s:s, s:s, s:o?, s:s?, s:s?, s:o}", "rule", text.data, "action",
+                             rule->is_denial ? "deny" : "allow", "host", rule->host, "port",
+                             rule->port ? json_integer(rule->port) : NULL, "at", rule->at, "method",
+                             rule->method, "source", place_json(rule->span)));
+    }
     return json_pack("{s:s, s:o}", "mode", plan->network.is_on ? "policy" : "none", "rules", rules);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/network/destination.h"
 #include "compiler/network/gateway.h"
 #include "compiler/plan/steps.h"
 
@@ -78,11 +79,12 @@ static void plan_rules(struct plan *plan, struct diagnostics *diags)
 {
     /* Names under a wildcard get their addresses later, so its ports are caught on all of them. */
     LIST_EACH (rule, plan->policy->network)
-        if (rule->host[0] == '*')
+        if (rule->host[0] == '*' && !rule->is_denial)
             add_listener(plan, INADDR_ANY, rule->port);
     add_listener(plan, GATEWAY_ADDRESS, GATEWAY_PROXY_PORT);
     LIST_EACH (rule, plan->policy->network) {
-        bool is_direct = catch_direct_connections(plan, rule) && !find_listen(plan, rule->port);
+        bool is_direct = rule->is_denial ||
+                         (catch_direct_connections(plan, rule) && !find_listen(plan, rule->port));
         if (plan->network.listeners.count > MAX_LISTENERS + 1) {
             diagnostics_error(diags, rule->span,
                               "the network rules pass the cap of %d pairs of host and port",
@@ -90,11 +92,12 @@ static void plan_rules(struct plan *plan, struct diagnostics *diags)
             diagnostics_help(diags, "a wildcard counts once for each port");
             return;
         }
-        plan_note(
-            plan, rule->span,
-            arena_printf(plan->arena, "allow \"%s\" port %u%s%s%s", rule->host, rule->port,
-                         rule->at ? " at \"" : "", rule->at ? rule->at : "", rule->at ? "\"" : ""),
-            is_direct ? "the egress proxy" : "the egress proxy, only through the proxy variables");
+        AUTO_BUFFER struct buffer text = {0};
+        network_rule_format(rule, &text);
+        plan->network.has_trust_store |= rule->method != NULL;
+        plan_note(plan, rule->span, arena_strdup(plan->arena, text.data),
+                  is_direct ? "the egress proxy"
+                            : "the egress proxy, only through the proxy variables");
     }
 }
 
@@ -115,7 +118,7 @@ static void refuse_without_redirection(const struct plan *plan, struct diagnosti
 static void refuse_shadowed_rules(const struct plan *plan, struct diagnostics *diags)
 {
     LIST_EACH (rule, plan->policy->network) {
-        if (!find_listen(plan, rule->port) ||
+        if (rule->is_denial || !find_listen(plan, rule->port) ||
             (!text_equal(rule->host, "localhost") && !text_equal(rule->host, "127.0.0.1")))
             continue;
         diagnostics_error(diags, rule->span,
@@ -148,7 +151,7 @@ void plan_network(struct plan *plan, struct diagnostics *diags)
     const struct policy *policy = plan->policy;
     bool namespaces = plan->target.namespaces;
     plan_listens(plan, diags);
-    if (policy->network.count == 0) {
+    if (!network_allows_any(&policy->network)) {
         plan_note(plan, (struct span){0}, policy->listens.count ? "no other network" : "no network",
                   namespaces ? "a network namespace with only loopback"
                              : "seccomp: no socket family but AF_UNIX");

@@ -76,12 +76,16 @@ struct env_rule {
 
 typedef LIST(struct env_rule) env_rule_list;
 
-/* One for each host, port and range that a line names. */
+/* One for each host, port, range, method and URL that a line names. */
 struct network_rule {
-    const char *host; /* lower case, no final dot; a name, "*.name" or an IP address */
-    uint16_t port;
-    const char *at; /* "10.20.0.0/16", or NULL for public addresses */
+    const char *host; /* lower case, no final dot; a name, "*.name", "*" or an IP address */
+    uint16_t port;    /* in a denial, 0 for all */
+    const char *at;   /* "10.20.0.0/16", or NULL for public addresses */
     struct span span;
+    bool is_denial;
+    /* A method rule allows only such requests. In any other rule, `method` is NULL. */
+    const char *method, *path;
+    bool is_plain_http;
 };
 
 typedef LIST(struct network_rule) network_rule_list;

@@ -152,8 +152,17 @@ static void put_network(struct buffer *out, const struct network_rule *rule)
 {
     start(out, NULL, "{");
     put_text(out, "at", rule->at);
+    if (rule->is_denial)
+        put_value(out, "deny", json_true());
     put_text(out, "host", rule->host);
-    put_number(out, "port", rule->port);
+    if (rule->method) {
+        put_text(out, "method", rule->method);
+        put_text(out, "path", rule->path);
+    }
+    if (rule->port)
+        put_number(out, "port", rule->port);
+    if (rule->method)
+        put_text(out, "scheme", rule->is_plain_http ? "http" : "https");
     buffer_putc(out, '}');
 }
 
@@ -238,6 +247,9 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
 
 static unsigned lowest_format(const struct policy *policy)
 {
+    LIST_EACH (rule, policy->network)
+        if (rule->is_denial || rule->method || text_equal(rule->host, "*"))
+            return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;
     if (policy->listens.count)
         return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;
     if (policy->workspace.count || policy->readonly_paths.count || policy->allows_clipboard.set)

@@ -131,7 +131,9 @@ static void read_network(struct arena *arena, const json_t *rule, struct policy 
 {
     LIST_PUSH(arena, policy->network,
               {text_at(arena, rule, "host"), (uint16_t)json_get_integer(rule, "port"),
-               text_at(arena, rule, "at"), place});
+               text_at(arena, rule, "at"), place, json_is_true(json_object_get(rule, "deny")),
+               text_at(arena, rule, "method"), text_at(arena, rule, "path"),
+               text_equal(json_get_string(rule, "scheme"), "http")});
 }
 
 static void read_listen(struct arena *arena, const json_t *port, struct policy *policy)

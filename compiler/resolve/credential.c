@@ -3,21 +3,13 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/slice.h"
 #include "compiler/network/rule_index.h"
 #include "compiler/resolve/resolver.h"
 
 enum {
-    HTTPS_PORT = 443,
     MAX_NAME_LENGTH = 64
 };
-
-static bool has_only(const char *text, const char *punctuation)
-{
-    for (const char *at = text; *at; at++)
-        if (!isalnum((unsigned char)*at) && !strchr(punctuation, *at))
-            return false;
-    return *text;
-}
 
 int read_credential_name(struct reader *reader)
 {
@@ -156,46 +148,6 @@ static int read_basic(struct reader *reader)
     return put_header(reader, (struct credential_header){"authorization", "Basic {}", user->text});
 }
 
-static int read_url(struct reader *reader, const struct atom *url, struct request_rule *rule)
-{
-    static const char scheme[] = "https://";
-    if (strncasecmp(url->text, scheme, strlen(scheme)) != 0) {
-        diagnostics_error(reader->diags, url->span, "a credential's URL must start with https://");
-        return diagnostics_help(reader->diags, "a secret never travels over plain HTTP");
-    }
-    const char *rest = url->text + strlen(scheme);
-    const char *path = strchrnul(rest, '/');
-    char *host = arena_strndup(reader->arena, rest, (size_t)(path - rest));
-    *rule =
-        (struct request_rule){.port = HTTPS_PORT, .path = *path ? path : "/", .span = url->span};
-    if (strchr(host, '@'))
-        return diagnostics_error(reader->diags, url->span, "a URL here cannot hold a user's name");
-    const char *ended = arena_printf(reader->arena, "%s/", rule->path);
-    if (!has_only(rule->path, "/-._~%!$&'()*+,;=:@") || strstr(ended, "/../") ||
-        strstr(ended, "/./")) {
-        diagnostics_error(reader->diags, url->span, "'%s' is not a plain path", rule->path);
-        return diagnostics_help(reader->diags, "leave out any query, fragment, '.' or '..', and "
-                                               "percent-encode spaces and non-ASCII characters");
-    }
-    char *colon = strrchr(host, ':');
-    if (colon && !strchr(colon, ']')) {
-        *colon = '\0';
-        if (read_port(reader, colon + 1, url->span, &rule->port) < 0)
-            return -1;
-    }
-    rule->host = read_host(reader, host, url->span);
-    return rule->host ? 0 : -1;
-}
-
-static const char *const methods[] = {"GET",   "HEAD",   "POST",    "PUT",
-                                      "PATCH", "DELETE", "OPTIONS", NULL};
-
-static int check_method(struct reader *reader, const struct atom *word, const void *unused)
-{
-    (void)unused;
-    return match_choice(reader, word, "an HTTP method", methods) < 0 ? -1 : 0;
-}
-
 static int put_method(struct reader *reader, const struct atom *word, const void *shared)
 {
     struct entry entry = *(const struct entry *)shared;
@@ -206,8 +158,18 @@ static int put_method(struct reader *reader, const struct atom *word, const void
 static int put_url(struct reader *reader, const struct atom *url, const void *method_list)
 {
     struct entry entry = {ENTRY_CREDENTIAL_REQUEST, .span = url->span};
-    if (read_url(reader, url, &entry.request) < 0)
+    struct network_rule rule;
+    if (!slice_skip(&(struct slice){url->text, strlen(url->text)}, "https://")) {
+        diagnostics_error(reader->diags, url->span, "a credential's URL must start with https://");
+        return diagnostics_help(reader->diags, "a secret never travels over plain HTTP");
+    }
+    if (read_url(reader, url, &rule) < 0)
         return -1;
+    if (text_equal(rule.host, "*")) {
+        diagnostics_error(reader->diags, url->span, "a credential cannot be for every host");
+        return diagnostics_help(reader->diags, "name the host that its secret is for");
+    }
+    entry.request = (struct request_rule){NULL, rule.host, rule.port, rule.path, url->span};
     entry.subject = arena_printf(reader->arena, "https://%s:%u%s", entry.request.host,
                                  entry.request.port, entry.request.path);
     return for_each_item(reader, method_list, put_method, &entry);
@@ -215,8 +177,8 @@ static int put_url(struct reader *reader, const struct atom *url, const void *me
 
 static int read_allow(struct reader *reader)
 {
-    const struct atom *method_list = take_list(reader, ATOM_WORD, "an HTTP method");
-    if (for_each_item(reader, method_list, check_method, NULL) < 0)
+    const struct atom *method_list = take_methods(reader);
+    if (!method_list)
         return -1;
     return for_each_item(reader, take_list(reader, ATOM_STRING, "a URL"), put_url, method_list);
 }
@@ -254,7 +216,9 @@ static keyed_list index_endpoints(struct arena *arena, const struct policy *poli
 {
     keyed_list endpoints = {0};
     LIST_EACH (rule, policy->network)
-        LIST_PUSH(arena, endpoints, {arena_printf(arena, "%s %u", rule->host, rule->port), rule});
+        if (!rule->is_denial)
+            LIST_PUSH(arena, endpoints,
+                      {arena_printf(arena, "%s %u", rule->host, rule->port), rule});
     keyed_sort(&endpoints);
     return endpoints;
 }

@@ -19,8 +19,10 @@ static int compare_subjects(const struct entry *left, const struct entry *right)
 
 static int compare_details(const struct entry *left, const struct entry *right)
 {
-    int order = compare_text(left->details[0], right->details[0]);
-    return order ? order : compare_text(left->details[1], right->details[1]);
+    int order = 0;
+    for (size_t i = 0; i < COUNT_OF(left->details) && order == 0; i++)
+        order = compare_text(left->details[i], right->details[i]);
+    return order;
 }
 
 static bool has_one_value(const struct entry *entry)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/network/destination.h"
+#include "compiler/network/url_path.h"
 #include "compiler/resolve/resolver.h"
 
 static const char *address_text(struct arena *arena, const struct address *address)
@@ -10,7 +11,7 @@ static const char *address_text(struct arena *arena, const struct address *addre
     return address_format(address, arena_alloc(arena, INET6_ADDRSTRLEN));
 }
 
-const char *read_host(struct reader *reader, const char *text, struct span span)
+static const char *read_host(struct reader *reader, const char *text, struct span span)
 {
     size_t length = strlen(text);
     bool bracketed = *text == '[' && text[length - 1] == ']';
@@ -20,7 +21,7 @@ const char *read_host(struct reader *reader, const char *text, struct span span)
         return address_text(reader->arena, &address);
     length -= length > 0 && text[length - 1] == '.';
     const char *name = lower_case(reader->arena, arena_strndup(reader->arena, text, length));
-    const char *fault = host_pattern_fault(name);
+    const char *fault = text_equal(text, "*") ? NULL : host_pattern_fault(name);
     if (!fault)
         return name;
     diagnostics_error(reader->diags, span, "'%s' is not a host", text);
@@ -28,7 +29,7 @@ const char *read_host(struct reader *reader, const char *text, struct span span)
     return NULL;
 }
 
-int read_port(struct reader *reader, const char *text, struct span span, uint16_t *port)
+static int read_port(struct reader *reader, const char *text, struct span span, uint16_t *port)
 {
     unsigned long number = strtoul(text, NULL, 10);
     if (text[strspn(text, "0123456789")] || number == 0 || number > UINT16_MAX)
@@ -59,18 +60,74 @@ static const char *read_range(struct reader *reader, const struct atom *string)
     return NULL;
 }
 
+static int check_url_path(struct reader *reader, const struct network_rule *rule)
+{
+    AUTO_BUFFER struct buffer normal = {0};
+    if (has_only(rule->path, "/-._~%!$&'()*+,;=:@") &&
+        url_path_normalise(slice_of(rule->path), &normal))
+        return 0;
+    diagnostics_error(reader->diags, rule->span, "'%s' is not a plain path", rule->path);
+    return diagnostics_help(reader->diags, "leave out any query, fragment, '.' or '..', and "
+                                           "percent-encode spaces and non-ASCII characters");
+}
+
+int read_url(struct reader *reader, const struct atom *url, struct network_rule *rule)
+{
+    struct slice rest = slice_of(url->text);
+    bool is_plain_http = slice_skip(&rest, "http://");
+    if (!is_plain_http && !slice_skip(&rest, "https://")) {
+        diagnostics_error(reader->diags, url->span, "a URL starts with https:// or http://");
+        return diagnostics_help(reader->diags, "for example: allow GET \"https://example.org/*\"");
+    }
+    const char *path = strchrnul(rest.at, '/');
+    char *host = arena_strndup(reader->arena, rest.at, (size_t)(path - rest.at));
+    *rule = (struct network_rule){.port = is_plain_http ? HTTP_PORT : HTTPS_PORT,
+                                  .span = url->span,
+                                  .path = *path ? path : "/",
+                                  .is_plain_http = is_plain_http};
+    if (strchr(host, '@'))
+        return diagnostics_error(reader->diags, url->span, "a URL here cannot hold a user's name");
+    if (check_url_path(reader, rule) < 0)
+        return -1;
+    char *colon = strrchr(host, ':');
+    if (colon && !strchr(colon, ']')) {
+        *colon = '\0';
+        if (read_port(reader, colon + 1, url->span, &rule->port) < 0)
+            return -1;
+    }
+    rule->host = read_host(reader, host, url->span);
+    return rule->host ? 0 : -1;
+}
+
+static int check_method(struct reader *reader, const struct atom *word, const void *unused)
+{
+    static const char *const methods[] = {"GET",   "HEAD",   "POST",    "PUT",
+                                          "PATCH", "DELETE", "OPTIONS", NULL};
+    (void)unused;
+    return match_choice(reader, word, "an HTTP method", methods) < 0 ? -1 : 0;
+}
+
+const struct atom *take_methods(struct reader *reader)
+{
+    const struct atom *methods = take_list(reader, ATOM_WORD, "an HTTP method");
+    return for_each_item(reader, methods, check_method, NULL) < 0 ? NULL : methods;
+}
+
 /* A line is the product of three lists. Each step fills in one part of the rule. */
 struct partial_rule {
     struct network_rule rule;
-    const struct atom *ports, *ranges;
+    const struct atom *ports, *methods, *ranges;
 };
 
 static int put_rule(struct reader *reader, const struct network_rule *rule)
 {
     const char *port = rule->port ? arena_printf(reader->arena, "%05u", rule->port) : NULL;
+    const char *request = rule->method ? arena_printf(reader->arena, "%d %s %s",
+                                                      rule->is_plain_http, rule->path, rule->method)
+                                       : NULL;
     return entry_put(reader, (struct entry){ENTRY_NETWORK,
                                             verb_and_string(reader, rule->host),
-                                            {port, rule->at},
+                                            {port, rule->at, request},
                                             .span = rule->span,
                                             .network = *rule});
 }
@@ -88,6 +145,30 @@ static int put_ranges(struct reader *reader, const struct partial_rule *partial)
                            : put_rule(reader, &partial->rule);
 }
 
+static int check_reach(struct reader *reader, const struct partial_rule *partial)
+{
+    if (!partial->ranges || !text_equal(partial->rule.host, "*"))
+        return 0;
+    diagnostics_error(reader->diags, partial->rule.span,
+                      "'*' stands for public hosts, so it takes no 'at'");
+    return diagnostics_help(reader->diags, "name the hosts that are in that range");
+}
+
+static int put_method(struct reader *reader, const struct atom *word, const void *shared)
+{
+    struct partial_rule partial = *(const struct partial_rule *)shared;
+    partial.rule.method = upper_case(reader->arena, word->text);
+    return put_ranges(reader, &partial);
+}
+
+static int put_url(struct reader *reader, const struct atom *url, const void *shared)
+{
+    struct partial_rule partial = *(const struct partial_rule *)shared;
+    if (read_url(reader, url, &partial.rule) < 0 || check_reach(reader, &partial) < 0)
+        return -1;
+    return for_each_item(reader, partial.methods, put_method, &partial);
+}
+
 static int put_port(struct reader *reader, const struct atom *number, const void *shared)
 {
     struct partial_rule partial = *(const struct partial_rule *)shared;
@@ -101,7 +182,7 @@ static int put_host(struct reader *reader, const struct atom *string, const void
     struct partial_rule partial = *(const struct partial_rule *)shared;
     partial.rule.host = read_host(reader, string->text, string->span);
     partial.rule.span = string->span;
-    if (!partial.rule.host)
+    if (!partial.rule.host || check_reach(reader, &partial) < 0)
         return -1;
     return partial.ports ? for_each_item(reader, partial.ports, put_port, &partial)
                          : put_ranges(reader, &partial);
@@ -125,23 +206,52 @@ static int check_range(struct reader *reader, const struct atom *string, const v
     return read_range(reader, string) ? 0 : -1;
 }
 
-/* Each list is checked alone first, so that a bad item is reported once. */
-static int read_allow(struct reader *reader)
+static int take_ranges(struct reader *reader, struct partial_rule *partial)
 {
-    struct partial_rule partial = {0};
+    if (!take_keyword(reader, "at"))
+        return 0;
+    partial->ranges = take_list(reader, ATOM_STRING, "an address range");
+    return for_each_item(reader, partial->ranges, check_range, NULL);
+}
+
+static int read_method_rule(struct reader *reader)
+{
+    struct partial_rule partial = {.methods = take_methods(reader)};
+    const struct atom *urls = partial.methods ? take_list(reader, ATOM_STRING, "a URL") : NULL;
+    if (!urls || take_ranges(reader, &partial) < 0)
+        return -1;
+    return for_each_item(reader, urls, put_url, &partial);
+}
+
+/* Each list is checked alone first, so that a bad item is reported once. */
+static int read_host_rule(struct reader *reader, bool is_denial)
+{
+    struct partial_rule partial = {.rule.is_denial = is_denial};
     const struct atom *hosts = take_list(reader, ATOM_STRING, "a host");
     int result = for_each_item(reader, hosts, check_host, NULL);
     if (take_keyword(reader, "port")) {
         partial.ports = take_list(reader, ATOM_NUMBER, "a port");
         result |= for_each_item(reader, partial.ports, check_port, NULL);
-    } else if (result == 0 && !reader->removing) {
+    } else if (result == 0 && !reader->removing && !is_denial) {
         return expected(reader, "'port'");
     }
-    if (take_keyword(reader, "at")) {
-        partial.ranges = take_list(reader, ATOM_STRING, "an address range");
-        result |= for_each_item(reader, partial.ranges, check_range, NULL);
-    }
+    if (!is_denial)
+        result |= take_ranges(reader, &partial);
     return result < 0 ? -1 : for_each_item(reader, hosts, put_host, &partial);
+}
+
+/* A word that no string follows is more likely a host without its quotes. */
+static int read_allow(struct reader *reader)
+{
+    const struct atom *first = reader->next;
+    bool has_methods =
+        first && first->kind == ATOM_WORD && first->next && first->next->kind == ATOM_STRING;
+    return has_methods ? read_method_rule(reader) : read_host_rule(reader, false);
+}
+
+static int read_deny(struct reader *reader)
+{
+    return read_host_rule(reader, true);
 }
 
 static int put_listen(struct reader *reader, const struct atom *number, const void *unused)
@@ -162,6 +272,7 @@ static int read_listen(struct reader *reader)
 
 static const struct verb network_verbs[] = {
     {"allow", read_allow, "allow \"api.example.org\" port 443", VERB_REMOVABLE},
+    {"deny", read_deny, "deny \"*.paste.example\"", VERB_REMOVABLE},
     {"listen", read_listen, "listen 3000", VERB_REMOVABLE},
     {0},
 };

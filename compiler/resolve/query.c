@@ -19,6 +19,7 @@ static const struct {
     [QUERY_EXEC] = {"exec", "PATH", 1, 1},
     [QUERY_CONNECT] = {"connect", "HOST:PORT", 1, 1},
     [QUERY_REQUEST] = {"request", "METHOD URL", 2, 2},
+    [QUERY_CREDENTIAL] = {"credential", "METHOD URL", 2, 2},
     [QUERY_LISTEN] = {"listen", "PORT", 1, 1},
     [QUERY_SYSCALL] = {"syscall", "NAME, and at most six arguments", 1, 7},
     [QUERY_CLIPBOARD] = {"clipboard", "nothing more", 0, 0},
@@ -124,6 +125,7 @@ static int parse_request(struct arena *arena, const char *method, const char *ur
         return error_set(err, "'%s' is not a URL such as https://example.org/path", url);
     out->to = target.endpoint;
     out->path = arena_strndup(arena, target.path.at, target.path.length);
+    out->url_query = arena_strndup(arena, target.query.at, target.query.length);
     return 0;
 }
 
@@ -154,9 +156,9 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
     while (kind < COUNT_OF(kinds) && !text_equal(kinds[kind].name, suggestion.typed))
         suggestion_offer(&suggestion, kinds[kind++].name);
     if (kind == COUNT_OF(kinds))
-        return unknown_word(
-            err, "query", verb, &suggestion,
-            "write read, write, exec, connect, request, listen, syscall or clipboard");
+        return unknown_word(err, "query", verb, &suggestion,
+                            "write read, write, exec, connect, request, credential, listen, "
+                            "syscall or clipboard");
     if (words.count - 1 < kinds[kind].fewest || words.count - 1 > kinds[kind].max)
         return error_set(err, "'%s' takes %s", kinds[kind].name, kinds[kind].operands);
     *out = (struct query){.kind = (enum query_kind)kind};
@@ -164,7 +166,7 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
         return 0;
     if (kind == QUERY_SYSCALL)
         return parse_syscall(arena, words, out, err);
-    if (kind == QUERY_REQUEST)
+    if (kind == QUERY_REQUEST || kind == QUERY_CREDENTIAL)
         return parse_request(arena, words.items[1], words.items[2], out, err);
     if (kind == QUERY_LISTEN)
         return parse_port(words.items[1], &out->to.port, err);
@@ -178,11 +180,9 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
 
 static const char *url_of(struct arena *arena, const struct query *query)
 {
-    char name[ENDPOINT_TEXT_SIZE];
-    endpoint_format(&query->to, name);
-    if (query->to.port == (query->is_plain_http ? 80 : 443))
-        *strrchr(name, ':') = '\0';
-    return arena_printf(arena, "http%s://%s%s", query->is_plain_http ? "" : "s", name, query->path);
+    AUTO_BUFFER struct buffer url = {0};
+    url_append(&url, query->is_plain_http, query->to.host, query->to.port, query->path);
+    return arena_printf(arena, "%s%s", url.data, query->url_query);
 }
 
 string_list query_words(struct arena *arena, const struct query *query)
@@ -197,7 +197,7 @@ string_list query_words(struct arena *arena, const struct query *query)
              value < query->arguments + query->argument_count; value++)
             LIST_PUSH(arena, words,
                       arena_printf(arena, *value < 256 ? "%" PRIu64 : "0x%" PRIx64, *value));
-    } else if (query->kind == QUERY_REQUEST) {
+    } else if (query->kind == QUERY_REQUEST || query->kind == QUERY_CREDENTIAL) {
         LIST_PUSH(arena, words, query->method);
         LIST_PUSH(arena, words, url_of(arena, query));
     } else if (query->kind == QUERY_CONNECT) {

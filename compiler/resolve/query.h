@@ -10,6 +10,7 @@ enum query_kind {
     QUERY_EXEC,
     QUERY_CONNECT,
     QUERY_REQUEST,
+    QUERY_CREDENTIAL, /* a request, and whether it gets one */
     QUERY_LISTEN,
     QUERY_SYSCALL,
     QUERY_CLIPBOARD
@@ -22,6 +23,7 @@ struct query {
     const char *path;
     struct endpoint to; /* connect and request; listen has only the port */
     const char *method;
+    const char *url_query; /* with its "?", or empty */
     bool is_plain_http;
     int syscall_number;
     uint64_t arguments[6];

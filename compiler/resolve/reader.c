@@ -11,6 +11,14 @@ bool atom_is(const struct atom *atom, const char *keyword)
            strcasecmp(atom->text, keyword) == 0;
 }
 
+bool has_only(const char *text, const char *punctuation)
+{
+    for (const char *at = text; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr(punctuation, *at))
+            return false;
+    return *text;
+}
+
 static const char *map_letters(struct arena *arena, const char *text, int (*map)(int))
 {
     char *copy = arena_strdup(arena, text);

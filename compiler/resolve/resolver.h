@@ -49,7 +49,7 @@ struct entry {
     enum entry_kind kind;
     const char *subject; /* what `remove` must name: "deny ptrace" */
     /* Canonical text of what tells entries of one subject apart. `remove` may leave any NULL. */
-    const char *details[2];
+    const char *details[3];
     const char *credential; /* the name of the block that holds it */
     struct span span;
     unsigned layer;
@@ -143,6 +143,8 @@ const struct atom *find_parent(const struct statement *first);
 
 /* reader.c. A function that returns NULL or -1 has reported why. */
 bool atom_is(const struct atom *atom, const char *keyword);
+/* Whether text is letters, digits and that punctuation, and not empty. */
+bool has_only(const char *text, const char *punctuation);
 const char *lower_case(struct arena *arena, const char *text);
 const char *upper_case(struct arena *arena, const char *text);
 bool take_keyword(struct reader *reader, const char *keyword);
@@ -181,8 +183,10 @@ const struct condition *read_condition(struct reader *reader);
 int read_expect(struct reader *reader);
 
 /* network.c */
-const char *read_host(struct reader *reader, const char *text, struct span span);
-int read_port(struct reader *reader, const char *text, struct span span, uint16_t *port);
+/* A list of HTTP methods, in any case. */
+const struct atom *take_methods(struct reader *reader);
+/* Makes a method rule that lacks only its method. */
+int read_url(struct reader *reader, const struct atom *url, struct network_rule *rule);
 
 /* credential.c */
 int read_credential_name(struct reader *reader);

@@ -44,7 +44,8 @@ static bool is_loopback(const char *host)
 bool connection_goes_to(const struct connection *connection, const char *host)
 {
     return text_equal(host, connection->destination.host) ||
-           (connection->came_to_loopback && is_loopback(host));
+           (connection->came_to_loopback && is_loopback(host) &&
+            !network_denial(&connection->proxy->rules, host, connection->destination.port, NULL));
 }
 
 struct reply_filter *connection_new_filter(const struct connection *connection)

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "compiler/network/request_rules.h"
+
 static void on_timeout(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
@@ -67,13 +69,30 @@ static void fail(struct dial *dial, enum problem_kind kind, const char *detail)
 
 static void refuse(struct dial *dial, enum problem_kind kind, const struct address *address)
 {
+    const network_rule_list *rules = &dial->proxy->rules;
     struct problem problem = {kind};
     AUTO_BUFFER struct buffer line = {0};
     if (address && address_classify(address) == ADDRESS_METADATA)
         problem.kind = PROBLEM_METADATA;
-    else if (network_append_allowing_line(&line, dial->to.host, dial->to.port, address))
+    else if (network_denial(rules, dial->to.host, dial->to.port, address))
+        problem.kind = PROBLEM_DENIED;
+    else if (network_append_connection_line(&line, rules, &dial->to, address))
         problem_set_remedy(&problem, &line);
     dial_fail(dial, &dial->to, &problem);
+}
+
+static bool is_allowed_only_as_any(const struct dial *dial)
+{
+    return network_allows_only_as_any(&dial->proxy->rules, dial->to.host, dial->to.port);
+}
+
+/* The policy does not say which hosts "*" reached, so the evidence must. */
+static bool would_go_unnamed(const struct dial *dial)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    return !evidence_can_name(&dial->proxy->evidence, "connect",
+                              endpoint_format(&dial->to, name)) &&
+           is_allowed_only_as_any(dial);
 }
 
 bool dial_judge(struct dial *dial, const struct endpoint *to)
@@ -84,6 +103,8 @@ bool dial_judge(struct dial *dial, const struct endpoint *to)
         refuse(dial, PROBLEM_NO_RULE, address_parse(to->host, &literal) ? &literal : NULL);
     else if (dial->proxy->evidence.is_broken)
         fail(dial, PROBLEM_NO_EVIDENCE, NULL);
+    else if (would_go_unnamed(dial))
+        fail(dial, PROBLEM_TOO_MANY_HOSTS, NULL);
     return dial->stage != DIAL_FAILED;
 }
 
@@ -106,7 +127,9 @@ static void connect_to_next(struct dial *dial)
 
 static void go_ahead(struct dial *dial)
 {
-    if (!record_as_allowed(dial))
+    if (would_go_unnamed(dial))
+        fail(dial, PROBLEM_TOO_MANY_HOSTS, NULL);
+    else if (!record_as_allowed(dial))
         fail(dial, PROBLEM_NO_EVIDENCE, NULL);
     else if (dial->upstream_proxy)
         look_up(dial, dial->upstream_proxy->endpoint.host, DIAL_RESOLVING_UPSTREAM_PROXY,
@@ -129,6 +152,12 @@ static bool upstream_proxy_resolves(const struct dial *dial)
     return dial->upstream_proxy && !dial->upstream_proxy->takes_addresses;
 }
 
+/* Under "*", a name that only that proxy can place could be one of its private ones. */
+static bool may_go_unresolved(const struct dial *dial)
+{
+    return upstream_proxy_resolves(dial) && !is_allowed_only_as_any(dial);
+}
+
 void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http)
 {
     if (!dial_judge(dial, to))
@@ -140,13 +169,12 @@ void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http
     dial->upstream_proxy = upstream_proxy_for(&dial->proxy->upstream_proxies, to, is_plain_http);
     dial->forwards_http = dial->upstream_proxy && !dial->upstream_proxy->is_socks && is_plain_http;
     dial->handshake = (struct upstream_handshake){dial->upstream_proxy, *to};
-    if (upstream_proxy_resolves(dial) &&
+    if (may_go_unresolved(dial) &&
         upstream_proxy_knows_unresolved(&dial->proxy->upstream_proxies, to->host))
         go_ahead(dial);
     else
         look_up(dial, to->host, DIAL_RESOLVING,
-                upstream_proxy_resolves(dial) ? UPSTREAM_PROXY_LOOKUP_TIMEOUT_MS
-                                              : LOOKUP_TIMEOUT_MS);
+                may_go_unresolved(dial) ? UPSTREAM_PROXY_LOOKUP_TIMEOUT_MS : LOOKUP_TIMEOUT_MS);
 }
 
 static void add_address(struct address_list *list, const struct address *address)
@@ -155,10 +183,21 @@ static void add_address(struct address_list *list, const struct address *address
         list->items[list->count++] = *address;
 }
 
+/* A search domain can turn a short name into a denied one. */
+static bool is_denied_in_full(const struct dial *dial)
+{
+    const char *name = dial->lookup->full_name;
+    return *name && network_denial(&dial->proxy->rules, name, dial->to.port, NULL);
+}
+
 static void judge_addresses(struct dial *dial)
 {
     if (dial->lookup->is_over_cap) {
         fail(dial, PROBLEM_TOO_MANY_NAMES, NULL);
+        return;
+    }
+    if (is_denied_in_full(dial)) {
+        fail(dial, PROBLEM_DENIED, "a search domain completes its name to a denied one");
         return;
     }
     const struct dns_lookup *lookup = dial->lookup;
@@ -175,7 +214,7 @@ static void judge_addresses(struct dial *dial)
         refuse(dial, PROBLEM_NON_PUBLIC, refused);
         return;
     }
-    if (lookup->found_count == 0 && !upstream_proxy_resolves(dial)) {
+    if (lookup->found_count == 0 && !may_go_unresolved(dial)) {
         fail(dial, PROBLEM_UNRESOLVED, lookup->failure);
         return;
     }
@@ -183,6 +222,7 @@ static void judge_addresses(struct dial *dial)
         upstream_proxy_note_unresolved(&dial->proxy->upstream_proxies, dial->to.host);
     else if (dial->upstream_proxy && dial->upstream_proxy->takes_addresses)
         address_format(&dial->addresses.items[0], dial->handshake.to.host);
+    dial->judged = dial->addresses;
     end_lookup(dial);
     go_ahead(dial);
 }

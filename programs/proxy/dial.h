@@ -36,7 +36,8 @@ struct dial {
     bool goes_to_task; /* then it has no `decision` */
     struct own_loopback_dial own;
     struct dns_lookup *lookup;
-    struct address_list addresses;
+    struct address_list judged;    /* the destination's, if they are known */
+    struct address_list addresses; /* those to connect to: the same, or the upstream proxy's */
     size_t next_address;
     struct event *timer;
     bool timed_out;

@@ -153,6 +153,12 @@ struct decision *evidence_allow(struct evidence *evidence, const char *kind, con
     return evidence->is_broken ? NULL : decision;
 }
 
+bool evidence_can_name(const struct evidence *evidence, const char *kind, const char *name)
+{
+    return evidence->allowed_count < MAX_ALLOWED_DECISIONS ||
+           find(evidence, kind, name, PROBLEM_NONE);
+}
+
 void evidence_refuse(struct evidence *evidence, const char *kind, const char *name,
                      const struct problem *problem)
 {

@@ -36,6 +36,8 @@ struct evidence {
 
 /* Counts it. NULL if the file cannot be written, and then it must not take effect. */
 struct decision *evidence_allow(struct evidence *evidence, const char *kind, const char *name);
+/* Whether allowing it would be counted under its own name. */
+bool evidence_can_name(const struct evidence *evidence, const char *kind, const char *name);
 void evidence_refuse(struct evidence *evidence, const char *kind, const char *name,
                      const struct problem *problem);
 /* Call it before the task gets the bytes. It must not get them if this fails. */

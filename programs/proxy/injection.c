@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "compiler/network/url_path.h"
+#include "programs/proxy/method_rules.h"
 
 void injections_clear(struct injections *injections)
 {
@@ -67,18 +68,6 @@ int injections_check_plain(struct injections *injections, const struct http_head
         }
     }
     return 0;
-}
-
-/* Many servers let these headers override the method or the path that was checked. */
-static bool overrides_its_line(const struct http_head *request)
-{
-    static const char *const names[] = {"x-http-method-override", "x-http-method",
-                                        "x-method-override", "x-original-url", "x-rewrite-url"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        for (size_t field = 0; field < request->field_count; field++)
-            if (http_name_reads_as(request->fields[field].name, names[i]))
-                return true;
-    return false;
 }
 
 static bool is_in_scope(const struct held_credential *credential, struct slice method,
@@ -174,7 +163,8 @@ int injections_decide(struct injections *injections, const struct http_head *req
                       struct slice path, const struct endpoint *to, struct problem *problem)
 {
     begin(injections, request, to);
-    bool is_plain = url_path_normalise(path, &injections->path) && !overrides_its_line(request);
+    bool is_plain =
+        url_path_normalise(path, &injections->path) && !request_overrides_its_line(request);
     const char *judged = is_plain ? buffer_text(&injections->path) : NULL;
     LIST_EACH (credential, injections->credential_set->credentials) {
         struct injection injection = {

@@ -1,6 +1,8 @@
 #include "programs/proxy/judge.h"
 
+#include "compiler/network/request_rules.h"
 #include "programs/proxy/connection.h"
+#include "programs/proxy/method_rules.h"
 
 static bool agrees(const struct connection *connection, const struct endpoint *named)
 {
@@ -62,16 +64,24 @@ int judge_request(struct judged_request *judged, struct connection *connection,
     judged->injections.evidence = &proxy->evidence;
     if (find_destination(connection, request, &judged->target, problem) < 0)
         return record_refusal(connection, problem);
-    judged->is_guarded = connection->may_carry_secret;
+    judged->has_only_method_rules =
+        network_judges_requests(&proxy->rules, &connection->destination);
+    judged->is_guarded = connection->may_carry_secret || judged->has_only_method_rules;
     judged->is_upgrade = asks_to_upgrade(request);
+    if (judged->has_only_method_rules &&
+        method_rules_check(judged, connection, NULL, request, problem) < 0)
+        return -1;
     if (connection->is_intercepted)
         return 0;
     return injections_check_plain(&judged->injections, request, &connection->destination, problem);
 }
 
 int judge_admit(struct judged_request *judged, struct connection *connection,
-                const struct http_head *request, struct problem *problem)
+                const struct dial *dial, const struct http_head *request, struct problem *problem)
 {
+    if (judged->has_only_method_rules &&
+        method_rules_check(judged, connection, dial, request, problem) < 0)
+        return -1;
     /* What follows an upgrade is not judged, and only a WebSocket's frames can be filtered. */
     if (judged->is_guarded && judged->is_upgrade && !websocket_is_requested(request)) {
         problem_set(problem, PROBLEM_UPGRADE, NULL);

@@ -15,6 +15,7 @@
 #include "programs/proxy/injection.h"
 
 struct connection;
+struct dial;
 
 /* A zeroed one is closed. */
 struct judged_request {
@@ -29,9 +30,9 @@ struct judged_request {
  */
 int judge_request(struct judged_request *judged, struct connection *connection,
                   const struct http_head *request, struct problem *problem);
-/* Call it once. It charges the head. */
+/* Call it once, with the dial that will carry the request. It charges the head. */
 int judge_admit(struct judged_request *judged, struct connection *connection,
-                const struct http_head *request, struct problem *problem);
+                const struct dial *dial, const struct http_head *request, struct problem *problem);
 /* Charges bytes before they are passed on. They must not be if this fails. */
 int judge_charge(struct judged_request *judged, uint64_t sent, uint64_t received,
                  struct problem *problem);

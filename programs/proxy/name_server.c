@@ -94,8 +94,9 @@ static int judge(struct name_server *server, const struct dns_question *question
     }
     bool is_name = !address_parse(name, &literal);
     if (!is_name || !network_allows_host(server->rules, name, 0)) {
-        refuse(server, name, question->type, PROBLEM_NO_RULE,
-               is_name && question->type != ns_t_ptr);
+        bool is_denied = network_denial(server->rules, name, 0, NULL);
+        refuse(server, name, question->type, is_denied ? PROBLEM_DENIED : PROBLEM_NO_RULE,
+               is_name && !is_denied && question->type != ns_t_ptr);
         return ns_r_nxdomain;
     }
     if (question->type != ns_t_a || question->class != ns_c_in)

@@ -111,7 +111,7 @@ static void start_request(struct connection *connection, struct http_head *reque
         return;
     if (is_replaying(connection))
         playback_answer(connection, request);
-    else if (judge_admit(judged, connection, request, &problem) < 0)
+    else if (judge_admit(judged, connection, &connection->dial, request, &problem) < 0)
         connection_report(connection, &problem);
     else
         send_request(connection, request);

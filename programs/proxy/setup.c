@@ -44,10 +44,18 @@ static int read_rules(struct proxy *proxy, const json_t *list, struct error *err
     const json_t *entry;
     json_array_foreach (list, index, entry) {
         int64_t port = json_get_integer(entry, "port");
-        struct network_rule rule = {json_get_string(entry, "host"), (uint16_t)port,
-                                    json_get_string(entry, "at")};
-        if (!rule.host || port < 1 || port > UINT16_MAX)
-            return error_set(err, "a network rule lacks its host or port");
+        struct network_rule rule = {
+            .host = json_get_string(entry, "host"),
+            .port = (uint16_t)port,
+            .at = json_get_string(entry, "at"),
+            .is_denial = json_is_true(json_object_get(entry, "deny")),
+            .method = json_get_string(entry, "method"),
+            .path = json_get_string(entry, "path"),
+            .is_plain_http = text_equal(json_get_string(entry, "scheme"), "http"),
+        };
+        if (!rule.host || port < (rule.is_denial ? 0 : 1) || port > UINT16_MAX ||
+            !rule.method != !rule.path)
+            return error_set(err, "a network rule lacks its host, port, method or path");
         LIST_PUSH(&proxy->arena, proxy->rules, rule);
     }
     return 0;
@@ -112,8 +120,8 @@ static string_list hosts_to_intercept(struct proxy *proxy)
     LIST_EACH (credential, proxy->credential_set.credentials)
         LIST_EACH (rule, credential->allowed)
             LIST_PUSH(&proxy->arena, hosts, rule->host);
-    if (proxy->tape_io.mode != TAPE_IO_OFF)
-        LIST_EACH (rule, proxy->rules)
+    LIST_EACH (rule, proxy->rules)
+        if (rule->method || (!rule->is_denial && proxy->tape_io.mode != TAPE_IO_OFF))
             LIST_PUSH(&proxy->arena, hosts, rule->host);
     return hosts;
 }

@@ -1,4 +1,5 @@
 /* Relaying bytes: while the client's protocol is still unknown, and once it needs no reading. */
+#include "compiler/network/request_rules.h"
 #include "programs/proxy/connection.h"
 #include "programs/proxy/sniff.h"
 
@@ -86,8 +87,38 @@ static bool end_if_replaying(struct connection *connection)
     return true;
 }
 
+static bool takes_only_requests(const struct connection *connection)
+{
+    return network_judges_requests(&connection->proxy->rules, &connection->destination);
+}
+
+static void refuse_tunnel(struct connection *connection)
+{
+    struct problem problem = {PROBLEM_NOT_HTTP};
+    AUTO_BUFFER struct buffer line = {0};
+    if (network_append_tunnel_line(&line, &connection->proxy->rules, &connection->destination))
+        problem_set_remedy(&problem, &line);
+    if (connection->dial.stage != DIAL_FAILED)
+        dial_fail(&connection->dial, &connection->destination, &problem);
+    connection_reset(connection);
+}
+
+/* Nothing is sent on while the first bytes might still become a request. */
+static void await_request(struct connection *connection)
+{
+    const struct peer *client = &connection->client;
+    if (client->ended && client->in.length == 0)
+        connection_enter(connection, PHASE_CLOSING);
+    else if (client->ended || connection_await(connection, ALARM_HEAD))
+        refuse_tunnel(connection);
+}
+
 static void open_tunnel(struct connection *connection)
 {
+    if (takes_only_requests(connection)) {
+        refuse_tunnel(connection);
+        return;
+    }
     if (!reach_upstream(connection) || end_if_replaying(connection))
         return;
     queue_drop(&connection->client.in, connection->passed_early);
@@ -100,7 +131,8 @@ static void open_tls(struct connection *connection, const char *server_name)
         credential_set_covers(&connection->proxy->credential_set, &connection->destination);
     if (*server_name && !connection_goes_to(connection, server_name)) {
         refuse_unread(connection, PROBLEM_SNI_MISMATCH, NULL);
-    } else if (!has_credential && !taped_exchange_applies(connection)) {
+    } else if (!has_credential && !takes_only_requests(connection) &&
+               !taped_exchange_applies(connection)) {
         open_tunnel(connection);
     } else if (connection->client.out.length == 0) {
         connection->is_intercepted = true;
@@ -155,6 +187,8 @@ static bool act_on_protocol(struct connection *connection)
             refuse_cut_opening(connection);
         else if (connection_await(connection, ALARM_HEAD))
             connection_fail(connection, &(struct problem){PROBLEM_SLOW_CLIENT});
+    } else if (sniff != SNIFF_OTHER && takes_only_requests(connection)) {
+        await_request(connection);
     } else if (sniff == SNIFF_OTHER || client->ended) {
         open_tunnel(connection);
     } else if (is_replaying(connection) && !client->in.length &&
@@ -185,7 +219,7 @@ bool sniff_step(struct connection *connection)
         return true;
     if (connection->client.aborted && connection->dial.stage != DIAL_CONNECTED) {
         connection_reset(connection);
-    } else if (connection->dial.stage == DIAL_CONNECTED) {
+    } else if (connection->dial.stage == DIAL_CONNECTED && !takes_only_requests(connection)) {
         moved |= pass_to_client(connection);
         end_if_finished(connection);
     }

@@ -52,17 +52,9 @@ static void describe_landlock_rule(struct buffer *line, const json_t *entry)
     append_rights(line, entry);
 }
 
-static void describe_syscall_rule(struct buffer *line, const json_t *entry)
+static void describe_rule(struct buffer *line, const json_t *entry)
 {
     buffer_puts(line, json_get_string(entry, "rule"));
-    append_place(line, entry);
-}
-
-static void describe_network_rule(struct buffer *line, const json_t *entry)
-{
-    const char *at = json_get_string(entry, "at");
-    buffer_printf(line, "%-32s port %-6d public addresses%s%s", json_get_string(entry, "host"),
-                  (int)json_get_integer(entry, "port"), at ? " and " : "", at ? at : "");
     append_place(line, entry);
 }
 
@@ -101,15 +93,14 @@ static void print_plan(const struct plan *plan, const json_t *json)
                   describe_landlock_rule);
     print_section(arena_printf(plan->arena, "Seccomp (%zu instructions; all else is denied)",
                                plan->seccomp.count),
-                  json_object_get(json_object_get(json, "seccomp"), "rules"),
-                  describe_syscall_rule);
+                  json_object_get(json_object_get(json, "seccomp"), "rules"), describe_rule);
     print_heading("Cgroup settings and rlimits", false);
     LIST_EACH (setting, plan->cgroup)
         printf("  %-32s %s\n", setting->file, setting->value);
     LIST_EACH (setting, plan->rlimits)
         printf("  %-32s %llu\n", setting->name, (unsigned long long)setting->value);
     print_section("Network rules", json_object_get(json_object_get(json, "network"), "rules"),
-                  describe_network_rule);
+                  describe_rule);
     print_heading("Snapshot", false);
     cli_print_line(stdout, "  %s", plan->policy->snapshot);
 }

@@ -230,8 +230,8 @@ const struct command policy_explain_command = {
     .max_operands = SIZE_MAX,
     .details =
         "QUERY is read PATH, write PATH, exec PATH, connect HOST:PORT, request METHOD URL,\n"
-        "listen PORT, clipboard, or syscall NAME [ARG]... Exits 0 if it is allowed, 1 if it\n"
-        "is denied, and 2 if that could not be told.",
+        "credential METHOD URL, listen PORT, clipboard, or syscall NAME [ARG]... Exits 0 if it\n"
+        "is allowed, 1 if it is denied, and 2 if that could not be told.",
     .example = "sealcell policy explain medium read /etc/hosts",
     .options =
         (const struct option_spec[]){

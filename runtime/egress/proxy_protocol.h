@@ -4,7 +4,8 @@
  * 1. On the control socket the supervisor writes one line of JSON, then each credential's secret,
  *    as `secret_length` raw bytes, in order:
  *
- *      network      the snapshot's rules: [{host, port, at}]
+ *      network      the snapshot's rules: [{host, port, at}], some with `deny`, or with `method`,
+ *                   `scheme` and `path`
  *      credentials  the snapshot's credentials, each also with `placeholder` and `secret_length`
  *      names        {"name": "198.19.0.2"}: addresses that are already given out, in rising order
  *      learns       true to allow every name too, on any port, at its public addresses
@@ -22,8 +23,9 @@
  *
  * 4. The proxy appends its decisions to the evidence file, one JSON object to a line:
  *
- *      kind        "connect", "dns" (only refusals) or "credential"
- *      name        "host:port", the name asked for, or "CREDENTIAL METHOD host:port"
+ *      kind        "connect", "credential", or for refusals only "dns" or "request"
+ *      name        "host:port", "CREDENTIAL METHOD host:port", the name asked for, or
+ *                  "METHOD host:port"
  *      allowed     true or false
  *      count       how often so far
  *      reason      for a refusal: a fixed word, such as "no_rule" or "non_public_address"

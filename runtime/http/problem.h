@@ -8,6 +8,9 @@
 /* Each has its name in the evidence and in replies, its HTTP status, and its meaning. */
 #define REFUSALS(X)                                                                                \
     X(NO_RULE, "no_rule", 403, "no network rule allows this destination")                          \
+    X(DENIED, "denied", 403, "a `deny` rule covers this destination")                              \
+    X(NO_METHOD_RULE, "no_method_rule", 403, "no method rule allows this request")                 \
+    X(NOT_HTTP, "not_http", 403, "a host with only method rules takes only HTTP requests")         \
     X(NON_PUBLIC, "non_public_address", 403, "its address is not public, and no `at` names it")    \
     X(METADATA, "metadata_address", 403, "a cloud's metadata service is never reachable")          \
     X(UNKNOWN_ADDRESS, "unknown_address", 403, "no name was given this gateway address")           \
@@ -19,6 +22,7 @@
     X(SLOW_CLIENT, "slow_client", 408, "the request's head took too long to arrive")               \
     X(TOO_MANY_CONNECTIONS, "too_many_connections", 503, "the task has too many connections")      \
     X(TOO_MANY_NAMES, "too_many_names", 503, "the task has looked up too many names")              \
+    X(TOO_MANY_HOSTS, "too_many_hosts", 503, "no more hosts can be recorded by name")              \
     X(TOO_MANY_STREAMS, "too_many_streams", 503, "the task has too many HTTP/2 streams")           \
     X(TOO_MANY_RESETS, "too_many_resets", 503, "the task cancelled too many HTTP/2 streams")       \
     X(NO_EVIDENCE, "no_evidence", 503, "the decision could not be recorded")                       \

@@ -7,6 +7,7 @@
 
 #include "compiler/lint/sensitive.h"
 #include "compiler/network/destination.h"
+#include "compiler/network/request_rules.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/text.h"
 #include "runtime/learn/grants.h"
@@ -141,17 +142,19 @@ static void write_syscalls(struct writer *writer, string_list names)
 }
 
 /* The proxy names a destination as "host:port", or "[address]:port". */
-static void write_destination(struct writer *writer, const json_t *decision)
+static void write_destination(struct writer *writer, const network_rule_list *given,
+                              const json_t *decision)
 {
     struct arena *arena = writer->arena;
     const char *name = json_get_string(decision, "name");
-    const char *colon = name ? strrchr(name, ':') : NULL;
-    char host[HOST_SIZE];
-    if (!colon || !host_normalise(name, (size_t)(colon - name), host)) {
+    struct endpoint to;
+    if (!name || !endpoint_parse(slice_of(name), 0, &to)) {
         warn(writer, "INCOMPLETE: the command reached more hosts than could be noted");
         return;
     }
-    const char *rule = arena_printf(arena, "allow \"%s\" port %s", host, colon + 1);
+    if (network_judges_requests(given, &to))
+        return;
+    const char *rule = arena_printf(arena, "allow \"%s\" port %u", to.host, to.port);
     const json_t *addresses = json_object_get(decision, "addresses");
     bool is_public = true;
     for (size_t i = 0; i < json_array_size(addresses); i++) {
@@ -167,11 +170,21 @@ static void write_destination(struct writer *writer, const json_t *decision)
         write_rule(writer, "network", rule, NULL);
 }
 
-static void write_network(struct writer *writer, const json_t *decisions)
+/* The method rules and denials that the run was given are kept: without them it would be wider. */
+static void write_network(struct writer *writer, const network_rule_list *given,
+                          const json_t *decisions)
 {
     for (size_t i = 0; i < json_array_size(decisions); i++)
         if (text_equal(json_get_string(json_array_get(decisions, i), "kind"), "connect"))
-            write_destination(writer, json_array_get(decisions, i));
+            write_destination(writer, given, json_array_get(decisions, i));
+    LIST_EACH (rule, *given) {
+        if (!rule->method && !rule->is_denial)
+            continue;
+        AUTO_BUFFER struct buffer text = {0};
+        network_rule_format(rule, &text);
+        write_rule(writer, "network", text.data,
+                   rule->at ? "reaches an address that is not public" : NULL);
+    }
 }
 
 static void write_variables(struct writer *writer, string_list names)
@@ -232,7 +245,8 @@ struct draft draft_policy(const struct task *task, string_list variables)
         buffer_puts(&writer.text, "accept weaker isolation\n");
     write_files(&writer, files.grants);
     write_syscalls(&writer, task->trace.syscalls);
-    write_network(&writer, json_object_get(task->observed, "network"));
+    write_network(&writer, &task->plan->policy->network,
+                  json_object_get(task->observed, "network"));
     write_variables(&writer, variables);
     write_limits(&writer, task);
     enter_block(&writer, NULL);

@@ -2,16 +2,18 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "compiler/network/destination.h"
 #include "runtime/mcp/revision.h"
 
 static json_t *describe_server(const struct mcp_settings *settings)
 {
-    bool has_network = settings->policy->network.count > 0 && !settings->request.forgoes_network;
+    bool has_network =
+        network_allows_any(&settings->policy->network) && !settings->request.forgoes_network;
     json_t *instructions = json_sprintf(
         "These tools work in a Linux sandbox, whose files are apart from the user's. Commands "
         "start in its workspace. %s The operator has fixed its policy, and no call can change "
         "that: if something that you need is denied, tell the user what the result says.",
-        has_network ? "It can reach only the hosts that the policy names." : "It has no network.");
+        has_network ? "It can reach only the hosts that the policy allows." : "It has no network.");
     return json_pack("{s:{s:{}}, s:o}", "capabilities", "tools", "instructions", instructions);
 }
 

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "compiler/compare/compare.h"
 #include "compiler/compile.h"
+#include "compiler/network/destination.h"
 #include "compiler/plan/guest.h"
 #include "policy-lang/profiles.h"
 #include "runtime/request/caller.h"
@@ -156,11 +157,12 @@ static int add_policy(const struct config_reader *reader, struct tenant_policy e
     entry.backend = entry.backend ? entry.backend : isolation_name(policy->isolation);
     entry.memory = reader->config->memory;
     LIST_PUSH(reader->arena, reader->config->policies, entry);
-    return json_array_append_new(
-        described,
-        json_pack("{s:s, s:s, s:s, s:o, s:b, s:b}", "name", entry.name, "sha256", policy->sha256,
-                  "backend", entry.backend, "limits", limits_to_json(policy->limits), "has_network",
-                  policy->network.count > 0, "has_credentials", policy->credentials.count > 0));
+    return json_array_append_new(described,
+                                 json_pack("{s:s, s:s, s:s, s:o, s:b, s:b}", "name", entry.name,
+                                           "sha256", policy->sha256, "backend", entry.backend,
+                                           "limits", limits_to_json(policy->limits), "has_network",
+                                           network_allows_any(&policy->network), "has_credentials",
+                                           policy->credentials.count > 0));
 }
 
 static int read_policies(const struct config_reader *reader, struct tenant_policy entry,

@@ -112,7 +112,7 @@ class Rig:
     def listen(self, address, port=0, kind=socket.SOCK_STREAM):
         return self.own(self.network.mock(socket.AF_INET, kind, (address, port)))
 
-    def start(self, hosts=(HOST,), credentials=(), secrets=b"", env=None, limits=()):
+    def start(self, hosts=(HOST,), credentials=(), secrets=b"", env=None, limits=(), rules=()):
         self.control, their_control = socket.socketpair()
         self.doors, their_doors = socket.socketpair(type=socket.SOCK_SEQPACKET)
         user = [] if ADMIN else ["--map-current-user", "--keep-caps"]
@@ -129,7 +129,7 @@ class Rig:
             )
         self.cleanup.callback(self.process.wait, TIMEOUT)
         self.own(self.control), self.own(self.doors)
-        rules = [{"host": host, "port": self.port, "at": "127.0.0.0/8"} for host in hosts]
+        rules = [*rules, *({"host": h, "port": self.port, "at": "127.0.0.0/8"} for h in hosts)]
         setup = {"network": rules, "credentials": credentials, "names": {HOST: HOST_ADDRESS}}
         self.control.sendall(json.dumps(setup).encode() + b"\n" + secrets)
         with self.control.makefile() as lines:

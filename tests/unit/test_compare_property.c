@@ -16,6 +16,7 @@
 #include "compiler/compare/compare.h"
 #include "compiler/compile.h"
 #include "compiler/explain/explain.h"
+#include "compiler/network/request_rules.h"
 #include "compiler/policy/pattern.h"
 #include "tests/unit/support/range.h"
 
@@ -79,6 +80,40 @@ static const char *any_condition(unsigned depth)
                         ONE_OF("==", "!=", "<", "<=", ">", ">="), PICK(numbers));
 }
 
+static const char *any_network_rule(void)
+{
+    const char *host = ONE_OF("*", "*.example.org", "*.a.example.org", "x.a.example.org",
+                              "a.example.org", "10.1.2.3", "10.200.0.1", "8.8.8.8");
+    const char *at = host[1] ? ONE_OF("", "", " at \"10.0.0.0/8\"", " at \"10.0.0.0/9\"") : "";
+    const char *port = ONE_OF("80", "443", "443");
+    switch (below(7)) {
+    case 0:
+        return arena_printf(&arena, "network { deny \"%s\" }", host);
+    case 1:
+        return arena_printf(&arena, "network { deny \"%s\" port %s }", host, port);
+    case 2:
+    case 3:
+        return arena_printf(&arena, "network { allow \"%s\" port %s%s }", host, port, at);
+    default:
+        return arena_printf(&arena, "network { allow %s \"%s://%s:%s/%s\"%s }",
+                            ONE_OF("GET", "GET", "POST"), ONE_OF("https", "https", "http"), host,
+                            port, ONE_OF("*", "*", "a/*", "a/b", "a/*/c", "*/c", "a*"), at);
+    }
+}
+
+static const char *any_endpoint(void)
+{
+    return arena_printf(&arena, "%s:%s",
+                        ONE_OF("a.example.org", "x.a.example.org", "y.a.example.org",
+                               "b.example.org", "example.com", "10.1.2.3", "10.200.0.1", "8.8.8.8"),
+                        ONE_OF("80", "443"));
+}
+
+static const char *any_url_path(void)
+{
+    return ONE_OF("a/b", "a/b/c", "a/b;1/c", "ab", "z/c", "a//c", "a/", "");
+}
+
 static const char *any_rule(void)
 {
     switch (below(4)) {
@@ -90,11 +125,7 @@ static const char *any_rule(void)
                             ONE_OF("allow", "allow", "deny", "kill"), PICK(calls),
                             any_condition(2));
     case 2:
-        return arena_printf(&arena, "network { allow \"%s\" port %s%s }",
-                            ONE_OF("*.example.org", "*.a.example.org", "x.a.example.org",
-                                   "a.example.org", "10.1.2.3", "10.200.0.1"),
-                            ONE_OF("80", "443"),
-                            ONE_OF("", "", " at \"10.0.0.0/8\"", " at \"10.0.0.0/9\""));
+        return any_network_rule();
     default:
         return arena_printf(&arena, "credential c { allow %s \"https://%s.example.net/%s\" }",
                             ONE_OF("GET", "GET", "POST"), ONE_OF("*", "x", "x"),
@@ -105,23 +136,20 @@ static const char *any_rule(void)
 static string_list any_query(void)
 {
     string_list words = {0};
-    const char *kind = ONE_OF("read", "write", "exec", "connect", "request", "syscall", "syscall");
+    const char *kind =
+        ONE_OF("read", "write", "exec", "connect", "credential", "syscall", "syscall");
     LIST_PUSH(&arena, words, kind);
     if (text_equal(kind, "syscall")) {
         LIST_PUSH(&arena, words, PICK(calls));
         for (int i = 0; i < 3; i++)
             LIST_PUSH(&arena, words, below(4) ? PICK(numbers) : ONE_OF("3", "256", "0x100000001"));
     } else if (text_equal(kind, "connect")) {
-        LIST_PUSH(&arena, words,
-                  arena_printf(&arena, "%s:%s",
-                               ONE_OF("a.example.org", "x.a.example.org", "y.a.example.org",
-                                      "b.example.org", "10.1.2.3", "10.200.0.1"),
-                               ONE_OF("80", "443")));
-    } else if (text_equal(kind, "request")) {
+        LIST_PUSH(&arena, words, any_endpoint());
+    } else if (text_equal(kind, "credential")) {
         LIST_PUSH(&arena, words, ONE_OF("GET", "POST"));
-        LIST_PUSH(&arena, words,
-                  arena_printf(&arena, "https://%s.example.net/%s", ONE_OF("x", "y"),
-                               ONE_OF("a/b", "a/b/c", "a/b;1/c", "ab", "z/c", "a//c", "a/", "")));
+        LIST_PUSH(
+            &arena, words,
+            arena_printf(&arena, "https://%s.example.net/%s", ONE_OF("x", "y"), any_url_path()));
     } else {
         LIST_PUSH(&arena, words, any_path());
     }
@@ -142,7 +170,7 @@ static const struct policy *load(const char *text)
     return policy;
 }
 
-/* Higher is laxer. What a credential's scope grants is the credential. */
+/* Higher is laxer. */
 static int standing(const struct query_model *model, string_list words)
 {
     struct query query;
@@ -151,8 +179,6 @@ static int standing(const struct query_model *model, string_list words)
         fail_msg("%s", err.message);
     struct answer answer = query_answer(&arena, model, &query);
     assert_int_not_equal(answer.verdict, ANSWER_UNKNOWN);
-    if (query.kind == QUERY_REQUEST)
-        return answer.credential != NULL;
     /* Without a grant there, /var/tmp leads to the task's own tmp, which is not the host's. */
     if (query.kind <= QUERY_EXEC && !path_is_within(answer.path, tree))
         return 0;
@@ -165,10 +191,10 @@ struct tally {
 
 static const char *area_of(const char *kind)
 {
-    return text_equal(kind, "syscall")   ? "syscalls"
-           : text_equal(kind, "connect") ? "network"
-           : text_equal(kind, "request") ? "credentials"
-                                         : "filesystem";
+    return text_equal(kind, "syscall")      ? "syscalls"
+           : text_equal(kind, "connect")    ? "network"
+           : text_equal(kind, "credential") ? "credentials"
+                                            : "filesystem";
 }
 
 static void check_pair(const char *text, const char *bound_text, struct tally *tally)
@@ -180,7 +206,9 @@ static void check_pair(const char *text, const char *bound_text, struct tally *t
         return;
     excess_list excesses = policy_excesses(&arena, policy, bound);
     LIST_EACH (excess, excesses) {
-        if (excess->doubt || !excess->query.count)
+        /* A credential's scope counts even where a denial keeps the request from leaving. */
+        if (excess->doubt || !excess->query.count ||
+            (text_equal(excess->area, "credentials") && strstr(text, "deny \"*\"")))
             continue;
         if (standing(ours, excess->query) <= standing(theirs, excess->query))
             fail_msg("not confirmed: %s\n%s\nagainst\n%s", excess->what, text, bound_text);
@@ -190,7 +218,9 @@ static void check_pair(const char *text, const char *bound_text, struct tally *t
         string_list query = any_query();
         bool gains = false;
         LIST_EACH (excess, excesses)
-            gains |= text_equal(excess->area, area_of(query.items[0]));
+            gains |=
+                text_equal(excess->area, area_of(query.items[0])) ||
+                (text_equal(excess->area, "network") && text_equal(query.items[0], "credential"));
         if (!gains && standing(ours, query) > standing(theirs, query))
             fail_msg("missed: %s %s\n%s\nagainst\n%s", query.items[0], query.items[1], text,
                      bound_text);
@@ -216,6 +246,67 @@ static void test_examples_are_confirmed_and_no_query_refutes_an_absence_of_gain(
     }
     assert_between(tally.confirmed, PAIRS, SIZE_MAX);
     assert_between(tally.unrefuted, PAIRS * SAMPLES, SIZE_MAX);
+}
+
+/* Whether the proxy would pass a request on, or a tunnel where there is no method. */
+static bool passes(const struct policy *policy, const struct request_facts *request,
+                   const struct address *address)
+{
+    const struct endpoint *to = request->to;
+    if (!network_allows_host(&policy->network, to->host, to->port) ||
+        !network_allows_address(&policy->network, to->host, to->port, address))
+        return false;
+    return !network_judges_requests(&policy->network, to) ||
+           network_rule_for_request(&policy->network, request, address);
+}
+
+static size_t check_no_request_gains(const struct policy *policy, const struct policy *bound,
+                                     const char *texts)
+{
+    size_t passed = 0;
+    for (int i = 0; i < SAMPLES * 4; i++) {
+        struct endpoint to;
+        struct address address;
+        assert_true(endpoint_parse(slice_of(any_endpoint()), 0, &to));
+        if (!address_parse(to.host, &address))
+            assert_true(
+                address_parse(ONE_OF("8.8.8.8", "8.8.4.4", "10.1.2.3", "10.200.0.1"), &address));
+        const struct request_facts request = {&to, slice_of(ONE_OF("GET", "GET", "POST", "")),
+                                              slice_of(arena_printf(&arena, "/%s", any_url_path())),
+                                              .is_plain_http = below(3) == 0};
+        if (!passes(policy, &request, &address))
+            continue;
+        if (!passes(bound, &request, &address))
+            fail_msg("missed: %s %s:%u%s\n%s", request.method.at, to.host, to.port, request.path.at,
+                     texts);
+        passed++;
+    }
+    return passed;
+}
+
+static void test_network_rules_within_a_bound_pass_nothing_that_it_refuses(void **state)
+{
+    (void)state;
+    struct tally tally = {0};
+    size_t passed = 0;
+    for (int pair = 0; pair < PAIRS * 2; pair++) {
+        AUTO_BUFFER struct buffer text = {0}, bound_text = {0};
+        for (int i = 0; i < RULES; i++) {
+            const char *rule = any_network_rule();
+            unsigned owner = below(5);
+            buffer_printf(&text, "%s\n", owner < 2 ? "" : rule);
+            buffer_printf(&bound_text, "%s\n", owner == 2 ? "" : rule);
+        }
+        const struct policy *policy = load(text.data), *bound = load(bound_text.data);
+        const char *texts = arena_printf(&arena, "%s\nagainst\n%s", text.data, bound_text.data);
+        if (policy_excesses(&arena, policy, bound).count == 0)
+            passed += check_no_request_gains(policy, bound, texts);
+        else
+            check_pair(text.data, bound_text.data, &tally);
+        arena_free(&arena);
+    }
+    assert_between(tally.confirmed, PAIRS, SIZE_MAX);
+    assert_between(passed, PAIRS * 10, SIZE_MAX);
 }
 
 static const char *any_names(bool is_pattern)
@@ -269,6 +360,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_examples_are_confirmed_and_no_query_refutes_an_absence_of_gain),
+        cmocka_unit_test(test_network_rules_within_a_bound_pass_nothing_that_it_refuses),
         cmocka_unit_test(test_a_pattern_matches_all_that_one_it_covers_does),
         cmocka_unit_test(test_a_plan_refuses_a_link_that_appeared_after_loading),
     };

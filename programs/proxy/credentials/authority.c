@@ -76,15 +76,18 @@ int authority_create(struct authority *authority, string_list hosts, struct erro
 {
     AUTO_BUFFER struct buffer constraints = {0};
     buffer_puts(&constraints, "critical,");
-    LIST_EACH (host, hosts)
+    bool is_for_any_host = false;
+    LIST_EACH (host, hosts) {
+        is_for_any_host |= text_equal(*host, "*");
         append_constraint(&constraints, *host);
+    }
     buffer_set_length(&constraints, constraints.length - 1);
     const struct extension extensions[] = {
         {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
         {NID_key_usage, "critical,keyCertSign,cRLSign"},
         {NID_subject_key_identifier, "hash"},
         {NID_authority_key_identifier, "keyid:always"},
-        {NID_name_constraints, constraints.data},
+        {NID_name_constraints, is_for_any_host ? NULL : constraints.data},
         {0},
     };
     char id[17], name[64];

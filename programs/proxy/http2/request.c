@@ -83,7 +83,7 @@ void stream_take_request(struct http2_stream *stream, bool has_body)
         /* This code tells a client that it can safely repeat the request on a new connection. */
         stream_reset_task(stream, NGHTTP2_REFUSED_STREAM);
     else if (judge_request(&stream->judged, connection, &request, &problem) < 0 ||
-             judge_admit(&stream->judged, connection, &request, &problem) < 0)
+             judge_admit(&stream->judged, connection, &connection->dial, &request, &problem) < 0)
         stream_report(stream, &problem);
     else
         send_request(stream, &request, has_body);

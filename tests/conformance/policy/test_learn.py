@@ -181,3 +181,12 @@ def test_a_non_public_address_is_learned_only_when_the_author_allows_it(box, int
     line = refused.split("--with '")[1].split("'")[0]
     assert f'# SENSITIVE: allow "{SITE}" port 80 at' in learn(box, command, "--with", line).stdout
     box.output(command, *learned(box))
+
+
+def test_method_rules_and_denials_bind_a_learning_run_and_are_kept(box, internet):
+    rules = [f'allow GET "http://{SITE}/*"', f'deny "{OTHER}"']
+    requests = [("proxy", f"http://{SITE}/", method) for method in ("GET", "PUT")]
+    command = probe(statuses, *requests, ("proxy", f"http://{OTHER}/"))
+    draft = learn(box, command, "--with", f"network {{ {'; '.join(rules)} }}").stdout
+    assert "network {\n    %s\n    %s\n}" % tuple(rules) in draft
+    assert len(internet.requests) == 1

@@ -38,7 +38,8 @@ def policy(sealcell, tmp_path):
         ("read /proc/self/cwd/x", 2, None, {"allowed": None}),
         ("connect API.example.org:443", 0, 3, {"depends_on_dns": True}),
         ("request GET https://api.example.org/v1/a", 0, 4, {"credential": "c"}),
-        ("request GET https://api.example.org/v1/../a", 1, 4, {"allow_with": None}),
+        ("request PUT https://api.example.org/v1/a", 0, 3, {"credential": None}),
+        ("credential GET https://api.example.org/v1/../a", 1, 4, {"allow_with": None}),
         ("syscall ptrace", 1, 5, {"kills": True}),
         ("syscall socket AF_INET6", 1, 5, {"errno": "EACCES"}),
         ("syscall sendfile 1 0 0", 1, None, {"errno": "EINVAL", "allow_with": None}),
@@ -57,7 +58,7 @@ def test_an_answer_names_its_rule(sealcell, policy, query, status, line, fields)
         "read ~/keys",
         "write ~/new",
         "connect 10.1.2.3:80",
-        "request PUT https://api.example.org/v2",
+        "credential PUT https://api.example.org/v2",
         "syscall ptrace",
     ],
 )

@@ -281,3 +281,9 @@ def test_trailers_cannot_add_to_a_head_that_was_judged(rig):
     client.sendall(b"2\r\nhi\r\n0\r\nX-HTTP-Method-Override: DELETE\r\n\r\n")
     assert read_all(client).startswith(b"HTTP/1.1 200")
     assert SECRET in heads[0] and bodies == [(b"hi", b"")]
+
+
+def test_a_method_override_in_the_query_puts_a_request_out_of_scope(rig):
+    heads = start(rig)
+    assert b" 403 " in fetch(rig, "/repos/a?_method=DELETE", BEARER)
+    assert not heads and rig.reasons() == ["out_of_scope"]

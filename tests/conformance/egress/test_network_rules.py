@@ -1,0 +1,48 @@
+"""Method rules, denials and "*", as a task meets them."""
+
+import json
+
+from support.box import finish
+from support.clients import statuses
+from support.internet import API, OTHER, SITE, credential, refusals, with_network_rules
+from support.probe import probe
+
+pytestmark = with_network_rules
+
+ONLY_GET = ("--with", f'network {{ allow GET "https://{SITE}/*" }}')
+ANY_BUT_API = ("--with", f'network {{ allow "*" port 443; deny "{API}" }}')
+GET_THEN_PUT = [
+    (way, f"https://{SITE}/", method) for way in ("direct", "tunnel") for method in ("GET", "PUT")
+]
+
+
+def test_a_host_with_a_method_rule_gets_only_those_requests(box, internet):
+    result = box.result(probe(statuses, *GET_THEN_PUT), *ONLY_GET)
+    assert result["stdout"] == "[200, 403, 200, 403]\n" and len(internet.requests) == 2
+    line = refusals(result, "request")[f"PUT {SITE}:443"]["allow_with"]
+    assert line == f'network {{ allow PUT "https://{SITE}/" }}'
+
+
+def test_any_host_but_a_denied_one_is_reached_even_with_a_credential(box, internet, secret):
+    box.env["TOKEN"] = secret
+    urls = [("direct", f"https://{SITE}/"), ("tunnel", f"https://{OTHER}/")]
+    result = box.result(probe(statuses, *urls), *ANY_BUT_API)
+    assert result["stdout"] == "[200, 200]\n"
+    assert [entry["name"] for entry in result["network"]] == [f"{SITE}:443", f"{OTHER}:443"]
+    internet.reset()
+    command = ["curl", "-s", f"https://{API}/"]
+    result = box.result(command, *ANY_BUT_API, *credential(), status=56)
+    assert refusals(result)[f"{API}:443"]["reason"] == "denied"
+    assert (internet.arrivals, internet.dns.asked) == ([], [])
+
+
+def test_a_replay_refuses_what_its_recording_did(box, internet):
+    command = probe(statuses, *GET_THEN_PUT, ("direct", f"https://{OTHER}/"))
+    rules = ("--with", f'network {{ allow GET "https://*/*"; deny "{API}" port 443 }}')
+    first = box.result(command, *rules, "--record", "--task-id", "first")
+    assert first["stdout"] == "[200, 403, 200, 403, 200]\n"
+    internet.reset()
+    replay = finish([*box.wrapper, box.sealcell.program, "replay", "first", "--json"], box.env)
+    again = json.loads(replay.stdout)
+    assert again["replay"]["matches"] and again["denials"] == first["denials"]
+    assert not internet.arrivals
