@@ -123,9 +123,12 @@ static bool is_connected_to_itself(const struct loopback_dial *dial)
         struct sockaddr_in6 v6;
     } own = {0};
     socklen_t size = sizeof own;
-    return getsockname(dial->fd, &own.any, &size) == 0 &&
-           ntohs(own.any.sa_family == AF_INET ? own.v4.sin_port : own.v6.sin6_port) ==
-               dial->target.port;
+    if (getsockname(dial->fd, &own.any, &size) < 0)
+        return false;
+    if (own.any.sa_family == AF_INET6)
+        return ntohs(own.v6.sin6_port) == dial->target.port;
+    return ntohs(own.v4.sin_port) == dial->target.port &&
+           ntohl(own.v4.sin_addr.s_addr) == dial->target.address;
 }
 
 int loopback_dial_advance(struct loopback_dial *dial)

@@ -31,7 +31,8 @@ def ask_proxy(place, tunnels):
     reply = proxy.getresponse()
     return "own" if reply.reason == "own" else reply.status
 
-threading.Thread(target=Server(("::", int(sys.argv[1])), Handler).serve_forever, daemon=True).start()
+server = Server(("::", int(sys.argv[1])), Handler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
 print({place: [ask_proxy(place, False), ask_proxy(place, True)] for place in sys.argv[2:]})
 """
 

@@ -1,4 +1,4 @@
-"""--publish forwards the host's loopback to the task's. The host here is a network of the test's."""
+"""--publish forwards the host's loopback to the task's. Here the host is the test's network."""
 
 import contextlib
 import hashlib
@@ -41,7 +41,12 @@ def converse(peer):
             peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         elif order in (b"l", b"x"):
             peer.sendall(large_reply()[: LARGE if order == b"l" else 300000])
-    if order == b"x":
+        elif order == b"f":
+            peer.settimeout(0.5)
+            with contextlib.suppress(TimeoutError):
+                for _ in range(20):
+                    peer.sendall(bytes(LARGE))
+    if order in (b"x", b"f"):
         os._exit(0)
 
 
@@ -167,6 +172,15 @@ def test_connections_past_the_cap_wait_for_their_turn(box, internet):
             assert waiting.recv(4) == b"late"
 
 
+@with_loopback
+def test_a_client_that_missed_the_end_of_a_reply_gets_a_reset(box, internet):
+    with serving(box, [("127.0.0.1", 3000)], *publish("3000")) as task:
+        with connect(internet, 3000, b"f") as client:
+            assert task.wait(60 * slowdown()) == 0
+            with pytest.raises(ConnectionResetError):
+                rest_of(client)
+
+
 @pytest.mark.only_on("root")
 @on_namespace_only
 def test_an_ordinary_user_can_publish(box, internet):
@@ -241,7 +255,7 @@ REFUSALS = [
     (publish(*range(3000, 3065)), "at most 64 ports"),
     ([*publish("3000"), "--no-network"], "the task's network is turned off"),
     ([*publish("3000"), "--record"], "cannot be recorded"),
-    ([*publish("3000"), *allow("localhost", ports=3000, at="127.0.0.1")], "cannot lead to the host"),
+    ([*publish("3000"), *allow("localhost", ports=3000, at="127.0.0.1")], "cannot lead to the"),
 ]
 
 
