@@ -825,6 +825,19 @@ components:
         processes: {type: array, items: {type: object}}
         network: {type: array, items: {type: object}}
         outside_content: {type: boolean}
+        evidence_lost: {type: boolean}
+        replies_altered: {type: integer, description: In how many replies a secret was masked}
+        requests_unlisted: {type: integer, description: Requests past the cap on their records}
+        refresh_failures:
+          type: array
+          description: The latest failed refresh of each credential
+          items:
+            type: object
+            required: [credential, time, error]
+            properties:
+              credential: {type: string}
+              time: {type: string}
+              error: {type: string}
         cleanup: {$ref: "#/components/schemas/Cleanup"}
         reason: {$ref: "#/components/schemas/Reason"}
         exit_code: {type: [integer, "null"]}

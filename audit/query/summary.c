@@ -17,6 +17,7 @@ struct summary summary_share(const struct summary *summary)
     json_incref(summary->reached);
     json_incref(summary->refused);
     json_incref(summary->records);
+    json_incref(summary->places);
     return *summary;
 }
 
@@ -26,7 +27,32 @@ void summary_free(struct summary *summary)
     json_decref(summary->reached);
     json_decref(summary->refused);
     json_decref(summary->records);
+    json_decref(summary->places);
     *summary = (struct summary){0};
+}
+
+const char *summary_decision_key(const json_t *decision, struct buffer *room)
+{
+    AUTO_JSON *key =
+        json_pack("[O?, O?, O?]", json_object_get(decision, "kind"),
+                  json_object_get(decision, "name"), json_object_get(decision, "reason"));
+    json_append_canonical(room, key);
+    return room->data;
+}
+
+/* A later record has the same decision again, with higher counts. */
+static void put_decision(struct summary *summary, json_t *list, json_t *decision)
+{
+    AUTO_BUFFER struct buffer room = {0};
+    const char *key = summary->places ? summary_decision_key(decision, &room) : NULL;
+    const json_t *place = json_object_get(summary->places, key);
+    if (place) {
+        json_array_set(list, (size_t)json_integer_value(place), decision);
+        return;
+    }
+    if (key)
+        json_object_set_new(summary->places, key, json_integer((json_int_t)json_array_size(list)));
+    json_array_append(list, decision);
 }
 
 static void add_decisions(struct summary *summary, json_t *list, const json_t *decisions)
@@ -36,7 +62,7 @@ static void add_decisions(struct summary *summary, json_t *list, const json_t *d
         const char *kind = json_get_string(decision, "kind");
         if (text_equal(kind, "syscall") || text_equal(kind, "file"))
             continue;
-        json_array_append(list, decision);
+        put_decision(summary, list, decision);
         summary->traffic_is_partial |= text_equal(json_get_string(decision, "name"), "*");
     }
 }
@@ -49,6 +75,11 @@ void summary_add(struct summary *summary, json_t *record)
         "reason", "signal", "exit_code", "learning", "cell",   "caller"};
     json_t *fields = summary->fields;
     json_array_append(summary->records, record);
+    if (text_equal(record_name(record, "type"), "egress")) {
+        summary->places = summary->places ? summary->places : json_object();
+        add_decisions(summary, summary->reached, json_object_get(record, "network"));
+        add_decisions(summary, summary->refused, json_object_get(record, "denials"));
+    }
     if (!record_is_transition(record))
         return;
     for (size_t i = 0; i < COUNT_OF(kept); i++)
@@ -66,6 +97,18 @@ void summary_add(struct summary *summary, json_t *record)
     const json_t *omitted = json_object_get(record, "omitted");
     summary->traffic_is_partial |=
         json_object_get(omitted, "network") || json_object_get(omitted, "denials");
+}
+
+struct request_totals summary_requests(const struct summary *summary)
+{
+    struct request_totals totals = {0};
+    for (size_t i = 0; i < json_array_size(summary->records); i++) {
+        const json_t *record = json_array_get(summary->records, i);
+        totals.listed += json_array_size(json_object_get(record, "requests"));
+        record_count(record, "requests_unlisted", &totals.unlisted);
+        record_count(record, "replies_altered", &totals.altered);
+    }
+    return totals;
 }
 
 enum task_state summary_state(const struct summary *summary)

@@ -12,6 +12,7 @@ struct summary {
     json_t *fields;
     json_t *reached, *refused; /* the proxy's decisions */
     json_t *records;
+    json_t *places;  /* of each decision in its list, where `egress` records gave some; or NULL */
     unsigned states; /* a bit for each that it entered */
     bool has_traffic_record;
     bool traffic_is_partial; /* it may have reached more than is listed */
@@ -22,6 +23,15 @@ void summary_add(struct summary *summary, json_t *record);
 struct summary summary_share(const struct summary *summary); /* to be freed as well */
 #define AUTO_SUMMARY __attribute__((cleanup(summary_free)))
 void summary_free(struct summary *summary);
+
+/* What makes two of the proxy's decisions the same one. The text is kept in `room`. */
+const char *summary_decision_key(const json_t *decision, struct buffer *room);
+
+/* The requests that carried a credential or met a method rule. */
+struct request_totals {
+    uint64_t listed, unlisted, altered;
+};
+struct request_totals summary_requests(const struct summary *summary);
 
 enum task_state summary_state(const struct summary *summary);
 bool summary_entered(const struct summary *summary, enum task_state state);

@@ -132,6 +132,12 @@ static void compare_terms(struct comparison *comparison, const struct credential
                    words_text(arena, ours->revoke));
     if (!bound)
         return;
+    char interval[LIMIT_TEXT_SIZE];
+    if (ours->refresh.set && (!bound->refresh.set || ours->refresh.value < bound->refresh.value))
+        add_excess(comparison, ours->refresh.span, bound_span, "%s with refresh %s", name,
+                   limit_format(LIMIT_WALL, ours->refresh.value, interval));
+    if (ours->has_stable_placeholder && !bound->has_stable_placeholder)
+        add_excess(comparison, ours->span, bound_span, "%s with a stable placeholder", name);
     const struct credential_header *header = &ours->header;
     if (!same_header(header, &bound->header))
         add_excess(comparison, ours->span, bound_span, "%s in the header '%s: %s'%s%s", name,

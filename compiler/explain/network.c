@@ -173,6 +173,21 @@ static const char *scope_line(struct arena *arena, const struct credential *cred
 }
 
 /* `path` is NULL where the request is in no scope at all. */
+/* Adds to the note how the secret and its placeholder change. */
+static const char *note_terms(struct arena *arena, const struct credential *credential,
+                              const char *note)
+{
+    char interval[LIMIT_TEXT_SIZE];
+    if (credential->refresh.set)
+        note = arena_printf(arena, "%s%sthe secret is fetched again every %s", note ? note : "",
+                            note ? "; " : "",
+                            limit_format(LIMIT_WALL, credential->refresh.value, interval));
+    if (credential->has_stable_placeholder)
+        note = arena_printf(arena, "%s%sthe placeholder stays the same for one project",
+                            note ? note : "", note ? "; " : "");
+    return note;
+}
+
 static struct answer refuse_credential(struct arena *arena, const struct credential *credential,
                                        const struct query *query, const char *path)
 {
@@ -218,6 +233,7 @@ struct answer answer_request(struct arena *arena, const struct plan *plan,
             answer.span = rule->span;
             answer.credential = credential->name;
             answer.mechanism = PROXY ", which ends TLS and adds the credential";
+            answer.note = note_terms(arena, credential, answer.note);
             return answer;
         }
     }

@@ -277,6 +277,8 @@ const char *plan_place_in_input(const struct plan *plan, const char *path);
 void plan_path_fingerprint(const struct plan *plan, char out[SHA256_HEX_SIZE]);
 bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fingerprint);
 
+/* Whether a task could make this host path lead to a file of its choice. */
+bool plan_could_replace(const struct plan *plan, const char *path);
 /* NULL for another source, or where there is no home. */
 const char *secret_file(struct arena *arena, const struct credential_source *source);
 

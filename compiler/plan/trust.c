@@ -80,7 +80,7 @@ void plan_guard_trusted_path(const struct plan *plan, const char *path, struct d
     diagnostics_help(diags, "make that folder, or narrow the write grant");
 }
 
-static bool could_replace(const struct plan *plan, const char *path)
+bool plan_could_replace(const struct plan *plan, const char *path)
 {
     const char *whole = path_from_here(plan->arena, path);
     return find_writable_link(plan, whole) ||
@@ -91,13 +91,13 @@ static bool could_replace(const struct plan *plan, const char *path)
 static const char *find_replaceable_program(const struct plan *plan, const char *program)
 {
     if (strchr(program, '/'))
-        return could_replace(plan, program) ? program : NULL;
+        return plan_could_replace(plan, program) ? program : NULL;
     const char *search = getenv("PATH");
     for (char *rest = arena_strdup(plan->arena, search ? search : "/bin:/usr/bin"); rest;) {
         const char *dir = strsep(&rest, ":");
         const char *path = path_join(plan->arena, *dir ? dir : ".", program);
         struct stat status;
-        if (could_replace(plan, path))
+        if (plan_could_replace(plan, path))
             return path;
         if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
             break;
@@ -113,7 +113,7 @@ static void refuse_replaceable_command(const struct plan *plan, string_list word
     struct stat status;
     for (size_t i = 1; i < words.count && !path; i++)
         if (stat(words.items[i], &status) == 0 && S_ISREG(status.st_mode) &&
-            could_replace(plan, words.items[i]))
+            plan_could_replace(plan, words.items[i]))
             path = words.items[i];
     if (!path)
         return;

@@ -121,8 +121,10 @@ struct credential {
     struct credential_header header;
     LIST(struct request_rule) allowed;
     struct limit requests;
-    struct limit size;  /* bytes, both ways, of the requests that carry it */
-    string_list revoke; /* the program and its arguments; empty for none */
+    struct limit size;    /* bytes, both ways, of the requests that carry it */
+    string_list revoke;   /* the program and its arguments; empty for none */
+    struct limit refresh; /* how often a command source is run again, in milliseconds */
+    bool has_stable_placeholder;
     struct span span;
 };
 

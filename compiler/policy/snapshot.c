@@ -205,6 +205,10 @@ static void put_credential(struct buffer *out, const struct credential *credenti
     buffer_putc(out, '}');
     put_header(out, &credential->header);
     put_text(out, "name", credential->name);
+    if (credential->has_stable_placeholder)
+        put_text(out, "placeholder", "stable");
+    if (credential->refresh.set)
+        put_number(out, "refresh_ms", credential->refresh.value);
     if (credential->requests.set)
         put_number(out, "requests", credential->requests.value);
     PUT_LIST(out, "revoke", credential->revoke, put_word);
@@ -249,6 +253,9 @@ static unsigned lowest_format(const struct policy *policy)
 {
     LIST_EACH (rule, policy->network)
         if (rule->is_denial || rule->method || text_equal(rule->host, "*"))
+            return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;
+    LIST_EACH (credential, policy->credentials)
+        if (credential->refresh.set || credential->has_stable_placeholder)
             return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;
     if (policy->listens.count)
         return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;

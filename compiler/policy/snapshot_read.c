@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "compiler/policy/snapshot.h"
 #include "compiler/policy/text.h"
 #include "compiler/policy/workspace_rules.h"
@@ -155,6 +156,8 @@ static void read_credential(struct arena *arena, const json_t *value, struct pol
         .requests = limit_from_json(value, "requests"),
         .size = limit_from_json(value, "size"),
         .revoke = texts_from_json(arena, json_object_get(value, "revoke")),
+        .refresh = limit_from_json(value, "refresh_ms"),
+        .has_stable_placeholder = text_equal(json_get_string(value, "placeholder"), "stable"),
         .span = place,
     };
     for (size_t i = 0; i < json_array_size(allowed); i++) {

@@ -200,6 +200,25 @@ static int read_size(struct reader *reader)
     return take_quantity(reader, &kind, &entry.quantity) < 0 ? -1 : entry_put(reader, entry);
 }
 
+static int read_refresh(struct reader *reader)
+{
+    struct limit_kind kind = limit_kinds[LIMIT_WALL];
+    kind.name = "refresh";
+    kind.smallest = 1000;
+    kind.example = "10m";
+    struct entry entry = {ENTRY_CREDENTIAL_REFRESH, kind.name, .span = reader->statement->span};
+    return take_quantity(reader, &kind, &entry.quantity) < 0 ? -1 : entry_put(reader, entry);
+}
+
+static int read_placeholder(struct reader *reader)
+{
+    static const char *const kinds[] = {[false] = "random", [true] = "stable", NULL};
+    struct entry entry = {ENTRY_CREDENTIAL_PLACEHOLDER, "placeholder",
+                          .span = reader->statement->span,
+                          .choice = take_choice(reader, "random or stable", kinds)};
+    return entry.choice < 0 ? -1 : entry_put(reader, entry);
+}
+
 static const struct verb credential_verbs[] = {
     {"from", read_from, "from env \"FORGE_TOKEN\""},
     {"header", read_header, "header \"Authorization\" \"Bearer {}\""},
@@ -208,6 +227,8 @@ static const struct verb credential_verbs[] = {
     {"requests", read_requests, "requests 100"},
     {"size", read_size, "size 10MiB"},
     {"revoke", read_revoke, "revoke command \"/usr/local/bin/end-lease\", \"forge\""},
+    {"refresh", read_refresh, "refresh 10m", VERB_REMOVABLE},
+    {"placeholder", read_placeholder, "placeholder stable"},
     {0},
 };
 const struct block_kind credential_block = {"credential rule", credential_verbs};
@@ -247,6 +268,17 @@ static void check_present(const struct credential *credential, bool present, con
     }
 }
 
+static void check_refresh(const struct credential *credential, struct diagnostics *diags)
+{
+    const char *source = credential->source.kind;
+    if (!credential->refresh.set || !source || text_equal(source, "command"))
+        return;
+    diagnostics_error(diags, credential->refresh.span, "'refresh' is only for 'from command'");
+    diagnostics_help(diags, "remove the line: %s",
+                     text_equal(source, "file") ? "a file is read again whenever it changes"
+                                                : "a variable cannot change while the task runs");
+}
+
 static bool same_place(struct span left, struct span right)
 {
     return left.source == right.source && left.offset == right.offset;
@@ -261,6 +293,7 @@ void credentials_check(const struct policy *policy, struct diagnostics *diags)
         check_present(credential, credential->source.kind, "from", diags);
         check_present(credential, credential->header.name, "header", diags);
         check_present(credential, credential->allowed.count > 0, "allow", diags);
+        check_refresh(credential, diags);
         LIST_EACH (request, credential->allowed)
             if (request == credential->allowed.items ||
                 !same_place(request[-1].span, request->span))

@@ -189,6 +189,10 @@ static void copy_credential_part(struct arena *arena, const struct entry *entry,
         credential->header = entry->header;
     else if (entry->kind == ENTRY_CREDENTIAL_REVOKE)
         credential->revoke = entry->words;
+    else if (entry->kind == ENTRY_CREDENTIAL_REFRESH)
+        credential->refresh = entry->quantity;
+    else if (entry->kind == ENTRY_CREDENTIAL_PLACEHOLDER)
+        credential->has_stable_placeholder = entry->choice;
     else if (entry->kind == ENTRY_CREDENTIAL_SIZE)
         credential->size = entry->quantity;
     else
@@ -242,6 +246,8 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
     case ENTRY_CREDENTIAL_BUDGET:
     case ENTRY_CREDENTIAL_SIZE:
     case ENTRY_CREDENTIAL_REVOKE:
+    case ENTRY_CREDENTIAL_REFRESH:
+    case ENTRY_CREDENTIAL_PLACEHOLDER:
         copy_credential_part(arena, entry, policy);
         break;
     case ENTRY_ENV:

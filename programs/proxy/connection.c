@@ -58,6 +58,7 @@ struct reply_filter *connection_new_filter(const struct connection *connection)
 
 void connection_report(struct connection *connection, const struct problem *problem)
 {
+    connection->judged.record.problem = problem->kind;
     if (connection->exchange.is_answering) {
         connection_enter(connection, PHASE_ABORTING);
         return;

@@ -95,6 +95,7 @@ static void accept_final_head(struct connection *connection, const struct http_h
     struct problem problem;
     bool has_body_to_come = exchange->request.stage != BODY_DONE;
     exchange->has_final_head = true;
+    connection->judged.record.status = (unsigned)response->status;
     exchange->response = http_response_body(response, exchange->is_head);
     exchange->reply_framing = exchange->response.stage;
     reuse_watch_reply(&exchange->reuse, response->status,
@@ -273,6 +274,8 @@ static bool relay_reply(struct connection *connection)
 
 void exchange_close(struct connection *connection)
 {
+    const struct reply_filter *filter = connection->exchange.filter;
+    connection->judged.record.is_altered = filter && reply_filter_is_altered(filter);
     judge_close(&connection->judged);
     reply_filter_free(connection->exchange.filter);
     queue_free(&connection->exchange.trailers);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "programs/proxy/credentials/credential.h"
-#include "programs/proxy/evidence.h"
+#include "programs/proxy/evidence/evidence.h"
 #include "runtime/http/head.h"
 
 struct injection {

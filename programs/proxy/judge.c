@@ -61,7 +61,7 @@ int judge_request(struct judged_request *judged, struct connection *connection,
 {
     struct proxy *proxy = connection->proxy;
     judged->injections.credential_set = &proxy->credential_set;
-    judged->injections.evidence = &proxy->evidence;
+    judged->record.evidence = judged->injections.evidence = &proxy->evidence;
     if (find_destination(connection, request, &judged->target, problem) < 0)
         return record_refusal(connection, problem);
     judged->has_only_method_rules =
@@ -76,6 +76,20 @@ int judge_request(struct judged_request *judged, struct connection *connection,
     return injections_check_plain(&judged->injections, request, &connection->destination, problem);
 }
 
+static int open_record(struct judged_request *judged, struct connection *connection,
+                       const struct http_head *request, struct problem *problem)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct request_summary summary = {request->method, &connection->destination,
+                                      judged->target.path};
+    for (size_t i = 0; i < judged->injections.count; i++)
+        LIST_PUSH(&arena, summary.credentials, judged->injections.items[i].credential->name);
+    if (request_record_open(&judged->record, &connection->proxy->evidence, &summary) < 0)
+        return problem_set(problem, PROBLEM_NO_EVIDENCE, NULL);
+    judged->record.bytes_sent = request->length;
+    return 0;
+}
+
 int judge_admit(struct judged_request *judged, struct connection *connection,
                 const struct dial *dial, const struct http_head *request, struct problem *problem)
 {
@@ -87,20 +101,29 @@ int judge_admit(struct judged_request *judged, struct connection *connection,
         problem_set(problem, PROBLEM_UPGRADE, NULL);
         return record_refusal(connection, problem);
     }
-    if (!connection->may_carry_secret)
-        return 0;
-    return injections_decide(&judged->injections, request, judged->target.path,
-                             &connection->destination, problem);
+    if (connection->may_carry_secret &&
+        injections_decide(&judged->injections, request, judged->target.path,
+                          &connection->destination, problem) < 0)
+        return -1;
+    bool is_recorded = judged->injections.count > 0 || judged->has_only_method_rules;
+    return is_recorded ? open_record(judged, connection, request, problem) : 0;
 }
 
 int judge_charge(struct judged_request *judged, uint64_t sent, uint64_t received,
                  struct problem *problem)
 {
-    return injections_charge(&judged->injections, sent, received, problem);
+    if (injections_charge(&judged->injections, sent, received, problem) < 0) {
+        judged->record.problem = problem->kind;
+        return -1;
+    }
+    judged->record.bytes_sent += sent;
+    judged->record.bytes_received += received;
+    return 0;
 }
 
 void judge_close(struct judged_request *judged)
 {
+    request_record_close(&judged->record);
     injections_clear(&judged->injections);
     *judged = (struct judged_request){0};
 }

@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "programs/proxy/evidence/request_record.h"
 #include "programs/proxy/injection.h"
 
 struct connection;
@@ -24,6 +25,7 @@ struct judged_request {
     bool is_guarded; /* a request that reached this server unjudged could do what is not allowed */
     bool has_only_method_rules; /* no rule allows all traffic to its host and port */
     struct injections injections;
+    struct request_record record; /* the caller sets its status, is_altered and problem */
 };
 
 /* May be repeated for one request. On the HTTP proxy's port it sets the connection's destination.

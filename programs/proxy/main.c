@@ -28,16 +28,36 @@ static int answer(const json_t *message)
     return fd_write_all(PROXY_CONTROL_FD, line.data, line.length);
 }
 
+static int obey(struct proxy *proxy, const struct proxy_command *command)
+{
+    AUTO_JSON *refusals = NULL;
+    switch (command->kind) {
+    case PROXY_LIST_REFUSALS:
+        refusals = evidence_list_refusals(&proxy->evidence);
+        return answer(refusals);
+    case PROXY_BEGIN_EXEC:
+    case PROXY_END_EXEC:
+        proxy->evidence.has_command = command->kind == PROXY_BEGIN_EXEC;
+        proxy->evidence.command = command->number;
+        return 0;
+    case PROXY_REPLACE_SECRET:
+        return proxy_replace_secret(proxy, command->number, command->length, &(struct error){0});
+    default:
+        return -1;
+    }
+}
+
+/* It takes all that wait, so that a request which follows one of them cannot overtake it. */
 static void on_control(evutil_socket_t fd, short what, void *context)
 {
     struct proxy *proxy = context;
     (void)what;
-    char byte;
-    ssize_t count = recv(fd, &byte, 1, MSG_DONTWAIT);
-    if (count < 0 && errno == EAGAIN)
-        return;
-    AUTO_JSON *refusals = evidence_list_refusals(&proxy->evidence);
-    if (count <= 0 || answer(refusals) < 0)
+    struct proxy_command command;
+    ssize_t count;
+    do
+        count = recv(fd, &command, sizeof command, MSG_DONTWAIT);
+    while (count == sizeof command && obey(proxy, &command) == 0);
+    if (count >= 0 || errno != EAGAIN)
         event_base_loopbreak(proxy->base);
 }
 

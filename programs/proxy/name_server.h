@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "programs/proxy/evidence.h"
+#include "programs/proxy/evidence/evidence.h"
 #include "programs/proxy/names.h"
 
 enum {

@@ -31,6 +31,8 @@ struct proxy {
 
 /* Reads the supervisor's set-up and the host's files, and adds any trust stores to `ready`. */
 int proxy_set_up(struct proxy *proxy, json_t *ready, struct error *err);
+/* Reads a refreshed secret of this length from the control socket. */
+int proxy_replace_secret(struct proxy *proxy, size_t credential, size_t length, struct error *err);
 /* Gives up, for good, all but the network. Sets `max_connections`. */
 int proxy_confine(struct proxy *proxy, struct error *err);
 /* Serves each egress listener that arrives, once the event loop runs. */

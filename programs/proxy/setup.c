@@ -1,4 +1,4 @@
-/* Reading the supervisor's first message (runtime/egress/proxy_protocol.h). */
+/* Reading the supervisor's set-up and secrets (runtime/egress/proxy_protocol.h). */
 #include <errno.h>
 #include <sodium.h>
 #include <string.h>
@@ -66,6 +66,26 @@ static int hide_from_evidence(struct proxy *proxy, struct slice text, struct err
     return secret_scan_add_spellings(&proxy->evidence.secrets, text.at, text.length, err);
 }
 
+static int receive_secret(struct proxy *proxy, char *guarded, size_t length, struct error *err)
+{
+    if (length > MAX_SECRET_SIZE)
+        return error_set(err, "a secret is longer than %d bytes", MAX_SECRET_SIZE);
+    if (receive(guarded, length, err) < 0)
+        return -1;
+    return length ? hide_from_evidence(proxy, (struct slice){guarded, length}, err) : 0;
+}
+
+int proxy_replace_secret(struct proxy *proxy, size_t credential, size_t length, struct error *err)
+{
+    char *guarded = guarded_alloc(MAX_SECRET_SIZE);
+    int result = receive_secret(proxy, guarded, length, err);
+    if (result == 0)
+        result = credential_set_refresh(&proxy->credential_set, credential,
+                                        (struct slice){guarded, length}, err);
+    sodium_free(guarded);
+    return result;
+}
+
 static int read_credentials(struct proxy *proxy, const json_t *list, char *guarded,
                             struct error *err)
 {
@@ -73,11 +93,8 @@ static int read_credentials(struct proxy *proxy, const json_t *list, char *guard
     const json_t *entry;
     json_array_foreach (list, index, entry) {
         struct slice secret = {guarded, (size_t)json_get_integer(entry, "secret_length")};
-        if (secret.length > MAX_SECRET_SIZE)
-            return error_set(err, "a secret is longer than %d bytes", MAX_SECRET_SIZE);
-        if (receive(guarded, secret.length, err) < 0 ||
+        if (receive_secret(proxy, guarded, secret.length, err) < 0 ||
             credential_set_add(&proxy->credential_set, &proxy->arena, entry, secret, err) < 0 ||
-            hide_from_evidence(proxy, secret, err) < 0 ||
             hide_from_evidence(proxy, slice_of(json_get_string(entry, "placeholder")), err) < 0)
             return -1;
     }

@@ -18,6 +18,7 @@
 #include "programs/sealcell/run_files.h"
 #include "programs/sealcell/run_lifeline.h"
 #include "programs/sealcell/run_publish.h"
+#include "runtime/egress/records.h"
 #include "runtime/files/image_store.h"
 #include "runtime/files/unpack.h"
 #include "runtime/task/task.h"
@@ -197,6 +198,10 @@ static void print_notes(const struct task *task)
     if (task->request->traces)
         print_trace(task);
     print_uncovered(task);
+    string_list of_egress =
+        egress_records_notes(task->arena, task->observed, task_exit_status(task) != 0);
+    LIST_EACH (note, of_egress)
+        cli_print_line(stderr, "sealcell: %s", *note);
     run_files_print_notes(task);
     if (task_failure(task, &err))
         cli_print_line(stderr, "sealcell: %s", err.message);

@@ -333,6 +333,11 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
     return cell->end;
 }
 
+static void commit(struct task_driver *driver)
+{
+    ((struct cell *)driver)->commit_by = 0;
+}
+
 static void stop(struct task_driver *driver)
 {
     struct cell *cell = (struct cell *)driver;
@@ -440,7 +445,7 @@ static void cell_free(struct cell *cell)
 int cell_run(int socket, struct arena *arena, const struct policy *policy, const char *backend_name,
              struct request *request, cell_ended_fn *ended, void *context)
 {
-    struct cell cell = {.driver = {begin, want, move, stop, conclude},
+    struct cell cell = {.driver = {begin, want, move, commit, stop, conclude},
                         .socket = socket,
                         .early = IPC_MSG_NONE,
                         .message = IPC_MSG_NONE,

@@ -253,6 +253,7 @@ static int proceed(struct cell *cell)
         answer(cell, end, &cancelled, NULL, false);
         return 1;
     }
+    egress_begin_exec(&cell->task->egress, cell->command_count);
     send_command(cell);
     count_command(cell);
     const struct limit *wall = &command->request.limits[LIMIT_WALL];
@@ -277,6 +278,7 @@ static int hear(struct cell *cell, const struct reply *reply)
         return keep_output(cell, reply);
     if (!is_possible_end(command, reply))
         return -1;
+    egress_end_exec(&cell->task->egress);
     json_t *usage =
         json_pack("{s:I, s:I, s:I}", "wall_time_ms",
                   (json_int_t)(clock_now_ms() - command->started_at), "cpu_time_ms",

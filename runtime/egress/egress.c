@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
+#include "runtime/egress/placeholder.h"
 #include "runtime/egress/proxy_protocol.h"
 #include "runtime/egress/secret.h"
 
@@ -20,8 +22,7 @@ enum {
     READY_TIMEOUT_MS = 60000,
     REFUSALS_TIMEOUT_MS = 10000,
     MAX_ANSWER_SIZE = 16 * 1024 * 1024,
-    READ_SIZE = 64 * 1024,
-    PLACEHOLDER_HEX_SIZE = 33
+    READ_SIZE = 64 * 1024
 };
 
 static const char *const proxy_variables[] = {
@@ -34,7 +35,7 @@ static int start_proxy(struct egress *egress, const struct journal *journal,
 {
     struct arena *arena = spec->plan->arena;
     const char *program = spawn_find_helper(arena, PROXY_PROGRAM, err);
-    AUTO_FD int evidence = program ? leases_open_evidence(journal, err) : -1;
+    int evidence = egress->evidence = program ? leases_open_evidence(journal, err) : -1;
     AUTO_FD int control = -1;
     AUTO_FD int egress_listeners = -1;
     if (evidence < 0)
@@ -65,48 +66,47 @@ static int start_proxy(struct egress *egress, const struct journal *journal,
     return leases_add_proxy(journal, proxy, err);
 }
 
-static const char *choose_placeholder(struct arena *arena, const struct egress_tape *tape,
-                                      const char *credential)
+static const char *choose_placeholder(struct arena *arena, const struct egress *egress,
+                                      const struct journal *journal,
+                                      const struct credential *credential, struct error *err)
 {
-    const char *recorded = json_get_string(tape->placeholders, credential);
-    if (recorded)
-        return recorded;
-    char random[PLACEHOLDER_HEX_SIZE];
-    random_hex(random, sizeof random);
-    const char *placeholder = arena_printf(arena, "sealcell_%s", random);
-    if (tape->placeholders)
-        json_object_set_new(tape->placeholders, credential, json_string(placeholder));
+    json_t *recorded = egress->tape.placeholders;
+    const char *placeholder = json_get_string(recorded, credential->name);
+    if (placeholder)
+        return placeholder;
+    placeholder = credential->has_stable_placeholder
+                      ? placeholder_stable(arena, journal, credential->name,
+                                           egress->project ? egress->project : "", err)
+                      : placeholder_random(arena);
+    if (recorded && placeholder)
+        json_object_set_new(recorded, credential->name, json_string(placeholder));
     return placeholder;
 }
 
-static const char *add_placeholder(const struct egress *egress, struct sandbox_spec *spec,
-                                   const struct credential *credential)
+static void give_placeholder(struct sandbox_spec *spec, const struct credential *credential,
+                             const char *placeholder)
 {
     struct arena *arena = spec->plan->arena;
-    const char *placeholder = choose_placeholder(arena, &egress->tape, credential->name);
     char *variable = arena_printf(arena, "SEALCELL_CREDENTIAL_%s", credential->name);
     for (char *letter = variable; *letter; letter++)
         *letter = (char)toupper((unsigned char)*letter);
     LIST_PUSH(arena, spec->variables, {variable, placeholder});
     if (text_equal(credential->source.kind, "env"))
         LIST_PUSH(arena, spec->variables, {credential->source.words.items[0], placeholder});
-    return placeholder;
 }
 
 /* The snapshot lists the credentials in the policy's order. */
 static json_t *make_configuration(const struct egress *egress, struct sandbox_spec *spec,
-                                  const struct secret *secrets)
+                                  const struct secret *secrets, const char **placeholders)
 {
     const struct plan *plan = spec->plan;
     AUTO_JSON *snapshot = json_loads(plan->policy->snapshot, 0, NULL);
     json_t *credentials = json_array();
     json_array_extend(credentials, json_object_get(snapshot, "credentials"));
     for (size_t i = 0; i < plan->policy->credentials.count; i++)
-        json_object_update_new(
-            json_array_get(credentials, i),
-            json_pack("{s:s, s:I}", "placeholder",
-                      add_placeholder(egress, spec, &plan->policy->credentials.items[i]),
-                      "secret_length", (json_int_t)secrets[i].length));
+        json_object_update_new(json_array_get(credentials, i),
+                               json_pack("{s:s, s:I}", "placeholder", placeholders[i],
+                                         "secret_length", (json_int_t)secrets[i].length));
     json_t *names = json_object();
     LIST_EACH (named, plan->network.names)
         json_object_set_new(names, named->name,
@@ -121,55 +121,67 @@ static json_t *make_configuration(const struct egress *egress, struct sandbox_sp
                      spec->trace && spec->trace->is_learning);
 }
 
-static int tell_secret_scan(struct secret_scan *secret_scan, const json_t *configuration,
-                            const struct secret *secrets, struct error *err)
+/* Everything that leaves the task is searched for each secret that the proxy has ever held. */
+static int tell_scans(const struct egress *egress, const struct secret *secret, struct error *err)
 {
-    size_t index;
-    const json_t *credential;
-    json_array_foreach (json_object_get(configuration, "credentials"), index, credential) {
-        const char *placeholder = json_get_string(credential, "placeholder");
-        if (secret_scan_add(secret_scan, placeholder, strlen(placeholder), err) < 0 ||
-            secret_scan_add(secret_scan, secrets[index].bytes, secrets[index].length, err) < 0)
+    struct secret_scan *spelled[] = {egress->log_secrets, egress->tape.secrets};
+    for (size_t i = 0; i < COUNT_OF(spelled); i++)
+        if (spelled[i] &&
+            secret_scan_add_spellings(spelled[i], secret->bytes, secret->length, err) < 0)
             return -1;
-    }
-    return 0;
-}
-
-static int obtain_secret(const struct egress *egress, const struct journal *journal,
-                         const struct credential *credential, int interrupt, struct secret *out,
-                         struct error *err)
-{
-    if (egress->tape.replays)
-        return secret_make_up(out, err);
-    if (secret_fetch(journal, credential, interrupt, out, err) < 0 ||
-        (egress->log_secrets &&
-         secret_scan_add_spellings(egress->log_secrets, out->bytes, out->length, err) < 0))
-        return -1;
-    return egress->tape.secrets
-               ? secret_scan_add_spellings(egress->tape.secrets, out->bytes, out->length, err)
+    return egress->secret_scan
+               ? secret_scan_add(egress->secret_scan, secret->bytes, secret->length, err)
                : 0;
 }
 
+static int obtain_secret(struct egress *egress, const struct journal *journal,
+                         const struct plan *plan, const struct credential *credential,
+                         int interrupt, struct secret *out, struct error *err)
+{
+    if (egress->tape.replays)
+        return secret_make_up(out, err);
+    struct refresh *refresh = &egress->refreshes[egress->refresh_count++];
+    refresh_init(refresh, plan, journal, credential);
+    if (secret_fetch(journal, credential, interrupt, out, err) < 0)
+        return -1;
+    refresh_start(refresh, out);
+    return tell_scans(egress, out, err);
+}
+
+static int obtain_placeholder(const struct egress *egress, const struct journal *journal,
+                              struct sandbox_spec *spec, const struct credential *credential,
+                              const char **out, struct error *err)
+{
+    *out = choose_placeholder(spec->plan->arena, egress, journal, credential, err);
+    if (!*out)
+        return -1;
+    give_placeholder(spec, credential, *out);
+    return egress->secret_scan ? secret_scan_add(egress->secret_scan, *out, strlen(*out), err) : 0;
+}
+
 /* If the proxy has given up, its answer says why, so a failure to send is not reported. */
-static int configure(const struct egress *egress, const struct journal *journal, int interrupt,
+static int configure(struct egress *egress, const struct journal *journal, int interrupt,
                      struct sandbox_spec *spec, struct error *err)
 {
-    const struct policy *policy = spec->plan->policy;
-    size_t count = policy->credentials.count;
-    struct secret *secrets = arena_alloc(spec->plan->arena, count * sizeof *secrets);
+    const struct plan *plan = spec->plan;
+    size_t count = plan->policy->credentials.count;
+    struct secret *secrets = arena_alloc(plan->arena, count * sizeof *secrets);
+    const char **placeholders = arena_alloc(plan->arena, count * sizeof *placeholders);
+    egress->refreshes = arena_alloc(plan->arena, count * sizeof *egress->refreshes);
     int result = 0;
-    for (size_t i = 0; i < count && result == 0; i++)
-        result = obtain_secret(egress, journal, &policy->credentials.items[i], interrupt,
-                               &secrets[i], err);
+    for (size_t i = 0; i < count && result == 0; i++) {
+        const struct credential *credential = &plan->policy->credentials.items[i];
+        if (obtain_placeholder(egress, journal, spec, credential, &placeholders[i], err) < 0 ||
+            obtain_secret(egress, journal, plan, credential, interrupt, &secrets[i], err) < 0)
+            result = -1;
+    }
     if (result == 0) {
-        AUTO_JSON *configuration = make_configuration(egress, spec, secrets);
+        AUTO_JSON *configuration = make_configuration(egress, spec, secrets, placeholders);
         AUTO_FREE char *line = json_dumps(configuration, JSON_COMPACT);
         bool sent = line && fd_write_all(egress->control, line, strlen(line)) == 0 &&
                     fd_write_all(egress->control, "\n", 1) == 0;
         for (size_t i = 0; i < count && sent; i++)
             sent = fd_write_all(egress->control, secrets[i].bytes, secrets[i].length) == 0;
-        if (egress->secret_scan)
-            result = tell_secret_scan(egress->secret_scan, configuration, secrets, err);
     }
     for (size_t i = 0; i < count; i++)
         secret_free(&secrets[i]);
@@ -227,11 +239,83 @@ int egress_start(struct egress *egress, const struct journal *journal, int inter
     return await_ready(egress, spec, err);
 }
 
+/*
+ * A proxy that has stopped reading would act on a stale secret, or record the wrong command. So the
+ * socket is then shut down, which the supervisor takes for the proxy's death.
+ */
+static int send_command(const struct egress *egress, struct proxy_command command, char *bytes)
+{
+    struct iovec parts[] = {{&command, sizeof command}, {bytes, command.length}};
+    const struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
+    if (egress->control < 0)
+        return -1;
+    if (sendmsg(egress->control, &message, MSG_NOSIGNAL | MSG_DONTWAIT) ==
+        (ssize_t)(sizeof command + command.length))
+        return 0;
+    shutdown(egress->control, SHUT_RDWR);
+    return -1;
+}
+
 json_t *egress_list_refusals(const struct egress *egress)
 {
-    if (egress->control < 0 || send(egress->control, "?", 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
+    if (send_command(egress, (struct proxy_command){.kind = PROXY_LIST_REFUSALS}, NULL) < 0)
         return NULL;
     return read_answer(egress, REFUSALS_TIMEOUT_MS);
+}
+
+void egress_begin_exec(const struct egress *egress, uint64_t number)
+{
+    send_command(egress, (struct proxy_command){.kind = PROXY_BEGIN_EXEC, .number = number}, NULL);
+}
+
+void egress_end_exec(const struct egress *egress)
+{
+    send_command(egress, (struct proxy_command){.kind = PROXY_END_EXEC}, NULL);
+}
+
+/* `failure` is NULL if it succeeded. */
+static void record_refresh(struct egress *egress, const char *credential,
+                           const struct error *failure)
+{
+    char now[TIMESTAMP_SIZE];
+    clock_timestamp(now);
+    AUTO_JSON *entry =
+        json_pack("{s:s, s:s, s:s, s:o*}", "kind", "refresh", "time", now, "credential", credential,
+                  "error", failure ? json_message(failure->message) : NULL);
+    AUTO_BUFFER struct buffer line = {0};
+    json_append_canonical(&line, entry);
+    buffer_putc(&line, '\n');
+    egress->lost_evidence |= fd_write_all(egress->evidence, line.data, line.length) < 0;
+}
+
+static int hand_over(const struct egress *egress, size_t index, const struct secret *secret,
+                     struct error *err)
+{
+    const struct proxy_command command = {PROXY_REPLACE_SECRET, (uint32_t)secret->length, index};
+    if (tell_scans(egress, secret, err) < 0)
+        return -1;
+    return send_command(egress, command, secret->bytes) < 0
+               ? error_set(err, "the egress proxy did not take the new secret")
+               : 0;
+}
+
+uint64_t egress_refresh(struct egress *egress)
+{
+    uint64_t next = NO_DEADLINE;
+    for (size_t i = 0; i < egress->refresh_count && egress->control >= 0; i++) {
+        struct refresh *refresh = &egress->refreshes[i];
+        struct secret secret = {0};
+        struct error err;
+        int result = refresh_move(refresh, &secret, &err);
+        if (result > 0 && hand_over(egress, i, &secret, &err) < 0)
+            result = -1;
+        if (result != 0)
+            record_refresh(egress, refresh->credential->name, result < 0 ? &err : NULL);
+        secret_free(&secret);
+        uint64_t its_next = refresh_next_move(refresh);
+        next = MIN(next, its_next);
+    }
+    return next;
 }
 
 void egress_revoke(struct egress *egress, const struct journal *journal)
@@ -244,4 +328,11 @@ void egress_revoke(struct egress *egress, const struct journal *journal)
     waitpid(egress->proxy, &status, WNOHANG);
     egress->ended_badly = status != 0;
     egress->proxy = 0;
+}
+
+void egress_finish(struct egress *egress)
+{
+    for (size_t i = 0; i < egress->refresh_count; i++)
+        refresh_finish(&egress->refreshes[i]);
+    fd_close(&egress->evidence);
 }

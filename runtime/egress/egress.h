@@ -3,6 +3,7 @@
 
 #include "backends/backend.h"
 #include "base/secret_scan.h"
+#include "runtime/egress/refresh.h"
 #include "runtime/state/journal.h"
 
 /* For a recording or a replay. All of it is borrowed, and a zeroed one is none. */
@@ -21,9 +22,16 @@ struct egress {
     struct secret_scan *secret_scan; /* unless NULL, it is told each secret and placeholder */
     struct secret_scan *log_secrets; /* unless NULL, it is told each secret's spellings */
     struct egress_tape tape;
+    const char *project; /* what a stable placeholder belongs to; may be NULL */
+
+    int evidence;              /* the file, open to append; -1 for none */
+    bool lost_evidence;        /* a write to it failed */
+    off_t recorded;            /* how much of it the journal has */
+    struct refresh *refreshes; /* one for each credential, or none in a replay */
+    size_t refresh_count;
 };
 
-#define EGRESS_NONE ((struct egress){.control = -1})
+#define EGRESS_NONE ((struct egress){.control = -1, .evidence = -1})
 
 /*
  * Fetches the secrets, starts the proxy, and gives `spec` its `egress_listeners` socket, trust
@@ -35,5 +43,12 @@ int egress_start(struct egress *egress, const struct journal *journal, int inter
 /* A new array of what the proxy has refused so far; NULL if there is none, or it gives no answer.
  */
 json_t *egress_list_refusals(const struct egress *egress);
+/* For a cell: the requests between these two calls are recorded with the command's number. */
+void egress_begin_exec(const struct egress *egress, uint64_t number);
+void egress_end_exec(const struct egress *egress);
+/* Refreshes the secrets that are due, and never blocks. Returns when to call it again. */
+uint64_t egress_refresh(struct egress *egress);
 /* Cuts every connection, and returns once the proxy is gone. It can be repeated. */
 void egress_revoke(struct egress *egress, const struct journal *journal);
+/* After that, once the task is dead: waits for any refresh that is under way. */
+void egress_finish(struct egress *egress);

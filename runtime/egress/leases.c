@@ -20,7 +20,6 @@ enum {
     PROXY_EXIT_TIMEOUT_MS = 2000,
     PROXY_KILL_TIMEOUT_MS = 10000,
     SAVER_KILL_TIMEOUT_MS = 60000, /* it may be the one to free a large tmpfs */
-    MAX_EVIDENCE_SIZE = 64 * 1024 * 1024
 };
 
 /* A spare's ledger is renamed when a task claims it, but its folder is not. */
@@ -39,10 +38,9 @@ static const char *evidence_file(struct arena *arena, const struct journal *jour
     return path_join(arena, dir_of(arena, journal), "evidence");
 }
 
-static const char *lease_file(struct arena *arena, const struct journal *journal,
-                              const char *credential)
+static const char *lease_file(struct arena *arena, const struct journal *journal, const char *lease)
 {
-    return arena_printf(arena, "%s/%s.lease", dir_of(arena, journal), credential);
+    return arena_printf(arena, "%s/%s.lease", dir_of(arena, journal), lease);
 }
 
 /* `name` may be NULL, for any. */
@@ -73,6 +71,17 @@ int leases_open_evidence(const struct journal *journal, struct error *err)
     return create_private_file(evidence_file(&arena, journal), err);
 }
 
+int leases_open_evidence_to_read(const struct journal *journal)
+{
+    AUTO_ARENA struct arena arena = {0};
+    return open(evidence_file(&arena, journal), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+bool leases_have_proxy(const struct journal *journal)
+{
+    return find_lease(journal, "proxy", NULL);
+}
+
 int leases_add_proxy(const struct journal *journal, pid_t proxy, struct error *err)
 {
     json_t *lease = backend_name_helper(proxy, err);
@@ -84,49 +93,47 @@ int leases_add_proxy(const struct journal *journal, pid_t proxy, struct error *e
 }
 
 int leases_add_credential(const struct journal *journal, const struct credential *credential,
-                          struct error *err)
+                          const char *lease, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    AUTO_FD int file = create_private_file(lease_file(&arena, journal, credential->name), err);
+    AUTO_FD int file = create_private_file(lease_file(&arena, journal, lease), err);
     if (file < 0)
         return -1;
     json_t *revoke = json_array();
     LIST_EACH (word, credential->revoke)
         json_array_append_new(revoke, json_text(*word));
     return ledger_add(journal->ledger,
-                      json_pack("{s:s, s:s, s:o, s:o}", "lease", "credential", "name",
-                                credential->name, "revoke", revoke, "folder",
-                                json_text(path_from_here(&arena, ""))),
+                      json_pack("{s:s, s:s, s:o, s:o}", "lease", "credential", "name", lease,
+                                "revoke", revoke, "folder", json_text(path_from_here(&arena, ""))),
                       err);
 }
 
-static int mark_revoked(const struct journal *journal, const char *credential, const char *method,
+static int mark_revoked(const struct journal *journal, const char *lease, const char *method,
                         struct error *err)
 {
     return ledger_add(
         journal->ledger,
-        json_pack("{s:s, s:s, s:s}", "lease", "revoked", "name", credential, "method", method),
-        err);
+        json_pack("{s:s, s:s, s:s}", "lease", "revoked", "name", lease, "method", method), err);
 }
 
-void leases_note_unissued(const struct journal *journal, const char *credential)
+void leases_note_unissued(const struct journal *journal, const char *lease)
 {
     AUTO_ARENA struct arena arena = {0};
     struct stat status;
     struct error ignored;
-    if (stat(lease_file(&arena, journal, credential), &status) == 0 && status.st_size == 0)
-        mark_revoked(journal, credential, "its source failed, so none was issued", &ignored);
+    if (stat(lease_file(&arena, journal, lease), &status) == 0 && status.st_size == 0)
+        mark_revoked(journal, lease, "its source failed, so none was issued", &ignored);
 }
 
-struct spawn leases_command(struct arena *arena, const struct journal *journal,
-                            const char *credential, string_list argv)
+struct spawn leases_command(struct arena *arena, const struct journal *journal, const char *lease,
+                            string_list argv)
 {
     struct spawn spawn = {.argv = argv, .inherits_environment = true};
     LIST_PUSH(arena, spawn.variables, arena_printf(arena, "SEALCELL_TASK=%s", journal->task));
-    LIST_PUSH(arena, spawn.variables, arena_printf(arena, "SEALCELL_CREDENTIAL=%s", credential));
-    LIST_PUSH(
-        arena, spawn.variables,
-        arena_printf(arena, "SEALCELL_LEASE_FILE=%s", lease_file(arena, journal, credential)));
+    LIST_PUSH(arena, spawn.variables,
+              arena_printf(arena, "SEALCELL_CREDENTIAL=%.*s", (int)strcspn(lease, "."), lease));
+    LIST_PUSH(arena, spawn.variables,
+              arena_printf(arena, "SEALCELL_LEASE_FILE=%s", lease_file(arena, journal, lease)));
     return spawn;
 }
 
@@ -175,52 +182,6 @@ void leases_end_proxy(const struct journal *journal)
     if (pidfd >= 0 && fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_EXIT_TIMEOUT_MS) <= 0 &&
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
         fd_wait(pidfd, POLLIN, clock_now_ms() + PROXY_KILL_TIMEOUT_MS);
-}
-
-/* Keeps the last line of each decision, in the order of their first. */
-static json_t *latest_decisions(const struct buffer *text)
-{
-    json_t *decisions = json_object();
-    for (const char *line = buffer_text(text); *line; line += *line == '\n') {
-        size_t length = strcspn(line, "\n");
-        json_t *decision = json_loadb(line, length, 0, NULL);
-        AUTO_JSON *identity = json_pack("[s?, s?, b, s?]", json_get_string(decision, "kind"),
-                                        json_get_string(decision, "name"),
-                                        json_is_true(json_object_get(decision, "allowed")),
-                                        json_get_string(decision, "reason"));
-        AUTO_BUFFER struct buffer key = {0};
-        json_append_canonical(&key, identity);
-        if (json_object_get(decision, "allowed"))
-            json_object_set(decisions, key.data, decision);
-        json_decref(decision);
-        line += length;
-    }
-    return decisions;
-}
-
-json_t *leases_read_evidence(const struct journal *journal, bool is_partial)
-{
-    AUTO_ARENA struct arena arena = {0};
-    AUTO_BUFFER struct buffer text = {0};
-    struct error unreadable;
-    /* If the evidence is lost, content may have come in, and the record must not say otherwise. */
-    bool is_lost =
-        find_lease(journal, "proxy", NULL) && file_read(AT_FDCWD, evidence_file(&arena, journal),
-                                                        MAX_EVIDENCE_SIZE, &text, &unreadable) < 0;
-    is_lost |= is_partial;
-    bool received = is_lost;
-    AUTO_JSON *decisions = latest_decisions(&text);
-    json_t *allowed = json_array();
-    json_t *refused = json_array();
-    const char *key;
-    json_t *decision;
-    json_object_foreach (decisions, key, decision) {
-        json_array_append(json_is_true(json_object_get(decision, "allowed")) ? allowed : refused,
-                          decision);
-        received |= json_get_integer(decision, "bytes_received") > 0;
-    }
-    return json_pack("{s:o, s:o, s:b, s:o*}", "network", allowed, "denials", refused,
-                     "outside_content", received, "evidence_lost", is_lost ? json_true() : NULL);
 }
 
 static bool awaits_revocation(const struct journal *journal, const json_t *lease)

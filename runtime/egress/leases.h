@@ -15,15 +15,20 @@ enum {
 
 /* Makes the folder for the evidence and lease files. Returns the evidence file, open to append. */
 int leases_open_evidence(const struct journal *journal, struct error *err);
+int leases_open_evidence_to_read(const struct journal *journal); /* or -1 with errno */
+bool leases_have_proxy(const struct journal *journal);
 int leases_add_proxy(const struct journal *journal, pid_t proxy, struct error *err);
-/* Call this before the secret is fetched. */
+/*
+ * Call this before the secret is fetched. The first `lease` has the credential's name, and those
+ * of refreshes are NAME.2, NAME.3 and so on.
+ */
 int leases_add_credential(const struct journal *journal, const struct credential *credential,
-                          struct error *err);
+                          const char *lease, struct error *err);
 /* After a source has failed: nothing needs revoking, unless it wrote to its lease file. */
-void leases_note_unissued(const struct journal *journal, const char *credential);
+void leases_note_unissued(const struct journal *journal, const char *lease);
 /* How a credential's source or revoke command is run. */
-struct spawn leases_command(struct arena *arena, const struct journal *journal,
-                            const char *credential, string_list argv);
+struct spawn leases_command(struct arena *arena, const struct journal *journal, const char *lease,
+                            string_list argv);
 
 /* The saver of a named workspace holds the task's files, so the proof covers it too. */
 int leases_add_saver(const struct journal *journal, pid_t saver, const char *workspace,
@@ -34,9 +39,6 @@ void leases_end_saver(const struct journal *journal);
 
 /* Waits for the proxy to exit, once its control socket has closed. */
 void leases_end_proxy(const struct journal *journal);
-/* A new {network, denials, outside_content} from what the proxy wrote, and perhaps evidence_lost.
- */
-json_t *leases_read_evidence(const struct journal *journal, bool is_partial);
 /* Runs each revoke command that has not yet succeeded. */
 int leases_revoke(const struct journal *journal, struct error *err);
 void leases_verify(const struct journal *journal, struct cleanup_proof *proof);

@@ -44,14 +44,16 @@
  *    Three more kinds of line describe single requests, with the members that docs/evidence.md
  *    lists: "request" before one leaves, "reply" with the same `number` when its exchange ends, and
  *    "totals" with `requests_unlisted` and `replies_altered` so far.
+ *    The supervisor appends lines of its own, of kind "refresh".
  *
- * 5. For each further byte on the control socket, the proxy answers with one line: an array of its
- *    refusals so far, as in the evidence file but with their present counts.
+ * 5. From then on the supervisor may send any number of `struct proxy_command`.
  *
  * 6. When the control socket closes, the lease is over: the proxy resets every connection, writes
  *    its final counts, and exits with 0.
  */
 #pragma once
+
+#include <stdint.h>
 
 #define PROXY_PROGRAM "sealcell-proxy"
 
@@ -65,4 +67,17 @@ enum {
     MAX_RECORDED_REQUESTS = 10000,
     MAX_RECORDED_PATH = 512,
     MAX_SECRET_SIZE = 16 * 1024,
+};
+
+enum proxy_command_kind {
+    /* Answered with one line: an array of the refusals so far, with their present counts. */
+    PROXY_LIST_REFUSALS,
+    PROXY_BEGIN_EXEC, /* a cell is about to run its command of this `number` */
+    PROXY_END_EXEC,
+    PROXY_REPLACE_SECRET /* of the credential of this `number`; `length` raw bytes follow */
+};
+
+struct proxy_command {
+    uint32_t kind, length;
+    uint64_t number;
 };

@@ -64,7 +64,7 @@ static int trim_and_check(struct secret *secret, struct error *err)
 }
 
 static int read_source(const struct journal *journal, const struct credential *credential,
-                       int interrupt, struct secret *secret, bool *was_killed, struct error *err)
+                       const char *lease, int interrupt, struct secret *secret, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
     const struct credential_source *source = &credential->source;
@@ -73,10 +73,10 @@ static int read_source(const struct journal *journal, const struct credential *c
     if (text_equal(source->kind, "file"))
         return from_file(&arena, source->words.items[0], secret, err);
     struct spawn_output output = {secret->bytes, ROOM};
-    int result = spawn_run(leases_command(&arena, journal, credential->name, source->words),
+    int result = spawn_run(leases_command(&arena, journal, lease, source->words),
                            CREDENTIAL_COMMAND_TIMEOUT_MS, interrupt, &output, err);
     secret->length = output.length;
-    *was_killed = output.was_killed;
+    secret->may_be_issued = output.was_killed;
     return result;
 }
 
@@ -95,16 +95,26 @@ int secret_make_up(struct secret *out, struct error *err)
     return 0;
 }
 
+int secret_read(const struct journal *journal, const struct credential *credential,
+                const char *lease, int interrupt, struct secret *out, struct error *err)
+{
+    if (allocate(out, err) < 0)
+        return -1;
+    int result = read_source(journal, credential, lease, interrupt, out, err);
+    if (result == 0)
+        result = trim_and_check(out, err);
+    out->may_be_issued |= out->length > 0;
+    return result;
+}
+
 int secret_fetch(const struct journal *journal, const struct credential *credential, int interrupt,
                  struct secret *out, struct error *err)
 {
-    if (allocate(out, err) < 0 || leases_add_credential(journal, credential, err) < 0)
+    if (leases_add_credential(journal, credential, credential->name, err) < 0)
         return -1;
-    bool was_killed = false;
-    if (read_source(journal, credential, interrupt, out, &was_killed, err) == 0 &&
-        trim_and_check(out, err) == 0)
+    if (secret_read(journal, credential, credential->name, interrupt, out, err) == 0)
         return 0;
-    if (out->length == 0 && !was_killed)
+    if (!out->may_be_issued)
         leases_note_unissued(journal, credential->name);
     error_context(err, "%s:%u: credential %s", credential->span.source->name, credential->span.line,
                   credential->name);

@@ -13,6 +13,7 @@
 #include "base/fs/fd.h"
 #include "base/ipc/background.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 /* One commit. While it is in the background, only its thread uses this and the log. */
 struct journal_batch {
@@ -112,10 +113,13 @@ static void redact_unsaved(struct journal *journal)
 void journal_save(struct journal *journal)
 {
     redact_unsaved(journal);
-    while (journal->file.fd >= 0 && journal->saved_count < json_array_size(journal->pending) &&
-           journal_file_append(&journal->file,
-                               json_array_get(journal->pending, journal->saved_count)) == 0)
+    while (journal->file.fd >= 0 && journal->saved_count < json_array_size(journal->pending)) {
+        json_t *record = json_array_get(journal->pending, journal->saved_count);
+        if (!text_equal(json_get_string(record, "type"), EGRESS_RECORD) &&
+            journal_file_append(&journal->file, record) < 0)
+            return;
         journal->saved_count++;
+    }
 }
 
 /* Two records of a task never share all of these. */

@@ -10,6 +10,8 @@
 #include "runtime/state/journal_file.h"
 
 #define DEFAULT_TENANT "default"
+/* Recovery makes these again from the evidence file, so they take no room in the journal file. */
+#define EGRESS_RECORD "egress"
 
 struct journal {
     const char *state_dir, *tenant, *task;

@@ -18,6 +18,8 @@ struct task_driver {
     uint64_t (*want)(struct task_driver *driver, struct pollfd entries[DRIVER_POLL_COUNT]);
     /* Returns why the task must end, or REASON_NONE. It may describe that in `task->outcome`. */
     enum reason (*move)(struct task_driver *driver, const struct pollfd entries[DRIVER_POLL_COUNT]);
+    /* Records were added to the journal, whose commits are the driver's to begin. */
+    void (*commit)(struct task_driver *driver);
     /* The task is ending, so `want` and `move` are over. This may be called again. */
     void (*stop)(struct task_driver *driver);
     /* Has the last word on `task->outcome`. */

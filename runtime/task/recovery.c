@@ -8,6 +8,7 @@
 #include "base/fs/path.h"
 #include "base/text.h"
 #include "runtime/egress/leases.h"
+#include "runtime/egress/records.h"
 #include "runtime/publish/publish.h"
 #include "runtime/state/registry.h"
 #include "runtime/task/named_workspace.h"
@@ -54,10 +55,9 @@ static void enter_destroying(struct journal *journal, const json_t *running)
                                 "signal", "message", why, "recovered", true));
     if (journal->state == STATE_CLEANUP_FAILED)
         journal_enter(journal, STATE_QUARANTINED, json_pack("{s:b}", "recovered", true));
-    leases_end_proxy(journal);
     bool has_evidence = journal->state == STATE_DESTROYING || journal->state == STATE_QUARANTINED;
     json_t *record = journal_enter(journal, STATE_DESTROYING,
-                                   has_evidence ? NULL : leases_read_evidence(journal, false));
+                                   has_evidence ? NULL : egress_records_totals(journal, false));
     if (!has_evidence)
         publish_add_lost_evidence(journal->ledger, record);
     json_object_set_new(record, "recovered", json_true());
@@ -124,8 +124,10 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
         journal->snapshot = json_get_string(ledger->header, "snapshot");
     if (journal_resume(journal, records, err) < 0)
         return release_unrecorded(journal);
-    if (journal->state == STATE_DESTROYED)
+    if (journal->state == STATE_DESTROYED) {
+        egress_records_recover(journal, records);
         return record_saved_end(journal, result, err);
+    }
     const struct backend *backend =
         restore_ledger(ledger, records, err) < 0 ? NULL : backend_of(ledger, err);
     AUTO_PROOF struct cleanup_proof proof = {0};
@@ -134,6 +136,8 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
         return -1;
     if (!backend || backend_check_reach(ledger, err) < 0)
         return release_unrecorded(journal);
+    leases_end_proxy(journal);
+    egress_records_recover(journal, records);
     enter_destroying(journal, find_transition(records, STATE_RUNNING));
     if (teardown_finish(backend, journal, &proof, err) < 0)
         return -1;

@@ -117,6 +117,7 @@ void spare_discard(struct task *task, const char *why)
 {
     struct error left_to_recovery;
     egress_revoke(&task->egress, &task->journal);
+    egress_finish(&task->egress);
     if (task->sandbox)
         task->backend->collect(task->sandbox, &task->report);
     if (spare_ledger_fields(&task->ledger))

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "runtime/egress/records.h"
 #include "runtime/streams/signals.h"
 #include "runtime/task/driver.h"
 #include "runtime/task/task.h"
@@ -15,13 +16,16 @@ enum {
 };
 
 enum {
-    MAX_LATE_EVENTS = 8
+    MAX_LATE_EVENTS = 8,
+    EVIDENCE_INTERVAL_MS = 5000
 };
 
 struct watchdog {
     struct task *task;
     uint64_t deadline; /* of the wall time, then of the grace period */
     bool has_status, is_over;
+    uint64_t evidence_due;
+    int commit_done; /* readable when the commit of evidence has ended; or -1 */
 };
 
 static void send_signal(const struct watchdog *watchdog, enum signal_scope scope, int signal)
@@ -197,18 +201,51 @@ static void move_driver(struct watchdog *watchdog, const struct pollfd entries[D
         end_now(watchdog, reason);
 }
 
+/*
+ * Passes the proxy's evidence to the log, on another thread. Records stay pending after a failure,
+ * for the next commit. Returns when to call it again; the end of a commit wakes the loop too.
+ */
+static uint64_t record_evidence(struct watchdog *watchdog)
+{
+    struct task *task = watchdog->task;
+    struct task_driver *driver = task->request->driver;
+    if (task->egress.control < 0 || task->journal.under_way || is_ending(watchdog))
+        return NO_DEADLINE;
+    if (clock_now_ms() < watchdog->evidence_due)
+        return watchdog->evidence_due;
+    bool has_more = egress_records_note_next(&task->journal, &task->egress.recorded);
+    watchdog->evidence_due = clock_now_ms() + (has_more ? 0 : EVIDENCE_INTERVAL_MS);
+    if (json_array_size(task->journal.pending) == 0)
+        return watchdog->evidence_due;
+    if (driver)
+        driver->commit(driver);
+    else
+        watchdog->commit_done = journal_commit_begin(&task->journal, &(struct error){0});
+    return watchdog->evidence_due;
+}
+
+static uint64_t serve_egress(struct watchdog *watchdog)
+{
+    uint64_t refresh_due = egress_refresh(&watchdog->task->egress);
+    uint64_t evidence_due = record_evidence(watchdog);
+    return MIN(refresh_due, evidence_due);
+}
+
 static void watch_once(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
-    struct pollfd entries[4 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
+    uint64_t egress_wakes_by = serve_egress(watchdog);
+    struct pollfd entries[5 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
         {task->events, POLLIN},
         {task->signals, POLLIN},
         {task->egress.control, POLLIN},
-        {task->denial_watch.events, POLLIN}};
-    uint64_t streams_wake_by = streams_want(&task->streams, entries + 4);
-    struct pollfd *driven = entries + 4 + STREAM_POLL_COUNT;
+        {task->denial_watch.events, POLLIN},
+        {watchdog->commit_done, POLLIN}};
+    uint64_t streams_wake_by = streams_want(&task->streams, entries + 5);
+    struct pollfd *driven = entries + 5 + STREAM_POLL_COUNT;
     uint64_t driver_wakes_by = ask_driver(watchdog, driven);
     uint64_t wake_by = MIN(streams_wake_by, driver_wakes_by);
+    wake_by = MIN(wake_by, egress_wakes_by);
     struct pollfd *published = driven + DRIVER_POLL_COUNT;
     size_t count =
         (size_t)(published - entries) + publish_want(&task->publisher, published, &wake_by);
@@ -220,7 +257,11 @@ static void watch_once(struct watchdog *watchdog)
     }
     if (entries[3].revents)
         cover_replaced_denials(watchdog);
-    streams_move(&task->streams, entries + 4);
+    if (entries[4].revents) {
+        watchdog->commit_done = -1;
+        journal_commit_end(&task->journal, &(struct error){0});
+    }
+    streams_move(&task->streams, entries + 5);
     if (!watchdog->is_over)
         publish_move(&task->publisher, published, task->backend, task->sandbox);
     if (entries[0].revents && !watchdog->is_over)
@@ -249,7 +290,11 @@ static void watch_once(struct watchdog *watchdog)
 void task_supervise(struct task *task)
 {
     const struct limit *wall = &task->plan->limits[LIMIT_WALL];
-    struct watchdog watchdog = {task, wall->set ? task->started_at + wall->value : NO_DEADLINE};
+    struct watchdog watchdog = {.task = task,
+                                .deadline =
+                                    wall->set ? task->started_at + wall->value : NO_DEADLINE,
+                                .evidence_due = task->started_at + EVIDENCE_INTERVAL_MS,
+                                .commit_done = -1};
     struct task_driver *driver = task->request->driver;
     signals_widen(task->signals);
     if (driver)

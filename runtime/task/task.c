@@ -1,6 +1,7 @@
 #include "runtime/task/task.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "base/fs/fd.h"
 #include "base/text.h"
 #include "runtime/egress/leases.h"
+#include "runtime/egress/records.h"
 #include "runtime/files/unpack.h"
 #include "runtime/replay/replay.h"
 #include "runtime/state/registry.h"
@@ -84,6 +86,18 @@ static int admit(struct task *task, struct error *err)
     return -1;
 }
 
+/* The prefix keeps a workspace's name apart from a folder's path. */
+static const char *project_of(const struct task *task)
+{
+    const struct request *request = task->request;
+    if (request->workspace)
+        return arena_printf(task->arena, "workspace:%s", request->workspace);
+    if (!request->inputs.dir || task->plan->policy->credentials.count == 0)
+        return NULL;
+    AUTO_FREE char *path = realpath(request->inputs.dir, NULL);
+    return arena_strdup(task->arena, path ? path : request->inputs.dir);
+}
+
 int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
 {
     struct sandbox_spec spec = {.plan = task->plan,
@@ -100,6 +114,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
     spec.lower = task->outputs.named.lower;
     if (withholding_choose_input(task, &spec, err) < 0)
         return -1;
+    task->egress.project = project_of(task);
     int result = streams_open(&task->streams, task->request, task->plan, &spec, err);
     if (result == 0)
         result = egress_start(&task->egress, &task->journal, task->signals, &spec, err);
@@ -231,8 +246,10 @@ static void collect(struct task *task)
         task->backend->collect(task->sandbox, report);
     publish_drain(&task->publisher);
     publish_close(&task->publisher);
-    task->observed =
-        leases_read_evidence(&task->journal, task->egress.ended_badly && task->started_at);
+    egress_finish(&task->egress);
+    egress_records_note_rest(&task->journal, &task->egress.recorded);
+    bool is_partial = task->egress.ended_badly || task->egress.lost_evidence;
+    task->observed = egress_records_totals(&task->journal, is_partial && task->started_at);
     publish_add_evidence(&task->publisher, task->observed);
     add_denials(task);
     json_t *uncovered = denial_watch_to_json(&task->denial_watch);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <sodium.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/text.h"
 #include "compiler/network/url_path.h"
@@ -10,7 +11,8 @@
 
 enum {
     /* A shorter part of a secret would also match ordinary text. */
-    SHORTEST_PART = 8
+    SHORTEST_PART = 8,
+    BASIC_FORMS_PER_REFRESH = 4
 };
 
 #define AUTO_GUARDED __attribute__((cleanup(free_guarded)))
@@ -95,6 +97,32 @@ static void recognise_login(struct credential_set *credential_set,
         scrub_set_add(&credential_set->secrets, login);
 }
 
+static int set_secret(struct credential_set *credential_set, struct held_credential *credential,
+                      struct slice secret, struct error *err)
+{
+    if (secret.length == 0 || has_control_character(secret))
+        return error_set(err, "the secret of credential %s is empty or holds a control character",
+                         credential->name);
+    credential->filling = credential->secret = scrub_set_add(&credential_set->secrets, secret);
+    add_base64_cores(credential_set, secret);
+    if (credential->basic_prefix)
+        credential->filling =
+            add_encoded(credential_set, slice_of(credential->basic_prefix), secret);
+    else if (slice_is(credential->before, "Basic ") && credential->after.length == 0)
+        recognise_login(credential_set, credential);
+    return 0;
+}
+
+int credential_set_refresh(struct credential_set *credential_set, size_t index, struct slice secret,
+                           struct error *err)
+{
+    if (index >= credential_set->credentials.count)
+        return error_set(err, "there is no credential %zu", index);
+    /* The same client's Basic value has a new form now, which must not use the cap up. */
+    credential_set->basic_forms -= MIN(credential_set->basic_forms, BASIC_FORMS_PER_REFRESH);
+    return set_secret(credential_set, &credential_set->credentials.items[index], secret, err);
+}
+
 static int read_scope(struct held_credential *credential, struct arena *arena, const json_t *list,
                       struct error *err)
 {
@@ -136,20 +164,13 @@ int credential_set_add(struct credential_set *credential_set, struct arena *aren
     if (!credential.name || !credential.placeholder || !*credential.placeholder ||
         !credential.header || !slot)
         return error_set(err, "a credential's description is incomplete");
-    if (secret.length == 0 || has_control_character(secret))
-        return error_set(err, "the secret of credential %s is empty or holds a control character",
-                         credential.name);
     if (read_scope(&credential, arena, json_object_get(description, "allow"), err) < 0)
         return -1;
     credential.before = (struct slice){value, (size_t)(slot - value)};
     credential.after = slice_of(slot + 2);
-    credential.filling = credential.secret = scrub_set_add(&credential_set->secrets, secret);
-    add_base64_cores(credential_set, secret);
-    if (user)
-        credential.filling =
-            add_encoded(credential_set, slice_of(arena_printf(arena, "%s:", user)), secret);
-    else if (slice_is(slice_of(value), "Basic {}"))
-        recognise_login(credential_set, &credential);
+    credential.basic_prefix = user ? arena_printf(arena, "%s:", user) : NULL;
+    if (set_secret(credential_set, &credential, secret, err) < 0)
+        return -1;
     LIST_PUSH(arena, credential_set->credentials, credential);
     return 0;
 }

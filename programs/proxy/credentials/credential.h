@@ -10,6 +10,7 @@ struct held_credential {
     const char *header;
     struct slice before, after;        /* the header's value, around `filling` */
     struct slice secret, filling;      /* in guarded memory */
+    const char *basic_prefix;          /* "USER:" for `basic "USER"`; else NULL */
     bool is_whole_login;               /* the secret is user:password, or its base64 */
     LIST(struct request_rule) allowed; /* with normalised paths */
     uint64_t requests_left, bytes_left;
@@ -25,6 +26,9 @@ struct credential_set {
 /* `description` is one of the set-up's credentials, and must outlast the set. */
 int credential_set_add(struct credential_set *credential_set, struct arena *arena,
                        const json_t *description, struct slice secret, struct error *err);
+/* Later requests get the new secret. Replies are still scrubbed of the old one. */
+int credential_set_refresh(struct credential_set *credential_set, size_t index, struct slice secret,
+                           struct error *err);
 /* Whether some credential is for this host and port. */
 bool credential_set_covers(const struct credential_set *credential_set,
                            const struct endpoint *endpoint);

@@ -68,6 +68,7 @@ static void take_final_head(struct http2_stream *stream, const struct http_head 
     struct problem problem;
     stream->has_heard_head = true;
     /*STATUS*/
+    stream->judged.record.status = (unsigned)head->status;
     if (reply_filter_head(stream->filter, head, &problem) < 0)
         stream_fail(stream, &problem);
 }

@@ -26,6 +26,7 @@ struct http2_stream *stream_new(struct http2_relay *relay, int32_t task_id)
 
 static void drop_contents(struct http2_stream *stream)
 {
+    stream->judged.record.is_altered |= stream->filter && reply_filter_is_altered(stream->filter);
     reply_filter_free(stream->filter);
     stream->filter = NULL;
     stream->waiting_head = NULL;
@@ -40,8 +41,8 @@ void stream_free(struct http2_stream *stream)
     proxy->stream_count--;
     proxy->wide_window_count -= stream->has_wide_window;
     TAILQ_REMOVE(&stream->relay->streams, stream, link);
-    judge_close(&stream->judged);
     drop_contents(stream);
+    judge_close(&stream->judged);
     queue_free(&stream->own_body);
     free(stream);
 }
@@ -131,6 +132,7 @@ static void report_in_body(struct http2_stream *stream, enum problem_kind kind, 
 
 void stream_report(struct http2_stream *stream, const struct problem *problem)
 {
+    stream->judged.record.problem = problem->kind;
     char name[ENDPOINT_TEXT_SIZE];
     AUTO_BUFFER struct buffer text = {0};
     bool has_reported = stream->has_queued_head && !stream->filter;

@@ -120,9 +120,51 @@ static bool is_list_of_objects(const json_t *value)
     return has_members(json_array_get(value, 0));
 }
 
+static void append_outcome(const struct timeline *timeline, const json_t *reply,
+                           struct buffer *text)
+{
+    const json_t *status = json_object_get(reply, "status");
+    if (!status) {
+        buffer_puts(text, "still open");
+        return;
+    }
+    buffer_printf(text, "%s, %s bytes out, %s in",
+                  json_is_null(status) ? "no reply" : member_text(timeline, reply, "status"),
+                  member_text(timeline, reply, "bytes_sent"),
+                  member_text(timeline, reply, "bytes_received"));
+    if (json_is_true(json_object_get(reply, "altered")))
+        buffer_puts(text, ", ALTERED");
+    if (json_object_get(reply, "reason"))
+        buffer_printf(text, ", %s", member_text(timeline, reply, "reason"));
+}
+
+/* Also for the reply to a request that an earlier record has. */
+static const char *describe_request(const struct timeline *timeline, const json_t *request)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const json_t *credentials = json_object_get(request, "credentials");
+    buffer_printf(&text, "#%s ", member_text(timeline, request, "number"));
+    if (json_object_get(request, "method"))
+        buffer_printf(&text, "%s %s %s%s%s ", member_text(timeline, request, "time"),
+                      member_text(timeline, request, "method"),
+                      member_text(timeline, request, "host"),
+                      member_text(timeline, request, "path"),
+                      json_object_get(request, "truncated") ? "..." : "");
+    buffer_putc(&text, '(');
+    append_outcome(timeline, request, &text);
+    for (size_t i = 0; i < json_array_size(credentials); i++)
+        buffer_printf(&text, "; credential %s",
+                      timeline_value(timeline->arena, json_array_get(credentials, i)));
+    if (json_object_get(request, "exec"))
+        buffer_printf(&text, "; exec %s", member_text(timeline, request, "exec"));
+    return arena_printf(timeline->arena, "%s)", text.data);
+}
+
 /* NULL unless the object is of a kind that reads better as a phrase, and has nothing more. */
 static const char *phrase(const struct timeline *timeline, const char *label, const json_t *item)
 {
+    if (text_equal(label, "requests") || text_equal(label, "replies"))
+        return describe_request(timeline, item);
     if (text_equal(label, "enforcement") && json_object_size(item) == 2)
         return arena_printf(timeline->arena, "%s: %s", member_text(timeline, item, "rule"),
                             member_text(timeline, item, "mechanism"));
@@ -274,6 +316,8 @@ static void tell_traffic(struct timeline *timeline, const struct summary *summar
              describe_decision(timeline, json_array_get(summary->reached, i), true));
     if (summary->traffic_is_partial && !text_equal(mode, "none"))
         tell(timeline, "Reached", "perhaps more: the proxy's evidence is not whole");
+    else if (!summary->has_traffic_record && summary->places)
+        tell(timeline, "Reached", "perhaps more: its end is not recorded yet");
     else if (!summary->has_traffic_record && !text_equal(mode, "none"))
         tell(timeline, "Reached", "not recorded");
     else if (json_array_size(summary->reached) == 0)
@@ -282,6 +326,31 @@ static void tell_traffic(struct timeline *timeline, const struct summary *summar
     for (size_t i = 0; i < json_array_size(summary->refused); i++)
         tell(timeline, "Refused",
              describe_decision(timeline, json_array_get(summary->refused, i), false));
+}
+
+static void tell_requests(struct timeline *timeline, const struct summary *summary)
+{
+    struct arena *arena = timeline->arena;
+    struct request_totals totals = summary_requests(summary);
+    const json_t *end = summary_record(summary, STATE_DESTROYING);
+    const json_t *failures = json_object_get(end, "refresh_failures");
+    if (totals.listed > 0)
+        tell(timeline, "Requests",
+             arena_printf(arena, "%" PRIu64 " with a credential or under a method rule",
+                          totals.listed + totals.unlisted));
+    if (totals.unlisted > 0)
+        tell(timeline, "Requests",
+             arena_printf(arena, "%" PRIu64 " of them passed the cap, and are only counted",
+                          totals.unlisted));
+    if (totals.altered > 0)
+        tell(timeline, "Altered",
+             arena_printf(arena, "a secret was masked in %" PRIu64 " repl%s", totals.altered,
+                          totals.altered == 1 ? "y" : "ies"));
+    for (size_t i = 0; i < json_array_size(failures); i++)
+        tell(timeline, "Refresh failed",
+             arena_printf(arena, "credential %s: %s",
+                          member_text(timeline, json_array_get(failures, i), "credential"),
+                          member_text(timeline, json_array_get(failures, i), "error")));
 }
 
 static const char *gap_in_proof(const json_t *record)
@@ -349,6 +418,7 @@ fact_list timeline_answers(struct arena *arena, const struct summary *summary)
     tell_policy(&timeline, summary);
     tell_outcome(&timeline, summary);
     tell_traffic(&timeline, summary);
+    tell_requests(&timeline, summary);
     tell(&timeline, "Destroyed", describe_cleanup(arena, summary));
     return timeline.facts;
 }

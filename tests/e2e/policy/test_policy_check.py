@@ -212,6 +212,9 @@ def test_a_later_layer_replaces_a_single_value(check):
         (NETWORK + CREDENTIAL.replace(" }", '; basic "git" }'), "header is set twice"),
         (NETWORK + CREDENTIAL.replace(" }", '; revoke "x" }'), "expected 'command'"),
         (NETWORK + CREDENTIAL.replace(" }", '; revoke command "" }'), "name is empty"),
+        (NETWORK + CREDENTIAL.replace(" }", "; refresh 1m }"), "only for 'from command'"),
+        (NETWORK + CREDENTIAL.replace(" }", "; refresh 10ms }"), "1s"),
+        (NETWORK + CREDENTIAL.replace(" }", "; placeholder fixed }"), "random or stable"),
         (NETWORK + CREDENTIAL.replace(" }", "; size 10 }"), "unit"),
     ],
 )

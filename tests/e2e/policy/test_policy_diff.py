@@ -104,6 +104,13 @@ CASES = [
     (credential(), credential(source='command "id"'), "neither", 'from command "id"'),
     (credential(), credential(header="Y"), "neither", "header 'y: {}'"),
     (credential(), credential(more='revoke command "id"'), "neither", 'revoke command "id"'),
+    (credential(), credential(more="placeholder stable"), "wider", "a stable placeholder"),
+    (
+        credential(source='command "id"', more="refresh 1h"),
+        credential(source='command "id"', more="refresh 1m"),
+        "wider",
+        "with refresh 1m",
+    ),
     (credential(more="requests 5"), credential(), "wider", "requests unlimited, above 5"),
     (credential(more="size 1KiB"), credential(more="size 2KiB"), "wider", "size 2KiB"),
     (TOKEN + READ_DATA, READ_DATA, "neither", "read $/data/token"),

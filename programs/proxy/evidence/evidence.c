@@ -1,4 +1,4 @@
-#include "programs/proxy/evidence.h"
+#include "programs/proxy/evidence/evidence.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "base/fs/fd.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "programs/proxy/redaction.h"
+#include "programs/proxy/evidence/redaction.h"
 #include "runtime/egress/proxy_protocol.h"
 
 static json_t *addresses_to_json(const struct decision *decision)

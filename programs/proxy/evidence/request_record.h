@@ -5,9 +5,9 @@
 #pragma once
 
 #include "compiler/network/endpoint.h"
-#include "programs/proxy/evidence.h"
+#include "programs/proxy/evidence/evidence.h"
 
-/* A zeroed one is closed, and may be filled in and closed again to no effect. */
+/* A zeroed one is closed. With only `evidence` set, closing it just counts an altered reply. */
 struct request_record {
     /* The owner keeps these up to date while it is open. */
     unsigned status;                     /* of the server's final reply, or 101; 0 for none yet */

@@ -1,9 +1,9 @@
-#include "programs/proxy/request_record.h"
+#include "programs/proxy/evidence/request_record.h"
 
 #include <string.h>
 
 #include "base/clock.h"
-#include "programs/proxy/redaction.h"
+#include "programs/proxy/evidence/redaction.h"
 #include "runtime/egress/proxy_protocol.h"
 
 /* Redaction comes first, since it would not recognise a secret that the cap had cut in two. */

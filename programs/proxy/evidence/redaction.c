@@ -1,4 +1,4 @@
-#include "programs/proxy/redaction.h"
+#include "programs/proxy/evidence/redaction.h"
 
 #include <ctype.h>
 
