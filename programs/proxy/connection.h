@@ -18,7 +18,7 @@ enum phase {
     PHASE_REQUEST,   /* awaiting a request's head, or the upstream for it */
     PHASE_EXCHANGE,  /* relaying the request's body and the response */
     PHASE_PLAYBACK,  /* the same, with a tape for the upstream */
-    PHASE_NEGOTIATE, /* the client offers HTTP/2, and its hello waits for the server's choice */
+    PHASE_NEGOTIATE, /* the client offers HTTP/2, and waits for the server */
     PHASE_HTTP2,     /* relaying streams */
     PHASE_CLOSING,   /* the client gets what is queued, then a clean end */
     PHASE_ABORTING,  /* the client gets what is queued, then a reset */

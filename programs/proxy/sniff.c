@@ -136,6 +136,11 @@ static bool names_http(struct slice line)
     return false;
 }
 
+bool sniff_is_http2(struct slice bytes)
+{
+    return slice_equals(slice_split(&bytes, '\n'), "PRI * HTTP/2.0\r");
+}
+
 static enum sniff classify_text(struct slice bytes)
 {
     bool is_full = bytes.length >= MAX_HEAD_SIZE;
@@ -155,8 +160,7 @@ static enum sniff classify_text(struct slice bytes)
         return SNIFF_OTHER;
     struct slice line = {bytes.at, slice_span_until(bytes, "\n")};
     if (line.length < bytes.length)
-        return names_http(line) && !slice_equals(line, "PRI * HTTP/2.0\r") ? SNIFF_HTTP
-                                                                           : SNIFF_OTHER;
+        return names_http(line) && !sniff_is_http2(bytes) ? SNIFF_HTTP : SNIFF_OTHER;
     if (is_usual_method(method, false))
         return is_full ? SNIFF_HTTP : SNIFF_INCOMPLETE;
     return is_full ? SNIFF_OTHER : SNIFF_UNLIKELY;

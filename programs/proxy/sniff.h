@@ -18,3 +18,5 @@ enum sniff {
 enum sniff sniff_protocol(struct slice bytes, char server_name[HOST_SIZE]);
 /* Whether these bytes begin with a TLS hello whose ALPN list has that name. */
 bool sniff_hello_offers(struct slice bytes, const char *protocol);
+/* Whether they begin with the first line of HTTP/2's preface, which is SNIFF_OTHER. */
+bool sniff_is_http2(struct slice bytes);

@@ -113,6 +113,13 @@ static void await_request(struct connection *connection)
         refuse_tunnel(connection);
 }
 
+/* HTTP/2 with prior knowledge is read only where it must be, and is otherwise a tunnel. */
+static bool must_read_http2(const struct connection *connection)
+{
+    return takes_only_requests(connection) && !taped_exchange_applies(connection) &&
+           sniff_is_http2(queue_view(&connection->client.in));
+}
+
 static void open_tunnel(struct connection *connection)
 {
     if (takes_only_requests(connection)) {
@@ -189,6 +196,8 @@ static bool act_on_protocol(struct connection *connection)
             connection_fail(connection, &(struct problem){PROBLEM_SLOW_CLIENT});
     } else if (sniff != SNIFF_OTHER && takes_only_requests(connection)) {
         await_request(connection);
+    } else if (must_read_http2(connection)) {
+        connection_enter(connection, PHASE_NEGOTIATE);
     } else if (sniff == SNIFF_OTHER || client->ended) {
         open_tunnel(connection);
     } else if (is_replaying(connection) && !client->in.length &&

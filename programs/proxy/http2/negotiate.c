@@ -1,7 +1,7 @@
 /*
  * Choosing the version of HTTP for a connection whose TLS the proxy ends. If the task offers
  * HTTP/2, its hello waits while the server is asked, and the task is then given the server's
- * choice.
+ * choice. Without TLS there is nothing to choose, and the task's preface waits only for the dial.
  */
 #include "programs/proxy/connection.h"
 #include "programs/proxy/sniff.h"
@@ -13,8 +13,9 @@ static bool task_offers(const struct connection *connection, const char *protoco
 
 static void accept_task(struct connection *connection, bool is_http2)
 {
-    peer_start_tls(&connection->client,
-                   tls_to_task(&connection->proxy->tls, connection->destination.host, is_http2));
+    if (connection->is_intercepted)
+        peer_start_tls(&connection->client, tls_to_task(&connection->proxy->tls,
+                                                        connection->destination.host, is_http2));
     if (is_http2)
         connection->http2 = http2_relay_new(connection);
     connection_enter(connection, is_http2 ? PHASE_HTTP2 : PHASE_REQUEST);
@@ -48,6 +49,9 @@ bool negotiate_step(struct connection *connection)
         dial_start(dial, &connection->destination, false);
     if (connection->client.ended) {
         connection_reset(connection);
+    } else if (!connection->is_intercepted) {
+        if (dial->stage == DIAL_CONNECTED || dial->stage == DIAL_FAILED)
+            accept_task(connection, true);
     } else if (dial->stage == DIAL_CONNECTED && !connection->upstream.tls) {
         dial_secure(dial);
         tls_offer_http2(connection->upstream.tls);

@@ -32,6 +32,7 @@ static int on_block(nghttp2_session *library, const nghttp2_frame *frame, void *
     struct http2_relay *relay = owner;
     struct http2_side *side = side_of(relay, library);
     field_block_clear(&side->block);
+    side->is_in_block = true;
     if (is_task(relay, library) && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
         connection_await(relay->connection, ALARM_NONE);
         nghttp2_session_set_stream_user_data(library, frame->hd.stream_id,
@@ -40,10 +41,10 @@ static int on_block(nghttp2_session *library, const nghttp2_frame *frame, void *
     return 0;
 }
 
+/* The library does not report the end of a block that it has rejected. */
 static int on_frame_start(nghttp2_session *library, const nghttp2_frame_hd *header, void *relay)
 {
-    side_of(relay, library)->is_in_block =
-        header->type == NGHTTP2_HEADERS || header->type == NGHTTP2_CONTINUATION;
+    side_of(relay, library)->is_in_block &= header->type == NGHTTP2_CONTINUATION;
     return 0;
 }
 
@@ -113,6 +114,7 @@ static int on_frame(nghttp2_session *library, const nghttp2_frame *frame, void *
     struct http2_stream *stream = stream_of(library, frame->hd.stream_id);
     struct http2_side *side = side_of(relay, library);
     side->is_in_block = false;
+    relay->awaits_server &= is_task(relay, library);
     if (stream)
         (is_task(relay, library) ? hear_task : hear_server)(stream, frame);
     else if (frame->hd.type == NGHTTP2_GOAWAY && !is_task(relay, library))
@@ -207,6 +209,7 @@ struct http2_relay *http2_relay_new(struct connection *connection)
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
     http2_session_open(&relay->task.session, HTTP2_SERVER, &connection->client, callbacks, relay);
     relay->has_met_server = connection->dial.stage == DIAL_CONNECTED;
+    relay->awaits_server = relay->has_met_server && !connection->is_intercepted;
     if (relay->has_met_server)
         http2_session_open(&relay->server.session, HTTP2_CLIENT, &connection->upstream, callbacks,
                            relay);
@@ -244,6 +247,28 @@ static void lose_server(struct http2_relay *relay)
     if (has_lost_any)
         relay_record(relay, &(struct problem){PROBLEM_BAD_REPLY, "it closed the connection"});
     pass_goaway(relay, has_lost_any ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_NO_ERROR);
+}
+
+static void give_up_on_server(struct http2_relay *relay)
+{
+    struct connection *connection = relay->connection;
+    http2_session_close(&relay->server.session);
+    relay->awaits_server = relay->has_met_server = false;
+    dial_fail(&connection->dial, &connection->destination,
+              &(struct problem){PROBLEM_NO_HTTP2, "the server does not answer in it"});
+}
+
+static bool hear_from_server(struct http2_relay *relay)
+{
+    struct http2_session *server = &relay->server.session;
+    if (!server->library)
+        return false;
+    bool moved = http2_session_receive(server), has_ended = http2_session_has_ended(server);
+    if (relay->awaits_server && (has_ended || connection_await(relay->connection, ALARM_HEAD)))
+        give_up_on_server(relay);
+    else if (has_ended)
+        lose_server(relay);
+    return moved || !server->library;
 }
 
 static bool step_streams(struct http2_relay *relay)
@@ -291,6 +316,8 @@ static bool is_finished(struct http2_relay *relay)
         relay_record(relay, &(struct problem){PROBLEM_CLIENT_TLS, client->tls_error});
     if (client->write_failed || http2_session_has_ended(&relay->task.session))
         return true;
+    if (relay->awaits_server)
+        return client->ended;
     if (relay->has_met_server && !relay->server.session.library)
         return wind_down(relay);
     /* The dial failed. Once the task knows, a new connection lets it try again. */
@@ -328,12 +355,10 @@ bool http2_step(struct connection *connection)
         return true;
     }
     /* The server is heard first, so that no request is admitted for one that has gone. */
-    bool moved = http2_session_receive(&relay->server.session);
-    if (relay->server.session.library && http2_session_has_ended(&relay->server.session)) {
-        lose_server(relay);
-        moved = true;
-    }
-    moved |= http2_session_receive(&relay->task.session);
+    bool moved = hear_from_server(relay);
+    /* An HTTP/1.1 server could take bytes inside a frame for a request, so it gets none. */
+    if (!relay->awaits_server)
+        moved |= http2_session_receive(&relay->task.session);
     moved |= step_streams(relay);
     moved |= send_frames(relay);
     free_closed_streams(relay);

@@ -23,6 +23,7 @@ struct http2_relay {
     TAILQ_HEAD(, http2_stream) streams;
     uint64_t reset_debt_ms; /* the time by which the resets so far will have been paid for */
     bool has_met_server, has_passed_goaway, is_closing;
+    bool awaits_server;    /* without ALPN, only its first SETTINGS show that it speaks HTTP/2 */
     bool has_faulted_task; /* the evidence says why its connection is being ended */
 };
 

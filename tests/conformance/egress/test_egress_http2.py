@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from conformance.keep.test_keep_programs import need
 from support.backends import where
-from support.internet import API, allow, credential, refusals, with_network_rules
+from support.internet import API, allow, credential, on_namespace_only, refusals, with_network_rules
 from support.probe import PYTHON, shell
 
 # The emulated test hosts have no grpcio.
@@ -107,3 +107,10 @@ def test_grpc_calls_and_streams_work_and_a_refusal_is_readable(box, grpc_server,
     assert seen["refusal"][0] == "PERMISSION_DENIED" and "(out_of_scope)" in seen["refusal"][1]
     assert list(refusals(result, "credential")) == [f"forge POST {API}:{PORT}"]
     assert grpc_server.stdout.readline() == f"Bearer {secret}\n"
+
+
+@on_namespace_only
+def test_a_recording_says_why_it_cannot_hold_grpc(box, grpc_server):
+    result = box.result([PYTHON, "-c", CLIENT, f"{API}:{PORT}"], "--record", *RULES, status=1)
+    assert "UNAVAILABLE" in result["stderr"]
+    assert "(no_http2): the client speaks only HTTP/2: a recording holds" in result["stderr"]

@@ -21,7 +21,6 @@ from support.proxy_rig import (  # noqa: F401
 )
 
 CLOSE = "Connection: close"
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 def method_rule(rig, method="GET", scheme="http", at="127.0.0.0/8", host=HOST):
@@ -96,7 +95,7 @@ def test_a_request_that_no_method_rule_matches_does_not_leave(rig, data):
     assert refusal(rig)["reason"] == "no_method_rule"
 
 
-@pytest.mark.parametrize("data", [b"SSH-2.0-x\r\n", b"\0\1\2\3", b"secret words", b"GE", PREFACE])
+@pytest.mark.parametrize("data", [b"SSH-2.0-x\r\n", b"\0\1\2\3", b"secret words", b"GE"])
 @pytest.mark.parametrize("is_tunnelled", [False, True])
 def test_a_host_with_only_method_rules_gets_no_other_bytes(rig, data, is_tunnelled):
     rig.start([], rules=[method_rule(rig)])
@@ -147,6 +146,31 @@ def test_each_http2_stream_is_held_to_the_method_rules(rig):
     task.open(head("/simple/last"))
     assert (":path", "/simple/last") in server.next().value
     assert rig.reasons() == ["no_method_rule"] * 2
+
+
+def test_http2_with_prior_knowledge_is_judged_and_is_no_tunnel(rig):
+    rig.start([], rules=[method_rule(rig), method_rule(rig, "PUT", scheme="https")])
+    task, server = Peer(rig.connect(), True), Peer(rig.accept(), False)
+    for scheme, status in [("http", "403"), ("https", "400")]:
+        refused = task.open(head("/simple/a", method="PUT", scheme=scheme))
+        assert task.reply(refused)[0][":status"] == status
+    allowed = task.open(head("/simple/a", scheme="http"))
+    sent = server.next()
+    assert sent.value == head("/simple/a", scheme="http")
+    server.answer(sent.stream, b"ok")
+    assert task.reply(allowed)[1] == b"ok"
+
+
+def test_a_server_without_http2_gets_no_frame_that_could_hide_a_request(rig):
+    rig.start([], rules=[method_rule(rig, "POST")])
+    near, server = rig.connect(), rig.accept()
+    task = Peer(near, True)
+    stream = task.open(head("/simple/a", method="POST", scheme="http"), ends=False)
+    task.send_data(stream, b"\r\n" + request("/admin", method="DELETE"), True)
+    assert read_until(server).startswith(b"PRI ")
+    server.sendall(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+    assert b"(no_http2)" in task.reply(stream)[1]
+    assert b"DELETE" not in received(server)
 
 
 def test_a_method_rules_range_is_open_only_to_its_own_requests(rig):
