@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from bench import audit, build, egress, gvisor, inputs, link, microvm, output, plot, policy
-from bench import service, slow_disk, stages, startup, workspaces
+from bench import replies, service, slow_disk, stages, startup, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "throughput": output.measure_throughput,
     "link": link.measure,
     "egress": egress.measure,
+    "bombs": replies.measure,
     "workspaces": workspaces.measure,
     "audit": audit.measure,
     "policy": policy.measure,

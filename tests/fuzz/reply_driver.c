@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "programs/proxy/net/caps.h"
+
 enum {
     MOST_STEPS = 1000
 };
@@ -57,6 +59,7 @@ static void run(struct reply_driver *driver)
             list_fields(head, &driver->fields);
         }
         assert(driver->status || !out->length);
+        assert(out->length <= 3 * (size_t)MAX_READ_SIZE);
         buffer_append(&driver->content, queue_view(out).at, out->length);
         queue_drop(out, out->length);
     }

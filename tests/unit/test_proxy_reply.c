@@ -163,6 +163,24 @@ static void test_a_compressed_event_is_not_delayed(void **state)
     }
 }
 
+static void test_part_of_a_block_is_not_sent_with_the_clean_one_before_it(void **state)
+{
+    (void)state;
+    static const char *const codings[] = {"gzip", "zstd"};
+    for (size_t i = 0; i < COUNT_OF(codings); i++) {
+        AUTO_BUFFER struct buffer packed = {0}, plain = {0}, masked = {0};
+        AUTO_DRIVER struct reply_driver driver = {0};
+        struct encoder encoder = {codings[i], 6};
+        encoder_add(&encoder, slice_of("clean\n"), false, &packed);
+        size_t clean = packed.length;
+        make_content(900, false, &plain, &masked);
+        encoder_add(&encoder, view(&plain), true, &packed);
+        begin(&driver, "", 200, "Content-Encoding: %s\r\n", codings[i]);
+        driver_feed(&driver, (struct slice){packed.data, clean + 30});
+        assert_in_range(driver.content.length, clean, clean + 3); /* a zstd block's header */
+    }
+}
+
 static void test_the_size_of_unchecked_compressed_text_is_withheld(void **state)
 {
     (void)state;
@@ -219,6 +237,36 @@ static void test_a_body_that_cannot_be_decoded_is_refused(void **state)
         assert_true(driver.has_failed && !driver.status);
         assert_non_null(strstr(driver.problem.detail, cases[i].why));
     }
+}
+
+static void test_a_body_may_not_expand_past_its_cap(void **state)
+{
+    (void)state;
+    AUTO_BUFFER struct buffer packed = {0};
+    buffer_append(&packed, "\x28\xb5\x2f\xfd\x00\x38", 6);
+    for (int i = 0; i < 9000; i++)
+        buffer_append(&packed, "\x02\x00\x10x", 4); /* a run of 128 KiB */
+    struct decoder decoder = {CODING_ZSTD};
+    struct queue out = {0};
+    struct problem problem = {0};
+    for (struct slice rest = view(&packed);
+         rest.length && decoder_run(&decoder, &rest, &out, &problem) == 0;)
+        out.length = 0;
+    assert_int_equal(problem.kind, PROBLEM_ENCODED_REPLY);
+    assert_true(decoder.given > FREE_EXPANSION);
+    queue_free(&out);
+    decoder_free(&decoder);
+}
+
+static void test_bytes_that_decode_to_nothing_are_not_held_for_ever(void **state)
+{
+    (void)state;
+    AUTO_DRIVER struct reply_driver driver = {0};
+    AUTO_FREE char *zeros = must_alloc(MAX_HELD_BLOCK);
+    begin(&driver, "", 200, "Content-Encoding: zstd\r\n");
+    driver_feed(&driver, BYTES("\x50\x2a\x4d\x18\0\0\0\x10")); /* a frame to skip */
+    driver_feed(&driver, (struct slice){zeros, MAX_HELD_BLOCK});
+    assert_true(driver.has_failed && strstr(driver.problem.detail, "4 MiB"));
 }
 
 static void test_decoders_share_one_cap_on_memory(void **state)
@@ -347,6 +395,17 @@ static void test_a_part_without_its_surroundings_is_refused(void **state)
         feed_in_pieces(&driver, BYTES("s3c"));
         assert_int_equal(driver.problem.kind, PROBLEM_PARTIAL_REPLY);
         assert_int_equal(driver.content.length, 0);
+    }
+}
+
+static void test_a_reply_to_an_upload_may_name_the_range_that_was_written(void **state)
+{
+    (void)state;
+    for (int is_get = 0; is_get < 2; is_get++) {
+        AUTO_DRIVER struct reply_driver driver = {0};
+        driver_request(&driver, &secrets, is_get ? "GET" : "PUT", "");
+        driver_head(&driver, 200, "Content-Range: bytes 3-5/99\r\n");
+        assert_int_equal(driver.has_failed, is_get);
     }
 }
 
@@ -527,14 +586,18 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_any_coding_and_split_passes_a_clean_body_and_no_secret),
         cmocka_unit_test(test_a_compressed_event_is_not_delayed),
+        cmocka_unit_test(test_part_of_a_block_is_not_sent_with_the_clean_one_before_it),
         cmocka_unit_test(test_the_size_of_unchecked_compressed_text_is_withheld),
         cmocka_unit_test(test_a_secret_in_gzips_file_name_is_found),
         cmocka_unit_test(test_a_body_that_cannot_be_decoded_is_refused),
+        cmocka_unit_test(test_a_body_may_not_expand_past_its_cap),
+        cmocka_unit_test(test_bytes_that_decode_to_nothing_are_not_held_for_ever),
         cmocka_unit_test(test_decoders_share_one_cap_on_memory),
         cmocka_unit_test(test_a_request_asks_only_for_what_can_be_checked),
         cmocka_unit_test(test_every_range_is_that_range_of_the_masked_file),
         cmocka_unit_test(test_several_ranges_come_as_parts_and_none_as_416),
         cmocka_unit_test(test_a_part_without_its_surroundings_is_refused),
+        cmocka_unit_test(test_a_reply_to_an_upload_may_name_the_range_that_was_written),
         cmocka_unit_test(test_any_fragments_of_a_websocket_message_hide_the_secret),
         cmocka_unit_test(test_messages_and_pings_go_at_once),
         cmocka_unit_test(test_the_rest_of_a_secret_in_a_later_message_is_masked),

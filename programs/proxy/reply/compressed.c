@@ -1,5 +1,9 @@
 #include "programs/proxy/reply/compressed.h"
 
+#include <sys/param.h>
+
+#include "programs/proxy/net/caps.h"
+
 static bool is_event_stream(const struct http_head *reply)
 {
     const struct slice *field = http_field(reply, "content-type");
@@ -62,12 +66,16 @@ static void start_over_decoded(struct compressed_body *compressed, struct reply_
     compressed->is_verbatim = body->head_waits = false;
 }
 
-static void release(struct compressed_body *compressed, struct reply_body *body, size_t length)
+/* What was held goes a step's worth at a time, so that it does not pile up in the client's queue.
+ */
+static void release(struct compressed_body *compressed, struct reply_body *body)
 {
+    size_t length = MIN(compressed->due - compressed->released, MAX_READ_SIZE);
     queue_add(&body->out, (struct slice){queue_view(&compressed->held).at, length});
     queue_drop(&compressed->held, length);
     compressed->released += length;
     body->head_waits = false;
+    body->is_done = compressed->is_all_clean && !compressed->held.length;
 }
 
 /* A block is clean once the scrubber has settled its last byte, which can take the next block. */
@@ -104,15 +112,18 @@ static int pass_verbatim(struct compressed_body *compressed, struct reply_body *
     bool may_wait = body->head_waits && held->length <= MAX_HELD_WHOLE &&
                     (compressed->is_counted || !has_paused || body->has_ended);
     if (body->is_done) {
-        release(compressed, body, held->length);
+        compressed->is_all_clean = true;
+        compressed->due = compressed->decoder.taken;
+        release(compressed, body);
     } else if (!may_wait && compressed->cleared > compressed->released) {
         if (!compressed->is_file)
             head_forget_length(&body->head);
-        release(compressed, body, compressed->cleared - compressed->released);
+        compressed->due = compressed->cleared;
+        release(compressed, body);
     }
     if (held->length > MAX_HELD_BLOCK)
         return problem_set(problem, PROBLEM_ENCODED_REPLY, "it has a block of over 4 MiB");
-    if (!reply_memory_claim(&compressed->memory, held->capacity + body->out.capacity))
+    if (!reply_memory_claim(&compressed->memory, held->capacity))
         return reply_memory_problem(problem);
     return 1;
 }
@@ -121,6 +132,10 @@ int compressed_step(struct compressed_body *compressed, struct reply_body *body,
                     struct problem *problem)
 {
     struct decoder *decoder = &compressed->decoder;
+    if (compressed->released < compressed->due) {
+        release(compressed, body);
+        return 1;
+    }
     struct slice taken = reply_body_next(body), rest = taken;
     if (!rest.length && !decoder->has_more && !body->has_ended)
         return 0;

@@ -68,7 +68,7 @@ static const char *format_span(struct arena *arena, struct byte_range span)
 void range_widen(struct ranged_body *ranged, struct reply_body *body, struct http_head *request)
 {
     /* Azure prefers its own field, which also says where a PUT writes. Apache once read a third. */
-    bool is_get = slice_equals(request->method, "GET");
+    bool is_get = ranged->answers_get = slice_equals(request->method, "GET");
     const char *name = is_get && http_field(request, "x-ms-range") ? "x-ms-range" : "Range";
     if (is_get && head_count(request, name) == 1)
         ranged->count = parse_ranges(*http_field(request, name), ranged->ranges);
@@ -221,7 +221,9 @@ int range_begin(struct ranged_body *ranged, struct reply_body *body, const struc
     bool counts_bytes = field_begins(reply, "content-range", "bytes");
     if (field_begins(reply, "content-type", "multipart/byteranges"))
         return refuse(problem, "the server sent several ranges unasked");
-    if (reply->status != 206 && !(reply->status == 200 && counts_bytes))
+    /* Some servers send a range with status 200. After an upload, the field is about the request.
+     */
+    if (reply->status != 206 && !(reply->status == 200 && counts_bytes && ranged->answers_get))
         return 0;
     /* Some APIs answer 206 for a page of rows. */
     if (!ranged->count && !counts_bytes && http_field(reply, "content-range"))

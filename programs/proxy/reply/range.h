@@ -19,6 +19,7 @@ struct ranged_body {
     size_t count;
     struct byte_range span; /* what the server was asked for */
     size_t margin;
+    bool answers_get;
 
     const char *part_heads[MAX_RANGES], *closing; /* only in multipart/byteranges */
     size_t current;

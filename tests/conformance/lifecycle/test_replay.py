@@ -1,6 +1,7 @@
 """A recorded task runs again from its recording alone."""
 
 import base64
+import gzip
 import json
 import shutil
 
@@ -96,7 +97,7 @@ def test_http_and_https_are_answered_from_the_recording_without_the_secret(box, 
 class TestTheProxy:
     def test_real_clients_get_the_same_replies(self, box, internet, secret):
         box.env["TOKEN"] = secret
-        internet.files["/packed"] = (b"not really", {"Content-Encoding": "gzip"})
+        internet.files["/packed"] = (gzip.compress(secret.encode()), {"Content-Encoding": "gzip"})
         script = f"""
             set +e; echo $TOKEN; head -c 3000000 /dev/zero > big
             curl -sS https://{SITE}/a https://{SITE}/packed -L 'https://{SITE}/redirect?/b'
@@ -116,7 +117,7 @@ class TestTheProxy:
         policy = (*allow(SITE, MISNAMED, "gone.example.org"), *credential())
         first = box.result(shell(script), *RECORD, *policy)
         internet.go_on.set()
-        expected = ["hellonot reallyhello", "<Bearer ***", "out_of_scope", "100 Continue"]
+        expected = [f"hello{'*' * len(secret)}hello", "<Bearer ***", "out_of_scope", "100 Continue"]
         expected += ["3145728", "cut\n", "data: 1\n\n28\n", "unverified", "unresolved", "no_rule"]
         assert [text for text in expected if text not in first["stdout"]] == []
         again = replay_offline(box, internet)

@@ -1,0 +1,152 @@
+"""Compressed and ranged replies from a credential's host, through the proxy."""
+
+import gzip
+import http.client
+import random
+import subprocess
+import threading
+import zlib
+
+import pytest
+from e2e.proxy.test_proxy_credentials import SECRET, start
+from support.proxy_rig import (  # noqa: F401
+    OK,
+    TIMEOUT,
+    network_fixture,
+    read_until,
+    request,
+    rig_fixture,
+)
+
+MIB = 1 << 20
+MASK = b"*" * len(SECRET)
+EVENTS = b"Content-Type: text/event-stream"
+PACKERS = {"gzip": "gzip", "br": "brotli -q 2 -w 24", "zstd": "zstd --zstd=wlog=23"}
+
+
+def pack(coding, content):
+    return subprocess.check_output(PACKERS[coding].split(), input=content)
+
+
+def reply_of(body, *fields, status=200):
+    lines = [b"HTTP/1.1 %d Fine" % status, b"Content-Length: %d" % len(body), *fields]
+    return b"\r\n".join([*lines, b"", body])
+
+
+def encoded(coding, body, *fields):
+    whole = reply_of(body, b"Content-Encoding: " + coding.encode(), *fields)
+    return lambda peer, _: peer.sendall(whole)
+
+
+def get(client, *fields, target="/repos/a"):
+    client.sendall(request(target, *fields))
+    reply = http.client.HTTPResponse(client)
+    reply.begin()
+    return reply
+
+
+def replies_altered(rig):
+    rig.finish()
+    return max(line.get("replies_altered", 0) for line in rig.evidence_lines())
+
+
+@pytest.mark.parametrize("coding", PACKERS)
+def test_a_compressed_download_arrives_byte_for_byte(rig, coding):
+    packed = pack(coding, random.Random(0).randbytes(3 * MIB))
+    heads = start(rig, encoded(coding, packed, b'ETag: "1"'))
+    reply = get(rig.connect_tls(), f"Accept-Encoding: {coding}, compress")
+    assert f"Accept-Encoding: {coding}\r\n".encode() in heads[0]
+    assert (reply.length, reply.headers["ETag"]) == (len(packed), '"1"')
+    assert reply.headers["Content-Encoding"] == coding and reply.read() == packed
+    assert replies_altered(rig) == 0
+
+
+@pytest.mark.parametrize("target", ["/repos/a", "/without/the/credential"])
+@pytest.mark.parametrize("coding", PACKERS)
+def test_a_compressed_secret_is_masked_and_reported(rig, coding, target):
+    start(rig, encoded(coding, pack(coding, b"<%s>" % SECRET * 50)))
+    client = rig.connect_tls()
+    for _ in range(2):
+        reply = get(client, target=target)
+        assert "Content-Encoding" not in reply.headers and "Content-Length" not in reply.headers
+        assert reply.read() == b"<%s>" % MASK * 50
+    assert replies_altered(rig) == 2
+
+
+def test_a_secret_late_in_a_compressed_download_cuts_it_short(rig):
+    clean = random.Random(0).randbytes(2 * MIB)
+    start(rig, encoded("gzip", gzip.compress(clean + SECRET, 1)))
+    reply, got = get(rig.connect_tls()), b""
+    with pytest.raises(OSError):
+        while piece := reply.read1():
+            got += piece
+    assert clean.startswith(zlib.decompressobj(31).decompress(got))
+    assert replies_altered(rig) == 1 and rig.reasons() == ["encoded_reply"]
+
+
+def test_a_compressed_event_arrives_before_the_next_is_sent(rig):
+    was_read = threading.Semaphore(0)
+
+    def reply(peer, _):
+        packer = zlib.compressobj(wbits=31)
+        peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n%s\r\n\r\n" % EVENTS)
+        for event in (b"one\n", SECRET + b"\n"):
+            peer.sendall(packer.compress(event) + packer.flush(zlib.Z_SYNC_FLUSH))
+            was_read.acquire(timeout=2 * TIMEOUT)
+
+    start(rig, reply)
+    stream = get(rig.connect_tls())
+    for event in (b"one\n", MASK + b"\n"):
+        assert stream.readline() == event
+        was_read.release()
+
+
+def test_a_file_that_is_fetched_a_byte_at_a_time_is_masked(rig):
+    file = b"a" * 40 + SECRET + b"z" * 40
+
+    def reply(peer, head):
+        first, last = map(int, head.split(b"bytes=")[1].split(b"\r")[0].split(b"-"))
+        part = file[first : last + 1]
+        extent = b"Content-Range: bytes %d-%d/%d" % (first, first + len(part) - 1, len(file))
+        peer.sendall(reply_of(part, extent, status=206))
+
+    start(rig, reply)
+    client = rig.connect_tls()
+    pieces = [get(client, f"Range: bytes={at}-{at}").read() for at in range(len(file))]
+    assert b"".join(pieces) == file.replace(SECRET, MASK)
+    assert replies_altered(rig) == len(SECRET)
+
+
+@pytest.mark.parametrize("coding, window", [("gzip", 0), ("br", 16 * MIB), ("zstd", 8 * MIB)])
+def test_a_bomb_takes_no_more_memory_than_its_window(rig, coding, window):
+    size = 48 * MIB
+    start(rig, encoded(coding, pack(coding, bytes(size)), EVENTS))
+    client = rig.connect_tls()
+    before = int(rig.status("VmHWM"))
+    reply = get(client)
+    assert sum(map(len, iter(lambda: reply.read(MIB), b""))) == size
+    # Brotli's window doubles as it fills, so the last two sizes are there at once.
+    assert (int(rig.status("VmHWM")) - before) * 1024 < 2 * window + 6 * MIB
+
+
+def test_a_bomb_stalls_neither_other_connections_nor_the_end(rig):
+    """Each is held whole, so no full socket ever makes the proxy pause."""
+    was_sent = threading.Semaphore(0)
+    send_bomb = encoded("zstd", pack("zstd", bytes(16 * MIB)) * 60)
+
+    def reply(peer, head):
+        if b"bomb" not in head:
+            return peer.sendall(OK)
+        send_bomb(peer, head)
+        peer.close()
+        was_sent.release()
+
+    start(rig, reply)
+    for _ in range(3):
+        bombed = rig.connect_tls()
+        bombed.sendall(request("/repos/bomb"))
+        assert was_sent.acquire(timeout=TIMEOUT)
+    assert get(rig.connect_tls()).read() == b"ok"
+    rig.finish()
+    with pytest.raises(OSError):
+        read_until(bombed)
