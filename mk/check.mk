@@ -51,7 +51,7 @@ check-slow:
 	@$(RUN_TESTS) $(call suite,slow)
 
 check-clients:
-	+@$(call prepare,test clients,all mcp-sdk)
+	+@$(call prepare,test clients,all mcp-sdk uv-package)
 	@$(RUN_TESTS) $(call suite,clients)
 
 check-programs:
@@ -63,13 +63,13 @@ check-browser:
 	@$(RUN_TESTS) $(call suite,browser)
 
 check-gvisor:
-	+@$(call prepare,test clients gvisor,all)
+	+@$(call prepare,test clients gvisor,all uv-package)
 	@$(RUN_TESTS) $(call suite,gvisor)
 
 # An emulated guest keeps a processor busy.
 check-microvm: TEST_JOBS = $(shell nproc)
 check-microvm:
-	+@$(call prepare,test clients gvisor microvm,test-guest)
+	+@$(call prepare,test clients gvisor microvm,test-guest uv-package)
 	@$(RUN_TESTS) $(call suite,microvm)
 
 check-released:

@@ -13,8 +13,11 @@ typescript.version := 5.6.3
 esbuild.version := 0.24.0
 yarn.version := 1.22.22
 
-.PHONY: sweep-packages
+.PHONY: sweep-packages uv-package
 sweep-packages: $(patsubst %,$(SWEEP_FOLDER)/%/installed,$(if $(SAMPLE),$(SWEEP_SAMPLE),$(SWEEP_ALL)))
+
+# The tests of network clients need this one.
+uv-package: $(SWEEP_FOLDER)/pypi/uv/installed
 
 $(SWEEP_FOLDER)/pypi/%/installed: mk/sweep.mk
 	@rm -rf $(@D)

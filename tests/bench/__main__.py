@@ -7,8 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 
-from bench import audit, build, egress, gvisor, inputs, link, microvm, output, plot, policy
-from bench import replies, service, slow_disk, stages, startup, workspaces
+from bench import audit, build, credential, egress, gvisor, inputs, link, microvm, output, plot
+from bench import policy, replies, service, slow_disk, stages, startup, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "throughput": output.measure_throughput,
     "link": link.measure,
     "egress": egress.measure,
+    "credential": credential.measure,
     "bombs": replies.measure,
     "workspaces": workspaces.measure,
     "audit": audit.measure,

@@ -46,12 +46,12 @@ def isolated_server(load: Path, env: Mapping[str, str]) -> Iterator[list[str]]:
         yield ["nsenter", f"--target={server.pid}", *user, "--net"]
 
 
-def wait_for(command: Command, env: Mapping[str, str]) -> None:
+def wait_for(command: Command, env: Mapping[str, str], name: str) -> None:
     for _ in range(100):
         if subprocess.run(command, env=env, capture_output=True).returncode == 0:
             return
         time.sleep(0.05)
-    raise BenchmarkError("tinyproxy did not answer")
+    raise BenchmarkError(f"{name} did not answer")
 
 
 def median_seconds(commands: Mapping[str, Command], env: Mapping[str, str]) -> dict[str, float]:
@@ -83,7 +83,7 @@ def measure(setup: Setup) -> Iterator[Figure]:
         settings.write_text(TINYPROXY_SETTINGS)
         enter = stack.enter_context(isolated_server(load, env))
         stack.enter_context(started([*enter, "tinyproxy", "-d", "-c", str(settings)], env))
-        wait_for([*enter, str(load), "requests", "1", *TINYPROXY], env)
+        wait_for([*enter, str(load), "requests", "1", *TINYPROXY], env, "tinyproxy")
         task = setup.run_line("--with", RULE, "--input", folder, "--", "./load")
 
         def race(*work: str) -> dict[str, float]:

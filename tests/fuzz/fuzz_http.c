@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "compiler/network/url_path.h"
 #include "programs/proxy/http_forward.h"
+#include "programs/proxy/reuse.h"
 #include "programs/proxy/sniff.h"
 #include "runtime/http/body.h"
 #include "tests/fuzz/frontend.h"
@@ -134,7 +135,25 @@ static void read_response(struct slice input)
     read_message(input, false);
 }
 
-part *const parts[] = {read_request, read_response, call_frontend, NULL};
+static bool allows_reuse(struct slice body, struct slice ending, size_t largest_piece)
+{
+    struct reuse reuse = {.watches_body = true};
+    while (body.length)
+        reuse_watch_body(&reuse, take_piece(&body, largest_piece));
+    reuse_watch_body(&reuse, ending);
+    return reuse_is_safe(&reuse);
+}
+
+/* The verdict does not depend on how a body arrives, and nothing before a request line hides it. */
+static void watch_body(struct slice input)
+{
+    struct slice none = slice_of("");
+    REQUIRE(allows_reuse(input, none, SIZE_MAX) == allows_reuse(input, none, 3));
+    REQUIRE(!allows_reuse(input, slice_of("DELETE /a?"), SIZE_MAX));
+    REQUIRE(!allows_reuse(input, slice_of("X a HTTP/1.1\r\nX: "), SIZE_MAX));
+}
+
+part *const parts[] = {read_request, read_response, call_frontend, watch_body, NULL};
 
 #define CHUNKS                                                                                     \
     "Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n00A\r\n0123456789\r\n0\r\nSum: 1\r\n\r\n"
@@ -147,5 +166,6 @@ void prepare(void)
     seed(read_response, BYTES("HTTP/1.1 200 OK\r\nConnection: close\r\n" CHUNKS));
     seed(read_response, BYTES("HTTP/1.0 404 No\r\nContent-Length: 2\r\n\r\nhi"));
     seed(read_response, BYTES("HTTP/1.1 101 \r\nConnection: upgrade\r\nUpgrade: a\r\n\r\n"));
+    seed(watch_body, BYTES("{\"a\": \"get https://example.org/ *\"}\r\nput /a un"));
     prepare_frontend();
 }

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import hashlib
 import http.server
 import os
 import subprocess
@@ -50,7 +51,7 @@ class Site(http.server.BaseHTTPRequestHandler):
         else:
             getattr(self, "page_" + url.path.rpartition("/")[2], self.page_hello)(url.query)
 
-    do_GET = do_POST = do_PUT = do_DELETE = do_TRACE = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_TRACE = answer
 
     def start(self, status, headers):
         self.send_response(status)
@@ -60,7 +61,8 @@ class Site(http.server.BaseHTTPRequestHandler):
 
     def reply(self, body, headers=None, status=200):
         self.start(status, {"Content-Length": len(body), **(headers or {})})
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def chunk(self, data):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
@@ -102,6 +104,21 @@ class Site(http.server.BaseHTTPRequestHandler):
         self.server.go_on.wait(120 * SLOWDOWN)
         self.chunk(b"data: 2\n\n")
         self.chunk(b"")
+
+    def page_socket(self, _):
+        """A WebSocket that answers each short message with it and the Authorization header."""
+        key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
+        upgrade = {"Upgrade": "websocket", "Connection": "Upgrade"}
+        self.start(101, {**upgrade, "Sec-WebSocket-Accept": accept})
+        while not self.close_connection:
+            first, length, *mask = self.rfile.read(6)
+            masked = self.rfile.read(length & 0x7F)
+            payload = bytes(byte ^ mask[at % 4] for at, byte in enumerate(masked))
+            self.close_connection = first == 0x88
+            if not self.close_connection:
+                payload += b" <%s>" % self.headers.get("Authorization", "").encode()
+            self.wfile.write(bytes([first, len(payload)]) + payload)
 
     def page_abort(self, framing):
         self.start(200, {"Transfer-Encoding": "chunked"} if framing == "chunked" else {})

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 import time
@@ -11,6 +12,7 @@ import zipfile
 
 import pytest
 from conformance.keep.test_keep_programs import need
+from conftest import BUILD
 from support import host
 from support.box import next_answer
 from support.clients import open_stream, read_head, read_to_end, secure, statuses
@@ -30,7 +32,7 @@ from support.probe import PYTHON, hold, probe, shell
 pytestmark = with_network_rules
 
 ORIGINS = [f"http://{SITE}", f"https://{SITE}", f"https://{API}"]
-RULES = [*allow(SITE), *credential(f'allow GET, POST "https://{API}/*"')]
+RULES = [*allow(SITE), *credential(f'allow GET, HEAD, POST "https://{API}/*"')]
 GIT = "git -c user.name=Test -c user.email=test@example.org -c init.defaultBranch=main"
 
 URLLIB = """
@@ -94,8 +96,9 @@ def test_a_client_fetches_pages(box, internet, secret, program):
 
 def publish_wheel(internet):
     wheel, name = io.BytesIO(), "sample-1.0-py3-none-any.whl"
+    metadata = "Metadata-Version: 2.1\nName: sample\nVersion: 1.0\n"
     with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("sample-1.0.dist-info/METADATA", "Name: sample\nVersion: 1.0\n")
+        archive.writestr("sample-1.0.dist-info/METADATA", metadata)
         archive.writestr("sample-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         archive.writestr("sample-1.0.dist-info/RECORD", "")
         archive.writestr("sample.py", "ANSWER = 42\n")
@@ -116,6 +119,48 @@ def test_pip_downloads_a_package(box, internet, secret):
     """
     listing = box.output(shell(script, *ORIGINS), *RULES)
     assert listing.split() == [f"{number}/{name}" for number in (1, 2, 3)]
+    assert_only_the_api_got_the_secret(internet, secret)
+
+
+@pytest.mark.clients
+def test_uv_installs_a_package(box, internet, secret):
+    if not (uv := BUILD / "sweep/pypi/uv/pypi/bin/uv").exists():
+        pytest.skip("uv is missing; run `make uv-package`")
+    publish_wheel(internet)
+    folder = box.make_folder("input", 0o755)
+    shutil.copy(uv, folder)
+    script = f"""
+        get() {{ ./uv pip install -q --no-cache --python {PYTHON} sample "$@"; }}
+        get -t 1 -i $1/simple; get -t 2 -i $2/simple; get -t 3 -i $3/simple
+        cat */sample.py
+    """
+    assert box.output(shell(script, *ORIGINS), "--input", folder, *RULES) == "ANSWER = 42\n" * 3
+    assert_only_the_api_got_the_secret(internet, secret)
+
+
+WEBSOCKETS = """
+import asyncio, sys, websockets
+
+async def talk(url):
+    async with websockets.connect(url) as peer:
+        for message in ("one", "two"):
+            await peer.send(message)
+            print(await peer.recv())
+    assert peer.close_code == 1000
+
+for origin in sys.argv[1:]:
+    asyncio.run(talk(origin.replace("http", "ws", 1) + "/socket"))
+"""
+
+
+@pytest.mark.clients
+def test_a_websocket_client_talks_and_sees_no_secret(box, internet, secret):
+    # A guest does not have the host's packages.
+    folder = box.make_folder("input", 0o755)
+    shutil.copytree(pytest.importorskip("websockets").__path__[0], folder / "websockets")
+    output = box.output([PYTHON, "-c", WEBSOCKETS, *ORIGINS], "--input", folder, *RULES)
+    masked = f"<Bearer {'*' * len(secret)}>"
+    assert output == "one <>\ntwo <>\n" * 2 + f"one {masked}\ntwo {masked}\n"
     assert_only_the_api_got_the_secret(internet, secret)
 
 
