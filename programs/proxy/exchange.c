@@ -101,6 +101,8 @@ static void accept_final_head(struct connection *connection, const struct http_h
     reuse_watch_reply(&exchange->reuse, response->status,
                       has_body_to_come || connection->upstream.out.length ||
                           exchange->awaits_continue);
+    if (connection->may_carry_secret && exchange->response.stage == BODY_DONE)
+        reuse_watch_bodiless_reply(&exchange->reuse, response);
     /* A client that was never told to continue may or may not send its body. */
     bool may_stall = has_body_to_come && (exchange->awaits_continue || exchange->asked_to_close);
     exchange->keeps_alive &= (http_keeps_alive(response) || exchange->asked_to_close) &&

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "runtime/http/body.h"
+
 /* Those of IANA's registry, and some that caches and Node take. A long one is given by its end. */
 static const char *const methods[] = {
     "get",    "head",     "post",     "put",      "delete",   "connect",  "options", "trace",
@@ -132,6 +134,12 @@ void reuse_begin(struct reuse *reuse, const struct judged_request *judged,
 void reuse_watch_reply(struct reuse *reuse, int status, bool is_early)
 {
     reuse->is_ruled_out |= reuse->watches_body && (is_early || status / 100 != 2);
+}
+
+void reuse_watch_bodiless_reply(struct reuse *reuse, const struct http_head *reply)
+{
+    enum body_stage announced = http_response_body(reply, false).stage;
+    reuse->is_ruled_out |= announced != BODY_DONE || reply->is_chunked || reply->content_length;
 }
 
 /* The body's last word would run into the next request's method. */

@@ -33,5 +33,10 @@ void reuse_begin(struct reuse *reuse, const struct judged_request *judged,
 void reuse_watch_body(struct reuse *reuse, struct slice bytes);
 /* Takes the final reply. It is early if some of the body, or a 100 Continue, was still due. */
 void reuse_watch_reply(struct reuse *reuse, int status, bool is_early);
+/*
+ * Takes a reply that has no body, on a host that could return a secret. If a server sends one all
+ * the same, it passes for the next reply's head, and so hides the next reply's coding.
+ */
+void reuse_watch_bodiless_reply(struct reuse *reuse, const struct http_head *reply);
 /* Ask once the body has ended. */
 bool reuse_is_safe(const struct reuse *reuse);

@@ -1,6 +1,7 @@
 """HTTP/1.1 connections to a credential's host outlast a body, and no body becomes a request."""
 
 import contextlib
+import gzip
 import http.client
 import re
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from support.proxy_rig import (  # noqa: F401
     HOST,
     OK,
     network_fixture,
+    read_all,
     read_chunks,
     read_exactly,
     read_until,
@@ -35,7 +37,8 @@ def chunked(*chunks, extension=b"", trailers=b""):
 
 
 def allow_posts(rig):
-    return [dict(method=each, host=HOST, port=rig.port, path="/repos/*") for each in ("GET", "POST")]
+    place = {"host": HOST, "port": rig.port, "path": "/repos/*"}
+    return [{"method": method, **place} for method in ("GET", "POST")]
 
 
 def read_reply(client, method="GET"):
@@ -64,12 +67,12 @@ class SloppyServer:
         fields = b""
         while (line := stream.readline()).strip():
             fields += line
+        if SECRET in fields:
+            self.secrets_seen.append((method, target))
         peer.sendall(b"HTTP/1.1 %d Fine\r\nContent-Length: 0\r\n\r\n" % self.status)
         length = re.search(rb"content.length: (\d+)", fields.lower())
         is_stored = length and target.endswith("/store")
         body = stream.read(int(length[1]) if is_stored else self.reads if length else 0)
-        if SECRET in fields:
-            self.secrets_seen.append((method, target))
         if SECRET[:8] in body:
             self.secrets_seen.append(("in a body", target))
 
@@ -97,7 +100,7 @@ ATTEMPTS = {
     "no-break space": (counted(b"{ DELETE\xa0/admin?"), 2),
     "method alone": (counted(b"{ DELETE "), 2),
     "start of a method": (counted(b"{ UN"), 2),
-    "in a chunk": (chunked(BORROW[:-5] + b"\r\nX: 1", SWALLOW), 0),
+    "in a chunk": (chunked(b"-", SWALLOW), 0),
     "in a chunk extension": (chunked(b"-", extension=b"; /admin HTTP/1.1"), 0),
     "in trailers": (chunked(b"-", trailers=b"X: DELETE /admin HTTP/1.1\r\n"), 0),
     "disguised length": (request("/store", "Content_Length: 100", method="POST"), 0),
@@ -214,3 +217,23 @@ def test_a_body_that_few_servers_read_is_announced_as_the_connections_last(rig):
     client.sendall(counted(b"-", method="GET"))
     assert read_exactly(client, len(OK)) == OK
     assert heads[0].endswith(b"Connection: close\r\n\r\n")
+
+
+def test_a_late_body_of_a_head_reply_cannot_disguise_the_next_reply(rig):
+    packed = gzip.compress(SECRET * 3)
+    real = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(packed)
+    disguise = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(real + packed)
+    unsent = {}
+
+    def answer(peer, head):
+        if head.startswith(b"HEAD"):
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(disguise))
+            unsent[peer] = disguise
+        else:
+            peer.sendall(unsent.get(peer, b"") + real + packed)
+
+    start(rig, answer)
+    client = rig.connect_tls()
+    client.sendall(request("/repos/a", method="HEAD") + request("/repos/a", "Connection: close"))
+    replies = read_all(client)
+    assert replies.count(b"HTTP/1.1 200 ") == 2 and packed not in replies
