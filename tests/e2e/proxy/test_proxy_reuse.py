@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 from e2e.proxy.test_proxy_credentials import SECRET, start
+from e2e.proxy.test_proxy_rules import method_rule
 from support.proxy_rig import (  # noqa: F401
     HOST,
     OK,
@@ -217,6 +218,17 @@ def test_a_body_that_few_servers_read_is_announced_as_the_connections_last(rig):
     client.sendall(counted(b"-", method="GET"))
     assert read_exactly(client, len(OK)) == OK
     assert heads[0].endswith(b"Connection: close\r\n\r\n")
+
+
+def test_where_only_method_rules_allow_a_host_every_body_is_its_connections_last(rig):
+    rig.start([], rules=[method_rule(rig, method="POST")])
+    client = rig.connect()
+    for _ in range(2):
+        client.sendall(counted(PROMPT, target="/simple/a"))
+        server = rig.accept()
+        assert read_until(server).endswith(b"Connection: close\r\n\r\n")
+        server.sendall(OK)
+        assert read_exactly(client, len(OK)) == OK
 
 
 def test_a_late_body_of_a_head_reply_cannot_disguise_the_next_reply(rig):
