@@ -40,11 +40,14 @@ static int forward_request(struct message *message, const struct http_head *head
     if (!request_target_parse(head->target, false, &target))
         return -1;
     check_path(target.path);
-    struct outgoing_fields fields;
-    judged_fields(&(struct judged_request){0}, head, &fields);
+    struct outgoing_field items[MAX_FIELDS];
+    struct outgoing_fields fields = {items};
+    for (const struct http_field *field = head->fields; field < head->fields + head->field_count;
+         field++)
+        if (!slice_is(field->name, "host") && !http_is_for_one_hop(head, field->name, false))
+            items[fields.count++] = (struct outgoing_field){field->name, field->value};
     const struct forwarding how = {&to, .fields = &fields, .keeps_alive = http_keeps_alive(head)};
     http_forward_request(head, &target, &how, &message->forwarded);
-    outgoing_fields_free(&fields);
     buffer_append(&message->meaning, head->method.at, head->method.length);
     buffer_append(&message->meaning, target.path.at, target.path.length);
     buffer_append(&message->meaning, target.query.at, target.query.length);
