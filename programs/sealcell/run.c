@@ -189,6 +189,7 @@ static void print_notes(const struct task *task)
     const struct streams *streams = &task->streams;
     const char *venv = NULL;
     bool is_worth_telling = task_exit_status(task) != 0 || task->report.killed_background ||
+                            json_object_get(task->observed, "replies_altered") ||
                             program_venv_rules(task->plan, false, &venv);
     const char *hint = is_worth_telling ? task_hint(task) : NULL;
     struct error err;

@@ -226,12 +226,5 @@ string_list egress_records_notes(struct arena *arena, const json_t *totals, bool
                   arena_printf(arena, "a refresh of credential %s failed: %s",
                                json_get_string(entry, "credential"),
                                json_get_string(entry, "error")));
-    int64_t altered = json_get_integer(totals, "replies_altered");
-    if (altered > 0)
-        LIST_PUSH(arena, notes,
-                  arena_printf(arena,
-                               "%" PRId64 " repl%s held a credential's secret, and reached the "
-                               "task altered",
-                               altered, altered == 1 ? "y" : "ies"));
     return notes;
 }

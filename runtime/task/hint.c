@@ -1,5 +1,6 @@
 /* Hints: what a person or a model should try next. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -151,7 +152,7 @@ static bool files_count_as_memory(const struct plan *plan)
     return plan->disk == DISK_TMPFS && !(plan->target.guest && plan->target.guest->has_cgroups);
 }
 
-const char *task_hint(const struct task *task)
+static const char *hint_for_outcome(const struct task *task)
 {
     const struct outcome *outcome = &task->outcome;
     AUTO_BUFFER struct buffer hint = {0};
@@ -194,4 +195,18 @@ const char *task_hint(const struct task *task)
             advise_on_exec_failure(task, &hint);
     }
     return hint.length > 0 ? arena_strdup(task->arena, hint.data) : NULL;
+}
+
+const char *task_hint(const struct task *task)
+{
+    const char *hint = hint_for_outcome(task);
+    int64_t altered = json_get_integer(task->observed, "replies_altered");
+    if (altered <= 0)
+        return hint;
+    return arena_printf(task->arena,
+                        "%s%s%" PRId64 " repl%s held a credential's secret, which was masked, so "
+                        "the task did not get what the server sent; a short secret can also "
+                        "match ordinary text",
+                        hint ? hint : "", hint ? ". Also, " : "", altered,
+                        altered == 1 ? "y" : "ies");
 }

@@ -104,6 +104,8 @@ def test_an_altered_reply_is_reported_even_without_a_credential(box, internet, s
     assert "2 replies held a credential's secret" in completed.stderr
     assert [request["altered"] for request in logged(box)] == [True, False]
     assert "masked in 2 replies" in box.sealcell("audit", "show", "one").stdout
+    result = box.result(["curl", "-s", urls[0]], *rules)
+    assert result["replies_altered"] == 1 and "1 reply held" in result["hint"]
 
 
 @on_namespace_only
