@@ -243,6 +243,8 @@ static void lose_server(struct http2_relay *relay)
         close_server_end(stream, NGHTTP2_INTERNAL_ERROR);
         stream->is_lost = stream->is_cut_short;
         has_lost_any |= stream->is_lost;
+        if (stream->is_lost)
+            stream->judged.record.problem = PROBLEM_BAD_REPLY;
     }
     if (has_lost_any)
         relay_record(relay, &(struct problem){PROBLEM_BAD_REPLY, "it closed the connection"});

@@ -19,11 +19,6 @@ static void fail_reply(struct http2_stream *stream, const char *detail)
     stream_fail(stream, &(struct problem){PROBLEM_BAD_REPLY, detail});
 }
 
-static void note_alteration(struct http2_stream *stream)
-{
-    (void)stream; /*ALTERED*/
-}
-
 static void add_lines(struct field_list *fields, struct slice lines)
 {
     while (lines.length) {
@@ -46,12 +41,11 @@ static void append_masked(struct http2_stream *stream, const struct http_head *h
         line[field->name.length] = ':';
         line[field->name.length + 1] = ' ';
     }
-    note_alteration(stream);
 }
 
 static void send_interim(struct http2_stream *stream, const struct http_head *head)
 {
-    char status[8];
+    char status[12];
     struct queue lines = {.is_sensitive = true};
     AUTO_FIELD_LIST struct field_list fields = {0};
     snprintf(status, sizeof status, "%d", head->status);
@@ -67,7 +61,6 @@ static void take_final_head(struct http2_stream *stream, const struct http_head 
 {
     struct problem problem;
     stream->has_heard_head = true;
-    /*STATUS*/
     stream->judged.record.status = (unsigned)head->status;
     if (reply_filter_head(stream->filter, head, &problem) < 0)
         stream_fail(stream, &problem);
@@ -193,7 +186,7 @@ static void send_head(struct http2_stream *stream)
     bool is_empty = stream->has_ended_filter && !output_of(stream)->length;
     if (is_empty && !has_all_output(stream))
         return;
-    char status[8];
+    char status[12];
     AUTO_FIELD_LIST struct field_list fields = {0};
     snprintf(status, sizeof status, "%d", head->status);
     field_list_add_text(&fields, ":status", status);
@@ -211,7 +204,6 @@ static bool run_filter(struct http2_stream *stream)
         return false;
     bool moved = feed_filter(stream);
     int stepped = reply_filter_step(stream->filter, &problem);
-    note_alteration(stream);
     if (stepped < 0) {
         stream_fail(stream, &problem);
         return true;

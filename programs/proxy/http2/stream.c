@@ -98,7 +98,7 @@ static void append_grpc_message(struct slice text, struct buffer *out)
  */
 static void report_in_grpc(struct http2_stream *stream, enum problem_kind kind, struct slice text)
 {
-    char status[8];
+    char status[12];
     AUTO_BUFFER struct buffer message = {0};
     snprintf(status, sizeof status, "%d", grpc_status_for(kind));
     append_grpc_message(text, &message);
@@ -119,7 +119,7 @@ static void report_in_grpc(struct http2_stream *stream, enum problem_kind kind, 
 
 static void report_in_body(struct http2_stream *stream, enum problem_kind kind, struct slice text)
 {
-    char status[8], length[24];
+    char status[12], length[24];
     AUTO_FIELD_LIST struct field_list fields = {0};
     snprintf(status, sizeof status, "%d", problem_status(kind));
     snprintf(length, sizeof length, "%zu", text.length);
@@ -140,7 +140,6 @@ void stream_report(struct http2_stream *stream, const struct problem *problem)
         return;
     problem_append_text(problem, endpoint_format(&stream->relay->connection->destination, name),
                         &text);
-    /*RECORD_PROBLEM*/
     stream_abandon(stream, NGHTTP2_CANCEL);
     if (!stream->task.is_open || stream->task.is_reset || stream->has_sent_end)
         return;

@@ -89,7 +89,7 @@ def test_curl_speaks_http2(box, grpc_server, secret):
         }
         call -H 'content-type: application/grpc' -w ' %{http_version}\n' $1/mock.Open/Echo |
             tail -c +6
-        call -H "authorization: $TOKEN" -o /dev/null -w '%{http_code} %{http_version}' $1/mock.Admin/
+        call -H "authorization: $TOKEN" -o /dev/null -w '%{http_code} %{http_version}' $1/other
     """
     output = box.output(shell(script, f"https://{API}:{PORT}"), *RULES)
     assert output == f"hiBearer {'*' * len(secret)} 2\n403 2"

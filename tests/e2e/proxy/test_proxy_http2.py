@@ -311,6 +311,8 @@ def test_a_reply_that_loses_its_server_never_looks_whole(rig):
     events = task.until_closed()
     assert [event.stream for event in events if event.ends and event.kind != "reset"] == [whole]
     assert rig.finish()[0]["failures"] == 1
+    ends = [line for line in rig.evidence_lines() if line["kind"] == "reply"]
+    assert {line["number"]: line.get("reason") for line in ends} == {1: "bad_reply", 2: None}
 
 
 @pytest.mark.parametrize("says_goaway", [False, True])
