@@ -201,17 +201,18 @@ static void judge_addresses(struct dial *dial)
         return;
     }
     const struct dns_lookup *lookup = dial->lookup;
-    const struct address *refused = NULL;
+    size_t first_refused = lookup->found_count;
     for (size_t i = 0; i < lookup->found_count; i++) {
         const struct address *address = &lookup->found[i];
         if (network_allows_address(&dial->proxy->rules, dial->to.host, dial->to.port, address))
             add_address(&dial->addresses, address);
-        else if (!refused)
-            refused = address;
+        else if (i < first_refused)
+            first_refused = i;
     }
     /* An upstream proxy chooses among the addresses itself, so all of them must be allowed. */
-    if (refused && (upstream_proxy_resolves(dial) || dial->addresses.count == 0)) {
-        refuse(dial, PROBLEM_NON_PUBLIC, refused);
+    if (first_refused < lookup->found_count &&
+        (upstream_proxy_resolves(dial) || dial->addresses.count == 0)) {
+        refuse(dial, PROBLEM_NON_PUBLIC, &lookup->found[first_refused]);
         return;
     }
     if (lookup->found_count == 0 && !may_go_unresolved(dial)) {
