@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/digest.h"
+#include "base/text.h"
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/query.h"
 #include "programs/sealcell/audit/report.h"
@@ -12,6 +13,7 @@
 #include "programs/sealcell/cli/output.h"
 
 enum {
+    MAX_SHOWN_REQUESTS = 200, /* of one task, and the rest of the record that reaches this */
     MAX_FACTS = 1000
 };
 
@@ -324,13 +326,23 @@ static void append_task(const struct report *report, const struct summary *task,
     buffer_puts(page, "</h3>\n");
     append_facts(page, timeline_answers(&arena, task));
     buffer_puts(page, "</header><ol class=\"records\">\n");
+    size_t requests = 0, left_out = 0;
     for (size_t i = 0; i < json_array_size(task->records); i++) {
         json_t *record = json_array_get(task->records, i);
+        if (requests >= MAX_SHOWN_REQUESTS &&
+            text_equal(json_get_string(record, "type"), "egress")) {
+            left_out++;
+            continue;
+        }
+        requests += json_array_size(json_object_get(record, "requests"));
         HTML(page, "<li><h4>$ <small>$, record $</small></h4>\n", timeline_heading(record),
              cli_field(record, "time"), number(report, (uint64_t)json_get_integer(record, "seq")));
         append_facts(page, timeline_record(&arena, record));
         buffer_puts(page, "</li>\n");
     }
+    if (left_out > 0)
+        HTML(page, "<li>$ left out; <code>sealcell audit show</code> has every request.</li>\n",
+             counted(report, left_out, "later egress record"));
     buffer_puts(page, "</ol></article>\n");
 }
 

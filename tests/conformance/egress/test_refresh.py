@@ -181,3 +181,14 @@ def test_a_stable_placeholder_depends_on_the_project_and_not_on_the_secret(box, 
     assert refused.returncode == 125 and "placeholder.key is damaged" in refused.stderr
     key.unlink()
     assert len({first, named, other, placeholder("--input", one)}) == 4
+
+
+def test_explain_and_the_snapshot_know_both_lines(box):
+    policy = box.home / "agent.policy"
+    rules = credential("refresh 600s", "placeholder stable", source=command("true"))
+    policy.write_text("\n".join(['extends "medium"', *rules[1::2], ""]))
+    explained = box.sealcell("policy", "explain", policy, "request", "GET", f"https://{API}/")
+    assert "again every 10m; the placeholder stays the same" in explained.stdout, explained.stderr
+    snapshot = json.loads(box.sealcell("policy", "compile", "--json", policy).stdout)["snapshot"]
+    [terms] = snapshot["credentials"]
+    assert (snapshot["v"], terms["refresh_ms"], terms["placeholder"]) == (4, 600000, "stable")

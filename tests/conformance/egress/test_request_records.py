@@ -86,6 +86,19 @@ def test_no_secret_placeholder_or_token_in_a_path_reaches_the_log(box, internet,
 
 
 @on_namespace_only
+def test_many_requests_span_several_records(box, internet):
+    curl = ["curl", "-s", f"https://{API}/{'x' * 450}/[1-500]"]
+    internet.files.update({f"/{'x' * 450}/{n}": (b"",) for n in range(1, 501)})
+    box.output(curl, *credential())
+    assert [request["number"] for request in logged(box)] == list(range(1, 501))
+    ended = [each["number"] for each in logged(box) + logged(box, "replies") if "status" in each]
+    assert sorted(ended) == list(range(1, 501))
+    assert len([record for record in box.sealcell.records() if "requests" in record]) > 2
+    report = box.sealcell("audit", "report").stdout
+    assert "left out" in report and "x/200 " in report and "x/500 " not in report
+
+
+@on_namespace_only
 def test_a_request_under_a_method_rule_is_recorded(box, internet):
     rules = ["--with", f'network {{ allow GET "https://{SITE}/simple/*" }}']
     requests = [("tunnel", f"https://{SITE}/simple/a", method) for method in ("GET", "PUT")]

@@ -495,3 +495,16 @@ def test_neither_version_is_read_inside_the_other(rig):
     task.sendall(http2.PREFACE)
     assert b" 400 " in read_until(task)
     assert [entry["count"] for entry in rig.finish() if not entry["allowed"]] == [2]
+
+
+def test_each_stream_has_a_request_record(rig):
+    task, server = opened(rig)
+    streams = [begin(task, server) for _ in range(3)]
+    for (near, far), body in zip(streams, [b"plain", SECRET.encode()]):
+        server.answer(far, body)
+        task.reply(near)
+    rig.finish()
+    lines = rig.evidence_lines()
+    assert [line["path"] for line in lines if line["kind"] == "request"] == ["/repos/a"] * 3
+    ends = {r["number"]: (r["status"], r["altered"]) for r in lines if r["kind"] == "reply"}
+    assert ends == {1: (200, False), 2: (200, True), 3: (None, False)}
