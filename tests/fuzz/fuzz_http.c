@@ -8,6 +8,7 @@
 #include "programs/proxy/sniff.h"
 #include "runtime/http/body.h"
 #include "tests/fuzz/frontend.h"
+#include "compiler/network/url_query.h"
 
 struct message {
     bool is_request, has_head;
@@ -28,6 +29,16 @@ static void check_path(struct slice path)
         REQUIRE(text_starts_with(once.data, "/a/") && !slice_contains(bytes_of(&once), "/../"));
 }
 
+/* No text before a parameter hides it. */
+static void check_query(struct slice query)
+{
+    AUTO_BUFFER struct buffer longer = {0};
+    url_query_overrides(query);
+    buffer_append(&longer, query.at, query.length);
+    buffer_puts(&longer, "&%5Fmethod=PUT");
+    REQUIRE(url_query_overrides(bytes_of(&longer)));
+}
+
 static int forward_request(struct message *message, const struct http_head *head)
 {
     struct endpoint to = {"example.org", 80}, named, again;
@@ -40,6 +51,7 @@ static int forward_request(struct message *message, const struct http_head *head
     if (!request_target_parse(head->target, false, &target))
         return -1;
     check_path(target.path);
+    check_query(target.query);
     struct outgoing_field items[MAX_FIELDS];
     struct outgoing_fields fields = {items};
     for (const struct http_field *field = head->fields; field < head->fields + head->field_count;

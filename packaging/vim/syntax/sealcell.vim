@@ -10,7 +10,7 @@ syntax sync minlines=20
 " A statement is known by its place: first on a line, or after a brace, a semicolon or `remove`.
 syntax match sealcellStatement /\%(\%(^\|[{;]\|\<remove\s\)\s*\)\@80<=\a\w*/
 " The word after one of these goes on with the same statement, even on the next line.
-syntax match sealcellJoin /[,|]/ nextgroup=sealcellItem skipwhite skipnl
+syntax match sealcellJoin /[,|]/ nextgroup=sealcellMethod,sealcellItem skipwhite skipnl
 syntax match sealcellItem /\a\w*/ contained
 
 syntax keyword sealcellModifier remove optional unlimited errno port at command untracked workspace
@@ -20,6 +20,7 @@ syntax match sealcellModifier /\%(\<expect\s\+\)\@20<=\%(allow\|deny\)\>/
 syntax keyword sealcellOperator if unless and or
 syntax match sealcellOperator /[=!<>]=\|[<>&]/
 syntax keyword sealcellArgument arg0 arg1 arg2 arg3 arg4 arg5
+syntax keyword sealcellMethod GET HEAD POST PUT PATCH DELETE OPTIONS
 syntax match sealcellGroup /@[a-z0-9_-]\+/
 syntax match sealcellNumber /\<\d[a-z0-9.]*/
 syntax match sealcellBadEscape /\\./ contained
@@ -31,6 +32,7 @@ highlight default link sealcellStatement Statement
 highlight default link sealcellModifier Type
 highlight default link sealcellOperator Operator
 highlight default link sealcellArgument Identifier
+highlight default link sealcellMethod Constant
 highlight default link sealcellGroup PreProc
 highlight default link sealcellNumber Number
 highlight default link sealcellString String

@@ -142,3 +142,11 @@ ANY, GET = 'allow "*" port 443', 'allow GET "https://a.example/x/*"'
 def test_diff_gives_an_example_of_each_gain(policy, old, new, gained):
     reply = policy("diff", network(*old), network(*new))
     assert [gain["what"] for gain in reply["gained"]] == gained
+
+
+@pytest.mark.parametrize(
+    "rule, version",
+    [('allow "*.example" port 1', 3), (ANY, 4), (GET, 4), ('deny "a.example"', 4), ("listen 1", 4)],
+)
+def test_only_a_newer_rule_raises_the_snapshots_format(policy, rule, version):
+    assert policy("compile", network(rule))["snapshot"]["v"] == version

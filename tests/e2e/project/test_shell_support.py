@@ -222,6 +222,8 @@ def test_vim_highlights_each_kind_of_token(prefix, tmp_path):
         'read "a\\q': "BadEscape",
         'read "a" # "b"': "Comment",
         "allow @default": "Group",
+        "allow GET, HEAD": "Method",
+        "network { listen": "Statement",
         "deny socket if arg0": "Argument",
         "deny link,": "Join",
         "  linkat": "Item",

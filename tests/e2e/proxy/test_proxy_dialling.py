@@ -82,6 +82,14 @@ def test_a_short_name_is_found_under_the_hosts_search_domains(rig):
     assert rig.reasons() == ["non_public_address"]
 
 
+def test_a_search_domain_does_not_lead_to_a_denied_name(rig):
+    search(rig, "corp.example.org")
+    serve_names(rig, {"db.corp.example.org": ["127.0.0.1"]})
+    rig.start(["db"], rules=[{"host": "*.corp.example.org", "deny": True}])
+    assert b" 403 " in open_tunnel(rig, "db") and not was_reached(rig.server)
+    assert rig.reasons() == ["denied"]
+
+
 def test_an_answer_too_large_for_a_datagram_is_used_whole(rig):
     refused = [f"10.77.{number // 200 + 1}.{number % 200 + 1}" for number in range(600)]
     serve_names(rig, {"big.example.org": [*refused, "127.0.0.1"]})

@@ -173,6 +173,12 @@ def test_a_server_without_http2_gets_no_frame_that_could_hide_a_request(rig):
     assert b"DELETE" not in received(server)
 
 
+def test_text_after_a_fragment_mark_cannot_complete_a_pattern(rig):
+    rig.start([], rules=[{**method_rule(rig), "path": "/simple/*/index"}])
+    assert b"HTTP/1.1 40" in read_all(send(rig, request("/simple/admin#/index", CLOSE)))
+    refusal(rig)
+
+
 def test_a_method_rules_range_is_open_only_to_its_own_requests(rig):
     rig.start([], rules=[any_host(rig), method_rule(rig)])
     assert b" 403 " in read_all(send(rig, request("/simple/a", method="PUT")))
