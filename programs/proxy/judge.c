@@ -56,26 +56,6 @@ static int record_refusal(struct connection *connection, const struct problem *p
     return -1;
 }
 
-int judge_request(struct judged_request *judged, struct connection *connection,
-                  const struct http_head *request, struct problem *problem)
-{
-    struct proxy *proxy = connection->proxy;
-    judged->injections.credential_set = &proxy->credential_set;
-    judged->record.evidence = judged->injections.evidence = &proxy->evidence;
-    if (find_destination(connection, request, &judged->target, problem) < 0)
-        return record_refusal(connection, problem);
-    judged->has_only_method_rules =
-        network_judges_requests(&proxy->rules, &connection->destination);
-    judged->is_guarded = connection->may_carry_secret || judged->has_only_method_rules;
-    judged->is_upgrade = asks_to_upgrade(request);
-    if (judged->has_only_method_rules &&
-        method_rules_check(judged, connection, NULL, request, problem) < 0)
-        return -1;
-    if (connection->is_intercepted)
-        return 0;
-    return injections_check_plain(&judged->injections, request, &connection->destination, problem);
-}
-
 static int open_record(struct judged_request *judged, struct connection *connection,
                        const struct http_head *request, struct problem *problem)
 {
@@ -90,11 +70,51 @@ static int open_record(struct judged_request *judged, struct connection *connect
     return 0;
 }
 
+/* A request that the proxy sends back to the task's own server does not leave. */
+static bool meets_method_rules(const struct connection *connection)
+{
+    const struct proxy *proxy = connection->proxy;
+    return network_judges_requests(&proxy->rules, &connection->destination) &&
+           !(connection->names_destinations &&
+             own_loopback_find(proxy, &connection->destination, &(struct loopback_target){0}));
+}
+
+/* A refused request gets a record too, since its denial does not give the path. */
+static int check_method_rules(struct judged_request *judged, struct connection *connection,
+                              const struct dial *dial, const struct http_head *request,
+                              struct problem *problem)
+{
+    if (!judged->has_only_method_rules ||
+        method_rules_check(judged, connection, dial, request, problem) == 0)
+        return 0;
+    open_record(judged, connection, request, problem);
+    judged->record.bytes_sent = 0;
+    judged->record.problem = problem->kind;
+    return -1;
+}
+
+int judge_request(struct judged_request *judged, struct connection *connection,
+                  const struct http_head *request, struct problem *problem)
+{
+    struct proxy *proxy = connection->proxy;
+    judged->injections.credential_set = &proxy->credential_set;
+    judged->record.evidence = judged->injections.evidence = &proxy->evidence;
+    if (find_destination(connection, request, &judged->target, problem) < 0)
+        return record_refusal(connection, problem);
+    judged->has_only_method_rules = meets_method_rules(connection);
+    judged->is_guarded = connection->may_carry_secret || judged->has_only_method_rules;
+    judged->is_upgrade = asks_to_upgrade(request);
+    if (check_method_rules(judged, connection, NULL, request, problem) < 0)
+        return -1;
+    if (connection->is_intercepted)
+        return 0;
+    return injections_check_plain(&judged->injections, request, &connection->destination, problem);
+}
+
 int judge_admit(struct judged_request *judged, struct connection *connection,
                 const struct dial *dial, const struct http_head *request, struct problem *problem)
 {
-    if (judged->has_only_method_rules &&
-        method_rules_check(judged, connection, dial, request, problem) < 0)
+    if (check_method_rules(judged, connection, dial, request, problem) < 0)
         return -1;
     /* What follows an upgrade is not judged, and only a WebSocket's frames can be filtered. */
     if (judged->is_guarded && judged->is_upgrade && !websocket_is_requested(request)) {

@@ -1,10 +1,19 @@
 """Method rules, denials and "*", as a task meets them."""
 
 import json
+import re
 
 from support.box import finish
 from support.clients import statuses
-from support.internet import API, OTHER, SITE, credential, refusals, with_network_rules
+from support.internet import (
+    API,
+    OTHER,
+    SITE,
+    credential,
+    on_namespace_only,
+    refusals,
+    with_network_rules,
+)
 from support.probe import probe
 
 pytestmark = with_network_rules
@@ -21,6 +30,22 @@ def test_a_host_with_a_method_rule_gets_only_those_requests(box, internet):
     assert result["stdout"] == "[200, 403, 200, 403]\n" and len(internet.requests) == 2
     line = refusals(result, "request")[f"PUT {SITE}:443"]["allow_with"]
     assert line == f'network {{ allow PUT "https://{SITE}/" }}'
+
+
+def test_each_request_that_met_a_method_rule_is_in_the_log(box, internet):
+    result = box.result(probe(statuses, *GET_THEN_PUT[:2]), *ONLY_GET)
+    shown = box.sealcell("audit", "show", result["task_id"]).stdout
+    assert f"GET {SITE}:443/ (200" in shown
+    assert re.search(f"PUT {SITE}:443/ .*no_method_rule", shown)
+
+
+@on_namespace_only
+def test_method_rules_leave_the_tasks_own_server_alone(box, internet):
+    rule = ("--with", 'network { allow GET "http://*:8000/*"; listen 8000 }')
+    script = """python3 -m http.server 8000 2>/dev/null >&2 &
+        until curl -so /dev/null localhost:8000; do sleep 0.1; done
+        curl -so /dev/null -w '%{http_code}' --noproxy '' -X PUT localhost:8000"""
+    assert box.result(["sh", "-c", script], *rule)["stdout"] == "501"
 
 
 def test_any_host_but_a_denied_one_is_reached_even_with_a_credential(box, internet, secret):
