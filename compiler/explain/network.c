@@ -23,13 +23,13 @@ static void cite(struct arena *arena, const struct network_rule *rule, struct an
 }
 
 /* A connection, or one request on it. */
-struct attempt {
+struct network_attempt {
     const struct endpoint *to;
     const struct request_facts *request; /* or NULL */
     const struct address *address;       /* NULL for a name that only a resolver could place */
 };
 
-static bool permits(struct network_rule *rule, const struct attempt *attempt)
+static bool permits(struct network_rule *rule, const struct network_attempt *attempt)
 {
     const network_rule_list alone = {.items = rule, .count = 1};
     const struct endpoint *to = attempt->to;
@@ -40,7 +40,8 @@ static bool permits(struct network_rule *rule, const struct attempt *attempt)
 }
 
 /* Leaves denials aside, and prefers a rule for all TCP. */
-static const struct network_rule *find_rule(const struct policy *policy, struct attempt attempt)
+static const struct network_rule *find_rule(const struct policy *policy,
+                                            struct network_attempt attempt)
 {
     const struct network_rule *found = NULL;
     LIST_EACH (rule, policy->network)
@@ -50,7 +51,7 @@ static const struct network_rule *find_rule(const struct policy *policy, struct 
 }
 
 static const char *describe_reach(struct arena *arena, const struct policy *policy,
-                                  const struct attempt *attempt)
+                                  const struct network_attempt *attempt)
 {
     AUTO_BUFFER struct buffer text = {0};
     const char *last = NULL;
@@ -94,12 +95,12 @@ static struct answer unless_sockets_are_denied(struct arena *arena, const struct
     return allowed;
 }
 
-static const char *why_no_rule(const struct policy *policy, const struct attempt *attempt)
+static const char *why_no_rule(const struct policy *policy, const struct network_attempt *attempt)
 {
     const struct endpoint *to = attempt->to;
     if (attempt->address && address_classify(attempt->address) == ADDRESS_METADATA)
         return "it is a cloud's metadata service, which no rule can allow";
-    if (find_rule(policy, (struct attempt){to, attempt->request}))
+    if (find_rule(policy, (struct network_attempt){to, attempt->request}))
         return "the address is not public, and no 'at' names it";
     if (!attempt->request || !network_judges_requests(&policy->network, to))
         return "no rule allows it";
@@ -108,7 +109,7 @@ static const char *why_no_rule(const struct policy *policy, const struct attempt
 }
 
 static struct answer refuse(struct arena *arena, const struct plan *plan,
-                            const struct attempt *attempt)
+                            const struct network_attempt *attempt)
 {
     const network_rule_list *rules = &plan->policy->network;
     const struct endpoint *to = attempt->to;
@@ -131,8 +132,8 @@ static struct answer answer_attempt(struct arena *arena, const struct plan *plan
 {
     const struct policy *policy = plan->policy;
     struct address fixed;
-    const struct attempt attempt = {to, request,
-                                    has_fixed_address(policy, to, &fixed) ? &fixed : NULL};
+    const struct network_attempt attempt = {to, request,
+                                            has_fixed_address(policy, to, &fixed) ? &fixed : NULL};
     const struct network_rule *denial =
         network_denial(&policy->network, to->host, to->port, attempt.address);
     const struct network_rule *rule = denial ? denial : find_rule(policy, attempt);
