@@ -1,9 +1,9 @@
 /* Judging a destination, resolving it once, and connecting to an address that was judged. */
 #pragma once
 
+#include "programs/proxy/net/upstream_handshake.h"
 #include "programs/proxy/own_loopback.h"
 #include "programs/proxy/proxy.h"
-#include "programs/proxy/upstream_handshake.h"
 
 enum dial_stage {
     DIAL_IDLE,

@@ -7,8 +7,8 @@
 #include "programs/proxy/credentials/tls.h"
 #include "programs/proxy/name_server.h"
 #include "programs/proxy/net/resolver.h"
+#include "programs/proxy/net/upstream_proxy.h"
 #include "programs/proxy/tape_io.h"
-#include "programs/proxy/upstream_proxy.h"
 
 struct proxy {
     struct arena arena;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "programs/proxy/net/queue.h"
-#include "programs/proxy/upstream_proxy.h"
+#include "programs/proxy/net/upstream_proxy.h"
 
 enum awaited_reply {
     AWAITS_HTTP_HEAD,

@@ -1,4 +1,4 @@
-#include "programs/proxy/upstream_handshake.h"
+#include "programs/proxy/net/upstream_handshake.h"
 
 #include <string.h>
 

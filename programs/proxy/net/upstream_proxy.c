@@ -1,4 +1,4 @@
-#include "programs/proxy/upstream_proxy.h"
+#include "programs/proxy/net/upstream_proxy.h"
 
 #include <sodium.h>
 #include <stdlib.h>
