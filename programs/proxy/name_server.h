@@ -5,7 +5,7 @@
 #pragma once
 
 #include "programs/proxy/evidence/evidence.h"
-#include "programs/proxy/names.h"
+#include "programs/proxy/net/names.h"
 
 enum {
     MAX_DNS_MESSAGE_SIZE = 512

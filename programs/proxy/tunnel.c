@@ -1,7 +1,7 @@
 /* Relaying bytes: while the client's protocol is still unknown, and once it needs no reading. */
 #include "compiler/network/request_rules.h"
 #include "programs/proxy/connection.h"
-#include "programs/proxy/sniff.h"
+#include "programs/proxy/net/sniff.h"
 
 static bool pass_end(const struct peer *from, struct peer *to)
 {

@@ -3,12 +3,12 @@
  */
 #include "base/text.h"
 #include "compiler/network/url_path.h"
+#include "compiler/network/url_query.h"
 #include "programs/proxy/http_forward.h"
+#include "programs/proxy/net/sniff.h"
 #include "programs/proxy/reuse.h"
-#include "programs/proxy/sniff.h"
 #include "runtime/http/body.h"
 #include "tests/fuzz/frontend.h"
-#include "compiler/network/url_query.h"
 
 struct message {
     bool is_request, has_head;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "programs/proxy/sniff.h"
+#include "programs/proxy/net/sniff.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -12,7 +12,7 @@
 #include "programs/proxy/name_server.h"
 #include "programs/proxy/net/caps.h"
 #include "programs/proxy/net/queue.h"
-#include "programs/proxy/sniff.h"
+#include "programs/proxy/net/sniff.h"
 #include "runtime/http/body.h"
 
 #define BYTES(literal) ((struct slice){literal, sizeof(literal) - 1})

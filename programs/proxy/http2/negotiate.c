@@ -4,7 +4,7 @@
  * choice. Without TLS there is nothing to choose, and the task's preface waits only for the dial.
  */
 #include "programs/proxy/connection.h"
-#include "programs/proxy/sniff.h"
+#include "programs/proxy/net/sniff.h"
 
 static bool task_offers(const struct connection *connection, const char *protocol)
 {

@@ -1,4 +1,4 @@
-#include "programs/proxy/names.h"
+#include "programs/proxy/net/names.h"
 
 #include <arpa/inet.h>
 

@@ -1,4 +1,4 @@
-#include "programs/proxy/sniff.h"
+#include "programs/proxy/net/sniff.h"
 
 #include <ctype.h>
 #include <string.h>
