@@ -46,6 +46,11 @@ POLICIES = {
     "mcp/notes.policy": ("cat $NOTES/file", "notes\n"),
     "kubernetes/service/task.policy": ("echo ran", "ran\n"),
 }
+# Expectations that are now untrue, each with its upgrade step from CHANGELOG.md.
+UPGRADE_STEPS = {
+    "policies/agent.policy": ("expect deny request", "expect deny credential"),
+    "policies/ceiling.policy": ("limits {", "syscalls { deny @debug }\nlimits {"),
+}
 
 
 @pytest.fixture
@@ -79,6 +84,10 @@ def test_no_example_policy_or_client_is_left_out(released_program):
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_policy_checks_and_runs_a_task(today, name):
     script, ending = POLICIES[name]
+    if name in UPGRADE_STEPS:
+        assert today.json("policy", "check", f"examples/{name}", status=1)["errors"] == 1
+        path = today.home / "examples" / name
+        path.write_text(path.read_text().replace(*UPGRADE_STEPS[name]))
     assert today.json("policy", "check", f"examples/{name}")["errors"] == 0
     options = ("--policy", f"examples/{name}", "--input", "examples/project")
     assert today.task(script.format(home=today.home), *options)["stdout"].endswith(ending)
