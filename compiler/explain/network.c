@@ -66,12 +66,14 @@ static const char *describe_reach(struct arena *arena, const struct policy *poli
 }
 
 static bool has_fixed_address(const struct policy *policy, const struct endpoint *to,
-                              struct address *out)
+                              const struct request_facts *request, struct address *out)
 {
+    const network_rule_list *rules = &policy->network;
     if (!text_equal(to->host, "localhost"))
         return address_parse(to->host, out);
-    return (address_parse("::1", out) &&
-            network_allows_address(&policy->network, to->host, to->port, out)) ||
+    /* The host may have only one of the two, so what either allows is not denied. */
+    return (address_parse("::1", out) && network_allows_address(rules, to->host, to->port, out) &&
+            (!request || network_rule_for_request(rules, request, out))) ||
            address_parse("127.0.0.1", out);
 }
 
@@ -132,8 +134,8 @@ static struct answer answer_attempt(struct arena *arena, const struct plan *plan
 {
     const struct policy *policy = plan->policy;
     struct address fixed;
-    const struct network_attempt attempt = {to, request,
-                                            has_fixed_address(policy, to, &fixed) ? &fixed : NULL};
+    const struct network_attempt attempt = {
+        to, request, has_fixed_address(policy, to, request, &fixed) ? &fixed : NULL};
     const struct network_rule *denial =
         network_denial(&policy->network, to->host, to->port, attempt.address);
     const struct network_rule *rule = denial ? denial : find_rule(policy, attempt);

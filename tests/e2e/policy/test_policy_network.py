@@ -91,6 +91,14 @@ def test_expect_deny_request_holds_only_if_it_does_not_leave(policy, rule, kind,
     assert policy("check", network(rule) + text)["valid"] == holds
 
 
+@pytest.mark.parametrize("method", ["GET", "PUT"])
+def test_a_request_that_one_of_localhosts_addresses_allows_is_not_called_denied(policy, method):
+    rules = network(
+        'allow GET "http://localhost/*" at "::1"', 'allow PUT "http://localhost/*" at "127.0.0.1"'
+    )
+    assert policy("explain", rules, args=["request", method, "http://localhost/"])["allowed"]
+
+
 @pytest.mark.parametrize(
     "text, words",
     [
