@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "compiler/network/request_rules.h"
 
 static void on_timeout(evutil_socket_t fd, short what, void *argument)
@@ -155,7 +156,12 @@ static bool upstream_proxy_resolves(const struct dial *dial)
 /* Under "*", a name that only that proxy can place could be one of its private ones. */
 static bool may_go_unresolved(const struct dial *dial)
 {
-    return upstream_proxy_resolves(dial) && !is_allowed_only_as_any(dial);
+    if (!upstream_proxy_resolves(dial))
+        return false;
+    LIST_EACH (ceiling, dial->proxy->ceilings)
+        if (network_allows_only_as_any(ceiling, dial->to.host, dial->to.port))
+            return false;
+    return !is_allowed_only_as_any(dial);
 }
 
 void dial_start(struct dial *dial, const struct endpoint *to, bool is_plain_http)
@@ -187,7 +193,12 @@ static void add_address(struct address_list *list, const struct address *address
 static bool is_denied_in_full(const struct dial *dial)
 {
     const char *name = dial->lookup->full_name;
-    return *name && network_denial(&dial->proxy->rules, name, dial->to.port, NULL);
+    if (!*name || text_equal(name, dial->to.host))
+        return false;
+    LIST_EACH (ceiling, dial->proxy->ceilings)
+        if (network_denial(ceiling, name, dial->to.port, NULL))
+            return true;
+    return network_denial(&dial->proxy->rules, name, dial->to.port, NULL);
 }
 
 static void judge_addresses(struct dial *dial)

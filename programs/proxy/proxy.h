@@ -14,6 +14,7 @@ struct proxy {
     struct arena arena;
     struct event_base *base;
     network_rule_list rules;
+    LIST(network_rule_list) ceilings; /* for what only a look-up can show */
     struct evidence evidence;
     struct names names;
     struct name_server name_server;

@@ -38,7 +38,8 @@ static int read_line(char *guarded, struct buffer *line, struct error *err)
     return 0;
 }
 
-static int read_rules(struct proxy *proxy, const json_t *list, struct error *err)
+static int read_rules(struct arena *arena, const json_t *list, network_rule_list *out,
+                      struct error *err)
 {
     size_t index;
     const json_t *entry;
@@ -56,7 +57,18 @@ static int read_rules(struct proxy *proxy, const json_t *list, struct error *err
         if (!rule.host || port < (rule.is_denial ? 0 : 1) || port > UINT16_MAX ||
             !rule.method != !rule.path)
             return error_set(err, "a network rule lacks its host, port, method or path");
-        LIST_PUSH(&proxy->arena, proxy->rules, rule);
+        LIST_PUSH(arena, *out, rule);
+    }
+    return 0;
+}
+
+static int read_ceilings(struct proxy *proxy, const json_t *list, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        network_rule_list rules = {0};
+        if (read_rules(&proxy->arena, json_array_get(list, i), &rules, err) < 0)
+            return -1;
+        LIST_PUSH(&proxy->arena, proxy->ceilings, rules);
     }
     return 0;
 }
@@ -110,7 +122,8 @@ static int read_message(struct proxy *proxy, char *guarded, struct error *err)
     json_t *setup = json_loadb(line.data, line.length, 0, NULL);
     if (!json_is_object(setup))
         return error_set(err, "the set-up is not a JSON object");
-    if (read_rules(proxy, json_object_get(setup, "network"), err) < 0 ||
+    if (read_rules(&proxy->arena, json_object_get(setup, "network"), &proxy->rules, err) < 0 ||
+        read_ceilings(proxy, json_object_get(setup, "ceilings"), err) < 0 ||
         read_credentials(proxy, json_object_get(setup, "credentials"), guarded, err) < 0 ||
         tape_io_load(&proxy->tape_io, json_object_get(setup, "tape"), err) < 0)
         return -1;

@@ -95,6 +95,18 @@ static void give_placeholder(struct sandbox_spec *spec, const struct credential 
         LIST_PUSH(arena, spec->variables, {credential->source.words.items[0], placeholder});
 }
 
+/* A ceiling's own ceilings bind the task too. */
+static void add_ceilings(json_t *list, const struct policy *policy)
+{
+    LIST_EACH (ceiling, policy->within) {
+        if (!ceiling->policy)
+            continue;
+        AUTO_JSON *snapshot = json_loads(ceiling->policy->snapshot, 0, NULL);
+        json_array_append(list, json_object_get(snapshot, "network"));
+        add_ceilings(list, ceiling->policy);
+    }
+}
+
 /* The snapshot lists the credentials in the policy's order. */
 static json_t *make_configuration(const struct egress *egress, struct sandbox_spec *spec,
                                   const struct secret *secrets, const char **placeholders)
@@ -111,13 +123,16 @@ static json_t *make_configuration(const struct egress *egress, struct sandbox_sp
     LIST_EACH (named, plan->network.names)
         json_object_set_new(names, named->name,
                             json_string(inet_ntoa((struct in_addr){htonl(named->address)})));
+    json_t *ceilings = json_array();
+    add_ceilings(ceilings, plan->policy);
     const struct egress_tape *tape = &egress->tape;
     json_t *tape_settings = tape->placeholders
                                 ? json_pack("{s:b, s:I}", "replays", tape->replays, "most_bytes",
                                             (json_int_t)tape->max_bytes)
                                 : NULL;
-    return json_pack("{s:O, s:o, s:o, s:o*, s:b}", "network", json_object_get(snapshot, "network"),
-                     "credentials", credentials, "names", names, "tape", tape_settings, "learns",
+    return json_pack("{s:O, s:o, s:o, s:o, s:o*, s:b}", "network",
+                     json_object_get(snapshot, "network"), "ceilings", ceilings, "credentials",
+                     credentials, "names", names, "tape", tape_settings, "learns",
                      spec->trace && spec->trace->is_learning);
 }
 

@@ -6,6 +6,7 @@
  *
  *      network      the snapshot's rules: [{host, port, at}], some with `deny`, or with `method`,
  *                   `scheme` and `path`
+ *      ceilings     a list of such rules for each of the policy's ceilings
  *      credentials  the snapshot's credentials, each also with `placeholder` and `secret_length`
  *      names        {"name": "198.19.0.2"}: addresses that are already given out, in rising order
  *      learns       true to allow every name too, on any port, at its public addresses

@@ -1,5 +1,6 @@
 """A small internet of mocks, in namespaces with no route out and with their own name service."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -127,6 +128,16 @@ class Internet:
         box.env["SSL_CERT_FILE"] = str(shutil.copy(self.folder / "ca.pem", box.folder))
         os.chmod(box.env["SSL_CERT_FILE"], 0o644)
         box.wrapper = self.network.enter
+
+    @contextlib.contextmanager
+    def searching(self, domain):
+        """Gives the host this search domain."""
+        file = self.folder / "resolv.conf"
+        file.write_text(f"nameserver {NAME_SERVER}\nsearch {domain}\n")
+        try:
+            yield
+        finally:
+            file.write_text(ETC["resolv.conf"])
 
     def reached(self):
         return {address for address, _ in self.arrivals}

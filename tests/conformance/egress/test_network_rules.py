@@ -3,12 +3,15 @@
 import json
 import re
 
+import pytest
 from support.box import finish
 from support.clients import statuses
 from support.internet import (
     API,
+    COMPANY_PROXY,
     OTHER,
     SITE,
+    allow,
     credential,
     on_namespace_only,
     refusals,
@@ -71,3 +74,33 @@ def test_a_replay_refuses_what_its_recording_did(box, internet):
     again = json.loads(replay.stdout)
     assert again["replay"]["matches"] and again["denials"] == first["denials"]
     assert not internet.arrivals
+
+
+def within(box, rules):
+    ceiling = box.home / "ceiling.policy"
+    ceiling.write_text(f'extends "medium"\nnetwork {{ {rules} }}\n')
+    return "--with", f'within "{ceiling}"'
+
+
+@on_namespace_only
+def test_a_search_domain_leads_to_no_name_that_a_ceiling_denies(box, internet):
+    short, _, domain = SITE.partition(".")
+    command = probe(statuses, ("tunnel", f"http://{short}/"))
+    with internet.searching(domain):
+        assert box.ask(command, *allow(short)) == [200]
+        internet.reset()
+        ceiling = within(box, f'allow "*" port 80, 443; deny "*.{domain}"')
+        result = box.result(command, *allow(short), *ceiling)
+    assert refusals(result)[f"{short}:80"]["reason"] == "denied" and not internet.arrivals
+
+
+@on_namespace_only
+@pytest.mark.parametrize("pattern, is_passed_on", [("*", False), ("*.inner.example", True)])
+def test_any_host_in_a_ceiling_opens_no_name_that_only_a_companys_proxy_knows(
+    box, internet, pattern, is_passed_on
+):
+    box.env["HTTPS_PROXY"] = "http://{}:{}".format(*COMPANY_PROXY)
+    ceiling = within(box, f'allow "{pattern}" port 80, 443')
+    command = probe(statuses, ("tunnel", "https://wiki.inner.example/"))
+    box.output(command, *allow("wiki.inner.example"), *ceiling)
+    assert bool(internet.company_proxy.heads) == is_passed_on
