@@ -158,6 +158,7 @@ void plan_access(struct plan *plan, struct diagnostics *diags)
     if (target->rootfs)
         plan_mounts(plan, diags);
     plan_landlock(plan, diags);
+    plan_refuse_movable_secrets(plan, diags);
     plan_syscalls(plan, diags);
 }
 

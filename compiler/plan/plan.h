@@ -277,6 +277,8 @@ const char *plan_place_in_input(const struct plan *plan, const char *path);
 void plan_path_fingerprint(const struct plan *plan, char out[SHA256_HEX_SIZE]);
 bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fingerprint);
 
+/* Whether a denial of this path lies in a grant, and Landlock would not enforce it. */
+bool plan_hides_only_by_mount(const struct plan *plan, const char *path);
 /* Whether a task could make this host path lead to a file of its choice. */
 bool plan_could_replace(const struct plan *plan, const char *path);
 /* NULL for another source, or where there is no home. */

@@ -58,6 +58,8 @@ void plan_guard_trusted_path(const struct plan *plan, const char *path, struct d
 void plan_refuse_writable_service(const struct plan *plan, struct diagnostics *diags);
 /* Refuses a credential whose command, or the way to whose file, lies in a write grant. */
 void plan_refuse_replaceable_sources(const struct plan *plan, struct diagnostics *diags);
+/* Refuses a credential's file that a link could move out from under its mount. After Landlock. */
+void plan_refuse_movable_secrets(const struct plan *plan, struct diagnostics *diags);
 /* Sorts the ops, drops those that others hide, and adds the folders that they need. */
 op_list plan_order_mounts(struct arena *arena, op_list ops);
 /* Adds all of the image that the ops so far leave room for. */

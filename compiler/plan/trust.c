@@ -15,6 +15,15 @@ bool plan_can_write(const struct plan *plan, const char *path)
     return grant && (grant->rights & RIGHT_WRITE);
 }
 
+/* Landlock's rights on the task's writable folders extend to all that is mounted beneath them. */
+bool plan_hides_only_by_mount(const struct plan *plan, const char *path)
+{
+    const struct grant *grant = plan_grant_covering(plan, path);
+    return grant && plan->target.rootfs &&
+           (plan->landlock.count == 0 || (grant->rights & RIGHT_WRITE) ||
+            path_is_within(path, ROOTFS_TMP) || path_is_within(path, ROOTFS_SHM));
+}
+
 struct link_search {
     const struct plan *plan;
     const char *writable_link;
@@ -138,6 +147,53 @@ static void refuse_replaceable_sources(const struct plan *plan, credential_list 
 void plan_refuse_replaceable_sources(const struct plan *plan, struct diagnostics *diags)
 {
     refuse_replaceable_sources(plan, plan->policy->credentials, diags);
+}
+
+static int stop_at_link(void *found, struct path_step *step)
+{
+    *(bool *)found = path_step_read_link(step, AT_FDCWD, step->path) == 0;
+    return *(bool *)found ? -1 : 0;
+}
+
+static bool passes_a_link(const char *path)
+{
+    bool found = false;
+    const struct link_resolver resolver = {
+        .look_up = stop_at_link, .context = &found, .max_links = KERNEL_MAX_LINKS};
+    AUTO_BUFFER struct buffer reached = {0};
+    resolve_links(&resolver, path, &reached);
+    return found;
+}
+
+/* A secret is often rotated by pointing a link at a new file, which no mount would cover. */
+static void refuse_movable_secrets(const struct plan *plan, credential_list credentials,
+                                   struct diagnostics *diags)
+{
+    struct arena *arena = plan->arena;
+    LIST_EACH (credential, credentials) {
+        const char *file = secret_file(arena, &credential->source);
+        if (!file)
+            continue;
+        const char *whole = path_from_here(arena, file);
+        const char *real = resolve_existing_part(arena, whole), *dir = path_parent(arena, real);
+        if (!plan_hides_only_by_mount(plan, real) || !plan_rights_on(plan, dir) ||
+            !passes_a_link(whole))
+            continue;
+        diagnostics_error(diags, credential->span,
+                          "a link leads '%s' into a grant, where the task could read the next "
+                          "secret that it is pointed at",
+                          file);
+        diagnostics_help(diags,
+                         "deny the folder that holds each version of the secret, or name the real "
+                         "path if the link never changes: '%s'",
+                         real);
+    }
+}
+
+void plan_refuse_movable_secrets(const struct plan *plan, struct diagnostics *diags)
+{
+    refuse_movable_secrets(plan, plan->policy->credentials, diags);
+    refuse_movable_secrets(plan, plan->policy->service.credentials, diags);
 }
 
 /* Inside a write grant only a mount can hide a file, and it is lost when an editor saves by rename.

@@ -42,14 +42,6 @@ struct watched_denial {
     int64_t count;
 };
 
-/* Landlock's rights on the task's writable folders extend to all that is mounted beneath them. */
-static bool landlock_denies(const struct plan *plan, const struct grant *grant, const char *path)
-{
-    return !plan->target.rootfs ||
-           (plan->landlock.count > 0 && !(grant->rights & RIGHT_WRITE) &&
-            !path_is_within(path, ROOTFS_TMP) && !path_is_within(path, ROOTFS_SHM));
-}
-
 /* The plan also covers sockets, which no rule denies. */
 static bool is_withheld(const struct plan *plan, const char *path)
 {
@@ -130,8 +122,7 @@ int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, stru
     const struct grant *held = NULL;
     LIST_EACH (denied, plan->denied) {
         const struct grant *grant = plan_grant_covering(plan, denied->path);
-        if (!grant || landlock_denies(plan, grant, denied->path) ||
-            !is_withheld(plan, denied->path))
+        if (!plan_hides_only_by_mount(plan, denied->path) || !is_withheld(plan, denied->path))
             continue;
         if ((grant != held && hold_grant(watch, plan->arena, grant) < 0) ||
             add_denial(watch, plan, grant, denied) < 0) {

@@ -2,6 +2,8 @@
 
 import json
 import secrets
+import tempfile
+from pathlib import Path
 
 import pytest
 from support import host
@@ -96,6 +98,29 @@ def test_a_file_that_the_task_could_replace_is_not_read_again(box, internet, sec
     assert internet.header_values("Authorization") == [[f"Bearer {secret}"]] * 2
     [failure] = json.loads(process.output)["refresh_failures"]
     assert failure["credential"] == "forge" and "the task could replace it" in failure["error"]
+
+
+def test_a_link_cannot_lead_to_a_new_secret_that_the_task_can_read(box, internet, secret):
+    """Kubernetes rotates a secret this way. Beneath /tmp, Landlock does not hide the new folder."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder, new = Path(name), secrets.token_hex(16)
+        (folder / "keys" / "1").mkdir(parents=True)
+        (folder / "keys" / "1" / "token").write_text(secret)
+        (folder / "keys" / "data").symlink_to("1")
+        folder.chmod(0o755)
+        file = folder / "keys" / "data" / "token"
+        rules = [*credential(source=f'file "{file}"'), *grant("read", folder)]
+        refused = box.run(["true"], *rules)
+        assert refused.returncode == 125 and "could read the next secret" in refused.stderr
+        script = shell(f"{ON_DEMAND[2]}; cat {file} {folder}/keys/2/token")
+        with box.running(script, *rules, *grant("deny", folder / "keys")) as process:
+            ask(process)
+            (folder / "keys" / "2").mkdir()
+            (folder / "keys" / "2" / "token").write_text(new)
+            (folder / "keys" / "next").symlink_to("2")
+            (folder / "keys" / "next").rename(folder / "keys" / "data")
+            await_secret(process, internet, new)
+    assert (process.returncode, process.output) == (1, b"")
 
 
 class Issuer:
