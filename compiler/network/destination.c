@@ -128,19 +128,6 @@ bool network_allows_host(const network_rule_list *rules, const char *host, uint1
     return false;
 }
 
-bool network_allows_only_as_any(const network_rule_list *rules, const char *host, uint16_t port)
-{
-    bool is_covered = false;
-    LIST_EACH (rule, *rules) {
-        if (rule->is_denial || rule->port == 0 || !network_rule_covers(rule, host, port))
-            continue;
-        if (!text_equal(rule->host, "*"))
-            return false;
-        is_covered = true;
-    }
-    return is_covered;
-}
-
 bool network_allows_address(const network_rule_list *rules, const char *host, uint16_t port,
                             const struct address *address)
 {

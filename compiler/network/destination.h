@@ -63,10 +63,8 @@ bool network_rule_reaches(const struct network_rule *rule, const struct address 
 /* A denial of the host, or of its address if that is given; or NULL. */
 const struct network_rule *network_denial(const network_rule_list *rules, const char *host,
                                           uint16_t port, const struct address *address);
-/* In these three a method rule counts, since its requests need a connection. */
+/* In these two a method rule counts, since its requests need a connection. */
 bool network_allows_host(const network_rule_list *rules, const char *host, uint16_t port);
-/* Whether a policy's "*" covers it, and no rule that names it. */
-bool network_allows_only_as_any(const network_rule_list *rules, const char *host, uint16_t port);
 /* Whether that host and port may be reached at this address. */
 bool network_allows_address(const network_rule_list *rules, const char *host, uint16_t port,
                             const struct address *address);

@@ -1,5 +1,8 @@
 #include "compiler/network/request_rules.h"
 
+#include <stdio.h>
+
+#include "base/text.h"
 #include "compiler/network/url_path.h"
 #include "compiler/network/url_query.h"
 
@@ -46,6 +49,21 @@ bool network_judges_requests(const network_rule_list *rules, const struct endpoi
     return false;
 }
 
+bool network_allows_only_as_any(const network_rule_list *rules, const char *host, uint16_t port)
+{
+    struct endpoint to = {.port = port};
+    snprintf(to.host, sizeof to.host, "%s", host);
+    bool is_covered = false;
+    LIST_EACH (rule, *rules) {
+        if (rule->method || rule->port == 0 || !is_for(rule, &to))
+            continue;
+        if (!text_equal(rule->host, "*"))
+            return false;
+        is_covered = true;
+    }
+    return is_covered && !network_judges_requests(rules, &to);
+}
+
 /* Fills `path` with the normalised one. */
 static const char *find_fault(const struct request_facts *request, struct buffer *path)
 {
@@ -88,7 +106,8 @@ const struct network_rule *network_rule_for_request(const network_rule_list *rul
     AUTO_BUFFER struct buffer path = {0};
     bool can_match = !find_fault(request, &path);
     LIST_EACH (rule, *rules) {
-        if (!is_for(rule, to) || (address && !network_rule_reaches(rule, address)))
+        if (!is_for(rule, to) || (address && !network_rule_reaches(rule, address)) ||
+            (request->is_unresolved && text_equal(rule->host, "*")))
             continue;
         if (rule->method ? can_match && matches(rule, request, path.data)
                          : rule->port || !find_method_rule(rules, to))

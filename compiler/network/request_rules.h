@@ -14,6 +14,7 @@ struct request_facts {
     struct slice method, path, query; /* as the client sent them */
     bool is_plain_http, is_upgrade, has_body;
     bool has_override_field; /* a header that could change its method or path */
+    bool is_unresolved;      /* only an upstream proxy can place its host, so "*" does not apply */
 };
 
 /*
@@ -21,6 +22,11 @@ struct request_facts {
  * pass on nothing else.
  */
 bool network_judges_requests(const network_rule_list *rules, const struct endpoint *to);
+/*
+ * Whether a policy's "*" covers it, and no rule that names it. A method rule counts only if it
+ * decides what may be sent there.
+ */
+bool network_allows_only_as_any(const network_rule_list *rules, const char *host, uint16_t port);
 /* Why no method rule can match the request, as static text; or NULL. */
 const char *request_fault(const struct request_facts *request);
 /* The rule that lets the request go to that address, or NULL. A NULL address stands for any. */

@@ -51,8 +51,9 @@ int method_rules_check(const struct judged_request *judged, struct connection *c
         .is_upgrade = judged->is_upgrade,
         .has_body = request->is_chunked || request->content_length,
         .has_override_field = has_override_field(request),
+        .is_unresolved = dial && dial->judged.count == 0,
     };
-    if (!dial)
+    if (!dial || facts.is_unresolved)
         return network_rule_for_request(&proxy->rules, &facts, NULL)
                    ? 0
                    : refuse(proxy, &facts, NULL, problem);

@@ -233,6 +233,27 @@ def test_any_host_does_not_leave_a_name_for_an_upstream_proxy_to_place(rig):
     assert not was_reached(upstream)
 
 
+@pytest.mark.parametrize(
+    "at, method, refused",
+    [
+        ("10.0.0.0/8", "GET", None),
+        ("10.0.0.0/8", "PUT", "no_method_rule"),
+        (None, "PUT", "unresolved"),
+    ],
+)
+def test_a_method_rule_does_not_lend_any_host_a_name_to_place(rig, at, method, refused):
+    upstream, host = rig.listen("127.0.0.1"), "intranet.example"
+    rig.name_server.close()
+    rules = [any_host(rig), method_rule(rig, at=at, host=host)]
+    rig.start([], rules=rules, env={"HTTP_PROXY": "http://%s:%d" % upstream.getsockname()})
+    place = f"{host}:{rig.port}"
+    client = rig.to_proxy(request(f"http://{place}/simple/a", method=method, host=place))
+    if refused:
+        assert f"({refused})".encode() in read_all(client)
+    else:
+        assert read_until(rig.accept(upstream)).startswith(b"GET http://intranet.example")
+
+
 @pytest.mark.parametrize("denied", [HOST, "*.example.org", "*", "127.0.0.1"])
 def test_a_denial_beats_every_allowing_rule(rig, denied):
     rig.start(rules=[method_rule(rig), deny(denied)])
