@@ -109,5 +109,6 @@ int main(void)
     result |= tape_io_finish(&proxy.tape_io);
     evidence_free(&proxy.evidence);
     scrub_set_free(&proxy.credential_set.secrets);
+    scrub_set_free(&proxy.credential_set.basic_values);
     return result == 0 ? 0 : 1;
 }

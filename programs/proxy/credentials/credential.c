@@ -46,10 +46,16 @@ struct slice credential_set_basic_form(struct credential_set *credential_set, st
                                        struct slice secret, struct slice after)
 {
     AUTO_GUARDED char *encoded = encode_joined(before, secret, after);
-    if (!scrub_set_has(&credential_set->secrets, slice_of(encoded)) &&
+    if (!scrub_set_has(&credential_set->basic_values, slice_of(encoded)) &&
         credential_set->basic_forms++ >= MAX_BASIC_FORMS)
         return (struct slice){0};
-    return scrub_set_add(&credential_set->secrets, slice_of(encoded));
+    /*
+     * The task chose the rest. With that in the search, it could make each byte of a reply cost a
+     * long comparison, whose time would show how much of a guess is right.
+     */
+    size_t first = before.length * 8 / 6, end = ((before.length + secret.length) * 8 + 5) / 6;
+    scrub_set_add(&credential_set->secrets, (struct slice){encoded + first, end - first});
+    return scrub_set_add(&credential_set->basic_values, slice_of(encoded));
 }
 
 static struct slice add_encoded(struct credential_set *credential_set, struct slice before,

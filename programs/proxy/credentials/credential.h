@@ -20,6 +20,7 @@ struct held_credential {
 struct credential_set {
     LIST(struct held_credential) credentials;
     struct scrub_set secrets;
+    struct scrub_set basic_values; /* only kept here; replies are not searched for them */
     size_t basic_forms;
 };
 
@@ -33,8 +34,8 @@ int credential_set_refresh(struct credential_set *credential_set, size_t index, 
 bool credential_set_covers(const struct credential_set *credential_set,
                            const struct endpoint *endpoint);
 /*
- * The base64 of the secret between two texts, which replies are scrubbed of from now on. Its `at`
- * is NULL past the cap on such forms.
+ * The base64 of the secret between two texts. From now on, replies are scrubbed of its characters
+ * that hold a bit of the secret. Its `at` is NULL past the cap on such forms.
  */
 struct slice credential_set_basic_form(struct credential_set *credential_set, struct slice before,
                                        struct slice secret, struct slice after);
