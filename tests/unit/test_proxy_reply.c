@@ -99,6 +99,15 @@ static void compress_in_pieces(const char *coding, struct slice plain, struct bu
     } while (plain.length);
 }
 
+/* As a client would, which knows no secret. */
+static int decode(struct decoder *decoder, struct slice *input, struct queue *out,
+                  struct problem *problem)
+{
+    static const struct scrub_set none;
+    static struct reply_body body = {.scrubber.set = &none};
+    return decoder_run(decoder, &body, input, false, out, problem);
+}
+
 /* However the client goes on from these bytes, it decodes nothing from the secret's first byte on.
  */
 static void assert_stops_before_secret(const char *coding, struct slice sent, const char *plain)
@@ -107,7 +116,7 @@ static void assert_stops_before_secret(const char *coding, struct slice sent, co
     struct queue decoded = {0};
     struct problem problem;
     while (sent.length || decoder.has_more)
-        assert_int_equal(decoder_run(&decoder, &sent, &decoded, &problem), 0);
+        assert_int_equal(decode(&decoder, &sent, &decoded, &problem), 0);
     assert_true(decoded.length <= (size_t)(strstr(plain, SECRET) - plain));
     queue_free(&decoded);
     decoder_free(&decoder);
@@ -250,7 +259,7 @@ static void test_a_body_may_not_expand_past_its_cap(void **state)
     struct queue out = {0};
     struct problem problem = {0};
     for (struct slice rest = view(&packed);
-         rest.length && decoder_run(&decoder, &rest, &out, &problem) == 0;)
+         rest.length && decode(&decoder, &rest, &out, &problem) == 0;)
         out.length = 0;
     assert_int_equal(problem.kind, PROBLEM_ENCODED_REPLY);
     assert_true(decoder.given > FREE_EXPANSION);

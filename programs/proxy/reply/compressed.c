@@ -45,7 +45,6 @@ void compressed_begin(struct compressed_body *compressed, struct reply_body *bod
         .is_counted = body->head.has_length && !is_event_stream(&body->head),
         .is_file = reply_is_file(&body->head),
         .held.is_sensitive = true,
-        .names = {body->scrubber.set},
     };
     compressed->is_verbatim = body->head_waits = compressed->is_counted || compressed->is_file;
     if (!compressed->is_verbatim)
@@ -94,10 +93,9 @@ static int pass_verbatim(struct compressed_body *compressed, struct reply_body *
 {
     struct queue *held = &compressed->held, *unsettled = &body->scrubber.scrubbed;
     queue_add(held, taken);
-    scrubber_feed(&compressed->names, taken);
-    queue_drop(&compressed->names.scrubbed, taken.length);
     queue_drop(&body->in, taken.length);
-    if (body->scrubber.has_masked || compressed->names.has_masked) {
+    /* The input can hold a secret that the content does not, as a format's name or comment. */
+    if (body->scrubber.has_masked || compressed->decoder.input.has_masked) {
         body->is_altered = true;
         body->is_done = false;
         if (!body->head_waits)
@@ -137,11 +135,12 @@ int compressed_step(struct compressed_body *compressed, struct reply_body *body,
         return 1;
     }
     struct slice taken = reply_body_next(body), rest = taken;
-    if (!rest.length && !decoder->has_more && !body->has_ended)
-        return 0;
-    if (decoder_run(decoder, &rest, &compressed->decoded, problem) < 0)
+    bool had_more = decoder->has_more, is_last = body->has_ended && taken.length == body->in.length;
+    if (decoder_run(decoder, body, &rest, !is_last, &compressed->decoded, problem) < 0)
         return -1;
     taken.length -= rest.length;
+    if (!taken.length && !had_more && !body->has_ended)
+        return 0;
     scrubber_feed(&body->scrubber, queue_view(&compressed->decoded));
     queue_drop(&compressed->decoded, compressed->decoded.length);
     if (body->has_ended && taken.length == body->in.length && !decoder->has_more) {
@@ -162,6 +161,5 @@ void compressed_free(struct compressed_body *compressed)
     decoder_free(&compressed->decoder);
     queue_free(&compressed->decoded);
     queue_free(&compressed->held);
-    scrubber_free(&compressed->names);
     reply_memory_claim(&compressed->memory, 0);
 }

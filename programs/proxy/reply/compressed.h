@@ -18,8 +18,7 @@ struct compressed_body {
     bool is_verbatim;
     /* The rest is for a verbatim body. */
     bool is_counted, is_file, is_all_clean;
-    struct queue held;     /* the server's bytes that were decoded, and have not gone */
-    struct scrubber names; /* searches those too, for a format's uncompressed names and comments */
+    struct queue held;               /* the server's bytes that were decoded, and have not gone */
     uint64_t released, due, cleared; /* how many of them have gone, may go now, and are clean */
     uint64_t waiting, waits_for; /* the decoder's `explained` and `through`, as they once were */
     size_t memory;

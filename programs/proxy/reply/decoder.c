@@ -4,6 +4,7 @@
 #include <brotli/decode.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -13,6 +14,8 @@
 
 enum {
     ZLIB_MEMORY = 48 * 1024,
+    /* Compressed bytes end in so many printable ones about once in ten million times. */
+    SHORTEST_TEXT = 16,
     /* In a z_stream's `data_type`. */
     ZLIB_UNUSED_BITS = 63,
     ZLIB_BETWEEN_BLOCKS = 128,
@@ -190,8 +193,8 @@ static int call_library(struct decoder *decoder, struct call *call, struct probl
     return call_zlib(decoder, call, problem);
 }
 
-int decoder_run(struct decoder *decoder, struct slice *input, struct queue *out,
-                struct problem *problem)
+static int decode(struct decoder *decoder, struct slice *input, struct queue *out,
+                  struct problem *problem)
 {
     size_t room = MAX_READ_SIZE;
     while (room && (input->length || decoder->has_more)) {
@@ -215,6 +218,71 @@ int decoder_run(struct decoder *decoder, struct slice *input, struct queue *out,
     return 0;
 }
 
+/* It does not depend on what the secrets are, or a task could test guesses. */
+static size_t length_of_last_text(struct slice input, size_t most)
+{
+    size_t length = 0, limit = MIN(input.length, MAX(most, SHORTEST_TEXT));
+    while (length < limit && input.at[input.length - 1 - length] >= ' ' &&
+           input.at[input.length - 1 - length] <= '~')
+        length++;
+    return length < SHORTEST_TEXT ? 0 : MIN(length, most);
+}
+
+static size_t length_before_secret(const struct decoder *decoder, struct slice input)
+{
+    const char *masked = queue_view(&decoder->input.scrubbed).at;
+    size_t length = decoder->input.has_masked ? 0 : input.length;
+    while (length < input.length && masked[length] == input.at[length])
+        length++;
+    return length;
+}
+
+static size_t length_of_secret(const struct decoder *decoder, struct slice input)
+{
+    const char *masked = queue_view(&decoder->input.scrubbed).at;
+    size_t length = 0;
+    for (size_t i = 0; i < input.length && masked[i] == '*'; i++)
+        length = input.at[i] == '*' ? length : i + 1;
+    return length;
+}
+
+static bool is_same_or_empty(struct slice output, struct slice input)
+{
+    return !output.length ||
+           (output.length == input.length && memcmp(output.at, input.at, input.length) == 0);
+}
+
+/*
+ * A reply can be labelled with a coding and be other text. If a task chose its first bytes, they
+ * can be a Huffman table under which a secret that follows decodes to other bytes, one for one. So
+ * a secret in the input is decoded apart, and must give itself, as in a stored block, or nothing.
+ */
+int decoder_run(struct decoder *decoder, struct reply_body *body, struct slice *input,
+                bool may_hold, struct queue *out, struct problem *problem)
+{
+    struct scrubber *search = &decoder->input;
+    search->set = body->scrubber.set;
+    if (input->length > search->scrubbed.length)
+        scrubber_feed(search, slice_from(*input, search->scrubbed.length));
+    struct slice piece = {input->at, length_before_secret(decoder, *input)};
+    bool is_secret = input->length && !piece.length && !decoder->has_more;
+    if (is_secret) {
+        piece.length = length_of_secret(decoder, *input);
+    } else if (may_hold) {
+        size_t held = length_of_last_text(*input, scrub_set_reach(search->set));
+        piece.length = MIN(piece.length, input->length - held);
+    }
+    struct slice rest = piece;
+    size_t before = out->length;
+    int result = decode(decoder, &rest, out, problem);
+    *input = slice_from(*input, piece.length - rest.length);
+    queue_drop(&search->scrubbed, piece.length - rest.length);
+    if (!is_secret || (result == 0 && is_same_or_empty(slice_from(queue_view(out), before), piece)))
+        return result;
+    body->is_altered = true;
+    return problem_set(problem, PROBLEM_ENCODED_REPLY, "a secret stands among its coded bytes");
+}
+
 void decoder_free(struct decoder *decoder)
 {
     if (decoder->coding == CODING_BROTLI) {
@@ -225,6 +293,7 @@ void decoder_free(struct decoder *decoder)
         inflateEnd(decoder->state);
         free(decoder->state);
     }
+    scrubber_free(&decoder->input);
     reply_memory_claim(&decoder->memory, 0);
     *decoder = (struct decoder){decoder->coding};
 }

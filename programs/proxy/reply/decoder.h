@@ -20,6 +20,7 @@ enum coding coding_in(const struct http_head *head, const char *name);
 struct decoder {
     enum coding coding;
     void *state;
+    struct scrubber input; /* has searched the input, and keeps what is not yet taken */
     size_t memory;
     size_t wanted; /* zstd: the bytes up to the end of its next block */
     uint64_t taken, given;
@@ -29,8 +30,12 @@ struct decoder {
     bool is_whole; /* the stream may end here */
 };
 
-/* Takes from `input`, and adds at most MAX_READ_SIZE bytes to `out`. */
-int decoder_run(struct decoder *decoder, struct slice *input, struct queue *out,
-                struct problem *problem);
+/*
+ * Takes from `input`, which begins with what the last call left, and adds at most MAX_READ_SIZE
+ * bytes to `out`. With `may_hold`, more input will follow, so text at its end that could begin one
+ * of the body's secrets is left. It fails if such a secret would decode to other bytes.
+ */
+int decoder_run(struct decoder *decoder, struct reply_body *body, struct slice *input,
+                bool may_hold, struct queue *out, struct problem *problem);
 /* It can then start on another stream. */
 void decoder_free(struct decoder *decoder);

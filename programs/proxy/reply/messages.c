@@ -19,7 +19,6 @@ enum {
     WS_LENGTH_64 = 127,
     WS_LONGEST_HEADER = 10,
 
-    GRPC_HEADER = 5,
     GRPC_COMPRESSED = 0x01,
     GRPC_KNOWN_FLAGS = 0x83, /* also Connect's last message, and gRPC-Web's trailers */
 };
@@ -171,7 +170,8 @@ static int read_compressed_message(struct message_body *messages, struct reply_b
     struct decoder *decoder = &messages->decoder;
     size_t offered = MIN(rest->length, messages->remaining);
     struct slice piece = {rest->at, offered};
-    if (decoder_run(decoder, &piece, &messages->decoded, problem) < 0)
+    if (decoder_run(decoder, body, &piece, offered < messages->remaining, &messages->decoded,
+                    problem) < 0)
         return -1;
     *rest = slice_from(*rest, offered - piece.length);
     messages->remaining -= offered - piece.length;
@@ -192,15 +192,50 @@ static int read_compressed_message(struct message_body *messages, struct reply_b
     return body->scrubber.scrubbed.length < MAX_READ_SIZE;
 }
 
+/*
+ * A reply can be labelled as gRPC and be other text. A secret's first bytes could then pass as a
+ * message's length, and the rest as a payload that holds no whole secret.
+ */
+static bool secret_begins_in_header(struct message_body *messages, struct slice taken)
+{
+    struct queue *masked = &messages->opening.scrubbed;
+    size_t wanted = GRPC_HEADER + scrub_set_reach(messages->opening.set) - masked->length;
+    scrubber_feed(&messages->opening, (struct slice){taken.at, MIN(taken.length, wanted)});
+    return memcmp(queue_view(masked).at, messages->header, GRPC_HEADER) != 0;
+}
+
+static int read_grpc_payload(struct message_body *messages, struct reply_body *body,
+                             struct slice *rest, struct problem *problem)
+{
+    const char *start = rest->at;
+    int result = messages->flags & GRPC_COMPRESSED
+                     ? read_compressed_message(messages, body, rest, problem)
+                     : read_payload(messages, body, rest);
+    if (!secret_begins_in_header(messages, (struct slice){start, (size_t)(rest->at - start)}))
+        return result;
+    body->is_altered = true;
+    return problem_set(problem, PROBLEM_BAD_REPLY, "a secret stands where a gRPC header should");
+}
+
+static void begin_opening(struct message_body *messages, const struct reply_body *body,
+                          const char *header)
+{
+    struct scrubber *opening = &messages->opening;
+    memcpy(messages->header, header, GRPC_HEADER);
+    opening->set = body->scrubber.set;
+    scrubber_end(opening);
+    queue_drop(&opening->scrubbed, opening->scrubbed.length);
+    scrubber_feed(opening, (struct slice){header, GRPC_HEADER});
+}
+
 static int read_grpc(struct message_body *messages, struct reply_body *body, struct slice *rest,
                      struct problem *problem)
 {
-    if (messages->is_in_payload && (messages->flags & GRPC_COMPRESSED))
-        return read_compressed_message(messages, body, rest, problem);
     if (messages->is_in_payload)
-        return read_payload(messages, body, rest);
+        return read_grpc_payload(messages, body, rest, problem);
     if (rest->length < GRPC_HEADER)
         return 0;
+    begin_opening(messages, body, rest->at);
     messages->flags = (unsigned char)rest->at[0];
     messages->remaining = read_big_endian(rest->at + 1, GRPC_HEADER - 1);
     messages->is_in_payload = messages->ends_message = messages->decoded.is_sensitive = true;
@@ -257,5 +292,6 @@ void messages_free(struct message_body *messages)
     queue_free(&messages->frames);
     queue_free(&messages->headers);
     queue_free(&messages->decoded);
+    scrubber_free(&messages->opening);
     reply_memory_claim(&messages->memory, 0);
 }

@@ -8,6 +8,10 @@
 
 #include "programs/proxy/reply/decoder.h"
 
+enum {
+    GRPC_HEADER = 5
+};
+
 /* Zeroed, apart from the coding of a gRPC reply's compressed messages. */
 struct message_body {
     struct decoder decoder;
@@ -20,6 +24,8 @@ struct message_body {
     size_t carried;     /* WebSocket: bytes of earlier fragments that move to the next one */
 
     unsigned char flags; /* gRPC, as are the rest */
+    char header[GRPC_HEADER];
+    struct scrubber opening; /* that header and the bytes after it, as the server sent them */
     struct queue decoded;
     size_t memory;
 };

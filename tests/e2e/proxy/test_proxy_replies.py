@@ -8,7 +8,7 @@ import threading
 import zlib
 
 import pytest
-from e2e.proxy.test_proxy_credentials import SECRET, start
+from e2e.proxy.test_proxy_credentials import CLOSE, PLACEHOLDER, SECRET, basic, start
 from support.proxy_rig import (  # noqa: F401
     OK,
     TIMEOUT,
@@ -115,6 +115,51 @@ def test_a_file_that_is_fetched_a_byte_at_a_time_is_masked(rig):
     pieces = [get(client, f"Range: bytes={at}-{at}").read() for at in range(len(file))]
     assert b"".join(pieces) == file.replace(SECRET, MASK)
     assert replies_altered(rig) == len(SECRET)
+
+
+def test_a_login_of_the_task_s_choosing_does_not_lengthen_what_is_searched_for(rig):
+    heads = start(rig, lambda peer, _: peer.sendall(OK))
+    client = rig.connect_tls()
+    for padding in (b"", bytes(9000)):
+        login = basic(padding + b"git:" + PLACEHOLDER.encode() + padding)
+        get(client, login, "Range: bytes=0-0").read()
+        assert int(heads[-1].split(b"bytes=0-")[1].split()[0]) < 2 * len(SECRET)
+
+
+@pytest.mark.parametrize("hidden", [1, 4])
+def test_a_secret_cannot_pass_as_the_length_of_a_grpc_message_and_its_content(rig, hidden):
+    body = bytes(5 - hidden) + SECRET + b"\n" * (SECRET[0] + hidden - len(SECRET))
+    start(rig, lambda peer, _: peer.sendall(reply_of(body, b"Content-Type: application/grpc")))
+    client = rig.connect_tls()
+    client.sendall(request("/repos/a", CLOSE))
+    got = client.recv(4096)
+    assert b"(bad_reply)" in got and SECRET[hidden:] not in got
+    assert replies_altered(rig) == 1
+
+
+@pytest.mark.parametrize("cut", [0, 17])
+def test_a_secret_cannot_pass_as_huffman_codes(rig, cut):
+    """A deflate block whose every code has 8 bits. The server pauses at `cut`."""
+    table = bytes.fromhex("0208200001080089" + "ff" * 31 + "7f")
+    line = b"\x90"
+    assert len(zlib.decompressobj(-15).decompress(table + SECRET)) == len(SECRET)
+    was_read = threading.Semaphore(0)
+
+    def reply(peer, _):
+        peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Encoding: deflate\r\n%s\r\n\r\n" % EVENTS)
+        peer.sendall(table + line + b"\0" * 40 + SECRET[:cut])
+        was_read.acquire(timeout=TIMEOUT)
+        peer.sendall(SECRET[cut:] + line)
+
+    start(rig, reply)
+    stream = get(rig.connect_tls())
+    got = stream.readline()
+    was_read.release()
+    with pytest.raises(OSError):
+        while piece := stream.read1():
+            got += piece
+    assert got == b"\n" + b"\1" * 40
+    assert replies_altered(rig) == 1 and rig.reasons() == ["encoded_reply"]
 
 
 @pytest.mark.parametrize("coding, window", [("gzip", 0), ("br", 16 * MIB), ("zstd", 8 * MIB)])
