@@ -23,7 +23,7 @@ static int attach(const struct hook *hook, const struct listener_ports *egress_l
     char name[BPF_OBJ_NAME_LEN];
     snprintf(name, sizeof name, "sealcell_%s", hook->name);
     struct bpf_prog_load_opts options = {.sz = sizeof options,
-                                               .expected_attach_type = hook->attach};
+                                         .expected_attach_type = hook->attach};
     AUTO_FD int loaded =
         bpf_prog_load(hook->type, name, "Apache-2.0", program.code, program.length, &options);
     return loaded < 0 ? -1 : bpf_prog_attach(loaded, STDIN_FILENO, hook->attach, BPF_F_ALLOW_MULTI);
