@@ -170,6 +170,7 @@ def test_a_socks_proxys_failure_names_its_cause(rig, answers, cause):
     client = rig.to_proxy(rig.tunnel_request())
     server = rig.accept(socks)
     server.sendall(answers)
-    server.shutdown(socket.SHUT_WR)
+    with contextlib.suppress(OSError):  # the proxy may have reset it already
+        server.shutdown(socket.SHUT_WR)
     reply = read_all(client)
     assert b"(company_proxy)" in reply and cause in reply
