@@ -247,9 +247,13 @@ int linux_start(struct sandbox *sandbox, struct sandbox_handles *out, struct err
 int linux_connect(struct sandbox *sandbox, uint16_t port, struct loopback_dial *out)
 {
     *out = LOOPBACK_DIAL_NONE;
-    LIST_EACH (open, sandbox->launch.plan->network.open_ports)
-        if (*open == port)
-            return loopback_dial_start(out, sandbox->loopback, loopback_localhost(port));
+    LIST_EACH (open, sandbox->launch.plan->network.open_ports) {
+        if (*open != port)
+            continue;
+        int result = loopback_dial_start(out, sandbox->loopback, loopback_localhost(port));
+        out->distrusts_server = sandbox->launch.plan->monitor_mounts.count > 0;
+        return result;
+    }
     errno = EACCES;
     return -1;
 }

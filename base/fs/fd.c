@@ -27,7 +27,10 @@ void fd_close(int *fd)
 void fd_reset(int *fd)
 {
     const struct linger at_once = {.l_onoff = 1};
-    setsockopt(*fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    const struct sockaddr nowhere = {AF_UNSPEC};
+    /* A jail denies the option. Disconnecting sends a reset too. */
+    if (setsockopt(*fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once) < 0 && errno == EPERM)
+        (void)!connect(*fd, &nowhere, sizeof nowhere);
     fd_close(fd);
 }
 

@@ -111,6 +111,8 @@ static int take_reply(struct loopback_dial *dial)
         return fail(dial, got < 0 ? errno : ECONNABORTED);
     if (dial->fd < 0)
         return fail(dial, reply > 0 && reply != EINPROGRESS ? reply : EBADMSG);
+    if (reply == REPLY_UNCONNECTED && dial->distrusts_server)
+        return fail(dial, EBADMSG);
     return reply == REPLY_UNCONNECTED ? go_on_unless_failed(try_ipv4(dial)) : succeed(dial);
 }
 

@@ -34,6 +34,7 @@ struct loopback_dial {
     int fd;   /* the reply's socket, then the one that is connecting */
     int ipv6; /* to try next, or -1 */
     bool is_connecting;
+    bool distrusts_server; /* so it connects none of the server's sockets, which could block */
 };
 
 #define LOOPBACK_DIAL_NONE ((struct loopback_dial){.fd = -1, .ipv6 = -1})

@@ -148,15 +148,20 @@ static struct plan_target host_target(const struct plan *task, const struct moni
     return target;
 }
 
+/* The relay can pass the supervisor a socket, and closing one that lingers would block it. */
+static const char denied_in_every_jail[] =
+    "deny setsockopt if arg1 == SOL_SOCKET and arg2 == SO_LINGER";
+
 const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs *needs,
                              uint64_t head_start_ms, struct diagnostics *diags)
 {
     struct arena *arena = plan->arena;
     struct policy *policy = arena_alloc(arena, sizeof *policy);
     *policy = (struct policy){.accept_weaker_limits = plan->policy->accept_weaker_limits};
-    if (policy_load_syscalls(arena, "<monitor>",
-                             arena_printf(arena, "syscalls {\n%s\n}\n", needs->syscalls),
-                             &policy->syscalls, diags) < 0)
+    if (policy_load_syscalls(
+            arena, "<monitor>",
+            arena_printf(arena, "syscalls {\n%s\n%s\n}\n", needs->syscalls, denied_in_every_jail),
+            &policy->syscalls, diags) < 0)
         return NULL;
     struct plan *jail = arena_alloc(arena, sizeof *jail);
     *jail = (struct plan){.arena = arena,

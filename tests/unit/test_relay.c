@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -22,6 +23,7 @@
 #include "backends/guest/protocol/guest_config.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/loopback.h"
 #include "compiler/compile.h"
 #include "compiler/plan/guest.h"
 #include "programs/relay/relay.h"
@@ -328,6 +330,22 @@ static void test_a_failed_monitor_job_shows_the_end_of_a_long_log(void **state)
     assert_non_null(strstr(err.message, "| line 19999"));
 }
 
+static void test_the_supervisor_connects_no_socket_that_a_relay_gave_it(void **state)
+{
+    (void)state;
+    AUTO_FD int ours = -1;
+    AUTO_FD int theirs = -1;
+    struct loopback_dial dial;
+    struct loopback_target target;
+    assert_int_equal(fd_socket_pair(SOCK_SEQPACKET, &ours, &theirs), 0);
+    /* Nothing can listen at port 0. */
+    assert_int_equal(loopback_dial_start(&dial, ours, loopback_localhost(0)), 0);
+    dial.distrusts_server = true;
+    loopback_reply_with_new_sockets(loopback_take_request(theirs, &target));
+    assert_int_equal(loopback_dial_advance(&dial), -1);
+    assert_int_equal(errno, EBADMSG);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -336,6 +354,7 @@ int main(void)
         cmocka_unit_test(test_a_guest_that_breaks_a_rule_is_ended),
         cmocka_unit_test(test_the_end_waits_for_the_output_but_not_for_its_reader),
         cmocka_unit_test(test_the_relay_goes_with_its_supervisor),
+        cmocka_unit_test(test_the_supervisor_connects_no_socket_that_a_relay_gave_it),
         cmocka_unit_test(test_a_failed_monitor_job_shows_the_end_of_a_long_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

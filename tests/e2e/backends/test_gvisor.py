@@ -126,6 +126,20 @@ def test_runsc_cannot_make_the_namespace_in_which_it_could_mount_its_cgroup(box)
     assert "made-ipc" in message and "made-cgroup" not in message
 
 
+LINGER = '''
+import socket, struct
+for name in ("SO_RCVTIMEO", "SO_LINGER"):
+    socket.socket().setsockopt(socket.SOL_SOCKET, getattr(socket, name), struct.pack("ll", 1, 0))
+    print("set-" + name, flush=True)
+'''
+
+
+def test_the_jail_cannot_make_a_socket_that_blocks_whoever_closes_it(box):
+    use_runsc(box, f"/usr/bin/python3 -c '{LINGER}' 2>/dev/null")
+    message = refusal(box, "--with", NO_PROBES)["message"]
+    assert "set-SO_RCVTIMEO" in message and "set-SO_LINGER" not in message
+
+
 def test_a_runsc_that_hangs_is_given_up_on(box):
     use_runsc(box, "exec sleep 100")
     assert "not ready within" in refusal(box)["message"]
