@@ -107,6 +107,20 @@ static void test_requests_past_the_cap_are_counted(void **state)
     assert_int_equal(count, 2 * MAX_RECORDED_REQUESTS + 4);
 }
 
+static void test_requests_without_a_credential_cannot_crowd_out_one_that_has_it(void **state)
+{
+    struct request_record record;
+    struct request_summary request = {slice_of("GET"), &(struct endpoint){"a.example", 443},
+                                      slice_of("/")};
+    (void)state;
+    for (size_t i = 0; i <= MAX_RECORDED_REQUESTS; i++)
+        assert_int_equal(request_record_open(&record, &evidence, &request), 0);
+    assert_int_equal(record.number, 0);
+    LIST_PUSH(&evidence.arena, request.credentials, "forge");
+    assert_int_equal(request_record_open(&record, &evidence, &request), 0);
+    assert_int_equal(record.number, MAX_RECORDED_REQUESTS + 1);
+}
+
 static void test_destinations_past_the_cap_are_counted(void **state)
 {
     (void)state;
@@ -135,6 +149,7 @@ int main(void)
         WITH_EVIDENCE(test_secrets_and_tokens_are_redacted_and_names_are_not),
         WITH_EVIDENCE(test_the_cap_on_a_path_leaves_no_part_of_a_secret),
         WITH_EVIDENCE(test_requests_past_the_cap_are_counted),
+        WITH_EVIDENCE(test_requests_without_a_credential_cannot_crowd_out_one_that_has_it),
         WITH_EVIDENCE(test_destinations_past_the_cap_are_counted),
         WITH_EVIDENCE(test_a_request_that_cannot_be_recorded_may_not_leave),
     };

@@ -27,7 +27,7 @@ struct evidence {
     LIST(struct decision *) decisions;
     void *index; /* of the decisions, for tsearch(3) */
     size_t allowed_count, refused_count;
-    uint64_t request_count, unlisted_requests, altered_replies;
+    uint64_t request_count, requests_with_credentials, unlisted_requests, altered_replies;
     struct secret_scan secrets; /* with the placeholders; none of them is ever written */
     bool has_command;           /* a cell is running one */
     uint64_t command;           /* its number */

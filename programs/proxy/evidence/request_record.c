@@ -51,8 +51,14 @@ int request_record_open(struct request_record *record, struct evidence *evidence
                         const struct request_summary *request)
 {
     *record = (struct request_record){.evidence = evidence};
-    if (evidence->request_count == MAX_RECORDED_REQUESTS)
+    /* Each kind has the cap, or a task could fill it with requests that no budget counts. */
+    bool has_credentials = request->credentials.count > 0;
+    uint64_t of_its_kind = has_credentials
+                               ? evidence->requests_with_credentials
+                               : evidence->request_count - evidence->requests_with_credentials;
+    if (of_its_kind == MAX_RECORDED_REQUESTS)
         return evidence_count(evidence, &evidence->unlisted_requests);
+    evidence->requests_with_credentials += has_credentials;
     record->number = ++evidence->request_count;
     return evidence_write(evidence, describe_start(evidence, request));
 }
