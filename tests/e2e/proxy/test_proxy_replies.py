@@ -137,21 +137,22 @@ def test_a_secret_cannot_pass_as_the_length_of_a_grpc_message_and_its_content(ri
     assert replies_altered(rig) == 1
 
 
-@pytest.mark.parametrize("cut", [0, 17])
+@pytest.mark.parametrize("cut", [0, -1])
 def test_a_secret_cannot_pass_as_huffman_codes(rig, cut):
     """A deflate block whose every code has 8 bits. The server pauses at `cut`."""
     table = bytes.fromhex("0208200001080089" + "ff" * 31 + "7f")
-    line = b"\x90"
-    assert len(zlib.decompressobj(-15).decompress(table + SECRET)) == len(SECRET)
+    line = b"\x90"  # the code of a line feed
+    secret = SECRET + b"x1"  # that of a control character too, so what precedes it could go
+    assert len(zlib.decompressobj(-15).decompress(table + secret)) == len(secret)
     was_read = threading.Semaphore(0)
 
     def reply(peer, _):
         peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Encoding: deflate\r\n%s\r\n\r\n" % EVENTS)
-        peer.sendall(table + line + b"\0" * 40 + SECRET[:cut])
+        peer.sendall(table + line + b"\0" * 40 + secret[:cut])
         was_read.acquire(timeout=TIMEOUT)
-        peer.sendall(SECRET[cut:] + line)
+        peer.sendall(secret[cut:] + line)
 
-    start(rig, reply)
+    start(rig, reply, secret=secret)
     stream = get(rig.connect_tls())
     got = stream.readline()
     was_read.release()
