@@ -67,6 +67,8 @@ int egress_listeners_open_on_host(struct arena *arena, const struct launch *laun
         return 0;
     if (*complaint)
         error_set(err, "%s", complaint);
+    else if (spawn_check_libraries(words[0], err) < 0)
+        return -1;
     error_remedy(err,
                  "the process backend cannot enforce network rules here; use --backend namespace");
     return error_classify(err, ERROR_BACKEND_UNAVAILABLE);

@@ -16,6 +16,10 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
+enum {
+    LOADER_TIMEOUT_MS = 10000
+};
+
 static int place_descriptors(const struct spawn *spawn)
 {
     int count = spawn->fd_count > STDERR_FILENO ? spawn->fd_count : STDERR_FILENO + 1;
@@ -188,4 +192,23 @@ const char *spawn_find_helper(struct arena *arena, const char *name, struct erro
     error_coded(err, ERROR_BACKEND_UNAVAILABLE, "%s is missing from %s/%s; install sealcell again",
                 name, dir, places[1]);
     return NULL;
+}
+
+/* The loader's own complaint went to the helper's stderr, so it is asked again, as ldd asks it. */
+int spawn_check_libraries(const char *helper, struct error *err)
+{
+    const char *variable = "LD_TRACE_LOADED_OBJECTS=1";
+    char listing[8192] = "";
+    struct spawn_output output = {listing, sizeof listing - 1};
+    struct error ignored;
+    spawn_run((struct spawn){.argv = {&helper, 1}, .variables = {&variable, 1}}, LOADER_TIMEOUT_MS,
+              -1, &output, &ignored);
+    char *end = strstr(listing, " => not found");
+    if (!end)
+        return 0;
+    *end = '\0';
+    const char *tab = strrchr(listing, '\t');
+    return error_coded(err, ERROR_BACKEND_UNAVAILABLE,
+                       "%s cannot load the library %s; install the package that has it",
+                       path_basename(helper), tab ? tab + 1 : listing);
 }

@@ -59,3 +59,5 @@ int spawn_run(struct spawn spawn, uint64_t timeout_ms, int interrupt, struct spa
 
 /* Finds a helper relative to this program: in the build tree, or as installed. */
 const char *spawn_find_helper(struct arena *arena, const char *name, struct error *err);
+/* For a helper that has failed: if it lacks a shared library, replaces the error and returns -1. */
+int spawn_check_libraries(const char *helper, struct error *err);

@@ -233,6 +233,9 @@ static int await_ready(const struct egress *egress, struct sandbox_spec *spec, s
 {
     AUTO_JSON *answer = read_answer(egress, READY_TIMEOUT_MS);
     const char *complaint = json_get_string(json_object_get(answer, "error"), "message");
+    const char *program = answer ? NULL : spawn_find_helper(spec->plan->arena, PROXY_PROGRAM, err);
+    if (program && spawn_check_libraries(program, err) < 0)
+        return -1;
     if (!json_is_true(json_object_get(answer, "ready")))
         return error_coded(err, ERROR_PROXY_FAILED, "the egress proxy did not start: %s",
                            complaint ? complaint : "it gave no answer");

@@ -50,8 +50,10 @@ json_t *unpack_run(const struct unpacking *unpacking, struct error *err)
         LIST_PUSH(&arena, spawn.variables, arena_printf(&arena, "TZ=%s", zone));
     AUTO_FREE char *bytes = must_alloc(UNPACK_MAX_DOCUMENT_SIZE);
     struct spawn_output output = {bytes, UNPACK_MAX_DOCUMENT_SIZE};
-    if (spawn_run(spawn, UNPACK_DEADLINE_S * 1000, unpacking->interrupt, &output, err) < 0)
+    if (spawn_run(spawn, UNPACK_DEADLINE_S * 1000, unpacking->interrupt, &output, err) < 0) {
+        spawn_check_libraries(helper, err);
         return NULL;
+    }
     AUTO_JSON *reply = json_loadb(bytes, output.length, 0, NULL);
     const char *problem = json_get_string(reply, "error");
     const char *sha256 = json_get_string(reply, "sha256");
