@@ -2,6 +2,9 @@
 # Runs in the guest at boot: each /srv/jobs/ORDER.USER, in a real SSH login of that user.
 # What follows \036 on a line is for run.py: "ready", then each job's exit status.
 
+# No udev makes /dev/loop-control, and root's disk images need it.
+modprobe loop
+
 {
     printf '\036ready\n'
     for job in /srv/jobs/*; do

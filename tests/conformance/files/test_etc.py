@@ -9,6 +9,7 @@ from support.backends import ADMIN, unless
 from support.box import AS_NOBODY, NOBODY, grant, next_answer
 
 pytestmark = [
+    pytest.mark.only_on("root"),
     pytest.mark.skipif(not ADMIN, reason="only root can mount an overlay on /etc"),
     unless("own root"),
 ]

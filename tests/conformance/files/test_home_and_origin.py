@@ -115,6 +115,9 @@ def activate(box, venv):
 
 @unless("own root")
 def test_a_venv_works_whoever_activates_it(box, project, venv):
+    if not box.backend.mount_view:
+        # The activation script names the host's folder, which a secret in it would close.
+        (project / ".env").unlink()
     use = "python3 -c 'import widget'"
     assert shell(box, f". .venv/bin/activate; {use}", "--input", project) == "widget\n"
     activate(box, venv)

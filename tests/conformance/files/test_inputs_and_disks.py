@@ -101,7 +101,7 @@ def test_lowering_memory_under_a_profile_makes_a_full_disk_enospc_and_not_a_kill
     assert (result["reason"], "disk limit of 32MiB" in result["hint"]) == ("exited", True)
 
 
-@pytest.mark.only_on("root", "native")
+@pytest.mark.only_on("root")
 def test_a_loop_device_goes_with_a_killed_supervisor(box):
     command = box.command_line(["sh", "-c", "echo; cat"], "--memory", "32MiB", "--disk", "64MiB")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -7,7 +7,7 @@ import stat
 import subprocess
 
 import pytest
-from support.backends import unless
+from support.backends import unless, where
 from support.box import grant
 from support.probe import attempt, libc, probe, shell
 
@@ -127,9 +127,9 @@ def test_a_setgid_folder_keeps_its_bit_and_a_file_cannot_gain_it(box, team):
     assert modes == [0o2775, 0o2750, 0o2770, 0o644]
 
 
+# Without mounts, a task can change the modes of its caller's files.
+@where(lambda backend: "file metadata" not in backend.weakened)
 def test_the_supervisor_changes_no_folder_that_the_task_could_not(box, team):
-    if "file metadata" in box.backend.weakened:
-        pytest.skip("without mounts, a task can change the modes of its caller's files")
     shown, hidden = box.make_folder("shown", 0o755), box.make_folder("hidden", 0o755)
     code = """import os, sys
 for path in sys.argv[1:]:
