@@ -15,10 +15,13 @@ from support.probe import probe
 SUBPROCESS = pytest.param("test_subprocess", marks=pytest.mark.only_on("native"))
 MODULES = ["test_threading", SUBPROCESS, "test_tempfile", "test_shutil"]
 EVERYWHERE = {backend.name for backend in EVERY_BACKEND}
+WITHOUT_MOUNTS = {backend.name for backend in EVERY_BACKEND if not backend.mount_view}
 # Test name: (the backends where it may differ, why the policy intends that).
 INTENDED = {
     "test_group": (EVERYWHERE - {"process"}, "one gid is mapped, so setgid gives EINVAL"),
     "test_user": (EVERYWHERE - {"process"}, "one uid is mapped, so setuid gives EINVAL, not EPERM"),
+    "test_make_archive_owner_group": (WITHOUT_MOUNTS, "the host's /etc/group is hidden"),
+    "test_tarfile_root_owner": (WITHOUT_MOUNTS, "the host's /etc/group is hidden"),
     "test_restore_signals": (DIFFERENCES["older kernel"][0], "skips itself: /proc has no SigIgn"),
     "test_zipfile_vs_zip": (DIFFERENCES["own root"][0], "skips itself: there is no zip"),
     "test_unzip_zipfile": (DIFFERENCES["own root"][0], "skips itself: there is no unzip"),

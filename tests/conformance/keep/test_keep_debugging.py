@@ -105,7 +105,9 @@ def test_a_traced_process_cannot_hold_another_at_its_exit(box):
 def test_chown_to_another_user_fails_as_it_does_outside_and_is_no_denial(box):
     result = box.result(shell("touch f; chown $(id -u) f; chown 0:0 f"), status=1)
     assert result["stderr"].count("chown:") == 1 and "not permitted" in result["stderr"]
-    assert result["denials"] == []
+    # To look up a name, glibc first tries nscd's socket.
+    lookups = [] if box.backend.unix_sockets else ["socket"]
+    assert [denial for denial in result["denials"] if denial["name"] not in lookups] == []
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support.backends import on_the_hosts_kernel, unless, where
 from support.box import SYSTEM_PATH, grant
+from support.host_kind import cgroup_layout
 from support.probe import attempt, probe
 
 MIB = 1 << 20
@@ -73,11 +74,20 @@ RUNTIMES = {
 }
 
 
+def node_knows_this_cgroup_layout(box):
+    libuv = box.bare(["node", "-p", "process.versions.uv"]).stdout
+    return cgroup_layout() != "cgroup-v2" or tuple(map(int, libuv.split(".")[:2])) >= (1, 45)
+
+
 @unless("own root")
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize(
+    "runtime", ["java", pytest.param("node", marks=pytest.mark.may_skip("cgroup-v2"))]
+)
 def test_a_runtime_sizes_itself_to_the_limit(box, runtime):
     if not shutil.which(runtime, path=SYSTEM_PATH):
         pytest.skip(f"{runtime} is not installed")
+    if runtime == "node" and not node_knows_this_cgroup_layout(box):
+        pytest.skip("Node's libuv is older than 1.45, so it reads only cgroup v1")
     arguments, expected = RUNTIMES[runtime]
     assert expected in " ".join(box.output([runtime, *arguments], *LIMITS).split())
 
