@@ -103,8 +103,9 @@ def test_a_request_under_a_method_rule_is_recorded(box, internet):
     rules = ["--with", f'network {{ allow GET "https://{SITE}/simple/*" }}']
     requests = [("tunnel", f"https://{SITE}/simple/a", method) for method in ("GET", "PUT")]
     assert box.ask(probe(statuses, *requests), *rules) == [200, 403]
-    assert [(r["method"], r["path"], r["credentials"]) for r in logged(box)] == [
-        ("GET", "/simple/a", [])
+    assert [(r["method"], r["path"], r["status"], r["credentials"]) for r in logged(box)] == [
+        ("GET", "/simple/a", 200, []),
+        ("PUT", "/simple/a", 403, []),
     ]
 
 
