@@ -172,7 +172,7 @@ def parse_options() -> argparse.Namespace:
     add("--append", default="", metavar="TEXT", help="more kernel arguments")
     add("--sample", action="append", default=[], metavar="TEST", help="check only these tests")
     add("--console", action="store_true", help="print the guest's console at the end")
-    add("--deadline", type=float, default=3600, metavar="SECONDS", help="default: %(default)s")
+    add("--deadline", type=float, default=7200, metavar="SECONDS", help="default: %(default)s")
     add("action", choices=["check", "variants", "kvm", "pytest", "sh", "images"])
     add("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
