@@ -105,7 +105,7 @@ def test_a_request_under_a_method_rule_is_recorded(box, internet):
     assert box.ask(probe(statuses, *requests), *rules) == [200, 403]
     assert [(r["method"], r["path"], r["status"], r["credentials"]) for r in logged(box)] == [
         ("GET", "/simple/a", 200, []),
-        ("PUT", "/simple/a", 403, []),
+        ("PUT", "/simple/a", None, []),
     ]
 
 
