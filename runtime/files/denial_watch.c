@@ -119,12 +119,12 @@ static int hold_grant(struct denial_watch *watch, struct arena *arena, const str
 
 int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, struct error *err)
 {
-    const struct grant *held = NULL;
+    const char *held = "";
     LIST_EACH (denied, plan->denied) {
         const struct grant *grant = plan_grant_covering(plan, denied->path);
         if (!plan_hides_only_by_mount(plan, denied->path) || !is_withheld(plan, denied->path))
             continue;
-        if ((grant != held && hold_grant(watch, plan->arena, grant) < 0) ||
+        if ((!text_equal(grant->path, held) && hold_grant(watch, plan->arena, grant) < 0) ||
             add_denial(watch, plan, grant, denied) < 0) {
             bool is_at_limit = errno == EMFILE || errno == ENOSPC;
             error_errno(err, "cannot watch the denied path %s for changes", denied->path);
@@ -132,7 +132,7 @@ int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, stru
                                                    "fs.inotify.max_user_watches")
                                : -1;
         }
-        held = grant;
+        held = grant->path;
     }
     return 0;
 }

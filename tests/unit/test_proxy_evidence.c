@@ -83,7 +83,7 @@ static void test_the_cap_on_a_path_leaves_no_part_of_a_secret(void **state)
     size_t count;
     (void)state;
     memset(target, '/', sizeof target);
-    strcpy(target + MAX_RECORDED_PATH - strlen("open"), SECRET);
+    memcpy(target + MAX_RECORDED_PATH - strlen("open"), SECRET, sizeof SECRET);
     assert_int_equal(open_record(&record, target), 0);
     AUTO_JSON *line = last_line(&count);
     assert_string_equal(json_get_string(line, "path") + MAX_RECORDED_PATH - 4, "[red");
