@@ -32,6 +32,12 @@ def logged(box, member="requests"):
     return [each for r in records if r["type"] == "egress" for each in r.get(member, [])]
 
 
+def with_replies(box):
+    """Each request with its reply, which comes in a later record if it was slow."""
+    replies = {reply["number"]: reply for reply in logged(box, "replies")}
+    return [{**request, **replies.get(request["number"], {})} for request in logged(box)]
+
+
 def ask(process, path):
     process.stdin.write(f"{path}\n".encode())
     assert next_answer(process) == 200
@@ -51,7 +57,7 @@ def test_a_request_is_recorded_without_its_query(box, internet):
     ]
     options = [*allow(SITE), *credential(SCOPE), "--task-id", "one"]
     result = box.result(probe(statuses, *requests), *options)
-    post, get = logged(box)
+    post, get = with_replies(box)
     assert [
         (r["number"], r["method"], r["host"], r["path"], r["status"], r["altered"])
         for r in (post, get)
@@ -103,7 +109,7 @@ def test_a_request_under_a_method_rule_is_recorded(box, internet):
     rules = ["--with", f'network {{ allow GET "https://{SITE}/simple/*" }}']
     requests = [("tunnel", f"https://{SITE}/simple/a", method) for method in ("GET", "PUT")]
     assert box.ask(probe(statuses, *requests), *rules) == [200, 403]
-    assert [(r["method"], r["path"], r["status"], r["credentials"]) for r in logged(box)] == [
+    assert [(r["method"], r["path"], r["status"], r["credentials"]) for r in with_replies(box)] == [
         ("GET", "/simple/a", 200, []),
         ("PUT", "/simple/a", None, []),
     ]
@@ -116,7 +122,7 @@ def test_an_altered_reply_is_reported_even_without_a_credential(box, internet, s
     rules = credential(f'allow GET "https://{API}/v1/*"')
     completed = box.run(["curl", "-s", *urls], *rules, "--task-id", "one")
     assert "2 replies held a credential's secret" in completed.stderr
-    assert [request["altered"] for request in logged(box)] == [True, False]
+    assert [request["altered"] for request in with_replies(box)] == [True, False]
     assert "masked in 2 replies" in box.sealcell("audit", "show", "one").stdout
     result = box.result(["curl", "-s", urls[0]], *rules)
     assert result["replies_altered"] == 1 and "1 reply held" in result["hint"]
