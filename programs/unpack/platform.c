@@ -37,7 +37,9 @@ int platform_host_level(void)
     if (!(HAS(AVX) && HAS(AVX2) && HAS(BMI1) && HAS(BMI2) && HAS(F16C) && HAS(FMA) && HAS(LZCNT) &&
           HAS(MOVBE)))
         return 2;
-    if (!(HAS(AVX512F) && HAS(AVX512BW) && HAS(AVX512CD) && HAS(AVX512DQ) && HAS(AVX512VL)))
+    /* AVX512VL is bit 31, for which glibc 2.36's macro overflows an int. */
+    if (!(HAS(AVX512F) && HAS(AVX512BW) && HAS(AVX512CD) && HAS(AVX512DQ) &&
+          __builtin_cpu_supports("avx512vl")))
         return 3;
     return 4;
 }
