@@ -16,6 +16,11 @@
 
 #define HOSTS_FILE "/etc/hosts"
 
+/* c-ares caches answers since 1.31, unless this option sets no time. The C library does not. */
+#ifndef ARES_OPT_QUERY_CACHE
+#define ARES_OPT_QUERY_CACHE 0
+#endif
+
 enum {
     MAX_HOSTS_FILE_SIZE = 256 * 1024 * 1024,
     /* Both tries end within LOOKUP_TIMEOUT_MS, so a server that ignores AAAA still gives its A. */
@@ -98,7 +103,7 @@ static int open_channel(struct dns_resolver *resolver, char **domains, int domai
     };
     return ares_init_options(&resolver->channel, &options,
                              ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
-                                 ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB |
+                                 ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB | ARES_OPT_QUERY_CACHE |
                                  (domains ? ARES_OPT_DOMAINS : 0));
 }
 

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import select
 import socket
 import ssl
 import struct
@@ -15,6 +16,7 @@ from support.proxy_rig import (  # noqa: F401
     HOST,
     HOST_ADDRESS,
     OK,
+    TIMEOUT,
     network_fixture,
     read_all,
     read_exactly,
@@ -271,7 +273,9 @@ LOGIN = b"Proxy-Authorization: Basic " + base64.b64encode(b"user:p@ss") + b"\r\n
 def test_a_company_proxy_gets_names_that_do_not_resolve_here(rig, company):
     for is_first in (True, False):
         client = rig.to_proxy(rig.tunnel_request("far.example.org"))
-        if is_first:
+        # Under `search .`, a newer c-ares asks twice.
+        mocks = [rig.name_server, company]
+        while is_first and rig.name_server in select.select(mocks, [], [], TIMEOUT)[0]:
             answer_queries(rig, None)
         server = rig.accept(company)
         head = read_until(server)
