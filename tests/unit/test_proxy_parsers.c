@@ -208,7 +208,7 @@ static void test_the_name_server_survives_damage_and_caps_its_names(void **state
     }
     json_decref(names.address_by_name);
     arena_free(&names.arena);
-    arena_free(&evidence.arena);
+    evidence_free(&evidence);
 }
 
 int main(void)
