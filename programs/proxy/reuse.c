@@ -14,7 +14,7 @@ static const char *const methods[] = {
 /* Each turns one method into another, as in UNLOCK and PROPPATCH. */
 static const char *const method_prefixes[] = {"un", "re", "prop", "order", "m-"};
 
-static bool ends_with(const struct body_word *word, const char *text)
+static inline bool ends_with(const struct body_word *word, const char *text)
 {
     uint64_t tail = word->tail;
     for (size_t i = strlen(text); i-- > 0; tail >>= 8)
@@ -31,12 +31,25 @@ static bool ends_with_any(const struct body_word *word, const char *const *texts
     return false;
 }
 
+/* Every path in a prompt comes here, so the methods are packed once, as a word's tail is. */
 static bool ends_with_method(const struct body_word *word)
 {
-    return ends_with_any(word, methods, COUNT_OF(methods));
+    static uint64_t tails[COUNT_OF(methods)], masks[COUNT_OF(methods)];
+    if (!masks[0]) {
+        for (size_t i = 0; i < COUNT_OF(methods); i++) {
+            for (const char *at = methods[i]; *at; at++) {
+                tails[i] = tails[i] << 8 | (unsigned char)*at;
+                masks[i] = masks[i] << 8 | 0xff;
+            }
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        if ((word->tail & masks[i]) == tails[i])
+            return true;
+    return false;
 }
 
-static bool is(const struct body_word *word, const char *text)
+static inline bool is(const struct body_word *word, const char *text)
 {
     return word->length == strlen(text) && ends_with(word, text);
 }
@@ -45,6 +58,11 @@ static bool is_start_of_target(const struct body_word *word)
 {
     return is(word, "/") || is(word, "\\") || is(word, "*") || is(word, "http:") ||
            is(word, "https:");
+}
+
+static bool marks_target_or_version(unsigned char byte)
+{
+    return byte == '/' || byte == '\\' || byte == '*' || byte == ':';
 }
 
 /*
@@ -56,7 +74,7 @@ static bool has_request_line(const struct reuse *reuse, unsigned char latest)
     const struct body_word *word = &reuse->word, *previous = &reuse->previous;
     if (word->starts_line && word->length <= strlen("updateredirectref") && ends_with_method(word))
         return true;
-    if (latest != '/' && latest != '\\' && latest != '*' && latest != ':')
+    if (!marks_target_or_version(latest))
         return false;
     return is(word, "http/") ||
            (is_start_of_target(word) && (previous->starts_line || ends_with_method(previous)));
@@ -76,12 +94,53 @@ static void take_space(struct reuse *reuse, unsigned char byte)
     reuse->is_within_line &= byte != '\r' && byte != '\n';
 }
 
+static unsigned char lower_case(unsigned char byte)
+{
+    return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte;
+}
+
+/* A mark counts only at the start of a word, or after "http" or "https". */
+static bool is_inner_mark(const unsigned char *at)
+{
+    unsigned char before = lower_case(at[-1]);
+    return marks_target_or_version(*at) && !is_space(before) && before != 'p' && before != 's';
+}
+
+/*
+ * Past a line's first word, only a mark or a line's end can matter, and then only with the two
+ * words before it. Returns where those start, having cleared the word if it skips any bytes.
+ */
+static size_t skip_plain_words(struct reuse *reuse, struct slice bytes, size_t from, size_t *end)
+{
+    static bool matters[256];
+    if (!matters['\n'])
+        for (unsigned byte = 0; byte < COUNT_OF(matters); byte++)
+            matters[byte] =
+                marks_target_or_version((unsigned char)byte) || byte == '\r' || byte == '\n';
+    const unsigned char *text = (const unsigned char *)bytes.at;
+    size_t at = from;
+    while (at < bytes.length && (!matters[text[at]] || (at > from && is_inner_mark(text + at))))
+        at++;
+    *end = at;
+    while (at > from && !is_space(text[at - 1]))
+        at--;
+    while (at > from && is_space(text[at - 1]))
+        at--;
+    while (at > from && !is_space(text[at - 1]))
+        at--;
+    if (at > from)
+        reuse->word = (struct body_word){0};
+    return at;
+}
+
 void reuse_watch_body(struct reuse *reuse, struct slice bytes)
 {
     if (!reuse->watches_body)
         return;
     struct reuse state = *reuse; /* a local, which the bytes cannot alias */
-    for (size_t i = 0; i < bytes.length && !state.is_ruled_out; i++) {
+    for (size_t i = 0, plain_end = 0; i < bytes.length && !state.is_ruled_out; i++) {
+        if (i > plain_end && state.is_within_line && !state.word.starts_line)
+            i = skip_plain_words(&state, bytes, i, &plain_end);
         unsigned char byte = (unsigned char)bytes.at[i];
         if (is_space(byte)) {
             take_space(&state, byte);
@@ -89,7 +148,7 @@ void reuse_watch_body(struct reuse *reuse, struct slice bytes)
         }
         state.word.starts_line |= !state.is_within_line;
         state.is_within_line = true;
-        state.word.tail = state.word.tail << 8 | (byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte);
+        state.word.tail = state.word.tail << 8 | lower_case(byte);
         state.word.length++;
         state.is_ruled_out = has_request_line(&state, byte);
     }
