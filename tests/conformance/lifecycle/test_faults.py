@@ -36,6 +36,8 @@ def traced(box, command, *strace_options, options=()):
 
 def steps_of(box, command, *strace_options, options=()):
     """Each syscall that a run makes after it has loaded, as (name, n) for its nth use."""
+    # Other tests can make the shared copy of /etc stale, and replacing it takes many steps.
+    box.env["SEALCELL_CACHE"] = str(box.folder / "absent")
     box.run(command, *options)  # Makes the key and fills the cache.
     _, trace = traced(box, command, *strace_options, options=options)
     seen, steps, while_loading, loaded = collections.Counter(), {}, set(), False
