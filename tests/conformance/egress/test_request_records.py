@@ -82,7 +82,7 @@ def test_no_secret_placeholder_or_token_in_a_path_reaches_the_log(box, internet,
     token = "ghp_" + "a1" * 18
     script = 'echo $TOKEN; while read -r word; do curl -so /dev/null "$1/a/$word/b"; done; '
     script += 'for method in GET PUT; do curl -so /dev/null -X $method "$1/a/$TOKEN/b"; done'
-    words = [secret, f"%{ord(secret[0]):x}{secret[1:]}", token]
+    words = [secret, f"{secret[:16]}%{ord(secret[16]):x}{secret[17:]}", token]
     lines = "".join(f"{word}\n" for word in words)
     placeholder = box.output(shell(script, f"https://{API}"), *credential(), input=lines).strip()
     assert [request["path"] for request in logged(box)] == ["/a/[redacted]/b"] * 4
