@@ -24,6 +24,20 @@ struct made_up_file {
     size_t length;
 };
 
+enum cover_kind {
+    COVER_HIDDEN,   /* what is there cannot be read or changed */
+    COVER_READONLY, /* with all that lies beneath it */
+    COVER_COPY, /* a file becomes a symbolic link to a private copy, which the task may change */
+};
+
+/* A mount on something that exists in a project. It cannot be moved, nor can the folders above it.
+ */
+struct cover {
+    const char *path; /* relative to the project, or absolute in a git folder outside it */
+    enum cover_kind kind;
+};
+typedef LIST(struct cover) cover_list;
+
 struct sandbox_spec {
     const struct plan *plan;
     const char *id;
@@ -42,6 +56,7 @@ struct sandbox_spec {
     LIST(int) passed_fds;    /* a monitor's command keeps these, under the same numbers */
     struct trace *trace;     /* to fill while the task runs, or NULL; not for a guest */
     LIST(struct made_up_file) files;
+    const cover_list *covers; /* for a project, else NULL; not read before finish_preparing */
     struct termios terminal_modes;
     struct winsize terminal_size;
 };
@@ -52,6 +67,11 @@ struct workspace {
     gid_t gid;
     bool has_lower;        /* it is an overlay on the spec's `lower`; else it starts empty */
     const char *host_path; /* where it is a folder that outlasts every process; else NULL */
+    /*
+     * With a project: the task's own folder in which the caller puts the file of each COVER_COPY,
+     * named by the cover's index in decimal. The sandbox owns it.
+     */
+    int copies;
 };
 
 struct sandbox_handles {

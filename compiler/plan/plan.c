@@ -168,7 +168,8 @@ const struct plan *plan_lower(struct arena *arena, const struct policy *policy,
 {
     size_t earlier_errors = diags->error_count;
     struct plan *plan = arena_alloc(arena, sizeof *plan);
-    *plan = (struct plan){.arena = arena, .policy = policy, .target = *target};
+    *plan = (struct plan){
+        .arena = arena, .policy = policy, .target = *target, .project = target->project};
     memcpy(plan->limits, limits, sizeof plan->limits);
 
     check_backend_fits(plan, diags);

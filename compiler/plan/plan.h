@@ -53,6 +53,8 @@ struct plan_target {
     string_list trusted_paths;  /* as spelled: no task may change where they lead */
     const char *input;          /* what --input names, or NULL */
     const char *input_origin;   /* where the files were before a workspace or recording, or NULL */
+    const char *project;        /* what --project names, resolved; or NULL */
+    const struct project_git *project_git; /* see project.h; may be NULL */
     int cache_dir;
     const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
     const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
@@ -228,6 +230,7 @@ struct plan {
     struct grant input; /* the input folder, which the task may read; no path if there is none */
     const char *input_origin;      /* the host path that leads to the workspace; may be NULL */
     const char *workspace_also_at; /* the target of MOUNT_WORKSPACE, or NULL */
+    const char *project; /* the host's folder that is the workspace, at its own path; or NULL */
     struct plan_home home;
     LIST(struct landlock_rule) landlock;
 

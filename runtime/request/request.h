@@ -47,6 +47,7 @@ struct request {
     const struct plan *learns_beyond; /* a learning run notes what this plan lacks; else NULL */
     struct inputs inputs;
     struct artifact_request artifacts;
+    const char *project;   /* a resolved path, or NULL; only from the command line */
     const char *workspace; /* its name, or NULL */
     uint64_t keep_ms;      /* 0: as the workspace had it */
     struct limit limits[LIMIT_COUNT];

@@ -112,6 +112,7 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     const struct plan_target target = {.input = request->inputs.dir,
                                        .input_origin = origin_of_seed(arena, policy, request),
+                                       .project = request->project,
                                        .will_run = true};
     if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
         return out->plan ? 0 : -1;

@@ -91,6 +91,8 @@ json_t *task_created_fields(const struct task *task)
                         json_string(plan->network.is_on ? "policy" : "none"));
     if (task->trace.is_learning)
         json_object_set_new(fields, "learning", json_true());
+    if (plan->project)
+        json_object_set_new(fields, "project", json_string(plan->project));
     if (task->was_spare)
         json_object_set_new(fields, "sandbox", json_string(task->sandbox_id));
     plan_describe_system(plan, fields);

@@ -11,11 +11,13 @@
 #include "runtime/egress/leases.h"
 #include "runtime/egress/records.h"
 #include "runtime/files/unpack.h"
+#include "runtime/project/project.h"
 #include "runtime/replay/replay.h"
 #include "runtime/state/registry.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/streams/signals.h"
 #include "runtime/task/file_denials.h"
+#include "runtime/task/project.h"
 #include "runtime/task/records.h"
 #include "runtime/task/recovery.h"
 #include "runtime/task/replaying.h"
@@ -62,7 +64,7 @@ static off_t room_for_records(const struct task *task)
 {
     const struct request *request = task->request;
     int long_lists = task->plan->network.is_on + request->traces + (request->workspace != NULL) +
-                     2 * (request->artifacts.patterns.count > 0);
+                     2 * (request->artifacts.patterns.count > 0) + 2 * (request->project != NULL);
     return ROOM_FOR_RECORDS + (off_t)long_lists * ROOM_FOR_A_LIST;
 }
 
@@ -90,6 +92,8 @@ static int admit(struct task *task, struct error *err)
 static const char *project_of(const struct task *task)
 {
     const struct request *request = task->request;
+    if (request->project)
+        return request->project;
     if (request->workspace)
         return arena_printf(task->arena, "workspace:%s", request->workspace);
     if (!request->inputs.dir || task->plan->policy->credentials.count == 0)
@@ -107,8 +111,10 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .cwd = task->request->cwd,
                                 .egress_listeners = -1,
                                 .trace = task->trace.against ? &task->trace : NULL,
+                                .covers = task->project ? &task->project->covers : NULL,
                                 .interrupt = task->signals};
-    if (denial_watch_begin(&task->denial_watch, task->plan, err) < 0 ||
+    if (task_project_begin(task, err) < 0 ||
+        denial_watch_begin(&task->denial_watch, task->plan, err) < 0 ||
         named_workspace_load(task, err) < 0)
         return -1;
     spec.lower = task->outputs.named.lower;
@@ -197,6 +203,7 @@ static int start(struct task *task, struct error *err)
         replay_stage(task, err) < 0 || stage_inputs(task, &input, err) < 0 ||
         (!task->request->inputs.dir && withholding_tell_git(task, err) < 0) ||
         recorder_begin(task, err) < 0 || named_workspace_protect(task, err) < 0 ||
+        task_project_protect(task, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
         was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))
         return -1;
@@ -285,6 +292,7 @@ static void finish(struct task *task)
     /* Pruning opens the log anew, and one process's fcntl locks do not exclude each other. */
     if (task->journal.under_way)
         journal_commit_end(&task->journal, &(struct error){0});
+    task_project_end(task);
     outputs_finish(task);
     recorder_finish(task);
     journal_enter(&task->journal, STATE_DESTROYING, task_destroying_fields(task));
@@ -364,7 +372,8 @@ int task_take_charge(struct task *task, struct error *err)
 int task_carry_out(struct task *task, struct error *err)
 {
     if (publish_prepare(&task->publisher, task->request, task->plan, err) < 0 ||
-        outputs_prepare(task, err) < 0 || recorder_prepare(task, err) < 0 ||
+        task_project_prepare(task, err) < 0 || outputs_prepare(task, err) < 0 ||
+        recorder_prepare(task, err) < 0 ||
         (task->signals < 0 && (task->signals = signals_open(err)) < 0) || admit(task, err) < 0)
         return -1;
 
@@ -398,6 +407,7 @@ void task_free(struct task *task)
     fd_close(&task->spares);
     journal_close(&task->journal);
     publish_close(&task->publisher);
+    task_project_free(task);
     outputs_free(&task->outputs);
     recorder_free(&task->recorder);
     streams_free(&task->streams);

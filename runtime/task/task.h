@@ -30,6 +30,7 @@ struct task {
     const char *input_shown; /* at /input: "snapshot", "live" or "none" */
     withheld_list withheld;
     struct denial_watch denial_watch;
+    struct project *project; /* runtime/project/project.h; NULL without one */
     struct egress egress;
     struct publisher publisher;
     struct outputs outputs;

@@ -1,0 +1,16 @@
+/* A project: a folder of the user's that a task works in directly, as its workspace. */
+#pragma once
+
+#include "backends/backend.h"
+
+struct project {
+    const char *path; /* absolute, without links, and UTF-8 */
+    int dir;          /* the folder as the task gets it, open for reading */
+    cover_list covers;
+};
+
+/* Resolves what the user named. Whether a task may have that folder is for the plan to say. */
+int project_resolve(struct arena *arena, const char *given, const char **path, struct error *err);
+
+int project_open(struct project *project, const char *path, struct error *err);
+void project_close(struct project *project);
