@@ -15,6 +15,7 @@ static const struct {
     {"syscalls", compare_syscalls},       {"network", compare_network},
     {"credentials", compare_credentials}, {"env", compare_env},
     {"limits", compare_limits},           {"artifacts", compare_artifacts},
+    {"project", compare_project},
 };
 
 struct excess *add_excess(struct comparison *comparison, struct span span, struct span bound_span,

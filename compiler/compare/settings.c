@@ -1,4 +1,4 @@
-/* Single values, and the lists that are compared by name: env, commands and artifacts. */
+/* Single values, and the lists that are compared by name: env, commands, artifacts and project. */
 
 #include "compiler/compare/steps.h"
 #include "compiler/policy/pattern.h"
@@ -240,4 +240,29 @@ void compare_artifacts(struct comparison *comparison)
     if (comparison->policy->artifacts.count > 0)
         compare_quantity(comparison, "artifacts of size", LIMIT_OUTPUT, size_of(comparison->policy),
                          size_of(comparison->bound));
+}
+
+void compare_project(struct comparison *comparison)
+{
+    const struct policy *policy = comparison->policy, *bound = comparison->bound;
+    if (policy->forbids_project.set)
+        return;
+    if (bound->forbids_project.set) {
+        add_excess(comparison, policy->forbids_project.span, bound->forbids_project.span,
+                   "--project, for lack of 'project { forbid }'");
+        return;
+    }
+    keyed_list allowed = {0};
+    LIST_EACH (rule, bound->project_allows)
+        LIST_PUSH(comparison->arena, allowed, {"", rule->pattern});
+    LIST_EACH (rule, policy->project_allows) {
+        if (is_taken(comparison, allowed, rule->pattern, pattern_covers_or_holds))
+            continue;
+        struct excess *excess = add_excess(comparison, rule->span, (struct span){0},
+                                           "a project's %s, unprotected", rule->pattern);
+        if (!comparison->steps_left)
+            excess->doubt = OUT_OF_STEPS;
+        else if (allowed.count && !pattern_is_literal(rule->pattern))
+            excess->doubt = "no one pattern covers it";
+    }
 }

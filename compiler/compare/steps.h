@@ -22,6 +22,7 @@ void compare_syscalls(struct comparison *comparison);
 void compare_network(struct comparison *comparison);
 void compare_credentials(struct comparison *comparison);
 void compare_artifacts(struct comparison *comparison);
+void compare_project(struct comparison *comparison);
 void compare_commands(struct comparison *comparison);
 void compare_env(struct comparison *comparison);
 void compare_limits(struct comparison *comparison);

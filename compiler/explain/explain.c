@@ -54,6 +54,14 @@ static struct answer answer_clipboard(const struct policy *policy)
     };
 }
 
+static struct answer answer_project(const struct policy *policy)
+{
+    if (!policy->forbids_project.set)
+        return (struct answer){.verdict = ANSWER_ALLOWED, .reason = "no rule forbids it"};
+    return (struct answer){ANSWER_DENIED, "forbid", policy->forbids_project.span,
+                           .remedy = "project { remove forbid }"};
+}
+
 static struct answer answer_listen(struct arena *arena, const struct policy *policy, uint16_t port)
 {
     LIST_EACH (rule, policy->listens)
@@ -73,6 +81,8 @@ struct answer query_answer(struct arena *arena, const struct query_model *model,
 {
     if (query->kind == QUERY_CLIPBOARD)
         return answer_clipboard(model->plan->policy);
+    if (query->kind == QUERY_PROJECT)
+        return answer_project(model->plan->policy);
     if (query->kind == QUERY_SYSCALL)
         return answer_syscall(arena, model->plan, query);
     if (query->kind == QUERY_LISTEN)

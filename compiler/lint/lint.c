@@ -132,6 +132,7 @@ void policy_lint(const struct policy *policy, struct diagnostics *diags)
     lint_commands(policy, diags);
     lint_patterns(policy->artifacts, "allow", diags);
     lint_patterns(policy->artifact_releases, "release", diags);
+    lint_patterns(policy->project_allows, "allow", diags);
     lint_repeats(policy, diags);
 }
 

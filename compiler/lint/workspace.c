@@ -44,8 +44,21 @@ static void lint_rule(const struct policy *policy, const struct workspace_rule *
     }
 }
 
+static void lint_project(const struct policy *policy, struct diagnostics *diags)
+{
+    struct span forbid = policy->forbids_project.span;
+    LIST_EACH (rule, policy->project_allows) {
+        if (!policy->forbids_project.set || !can_blame(rule->span, forbid))
+            continue;
+        LINT(diags, "dead-rule", rule->span, "this allows nothing: %s forbids a project",
+             span_place(diags->arena, forbid));
+        diagnostics_help(diags, "remove one of the two");
+    }
+}
+
 void lint_workspace(const struct policy *policy, struct diagnostics *diags)
 {
+    lint_project(policy, diags);
     LIST_EACH (rule, policy->workspace)
         if (policy->workspace.count <= MAX_LINTED_RULES)
             lint_rule(policy, rule, diags);

@@ -182,6 +182,8 @@ struct policy {
     LIST(struct path_rule) readonly_paths; /* they grant nothing, and only take writing away */
     LIST(struct workspace_rule) workspace;
     struct policy_flag noexec_workspace, noexec_tmp;
+    struct policy_flag forbids_project;
+    artifact_rule_list project_allows; /* see project_rule_allowing */
     LIST(struct command_rule) commands;
     syscall_rule_list syscalls;
     env_rule_list env;

@@ -16,6 +16,7 @@ enum {
     SNAPSHOT_FORMAT_WITH_RELEASES = 2,
     SNAPSHOT_FORMAT_WITH_PATTERNS = 3, /* or with read-only paths, or the clipboard */
     SNAPSHOT_FORMAT_WITH_NETWORK_RULES = 4,
+    SNAPSHOT_FORMAT_WITH_PROJECTS = 5,
     LANGUAGE_VERSION = 1
 };
 
@@ -240,6 +241,7 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
         {"noexec_tmp", policy->noexec_tmp.set},
         {"noexec_workspace", policy->noexec_workspace.set},
         {"output_kill", policy->output_kills.set},
+        {"project_forbid", policy->forbids_project.set},
         {"terminal_clipboard", policy->allows_clipboard.set},
     };
     string_list names = {0};
@@ -251,6 +253,8 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
 
 static unsigned lowest_format(const struct policy *policy)
 {
+    if (policy->forbids_project.set || policy->project_allows.count)
+        return SNAPSHOT_FORMAT_WITH_PROJECTS;
     LIST_EACH (rule, policy->network)
         if (rule->is_denial || rule->method || text_equal(rule->host, "*"))
             return SNAPSHOT_FORMAT_WITH_NETWORK_RULES;
@@ -286,6 +290,7 @@ void policy_take_snapshot(struct arena *arena, struct policy *policy)
     put_value(out, "limits", limits_to_json(policy->limits));
     PUT_LIST(out, "listen", policy->listens, put_listen);
     PUT_LIST(out, "network", policy->network, put_network);
+    PUT_LIST(out, "project_allows", policy->project_allows, put_artifact);
     PUT_LIST(out, "readonly", policy->readonly_paths, put_path);
     PUT_LIST(out, "syscalls", policy->syscalls, put_syscall);
     if (policy->threat != THREAT_UNSTATED)

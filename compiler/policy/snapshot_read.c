@@ -179,6 +179,11 @@ static void read_release(struct arena *arena, const json_t *pattern, struct poli
     LIST_PUSH(arena, policy->artifact_releases, {text_from_json(arena, pattern), place});
 }
 
+static void read_project_allow(struct arena *arena, const json_t *pattern, struct policy *policy)
+{
+    LIST_PUSH(arena, policy->project_allows, {text_from_json(arena, pattern), place});
+}
+
 static void read_ceiling(struct arena *arena, const json_t *digest, struct policy *policy)
 {
     LIST_PUSH(arena, policy->within, {NULL, place, text_from_json(arena, digest)});
@@ -198,6 +203,7 @@ static void read_flag(struct arena *arena, const json_t *name, struct policy *po
         {"noexec_tmp", &policy->noexec_tmp},
         {"noexec_workspace", &policy->noexec_workspace},
         {"output_kill", &policy->output_kills},
+        {"project_forbid", &policy->forbids_project},
         {"terminal_clipboard", &policy->allows_clipboard},
     };
     for (size_t i = 0; i < COUNT_OF(flags); i++)
@@ -215,7 +221,7 @@ static const struct {
     {"network", read_network},        {"syscalls", read_syscall},
     {"within", read_ceiling},         {"artifact_releases", read_release},
     {"readonly", read_readonly_path}, {"workspace", read_workspace_rule},
-    {"listen", read_listen},
+    {"listen", read_listen},          {"project_allows", read_project_allow},
 };
 
 struct policy *snapshot_restore(struct arena *arena, const char *name, const char *snapshot)

@@ -66,3 +66,26 @@ const char *workspace_rule_text(struct arena *arena, const struct workspace_rule
     policy_append_string(&text, rule->pattern);
     return arena_strdup(arena, text.data);
 }
+
+const struct artifact_rule *project_rule_allowing(const struct policy *policy, const char *path)
+{
+    LIST_EACH (rule, policy->project_allows)
+        if (pattern_matches_or_holds(rule->pattern, path))
+            return rule;
+    return NULL;
+}
+
+const char *project_allow_text(struct arena *arena, const char *path)
+{
+    /* A task chooses the name. Unescaped, one called "**" would have the user lift everything. */
+    AUTO_BUFFER struct buffer pattern = {0};
+    for (const char *at = path; *at; at++) {
+        if (strchr("*?[\\", *at) || (at == path && *at == '~'))
+            buffer_putc(&pattern, '\\');
+        buffer_putc(&pattern, *at);
+    }
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_puts(&text, "project { allow ");
+    policy_append_string(&text, buffer_text(&pattern));
+    return arena_printf(arena, "%s }", text.data);
+}

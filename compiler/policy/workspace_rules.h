@@ -32,3 +32,11 @@ bool readonly_holds_if_missing(const struct workspace_rule *rule);
 bool workspace_rule_denies(const struct workspace_rule *rule);
 /* The rule as a policy would write it. */
 const char *workspace_rule_text(struct arena *arena, const struct workspace_rule *rule);
+
+/*
+ * The `project { allow }` line that lifts a project's built-in protection from a clean relative
+ * path, or NULL. It covers its matches and all beneath them, and lifts none of the rules above.
+ */
+const struct artifact_rule *project_rule_allowing(const struct policy *policy, const char *path);
+/* The line that would allow that one path: project { allow "PATH" }. */
+const char *project_allow_text(struct arena *arena, const char *path);

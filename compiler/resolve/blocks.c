@@ -1,4 +1,4 @@
-/* The rules of filesystem, commands, env, limits, artifacts, audit and terminal. */
+/* The rules of filesystem, commands, env, limits, artifacts, audit, terminal and project. */
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
@@ -329,3 +329,33 @@ static const struct verb terminal_verbs[] = {
     {0},
 };
 const struct block_kind terminal_block = {"terminal rule", terminal_verbs};
+
+static int put_project_allow(struct reader *reader, const struct atom *string, const void *kind)
+{
+    if (strlen(string->text) >= PATH_MAX)
+        return diagnostics_error(reader->diags, string->span,
+                                 "this pattern is longer than %d bytes", PATH_MAX - 1);
+    if (!text_starts_with(string->text, "~/"))
+        return put_artifact(reader, string, kind);
+    diagnostics_error(reader->diags, string->span, "'%s' is not in the project", string->text);
+    return diagnostics_help(reader->diags, "write the path from the project's own folder");
+}
+
+static int read_project_allows(struct reader *reader)
+{
+    return for_each_item(reader, take_list(reader, ATOM_STRING, "a pattern"), put_project_allow,
+                         &(enum entry_kind){ENTRY_PROJECT_ALLOW});
+}
+
+static int read_project_forbid(struct reader *reader)
+{
+    return entry_put_flag(reader, "forbid", offsetof(struct policy, forbids_project),
+                          reader->statement->span);
+}
+
+static const struct verb project_verbs[] = {
+    {"allow", read_project_allows, "allow \".vscode\", \".git/hooks\"", VERB_REMOVABLE},
+    {"forbid", read_project_forbid, "forbid", VERB_REMOVABLE},
+    {0},
+};
+const struct block_kind project_block = {"project rule", project_verbs};

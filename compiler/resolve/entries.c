@@ -233,6 +233,9 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
     case ENTRY_ARTIFACT_RELEASE:
         LIST_PUSH(arena, policy->artifact_releases, {entry->text, entry->span});
         break;
+    case ENTRY_PROJECT_ALLOW:
+        LIST_PUSH(arena, policy->project_allows, {entry->text, entry->span});
+        break;
     case ENTRY_EXPECTATION:
         LIST_PUSH(arena, policy->expectations, entry->expectation);
         break;

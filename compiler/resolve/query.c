@@ -23,6 +23,7 @@ static const struct {
     [QUERY_LISTEN] = {"listen", "PORT", 1, 1},
     [QUERY_SYSCALL] = {"syscall", "NAME, and at most six arguments", 1, 7},
     [QUERY_CLIPBOARD] = {"clipboard", "nothing more", 0, 0},
+    [QUERY_PROJECT] = {"project", "nothing more", 0, 0},
 };
 
 static char *recased(struct arena *arena, const char *text, int (*change)(int))
@@ -158,11 +159,11 @@ int query_parse(struct arena *arena, string_list words, struct query *out, struc
     if (kind == COUNT_OF(kinds))
         return unknown_word(err, "query", verb, &suggestion,
                             "write read, write, exec, connect, request, credential, listen, "
-                            "syscall or clipboard");
+                            "syscall, clipboard or project");
     if (words.count - 1 < kinds[kind].fewest || words.count - 1 > kinds[kind].max)
         return error_set(err, "'%s' takes %s", kinds[kind].name, kinds[kind].operands);
     *out = (struct query){.kind = (enum query_kind)kind};
-    if (kind == QUERY_CLIPBOARD)
+    if (kinds[kind].max == 0)
         return 0;
     if (kind == QUERY_SYSCALL)
         return parse_syscall(arena, words, out, err);
@@ -204,7 +205,7 @@ string_list query_words(struct arena *arena, const struct query *query)
         LIST_PUSH(arena, words, arena_strdup(arena, endpoint_format(&query->to, name)));
     } else if (query->kind == QUERY_LISTEN) {
         LIST_PUSH(arena, words, arena_printf(arena, "%u", query->to.port));
-    } else if (query->kind != QUERY_CLIPBOARD) {
+    } else if (kinds[query->kind].max > 0) {
         LIST_PUSH(arena, words, query->path);
     }
     return words;

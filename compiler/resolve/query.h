@@ -13,7 +13,8 @@ enum query_kind {
     QUERY_CREDENTIAL, /* a request, and whether it gets one */
     QUERY_LISTEN,
     QUERY_SYSCALL,
-    QUERY_CLIPBOARD
+    QUERY_CLIPBOARD,
+    QUERY_PROJECT
 };
 
 struct query {

@@ -20,6 +20,7 @@ enum entry_kind {
     ENTRY_LISTEN,
     ENTRY_ARTIFACT,
     ENTRY_ARTIFACT_RELEASE,
+    ENTRY_PROJECT_ALLOW,
     ENTRY_WITHIN,
     ENTRY_EXPECTATION,
     ENTRY_CREDENTIAL,
@@ -131,8 +132,8 @@ struct block_kind {
 };
 
 extern const struct block_kind top_level, filesystem_block, commands_block, env_block,
-    artifacts_block, limits_block, audit_block, terminal_block, syscalls_block, network_block,
-    credential_block;
+    artifacts_block, limits_block, audit_block, terminal_block, project_block, syscalls_block,
+    network_block, credential_block;
 
 /* load.c */
 const struct policy *load_ceiling(struct resolver *resolver, const struct atom *reference);

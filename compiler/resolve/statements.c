@@ -161,6 +161,7 @@ static const struct verb top_level_verbs[] = {
     {"artifacts", NULL, "artifacts { allow \"dist/**\" }", .block = &artifacts_block},
     {"audit", NULL, "audit { command digest }", .block = &audit_block},
     {"terminal", NULL, "terminal { allow clipboard }", .block = &terminal_block},
+    {"project", NULL, "project { allow \".vscode\" }", .block = &project_block},
     {0},
 };
 

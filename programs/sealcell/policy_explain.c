@@ -228,10 +228,9 @@ const struct command policy_explain_command = {
     .operands = "POLICY QUERY...",
     .fewest_operands = 1,
     .max_operands = SIZE_MAX,
-    .details =
-        "QUERY is read PATH, write PATH, exec PATH, connect HOST:PORT, request METHOD URL,\n"
-        "credential METHOD URL, listen PORT, clipboard, or syscall NAME [ARG]... Exits 0 if it\n"
-        "is allowed, 1 if it is denied, and 2 if that could not be told.",
+    .details = "QUERY is read PATH, write PATH, exec PATH, connect HOST:PORT, request METHOD URL,\n"
+               "credential METHOD URL, listen PORT, clipboard, project, or syscall NAME [ARG]...\n"
+               "Exits 0 if it is allowed, 1 if it is denied, and 2 if that could not be told.",
     .example = "sealcell policy explain medium read /etc/hosts",
     .options =
         (const struct option_spec[]){

@@ -124,6 +124,8 @@ def test_order_and_splitting_do_not_change_the_digest(check):
         ("artifacts", 'release "x"', None),
         ("audit", "command digest", None),
         ("terminal", "allow clipboard", None),
+        ("project", 'allow ".vscode"', None),
+        ("project", "forbid", None),
         (None, "accept weaker isolation", None),
         (None, 'image "x"', "image"),
         (None, CREDENTIAL.replace(" c ", " d "), "credential d"),
