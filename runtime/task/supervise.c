@@ -9,6 +9,7 @@
 #include "runtime/streams/signals.h"
 #include "runtime/task/driver.h"
 #include "runtime/task/task.h"
+#include "runtime/task/time_warning.h"
 
 /* A stop this soon after Ctrl-Z is the user's doing. Any other must not suspend the watchdog. */
 enum {
@@ -23,6 +24,7 @@ enum {
 struct watchdog {
     struct task *task;
     uint64_t deadline; /* of the wall time, then of the grace period */
+    struct time_warning warning;
     bool has_status, is_over;
     uint64_t evidence_due;
     int commit_done; /* readable when the commit of evidence has ended; or -1 */
@@ -235,6 +237,8 @@ static void watch_once(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
     uint64_t egress_wakes_by = serve_egress(watchdog);
+    uint64_t warning_due =
+        is_ending(watchdog) ? NO_DEADLINE : time_warning_give(&watchdog->warning, &task->streams);
     struct pollfd entries[5 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
         {task->events, POLLIN},
         {task->signals, POLLIN},
@@ -246,6 +250,7 @@ static void watch_once(struct watchdog *watchdog)
     uint64_t driver_wakes_by = ask_driver(watchdog, driven);
     uint64_t wake_by = MIN(streams_wake_by, driver_wakes_by);
     wake_by = MIN(wake_by, egress_wakes_by);
+    wake_by = MIN(wake_by, warning_due);
     struct pollfd *published = driven + DRIVER_POLL_COUNT;
     size_t count =
         (size_t)(published - entries) + publish_want(&task->publisher, published, &wake_by);
@@ -296,6 +301,7 @@ void task_supervise(struct task *task)
                                 .evidence_due = task->started_at + EVIDENCE_INTERVAL_MS,
                                 .commit_done = -1};
     struct task_driver *driver = task->request->driver;
+    watchdog.warning = time_warning_plan(&task->streams, wall, task->started_at);
     signals_widen(task->signals);
     if (driver)
         driver->begin(driver, task);

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 
 import pytest
-from support.box import short_wall
+from support.box import duration, short_wall
 from support.terminal import PROMPT, Terminal
 
 COPY = r"printf 'a\033]52;c;Y2Fu'; printf 'YXJ5\007b\033]0;title\007'"
@@ -72,6 +73,23 @@ def test_the_screen_and_modes_are_restored_when_the_task_is_cancelled(box, termi
     os.kill(os.tcgetpgrp(terminal.master), signal.SIGTERM)
     assert RESTORED in terminal.expect(f"(?s).*{PROMPT}")[0]
     assert terminal.modes() == modes
+
+
+WARNING = "sealcell: the wall limit ends this task in 1s"
+
+
+@pytest.mark.parametrize(
+    "script, expected",
+    [
+        ("printf line", f"line\a\r\n{WARNING}\r\n"),
+        (TAKE_OVER, f"taken\a\0337\033[H\033(B\017\033[0;7m{WARNING}\033[0m\033[K\0338"),
+        (r"printf '\033]0;unfinished'", "\033]0;unfinished\033\\"),
+    ],
+    ids=["lines", "full screen", "not within a sequence"],
+)
+def test_the_wall_limit_gives_a_warning(box, terminal, script, expected):
+    output = shown(box, terminal, f"{script}; sleep 600", "--wall", duration(5))
+    assert expected in re.sub(r"task in \d+[sm]", "task in 1s", output)
 
 
 def test_explain_and_expect_know_the_clipboard(sealcell):
