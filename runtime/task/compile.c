@@ -101,6 +101,15 @@ static const char *origin_of_seed(struct arena *arena, const struct policy *poli
     return workspace_store_read_origin(&store);
 }
 
+static int check_project(const struct policy *policy, const struct request *request,
+                         struct diagnostics *diags)
+{
+    if (!request->project || !policy->forbids_project.set)
+        return 0;
+    diagnostics_error(diags, policy->forbids_project.span, "the policy forbids --project");
+    return diagnostics_help(diags, "use --input, which gives the task a copy of the folder");
+}
+
 int compile_request(struct arena *arena, const struct policy *policy, const char *backend_name,
                     const struct request *request, struct compiled *out, struct diagnostics *diags,
                     struct error *err)
@@ -108,7 +117,8 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
     struct limit limits[LIMIT_COUNT];
     *out = (struct compiled){0};
     policy = request_narrow_policy(arena, request, policy);
-    if (request_apply_limits(request, policy, limits, diags) < 0)
+    if (check_project(policy, request, diags) < 0 ||
+        request_apply_limits(request, policy, limits, diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     const struct plan_target target = {.input = request->inputs.dir,
                                        .input_origin = origin_of_seed(arena, policy, request),
