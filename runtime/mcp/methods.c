@@ -5,14 +5,28 @@
 #include "compiler/network/destination.h"
 #include "runtime/mcp/revision.h"
 
+static json_t *describe_files(const char *project)
+{
+    if (!project)
+        return json_string(
+            "whose files are apart from the user's. Commands start in its workspace.");
+    return json_sprintf(
+        "whose workspace is the user's own folder %s: a change there is real at once. Commands "
+        "start in it. Its secrets are hidden. Files that the user's tools would run or obey, such "
+        "as git hooks and editor settings, are read-only, and new ones are moved away.",
+        project);
+}
+
 static json_t *describe_server(const struct mcp_settings *settings)
 {
     bool has_network =
         network_allows_any(&settings->policy->network) && !settings->request.forgoes_network;
+    AUTO_JSON *files = describe_files(settings->request.project);
     json_t *instructions = json_sprintf(
-        "These tools work in a Linux sandbox, whose files are apart from the user's. Commands "
-        "start in its workspace. %s The operator has fixed its policy, and no call can change "
-        "that: if something that you need is denied, tell the user what the result says.",
+        "These tools work in a Linux sandbox, %s %s The operator has fixed its policy, and no call "
+        "can change that: if something that you need is denied, tell the user what the result "
+        "says.",
+        json_string_value(files),
         has_network ? "It can reach only the hosts that the policy allows." : "It has no network.");
     return json_pack("{s:{s:{}}, s:o}", "capabilities", "tools", "instructions", instructions);
 }

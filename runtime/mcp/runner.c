@@ -22,8 +22,9 @@ static int make_private_workspace(struct call_runner *runner)
 
 static void open_cell(struct call_runner *runner)
 {
+    const struct request *request = &runner->settings.request;
     runner->last_cell_failed =
-        (!runner->settings.request.workspace && make_private_workspace(runner) < 0) ||
+        (!request->workspace && !request->project && make_private_workspace(runner) < 0) ||
         supervisor_start(&runner->supervisor, &runner->settings, runner->err) < 0;
     if (runner->last_cell_failed)
         calls_fail_all(&runner->queue, runner->err->message);
@@ -136,6 +137,8 @@ static void on_cell_end(struct call_runner *runner, const json_t *result)
         runner->settings.request.inputs = (struct inputs){0};
 
     report_cell_end(result, &notice);
+    if (runner->settings.request.project)
+        buffer_puts(&notice, " The project's files stay as they are.");
     buffer_puts(&notice, runner->has_failed ? " The server stops here."
                                             : " The next call gets a new sandbox.");
     if (runner->queue.is_first_sent) {
