@@ -1,5 +1,7 @@
 #include "policy-lang/profiles.h"
 
+#include <string.h>
+
 #include "base/text.h"
 
 #define EMBED(folder, name)                                                                        \
@@ -20,6 +22,9 @@ EMBED(fragments, java);
 EMBED(fragments, node);
 EMBED(fragments, python);
 EMBED(fragments, rust);
+EMBED(agents, claude);
+EMBED(agents, codex);
+EMBED(agents, gemini);
 
 const struct profile profiles[] = {
     {"low", profile_text_low},
@@ -39,6 +44,13 @@ const struct profile fragments[] = {
     {0},
 };
 
+const struct profile agent_profiles[] = {
+    {"claude", profile_text_claude},
+    {"codex", profile_text_codex},
+    {"gemini", profile_text_gemini},
+    {0},
+};
+
 static const struct profile *find(const struct profile *table, const char *name)
 {
     for (; table->name; table++)
@@ -49,6 +61,8 @@ static const struct profile *find(const struct profile *table, const char *name)
 
 const struct profile *profile_named(const char *name)
 {
+    if (text_starts_with(name, AGENT_PROFILE_PREFIX))
+        return find(agent_profiles, name + strlen(AGENT_PROFILE_PREFIX));
     return find(profiles, name);
 }
 

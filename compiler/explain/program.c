@@ -88,21 +88,38 @@ static void need_name(struct program_needs *needs, const char *spelled, const ch
         add_grant(needs, installation_of(arena, spelled, needs->home));
 }
 
-static const char *interpreter_of(const struct program_needs *needs, const char *script)
+string_list program_shebang(struct arena *arena, const char *script)
 {
     char line[SHEBANG_SIZE + 1] = "";
+    string_list words = {0};
     AUTO_FD int file = open(script, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (file < 0 || read(file, line, SHEBANG_SIZE) < 0 || !text_starts_with(line, "#!"))
-        return NULL;
+        return words;
     line[strcspn(line, "\n")] = '\0';
-    char *rest = NULL;
-    const char *word = strtok_r(line + 2, " \t", &rest);
-    if (!word || !text_equal(path_basename(word), "env"))
-        return word ? arena_strdup(needs->arena, word) : NULL;
-    do
-        word = strtok_r(NULL, " \t", &rest);
-    while (word && (*word == '-' || strchr(word, '=')));
-    return word ? program_on_host(needs->plan, arena_strdup(needs->arena, word)) : NULL;
+    char *rest = line + 2;
+    for (const char *word; (word = strsep(&rest, " \t"));)
+        if (*word)
+            LIST_PUSH(arena, words, arena_strdup(arena, word));
+    return words;
+}
+
+const char **program_interpreter_word(string_list shebang)
+{
+    if (shebang.count == 0 || !text_equal(path_basename(shebang.items[0]), "env"))
+        return shebang.items;
+    for (size_t i = 1; i < shebang.count; i++)
+        if (*shebang.items[i] != '-' && !strchr(shebang.items[i], '='))
+            return &shebang.items[i];
+    return NULL;
+}
+
+static const char *interpreter_of(const struct program_needs *needs, const char *script)
+{
+    string_list shebang = program_shebang(needs->arena, script);
+    const char **word = program_interpreter_word(shebang);
+    if (!word)
+        return NULL;
+    return word == shebang.items ? *word : program_on_host(needs->plan, *word);
 }
 
 static bool is_same_file(const char *left, const char *right)

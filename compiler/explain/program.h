@@ -3,6 +3,11 @@
 
 #include "compiler/plan/plan.h"
 
+/* The words of a script's "#!" line; none for any other file. */
+string_list program_shebang(struct arena *arena, const char *script);
+/* The one that names the interpreter, which may follow `env` and its settings. May be NULL. */
+const char **program_interpreter_word(string_list shebang);
+
 /* The host's file for a command: by the task's PATH, or else by the caller's. May be NULL. */
 const char *program_on_host(const struct plan *plan, const char *command);
 /*

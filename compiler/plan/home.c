@@ -3,7 +3,7 @@
  *
  * Each is a symbolic link to the granted path, so every rule holds by both names, with or without
  * mounts. A second mount would not do: the home is also $TMPDIR, and emptying that would empty a
- * write grant on the host.
+ * write grant on the host. The supervisor makes the links in a kept home (runtime/home).
  */
 #include <fcntl.h>
 #include <string.h>
@@ -74,7 +74,11 @@ static void keep_outermost_links(struct plan_home *home)
 
 void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const char *path)
 {
-    const char *home = caller_home(plan->arena);
+    const char *home = caller_home(plan->arena), *kept = plan->policy->kept_home;
+    if (text_equal(path, kept)) {
+        plan->home.path = resolve_existing_part(plan->arena, kept);
+        return;
+    }
     /* A rule that names the home by its path, as a learning run's does, does not mean $HOME. */
     bool is_in_home = *rule->path == '~' ||
                       (home && home[1] && path_is_within(path, home) && !text_equal(path, home));
@@ -84,19 +88,21 @@ void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const ch
     const char *name = path + strlen(home);
     name += *name == '/';
     enum showing showing = showing_of(name, rights);
-    if (showing == SHOW_ENTRIES)
+    if (showing == SHOW_ENTRIES || (!*name && kept))
         link_entries(plan, name, path);
     else if (!*name)
         plan->home.path = home;
     else if (showing == SHOW_WHOLE || (showing == SHOW_OFFLINE && !plan->network.is_on))
         LIST_PUSH(plan->arena, plan->home.links, {name, path});
-    if (plan->home.path)
+    if (plan->home.path && !kept)
         plan->home.links.count = 0;
     keep_outermost_links(&plan->home);
 }
 
 void plan_mount_home(const struct plan *plan, op_list *ops)
 {
+    if (plan->policy->kept_home)
+        return;
     LIST_EACH (link, plan->home.links) {
         const char *path = path_join(plan->arena, ROOTFS_TMP, link->path);
         /* The caller's home may be /tmp too. */

@@ -211,6 +211,8 @@ struct policy {
                            */
     struct service_assets service; /* no part of the snapshot */
     const char *executor; /* for a cell, that program on the host; no part of the snapshot */
+    const struct policy_agent *agent; /* see agent.h; may be NULL; no part of the snapshot */
+    const char *kept_home; /* the grant that --home names, or NULL; no part of the snapshot */
 
     const char *snapshot; /* canonical JSON */
     char sha256[SHA256_HEX_SIZE];

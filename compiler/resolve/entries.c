@@ -276,6 +276,7 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
         policy->image = entry->text;
         policy->image_span = entry->span;
         break;
+    case ENTRY_AGENT:
     case ENTRY_VERSION:
         break;
     }
@@ -284,6 +285,7 @@ static void copy_entry(struct arena *arena, const struct entry *entry, struct po
 void entries_copy(const struct resolver *resolver, struct policy *policy)
 {
     policy->repeats = resolver->repeats;
+    policy->agent = agent_from_entries(resolver);
     LIST_EACH (entry, resolver->entries)
         copy_entry(resolver->arena, entry, policy);
 }

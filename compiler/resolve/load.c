@@ -142,7 +142,7 @@ static struct source *open_source(struct resolver *resolver, const char *referen
     const struct profile *profile =
         file->is_fragment ? fragment_named(reference) : profile_named(reference);
     if (profile) {
-        file->name = arena_printf(arena, "<%s>", profile->name);
+        file->name = arena_printf(arena, "<%s>", reference);
         struct source *source = source_from_bytes(arena, file->name, profile->text,
                                                   strlen(profile->text), resolver->diags);
         if (source)

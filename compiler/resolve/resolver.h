@@ -33,6 +33,7 @@ enum entry_kind {
     ENTRY_CREDENTIAL_REVOKE,
     ENTRY_CREDENTIAL_REFRESH,
     ENTRY_CREDENTIAL_PLACEHOLDER,
+    ENTRY_AGENT,
     ENTRY_ENV,
     ENTRY_LIMIT,
     ENTRY_ARTIFACT_SIZE,
@@ -73,6 +74,7 @@ struct entry {
         struct limit_setting setting;
         struct limit quantity;
         const struct policy *ceiling;
+        const struct agent_entry *agent;
         string_list words;
         const char *text;
         int choice;
@@ -133,7 +135,7 @@ struct block_kind {
 
 extern const struct block_kind top_level, filesystem_block, commands_block, env_block,
     artifacts_block, limits_block, audit_block, terminal_block, project_block, syscalls_block,
-    network_block, credential_block;
+    network_block, credential_block, agent_block;
 
 /* load.c */
 const struct policy *load_ceiling(struct resolver *resolver, const struct atom *reference);
@@ -174,6 +176,9 @@ int entry_put(struct reader *reader, struct entry entry);
 int entry_put_flag(struct reader *reader, const char *subject, size_t offset, struct span span);
 void entries_end_layer(struct resolver *resolver);
 void entries_copy(const struct resolver *resolver, struct policy *policy);
+
+/* agent.c. NULL without such a line. */
+const struct policy_agent *agent_from_entries(const struct resolver *resolver);
 
 /* blocks.c */
 const char *read_host_path(struct reader *reader, const struct atom *string);

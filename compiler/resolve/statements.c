@@ -162,6 +162,7 @@ static const struct verb top_level_verbs[] = {
     {"audit", NULL, "audit { command digest }", .block = &audit_block},
     {"terminal", NULL, "terminal { allow clipboard }", .block = &terminal_block},
     {"project", NULL, "project { allow \".vscode\" }", .block = &project_block},
+    {"agent", NULL, "agent { command \"helper\" }", .block = &agent_block},
     {0},
 };
 

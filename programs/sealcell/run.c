@@ -16,6 +16,7 @@
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/run_files.h"
+#include "programs/sealcell/run_home.h"
 #include "programs/sealcell/run_lifeline.h"
 #include "programs/sealcell/run_publish.h"
 #include "runtime/egress/records.h"
@@ -89,9 +90,10 @@ int run_apply_flags(const struct invocation *invocation, struct request *request
             return error_context(err, "--%s", limit_flag(id));
         request_narrow(request, id, value);
     }
-    if (run_publish_apply_flags(invocation, request, err) < 0)
+    if (run_publish_apply_flags(invocation, request, err) < 0 ||
+        run_files_apply_flags(invocation, request, err) < 0)
         return -1;
-    return run_files_apply_flags(invocation, request, err);
+    return run_home_apply_flag(invocation, request, err);
 }
 
 static int make_request(const struct invocation *invocation, struct request *request,
@@ -111,6 +113,7 @@ const struct policy *run_load_policy(const struct invocation *invocation, struct
     const char *name = option_value(invocation, "policy");
     string_list with = option_values(invocation, "with");
     run_publish_add_lines(invocation, &with);
+    run_home_add_lines(invocation, &with);
     const struct policy *policy =
         policy_load(invocation->arena, name ? name : DEFAULT_PROFILE, &with, diags);
     if (!policy) {
@@ -127,7 +130,7 @@ const struct policy *run_load_policy(const struct invocation *invocation, struct
     policy = image_choose(invocation->arena, policy, option_value(invocation, "image"), diags);
     if (!policy)
         error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
-    return policy;
+    return run_home_choose(invocation, policy);
 }
 
 static int compile(const struct invocation *invocation, const struct request *request,
@@ -297,6 +300,7 @@ const struct command run_command = {
             {"publish", "[HOST_PORT:]PORT",
              "forward this port of the host's loopback to the task's; may be repeated",
              .repeatable = true},
+            {"home", "DIR", "use this folder as $HOME, and keep it for later tasks"},
             {"trace", NULL, "list the files that it was denied, and the lines that allow them"},
             {"record", NULL, "keep its inputs, output and HTTP traffic, for 'sealcell replay'"},
             {"record-limit", "1GiB", "the most that the recording may hold"},

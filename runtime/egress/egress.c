@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
+#include "compiler/policy/agent.h"
 #include "runtime/egress/placeholder.h"
 #include "runtime/egress/proxy_protocol.h"
 #include "runtime/egress/secret.h"
@@ -93,6 +94,12 @@ static void give_placeholder(struct sandbox_spec *spec, const struct credential 
     LIST_PUSH(arena, spec->variables, {variable, placeholder});
     if (text_equal(credential->source.kind, "env"))
         LIST_PUSH(arena, spec->variables, {credential->source.words.items[0], placeholder});
+    if (!spec->plan->policy->agent)
+        return;
+    LIST_EACH (key, spec->plan->policy->agent->keys)
+        if (text_equal(key->credential, credential->name))
+            LIST_EACH (name, key->variables)
+                LIST_PUSH(arena, spec->variables, {*name, placeholder});
 }
 
 /* A ceiling's own ceilings bind the task too. */

@@ -11,6 +11,7 @@
 #include "runtime/egress/leases.h"
 #include "runtime/egress/records.h"
 #include "runtime/files/unpack.h"
+#include "runtime/home/kept_home.h"
 #include "runtime/project/project.h"
 #include "runtime/replay/replay.h"
 #include "runtime/state/registry.h"
@@ -126,6 +127,8 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
         result = egress_start(&task->egress, &task->journal, task->signals, &spec, err);
     if (result == 0)
         result = secrets_restore_command(task, err);
+    if (result == 0)
+        result = kept_home_prepare(&spec, err);
     if (result == 0)
         result = task->backend->create(task->host, &spec, &task->ledger, &task->sandbox, err);
     streams_close_task_ends(&spec);

@@ -113,6 +113,24 @@ static int parse_words(struct invocation *invocation, char **words, struct error
     return 0;
 }
 
+static bool is_own_option(const struct command *command, const char *word)
+{
+    for (const struct option_spec *spec = command->options; spec->name; spec++)
+        if (text_starts_with(word, "--") && strcspn(word + 2, "=") == strlen(spec->name) &&
+            text_starts_with(word + 2, spec->name))
+            return true;
+    return false;
+}
+
+int command_take_own_options(struct invocation *invocation, char ***words, struct error *err)
+{
+    option_list options = options_of(invocation->arena, invocation->command);
+    for (; **words && is_own_option(invocation->command, **words); ++*words)
+        if (take_option(invocation, &options, words, err) < 0)
+            return -1;
+    return 0;
+}
+
 static int check_operands(const struct invocation *invocation, struct error *err)
 {
     const struct command *command = invocation->command;

@@ -60,5 +60,8 @@ struct command {
 /* Finds the command that the arguments name, checks its options, and runs it. */
 int command_dispatch(const struct command *root, int argc, char **argv);
 
+/* Takes the leading words that are among the command's `options`, and leaves `words` past them. */
+int command_take_own_options(struct invocation *invocation, char ***words, struct error *err);
+
 const char *option_value(const struct invocation *invocation, const char *name); /* or NULL */
 string_list option_values(const struct invocation *invocation, const char *name);
