@@ -59,9 +59,10 @@ generate() {
     scripts/manual.sh 5 "$VERSION" >"$generated/sealcell-policy.5"
 
     profiles=$(basename -s .policy policy-lang/profiles/*.policy | xargs)
+    agents=$(basename -s .policy policy-lang/agents/*.policy | xargs)
     backends=$(sed -n 's/^#define BACKEND_NAMES "\(.*\)"/\1/p' backends/backend.h | sed 's/,//g; s/ or / /')
     for shell in bash zsh; do
-        sed "s/@PROFILES@/$profiles/; s/@BACKENDS@/$backends/" \
+        sed "s/@PROFILES@/$profiles/; s/@BACKENDS@/$backends/; s/@AGENTS@/$agents/" \
             "packaging/completion/sealcell.$shell" >"$generated/sealcell.$shell"
     done
 

@@ -88,7 +88,10 @@ void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const ch
     const char *name = path + strlen(home);
     name += *name == '/';
     enum showing showing = showing_of(name, rights);
-    if (showing == SHOW_ENTRIES || (!*name && kept))
+    /* A link to each entry of the caller's home would give an agent the caller's own settings. */
+    if (kept && !*name)
+        return;
+    if (showing == SHOW_ENTRIES)
         link_entries(plan, name, path);
     else if (!*name)
         plan->home.path = home;

@@ -17,7 +17,9 @@ _sealcell_paths() {
 _sealcell_value() {
     local -a tasks workspaces
     [[ -z $1 && ${path[0]} == workspace ]] && set -- --workspace NAME
+    [[ -z $1 && ${path[0]} == agent ]] && set -- --agent NAME
     case $1:$2 in
+    --agent:*) _sealcell_offer @AGENTS@ ;;
     --workspace:*)
         mapfile -t workspaces < <("$program" workspace ls 2>/dev/null | sed '1d; s/ .*//')
         _sealcell_offer "${workspaces[@]}"

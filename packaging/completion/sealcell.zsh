@@ -65,6 +65,8 @@ _sealcell() {
     operands=${${${help%%$'\n'*}#*'[OPTION]...'}# }
     if [[ $operands == *COMMAND* ]]; then
         specs+=('(-)1:command:_command_names -e' '*::argument:_normal')
+    elif [[ $command_path[1] == agent ]]; then
+        specs+=('1:agent:(@AGENTS@)' '*:argument:_files')
     elif [[ -n $operands ]]; then
         _sealcell_action '' ${operands#\[}
         [[ $command_path[1] == workspace ]] && REPLY=_sealcell_workspaces

@@ -214,7 +214,7 @@ static int choose_key(struct agent_run *run, struct error *err)
     return 0;
 }
 
-static int find_agent_program(struct agent_run *run, struct error *err)
+static int find_agent_program(struct agent_run *run, const char *backend, struct error *err)
 {
     const struct policy_agent *agent = run->policy->agent;
     AUTO_BUFFER struct buffer rules = {0};
@@ -222,8 +222,11 @@ static int find_agent_program(struct agent_run *run, struct error *err)
         LIST_PUSH(run->arena, run->program.words, agent->command.items[0]);
         return 0;
     }
-    if (agent_locate(run->arena, agent, run->project, kept_homes_dir(run->arena), &run->program,
-                     err) < 0)
+    const struct agent_surroundings around = {
+        run->project, kept_homes_dir(run->arena),
+        backend ? text_equal(backend, isolation_name(ISOLATION_MICROVM))
+                : run->policy->isolation == ISOLATION_MICROVM};
+    if (agent_locate(run->arena, agent, around, &run->program, err) < 0)
         return -1;
     LIST_EACH (path, run->program.paths)
         buffer_printf(&rules, "%s%s", rules.length ? "; " : "",
@@ -336,7 +339,8 @@ static int agent(const struct invocation *given)
     if (is_understood && option_value(&invocation, "remove-home"))
         return remove_home(&invocation, &run);
     if (!is_understood || load_policy(&invocation, &run, &diags, &err) < 0 ||
-        find_agent_program(&run, &err) < 0 || choose_key(&run, &err) < 0) {
+        find_agent_program(&run, option_value(&invocation, "backend"), &err) < 0 ||
+        choose_key(&run, &err) < 0) {
         error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail_with_diagnostics(&invocation, &err, &diags);
     }

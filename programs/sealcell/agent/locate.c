@@ -28,7 +28,7 @@ static const char *const usual_dirs[] = {
 struct program_search {
     struct arena *arena;
     const char *name; /* of the agent's program */
-    const char *project, *homes;
+    struct agent_surroundings around;
     string_list dirs;
     struct agent_program *out;
 };
@@ -51,7 +51,8 @@ bool agent_path_enters(const char *path, const char *tree)
 
 static bool is_in_tasks_reach(const struct program_search *search, const char *path)
 {
-    return agent_path_enters(path, search->project) || agent_path_enters(path, search->homes);
+    return agent_path_enters(path, search->around.project) ||
+           agent_path_enters(path, search->around.homes);
 }
 
 static void add_dir(struct program_search *search, const char *dir)
@@ -120,8 +121,8 @@ static bool is_shared_folder(const struct program_search *search, const char *di
     struct arena *arena = search->arena;
     const char *home = caller_home(arena), *name = path_basename(dir);
     home = home ? resolve_existing_part(arena, home) : "/";
-    if (path_is_within(home, dir) || path_is_within(search->project, dir) ||
-        path_is_within(search->homes, dir) || !path_parent(arena, dir)[1])
+    if (path_is_within(home, dir) || path_is_within(search->around.project, dir) ||
+        path_is_within(search->around.homes, dir) || !path_parent(arena, dir)[1])
         return true;
     for (size_t i = 0; i < COUNT_OF(holders_of_secrets); i++)
         if (text_equal(name, holders_of_secrets[i]))
@@ -152,7 +153,8 @@ static const char *installation_around(const struct program_search *search, cons
 
 static void grant(struct program_search *search, const char *path)
 {
-    if (plan_is_in_program_dir(path) || path_is_within(path, "/etc"))
+    bool is_there = plan_is_in_program_dir(path) && !search->around.lacks_system_folders;
+    if (is_there || path_is_within(path, "/etc"))
         return;
     LIST_EACH (granted, search->out->paths)
         if (path_is_within(path, *granted))
@@ -203,6 +205,12 @@ static int need(struct program_search *search, const char *path, unsigned depth,
     const char *installation = installation_around(search, file, line.count > 0);
     grant(search, installation);
     grant_links(search, path);
+    /* `pip install --user` keeps a script's modules there. */
+    const char *modules = expand_home(arena, "~/.local/lib");
+    if (line.count > 0 &&
+        text_equal(path_parent(arena, file), expand_home(arena, "~/.local/bin")) &&
+        access(modules, F_OK) == 0 && !is_in_tasks_reach(search, modules))
+        grant(search, modules);
     const char **word = program_interpreter_word(line);
     if (!word || depth == MAX_INTERPRETERS)
         return 0;
@@ -217,15 +225,18 @@ static int need(struct program_search *search, const char *path, unsigned depth,
         if (depth == 0)
             name_interpreter(search, line, word);
     }
+    /* The guest must have its own: the host's would need the host's libraries. */
+    if (search->around.lacks_system_folders && plan_is_in_program_dir(*word))
+        return 0;
     return need(search, clean_path(arena, *word), depth + 1, err);
 }
 
-int agent_locate(struct arena *arena, const struct policy_agent *agent, const char *project,
-                 const char *homes, struct agent_program *out, struct error *err)
+int agent_locate(struct arena *arena, const struct policy_agent *agent,
+                 struct agent_surroundings around, struct agent_program *out, struct error *err)
 {
     const char *named = agent->command.items[0];
-    struct program_search search = {arena, path_basename(named), project,
-                                    resolve_existing_part(arena, homes), .out = out};
+    struct program_search search = {arena, path_basename(named), around, .out = out};
+    search.around.homes = resolve_existing_part(arena, around.homes);
     *out = (struct agent_program){0};
     gather_dirs(&search, agent);
     const char *path = strchr(named, '/') ? expand_home(arena, named) : find(&search, named);

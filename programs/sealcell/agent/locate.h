@@ -11,6 +11,11 @@ struct agent_program {
 /* Whether an absolute path, or a link on its way, lies in the tree. One that loops counts too. */
 bool agent_path_enters(const char *path, const char *tree);
 
-/* A task can write `project` and `homes`, so nothing there is run, or decides what is granted. */
-int agent_locate(struct arena *arena, const struct policy_agent *agent, const char *project,
-                 const char *homes, struct agent_program *out, struct error *err);
+struct agent_surroundings {
+    /* A task can write these, so nothing in them is run, or decides what is granted. */
+    const char *project, *homes;
+    bool lacks_system_folders; /* a microVM has the guest's in place of the host's */
+};
+
+int agent_locate(struct arena *arena, const struct policy_agent *agent,
+                 struct agent_surroundings around, struct agent_program *out, struct error *err);

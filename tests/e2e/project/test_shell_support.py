@@ -161,6 +161,7 @@ def test_every_command_and_option_is_completed(shell):
     [
         *((f"run --policy {name[:-1]}", name[-1]) for name in sorted(PROFILES)),
         ("--ver", "sion"),
+        ("agent cla", "ude"),
         ("run --policy=med", "ium"),
         ("run --policy project.p", "olicy"),
         ("run --json --wall 5s --backend n", "amespace"),
