@@ -162,6 +162,8 @@ struct backend {
      * where a running task's mounts cannot be changed.
      */
     int (*cover)(struct sandbox *sandbox, const char *path, struct error *err);
+    /* The same for one of the spec's covers. Every backend has it, but it may fail. */
+    int (*cover_again)(struct sandbox *sandbox, size_t index, struct error *err);
     /*
      * Begins a TCP connection to `port` on the running task's loopback, in whichever address family
      * has the server. loopback_dial_advance then gives the socket. It never blocks. Returns -1 with

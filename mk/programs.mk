@@ -54,6 +54,6 @@ relay.libs := libsodium jansson
 
 agent.kind := guest
 agent.links := $(BASE) $(RESOLVER) compiler/etc compiler/plan backends backends/linux backends/linux/child \
-	backends/linux/review backends/linux/trace backends/namespace backends/guest/mux \
-	backends/guest/protocol backends/gvisor/agent backends/microvm/agent
+	backends/linux/project backends/linux/review backends/linux/trace backends/namespace \
+	backends/guest/mux backends/guest/protocol backends/gvisor/agent backends/microvm/agent
 agent.libs := libsodium libseccomp jansson nettle

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/environment.h"
+#include "compiler/plan/project.h"
 
 /* How long a guest has to answer. A guest that does not answer is still killed. */
 enum {
@@ -34,8 +35,8 @@ static int write_guest_config(const struct sandbox_spec *spec, struct error *err
     struct sandbox_spec inner = *spec;
     inner.plan = plan_inside_guest(spec->plan);
     if (!inner.environment)
-        inner.environment =
-            plan_environment(spec->plan, ROOTFS_WORKSPACE, ROOTFS_TMP, &spec->variables);
+        inner.environment = plan_environment(spec->plan, plan_workspace_path(spec->plan),
+                                             ROOTFS_TMP, &spec->variables);
     AUTO_BUFFER struct buffer bytes = {0};
     guest_config_encode(&inner, &bytes);
     if (bytes.length > GUEST_CONFIG_CAP)

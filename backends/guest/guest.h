@@ -61,7 +61,7 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
     .start = guest_start, .next_event = guest_next_event, .signal = guest_signal,                  \
     .pause = linux_pause, .list_processes = guest_list_processes, .collect = guest_collect,        \
     .destroy = linux_destroy, .verify = linux_verify, .observe = guest_observe,                    \
-    .connect = linux_connect
+    .cover_again = linux_cover_again, .connect = linux_connect
 
 /*
  * Runs a monitor job: a monitor in a jail with no task, for example to make a VM template. It

@@ -21,6 +21,7 @@
 #include "compiler/plan/environment.h"
 #include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/project.h"
 
 enum {
     NEARLY_FULL_BYTES = 1024 * 1024
@@ -243,9 +244,13 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
     open_lower(host->arena, launch);
     sandbox_choose_cgroup_view(sandbox);
     launch->starts_in_user_namespace = plan->target.namespaces && !plan->target.idmap;
-    launch->workspace = plan->target.rootfs ? ROOTFS_WORKSPACE : launch->host_workspace;
-    if (plan->monitor_mounts.count > 0)
-        launch->workspace = JAIL_TASK ROOTFS_WORKSPACE;
+    const char *root = plan->monitor_mounts.count > 0 ? JAIL_TASK : "";
+    launch->workspace = launch->own_workspace = launch->host_workspace;
+    if (plan->target.rootfs) {
+        launch->workspace = arena_printf(host->arena, "%s%s", root, plan_workspace_path(plan));
+        launch->own_workspace =
+            arena_printf(host->arena, "%s%s", root, plan_own_workspace_path(plan));
+    }
     launch->tmp = plan->target.rootfs ? ROOTFS_TMP : launch->host_tmp;
     launch->environment = launch->spec.environment;
     if (!launch->environment)

@@ -111,6 +111,8 @@ static void let_go(struct sandbox *sandbox)
 {
     int *held[] = {&sandbox->init_pidfd,
                    &sandbox->workspace,
+                   &sandbox->project.root,
+                   &sandbox->project.base,
                    &sandbox->terminal,
                    &sandbox->events,
                    &sandbox->listener,

@@ -32,6 +32,13 @@ static bool may_copy_its_mounts(const struct plan *plan)
     return false;
 }
 
+static int check_task_cannot_evade(const struct plan *plan, struct error *err)
+{
+    if (may_copy_its_mounts(plan))
+        return error_set(err, "the policy lets the task make mount namespaces of its own");
+    return 1;
+}
+
 int linux_cover(struct sandbox *sandbox, const char *path, struct error *err)
 {
     const struct launch *launch = &sandbox->launch;
@@ -51,7 +58,14 @@ int linux_cover(struct sandbox *sandbox, const char *path, struct error *err)
         return 0;
     if (WEXITSTATUS(status) != 0)
         return error_set(err, "%s", strerror(WEXITSTATUS(status)));
-    if (may_copy_its_mounts(launch->plan))
-        return error_set(err, "the policy lets the task make mount namespaces of its own");
-    return 1;
+    return check_task_cannot_evade(launch->plan, err);
+}
+
+int linux_cover_again(struct sandbox *sandbox, size_t index, struct error *err)
+{
+    const struct launch *launch = &sandbox->launch;
+    int placed =
+        project_mounts_cover(&sandbox->project, launch, sandbox->mount_namespace, index, err);
+    /* A guest's task makes its namespaces in the guest, which gets its files from the jail. */
+    return placed <= 0 || sandbox->guest ? placed : check_task_cannot_evade(launch->plan, err);
 }

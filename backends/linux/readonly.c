@@ -302,7 +302,8 @@ static int protect(const struct sandbox *sandbox, struct readonly_report *report
 int readonly_hold_namespace(struct sandbox *sandbox, struct error *err)
 {
     const struct plan *plan = sandbox->launch.plan;
-    if (plan->readonly_patterns.count == 0 && (!plan->target.rootfs || plan->denied.count == 0))
+    if (!plan->project && plan->readonly_patterns.count == 0 &&
+        (!plan->target.rootfs || plan->denied.count == 0))
         return 0;
     const char *path = arena_printf(sandbox->host->arena, "/proc/%d/ns/mnt", sandbox->init);
     sandbox->mount_namespace = open(path, O_RDONLY | O_CLOEXEC);

@@ -41,6 +41,7 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .channel = -1,
         .gate = -1,
         .workspace = -1,
+        .project = {-1, -1},
         .terminal = -1,
         .mount_namespace = -1,
         .events = -1,
@@ -199,6 +200,9 @@ static int wait_until_prepared(struct sandbox *sandbox, struct error *err)
         return sandbox_setup_error(&message, err);
     sandbox->is_prepared = true;
     sandbox->rootfs = message.rootfs;
+    if (sandbox->launch.spec.covers &&
+        project_mounts_open(&sandbox->project, &sandbox->launch, sandbox->workspace, err) < 0)
+        return -1;
     return record_mount_namespace(sandbox, message.mount_namespace, err);
 }
 
@@ -209,7 +213,10 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
     const struct identity *owner = &sandbox->launch.identity;
     *out =
         (struct workspace){sandbox->workspace, owner->uid, owner->gid, sandbox->rootfs.has_lower};
-    if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->has_lower)
+    out->copies = sandbox->launch.plan->project ? sandbox->workspace : -1;
+    if (sandbox->launch.plan->project)
+        out->dir = sandbox->project.base;
+    else if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->has_lower)
         out->host_path = sandbox->launch.host_workspace;
     return 0;
 }
@@ -218,6 +225,11 @@ int linux_finish_preparing(struct sandbox *sandbox, struct error *err)
 {
     if (sandbox->launch.plan->readonly_patterns.count > 0 &&
         (wait_until_prepared(sandbox, err) < 0 || readonly_protect_workspace(sandbox, err) < 0))
+        return -1;
+    if (sandbox->launch.spec.covers &&
+        (wait_until_prepared(sandbox, err) < 0 ||
+         project_mounts_cover(&sandbox->project, &sandbox->launch, sandbox->mount_namespace,
+                              EVERY_COVER, err) < 0))
         return -1;
     return open_gate(sandbox, err);
 }

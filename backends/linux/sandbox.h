@@ -6,6 +6,7 @@
 #include "backends/linux/child/launch.h"
 #include "backends/linux/host.h"
 #include "backends/linux/linux.h"
+#include "backends/linux/project/mounts.h"
 #include "backends/linux/review/review.h"
 
 /* How long killed processes get to disappear. */
@@ -21,7 +22,8 @@ struct sandbox {
     pid_t init;
     int init_pidfd, channel, gate;
     bool is_prepared;
-    int workspace, terminal;
+    int workspace, terminal; /* the workspace is the one on the task's disk, even with a project */
+    struct project_mounts project;
     struct rootfs_report rootfs;
     int mount_namespace; /* for readonly.h, and to cover a denied path again; else -1 */
     struct readonly_report *readonly;

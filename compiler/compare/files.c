@@ -8,6 +8,7 @@
 
 #include "base/fs/path.h"
 #include "compiler/compare/steps.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 
@@ -359,6 +360,13 @@ void compare_planned_files(struct comparison *comparison, const struct plan *pla
         LIST_PUSH(arena, planned.readonly, {part->path, part->path});
     settle(&planned);
     struct views bound = views_of(arena, comparison->bound, true);
+    /* A ceiling that does not forbid a project grants it, less what it denies or keeps read-only.
+     */
+    LIST_EACH (grant, plan->grants)
+        if (grant_is_for_project(grant))
+            LIST_PUSH(arena, bound.here.grants, {grant->path, grant->path, grant->rights});
+    if (plan->project)
+        settle(&bound.here);
     judge_all(comparison, &planned, &bound.here, (keyed_list){0}, NULL);
     judge_credential_sources(comparison, &bound.here);
 }

@@ -9,6 +9,7 @@
 #include "compiler/network/gateway.h"
 #include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/project.h"
 #include "compiler/policy/path_search.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -54,7 +55,7 @@ static const char *folder_for_task(const struct plan *plan, const char *workspac
 
 static const char *search_path_in(const struct plan *plan, const char *workspace)
 {
-    bool grants_programs = plan->input_origin;
+    bool grants_programs = plan->input_origin || plan->project;
     LIST_EACH (rule, plan->policy->paths)
         grants_programs |= rule->access == PATH_EXEC;
     LIST_EACH (rule, plan->policy->env) {
@@ -168,6 +169,8 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     env_rule_list for_etc = plan_etc_variables(plan);
     LIST_EACH (rule, for_etc)
         SET(variables, rule->value, rule->name);
+    if (plan->project)
+        SET(variables, ROOTFS_COPIES "/" PROJECT_GIT_SETTINGS, "GIT_CONFIG_SYSTEM");
     /* The leak check needs ptrace, and without it fails a correct program as that exits. */
     if (plan->target.guest && plan->target.guest->traces_syscalls)
         SET(variables, "detect_leaks=0", "LSAN_OPTIONS");

@@ -171,6 +171,7 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .readonly_patterns = plan->readonly_patterns,
                           .input = plan->input,
                           .workspace_also_at = plan->workspace_also_at,
+                          .project = plan->project,
                           .home = plan->home,
                           .network = plan->network};
     jail->guest_limits = plan->limits;

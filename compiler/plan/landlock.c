@@ -8,6 +8,7 @@
 #include "base/fs/path.h"
 #include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/remedy.h"
@@ -132,8 +133,11 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags)
     if (plan->input.path && plan->target.rootfs)
         LIST_PUSH(plan->arena, plan->landlock,
                   {ROOTFS_INPUT, .rights = RIGHT_READ, .is_dir = true});
-    for (enum own_place place = PLACE_WORKSPACE; place <= PLACE_TMP; place++)
-        LIST_PUSH(plan->arena, plan->landlock, {NULL, place, plan_own_rights(plan, place), true});
+    LIST_PUSH(plan->arena, plan->landlock,
+              {plan->project ? ROOTFS_COPIES : NULL, PLACE_WORKSPACE,
+               plan_own_rights(plan, PLACE_WORKSPACE), true});
+    LIST_PUSH(plan->arena, plan->landlock,
+              {NULL, PLACE_TMP, plan_own_rights(plan, PLACE_TMP), true});
 
     LIST_EACH (op, plan->mounts)
         if (op->is_from_image)

@@ -11,6 +11,7 @@
 #include "base/fs/path.h"
 #include "base/fs/walk.h"
 #include "compiler/plan/etc.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 #include "compiler/plan/unix_sockets.h"
 
@@ -178,7 +179,8 @@ static op_list gather_ops(const struct plan *plan)
         LIST_PUSH(arena, ops, fixtures[i]);
     LIST_PUSH(arena, ops, {MOUNT_OWN, ROOTFS_TMP, NULL, plan_own_rights(plan, PLACE_TMP), true});
     LIST_PUSH(arena, ops,
-              {MOUNT_OWN, ROOTFS_WORKSPACE, NULL, plan_own_rights(plan, PLACE_WORKSPACE), true});
+              {MOUNT_OWN, plan_own_workspace_path(plan), NULL,
+               plan_own_rights(plan, PLACE_WORKSPACE), true});
     return ops;
 }
 

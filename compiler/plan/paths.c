@@ -9,6 +9,7 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/path.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 #include "compiler/plan/unix_sockets.h"
 #include "compiler/policy/path_search.h"
@@ -55,8 +56,9 @@ bool path_is_worth_suggesting(enum path_access access, const char *path)
 
 static bool would_hide_workspace(const struct plan *plan, const char *path)
 {
-    return plan->target.rootfs && (path_is_within(path, ROOTFS_WORKSPACE) ||
-                                   (plan->input.path && path_is_within(path, ROOTFS_INPUT)));
+    return plan->target.rootfs && !plan->project &&
+           (path_is_within(path, ROOTFS_WORKSPACE) ||
+            (plan->input.path && path_is_within(path, ROOTFS_INPUT)));
 }
 
 static int refuse_own_place(const struct plan *plan, const struct path_rule *rule, const char *path,
@@ -355,9 +357,11 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
         if (located.exists && rule->access != PATH_DENY)
             add_policy_grant(plan, &located);
     }
+    if (plan->project)
+        plan_grant_project(plan, diags);
     merge_grants(plan);
 
-    bool may_write = false;
+    bool may_write = plan->project;
     LIST_EACH (located, rules) {
         if (!text_equal(located->spelled, located->path))
             plan_refuse_writable_link(plan, located->spelled, located->rule->span, diags);
@@ -381,6 +385,8 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
     add_readonly_paths(plan, diags);
     deny_sockets_in_read_only_grants(plan);
     apply_denials(plan);
+    if (plan->project)
+        plan_narrow_project(plan, diags);
     plan_check_readonly(plan, diags);
 
     if (plan->target.own_uid && !plan->target.idmap)

@@ -32,7 +32,9 @@ void plan_readonly_workspace(struct plan *plan, struct diagnostics *diags)
         const char *text = workspace_rule_text(plan->arena, rule);
         if (!plan->target.rootfs)
             refuse_without_mounts(plan, rule->span, text, diags);
-        LIST_PUSH(plan->arena, plan->readonly_patterns, rule->pattern);
+        /* A project's matches are among its covers. */
+        if (!plan->project)
+            LIST_PUSH(plan->arena, plan->readonly_patterns, rule->pattern);
         plan_note(plan, rule->span, text, "a read-only mount on each match");
     }
 }

@@ -12,6 +12,7 @@
     {"backend", "NAME", \
      "process, namespace, gvisor or microvm; by default the policy's isolation"}, \
     {"input", "FILE|DIR", "start in a private copy of this folder, tar or zip"}, \
+    {"project", "DIR", "work in this folder itself, with secrets hidden and changes undoable"}, \
     {"image", "NAME", "use this imported image as the root filesystem"}, \
     {"artifact", "GLOB", "keep the files that match; may be repeated", .repeatable = true}, \
     {"output", "DIR", "put artifacts here; the default is ./artifacts-TASK"}, \

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "programs/sealcell/cli/output.h"
+#include "runtime/project/project.h"
 #include "runtime/task/withholding.h"
 #include "runtime/workspace/history.h"
 
@@ -35,6 +36,24 @@ static int read_record_flags(const struct invocation *invocation, struct request
     return 0;
 }
 
+static int read_project_flag(const struct invocation *invocation, struct request *request,
+                             struct error *err)
+{
+    const char *dir = option_value(invocation, "project");
+    if (!dir)
+        return 0;
+    if (inputs_exist(&request->inputs))
+        return error_set(err, "--project works in the folder itself, so it takes no --input, and "
+                              "no files in a request");
+    if (request->workspace)
+        return error_set(err,
+                         "give --project or --workspace, not both: each is the whole workspace");
+    if (request->record_limit)
+        return error_set(err, "--record cannot repeat what a task did in a real folder; use "
+                              "--input instead of --project");
+    return project_resolve(invocation->arena, dir, &request->project, err);
+}
+
 int run_files_apply_flags(const struct invocation *invocation, struct request *request,
                           struct error *err)
 {
@@ -46,7 +65,8 @@ int run_files_apply_flags(const struct invocation *invocation, struct request *r
     request->workspace = option_value(invocation, "workspace");
     if (!request->workspace && option_value(invocation, "expires"))
         return error_set(err, "--expires needs --workspace");
-    if (read_record_flags(invocation, request, err) < 0)
+    if (read_record_flags(invocation, request, err) < 0 ||
+        read_project_flag(invocation, request, err) < 0)
         return -1;
     return read_expires_flag(invocation, &request->keep_ms, err);
 }

@@ -13,6 +13,7 @@
 #include "base/fs/path.h"
 #include "base/fs/walk.h"
 #include "base/text.h"
+#include "compiler/plan/project.h"
 #include "compiler/policy/text.h"
 #include "runtime/advice/advice.h"
 
@@ -83,7 +84,8 @@ void advise_on_write_grants(const struct plan *plan, int exit_status, struct buf
     LIST_EACH (grant, plan->grants) {
         const struct search search = {plan, grant,
                                       exit_status == EXIT_OF_SHELL || exit_status == EXIT_OF_MAKE};
-        if (grant->rule && (grant->rights & (RIGHT_WRITE | RIGHT_EXEC)) == RIGHT_WRITE &&
+        if (grant->rule && !grant_is_for_project(grant) &&
+            (grant->rights & (RIGHT_WRITE | RIGHT_EXEC)) == RIGHT_WRITE &&
             searched++ < MAX_GRANTS && holds_a_program(&search))
             buffer_printf(&rules, "%s%s", rules.length > 0 ? "; " : "",
                           path_rule_text(&arena, PATH_EXEC, grant->rule->path));

@@ -100,8 +100,8 @@ int cell_admit_command(struct cell *cell, const struct buffer *body, struct erro
     if (body->length > MAX_REQUEST_SIZE)
         return error_coded(err, ERROR_TOO_LARGE, "the request is over the cap of %d MiB",
                            MAX_REQUEST_SIZE >> 20);
-    if (request_parse(&cell->scratch, "request", buffer_text(body), body->length, request, err) <
-            0 ||
+    if (request_parse_in_project(&cell->scratch, command->plan.project, buffer_text(body),
+                                 body->length, request, err) < 0 ||
         check_id(cell, request->task_id, err) < 0 || check_fields(command, err) < 0 ||
         check_sizes(request, err) < 0 || narrow_limits(command, err) < 0)
         return -1;

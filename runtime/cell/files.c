@@ -38,7 +38,8 @@ static int take_path(struct cell *cell, const char *bytes, size_t length, struct
         error_set(err, "a path is at most %d bytes", PATH_MAX - 1);
     else if (strlen(bytes) != length)
         error_set(err, "a path must not hold a NUL character");
-    else if (request_workspace_path(&cell->scratch, bytes, &cell->file.path, err) == 0)
+    else if (request_workspace_path(&cell->scratch, cell->task->plan->project, bytes,
+                                    &cell->file.path, err) == 0)
         return 0;
     return error_classify(err, ERROR_INVALID_REQUEST);
 }

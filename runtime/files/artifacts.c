@@ -12,6 +12,7 @@
 #include "base/fs/path.h"
 #include "base/text.h"
 #include "compiler/plan/plan.h"
+#include "compiler/policy/path_search.h"
 #include "compiler/policy/pattern.h"
 
 enum {
@@ -268,6 +269,8 @@ static int visit(void *context, const struct walk_entry *entry, struct error *er
     const string_list *patterns = &harvest->artifacts->request->patterns;
     bool is_declared = false;
     bool is_entered = false;
+    if (PATH_LIST_COVERING(harvest->artifacts->hidden, entry->path))
+        return WALK_ON;
     for (size_t i = 0; i < patterns->count; i++) {
         if (S_ISDIR(entry->status.st_mode) && pattern_reaches_into(patterns->items[i], entry->path))
             is_entered = true;

@@ -28,6 +28,7 @@ struct artifacts {
     struct artifact_output output;
     json_t *taken; /* NULL if nothing was declared */
     struct skips skips;
+    string_list hidden;       /* sorted: the paths in a project that the task did not get */
     uint64_t withheld;        /* how many declared files were */
     struct error withholding; /* says so, if any was */
 };

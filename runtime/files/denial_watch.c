@@ -38,6 +38,9 @@ struct watched_denial {
     bool is_under_workspace;
     size_t names_to_workspace;
     bool is_writable;
+    bool is_in_project; /* then it is the spec's cover of this index */
+    size_t cover_index;
+    bool is_readable; /* that cover only keeps the task from changing it */
     bool has_changed, has_new_dir, has_failed;
     int64_t count;
 };
@@ -117,6 +120,15 @@ static int hold_grant(struct denial_watch *watch, struct arena *arena, const str
     return dir;
 }
 
+static int explain_failure(const char *path, struct error *err)
+{
+    bool is_at_limit = errno == EMFILE || errno == ENOSPC;
+    error_errno(err, "cannot watch the denied path %s for changes", path);
+    return is_at_limit ? error_remedy(err, "raise fs.inotify.max_user_instances and "
+                                           "fs.inotify.max_user_watches")
+                       : -1;
+}
+
 int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, struct error *err)
 {
     const char *held = "";
@@ -125,14 +137,32 @@ int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, stru
         if (!plan_hides_only_by_mount(plan, denied->path) || !is_withheld(plan, denied->path))
             continue;
         if ((!text_equal(grant->path, held) && hold_grant(watch, plan->arena, grant) < 0) ||
-            add_denial(watch, plan, grant, denied) < 0) {
-            bool is_at_limit = errno == EMFILE || errno == ENOSPC;
-            error_errno(err, "cannot watch the denied path %s for changes", denied->path);
-            return is_at_limit ? error_remedy(err, "raise fs.inotify.max_user_instances and "
-                                                   "fs.inotify.max_user_watches")
-                               : -1;
-        }
+            add_denial(watch, plan, grant, denied) < 0)
+            return explain_failure(denied->path, err);
         held = grant->path;
+    }
+    return 0;
+}
+
+int denial_watch_add_covers(struct denial_watch *watch, const struct plan *plan,
+                            const cover_list *covers, struct error *err)
+{
+    const char *held = "";
+    LIST_EACH (cover, *covers) {
+        const struct denied_path denied = {
+            *cover->path == '/' ? cover->path : path_join(plan->arena, plan->project, cover->path)};
+        const struct grant *grant =
+            plan_grant_covering(plan, path_parent(plan->arena, denied.path));
+        if (!grant)
+            continue;
+        if ((!text_equal(grant->path, held) && hold_grant(watch, plan->arena, grant) < 0) ||
+            add_denial(watch, plan, grant, &denied) < 0)
+            return explain_failure(denied.path, err);
+        held = grant->path;
+        struct watched_denial *added = &watch->denials.items[watch->denials.count - 1];
+        added->is_in_project = true;
+        added->is_readable = cover->kind != COVER_HIDDEN;
+        added->cover_index = (size_t)(cover - covers->items);
     }
     return 0;
 }
@@ -179,6 +209,8 @@ static int cover(const struct denial_watch *watch, struct watched_denial *denial
         return error_errno(err, "its folder cannot be watched");
     if (lstat(denial->held_path, &status) < 0 && (errno == ENOENT || errno == ENOTDIR))
         return 0;
+    if (denial->is_in_project)
+        return backend->cover_again(sandbox, denial->cover_index, err);
     /* No mount pins the new folder, so the task could rename it, and the denied path with it. */
     if (denial->has_new_dir && denial->is_writable)
         return error_set(err, "a folder above it may be new too");
@@ -203,9 +235,10 @@ int denial_watch_handle(struct denial_watch *watch, const struct backend *backen
         denial->has_failed |= covered < 0;
         if (covered < 0)
             result = error_coded(err, ERROR_CANNOT_ENFORCE,
-                                 "the task was ended, because the denied path %.500s was replaced "
+                                 "the task was ended, because the %s path %.500s was replaced "
                                  "and cannot be covered again: %.300s",
-                                 denial->path, cause.message);
+                                 denial->is_readable ? "protected" : "denied", denial->path,
+                                 cause.message);
     }
     return result;
 }
@@ -215,7 +248,7 @@ json_t *denial_watch_to_json(const struct denial_watch *watch)
     json_t *list = NULL;
     size_t bytes = 0;
     LIST_EACH (denial, watch->denials) {
-        if (denial->count == 0)
+        if (denial->count == 0 || (denial->is_readable && !denial->has_failed))
             continue;
         if (json_array_size(list) == MAX_LISTED_PATHS ||
             (bytes += strlen(denial->path)) > MAX_LISTED_BYTES)

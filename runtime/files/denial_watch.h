@@ -21,6 +21,9 @@ struct denial_watch {
 
 /* Call it before the sandbox is made, so that no change is missed. */
 int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, struct error *err);
+/* Adds a project's covers. Call it before they are mounted. */
+int denial_watch_add_covers(struct denial_watch *watch, const struct plan *plan,
+                            const cover_list *covers, struct error *err);
 /* Covers what was replaced. If it fails, the task must not go on. */
 int denial_watch_handle(struct denial_watch *watch, const struct backend *backend,
                         struct sandbox *sandbox, struct error *err);

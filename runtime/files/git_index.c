@@ -141,6 +141,12 @@ size_t git_index_seek(const struct git_index *index, const char *path)
     return low;
 }
 
+const unsigned char *git_index_entry_id(const struct git_index *index,
+                                        const struct git_index_entry *entry)
+{
+    return index->bytes + entry->start + STATUS_SIZE;
+}
+
 bool git_index_entry_is_added(const struct git_index_entry *entry)
 {
     return !(entry->extended_flags & EXTENDED_INTENT_TO_ADD);

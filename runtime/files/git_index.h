@@ -31,6 +31,9 @@ int git_index_parse(struct arena *arena, const void *bytes, size_t length, size_
                     struct git_index *out);
 /* The position of the first entry whose path is not before `path`. */
 size_t git_index_seek(const struct git_index *index, const char *path);
+/* The id of its content, which is `hash_size` bytes long. */
+const unsigned char *git_index_entry_id(const struct git_index *index,
+                                        const struct git_index_entry *entry);
 /* False for a file that `git add --intent-to-add` has only announced. */
 bool git_index_entry_is_added(const struct git_index_entry *entry);
 

@@ -156,8 +156,13 @@ bool git_trees_track(struct git_trees *trees, const char *top, const char *path)
         return false;
     const char *name = name_in_tree(trees, tree, path, &text);
     size_t at = git_index_seek(&tree->index, name);
-    return at < tree->index.entries.count && text_equal(tree->index.entries.items[at].path, name) &&
-           git_index_entry_is_added(&tree->index.entries.items[at]);
+    if (at == tree->index.entries.count)
+        return false;
+    const struct git_index_entry *entry = &tree->index.entries.items[at];
+    return text_equal(entry->path, name) && git_index_entry_is_added(entry) &&
+           (!trees->confirm ||
+            trees->confirm(trees->context, path, git_index_entry_id(&tree->index, entry),
+                           tree->index.hash_size));
 }
 
 static void set_mark(struct git_tree *tree, struct git_index_entry *entry, bool is_marked)

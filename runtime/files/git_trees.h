@@ -17,6 +17,9 @@ struct git_trees {
     json_t *known; /* by a folder's path: the position of its tree, or null */
     LIST(struct git_tree *) trees;
     size_t room; /* bytes that indexes may still take */
+    /* If set, it is asked before an index is believed to track `path` as the object `id`. */
+    bool (*confirm)(void *context, const char *path, const unsigned char *id, size_t id_size);
+    void *context;
 };
 
 /* Nothing outside `dir` is read. The caller may close it. */

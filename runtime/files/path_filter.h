@@ -13,7 +13,8 @@ enum withholding {
     GIVEN,
     WITHHELD_DENIED,
     WITHHELD_UNTRACKED,
-    WITHHELD_HARD_LINK /* another name of a file that is withheld */
+    WITHHELD_HARD_LINK,   /* another name of a file that is withheld */
+    WITHHELD_UNSEARCHABLE /* a project's folder that is closed or too deep, and may hold anything */
 };
 
 /* It stands for all that lies beneath it too. */

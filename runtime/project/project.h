@@ -7,6 +7,8 @@ struct project {
     const char *path; /* absolute, without links, and UTF-8 */
     int dir;          /* the folder as the task gets it, open for reading */
     cover_list covers;
+    string_list hidden;   /* the paths in it that the task does not get, sorted by path_compare */
+    string_list git_dirs; /* the git folders outside it in which the task can write */
 };
 
 /* Resolves what the user named. Whether a task may have that folder is for the plan to say. */

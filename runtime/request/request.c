@@ -20,6 +20,7 @@ struct request_parser {
     struct arena *arena;
     struct request *request;
     struct error *err;
+    const char *project; /* may be NULL */
 };
 
 int request_check_task_id(const char *task_id, struct error *err)
@@ -103,12 +104,13 @@ static int take_bytes(const struct request_parser *parser, const json_t *value, 
     return 0;
 }
 
-int request_workspace_path(struct arena *arena, const char *path, const char **out,
-                           struct error *err)
+int request_workspace_path(struct arena *arena, const char *project, const char *path,
+                           const char **out, struct error *err)
 {
     const char *relative = path;
-    if (path_is_within(path, ROOTFS_WORKSPACE)) {
-        relative += strlen(ROOTFS_WORKSPACE);
+    const char *workspace = project ? project : ROOTFS_WORKSPACE;
+    if (path_is_within(path, workspace)) {
+        relative += strlen(workspace);
         relative += strspn(relative, "/");
     }
     *out = path_clean_relative(arena, relative);
@@ -125,7 +127,7 @@ static int take_workspace_path(const struct request_parser *parser, const json_t
     const char *path = "";
     if (take_text(parser, value, &path) < 0)
         return -1;
-    return request_workspace_path(parser->arena, path, out, parser->err);
+    return request_workspace_path(parser->arena, parser->project, path, out, parser->err);
 }
 
 static int parse_task_id(const struct request_parser *parser, const json_t *value)
@@ -357,8 +359,8 @@ static int check_text(const char *text, size_t length, struct error *err)
     return 0;
 }
 
-static int request_parse_for(enum request_form form, struct arena *arena, const char *name,
-                             const char *text, size_t length, struct request *out,
+static int request_parse_for(enum request_form form, const char *project, struct arena *arena,
+                             const char *name, const char *text, size_t length, struct request *out,
                              struct error *err)
 {
     size_t mark = utf8_bom_length(text, length);
@@ -371,7 +373,7 @@ static int request_parse_for(enum request_form form, struct arena *arena, const 
         if (!object)
             return error_coded(err, ERROR_INVALID_REQUEST, "%s:%d:%d: %s", name, fault.line,
                                fault.column, fault.text);
-        if (parse_fields(&(struct request_parser){form, arena, out, err}, object) == 0)
+        if (parse_fields(&(struct request_parser){form, arena, out, err, project}, object) == 0)
             return 0;
     }
     error_context(err, "%s", name);
@@ -381,14 +383,20 @@ static int request_parse_for(enum request_form form, struct arena *arena, const 
 int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
                   struct request *out, struct error *err)
 {
-    return request_parse_for(REQUEST_TASK, arena, name, text, length, out, err);
+    return request_parse_for(REQUEST_TASK, NULL, arena, name, text, length, out, err);
+}
+
+int request_parse_in_project(struct arena *arena, const char *project, const char *text,
+                             size_t length, struct request *out, struct error *err)
+{
+    return request_parse_for(REQUEST_TASK, project, arena, "request", text, length, out, err);
 }
 
 int request_parse_cell(struct arena *arena, const char *name, const char *text, size_t length,
                        struct request *out, struct error *err)
 {
-    return length > 0 ? request_parse_for(REQUEST_CELL, arena, name, text, length, out, err)
-                      : request_parse_for(REQUEST_CELL, arena, name, "{}", 2, out, err);
+    return length > 0 ? request_parse_for(REQUEST_CELL, NULL, arena, name, text, length, out, err)
+                      : request_parse_for(REQUEST_CELL, NULL, arena, name, "{}", 2, out, err);
 }
 
 /* A spare's command has already entered the workspace, and the rest is fixed at its creation. */

@@ -64,12 +64,16 @@ struct request {
 /* Parses the JSON form into the arena. `name` is how messages refer to the text. */
 int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
                   struct request *out, struct error *err);
+/* The same for a command in a cell, whose paths may begin with its project's. That may be NULL. */
+int request_parse_in_project(struct arena *arena, const char *project, const char *text,
+                             size_t length, struct request *out, struct error *err);
 /* The request that opens a cell: a JSON object, or no text. Without a cell_id, task_id is NULL. */
 int request_parse_cell(struct arena *arena, const char *name, const char *text, size_t length,
                        struct request *out, struct error *err);
-/* Cleans a path that is relative to the workspace, or that starts with /workspace. */
-int request_workspace_path(struct arena *arena, const char *path, const char **out,
-                           struct error *err);
+/* Cleans a path that is relative to the workspace, or that starts with its path: that of `project`,
+ * or /workspace if that is NULL. */
+int request_workspace_path(struct arena *arena, const char *project, const char *path,
+                           const char **out, struct error *err);
 /* Cleans a pattern that is relative to the workspace, and adds it to those to collect. */
 int artifacts_declare(struct arena *arena, struct artifact_request *request, const char *pattern,
                       struct error *err);

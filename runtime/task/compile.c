@@ -10,7 +10,10 @@
 #include "compiler/plan/environment.h"
 #include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/steps.h"
 #include "runtime/files/image_store.h"
+#include "runtime/project/view/git_dirs.h"
+#include "runtime/state/config_dir.h"
 #include "runtime/state/journal.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/workspace/store.h"
@@ -23,6 +26,15 @@ void compile_protect_container_secrets(struct arena *arena, const struct policy 
     for (size_t i = 0; i < COUNT_OF(dirs) && (policy->paths.count > 0 || target->input); i++)
         if (realpath(dirs[i], resolved))
             LIST_PUSH(arena, target->protected_dirs, arena_strdup(arena, resolved));
+}
+
+/* The user's own lines for agents are there, even if the folder is yet to be made. */
+static void protect_config_from_project(struct arena *arena, struct plan_target *target)
+{
+    const char *dir = target->project ? config_dir_path(arena) : NULL;
+    dir = dir ? resolve_existing_part(arena, dir) : NULL;
+    if (dir && (path_is_within(dir, target->project) || path_is_within(target->project, dir)))
+        LIST_PUSH(arena, target->protected_dirs, dir);
 }
 
 /* All of a user's state folders can share the copy in the cache folder. */
@@ -59,6 +71,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     LIST_PUSH(arena, target.trusted_paths, path_from_here(arena, spelled));
     backends_protect(arena, policy, &target);
     compile_protect_container_secrets(arena, policy, &target);
+    protect_config_from_project(arena, &target);
     if (policy->image &&
         !(target.image = out->image = image_open(arena, out->state_dir, policy->image, err)))
         return -1;
@@ -120,10 +133,12 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
     if (check_project(policy, request, diags) < 0 ||
         request_apply_limits(request, policy, limits, diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
-    const struct plan_target target = {.input = request->inputs.dir,
-                                       .input_origin = origin_of_seed(arena, policy, request),
-                                       .project = request->project,
-                                       .will_run = true};
+    const struct plan_target target = {
+        .input = request->inputs.dir,
+        .input_origin = origin_of_seed(arena, policy, request),
+        .project = request->project,
+        .project_git = request->project ? project_git_find(arena, request->project) : NULL,
+        .will_run = true};
     if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
         return out->plan ? 0 : -1;
     if (request->argv && (plan_check_command(out->plan, request->argv[0], diags) < 0 ||

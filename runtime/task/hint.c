@@ -96,7 +96,8 @@ static void advise_on_exec_failure(const struct task *task, struct buffer *hint)
                           "them together; put long text in a file or on stdin");
     else if (task->outcome.exec_errno != ENOENT)
         return;
-    else if (is_in_workspace && !task->request->driver && !inputs_exist(&task->request->inputs))
+    else if (is_in_workspace && !task->project && !task->request->driver &&
+             !inputs_exist(&task->request->inputs))
         buffer_puts(hint, "the task starts in an empty workspace; pass its files with --input");
     else if (strchr(program, ' '))
         buffer_puts(hint, "a command is a list of words; for a shell line, use: sh -c 'LINE'");

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include "base/fs/fd.h"
+#include "compiler/plan/project.h"
+#include "runtime/project/project.h"
 #include "runtime/task/task.h"
 
 int outputs_prepare(struct task *task, struct error *err)
@@ -25,9 +27,12 @@ int outputs_begin(struct task *task, struct error *err)
             return -1;
         bool is_on_host =
             workspace.host_path && !task->plan->target.rootfs && !task->plan->target.guest;
-        outputs->workspace_path =
-            is_on_host ? arena_strdup(task->arena, workspace.host_path) : ROOTFS_WORKSPACE;
-        outputs->workspace = fcntl(workspace.dir, F_DUPFD_CLOEXEC, 0);
+        outputs->workspace_path = is_on_host ? arena_strdup(task->arena, workspace.host_path)
+                                             : plan_workspace_path(task->plan);
+        outputs->workspace =
+            fcntl(task->project ? task->project->dir : workspace.dir, F_DUPFD_CLOEXEC, 0);
+        if (task->project)
+            outputs->artifacts.hidden = task->project->hidden;
         if (outputs->workspace < 0)
             return error_errno(err, "cannot hold the workspace open");
     }

@@ -1,6 +1,9 @@
 #include "runtime/task/project.h"
 
 #include "runtime/project/project.h"
+#include "runtime/project/view/git_dirs.h"
+#include "runtime/project/view/git_settings.h"
+#include "runtime/project/view/rules.h"
 #include "runtime/task/task.h"
 
 int task_project_prepare(struct task *task, struct error *err)
@@ -10,7 +13,10 @@ int task_project_prepare(struct task *task, struct error *err)
     task->project = arena_alloc(task->arena, sizeof *task->project);
     if (project_open(task->project, task->plan->project, err) < 0)
         return -1;
-    return 0;
+    if (task->plan->target.project_git)
+        LIST_PUSH(task->arena, task->project->git_dirs, task->plan->target.project_git->common);
+    return project_apply_rules(task->project, task->plan, task->journal.state_dir, &task->withheld,
+                               err);
 }
 
 int task_project_begin(struct task *task, struct error *err)
@@ -23,10 +29,16 @@ int task_project_begin(struct task *task, struct error *err)
 
 int task_project_protect(struct task *task, struct error *err)
 {
-    (void)err;
-    if (!task->project)
+    struct project *project = task->project;
+    struct workspace workspace;
+    if (!project)
         return 0;
-    return 0;
+    if (task->plan->target.project_git)
+        project_git_add_covers(task->arena, task->plan->target.project_git, &project->covers);
+    if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
+        git_settings_write(task->arena, project, &workspace, err) < 0)
+        return -1;
+    return denial_watch_add_covers(&task->denial_watch, task->plan, &project->covers, err);
 }
 
 void task_project_end(struct task *task)

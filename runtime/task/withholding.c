@@ -106,7 +106,7 @@ static void unmark_files_of_checkpoint(const struct task *task, struct git_trees
 int withholding_tell_git(struct task *task, struct error *err)
 {
     struct workspace workspace;
-    if (task->withheld.count == 0 && task->outputs.named.base.entries.count == 0)
+    if (task->project || (task->withheld.count == 0 && task->outputs.named.base.entries.count == 0))
         return 0;
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
         return -1;
@@ -125,7 +125,8 @@ void withholding_report(const struct task *task, json_t *result)
 {
     static const char *const reasons[] = {[WITHHELD_DENIED] = "denied",
                                           [WITHHELD_UNTRACKED] = "untracked",
-                                          [WITHHELD_HARD_LINK] = "hard_link"};
+                                          [WITHHELD_HARD_LINK] = "hard_link",
+                                          [WITHHELD_UNSEARCHABLE] = "unsearchable"};
     json_t *listed = json_array();
     size_t bytes = 0;
     LIST_EACH (withheld, task->withheld)
@@ -164,9 +165,10 @@ string_list withholding_notes(struct arena *arena, const struct task *task)
         policy_append_string(&first, untracked.items[0]);
         LIST_PUSH(arena, notes,
                   arena_printf(arena,
-                               "withheld from the input, as untracked secrets: %s; to let one in, "
+                               "withheld from the %s, as untracked secrets: %s; to let one in, "
                                "add to the policy: filesystem { allow workspace %s }",
-                               name_some(arena, untracked), first.data));
+                               task->project ? "task" : "input", name_some(arena, untracked),
+                               first.data));
     }
     if (tracked.count > 0)
         LIST_PUSH(arena, notes,

@@ -31,6 +31,7 @@ static void move_target(struct wire *wire, struct plan_target *target)
 static void move_files(struct wire *wire, struct plan *plan)
 {
     WIRE_RANGE(wire, plan->disk, 0, DISK_IMAGE);
+    WIRE_TEXT(wire, plan->project);
     WIRE_TEXT(wire, plan->home.path);
     WIRE_LIST(wire, plan->mounts);
     LIST_EACH (op, plan->mounts) {

@@ -21,6 +21,7 @@
 #include "backends/linux/child/egress_listeners.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
+#include "compiler/plan/project.h"
 
 /* /proc is the only folder that init can borrow. */
 #define TASK_CGROUP "/proc/task"
@@ -194,7 +195,7 @@ int init_set_up(struct gvisor_init *init, const struct sandbox_spec *spec, struc
     const struct plan *plan = plan_for_tracer(spec->plan);
     *init = (struct gvisor_init){.launch = {.plan = plan,
                                             .spec = *spec,
-                                            .workspace = ROOTFS_WORKSPACE,
+                                            .workspace = plan_workspace_path(plan),
                                             .tmp = ROOTFS_TMP,
                                             .environment = spec->environment,
                                             .starts_clean = true},

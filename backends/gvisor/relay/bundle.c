@@ -76,7 +76,8 @@ static json_t *list_mounts(struct arena *arena, const struct plan *plan)
 {
     json_t *mounts = json_pack("[o, o]", no_mount("/proc"), no_mount("/sys"));
     LIST_EACH (op, plan->mounts) {
-        bool is_workspace = text_equal(op->source, GUEST_FUSE_MOUNT ROOTFS_WORKSPACE);
+        bool is_workspace =
+            !plan->project && text_equal(op->source, GUEST_FUSE_MOUNT ROOTFS_WORKSPACE);
         if ((needs_own_mount(op) &&
              json_array_append_new(
                  mounts, bind_mount(outside(arena, op->target), op->target, op->rights)) < 0) ||

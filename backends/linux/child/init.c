@@ -174,7 +174,7 @@ static int prepare(struct init *init, struct error *err)
         return -1;
     if (open_terminal(init, &master) < 0)
         return error_errno(err, "cannot make the task's terminal");
-    AUTO_FD int workspace = open(launch->workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int workspace = open(launch->own_workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0 || channel_send(launch->channel, &prepared, (int[]){workspace, master}) < 0)
         return error_errno(err, "cannot hand over the workspace");
     return 0;

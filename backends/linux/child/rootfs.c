@@ -26,6 +26,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/project.h"
 #include "compiler/policy/remedy.h"
 
 #define MASK_SOURCE ".denied"
@@ -106,8 +107,11 @@ static int apply_bind(const struct rootfs *rootfs, const struct mount_op *op, st
                                          sizeof attributes) == 0;
         /* A grant without a rule is the input, which the task also gets in its workspace. */
         if (op->idmap->rule && !is_idmapped && !grant_is_usable_by_anyone(op->idmap)) {
-            error_errno(err, "%s:%u: the task's own uid cannot use %s, which cannot be idmapped",
-                        op->idmap->rule->span.source->name, op->idmap->rule->span.line, op->source);
+            const struct span span = op->idmap->rule->span;
+            error_errno(err, "the task's own uid cannot use %s, which cannot be idmapped",
+                        op->source);
+            if (span.source)
+                error_context(err, "%s:%u", span.source->name, span.line);
             return error_remedy(err, REMEDY_IDMAP);
         }
     }
@@ -125,7 +129,8 @@ static void locate_place(const struct rootfs *rootfs, const struct mount_op *op,
     if (is_in_root)
         snprintf(path, PATH_MAX, "%s", op->target + 1);
     else
-        snprintf(path, PATH_MAX, "%s/%s", launch->places, path_basename(op->target));
+        snprintf(path, PATH_MAX, "%s/%s", launch->places,
+                 text_equal(op->target, ROOTFS_COPIES) ? "workspace" : path_basename(op->target));
 }
 
 /* Returns -1 where the kernel or a file system cannot do it; the supervisor then makes a copy. */

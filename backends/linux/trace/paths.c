@@ -88,7 +88,7 @@ __attribute__((nonnull)) static const char *host_path_in_rootfs(const struct tra
         return NULL;
     if (walker->root)
         return arena_printf(walker->arena, "%s%s", walker->root, path);
-    if (path_is_within(path, ROOTFS_WORKSPACE))
+    if (!plan->project && path_is_within(path, ROOTFS_WORKSPACE))
         return arena_printf(walker->arena, "%s/%s", walker->workspace,
                             path + strlen(ROOTFS_WORKSPACE));
     return plan_grant_covering(plan, path) || is_put_in_root(plan, path) ? path : NULL;

@@ -8,6 +8,7 @@
 #include "backends/microvm/fuse/request.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/project.h"
 
 enum {
     ENTRY_CAP = 1 << 20,
@@ -15,10 +16,6 @@ enum {
     LISTING_CAP = 64 * 1024 * 1024,
     SPARE_DESCRIPTORS = MAX_ENTERED + 16, /* also the stream, and one request's own use */
 };
-
-/* The root holds the made-up files. A grant beneath any of these is a mount of its own. */
-static const char *const private_paths[] = {".", &ROOTFS_WORKSPACE[1], &ROOTFS_TMP[1],
-                                            &ROOTFS_SHM[1], NULL};
 
 static size_t claim_descriptors(void)
 {
@@ -49,7 +46,9 @@ static int answer_all(struct nodes *nodes, int stream, struct error *err)
 
 int fuse_server_serve(int stream, const struct sandbox_spec *task, struct error *err)
 {
-    (void)task;
+    /* The root holds the made-up files. A grant beneath any of these is a mount of its own. */
+    const char *const private_paths[] = {".", &ROOTFS_TMP[1], &ROOTFS_SHM[1],
+                                         task->plan->project ? NULL : &ROOTFS_WORKSPACE[1], NULL};
     umask(0); /* the guest has applied the task's */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -1,0 +1,15 @@
+/*
+ * The git folder of a linked worktree or a submodule, which lies outside the project.
+ *
+ * An earlier task may have written the project's .git file. So the folder that it names counts only
+ * if that folder names the project in return, in a file that no task of the project can write.
+ */
+#pragma once
+
+#include "compiler/plan/project.h"
+#include "runtime/project/project.h"
+
+/* NULL if there is none, or if it cannot be trusted. */
+const struct project_git *project_git_find(struct arena *arena, const char *project);
+/* Makes read-only what a commit does not need there, unless it has a cover already. */
+void project_git_add_covers(struct arena *arena, const struct project_git *git, cover_list *covers);

@@ -1,0 +1,169 @@
+"""`--project`: the real folder is the workspace, less what the policy hides or keeps read-only."""
+
+import json
+import os
+
+import pytest
+from support import host
+from support.backends import ROOT, where
+from support.box import next_answer
+from support.repository import GIT, commit_all, fill, host_shell
+
+pytestmark = where(lambda backend: backend.mount_view)
+
+
+def rule(text):
+    return ["--with", f"filesystem {{ {text} }}"]
+
+
+@pytest.fixture
+def project(box):
+    folder = fill(box.make_folder("app", 0o700), "src/main.c", "config/app.toml")
+    commit_all(folder)
+    (box.home / ".gitconfig").write_text("[user]\nname = n\nemail = n@example.org\n")
+    return folder
+
+
+def shell(box, project, script, *options):
+    return box.output(["sh", "-ec", script], "--project", project, *options)
+
+
+def names(folder):
+    return {path for path in folder.rglob("*") if ".git" not in path.parts}
+
+
+def test_the_task_works_in_the_real_folder_and_new_files_are_its_owners(box, project):
+    owner = 4321 if ROOT else os.getuid()
+    host_shell(project, f"chown -R {owner} .")
+    script = 'pwd; echo "$SEALCELL_WORKSPACE"; echo "echo ran" >new; chmod +x new; ./new'
+    assert shell(box, project, script) == f"{project}\n{project}\nran\n"
+    assert (project / "new").stat().st_uid == owner
+
+
+def test_secrets_are_hidden_and_git_goes_on_as_if_they_were_not_there(box, project):
+    fill(project, "tracked.key", "private/notes")
+    host_shell(project, f"git add .; {GIT} commit -qm two")
+    secrets = [".env", "config/db.key", ".aws/credentials"]
+    fill(project, *secrets, "node_modules/a/.npmrc")
+    os.link(project / ".env", project / "src/alias")
+    before = names(project)
+    script = """
+        grep -rl CANARY --exclude-dir=.git . | sort
+        for each in "rm .env" "mv config moved" "cp tracked.key .env" "ln .env other"; do
+            if $each 2>/dev/null; then echo "did $each"; fi
+        done
+        rm -r node_modules
+        git mv config/app.toml src/app.toml; git add -A; git commit -qm three
+        echo x >new; git stash -qu; git status --short; git ls-files
+    """
+    shown = "config/app.toml node_modules/a/.npmrc private/notes src/main.c tracked.key".split()
+    tracked = "private/notes src/app.toml src/main.c tracked.key".split()
+    assert shell(box, project, script).split() == [*(f"./{path}" for path in shown), *tracked]
+    assert all((project / path).read_text() == f"CANARY {path}\n" for path in secrets)
+    assert names(project) - before == {project / "src/app.toml"}
+
+
+def test_a_denied_file_that_git_tracks_is_not_committed_as_empty(box, project):
+    script = "cat src/main.c; echo x >new; git add -A; git commit -qm two; git show HEAD:src/main.c"
+    output = shell(box, project, script, *rule('deny workspace "src/main.c"'))
+    assert output == "CANARY src/main.c\n"
+
+
+def test_a_task_cannot_get_a_secret_for_the_next_one(box, project):
+    """Neither by listing it in git's index, nor by closing its folder to the search."""
+    fill(project, ".env", "config/db.key", ".env.test", ".env.edited")
+    host_shell(project, "git add .env.edited; echo more >>.env.edited")
+    blob = "$(git rev-parse HEAD:src/main.c)"
+    shell(box, project, f"git update-index --add --cacheinfo 100644,{blob},.env; chmod 0 config")
+    host_shell(project, "git add .env.test")
+    script = "chmod 700 config 2>/dev/null || true; cat .env .env.* config/db.key || true"
+    assert shell(box, project, script) == "CANARY .env.edited\nmore\nCANARY .env.test\n"
+    (project / "config").chmod(0o700)
+
+
+def test_a_secret_is_hidden_again_when_an_editor_saves_it(box, project, secret):
+    fill(project, "config/.env")
+    script = "echo 1; while read _; do echo \"'$(cat config/.env config/.env.swp)'\"; done 2>/dev/null"
+
+    def is_hidden():
+        task.stdin.write(b"\n")
+        return next_answer(task) == ""
+
+    with box.running(["sh", "-c", script], "--project", project) as task:
+        next_answer(task)
+        (project / "config/.env.swp").write_text(secret)
+        for _ in range(2):
+            (project / "saving").write_text(secret)
+            (project / "saving").rename(project / "config/.env")
+            host.wait_until(is_hidden, "the new file to be hidden")
+        (project / "config").rename(project / "old")
+        fill(project / "next", ".env").rename(project / "config")
+        host.wait_until(lambda: is_hidden(), "the file in the new folder to be hidden")
+    assert task.returncode == 0, task.errors
+
+
+def test_readonly_and_noexec_apply_and_leave_no_stand_in(box, project):
+    os.link(project / "src/main.c", project / "alias")
+    script = """
+        cp /bin/true .
+        for each in ./true "rm src/main.c" "cp true alias" "mv src moved" "touch config/new"; do
+            if $each 2>/dev/null; then echo "did $each"; fi
+        done
+    """
+    rules = rule('readonly workspace "**/*.c", "config"; noexec workspace')
+    assert shell(box, project, script, *rules) == ""
+    assert shell(box, project, "! touch new 2>/dev/null", *rule('readonly workspace "**"')) == ""
+    refused = box.run(["true"], "--project", project, *rule('readonly workspace "absent"'))
+    assert refused.returncode == 125 and "create it first" in refused.stderr
+    assert not (project / "absent").exists()
+
+
+def test_a_request_and_its_artifacts_mean_the_project(box, project):
+    fill(project, "src/.env")
+    request = {"command": ["sh", "-c", "pwd >where"], "cwd": "src"}
+    out = box.make_folder("out")
+    options = ["--project", project, "--artifact", "src/**", "--output", out, "--request", "-"]
+    line = box.command_line([], *options)[:-1]
+    done = box.sealcell(*line[1:], input=json.dumps(request))
+    assert done.returncode == 0, done.stdout
+    assert json.loads(done.stdout)["withheld"][0]["path"] == "src/.env"
+    assert sorted(os.listdir(out / "src")) == ["main.c", "where"]
+    assert (out / "src/where").read_text() == f"{project}/src\n"
+
+
+def test_git_gets_the_users_name_and_address_and_no_other_setting(box, project):
+    (box.home / "work").write_text("[user]\nemail = work@example.org\n")
+    (box.home / ".gitconfig").write_text(
+        '[user]\nname = "A \\"B\\" ; C"\nemail = home@example.org\n[alias]\nmine = status\n'
+        f'[includeIf "gitdir:{project}/"]\npath = work\n'
+    )
+    script = "git commit -qm two --allow-empty; git log -1 --format='%an/%ae'; ! git config alias.mine"
+    assert shell(box, project, script) == 'A "B" ; C/work@example.org\n'
+
+
+@pytest.mark.parametrize("kind", ["worktree", "submodule"])
+def test_a_checkout_whose_git_folder_is_elsewhere_can_commit(box, project, kind):
+    if kind == "worktree":
+        checkout, git_dir = box.folder / "linked", project / ".git"
+        host_shell(project, f"git worktree add -q {checkout}")
+    else:
+        checkout, git_dir = project / "lib", project / ".git/modules/lib"
+        host_shell(project, f"git -c protocol.file.allow=always submodule -q add {project} lib")
+    script = f"""
+        echo x >new; git add new; git stash -q; git stash pop -q; git commit -qm two
+        git branch other; git update-ref -d refs/heads/other
+        for each in "touch {git_dir}/hooks/new" "cat {project}/src/main.c"; do
+            if $each 2>/dev/null; then echo "did $each"; fi
+        done
+        git config core.fsmonitor marker 2>/dev/null || true
+    """
+    assert shell(box, checkout, script) == ""
+    host_shell(checkout, "git cat-file -e HEAD:new; ! git config core.fsmonitor")
+
+
+def test_a_git_file_that_names_another_repository_wins_nothing(box, project):
+    host_shell(project, f"git worktree add -q {box.folder}/linked")
+    other = box.make_folder("other")
+    for target in (".git", ".git/worktrees/linked"):
+        (other / ".git").write_text(f"gitdir: {project}/{target}\n")
+        assert shell(box, other, f"test ! -e {project}/.git/HEAD") == ""
