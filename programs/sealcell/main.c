@@ -15,10 +15,25 @@
 #include "runtime/task/outcome.h"
 
 static const struct command *const commands[] = {
-    &agent_command,     &run_command,    &ps_command,    &cancel_command, &recover_command,
-    &serve_command,     &token_command,  &mcp_command,   &replay_command, &recording_command,
-    &workspace_command, &image_command,  &guest_command, &policy_command, &audit_command,
-    &job_command,       &doctor_command, NULL,
+    &agent_command,
+    &run_command,
+    &ps_command,
+    &cancel_command,
+    &recover_command,
+    &serve_command,
+    &token_command,
+    &mcp_command,
+    &replay_command,
+    &recording_command,
+    &workspace_command,
+    &project_command,
+    &image_command,
+    &guest_command,
+    &policy_command,
+    &audit_command,
+    &job_command,
+    &doctor_command,
+    NULL,
 };
 
 static const struct command sealcell = {

@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
@@ -20,6 +23,8 @@ enum {
     MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
     HOLES_ALWAYS_HASHED = 8 * 1024,
     PAGE = 4096,
+    SETTLING_NS = 20 * 1000 * 1000, /* twice the longest tick of the clock that dates files */
+    SETTLING_WHOLE_S = 2,
     BYTES_BETWEEN_POLLS = 1024 * 1024,
     UNREADABLE = 1 /* besides 0, and -1 for a failure to store */
 };
@@ -34,12 +39,14 @@ struct tree_capture {
     uint64_t unpolled; /* bytes of work */
     bool notes_access; /* the file system keeps access times */
     bool knows_files, knows_chunks;
+    bool dates_changes; /* every write to a file moves its change time */
+    struct timespec began;
 };
 
 static bool is_past_cap(const struct tree_capture *capture)
 {
     uint64_t cap = capture->options.max_stored;
-    return cap && capture->objects->new_bytes > cap;
+    return cap && !capture->options.project && capture->objects->new_bytes > cap;
 }
 
 /* A live task can feed a capture for ever, by writing ahead of it and punching holes behind. */
@@ -98,7 +105,9 @@ static int store_whole(struct tree_capture *capture, const char *bytes, ssize_t 
 {
     if (length < 0)
         return UNREADABLE;
-    learn_stored(capture, false);
+    /* Storing a few small files twice costs less than listing all that a large project has. */
+    if (!capture->options.project || capture->objects->new_bytes > CHUNK_SIZE)
+        learn_stored(capture, false);
     if (objects_add(capture->objects, bytes, (size_t)length, &entry->stored) < 0)
         return -1;
     entry->size = (uint64_t)length;
@@ -213,13 +222,7 @@ static int store_content(struct tree_capture *capture, const struct walk_entry *
 
 static const struct manifest_entry *find_in_base(struct tree_capture *capture, const char *path)
 {
-    const struct manifest *base = capture->options.base;
-    for (; capture->next < base->entries.count; capture->next++) {
-        int order = path_compare(base->entries.items[capture->next].path, path);
-        if (order >= 0)
-            return order == 0 ? &base->entries.items[capture->next] : NULL;
-    }
-    return NULL;
+    return manifest_seek(capture->options.base, &capture->next, path);
 }
 
 static void add_entry(struct tree_capture *capture, struct manifest_entry entry)
@@ -245,10 +248,33 @@ static void keep_from_base(struct tree_capture *capture, const char *path, bool 
     }
 }
 
+/* It takes the place of a folder's entry, which is added before the folder is entered. */
+static void add_left_out(struct tree_capture *capture, const char *path, enum left_out why)
+{
+    struct manifest *out = capture->out;
+    if (out->entries.count > 0 && text_equal(out->entries.items[out->entries.count - 1].path, path))
+        out->entries.count--;
+    if (why != NOT_LEFT_OUT)
+        add_entry(capture, (struct manifest_entry){path, S_IFSOCK | why, .sha256 = "-"});
+}
+
+/* NOT_LEFT_OUT for "changing": what has vanished needs no entry. */
+static enum left_out left_out_named(const char *reason)
+{
+    enum left_out why = LEFT_OUT_COUNT - 1;
+    while (why != NOT_LEFT_OUT && !text_equal(reason, left_out_names[why]))
+        why--;
+    return why;
+}
+
 static void skip(void *context, const char *path, const char *reason)
 {
     struct tree_capture *capture = context;
     const struct manifest *out = capture->out;
+    if (capture->options.project) {
+        add_left_out(capture, path, left_out_named(reason));
+        return;
+    }
     skips_add(capture->options.skips, "path", path, reason);
     if (!(text_equal(reason, "unreadable") || text_equal(reason, "changing")) ||
         !find_in_base(capture, path))
@@ -286,17 +312,38 @@ static bool is_unchanged(const struct tree_capture *capture, const struct manife
         return false;
     if (old->stamp.kind == STAMP_LOWER)
         return capture->options.lower && comes_from_lower(*capture->options.lower, found);
-    return old->stamp.kind == STAMP_STATUS && capture->notes_access &&
-           old->stamp.inode == status->st_ino && old->size == (uint64_t)status->st_size &&
-           is_same_time(old->modified, status->st_mtim) &&
+    return old->stamp.kind == STAMP_STATUS && old->stamp.inode == status->st_ino &&
+           old->size == (uint64_t)status->st_size && is_same_time(old->modified, status->st_mtim) &&
            is_same_time(old->stamp.changed, status->st_ctim) &&
-           is_same_time(old->stamp.accessed, status->st_atim);
+           (capture->options.project
+                ? capture->dates_changes
+                : capture->notes_access && is_same_time(old->stamp.accessed, status->st_atim));
+}
+
+/* On tmpfs a write through a mapping moves no time, and FAT has no change time. */
+static bool dates_changes(int root)
+{
+    struct statfs system;
+    return fstatfs(root, &system) == 0 && system.f_type != TMPFS_MAGIC &&
+           system.f_type != RAMFS_MAGIC && system.f_type != MSDOS_SUPER_MAGIC &&
+           system.f_type != EXFAT_SUPER_MAGIC;
+}
+
+/* A file that changed just now can change again, and get the same time. */
+static bool has_settled(const struct tree_capture *capture, struct timespec changed)
+{
+    int64_t seconds = capture->began.tv_sec - changed.tv_sec;
+    return seconds > SETTLING_WHOLE_S ||
+           (seconds >= 0 && changed.tv_nsec != 0 &&
+            seconds * 1000000000 + capture->began.tv_nsec - changed.tv_nsec > SETTLING_NS);
 }
 
 /* Under relatime, the next access shows only while the last is no later than the last change. */
 static struct file_stamp new_stamp(const struct tree_capture *capture, const struct stat *status)
 {
     const struct timespec accessed = status->st_atim, changed = status->st_ctim;
+    if (capture->options.project)
+        return has_settled(capture, changed) ? file_stamp_of(status) : (struct file_stamp){0};
     bool shows_access = accessed.tv_sec < changed.tv_sec ||
                         (accessed.tv_sec == changed.tv_sec && accessed.tv_nsec <= changed.tv_nsec);
     return shows_access && !capture->options.is_live ? file_stamp_of(status)
@@ -342,10 +389,23 @@ static int capture_file(struct tree_capture *capture, const struct walk_entry *f
     return 0;
 }
 
+static bool fits(const struct tree_capture *capture, const struct stat *status)
+{
+    uint64_t bytes = (uint64_t)MIN(status->st_size, status->st_blocks * 512);
+    return !capture->options.project || !capture->options.max_stored || !S_ISREG(status->st_mode) ||
+           bytes == 0 || capture->objects->new_bytes + bytes <= capture->options.max_stored;
+}
+
 static int visit(void *context, const struct walk_entry *found, struct error *err)
 {
     struct tree_capture *capture = context;
+    const struct capture_project *project = capture->options.project;
     mode_t mode = found->status.st_mode;
+    enum left_out why = project ? project->judge(project->context, found) : NOT_LEFT_OUT;
+    if (why != NOT_LEFT_OUT) {
+        add_left_out(capture, found->path, why);
+        return WALK_ON;
+    }
     if (!S_ISREG(mode) && !S_ISLNK(mode) && !S_ISDIR(mode)) {
         skip(capture, found->path, "special_file");
         return WALK_ON;
@@ -372,6 +432,13 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
             add_entry(capture, entry);
         return unchanged ? WALK_ON : WALK_INSIDE;
     }
+    if (!unchanged && !fits(capture, &found->status)) {
+        skip(capture, found->path, "too_large");
+        return WALK_ON;
+    }
+    if (project && !unchanged && old && S_ISREG(old->mode) && !old->is_chunked)
+        objects_know(capture->objects, &old->stored);
+    errno = 0;
     int result = capture_file(capture, found, unchanged, entry);
     if (result == UNREADABLE)
         skip(capture, found->path, errno == ENOENT ? "changing" : "unreadable");
@@ -381,6 +448,28 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
     if (result < 0 || must_stop(capture, PAGE + (unchanged ? 0 : (uint64_t)found->status.st_size)))
         return error_errno(err, "cannot store '%.500s'", found->path);
     return WALK_ON;
+}
+
+static bool is_same_entry(const struct manifest_entry *left, const struct manifest_entry *right)
+{
+    return left->mode == right->mode && is_same_time(left->modified, right->modified) &&
+           left->link_group == right->link_group && strcmp(left->sha256, right->sha256) == 0 &&
+           left->stored.pack == right->stored.pack && left->stored.offset == right->stored.offset &&
+           strcmp(left->path, right->path) == 0;
+}
+
+/* Where nothing has changed, the base's stored list serves again. */
+static bool shares_list(const struct manifest *base, struct manifest *out)
+{
+    if (base->pieces.count == 0 || base->entries.count != out->entries.count)
+        return false;
+    for (size_t i = 0; i < out->entries.count; i++)
+        if (!is_same_entry(&base->entries.items[i], &out->entries.items[i]))
+            return false;
+    LIST_EACH (piece, base->pieces)
+        LIST_PUSH(&out->arena, out->pieces, *piece);
+    out->top = base->top;
+    return true;
 }
 
 int manifest_capture(struct objects *objects, int root, struct capture_options options,
@@ -394,10 +483,14 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
     struct tree_capture capture = {objects, options, out, .first_names = first_names,
                                    .notes_access =
                                        fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
+    capture.dates_changes = options.project && dates_changes(root);
+    clock_gettime(CLOCK_REALTIME, &capture.began);
     const struct walker walker = {visit, skip, &capture, .goes_on = true,
                                   .is_live = options.is_live};
     if (walk_tree(root, &walker, err) < 0)
         return -1;
+    if (options.project && shares_list(options.base, out))
+        return 0;
     if (options.hidden)
         hidden_put_back(options.hidden, out);
     LIST_EACH (piece, options.base->pieces)

@@ -4,6 +4,16 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/files/walk.h"
 
+/*
+ * For a project. Its stamps last from one task to the next, so they rest on the change time, which
+ * no process can set. Whatever is not stored gets an entry that says why, in place of a skip. That
+ * includes each file that does not fit `max_stored`.
+ */
+struct capture_project {
+    enum left_out (*judge)(void *context, const struct walk_entry *entry); /* in path order */
+    void *context;
+};
+
 struct capture_options {
     /* What the tree was last known to hold, with its stamps. Its objects are not stored again. */
     const struct manifest *base;
@@ -17,6 +27,7 @@ struct capture_options {
     /* What the task was denied, which is stored as it was: see hidden.h. Both, or neither. */
     const struct manifest *hidden;
     const json_t *hidden_paths;
+    const struct capture_project *project; /* with this, `skips` may be NULL too */
 };
 
 /*

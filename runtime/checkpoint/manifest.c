@@ -18,6 +18,17 @@ struct manifest_reading {
     struct manifest *manifest;
 };
 
+const char *const left_out_names[LEFT_OUT_COUNT] = {
+    [LEFT_OUT_HIDDEN] = "hidden",
+    [LEFT_OUT_CACHE] = "cache",
+    [LEFT_OUT_SPECIAL_FILE] = "special_file",
+    [LEFT_OUT_UNREADABLE] = "unreadable",
+    [LEFT_OUT_MOUNT] = "mount",
+    [LEFT_OUT_TOO_DEEP] = "too_deep",
+    [LEFT_OUT_TOO_LARGE] = "too_large",
+    [LEFT_OUT_TOO_MANY] = "too_many",
+};
+
 static int damaged(void)
 {
     errno = EBADMSG;
@@ -33,6 +44,25 @@ void manifest_free(struct manifest *manifest)
 struct file_stamp file_stamp_of(const struct stat *status)
 {
     return (struct file_stamp){STAMP_STATUS, status->st_ino, status->st_ctim, status->st_atim};
+}
+
+enum left_out manifest_left_out(const struct manifest_entry *entry)
+{
+    if (!entry || !S_ISSOCK(entry->mode))
+        return NOT_LEFT_OUT;
+    mode_t number = entry->mode & ALLPERMS;
+    return number < LEFT_OUT_COUNT ? (enum left_out)number : LEFT_OUT_UNREADABLE;
+}
+
+const struct manifest_entry *manifest_seek(const struct manifest *manifest, size_t *next,
+                                           const char *path)
+{
+    for (; *next < manifest->entries.count; ++*next) {
+        int order = path_compare(manifest->entries.items[*next].path, path);
+        if (order >= 0)
+            return order == 0 ? &manifest->entries.items[*next] : NULL;
+    }
+    return NULL;
 }
 
 static int note_piece(void *context, const struct object *piece)

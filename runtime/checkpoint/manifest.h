@@ -19,6 +19,24 @@ struct file_stamp {
     struct timespec changed, accessed;
 };
 
+/*
+ * In a project's checkpoint, a path that was not stored has an entry that says why. It stands for
+ * all beneath it too. Its mode is S_IFSOCK and one of these numbers, which are stored.
+ */
+enum left_out {
+    NOT_LEFT_OUT,
+    LEFT_OUT_HIDDEN,
+    LEFT_OUT_CACHE,
+    LEFT_OUT_SPECIAL_FILE,
+    LEFT_OUT_UNREADABLE,
+    LEFT_OUT_MOUNT,
+    LEFT_OUT_TOO_DEEP,
+    LEFT_OUT_TOO_LARGE,
+    LEFT_OUT_TOO_MANY,
+    LEFT_OUT_COUNT
+};
+extern const char *const left_out_names[LEFT_OUT_COUNT];
+
 struct manifest_entry {
     const char *path;
     mode_t mode; /* of a file, link or folder */
@@ -41,6 +59,12 @@ struct manifest {
 
 #define AUTO_MANIFEST __attribute__((cleanup(manifest_free)))
 void manifest_free(struct manifest *manifest);
+
+/* `entry` may be NULL. */
+enum left_out manifest_left_out(const struct manifest_entry *entry);
+/* The entry at `path`, or NULL. `next` starts at 0, and the paths asked for must be in order. */
+const struct manifest_entry *manifest_seek(const struct manifest *manifest, size_t *next,
+                                           const char *path);
 
 /* Stores the entries, and sets the pieces. */
 int manifest_store(struct objects *objects, struct manifest *manifest);

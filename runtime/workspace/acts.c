@@ -17,8 +17,10 @@ json_t *workspace_summarize(unsigned number, const json_t *record)
 void workspace_add_act(const struct workspace_store *store, struct store_record *logged,
                        json_t *act)
 {
-    json_object_update_new(act, json_pack("{s:s, s:s, s:s}", "kind", "workspace", "name",
-                                          store->name, "tenant_name", store->tenant));
+    json_object_update_new(act, json_pack("{s:s, s:s, s:s*}", "kind",
+                                          store->project ? "project" : "workspace", "name",
+                                          store->project ? store->project : store->name,
+                                          "tenant_name", store->tenant));
     store_record_add(logged, act);
 }
 

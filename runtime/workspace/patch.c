@@ -179,6 +179,8 @@ static const char *reason_to_omit(struct patch_draft *draft, const struct path_c
             continue;
         if (git_refuses(entry))
             return "git";
+        if (manifest_left_out(entry))
+            return "not_stored";
         is_ignored &= json_object_get(draft->ignored[side], difference->key) != NULL;
         largest = MAX(largest, entry->size);
         bytes += entry->size;
@@ -304,9 +306,10 @@ int patch_make(struct workspace_store *store, struct patch_request request, json
     if (choose_start(store, &request, err) < 0 ||
         workspace_store_make_scratch(store, &repository, err) < 0)
         return -1;
-    json_object_update_new(report, json_pack("{s:s, s:I, s:I, s:[], s:[]}", "name", store->name,
-                                             "from", (json_int_t)request.from, "to",
-                                             (json_int_t)request.to, "changes", "omitted"));
+    json_object_update_new(report, json_pack("{s:s, s:I, s:I, s:[], s:[]}", "name",
+                                             store->project ? store->project : store->name, "from",
+                                             (json_int_t)request.from, "to", (json_int_t)request.to,
+                                             "changes", "omitted"));
     if (compare(store, &draft, request, &repository, err) == 0) {
         LIST_EACH (difference, draft.differences)
             classify(&draft, difference, report);

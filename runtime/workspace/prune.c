@@ -364,12 +364,17 @@ json_t *workspace_prune_by_command(struct workspace_store *store, struct retenti
                      (json_int_t)(before - MIN(before, after)), "stored_bytes", (json_int_t)after);
 }
 
-void workspace_prune_if_due(struct workspace_store *store)
+void workspace_prune(struct workspace_store *store, struct retention retention)
 {
     number_list removed = {0};
     struct error ignored;
-    if (store->newest % CHECKPOINTS_BETWEEN_PRUNINGS == 0 &&
-        remove_checkpoints(store, DEFAULT_RETENTION, "retention", &removed, &ignored) == 0 &&
+    if (remove_checkpoints(store, retention, "retention", &removed, &ignored) == 0 &&
         removed.count > 0)
         sweep(store, &ignored);
+}
+
+void workspace_prune_if_due(struct workspace_store *store)
+{
+    if (store->newest % CHECKPOINTS_BETWEEN_PRUNINGS == 0)
+        workspace_prune(store, DEFAULT_RETENTION);
 }

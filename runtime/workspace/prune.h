@@ -25,7 +25,9 @@ int retention_parse(const char *keep, const char *older_than, struct retention *
  */
 json_t *workspace_prune_by_command(struct workspace_store *store, struct retention retention,
                                    struct error *err);
-/* Applies the default retention at every so many checkpoints. A failure only leaves them there. */
+/* For sealcell's own rules. A failure only leaves the checkpoints there. */
+void workspace_prune(struct workspace_store *store, struct retention retention);
+/* Applies the default retention at every so many checkpoints. */
 void workspace_prune_if_due(struct workspace_store *store);
 /* After a save: frees what the tree at `top` does not use in the folder of the last checkpoint. */
 void prune_unused_of(struct workspace_store *store, unsigned number, const struct object *top);

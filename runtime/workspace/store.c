@@ -109,6 +109,18 @@ int workspace_store_locate(struct workspace_store *store, struct arena *arena,
     return 0;
 }
 
+int workspace_store_locate_project(struct workspace_store *store, struct arena *arena,
+                                   const char *state_dir, const char *project, struct error *err)
+{
+    store->arena = arena;
+    store->state_dir = state_dir;
+    store->project = project;
+    store->workspaces.path = path_join(arena, state_dir, "project-history");
+    if (dir_store_open(&store->workspaces, arena, store->workspaces.path, TRASH_PREFIX) < 0)
+        return workspace_store_fail(store, err);
+    return 0;
+}
+
 static bool is_valid_name(const char *name)
 {
     bool valid = strlen(name) <= MAX_NAME_LENGTH && isalnum((unsigned char)*name);
@@ -332,8 +344,8 @@ static int sync_dirs(const struct workspace_store *store, int dir)
 {
     if (fsync(dir) < 0 || fsync(store->checkpoints.fd) < 0)
         return -1;
-    return store->newest == 0 ? dir_store_sync_parents(&store->checkpoints, DIRS_ABOVE_WORKSPACE)
-                              : 0;
+    unsigned levels = store->project ? DIRS_ABOVE_WORKSPACE - 1 : DIRS_ABOVE_WORKSPACE;
+    return store->newest == 0 ? dir_store_sync_parents(&store->checkpoints, levels) : 0;
 }
 
 static int end_pack(struct workspace_store *store, int dir, int result, struct error *err)
@@ -421,7 +433,7 @@ int workspace_store_commit(struct workspace_store *store, unsigned number, json_
     keep_ms = time_to_keep(store, keep_ms);
     json_object_update_new(
         record,
-        json_pack("{s:i, s:I, s:s, s:o, s:o, s:o?, s:I}", "v", FORMAT_VERSION, "checkpoint",
+        json_pack("{s:i, s:I, s:s*, s:o, s:o, s:o?, s:I}", "v", FORMAT_VERSION, "checkpoint",
                   (json_int_t)number, "owner", store->tenant, "time", workspace_time_after(0),
                   "expires", workspace_time_after(keep_ms), "keep_ms",
                   keep_ms == KEEP_FOREVER ? NULL : json_integer((json_int_t)keep_ms),

@@ -19,6 +19,7 @@
 struct workspace_store {
     struct arena *arena;
     const char *state_dir, *tenant, *name;
+    const char *project;          /* the folder whose history this is; NULL for a named workspace */
     const json_t *caller;         /* for the audit log; NULL for this process's uid */
     struct dir_store workspaces;  /* the tenant's */
     struct dir_store checkpoints; /* this workspace's */
@@ -46,6 +47,10 @@ typedef LIST(unsigned) number_list;
 /* Call this first, then workspace_store_open to read or workspace_lock to write. */
 int workspace_store_locate(struct workspace_store *store, struct arena *arena,
                            const char *state_dir, const char *tenant, struct error *err);
+/* The same among the histories of projects, which have the same layout, in STATE/project-history.
+ */
+int workspace_store_locate_project(struct workspace_store *store, struct arena *arena,
+                                   const char *state_dir, const char *project, struct error *err);
 int workspace_store_open(struct workspace_store *store, const char *name, struct error *err);
 int workspace_store_list_names(const struct workspace_store *store, string_list *names,
                                struct error *err);

@@ -408,6 +408,26 @@ static void tell_outcome(struct timeline *timeline, const struct summary *summar
         tell(timeline, "Output", "cut short: the digests cover only the part that was kept");
 }
 
+static void tell_project(struct timeline *timeline, const struct summary *summary)
+{
+    const json_t *created = summary_record(summary, STATE_CREATED);
+    const json_t *changes = json_object_get(summary_record(summary, STATE_DESTROYING), "changes");
+    if (!json_object_get(created, "project"))
+        return;
+    tell(timeline, "Project", member_text(timeline, created, "project"));
+    if (!json_object_get(changes, "after")) {
+        tell(timeline, "Changed", "not recorded");
+        return;
+    }
+    tell(timeline, "Changed",
+         arena_printf(
+             timeline->arena, "%s added, %s modified, %s deleted, %s in .git (%.12s to %.12s)",
+             member_text(timeline, changes, "added"), member_text(timeline, changes, "modified"),
+             member_text(timeline, changes, "deleted"), member_text(timeline, changes, "git"),
+             member_text(timeline, json_object_get(changes, "before"), "sha256"),
+             member_text(timeline, json_object_get(changes, "after"), "sha256")));
+}
+
 fact_list timeline_answers(struct arena *arena, const struct summary *summary)
 {
     struct timeline timeline = {arena};
@@ -417,6 +437,7 @@ fact_list timeline_answers(struct arena *arena, const struct summary *summary)
         tell(&timeline, "Caller", event_describe_caller(arena, caller));
     tell_policy(&timeline, summary);
     tell_outcome(&timeline, summary);
+    tell_project(&timeline, summary);
     tell_traffic(&timeline, summary);
     tell_requests(&timeline, summary);
     tell(&timeline, "Destroyed", describe_cleanup(arena, summary));

@@ -9,7 +9,7 @@ extern const struct command policy_command, policy_check_command, policy_compile
 extern const struct command policy_fmt_command, policy_import_command;
 extern const struct command policy_diff_command, agent_command;
 extern const struct command audit_command, doctor_command, image_command, workspace_command;
-extern const struct command policy_learn_command;
+extern const struct command policy_learn_command, project_command;
 extern const struct command guest_command, replay_command, recording_command;
 extern const struct command policy_explain_command, serve_command, token_command, mcp_command;
 

@@ -3,7 +3,7 @@
 
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/cli/tenant_flag.h"
-#include "runtime/workspace/store.h"
+#include "runtime/workspace/patch.h"
 
 enum {
     COMMAND_LEASE_MS = 60 * 60 * 1000
@@ -23,5 +23,8 @@ int workspace_cli_open(const struct invocation *invocation, struct workspace_sto
 /* Leaves `number` alone if the operand is absent. */
 int workspace_cli_read_number(const struct invocation *invocation, size_t position,
                               unsigned *number, struct error *err);
+/* Prints the patch, and says on stderr what it leaves out. Returns the exit status. */
+int workspace_cli_show_patch(const struct invocation *invocation, struct workspace_store *store,
+                             struct patch_request request);
 /* Prints `value` if JSON was asked for, and takes the reference. Returns the status of success. */
 int workspace_cli_reply(const struct invocation *invocation, json_t *value);

@@ -93,6 +93,7 @@ static void note_omitted(const json_t *omitted)
         const char *reason, *words;
     } kinds[] = {
         {"too_large", "files that are too large for git"},
+        {"not_stored", "what the checkpoints leave out"},
         {"git", "git's own files"},
         {"ignored", "what git ignores (--include-ignored adds it)"},
         {"empty_folder", "empty folders"},
@@ -131,6 +132,23 @@ static int read_patch_request(const struct invocation *invocation, unsigned newe
     return workspace_cli_read_number(invocation, 2, &out->to, err);
 }
 
+int workspace_cli_show_patch(const struct invocation *invocation, struct workspace_store *store,
+                             struct patch_request request)
+{
+    struct error err;
+    if (invocation->json) {
+        json_t *whole = patch_make_json(store, request, &err);
+        return whole ? workspace_cli_reply(invocation, whole) : cli_fail(invocation, &err);
+    }
+    AUTO_JSON *report = json_object();
+    AUTO_FD int patch = patch_make(store, request, report, &err);
+    if (patch < 0 || print_patch(&patch, &err) < 0)
+        return cli_fail(invocation, &err);
+    fflush(stdout);
+    note_omitted(json_object_get(report, "omitted"));
+    return EXIT_YES;
+}
+
 static int run_diff(const struct invocation *invocation)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
@@ -139,17 +157,7 @@ static int run_diff(const struct invocation *invocation)
     if (workspace_cli_open(invocation, &store, &err) < 0 ||
         read_patch_request(invocation, store.newest, &request, &err) < 0)
         return cli_fail(invocation, &err);
-    if (invocation->json) {
-        json_t *whole = patch_make_json(&store, request, &err);
-        return whole ? workspace_cli_reply(invocation, whole) : cli_fail(invocation, &err);
-    }
-    AUTO_JSON *report = json_object();
-    AUTO_FD int patch = patch_make(&store, request, report, &err);
-    if (patch < 0 || print_patch(&patch, &err) < 0)
-        return cli_fail(invocation, &err);
-    fflush(stdout);
-    note_omitted(json_object_get(report, "omitted"));
-    return EXIT_YES;
+    return workspace_cli_show_patch(invocation, &store, request);
 }
 
 /* It is filled under another name, so that the folder is either whole or absent. */
