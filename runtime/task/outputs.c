@@ -61,7 +61,7 @@ void outputs_finish(struct task *task)
     struct error of_artifacts;
     if (outputs->named.summary && task->report.disk_bytes > 0)
         streams_make_room(&task->streams, (uint64_t)task->report.disk_bytes);
-    outputs->has_failed = named_workspace_save(task, &outputs->error) < 0;
+    outputs->has_failed |= named_workspace_save(task, &outputs->error) < 0;
     if (take_artifacts(task, outputs->has_failed ? &of_artifacts : &outputs->error) < 0)
         outputs->has_failed = true;
     /* A replay's verdict says whether the recorded task kept the same files. */

@@ -1,0 +1,320 @@
+"""A project's checkpoints, and `sealcell project log`, `diff`, `undo` and `forget`."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+from support import host, random_tree
+from support.box import finish
+from support.repository import GIT
+from support.staging import ACCEPT_LIMITS, Caller, in_private_mounts
+
+pytestmark = pytest.mark.only_on("root")
+CAP = "SEALCELL_PROJECT_HISTORY_SIZE"
+REPOSITORY = f"""
+    mkdir src; echo one > src/a; echo two > src/b; echo three > c; ln -s src/a link
+    git init -q .; git add .; {GIT} commit -qm one; echo draft > notes
+"""
+
+
+class Project:
+    def __init__(self, caller):
+        self.caller = caller
+        self.path = caller.folder / "app"
+        self.options = ["--project", str(self.path), *ACCEPT_LIMITS]
+        self.shell("mkdir app", cwd=caller.folder)
+
+    def shell(self, script, cwd=None):
+        """On the host, as the project's owner."""
+        line = [*self.caller.become, "sh", "-ec", script]
+        return subprocess.check_output(line, cwd=cwd or self.path, env=self.caller.env, text=True)
+
+    def task(self, script, *options, **expected):
+        return self.caller.run(["sh", "-ec", script], *self.options, *options, **expected)
+
+    @contextlib.contextmanager
+    def running(self, script):
+        command = ["sh", "-ec", f"{script}\necho done; exec sleep 600"]
+        with self.caller.running(command, *self.options) as process:
+            assert process.stdout.readline() == b"done\n"
+            yield process
+
+    def command(self, *words, status=0, **stages):
+        return self.caller.answer("project", *words, "--json", self.path, status=status, **stages)
+
+    def undo(self, *options, **expected):
+        return self.command("undo", *options, **expected)
+
+    def log(self):
+        return self.command("log")["tasks"]
+
+    def tree(self):
+        """Each path's mode and content."""
+        found = random_tree.describe(bytes(self.path), {}, {})
+        modes = {path: facts[:1] + facts[4:] for path, facts in found.items()}
+        return {".": self.path.stat().st_mode, **modes}
+
+    def history(self):
+        [folder] = (self.caller.state / "project-history").glob("[0-9a-f]*")
+        return folder
+
+    def stored(self):
+        return b"".join(path.read_bytes() for path in self.history().glob("*/pack-*"))
+
+    def wait_for_its_step_to_end(self, count):
+        record = self.history() / str(2 * count) / "record"
+        host.wait_until(record.exists, "the checkpoint after the task")
+
+
+@pytest.fixture
+def project():
+    with Caller(is_root=False) as caller:
+        yield Project(caller)
+
+
+@pytest.fixture
+def repository(project):
+    project.shell(REPOSITORY)
+    return project
+
+
+def reasons(entries):
+    return {entry["path"]: entry.get("reason") or entry["change"] for entry in entries}
+
+
+def test_a_task_is_listed_shown_recorded_and_undone(repository):
+    before = repository.tree()
+    result = repository.task(f"echo new > src/a; rm c; echo x > d; {GIT} commit -qam two")
+    after, changes = repository.tree(), result["changes"]
+    assert [changes[key] for key in ("added", "modified", "deleted")] == [1, 1, 1]
+    assert reasons(changes["paths"][:3]) == {"c": "deleted", "d": "added", "src/a": "modified"}
+    assert "-one\n+new\n" in repository.command("diff")["patch"]
+    assert result["task_id"] in repository.caller.call("project", "log", "app/src").stdout
+    shown = repository.caller.call("audit", "show", result["task_id"]).stdout
+    assert "1 added, 1 modified, 1 deleted" in shown
+
+    undone = repository.undo()
+    assert repository.tree() == before
+    assert undone["changes"]["after"] == changes["before"]
+    repository.undo()
+    assert repository.tree() == after
+
+    records = repository.caller.records()
+    [end] = [each for each in records if each.get("state") == "destroying"]
+    acts = [each for each in records if each.get("action") == "undo"]
+    assert end["changes"] == changes
+    assert [each["phase"] for each in acts] == ["begun", "done"] * 2
+    assert (acts[1]["undone"], acts[1]["changes"]) == (result["task_id"], undone["changes"])
+    assert repository.caller.call("audit", "verify").returncode == 0
+
+
+def test_undo_brings_back_what_a_task_or_the_user_removed_whole(repository):
+    before = repository.tree()
+    repository.task("rm -rf ./* .git 2> /dev/null || true")
+    assert not (repository.path / "src").exists()
+    repository.undo()
+    assert repository.tree() == before
+    repository.task("true")
+    line = [*repository.caller.become, "sh", "-ec", 'cd app; rm -rf "$PWD"; "$0" project undo']
+    caller = repository.caller
+    done = finish([*line, caller.program], caller.env, cwd=caller.folder)
+    assert done.returncode == 0, done.stderr
+    assert repository.tree() == before
+
+
+def test_undo_stops_at_a_later_edit_and_leaves_other_work(repository):
+    repository.task("echo task > src/a; echo task > c; mkdir new; echo task > new/theirs")
+    repository.shell("echo mine > c; echo mine > src/b; echo mine > new/mine")
+    edited = repository.tree()
+    assert reasons(repository.undo(status=1)["conflicts"]) == {"c": "modified"}
+    assert repository.tree() == edited
+    repository.undo("--force")
+    assert repository.shell("cat src/a src/b c new/*") == "one\nmine\nthree\nmine\n"
+    repository.undo()
+    assert repository.tree() == edited
+
+
+def test_an_earlier_task_is_undone_alone(repository):
+    first = repository.task("echo first > c")["task_id"]
+    repository.task("echo second > src/a")
+    repository.undo("--task", first)
+    assert repository.shell("cat c src/a") == "three\nsecond\n"
+    assert "has no task 'x'" in repository.undo("--task", "x", status=2)["error"]["message"]
+
+
+def test_git_status_is_neither_a_change_nor_an_edit(repository):
+    repository.task(f"echo new > c; {GIT} commit -qam two")
+    assert repository.task("touch -d 2001-01-01 c; git status")["changes"]["paths"] == []
+    repository.shell("touch -d 2002-01-01 c; git status")
+    repository.undo()
+    assert repository.shell("git fsck; git status -s; git log --format=%s") == "?? notes\none\n"
+
+
+def test_a_branch_of_the_users_keeps_the_commit_that_is_undone(repository):
+    repository.task(f"echo new > c; {GIT} commit -qam two")
+    repository.shell("git branch saved")
+    repository.undo()
+    assert repository.shell("git fsck; cat c; git show saved:c") == "three\nnew\n"
+
+
+def test_a_tracked_file_comes_back_newer_than_what_was_built_since(repository):
+    repository.shell("touch -d @1000 c notes")
+    repository.task("echo new > c; echo new > notes")
+    repository.undo()
+    assert (repository.path / "c").stat().st_mtime > 1000
+    assert (repository.path / "notes").stat().st_mtime == 1000
+
+
+def test_secrets_are_neither_stored_nor_touched(repository):
+    repository.shell("echo CANARY-1 > .env")
+    with repository.running("rm c") as task:
+        repository.shell("echo CANARY-2 > .env; echo CANARY-3 > src/.env")
+        task.terminate()
+        task.wait()
+    repository.shell("echo CANARY-4 > .env.local")
+    assert reasons(repository.undo()["not_undone"]) == {"src/.env": "hidden"}
+    assert repository.shell("cat c .env src/.env") == "three\nCANARY-2\nCANARY-3\n"
+    assert b"draft" in repository.stored() and b"CANARY" not in repository.stored()
+
+
+def test_only_untracked_caches_are_left_out(repository):
+    repository.shell(
+        """
+        mkdir node_modules src/node_modules target; echo CANARY > node_modules/x
+        echo vendored > src/node_modules/x; echo work > target/x; git add src
+        git branch node_modules/x
+        """
+    )
+    planting = "git rm -qr --cached src/node_modules; > target/CACHEDIR.TAG; echo x > .gitignore"
+    assert reasons(repository.task(planting)["changes"]["left_out"]) == {"node_modules": "cache"}
+    repository.task("rm -r node_modules src target; git update-ref -d refs/heads/node_modules/x")
+    assert reasons(repository.undo()["not_undone"]) == {"node_modules": "cache"}
+    found = repository.shell("cat src/node_modules/x target/x; git branch --list '*/x'")
+    assert found.split() == ["vendored", "work", "node_modules/x"]
+    assert b"CANARY" not in repository.stored()
+
+
+def test_a_cache_that_the_task_made_goes_and_can_come_back(repository):
+    before = repository.tree()
+    repository.task("mv src node_modules")
+    repository.shell("echo rebuilt > node_modules/a; touch node_modules/more")
+    after = repository.tree()
+    repository.undo()
+    assert repository.tree() == before
+    repository.undo()
+    assert repository.tree() == after
+
+
+def test_undo_writes_through_no_link(repository):
+    repository.shell("mkdir ../outside; echo canary > ../outside/a; ln c ../outside; ln notes twin")
+    before = repository.tree()
+    repository.task("rm -r src twin; ln -s ../outside src; echo task > c; mkfifo pipe")
+    repository.undo()
+    assert repository.tree() == before
+    assert repository.shell("cd ../outside; ls; cat a c") == "a\nc\ncanary\ntask\n"
+    assert (repository.path / "twin").samefile(repository.path / "notes")
+
+
+def test_a_second_start_reads_only_what_changed_whatever_its_times_say(repository):
+    repository.shell("touch -d @1000 c src/a")
+    settled = (repository.path / "c").stat().st_ctime + 0.1
+    host.wait_until(lambda: time.time() > settled, "the files' times to pass")
+    repository.task("true")
+    trace = repository.caller.folder / "trace"
+    result = repository.task(
+        "echo eerht > c; touch -d @1000 c", stage=["strace", "-o", trace, "-e", "openat2"]
+    )
+    assert reasons(result["changes"]["paths"]) == {"c": "modified"}
+    assert '"c"' in trace.read_text() and '"a"' not in trace.read_text()
+
+
+def test_a_project_has_one_writer_at_a_time(repository):
+    with repository.running("echo new > c"):
+        second = repository.caller.call("run", *repository.options, "--", "touch", "ran")
+        undo = repository.caller.call("project", "undo", repository.path)
+        assert "still running" in repository.caller.call("project", "log", repository.path).stdout
+    assert (second.returncode, undo.returncode) == (125, 2)
+    assert "a task is working in" in second.stderr and "a task is working in" in undo.stderr
+    assert repository.shell("cat c; ls ran 2> /dev/null || true") == "new\n"
+
+
+def test_changes_that_were_recorded_late_need_force(repository):
+    repository.task("echo new > c")
+    shutil.rmtree(repository.history() / "2")
+    assert "may include yours" in repository.undo(status=2)["error"]["message"]
+    repository.undo("--force")
+    assert repository.shell("cat c") == "three\n"
+
+
+def test_no_task_runs_without_its_checkpoint(project):
+    project.shell("head -c 20M /dev/urandom > large")
+    project.caller.env[CAP] = "8MiB"
+    error = project.task("touch ran", status=125)["error"]
+    assert error["code"] == "checkpoint_failed" and CAP in error["message"]
+    assert project.stored() == b""
+    del project.caller.env[CAP]
+    small = f"mount -t tmpfs -o size=4m,uid=65534,mode=700 none {project.history().parent}"
+    error = project.task("touch ran", status=125, stage=in_private_mounts(small))["error"]
+    assert "has no room for 'large'" in error["message"]
+    assert os.listdir(project.path) == ["large"]
+
+
+def test_a_file_too_large_to_store_does_not_prevent_undo(repository):
+    before = repository.tree()
+    repository.caller.env[CAP] = "8MiB"
+    changes = repository.task("rm notes; head -c 9M /dev/urandom > c")["changes"]
+    assert reasons(changes["left_out"]) == {"c": "too_large"}
+    assert reasons(repository.undo(status=1)["conflicts"]) == {"c": "too_large"}
+    repository.undo("--force")
+    assert repository.tree() == before
+
+
+def test_the_oldest_steps_go_when_the_history_is_past_its_cap(project):
+    project.caller.env[CAP] = "8MiB"
+    tasks = [project.task("head -c 3M /dev/urandom > file")["task_id"] for _ in range(5)]
+    kept = [step["task"] for step in project.log()]
+    assert kept == tasks[-len(kept) :] and len(kept) < 4
+    assert sum(path.stat().st_blocks for path in project.history().glob("*/pack-*")) < 12 * 2048
+
+
+def expire(history):
+    for path in history.glob("*/record"):
+        record = {**json.loads(path.read_text()), "expires": "2001-01-01T00:00:00Z"}
+        path.write_text(json.dumps(record))
+
+
+def test_old_steps_and_unused_histories_expire(project):
+    project.task("echo CANARY > file")
+    project.task("rm file")
+    expire(project.history())
+    newest = project.task("touch other")["task_id"]
+    assert [step["task"] for step in project.log()] == [newest]
+    expire(project.history())
+    (project.history().parent / ".expired").unlink()
+    project.shell("mkdir ../other")
+    project.caller.run(["true"], "--project", "other", *ACCEPT_LIMITS)
+    assert "has no history" in project.command("log", status=2)["error"]["message"]
+    acts = [(each["action"], each["name"]) for each in project.caller.records() if "phase" in each]
+    assert acts == [("prune", str(project.path))] * 2 + [("remove", str(project.path))] * 2
+
+
+def test_a_damaged_history_is_named_and_can_be_forgotten(project):
+    project.task("touch file")
+    (project.history() / "2" / "record").write_text("{")
+    assert "project forget" in project.task("true", status=125)["error"]["message"]
+    project.command("forget")
+    assert project.task("rm file")["changes"]["deleted"] == 1
+
+
+def test_root_gives_the_files_back_to_their_owner():
+    with Caller(is_root=True) as caller:
+        project = Project(caller)
+        project.shell("mkdir d; echo x > d/f; ln -s f d/l; chown -hR 1234:4321 .")
+        project.task("rm -r d")
+        project.undo()
+        owners = project.shell("find . -printf '%U:%G\\n'").split()
+        assert owners == ["1234:4321"] * 4
