@@ -26,7 +26,8 @@ const char *config_agent_file(struct arena *arena, const char *name)
 
 const char *config_file_for_lines(struct arena *arena, const struct policy *policy)
 {
-    return text_starts_with(policy->name, AGENT_PROFILE_PREFIX)
-               ? config_agent_file(arena, policy->name + strlen(AGENT_PROFILE_PREFIX))
-               : NULL;
+    if (text_starts_with(policy->name, AGENT_PROFILE_PREFIX))
+        return config_agent_file(arena, policy->name + strlen(AGENT_PROFILE_PREFIX));
+    const char *own = config_agent_file(arena, policy->name);
+    return policy->files.count > 0 && text_equal(policy->files.items[0], own) ? own : NULL;
 }

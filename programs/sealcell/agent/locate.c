@@ -151,15 +151,37 @@ static const char *installation_around(const struct program_search *search, cons
     return is_shared_folder(search, dir) ? file : dir;
 }
 
+static bool is_granted(const struct program_search *search, const char *path)
+{
+    LIST_EACH (granted, search->out->paths)
+        if (path_is_within(path, *granted))
+            return true;
+    return false;
+}
+
 static void grant(struct program_search *search, const char *path)
 {
     bool is_there = plan_is_in_program_dir(path) && !search->around.lacks_system_folders;
-    if (is_there || path_is_within(path, "/etc"))
+    if (is_there || path_is_within(path, "/etc") || is_granted(search, path))
         return;
-    LIST_EACH (granted, search->out->paths)
-        if (path_is_within(path, *granted))
-            return;
     LIST_PUSH(search->arena, search->out->paths, path);
+}
+
+/* These package managers spread a program's libraries over the folders of other packages. */
+static bool grant_package_store(struct program_search *search, const char *file)
+{
+    static const char *const of_homebrew[] = {"bin", "Cellar", "lib", "opt"};
+    static const char homebrew[] = "/.linuxbrew/", nix[] = "/nix/store";
+    const char *in_homebrew = strstr(file, homebrew);
+    for (size_t i = 0; in_homebrew && i < COUNT_OF(of_homebrew); i++) {
+        const char *dir = arena_printf(search->arena, "%.*s%s%s", (int)(in_homebrew - file), file,
+                                       homebrew, of_homebrew[i]);
+        if (access(dir, F_OK) == 0)
+            grant(search, dir);
+    }
+    if (path_is_within(file, nix))
+        grant(search, nix);
+    return is_granted(search, file);
 }
 
 /* A rule that names a link grants its target, and gives the task the link without its folder. */
@@ -167,6 +189,9 @@ static void grant_links(struct program_search *search, const char *path)
 {
     struct arena *arena = search->arena;
     struct path_step step = {0};
+    /* fnm puts a link to its folder in PATH, and the task needs that to find npm. */
+    if (is_granted(search, resolve_existing_part(arena, path_parent(arena, path))))
+        grant(search, path_parent(arena, path));
     for (unsigned links = 0; links < KERNEL_MAX_LINKS; links++) {
         grant(search, path);
         if (path_step_read_link(&step, AT_FDCWD, path) < 0)
@@ -202,8 +227,8 @@ static int need(struct program_search *search, const char *path, unsigned depth,
                          path);
     const char *file = resolve_existing_part(arena, path);
     string_list line = program_shebang(arena, file);
-    const char *installation = installation_around(search, file, line.count > 0);
-    grant(search, installation);
+    if (!grant_package_store(search, file))
+        grant(search, installation_around(search, file, line.count > 0));
     grant_links(search, path);
     /* `pip install --user` keeps a script's modules there. */
     const char *modules = expand_home(arena, "~/.local/lib");

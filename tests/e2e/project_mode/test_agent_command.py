@@ -105,6 +105,23 @@ LAYOUTS = {
         ["~/opt/node/bin/made-up-node", "~/.npm-global/bin/helper"],
         ["~/.npm-global/lib/node_modules", "~/.npm-global/bin/helper", "~/opt/node"],
     ),
+    "fnm": (
+        {"shells/1": "->~/fnm/v22", "fnm/v22/bin/helper": "native"},
+        "~/shells/1/bin",
+        ["~/shells/1/bin/helper"],
+        ["~/fnm/v22", "~/shells/1/bin"],
+    ),
+    "Homebrew": (
+        {
+            ".linuxbrew/bin/helper": "->../Cellar/helper/1/bin/helper",
+            ".linuxbrew/Cellar/helper/1/bin/helper": "native",
+            ".linuxbrew/lib/ld.so": "",
+            ".linuxbrew/var/database": "",
+        },
+        "~/.linuxbrew/bin",
+        ["~/.linuxbrew/bin/helper"],
+        ["~/.linuxbrew/bin", "~/.linuxbrew/Cellar", "~/.linuxbrew/lib"],
+    ),
     "settings for env": (
         {"bin/helper": "#!/usr/bin/env -S A=1 made-up-node -x\n", "bin/made-up-node": "native"},
         "~/bin",
