@@ -36,7 +36,7 @@ void cache_protect(struct arena *arena, const struct policy *policy, struct plan
 {
     const char *path = user_cache_path(arena);
     char resolved[PATH_MAX];
-    if (!path || (policy->paths.count == 0 && !target->input))
+    if (!path || (policy->paths.count == 0 && !target->input && !target->project))
         return;
     /* Only a folder that exists can be hidden by a mount. */
     LIST_EACH (rule, policy->paths)

@@ -90,7 +90,7 @@ static const struct plan *plan_probe(const struct probe_run *run, struct error *
     struct limit limits[LIMIT_COUNT] = {0};
     choose_limits(run, limits);
     struct plan_target target = probe->task->target;
-    target.input = target.input_origin = NULL;
+    target.input = target.input_origin = target.project = NULL;
     target.image = NULL;
     target.etc = NULL;
     target.cache_dir = probe->host->guest->target.cache_dir;

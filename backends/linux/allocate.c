@@ -243,7 +243,7 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
         return -1;
     open_lower(host->arena, launch);
     sandbox_choose_cgroup_view(sandbox);
-    launch->starts_in_user_namespace = plan->target.namespaces && !plan->target.idmap;
+    launch->starts_in_user_namespace = plan->target.rootfs && !plan->target.idmap;
     const char *root = plan->monitor_mounts.count > 0 ? JAIL_TASK : "";
     launch->workspace = launch->own_workspace = launch->host_workspace;
     if (plan->target.rootfs) {

@@ -111,6 +111,7 @@ static int fork_init(struct sandbox *sandbox, struct error *err)
     if (sandbox->init > 0)
         return 0;
     sandbox->init_pidfd = -1;
+    namespaces |= launch->starts_in_user_namespace;
     error_errno(err, namespaces ? "cannot create the task's namespaces" : "cannot start the task");
     return namespaces ? namespaces_explain(err) : -1;
 }
@@ -118,7 +119,9 @@ static int fork_init(struct sandbox *sandbox, struct error *err)
 static int map_ids(struct sandbox *sandbox, struct error *err)
 {
     const struct launch *launch = &sandbox->launch;
-    if (identity_write_maps(sandbox->init, (struct identity){INNER_ID, INNER_ID}, launch->identity,
+    const struct identity inner =
+        launch->plan->target.namespaces ? (struct identity){INNER_ID, INNER_ID} : launch->identity;
+    if (identity_write_maps(sandbox->init, inner, launch->identity,
                             !launch->plan->target.own_uid) == 0)
         return 0;
     error_errno(err, "cannot map the task's uid");

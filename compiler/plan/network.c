@@ -104,7 +104,7 @@ static void plan_rules(struct plan *plan, struct diagnostics *diags)
 static void refuse_without_redirection(const struct plan *plan, struct diagnostics *diags)
 {
     const struct plan_target *target = &plan->target;
-    if (target->namespaces || (target->rootfs && target->cgroup_version[CGROUP_CPU_TIME] == 2))
+    if (target->namespaces || (target->idmap && target->cgroup_version[CGROUP_CPU_TIME] == 2))
         return;
     diagnostics_error(
         diags, plan->policy->network.items->span,

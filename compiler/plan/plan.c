@@ -98,9 +98,18 @@ static void weaken_for_missing_rootfs(struct plan *plan, struct diagnostics *dia
     gap.rule = "file metadata";
     gap.stand_in = "it can change the modes, times and attributes of the caller's files";
     plan_weaken_isolation(plan, gap, diags);
-    gap.rule = "scheduling";
-    gap.cause = "the task has the caller's uid and pid namespace";
-    gap.stand_in = "it can lower the priority of the caller's processes";
+}
+
+static void weaken_for_callers_processes(struct plan *plan, struct diagnostics *diags)
+{
+    const struct plan_target *target = &plan->target;
+    struct gap gap = {
+        .span = plan->policy->isolation_span,
+        .cause = "the task has the caller's uid and pid namespace",
+        .remedy = "use the namespace backend",
+        .rule = "scheduling",
+        .stand_in = "it can lower the priority of the caller's processes",
+    };
     plan_weaken_isolation(plan, gap, diags);
     if (target->landlock_abi >= LANDLOCK_SCOPES_ABI)
         return;
@@ -125,6 +134,8 @@ static void plan_boundary(struct plan *plan, struct diagnostics *diags)
                            target->own_uid ? "its own" : "the caller's"));
     if (!target->rootfs)
         weaken_for_missing_rootfs(plan, diags);
+    if (!target->own_uid && !target->namespaces)
+        weaken_for_callers_processes(plan, diags);
     if (target->core_handler_is_unavoidable)
         plan_weaken_isolation(plan,
                               (struct gap){

@@ -23,7 +23,8 @@ void compile_protect_container_secrets(struct arena *arena, const struct policy 
 {
     static const char *const dirs[] = {"/run/secrets", "/var/run/secrets"};
     char resolved[PATH_MAX];
-    for (size_t i = 0; i < COUNT_OF(dirs) && (policy->paths.count > 0 || target->input); i++)
+    bool shows_host_files = policy->paths.count > 0 || target->input || target->project;
+    for (size_t i = 0; i < COUNT_OF(dirs) && shows_host_files; i++)
         if (realpath(dirs[i], resolved))
             LIST_PUSH(arena, target->protected_dirs, arena_strdup(arena, resolved));
 }

@@ -231,12 +231,19 @@ static int new_proc(void)
     return filesystem_create("proc", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
 }
 
+/* A user namespace may mount a new one only for a pid namespace of its own. */
+static int proc_for(const struct launch *launch)
+{
+    bool must_share = launch->starts_in_user_namespace && !launch->plan->target.namespaces;
+    return must_share ? clone_tree(AT_FDCWD, "/proc") : new_proc();
+}
+
 static int apply_kernel_filesystem(const struct rootfs *rootfs, const struct mount_op *op)
 {
     static const char *const devpts[] = {"mode", "620", "ptmxmode", "666", "max", "256", NULL};
     static const char *const scratch[] = {"mode", "1777", "size", "16m", "nr_inodes", "4096", NULL};
     AUTO_FD int tree =
-        op->kind == MOUNT_PROC ? new_proc()
+        op->kind == MOUNT_PROC ? proc_for(rootfs->launch)
         : op->kind == MOUNT_DEVPTS
             ? filesystem_create("devpts", devpts, MOUNT_ATTR_NOEXEC)
             : filesystem_create("tmpfs", scratch, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);

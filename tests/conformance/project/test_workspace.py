@@ -6,8 +6,9 @@ import os
 import pytest
 from support import host
 from support.backends import ROOT, where
-from support.box import next_answer
+from support.box import NOBODY, next_answer
 from support.repository import GIT, commit_all, fill, host_shell
+from support.staging import Caller
 
 pytestmark = where(lambda backend: backend.mount_view)
 
@@ -167,3 +168,22 @@ def test_a_git_file_that_names_another_repository_wins_nothing(box, project):
     for target in (".git", ".git/worktrees/linked"):
         (other / ".git").write_text(f"gitdir: {project}/{target}\n")
         assert shell(box, other, f"test ! -e {project}/.git/HEAD") == ""
+
+
+@pytest.mark.skipif(not ROOT, reason="the other tests are an ordinary user's already")
+@where(lambda backend: backend.name != "microvm")
+def test_an_ordinary_user_has_the_same_protection(backend):
+    script = f"""
+        cat .env config/db.key; ! mv config moved; ! rm .env; test -d /proc/self/fd
+        git mv config/app.toml app.toml; git add -A; {GIT} commit -qm two; git ls-files
+    """
+    with Caller(is_root=False) as caller:
+        project = fill(caller.folder / "app", "config/app.toml")
+        commit_all(project)
+        fill(project, ".env", "config/db.key", "closed/.env")
+        host_shell(project, f"chown -R {NOBODY}:{NOBODY} .; chmod 0 closed")
+        options = [*backend.profile, "--with", "accept weaker limits", "--project", project]
+        result = caller.run(["sh", "-ec", script], *options)
+    assert result["stdout"] == "app.toml\n"
+    reasons = {each["path"]: each["reason"] for each in result["withheld"]}
+    assert reasons == {".env": "untracked", "closed": "unsearchable", "config/db.key": "untracked"}
