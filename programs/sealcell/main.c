@@ -11,8 +11,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "programs/sealcell/cli/commands.h"
+#include "runtime/state/outcome.h"
 #include "runtime/streams/signals.h"
-#include "runtime/task/outcome.h"
 
 static const struct command *const commands[] = {
     &agent_command,

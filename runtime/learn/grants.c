@@ -8,7 +8,7 @@
 #include "base/fs/path.h"
 #include "compiler/lint/sensitive.h"
 #include "compiler/policy/path_search.h"
-#include "runtime/task/file_denials.h"
+#include "runtime/advice/file_denials.h"
 
 /* Past this many, neighbours give way to the folder that holds them. */
 enum {

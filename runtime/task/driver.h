@@ -3,7 +3,7 @@
 
 #include <poll.h>
 
-#include "runtime/task/outcome.h"
+#include "runtime/state/outcome.h"
 
 struct task;
 

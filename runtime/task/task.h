@@ -5,9 +5,9 @@
 #include "runtime/files/denial_watch.h"
 #include "runtime/publish/publish.h"
 #include "runtime/state/journal.h"
+#include "runtime/state/outcome.h"
 #include "runtime/streams/streams.h"
 #include "runtime/task/compile.h"
-#include "runtime/task/outcome.h"
 #include "runtime/task/outputs.h"
 #include "runtime/task/recorder.h"
 

@@ -24,7 +24,7 @@
 #include "runtime/home/kept_home.h"
 #include "runtime/project/project.h"
 #include "runtime/state/config_dir.h"
-#include "runtime/task/outcome.h"
+#include "runtime/state/outcome.h"
 
 #define POLICY_SUFFIX ".policy"
 

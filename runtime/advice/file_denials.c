@@ -1,4 +1,4 @@
-#include "runtime/task/file_denials.h"
+#include "runtime/advice/file_denials.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "runtime/task/outcome.h"
+#include "runtime/state/outcome.h"
 
 #include <errno.h>
 #include <signal.h>
