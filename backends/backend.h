@@ -170,6 +170,8 @@ struct backend {
      * errno: EACCES unless the policy has a `listen` line for the port.
      */
     int (*connect)(struct sandbox *sandbox, uint16_t port, struct loopback_dial *out);
+    /* Under a `cpu` limit, the latest sample. Samples are about a tenth of it apart, or less. */
+    uint64_t (*sampled_cpu_ms)(const struct sandbox *sandbox);
     /* A new array of {pid, name, state, waiting_on}. */
     json_t *(*list_processes)(struct sandbox *sandbox);
     /* While it runs: sets the denials so far, `saw_syscalls`, and if asked, `reached`. */

@@ -162,5 +162,6 @@ const struct backend gvisor_backend = {
     .describe = describe,
     .check_host = check_host,
     .probe = probe,
+    .sampled_cpu_ms = linux_sampled_cpu_ms,
     GUEST_BACKEND_FUNCTIONS,
 };

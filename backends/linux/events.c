@@ -24,6 +24,7 @@
 #include "base/text.h"
 
 enum {
+    FEWEST_CPU_SAMPLES = 10,
     SHORTEST_SAMPLE_MS = 10,
     WEAK_SAMPLE_MS = 100,
     SHORTEST_RESIDENT_SAMPLE_MS = 50,
@@ -61,10 +62,11 @@ static int set_timer(int timer, uint64_t delay_ms)
 static int schedule_sample(struct sandbox *sandbox, uint64_t cpu_used_ms)
 {
     const struct plan *plan = sandbox->launch.plan;
-    uint64_t delay = WEAK_SAMPLE_MS;
+    uint64_t delay = WEAK_SAMPLE_MS, limit = plan->limits[LIMIT_CPU].value;
     if (!samples_anything(plan))
-        delay = MAX((plan->limits[LIMIT_CPU].value - cpu_used_ms) / (uint64_t)get_nprocs_conf(),
-                    SHORTEST_SAMPLE_MS);
+        delay =
+            MAX(MIN(limit - cpu_used_ms, limit / FEWEST_CPU_SAMPLES) / (uint64_t)get_nprocs_conf(),
+                SHORTEST_SAMPLE_MS);
     return set_timer(sandbox->sample_timer, delay);
 }
 
@@ -197,6 +199,7 @@ static void take_sample(struct sandbox *sandbox, struct sandbox_event *out)
     if (counts_cpu)
         used[LIMIT_CPU] =
             (uint64_t)(MAX(cpu_time, sandbox->spared_cpu_ms) - sandbox->spared_cpu_ms);
+    sandbox->sampled_cpu_ms = used[LIMIT_CPU];
 
     for (enum limit_id id = 0; id < LIMIT_COUNT; id++) {
         if ((plan->sampled[id] || (id == LIMIT_CPU && counts_cpu)) &&
@@ -208,6 +211,11 @@ static void take_sample(struct sandbox *sandbox, struct sandbox_event *out)
     }
     if (cpu_time == UNMEASURED || schedule_sample(sandbox, used[LIMIT_CPU]) < 0)
         out->kind = EVENT_CRASHED;
+}
+
+uint64_t linux_sampled_cpu_ms(const struct sandbox *sandbox)
+{
+    return sandbox->sampled_cpu_ms;
 }
 
 /* The filter could kill the process itself, but then nobody would learn why. */

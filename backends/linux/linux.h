@@ -27,6 +27,7 @@ void linux_pause(struct sandbox *sandbox, bool paused);
 int linux_cover(struct sandbox *sandbox, const char *path, struct error *err);
 int linux_cover_again(struct sandbox *sandbox, size_t index, struct error *err);
 int linux_connect(struct sandbox *sandbox, uint16_t port, struct loopback_dial *out);
+uint64_t linux_sampled_cpu_ms(const struct sandbox *sandbox);
 json_t *linux_list_processes(struct sandbox *sandbox);
 void linux_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out);
 void linux_collect(struct sandbox *sandbox, struct sandbox_report *out);
@@ -40,4 +41,5 @@ void linux_host_check(struct arena *arena, diagnosis_list *diagnoses);
     .start = linux_start, .next_event = linux_next_event, .signal = linux_signal,                  \
     .pause = linux_pause, .list_processes = linux_list_processes, .collect = linux_collect,        \
     .destroy = linux_destroy, .verify = linux_verify, .observe = linux_observe,                    \
-    .cover = linux_cover, .cover_again = linux_cover_again, .connect = linux_connect
+    .cover = linux_cover, .cover_again = linux_cover_again, .connect = linux_connect,              \
+    .sampled_cpu_ms = linux_sampled_cpu_ms

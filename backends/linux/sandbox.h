@@ -36,6 +36,7 @@ struct sandbox {
     int events; /* an epoll of the channel and these four */
     int listener, memory_event, sample_timer, resident_timer;
     uint64_t watched_since_ms;
+    uint64_t sampled_cpu_ms;
     int64_t resident_peak; /* the highest sample so far, or UNMEASURED */
     bool command_ended, killed_background, out_of_memory;
     int64_t sampled_oom_kills; /* our own, where memory is sampled */

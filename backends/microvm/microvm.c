@@ -215,5 +215,6 @@ const struct backend microvm_backend = {
     .protect = cache_protect,
     .recover = cache_recover,
     .probe = probe,
+    .sampled_cpu_ms = linux_sampled_cpu_ms,
     GUEST_BACKEND_FUNCTIONS,
 };

@@ -24,7 +24,7 @@ enum {
 struct watchdog {
     struct task *task;
     uint64_t deadline; /* of the wall time, then of the grace period */
-    struct time_warning warning;
+    struct time_warnings warnings;
     bool has_status, is_over;
     uint64_t evidence_due;
     int commit_done; /* readable when the commit of evidence has ended; or -1 */
@@ -238,7 +238,7 @@ static void watch_once(struct watchdog *watchdog)
     struct task *task = watchdog->task;
     uint64_t egress_wakes_by = serve_egress(watchdog);
     uint64_t warning_due =
-        is_ending(watchdog) ? NO_DEADLINE : time_warning_give(&watchdog->warning, &task->streams);
+        is_ending(watchdog) ? NO_DEADLINE : time_warnings_give(&watchdog->warnings, task);
     struct pollfd entries[5 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
         {task->events, POLLIN},
         {task->signals, POLLIN},
@@ -301,7 +301,7 @@ void task_supervise(struct task *task)
                                 .evidence_due = task->started_at + EVIDENCE_INTERVAL_MS,
                                 .commit_done = -1};
     struct task_driver *driver = task->request->driver;
-    watchdog.warning = time_warning_plan(&task->streams, wall, task->started_at);
+    watchdog.warnings = time_warnings_plan(task);
     signals_widen(task->signals);
     if (driver)
         driver->begin(driver, task);

@@ -7,6 +7,7 @@ import shlex
 import signal
 
 import pytest
+from support.backends import on_the_hosts_kernel
 from support.box import duration, short_wall
 from support.terminal import PROMPT, Terminal
 
@@ -81,7 +82,7 @@ WARNING = "sealcell: the wall limit ends this task in 1s"
 @pytest.mark.parametrize(
     "script, expected",
     [
-        ("printf line", f"line\a\r\n{WARNING}\r\n"),
+        pytest.param("printf line", f"line\a\r\n{WARNING}\r\n", marks=on_the_hosts_kernel),
         (TAKE_OVER, f"taken\a\0337\033[H\033(B\017\033[0;7m{WARNING}\033[0m\033[K\0338"),
         (r"printf '\033]0;unfinished'", "\033]0;unfinished\033\\"),
     ],
@@ -90,6 +91,11 @@ WARNING = "sealcell: the wall limit ends this task in 1s"
 def test_the_wall_limit_gives_a_warning(box, terminal, script, expected):
     output = shown(box, terminal, f"{script}; sleep 600", "--wall", duration(5))
     assert expected in re.sub(r"task in \d+[sm]", "task in 1s", output)
+
+
+def test_the_cpu_limit_gives_a_warning(box, terminal):
+    output = shown(box, terminal, "while :; do :; done", "--cpu", "5s")
+    assert "sealcell: the cpu limit ends this task in 1s of CPU time" in output
 
 
 def test_explain_and_expect_know_the_clipboard(sealcell):
