@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from bench import audit, build, credential, egress, gvisor, inputs, link, microvm, output, plot
-from bench import policy, replies, service, slow_disk, stages, startup, workspaces
+from bench import policy, project, replies, service, slow_disk, stages, startup, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -29,6 +29,8 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "credential": credential.measure,
     "bombs": replies.measure,
     "workspaces": workspaces.measure,
+    "project": project.measure,
+    "project-build": project.measure_build,
     "audit": audit.measure,
     "policy": policy.measure,
 }

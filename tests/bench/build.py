@@ -10,6 +10,8 @@ from bench.harness import Figure, Setup, race
 
 ROOT = Path(__file__).resolve().parents[2]
 ROUNDS = 3
+# Without optimisation the compiler does least, so the sandbox's share is at its largest.
+MAKE = f"make -s -j{len(os.sched_getaffinity(0))} CFLAGS=-O0 build/sealcell"
 
 
 def copy_sources(folder: Path) -> None:
@@ -23,9 +25,7 @@ def measure(setup: Setup) -> Iterator[Figure]:
     state = setup.env["SEALCELL_STATE"]
     # Not in the state folder, which no task may have as its input.
     sources = Path(f"{state}-sources")
-    # Without optimisation the compiler does least, so the sandbox's share is at its largest.
-    make = f"make -s -j{len(os.sched_getaffinity(0))} CFLAGS=-O0 build/sealcell"
-    script = f"{make}; status=$?; rm -rf build; exit $status"
+    script = f"{MAKE}; status=$?; rm -rf build; exit $status"
     commands = {
         "bare": ["/usr/bin/env", "-C", str(sources), "sh", "-c", script],
         "build": setup.run_line("--input", str(sources), "--", "sh", "-c", script),

@@ -42,8 +42,8 @@ def measure_as_root(
     return compare("root", timings["run"], "git status", timings["git"], at_most)
 
 
-def measure_as_user(setup: Setup, home: Path, tree: Path, words: Sequence[str]) -> Figure:
-    """Each side copies the tree into memory, and frees it again."""
+def hand_to_user(setup: Setup, home: Path) -> tuple[list[str], list[str], dict[str, str]]:
+    """Gives `home` to an ordinary user. Returns a prefix to become them, `run`, and its env."""
     program, become = setup.program, []
     if os.geteuid() == 0:
         program = shutil.copy(setup.program, home)
@@ -51,10 +51,15 @@ def measure_as_user(setup: Setup, home: Path, tree: Path, words: Sequence[str]) 
         subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home], check=True)
         become = ["/usr/bin/env", *AS_NOBODY]
     env = {**setup.env, "SEALCELL_STATE": f"{home}/state", "SEALCELL_TASK_ROOT": f"{home}/tasks"}
+    return become, [*become, program, "run", "--with", "accept weaker limits"], env
+
+
+def measure_as_user(setup: Setup, home: Path, tree: Path, words: Sequence[str]) -> Figure:
+    """Each side copies the tree into memory, and frees it again."""
+    become, run, env = hand_to_user(setup, home)
     in_namespace = ["/usr/bin/env", "unshare", "--map-root-user", "--mount", "sh", "-ec"]
     copy = 'mount -t tmpfs none "$1"; cp -a "$0" "$1"; umount "$1"'
     (home / "memory").mkdir()
-    run = [*become, program, "run", "--with", "accept weaker limits"]
     time_once([*run, *first_words(tree, words), "--", "/bin/true"], env)
     commands = {
         "cp": [*become, *in_namespace, copy, str(tree), str(home / "memory")],
