@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "runtime/egress/records.h"
 #include "runtime/streams/signals.h"
+#include "runtime/streams/time_warning.h"
 #include "runtime/task/driver.h"
 #include "runtime/task/task.h"
-#include "runtime/task/time_warning.h"
 
 /* A stop this soon after Ctrl-Z is the user's doing. Any other must not suspend the watchdog. */
 enum {
@@ -24,7 +24,7 @@ enum {
 struct watchdog {
     struct task *task;
     uint64_t deadline; /* of the wall time, then of the grace period */
-    struct time_warnings warnings;
+    struct time_warning wall_warning, cpu_warning;
     bool has_status, is_over;
     uint64_t evidence_due;
     int commit_done; /* readable when the commit of evidence has ended; or -1 */
@@ -233,12 +233,25 @@ static uint64_t serve_egress(struct watchdog *watchdog)
     return MIN(refresh_due, evidence_due);
 }
 
+/* Returns when to call it again. Each of the backend's CPU samples wakes the loop too. */
+static uint64_t warn_of_time_limits(struct watchdog *watchdog)
+{
+    struct task *task = watchdog->task;
+    if (is_ending(watchdog))
+        return NO_DEADLINE;
+    time_warning_give(&watchdog->cpu_warning, &task->streams,
+                      task->backend->sampled_cpu_ms(task->sandbox));
+    uint64_t now = clock_now_ms();
+    uint64_t wait_ms =
+        time_warning_give(&watchdog->wall_warning, &task->streams, now - task->started_at);
+    return wait_ms ? now + wait_ms : NO_DEADLINE;
+}
+
 static void watch_once(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
     uint64_t egress_wakes_by = serve_egress(watchdog);
-    uint64_t warning_due =
-        is_ending(watchdog) ? NO_DEADLINE : time_warnings_give(&watchdog->warnings, task);
+    uint64_t warning_due = warn_of_time_limits(watchdog);
     struct pollfd entries[5 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
         {task->events, POLLIN},
         {task->signals, POLLIN},
@@ -301,7 +314,8 @@ void task_supervise(struct task *task)
                                 .evidence_due = task->started_at + EVIDENCE_INTERVAL_MS,
                                 .commit_done = -1};
     struct task_driver *driver = task->request->driver;
-    watchdog.warnings = time_warnings_plan(task);
+    watchdog.wall_warning = time_warning_plan(&task->streams, task->plan, LIMIT_WALL);
+    watchdog.cpu_warning = time_warning_plan(&task->streams, task->plan, LIMIT_CPU);
     signals_widen(task->signals);
     if (driver)
         driver->begin(driver, task);
