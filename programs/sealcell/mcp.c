@@ -8,6 +8,7 @@
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/run.h"
 #include "programs/sealcell/run_files.h"
+#include "programs/sealcell/run_summary.h"
 #include "runtime/mcp/server.h"
 
 /* Longer than the service's: a person may think for a while, and stdin shows when they have gone.
@@ -27,6 +28,7 @@ static void print_end(const struct task *task, void *context)
                    reason_name(task->outcome.reason), state_name(task->journal.state));
     if (task->started_at && task_failure(task, &err))
         cli_print_line(stderr, "sealcell: %s", err.message);
+    run_summary_print(task, NULL);
 }
 
 static void ship_checkpoint(void *context)

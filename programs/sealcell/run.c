@@ -19,6 +19,7 @@
 #include "programs/sealcell/run_home.h"
 #include "programs/sealcell/run_lifeline.h"
 #include "programs/sealcell/run_publish.h"
+#include "programs/sealcell/run_summary.h"
 #include "runtime/egress/records.h"
 #include "runtime/files/image_store.h"
 #include "runtime/files/unpack.h"
@@ -211,6 +212,7 @@ static void print_notes(const struct task *task)
         cli_print_line(stderr, "sealcell: %s", err.message);
     if (hint)
         cli_print_line(stderr, "sealcell: %s", hint);
+    run_summary_print(task, hint);
 }
 
 static json_t *make_receipt(const struct task *task, struct error *err)
