@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs/path.h"
 #include "base/text.h"
 #include "compiler/policy/snapshot_read.h"
 #include "compiler/policy/workspace_rules.h"
 #include "programs/sealcell/cli/output.h"
+#include "runtime/project/history/left_out.h"
 #include "runtime/state/config_dir.h"
 
 enum {
@@ -17,7 +17,7 @@ enum {
     MAX_SHOWN_BYTES = 100
 };
 
-struct summary {
+struct closing_lines {
     const struct task *task;
     struct arena *arena;
     bool has_policy_line; /* one was suggested */
@@ -56,14 +56,29 @@ static const char *name_some(struct arena *arena, string_list paths, int64_t tot
     for (; named < (int64_t)paths.count && named < MAX_NAMED; named++)
         buffer_printf(&text, "%s%s", named ? ", " : "", show_name(arena, paths.items[named]));
     if (total > named)
-        buffer_printf(&text, "%s%" PRId64 " more", named ? " and " : "", total - named);
+        buffer_printf(&text, "%s%" PRId64 " %s", named ? " and " : "", total - named,
+                      named ? "more" : "unnamed");
     return arena_strdup(arena, buffer_text(&text));
 }
 
-static bool is_in_git(const char *path)
+/* Folders, whose paths end in a slash, are not counted, and are named only for lack of files. */
+static const char *name_changed(struct arena *arena, const json_t *changes, const char *kind)
 {
-    return path && (text_equal(path, ".git") || text_starts_with(path, ".git/") ||
-                    strstr(path, "/.git/") || text_equal(path_basename(path), ".git"));
+    string_list files = {0}, dirs = {0};
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (json_object_get(changes, "paths"), index, entry) {
+        const char *path = path_of(arena, entry);
+        if (!text_equal(json_get_string(entry, "change"), kind) || !path ||
+            path_is_in_git_dir(path))
+            continue;
+        if (*path && path[strlen(path) - 1] == '/')
+            LIST_PUSH(arena, dirs, path);
+        else
+            LIST_PUSH(arena, files, path);
+    }
+    int64_t count = json_get_integer(changes, kind);
+    return count > 0 ? name_some(arena, files, count) : name_some(arena, dirs, (int64_t)dirs.count);
 }
 
 /* Returns whether there was any. */
@@ -72,17 +87,9 @@ static bool print_changes(struct arena *arena, const json_t *changes)
     static const char *const kinds[] = {"modified", "added", "deleted"};
     AUTO_BUFFER struct buffer text = {0};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        int64_t count = json_get_integer(changes, kinds[i]);
-        string_list paths = {0};
-        size_t index;
-        const json_t *entry;
-        json_array_foreach (json_object_get(changes, "paths"), index, entry)
-            if (text_equal(json_get_string(entry, "change"), kinds[i]) &&
-                !is_in_git(path_of(arena, entry)))
-                LIST_PUSH(arena, paths, path_of(arena, entry));
-        if (count > 0)
-            buffer_printf(&text, "%s%s %s", text.length ? "; " : "", kinds[i],
-                          name_some(arena, paths, count));
+        const char *names = name_changed(arena, changes, kinds[i]);
+        if (*names)
+            buffer_printf(&text, "%s%s %s", text.length ? "; " : "", kinds[i], names);
     }
     int64_t in_git = json_get_integer(changes, "git");
     if (in_git > 0)
@@ -110,7 +117,7 @@ static void print_left_out(struct arena *arena, const json_t *changes, bool has_
         cli_print_line(stderr, "sealcell: undo does not cover %s", name_some(arena, paths, total));
 }
 
-static void print_moved_aside(struct summary *summary, const json_t *protection)
+static void print_moved_aside(struct closing_lines *summary, const json_t *protection)
 {
     const json_t *moved = json_object_get(protection, "moved_aside");
     int64_t total = json_get_integer(protection, "moved_count"), named = 0;
@@ -131,27 +138,28 @@ static void print_moved_aside(struct summary *summary, const json_t *protection)
         cli_print_line(stderr, "sealcell: what was moved aside is in %s", folder);
 }
 
-static void print_dropped_settings(struct summary *summary, const json_t *dropped)
+static void print_dropped_settings(struct closing_lines *summary, const json_t *protection)
 {
     struct arena *arena = summary->arena;
-    const char *first = path_of(arena, json_array_get(dropped, 0));
+    const json_t *dropped = json_object_get(protection, "settings_dropped");
+    const char *allow = json_get_string(json_array_get(dropped, 0), "allow");
+    int64_t total = json_get_integer(protection, "dropped_count");
     string_list keys = {0};
     size_t index;
     const json_t *entry;
     json_array_foreach (dropped, index, entry)
-        LIST_PUSH(arena, keys, text_from_json(arena, json_object_get(entry, "key")));
-    if (keys.count == 0)
+        LIST_PUSH(arena, keys, json_get_string(entry, "key"));
+    if (total == 0)
         return;
-    bool has_line = first && *first != '/';
-    cli_print_line(stderr, "sealcell: dropped the git setting%s %s%s%s",
-                   plural((int64_t)keys.count), name_some(arena, keys, (int64_t)keys.count),
-                   has_line ? "; to allow any, add: " : "",
-                   has_line ? project_allow_text(arena, first) : "");
-    summary->has_policy_line |= has_line;
+    cli_print_line(stderr, "sealcell: dropped the git setting%s %s%s%s", plural(total),
+                   name_some(arena, keys, total), allow ? "; to allow any, add: " : "",
+                   allow ? project_allow_text(arena, allow) : "");
+    summary->has_policy_line |= allow != NULL;
+    summary->is_cut |= total > MAX_NAMED;
 }
 
 /* Programs probe for syscalls all the time, so those are left to the hint of a task that fails. */
-static void print_refusals(struct summary *summary, const char *hint)
+static void print_refusals(struct closing_lines *summary, const char *hint)
 {
     int64_t total = 0;
     size_t index;
@@ -170,7 +178,7 @@ static void print_refusals(struct summary *summary, const char *hint)
     summary->is_cut |= total > MAX_NAMED;
 }
 
-static void print_where_lines_go(const struct summary *summary)
+static void print_where_lines_go(const struct closing_lines *summary)
 {
     const char *file = config_file_for_lines(summary->arena, summary->task->plan->policy);
     if (file)
@@ -195,23 +203,20 @@ void run_summary_print(const struct task *task, const char *hint)
 {
     if (!task->plan->project)
         return;
-    struct summary summary = {task, task->arena};
+    struct closing_lines summary = {task, task->arena};
     const json_t *protection = json_object_get(task->observed, "protected");
     const json_t *changes = json_object_get(task->observed, "changes");
     /* A trace has listed them all. */
     if (!task->request->traces)
         print_refusals(&summary, hint);
     print_moved_aside(&summary, protection);
-    print_dropped_settings(&summary, json_object_get(protection, "settings_dropped"));
+    print_dropped_settings(&summary, protection);
     if (summary.has_policy_line)
         print_where_lines_go(&summary);
     if (summary.is_cut)
         cli_print_line(stderr, "sealcell: to see the rest: sealcell audit show %s", task->id);
-    const char *failure = json_get_string(json_object_get(changes, "error"), "message");
-    if (failure)
-        cli_print_line(stderr, "sealcell: what the task changed is not known: %s", failure);
     bool has_changes = print_changes(task->arena, changes);
     print_left_out(task->arena, changes, has_changes);
-    if (has_changes || failure)
+    if (has_changes || json_object_get(changes, "error"))
         print_how_to_undo(task->plan->project);
 }
