@@ -35,6 +35,7 @@ enum cover_kind {
 struct cover {
     const char *path; /* relative to the project, or absolute in a git folder outside it */
     enum cover_kind kind;
+    bool is_closed; /* a hidden folder cannot be opened; else it looks empty */
 };
 typedef LIST(struct cover) cover_list;
 

@@ -1,7 +1,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/compare/compare.h"
-#include "compiler/lint/sensitive.h"
+#include "compiler/policy/sensitive.h"
 #include "compiler/resolve/load.h"
 
 /* A ceiling may have ceilings of its own, and is valid only if it stays within them. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/lint/lint.h"
-#include "compiler/lint/sensitive.h"
+#include "compiler/policy/sensitive.h"
 #include "policy-lang/ignore.h"
 
 /* Warns under a stable name, unless a comment silences it. Help follows as for any diagnostic. */

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "base/fs/path.h"
-#include "compiler/lint/sensitive.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
+#include "compiler/policy/sensitive.h"
 
 static const struct path_rule project_rule = {PATH_WRITE, "--project"};
 

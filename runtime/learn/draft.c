@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "compiler/lint/sensitive.h"
 #include "compiler/network/destination.h"
 #include "compiler/network/request_rules.h"
 #include "compiler/policy/path_search.h"
+#include "compiler/policy/sensitive.h"
 #include "compiler/policy/text.h"
 #include "runtime/learn/grants.h"
 #include "runtime/learn/permissive.h"

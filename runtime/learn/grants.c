@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "base/fs/path.h"
-#include "compiler/lint/sensitive.h"
 #include "compiler/policy/path_search.h"
+#include "compiler/policy/sensitive.h"
 #include "runtime/advice/file_denials.h"
 
 /* Past this many, neighbours give way to the folder that holds them. */

@@ -10,6 +10,7 @@
 #include "compiler/plan/input.h"
 #include "compiler/policy/text.h"
 #include "compiler/policy/workspace_rules.h"
+#include "runtime/project/view/git_dirs.h"
 
 enum {
     MAX_NAMED_IN_A_NOTE = 5
@@ -176,5 +177,11 @@ string_list withholding_notes(struct arena *arena, const struct task *task)
                                "withheld, but tracked by git, so the task can still read it in the "
                                "history: %s",
                                name_some(arena, tracked)));
+    const char *of_git = task->project && !task->plan->target.project_git && task->started_at &&
+                                 task_exit_status(task) != 0
+                             ? project_git_explain_absence(arena, task->plan->project)
+                             : NULL;
+    if (of_git)
+        LIST_PUSH(arena, notes, of_git);
     return notes;
 }

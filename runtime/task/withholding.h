@@ -14,5 +14,5 @@ int withholding_tell_git(struct task *task, struct error *err);
 
 /* Sets `withheld`, and `withheld_unlisted` if the list was cut. */
 void withholding_report(const struct task *task, json_t *result);
-/* What a person or a model must be told: at most two lines. */
+/* What a person or a model must be told: at most three lines. */
 string_list withholding_notes(struct arena *arena, const struct task *task);

@@ -46,8 +46,9 @@ static int write_bundle(struct arena *arena, const struct plan *plan, bool *allo
      * With directfs, gVisor's kernel removes and renames files itself, from a mount namespace in
      * which the jail's mount points are not busy. It refuses only for the mounts that it knows. So
      * a task could remove a denied path from a write grant, or a read-only link from its workspace.
+     * A project can get more mounts at any time.
      */
-    *allows_directfs = runsc_knows_every_removable_mount(configuration);
+    *allows_directfs = !plan->project && runsc_knows_every_removable_mount(configuration);
     return 0;
 }
 

@@ -27,15 +27,17 @@
 
 #define EMPTY_FILE "file"
 #define EMPTY_DIR "dir"
+#define CLOSED_DIR "closed"
 
 enum {
     MAX_MOUNTS = 8192,
     DEADLINE_MS = 60000
 };
 
-struct target {
+struct cover_target {
     const char *path; /* absolute */
     enum cover_kind kind;
+    bool is_closed;
     const char *name; /* of its copy, and of the link to that */
 };
 
@@ -48,7 +50,7 @@ struct covers_report {
 struct covering {
     const struct project_mounts *mounts;
     const struct plan *plan;
-    LIST(struct target) targets;
+    LIST(struct cover_target) targets;
     bool is_repeat;
     int sources; /* a tmpfs with what stands in for the covered files */
     size_t count;
@@ -71,7 +73,7 @@ int project_mounts_open(struct project_mounts *mounts, const struct launch *laun
 
 static int compare_targets(const void *left_target, const void *right_target)
 {
-    const struct target *left = left_target, *right = right_target;
+    const struct cover_target *left = left_target, *right = right_target;
     int order = path_compare(left->path, right->path);
     return order ? order : (int)left->kind - (int)right->kind;
 }
@@ -85,10 +87,11 @@ static void list_targets(struct covering *covering, const cover_list *covers, si
         if (index == EVERY_COVER || text_equal(path, covers->items[index].path))
             LIST_PUSH(arena, covering->targets,
                       {*path == '/' ? path : path_join(arena, covering->plan->project, path),
-                       covers->items[i].kind, arena_printf(arena, "%zu", i)});
+                       covers->items[i].kind, covers->items[i].is_closed,
+                       arena_printf(arena, "%zu", i)});
     }
     if (covering->targets.count > 0)
-        qsort(covering->targets.items, covering->targets.count, sizeof(struct target),
+        qsort(covering->targets.items, covering->targets.count, sizeof(struct cover_target),
               compare_targets);
 }
 
@@ -98,7 +101,7 @@ static int attach_sources(struct covering *covering)
     static const char *const no_options[] = {NULL};
     struct mount_attr closed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOEXEC};
     int dir = covering->sources = filesystem_create("tmpfs", no_options, MOUNT_ATTR_NODEV);
-    if (dir < 0 || mkdirat(dir, EMPTY_DIR, 0555) < 0 ||
+    if (dir < 0 || mkdirat(dir, EMPTY_DIR, 0555) < 0 || mkdirat(dir, CLOSED_DIR, 0) < 0 ||
         mknodat(dir, EMPTY_FILE, S_IFREG | 0444, 0) < 0)
         return -1;
     LIST_EACH (target, covering->targets)
@@ -153,8 +156,18 @@ static int pin_parents(struct covering *covering, const char *path)
     return 0;
 }
 
+/* Its name among the sources, or NULL where the file itself is shown. */
+static const char *choose_stand_in(const struct cover_target *target, bool is_dir)
+{
+    if (target->kind == COVER_HIDDEN && is_dir)
+        return target->is_closed ? CLOSED_DIR : EMPTY_DIR;
+    if (target->kind == COVER_HIDDEN)
+        return EMPTY_FILE;
+    return target->kind == COVER_COPY && !is_dir ? target->name : NULL;
+}
+
 /* Returns 1 if it was mounted, 0 if it needs no mount, or -1. */
-static int cover(struct covering *covering, const struct target *target)
+static int cover(struct covering *covering, const struct cover_target *target)
 {
     struct statx status;
     struct statvfs mount;
@@ -167,10 +180,7 @@ static int cover(struct covering *covering, const struct target *target)
     if ((mount.f_flag & ST_RDONLY) &&
         (target->kind != COVER_HIDDEN || (covering->is_repeat && is_mount)))
         return 0;
-    bool is_dir = S_ISDIR(status.stx_mode);
-    const char *source = target->kind == COVER_HIDDEN            ? is_dir ? EMPTY_DIR : EMPTY_FILE
-                         : target->kind == COVER_COPY && !is_dir ? target->name
-                                                                 : NULL;
+    const char *source = choose_stand_in(target, S_ISDIR(status.stx_mode));
     if (pin_parents(covering, target->path) < 0)
         return -1;
     /* Again, since a pin outside the project lies on the way to it. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
@@ -73,6 +74,25 @@ const struct project_git *project_git_find(struct arena *arena, const char *proj
         !is_repository_of(arena, git->common, status.st_uid))
         return NULL;
     return git->own || is_submodule_of(arena, dir, project) ? git : NULL;
+}
+
+const char *project_git_explain_absence(struct arena *arena, const char *project)
+{
+    const char *named = follow(arena, project, ".git", "gitdir: ");
+    if (named && !path_is_within(named, project))
+        return arena_printf(arena,
+                            "the task did not get the git folder %s, which does not name the "
+                            "project as its worktree",
+                            named);
+    const char *top = project;
+    while (top[1] && access(path_join(arena, top, ".git"), F_OK) < 0)
+        top = path_parent(arena, top);
+    if (top == project || !top[1])
+        return NULL;
+    return arena_printf(
+        arena,
+        "git does not work in a part of a repository; if the task needs it, make %s the project",
+        top);
 }
 
 static void add_cover(struct arena *arena, const char *path, cover_list *covers)

@@ -12,17 +12,25 @@
 
 #define EXCLUDES "gitignore"
 #define ATTRIBUTES "gitattributes"
+#define MASKING "gitconfig-hidden"
 
-/* The filter answers with what the index has, so a tracked file that is hidden never changes. */
-static const char fixed_settings[] = "[include]\n"
-                                     "\tpath = /etc/gitconfig\n"
-                                     "[safe]\n"
-                                     "\tdirectory = *\n"
-                                     "[core]\n"
-                                     "\texcludesFile = " ROOTFS_COPIES "/" EXCLUDES "\n"
-                                     "\tattributesFile = " ROOTFS_COPIES "/" ATTRIBUTES "\n"
-                                     "[filter \"hidden\"]\n"
-                                     "\tclean = git cat-file blob :%f\n";
+static const char common_settings[] = "[include]\n"
+                                      "\tpath = /etc/gitconfig\n"
+                                      "[safe]\n"
+                                      "\tdirectory = *\n";
+
+/*
+ * For a hidden file, which is read-only, the filter answers with what the index has. So a tracked
+ * one never changes, and any other cannot be added.
+ */
+static const char masking_settings[] =
+    "[core]\n"
+    "\texcludesFile = " ROOTFS_COPIES "/" EXCLUDES "\n"
+    "\tattributesFile = " ROOTFS_COPIES "/" ATTRIBUTES "\n"
+    "[filter \"hidden\"]\n"
+    "\tclean = \"if test -w %f; then cat; else git cat-file blob :%f; fi\"\n"
+    "\tsmudge = cat\n"
+    "\trequired\n";
 
 /* A string as git's settings and attributes quote one. */
 static void append_quoted(struct buffer *out, const char *text)
@@ -66,6 +74,17 @@ static const char *exact_pattern(struct arena *arena, const char *path)
     return arena_strdup(arena, pattern.data);
 }
 
+/* Other repositories, such as those that the project's tests make, have no hidden files. */
+static void append_masking_for(struct arena *arena, const char *dir, struct buffer *out)
+{
+    const char *pattern = exact_pattern(arena, dir + 1);
+    for (int is_tree = 0; is_tree <= 1; is_tree++) {
+        buffer_puts(out, "[includeIf ");
+        append_quoted(out, arena_printf(arena, "gitdir:%s%s", pattern, is_tree ? "/" : ""));
+        buffer_puts(out, "]\n\tpath = " MASKING "\n");
+    }
+}
+
 /* The path from the top of the innermost repository that holds it. */
 static const char *path_in_repository(struct arena *arena, int project, const char *path)
 {
@@ -77,14 +96,13 @@ static const char *path_in_repository(struct arena *arena, int project, const ch
     return inside;
 }
 
-static int write_file(const struct workspace *workspace, const char *name,
-                      const struct buffer *text)
+static int write_file(const struct workspace *workspace, const char *name, const char *text)
 {
     input_act_as_task(workspace, true);
     AUTO_FD int file =
         openat(workspace->copies, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     input_act_as_task(workspace, false);
-    return file < 0 ? -1 : fd_write_all(file, buffer_text(text), text->length);
+    return file < 0 ? -1 : fd_write_all(file, text, strlen(text));
 }
 
 int git_settings_write(struct arena *arena, const struct project *project,
@@ -93,7 +111,10 @@ int git_settings_write(struct arena *arena, const struct project *project,
     AUTO_BUFFER struct buffer settings = {0};
     AUTO_BUFFER struct buffer excludes = {0};
     AUTO_BUFFER struct buffer attributes = {0};
-    buffer_puts(&settings, fixed_settings);
+    buffer_puts(&settings, common_settings);
+    append_masking_for(arena, project->path, &settings);
+    LIST_EACH (dir, project->git_dirs)
+        append_masking_for(arena, *dir, &settings);
     append_identity(arena, project, &settings);
     LIST_EACH (cover, project->covers) {
         if (cover->kind != COVER_HIDDEN)
@@ -104,9 +125,10 @@ int git_settings_write(struct arena *arena, const struct project *project,
         append_quoted(&attributes, pattern);
         buffer_puts(&attributes, " filter=hidden\n");
     }
-    if (write_file(workspace, PROJECT_GIT_SETTINGS, &settings) < 0 ||
-        write_file(workspace, EXCLUDES, &excludes) < 0 ||
-        write_file(workspace, ATTRIBUTES, &attributes) < 0)
+    if (write_file(workspace, PROJECT_GIT_SETTINGS, buffer_text(&settings)) < 0 ||
+        write_file(workspace, MASKING, masking_settings) < 0 ||
+        write_file(workspace, EXCLUDES, buffer_text(&excludes)) < 0 ||
+        write_file(workspace, ATTRIBUTES, buffer_text(&attributes)) < 0)
         return error_errno(err, "cannot write the task's git settings");
     return 0;
 }

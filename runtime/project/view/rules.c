@@ -216,10 +216,12 @@ static void add_covers(struct rule_search *search)
 {
     struct project *project = search->project;
     LIST_EACH (withheld, *search->withheld) {
-        LIST_PUSH(search->arena, project->covers, {withheld->path, COVER_HIDDEN});
+        /* Git takes the files of an empty folder for deleted ones, but not those of a closed one.
+         */
+        bool is_in_index = git_trees_mark(search->git, withheld->path);
+        LIST_PUSH(search->arena, project->covers, {withheld->path, COVER_HIDDEN, is_in_index});
         hide_editors_copies(search, withheld->path);
-        withheld->is_tracked =
-            withheld->reason != WITHHELD_UNTRACKED && git_trees_mark(search->git, withheld->path);
+        withheld->is_tracked = is_in_index && withheld->reason == WITHHELD_DENIED;
     }
     LIST_EACH (path, search->readonly)
         LIST_PUSH(search->arena, project->covers, {*path, COVER_READONLY});

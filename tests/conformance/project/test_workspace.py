@@ -10,7 +10,8 @@ from support.box import NOBODY, next_answer
 from support.repository import GIT, commit_all, fill, host_shell
 from support.staging import Caller
 
-pytestmark = where(lambda backend: backend.mount_view)
+# Root without CAP_SYS_ADMIN can give a `process` task no mounts.
+pytestmark = where(lambda backend: backend.mount_view or not ROOT)
 
 
 def rule(text):
@@ -64,10 +65,13 @@ def test_secrets_are_hidden_and_git_goes_on_as_if_they_were_not_there(box, proje
     assert names(project) - before == {project / "src/app.toml"}
 
 
-def test_a_denied_file_that_git_tracks_is_not_committed_as_empty(box, project):
-    script = "cat src/main.c; echo x >new; git add -A; git commit -qm two; git show HEAD:src/main.c"
-    output = shell(box, project, script, *rule('deny workspace "src/main.c"'))
-    assert output == "CANARY src/main.c\n"
+def test_what_is_denied_but_tracked_is_committed_neither_as_empty_nor_as_deleted(box, project):
+    script = """
+        cat src/main.c; echo x >new; git add -A; git commit -qam two; git show --format= --name-only
+        git init -q /tmp/other; cd /tmp/other; mkdir src; echo x >src/main.c; git add .; git ls-files
+    """
+    output = shell(box, project, script, *rule('deny workspace "src/main.c", "config"'))
+    assert output == "new\nsrc/main.c\n"
 
 
 def test_a_task_cannot_get_a_secret_for_the_next_one(box, project):
@@ -84,7 +88,7 @@ def test_a_task_cannot_get_a_secret_for_the_next_one(box, project):
 
 def test_a_secret_is_hidden_again_when_an_editor_saves_it(box, project, secret):
     fill(project, "config/.env")
-    script = "echo 1; while read _; do echo \"'$(cat config/.env config/.env.swp)'\"; done 2>/dev/null"
+    script = """echo 1; while read _; do echo "'$(cat config/.env* | head -c9)'"; done"""
 
     def is_hidden():
         task.stdin.write(b"\n")
@@ -99,7 +103,7 @@ def test_a_secret_is_hidden_again_when_an_editor_saves_it(box, project, secret):
             host.wait_until(is_hidden, "the new file to be hidden")
         (project / "config").rename(project / "old")
         fill(project / "next", ".env").rename(project / "config")
-        host.wait_until(lambda: is_hidden(), "the file in the new folder to be hidden")
+        host.wait_until(is_hidden, "the file in the new folder to be hidden")
     assert task.returncode == 0, task.errors
 
 
@@ -138,7 +142,7 @@ def test_git_gets_the_users_name_and_address_and_no_other_setting(box, project):
         '[user]\nname = "A \\"B\\" ; C"\nemail = home@example.org\n[alias]\nmine = status\n'
         f'[includeIf "gitdir:{project}/"]\npath = work\n'
     )
-    script = "git commit -qm two --allow-empty; git log -1 --format='%an/%ae'; ! git config alias.mine"
+    script = "git commit -qm2 --allow-empty; git log -1 --format=%an/%ae; ! git config alias.mine"
     assert shell(box, project, script) == 'A "B" ; C/work@example.org\n'
 
 

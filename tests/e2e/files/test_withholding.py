@@ -82,7 +82,7 @@ def test_secrets_are_withheld_and_one_line_says_how_to_let_one_in(rig):
 
 
 def test_every_key_folder_that_the_lint_knows_is_withheld(root):
-    source = (ROOT / "compiler/lint/sensitive.c").read_text()
+    source = (ROOT / "compiler/policy/sensitive.c").read_text()
     places = re.findall(r'\{"([^"]+)"', source.split("keys_in_a_home[] =")[1].split(";")[0])
     assert len(places) > 10
     fill(root.project, *places)

@@ -1,6 +1,7 @@
 """Which folders and options `--project` takes."""
 
 import pytest
+from support.repository import commit_all, fill
 
 
 @pytest.fixture
@@ -54,3 +55,10 @@ def test_the_task_cannot_change_the_policy_that_it_runs_under(run, tmp_path):
     policy.write_text('version 1\nextends "medium"\n')
     done = run("app", "--policy", policy, script="echo '#' >>own.policy")
     assert "Read-only file system" in done.stderr
+
+
+def test_a_part_of_a_repository_comes_without_git_and_a_failure_says_so(run, tmp_path):
+    commit_all(fill(tmp_path / "app", "part/file", "other"))
+    done = run("app/part", script="cat file; ls -A ..; git status")
+    assert done.stdout == "CANARY part/file\npart\n"
+    assert f"make {tmp_path}/app the project" in done.stderr

@@ -1,4 +1,4 @@
-#include "compiler/lint/sensitive.h"
+#include "compiler/policy/sensitive.h"
 
 #include <ctype.h>
 #include <string.h>
