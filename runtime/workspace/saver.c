@@ -3,17 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/detach.h"
 #include "runtime/files/unlock.h"
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/workspace/lock.h"
@@ -178,18 +174,11 @@ static void outlive_supervisor(struct saver_process *saver)
     } while (!try_again(setup, &original));
 }
 
-static int compare_fds(const void *left, const void *right)
-{
-    return *(const int *)left - *(const int *)right;
-}
-
 /* It must keep no pipe, lifeline or sandbox of the supervisor's open. */
-static int keep_only_its_fds(const struct saver_process *saver)
+static int fork_saver(const struct saver_setup *setup, int channel)
 {
-    const struct saver_setup *setup = &saver->setup;
     struct workspace_store *store = setup->store;
-    objects_open(&store->objects, store->checkpoints.fd);
-    int kept[] = {saver->channel,
+    int kept[] = {channel,
                   setup->files,
                   setup->listener,
                   setup->death_notice,
@@ -198,24 +187,15 @@ static int keep_only_its_fds(const struct saver_process *saver)
                   store->lock.fd,
                   store->holder_file,
                   setup->options.lower ? *setup->options.lower : -1};
-    qsort(kept, COUNT_OF(kept), sizeof *kept, compare_fds);
-    int from = 0;
-    for (size_t i = 0; i < COUNT_OF(kept); i++) {
-        if (kept[i] > from && close_range((unsigned)from, (unsigned)kept[i] - 1, 0) < 0)
-            return -1;
-        from = MAX(from, kept[i] + 1);
-    }
-    return close_range((unsigned)from, ~0U, 0);
+    return fork_detached("sealcell-saver", kept, COUNT_OF(kept));
 }
 
 static _Noreturn void saver_main(struct saver_process saver)
 {
-    sigset_t all;
-    sigfillset(&all);
+    struct workspace_store *store = saver.setup.store;
     pid_t self = getpid();
-    if (sigprocmask(SIG_BLOCK, &all, NULL) < 0 || setsid() < 0 || chdir("/") < 0 ||
-        prctl(PR_SET_NAME, "sealcell-saver") < 0 || keep_only_its_fds(&saver) < 0 ||
-        workspace_lock_share(saver.setup.store) < 0 ||
+    objects_open(&store->objects, store->checkpoints.fd);
+    if (workspace_lock_share(store) < 0 ||
         ipc_msg_send(saver.channel, IPC_MSG_READY, &self, sizeof self, NULL) < 0)
         _exit(1);
     accompany_task(&saver);
@@ -236,15 +216,12 @@ int saver_start(struct saver *saver, const struct saver_setup *setup, struct err
     AUTO_FD int theirs = -1;
     bool is_connected =
         unlocks_share() == 0 && fd_socket_pair(SOCK_SEQPACKET, &saver->channel, &theirs) == 0;
-    pid_t parent = is_connected ? fork() : -1;
-    if (parent == 0 && fork() == 0)
+    int forked = is_connected ? fork_saver(setup, theirs) : -1;
+    if (forked == 0)
         saver_main((struct saver_process){*setup, theirs, .rescuer = -1});
-    if (parent == 0)
-        _exit(0);
-    if (parent < 0)
+    if (forked < 0)
         return error_errno(err, "cannot start the workspace's saver");
     fd_close(&theirs);
-    waitpid(parent, NULL, 0);
     if (receive(saver, &ready) <= 0 || ready.body.length != sizeof saver->pid)
         return error_set(err, "the workspace's saver did not start");
     memcpy(&saver->pid, ready.body.data, sizeof saver->pid);
