@@ -10,6 +10,7 @@ struct project {
     string_list hidden;   /* the paths in it that the task does not get, sorted by path_compare */
     string_list git_dirs; /* the git folders outside it in which the task can write */
     struct project_history *history;
+    struct project_guard *guard;
 };
 
 /* Resolves what the user named. Whether a task may have that folder is for the plan to say. */

@@ -1,10 +1,13 @@
 #include "runtime/task/project.h"
 
+#include "base/text.h"
+#include "runtime/project/guard/guard.h"
 #include "runtime/project/history/history.h"
 #include "runtime/project/project.h"
 #include "runtime/project/view/git_dirs.h"
 #include "runtime/project/view/git_settings.h"
 #include "runtime/project/view/rules.h"
+#include "runtime/state/registry.h"
 #include "runtime/task/task.h"
 
 int task_project_prepare(struct task *task, struct error *err)
@@ -24,6 +27,17 @@ int task_project_prepare(struct task *task, struct error *err)
                                err);
 }
 
+static int begin_guarding(struct task *task, struct error *err)
+{
+    struct project *project = task->project;
+    struct guard_setup setup = {task->journal.state_dir,
+                                registry_name(task->arena, task->journal.tenant, task->id),
+                                project->path, project->git_dirs};
+    LIST_EACH (rule, task->plan->policy->project_allows)
+        LIST_PUSH(task->arena, setup.allowed, rule->pattern);
+    return guard_begin(task->arena, &setup, &project->covers, &project->guard, err);
+}
+
 int task_project_begin(struct task *task, struct error *err)
 {
     if (!task->project)
@@ -31,7 +45,15 @@ int task_project_begin(struct task *task, struct error *err)
     if (project_history_begin(task->project->history, task->plan->policy, &task->project->hidden,
                               task->signals, err) < 0)
         return -1;
-    return 0;
+    return begin_guarding(task, err);
+}
+
+/* In the watcher. The user's later edits must not be taken for the task's. */
+static void finish_history(void *context)
+{
+    const struct task *task = context;
+    json_decref(
+        project_history_finish(task->journal.state_dir, task->project->path, task->id, true));
 }
 
 int task_project_protect(struct task *task, struct error *err)
@@ -43,38 +65,81 @@ int task_project_protect(struct task *task, struct error *err)
     if (task->plan->target.project_git)
         project_git_add_covers(task->arena, task->plan->target.project_git, &project->covers);
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
-        git_settings_write(task->arena, project, &workspace, err) < 0)
+        git_settings_write(task->arena, project, &workspace, err) < 0 ||
+        guard_start(project->guard, &workspace, task->backend->death_notice(task->sandbox),
+                    finish_history, task, err) < 0)
         return -1;
     return denial_watch_add_covers(&task->denial_watch, task->plan, &project->covers, err);
 }
 
-static void note_changes(struct task *task)
+int task_project_events(const struct task *task)
 {
-    json_t *changes = project_history_end(task->project->history);
-    const json_t *error = json_object_get(changes, "error");
-    if (error) {
+    return task->project ? guard_events(task->project->guard) : -1;
+}
+
+static int cover_again(void *context, size_t cover, struct error *err)
+{
+    struct task *task = context;
+    if (task->backend->cover_again(task->sandbox, cover, err) >= 0)
+        return 0;
+    error_context(err, "the task was ended, because %s was replaced and cannot be covered again",
+                  task->project->covers.items[cover].path);
+    return error_classify(err, ERROR_CANNOT_ENFORCE);
+}
+
+int task_project_handle(struct task *task, struct error *err)
+{
+    return guard_handle(task->project->guard, cover_again, task, err);
+}
+
+/* Takes the reference to `report`, which may be NULL. An error in it fails the run. */
+static void add_report(struct task *task, const char *name, json_t *report)
+{
+    const json_t *error = json_object_get(report, "error");
+    if (error && !task->outputs.has_failed) {
         task->outputs.has_failed = true;
         error_coded(&task->outputs.error, json_get_error_code(error), "%s",
                     json_get_string(error, "message"));
     }
-    if (changes)
-        json_object_set_new(task->observed, "changes", changes);
+    if (report)
+        json_object_set_new(task->observed, name, report);
 }
 
 void task_project_end(struct task *task)
 {
     if (!task->project)
         return;
-    note_changes(task);
+    if (task->project->guard)
+        add_report(task, "protected", guard_finish(task->project->guard));
+    add_report(task, "changes", project_history_end(task->project->history));
 }
 
 void task_project_free(struct task *task)
 {
     if (!task->project)
         return;
+    if (task->project->guard)
+        guard_free(task->project->guard, task->is_recorded && proof_is_complete(&task->proof));
     if (task->project->history)
         project_history_close(task->project->history);
     project_close(task->project);
+}
+
+static void recover_guard(struct journal *journal, const char *backend_name, json_t *record)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct error ignored;
+    const struct backend *backend = backend_find(backend_name ? backend_name : "", &ignored);
+    /* Only a keeper can die before the task's processes do. */
+    bool may_have_outlived_init = text_equal(backend_name, "process") && !journal->ledger->emptied;
+    /* Nothing may write in the project after its last sweep. The teardown reports any failure. */
+    if (backend)
+        backend->destroy(journal->ledger, &ignored);
+    AUTO_JSON *report =
+        guard_recover(journal->state_dir, registry_name(&arena, journal->tenant, journal->task),
+                      may_have_outlived_init, record != NULL);
+    if (record && report)
+        json_object_set(record, "protected", report);
 }
 
 void task_project_recover(struct journal *journal, json_t *record)
@@ -83,6 +148,7 @@ void task_project_recover(struct journal *journal, json_t *record)
     const char *path = json_get_string(created, "project");
     if (!path)
         return;
+    recover_guard(journal, json_get_string(created, "backend"), record);
     AUTO_JSON *changes = project_history_finish(journal->state_dir, path, journal->task, false);
     if (record && changes)
         json_object_set(record, "changes", changes);

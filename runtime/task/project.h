@@ -11,6 +11,9 @@ int task_project_prepare(struct task *task, struct error *err);
 int task_project_begin(struct task *task, struct error *err);
 /* Once the sandbox has a workspace, and before the project's covers are mounted. */
 int task_project_protect(struct task *task, struct error *err);
+/* While it runs: a descriptor to poll, or -1. If the handling fails, the task must not go on. */
+int task_project_events(const struct task *task);
+int task_project_handle(struct task *task, struct error *err);
 /* After the backend has collected, even if the task never began. It adds to `observed`. */
 void task_project_end(struct task *task);
 void task_project_free(struct task *task);

@@ -9,6 +9,7 @@
 #include "runtime/streams/signals.h"
 #include "runtime/streams/time_warning.h"
 #include "runtime/task/driver.h"
+#include "runtime/task/project.h"
 #include "runtime/task/task.h"
 
 /* A stop this soon after Ctrl-Z is the user's doing. Any other must not suspend the watchdog. */
@@ -74,11 +75,12 @@ static void on_limit(struct watchdog *watchdog, enum limit_id limit)
 }
 
 /* That a rule lapsed matters more than any other cause of the task's end. */
-static void cover_replaced_denials(struct watchdog *watchdog)
+static void keep_paths_covered(struct watchdog *watchdog, bool has_project_event)
 {
     struct task *task = watchdog->task;
     struct error err;
-    if (denial_watch_handle(&task->denial_watch, task->backend, task->sandbox, &err) == 0)
+    if (denial_watch_handle(&task->denial_watch, task->backend, task->sandbox, &err) == 0 &&
+        (!has_project_event || task_project_handle(task, &err) == 0))
         return;
     task->outcome.reason = REASON_CRASHED;
     task->outcome.error = err;
@@ -93,7 +95,7 @@ static void suspend(struct watchdog *watchdog)
     terminal_restore(&task->streams.terminal);
     signals_suspend_self();
     terminal_update(&watchdog->task->streams.terminal);
-    cover_replaced_denials(watchdog);
+    keep_paths_covered(watchdog, false);
     if (watchdog->is_over)
         return;
     task->backend->pause(task->sandbox, false);
@@ -252,14 +254,12 @@ static void watch_once(struct watchdog *watchdog)
     struct task *task = watchdog->task;
     uint64_t egress_wakes_by = serve_egress(watchdog);
     uint64_t warning_due = warn_of_time_limits(watchdog);
-    struct pollfd entries[5 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
-        {task->events, POLLIN},
-        {task->signals, POLLIN},
-        {task->egress.control, POLLIN},
-        {task->denial_watch.events, POLLIN},
-        {watchdog->commit_done, POLLIN}};
-    uint64_t streams_wake_by = streams_want(&task->streams, entries + 5);
-    struct pollfd *driven = entries + 5 + STREAM_POLL_COUNT;
+    struct pollfd entries[6 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
+        {task->events, POLLIN},          {task->signals, POLLIN},
+        {task->egress.control, POLLIN},  {task->denial_watch.events, POLLIN},
+        {watchdog->commit_done, POLLIN}, {task_project_events(task), POLLIN}};
+    uint64_t streams_wake_by = streams_want(&task->streams, entries + 6);
+    struct pollfd *driven = entries + 6 + STREAM_POLL_COUNT;
     uint64_t driver_wakes_by = ask_driver(watchdog, driven);
     uint64_t wake_by = MIN(streams_wake_by, driver_wakes_by);
     wake_by = MIN(wake_by, egress_wakes_by);
@@ -273,13 +273,13 @@ static void watch_once(struct watchdog *watchdog)
         end_now(watchdog, REASON_CRASHED);
         return;
     }
-    if (entries[3].revents)
-        cover_replaced_denials(watchdog);
+    if (entries[3].revents || entries[5].revents)
+        keep_paths_covered(watchdog, entries[5].revents);
     if (entries[4].revents) {
         watchdog->commit_done = -1;
         journal_commit_end(&task->journal, &(struct error){0});
     }
-    streams_move(&task->streams, entries + 5);
+    streams_move(&task->streams, entries + 6);
     if (!watchdog->is_over)
         publish_move(&task->publisher, published, task->backend, task->sandbox);
     if (entries[0].revents && !watchdog->is_over)
@@ -319,7 +319,7 @@ void task_supervise(struct task *task)
     signals_widen(task->signals);
     if (driver)
         driver->begin(driver, task);
-    cover_replaced_denials(&watchdog);
+    keep_paths_covered(&watchdog, false);
     while (!watchdog.is_over)
         watch_once(&watchdog);
     terminal_restore(&task->streams.terminal);

@@ -1,0 +1,50 @@
+/*
+ * Keeps a task from planting, in a project, anything that the host later runs or obeys (rules.h).
+ *
+ * What exists is covered by a mount (survey.h): read-only, or for git's settings a private copy,
+ * since git rewrites them for a mere change of branch. A mount needs something to cover, so the
+ * rest is watched (watcher.h), and whatever appears is moved aside unless it is harmless (sweep.h).
+ */
+#pragma once
+
+#include "backends/backend.h"
+
+struct project_guard;
+
+struct guard_setup {
+    const char *state_dir;
+    const char *name; /* the task's, among the ledgers */
+    const char *project;
+    string_list git_dirs; /* outside the project, in which the task can write */
+    string_list allowed;  /* patterns */
+};
+
+/* Before the sandbox is made. Adds to `covers`. Sets `out` even when it fails. */
+int guard_begin(struct arena *arena, const struct guard_setup *setup, cover_list *covers,
+                struct project_guard **out, struct error *err);
+/* Before the covers are mounted: writes the task's copies, and starts the watcher. */
+int guard_start(struct project_guard *guard, const struct workspace *workspace, int death_notice,
+                void (*when_orphaned)(void *context), void *context, struct error *err);
+
+/* Readable when guard_handle has something to do. */
+int guard_events(const struct project_guard *guard);
+/* Mounts a cover again, by its index. */
+typedef int guard_mounter(void *context, size_t cover, struct error *err);
+/* If it fails, the task must not go on. */
+int guard_handle(struct project_guard *guard, guard_mounter *mount, void *context,
+                 struct error *err);
+
+/*
+ * Once the task is dead: the last sweep. Returns a new {moved_aside, moved_count, folder,
+ * settings_dropped, dropped_count, error}, with only the members that apply, or NULL for none.
+ */
+json_t *guard_finish(struct project_guard *guard);
+/* Without `is_recorded`, what recovery needs is kept. A watcher whose task lives goes on. */
+void guard_free(struct project_guard *guard, bool is_recorded);
+
+/*
+ * The same report for a task whose supervisor died, once its processes are dead. It sweeps unless
+ * the watcher did, and `may_have_outlived_init` is false.
+ */
+json_t *guard_recover(const char *state_dir, const char *name, bool may_have_outlived_init,
+                      bool is_recorded);

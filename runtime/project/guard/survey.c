@@ -1,0 +1,167 @@
+#include "runtime/project/guard/survey.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/inotify.h>
+
+#include "base/fs/path.h"
+#include "base/text.h"
+#include "compiler/policy/pattern.h"
+#include "runtime/project/guard/git_config.h"
+#include "runtime/project/guard/named.h"
+
+struct project_survey {
+    struct arena *arena;
+    cover_list *covers;
+    LIST(struct inode_identity) linked; /* guarded files that have other names */
+};
+
+static bool is_in_cover(const struct guarded_tree *tree, const char *path)
+{
+    LIST_EACH (known, tree->known)
+        if ((known->kind == KNOWN_READONLY || known->kind == KNOWN_CONFIG) &&
+            path_is_within(path, known->path))
+            return true;
+    return false;
+}
+
+static void add_cover(struct tree_scan *scan, const char *path, enum cover_kind kind)
+{
+    struct project_survey *survey = scan->context;
+    const char *shown = arena_strdup(survey->arena, guarded_tree_shown(scan->tree, path));
+    LIST_PUSH(survey->arena, *survey->covers, {shown, kind});
+}
+
+static int remember(struct tree_scan *scan, const struct guarded_file *file, enum known_kind kind,
+                    const char *text)
+{
+    struct project_survey *survey = scan->context;
+    struct guarded_tree *tree = scan->tree;
+    struct known_path known = {arena_strdup(&tree->arena, file->path), kind,
+                               .text = arena_strdup(&tree->arena, text),
+                               .cover = survey->covers->count};
+    if (guarded_tree_find(tree, file->path, kind))
+        return 0;
+    bool is_covered = kind == KNOWN_READONLY || kind == KNOWN_CONFIG;
+    /* These tell the user's saving of the file from the task's writing to it. */
+    if (is_covered && tree_watch_add(scan->watch, file->dir, path_parent(&scan->arena, file->path),
+                                     IN_DELETE | IN_MOVED_FROM | IN_CLOSE_WRITE, scan->err) < 0)
+        return -1;
+    if (inode_identify(file->dir, file->name, &known.identity) < 0)
+        return errno == ENOENT ? 0 : error_errno(scan->err, "cannot look at %s", file->path);
+    LIST_PUSH(&tree->arena, tree->known, known);
+    if (is_covered)
+        add_cover(scan, file->path, kind == KNOWN_CONFIG ? COVER_COPY : COVER_READONLY);
+    return 0;
+}
+
+/* "**" reaches into any folder, so a pattern that begins with it has to name this one. */
+static bool holds_an_allowed_path(const struct guarded_tree *tree, const struct guarded_file *dir)
+{
+    LIST_EACH (pattern, tree->allowed)
+        if (pattern_reaches_into(*pattern, guarded_tree_shown(tree, dir->path)) &&
+            (!text_starts_with(*pattern, "**") || strstr(*pattern, dir->name)))
+            return true;
+    return false;
+}
+
+static int protect(struct tree_scan *scan, const struct guarded_file *file)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct git_config config;
+    bool changes_in_a_rebase = file->role == ROLE_REBASE_TODO || file->role == ROLE_STRATEGY ||
+                               file->role == ROLE_SEQUENCER_OPTIONS;
+    bool is_config = file->role == ROLE_GIT_CONFIG;
+    if ((changes_in_a_rebase || is_config) &&
+        read_regular_file(file->dir, file->name, O_NOFOLLOW, &text, NULL) == 0 &&
+        (!is_config ||
+         git_config_parse(&scan->arena, buffer_text(&text), text.length, &config) == 0))
+        return remember(scan, file, is_config ? KNOWN_CONFIG : KNOWN_TEXT, buffer_text(&text));
+    bool is_opened = file->type == DT_DIR && holds_an_allowed_path(scan->tree, file);
+    return remember(scan, file, is_opened ? KNOWN_DIR : KNOWN_READONLY, "");
+}
+
+static void note_other_names(struct tree_scan *scan, const struct guarded_file *file)
+{
+    struct project_survey *survey = scan->context;
+    struct inode_identity identity;
+    struct stat status;
+    if (file->type == DT_LNK && file->role != ROLE_GIT_LINK)
+        named_add_path(scan->tree, file->path);
+    if (file->type == DT_REG && fstatat(file->dir, file->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        status.st_nlink > 1 && inode_identify(file->dir, file->name, &identity) == 0)
+        LIST_PUSH(survey->arena, survey->linked, identity);
+}
+
+static enum scan_step survey_file(struct tree_scan *scan, const struct guarded_file *file)
+{
+    if (!is_in_cover(scan->tree, file->path)) {
+        if (protect(scan, file) < 0)
+            return SCAN_FAILED;
+    } else if (name_is(file->name, "worktrees") || name_is(file->name, "node_modules")) {
+        /* An agent keeps whole checkouts in its folder. Their links are no part of its settings. */
+        return SCAN_SKIP;
+    }
+    if (file->role == ROLE_GIT_FILE)
+        named_add_from_git(scan->tree, file->path, path_parent(&scan->arena, file->path));
+    /* A .git link leads to a git folder, which is guarded as such. */
+    if (file->role != ROLE_GIT_FILE || file->type != DT_LNK)
+        note_other_names(scan, file);
+    return SCAN_ENTER;
+}
+
+static void survey_git_dir(struct tree_scan *scan, const char *path)
+{
+    struct guarded_tree *tree = scan->tree;
+    if (guarded_tree_find(tree, path, KNOWN_REPOSITORY))
+        return;
+    LIST_PUSH(&tree->arena, tree->known, {arena_strdup(&tree->arena, path), KNOWN_REPOSITORY});
+    bool is_bare = !name_is(path_basename(path), ".git");
+    named_add_from_git(tree, path, is_bare ? path : path_parent(&scan->arena, path));
+}
+
+static enum scan_step cover_other_name(struct tree_scan *scan, const struct guarded_file *file)
+{
+    struct project_survey *survey = scan->context;
+    struct inode_identity identity;
+    if (file->role != ROLE_NONE)
+        return SCAN_SKIP;
+    if (file->type == DT_REG && inode_identify(file->dir, file->name, &identity) == 0)
+        LIST_EACH (linked, survey->linked)
+            if (inode_is_same(*linked, identity)) {
+                add_cover(scan, file->path, COVER_READONLY);
+                break;
+            }
+    return SCAN_ENTER;
+}
+
+/* Every entry of the tree is compared with those that remain. */
+static void forget_names_inside_covers(struct guarded_tree *tree)
+{
+    size_t kept = 0;
+    LIST_EACH (named, tree->named)
+        if (!is_in_cover(tree, *named) || guarded_tree_find(tree, *named, KNOWN_READONLY))
+            tree->named.items[kept++] = *named;
+    tree->named.count = kept;
+}
+
+int survey_project(struct guarded_tree *tree, struct tree_watch *watch, struct arena *arena,
+                   cover_list *covers, struct error *err)
+{
+    struct project_survey survey = {arena, covers};
+    struct tree_scan scan = {tree,      watch, survey_file, survey_git_dir, .context = &survey,
+                             .err = err};
+    named_add_from_above(tree);
+    if (scan_all(&scan) < 0)
+        return -1;
+    /* The list grows on the way, where a named folder holds links. */
+    for (size_t i = 0; i < tree->named.count; i++)
+        if (!is_in_cover(tree, tree->named.items[i]) && scan_path(&scan, tree->named.items[i]) < 0)
+            return -1;
+    forget_names_inside_covers(tree);
+    scan = (struct tree_scan){tree, .on_file = cover_other_name, .wants_all = true,
+                              .context = &survey, .err = err};
+    return survey.linked.count > 0 ? scan_all(&scan) : 0;
+}

@@ -1,0 +1,27 @@
+/*
+ * The watcher: a process beside the task, which sweeps whatever inotify announces, and once more
+ * when the task is dead. It outlives a killed supervisor, and goes on until the task has died too.
+ *
+ *   From the watcher                            From the supervisor
+ *   ASSIGNMENT  the index of a cover that the   READY or REFUSAL: whether it was mounted again
+ *               host dropped
+ *   REFUSAL     the task must end
+ *   ANSWER      the report; its last message    CLOSE: the task is dead
+ */
+#pragma once
+
+#include "runtime/project/guard/scan.h"
+#include "runtime/project/guard/state.h"
+
+struct watcher_setup {
+    struct guard_state *state;
+    struct tree_watch *watch;
+    int channel;
+    int copies;       /* the task's copies of git's settings, or -1 */
+    int death_notice; /* readable once the task is dead */
+    /* Called after the last sweep, if the supervisor has died. May be NULL. */
+    void (*when_orphaned)(void *context);
+    void *context;
+};
+
+_Noreturn void watcher_main(struct watcher_setup setup);
