@@ -80,6 +80,10 @@ static void need_name(struct program_needs *needs, const char *spelled, const ch
     const struct plan *plan = needs->plan;
     const char *clean = path_clean_relative(arena, spelled + 1);
     spelled = clean ? path_join(arena, "/", clean) : real;
+    /* A rule that names a link gives the task that link, though not its folder. */
+    LIST_EACH (alias, plan->aliases)
+        if (text_equal(alias->path, spelled) && can_run(plan, alias->target))
+            return;
     if (!can_run(plan, real))
         add_grant(needs, installation_of(arena, real, needs->home));
     if (!text_equal(spelled, real) && !plan_is_in_program_dir(spelled) &&

@@ -69,6 +69,13 @@ def test_a_program_that_starts_and_then_fails_names_what_else_it_needs(box):
     assert failed.stderr.endswith('add: filesystem { exec "~/.rustup" }\n')
 
 
+def test_a_link_that_a_rule_names_needs_no_grant_of_its_folder(box):
+    script(box.home / "prefix/lib/cli", "#!/bin/sh\nexit 3")
+    link(tool := box.home / "prefix/bin/tool", "../lib/cli")
+    rules = 'filesystem { exec "~/prefix/lib", "~/prefix/bin/tool" }'
+    assert box.result([tool], "--with", rules, status=3)["hint"] is None
+
+
 def test_a_failing_script_of_the_input_needs_no_grant(box):
     script(box.home / "project/fails", "#!/bin/sh\nexit 3")
     assert box.result(["./fails"], "--input", box.home / "project", status=3)["hint"] is None
