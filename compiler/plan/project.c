@@ -8,6 +8,7 @@
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/sensitive.h"
+#include "compiler/policy/workspace_rules.h"
 
 static const struct path_rule project_rule = {PATH_WRITE, "--project"};
 
@@ -94,8 +95,10 @@ void plan_grant_project(struct plan *plan, struct diagnostics *diags)
     }
     unsigned rights = plan_own_rights(plan, PLACE_WORKSPACE);
     add_grant(plan, plan->project, rights, diags);
-    /* The user's hooks run in the task too. */
-    if (git)
+    /* The folder that .git stands for follows the rules for that name. */
+    if (workspace_rule_covering(plan->policy, WORKSPACE_READONLY, ".git"))
+        rights &= ~(unsigned)RIGHT_WRITE;
+    if (git && !workspace_rule_covering(plan->policy, WORKSPACE_DENY, ".git"))
         add_grant(plan, git->common, rights, diags);
     plan_note(plan, (struct span){0}, "project",
               "a bind mount, with a mount on each hidden or read-only path; 'disk' and 'files' do "

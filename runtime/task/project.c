@@ -21,8 +21,9 @@ int task_project_prepare(struct task *task, struct error *err)
     if (project_history_open(task->project->history, task->arena, task->journal.state_dir,
                              task->project->path, task->id, err) < 0)
         return -1;
-    if (task->plan->target.project_git)
-        LIST_PUSH(task->arena, task->project->git_dirs, task->plan->target.project_git->common);
+    const struct project_git *git = task->plan->target.project_git;
+    if (git && (plan_rights_on(task->plan, git->common) & RIGHT_WRITE))
+        LIST_PUSH(task->arena, task->project->git_dirs, git->common);
     return project_apply_rules(task->project, task->plan, task->journal.state_dir, &task->withheld,
                                err);
 }
@@ -63,7 +64,8 @@ int task_project_protect(struct task *task, struct error *err)
     if (!project)
         return 0;
     if (task->plan->target.project_git)
-        project_git_add_covers(task->arena, task->plan->target.project_git, &project->covers);
+        project_git_add_covers(task->arena, project->path, task->plan->target.project_git,
+                               &project->covers);
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
         git_settings_write(task->arena, project, &workspace, err) < 0 ||
         guard_start(project->guard, &workspace, task->backend->death_notice(task->sandbox),

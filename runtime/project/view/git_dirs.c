@@ -106,7 +106,8 @@ static void add_cover(struct arena *arena, const char *path, cover_list *covers)
 }
 
 /* The folder as a whole is writable, since git takes a lock in it to delete any ref. */
-void project_git_add_covers(struct arena *arena, const struct project_git *git, cover_list *covers)
+void project_git_add_covers(struct arena *arena, const char *project, const struct project_git *git,
+                            cover_list *covers)
 {
     static const char *const names[] = {"commondir", "config", "config.worktree",
                                         "gitdir",    "hooks",  "modules"};
@@ -118,7 +119,16 @@ void project_git_add_covers(struct arena *arena, const struct project_git *git, 
     string_list others;
     const char *worktrees = path_join(arena, git->common, "worktrees");
     dir_list(arena, AT_FDCWD, worktrees, &others);
-    LIST_EACH (name, others)
-        if (!text_equal(path_join(arena, worktrees, *name), git->own))
-            add_cover(arena, path_join(arena, worktrees, *name), covers);
+    LIST_EACH (name, others) {
+        const char *other = path_join(arena, worktrees, *name);
+        if (text_equal(other, git->own))
+            continue;
+        add_cover(arena, other, covers);
+        /* A bare repository often has its checkouts inside it. */
+        const char *dot_git = follow(arena, other, "gitdir", "");
+        const char *checkout = dot_git ? path_parent(arena, dot_git) : "/";
+        if (path_is_within(path_parent(arena, checkout), git->common) &&
+            !path_is_within(project, checkout))
+            LIST_PUSH(arena, *covers, {checkout, COVER_HIDDEN});
+    }
 }

@@ -14,4 +14,5 @@ const struct project_git *project_git_find(struct arena *arena, const char *proj
 /* For a project that has no git folder outside: why git finds no repository, or NULL if it does. */
 const char *project_git_explain_absence(struct arena *arena, const char *project);
 /* Makes read-only what a commit does not need there, unless it has a cover already. */
-void project_git_add_covers(struct arena *arena, const struct project_git *git, cover_list *covers);
+void project_git_add_covers(struct arena *arena, const char *project, const struct project_git *git,
+                            cover_list *covers);

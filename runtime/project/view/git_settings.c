@@ -117,7 +117,7 @@ int git_settings_write(struct arena *arena, const struct project *project,
         append_masking_for(arena, *dir, &settings);
     append_identity(arena, project, &settings);
     LIST_EACH (cover, project->covers) {
-        if (cover->kind != COVER_HIDDEN)
+        if (cover->kind != COVER_HIDDEN || *cover->path == '/')
             continue;
         const char *pattern =
             exact_pattern(arena, path_in_repository(arena, project->dir, cover->path));

@@ -112,7 +112,11 @@ static int add_named_readonly(struct rule_search *search, const char *path, stru
         LIST_PUSH(search->arena, search->readonly, path);
         return 0;
     }
-    if (errno != ELOOP && errno != ENOENT && errno != ENOTDIR)
+    /* A file on the way, such as a worktree's .git, is protected in the path's place. */
+    if (errno == ENOTDIR && strchr(path, '/'))
+        return add_named_readonly(
+            search, arena_strndup(search->arena, path, (size_t)(strrchr(path, '/') - path)), err);
+    if (errno != ELOOP && errno != ENOENT)
         return error_errno(err, "cannot make '%s' read-only in the project", path);
     return error_coded(err, ERROR_CANNOT_ENFORCE, "cannot make '%s' read-only in the project: %s",
                        path,

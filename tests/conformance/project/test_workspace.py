@@ -164,6 +164,15 @@ def test_a_checkout_whose_git_folder_is_elsewhere_can_commit(box, project, kind)
     """
     assert shell(box, checkout, script) == ""
     host_shell(checkout, "git cat-file -e HEAD:new; ! git config core.fsmonitor")
+    shell(box, checkout, f"test ! -e {git_dir}/HEAD", *rule('deny workspace ".git"'))
+    shell(box, checkout, "git log; ! git branch new", *rule('readonly workspace ".git", ".git/a"'))
+
+
+def test_the_other_checkouts_inside_a_bare_repository_are_hidden(box, project):
+    script = "git worktree add -q mine; git worktree add -q other"
+    host_shell(box.folder, f"git clone -q --bare {project} bare; cd bare; {script}")
+    script = "ls -A ../other; git commit -qm two --allow-empty"
+    assert shell(box, box.folder / "bare/mine", script) == ""
 
 
 def test_a_git_file_that_names_another_repository_wins_nothing(box, project):
