@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
 HELPER = 'extends "medium"\nagent { command "helper", "--unconfined"; install "get helper" }\n'
 KEYS = """
@@ -286,3 +287,12 @@ def test_the_agent_block_does_not_change_a_policys_digest(sealcell):
         return sealcell("policy", "check", "medium", *options).stdout.split()[-1]
 
     assert digest("--with", 'agent { command "a"; file "b" "c" }') == digest()
+
+
+def test_the_guides_policies_are_valid(sealcell):
+    samples = re.findall(r"```policy\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.S)
+    assert samples
+    for sample in samples:
+        text = sample if "extends" in sample else 'extends "agent:claude"\n' + sample
+        done = sealcell("policy", "check", "/dev/stdin", input=text)
+        assert done.returncode == 0, done.stdout + done.stderr
