@@ -1,6 +1,7 @@
-"""What a task in a project says at its end, under `run` and `mcp`; and a policy that forbids one."""
+"""What a task in a project says at its end, under `run` and `mcp`; and forbidding one."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 from support.box import duration, finish
@@ -25,7 +26,7 @@ def said(box, project, script, *options, **popen):
 
 
 def suggested(lines):
-    return [word for line in lines for rule in line.split(", add: ")[1:] for word in ("--with", rule)]
+    return [f"--with={rule}" for line in lines for rule in line.split(", add: ")[1:]]
 
 
 def test_nothing_is_said_where_nothing_happened(box, project):
@@ -54,6 +55,17 @@ def test_changes_are_named_and_the_printed_command_undoes_them(box, project):
 def test_a_name_cannot_pass_for_a_line_or_reach_the_terminal(box, project):
     lines = said(box, project, r"""touch "$(printf 'a\nsealcell: b\033[2J')" """)
     assert len(lines) == 3 and "\033" not in lines[0] and "[2J" in lines[0]
+
+
+def test_each_suggested_line_allows_just_the_file_that_was_moved_aside(box, project):
+    script = "git config alias.x '!true'; mkdir -p '**' other; echo >'**/.envrc'"
+    lines = said(box, project, script)
+    assert lines[0].startswith("moved '**/.envrc' aside (direnv runs it); to allow it, add: ")
+    assert Path(lines[1].removeprefix("what was moved aside is in "), "index.txt").exists()
+    assert lines[2].startswith("dropped the git setting alias.x; ")
+    again = said(box, project, f"{script}; echo >other/.envrc", *suggested(lines))
+    assert len(suggested(again)) == 1 and again[0].startswith("moved other/.envrc aside")
+    assert (project / "**/.envrc").exists() and "alias" in (project / ".git/config").read_text()
 
 
 @with_network_rules

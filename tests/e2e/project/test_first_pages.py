@@ -115,8 +115,8 @@ class Reader:
         (root / "versions/3.99").mkdir(parents=True)
         self.box.env["PATH"] = f"{root}/shims:{root}/bin:{self.box.env['PATH']}"
 
-    def make_project(self):
-        project = self.home / "project"
+    def make_project(self, name="project"):
+        project = self.home / name
         self.write(project / "README", "first\n")
         self.write(project / "Makefile", "dist:\n\tmkdir -p dist/doc; cp README dist/doc\n")
         commit_all(project)
@@ -166,6 +166,23 @@ def test_the_demo_builds_a_project_shows_a_denial_and_verifies(reader, block):
     installed, demo = reader.run_each(block)
     assert installed == "as root: apt-get install make\n"
     assert TEST_WORDS in demo and "secret.txt: No such file" in demo and "of 2 tasks" in demo
+
+
+@example(block="sealcell agent claude")
+def test_an_agents_edit_is_shown_and_undone(reader, internet, block):
+    project = reader.make_project("src/app")
+    reader.write(reader.home / ".local/bin/claude", "#!/bin/sh\necho second >README\n", 0o755)
+    reader.box.env["ANTHROPIC_API_KEY"] = "made-up-key-for-a-stand-in"
+    said = reader.run(f"set -e\n{block}")
+    assert "the task modified README" in said and "-first\n+second\n" in said
+    assert (project / "README").read_text() == "first\n"
+
+
+@example(block="--project ~/project")
+def test_a_build_in_the_real_folder_is_undone(reader, block):
+    project = reader.make_project()
+    built, _ = reader.run_each(block)
+    assert "the task added dist/doc/README" in built and not (project / "dist").exists()
 
 
 @example(block="build/sealcell audit verify")
