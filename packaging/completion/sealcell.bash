@@ -29,6 +29,7 @@ _sealcell_value() {
     *:TASK*)
         local -a list=(ps)
         [[ ${path[0]} == audit ]] && list=(audit log)
+        [[ ${path[0]} == project ]] && list=(project log)
         [[ ${path[0]} == replay || ${path[0]} == recording ]] && list=(recording ls)
         mapfile -t tasks < <("$program" "${list[@]}" --json 2>/dev/null |
             grep -Eo '"task(_id)?":"[A-Za-z0-9._-]+"' | cut -d'"' -f4 | sort -u)

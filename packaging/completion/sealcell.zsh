@@ -8,6 +8,7 @@ _sealcell_policies() {
 _sealcell_tasks() {
     local -a list=(ps) tasks expl
     [[ $command_path[1] == audit ]] && list=(audit log)
+    [[ $command_path[1] == project ]] && list=(project log)
     [[ $command_path[1] == (replay|recording) ]] && list=(recording ls)
     tasks=(${(fu)"$($program $list --json 2>/dev/null |
         grep -Eo '"task(_id)?":"[A-Za-z0-9._-]+"' | cut -d'"' -f4)"})
