@@ -18,6 +18,7 @@
 #include "base/fs/path.h"
 #include "base/text.h"
 #include "runtime/checkpoint/hidden.h"
+#include "runtime/checkpoint/preload.h"
 
 enum {
     MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
@@ -41,6 +42,7 @@ struct tree_capture {
     bool knows_files, knows_chunks;
     bool dates_changes; /* every write to a file moves its change time */
     struct timespec began;
+    struct preload preload;
 };
 
 static bool is_past_cap(const struct tree_capture *capture)
@@ -312,9 +314,7 @@ static bool is_unchanged(const struct tree_capture *capture, const struct manife
         return false;
     if (old->stamp.kind == STAMP_LOWER)
         return capture->options.lower && comes_from_lower(*capture->options.lower, found);
-    return old->stamp.kind == STAMP_STATUS && old->stamp.inode == status->st_ino &&
-           old->size == (uint64_t)status->st_size && is_same_time(old->modified, status->st_mtim) &&
-           is_same_time(old->stamp.changed, status->st_ctim) &&
+    return manifest_stamp_fits(old, status) &&
            (capture->options.project
                 ? capture->dates_changes
                 : capture->notes_access && is_same_time(old->stamp.accessed, status->st_atim));
@@ -450,6 +450,13 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
     return WALK_ON;
 }
 
+static bool know_status(void *context, const char *path, struct stat *out)
+{
+    struct tree_capture *capture = context;
+    return capture->preload.manifest &&
+           preload_status(&capture->preload, find_in_base(capture, path), out);
+}
+
 static bool is_same_entry(const struct manifest_entry *left, const struct manifest_entry *right)
 {
     return left->mode == right->mode && is_same_time(left->modified, right->modified) &&
@@ -485,9 +492,17 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
                                        fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
     capture.dates_changes = options.project && dates_changes(root);
     clock_gettime(CLOCK_REALTIME, &capture.began);
-    const struct walker walker = {visit, skip, &capture, .goes_on = true,
-                                  .is_live = options.is_live};
-    if (walk_tree(root, &walker, err) < 0)
+    const struct walker walker = {visit,
+                                  skip,
+                                  &capture,
+                                  .goes_on = true,
+                                  .is_live = options.is_live,
+                                  .knows_status = know_status};
+    if (capture.dates_changes)
+        preload_begin(&capture.preload, options.base, root);
+    int result = walk_tree(root, &walker, err);
+    preload_end(&capture.preload);
+    if (result < 0)
         return -1;
     if (options.project && shares_list(options.base, out))
         return 0;

@@ -46,6 +46,18 @@ struct file_stamp file_stamp_of(const struct stat *status)
     return (struct file_stamp){STAMP_STATUS, status->st_ino, status->st_ctim, status->st_atim};
 }
 
+bool manifest_stamp_fits(const struct manifest_entry *entry, const struct stat *status)
+{
+    const struct file_stamp *stamp = &entry->stamp;
+    return stamp->kind == STAMP_STATUS && stamp->inode == status->st_ino &&
+           (entry->mode & S_IFMT) == (status->st_mode & S_IFMT) &&
+           entry->size == (uint64_t)status->st_size &&
+           entry->modified.tv_sec == status->st_mtim.tv_sec &&
+           entry->modified.tv_nsec == status->st_mtim.tv_nsec &&
+           stamp->changed.tv_sec == status->st_ctim.tv_sec &&
+           stamp->changed.tv_nsec == status->st_ctim.tv_nsec;
+}
+
 enum left_out manifest_left_out(const struct manifest_entry *entry)
 {
     if (!entry || !S_ISSOCK(entry->mode))

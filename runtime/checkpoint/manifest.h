@@ -93,3 +93,5 @@ int manifest_duplicate(struct objects *source, const struct manifest *from, stru
                        struct manifest *out);
 
 struct file_stamp file_stamp_of(const struct stat *status);
+/* Whether the entry has a STAMP_STATUS that the file still fits, apart from its access time. */
+bool manifest_stamp_fits(const struct manifest_entry *entry, const struct stat *status);

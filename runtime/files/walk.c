@@ -58,7 +58,9 @@ static int visit_entry(struct walk *walk, const struct walker *walker, struct er
     size_t dirs_above = walk->depth - 1;
     if (dirs_above > MAX_WALKED_DEPTH || walk->path.length > MAX_WALKED_PATH_LENGTH)
         return skip_entry(walk, walker, "too_deep");
-    if (walk_stat(walk, &entry.status) < 0)
+    bool is_known =
+        walker->knows_status && walker->knows_status(walker->context, entry.path, &entry.status);
+    if (!is_known && walk_stat(walk, &entry.status) < 0)
         return fail_to_read(walk, walker, err);
     int result = walker->visit(walker->context, &entry, err);
     if (result != WALK_INSIDE)

@@ -37,6 +37,8 @@ struct walker {
     void *context;
     bool goes_on; /* what cannot be read is skipped too: "unreadable", "changing" or "too_many" */
     bool is_live; /* a task may be using the tree, so no mode is changed to read it */
+    /* May be NULL. If it returns true, the entry's status is not read from the file system. */
+    bool (*knows_status)(void *context, const char *path, struct stat *out);
 };
 
 /* Depth first, with names in byte order: the order of path_compare. */

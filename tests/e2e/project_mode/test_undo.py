@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from support import host, random_tree
@@ -232,6 +234,13 @@ def test_a_second_start_reads_only_what_changed_whatever_its_times_say(repositor
     assert '"c"' in trace.read_text() and '"a"' not in trace.read_text()
 
 
+def test_no_change_is_missed_among_many_files(project):
+    project.shell("mkdir d; for n in $(seq 3000); do echo a > d/$n; done; touch -d @1000 d/*")
+    project.task("true")
+    changes = project.task("for f in d/*99; do echo b > $f; touch -d @1000 $f; done")["changes"]
+    assert set(reasons(changes["paths"])) == {f"d/{n}" for n in range(99, 3000, 100)}
+
+
 def test_a_project_has_one_writer_at_a_time(repository):
     with repository.running("echo new > c"):
         second = repository.caller.call("run", *repository.options, "--", "touch", "ran")
@@ -240,6 +249,17 @@ def test_a_project_has_one_writer_at_a_time(repository):
     assert (second.returncode, undo.returncode) == (125, 2)
     assert "a task is working in" in second.stderr and "a task is working in" in undo.stderr
     assert repository.shell("cat c; ls ran 2> /dev/null || true") == "new\n"
+
+
+def test_an_edit_after_a_killed_task_is_not_taken_for_the_tasks(repository):
+    with repository.running("echo new > c"):
+        pass
+    repository.wait_for_its_step_to_end(1)
+    repository.shell("echo mine > src/a")
+    repository.undo()
+    assert repository.shell("cat c src/a") == "three\nmine\n"
+    [end] = [each for each in repository.caller.records() if each.get("state") == "destroying"]
+    assert reasons(end["changes"]["paths"]) == {"c": "modified"}
 
 
 def test_changes_that_were_recorded_late_need_force(repository):
@@ -318,3 +338,46 @@ def test_root_gives_the_files_back_to_their_owner():
         project.undo()
         owners = project.shell("find . -printf '%U:%G\\n'").split()
         assert owners == ["1234:4321"] * 4
+
+
+def killed_at(call, number):
+    injection = f"inject={call}:signal=KILL:when={number}"
+    return ["strace", "-o", "/dev/null", "-e", call, "-e", injection]
+
+
+SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12)]
+
+
+@pytest.mark.parametrize("seed", [1, *SLOW_SEEDS])
+def test_random_edits_kills_and_undos_restore_the_tree_exactly(project, seed):
+    chance = random.Random(seed)
+    script = Path(random_tree.__file__).read_text()
+    project.shell("mkdir -p twin0 twin1 d/e/f; echo 0 > twin0/f; echo 1 > twin1/f; echo x > d/e/x")
+    if seed % 2:  # Enough files for their stamps to be checked on threads.
+        project.shell("for n in $(seq 1200); do echo $n > d/e/f/$n; done")
+    steps = []
+    for _ in range(8):
+        before = project.tree()
+        if not steps or chance.random() < 0.6:
+            edit = f"python3 -IS - {chance.random()} 60 > /dev/null <<'END'\n{script}\nEND"
+            if chance.random() < 0.3:
+                with project.running(edit):
+                    pass
+            else:
+                project.task(edit)
+        else:
+            call = chance.choice(["renameat", "unlinkat", "mkdirat", "utimensat", "fsync"])
+            stage = killed_at(call, chance.randint(1, 8))
+            known = len(project.log())
+            project.caller.call("project", "undo", project.path, stage=stage)
+            log = project.log()
+            if len(log) == known or log[-1].get("interrupted"):
+                project.undo()
+            assert project.tree() == steps[-1][1]
+            if len(project.log()) > known + 1:
+                steps = []  # The two halves of this undo are two steps.
+                continue
+        steps.append((project.log()[-1]["task"], before))
+    for task, before in reversed(steps):
+        assert project.undo("--task", task)["not_undone"] == []
+        assert project.tree() == before
