@@ -166,7 +166,7 @@ static int run_diff(const struct invocation *invocation)
         cli_print_line(
             stderr, "sealcell: these are the changes of %s; later tasks have made none%s", step->id,
             project_store_has_open_step(&store) ? " or are still running" : "");
-    const struct patch_request request = {step->number, step->number + 1,
+    const struct patch_request request = {project_step_start(&store, step), step->number + 1,
                                           option_value(invocation, "include-ignored") != NULL};
     return workspace_cli_show_patch(invocation, &store.files, request);
 }

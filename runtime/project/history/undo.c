@@ -39,14 +39,26 @@ static bool says(const json_t *record, const char *key)
     return json_is_true(json_object_get(record, key));
 }
 
+/* An undo that finishes a killed one counts from where that began, even if little was left to do.
+ */
+static bool has_changed(const struct project_step *step)
+{
+    return says(step->after, "changed") || json_object_get(step->before, "continues");
+}
+
+unsigned project_step_start(const struct project_store *store, const struct project_step *step)
+{
+    unsigned start = (unsigned)json_get_integer(step->before, "continues");
+    return start && workspace_store_has_checkpoint(&store->files, start) ? start : step->number;
+}
+
 const struct project_step *project_choose_step(const struct project_store *store, const char *id,
                                                struct error *err)
 {
     const struct project_step *step = id ? project_store_find_step(store, id) : NULL;
-    for (size_t i = store->steps.count;
-         !id && i-- > 0 && !(step && says(step->after, "changed"));) {
+    for (size_t i = store->steps.count; !id && i-- > 0 && !(step && has_changed(step));) {
         const struct project_step *older = &store->steps.items[i];
-        if (older->after && (!step || says(older->after, "changed")))
+        if (older->after && (!step || has_changed(older)))
             step = older;
     }
     if (step && step->after)
@@ -104,7 +116,8 @@ static int take_checkpoints(struct undoing *undoing, struct error *err)
         .newest = number + 1 == store->files.newest ? &undoing->after : NULL,
         .left_out = {.precedents = {&undoing->before.manifest, &undoing->after.manifest},
                      .finds_caches = true}};
-    if (project_checkpoint_load(store, number, &undoing->before, err) < 0 ||
+    if (project_checkpoint_load(store, project_step_start(store, undoing->step), &undoing->before,
+                                err) < 0 ||
         project_checkpoint_load(store, number + 1, &undoing->after, err) < 0)
         return -1;
     return project_checkpoint_take(store, order, &undoing->now, err);
@@ -161,6 +174,11 @@ static json_t *take_step(struct undoing *undoing, const struct undo_plan *plan, 
     struct error later;
     json_t *fields = json_pack("{s:s, s:s, s:s, s:b}", "role", "before", "task", undoing->id,
                                "undoes", undoing->step->id, "restores_all", undoing->restores_all);
+    if (undoing->killed) {
+        json_t *first = json_object_get(undoing->killed, "continues");
+        json_object_set(fields, "continues",
+                        first ? first : json_object_get(undoing->killed, "checkpoint"));
+    }
     if ((*result = project_checkpoint_commit(undoing->store, &undoing->now, fields, err)) < 0)
         return NULL;
     if ((*result = restore(undoing, plan, err)) < 0)

@@ -10,6 +10,9 @@
 const struct project_step *project_choose_step(const struct project_store *store, const char *id,
                                                struct error *err);
 
+/* The checkpoint to which undoing the step goes back. */
+unsigned project_step_start(const struct project_store *store, const struct project_step *step);
+
 /*
  * In a locked store. `report` gets {undone, conflicts, not_undone}, and if anything was changed,
  * `undo` and `changes`. With conflicts nothing is changed, unless it `forces`. With no `id`, an

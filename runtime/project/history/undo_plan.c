@@ -187,8 +187,13 @@ static void decide(struct undo_planner *planner, struct undo_row *row)
         decide_unchanged(planner, row);
         return;
     }
-    if (is_same(planner, before, row->now) ||
-        (!before && planner->keeps_git_objects && is_git_object(row->path)))
+    if (is_same(planner, before, row->now)) {
+        /* The killed undo may not have set this file's time. */
+        if (planner->inputs.is_resumed && before && S_ISREG(before->mode))
+            row->wanted = before;
+        return;
+    }
+    if (!before && planner->keeps_git_objects && is_git_object(row->path))
         return;
     if (is_edited(planner, row))
         add_conflict(planner, row);

@@ -345,10 +345,22 @@ def killed_at(call, number):
     return ["strace", "-o", "/dev/null", "-e", call, "-e", injection]
 
 
-SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12)]
+def test_a_killed_undo_is_finished_and_taken_back_as_one(repository):
+    before = repository.tree()
+    repository.task("for f in c notes src/a src/b; do echo task > $f; done; chmod 555 src")
+    after = repository.tree()
+    repository.caller.call("project", "undo", repository.path, stage=killed_at("utimensat", 3))
+    assert repository.shell("cat c notes src/a; ls -A src | wc -l") == "three\ndraft\ntask\n3\n"
+    repository.undo()
+    assert repository.tree() == before
+    repository.undo()
+    assert repository.tree() == after
 
 
-@pytest.mark.parametrize("seed", [1, *SLOW_SEEDS])
+SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12)]
+
+
+@pytest.mark.parametrize("seed", [0, *SLOW_SEEDS])
 def test_random_edits_kills_and_undos_restore_the_tree_exactly(project, seed):
     chance = random.Random(seed)
     script = Path(random_tree.__file__).read_text()
@@ -374,9 +386,6 @@ def test_random_edits_kills_and_undos_restore_the_tree_exactly(project, seed):
             if len(log) == known or log[-1].get("interrupted"):
                 project.undo()
             assert project.tree() == steps[-1][1]
-            if len(project.log()) > known + 1:
-                steps = []  # The two halves of this undo are two steps.
-                continue
         steps.append((project.log()[-1]["task"], before))
     for task, before in reversed(steps):
         assert project.undo("--task", task)["not_undone"] == []
