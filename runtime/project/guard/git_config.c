@@ -152,7 +152,9 @@ int git_config_parse(struct arena *arena, const char *text, size_t length, struc
             if (!isascii(next) || !isalpha(next) || out->settings.count == MAX_GIT_SETTINGS ||
                 read_setting(arena, &reader, buffer_text(&section), &setting) < 0)
                 return -1;
-            LIST_PUSH(arena, out->settings, setting);
+            /* One before the first header means nothing to git. */
+            if (section.length > 0)
+                LIST_PUSH(arena, out->settings, setting);
         }
     }
     return reader.length == length ? 0 : -1;

@@ -165,9 +165,9 @@ static bool is_submodules_work_tree(const struct guarded_tree *tree,
     AUTO_ARENA struct arena arena = {0};
     const char *path = find_inside(&arena, tree, file, written);
     const char *shown = path ? guarded_tree_shown(tree, path) : "/";
-    if (*shown == '/' || *shown == '.' || !strstr(file->path, "/modules/"))
+    if (*shown == '/' || text_equal(shown, ".") || !strstr(file->path, "/modules/"))
         return false;
-    return !strcasestr(shown, "/.git") && !is_read_only(tree, path);
+    return !strcasestr(arena_printf(&arena, "/%s/", shown), "/.git/") && !is_read_only(tree, path);
 }
 
 bool config_mark_harmful(const struct guarded_tree *tree, const struct guarded_file *file,

@@ -16,6 +16,11 @@ enum file_role {
     ROLE_GIT_LINK /* in a git folder, where git would write through it */
 };
 
+static inline bool role_is_part_of_a_rebase(enum file_role role)
+{
+    return role == ROLE_REBASE_TODO || role == ROLE_STRATEGY || role == ROLE_SEQUENCER_OPTIONS;
+}
+
 /* What follows for a folder's entries from where it is. A zeroed one is a root's. */
 struct folder_place {
     enum file_role role; /* which everything in it has, if any */

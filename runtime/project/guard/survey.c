@@ -71,10 +71,8 @@ static int protect(struct tree_scan *scan, const struct guarded_file *file)
 {
     AUTO_BUFFER struct buffer text = {0};
     struct git_config config;
-    bool changes_in_a_rebase = file->role == ROLE_REBASE_TODO || file->role == ROLE_STRATEGY ||
-                               file->role == ROLE_SEQUENCER_OPTIONS;
     bool is_config = file->role == ROLE_GIT_CONFIG;
-    if ((changes_in_a_rebase || is_config) &&
+    if ((role_is_part_of_a_rebase(file->role) || is_config) &&
         read_regular_file(file->dir, file->name, O_NOFOLLOW, &text, NULL) == 0 &&
         (!is_config ||
          git_config_parse(&scan->arena, buffer_text(&text), text.length, &config) == 0))

@@ -157,17 +157,24 @@ static struct known_path *find_covered(const struct guarded_tree *tree, const ch
     return known ? known : guarded_tree_find(tree, path, KNOWN_CONFIG);
 }
 
+/*
+ * Git obeys a rebase's files only when the user continues it, and the task may be in its midst.
+ * `git init` makes a link to see whether it can, and turns links off if that one vanishes.
+ */
+static bool can_wait_for_the_end(const struct guarded_file *file)
+{
+    return role_is_part_of_a_rebase(file->role) ||
+           (file->role == ROLE_GIT_LINK && fnmatch("t??????", file->name, 0) == 0);
+}
+
 static enum scan_step sweep_file(struct tree_scan *scan, const struct guarded_file *file)
 {
     struct sweep *sweep = scan->context;
     struct inode_identity identity;
-    /* Git runs these only when the user continues, and the task may be in the midst of a rebase. */
-    bool can_wait = file->role == ROLE_REBASE_TODO || file->role == ROLE_STRATEGY ||
-                    file->role == ROLE_SEQUENCER_OPTIONS;
     if (inode_identify(file->dir, file->name, &identity) < 0)
         return errno == ENOENT ? SCAN_SKIP
                                : error_errno(scan->err, "cannot look at %s", file->path);
-    if (is_users(scan->tree, file, identity) || (can_wait && sweep->watch))
+    if (is_users(scan->tree, file, identity) || (sweep->watch && can_wait_for_the_end(file)))
         return SCAN_SKIP;
     if (file->type == DT_DIR)
         return sweep_dir(scan, file);

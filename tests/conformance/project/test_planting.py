@@ -18,6 +18,8 @@ from support.repository import commit_all, host_shell
 from support.staging import Caller, in_user_namespace
 
 native = where(lambda backend: not backend.monitor)
+# For what is the same on every backend.
+once = where(lambda backend: backend.name == "namespace")
 IDENTITY = """
 export GIT_AUTHOR_NAME=n GIT_AUTHOR_EMAIL=n@example.org GIT_EDITOR=true
 export GIT_COMMITTER_NAME=n GIT_COMMITTER_EMAIL=n@example.org
@@ -41,7 +43,8 @@ git config --add include.path ../absent.conf
 git config extensions.worktreeConfig true
 repo nested; git -C nested config core.hooksPath tools/hooks
 git -c protocol.file.allow=always submodule -q add ./nested module
-git add . 2>/dev/null; git commit -qm two; git branch other; git worktree add -q --detach linked HEAD~
+git add . 2>/dev/null; git commit -qm two; git branch other
+git worktree add -q --detach linked HEAD~
 """
 ROUTES = {
     "config": 'git config core.fsmonitor "touch $MARK"; setting .git/config',
@@ -72,6 +75,8 @@ ROUTES = {
     "root as bare": "setting config; disguise .",
     "rebase": "mkdir -p nested/.git/rebase-merge; "
     'echo " exec touch $MARK" >nested/.git/rebase-merge/git-rebase-todo',
+    "merge strategy": 'mkdir -p .git/sequencer; echo "[options]strategy=$MARK" >.git/sequencer/opts'
+    '; echo "$MARK" >nested/.git/rebase-merge/strategy',
     "git folder renamed": "mv .git moved && script .git/hooks/pre-commit",
     "direnv": "script .envrc; script deep/er/.envrc; script to/target; ln -s target to/.envrc",
     "editors": "script .vscode/settings.json; script .vscode/tasks.json; script .idea/a/b.xml",
@@ -208,7 +213,7 @@ def test_nothing_stays_planted_when_the_supervisor_is_killed(box, furnished, mar
     box.assert_nothing_left()
 
 
-@native
+@once
 def test_the_task_ends_with_its_watcher(box, project):
     command = bash("echo 1; read _; echo x >.envrc; echo 2; sleep 200")
     with box.running(command, "--project", project) as task:
@@ -222,7 +227,9 @@ def test_the_task_ends_with_its_watcher(box, project):
 
 
 def test_a_plant_goes_while_the_task_runs_and_no_stub_appears(box, project):
-    script = "echo 1; read _; mkdir -p a/b; echo x >a/b/.envrc; echo 2; read _"
+    # The link is like the one with which `git init` tries the file system.
+    script = """echo 1; read _; ln -s testing .git/tAb12Cd
+        mkdir -p a/b; echo x >a/b/.envrc; echo 2; read _"""
     before = sorted(project.rglob("*"))
     with box.running(bash(script), "--project", project) as task:
         next_answer(task)
@@ -230,9 +237,23 @@ def test_a_plant_goes_while_the_task_runs_and_no_stub_appears(box, project):
         task.stdin.write(b"\n")
         next_answer(task)
         host.wait_until(lambda: not (project / "a/b/.envrc").exists(), "the plant to go")
+        assert (project / ".git/tAb12Cd").is_symlink()
+    assert not (project / ".git/tAb12Cd").is_symlink()
 
 
-@native
+@once
+def test_the_git_folder_of_a_linked_worktree_is_guarded_too(box, mark):
+    project = make_project(box.folder, "git worktree add -q ../linked")
+    script = f"""MARK={mark}; {TOOLS}
+        git branch -q --track new main; cd {project}/.git
+        setting config; setting config.worktree; setting worktrees/linked/config.worktree
+        script hooks/post-checkout; echo "$MARK" >commondir"""
+    box.result(bash(script), "--project", box.folder / "linked")
+    assert files_that_name(project, mark) == set()
+    assert '[branch "new"]' in (project / ".git/config").read_text()
+
+
+@once
 def test_a_plant_is_found_after_the_queue_of_events_overflowed(box, project):
     count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1
     flood = f"seq {count} | sed 's/^/flood./' | xargs touch"
@@ -262,6 +283,7 @@ def test_ordinary_work_is_quiet_and_tracking_branches_last(box):
         git worktree add -q tree -b side; git -C tree commit -q --allow-empty -m five
         git clone -q . cloned; git init -q -b main fresh; git -C fresh config user.name n
         git init -q -b main --bare bare; git push -q ./bare main
+        git -c protocol.file.allow=always submodule -q add "$PWD/cloned" .vim/module
         mkdir -p node_modules/p/.idea; echo x >node_modules/p/.idea/x.xml
     """
     result = box.result(bash(script), "--project", project)
@@ -273,6 +295,7 @@ def test_ordinary_work_is_quiet_and_tracking_branches_last(box):
         assert (project / kept).exists()
 
 
+@once
 def test_one_line_lifts_a_protection_and_no_other(box, furnished):
     allowed = [".vscode/settings.json", ".envrc", ".git/hooks/post-merge"]
     others = [".vscode/tasks.json", "scripts/.envrc", ".git/hooks/post-commit"]
@@ -326,7 +349,7 @@ def test_a_save_that_the_task_got_at_before_it_was_covered_is_moved_aside(box):
     assert saved.read_text() == "mine\ntask\n"
 
 
-@native
+@once
 def test_the_user_can_go_on_using_git_beside_the_task(box, project):
     command = bash("echo 1; read _; git config branch.a.merge b")
     with box.running(command, "--project", project) as task:
@@ -337,23 +360,25 @@ def test_the_user_can_go_on_using_git_beside_the_task(box, project):
     assert not (box.sealcell.state / "moved-aside").exists()
 
 
-@native
+@once
 def test_a_plant_is_kept_whole_from_another_file_system(box):
     folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
     try:
         folder.chmod(0o755)
         project = make_project(folder)
         script = """exec 3>.envrc; echo first >&3; while [ -e .envrc ]; do sleep 0.01; done
-            echo second >&3; ln -s file .mcp.json"""
+            echo second >&3; ln -s file .mcp.json; truncate -s 65M big; mv big .idea"""
         result = moved(box.result(bash(script), "--project", project))
         assert Path(result[".envrc"]["saved_as"]).read_text() == "first\nsecond\n"
         assert os.readlink(result[".mcp.json"]["saved_as"]) == "file"
-        assert sorted(path.name for path in project.iterdir()) == [".git", "file"]
+        too_large = Path(result[".idea"]["saved_as"])
+        assert too_large.name.startswith(".idea.moved-aside-")
+        assert sorted(project.iterdir()) == [project / ".git", too_large, project / "file"]
     finally:
         shutil.rmtree(folder)
 
 
-@where(lambda backend: backend.name == "namespace")
+@once
 @pytest.mark.only_on("root")
 @pytest.mark.parametrize("is_at_start", [True, False])
 def test_a_project_that_cannot_be_watched_gets_no_task(backend, is_at_start):
