@@ -198,7 +198,7 @@ static void append_quoted(struct buffer *out, const char *text, size_t length)
     for (size_t i = 0; i < length; i++) {
         if (text[i] == '"' || text[i] == '\\' || text[i] == '\n')
             buffer_putc(out, '\\');
-        buffer_putc(out, text[i] == '\n' ? 'n' : text[i]);
+        buffer_append(out, text[i] == '\n' ? "n" : &text[i], 1);
     }
     buffer_putc(out, '"');
 }

@@ -100,11 +100,11 @@ static void add_hooks(struct settings_search *search, const char *value)
 static void add_programs(struct settings_search *search, const char *command)
 {
     const string_list words = split_words(&search->arena, command);
-    LIST_EACH (word, words) {
-        const char *path = from_folder(&search->arena, search->work_tree, *word);
+    for (size_t i = 0; i < words.count; i++) {
+        const char *word = words.items[i];
+        const char *path = from_folder(&search->arena, search->work_tree, word);
         struct stat status;
-        if (stat(path, &status) == 0 ? S_ISREG(status.st_mode)
-                                     : word == words.items && strchr(*word, '/'))
+        if (stat(path, &status) == 0 ? S_ISREG(status.st_mode) : i == 0 && strchr(word, '/'))
             named_add_path(search->tree, path);
     }
 }
