@@ -111,6 +111,11 @@ bool dir_is_git_dir(int dir)
            (holds(dir, "commondir") || (holds(dir, "objects") && holds(dir, "refs")));
 }
 
+bool name_keeps_worktrees(const char *name)
+{
+    return text_equal(name, ".claude") || text_equal(name, ".gemini");
+}
+
 static const char *why_obeyed(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(obeyed); i++)
@@ -171,7 +176,9 @@ void place_judge(const struct guarded_tree *tree, const struct folder_place *pla
     const char *why = place->holds_dependencies ? NULL : why_obeyed(file->name);
     file->git_dir = place->git_dir;
     file->why = BY_GIT;
-    if (place->role != ROLE_NONE) {
+    bool holds_checkouts =
+        place->keeps_worktrees && file->type == DT_DIR && text_equal(file->name, AGENT_WORKTREES);
+    if (place->role != ROLE_NONE && !holds_checkouts) {
         file->role = place->role;
         file->why = place->why;
     } else if (why) {
@@ -195,6 +202,7 @@ struct folder_place place_beneath(const struct folder_place *place, const struct
     return (struct folder_place){
         .role = dir->role,
         .why = dir->why,
+        .keeps_worktrees = place->role == ROLE_NONE && name_keeps_worktrees(dir->name),
         .holds_dependencies = place->holds_dependencies ||
                               is_among(dir->name, dependency_dirs, COUNT_OF(dependency_dirs)),
         .git_dir = place->git_dir};

@@ -27,7 +27,8 @@ struct folder_place {
     const char *why;
     bool holds_dependencies;
     bool is_git_dir;
-    const char *git_dir; /* the nearest that is or holds this folder, or NULL */
+    bool keeps_worktrees; /* see name_keeps_worktrees */
+    const char *git_dir;  /* the nearest that is or holds this folder, or NULL */
 };
 
 struct guarded_file {
@@ -42,6 +43,9 @@ struct guarded_file {
 /* Compares as a file system that ignores case would. `known` is in lower case. */
 bool name_is(const char *name, const char *known);
 bool dir_is_git_dir(int dir);
+/* Some agents check the project out in this subfolder of theirs, so it is an ordinary folder. */
+#define AGENT_WORKTREES "worktrees"
+bool name_keeps_worktrees(const char *name);
 /* False if a file of this name needs no look in an ordinary folder. */
 bool name_may_matter(const struct guarded_tree *tree, const char *name);
 

@@ -67,6 +67,15 @@ static bool holds_an_allowed_path(const struct guarded_tree *tree, const struct 
     return false;
 }
 
+static bool holds_worktrees(struct arena *arena, const struct guarded_file *dir)
+{
+    struct stat status;
+    return name_keeps_worktrees(dir->name) &&
+           fstatat(dir->dir, path_join(arena, dir->name, AGENT_WORKTREES), &status,
+                   AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISDIR(status.st_mode);
+}
+
 static int protect(struct tree_scan *scan, const struct guarded_file *file)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -77,7 +86,8 @@ static int protect(struct tree_scan *scan, const struct guarded_file *file)
         (!is_config ||
          git_config_parse(&scan->arena, buffer_text(&text), text.length, &config) == 0))
         return remember(scan, file, is_config ? KNOWN_CONFIG : KNOWN_TEXT, buffer_text(&text));
-    bool is_opened = file->type == DT_DIR && holds_an_allowed_path(scan->tree, file);
+    bool is_opened = file->type == DT_DIR && (holds_an_allowed_path(scan->tree, file) ||
+                                              holds_worktrees(&scan->arena, file));
     return remember(scan, file, is_opened ? KNOWN_DIR : KNOWN_READONLY, "");
 }
 
@@ -98,8 +108,8 @@ static enum scan_step survey_file(struct tree_scan *scan, const struct guarded_f
     if (!is_in_cover(scan->tree, file->path)) {
         if (protect(scan, file) < 0)
             return SCAN_FAILED;
-    } else if (name_is(file->name, "worktrees") || name_is(file->name, "node_modules")) {
-        /* An agent keeps whole checkouts in its folder. Their links are no part of its settings. */
+    } else if (name_is(file->name, "node_modules")) {
+        /* Packages are often hard links into a store that the project's own packages share. */
         return SCAN_SKIP;
     }
     if (file->role == ROLE_GIT_FILE)
@@ -125,7 +135,7 @@ static enum scan_step cover_other_name(struct tree_scan *scan, const struct guar
     struct project_survey *survey = scan->context;
     struct inode_identity identity;
     if (file->role != ROLE_NONE)
-        return SCAN_SKIP;
+        return guarded_tree_find(scan->tree, file->path, KNOWN_DIR) ? SCAN_ENTER : SCAN_SKIP;
     if (file->type == DT_REG && inode_identify(file->dir, file->name, &identity) == 0)
         LIST_EACH (linked, survey->linked)
             if (inode_is_same(*linked, identity)) {

@@ -13,7 +13,7 @@ enum known_kind {
     KNOWN_READONLY,   /* a mount keeps the task from it, so whatever it holds is the user's */
     KNOWN_CONFIG,     /* a repository's settings, of which the task has a copy */
     KNOWN_TEXT,       /* harmless while its text stays the same */
-    KNOWN_DIR,        /* a guarded folder with a path in it that the policy allows */
+    KNOWN_DIR,        /* a guarded folder with a path in it that the task may write */
     KNOWN_REPOSITORY, /* a git folder */
     KNOWN_LEFT        /* a file that was renamed, since it could not be moved out */
 };

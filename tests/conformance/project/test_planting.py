@@ -306,6 +306,19 @@ def test_one_line_lifts_a_protection_and_no_other(box, furnished):
     assert set(moved(result)) == set(others)
 
 
+@once
+@pytest.mark.parametrize("has_settings", [False, True])
+def test_an_agents_worktrees_are_ordinary_folders(box, has_settings):
+    settings = "mkdir -p .claude/worktrees; echo {} >.claude/settings.json; git add .; "
+    project = make_project(box.folder, f"{settings}git commit -qm two" if has_settings else "")
+    plants = {".claude/new.json", ".claude/worktrees/w/.envrc", ".claude/a/.claude/worktrees/b"}
+    script = f"""git worktree add -q .claude/worktrees/w; echo two >.claude/worktrees/w/file
+        mkdir -p .claude/a/.claude/worktrees; echo x | tee {' '.join(plants)}"""
+    assert set(moved(box.result(bash(script), "--project", project))) == plants
+    status = finish(["git", "status", "--short"], box.env, cwd=project / ".claude/worktrees/w")
+    assert status.stdout == " M file\n"
+
+
 def save_by_rename(path, text):
     path.with_name("saving").write_text(text)
     path.with_name("saving").rename(path)
