@@ -39,7 +39,7 @@ static void append_quoted(struct buffer *out, const char *text)
     for (; *text; text++) {
         if (strchr("\"\\\n", *text))
             buffer_putc(out, '\\');
-        buffer_putc(out, *text == '\n' ? 'n' : *text);
+        buffer_putc(out, (char)(*text == '\n' ? 'n' : *text));
     }
     buffer_putc(out, '"');
 }
@@ -69,7 +69,7 @@ static const char *exact_pattern(struct arena *arena, const char *path)
     for (; *path; path++) {
         if (strchr("*?[\\ ", *path))
             buffer_putc(&pattern, '\\');
-        buffer_putc(&pattern, strchr("\r\n", *path) ? '?' : *path);
+        buffer_putc(&pattern, (char)(strchr("\r\n", *path) ? '?' : *path));
     }
     return arena_strdup(arena, pattern.data);
 }

@@ -68,7 +68,7 @@ def test_secrets_are_hidden_and_git_goes_on_as_if_they_were_not_there(box, proje
 def test_what_is_denied_but_tracked_is_committed_neither_as_empty_nor_as_deleted(box, project):
     script = """
         cat src/main.c; echo x >new; git add -A; git commit -qam two; git show --format= --name-only
-        git init -q /tmp/other; cd /tmp/other; mkdir src; echo x >src/main.c; git add .; git ls-files
+        git init -q /tmp/new; cd /tmp/new; mkdir src; echo x >src/main.c; git add .; git ls-files
     """
     output = shell(box, project, script, *rule('deny workspace "src/main.c", "config"'))
     assert output == "new\nsrc/main.c\n"
