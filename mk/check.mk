@@ -34,8 +34,9 @@ prepare = scripts/packages.sh install build $1 && echo "Building for $@" && \
 # $(call suite,NAME): pytest's arguments for one of the suites of tests/conftest.py.
 suite = --pytest -n $(TEST_JOBS) --suite $1 $(call tests_of,$1,tests/e2e tests/conformance)
 
-CHECKS := check check-sanitized check-slow check-clients check-programs check-browser check-gvisor \
-	check-microvm check-released check-fuzz check-install check-cluster check-distros check-hosts
+CHECKS := check check-sanitized check-slow check-clients check-programs check-agents \
+	check-browser check-gvisor check-microvm check-released check-fuzz check-install check-cluster \
+	check-distros check-hosts
 .PHONY: $(CHECKS) check-all
 
 check:
@@ -57,6 +58,12 @@ check-clients:
 check-programs:
 	+@$(call prepare,test programs $(if $(SAMPLE),,sweep),all sweep-packages)
 	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) $(call tests_of,programs,tests/programs)
+
+# An agent that is starting keeps a processor busy.
+check-agents: TEST_JOBS = $(shell nproc)
+check-agents:
+	+@$(call prepare,test agents gvisor,all agent-packages)
+	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) $(call tests_of,agents,tests/agents)
 
 check-browser:
 	+@$(call prepare,test browser,all)

@@ -18,7 +18,7 @@ HOST_KINDS = host_kind.of_this_host()
 PUBLIC_DATA = ROOT.parent / "shared" / "data"
 NO_PUBLIC_DATA = f"the public test data in {PUBLIC_DATA} is absent"
 # A test is in the first suite whose marker it has, and each suite has a target in mk/check.mk.
-MARKED_SUITES = ("programs", "microvm", "gvisor", "browser", "clients", "slow")
+MARKED_SUITES = ("agents", "programs", "microvm", "gvisor", "browser", "clients", "slow")
 
 
 def public_data(name):

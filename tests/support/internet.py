@@ -56,7 +56,7 @@ def refusals(result, kind="connect"):
     return {denial["name"]: denial for denial in result["denials"] if denial["kind"] == kind}
 
 
-def make_certificates(folder):
+def make_certificates(folder, hosts=(SITE, API, OTHER, LISTED, CDN, PACKAGES)):
     def issue(name, *options):
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
         files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN=mock {name}"]
@@ -64,7 +64,7 @@ def make_certificates(folder):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
     issue("ca", "-addext", "keyUsage=critical,keyCertSign")
-    names = ",".join(f"DNS:{name}" for name in (SITE, API, OTHER, LISTED, CDN, PACKAGES))
+    names = ",".join(f"DNS:{name}" for name in hosts)
     extensions = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]
     issue("site", "-CA", "ca.pem", "-CAkey", "ca.key", *extensions)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
