@@ -93,7 +93,7 @@ static void note_omitted(const json_t *omitted)
         const char *reason, *words;
     } kinds[] = {
         {"too_large", "files that are too large for git"},
-        {"not_stored", "what the checkpoints leave out"},
+        {"not_stored", "what is in no checkpoint"},
         {"git", "git's own files"},
         {"ignored", "what git ignores (--include-ignored adds it)"},
         {"empty_folder", "empty folders"},

@@ -108,7 +108,8 @@ static void compare(struct objects *objects, const struct manifest *before,
                 : path_compare(before->entries.items[left].path, after->entries.items[right].path);
         const struct manifest_entry *old = order <= 0 ? &before->entries.items[left++] : NULL;
         const struct manifest_entry *new = order >= 0 ? &after->entries.items[right++] : NULL;
-        if (path_is_in_git_dir((new ? new : old)->path) == is_for_git &&
+        const struct manifest_entry *either = new ? new : old;
+        if (either && path_is_in_git_dir(either->path) == is_for_git &&
             !changes_is_same(objects, old, new))
             note_change(paths, old, new);
     }

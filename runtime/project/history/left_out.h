@@ -44,8 +44,8 @@ struct left_out_judge {
 void left_out_begin(struct left_out_judge *judge, const char *project, const json_t *settings,
                     struct left_out_rules rules);
 void left_out_free(struct left_out_judge *judge);
-/* For struct capture_project. */
-enum left_out left_out_judge_entry(void *judge, const struct walk_entry *entry);
+/* For struct capture_project, whose context is the judge. */
+enum left_out left_out_judge_entry(void *context, const struct walk_entry *entry);
 
 /* A new value for the settings' `patterns`. */
 json_t *left_out_patterns_of(const struct policy *policy);

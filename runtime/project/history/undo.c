@@ -46,6 +46,15 @@ static bool has_changed(const struct project_step *step)
     return says(step->after, "changed") || json_object_get(step->before, "continues");
 }
 
+static const struct project_step *default_step(const struct project_store *store)
+{
+    const struct project_step *chosen = NULL;
+    LIST_EACH (step, store->steps)
+        if (step->after && (!chosen || has_changed(step) || !has_changed(chosen)))
+            chosen = step;
+    return chosen;
+}
+
 unsigned project_step_start(const struct project_store *store, const struct project_step *step)
 {
     unsigned start = (unsigned)json_get_integer(step->before, "continues");
@@ -55,12 +64,7 @@ unsigned project_step_start(const struct project_store *store, const struct proj
 const struct project_step *project_choose_step(const struct project_store *store, const char *id,
                                                struct error *err)
 {
-    const struct project_step *step = id ? project_store_find_step(store, id) : NULL;
-    for (size_t i = store->steps.count; !id && i-- > 0 && !(step && has_changed(step));) {
-        const struct project_step *older = &store->steps.items[i];
-        if (older->after && (!step || has_changed(older)))
-            step = older;
-    }
+    const struct project_step *step = id ? project_store_find_step(store, id) : default_step(store);
     if (step && step->after)
         return step;
     if (step)
