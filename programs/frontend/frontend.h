@@ -70,7 +70,7 @@ struct frontend {
     char started[32];
 
     struct http_conn_list http_conns;
-    size_t http_conn_count, tenant_http_conn_count;
+    size_t http_conn_count, tenant_http_conn_count, large_pipes;
     TAILQ_HEAD(, tenant) tenants;
     int64_t running, warming, reloads, failed_reloads;
     uint64_t turn, refills_at;

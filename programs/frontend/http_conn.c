@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "programs/frontend/body_pipe.h"
 #include "programs/frontend/frontend.h"
 
 enum {
     KEEP_ALIVE_MS = 120 * 1000,
-    MAX_UNREAD = 128 * 1024,
-    PIECE = 64 * 1024
+    MAX_UNREAD = 128 * 1024
 };
 
 static void start_timer(struct http_conn *http_conn, int64_t milliseconds)
@@ -24,7 +24,7 @@ static void start_timer(struct http_conn *http_conn, int64_t milliseconds)
     evtimer_add(http_conn->timer, &delay);
 }
 
-static int64_t timeout_ms(const struct http_conn *http_conn)
+int64_t http_conn_timeout_ms(const struct http_conn *http_conn)
 {
     return json_get_integer(http_conn->frontend->settings, "client_timeout");
 }
@@ -57,13 +57,21 @@ struct http_conn *http_conn_first_waiting_for(const struct http_conn_list *list,
     return NULL;
 }
 
-static void forget_exchange(struct http_conn *http_conn)
+void http_conn_abandon(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
     bool was_waiting = now->list;
     http_conn_stop_waiting(http_conn);
     if (was_waiting && now->on_hang_up)
         now->on_hang_up(now->owner, http_conn);
+}
+
+static void forget_exchange(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    http_conn_abandon(http_conn);
+    upload_drop(http_conn);
+    download_drop(http_conn);
     routes_release(http_conn);
     json_decref(now->parameters);
     buffer_free(&now->body);
@@ -73,7 +81,7 @@ static void forget_exchange(struct http_conn *http_conn)
     *now = (struct http_exchange){.file = -1};
 }
 
-static void hang_up(struct http_conn *http_conn)
+void http_conn_close(struct http_conn *http_conn)
 {
     struct frontend *frontend = http_conn->frontend;
     forget_exchange(http_conn);
@@ -85,14 +93,14 @@ static void hang_up(struct http_conn *http_conn)
     frontend_stop_if_drained(frontend);
 }
 
-static struct slice peek(struct http_conn *http_conn)
+struct slice http_conn_peek(struct http_conn *http_conn)
 {
     struct evbuffer *input = bufferevent_get_input(http_conn->stream);
     size_t length = evbuffer_get_length(input);
     return (struct slice){(const char *)evbuffer_pullup(input, -1), length};
 }
 
-static void refuse_problem(struct http_conn *http_conn, const struct problem *problem)
+void http_conn_refuse_problem(struct http_conn *http_conn, const struct problem *problem)
 {
     http_conn->now.keeps_alive = false;
     if (problem->kind == PROBLEM_HEAD_TOO_LARGE)
@@ -115,14 +123,28 @@ static const char *keep(struct http_conn *http_conn, const struct slice *text)
     return text ? arena_strndup(&http_conn->now.arena, text->at, text->length) : NULL;
 }
 
+void http_conn_send_continue(struct http_conn *http_conn)
+{
+    if (http_conn->now.framing.stage != BODY_DONE)
+        evbuffer_add_printf(bufferevent_get_output(http_conn->stream),
+                            "HTTP/1.1 100 Continue\r\n\r\n");
+}
+
+static void serve(struct http_conn *http_conn)
+{
+    evtimer_del(http_conn->timer);
+    http_conn->stage = HTTP_CONN_WAITING;
+    routes_serve(http_conn);
+}
+
 static void read_head(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
     struct http_head head;
     struct problem problem;
-    int parsed = http_parse_request(peek(http_conn), &head, &problem);
+    int parsed = http_parse_request(http_conn_peek(http_conn), &head, &problem);
     if (parsed < 0)
-        refuse_problem(http_conn, &problem);
+        http_conn_refuse_problem(http_conn, &problem);
     if (parsed <= 0)
         return;
     now->method = keep(http_conn, &head.method);
@@ -136,17 +158,20 @@ static void read_head(struct http_conn *http_conn)
     http_conn->stage = HTTP_CONN_READING_BODY;
     if (!routes_admit(http_conn))
         return;
-    if (head.content_length > now->largest_body)
+    if (head.content_length > now->largest_body) {
         refuse_large_body(http_conn);
-    else if (awaits_leave && now->framing.stage != BODY_DONE)
-        evbuffer_add_printf(bufferevent_get_output(http_conn->stream),
-                            "HTTP/1.1 100 Continue\r\n\r\n");
+    } else if (now->streams_body) {
+        upload_prepare(http_conn, awaits_leave);
+        serve(http_conn);
+    } else if (awaits_leave) {
+        http_conn_send_continue(http_conn);
+    }
 }
 
 static void read_body(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
-    const struct slice all = peek(http_conn);
+    const struct slice all = http_conn_peek(http_conn);
     struct slice rest = all;
     struct body_piece piece;
     struct problem problem;
@@ -161,11 +186,9 @@ static void read_body(struct http_conn *http_conn)
     }
     evbuffer_drain(bufferevent_get_input(http_conn->stream), all.length - rest.length);
     if (taken < 0) {
-        refuse_problem(http_conn, &problem);
+        http_conn_refuse_problem(http_conn, &problem);
     } else if (now->framing.stage == BODY_DONE) {
-        evtimer_del(http_conn->timer);
-        http_conn->stage = HTTP_CONN_WAITING;
-        routes_serve(http_conn);
+        serve(http_conn);
     }
 }
 
@@ -175,12 +198,16 @@ static void on_readable(struct bufferevent *stream, void *context)
     struct evbuffer *input = bufferevent_get_input(stream);
     if (http_conn->stage == HTTP_CONN_IDLE && evbuffer_get_length(input) > 0) {
         if (!http_conn->is_on_clock)
-            start_timer(http_conn, timeout_ms(http_conn));
+            start_timer(http_conn, http_conn_timeout_ms(http_conn));
         http_conn->is_on_clock = true;
         read_head(http_conn);
     }
     if (http_conn->stage == HTTP_CONN_READING_BODY)
         read_body(http_conn);
+    if (http_conn->now.upload)
+        upload_continue(http_conn);
+    if (http_conn->now.upload)
+        return;
     /* libevent would call again at once for as long as the input stayed full. */
     if (http_conn->stage >= HTTP_CONN_WAITING && evbuffer_get_length(input) >= MAX_UNREAD)
         http_conn->now.keeps_alive = false;
@@ -194,7 +221,7 @@ static void finish_exchange(struct http_conn *http_conn)
     forget_exchange(http_conn);
     http_conn->stage = keeps_alive ? HTTP_CONN_IDLE : HTTP_CONN_LINGERING;
     http_conn->is_on_clock = false;
-    start_timer(http_conn, keeps_alive ? KEEP_ALIVE_MS : timeout_ms(http_conn));
+    start_timer(http_conn, keeps_alive ? KEEP_ALIVE_MS : http_conn_timeout_ms(http_conn));
     /* The longest idle is the first to make room for a new one. */
     TAILQ_REMOVE(&http_conn->frontend->http_conns, http_conn, in_frontend);
     TAILQ_INSERT_TAIL(&http_conn->frontend->http_conns, http_conn, in_frontend);
@@ -204,21 +231,32 @@ static void finish_exchange(struct http_conn *http_conn)
     frontend_stop_if_drained(http_conn->frontend);
 }
 
-/* A piece at a time, so that a slow reader costs no memory. Returns false if the file failed. */
-static bool queue_piece(struct http_conn *http_conn, struct evbuffer *output)
+void http_conn_queue_content(struct http_conn *http_conn, struct slice content, bool is_chunked)
 {
-    static char piece[PIECE];
+    struct evbuffer *output = bufferevent_get_output(http_conn->stream);
+    if (is_chunked)
+        evbuffer_add_printf(output, "%zx\r\n", content.length);
+    evbuffer_add(output, content.at, content.length);
+    if (is_chunked)
+        evbuffer_add(output, "\r\n", 2);
+}
+
+/* A piece at a time, so that a slow reader costs no memory. Returns false if the file failed. */
+static bool queue_piece(struct http_conn *http_conn)
+{
+    static char piece[REPLY_PIECE_SIZE];
     struct http_exchange *now = &http_conn->now;
-    off_t wanted = now->is_streamed ? PIECE : MIN(PIECE, MAX(now->file_size - now->sent, 0));
+    if (now->download) {
+        download_queue_piece(http_conn);
+        return true;
+    }
+    off_t wanted = now->is_streamed ? REPLY_PIECE_SIZE
+                                    : MIN(REPLY_PIECE_SIZE, MAX(now->file_size - now->sent, 0));
     ssize_t got = now->file < 0 ? 0 : pread(now->file, piece, (size_t)wanted, now->sent);
     bool is_chunked = now->is_streamed && !now->is_old;
     if (got < 0 || (got == 0 && now->file_may_grow))
         return got == 0;
-    if (is_chunked)
-        evbuffer_add_printf(output, "%zx\r\n", (size_t)got);
-    evbuffer_add(output, piece, (size_t)got);
-    if (is_chunked)
-        evbuffer_add(output, "\r\n", 2);
+    http_conn_queue_content(http_conn, (struct slice){piece, (size_t)got}, is_chunked);
     now->sent += got;
     if (got == 0) {
         fd_close(&now->file);
@@ -233,9 +271,10 @@ static void on_drained(struct bufferevent *stream, void *context)
     struct evbuffer *output = bufferevent_get_output(stream);
     if (http_conn->stage != HTTP_CONN_REPLYING || evbuffer_get_length(output) > 0)
         return;
-    if (!queue_piece(http_conn, output))
-        hang_up(http_conn);
-    else if (evbuffer_get_length(output) == 0 && !http_conn->now.file_may_grow)
+    if (!queue_piece(http_conn))
+        http_conn_close(http_conn);
+    else if (evbuffer_get_length(output) == 0 && !http_conn->now.file_may_grow &&
+             !http_conn->now.download)
         finish_exchange(http_conn);
 }
 
@@ -243,9 +282,11 @@ void http_conn_send(struct http_conn *http_conn)
 {
     evtimer_del(http_conn->timer);
     http_conn->stage = HTTP_CONN_REPLYING;
+    if (!http_conn->now.list)
+        upload_drop(http_conn);
     struct evbuffer *output = bufferevent_get_output(http_conn->stream);
-    if (evbuffer_get_length(output) < PIECE)
-        queue_piece(http_conn, output);
+    if (evbuffer_get_length(output) < REPLY_PIECE_SIZE)
+        queue_piece(http_conn);
     if (evbuffer_get_length(output) == 0)
         bufferevent_trigger(http_conn->stream, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
 }
@@ -254,7 +295,7 @@ static void on_event(struct bufferevent *stream, short what, void *http_conn)
 {
     (void)stream;
     if (what != BEV_EVENT_CONNECTED)
-        hang_up(http_conn);
+        http_conn_close(http_conn);
 }
 
 static void on_timeout(int unused, short what, void *context)
@@ -262,13 +303,13 @@ static void on_timeout(int unused, short what, void *context)
     (void)unused, (void)what;
     struct http_conn *http_conn = context;
     bool has_begun = http_conn->stage == HTTP_CONN_READING_BODY ||
-                     (http_conn->stage == HTTP_CONN_IDLE && peek(http_conn).length > 0);
+                     (http_conn->stage == HTTP_CONN_IDLE && http_conn_peek(http_conn).length > 0);
     http_conn->now.keeps_alive = false;
     if (has_begun)
         reply_refusal(http_conn, ERROR_SLOW_CLIENT, "a request must arrive whole within %g s",
-                      (double)timeout_ms(http_conn) / 1000);
+                      (double)http_conn_timeout_ms(http_conn) / 1000);
     else
-        hang_up(http_conn);
+        http_conn_close(http_conn);
 }
 
 /*
@@ -282,7 +323,7 @@ static bool make_room(struct frontend *frontend)
         return true;
     TAILQ_FOREACH (http_conn, &frontend->http_conns, in_frontend) {
         if (!http_conn->now.tenant) {
-            hang_up(http_conn);
+            http_conn_close(http_conn);
             return true;
         }
     }
@@ -334,7 +375,7 @@ void http_conn_accept(struct frontend *frontend, int socket, const struct sockad
                                     .now.file = -1};
     TAILQ_INSERT_TAIL(&frontend->http_conns, http_conn, in_frontend);
     frontend->http_conn_count++;
-    const struct timeval timeout = as_timeval(timeout_ms(http_conn));
+    const struct timeval timeout = as_timeval(http_conn_timeout_ms(http_conn));
     evtimer_add(http_conn->timer, &timeout);
     bufferevent_set_timeouts(stream, NULL, &timeout);
     bufferevent_setwatermark(stream, EV_READ, 0, MAX_UNREAD);

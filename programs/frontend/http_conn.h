@@ -17,6 +17,10 @@
 #define JSON_TYPE "application/json"
 #define BYTES_TYPE "application/octet-stream"
 
+enum {
+    REPLY_PIECE_SIZE = 64 * 1024
+};
+
 enum http_conn_stage {
     HTTP_CONN_IDLE, /* or reading a head */
     HTTP_CONN_READING_BODY,
@@ -35,6 +39,8 @@ struct http_exchange {
     struct http_body framing;
     struct buffer body;
     size_t largest_body;
+    bool streams_body;
+    struct upload *upload; /* while a streamed body is coming; the input is then its own */
 
     /* The routes fill these. */
     const struct route *route;
@@ -55,6 +61,7 @@ struct http_exchange {
     int status, file;
     off_t sent, file_size;
     bool is_streamed, file_may_grow;
+    struct download *download; /* while the reply comes from a pipe */
 };
 
 struct http_peer {
@@ -79,13 +86,26 @@ struct http_conn {
 void http_conn_accept(struct frontend *frontend, int socket, const struct sockaddr *address);
 /* Goes on to send what is in the connection's output, and the file after it. */
 void http_conn_send(struct http_conn *http_conn);
+void http_conn_send_continue(struct http_conn *http_conn);
+/* Adds to the output. An empty chunk ends a body. */
+void http_conn_queue_content(struct http_conn *http_conn, struct slice content, bool is_chunked);
+struct slice http_conn_peek(struct http_conn *http_conn); /* at the input */
+int64_t http_conn_timeout_ms(const struct http_conn *http_conn);
+void http_conn_refuse_problem(struct http_conn *http_conn, const struct problem *problem);
+/* Frees it, so only a callback of the event loop may call this, as its last step. */
+void http_conn_close(struct http_conn *http_conn);
 
 /* Joins a list until it is replied to. `on_hang_up` may be NULL; it runs after the list is left. */
 void http_conn_wait(struct http_conn *http_conn, struct http_conn_list *list, int wait_kind,
                     void (*on_hang_up)(void *owner, struct http_conn *http_conn), void *owner);
 void http_conn_stop_waiting(struct http_conn *http_conn);
+/* Stops the waiting, and runs `on_hang_up`. */
+void http_conn_abandon(struct http_conn *http_conn);
 struct http_conn *http_conn_first_waiting_for(const struct http_conn_list *list, int wait_kind);
 
+/* Adds the head to the output. A negative length is unknown. */
+void reply_begin(struct http_conn *http_conn, int status, const char *type, off_t length);
+/* This, and each reply below that is built on it, cuts a reply short that has already begun. */
 void reply_bytes(struct http_conn *http_conn, int status, const char *type,
                  const struct buffer *bytes);
 void reply_json(struct http_conn *http_conn, int status, json_t *owned);

@@ -5,11 +5,8 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "programs/frontend/body_pipe.h"
 #include "programs/frontend/frontend.h"
-
-enum {
-    UNKNOWN_LENGTH = -1
-};
 
 static const struct {
     int status;
@@ -51,8 +48,7 @@ static int status_of(enum error_code code)
     return 500;
 }
 
-static struct evbuffer *begin(struct http_conn *http_conn, int status, const char *type,
-                              off_t length)
+void reply_begin(struct http_conn *http_conn, int status, const char *type, off_t length)
 {
     struct http_exchange *now = &http_conn->now;
     struct evbuffer *output = bufferevent_get_output(http_conn->stream);
@@ -71,16 +67,20 @@ static struct evbuffer *begin(struct http_conn *http_conn, int status, const cha
     else if (!now->is_old)
         evbuffer_add_printf(output, "Transfer-Encoding: chunked\r\n");
     evbuffer_add(output, "\r\n", 2);
-    return output;
 }
 
 void reply_bytes(struct http_conn *http_conn, int status, const char *type,
                  const struct buffer *bytes)
 {
-    struct evbuffer *output = begin(http_conn, status, type, (off_t)bytes->length);
+    if (http_conn->stage == HTTP_CONN_REPLYING) {
+        reply_cut_short(http_conn);
+        return;
+    }
+    reply_begin(http_conn, status, type, (off_t)bytes->length);
     http_conn_stop_waiting(http_conn);
     if (!text_equal(http_conn->now.method, "HEAD"))
-        evbuffer_add(output, buffer_text(bytes), bytes->length);
+        http_conn_queue_content(http_conn, (struct slice){buffer_text(bytes), bytes->length},
+                                false);
     http_conn_send(http_conn);
 }
 
@@ -126,7 +126,7 @@ void reply_file(struct http_conn *http_conn, const char *type, int file)
         return;
     }
     now->file_size = status.st_size;
-    begin(http_conn, 200, type, MAX(status.st_size - now->sent, 0));
+    reply_begin(http_conn, 200, type, MAX(status.st_size - now->sent, 0));
     http_conn_stop_waiting(http_conn);
     http_conn_send(http_conn);
 }
@@ -135,7 +135,7 @@ void reply_stream(struct http_conn *http_conn, int file, bool may_grow)
 {
     struct http_exchange *now = &http_conn->now;
     if (http_conn->stage != HTTP_CONN_REPLYING)
-        begin(http_conn, 200, BYTES_TYPE, UNKNOWN_LENGTH);
+        reply_begin(http_conn, 200, BYTES_TYPE, UNKNOWN_LENGTH);
     if (now->file < 0 && file >= 0)
         now->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
     if (now->file < 0 && file >= 0) {
@@ -152,6 +152,10 @@ void reply_stream(struct http_conn *http_conn, int file, bool may_grow)
 void reply_cut_short(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
+    if (now->download) {
+        reply_pipe_ended(http_conn, false);
+        return;
+    }
     now->is_streamed = now->keeps_alive = now->file_may_grow = false;
     http_conn_stop_waiting(http_conn);
     http_conn_send(http_conn);

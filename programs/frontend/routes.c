@@ -20,6 +20,7 @@ static const struct route {
     const char *parameters[4];
     bool takes_body;
     enum audience audience;
+    bool streams_body; /* of any size; see body_pipe.h */
 } routes[] = {
     {"POST", "/v1/tasks", tasks_submit, {"policy", "workspace", "wait"}, true},
     {"GET", "/v1/tasks", tasks_list},
@@ -237,6 +238,11 @@ static int read_target(struct http_conn *http_conn, struct slice path, struct sl
 static bool reserve_body(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
+    now->streams_body = now->route->streams_body;
+    if (now->streams_body) {
+        now->largest_body = INT64_MAX;
+        return true;
+    }
     now->largest_body = now->route->takes_body ? MAX_BODY_SIZE : MAX_IGNORED_BODY_SIZE;
     uint64_t wanted = now->framing.is_chunked ? now->largest_body : now->framing.remaining;
     if (!now->route->takes_body || wanted > now->largest_body)

@@ -67,15 +67,20 @@ static int take_trailers(struct http_body *body, struct slice *rest, struct body
     return 1;
 }
 
+void http_body_skip(struct http_body *body, size_t length)
+{
+    body->remaining -= length;
+    if (body->remaining == 0)
+        body->stage = body->is_chunked ? BODY_CHUNK_END : BODY_DONE;
+}
+
 static int take_content(struct http_body *body, struct slice *rest, struct body_piece *piece)
 {
     piece->content = *rest;
     if (body->stage != BODY_UNTIL_CLOSE) {
         if (piece->content.length > body->remaining)
             piece->content.length = (size_t)body->remaining;
-        body->remaining -= piece->content.length;
-        if (body->remaining == 0)
-            body->stage = body->is_chunked ? BODY_CHUNK_END : BODY_DONE;
+        http_body_skip(body, piece->content.length);
     }
     *rest = slice_from(*rest, piece->content.length);
     return 1;

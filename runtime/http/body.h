@@ -29,3 +29,5 @@ struct http_body http_response_body(const struct http_head *response, bool answe
 /* Takes the next piece, which may be empty, off `rest`: 1, 0 if there is none yet, or -1. */
 int http_body_take(struct http_body *body, struct slice *rest, struct body_piece *piece,
                    struct problem *problem);
+/* Counts content that went by another way: at most `remaining`, in a stage that has content. */
+void http_body_skip(struct http_body *body, size_t length);
