@@ -161,8 +161,8 @@ bool git_trees_track(struct git_trees *trees, const char *top, const char *path)
     const struct git_index_entry *entry = &tree->index.entries.items[at];
     return text_equal(entry->path, name) && git_index_entry_is_added(entry) &&
            (!trees->confirm ||
-            trees->confirm(trees->context, path, git_index_entry_id(&tree->index, entry),
-                           tree->index.hash_size));
+            trees->confirm(trees->context, tree->git_dir, path,
+                           git_index_entry_id(&tree->index, entry), tree->index.hash_size));
 }
 
 static void set_mark(struct git_tree *tree, struct git_index_entry *entry, bool is_marked)

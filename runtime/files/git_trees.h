@@ -17,8 +17,12 @@ struct git_trees {
     json_t *known; /* by a folder's path: the position of its tree, or null */
     LIST(struct git_tree *) trees;
     size_t room; /* bytes that indexes may still take */
-    /* If set, it is asked before an index is believed to track `path` as the object `id`. */
-    bool (*confirm)(void *context, const char *path, const unsigned char *id, size_t id_size);
+    /*
+     * If set, it is asked before the index in `git_dir`, a path from `root`, is believed to track
+     * `path` as the object `id`.
+     */
+    bool (*confirm)(void *context, const char *git_dir, const char *path, const unsigned char *id,
+                    size_t id_size);
     void *context;
 };
 

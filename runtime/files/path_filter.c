@@ -122,6 +122,38 @@ enum withholding path_filter_judge(struct path_filter *filter, const struct walk
     return GIVEN;
 }
 
+/* The verdict on the file beside `path` whose name is the first `length` bytes of `name`. */
+static enum withholding judge_original(const struct path_filter *filter, const char *path,
+                                       const char *name, size_t length)
+{
+    AUTO_BUFFER struct buffer original = {0};
+    buffer_append(&original, path, (size_t)(path_basename(path) - path));
+    buffer_append(&original, name, length);
+    enum withholding verdict = match(filter, buffer_text(&original));
+    if (verdict == WITHHELD_UNTRACKED &&
+        (is_let_in(filter, original.data, original.data) || is_let_in(filter, path, path)))
+        return GIVEN;
+    return verdict;
+}
+
+enum withholding path_filter_judge_with_copies(struct path_filter *filter, const struct walk *at)
+{
+    enum withholding verdict = path_filter_judge(filter, at);
+    const char *path = at->path.data, *name = at->name;
+    size_t length = strlen(name), swap = strlen(".swp");
+    if (verdict != GIVEN || at->type == DT_DIR || length < 3)
+        return verdict;
+    if (name[length - 1] == '~')
+        return judge_original(filter, path, name, length - 1);
+    if (*name == '#' && name[length - 1] == '#')
+        return judge_original(filter, path, name + 1, length - 2);
+    if (*name != '.' || length <= swap + 1 || strcmp(name + length - swap, ".swp") != 0)
+        return GIVEN;
+    /* Vim adds a dot only to a name that has none. */
+    verdict = judge_original(filter, path, name, length - swap);
+    return verdict != GIVEN ? verdict : judge_original(filter, path, name + 1, length - swap - 1);
+}
+
 const char *path_filter_file_key(const struct stat *status, char key[FILE_KEY_SIZE])
 {
     snprintf(key, FILE_KEY_SIZE, "%jx %jx", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);

@@ -41,6 +41,8 @@ void path_filter_free(struct path_filter *filter);
 
 /* The walk must be depth first, and must not enter what is withheld. */
 enum withholding path_filter_judge(struct path_filter *filter, const struct walk *at);
+/* The same, but Vim's or Emacs's copy of a file (.NAME.swp, NAME~, #NAME#) goes with that file. */
+enum withholding path_filter_judge_with_copies(struct path_filter *filter, const struct walk *at);
 /* The same by `deny` alone, for a path whose folder is given. */
 bool path_filter_denies(const struct path_filter *filter, const char *path);
 

@@ -112,7 +112,7 @@ static bool is_secret(struct left_out_judge *judge, const struct walk_entry *ent
                             .name = entry->name,
                             .path = {(char *)entry->path},
                             .type = IFTODT(entry->status.st_mode)};
-    return path_filter_judge(&judge->filter, &at) != GIVEN;
+    return path_filter_judge_with_copies(&judge->filter, &at) != GIVEN;
 }
 
 static bool holds(const struct walk_entry *entry, const char *name)

@@ -28,12 +28,15 @@ string_list host_git_config(struct arena *arena, const char *project, const char
                             const char *const *arguments)
 {
     string_list pieces = {0};
-    struct spawn spawn = {.inherits_environment = true, .dir = dir};
+    /* Where it starts, an empty or relative entry of LD_LIBRARY_PATH would find libraries. */
+    struct spawn spawn = {.inherits_environment = true, .dir = "/"};
     struct spawn_output output = {arena_alloc(arena, MAX_OUTPUT + 1), MAX_OUTPUT};
     const char *git = find_git(arena, project);
     if (!git)
         return pieces;
     LIST_PUSH(arena, spawn.argv, git);
+    LIST_PUSH(arena, spawn.argv, "-C");
+    LIST_PUSH(arena, spawn.argv, dir);
     LIST_PUSH(arena, spawn.argv, "config");
     LIST_PUSH(arena, spawn.argv, "--null");
     for (; *arguments; arguments++)

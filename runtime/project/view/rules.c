@@ -60,7 +60,8 @@ static bool judge(struct rule_search *search, const struct walk *at)
     const char *path = at->path.data;
     if (at->depth <= search->public_depth)
         search->public_depth = 0;
-    enum withholding verdict = search->public_depth == 0 ? path_filter_judge(search->filter, at)
+    enum withholding verdict = search->public_depth == 0
+                                   ? path_filter_judge_with_copies(search->filter, at)
                                : path_filter_denies(search->filter, path) ? WITHHELD_DENIED
                                                                           : GIVEN;
     if (verdict != GIVEN) {
@@ -212,8 +213,10 @@ static void hide_editors_copies(struct rule_search *search, const char *path)
     const char *const copies[] = {
         arena_printf(arena, "%s%s%s.swp", dir, *name == '.' ? "" : ".", name),
         arena_printf(arena, "%s%s~", dir, name), arena_printf(arena, "%s#%s#", dir, name)};
-    for (size_t i = 0; i < COUNT_OF(copies) && strlen(name) + strlen("..swp") <= NAME_MAX; i++)
+    for (size_t i = 0; i < COUNT_OF(copies) && strlen(name) + strlen("..swp") <= NAME_MAX; i++) {
         LIST_PUSH(arena, search->project->covers, {copies[i], COVER_HIDDEN});
+        LIST_PUSH(arena, search->project->hidden, copies[i]);
+    }
 }
 
 static void add_covers(struct rule_search *search)
@@ -227,6 +230,7 @@ static void add_covers(struct rule_search *search)
         hide_editors_copies(search, withheld->path);
         withheld->is_tracked = is_in_index && withheld->reason == WITHHELD_DENIED;
     }
+    PATH_LIST_SORT(project->hidden);
     LIST_EACH (path, search->readonly)
         LIST_PUSH(search->arena, project->covers, {*path, COVER_READONLY});
     /* The next run would obey a policy that the task had changed. */

@@ -6,11 +6,13 @@
 #include <nettle/sha1.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/digest.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
+#include "compiler/plan/steps.h"
 #include "runtime/state/state_dir.h"
 
 enum {
@@ -38,19 +40,44 @@ static void append_path(struct buffer *list, const char *path)
     buffer_append(list, path, strlen(path) + 1);
 }
 
-static bool no_task_has_added(const struct tracked_secrets *tracked, const char *path)
+/* The name of the empty record which says that a task of another folder could write in `dir`. */
+static const char *git_dir_key(struct arena *arena, const char *dir)
+{
+    return arena_printf(arena, "%s/", dir);
+}
+
+static bool may_have_record(const struct tracked_secrets *tracked, const char *key)
+{
+    return faccessat(tracked->store, record_name(tracked->arena, key), F_OK, 0) == 0 ||
+           errno != ENOENT;
+}
+
+static bool a_task_could_write_in(const struct tracked_secrets *tracked, const char *git_dir)
+{
+    struct arena *arena = tracked->arena;
+    for (const char *dir = resolve_existing_part(arena, path_join(arena, "/", git_dir)); dir[1];
+         dir = path_parent(arena, dir))
+        if (may_have_record(tracked, dir) || may_have_record(tracked, git_dir_key(arena, dir)))
+            return true;
+    return false;
+}
+
+static bool no_task_has_added(const struct tracked_secrets *tracked, const char *git_dir,
+                              const char *path)
 {
     AUTO_BUFFER struct buffer entry = {0};
+    bool has_counted = false;
     append_path(&entry, path);
     for (const char *dir = path_parent(tracked->arena, path); dir[1];
          dir = path_parent(tracked->arena, dir)) {
         AUTO_BUFFER struct buffer record = {0};
-        if (read_record(tracked, dir, &record) < 0
-                ? errno != ENOENT
-                : !memmem(buffer_text(&record), record.length, entry.data, entry.length))
+        bool has_record = read_record(tracked, dir, &record) == 0;
+        if (has_record ? !memmem(buffer_text(&record), record.length, entry.data, entry.length)
+                       : errno != ENOENT)
             return false;
+        has_counted |= has_record;
     }
-    return true;
+    return has_counted || !a_task_could_write_in(tracked, git_dir);
 }
 
 static bool has_content(int project, const char *path, const unsigned char *id, size_t id_size)
@@ -77,11 +104,12 @@ static bool has_content(int project, const char *path, const unsigned char *id, 
     return memcmp(found, id, hash->digest_size) == 0;
 }
 
-static bool confirm(void *context, const char *path, const unsigned char *id, size_t id_size)
+static bool confirm(void *context, const char *git_dir, const char *path, const unsigned char *id,
+                    size_t id_size)
 {
     struct tracked_secrets *tracked = context;
     const char *whole = path_join(tracked->arena, tracked->project->path, path);
-    if (!no_task_has_added(tracked, whole) &&
+    if (!no_task_has_added(tracked, git_dir, whole) &&
         !has_content(tracked->project->dir, path, id, id_size))
         return false;
     append_path(&tracked->believed, whole);
@@ -99,19 +127,26 @@ int tracked_secrets_begin(struct tracked_secrets *tracked, struct arena *arena,
     return tracked->store < 0 ? -1 : 0;
 }
 
-int tracked_secrets_save(const struct tracked_secrets *tracked, struct error *err)
+static int save_record(const struct tracked_secrets *tracked, const char *key,
+                       const struct buffer *now, struct error *err)
 {
-    const struct buffer *now = &tracked->believed;
-    const char *project = tracked->project->path;
     AUTO_BUFFER struct buffer before = {0};
-    if (read_record(tracked, project, &before) == 0 && before.length == now->length &&
+    if (read_record(tracked, key, &before) == 0 && before.length == now->length &&
         memcmp(buffer_text(&before), buffer_text(now), now->length) == 0)
         return 0;
     const struct publish_options options = {".new-XXXXXXXX", .sync_dir = true};
-    if (publish_bytes(tracked->store, record_name(tracked->arena, project), buffer_text(now),
+    if (publish_bytes(tracked->store, record_name(tracked->arena, key), buffer_text(now),
                       now->length, options) < 0)
         return error_errno(err, "cannot note in the state folder which secrets git tracks");
     return 0;
+}
+
+int tracked_secrets_save(const struct tracked_secrets *tracked, struct error *err)
+{
+    LIST_EACH (dir, tracked->project->git_dirs)
+        if (save_record(tracked, git_dir_key(tracked->arena, *dir), &(struct buffer){0}, err) < 0)
+            return -1;
+    return save_record(tracked, tracked->project->path, &tracked->believed, err);
 }
 
 void tracked_secrets_free(struct tracked_secrets *tracked)

@@ -2,9 +2,9 @@
  * Whether to believe git's index when it says that a file with a secret's name is tracked.
  *
  * A task can write the index, and could list a hidden file there for the next task to read. So an
- * entry counts only if no task has worked in a folder above the file, or the entry counted when the
- * last one began, or it names the file's present content, which a task could not have known.
- * STATE/project-tracked has a file for each project, with the paths that counted.
+ * entry counts only if no task has worked above the file or could write that index, or the entry
+ * counted when the last one began, or it names the file's present content, which a task could not
+ * have known. STATE/project-tracked has a file for each project, with the paths that counted.
  */
 #pragma once
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
-from support import host
+from support import archives, host
 from support.backends import ROOT, where
 from support.box import NOBODY, next_answer
 from support.repository import GIT, commit_all, fill, host_shell
@@ -84,6 +86,42 @@ def test_a_task_cannot_get_a_secret_for_the_next_one(box, project):
     script = "chmod 700 config 2>/dev/null || true; cat .env .env.* config/db.key || true"
     assert shell(box, project, script) == "CANARY .env.edited\nmore\nCANARY .env.test\n"
     (project / "config").chmod(0o700)
+
+
+def test_a_task_cannot_get_a_secret_for_the_first_one_in_another_worktree(box, project):
+    """The index of a worktree that is added while a task runs has no cover."""
+    shell(box, project, "true")
+    linked = box.folder / "linked"
+    host_shell(project, f"git worktree add -q {linked}")
+    fill(linked, ".env")
+    blob = "$(git rev-parse HEAD:src/main.c)"
+    host_shell(linked, f"git update-index --add --cacheinfo 100644,{blob},.env")
+    assert shell(box, linked, "cat .env") == ""
+
+
+def test_the_hosts_git_loads_no_library_from_the_project(box, project):
+    (project / "libc.so.6").write_text("no library, so a program that loads it fails\n" * 9)
+    line = box.command_line(["git", "config", "user.name"], "--project", project)
+    box.env["LD_LIBRARY_PATH"] = "/nonexistent:"
+    assert box.sealcell(*line[1:]).stdout == "n\n"
+
+
+@where(lambda backend: backend.name in ("namespace", "gvisor"))
+def test_a_task_in_an_image_has_the_project_without_its_secrets(box, project):
+    image = box.folder / "system.tar"
+    image.write_bytes(archives.tar(*archives.system()))
+    assert box.sealcell("image", "import", "tools", image).returncode == 0
+    fill(project, ".env")
+    script = "cat .env src/main.c; echo x >new"
+    assert shell(box, project, script, "--image", "tools") == "CANARY src/main.c\n"
+    assert (project / "new").exists()
+
+
+def test_a_project_under_tmp_leaves_the_rest_of_tmp_private(box):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        project = fill(Path(folder), "beside", "app/.env", "app/file") / "app"
+        assert shell(box, project, "cat .env file; ls ..; touch new") == "CANARY app/file\napp\n"
+        assert (project / "new").exists()
 
 
 def test_a_secret_is_hidden_again_when_an_editor_saves_it(box, project, secret):

@@ -390,3 +390,11 @@ def test_random_edits_kills_and_undos_restore_the_tree_exactly(project, seed):
     for task, before in reversed(steps):
         assert project.undo("--task", task)["not_undone"] == []
         assert project.tree() == before
+
+
+def test_an_editors_copy_of_a_secret_is_never_stored(repository):
+    repository.shell("echo CANARY | tee .env .env~ db.key gone.key~ >/dev/null")
+    with repository.running('test -z "$(cat gone.key~)"; echo x > c~'):
+        repository.shell("echo CANARY | tee '#.env#' .db.key.swp >/dev/null")
+    assert "c~" in repository.caller.call("project", "diff", repository.path).stdout
+    assert b"CANARY" not in repository.stored()
