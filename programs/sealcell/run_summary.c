@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fs/path.h"
 #include "base/text.h"
 #include "compiler/policy/snapshot_read.h"
 #include "compiler/policy/workspace_rules.h"
@@ -199,6 +200,18 @@ static void print_how_to_undo(const char *project)
     cli_print_line(stderr, "sealcell: to undo:   sealcell project undo%s", buffer_text(&operand));
 }
 
+static void print_git_folder(struct arena *arena, const struct plan *plan)
+{
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    AUTO_BUFFER struct buffer operand = {0};
+    text_append_shell_word(&operand, text_equal(here, plan->project)
+                                         ? ".git"
+                                         : path_join(arena, plan->project, ".git"));
+    cli_print_line(
+        stderr, "sealcell: the git folder outside changed; to undo that: sealcell project undo %s",
+        buffer_text(&operand));
+}
+
 void run_summary_print(const struct task *task, const char *hint)
 {
     if (!task->plan->project)
@@ -219,4 +232,6 @@ void run_summary_print(const struct task *task, const char *hint)
     print_left_out(task->arena, changes, has_changes);
     if (has_changes || json_object_get(changes, "error"))
         print_how_to_undo(task->plan->project);
+    if (json_object_get(changes, "git_folder"))
+        print_git_folder(task->arena, task->plan);
 }

@@ -10,6 +10,7 @@ struct project {
     string_list hidden;   /* the paths in it that the task does not get, sorted by path_compare */
     string_list git_dirs; /* the git folders outside it in which the task can write */
     struct project_history *history;
+    struct project_history *git_history; /* of the git folder outside it, if the task has one */
     struct project_guard *guard;
 };
 

@@ -1,7 +1,11 @@
 #include "runtime/task/project.h"
 
+#include <string.h>
+
+#include "base/fs/path.h"
 #include "base/text.h"
 #include "runtime/project/guard/guard.h"
+#include "runtime/project/history/changes.h"
 #include "runtime/project/history/history.h"
 #include "runtime/project/project.h"
 #include "runtime/project/view/git_dirs.h"
@@ -10,22 +14,71 @@
 #include "runtime/state/registry.h"
 #include "runtime/task/task.h"
 
+static const char *dot_git_of(struct arena *arena, const char *project)
+{
+    return path_join(arena, project, ".git");
+}
+
+static int open_history(struct task *task, const char *known_as, const char *path,
+                        struct project_history **out, struct error *err)
+{
+    *out = arena_alloc(task->arena, sizeof **out);
+    return project_history_open(*out, task->arena, task->journal.state_dir, known_as, path,
+                                task->id, err);
+}
+
 int task_project_prepare(struct task *task, struct error *err)
 {
     if (!task->plan->project)
         return 0;
-    task->project = arena_alloc(task->arena, sizeof *task->project);
-    if (project_open(task->project, task->plan->project, err) < 0)
-        return -1;
-    task->project->history = arena_alloc(task->arena, sizeof *task->project->history);
-    if (project_history_open(task->project->history, task->arena, task->journal.state_dir,
-                             task->project->path, task->id, err) < 0)
+    struct project *project = task->project = arena_alloc(task->arena, sizeof *project);
+    if (project_open(project, task->plan->project, err) < 0 ||
+        open_history(task, project->path, project->path, &project->history, err) < 0)
         return -1;
     const struct project_git *git = task->plan->target.project_git;
-    if (git && (plan_rights_on(task->plan, git->common) & RIGHT_WRITE))
-        LIST_PUSH(task->arena, task->project->git_dirs, git->common);
-    return project_apply_rules(task->project, task->plan, task->journal.state_dir, &task->withheld,
-                               err);
+    if (git && (plan_rights_on(task->plan, git->common) & RIGHT_WRITE)) {
+        LIST_PUSH(task->arena, project->git_dirs, git->common);
+        if (open_history(task, dot_git_of(task->arena, project->path), git->common,
+                         &project->git_history, err) < 0)
+            return -1;
+    }
+    return project_apply_rules(project, task->plan, task->journal.state_dir, &task->withheld, err);
+}
+
+static int begin_git_history(struct task *task, struct error *err)
+{
+    struct project *project = task->project;
+    const struct project_git *git = task->plan->target.project_git;
+    if (!project->git_history)
+        return 0;
+    string_list left_out = project_git_list_foreign(task->arena, project->path, git);
+    if (path_is_within(project->path, git->common))
+        LIST_PUSH(task->arena, left_out, project->path);
+    LIST_EACH (path, left_out)
+        *path += strlen(git->common) + 1;
+    return project_history_begin(project->git_history, task->plan->policy, &left_out, task->signals,
+                                 err);
+}
+
+/* Adds what happened in the git folder outside to `changes`. Takes the reference to `of_git`. */
+static json_t *with_git_folder(json_t *changes, json_t *of_git)
+{
+    json_t *error = json_object_get(of_git, "error");
+    if (changes && error && !json_object_get(changes, "error"))
+        json_object_set(changes, "error", error);
+    if (changes && json_array_size(json_object_get(of_git, "paths")) > 0)
+        json_object_set_new(changes, "git_folder", changes_count(of_git));
+    json_decref(of_git);
+    return changes;
+}
+
+static json_t *finish_histories(const char *state_dir, const char *path, const char *task,
+                                bool has_just_ended)
+{
+    AUTO_ARENA struct arena arena = {0};
+    json_t *of_git =
+        project_history_finish(state_dir, dot_git_of(&arena, path), task, has_just_ended);
+    return with_git_folder(project_history_finish(state_dir, path, task, has_just_ended), of_git);
 }
 
 static int begin_guarding(struct task *task, struct error *err)
@@ -44,7 +97,8 @@ int task_project_begin(struct task *task, struct error *err)
     if (!task->project)
         return 0;
     if (project_history_begin(task->project->history, task->plan->policy, &task->project->hidden,
-                              task->signals, err) < 0)
+                              task->signals, err) < 0 ||
+        begin_git_history(task, err) < 0)
         return -1;
     return begin_guarding(task, err);
 }
@@ -53,8 +107,7 @@ int task_project_begin(struct task *task, struct error *err)
 static void finish_history(void *context)
 {
     const struct task *task = context;
-    json_decref(
-        project_history_finish(task->journal.state_dir, task->project->path, task->id, true));
+    json_decref(finish_histories(task->journal.state_dir, task->project->path, task->id, true));
 }
 
 int task_project_protect(struct task *task, struct error *err)
@@ -63,9 +116,8 @@ int task_project_protect(struct task *task, struct error *err)
     struct workspace workspace;
     if (!project)
         return 0;
-    if (task->plan->target.project_git)
-        project_git_add_covers(task->arena, project->path, task->plan->target.project_git,
-                               &project->covers);
+    project_git_add_covers(task->arena, project->path, task->plan->target.project_git,
+                           &project->covers);
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
         git_settings_write(task->arena, project, &workspace, err) < 0 ||
         guard_start(project->guard, &workspace, task->backend->death_notice(task->sandbox),
@@ -113,7 +165,10 @@ void task_project_end(struct task *task)
         return;
     if (task->project->guard)
         add_report(task, "protected", guard_finish(task->project->guard));
-    add_report(task, "changes", project_history_end(task->project->history));
+    json_t *of_git =
+        task->project->git_history ? project_history_end(task->project->git_history) : NULL;
+    add_report(task, "changes",
+               with_git_folder(project_history_end(task->project->history), of_git));
 }
 
 void task_project_free(struct task *task)
@@ -124,6 +179,8 @@ void task_project_free(struct task *task)
         guard_free(task->project->guard, task->is_recorded && proof_is_complete(&task->proof));
     if (task->project->history)
         project_history_close(task->project->history);
+    if (task->project->git_history)
+        project_history_close(task->project->git_history);
     project_close(task->project);
 }
 
@@ -151,7 +208,7 @@ void task_project_recover(struct journal *journal, json_t *record)
     if (!path)
         return;
     recover_guard(journal, json_get_string(created, "backend"), record);
-    AUTO_JSON *changes = project_history_finish(journal->state_dir, path, journal->task, false);
+    AUTO_JSON *changes = finish_histories(journal->state_dir, path, journal->task, false);
     if (record && changes)
         json_object_set(record, "changes", changes);
 }

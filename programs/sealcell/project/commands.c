@@ -181,6 +181,7 @@ static const char *explain_reason(const char *reason)
         {"too_deep", "nested too deeply"},
         {"too_many", "too many files"},
         {"too_large", "too large for a checkpoint, so --force loses it"},
+        {"other_worktree", "the work of another worktree"},
         {"not_empty", "a folder that holds what undo may not remove"},
     };
     for (size_t i = 0; i < COUNT_OF(words); i++)
@@ -204,7 +205,8 @@ static void print_paths(struct arena *arena, const json_t *report, const char *n
         cli_print_line(stderr, "  and %zu more", count - MAX_SHOWN_PATHS);
 }
 
-static void print_undo(struct arena *arena, const json_t *report, bool was_stopped)
+static void print_undo(struct arena *arena, const json_t *report, bool was_stopped,
+                       bool is_of_git_folder)
 {
     const char *undone = cli_field(report, "undone");
     AUTO_BUFFER struct buffer counts = {0};
@@ -218,7 +220,8 @@ static void print_undo(struct arena *arena, const json_t *report, bool was_stopp
     append_counts(&counts, json_object_get(report, "changes"), true);
     if (json_object_get(report, "undo")) {
         cli_print_line(stdout, "undid %s: %s", undone, counts.data);
-        cli_print_line(stdout, "to take that back, run 'sealcell project undo' again");
+        cli_print_line(stdout, "to take that back, run 'sealcell project undo%s' again",
+                       is_of_git_folder ? " .git" : "");
     } else {
         cli_print_line(stdout, "there is nothing of %s to undo", undone);
     }
@@ -243,17 +246,35 @@ static int run_undo(const struct invocation *invocation)
     if (invocation->json)
         cli_print_json(report);
     else
-        print_undo(invocation->arena, report, was_stopped);
+        print_undo(invocation->arena, report, was_stopped, project_store_is_of_git_folder(&store));
     return was_stopped ? EXIT_NO : EXIT_YES;
+}
+
+static int forget(struct project_store *store, struct error *err)
+{
+    if (project_store_lock(store, NULL, err) < 0 && err->code != ERROR_WORKSPACE_DAMAGED)
+        return -1;
+    return workspace_remove(&store->files, REMOVED_BY_COMMAND, err);
+}
+
+static int forget_git_folder(const struct project_store *project, struct error *err)
+{
+    AUTO_PROJECT_STORE struct project_store store = PROJECT_STORE_NONE;
+    struct arena *arena = project->files.arena;
+    const char *state_dir = project->files.state_dir;
+    const char *known_as = path_join(arena, project->known_as, ".git");
+    if (!project_store_exists(state_dir, known_as))
+        return 0;
+    return project_store_locate(&store, arena, state_dir, known_as, err) < 0 ? -1
+                                                                             : forget(&store, err);
 }
 
 static int run_forget(const struct invocation *invocation)
 {
     AUTO_PROJECT_STORE struct project_store store = PROJECT_STORE_NONE;
     struct error err;
-    if (locate(invocation, &store, &err) < 0 ||
-        (project_store_lock(&store, NULL, &err) < 0 && err.code != ERROR_WORKSPACE_DAMAGED) ||
-        workspace_remove(&store.files, REMOVED_BY_COMMAND, &err) < 0)
+    if (locate(invocation, &store, &err) < 0 || forget(&store, &err) < 0 ||
+        forget_git_folder(&store, &err) < 0)
         return cli_fail(invocation, &err);
     if (!invocation->json)
         cli_print_line(stdout, "removed the history of %s", store.files.project);

@@ -36,6 +36,14 @@ static bool stage_the_same(const struct git_index *left, const struct git_index 
     return true;
 }
 
+/* In the history of a git folder, no path has .git in it. */
+static bool may_be_index(const char *path)
+{
+    return text_equal(path_basename(path), "index") &&
+           (path_is_in_git_dir(path) || text_equal(path, "index") ||
+            text_starts_with(path, "worktrees/"));
+}
+
 bool changes_is_same(struct objects *objects, const struct manifest_entry *left,
                      const struct manifest_entry *right)
 {
@@ -43,8 +51,7 @@ bool changes_is_same(struct objects *objects, const struct manifest_entry *left,
         return left == right;
     if (left->mode == right->mode && strcmp(left->sha256, right->sha256) == 0)
         return true;
-    if (!S_ISREG(left->mode) || !S_ISREG(right->mode) ||
-        !text_equal(path_basename(left->path), "index") || !path_is_in_git_dir(left->path))
+    if (!S_ISREG(left->mode) || !S_ISREG(right->mode) || !may_be_index(left->path))
         return false;
     AUTO_ARENA struct arena arena = {0};
     AUTO_BUFFER struct buffer left_bytes = {0};

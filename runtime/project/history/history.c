@@ -4,6 +4,7 @@
 #include "runtime/project/history/changes.h"
 #include "runtime/project/history/expiry.h"
 #include "runtime/project/history/restore.h"
+#include "runtime/workspace/acts.h"
 
 json_t *project_step_end(struct project_store *store, const struct project_checkpoint *before,
                          const struct manifest *restored, json_t *fields, struct error *err)
@@ -46,14 +47,24 @@ int project_history_catch_up(struct project_store *store, struct error *err)
 }
 
 int project_history_open(struct project_history *history, struct arena *arena,
-                         const char *state_dir, const char *path, const char *task,
-                         struct error *err)
+                         const char *state_dir, const char *known_as, const char *path,
+                         const char *task, struct error *err)
 {
     *history = (struct project_history){PROJECT_STORE_NONE, task};
-    if (project_store_locate(&history->store, arena, state_dir, path, err) < 0 ||
-        project_store_lock(&history->store, task, err) < 0)
+    if (project_store_locate(&history->store, arena, state_dir, known_as, err) < 0 ||
+        project_store_lock(&history->store, task, err) < 0 ||
+        project_history_catch_up(&history->store, err) < 0)
         return -1;
-    return project_history_catch_up(&history->store, err);
+    struct workspace_store *files = &history->store.files;
+    /* The name stood for another folder, whose steps must never be undone in this one. */
+    if (files->record && !text_equal(files->project, path)) {
+        if (workspace_remove(files, REMOVED_BY_EXPIRY, err) < 0)
+            return -1;
+        project_history_close(history);
+        return project_history_open(history, arena, state_dir, known_as, path, task, err);
+    }
+    files->project = path;
+    return 0;
 }
 
 void project_history_close(struct project_history *history)
@@ -66,8 +77,9 @@ int project_history_begin(struct project_history *history, const struct policy *
                           const string_list *hidden, int interrupt, struct error *err)
 {
     struct project_store *store = &history->store;
-    const struct checkpoint_order order = {.left_out = {.hidden = hidden, .finds_caches = true},
-                                           .interrupt = &interrupt};
+    const struct checkpoint_order order = {
+        .left_out = {.hidden = hidden, .finds_caches = !project_store_is_of_git_folder(store)},
+        .interrupt = &interrupt};
     history->has_begun =
         project_store_save_settings(
             store, json_pack("{s:o}", "patterns", left_out_patterns_of(policy)), err) == 0 &&

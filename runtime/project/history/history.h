@@ -10,10 +10,13 @@ struct project_history {
     bool has_begun;
 };
 
-/* Locks the project for this task. Call project_history_close even if it fails. */
+/*
+ * Locks the history that `known_as` names, of the folder `path`, for this task. Call
+ * project_history_close even if it fails.
+ */
 int project_history_open(struct project_history *history, struct arena *arena,
-                         const char *state_dir, const char *path, const char *task,
-                         struct error *err);
+                         const char *state_dir, const char *known_as, const char *path,
+                         const char *task, struct error *err);
 void project_history_close(struct project_history *history);
 
 /* `hidden` are the paths that the task is denied. If this fails, the task must not run. */

@@ -47,12 +47,18 @@ int project_store_locate(struct project_store *store, struct arena *arena, const
                          const char *path, struct error *err)
 {
     const char *size = getenv(HISTORY_SIZE_VARIABLE);
+    store->known_as = path;
     store->max_bytes = DEFAULT_MAX_BYTES;
     if (size && *size && limit_parse(LIMIT_DISK, size, &store->max_bytes, err) < 0) {
         error_context(err, HISTORY_SIZE_VARIABLE);
         return error_classify(err, ERROR_INVALID_USAGE);
     }
     return workspace_store_locate_project(&store->files, arena, state_dir, path, err);
+}
+
+bool project_store_is_of_git_folder(const struct project_store *store)
+{
+    return !text_equal(store->known_as, store->files.project);
 }
 
 bool project_store_exists(const char *state_dir, const char *path)
@@ -120,17 +126,20 @@ static int load_settings(struct project_store *store, struct error *err)
                            store->files.project);
     if (!store->settings)
         store->settings = json_object();
-    if (store->files.record && !json_get_string(store->settings, "path")) {
+    const char *path = json_get_string(store->settings, "path");
+    if (store->files.record && !path) {
         err->code = ERROR_WORKSPACE_DAMAGED;
         return reword(store, err);
     }
+    if (path && !text_equal(path, store->known_as))
+        store->files.project = arena_strdup(store->files.arena, path);
     return 0;
 }
 
 int project_store_open(struct project_store *store, struct error *err)
 {
     struct workspace_store *files = &store->files;
-    if (workspace_store_open(files, name_of(files->arena, files->project), err) < 0)
+    if (workspace_store_open(files, name_of(files->arena, store->known_as), err) < 0)
         return reword(store, err);
     return load_settings(store, err);
 }
@@ -140,7 +149,7 @@ int project_store_lock(struct project_store *store, const char *task, struct err
     struct workspace_store *files = &store->files;
     const struct workspace_claim claim = {
         .task = task, .lease_ms = KEEP_FOREVER, .creates = task != NULL, .leaves_session = true};
-    if (workspace_lock(files, name_of(files->arena, files->project), &claim, err) < 0)
+    if (workspace_lock(files, name_of(files->arena, store->known_as), &claim, err) < 0)
         return reword(store, err);
     return load_settings(store, err);
 }

@@ -4,6 +4,9 @@
  * `role` "before" and "after". So what the user does between steps belongs to none of them.
  *
  * Beside the checkpoints, the file `project` has the path, and what left_out.h needs to remember.
+ *
+ * A git folder outside a project has a history for that project, named by the project's .git file.
+ * So the tasks of a repository's several worktrees do not wait for each other.
  */
 #pragma once
 
@@ -20,6 +23,7 @@ struct project_step {
 
 struct project_store {
     struct workspace_store files;
+    const char *known_as; /* the path that names it; `files.project` is the folder that it is of */
     uint64_t max_bytes;
     json_t *settings;                /* the file `project`; an empty object before the first task */
     LIST(struct project_step) steps; /* oldest first, once project_store_list_steps has run */
@@ -32,6 +36,7 @@ void project_store_close(struct project_store *store);
 /* Call this first, then project_store_open to read or project_store_lock to write. */
 int project_store_locate(struct project_store *store, struct arena *arena, const char *state_dir,
                          const char *path, struct error *err);
+bool project_store_is_of_git_folder(const struct project_store *store);
 bool project_store_exists(const char *state_dir, const char *path);
 int project_store_open(struct project_store *store, struct error *err);
 /* A task names itself, makes the history if need be, and has others refused. A command passes NULL.

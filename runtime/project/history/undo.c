@@ -11,6 +11,7 @@
 #include "runtime/project/history/expiry.h"
 #include "runtime/project/history/history.h"
 #include "runtime/project/history/restore.h"
+#include "runtime/project/history/worktrees.h"
 #include "runtime/workspace/acts.h"
 
 enum {
@@ -119,7 +120,7 @@ static int take_checkpoints(struct undoing *undoing, struct error *err)
     const struct checkpoint_order order = {
         .newest = number + 1 == store->files.newest ? &undoing->after : NULL,
         .left_out = {.precedents = {&undoing->before.manifest, &undoing->after.manifest},
-                     .finds_caches = true}};
+                     .finds_caches = !project_store_is_of_git_folder(store)}};
     if (project_checkpoint_load(store, project_step_start(store, undoing->step), &undoing->before,
                                 err) < 0 ||
         project_checkpoint_load(store, number + 1, &undoing->after, err) < 0)
@@ -229,9 +230,11 @@ int project_undo(struct project_store *store, const char *id, bool forces, json_
     if (project_history_catch_up(store, err) < 0 || project_store_list_steps(store, err) < 0 ||
         choose(&undoing, id, err) < 0 || take_checkpoints(&undoing, err) < 0)
         return -1;
-    undo_plan_make((struct undo_inputs){&store->files.objects, &undoing.before.manifest,
-                                        undoing.restores_all ? &empty : &undoing.after.manifest,
-                                        &undoing.now.manifest, undoing.killed != NULL},
+    const struct manifest *after = undoing.restores_all ? &empty : &undoing.after.manifest;
+    string_list others_work = worktrees_list_others_work(store, &undoing.before.manifest, after);
+    undo_plan_make((struct undo_inputs){&store->files.objects, &undoing.before.manifest, after,
+                                        &undoing.now.manifest, undoing.killed != NULL,
+                                        project_store_is_of_git_folder(store), &others_work},
                    &plan);
     json_object_update(report, plan.report);
     json_object_set_new(report, "undone", json_string(undoing.step->id));

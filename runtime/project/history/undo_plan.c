@@ -4,6 +4,7 @@
 
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "compiler/policy/path_search.h"
 
 struct undo_planner {
     struct undo_inputs inputs;
@@ -70,8 +71,10 @@ static bool git_was_used_since(const struct undo_planner *planner)
     return false;
 }
 
-static bool is_git_object(const char *path)
+static bool is_git_object(const struct undo_planner *planner, const char *path)
 {
+    if (planner->inputs.is_of_git_folder)
+        return text_starts_with(path, "objects/");
     const char *objects = path_is_in_git_dir(path) ? strstr(path, "/objects/") : NULL;
     if (!objects || strstr(path, "/refs/"))
         return false;
@@ -93,7 +96,7 @@ static enum left_out reason_to_leave(const struct undo_row *row)
 }
 
 /* Returns the position after the tree at `top`. */
-static size_t leave_tree(struct undo_planner *planner, size_t top, enum left_out why)
+static size_t leave_tree(struct undo_planner *planner, size_t top, const char *why)
 {
     const struct undo_row *rows = planner->plan->rows.items;
     bool has_changed = false;
@@ -102,7 +105,7 @@ static size_t leave_tree(struct undo_planner *planner, size_t top, enum left_out
          next++)
         has_changed |= !is_same(planner, rows[next].before, rows[next].after);
     if (has_changed)
-        capped_list_add(&planner->not_undone, rows[top].path, left_out_names[why]);
+        capped_list_add(&planner->not_undone, rows[top].path, why);
     return next;
 }
 
@@ -193,7 +196,7 @@ static void decide(struct undo_planner *planner, struct undo_row *row)
             row->wanted = before;
         return;
     }
-    if (!before && planner->keeps_git_objects && is_git_object(row->path))
+    if (!before && planner->keeps_git_objects && is_git_object(planner, row->path))
         return;
     if (is_edited(planner, row))
         add_conflict(planner, row);
@@ -228,11 +231,14 @@ void undo_plan_make(struct undo_inputs inputs, struct undo_plan *out)
     struct undo_planner planner = {
         inputs, out, {out->report, "conflicts", "reason"}, {out->report, "not_undone", "reason"}};
     make_rows(&inputs, out);
-    planner.keeps_git_objects = git_was_used_since(&planner);
+    planner.keeps_git_objects =
+        inputs.is_of_git_folder || inputs.others_work->count > 0 || git_was_used_since(&planner);
     for (size_t i = 0; i < out->rows.count;) {
         enum left_out why = reason_to_leave(&out->rows.items[i]);
         if (why != NOT_LEFT_OUT)
-            i = leave_tree(&planner, i, why);
+            i = leave_tree(&planner, i, left_out_names[why]);
+        else if (PATH_LIST_COVERING(*inputs.others_work, out->rows.items[i].path))
+            i = leave_tree(&planner, i, "other_worktree");
         else
             decide(&planner, &out->rows.items[i++]);
     }

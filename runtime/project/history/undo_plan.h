@@ -32,6 +32,8 @@ struct undo_inputs {
     struct objects *objects;
     const struct manifest *before, *after, *now;
     bool is_resumed; /* an undo of the same step was killed, and its traces are no conflicts */
+    bool is_of_git_folder;          /* the paths are those of a git folder outside the project */
+    const string_list *others_work; /* see worktrees.h */
 };
 
 void undo_plan_make(struct undo_inputs inputs, struct undo_plan *out);

@@ -1,6 +1,7 @@
 #include "runtime/project/view/git_dirs.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,12 +10,12 @@
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "compiler/plan/steps.h"
 #include "runtime/project/view/host_git.h"
 
 static const char *resolve_from(struct arena *arena, const char *dir, const char *path)
 {
-    AUTO_FREE char *real = realpath(*path == '/' ? path : path_join(arena, dir, path), NULL);
-    return real ? arena_strdup(arena, real) : NULL;
+    return resolve_existing_part(arena, *path == '/' ? path : path_join(arena, dir, path));
 }
 
 /* Where the one-line file `name` in `dir` points, or NULL. */
@@ -101,8 +102,92 @@ static void add_cover(struct arena *arena, const char *path, cover_list *covers)
     LIST_EACH (cover, *covers)
         if (text_equal(cover->path, path))
             return;
-    if (lstat(path, &status) == 0)
+    const char *dir = path_parent(arena, path);
+    if (lstat(path, &status) == 0 && text_equal(resolve_existing_part(arena, dir), dir))
         LIST_PUSH(arena, *covers, {path, COVER_READONLY});
+}
+
+/* The folder that holds the .git file of the worktree whose git folder is `dir`, or NULL. */
+static const char *checkout_of(struct arena *arena, const char *dir)
+{
+    const char *dot_git = follow(arena, dir, "gitdir", "");
+    return dot_git ? path_parent(arena, dot_git) : NULL;
+}
+
+const char *project_git_find_checkout(struct arena *arena, const char *dir)
+{
+    const char *checkout = checkout_of(arena, dir);
+    return checkout && text_equal(follow(arena, checkout, ".git", "gitdir: "), dir) ? checkout
+                                                                                    : NULL;
+}
+
+static string_list list_paths(struct arena *arena, const char *dir)
+{
+    string_list paths;
+    dir_list(arena, AT_FDCWD, dir, &paths);
+    LIST_EACH (name, paths)
+        *name = path_join(arena, dir, *name);
+    return paths;
+}
+
+static bool is_gits_own(const char *name)
+{
+    static const char *const patterns[] = {
+        "*HEAD",     "*.lock",     "*MSG",     "BISECT_*",        "MERGE_*",  "branches",
+        "config",    "gc.*",       "hooks",    "config.worktree", "index",    "info",
+        "lfs",       "logs",       "modules",  "objects",         "rebase-*", "packed-refs",
+        "refs",      "reftable",   "rr-cache", "sequencer",       "shallow",  "sharedindex.*",
+        "worktrees", "description"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* People keep checkouts, and files that those share, in a bare repository's folder. */
+string_list project_git_list_foreign(struct arena *arena, const char *project,
+                                     const struct project_git *git)
+{
+    string_list foreign = {0};
+    const char *dir = git->common;
+    if (!git->own)
+        return foreign;
+    string_list worktrees = list_paths(arena, path_join(arena, dir, "worktrees"));
+    LIST_EACH (worktree, worktrees) {
+        const char *checkout = checkout_of(arena, *worktree);
+        if (checkout && path_is_within(path_parent(arena, checkout), dir) &&
+            !path_is_within(project, checkout) && !path_is_within(checkout, project))
+            LIST_PUSH(arena, foreign, checkout);
+    }
+    /* Other programs keep their data in a .git, under names of their own. */
+    if (text_equal(path_basename(dir), ".git"))
+        return foreign;
+    while (dir) {
+        string_list paths = list_paths(arena, dir);
+        bool is_top = dir == git->common;
+        dir = NULL;
+        LIST_EACH (path, paths) {
+            if (text_equal(*path, project) || (is_top && is_gits_own(path_basename(*path))))
+                continue;
+            if (path_is_within(project, *path))
+                dir = *path;
+            else
+                LIST_PUSH(arena, foreign, *path);
+        }
+    }
+    return foreign;
+}
+
+/* The task cannot see these worktrees, so `git worktree prune` would take them for deleted. */
+static void cover_other_worktrees(struct arena *arena, const char *project, const char *common,
+                                  cover_list *covers)
+{
+    string_list worktrees = list_paths(arena, path_join(arena, common, "worktrees"));
+    LIST_EACH (worktree, worktrees) {
+        const char *checkout = project_git_find_checkout(arena, *worktree);
+        if (checkout && !path_is_within(checkout, project))
+            add_cover(arena, *worktree, covers);
+    }
 }
 
 /* The folder as a whole is writable, since git takes a lock in it to delete any ref. */
@@ -111,24 +196,19 @@ void project_git_add_covers(struct arena *arena, const char *project, const stru
 {
     static const char *const names[] = {"commondir", "config", "config.worktree",
                                         "gitdir",    "hooks",  "modules"};
+    static const char *const of_main_checkout[] = {"HEAD", "index", "logs/HEAD"};
+    cover_other_worktrees(arena, project, git ? git->common : path_join(arena, project, ".git"),
+                          covers);
+    if (!git)
+        return;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         add_cover(arena, path_join(arena, git->common, names[i]), covers);
         if (git->own)
             add_cover(arena, path_join(arena, git->own, names[i]), covers);
     }
-    string_list others;
-    const char *worktrees = path_join(arena, git->common, "worktrees");
-    dir_list(arena, AT_FDCWD, worktrees, &others);
-    LIST_EACH (name, others) {
-        const char *other = path_join(arena, worktrees, *name);
-        if (text_equal(other, git->own))
-            continue;
-        add_cover(arena, other, covers);
-        /* A bare repository often has its checkouts inside it. */
-        const char *dot_git = follow(arena, other, "gitdir", "");
-        const char *checkout = dot_git ? path_parent(arena, dot_git) : "/";
-        if (path_is_within(path_parent(arena, checkout), git->common) &&
-            !path_is_within(project, checkout))
-            LIST_PUSH(arena, *covers, {checkout, COVER_HIDDEN});
-    }
+    for (size_t i = 0; git->own && i < COUNT_OF(of_main_checkout); i++)
+        add_cover(arena, path_join(arena, git->common, of_main_checkout[i]), covers);
+    string_list foreign = project_git_list_foreign(arena, project, git);
+    LIST_EACH (path, foreign)
+        LIST_PUSH(arena, *covers, {*path, COVER_HIDDEN});
 }

@@ -99,6 +99,12 @@ def test_a_task_cannot_get_a_secret_for_the_first_one_in_another_worktree(box, p
     assert shell(box, linked, "cat .env") == ""
 
 
+def test_git_in_the_task_cannot_prune_a_worktree_that_it_does_not_see(box, project):
+    host_shell(project, f"git worktree add -q {box.folder}/linked")
+    shell(box, project, "git worktree prune 2>/dev/null || true")
+    host_shell(box.folder / "linked", "git status -s; git reflog exists HEAD")
+
+
 def test_the_hosts_git_loads_no_library_from_the_project(box, project):
     (project / "libc.so.6").write_text("no library, so a program that loads it fails\n" * 9)
     line = box.command_line(["git", "config", "user.name"], "--project", project)
@@ -195,7 +201,8 @@ def test_a_checkout_whose_git_folder_is_elsewhere_can_commit(box, project, kind)
     script = f"""
         echo x >new; git add new; git stash -q; git stash pop -q; git commit -qm two
         git branch other; git update-ref -d refs/heads/other
-        for each in "touch {git_dir}/hooks/new" "cat {project}/src/main.c"; do
+        for each in "touch {git_dir}/hooks/new" "cat {project}/src/main.c" \\
+                "cp new {project}/.git/HEAD" "rm {project}/.git/index"; do
             if $each 2>/dev/null; then echo "did $each"; fi
         done
         git config core.fsmonitor marker 2>/dev/null || true
@@ -206,10 +213,11 @@ def test_a_checkout_whose_git_folder_is_elsewhere_can_commit(box, project, kind)
     shell(box, checkout, "git log; ! git branch new", *rule('readonly workspace ".git", ".git/a"'))
 
 
-def test_the_other_checkouts_inside_a_bare_repository_are_hidden(box, project):
+def test_what_else_a_bare_repository_holds_is_hidden(box, project):
     script = "git worktree add -q mine; git worktree add -q other"
     host_shell(box.folder, f"git clone -q --bare {project} bare; cd bare; {script}")
-    script = "ls -A ../other; git commit -qm two --allow-empty"
+    fill(box.folder / "bare", ".env")
+    script = "ls -A ../other; cat ../.env; git commit -qm two --allow-empty"
     assert shell(box, box.folder / "bare/mine", script) == ""
 
 

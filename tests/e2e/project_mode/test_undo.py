@@ -398,3 +398,60 @@ def test_an_editors_copy_of_a_secret_is_never_stored(repository):
         repository.shell("echo CANARY | tee '#.env#' .db.key.swp >/dev/null")
     assert "c~" in repository.caller.call("project", "diff", repository.path).stdout
     assert b"CANARY" not in repository.stored()
+
+
+def add_worktree(repository):
+    repository.shell(f"git worktree add -q ../linked; {GIT} commit -qm two --allow-empty")
+    return repository.caller.folder / "linked"
+
+
+def test_what_a_linked_worktrees_task_does_to_the_shared_git_folder_can_be_undone(repository):
+    linked, caller = add_worktree(repository), repository.caller
+    repository.options[1] = str(linked)
+    refs = repository.shell("git branch kept; git show-ref")
+    git = repository.path / ".git"
+    script = f"{GIT} commit -qm3 --allow-empty; git branch -qD kept; rm -rf {git}/objects/*"
+    assert repository.task(script)["changes"]["git_folder"]["deleted"] > 0
+    caller.answer("project", "undo", "--json", linked / ".git", status=0)
+    assert repository.shell("git fsck --no-dangling; git show-ref") == refs
+    caller.answer("project", "forget", "--json", linked, status=0)
+    assert not list((caller.state / "project-history").glob("[0-9a-f]*"))
+
+
+@pytest.mark.parametrize("task_is_in", ["main", "linked"])
+def test_undo_leaves_what_another_worktree_committed_meanwhile(repository, task_is_in):
+    own, other = repository.path, add_worktree(repository)
+    undone = own
+    if task_is_in == "linked":
+        own, other, undone = other, own, other / ".git"
+    repository.options[1] = str(own)
+    start = repository.shell("git rev-parse HEAD", own)
+    with repository.running(f"{GIT} commit -qm task --allow-empty"):
+        repository.shell(f"echo x > mine; git add mine; {GIT} commit -qm mine", other)
+    report = repository.caller.answer("project", "undo", "--json", "--force", undone, status=0)
+    assert set(reasons(report["not_undone"]).values()) == {"other_worktree"}
+    assert repository.shell("git rev-parse HEAD", own) == start
+    assert repository.shell("git show HEAD:mine; git status -suno", other) == "x\n"
+
+
+def test_a_worktree_in_the_tasks_own_tmp_is_the_tasks_work(repository):
+    before = repository.shell("git show-ref; git worktree list")
+    repository.task("git worktree add -q /tmp/scratch")
+    assert repository.undo()["not_undone"] == []
+    assert repository.shell("git show-ref; git worktree list") == before
+    repository.undo()
+    repository.task("git worktree prune; git worktree add -q /tmp/scratch scratch")
+
+
+def test_a_task_cannot_pass_its_change_off_as_the_main_checkouts(repository):
+    """A bare repository has no reflog of HEAD that a mount could cover."""
+    repository.shell("git clone -q --bare . ../bare; git -C ../bare worktree add -q ../linked")
+    bare, linked = (repository.caller.folder / name for name in ("bare", "linked"))
+    repository.options[1] = str(linked)
+    refs = repository.shell("git show-ref", bare)
+    repository.task(f"""
+        {GIT} commit -qm task --allow-empty; mkdir -p {bare}/logs; touch {bare}/logs/HEAD
+        git rev-parse HEAD > {bare}/$(git -C {bare} symbolic-ref HEAD)
+    """)
+    report = repository.caller.answer("project", "undo", "--json", linked / ".git", status=0)
+    assert report["not_undone"] == [] and repository.shell("git show-ref", bare) == refs
