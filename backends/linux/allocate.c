@@ -257,7 +257,7 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
         launch->environment =
             plan_environment(plan, launch->workspace, launch->tmp, &launch->spec.variables);
     make_up_files(host->arena, launch);
-    if (plan->network.is_on && !plan->target.namespaces)
+    if (plan->network.is_on && !plan_has_own_loopback(plan))
         return egress_listeners_open_on_host(host->arena, launch, sandbox->egress_listeners, err);
     return 0;
 }

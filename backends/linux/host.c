@@ -61,9 +61,12 @@ void host_probe_kernel(const struct backend_host *host, struct plan_target *targ
 {
     target->own_uid = host->uids.count > 0;
     target->idmap = target->own_uid && can_mount();
-    /* A project needs mounts, so an ordinary user's `process` task gets a user namespace for one.
+    /*
+     * A project needs mounts, and a `listen` line needs a loopback. For those, an ordinary user's
+     * `process` task gets a user namespace.
      */
-    target->rootfs = target->namespaces || target->idmap || (target->project && !target->own_uid);
+    target->rootfs = target->namespaces || target->idmap ||
+                     ((target->project || target->listens) && !target->own_uid);
     target->landlock_abi = landlock_abi();
     target->seccomp_listener = can_have_seccomp_listener();
     probe_core_handler(target);

@@ -76,7 +76,7 @@ static int open_loopback_channel(struct sandbox *sandbox, struct error *err)
     struct launch *launch = &sandbox->launch;
     const struct plan *plan = launch->plan;
     const char kind = EGRESS_LOOPBACK_CHANNEL;
-    if (!plan->target.namespaces || !plan_network_has_way_in(&plan->network))
+    if (!plan_has_own_loopback(plan) || !plan_network_has_way_in(&plan->network))
         return 0;
     int *server = plan->monitor_mounts.count > 0 ? &sandbox->relay_loopback : &launch->loopback;
     if (fd_socket_pair(SOCK_SEQPACKET, &sandbox->loopback, server) < 0 ||
@@ -111,7 +111,7 @@ static int fork_init(struct sandbox *sandbox, struct error *err)
     if (sandbox->init > 0)
         return 0;
     sandbox->init_pidfd = -1;
-    namespaces |= launch->starts_in_user_namespace;
+    namespaces = launch->starts_in_user_namespace || plan_has_own_loopback(launch->plan);
     error_errno(err, namespaces ? "cannot create the task's namespaces" : "cannot start the task");
     return namespaces ? namespaces_explain(err) : -1;
 }

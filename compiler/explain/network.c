@@ -11,7 +11,7 @@ static const char *barrier(const struct plan *plan)
 {
     if (plan->network.is_on)
         return PROXY;
-    return plan->target.namespaces ? "a network namespace with only loopback" : "seccomp";
+    return plan_has_own_loopback(plan) ? "a network namespace with only loopback" : "seccomp";
 }
 
 static void cite(struct arena *arena, const struct network_rule *rule, struct answer *answer)
@@ -123,7 +123,7 @@ static struct answer refuse(struct arena *arena, const struct plan *plan,
             ? network_append_request_line(&line, rules, attempt->request, address)
             : network_append_connection_line(&line, rules, to, address))
         answer.remedy = arena_strdup(arena, line.data);
-    if (address && plan->target.namespaces &&
+    if (address && plan_has_own_loopback(plan) &&
         (text_equal(to->host, "::1") || (address->family == AF_INET && address->bytes[0] == 127)))
         answer.note = "this is about the host's loopback; the task may use its own";
     return answer;

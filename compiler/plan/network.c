@@ -104,7 +104,8 @@ static void plan_rules(struct plan *plan, struct diagnostics *diags)
 static void refuse_without_redirection(const struct plan *plan, struct diagnostics *diags)
 {
     const struct plan_target *target = &plan->target;
-    if (target->namespaces || (target->idmap && target->cgroup_version[CGROUP_CPU_TIME] == 2))
+    if (plan_has_own_loopback(plan) ||
+        (target->idmap && target->cgroup_version[CGROUP_CPU_TIME] == 2))
         return;
     diagnostics_error(
         diags, plan->policy->network.items->span,
@@ -131,17 +132,19 @@ static void refuse_shadowed_rules(const struct plan *plan, struct diagnostics *d
 static void plan_listens(struct plan *plan, struct diagnostics *diags)
 {
     LIST_EACH (rule, plan->policy->listens) {
-        if (!plan->target.namespaces) {
-            diagnostics_error(diags, rule->span,
-                              "the %s backend cannot let a task listen, since it has no loopback "
-                              "of its own",
-                              plan->target.backend);
+        if (!plan->target.rootfs) {
+            diagnostics_error(
+                diags, rule->span,
+                "the %s backend cannot let a task listen here: without CAP_SYS_ADMIN, "
+                "root cannot give it a loopback of its own",
+                plan->target.backend);
             diagnostics_help(diags, "use --backend namespace");
             return;
         }
         LIST_PUSH(plan->arena, plan->network.open_ports, rule->port);
-        plan_note(plan, rule->span, arena_printf(plan->arena, "listen %u", rule->port),
-                  "only the supervisor connects to it from outside, and only if it is published");
+        plan_note(
+            plan, rule->span, arena_printf(plan->arena, "listen %u", rule->port),
+            "only the supervisor connects to it from outside, for --publish or a cell's tenant");
     }
     refuse_shadowed_rules(plan, diags);
 }
@@ -149,12 +152,12 @@ static void plan_listens(struct plan *plan, struct diagnostics *diags)
 void plan_network(struct plan *plan, struct diagnostics *diags)
 {
     const struct policy *policy = plan->policy;
-    bool namespaces = plan->target.namespaces;
     plan_listens(plan, diags);
+    bool has_loopback = plan_has_own_loopback(plan);
     if (!network_allows_any(&policy->network)) {
         plan_note(plan, (struct span){0}, policy->listens.count ? "no other network" : "no network",
-                  namespaces ? "a network namespace with only loopback"
-                             : "seccomp: no socket family but AF_UNIX");
+                  has_loopback ? "a network namespace with only loopback"
+                               : "seccomp: no socket family but AF_UNIX");
         return;
     }
     const char *trusted = getenv("SSL_CERT_FILE");
@@ -162,8 +165,8 @@ void plan_network(struct plan *plan, struct diagnostics *diags)
     plan->network.has_trust_store =
         policy->credentials.count > 0 || policy->ends_all_tls || (trusted && *trusted);
     plan_note(plan, (struct span){0}, "no other network",
-              namespaces ? "a network namespace with no route out"
-                         : "cgroup BPF sends every connection to the proxy; seccomp");
+              has_loopback ? "a network namespace with no route out"
+                           : "cgroup BPF sends every connection to the proxy; seccomp");
     refuse_without_redirection(plan, diags);
     plan_rules(plan, diags);
     LIST_EACH (credential, policy->credentials)

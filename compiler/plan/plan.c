@@ -124,8 +124,9 @@ static void plan_boundary(struct plan *plan, struct diagnostics *diags)
     const struct plan_target *target = &plan->target;
     const char *boundary = target->namespaces ? "user, mount, pid, net, ipc, uts and cgroup "
                                                 "namespaces"
-                           : target->rootfs   ? "a mount namespace"
-                                              : "no namespaces";
+                           : !target->rootfs  ? "no namespaces"
+                           : plan->policy->listens.count > 0 ? "mount and net namespaces"
+                                                             : "a mount namespace";
     if (target->guest)
         boundary = arena_printf(plan->arena, "%s, itself in %s", target->guest->boundary, boundary);
     plan_note(plan, plan->policy->isolation_span,

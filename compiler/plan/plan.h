@@ -55,6 +55,7 @@ struct plan_target {
     const char *input_origin;   /* where the files were before a workspace or recording, or NULL */
     const char *project;        /* what --project names, resolved; or NULL */
     const struct project_git *project_git; /* see project.h; may be NULL */
+    bool listens;                          /* the policy has a `listen` line */
     int cache_dir;
     const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
     const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
@@ -253,6 +254,12 @@ struct plan {
     LIST(struct enforcement) enforcement;
     LIST(struct weakening) weakened;
 };
+
+/* Whether it has a network namespace. A `process` task gets one only for a `listen` line. */
+static inline bool plan_has_own_loopback(const struct plan *plan)
+{
+    return plan->target.namespaces || plan->network.open_ports.count > 0;
+}
 
 /*
  * The first step of plan_build (compiler/compile.h). The plan is usable only if `diags` gained no

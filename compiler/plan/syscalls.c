@@ -17,6 +17,10 @@
 #define OTHER_ID(argument) argument " != 1000 and " argument " != 0xffffffff"
 /* Without capabilities, NETLINK_ROUTE only lists interfaces and routes. */
 #define LOCAL_SOCKET "arg0 == AF_UNIX or arg0 == AF_NETLINK and arg2 == NETLINK_ROUTE"
+#define ONLY_TCP_AND_UDP                                                                           \
+    "deny socket unless " LOCAL_SOCKET " or (arg0 == AF_INET or arg0 == AF_INET6) and\n"           \
+    "    (arg1 & 15 == SOCK_STREAM and (arg2 == 0 or arg2 == IPPROTO_TCP) or\n"                    \
+    "     arg1 & 15 == SOCK_DGRAM and (arg2 == 0 or arg2 == IPPROTO_UDP)) errno EACCES\n"
 
 struct guard {
     const char *name;
@@ -62,12 +66,17 @@ static bool shares_ipc(const struct plan *plan)
 
 static bool must_not_use_host_network(const struct plan *plan)
 {
-    return !plan->target.namespaces && !plan->network.is_on;
+    return !plan_has_own_loopback(plan) && !plan->network.is_on;
 }
 
 static bool is_redirected(const struct plan *plan)
 {
-    return !plan->target.namespaces && plan->network.is_on;
+    return !plan_has_own_loopback(plan) && plan->network.is_on;
+}
+
+static bool has_only_a_network_namespace(const struct plan *plan)
+{
+    return !plan->target.namespaces && plan_has_own_loopback(plan);
 }
 
 static bool shares_callers_processes(const struct plan *plan)
@@ -152,11 +161,11 @@ static const struct guard guards[] = {
     /* Joining a multicast or anycast group makes the kernel itself send, past the cgroup's filters.
      */
     {"only TCP and UDP, to the proxy", is_redirected,
-     "deny socket unless " LOCAL_SOCKET " or (arg0 == AF_INET or arg0 == AF_INET6) and\n"
-     "    (arg1 & 15 == SOCK_STREAM and (arg2 == 0 or arg2 == IPPROTO_TCP) or\n"
-     "     arg1 & 15 == SOCK_DGRAM and (arg2 == 0 or arg2 == IPPROTO_UDP)) errno EACCES\n"
+     ONLY_TCP_AND_UDP
      "deny setsockopt if arg1 == 0 and (arg2 == 35 or arg2 >= 39 and arg2 <= 48)\n"
      "deny setsockopt if arg1 == 41 and (arg2 == 20 or arg2 == 27 or arg2 >= 42 and arg2 <= 48)\n"},
+    /* A network namespace does not confine every family: AF_VSOCK reaches a hypervisor. */
+    {"only TCP and UDP, on its own loopback", has_only_a_network_namespace, ONLY_TCP_AND_UDP},
     {"no changes to other processes' rlimits", shares_callers_processes,
      "deny prlimit64 if arg0 != 0 and arg2 != 0\n"},
     /* A datagram socket can send to any address; SOCK_RAW means the same for AF_UNIX. */

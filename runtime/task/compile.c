@@ -66,6 +66,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     target.backend = isolation_name(out->backend->isolation);
     target.isolation = out->backend->isolation;
     target.cache_dir = cache;
+    target.listens = policy->listens.count > 0;
     LIST_PUSH(arena, target.protected_dirs, out->state_dir);
     const char *spelled = out->state_dir;
     state_dir_path(arena, &spelled, err);

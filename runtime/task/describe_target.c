@@ -33,6 +33,7 @@ int describe_target(struct arena *arena, const struct policy *policy, const char
         return -1;
     *out = (struct plan_target){.backend = isolation_name(backend->isolation),
                                 .isolation = backend->isolation,
+                                .listens = policy->listens.count > 0,
                                 .cache_dir = -1};
     if (out->isolation < policy->isolation)
         return error_set(err, "the %s backend is weaker than 'isolation %s'", out->backend,

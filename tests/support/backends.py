@@ -140,7 +140,8 @@ class Backend:
     name: str
     profile: tuple  # the options that select it
     mount_view: bool = True
-    loopback: bool = True
+    loopback: bool = True  # without a `listen` line
+    listens: bool = True
     unix_sockets: bool = True
     network_rules: bool = True
     truncates_by_name: bool = True
@@ -168,6 +169,7 @@ def process_backend():
         ("--policy", "low"),
         mount_view=ADMIN,
         loopback=False,
+        listens=ADMIN or (not ROOT and "userns" in of_this_host()),
         unix_sockets=LANDLOCK_ABI >= (6 if ADMIN else 9),
         network_rules=ADMIN and cgroup_layout() != "cgroup-v1",
         truncates_by_name=ADMIN or LANDLOCK_ABI >= 3,

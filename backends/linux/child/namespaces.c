@@ -28,7 +28,7 @@ uint64_t namespaces_clone_flags(const struct launch *launch)
     const struct plan_target *target = &launch->plan->target;
     return (target->rootfs ? CLONE_NEWNS | CLONE_NEWIPC : 0U) |
            (target->namespaces ? CLONE_NEWPID | CLONE_NEWUTS : 0U) |
-           (target->namespaces && !launch->has_early_network ? CLONE_NEWNET : 0U) |
+           (plan_has_own_loopback(launch->plan) && !launch->has_early_network ? CLONE_NEWNET : 0U) |
            (launch->starts_in_user_namespace ? CLONE_NEWUSER : 0U);
 }
 
@@ -61,12 +61,18 @@ static int allow_low_ports(const struct plan *plan, struct error *err)
 
 static int configure_namespaces(const struct launch *launch, struct error *err)
 {
-    if (set_up_network(launch) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
-        sethostname(TASK_HOST_NAME, strlen(TASK_HOST_NAME)) < 0) {
+    const struct plan *plan = launch->plan;
+    if (!plan_has_own_loopback(plan))
+        return 0;
+    if (set_up_network(launch) < 0 ||
+        (plan->target.namespaces && (unshare(CLONE_NEWCGROUP) < 0 ||
+                                     sethostname(TASK_HOST_NAME, strlen(TASK_HOST_NAME)) < 0))) {
         error_errno(err, "cannot set up the task's namespaces");
         return namespaces_explain(err);
     }
-    return allow_low_ports(launch->plan, err);
+    if (allow_low_ports(plan, err) < 0)
+        return -1;
+    return plan->network.is_on ? egress_listeners_open_in_namespace(launch, err) : 0;
 }
 
 /* A change of uid clears the dumpable flag, and only root could then write the id maps. */
@@ -97,10 +103,7 @@ int namespaces_prepare(const struct launch *launch, struct rootfs_report *report
         if (target->own_uid && identity_assume(inner_identity) < 0)
             return error_errno(err, "cannot take the task's uid");
     }
-    if (target->namespaces && configure_namespaces(launch, err) < 0)
-        return -1;
-    if (target->namespaces && launch->plan->network.is_on &&
-        egress_listeners_open_in_namespace(launch, err) < 0)
+    if (configure_namespaces(launch, err) < 0)
         return -1;
     if (target->rootfs && rootfs_build(launch, report, err) < 0)
         return -1;

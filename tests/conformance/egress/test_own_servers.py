@@ -63,7 +63,7 @@ def test_a_wildcards_port_is_no_way_to_the_hosts_loopback(box, internet):
     assert answers == dict.fromkeys(places, [403, 403])
 
 
-@on_namespace_only
+@where(lambda backend: backend.listens and not backend.monitor)
 def test_a_port_that_the_task_listens_on_still_leads_out_through_the_proxy(box, internet):
     rules = [*allow(SITE, ports=80), "--with", "network { listen 80 }"]
     answers = box.ask(through_proxy(80, [f"{SITE}:80", "127.0.0.2:80"]), *rules)

@@ -14,12 +14,13 @@ import pytest
 from support.backends import where
 from support.box import AS_NOBODY, NOBODY
 from support.internet import SITE, allow, on_namespace_only
+from support.network import was_reached
 from support.pace import slowdown
 from support.probe import probe
 
 MAX_CONNECTIONS = 256
 LARGE = 6 * 1024 * 1024
-with_loopback = where(lambda backend: backend.loopback)
+with_loopback = where(lambda backend: backend.listens)
 
 
 def large_reply():
@@ -182,13 +183,14 @@ def test_a_client_that_missed_the_end_of_a_reply_gets_a_reset(box, internet):
 
 
 @pytest.mark.only_on("root")
-@on_namespace_only
+@where(lambda backend: not backend.monitor)
 def test_an_ordinary_user_can_publish(box, internet):
     for folder in (box.home, box.make_folder("tasks", 0o700)):
         os.chown(folder, NOBODY, NOBODY)
     box.env["SEALCELL_CACHE"] = str(box.home / "cache")
     box.wrapper = [*box.wrapper, *AS_NOBODY]
-    with serving(box, [("::1", 80)], *publish("3000:80"), "--with", "accept weaker limits"):
+    weaker = ["--with", "accept weaker limits", "--with", "accept weaker isolation"]
+    with serving(box, [("::1", 80)], *publish("3000:80"), *weaker):
         with connect(internet, 3000, b"e") as client:
             assert echoes(client)
 
@@ -199,7 +201,7 @@ def test_a_port_that_nobody_used_brings_no_outside_content(box, internet):
     assert result["outside_content"] is False and result["published"][0]["connections"] == 0
 
 
-@on_namespace_only
+@where(lambda backend: backend.listens and not backend.monitor)
 def test_a_listen_line_alone_opens_nothing(box, internet):
     with serving(box, [("0.0.0.0", 3000)], "--with", "network { listen 3000 }"):
         with pytest.raises(ConnectionRefusedError):
@@ -279,8 +281,30 @@ def test_a_ceiling_binds_published_ports(box, internet):
     assert completed.returncode == 125 and "3001" in completed.stderr
 
 
+def try_the_hosts_sockets():
+    def attempt(*kind, port=None):
+        try:
+            with socket.socket(*kind) as peer:
+                return peer.connect(("127.0.0.1", port)) if port else "made"
+        except OSError as error:
+            return type(error).__name__
+
+    udp = socket.AF_INET, socket.SOCK_DGRAM
+    return [attempt(port=8081), attempt(socket.AF_VSOCK), attempt(*udp)]
+
+
+@where(lambda backend: backend.listens and not backend.loopback)
+def test_a_listen_line_gives_a_loopback_and_nothing_of_the_hosts(box, internet):
+    with internet.network.mock(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 8081)) as mock:
+        answers = box.ask(probe(try_the_hosts_sockets), "--with", "network { listen 3000 }")
+        assert not was_reached(mock)
+    assert answers == ["ConnectionRefusedError", "PermissionError", "made"]
+
+
+@pytest.mark.only_on("root")
 @where(lambda backend: not backend.loopback)
-def test_a_backend_without_a_loopback_refuses(box, internet):
+def test_root_cannot_make_a_loopback_without_its_capability(box, internet):
+    box.wrapper = [*box.wrapper, "setpriv", "--bounding-set", "-sys_admin"]
     completed = box.run(["echo", "ran"], *publish("3000"))
     assert (completed.returncode, completed.stdout) == (125, "")
-    assert "no loopback of its own" in completed.stderr
+    assert "cannot give it a loopback of its own" in completed.stderr
