@@ -726,6 +726,8 @@ components:
         command: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Bytes"}}
         task_id: {$ref: "#/components/schemas/Id"}
         cwd: {type: string}
+        env: {$ref: "#/components/schemas/Env"}
+        labels: {$ref: "#/components/schemas/Labels"}
         stdin: {$ref: "#/components/schemas/Bytes"}
         input_files: {$ref: "#/components/schemas/InputFiles"}
         limits: {$ref: "#/components/schemas/Limits"}
@@ -738,10 +740,24 @@ components:
       properties:
         cell_id: {$ref: "#/components/schemas/Id"}
         idle_seconds: {type: number}
+        env: {$ref: "#/components/schemas/Env"}
+        labels: {$ref: "#/components/schemas/Labels"}
         input_files: {$ref: "#/components/schemas/InputFiles"}
         limits: {$ref: "#/components/schemas/Limits"}
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         artifacts: {type: array, maxItems: 256, items: {type: string}}
+    Env:
+      description: Variables to add to the policy's. The log gets their names and a salted digest.
+      type: object
+      maxProperties: 256
+      propertyNames: {pattern: "^[A-Za-z_][A-Za-z0-9_]{0,127}$"}
+      additionalProperties: {type: string}
+    Labels:
+      description: What the caller says of it. They are signed in the log, and decide nothing.
+      type: object
+      maxProperties: 32
+      propertyNames: {pattern: "^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$"}
+      additionalProperties: {type: string, maxLength: 1024}
     InputFiles:
       type: array
       items:
@@ -780,6 +796,7 @@ components:
       properties:
         task_id: {$ref: "#/components/schemas/Id"}
         state: {enum: [queued, running]}
+        labels: {$ref: "#/components/schemas/Labels"}
     NeverBegan:
       description: It was accepted into the queue, and then refused or cancelled. The log has no record of it.
       type: object
@@ -794,6 +811,7 @@ components:
       properties:
         cell_id: {$ref: "#/components/schemas/Id"}
         state: {enum: [preparing, running]}
+        labels: {$ref: "#/components/schemas/Labels"}
         backend: {$ref: "#/components/schemas/Backend"}
         policy: {$ref: "#/components/schemas/Policy"}
         limits: {type: object, additionalProperties: {type: integer}}
@@ -812,6 +830,7 @@ components:
       properties:
         task_id: {$ref: "#/components/schemas/Id"}
         state: {enum: [destroyed, quarantined]}
+        labels: {$ref: "#/components/schemas/Labels"}
         backend: {$ref: "#/components/schemas/Backend"}
         policy: {$ref: "#/components/schemas/Policy"}
         artifacts: {type: array, items: {$ref: "#/components/schemas/File"}}
@@ -881,6 +900,7 @@ components:
       properties:
         task_id: {$ref: "#/components/schemas/Id"}
         from_log: {const: true}
+        labels: {$ref: "#/components/schemas/Labels"}
         state: {type: string}
         reason: {$ref: "#/components/schemas/Reason"}
         exit_code: {type: [integer, "null"]}

@@ -72,7 +72,7 @@ void summary_add(struct summary *summary, json_t *record)
 {
     static const char *const kept[] = {
         "task",   "tenant", "time",      "backend",  "policy", "command", "command_digest",
-        "reason", "signal", "exit_code", "learning", "cell",   "caller"};
+        "reason", "signal", "exit_code", "learning", "cell",   "caller",  "labels"};
     json_t *fields = summary->fields;
     json_array_append(summary->records, record);
     if (text_equal(record_name(record, "type"), "egress")) {

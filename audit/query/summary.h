@@ -7,7 +7,7 @@
 struct summary {
     /*
      * task, tenant, time, state, first and last; and backend, policy, command or command_digest,
-     * caller, reason, exit_code and signal where the records have them.
+     * caller, labels, reason, exit_code and signal where the records have them.
      */
     json_t *fields;
     json_t *reached, *refused; /* the proxy's decisions */

@@ -1,5 +1,7 @@
 #include "audit/store/redact.h"
 
+#include <string.h>
+
 #include "base/text.h"
 
 /* These hold sealcell's own words, which verification and recovery must find unchanged. */
@@ -33,13 +35,35 @@ static json_t *redact_array(json_t *array, const struct secret_scan *secrets)
     return copy;
 }
 
+/* A label's key is the caller's text too, and means nothing here, whatever it is. */
+static json_t *redact_labels(json_t *labels, const struct secret_scan *secrets)
+{
+    AUTO_JSON *copy = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach (labels, key, value) {
+        AUTO_BUFFER struct buffer new_key = {0};
+        AUTO_JSON *new_value = redact_value(value, secrets);
+        secret_scan_redact(secrets, key, strlen(key), &new_key);
+        json_object_set(copy, new_key.data ? new_key.data : key, new_value ? new_value : value);
+    }
+    return json_equal(copy, labels) ? NULL : json_incref(copy);
+}
+
+static json_t *redact_member(const char *key, json_t *member, const struct secret_scan *secrets)
+{
+    if (text_equal(key, "labels") && json_is_object(member))
+        return redact_labels(member, secrets);
+    return is_structural(key) ? NULL : redact_value(member, secrets);
+}
+
 static json_t *redact_object(json_t *object, const struct secret_scan *secrets)
 {
     json_t *copy = NULL;
     const char *key;
     json_t *member;
     json_object_foreach (object, key, member) {
-        json_t *redacted = is_structural(key) ? NULL : redact_value(member, secrets);
+        json_t *redacted = redact_member(key, member, secrets);
         if (!redacted)
             continue;
         copy = copy ? copy : json_copy(object);

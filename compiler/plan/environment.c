@@ -10,6 +10,7 @@
 #include "compiler/plan/etc.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/project.h"
+#include "compiler/policy/agent.h"
 #include "compiler/policy/path_search.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -194,6 +195,79 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     json_object_foreach (variables, name, value)
         *next++ = arena_printf(plan->arena, "%s=%s", name, json_string_value(value));
     return environment;
+}
+
+static const struct credential *credential_in(const struct policy *policy, const char *name)
+{
+    LIST_EACH (credential, policy->credentials) {
+        if (text_equal(credential->source.kind, "env") &&
+            text_equal(credential->source.words.items[0], name))
+            return credential;
+        if (!policy->agent)
+            continue;
+        LIST_EACH (key, policy->agent->keys)
+            LIST_EACH (variable, key->variables)
+                if (text_equal(key->credential, credential->name) && text_equal(*variable, name))
+                    return credential;
+    }
+    return NULL;
+}
+
+/*
+ * Each program has variables of its own that make it run other code, such as LD_PRELOAD, BASH_ENV
+ * and GIT_SSH_COMMAND, so no list of them could be complete. Where only some programs are allowed,
+ * the policy must therefore name the variable. Where none is, `env` could set it anyway.
+ */
+static int check_against_commands(const struct policy *policy, const char *name, bool is_passed,
+                                  struct diagnostics *diags)
+{
+    LIST_EACH (rule, policy->commands) {
+        if (text_equal(name, "PATH"))
+            return diagnostics_error(diags, rule->span,
+                                     "a request cannot set PATH, since the policy's rules for "
+                                     "commands depend on it");
+        if (!rule->allow || is_passed)
+            continue;
+        diagnostics_error(diags, rule->span,
+                          "the policy allows only some commands, so a request cannot set %s", name);
+        return diagnostics_help(diags, "to allow it, add: env { pass \"%s\" }", name);
+    }
+    return 0;
+}
+
+static int check_variable(const struct policy *policy, const struct env_rule *variable,
+                          struct diagnostics *diags)
+{
+    const char *name = variable->name;
+    const struct credential *credential = credential_in(policy, name);
+    if (credential)
+        return diagnostics_error(diags, credential->span,
+                                 "a request cannot set %s, which belongs to the credential '%s'",
+                                 name, credential->name);
+    bool is_passed = false;
+    LIST_EACH (rule, policy->env) {
+        if (!text_equal(rule->name, name))
+            continue;
+        is_passed = !rule->value;
+        if (is_passed)
+            continue;
+        if (text_equal(rule->value, variable->value))
+            return 0;
+        diagnostics_error(diags, rule->span, "the policy sets %s, so a request cannot change it",
+                          name);
+        return diagnostics_help(diags, "to leave it to the request, add: env { pass \"%s\" }",
+                                name);
+    }
+    return check_against_commands(policy, name, is_passed, diags);
+}
+
+int plan_check_variables(const struct plan *plan, const env_rule_list *variables,
+                         struct diagnostics *diags)
+{
+    LIST_EACH (variable, *variables)
+        if (check_variable(plan->policy, variable, diags) < 0)
+            return -1;
+    return 0;
 }
 
 /* An allow matches strictly: the rule and the request must resolve to the same path. */

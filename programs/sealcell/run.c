@@ -91,6 +91,10 @@ int run_apply_flags(const struct invocation *invocation, struct request *request
             return error_context(err, "--%s", limit_flag(id));
         request_narrow(request, id, value);
     }
+    string_list labels = option_values(invocation, "label");
+    LIST_EACH (label, labels)
+        if (labels_add_text(invocation->arena, &request->labels, *label, err) < 0)
+            return error_context(err, "--label");
     if (run_publish_apply_flags(invocation, request, err) < 0 ||
         run_files_apply_flags(invocation, request, err) < 0)
         return -1;
@@ -316,7 +320,8 @@ const struct command run_command = {
     .foreign_options =
         (const struct foreign_option[]){
             {"timeout", "use --wall, as in: --wall 30s"},
-            {"env", "the policy sets variables: --with 'env { set \"NAME\" \"VALUE\" }'"},
+            {"env", "the policy sets variables: --with 'env { set \"NAME\" \"VALUE\" }'; so does a "
+                    "request's 'env'"},
             {"cwd", "give a request a 'cwd', or run: sh -c 'cd DIR && COMMAND'"},
             {"volume", "use --input for a copy, or --with 'filesystem { read \"/PATH\" }'"},
             {"network", "the policy names hosts: --with 'network { allow \"HOST\" port 443 }'"},

@@ -18,6 +18,7 @@
     {"output", "DIR", "put artifacts here; the default is ./artifacts-TASK"}, \
     {"workspace", "NAME", "start from its newest checkpoint, and end in a new one"}, \
     {"expires", "TIME", EXPIRES_HELP}, \
+    {"label", "KEY=VALUE", "put this in the audit log; may be repeated", .repeatable = true}, \
     {"no-network", NULL, "turn the policy's network and credentials off"}
 /* clang-format on */
 

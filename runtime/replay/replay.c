@@ -87,19 +87,24 @@ static int read_contents(struct replay *replay, struct error *err)
     return version >= 1 && version <= RECORDING_FORMAT ? 0 : unsupported(replay, err);
 }
 
+static void add_variables(struct arena *arena, const json_t *recorded, env_rule_list *rules)
+{
+    string_list variables = texts_from_json(arena, recorded);
+    LIST_EACH (variable, variables) {
+        char *value = arena_strdup(arena, *variable);
+        const char *name = strsep(&value, "=");
+        LIST_PUSH(arena, *rules, {name, value});
+    }
+}
+
 /* What the policy passes on comes from the recording, and not from this caller. */
 static void pin_variables(struct arena *arena, const json_t *recorded, struct policy *policy)
 {
     env_rule_list rules = {0};
-    string_list variables = texts_from_json(arena, recorded);
     LIST_EACH (rule, policy->env)
         if (rule->value)
             LIST_PUSH(arena, rules, *rule);
-    LIST_EACH (variable, variables) {
-        char *value = arena_strdup(arena, *variable);
-        const char *name = strsep(&value, "=");
-        LIST_PUSH(arena, rules, {name, value});
-    }
+    add_variables(arena, recorded, &rules);
     policy->env = rules;
 }
 
@@ -166,6 +171,7 @@ static int restore_request(struct replay *replay, const char *output, struct err
     };
     for (size_t i = 0; i < command.count; i++)
         replay->request.argv[i] = arena_strdup(arena, command.items[i]);
+    add_variables(arena, json_object_get(contents, "request_env"), &replay->request.env);
     limits_from_json(json_object_get(contents, "limits"), replay->limits);
     return 0;
 }

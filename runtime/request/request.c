@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "base/fs/path.h"
-#include "base/ipc/late_command.h"
 #include "base/text.h"
 #include "compiler/plan/plan.h"
 
@@ -153,6 +152,16 @@ static int parse_command(const struct request_parser *parser, const json_t *valu
 static int parse_cwd(const struct request_parser *parser, const json_t *value)
 {
     return take_workspace_path(parser, value, &parser->request->cwd);
+}
+
+static int parse_env(const struct request_parser *parser, const json_t *value)
+{
+    return env_from_json(parser->arena, (json_t *)value, &parser->request->env, parser->err);
+}
+
+static int parse_labels(const struct request_parser *parser, const json_t *value)
+{
+    return labels_add_json(parser->arena, &parser->request->labels, (json_t *)value, parser->err);
 }
 
 static int parse_stdin(const struct request_parser *parser, const json_t *value)
@@ -305,6 +314,8 @@ static const struct {
     {"cell_id", parse_task_id, REQUEST_CELL},
     {"command", parse_command, REQUEST_TASK},
     {"cwd", parse_cwd, REQUEST_TASK},
+    {"env", parse_env, REQUEST_TASK | REQUEST_CELL},
+    {"labels", parse_labels, REQUEST_TASK | REQUEST_CELL},
     {"stdin", parse_stdin, REQUEST_TASK},
     {"input_files", parse_input_files, REQUEST_TASK | REQUEST_CELL},
     {"network_policy", parse_network_policy, REQUEST_TASK | REQUEST_CELL},
@@ -402,7 +413,6 @@ int request_parse_cell(struct arena *arena, const char *name, const char *text, 
 /* A spare's command has already entered the workspace, and the rest is fixed at its creation. */
 bool request_suits_spare(const struct request *request)
 {
-    return !*request->cwd && late_command_fits(request->argv) && request->captures &&
-           request->stdin_bytes && !request->inputs.dir && !request->traces &&
-           !request->record_limit && !request->replay && !request->workspace;
+    return !*request->cwd && request->captures && request->stdin_bytes && !request->inputs.dir &&
+           !request->traces && !request->record_limit && !request->replay && !request->workspace;
 }

@@ -5,6 +5,8 @@
 #include "compiler/policy/policy.h"
 #include "runtime/files/artifacts.h"
 #include "runtime/files/input.h"
+#include "runtime/request/env.h"
+#include "runtime/request/labels.h"
 
 enum {
     MAX_REQUEST_SIZE = 64 * 1024 * 1024,
@@ -32,12 +34,14 @@ struct task_watcher {
 };
 
 struct request {
-    bool captures;           /* output goes into the result, not to the caller's streams */
-    const char *tenant;      /* NULL: the default one */
-    const char *task_id;     /* NULL: one is made up */
-    json_t *caller;          /* borrowed; see caller.h. NULL outside the service */
-    char **argv;             /* ends in NULL */
-    const char *cwd;         /* relative to the workspace; "" for the workspace itself */
+    bool captures;       /* output goes into the result, not to the caller's streams */
+    const char *tenant;  /* NULL: the default one */
+    const char *task_id; /* NULL: one is made up */
+    json_t *caller;      /* borrowed; see caller.h. NULL outside the service */
+    char **argv;         /* ends in NULL */
+    const char *cwd;     /* relative to the workspace; "" for the workspace itself */
+    env_rule_list env;
+    label_list labels;
     const char *stdin_bytes; /* NULL: the caller's stdin is relayed */
     size_t stdin_length;
     bool stdin_stays_open; /* after those bytes */

@@ -143,8 +143,13 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
         .will_run = true};
     if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
         return out->plan ? 0 : -1;
-    if (request->argv && (plan_check_command(out->plan, request->argv[0], diags) < 0 ||
-                          program_check_not_passed_over(out->plan, request->argv[0], diags) < 0))
+    if (plan_check_variables(out->plan, &request->env, diags) < 0)
+        return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
+    if (!request->argv)
+        return 0;
+    if (plan_check_command(out->plan, request->argv[0], diags) < 0 ||
+        (!env_has(&request->env, "PATH") &&
+         program_check_not_passed_over(out->plan, request->argv[0], diags) < 0))
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, diags);
     return 0;
 }

@@ -104,6 +104,8 @@ static void advise_on_exec_failure(const struct task *task, struct buffer *hint)
     else if (strchr(program, '/'))
         buffer_puts(hint,
                     "check the path; for a script, also that its #! program exists and is granted");
+    else if (env_has(&task->request->env, "PATH"))
+        buffer_puts(hint, "the request's env sets PATH, and no folder in it has that program");
     else
         buffer_printf(hint, "the task's PATH is %s", plan_search_path(task->plan));
 }

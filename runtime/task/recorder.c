@@ -196,6 +196,7 @@ static int keep_request(struct task *task, struct error *err)
         json_object_set_new(contents, "input_origin", json_text(plan->input_origin));
     if (keep_texts(task, command, "command", err) < 0 ||
         keep_texts(task, callers_variables(task), "env", err) < 0 ||
+        keep_texts(task, env_to_texts(task->arena, &request->env), "request_env", err) < 0 ||
         keep_texts(task, request->artifacts.patterns, "artifacts", err) < 0)
         return -1;
     return keep_bytes(task, plan->policy->snapshot, strlen(plan->policy->snapshot), contents,

@@ -10,22 +10,44 @@ enum {
     MIN_DIGESTED_RELAY = 64
 };
 
-/* The digest is of the salt's hex digits, then the command as a canonical JSON array. */
-json_t *task_command_fields(const struct policy *policy, char *const *argv)
+/* The digest is of the salt's hex digits, then the value as canonical JSON. */
+static json_t *salted_digest(const json_t *value)
 {
-    AUTO_JSON *words = json_array();
-    for (char *const *word = argv; *word; word++)
-        json_array_append_new(words, json_text(*word));
-    if (!policy->digest_command.set)
-        return json_pack("{s:O}", "command", words);
     char salt[SALT_SIZE];
     char sha256[SHA256_HEX_SIZE];
     AUTO_BUFFER struct buffer salted = {0};
     random_hex(salt, sizeof salt);
     buffer_puts(&salted, salt);
-    json_append_canonical(&salted, words);
+    json_append_canonical(&salted, value);
     sha256_hex(salted.data, salted.length, sha256);
-    return json_pack("{s:{s:s, s:s}}", "command_digest", "salt", salt, "sha256", sha256);
+    return json_pack("{s:s, s:s}", "salt", salt, "sha256", sha256);
+}
+
+json_t *task_command_fields(const struct policy *policy, char *const *argv)
+{
+    AUTO_JSON *words = json_array();
+    for (char *const *word = argv; *word; word++)
+        json_array_append_new(words, json_text(*word));
+    return policy->digest_command.set ? json_pack("{s:o}", "command_digest", salted_digest(words))
+                                      : json_pack("{s:O}", "command", words);
+}
+
+static json_t *describe_env(const env_rule_list *variables)
+{
+    if (variables->count == 0)
+        return NULL;
+    AUTO_JSON *values = env_to_json(variables);
+    json_t *fields = salted_digest(values), *names = json_array();
+    LIST_EACH (variable, *variables)
+        json_array_append_new(names, json_string(variable->name));
+    json_object_set_new(fields, "names", names);
+    return fields;
+}
+
+json_t *task_env_and_labels_fields(const struct request *request)
+{
+    return json_pack("{s:o*, s:o*}", "env", describe_env(&request->env), "labels",
+                     labels_to_json(&request->labels));
 }
 
 /* Whoever can guess a short input can confirm it by its digest, so some get only a size. */
@@ -103,6 +125,7 @@ json_t *task_created_fields(const struct task *task)
             json_pack("{s:s, s:s}", "task", replay->original, "sha256", replay->sha256));
     json_object_update_new(fields, task_command_fields(plan->policy, task->request->argv));
     json_object_update_new(fields, task_stdin_fields(plan->policy, task->request));
+    json_object_update_new(fields, task_env_and_labels_fields(task->request));
     if (task->request->driver)
         json_object_set_new(fields, "cell",
                             json_pack("{s:I}", "idle_ms", (json_int_t)task->request->idle_ms));

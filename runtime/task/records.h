@@ -12,6 +12,8 @@ json_t *task_destroying_fields(const struct task *task);
 
 /* {command}, or {command_digest} if the policy asks for that. */
 json_t *task_command_fields(const struct policy *policy, char *const *argv);
+/* {env, labels}, each only if the request has some. `env` has names and a digest, and no value. */
+json_t *task_env_and_labels_fields(const struct request *request);
 /* {stdin} for a request that brings its own, or else {}. */
 json_t *task_stdin_fields(const struct policy *policy, const struct request *request);
 /* {output}, which describes the captured bytes and says if more were printed. */

@@ -82,6 +82,7 @@ json_t *task_result(const struct task *task)
         audit_json(task), "processes", task->outcome.processes);
     json_object_update(result, task->observed);
     json_object_update_new(result, outcome_to_json(&task->outcome));
+    json_object_set_new(result, "labels", labels_to_json(&task->request->labels));
     withholding_report(task, result);
     plan_describe_system(task->plan, result);
     struct error err;

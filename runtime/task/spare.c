@@ -87,12 +87,20 @@ static bool has_current_image(const struct task *task)
     return image && text_equal(image->digest, plan->target.image->digest);
 }
 
+static bool command_fits(const struct task *task, const struct request *request)
+{
+    char **environment =
+        plan_environment(task->plan, ROOTFS_WORKSPACE, ROOTFS_TMP, &(env_rule_list){0});
+    return late_command_fits(request->argv, env_to_texts(task->arena, &request->env), environment);
+}
+
 bool spare_fits(const struct task *task, const struct request *request)
 {
     /* A spare's read-only parts were chosen while its workspace was empty. */
     if (task->plan->readonly_patterns.count > 0 && inputs_exist(&request->inputs))
         return false;
     return request_suits_spare(request) && has_shape(task, request) &&
+           command_fits(task, request) &&
            plan_matches_path_fingerprint(task->plan, task->path_fingerprint) &&
            (!task->plan->policy->image || has_current_image(task));
 }
@@ -100,10 +108,12 @@ bool spare_fits(const struct task *task, const struct request *request)
 int spare_run(struct task *task, struct request *request, struct error *err)
 {
     struct diagnostics diags = {.arena = task->arena};
+    if (plan_check_variables(task->plan, &request->env, &diags) < 0)
+        return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
     if (plan_check_command(task->plan, request->argv[0], &diags) < 0)
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
     AUTO_BUFFER struct buffer input = {0};
-    late_command_encode(request->argv, &input);
+    late_command_encode(request->argv, env_to_texts(task->arena, &request->env), &input);
     buffer_append(&input, request->stdin_bytes, request->stdin_length);
     streams_give_input(&task->streams, arena_strndup(task->arena, input.data, input.length),
                        input.length);

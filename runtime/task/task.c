@@ -114,6 +114,8 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .covers = task->project ? &task->project->covers : NULL,
                                 .interrupt = task->signals};
+    LIST_EACH (variable, task->request->env)
+        LIST_PUSH(task->arena, spec.variables, *variable);
     if (task_project_begin(task, err) < 0 ||
         denial_watch_begin(&task->denial_watch, task->plan, err) < 0 ||
         named_workspace_load(task, err) < 0)

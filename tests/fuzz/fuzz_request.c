@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/text.h"
 #include "runtime/cell/cell.h"
 #include "runtime/mcp/rpc.h"
 #include "runtime/mcp/tools.h"
@@ -29,6 +30,9 @@ static void check_request(int result, const struct request *request, const struc
         check_inside_workspace(file->path);
     LIST_EACH (pattern, request->artifacts.patterns)
         check_inside_workspace(*pattern);
+    LIST_EACH (variable, request->env)
+        REQUIRE(*variable->name && !strchr(variable->name, '=') &&
+                !text_starts_with(variable->name, "SEALCELL_"));
     REQUIRE(!request->task_id || (*request->task_id != '.' && !strchr(request->task_id, '/')));
     for (enum limit_id id = 0; id < LIMIT_COUNT; id++)
         REQUIRE(!request->limits[id].set ||

@@ -186,9 +186,9 @@ static int confine(const struct launch *launch, int terminal, struct command_out
     return launch_wait_at_gate(launch, err);
 }
 
-static int receive_command(char *const **argv, struct error *err)
+static int receive_command(char *const **argv, char ***environment, struct error *err)
 {
-    if (!**argv && !(*argv = late_command_read(STDIN_FILENO)))
+    if (!**argv && !(*argv = late_command_read(STDIN_FILENO, environment)))
         return error_set(err, "the task's command never arrived");
     return 0;
 }
@@ -197,12 +197,14 @@ _Noreturn void command_main(const struct launch *launch, int terminal,
                             struct command_outcome *outcome)
 {
     char *const *argv = launch->spec.argv;
-    if (confine(launch, terminal, outcome) < 0 || receive_command(&argv, &outcome->error) < 0) {
+    char **environment = launch->environment;
+    if (confine(launch, terminal, outcome) < 0 ||
+        receive_command(&argv, &environment, &outcome->error) < 0) {
         outcome->stage = COMMAND_SETUP_FAILED;
         _exit(EXIT_NEVER_BEGAN);
     }
     outcome->stage = COMMAND_EXECUTING;
-    environ = launch->environment;
+    environ = environment;
     execvp(argv[0], argv);
     outcome->exec_errno = errno;
     outcome->stage = COMMAND_EXEC_FAILED;

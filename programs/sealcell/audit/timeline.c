@@ -176,6 +176,18 @@ static const char *phrase(const struct timeline *timeline, const char *label, co
     return NULL;
 }
 
+static void tell_labels(struct timeline *timeline, const char *heading, json_t *labels)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach (labels, key, value) {
+        AUTO_JSON *name = json_string(key);
+        tell(timeline, heading,
+             arena_printf(timeline->arena, "%s=%s", timeline_value(timeline->arena, name),
+                          timeline_value(timeline->arena, value)));
+    }
+}
+
 /* Tells "a=1  b=2", and then each list of objects that it holds, a fact for each. */
 static void tell_object(struct timeline *timeline, const char *label, json_t *object);
 
@@ -187,6 +199,8 @@ static void tell_value(struct timeline *timeline, const char *label, json_t *val
         AUTO_BUFFER struct buffer line = {0};
         cli_append_command(&line, value);
         tell(timeline, label, arena_strdup(timeline->arena, buffer_text(&line)));
+    } else if (text_equal(label, "labels") && json_is_object(value)) {
+        tell_labels(timeline, label, value);
     } else if (is_list_of_objects(value)) {
         for (size_t i = 0; i < json_array_size(value); i++)
             tell_value(timeline, label, json_array_get(value, i));
@@ -435,6 +449,7 @@ fact_list timeline_answers(struct arena *arena, const struct summary *summary)
     tell(&timeline, "Command", timeline_command(arena, summary));
     if (caller)
         tell(&timeline, "Caller", event_describe_caller(arena, caller));
+    tell_labels(&timeline, "Labels", json_object_get(summary->fields, "labels"));
     tell_policy(&timeline, summary);
     tell_outcome(&timeline, summary);
     tell_project(&timeline, summary);
