@@ -58,6 +58,7 @@ struct sandbox_spec {
     struct trace *trace;     /* to fill while the task runs, or NULL; not for a guest */
     LIST(struct made_up_file) files;
     const cover_list *covers; /* for a project, else NULL; not read before finish_preparing */
+    bool hands_over_tmp;      /* see open_tmp */
     struct termios terminal_modes;
     struct winsize terminal_size;
 };
@@ -67,6 +68,7 @@ struct workspace {
     uid_t uid; /* who must own what is put there */
     gid_t gid;
     bool has_lower;        /* it is an overlay on the spec's `lower`; else it starts empty */
+    bool may_have_mounts;  /* and links, for grants beneath it: so may the tmp folder */
     const char *host_path; /* where it is a folder that outlasts every process; else NULL */
     /*
      * With a project: the task's own folder in which the caller puts the file of each COVER_COPY,
@@ -147,6 +149,8 @@ struct backend {
     int (*create)(struct backend_host *host, const struct sandbox_spec *spec, struct ledger *ledger,
                   struct sandbox **out, struct error *err);
     int (*open_workspace)(struct sandbox *sandbox, struct workspace *out, struct error *err);
+    /* The same for the tmp folder, which is the home too, if the spec has `hands_over_tmp`. */
+    int (*open_tmp)(struct sandbox *sandbox, struct workspace *out, struct error *err);
     int (*finish_preparing)(struct sandbox *sandbox, struct error *err);
     /*
      * A descriptor, owned by the sandbox, that becomes readable if it dies while waiting to start.

@@ -252,6 +252,7 @@ int sandbox_allocate(struct sandbox *sandbox, struct error *err)
             arena_printf(host->arena, "%s%s", root, plan_own_workspace_path(plan));
     }
     launch->tmp = plan->target.rootfs ? ROOTFS_TMP : launch->host_tmp;
+    launch->own_tmp = arena_printf(host->arena, "%s%s", root, launch->tmp);
     launch->environment = launch->spec.environment;
     if (!launch->environment)
         launch->environment =

@@ -111,6 +111,7 @@ static void let_go(struct sandbox *sandbox)
 {
     int *held[] = {&sandbox->init_pidfd,
                    &sandbox->workspace,
+                   &sandbox->tmp,
                    &sandbox->project.root,
                    &sandbox->project.base,
                    &sandbox->terminal,

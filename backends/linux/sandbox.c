@@ -41,6 +41,7 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .channel = -1,
         .gate = -1,
         .workspace = -1,
+        .tmp = -1,
         .project = {-1, -1},
         .terminal = -1,
         .mount_namespace = -1,
@@ -191,6 +192,10 @@ static int wait_until_prepared(struct sandbox *sandbox, struct error *err)
     struct message message;
     int fds[MAX_PASSED_FDS];
     int received = channel_receive(sandbox->channel, &message, fds);
+    if (received > 0 && message.type == MESSAGE_TMP) {
+        sandbox->tmp = fds[0];
+        return wait_until_prepared(sandbox, err);
+    }
     sandbox->workspace = fds[0];
     sandbox->terminal = fds[1];
     if (received < 0)
@@ -221,6 +226,21 @@ int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct 
         out->dir = sandbox->project.base;
     else if (sandbox->launch.plan->disk == DISK_HOST_DIR && !out->has_lower)
         out->host_path = sandbox->launch.host_workspace;
+    return 0;
+}
+
+int linux_open_tmp(struct sandbox *sandbox, struct workspace *out, struct error *err)
+{
+    const struct launch *launch = &sandbox->launch;
+    if (wait_until_prepared(sandbox, err) < 0)
+        return -1;
+    *out = (struct workspace){sandbox->tmp,
+                              launch->identity.uid,
+                              launch->identity.gid,
+                              .may_have_mounts = true,
+                              .host_path =
+                                  launch->plan->disk == DISK_HOST_DIR ? launch->host_tmp : NULL,
+                              .copies = -1};
     return 0;
 }
 

@@ -101,7 +101,7 @@ void run_files_print_notes(const struct task *task)
 {
     const struct artifacts *artifacts = &task->outputs.artifacts;
     size_t count = json_array_size(artifacts->taken);
-    print_notes(named_workspace_notes(task->arena, task->outputs.named.summary));
+    print_notes(named_workspace_notes(task->arena, task->outputs.named));
     print_notes(withholding_notes(task->arena, task));
     struct error failure;
     print_skips("skipped the artifact", &artifacts->skips,
@@ -109,7 +109,7 @@ void run_files_print_notes(const struct task *task)
     if (*artifacts->output.older_dir)
         cli_print_line(stderr, "sealcell: older files of the withheld names are now in %s/%s",
                        artifacts->path, artifacts->output.older_dir);
-    print_skips("the checkpoint leaves out", &task->outputs.named.left_out, NULL);
+    print_skips("the checkpoint leaves out", &task->outputs.folder.left_out, NULL);
     if (count > 0 && !task->request->artifacts.output)
         cli_print_line(stderr, "sealcell: %zu artifact%s in %s", count,
                        count == 1 ? " is" : "s are", artifacts->path);

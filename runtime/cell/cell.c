@@ -149,7 +149,7 @@ static void begin_commit_if_due(struct cell *cell)
 
 static void describe_workspace(struct cell *cell, json_t *ready)
 {
-    json_t *summary = cell->task->outputs.named.summary;
+    json_t *summary = cell->task->outputs.named;
     string_list notes = named_workspace_notes(&cell->scratch, summary);
     string_list of_files = withholding_notes(&cell->scratch, cell->task);
     LIST_EACH (note, of_files)

@@ -36,7 +36,8 @@ static void touch_dir(struct application *application, const char *path)
     json_object_set_new_nocheck(application->touched_dirs, path, json_true());
 }
 
-/* Opens the folder that holds `path`, through no link, and returns its last name or NULL. */
+/* Opens the folder that holds `path`, through no link or mount, and returns its last name or NULL.
+ */
 static const char *enter_parent(struct application *application, const char *path)
 {
     struct buffer *open = &application->parent_path;
@@ -52,7 +53,7 @@ static const char *enter_parent(struct application *application, const char *pat
     fd_close(&application->parent);
     application->parent =
         fd_open_resolving(application->root, length ? open->data : ".", O_PATH | O_DIRECTORY, 0,
-                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
     return application->parent < 0 ? NULL : name;
 }
 
@@ -137,15 +138,22 @@ static int make_file(struct application *application, struct manifest_entry *ent
                                                         : 0;
 }
 
-static int make_entry(struct application *application, struct manifest_entry *entry)
+static int set_owner(const struct application *application, const char *name)
 {
     const struct apply_options *options = &application->options;
+    return options->sets_owner ? fchownat(application->parent, name, options->uid, options->gid,
+                                          AT_SYMLINK_NOFOLLOW)
+                               : 0;
+}
+
+static int make_entry(struct application *application, struct manifest_entry *entry)
+{
     const char *name = enter_parent(application, entry->path);
     if (!name)
         return -1;
     if (S_ISDIR(entry->mode)) {
         touch_dir(application, entry->path);
-        return mkdirat(application->parent, name, S_IRWXU);
+        return mkdirat(application->parent, name, S_IRWXU) < 0 ? -1 : set_owner(application, name);
     }
     if (entry->link_group) {
         const char *group = arena_printf(&application->arena, "%" PRIx64, entry->link_group);
@@ -157,9 +165,7 @@ static int make_entry(struct application *application, struct manifest_entry *en
     if ((S_ISLNK(entry->mode) ? make_symlink(application, entry, name)
                               : make_file(application, entry, name)) < 0)
         return -1;
-    return options->part == APPLY_HARD_LINKS ? fchownat(application->parent, name, options->uid,
-                                                        options->gid, AT_SYMLINK_NOFOLLOW)
-                                             : 0;
+    return set_owner(application, name);
 }
 
 static int make_missing(struct application *application, struct manifest *wanted,

@@ -17,7 +17,8 @@ struct apply_options {
     enum apply_part part;
     const struct manifest *present; /* what the tree holds now; NULL if it is empty */
     int interrupt;                  /* it gives up once this is readable; or -1 */
-    uid_t uid;                      /* for APPLY_HARD_LINKS, their owner */
+    bool sets_owner;                /* of what it makes, to these two */
+    uid_t uid;
     gid_t gid;
 };
 

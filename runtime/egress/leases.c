@@ -144,23 +144,38 @@ int leases_add_saver(const struct journal *journal, pid_t saver, const char *wor
     if (!lease)
         return error_context(err, "the workspace's saver");
     json_object_update_new(lease,
-                           json_pack("{s:s, s:o, s:s}", "lease", "saver", "name",
+                           json_pack("{s:s, s:o, s:s*}", "lease", "saver", "name",
                                      json_sprintf("the workspace's saver, process %d", saver),
                                      "workspace", workspace));
     return ledger_add(journal->ledger, lease, err);
 }
 
-const char *leases_workspace(const struct journal *journal)
+static bool is_saver(const json_t *entry)
 {
-    return json_get_string(find_lease(journal, "saver", NULL), "workspace");
+    return text_equal(json_get_string(entry, "lease"), "saver");
 }
 
-void leases_end_saver(const struct journal *journal)
+const char *leases_workspace(const struct journal *journal)
 {
-    const json_t *saver = journal->ledger->keeps_files ? NULL : find_lease(journal, "saver", NULL);
-    AUTO_FD int pidfd = saver ? backend_open_helper(journal->ledger, saver, NULL) : -1;
-    if (pidfd >= 0 && pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
-        fd_wait(pidfd, POLLIN, clock_now_ms() + SAVER_KILL_TIMEOUT_MS);
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (journal->ledger->resources, index, entry)
+        if (is_saver(entry) && json_get_string(entry, "workspace"))
+            return json_get_string(entry, "workspace");
+    return NULL;
+}
+
+void leases_end_savers(const struct journal *journal)
+{
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (journal->ledger->resources, index, entry) {
+        if (!is_saver(entry) || journal->ledger->keeps_files)
+            continue;
+        AUTO_FD int pidfd = backend_open_helper(journal->ledger, entry, NULL);
+        if (pidfd >= 0 && pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
+            fd_wait(pidfd, POLLIN, clock_now_ms() + SAVER_KILL_TIMEOUT_MS);
+    }
 }
 
 static enum finding verify_helper(const struct journal *journal, const json_t *helper,
@@ -231,10 +246,11 @@ void leases_verify(const struct journal *journal, struct cleanup_proof *proof)
     AUTO_ARENA struct arena arena = {0};
     enum finding proxy_found =
         verify_helper(journal, find_lease(journal, "proxy", NULL), PART_NETWORK, proof);
-    verify_helper(journal, find_lease(journal, "saver", NULL), PART_WORKSPACE, proof);
     size_t index;
     const json_t *lease;
     json_array_foreach (journal->ledger->resources, index, lease) {
+        if (is_saver(lease))
+            verify_helper(journal, lease, PART_WORKSPACE, proof);
         if (!text_equal(json_get_string(lease, "lease"), "credential"))
             continue;
         const char *name = json_get_string(lease, "name");

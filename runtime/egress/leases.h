@@ -30,12 +30,12 @@ void leases_note_unissued(const struct journal *journal, const char *lease);
 struct spawn leases_command(struct arena *arena, const struct journal *journal, const char *lease,
                             string_list argv);
 
-/* The saver of a named workspace holds the task's files, so the proof covers it too. */
+/* A saver holds the task's files, so the proof covers it too. A kept cell's has no `workspace`. */
 int leases_add_saver(const struct journal *journal, pid_t saver, const char *workspace,
                      struct error *err);
-const char *leases_workspace(const struct journal *journal); /* the saver's, or NULL */
+const char *leases_workspace(const struct journal *journal); /* the named one, or NULL */
 /* Does nothing while the ledger keeps the files. */
-void leases_end_saver(const struct journal *journal);
+void leases_end_savers(const struct journal *journal);
 
 /* Waits for the proxy to exit, once its control socket has closed. */
 void leases_end_proxy(const struct journal *journal);

@@ -18,14 +18,12 @@ static struct unlock_stack {
 
 int unlocks_share(void)
 {
+    if (shared)
+        return 0;
     void *pages =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED)
-        return -1;
-    if (shared)
-        munmap(shared, sizeof *shared);
-    shared = pages;
-    return 0;
+    shared = pages == MAP_FAILED ? NULL : pages;
+    return shared ? 0 : -1;
 }
 
 static void push(const struct walk_entry *entry)
@@ -62,14 +60,17 @@ int entry_relock(const struct walk_entry *entry)
     return result;
 }
 
+/* The stack stays as it is, since it may be of another folder, whose own saver reads it too. */
 void unlocks_undo(int root)
 {
-    for (; shared->count > 0; shared->count--) {
-        const struct unlocked *last = &shared->entries[shared->count - 1];
+    for (size_t i = shared->count; i > 0; i--) {
+        const struct unlocked *last = &shared->entries[i - 1];
         struct stat status;
         if (fstatat(root, last->path, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
             status.st_ino == last->inode &&
             fchmodat(root, last->path, last->mode, AT_SYMLINK_NOFOLLOW) < 0)
-            return;
+            break;
     }
+    munmap(shared, sizeof *shared);
+    shared = NULL;
 }

@@ -116,7 +116,7 @@ static json_t *summarise(const struct task *task, int result)
                      task_failure(task, &err) ? json_from_error(&err) : NULL, "reason",
                      reason_name(task->outcome.reason), "state", state_name(task->journal.state),
                      "usage", json_object_get(task->observed, "usage"), "stored_bytes", stored,
-                     "unsaved", task->outputs.named.is_unsaved);
+                     "unsaved", task->outputs.folder.is_unsaved);
 }
 
 static void commit_result(const struct delivery *delivery, struct pending_file *result)

@@ -11,7 +11,7 @@ int outputs_prepare(struct task *task, struct error *err)
 {
     struct outputs *outputs = &task->outputs;
     if (task->request->artifacts.patterns.count > 0 || task->request->workspace)
-        outputs->named.left_out.secret_scan = task->egress.secret_scan = &outputs->secret_scan;
+        outputs->folder.left_out.secret_scan = task->egress.secret_scan = &outputs->secret_scan;
     if (named_workspace_lock(task, err) < 0)
         return -1;
     return artifacts_prepare(&outputs->artifacts, task->arena, &task->request->artifacts, task->id,
@@ -59,7 +59,7 @@ void outputs_finish(struct task *task)
 {
     struct outputs *outputs = &task->outputs;
     struct error of_artifacts;
-    if (outputs->named.summary && task->report.disk_bytes > 0)
+    if (outputs->named && task->report.disk_bytes > 0)
         streams_make_room(&task->streams, (uint64_t)task->report.disk_bytes);
     outputs->has_failed |= named_workspace_save(task, &outputs->error) < 0;
     if (take_artifacts(task, outputs->has_failed ? &of_artifacts : &outputs->error) < 0)
@@ -76,5 +76,6 @@ void outputs_free(struct outputs *outputs)
     fd_close(&outputs->workspace);
     secret_scan_free(&outputs->secret_scan);
     artifacts_free(&outputs->artifacts);
-    named_workspace_free(&outputs->named);
+    task_folder_free(&outputs->folder);
+    json_decref(outputs->named);
 }

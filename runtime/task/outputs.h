@@ -11,14 +11,15 @@ struct outputs {
     const char *workspace_path; /* as the task sees it */
     struct secret_scan secret_scan;
     struct artifacts artifacts;
-    struct named_workspace named;
-    bool is_incomplete; /* an artifact was withheld: the run fails, but can be recorded */
+    struct task_folder folder; /* the workspace, where it is named or is a kept cell's */
+    json_t *named;             /* {name, owner, before}; NULL without a named workspace */
+    bool is_incomplete;        /* an artifact was withheld: the run fails, but can be recorded */
     bool has_failed;
     struct error error;
 };
 
 #define OUTPUTS_NONE                                                                               \
-    ((struct outputs){.workspace = -1, .artifacts = ARTIFACTS_NONE, .named = NAMED_WORKSPACE_NONE})
+    ((struct outputs){.workspace = -1, .artifacts = ARTIFACTS_NONE, .folder = TASK_FOLDER_NONE})
 
 /* Before the task is admitted: a failure is a refusal. */
 int outputs_prepare(struct task *task, struct error *err);

@@ -146,7 +146,7 @@ json_t *task_ending_fields(const struct task *task)
 json_t *task_destroying_fields(const struct task *task)
 {
     json_t *fields = json_copy(task->observed);
-    if (task->outputs.named.is_unsaved)
+    if (task->outputs.folder.is_unsaved)
         json_object_set_new(fields, "message", json_message(task->outputs.error.message));
     /* A cell's output belongs to its commands, whose own records describe it. */
     if (task->request->captures && !task->request->driver)

@@ -89,7 +89,7 @@ static int release_unrecorded(struct journal *journal)
         leases_end_proxy(journal);
         json_decref(named_workspace_recover(journal, NULL));
         task_project_recover(journal, NULL);
-        leases_end_saver(journal);
+        leases_end_savers(journal);
         backend->destroy(journal->ledger, &ignored);
     }
     leases_revoke(journal, &ignored);

@@ -39,7 +39,7 @@ static bool run_failure(const struct task *task, struct error *err)
 bool task_failure(const struct task *task, struct error *err)
 {
     /* Nothing matters more to the user. */
-    if (task->outputs.named.is_unsaved) {
+    if (task->outputs.folder.is_unsaved) {
         *err = task->outputs.error;
         return true;
     }
@@ -55,7 +55,7 @@ bool task_failure(const struct task *task, struct error *err)
 
 int task_exit_status(const struct task *task)
 {
-    if (!proof_is_complete(&task->proof) && !task->outputs.named.is_kept)
+    if (!proof_is_complete(&task->proof) && !task->outputs.folder.is_kept)
         return EXIT_NOT_CLEAN;
     if (!task->is_recorded || task->outputs.has_failed || task->recorder.has_failed ||
         task->streams.loss_errno != 0 || task->outputs.is_incomplete)

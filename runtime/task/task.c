@@ -120,7 +120,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
         denial_watch_begin(&task->denial_watch, task->plan, err) < 0 ||
         named_workspace_load(task, err) < 0)
         return -1;
-    spec.lower = task->outputs.named.lower;
+    spec.lower = task->outputs.folder.lower;
     if (withholding_choose_input(task, &spec, err) < 0)
         return -1;
     task->egress.project = project_of(task);
@@ -191,9 +191,8 @@ static bool was_cancelled(struct task *task)
 /* The sandbox sets itself up while this commit reaches the disk. No user code runs without it. */
 static int commit_running(struct task *task, json_t *input, struct error *err)
 {
-    journal_enter(
-        &task->journal, STATE_RUNNING,
-        json_pack("{s:O*, s:O*}", "input", input, "workspace", task->outputs.named.summary));
+    journal_enter(&task->journal, STATE_RUNNING,
+                  json_pack("{s:O*, s:O*}", "input", input, "workspace", task->outputs.named));
     if (journal_commit(&task->journal, err) == 0)
         return 0;
     journal_undo(&task->journal);

@@ -34,7 +34,7 @@ bool teardown_destroy(const struct backend *backend, struct journal *journal,
     struct error obstacle = {0};
     if (journal->ledger->keeps_files)
         error_set(&obstacle, "its files are kept until they can be saved in its workspace");
-    leases_end_saver(journal);
+    leases_end_savers(journal);
     backend->destroy(journal->ledger, &obstacle);
     /* After the processes: a revoke command may be slow, and the proxy is gone already. */
     leases_revoke(journal, &obstacle);

@@ -99,7 +99,7 @@ void withholding_filter_request(struct task *task)
 /* An earlier task may have been denied a file that this one has, and git must see its changes. */
 static void unmark_files_of_checkpoint(const struct task *task, struct git_trees *git)
 {
-    LIST_EACH (entry, task->outputs.named.base.entries)
+    LIST_EACH (entry, task->outputs.folder.base.entries)
         if (text_equal(path_basename(entry->path), ".git"))
             git_trees_unmark_present(git, entry->path);
 }
@@ -107,7 +107,8 @@ static void unmark_files_of_checkpoint(const struct task *task, struct git_trees
 int withholding_tell_git(struct task *task, struct error *err)
 {
     struct workspace workspace;
-    if (task->project || (task->withheld.count == 0 && task->outputs.named.base.entries.count == 0))
+    if (task->project ||
+        (task->withheld.count == 0 && task->outputs.folder.base.entries.count == 0))
         return 0;
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
         return -1;

@@ -308,9 +308,11 @@ static int remove_batch(struct workspace_store *store, const struct prune_batch 
                         const char *cause, number_list *removed, struct error *err)
 {
     AUTO_STORE_RECORD struct store_record logged = {store->state_dir, store->caller};
-    workspace_add_act(store, &logged,
-                      json_pack("{s:s, s:s, s:{s:O}}", "action", "prune", "cause", cause, "removed",
-                                "checkpoints", batch->summaries));
+    /* A cell's older checkpoints are no history: nobody can ask for one. */
+    if (!store->is_cells)
+        workspace_add_act(store, &logged,
+                          json_pack("{s:s, s:s, s:{s:O}}", "action", "prune", "cause", cause,
+                                    "removed", "checkpoints", batch->summaries));
     if (store_record_begin(&logged, err) < 0)
         return -1;
     size_t removed_before = removed->count;

@@ -13,11 +13,13 @@
 #include "runtime/files/unlock.h"
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/workspace/lock.h"
+#include "runtime/workspace/prune.h"
 #include "runtime/workspace/session.h"
 
 enum {
     /* With the time that two saves take, a power cut costs under a minute. */
     AUTOSAVE_INTERVAL_MS = 20 * 1000,
+    FORK_WINDOW_MS = 60 * 1000,
     RETRY_INTERVAL_MS = 30 * 1000,
     TASK_DEATH_TIMEOUT_MS = 10 * 1000,
     RETRY_LEASE_MS = 60 * 60 * 1000
@@ -40,6 +42,12 @@ struct saver_process {
     bool was_asked_to_keep;
 };
 
+static void plan_autosave(struct saver_process *saver)
+{
+    saver->save_at =
+        saver->setup.saves_on_request ? NO_DEADLINE : clock_now_ms() + AUTOSAVE_INTERVAL_MS;
+}
+
 static int save_live(struct saver_process *saver, bool commits, struct skips *skips,
                      struct error *err)
 {
@@ -57,7 +65,7 @@ static int save_live(struct saver_process *saver, bool commits, struct skips *sk
         saver->last = saved;
         setup->options.base = &saver->last;
     }
-    saver->save_at = clock_now_ms() + AUTOSAVE_INTERVAL_MS;
+    plan_autosave(saver);
     return result;
 }
 
@@ -74,6 +82,9 @@ static void make_checkpoint(struct saver_process *saver)
         ipc_msg_send_refusal(saver->channel, &err);
     }
     json_decref(skips.listed);
+    /* A cell needs only its newest, but a fork reads the one that it asked for a moment later. */
+    if (saver->setup.store->is_cells)
+        workspace_prune(saver->setup.store, (struct retention){1, FORK_WINDOW_MS});
 }
 
 /* Returns false once the supervisor has gone. */
@@ -122,7 +133,7 @@ static bool wait_serving(struct saver_process *saver, int channel)
 
 static void accompany_task(struct saver_process *saver)
 {
-    saver->save_at = clock_now_ms() + AUTOSAVE_INTERVAL_MS;
+    plan_autosave(saver);
     while (!wait_serving(saver, saver->channel) || hear_supervisor(saver)) {
         if (clock_now_ms() < saver->save_at)
             continue;
@@ -152,8 +163,7 @@ static bool try_again(const struct saver_setup *setup, const struct workspace_st
     struct error err;
     if (access(original->checkpoints.path, F_OK) < 0)
         return errno == ENOENT;
-    return workspace_store_locate(&store, &arena, original->state_dir, original->tenant, &err) ==
-               0 &&
+    return workspace_store_locate_like(&store, &arena, original, &err) == 0 &&
            workspace_lock(&store, original->name, &claim, &err) == 0 && try_to_save(setup, &store);
 }
 

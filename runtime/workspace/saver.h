@@ -1,5 +1,5 @@
 /*
- * The saver: a process beside each task in a named workspace, which holds the task's files open. A
+ * The saver: a process beside each task_folder, which holds the task's files open. A
  * tmpfs lives as long as a descriptor of it does, so the files outlive the task and its supervisor.
  *
  * While the task runs, the saver autosaves, and makes the checkpoints that a cell asks for; the
@@ -25,6 +25,7 @@ struct saver_setup {
     int listener;     /* from session_begin */
     int death_notice; /* readable once the task is dead */
     struct capture_options options;
+    bool saves_on_request; /* and makes no autosaves */
 };
 
 int saver_start(struct saver *saver, const struct saver_setup *setup, struct error *err);

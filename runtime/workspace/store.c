@@ -121,6 +121,18 @@ int workspace_store_locate_project(struct workspace_store *store, struct arena *
     return 0;
 }
 
+int workspace_store_locate_like(struct workspace_store *store, struct arena *arena,
+                                const struct workspace_store *other, struct error *err)
+{
+    const char *path = other->workspaces.path;
+    store->arena = arena;
+    store->state_dir = other->state_dir;
+    store->tenant = other->tenant;
+    store->is_cells = other->is_cells;
+    store->workspaces = (struct dir_store){arena, path, TRASH_PREFIX, fd_open_dir(AT_FDCWD, path)};
+    return store->workspaces.fd < 0 ? workspace_store_fail(store, err) : 0;
+}
+
 static bool is_valid_name(const char *name)
 {
     bool valid = strlen(name) <= MAX_NAME_LENGTH && isalnum((unsigned char)*name);

@@ -20,6 +20,7 @@ struct workspace_store {
     struct arena *arena;
     const char *state_dir, *tenant, *name;
     const char *project;          /* the folder whose history this is; NULL for a named workspace */
+    bool is_cells;                /* it holds a folder of a kept cell, and is no named workspace */
     const json_t *caller;         /* for the audit log; NULL for this process's uid */
     struct dir_store workspaces;  /* the tenant's */
     struct dir_store checkpoints; /* this workspace's */
@@ -51,6 +52,9 @@ int workspace_store_locate(struct workspace_store *store, struct arena *arena,
  */
 int workspace_store_locate_project(struct workspace_store *store, struct arena *arena,
                                    const char *state_dir, const char *project, struct error *err);
+/* The same beside `other`, of which only the names and paths are read. It makes no folder. */
+int workspace_store_locate_like(struct workspace_store *store, struct arena *arena,
+                                const struct workspace_store *other, struct error *err);
 int workspace_store_open(struct workspace_store *store, const char *name, struct error *err);
 int workspace_store_list_names(const struct workspace_store *store, string_list *names,
                                struct error *err);

@@ -160,6 +160,14 @@ static int open_terminal(struct init *init, int *master)
     return 0;
 }
 
+static int hand_over_tmp(const struct launch *launch)
+{
+    AUTO_FD int tmp = open(launch->own_tmp, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return tmp < 0 ? -1
+                   : channel_send(launch->channel, &(struct message){.type = MESSAGE_TMP},
+                                  (int[]){tmp, -1});
+}
+
 static int prepare(struct init *init, struct error *err)
 {
     const struct launch *launch = init->launch;
@@ -174,6 +182,8 @@ static int prepare(struct init *init, struct error *err)
         return -1;
     if (open_terminal(init, &master) < 0)
         return error_errno(err, "cannot make the task's terminal");
+    if (launch->spec.hands_over_tmp && hand_over_tmp(launch) < 0)
+        return error_errno(err, "cannot hand over the tmp folder");
     AUTO_FD int workspace = open(launch->own_workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0 || channel_send(launch->channel, &prepared, (int[]){workspace, master}) < 0)
         return error_errno(err, "cannot hand over the workspace");

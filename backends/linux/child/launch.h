@@ -49,6 +49,7 @@ struct launch {
     int lower; /* a detached mount of the spec's, which shows it as the task's own; else -1 */
     const char *workspace, *tmp; /* as the task sees them */
     const char *own_workspace;   /* the same as `workspace`, unless that is a project */
+    const char *own_tmp;         /* as init sees it, which in a jail is not as the task does */
     char **environment;
     struct syscall_program seccomp; /* only for a trace: the plan's, extended */
     int *idmaps;                    /* for each of the plan's mounts, a user namespace or -1 */
