@@ -87,6 +87,15 @@ static void test_a_merge_keeps_the_users_text_and_takes_only_harmless_changes(vo
     assert_string_equal(dropped.items[2], "core.fsmonitor");
 }
 
+static void test_a_key_is_not_harmless_for_resembling_one_that_is(void **state)
+{
+    (void)state;
+    assert_true(git_setting_is_harmless(&(struct git_setting){"branch.a.b.github-pr-base", "x"}));
+    assert_true(git_setting_is_harmless(&(struct git_setting){"color.diff.meta", "x"}));
+    assert_false(
+        git_setting_is_harmless(&(struct git_setting){"branch.a.github-pr-.mergeoptions", "x"}));
+}
+
 static void test_names_compare_as_a_file_system_without_case_would(void **state)
 {
     (void)state;
@@ -105,6 +114,7 @@ int main(void)
         cmocka_unit_test(test_settings_read_as_git_reads_them_and_can_be_written_again),
         cmocka_unit_test(test_what_git_refuses_or_could_read_otherwise_is_refused),
         cmocka_unit_test(test_a_merge_keeps_the_users_text_and_takes_only_harmless_changes),
+        cmocka_unit_test(test_a_key_is_not_harmless_for_resembling_one_that_is),
         cmocka_unit_test(test_names_compare_as_a_file_system_without_case_would),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

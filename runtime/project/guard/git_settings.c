@@ -11,6 +11,7 @@ enum setting_value {
     VALUE_REMOTE /* the name of one, or else git takes it for a URL */
 };
 
+/* Not a partial clone's keys: with those, `git status` fetches from an address of the task's. */
 static const struct setting_rule {
     const char *key;
     enum setting_value value;
@@ -58,8 +59,6 @@ static const struct setting_rule {
     {"remote.*.fetch"},
     {"remote.*.gh-resolved"},
     {"remote.*.mirror"},
-    {"remote.*.partialclonefilter"},
-    {"remote.*.promisor"},
     {"remote.*.pushurl", VALUE_URL},
     {"remote.*.tagopt"},
     {"remote.*.url", VALUE_URL},
@@ -81,8 +80,11 @@ static bool is_plain_url(const char *url)
 
 static const struct setting_rule *rule_for(const struct git_setting *setting)
 {
+    /* A wildcard in the last name must not take a subsection's end and another name. */
+    const char *name = strrchr(setting->key, '.');
     for (const struct setting_rule *rule = harmless; rule < harmless + COUNT_OF(harmless); rule++)
-        if (fnmatch(rule->key, setting->key, 0) == 0)
+        if (fnmatch(rule->key, setting->key, 0) == 0 &&
+            fnmatch(strrchr(rule->key, '.'), name, 0) == 0)
             return rule->value == VALUE_ANY || is_plain_url(setting->value) ? rule : NULL;
     return NULL;
 }
