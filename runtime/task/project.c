@@ -86,9 +86,7 @@ static int begin_guarding(struct task *task, struct error *err)
     struct project *project = task->project;
     struct guard_setup setup = {task->journal.state_dir,
                                 registry_name(task->arena, task->journal.tenant, task->id),
-                                project->path, project->git_dirs};
-    LIST_EACH (rule, task->plan->policy->project_allows)
-        LIST_PUSH(task->arena, setup.allowed, rule->pattern);
+                                project->path, project->git_dirs, task->plan};
     return guard_begin(task->arena, &setup, &project->covers, &project->guard, err);
 }
 

@@ -36,7 +36,8 @@ int guard_begin(struct arena *arena, const struct guard_setup *setup, cover_list
         .watch = TREE_WATCH_NONE,
         .channel = -1};
     struct guarded_tree *tree = &guard->state.tree;
-    tree->allowed = setup->allowed;
+    LIST_EACH (rule, setup->plan->policy->project_allows)
+        LIST_PUSH(arena, tree->allowed, rule->pattern);
     if (guarded_tree_add_root(tree, setup->project, err) < 0)
         return -1;
     LIST_EACH (dir, setup->git_dirs)
@@ -44,7 +45,7 @@ int guard_begin(struct arena *arena, const struct guard_setup *setup, cover_list
             return -1;
     if (tree_watch_open(&guard->watch, err) < 0)
         return -1;
-    return survey_project(tree, &guard->watch, arena, covers, err);
+    return survey_project(tree, &guard->watch, setup->plan, arena, covers, err);
 }
 
 static int write_copies(const struct guarded_tree *tree, const struct workspace *workspace,
@@ -52,7 +53,7 @@ static int write_copies(const struct guarded_tree *tree, const struct workspace 
 {
     AUTO_ARENA struct arena arena = {0};
     LIST_EACH (known, tree->known) {
-        if (known->kind != KNOWN_CONFIG)
+        if (!known->has_copy)
             continue;
         AUTO_FD int fd = openat(workspace->copies, arena_printf(&arena, "%zu", known->cover),
                                 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);

@@ -16,7 +16,7 @@ struct guard_setup {
     const char *name; /* the task's, among the ledgers */
     const char *project;
     string_list git_dirs; /* outside the project, in which the task can write */
-    string_list allowed;  /* patterns */
+    const struct plan *plan;
 };
 
 /* Before the sandbox is made. Adds to `covers`. Sets `out` even when it fails. */

@@ -15,6 +15,7 @@
 struct project_survey {
     struct arena *arena;
     cover_list *covers;
+    const struct plan *plan;
     LIST(struct inode_identity) linked; /* guarded files that have other names */
 };
 
@@ -34,6 +35,16 @@ static void add_cover(struct tree_scan *scan, const char *path, enum cover_kind 
     LIST_PUSH(survey->arena, *survey->covers, {shown, kind});
 }
 
+/* A copy would show the task a hidden file, and carry its changes into a read-only one. */
+static bool policy_lets_task_write(const struct tree_scan *scan, const char *path)
+{
+    const struct project_survey *survey = scan->context;
+    LIST_EACH (cover, *survey->covers)
+        if (path_is_within(guarded_tree_shown(scan->tree, path), cover->path))
+            return false;
+    return plan_rights_on(survey->plan, path) & RIGHT_WRITE;
+}
+
 static int remember(struct tree_scan *scan, const struct guarded_file *file, enum known_kind kind,
                     const char *text)
 {
@@ -44,16 +55,20 @@ static int remember(struct tree_scan *scan, const struct guarded_file *file, enu
                                .cover = survey->covers->count};
     if (guarded_tree_find(tree, file->path, kind))
         return 0;
+    known.has_copy = kind == KNOWN_CONFIG && policy_lets_task_write(scan, file->path);
     bool is_covered = kind == KNOWN_READONLY || kind == KNOWN_CONFIG;
     /* These tell the user's saving of the file from the task's writing to it. */
+    uint32_t events = IN_DELETE | IN_MOVED_FROM | IN_CLOSE_WRITE;
+    if (kind == KNOWN_READONLY && file->type != DT_DIR)
+        events |= IN_MODIFY; /* which wakes the watcher for each write in the folder */
     if (is_covered && tree_watch_add(scan->watch, file->dir, path_parent(&scan->arena, file->path),
-                                     IN_DELETE | IN_MOVED_FROM | IN_CLOSE_WRITE, scan->err) < 0)
+                                     events, scan->err) < 0)
         return -1;
     if (inode_identify(file->dir, file->name, &known.identity) < 0)
         return errno == ENOENT ? 0 : error_errno(scan->err, "cannot look at %s", file->path);
     LIST_PUSH(&tree->arena, tree->known, known);
     if (is_covered)
-        add_cover(scan, file->path, kind == KNOWN_CONFIG ? COVER_COPY : COVER_READONLY);
+        add_cover(scan, file->path, known.has_copy ? COVER_COPY : COVER_READONLY);
     return 0;
 }
 
@@ -155,10 +170,10 @@ static void forget_names_inside_covers(struct guarded_tree *tree)
     tree->named.count = kept;
 }
 
-int survey_project(struct guarded_tree *tree, struct tree_watch *watch, struct arena *arena,
-                   cover_list *covers, struct error *err)
+int survey_project(struct guarded_tree *tree, struct tree_watch *watch, const struct plan *plan,
+                   struct arena *arena, cover_list *covers, struct error *err)
 {
-    struct project_survey survey = {arena, covers};
+    struct project_survey survey = {arena, covers, plan};
     struct tree_scan scan = {tree,      watch, survey_file, survey_git_dir, .context = &survey,
                              .err = err};
     named_add_from_above(tree);

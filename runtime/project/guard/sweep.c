@@ -135,7 +135,7 @@ static enum scan_step sweep_by_text(struct tree_scan *scan, const struct guarded
         return SCAN_FAILED;
     if (fd_read_all(fd, MAX_GIT_CONFIG_SIZE, &text) < 0)
         return move(scan, *file);
-    if (sweep->to_judge_again && file->role != ROLE_OBEYED)
+    if (sweep->to_judge_again)
         json_object_set_new_nocheck(sweep->to_judge_again, file->path, json_true());
     if (file->role == ROLE_GIT_CONFIG)
         return sweep_config(scan, file, &text, &status);
@@ -276,7 +276,7 @@ void sweep_carry_settings_back(struct guard_state *state, int copies)
     LIST_EACH (known, state->tree.known) {
         AUTO_ARENA struct arena arena = {0};
         AUTO_BUFFER struct buffer copy = {0};
-        if (known->kind != KNOWN_CONFIG)
+        if (!known->has_copy)
             continue;
         const char *name = arena_printf(&arena, "%zu", known->cover);
         bool has_failed = read_regular_file(copies, name, O_NOFOLLOW, &copy, NULL) < 0

@@ -16,7 +16,7 @@ struct sweep {
     /* Another file has a covered file's path. `fd` is open on it, or -1. */
     enum replacement_verdict (*on_replaced)(void *context, struct known_path *known, int fd);
     void *context;
-    /* Gets the paths of harmless files that depend on others. May be NULL. */
+    /* Gets the paths of harmless files, which can change or depend on others. May be NULL. */
     json_t *to_judge_again;
 
     bool has_moved;

@@ -37,6 +37,7 @@ struct known_path {
     const char *text; /* of KNOWN_CONFIG and KNOWN_TEXT */
     size_t cover;     /* its index among the project's covers, if it has one */
     struct replacement replacement;
+    bool has_copy; /* a KNOWN_CONFIG that the policy lets the task change */
 };
 
 struct guarded_root {

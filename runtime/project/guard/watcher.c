@@ -42,7 +42,7 @@ static void count_event(struct watcher *watcher, struct known_path *known,
                         const struct inotify_event *event)
 {
     struct replacement *replacement = &known->replacement;
-    if (!replacement->has_begun && !(event->mask & IN_CLOSE_WRITE))
+    if (!replacement->has_begun && !(event->mask & (IN_MODIFY | IN_CLOSE_WRITE)))
         guard_note_cover(watcher->setup.state, known->path, true);
     if (!replacement->has_begun)
         return;
@@ -52,7 +52,10 @@ static void count_event(struct watcher *watcher, struct known_path *known,
     }
     replacement->was_created |= (event->mask & IN_CREATE) != 0;
     replacement->arrivals += (event->mask & (IN_CREATE | IN_MOVED_TO)) != 0;
-    replacement->writers += (event->mask & IN_CLOSE_WRITE) != 0;
+    /* Inotify merges two closes in a row into one, and truncate(2) closes nothing. */
+    bool is_after_save =
+        (event->mask & IN_MODIFY) && replacement->writers >= replacement->was_created;
+    replacement->writers += is_after_save || (event->mask & IN_CLOSE_WRITE);
 }
 
 static void note_for_covers(struct watcher *watcher, const char *path,
