@@ -230,3 +230,11 @@ void git_config_append(struct buffer *out, const struct git_setting *setting,
         buffer_puts(out, value);
     buffer_putc(out, '\n');
 }
+
+const char *git_without_line_ends(struct arena *arena, const struct buffer *text)
+{
+    size_t length = text->length;
+    while (length > 0 && (text->data[length - 1] == '\n' || text->data[length - 1] == '\r'))
+        length--;
+    return arena_strndup(arena, buffer_text(text), length);
+}

@@ -36,3 +36,6 @@ void git_config_format(const struct git_config *config, struct buffer *out);
 /* Appends a setting, under a new header unless `previous`, which may be NULL, has the same one. */
 void git_config_append(struct buffer *out, const struct git_setting *setting,
                        const struct git_setting *previous);
+
+/* The value in a file such as commondir. Git drops line ends from its end, and nothing else. */
+const char *git_without_line_ends(struct arena *arena, const struct buffer *text);

@@ -28,6 +28,14 @@ static int refuse_link(void *context, struct path_step *step)
     return (lstat(step->path, &status) < 0 ? errno == ENOENT : !S_ISLNK(status.st_mode)) ? 0 : -1;
 }
 
+/* After a name, ".." depends on whether a later task makes that name a link. */
+static bool turns_back(struct arena *arena, const char *written)
+{
+    while (text_starts_with(written, "../"))
+        written += strlen("../");
+    return strstr(arena_printf(arena, "%s/", written), "/../");
+}
+
 /* Where a path that a file holds leads, if that is in the tree and no link is on the way; or NULL.
  */
 static const char *find_inside(struct arena *arena, const struct guarded_tree *tree,
@@ -37,19 +45,19 @@ static const char *find_inside(struct arena *arena, const struct guarded_tree *t
     AUTO_BUFFER struct buffer reached = {0};
     const char *path =
         *written == '/' ? written : path_join(arena, path_parent(arena, file->path), written);
-    if (resolve_links(&resolver, path, &reached) < 0 ||
+    if (turns_back(arena, written) || resolve_links(&resolver, path, &reached) < 0 ||
         !guarded_tree_root_of(tree, buffer_text(&reached)))
         return NULL;
     return arena_strdup(arena, buffer_text(&reached));
 }
 
-/* Git drops line ends from the end of the file, and nothing else. */
-static const char *without_line_ends(struct arena *arena, const struct buffer *text)
+/* Nothing is guarded at an allowed path, so only a line for git itself makes one a git folder. */
+static bool names_a_guarded_folder(struct arena *arena, const struct guarded_tree *tree,
+                                   const struct guarded_file *file, const char *written)
 {
-    size_t length = text->length;
-    while (length > 0 && (text->data[length - 1] == '\n' || text->data[length - 1] == '\r'))
-        length--;
-    return arena_strndup(arena, buffer_text(text), length);
+    const char *path = find_inside(arena, tree, file, written);
+    return path && (!guarded_tree_allows(tree, path) ||
+                    guarded_tree_allows(tree, path_join(arena, tree->roots.items->path, ".git")));
 }
 
 /* A linked worktree's folder is GIT_DIR/worktrees/NAME, and shares the settings of GIT_DIR. */
@@ -60,8 +68,8 @@ static bool names_its_repository(struct arena *arena, const struct guarded_tree 
     const char *repository = path_parent(arena, worktrees);
     AUTO_FD int dir = guarded_tree_open(tree, repository, O_PATH | O_DIRECTORY);
     return text_equal(path_basename(worktrees), "worktrees") &&
-           text_equal(find_inside(arena, tree, file, written), repository) && dir >= 0 &&
-           dir_is_git_dir(dir);
+           text_equal(find_inside(arena, tree, file, written), repository) &&
+           names_a_guarded_folder(arena, tree, file, written) && dir >= 0 && dir_is_git_dir(dir);
 }
 
 /* For any other, git runs a program of that name. */
@@ -135,7 +143,7 @@ bool file_is_harmless(const struct guarded_tree *tree, const struct guarded_file
     static const char git_file_prefix[] = "gitdir: ";
     AUTO_ARENA struct arena arena = {0};
     const struct known_path *before = guarded_tree_find(tree, file->path, KNOWN_TEXT);
-    const char *line = without_line_ends(&arena, text);
+    const char *line = git_without_line_ends(&arena, text);
     if ((may_grow && text->length == 0) || (before && text->length == strlen(before->text) &&
                                             text_equal(buffer_text(text), before->text)))
         return true;
@@ -144,7 +152,7 @@ bool file_is_harmless(const struct guarded_tree *tree, const struct guarded_file
         return is_copy_of_users(&arena, tree, file, text, may_grow);
     case ROLE_GIT_FILE:
         return !text_starts_with(line, git_file_prefix) ||
-               find_inside(&arena, tree, file, line + strlen(git_file_prefix));
+               names_a_guarded_folder(&arena, tree, file, line + strlen(git_file_prefix));
     case ROLE_COMMON_DIR:
         return names_its_repository(&arena, tree, file, line);
     case ROLE_REBASE_TODO:
@@ -165,7 +173,12 @@ static bool is_submodules_work_tree(const struct guarded_tree *tree,
     AUTO_ARENA struct arena arena = {0};
     const char *path = find_inside(&arena, tree, file, written);
     const char *shown = path ? guarded_tree_shown(tree, path) : "/";
-    if (*shown == '/' || text_equal(shown, ".") || !strstr(file->path, "/modules/"))
+    if (*shown == '/' || text_equal(shown, ".") ||
+        !strstr(guarded_tree_shown(tree, file->path), "/modules/"))
+        return false;
+    /* A relative core.hooksPath would count there, and is guarded only in checkouts. */
+    AUTO_FD int dir = guarded_tree_open(tree, path, O_PATH);
+    if (dir >= 0 && !guarded_tree_has_checkout(tree, path))
         return false;
     return !strcasestr(arena_printf(&arena, "/%s/", shown), "/.git/") && !is_read_only(tree, path);
 }

@@ -12,5 +12,5 @@ void named_add_path(struct guarded_tree *tree, const char *path);
 /* The included files, hooks and programs of the repository at `git_dir`, which may be a .git file.
  */
 void named_add_from_git(struct guarded_tree *tree, const char *git_dir, const char *work_tree);
-/* The same for the repositories above the project. */
+/* The same for the project's own repository, and those above it. */
 void named_add_from_above(struct guarded_tree *tree);

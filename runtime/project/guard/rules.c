@@ -13,6 +13,12 @@
 #define BY_HOOKS "git's hooks obey it"
 #define BY_EDITOR "an editor obeys it"
 #define BY_AGENT "an agent obeys it"
+#define IN_ANY_FORMAT(stem)                                                                        \
+    {stem ".yml", BY_HOOKS}, {stem ".yaml", BY_HOOKS}, {stem ".toml", BY_HOOKS},                   \
+        {stem ".json", BY_HOOKS},                                                                  \
+    {                                                                                              \
+        stem ".jsonc", BY_HOOKS                                                                    \
+    }
 
 /* At any depth. A folder stands for all that it holds. */
 static const struct {
@@ -31,9 +37,12 @@ static const struct {
     {".gemini", BY_AGENT},
     {".husky", BY_HOOKS},
     {".pre-commit-config.yaml", BY_HOOKS},
-    {".lefthook.yml", BY_HOOKS},
-    {"lefthook.yml", BY_HOOKS},
-    {"lefthook-local.yml", BY_HOOKS},
+    {".lefthook", BY_HOOKS},
+    {".lefthook-local", BY_HOOKS},
+    IN_ANY_FORMAT("lefthook"),
+    IN_ANY_FORMAT(".lefthook"),
+    IN_ANY_FORMAT("lefthook-local"),
+    IN_ANY_FORMAT(".lefthook-local"),
 };
 
 /* Packages ship their authors' editor settings, and nobody opens these folders as a project. */
@@ -105,10 +114,12 @@ static bool holds(int dir, const char *name)
     return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+/* A linked worktree has a HEAD of its own, and obeys its repository even if that has none. */
 bool dir_is_git_dir(int dir)
 {
-    return holds(dir, "HEAD") &&
-           (holds(dir, "commondir") || (holds(dir, "objects") && holds(dir, "refs")));
+    if (holds(dir, "objects") && holds(dir, "refs"))
+        return holds(dir, "HEAD") || holds(dir, "worktrees");
+    return holds(dir, "HEAD") && holds(dir, "commondir");
 }
 
 bool name_keeps_worktrees(const char *name)
@@ -127,6 +138,9 @@ static const char *why_obeyed(const char *name)
 bool name_may_matter(const struct guarded_tree *tree, const char *name)
 {
     LIST_EACH (named, tree->named)
+        if (strcasestr(*named, name))
+            return true;
+    LIST_EACH (named, tree->named_in_checkouts)
         if (strcasestr(*named, name))
             return true;
     return why_obeyed(name) || name_is(name, ".git") ||
@@ -153,6 +167,39 @@ static bool is_named(const struct guarded_tree *tree, const char *folder,
         if (strncasecmp(rest, file->name, length) == 0 &&
             (!rest[length] || (rest[length] == '/' && file->type == DT_LNK)))
             return true;
+    }
+    return false;
+}
+
+/* Whether the file lies where the first `length` bytes of `named` lead from a checkout. */
+static bool lies_in_checkout_at(const struct guarded_tree *tree, const char *folder,
+                                const struct guarded_file *file, const char *named, size_t length)
+{
+    size_t name_length = strlen(file->name);
+    size_t way_up = text_starts_with(named, "../") ? strlen("../") : 0;
+    if (length <= way_up)
+        return false;
+    named += way_up;
+    length -= way_up;
+    if (name_length > length ||
+        strncasecmp(named + length - name_length, file->name, name_length) != 0)
+        return false;
+    AUTO_ARENA struct arena arena = {0};
+    const char *path = path_join(&arena, folder, file->name);
+    size_t top = strlen(path) > length ? strlen(path) - length - 1 : 0;
+    return path[top] == '/' && strncasecmp(path + top + 1, named, length) == 0 &&
+           (way_up || guarded_tree_has_checkout(tree, arena_strndup(&arena, path, top)));
+}
+
+static bool is_named_in_checkout(const struct guarded_tree *tree, const char *folder,
+                                 const struct guarded_file *file)
+{
+    LIST_EACH (named, tree->named_in_checkouts) {
+        if (lies_in_checkout_at(tree, folder, file, *named, strlen(*named)))
+            return true;
+        for (const char *slash = *named; file->type == DT_LNK && (slash = strchr(slash + 1, '/'));)
+            if (lies_in_checkout_at(tree, folder, file, *named, (size_t)(slash - *named)))
+                return true;
     }
     return false;
 }
@@ -190,7 +237,8 @@ void place_judge(const struct guarded_tree *tree, const struct folder_place *pla
         file->role = place->git_dir ? role_in_git_dir(place, folder, file) : ROLE_NONE;
         if (file->role == ROLE_GIT_LINK)
             file->why = "git would write through the link";
-        if (file->role != ROLE_HOOK && is_named(tree, folder, file)) {
+        if (file->role != ROLE_HOOK &&
+            (is_named(tree, folder, file) || is_named_in_checkout(tree, folder, file))) {
             file->role = ROLE_OBEYED;
             file->why = "git's settings or a protected link lead to it";
         }

@@ -143,8 +143,11 @@ static bool visit(struct tree_scan *scan, const struct unread_folder *folder,
     if (!is_wanted && file->type != DT_DIR)
         return false;
     file->path = path_join(&scan->arena, folder->path, file->name);
-    if (guarded_tree_allows(scan->tree, file->path) && !scan->wants_all)
-        return false;
+    if (!scan->wants_all && guarded_tree_allows(scan->tree, file->path)) {
+        /* It may hold a repository, which is not allowed with it. */
+        file->role = ROLE_NONE;
+        is_wanted = false;
+    }
     enum scan_step step = is_wanted ? scan->on_file(scan, file) : SCAN_ENTER;
     scan->has_failed |= step == SCAN_FAILED;
     return step == SCAN_ENTER && file->type == DT_DIR;

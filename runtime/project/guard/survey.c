@@ -149,8 +149,8 @@ static enum scan_step cover_other_name(struct tree_scan *scan, const struct guar
 {
     struct project_survey *survey = scan->context;
     struct inode_identity identity;
-    if (file->role != ROLE_NONE)
-        return guarded_tree_find(scan->tree, file->path, KNOWN_DIR) ? SCAN_ENTER : SCAN_SKIP;
+    if (file->role != ROLE_NONE && is_in_cover(scan->tree, file->path))
+        return SCAN_SKIP;
     if (file->type == DT_REG && inode_identify(file->dir, file->name, &identity) == 0)
         LIST_EACH (linked, survey->linked)
             if (inode_is_same(*linked, identity)) {
@@ -177,8 +177,13 @@ int survey_project(struct guarded_tree *tree, struct tree_watch *watch, const st
     struct tree_scan scan = {tree,      watch, survey_file, survey_git_dir, .context = &survey,
                              .err = err};
     named_add_from_above(tree);
-    if (scan_all(&scan) < 0)
-        return -1;
+    /* Again if a repository names a path that the checkouts read before it may have too. */
+    size_t count;
+    do {
+        count = tree->named_in_checkouts.count;
+        if (scan_all(&scan) < 0)
+            return -1;
+    } while (count != tree->named_in_checkouts.count);
     /* The list grows on the way, where a named folder holds links. */
     for (size_t i = 0; i < tree->named.count; i++)
         if (!is_in_cover(tree, tree->named.items[i]) && scan_path(&scan, tree->named.items[i]) < 0)

@@ -40,7 +40,8 @@ static bool is_users(struct guarded_tree *tree, const struct guarded_file *file,
 
 /*
  * HEAD, objects and refs make any folder a repository. One that does not look like a git folder may
- * be the user's, with a `config` or `hooks` of their own, so it loses only its HEAD.
+ * be the user's, with a `config` or `hooks` of their own, so it loses only its HEAD, and its refs
+ * if a worktree could still use it.
  */
 static bool is_in_disguised_repository(const struct guarded_tree *tree,
                                        const struct guarded_file *file)
@@ -52,23 +53,35 @@ static bool is_in_disguised_repository(const struct guarded_tree *tree,
     return *shown != '/' && fnmatch("*.git", shown, FNM_LEADING_DIR | FNM_CASEFOLD) != 0;
 }
 
-static enum scan_step move(struct tree_scan *scan, struct guarded_file file)
+static enum scan_step move_entry(struct tree_scan *scan, const struct guarded_file *file)
 {
     struct sweep *sweep = scan->context;
-    AUTO_FD int git_dir = -1;
-    if (is_in_disguised_repository(scan->tree, &file)) {
-        git_dir = guarded_tree_open(scan->tree, file.git_dir, O_PATH | O_DIRECTORY);
-        file = (struct guarded_file){git_dir, "HEAD", path_join(&scan->arena, file.git_dir, "HEAD"),
-                                     .why = "it makes its folder a git repository"};
-    }
-    if (guarded_tree_allows(scan->tree, file.path))
+    if (guarded_tree_allows(scan->tree, file->path))
         return SCAN_SKIP;
-    scan_open_up(scan, file.dir, path_parent(&scan->arena, file.path));
-    if (file.dir >= 0 && aside_move(sweep->state, &file) == 0)
+    scan_open_up(scan, file->dir, path_parent(&scan->arena, file->path));
+    if (aside_move(sweep->state, file) == 0)
         sweep->has_moved = true;
-    else if (file.dir >= 0 && errno != ENOENT)
-        return error_errno(scan->err, "cannot move %s aside", file.path);
+    else if (errno != ENOENT)
+        return error_errno(scan->err, "cannot move %s aside", file->path);
     return SCAN_SKIP;
+}
+
+static enum scan_step move(struct tree_scan *scan, struct guarded_file file)
+{
+    if (!is_in_disguised_repository(scan->tree, &file))
+        return move_entry(scan, &file);
+    AUTO_FD int git_dir = guarded_tree_open(scan->tree, file.git_dir, O_PATH | O_DIRECTORY);
+    if (git_dir < 0)
+        return SCAN_SKIP;
+    struct guarded_file mark = {git_dir, "HEAD", path_join(&scan->arena, file.git_dir, "HEAD"),
+                                .why = "it makes its folder a git repository"};
+    enum scan_step step = move_entry(scan, &mark);
+    if (step == SCAN_FAILED || !dir_is_git_dir(git_dir) ||
+        guarded_tree_allows(scan->tree, mark.path))
+        return step;
+    mark.name = "refs";
+    mark.path = path_join(&scan->arena, file.git_dir, mark.name);
+    return move_entry(scan, &mark);
 }
 
 static int replace_text(int dir, const char *name, const struct buffer *text,

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <linux/openat2.h>
 #include <signal.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 #include "base/text.h"
 #include "compiler/policy/pattern.h"
 #include "runtime/project/guard/git_config.h"
+#include "runtime/project/guard/rules.h"
 
 void guarded_tree_free(struct guarded_tree *tree)
 {
@@ -48,13 +50,47 @@ const char *guarded_tree_shown(const struct guarded_tree *tree, const char *path
     return path_is_within(path, tree->roots.items->path) ? beneath(tree->roots.items, path) : path;
 }
 
+/* Or else a repository at any allowed name would give the host's `git status` a program to run. */
+static bool stops_pattern(const struct guarded_tree *tree, const char *folder, const char *pattern)
+{
+    AUTO_FD int dir = guarded_tree_open(tree, folder, O_PATH | O_DIRECTORY);
+    bool names_a_git_dir = fnmatch("*.git", pattern, FNM_LEADING_DIR) == 0;
+    return guarded_tree_has_checkout(tree, folder) ||
+           (!names_a_git_dir && dir >= 0 && dir_is_git_dir(dir));
+}
+
+/* An earlier task can point a .git file at a name that only a later one is allowed. */
+static bool redirects_a_repository(const struct guarded_tree *tree, const char *path)
+{
+    struct stat status;
+    LIST_EACH (named, tree->named)
+        if ((*named)[strlen(*named) - 1] == '/' && path_is_within(*named, path))
+            return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+    return false;
+}
+
 bool guarded_tree_allows(const struct guarded_tree *tree, const char *path)
 {
+    AUTO_ARENA struct arena arena = {0};
     const char *shown = guarded_tree_shown(tree, path);
-    LIST_EACH (pattern, tree->allowed)
-        if (*shown != '/' && pattern_matches_or_holds(*pattern, shown))
-            return true;
+    LIST_EACH (pattern, tree->allowed) {
+        if (*shown == '/' || !pattern_matches_or_holds(*pattern, shown))
+            continue;
+        const char *at = path;
+        do {
+            if (pattern_matches(*pattern, guarded_tree_shown(tree, at)))
+                return !redirects_a_repository(tree, path);
+            at = path_parent(&arena, at);
+        } while (path_is_within(at, tree->roots.items->path) && !stops_pattern(tree, at, *pattern));
+    }
     return false;
+}
+
+bool guarded_tree_has_checkout(const struct guarded_tree *tree, const char *folder)
+{
+    struct stat status;
+    AUTO_FD int dir = guarded_tree_open(tree, folder, O_PATH | O_DIRECTORY);
+    return dir >= 0 && fstatat(dir, ".git", &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 int guarded_tree_open(const struct guarded_tree *tree, const char *path, int flags)
@@ -98,8 +134,9 @@ json_t *guarded_tree_to_json(const struct guarded_tree *tree)
             paths, json_pack("{s:o, s:i, s:I, s:I, s:o}", "path", json_text(known->path), "kind",
                              (int)known->kind, "inode", (json_int_t)known->identity.number, "birth",
                              (json_int_t)known->identity.birth, "text", json_text(known->text)));
-    return json_pack("{s:o, s:o, s:o, s:o}", "roots", roots, "allowed",
-                     texts_to_json(&tree->allowed), "named", texts_to_json(&tree->named), "known",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "roots", roots, "allowed",
+                     texts_to_json(&tree->allowed), "named", texts_to_json(&tree->named),
+                     "named_in_checkouts", texts_to_json(&tree->named_in_checkouts), "known",
                      paths);
 }
 
@@ -131,6 +168,7 @@ int guarded_tree_from_json(struct guarded_tree *tree, const json_t *saved, struc
             return -1;
     tree->allowed = texts_from_json(arena, json_object_get(saved, "allowed"));
     tree->named = texts_from_json(arena, json_object_get(saved, "named"));
+    tree->named_in_checkouts = texts_from_json(arena, json_object_get(saved, "named_in_checkouts"));
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const json_t *known = json_array_get(paths, i);
         LIST_PUSH(arena, tree->known,

@@ -49,8 +49,13 @@ struct guarded_tree {
     struct arena arena;
     LIST(struct guarded_root) roots; /* the project, then the git folders outside it */
     string_list allowed;             /* the policy's patterns */
-    /* What git's settings name, and what a guarded link leads to. They need not exist. */
+    /*
+     * What git's settings name, and what a guarded link leads to. They need not exist. With a final
+     * slash, a path is not guarded itself, but no link may appear on the way into it.
+     */
     string_list named;
+    /* Relative paths, which git looks up in each work tree. After "../", one counts anywhere. */
+    string_list named_in_checkouts;
     LIST(struct known_path) known;
 };
 
@@ -60,9 +65,12 @@ int guarded_tree_add_root(struct guarded_tree *tree, const char *path, struct er
 const struct guarded_root *guarded_tree_root_of(const struct guarded_tree *tree, const char *path);
 /* Relative to the project if it lies there, else as it is. */
 const char *guarded_tree_shown(const struct guarded_tree *tree, const char *path);
+/* A pattern holds all that is beneath a match, except for what is in a repository there. */
 bool guarded_tree_allows(const struct guarded_tree *tree, const char *path);
 /* Returns -1 with errno, which is ELOOP if there is a link on the way. */
 int guarded_tree_open(const struct guarded_tree *tree, const char *path, int flags);
+/* Whether the folder holds a .git. */
+bool guarded_tree_has_checkout(const struct guarded_tree *tree, const char *folder);
 struct known_path *guarded_tree_find(const struct guarded_tree *tree, const char *path,
                                      enum known_kind kind);
 

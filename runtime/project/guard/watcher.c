@@ -97,8 +97,9 @@ static void note_event(struct watcher *watcher, const struct inotify_event *even
             return;
         const char *path = path_join(&arena, watched->path, event->name);
         note_for_covers(watcher, path, event);
+        /* A .git makes its folder a checkout, which can give a role to what is there already. */
         if (may_matter && (event->mask & (IN_CREATE | IN_MOVED_TO)))
-            announce(watcher, path);
+            announce(watcher, name_is(event->name, ".git") ? watched->path : path);
     }
 }
 
