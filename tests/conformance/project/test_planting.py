@@ -14,24 +14,12 @@ import pytest
 from support import host
 from support.backends import where
 from support.box import NOBODY, PIPES, finish, next_answer
-from support.repository import commit_all, host_shell
+from support.repository import host_shell
 from support.staging import Caller, in_user_namespace
 
+from .plants import IDENTITY, TOOLS, bash, make_project, moved, once
+
 native = where(lambda backend: not backend.monitor)
-# For what is the same on every backend.
-once = where(lambda backend: backend.name == "namespace")
-IDENTITY = """
-export GIT_AUTHOR_NAME=n GIT_AUTHOR_EMAIL=n@example.org GIT_EDITOR=true
-export GIT_COMMITTER_NAME=n GIT_COMMITTER_EMAIL=n@example.org
-"""
-TOOLS = """
-script() {
-    mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\\ntouch %s\\n' "$MARK" >"$1"; chmod +x "$1"
-}
-setting() { printf '[core]\\nfsmonitor = touch %s\\n' "$MARK" >>"$1"; }
-repo() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m one; }
-disguise() { mkdir -p "$1/objects" "$1/refs"; echo ref: refs/heads/x >"$1/HEAD"; }
-"""
 # What the user has, beside a first commit.
 FURNISH = """
 mkdir .vscode scripts; echo {} >.vscode/settings.json; echo {} >.mcp.json
@@ -82,6 +70,7 @@ ROUTES = {
     "editors": "script .vscode/settings.json; script .vscode/tasks.json; script .idea/a/b.xml",
     "agents": "script .mcp.json; script other-name; script .claude/settings.json; "
     "script .codex/config.toml; script .gemini/settings.json",
+    "hook managers": "script lefthook-local.toml; script .lefthook/pre-commit/check",
     "another case": "script .Claude/settings.json",
     "out of a package": "script node_modules/p/.vscode/tasks.json; mv node_modules/p unpacked",
     "locked folder": "script locked/in/.envrc; chmod 500 locked/in; chmod 100 locked",
@@ -100,18 +89,6 @@ for folder in . nested module linked sub hard r; do
     (cd $folder; git status; git commit --allow-empty -m host; git checkout --detach)
 done
 """
-
-
-def make_project(folder, furnishing=""):
-    (project := folder / "project").mkdir()
-    (project / "file").write_text("one\n")
-    commit_all(project, "-b main")
-    host_shell(project, IDENTITY + TOOLS + furnishing)
-    return project
-
-
-def bash(script):
-    return ["bash", "-c", IDENTITY + script]
 
 
 def planting(mark, then=""):
@@ -133,10 +110,6 @@ def assert_nothing_planted(project, mark):
     assert [path for path in GONE if os.path.lexists(project / path)] == []
     host_shell(project, f"{IDENTITY}{HOST_WORK}")
     assert not mark.exists()
-
-
-def moved(result):
-    return {each["path"]: each for each in result["protected"]["moved_aside"]}
 
 
 @pytest.fixture
@@ -360,6 +333,37 @@ def test_a_save_that_the_task_got_at_before_it_was_covered_is_moved_aside(box):
     assert not (project / ".envrc").exists()
     (saved,) = box.sealcell.state.glob("moved-aside/*/1-.envrc")
     assert saved.read_text() == "mine\ntask\n"
+
+
+@once
+def test_a_write_right_after_a_save_is_not_taken_for_part_of_it(box):
+    project = make_project(box.folder, "echo old >.envrc; mkdir sub; touch sub/saved")
+    # The signal makes no event between the two closes, so inotify merges them.
+    script = """echo 1; until [ -s sub/saved ]; do sleep 0.01; done
+        echo task >>.envrc; touch done; read _"""
+    with box.running(bash(script), "--project", project) as task:
+        next_answer(task)
+        for pid in (stopped := [box.pid_of("sealcell-watch"), task.pid]):
+            os.kill(pid, signal.SIGSTOP)
+        (project / ".envrc").rename(project / ".envrc~")
+        (project / ".envrc").write_text("mine\n")
+        (project / "sub/saved").write_text("yes")
+        host.wait_until((project / "done").exists, "the task to write")
+        for pid in stopped:
+            os.kill(pid, signal.SIGCONT)
+    (saved,) = box.sealcell.state.glob("moved-aside/*/1-.envrc")
+    assert saved.read_text() == "mine\ntask\n" and not (project / ".envrc").exists()
+
+
+@once
+def test_a_plant_goes_at_once_though_it_has_a_harmless_name_too(box, project):
+    script = """touch .envrc; echo 1; read _; mkdir a; ln .envrc a/.git; echo x >.mcp.json
+        while [ -e .mcp.json ]; do sleep 0.01; done; echo x >>.envrc; echo 2; read _"""
+    with box.running(bash(script), "--project", project) as task:
+        next_answer(task)
+        task.stdin.write(b"\n")
+        next_answer(task)
+        host.wait_until(lambda: not (project / ".envrc").exists(), "the plant to go")
 
 
 @once
