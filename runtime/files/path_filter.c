@@ -72,6 +72,13 @@ bool path_filter_denies(const struct path_filter *filter, const char *path)
     return match(filter, path) == WITHHELD_DENIED;
 }
 
+bool path_filter_hides_if_untracked(const struct path_filter *filter, const char *path)
+{
+    enum withholding verdict = match(filter, path);
+    return verdict == WITHHELD_DENIED ||
+           (verdict != GIVEN && !workspace_rule_covering(filter->policy, WORKSPACE_ALLOW, path));
+}
+
 /* Returns 1 if it has entered the current entry, 0 if that is no folder or has gone, or -1. */
 static int enter_if_dir(struct walk *walk)
 {

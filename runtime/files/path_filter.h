@@ -45,6 +45,8 @@ enum withholding path_filter_judge(struct path_filter *filter, const struct walk
 enum withholding path_filter_judge_with_copies(struct path_filter *filter, const struct walk *at);
 /* The same by `deny` alone, for a path whose folder is given. */
 bool path_filter_denies(const struct path_filter *filter, const char *path);
+/* The same by the patterns alone, for such a path that git does not track. */
+bool path_filter_hides_if_untracked(const struct path_filter *filter, const char *path);
 
 /*
  * Looks through `dir` by names alone. Returns 1 if it holds something to withhold, 0, or -1 with

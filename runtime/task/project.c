@@ -54,6 +54,9 @@ static int begin_git_history(struct task *task, struct error *err)
     string_list left_out = project_git_list_foreign(task->arena, project->path, git);
     if (path_is_within(project->path, git->common))
         LIST_PUSH(task->arena, left_out, project->path);
+    LIST_EACH (cover, project->covers)
+        if (cover->kind == COVER_HIDDEN && path_is_within(cover->path, git->common))
+            LIST_PUSH(task->arena, left_out, cover->path);
     LIST_EACH (path, left_out)
         *path += strlen(git->common) + 1;
     return project_history_begin(project->git_history, task->plan->policy, &left_out, task->signals,

@@ -10,9 +10,11 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "compiler/plan/project.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/pattern.h"
 #include "compiler/policy/workspace_rules.h"
+#include "runtime/project/view/git_secrets.h"
 #include "runtime/project/view/tracked.h"
 
 struct rule_search {
@@ -34,16 +36,6 @@ typedef bool visitor(struct rule_search *search, const struct walk *at);
 static void hide(struct rule_search *search, const char *path, enum withholding reason)
 {
     LIST_PUSH(search->arena, *search->withheld, {arena_strdup(search->arena, path), reason});
-}
-
-/*
- * Installed packages are public, though many hold an .npmrc or a key for their tests. A mount there
- * would keep the task from installing them anew. In .git, such a name is a branch's.
- */
-static bool holds_no_secrets(const char *name)
-{
-    return text_equal(name, "node_modules") || text_equal(name, "site-packages") ||
-           text_equal(name, ".git");
 }
 
 static bool matches_readonly_wildcard(const struct policy *policy, const char *path)
@@ -70,7 +62,7 @@ static bool judge(struct rule_search *search, const struct walk *at)
     }
     if (search->has_readonly_wildcards && matches_readonly_wildcard(search->plan->policy, path))
         LIST_PUSH(search->arena, search->readonly, arena_strdup(search->arena, path));
-    if (search->public_depth == 0 && at->type != DT_REG && holds_no_secrets(at->name))
+    if (search->public_depth == 0 && at->type != DT_REG && folder_holds_no_secrets(at->name))
         search->public_depth = at->depth;
     return search->public_depth == 0 || search->has_denials || search->has_readonly_wildcards;
 }
@@ -243,6 +235,19 @@ static void add_covers(struct rule_search *search)
     }
 }
 
+/* The folder with the repository's objects, or NULL if the task gets none. */
+static const char *find_given_git_dir(const struct project *project, const struct plan *plan)
+{
+    const struct project_git *git = plan->target.project_git;
+    struct stat status;
+    if (git)
+        return plan_rights_on(plan, git->common) ? git->common : NULL;
+    if (fstatat(project->dir, ".git", &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISDIR(status.st_mode) || PATH_LIST_COVERING(project->hidden, ".git"))
+        return NULL;
+    return path_join(plan->arena, project->path, ".git");
+}
+
 int project_apply_rules(struct project *project, const struct plan *plan, const char *state_dir,
                         withheld_list *withheld, struct error *err)
 {
@@ -259,5 +264,8 @@ int project_apply_rules(struct project *project, const struct plan *plan, const 
         cover_other_names(&search, err) < 0)
         return -1;
     add_covers(&search);
+    const char *git_dir = find_given_git_dir(project, plan);
+    if (git_dir && git_secrets_protect(project, git_dir, &tracked, &filter, withheld, err) < 0)
+        return -1;
     return tracked_secrets_save(&tracked, err);
 }

@@ -15,6 +15,8 @@
 #include "compiler/plan/steps.h"
 #include "runtime/state/state_dir.h"
 
+#define STORE_DIR "project-tracked"
+
 enum {
     MAX_FILE_SIZE = 16 * 1024 * 1024
 };
@@ -46,7 +48,7 @@ static const char *git_dir_key(struct arena *arena, const char *dir)
     return arena_printf(arena, "%s/", dir);
 }
 
-static bool may_have_record(const struct tracked_secrets *tracked, const char *key)
+bool tracked_secrets_has_note(const struct tracked_secrets *tracked, const char *key)
 {
     return faccessat(tracked->store, record_name(tracked->arena, key), F_OK, 0) == 0 ||
            errno != ENOENT;
@@ -57,7 +59,8 @@ static bool a_task_could_write_in(const struct tracked_secrets *tracked, const c
     struct arena *arena = tracked->arena;
     for (const char *dir = resolve_existing_part(arena, path_join(arena, "/", git_dir)); dir[1];
          dir = path_parent(arena, dir))
-        if (may_have_record(tracked, dir) || may_have_record(tracked, git_dir_key(arena, dir)))
+        if (tracked_secrets_has_note(tracked, dir) ||
+            tracked_secrets_has_note(tracked, git_dir_key(arena, dir)))
             return true;
     return false;
 }
@@ -80,28 +83,33 @@ static bool no_task_has_added(const struct tracked_secrets *tracked, const char 
     return has_counted || !a_task_could_write_in(tracked, git_dir);
 }
 
-static bool has_content(int project, const char *path, const unsigned char *id, size_t id_size)
+int git_blob_id(int project, const char *path, unsigned char *id, size_t id_size)
 {
     AUTO_BUFFER struct buffer blob = {0};
     struct stat status;
     if (fstatat(project, path, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
-        return false;
+        return -1;
     AUTO_FD int file = fd_open_resolving(project, path, O_RDONLY | O_NONBLOCK, 0,
                                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
     buffer_printf(&blob, "blob %jd", (intmax_t)status.st_size);
     buffer_putc(&blob, '\0');
     if (file < 0 || fd_read_all(file, MAX_FILE_SIZE, &blob) < 0)
-        return false;
+        return -1;
     const struct nettle_hash *hash = id_size == SHA1_DIGEST_SIZE ? &nettle_sha1 : &nettle_sha256;
     union {
         struct sha1_ctx sha1;
         struct sha256_ctx sha256;
     } state;
-    unsigned char found[SHA256_DIGEST_SIZE];
     hash->init(&state);
     hash->update(&state, blob.length, (const uint8_t *)blob.data);
-    hash_finish(hash, &state, found);
-    return memcmp(found, id, hash->digest_size) == 0;
+    hash_finish(hash, &state, id);
+    return 0;
+}
+
+static bool has_content(int project, const char *path, const unsigned char *id, size_t id_size)
+{
+    unsigned char found[SHA256_DIGEST_SIZE];
+    return git_blob_id(project, path, found, id_size) == 0 && memcmp(found, id, id_size) == 0;
 }
 
 static bool confirm(void *context, const char *git_dir, const char *path, const unsigned char *id,
@@ -121,7 +129,7 @@ int tracked_secrets_begin(struct tracked_secrets *tracked, struct arena *arena,
                           struct git_trees *git, struct error *err)
 {
     *tracked = (struct tracked_secrets){arena, project,
-                                        state_dir_open_dir(state_dir, "project-tracked", err)};
+                                        state_dir_open_dir(state_dir, STORE_DIR, err), state_dir};
     git->confirm = confirm;
     git->context = tracked;
     return tracked->store < 0 ? -1 : 0;
@@ -141,10 +149,21 @@ static int save_record(const struct tracked_secrets *tracked, const char *key,
     return 0;
 }
 
+int tracked_secrets_note(const struct tracked_secrets *tracked, const char *key, struct error *err)
+{
+    return save_record(tracked, key, &(struct buffer){0}, err);
+}
+
+const char *tracked_secrets_scratch(const struct tracked_secrets *tracked)
+{
+    return arena_printf(tracked->arena, "%s/" STORE_DIR "/%s.git", tracked->state_dir,
+                        record_name(tracked->arena, tracked->project->path));
+}
+
 int tracked_secrets_save(const struct tracked_secrets *tracked, struct error *err)
 {
     LIST_EACH (dir, tracked->project->git_dirs)
-        if (save_record(tracked, git_dir_key(tracked->arena, *dir), &(struct buffer){0}, err) < 0)
+        if (tracked_secrets_note(tracked, git_dir_key(tracked->arena, *dir), err) < 0)
             return -1;
     return save_record(tracked, tracked->project->path, &tracked->believed, err);
 }

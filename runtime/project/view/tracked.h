@@ -15,6 +15,7 @@ struct tracked_secrets {
     struct arena *arena;
     const struct project *project;
     int store;
+    const char *state_dir;
     struct buffer believed; /* absolute paths, each with a NUL before and after it */
 };
 
@@ -26,3 +27,12 @@ int tracked_secrets_begin(struct tracked_secrets *tracked, struct arena *arena,
 /* Call it before the task starts. */
 int tracked_secrets_save(const struct tracked_secrets *tracked, struct error *err);
 void tracked_secrets_free(struct tracked_secrets *tracked);
+
+/* A note is an empty record that later tasks find. One that cannot be looked up counts as there. */
+int tracked_secrets_note(const struct tracked_secrets *tracked, const char *key, struct error *err);
+bool tracked_secrets_has_note(const struct tracked_secrets *tracked, const char *key);
+/* A path in the state folder that is free for whoever holds the project's lock. */
+const char *tracked_secrets_scratch(const struct tracked_secrets *tracked);
+
+/* The name that git would give the content of a file in `project`. The size chooses the hash. */
+int git_blob_id(int project, const char *path, unsigned char *id, size_t id_size);
