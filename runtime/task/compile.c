@@ -12,6 +12,7 @@
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "runtime/files/image_store.h"
+#include "runtime/home/kept_home.h"
 #include "runtime/project/view/git_dirs.h"
 #include "runtime/state/config_dir.h"
 #include "runtime/state/journal.h"
@@ -29,13 +30,17 @@ void compile_protect_container_secrets(struct arena *arena, const struct policy 
             LIST_PUSH(arena, target->protected_dirs, arena_strdup(arena, resolved));
 }
 
-/* The user's own lines for agents are there, even if the folder is yet to be made. */
-static void protect_config_from_project(struct arena *arena, struct plan_target *target)
+/* The user's lines for agents, and the agents' logins, even if the folders are yet to be made. */
+static void protect_agents_from_project(struct arena *arena, struct plan_target *target)
 {
-    const char *dir = target->project ? config_dir_path(arena) : NULL;
-    dir = dir ? resolve_existing_part(arena, dir) : NULL;
-    if (dir && (path_is_within(dir, target->project) || path_is_within(target->project, dir)))
-        LIST_PUSH(arena, target->protected_dirs, dir);
+    if (!target->project)
+        return;
+    const char *const dirs[] = {config_dir_path(arena), kept_homes_dir(arena)};
+    for (size_t i = 0; i < COUNT_OF(dirs); i++) {
+        const char *dir = dirs[i] ? resolve_existing_part(arena, dirs[i]) : NULL;
+        if (dir && (path_is_within(dir, target->project) || path_is_within(target->project, dir)))
+            LIST_PUSH(arena, target->protected_dirs, dir);
+    }
 }
 
 /* All of a user's state folders can share the copy in the cache folder. */
@@ -73,7 +78,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     LIST_PUSH(arena, target.trusted_paths, path_from_here(arena, spelled));
     backends_protect(arena, policy, &target);
     compile_protect_container_secrets(arena, policy, &target);
-    protect_config_from_project(arena, &target);
+    protect_agents_from_project(arena, &target);
     if (policy->image &&
         !(target.image = out->image = image_open(arena, out->state_dir, policy->image, err)))
         return -1;

@@ -6,7 +6,7 @@ from support.repository import commit_all, fill
 
 @pytest.fixture
 def run(sealcell, tmp_path):
-    for name in ("users/me/.ssh", "app/secret", "settings"):
+    for name in ("users/me/.ssh", "users/me/.local/share", "app/secret", "settings"):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "file").touch()
     (tmp_path / "link").symlink_to("users/me")
@@ -28,6 +28,7 @@ def run(sealcell, tmp_path):
         ("/usr/bin", [], "one of the system's folders"),
         ("state", [], "which no task may reach"),
         ("settings", [], "which no task may reach"),
+        ("users/me/.local/share", [], "sealcell/homes', which no task may reach"),
         ("file", [], "is not a folder"),
         ("absent", [], "cannot find the project"),
         ("app", ["--input", "."], "takes no --input"),
