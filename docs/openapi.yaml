@@ -43,6 +43,7 @@ paths:
     get:
       operationId: listTasks
       summary: List the tasks that are queued or running
+      parameters: [$ref: "#/components/parameters/label"]
       responses:
         "200":
           description: The oldest comes first
@@ -590,6 +591,11 @@ components:
       required: true
       description: Relative to the workspace. Its slashes may be sent as they are, or as %2F.
       schema: {type: string}
+    label:
+      name: label
+      in: query
+      description: Lists only what has each of these labels, given as KEY=VALUE, or as KEY for any value
+      schema: {type: array, items: {type: string}}
     policy:
       name: policy
       in: query

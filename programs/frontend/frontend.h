@@ -78,6 +78,7 @@ struct frontend {
     struct refusals refusals;
     struct health health;
     bool is_draining, is_out_of_time;
+    bool keeps_queue; /* the drain has no time left to start a task that can wait for a restart */
     int exit_status;
 };
 
@@ -133,6 +134,8 @@ struct submission {
 /* These two return false if they have replied. */
 bool submission_read(struct http_conn *http_conn, bool is_cell, struct submission *out);
 bool submission_is_within_caps(struct http_conn *http_conn);
+/* Whether it has every `label` of the query. */
+bool submission_matches(const struct submission *submission, const struct http_conn *http_conn);
 void submission_free(struct submission *submission);
 json_t *submission_default_shape(const json_t *policy);
 
@@ -177,6 +180,10 @@ route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, worksp
 route_handler report_health, report_liveness, report_metrics, report_usage;
 
 void queue_advance(struct frontend *frontend);
-void jobs_forget_shapes(struct tenant *tenant); /* which a new policy may not allow */
+/* Queues a task that an earlier service accepted; see runtime/service/queue_store.h. */
+void queue_restore(struct frontend *frontend, const struct buffer *entry);
+void queue_keep_for_restart(struct frontend *frontend);
+bool jobs_are_settled(const struct tenant *tenant); /* each has ended, or waits for a restart */
+void jobs_forget_shapes(struct tenant *tenant);     /* which a new policy may not allow */
 void jobs_cancel_all(struct tenant *tenant);
 void cells_drain(struct tenant *tenant, bool cancels);

@@ -3,12 +3,9 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
-
-enum {
-    WHOLE_TURN = 1000 * 1000
-};
 
 struct job *job_find(const struct tenant *tenant, const char *id)
 {
@@ -21,8 +18,9 @@ struct job *job_find(const struct tenant *tenant, const char *id)
 
 json_t *job_status(const struct job *job)
 {
-    return json_pack("{s:s, s:s}", "task_id", job->submission.id, "state",
-                     job->stage == JOB_QUEUED ? "queued" : "running");
+    return json_pack("{s:s, s:s, s:O*}", "task_id", job->submission.id, "state",
+                     job->stage < JOB_SENT ? "queued" : "running", "labels",
+                     json_object_get(job->submission.assignment, "labels"));
 }
 
 static void drop_request(struct job *job)
@@ -37,8 +35,6 @@ static void set_stage(struct job *job, enum job_stage stage)
     int64_t change = (stage == JOB_SENT || stage == JOB_ADMITTED) -
                      (job->stage == JOB_SENT || job->stage == JOB_ADMITTED);
     if (job->stage == JOB_QUEUED) {
-        worker_conn_close(job->worker_conn);
-        job->worker_conn = NULL;
         TAILQ_REMOVE(&tenant->queue, job, in_queue);
         tenant->queued--;
     }
@@ -54,6 +50,20 @@ void job_answer_from_past(struct http_conn *http_conn, enum job_wait_kind wait_k
                                           [WAIT_KIND_ARTIFACT] = "artifact",
                                           [WAIT_KIND_RECEIPT] = "receipt"};
     fetch_send(http_conn, fetches[wait_kind] ? fetches[wait_kind] : "result");
+}
+
+/* Returns the worker that removes it from the stored queue, or NULL. */
+static struct worker_conn *unstore(struct job *job, ipc_msg_handler *on_removed)
+{
+    struct worker_conn *worker_conn =
+        worker_conn_spawn(job->tenant, ROLE_DEQUEUE, NULL, NULL, on_removed, job);
+    AUTO_JSON *assignment = json_pack("{s:s, s:b, s:O}", "task_id", job->submission.id,
+                                      "never_began", job->stage == JOB_LEAVING, "caller",
+                                      json_object_get(job->submission.assignment, "caller"));
+    job->is_stored = false;
+    if (worker_conn)
+        worker_conn_assign(worker_conn, assignment, &(struct buffer){0});
+    return worker_conn;
 }
 
 /* Whoever submitted it gets the error. The rest get what is stored under its id. */
@@ -72,6 +82,9 @@ static void end(struct job *job, const json_t *error)
             job_answer_from_past(http_conn, (enum job_wait_kind)http_conn->now.wait_kind);
     }
     struct frontend *frontend = job->tenant->frontend;
+    /* The log has its id, so it cannot run again, and nobody need wait for this. */
+    if (job->is_stored)
+        worker_conn_close(unstore(job, NULL));
     set_stage(job, JOB_FINISHED);
     drop_request(job);
     TAILQ_REMOVE(&job->tenant->jobs, job, in_tenant);
@@ -86,7 +99,7 @@ static void end(struct job *job, const json_t *error)
 }
 
 /* It has no records of its own, so its status is kept here for whoever asks later. */
-static void refuse(struct job *job, json_t *owned_error)
+static void end_refused(struct job *job, json_t *owned_error)
 {
     AUTO_JSON *error = owned_error;
     json_t *refusals = job->tenant->refusals;
@@ -101,6 +114,40 @@ static void refuse(struct job *job, json_t *owned_error)
     end(job, error);
 }
 
+/* `cause` is NULL if it was removed. */
+static void end_leaving(struct job *job, const char *cause)
+{
+    json_t *error = job->refusal;
+    if (cause) {
+        json_object_set_new(error, "message",
+                            json_sprintf("%s; but it may still run after a restart: %s",
+                                         json_get_string(error, "message"), cause));
+        json_object_set_new(error, "code", json_string(error_code_name(ERROR_STATE_UNAVAILABLE)));
+    }
+    end_refused(job, error);
+}
+
+static void on_unstored(void *job, struct ipc_msg *ipc_msg)
+{
+    AUTO_JSON *error = ipc_msg && ipc_msg->kind == IPC_MSG_REFUSAL ? ipc_msg_json(ipc_msg) : NULL;
+    end_leaving(job, ipc_msg ? json_get_string(error, "message") : "the worker died");
+}
+
+/* Nobody is told that it will never run while a restart would still run it. */
+static void refuse(struct job *job, json_t *owned_error)
+{
+    if (!job->is_stored) {
+        end_refused(job, owned_error);
+        return;
+    }
+    set_stage(job, JOB_LEAVING);
+    job->refusal = owned_error;
+    worker_conn_close(job->worker_conn);
+    job->worker_conn = unstore(job, on_unstored);
+    if (!job->worker_conn)
+        end_leaving(job, "no worker could be started");
+}
+
 static void refuse_as(struct job *job, enum error_code code, const char *message)
 {
     refuse(job, json_pack("{s:s, s:s}", "code", error_code_name(code), "message", message));
@@ -113,37 +160,49 @@ static void withdraw(struct job *job)
 
 static void answer_all(struct job *job);
 
-static void on_noted(void *owner, struct ipc_msg *ipc_msg)
+static void on_stored(void *owner, struct ipc_msg *ipc_msg)
 {
     struct job *job = owner;
+    struct frontend *frontend = job->tenant->frontend;
     worker_conn_close(job->worker_conn);
     job->worker_conn = NULL;
-    job->is_noted = ipc_msg && ipc_msg->kind == IPC_MSG_ANSWER;
-    if (job->is_noted)
-        answer_all(job);
-    else if (!ipc_msg)
+    /* A worker that died may have got that far. */
+    job->is_stored = !ipc_msg || ipc_msg->kind == IPC_MSG_ANSWER;
+    if (!ipc_msg) {
         refuse_as(job, ERROR_BACKEND_UNAVAILABLE, "the worker died");
-    else if (ipc_msg->kind == IPC_MSG_RESULT)
+    } else if (ipc_msg->kind == IPC_MSG_RESULT) {
         end(job, NULL); /* a repeat of one that is in the spool */
-    else
+    } else if (!job->is_stored) {
         refuse(job, ipc_msg_json(ipc_msg));
+    } else if (job->is_cancelled) {
+        withdraw(job);
+    } else {
+        answer_all(job);
+        job_keep_for_restart(job);
+    }
+    queue_advance(frontend);
+    frontend_stop_if_drained(frontend);
 }
 
 /* It may free the job. */
-static void have_noted(struct job *job)
+static void store(struct job *job)
 {
+    const struct submission *submission = &job->submission;
+    char now[TIMESTAMP_SIZE];
     if (job->worker_conn)
         return;
-    job->worker_conn = worker_conn_spawn(job->tenant, ROLE_FETCH, NULL, NULL, on_noted, job);
+    job->worker_conn = worker_conn_spawn(job->tenant, ROLE_FETCH, NULL, NULL, on_stored, job);
     if (!job->worker_conn) {
         refuse_as(job, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
         return;
     }
-    AUTO_JSON *assignment =
-        json_pack("{s:s, s:s, s:O, s:O*}", "errand", "queued", "name", job->submission.id, "caller",
-                  json_object_get(job->submission.assignment, "caller"), "digest",
-                  json_object_get(job->submission.assignment, "digest"));
-    worker_conn_assign(job->worker_conn, assignment, &(struct buffer){0});
+    clock_timestamp(now);
+    AUTO_JSON *assignment = json_pack(
+        "{s:s, s:s, s:O, s:O*, s:{s:O, s:O, s:s}}", "errand", "queued", "name", submission->id,
+        "caller", json_object_get(submission->assignment, "caller"), "digest",
+        json_object_get(submission->assignment, "digest"), "entry", "assignment",
+        submission->assignment, "described", submission->described, "queued_at", now);
+    worker_conn_assign(job->worker_conn, assignment, &job->request);
 }
 
 static void answer(struct job *job, struct http_conn *http_conn)
@@ -153,12 +212,17 @@ static void answer(struct job *job, struct http_conn *http_conn)
         reply_stream(http_conn, job->streams[wait_kind], job->stage != JOB_FINISHED);
     } else if (job->stage == JOB_FINISHED && wait_kind < WAIT_KIND_ARTIFACT) {
         reply_file(http_conn, JSON_TYPE, job->result);
-    } else if (wait_kind == WAIT_KIND_ADMISSION && job->stage == JOB_QUEUED && !job->is_noted) {
-        have_noted(job);
-    } else if (wait_kind == WAIT_KIND_ADMISSION && job->stage != JOB_SENT) {
+    } else if (wait_kind == WAIT_KIND_ADMISSION && job->stage == JOB_QUEUED && !job->is_stored) {
+        store(job);
+    } else if (wait_kind == WAIT_KIND_ADMISSION && job->stage != JOB_SENT &&
+               job->stage != JOB_LEAVING) {
         job->is_detached = true;
         buffer_printf(&http_conn->now.headers, "Location: /v1/tasks/%s\r\n", job->submission.id);
         reply_json(http_conn, 202, job_status(job));
+    } else if (job->stage == JOB_KEPT && !job->is_cancelled) {
+        reply_refusal(http_conn, ERROR_DRAINING,
+                      "the service is stopping; task '%s' stays queued, and runs after a restart",
+                      job->submission.id);
     }
 }
 
@@ -264,15 +328,13 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
     queue_advance(frontend);
 }
 
-struct job *job_create(struct http_conn *http_conn, struct submission *submission)
+struct job *job_create(struct tenant *tenant, struct submission *submission, struct buffer *request)
 {
-    struct tenant *tenant = http_conn->now.tenant;
     struct job *job = must_alloc(sizeof *job);
-    *job = (struct job){tenant, .submission = *submission, .request = http_conn->now.body,
-                        .result = -1, .streams = {-1, -1}};
+    *job = (struct job){tenant, .submission = *submission, .request = *request, .result = -1,
+                        .streams = {-1, -1}};
     *submission = (struct submission){0};
-    http_conn->now.body = (struct buffer){0};
-    http_conn->now.reserved = 0;
+    *request = (struct buffer){0};
     TAILQ_INIT(&job->http_conns);
     TAILQ_INSERT_TAIL(&tenant->jobs, job, in_tenant);
     TAILQ_INSERT_TAIL(&tenant->queue, job, in_queue);
@@ -283,73 +345,34 @@ struct job *job_create(struct http_conn *http_conn, struct submission *submissio
     return job;
 }
 
+void job_start(struct job *job)
+{
+    set_stage(job, JOB_SENT);
+    send_to_worker(job, true);
+}
+
+void job_keep_for_restart(struct job *job)
+{
+    if (!job->tenant->frontend->keeps_queue || job->stage != JOB_QUEUED || !job->is_stored)
+        return;
+    set_stage(job, JOB_KEPT);
+    drop_request(job);
+    answer_all(job);
+}
+
+void job_cancel_for(struct job *job, struct http_conn *http_conn)
+{
+    job->is_cancelled = true;
+    job_wait(job, http_conn, WAIT_KIND_RESULT);
+    job_cancel(job);
+}
+
+/* A worker that stores the job, or removes it, is left to finish. */
 void job_cancel(struct job *job)
 {
     job->is_cancelled = true;
-    if (job->stage == JOB_QUEUED)
-        withdraw(job);
-    else
+    if (job->stage >= JOB_SENT)
         worker_conn_cancel(job->worker_conn);
-}
-
-void jobs_forget_shapes(struct tenant *tenant)
-{
-    struct job *job;
-    TAILQ_FOREACH (job, &tenant->queue, in_queue) {
-        json_decref(job->submission.shape);
-        job->submission.shape = NULL;
-    }
-}
-
-void jobs_cancel_all(struct tenant *tenant)
-{
-    for (struct job *job = TAILQ_FIRST(&tenant->jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, in_tenant);
-        job_cancel(job);
-    }
-}
-
-/* Weights apply only when a slot frees up, so the last few slots are kept for idle tenants. */
-static bool may_start(const struct tenant *tenant)
-{
-    const json_t *settings = tenant->frontend->settings;
-    int64_t places = json_get_integer(settings, "running");
-    int64_t others = (int64_t)json_object_size(json_object_get(settings, "tenants")) - 1;
-    if (tenant->running > 0 && others > 0)
-        places -= MIN(others, places / RESERVED_PART);
-    return tenant->running < tenant_quota(tenant, "running") && tenant->frontend->running < places;
-}
-
-bool queue_has_room(const struct tenant *tenant)
-{
-    return may_start(tenant) || tenant->queued < tenant_quota(tenant, "queued");
-}
-
-static int64_t share_of(const struct tenant *tenant)
-{
-    return json_get_integer(tenant->settings, "share");
-}
-
-/* Weighted fair queuing: fewest running tasks relative to `share` first, then the lowest `turn`. */
-static bool goes_before(const struct tenant *tenant, const struct tenant *other)
-{
-    int64_t lead = other->running * share_of(tenant) - tenant->running * share_of(other);
-    return lead != 0 ? lead > 0 : tenant->turn < other->turn;
-}
-
-void queue_advance(struct frontend *frontend)
-{
-    for (;;) {
-        struct tenant *tenant, *next = NULL;
-        TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend)
-            if (tenant->queued > 0 && may_start(tenant) && (!next || goes_before(tenant, next)))
-                next = tenant;
-        if (!next)
-            return;
-        struct job *job = TAILQ_FIRST(&next->queue);
-        frontend->turn = MAX(frontend->turn, next->turn);
-        next->turn += WHOLE_TURN / (uint64_t)share_of(next);
-        set_stage(job, JOB_SENT);
-        send_to_worker(job, true);
-    }
+    else if (!job->worker_conn)
+        withdraw(job);
 }

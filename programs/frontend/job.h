@@ -5,7 +5,9 @@
 
 enum job_stage {
     JOB_QUEUED,
-    JOB_SENT, /* a worker has it, and may still refuse it */
+    JOB_KEPT,    /* the service is stopping, and leaves it in the stored queue */
+    JOB_LEAVING, /* it will never begin, and is being removed from the stored queue */
+    JOB_SENT,    /* a worker has it, and may still refuse it */
     JOB_ADMITTED,
     JOB_FINISHED /* its result is here, and on its way to the spool */
 };
@@ -26,8 +28,9 @@ struct job {
     struct submission submission;
     struct buffer request; /* until it is admitted */
     enum job_stage stage;
-    struct worker_conn *worker_conn; /* while it is queued, the worker that notes it in the spool */
-    bool is_noted;
+    struct worker_conn *worker_conn; /* before it is sent, one that stores it or removes it */
+    bool is_stored;                  /* it would run after a restart */
+    json_t *refusal;                 /* while it is leaving */
     bool has_spare, spare_is_ready;
     bool is_detached; /* it goes on though nobody waits for it */
     bool is_cancelled;
@@ -36,13 +39,20 @@ struct job {
 };
 
 struct job *job_find(const struct tenant *tenant, const char *id);
-/* Takes the submission and the request's body. queue_advance starts the job when its turn comes. */
-struct job *job_create(struct http_conn *http_conn, struct submission *submission);
+/*
+ * Takes the submission and the request, whose bytes the tenant must already hold. queue_advance
+ * starts the job when its turn comes.
+ */
+struct job *job_create(struct tenant *tenant, struct submission *submission,
+                       struct buffer *request);
+void job_start(struct job *job);            /* it may free the job */
+void job_keep_for_restart(struct job *job); /* if it is stored, and still queued */
 bool queue_has_room(const struct tenant *tenant);
 /* Replies now if it can, and else when it can. It may free the job. */
 void job_wait(struct job *job, struct http_conn *http_conn, enum job_wait_kind wait_kind);
 /* It may free the job. */
 void job_cancel(struct job *job);
+void job_cancel_for(struct job *job, struct http_conn *http_conn); /* which gets its result */
 /* The same for a task that is no longer a job in memory. */
 void job_answer_from_past(struct http_conn *http_conn, enum job_wait_kind wait_kind);
 json_t *job_status(const struct job *job);

@@ -57,7 +57,7 @@ void frontend_stop_if_drained(struct frontend *frontend)
     if (!frontend->is_draining)
         return;
     TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
-        if (!TAILQ_EMPTY(&tenant->jobs) || !TAILQ_EMPTY(&tenant->cells))
+        if (!jobs_are_settled(tenant) || !TAILQ_EMPTY(&tenant->cells))
             return;
         is_replying |= tenant->http_conns > 0;
     }
@@ -72,6 +72,7 @@ static void cancel_everything(int unused, short what, void *context)
     struct frontend *frontend = context;
     struct tenant *tenant;
     frontend->is_out_of_time = true;
+    queue_keep_for_restart(frontend);
     TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
         jobs_cancel_all(tenant);
         cells_drain(tenant, true);
@@ -79,12 +80,21 @@ static void cancel_everything(int unused, short what, void *context)
     frontend_stop_if_drained(frontend);
 }
 
+/* A task that began later would have little time before it was cancelled. */
+static void on_half_drain(int unused, short what, void *frontend)
+{
+    (void)unused, (void)what;
+    queue_keep_for_restart(frontend);
+    frontend_stop_if_drained(frontend);
+}
+
 static void drain(struct frontend *frontend)
 {
-    const struct timeval timeout =
-        as_timeval(frontend->is_draining ? 0 : json_get_integer(frontend->settings, "drain"));
+    int64_t left_ms = frontend->is_draining ? 0 : json_get_integer(frontend->settings, "drain");
+    const struct timeval timeout = as_timeval(left_ms), half = as_timeval(left_ms / 2);
     struct tenant *tenant;
     frontend->is_draining = true;
+    event_base_once(frontend->base, -1, EV_TIMEOUT, on_half_drain, frontend, &half);
     event_base_once(frontend->base, -1, EV_TIMEOUT, cancel_everything, frontend, &timeout);
     TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
         pools_reset(tenant);
@@ -135,6 +145,7 @@ static void listen_on(struct frontend *frontend, struct ipc_msg *ipc_msg)
         evconnlistener_set_error_cb(listener, on_accept_error);
     }
     ipc_msg_send(frontend->control, IPC_MSG_READY, NULL, 0, NULL);
+    queue_advance(frontend);
 }
 
 static void take_certificate(struct frontend *frontend, const struct ipc_msg *ipc_msg)
@@ -172,6 +183,8 @@ static void on_control(int control, short what, void *context)
         take_settings(frontend, &ipc_msg);
     else if (ipc_msg.kind == IPC_MSG_CERTIFICATE)
         take_certificate(frontend, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_ASSIGNMENT)
+        queue_restore(frontend, &ipc_msg.body);
     else if (ipc_msg.kind == IPC_MSG_LISTEN)
         listen_on(frontend, &ipc_msg);
     else if (ipc_msg.kind == IPC_MSG_REFUSAL)

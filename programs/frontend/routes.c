@@ -23,7 +23,7 @@ static const struct route {
     bool streams_body; /* of any size; see body_pipe.h */
 } routes[] = {
     {"POST", "/v1/tasks", tasks_submit, {"policy", "workspace", "wait"}, true},
-    {"GET", "/v1/tasks", tasks_list},
+    {"GET", "/v1/tasks", tasks_list, {"label"}},
     {"GET", "/v1/tasks/:", tasks_status, {"wait"}},
     {"POST", "/v1/tasks/:/cancel", tasks_cancel},
     {"GET", "/v1/tasks/:/stdout", tasks_stdout, {"offset"}},
@@ -195,6 +195,16 @@ static bool identify(struct http_conn *http_conn, enum audience audience)
     return true;
 }
 
+/* Only `label` may be repeated, and its value is an array. */
+static int add_parameter(json_t *parameters, const char *name, json_t *owned_value)
+{
+    if (!text_equal(name, "label"))
+        return json_object_set_new(parameters, name, owned_value);
+    if (!json_object_get(parameters, name))
+        json_object_set_new(parameters, name, json_array());
+    return json_array_append_new(json_object_get(parameters, name), owned_value);
+}
+
 static int read_parameters(struct http_conn *http_conn, struct slice query, struct error *err)
 {
     struct http_exchange *now = &http_conn->now;
@@ -203,9 +213,9 @@ static int read_parameters(struct http_conn *http_conn, struct slice query, stru
         struct slice value = slice_split(&query, '&');
         const char *name = decode(&now->arena, slice_split(&value, '='), true);
         const char *text = decode(&now->arena, value, true);
-        if (name && json_object_get(now->parameters, name))
+        if (name && json_get_string(now->parameters, name))
             return error_set(err, "'%.40s' is given twice", name);
-        if (!name || !text || json_object_set_new(now->parameters, name, json_string(text)) < 0)
+        if (!name || !text || add_parameter(now->parameters, name, json_string(text)) < 0)
             return error_set(err, "it is not UTF-8 text");
     }
     const char *wait = json_get_string(now->parameters, "wait");

@@ -77,7 +77,14 @@ static json_t *make_assignment(struct http_conn *http_conn, const struct request
         json_object_set_new(assignment, "digest", digest_of(http_conn, assignment));
     /* After the digest, because a retry may come from another process or token. */
     json_object_set_new(assignment, "caller", routes_describe_caller(http_conn));
+    json_object_set_new(assignment, "labels", labels_to_json(&request->labels));
     return assignment;
+}
+
+bool submission_matches(const struct submission *submission, const struct http_conn *http_conn)
+{
+    return labels_match(json_object_get(submission->assignment, "labels"),
+                        json_object_get(http_conn->now.parameters, "label"));
 }
 
 static int parse_submission(struct http_conn *http_conn, bool is_cell, struct submission *out,

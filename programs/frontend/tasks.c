@@ -29,7 +29,8 @@ static void enqueue(struct http_conn *http_conn, struct submission *submission)
     }
     if (!tenant_may_begin(http_conn))
         return;
-    struct job *job = job_create(http_conn, submission);
+    struct job *job = job_create(tenant, submission, &http_conn->now.body);
+    http_conn->now.reserved = 0;
     /* One that starts at once is accepted only when its worker has, so a refusal is this reply. */
     job_wait(job, http_conn, WAIT_KIND_RESULT);
     queue_advance(http_conn->frontend);
@@ -55,7 +56,7 @@ void tasks_list(struct http_conn *http_conn)
     json_t *tasks = json_array();
     const struct job *job;
     TAILQ_FOREACH (job, &http_conn->now.tenant->jobs, in_tenant)
-        if (job->stage != JOB_FINISHED)
+        if (job->stage != JOB_FINISHED && submission_matches(&job->submission, http_conn))
             json_array_append_new(tasks, job_status(job));
     reply_json(http_conn, 200, json_pack("{s:o}", "tasks", tasks));
 }
@@ -86,9 +87,10 @@ void tasks_status(struct http_conn *http_conn)
 void tasks_cancel(struct http_conn *http_conn)
 {
     struct job *job = job_of(http_conn);
-    follow(http_conn, WAIT_KIND_RESULT);
     if (job)
-        job_cancel(job);
+        job_cancel_for(job, http_conn);
+    else
+        job_answer_from_past(http_conn, WAIT_KIND_RESULT);
 }
 
 void tasks_stdout(struct http_conn *http_conn)

@@ -11,6 +11,7 @@
 #include "runtime/request/request.h"
 #include "runtime/service/delivery.h"
 #include "runtime/service/fetch.h"
+#include "runtime/service/queue_store.h"
 #include "runtime/service/spool.h"
 #include "runtime/state/registry.h"
 #include "runtime/task/recovery.h"
@@ -121,7 +122,7 @@ static int fetch_result(const struct fetch *fetch)
     return -1;
 }
 
-/* So that a client is never told "queued" of an id that is taken, or of one that is then unknown.
+/* So that a client is never told "queued" of an id that is taken, or of a task that is then lost.
  */
 static int note_queued(const struct fetch *fetch)
 {
@@ -135,7 +136,11 @@ static int note_queued(const struct fetch *fetch)
         if (fetch->err->code != ERROR_NOT_FOUND)
             return -1;
     }
-    if (spool_mark_queued(fetch->spool, fetch->err) < 0)
+    const struct worker *worker = fetch->worker;
+    if (queue_store_add(worker->queue_dir,
+                        registry_name(worker->arena, worker->tenant, fetch->name),
+                        json_object_get(worker->assignment, "entry"), worker->request,
+                        worker->request_length, fetch->err) < 0)
         return -1;
     ipc_msg_send(fetch->worker->socket, IPC_MSG_ANSWER, NULL, 0, NULL);
     return 0;

@@ -9,7 +9,8 @@
  * and a *lifeline*: a pipe whose closing cancels the worker's task. It then sends one ASSIGNMENT: a
  * line of JSON, and the client's request after it. A worker's RESULT is a summary, with the result
  * as a file; a fetch's ANSWER is only a file. CLOSE drains the frontend, and says why a spare has
- * ended.
+ * ended. Before LISTEN, the server sends the frontend an ASSIGNMENT for each task that an earlier
+ * service left in the queue.
  */
 #pragma once
 
@@ -18,10 +19,11 @@
 #define FRONTEND_PROGRAM "sealcell-frontend"
 #define DEFAULT_POLICY_NAME "default"
 
-#define ROLE_TASK "task"    /* assignment: {task_id, workspace, digest, caller} */
-#define ROLE_SPARE "spare"  /* the same, which it takes once it has said READY */
-#define ROLE_CELL "cell"    /* {task_id, workspace, caller} */
-#define ROLE_FETCH "errand" /* {errand, name, path, digest, caller}; `errand` is what to fetch */
+#define ROLE_TASK "task"       /* assignment: {task_id, workspace, digest, caller} */
+#define ROLE_SPARE "spare"     /* the same, which it takes once it has said READY */
+#define ROLE_CELL "cell"       /* {task_id, workspace, caller} */
+#define ROLE_FETCH "errand"    /* {errand, name, path, digest, caller}; `errand` is what to fetch */
+#define ROLE_DEQUEUE "dequeue" /* {task_id, never_began, caller}; see queue_store.h */
 
 enum {
     FRONTEND_CONTROL_FD = 3,

@@ -52,7 +52,8 @@ static int spawn_frontend(struct server *server, struct error *err)
 
 static int start_frontend(struct server *server, struct error *err)
 {
-    if (spawn_frontend(server, err) < 0)
+    if (spawn_frontend(server, err) < 0 ||
+        queue_store_restore(&server->queue, server->control, err) < 0)
         return -1;
     const struct listeners *listeners = &server->listeners;
     const int fds[] = {listeners->local >= 0 ? listeners->local : listeners->tcp,
@@ -68,6 +69,7 @@ static pid_t fork_child(struct server *server)
     if (child == 0) {
         fd_close(&server->control);
         fd_close(&server->signals);
+        queue_store_unpin(&server->queue);
     }
     return child;
 }
@@ -77,7 +79,7 @@ static void spawn_worker(struct server *server, const struct ipc_msg *spawn_requ
     struct error err;
     pid_t worker = fork_child(server);
     if (worker == 0) {
-        worker_run(&server->config, server->state_dir, spawn_request);
+        worker_run(&server->config, server->state_dir, server->queue.own.path, spawn_request);
         _exit(0);
     }
     if (worker < 0) {
@@ -277,6 +279,18 @@ static int recover(const struct server *server, struct error *err)
     return 0;
 }
 
+static int open_queue(struct server *server, struct error *err)
+{
+    struct queue_store *queue = &server->queue;
+    if (queue_store_open(queue, server->arena, server->state_dir, &server->config, err) < 0)
+        return -1;
+    LIST_EACH (note, queue->notes)
+        server_say(server, "%s", *note);
+    if (queue->adopted.count > 0)
+        server_say(server, "queued tasks from before this start: %zu", queue->adopted.count);
+    return 0;
+}
+
 /* Tokens guard a socket that has tenants; otherwise its mode does, and the peer's uid. */
 static int open_listeners(struct server *server, struct error *err)
 {
@@ -296,7 +310,7 @@ static int open_up(struct server *server, struct error *err)
     if (state_dir_prepare(server->arena, &server->state_dir, err) < 0 ||
         backend_make_room_for_children(server->arena, &server->host, err) < 0 ||
         open_listeners(server, err) < 0 || server_read_config(server, &server->config, err) < 0 ||
-        recover(server, err) < 0 || watch_signals(server, err) < 0)
+        recover(server, err) < 0 || open_queue(server, err) < 0 || watch_signals(server, err) < 0)
         return -1;
     service_log_add_event(server->records, "started", server_describe_config(&server->config));
     return service_log_commit(server->state_dir, server->records, err);
@@ -307,6 +321,7 @@ static int wind_down(struct server *server, struct error *err)
 {
     AUTO_JSON *recovered = json_array();
     fd_close(&server->control);
+    queue_store_unpin(&server->queue);
     listeners_remove(&server->listeners);
     reap(server, 0);
     int recovery = recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, err);
@@ -326,6 +341,7 @@ int server_serve(struct arena *arena, const struct service_options *options, str
                             options,
                             .notify_address = notify_take_address(arena),
                             .listeners = LISTENERS_NONE,
+                            .queue = QUEUE_STORE_NONE,
                             .signals = -1,
                             .control = -1,
                             .records = json_array()};
@@ -339,6 +355,8 @@ int server_serve(struct arena *arena, const struct service_options *options, str
     }
     listeners_close(&server.listeners);
     listeners_remove(&server.listeners);
+    queue_store_remove_if_empty(&server.queue);
+    queue_store_unpin(&server.queue);
     backend_release_room(server.host);
     config_free(&server.config);
     fd_close(&server.signals);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/service/listeners.h"
+#include "runtime/service/queue_store.h"
 #include "runtime/service/server.h"
 #include "runtime/service/worker.h"
 
@@ -12,6 +13,7 @@ struct server {
     struct service_config config;
     struct backend_host *host;
     struct listeners listeners;
+    struct queue_store queue;
     int signals, control;
     pid_t frontend, sweeper, committer, checker; /* 0 once reaped */
     int frontend_status;

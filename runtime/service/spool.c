@@ -18,7 +18,7 @@
 #define SPOOL_DIR "spool-1"
 
 enum {
-    MAX_WITHOUT_RESULT = 20000 /* twice the longest queue; most are for queued tasks */
+    MAX_WITHOUT_RESULT = 20000 /* twice the longest queue; most are for tasks that never began */
 };
 
 const char *const spool_streams[2] = {"stdout", "stderr"};

@@ -10,7 +10,7 @@
 
 #define SPOOL_RESULT "result.json" /* appears whole, and last */
 #define SPOOL_DIGEST "digest"      /* of the request, where the client named the task */
-#define SPOOL_QUEUED "queued"      /* empty: a client was told that the task is in the queue */
+#define SPOOL_QUEUED "queued"      /* empty: it was accepted, and may never have begun */
 #define SPOOL_ARTIFACTS "artifacts"
 extern const char *const spool_streams[2];
 

@@ -15,8 +15,11 @@
 #include "runtime/cell/cell.h"
 #include "runtime/request/caller.h"
 #include "runtime/service/delivery.h"
+#include "runtime/service/queue_store.h"
 #include "runtime/service/quota.h"
+#include "runtime/service/spool.h"
 #include "runtime/shipping/shipping.h"
+#include "runtime/state/registry.h"
 #include "runtime/task/spare.h"
 #include "runtime/task/spare_ledger.h"
 
@@ -210,9 +213,31 @@ void worker_ship_checkpoint(struct arena *arena)
         shipping_request(&shipping, &shown_by_doctor);
 }
 
+/* The spool's mark tells whoever asks later that a task with no records never began. */
+static int dequeue(struct worker *worker, struct error *err)
+{
+    if (take_assignment(worker, err) < 0)
+        return -1;
+    const char *tenant = worker->tenant, *task = json_get_string(worker->assignment, "task_id");
+    if (request_check_task_id(tenant ? tenant : "", err) < 0 ||
+        request_check_task_id(task ? task : "", err) < 0)
+        return -1;
+    int removed =
+        queue_store_remove(worker->queue_dir, registry_name(worker->arena, tenant, task), err);
+    if (removed < 0)
+        return -1;
+    if (removed > 0 && json_is_true(json_object_get(worker->assignment, "never_began")))
+        spool_mark_queued(spool_path(worker->arena, worker->state_dir, tenant, task), err);
+    ipc_msg_send(worker->socket, IPC_MSG_ANSWER, NULL, 0, NULL);
+    return 0;
+}
+
 static int take_role(struct worker *worker, const json_t *spawn_request, struct error *err)
 {
     const char *role = json_get_string(spawn_request, "role");
+    /* Also for a tenant that is no longer configured, whose queued tasks are refused. */
+    if (text_equal(role, ROLE_DEQUEUE))
+        return dequeue(worker, err);
     if (!worker->tenant || !config_tenant(worker->config, worker->tenant))
         return error_coded(err, ERROR_UNAUTHORIZED, "the tenant is no longer configured");
     if (text_equal(role, ROLE_FETCH))
@@ -229,13 +254,14 @@ static int take_role(struct worker *worker, const json_t *spawn_request, struct 
     return result;
 }
 
-void worker_run(const struct service_config *config, const char *state_dir,
+void worker_run(const struct service_config *config, const char *state_dir, const char *queue_dir,
                 const struct ipc_msg *spawn)
 {
     AUTO_ARENA struct arena arena = {0};
     AUTO_JSON *spawn_request = ipc_msg_json(spawn);
-    struct worker worker = {&arena, config, state_dir, json_get_string(spawn_request, "tenant"),
-                            spawn->fds[0]};
+    struct worker worker = {
+        &arena,       config, state_dir, queue_dir, json_get_string(spawn_request, "tenant"),
+        spawn->fds[0]};
     struct error err;
     if (hold_lifeline(spawn->fds[1], &err) < 0 || take_role(&worker, spawn_request, &err) < 0)
         ipc_msg_send_refusal(worker.socket, &err);

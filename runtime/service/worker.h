@@ -7,7 +7,7 @@
 struct worker {
     struct arena *arena;
     const struct service_config *config;
-    const char *state_dir, *tenant;
+    const char *state_dir, *queue_dir, *tenant;
     int socket;
 
     json_t *assignment;
@@ -16,7 +16,7 @@ struct worker {
 };
 
 /* Does what a SPAWN message says. Call it in the new child. */
-void worker_run(const struct service_config *config, const char *state_dir,
+void worker_run(const struct service_config *config, const char *state_dir, const char *queue_dir,
                 const struct ipc_msg *spawn);
 /* Asks for the newest checkpoint to be shipped, where the operator has set that up. */
 void worker_ship_checkpoint(struct arena *arena);

@@ -13,7 +13,7 @@ Things = set[tuple[str, str]]
 # What the state folder is meant to keep. Results in the spool have a check of their own.
 LASTING = re.compile(
     r"audit/log\.db-(wal|shm)|cache/(seccomp-\w+|runsc-version)|inputs"
-    r"|journals|spares|spool-1(/.*)?|workspaces(/[^/]+)?"
+    r"|journals|spares|spool-1(/.*)?|queue-1|workspaces(/[^/]+)?"
 )
 
 

@@ -228,15 +228,14 @@ def test_after_sigkill_a_restart_accounts_for_every_task_and_cell(rig, victims):
     host.wait_until(lambda: not any(map(host.living_name, everything)), "the old service to end")
 
     [client] = rig.serve({"a": {"pool": {"max": 0}}})
+    rig.release("queued")
+    assert client.ok("GET", "/v1/tasks/queued?wait=true")["exit_code"] == 0
     assert rig.box.resources().keys() == {"processes"}
     assert client.ok("GET", "/v1/tasks/done")["stdout"] == "kept\n"
     for target in ("/v1/tasks/running", "/v1/cells/cell"):
         result = client.ok("GET", target)
         assert (result["state"], result["cleanup"]["processes_remaining"]) == ("destroyed", 0)
         assert result["reason"] == ("crashed" if victims == "all" else "cancelled")
-    assert client.ok("GET", "/v1/tasks/queued")["error"]["code"] == "withdrawn"
-    rig.release("queued")
-    assert client.ok("POST", "/v1/tasks", rig.gated("queued"))["exit_code"] == 0
 
 
 def test_a_killed_worker_costs_only_its_own_task(rig):
