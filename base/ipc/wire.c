@@ -45,6 +45,11 @@ const void *wire_bytes(struct wire *wire, const void *bytes, size_t length)
     return taken ? memcpy(arena_alloc(wire->arena, length + 1), taken, length) : NULL;
 }
 
+const void *wire_view(struct wire *wire, const void *bytes, size_t length)
+{
+    return wire->out ? wire_bytes(wire, bytes, length) : take(wire, length);
+}
+
 const char *wire_text(struct wire *wire, const char *text)
 {
     int64_t length = wire_number(wire, text ? (int64_t)strlen(text) : -1, -1, INT32_MAX);

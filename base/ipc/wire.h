@@ -24,6 +24,8 @@ int64_t wire_number(struct wire *wire, int64_t value, int64_t least, int64_t max
 const char *wire_text(struct wire *wire, const char *text); /* may be NULL */
 /* Reads into the arena, and adds a NUL. */
 const void *wire_bytes(struct wire *wire, const void *bytes, size_t length);
+/* The same without the copy: what it reads points into the message. */
+const void *wire_view(struct wire *wire, const void *bytes, size_t length);
 /* A count of items that take at least a byte each, so that a false count cannot allocate much. */
 size_t wire_count(struct wire *wire, size_t count);
 bool wire_was_read_whole(const struct wire *wire);

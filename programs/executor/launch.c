@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -23,6 +25,7 @@ struct command_child {
     char *const *argv;
     const char *cwd;
     int streams[3];
+    bool has_terminal;
     enum failed_step step;
     int errnum;
 };
@@ -36,6 +39,9 @@ static int prepare(struct command_child *child)
         if (dup3(child->streams[fd], fd, 0) < 0)
             return -1;
     if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return -1;
+    child->step = STEP_TERMINAL;
+    if (child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
         return -1;
     child->step = STEP_CWD;
     return *child->cwd ? chdir(child->cwd) : 0;
@@ -64,6 +70,60 @@ static int make_pipes(int ours[3], int theirs[3])
             return -1;
     }
     return 0;
+}
+
+static int set_size(int terminal, const struct executor_job *job)
+{
+    return ioctl(terminal, TIOCSWINSZ, &(struct winsize){job->rows, job->cols});
+}
+
+/* By its name, because gVisor lacks TIOCGPTPEER. */
+static int make_terminal(const struct executor_job *job, struct command_streams *streams,
+                         int theirs[3])
+{
+    char path[32];
+    unsigned number;
+    int *ours = streams->ours;
+    int master = ours[STDOUT_FILENO] =
+        open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) < 0 ||
+        ioctl(master, TIOCGPTN, &number) < 0 || set_size(master, job) < 0)
+        return -1;
+    snprintf(path, sizeof path, "/dev/pts/%u", number);
+    if ((streams->terminal = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+        (ours[STDIN_FILENO] = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
+        return -1;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if ((theirs[fd] = fcntl(streams->terminal, F_DUPFD_CLOEXEC, 0)) < 0)
+            return -1;
+    return 0;
+}
+
+void launch_resize(const struct command_streams *streams, const struct executor_job *job)
+{
+    if (streams->terminal >= 0)
+        set_size(streams->ours[STDOUT_FILENO], job);
+}
+
+static bool is_replaced(const char *variable, string_list added)
+{
+    size_t name_length = strcspn(variable, "=");
+    LIST_EACH (other, added)
+        if (strncmp(*other, variable, name_length + 1) == 0)
+            return true;
+    return false;
+}
+
+static char **make_environment(struct arena *arena, string_list added)
+{
+    LIST(char *) variables = {0};
+    for (char **variable = environ; *variable; variable++)
+        if (!is_replaced(*variable, added))
+            LIST_PUSH(arena, variables, *variable);
+    LIST_EACH (variable, added)
+        LIST_PUSH(arena, variables, (char *)*variable);
+    LIST_PUSH(arena, variables, NULL);
+    return variables.items;
 }
 
 /* The executor's own oom_score_adj, as text; empty if it was given no such file. */
@@ -97,19 +157,37 @@ static pid_t clone_child(struct command_child *child)
     return pid;
 }
 
-pid_t launch_command(struct arena *arena, const struct executor_job *job, int ours[3],
+/* execvp searches the PATH in `environ`, so the command's own is put there meanwhile. */
+static pid_t clone_with_environment(struct command_child *child, char **environment)
+{
+    char **ours = environ;
+    environ = environment;
+    pid_t pid = clone_child(child);
+    environ = ours;
+    return pid;
+}
+
+pid_t launch_command(const struct executor_job *job, struct command_streams *streams,
                      struct reply *failure)
 {
-    char **argv = arena_alloc(arena, (job->words.count + 1) * sizeof *argv);
+    AUTO_ARENA struct arena arena = {0};
+    char **argv = arena_alloc(&arena, (job->words.count + 1) * sizeof *argv);
     memcpy(argv, job->words.items, job->words.count * sizeof *argv);
-    struct command_child child = {argv, job->path, {-1, -1, -1}, STEP_SPAWN};
-    pid_t pid = make_pipes(ours, child.streams) < 0 ? -1 : clone_child(&child);
+    char **environment = make_environment(&arena, job->env);
+    struct command_child child = {argv, job->path, {-1, -1, -1}, job->rows > 0, STEP_SPAWN};
+    int made = child.has_terminal ? make_terminal(job, streams, child.streams)
+                                  : make_pipes(streams->ours, child.streams);
+    if (made < 0 && child.has_terminal)
+        child.step = STEP_TERMINAL;
+    pid_t pid = made < 0 ? -1 : clone_with_environment(&child, environment);
     int cause = pid < 0 ? errno : child.errnum;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         fd_close(&child.streams[fd]);
         if (cause != 0)
-            fd_close(&ours[fd]);
+            fd_close(&streams->ours[fd]);
     }
+    if (cause != 0)
+        fd_close(&streams->terminal);
     *failure = (struct reply){REPLY_FAILED, .step = child.step, .errnum = cause};
     return cause != 0 ? -1 : pid;
 }

@@ -9,10 +9,9 @@
 enum {
     MAX_BODY_SIZE = 16 * 1024 * 1024,
     MAX_BODY_VALUES = 200000,
-    MAX_HELD_BYTES = 256 * 1024 * 1024, /* of one tenant's waiting requests and unread answers */
+    MAX_HELD_BYTES = 256 * 1024 * 1024, /* of one tenant's waiting requests */
     RESERVED_PART = 4, /* 1/N of the slots and connections are reserved for tenants that have few */
     MAX_FETCHES = 64,  /* of one tenant, at once */
-    MAX_WAITING_IN_CELL = 32,
     MAX_REMEMBERED_REFUSALS = 1024
 };
 
@@ -169,7 +168,7 @@ void fetch_send(struct http_conn *http_conn, const char *name);
 /* Ignores the cap on fetches: a client that was told to retry would run its task twice. */
 void fetch_send_owed(struct http_conn *http_conn, const char *name);
 
-/* The routes' handlers, in tasks.c, cells.c, fetches.c, health.c and reports.c. */
+/* The routes' handlers, each in the file for its part of the API. */
 typedef void route_handler(struct http_conn *http_conn);
 route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout, tasks_stderr;
 route_handler tasks_artifact, tasks_receipt;

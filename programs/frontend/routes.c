@@ -259,7 +259,7 @@ static bool reserve_body(struct http_conn *http_conn)
         return true;
     if (now->tenant->held_bytes + wanted > MAX_HELD_BYTES) {
         reply_refusal(http_conn, ERROR_FULL,
-                      "the tenant's waiting requests and unread answers are at the cap of %d MiB",
+                      "the tenant's waiting requests are at the cap of %d MiB",
                       MAX_HELD_BYTES >> 20);
         return false;
     }

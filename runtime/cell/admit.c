@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "compiler/plan/environment.h"
-#include "runtime/cell/session.h"
+#include "runtime/cell/exec.h"
 
 /* So that a record, an answer and the supervisor's memory each stay within bounds. */
 enum {
@@ -35,25 +35,25 @@ static int narrow_limit(struct limit *limit, enum limit_id id, uint64_t asked, s
     return 0;
 }
 
-static int narrow_limits(struct cell_command *command, struct error *err)
+static int narrow_limits(struct live_exec *live, struct error *err)
 {
     for (enum limit_id id = 0; id < LIMIT_COUNT; id++) {
-        const struct limit *asked = &command->request.limits[id];
-        if (asked->set && narrow_limit(&command->plan.limits[id], id, asked->value, err) < 0)
+        const struct limit *asked = &live->request.limits[id];
+        if (asked->set && narrow_limit(&live->plan.limits[id], id, asked->value, err) < 0)
             return -1;
     }
-    struct limit *output = &command->plan.limits[LIMIT_OUTPUT];
+    struct limit *output = &live->plan.limits[LIMIT_OUTPUT];
     output->value = MIN(output->value, MAX_KEPT_OUTPUT);
     return 0;
 }
 
-static int check_fields(const struct cell_command *command, struct error *err)
+static int check_fields(const struct live_exec *live, struct error *err)
 {
-    if (command->request.artifacts.patterns.count > 0)
+    if (live->request.artifacts.patterns.count > 0)
         return error_coded(err, ERROR_INVALID_REQUEST,
                            "artifacts: they are taken when the cell ends; declare them when you "
                            "open it, or read the files");
-    if (command->request.forgoes_network && command->plan.network.is_on)
+    if (live->request.forgoes_network && live->plan.network.is_on)
         return error_coded(err, ERROR_INVALID_REQUEST,
                            "network_policy: the network cannot be turned off for one command; open "
                            "the cell with mode \"none\"");
@@ -81,32 +81,34 @@ static int check_sizes(const struct request *request, struct error *err)
 
 static int check_id(const struct cell *cell, const char *id, struct error *err)
 {
-    if (id && json_object_get(cell->used_ids, id))
+    if (id && json_object_get(cell->execs->used_ids, id))
         return error_coded(err, ERROR_DUPLICATE_TASK, "the task id '%s' has been used in this cell",
                            id);
-    if (id && json_object_size(cell->used_ids) >= MAX_TASK_IDS)
+    if (id && json_object_size(cell->execs->used_ids) >= MAX_TASK_IDS)
         return error_coded(err, ERROR_TOO_LARGE, "a cell keeps at most %d task ids; open a new one",
                            MAX_TASK_IDS);
     return 0;
 }
 
-int cell_admit_command(struct cell *cell, const struct buffer *body, struct error *err)
+int exec_admit(struct cell *cell, struct live_exec *live, const struct cell_call *call,
+               struct error *err)
 {
-    struct cell_command *command = &cell->command;
-    struct request *request = &command->request;
-    struct diagnostics diags = {.arena = &cell->scratch};
-    *command = (struct cell_command){.plan = *cell->task->plan};
-    command->plan.arena = &cell->scratch;
-    if (body->length > MAX_REQUEST_SIZE)
+    struct request *request = &live->request;
+    struct diagnostics diags = {.arena = &live->arena};
+    live->plan = *cell->task->plan;
+    live->plan.arena = &live->arena;
+    if (call->body_length > MAX_REQUEST_SIZE)
         return error_coded(err, ERROR_TOO_LARGE, "the request is over the cap of %d MiB",
                            MAX_REQUEST_SIZE >> 20);
-    if (request_parse_in_project(&cell->scratch, command->plan.project, buffer_text(body),
-                                 body->length, request, err) < 0 ||
-        check_id(cell, request->task_id, err) < 0 || check_fields(command, err) < 0 ||
-        check_sizes(request, err) < 0 || narrow_limits(command, err) < 0)
+    if (request_parse_in_project(&live->request_arena, live->plan.project, call->body,
+                                 call->body_length, request, err) < 0 ||
+        check_id(cell, request->task_id, err) < 0 || check_fields(live, err) < 0 ||
+        check_sizes(request, err) < 0 || narrow_limits(live, err) < 0)
         return -1;
     request->driver = &cell->driver;
-    if (plan_check_command(&command->plan, request->argv[0], &diags) < 0)
+    if (plan_check_variables(&live->plan, &request->env, &diags) < 0)
+        return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
+    if (plan_check_command(&live->plan, request->argv[0], &diags) < 0)
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
     return 0;
 }

@@ -1,174 +1,60 @@
-/* A cell's life: its start, the traffic between its caller and its executor, and its end. */
+/* A cell's life: its start, its socket, its idle time and its end. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
-#include <unistd.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
 #include "base/text.h"
-#include "runtime/cell/session.h"
-#include "runtime/request/caller.h"
+#include "runtime/cell/exec.h"
 #include "runtime/task/withholding.h"
 
 enum {
-    CELL_ID_HEX_SIZE = 17,
-    LAZY_COMMIT_MS = 1000, /* how long a record waits for the next command's commit */
-    LAST_WORDS_MS = 10000  /* how long the backend gets to say why the executor has gone */
+    CELL_ID_HEX_SIZE = 17
 };
 
-enum cell_watched {
-    WATCH_CALLER,
-    WATCH_REPLIES,
-    WATCH_JOBS,
-    WATCH_COMMIT,
-    WATCH_CHECKPOINT
-};
-
-static const struct cell_service *const services[IPC_MSG_KIND_COUNT] = {
-    [IPC_MSG_EXEC] = &exec_service,
-    [IPC_MSG_READ_FILE] = &read_service,
-    [IPC_MSG_WRITE_FILE] = &write_service,
-    [IPC_MSG_LIST_FILES] = &list_service,
-    [IPC_MSG_CHECKPOINT] = &checkpoint_service,
-};
-
-static void end_cell(struct cell *cell, enum reason reason)
+void cell_end(struct cell *cell, enum reason reason)
 {
-    if (cell->end == REASON_NONE)
+    if (!cell->is_over)
         cell->end = reason;
+    cell->is_over = true;
 }
 
-static void break_cell(struct cell *cell, const char *how)
+void cell_break(struct cell *cell, const char *how)
 {
-    if (cell->end == REASON_NONE)
+    if (!cell->is_over)
         error_coded(&cell->task->outcome.error, ERROR_CRASHED, "the cell's executor %s", how);
-    end_cell(cell, REASON_CRASHED);
+    cell_end(cell, REASON_CRASHED);
 }
 
-/* If the executor has gone, its other pipe shows that. */
-static void send_jobs(struct cell *cell)
+bool cell_is_idle(const struct cell *cell)
 {
-    ssize_t written =
-        write(cell->to_executor, cell->outbox.data + cell->sent, cell->outbox.length - cell->sent);
-    if (written < 0 && errno == EAGAIN)
-        return;
-    cell->sent = written < 0 ? cell->outbox.length : cell->sent + (size_t)written;
-    if (cell->sent == cell->outbox.length) {
-        buffer_free(&cell->outbox);
-        cell->sent = 0;
-    }
-}
-
-void cell_send_job(struct cell *cell, const struct executor_job *job)
-{
-    job_encode(job, &cell->outbox);
-    send_jobs(cell);
-}
-
-static void check_sent(struct cell *cell, int result)
-{
-    if (result < 0)
-        end_cell(cell, REASON_CANCELLED);
-}
-
-void cell_answer(struct cell *cell, const void *body, size_t length)
-{
-    check_sent(cell, ipc_msg_send(cell->socket, IPC_MSG_ANSWER, body, length, NULL));
-}
-
-void cell_refuse(struct cell *cell, const struct error *err)
-{
-    check_sent(cell, ipc_msg_send_refusal(cell->socket, err));
-}
-
-void cell_record_first(struct cell *cell, const char *type, json_t *fields)
-{
-    if (cell->caller)
-        json_object_set(fields, "caller", cell->caller);
-    journal_note(&cell->task->journal, type, fields);
-    cell->record = RECORD_PENDING;
-    cell->deadline = NO_DEADLINE;
-}
-
-static void become_idle(struct cell *cell)
-{
-    uint64_t now = clock_now_ms();
-    cell->serving = NULL;
-    arena_free(&cell->scratch);
-    ipc_msg_free(&cell->message);
-    cell->deadline = now + cell->task->request->idle_ms;
-    if (json_array_size(cell->task->journal.pending) > 0)
-        cell->commit_by = MIN(cell->commit_by, now + LAZY_COMMIT_MS);
-}
-
-/* After a failure, records that no job waits for stay pending until the next commit. */
-static void after_commit(struct cell *cell, int result, const struct error *err)
-{
-    if (cell->record != RECORD_UNDER_WAY)
-        return;
-    cell->record = RECORD_NOT_NEEDED;
-    if (result == 0) {
-        cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
-        if (cell->serving->proceed(cell) == 0)
-            return;
-    } else {
-        if (!journal_undo(&cell->task->journal))
-            cell->serving->abandon(cell, err->message);
-        cell_refuse(cell, err);
-    }
-    become_idle(cell);
-}
-
-static void end_commit(struct cell *cell)
-{
-    struct error err;
-    cell->commit_done = -1;
-    after_commit(cell, journal_commit_end(&cell->task->journal, &err), &err);
-}
-
-/* It goes on in the background, since this loop also keeps the cell's limits. */
-static void begin_commit_if_due(struct cell *cell)
-{
-    struct error err;
-    if (cell->commit_done >= 0 ||
-        (cell->record != RECORD_PENDING && clock_now_ms() < cell->commit_by))
-        return;
-    cell->commit_by = NO_DEADLINE;
-    if (json_array_size(cell->task->journal.pending) == 0)
-        return;
-    if (cell->record == RECORD_PENDING)
-        cell->record = RECORD_UNDER_WAY;
-    cell->commit_done = journal_commit_begin(&cell->task->journal, &err);
-    if (cell->commit_done < 0)
-        after_commit(cell, -1, &err);
+    return cell->executor.has_said_hello && !cell->has_stopped && TAILQ_EMPTY(&cell->calls) &&
+           cell->busy_count == 0;
 }
 
 static void describe_workspace(struct cell *cell, json_t *ready)
 {
+    AUTO_ARENA struct arena arena = {0};
     json_t *summary = cell->task->outputs.named;
-    string_list notes = named_workspace_notes(&cell->scratch, summary);
-    string_list of_files = withholding_notes(&cell->scratch, cell->task);
+    string_list notes = named_workspace_notes(&arena, summary);
+    string_list of_files = withholding_notes(&arena, cell->task);
     LIST_EACH (note, of_files)
-        LIST_PUSH(&cell->scratch, notes, *note);
+        LIST_PUSH(&arena, notes, *note);
     json_t *told = json_array();
     LIST_EACH (note, notes)
         json_array_append_new(told, json_message(*note));
     json_object_update_new(ready, json_pack("{s:O*, s:o}", "workspace", summary, "notes", told));
 }
 
-static int hear_hello(struct cell *cell, const struct reply *reply)
+void cell_announce(struct cell *cell)
 {
     const struct task *task = cell->task;
-    if (reply->kind != REPLY_HELLO)
-        return -1;
     /* Denials from the executor's start-up are not charged to any command. */
-    struct sandbox_report report;
-    json_decref(cell_observe(cell, false, &report));
-    json_decref(report.denials);
+    json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
     json_t *ready = json_pack("{s:s, s:s, s:o, s:o, s:I}", "cell_id", task->id, "backend",
                               task->plan->target.backend, "policy", plan_policy_json(task->plan),
                               "limits", limits_to_json(task->plan->limits), "idle_ms",
@@ -177,172 +63,118 @@ static int hear_hello(struct cell *cell, const struct reply *reply)
                         json_string(task->plan->network.is_on ? "policy" : "none"));
     plan_describe_system(task->plan, ready);
     describe_workspace(cell, ready);
-    check_sent(cell, ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL));
-    return 1;
+    if (ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL) < 0)
+        cell_end(cell, REASON_CANCELLED);
 }
 
-static const struct cell_service hello_service = {.hear = hear_hello};
-
-/* Takes the message. */
-static void serve(struct cell *cell, struct ipc_msg *ipc_msg)
+static void hear_socket(void *owner)
 {
-    struct error err;
-    cell->message = *ipc_msg;
-    *ipc_msg = IPC_MSG_NONE;
-    cell->serving = services[cell->message.kind];
-    cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
-    if (cell->serving->begin(cell, &cell->message.body, &err) == 0)
-        return;
-    cell_refuse(cell, &err);
-    become_idle(cell);
-}
-
-static void hear_caller(struct cell *cell)
-{
+    struct cell *cell = owner;
     AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
-    /* While a message waits, only a hang-up is watched for. */
-    int received = cell->has_early ? 0 : ipc_msg_receive(cell->socket, &ipc_msg);
+    int received = ipc_msg_receive(cell->socket, &ipc_msg);
     if (received < 0 && errno == EAGAIN)
         return;
-    if (received > 0 && ipc_msg.kind == IPC_MSG_CLOSE) {
-        cell->was_drained = text_equal(buffer_text(&ipc_msg.body), CLOSE_FOR_DRAIN);
-        end_cell(cell, REASON_EXITED);
-    } else if (received > 0 && ipc_msg.kind == IPC_MSG_INTERRUPT) {
-        if (cell->serving && cell->serving->interrupt)
-            cell->serving->interrupt(cell);
-    } else if (received > 0 && ipc_msg.kind == IPC_MSG_CALLER) {
-        AUTO_JSON *given = ipc_msg_json(&ipc_msg);
-        json_decref(cell->caller);
-        cell->caller = caller_checked(given);
-    } else if (received <= 0 || !services[ipc_msg.kind]) {
-        end_cell(cell, REASON_CANCELLED);
-    } else if (cell->serving) {
-        cell->early = ipc_msg;
-        cell->has_early = true;
-        ipc_msg = IPC_MSG_NONE;
+    if (received <= 0 || (ipc_msg.kind != IPC_MSG_CALL && ipc_msg.kind != IPC_MSG_CLOSE)) {
+        cell_end(cell, REASON_CANCELLED);
+    } else if (ipc_msg.kind == IPC_MSG_CALL) {
+        loop_stop_timer(&cell->idle_timer);
+        if (!cell->has_stopped)
+            calls_accept(cell, &ipc_msg);
+    } else if (text_equal(buffer_text(&ipc_msg.body), CLOSE_FOR_DRAIN)) {
+        cell->is_draining = true;
     } else {
-        serve(cell, &ipc_msg);
+        cell_end(cell, REASON_EXITED);
     }
 }
 
-static void abandon_job(struct cell *cell, const char *why)
+static void on_idle_limit(void *owner)
 {
-    if (cell->record != RECORD_NOT_NEEDED)
-        cell->serving->abandon(cell, why);
-    cell->record = RECORD_NOT_NEEDED;
-}
-
-/* Returns the size of the reply that it took, or 0. */
-static size_t take_reply(struct cell *cell, size_t offset)
-{
-    AUTO_ARENA struct arena arena = {0};
-    struct reply reply;
-    ssize_t size =
-        reply_decode(&arena, cell->inbox.data + offset, cell->inbox.length - offset, &reply);
-    if (size == 0)
-        return 0;
-    bool is_expected = cell->serving && cell->record == RECORD_NOT_NEEDED;
-    int heard = size > 0 && is_expected ? cell->serving->hear(cell, &reply) : -1;
-    if (heard < 0) {
-        break_cell(cell, size < 0 ? "sent a malformed message" : "sent a message out of turn");
-        return 0;
-    }
-    if (heard > 0)
-        become_idle(cell);
-    return (size_t)size;
-}
-
-static void hear_executor(struct cell *cell)
-{
-    ssize_t got = frames_read(cell->from_executor, &cell->inbox);
-    if (got == 0 || (got < 0 && errno != EAGAIN)) {
-        fd_close(&cell->from_executor);
-        abandon_job(cell, "the cell's executor has gone");
-        cell->checkpoint_done = -1;
-        cell->serving = &hello_service;
-        cell->deadline = clock_now_ms() + LAST_WORDS_MS;
-        return;
-    }
-    size_t taken = 0;
-    for (size_t size = 1; size > 0 && cell->end == REASON_NONE; taken += size)
-        size = take_reply(cell, taken);
-    frames_consume(&cell->inbox, taken);
-}
-
-static void expire(struct cell *cell)
-{
+    struct cell *cell = owner;
     struct task *task = cell->task;
     char idle[LIMIT_TEXT_SIZE];
-    if (!cell->serving) {
-        task->outcome.hint =
-            arena_printf(task->arena, "the cell was idle for its limit of %s; open a new one",
-                         limit_format(LIMIT_WALL, task->request->idle_ms, idle));
-        end_cell(cell, REASON_WALL_TIME);
-    } else if (!cell->serving->expire || !cell->serving->expire(cell)) {
-        break_cell(cell, "stopped answering");
+    task->outcome.hint =
+        arena_printf(task->arena, "the cell was idle for its limit of %s; open a new one",
+                     limit_format(LIMIT_WALL, task->request->idle_ms, idle));
+    cell_end(cell, REASON_WALL_TIME);
+}
+
+static void track_idleness(struct cell *cell)
+{
+    if (!cell_is_idle(cell)) {
+        loop_stop_timer(&cell->idle_timer);
+    } else if (cell->is_draining) {
+        cell->was_drained = true;
+        cell_end(cell, REASON_EXITED);
+    } else if (!cell->idle_timer.loop) {
+        loop_set_timer(&cell->loop, &cell->idle_timer,
+                       clock_now_ms() + cell->task->request->idle_ms, on_idle_limit, cell);
     }
+}
+
+/* Each call takes up to three. The sandbox exists by now, so it does not inherit this. */
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
 static void begin(struct task_driver *driver, struct task *task)
 {
     struct cell *cell = (struct cell *)driver;
     cell->task = task;
-    cell->to_executor = fd_take(&task->streams.input.to);
-    cell->from_executor = fd_take(&task->streams.outputs[0].from);
-    cell->serving = &hello_service;
-    cell->deadline = clock_now_ms() + EXECUTOR_TIMEOUT_MS;
+    allow_many_descriptors();
+    execs_open(cell);
+    executor_link_open(cell, fd_take(&task->streams.input.to),
+                       fd_take(&task->streams.outputs[0].from));
+    loop_watch(&cell->loop, &cell->socket_watch, cell->socket, EPOLLIN, hear_socket, cell);
 }
 
 static uint64_t want(struct task_driver *driver, struct pollfd entries[DRIVER_POLL_COUNT])
 {
     const struct cell *cell = (struct cell *)driver;
-    entries[WATCH_CALLER] = (struct pollfd){cell->socket, cell->has_early ? 0 : POLLIN};
-    entries[WATCH_REPLIES] = (struct pollfd){cell->from_executor, POLLIN};
-    entries[WATCH_JOBS] = (struct pollfd){cell->outbox.length ? cell->to_executor : -1, POLLOUT};
-    entries[WATCH_COMMIT] = (struct pollfd){cell->commit_done, POLLIN};
-    entries[WATCH_CHECKPOINT] = (struct pollfd){cell->checkpoint_done, POLLIN};
-    if (cell->has_early && !cell->serving)
-        return 0;
-    return MIN(cell->deadline, cell->commit_done < 0 ? cell->commit_by : NO_DEADLINE);
+    entries[0] = (struct pollfd){cell->loop.epoll, POLLIN};
+    return cell->loop.failure ? 0 : loop_next_deadline(&cell->loop);
 }
 
 static enum reason move(struct task_driver *driver, const struct pollfd entries[DRIVER_POLL_COUNT])
 {
     struct cell *cell = (struct cell *)driver;
-    if (entries[WATCH_JOBS].revents)
-        send_jobs(cell);
-    if (entries[WATCH_CHECKPOINT].revents) {
-        cell_end_checkpoint(cell);
-        become_idle(cell);
+    (void)entries;
+    loop_run(&cell->loop, &cell->is_over);
+    calls_free_ended(cell);
+    if (cell->loop.failure && !cell->is_over) {
+        error_coded(&cell->task->outcome.error, ERROR_CRASHED, "cannot watch the cell: %s",
+                    strerror(cell->loop.failure));
+        cell_end(cell, REASON_CRASHED);
     }
-    if (entries[WATCH_REPLIES].revents)
-        hear_executor(cell);
-    if (cell->has_early && !cell->serving && cell->end == REASON_NONE) {
-        cell->has_early = false;
-        serve(cell, &cell->early);
-    }
-    if (entries[WATCH_CALLER].revents && cell->end == REASON_NONE)
-        hear_caller(cell);
-    /* After the caller, whose interrupt can still keep a command from beginning. */
-    if (entries[WATCH_COMMIT].revents && cell->end == REASON_NONE)
-        end_commit(cell);
-    if (clock_now_ms() >= cell->deadline && cell->end == REASON_NONE)
-        expire(cell);
-    if (cell->end == REASON_NONE)
-        begin_commit_if_due(cell);
+    if (!cell->is_over)
+        track_idleness(cell);
     return cell->end;
 }
 
 static void commit(struct task_driver *driver)
 {
-    ((struct cell *)driver)->commit_by = 0;
+    records_commit_soon((struct cell *)driver);
+}
+
+void cell_stop_work(struct cell *cell, const char *why)
+{
+    if (cell->has_stopped)
+        return;
+    cell->was_busy = !cell_is_idle(cell);
+    cell->has_stopped = true;
+    executor_link_close(cell);
+    calls_end_all(cell);
+    execs_stop(cell, why);
 }
 
 static void stop(struct task_driver *driver)
 {
     struct cell *cell = (struct cell *)driver;
-    fd_close(&cell->to_executor);
-    fd_close(&cell->from_executor);
+    cell_stop_work(cell, "the cell ended first");
+    calls_free_ended(cell);
+    execs_close(cell);
 }
 
 static void blame_executor(struct outcome *outcome)
@@ -367,7 +199,6 @@ static void conclude(struct task_driver *driver)
 {
     struct cell *cell = (struct cell *)driver;
     struct outcome *outcome = &cell->task->outcome;
-    abandon_job(cell, "the cell ended first");
     bool was_closed = cell->end == REASON_EXITED;
     if (!was_closed && (outcome->reason == REASON_EXITED || outcome->reason == REASON_SIGNALED ||
                         outcome->exec_errno))
@@ -389,7 +220,7 @@ static void conclude(struct task_driver *driver)
 bool cell_was_busy(const struct task *task)
 {
     const struct cell *cell = (struct cell *)task->request->driver;
-    return cell->serving || cell->has_early;
+    return cell->was_busy || !cell->has_stopped;
 }
 
 int cell_compile(struct arena *arena, const struct policy *given, const char *backend_name,
@@ -429,39 +260,38 @@ static void complete_request(struct arena *arena, struct request *request, struc
     request->driver = &cell->driver;
 }
 
+static int cell_open(struct cell *cell, int socket, struct error *err)
+{
+    *cell = (struct cell){.driver = {begin, want, move, commit, stop, conclude},
+                          .socket = socket,
+                          .executor = {.to = -1, .from = -1},
+                          .records.commit_by = NO_DEADLINE};
+    TAILQ_INIT(&cell->calls);
+    TAILQ_INIT(&cell->ended_calls);
+    TAILQ_INIT(&cell->executor.jobs);
+    TAILQ_INIT(&cell->records.waits);
+    return loop_open(&cell->loop) < 0 ? error_errno(err, "cannot supervise a cell") : 0;
+}
+
 static void cell_free(struct cell *cell)
 {
-    stop(&cell->driver);
-    ipc_msg_free(&cell->early);
-    ipc_msg_free(&cell->message);
-    buffer_free(&cell->outbox);
-    buffer_free(&cell->inbox);
-    arena_free(&cell->scratch);
-    json_decref(cell->caller);
-    json_decref(cell->used_ids);
-    json_decref(cell->told_denials);
+    fd_close(&cell->loop.epoll);
+    buffer_free(&cell->executor.inbox);
+    json_decref(cell->checkpoint.caller);
 }
 
 int cell_run(int socket, struct arena *arena, const struct policy *policy, const char *backend_name,
              struct request *request, cell_ended_fn *ended, void *context)
 {
-    struct cell cell = {.driver = {begin, want, move, commit, stop, conclude},
-                        .socket = socket,
-                        .early = IPC_MSG_NONE,
-                        .message = IPC_MSG_NONE,
-                        .commit_done = -1,
-                        .checkpoint_done = -1,
-                        .to_executor = -1,
-                        .from_executor = -1,
-                        .commit_by = NO_DEADLINE,
-                        .used_ids = json_object(),
-                        .told_denials = json_object()};
+    struct cell cell;
     struct request own = *request;
     struct compiled compiled = {0};
     struct error err;
     complete_request(arena, &own, &cell);
     request->task_id = own.task_id;
-    int result = cell_compile(arena, policy, backend_name, &own, &compiled, &err);
+    int result = cell_open(&cell, socket, &err);
+    if (result == 0)
+        result = cell_compile(arena, policy, backend_name, &own, &compiled, &err);
     if (result == 0) {
         struct task task;
         result = task_run(&task, arena, &compiled, &own, &err);

@@ -5,7 +5,7 @@
 #include "runtime/task/task.h"
 
 typedef void cell_ended_fn(const struct task *task, void *context);
-/* For `ended`: whether the cell had taken a message that it did not answer. */
+/* For `ended`: whether the cell was at work when it ended. */
 bool cell_was_busy(const struct task *task);
 
 /* The first step of cell_run. It makes no cell. Call compiled_leave after a failure too. */
@@ -13,7 +13,7 @@ int cell_compile(struct arena *arena, const struct policy *given, const char *ba
                  struct request *request, struct compiled *out, struct error *err);
 
 /*
- * Makes the calling process the cell's supervisor. It sends READY, serves messages until the cell
+ * Makes the calling process the cell's supervisor. It sends READY, serves calls until the cell
  * ends, tears it down, calls `ended` and returns 0. A cell that fails to start gets no READY. If it
  * ends during a command, that gets no answer, and its output so far is the result's.
  *

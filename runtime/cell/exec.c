@@ -1,33 +1,346 @@
-/* One command in a cell: its record, its deadline, its output and its answer. */
-#include <errno.h>
+#include "runtime/cell/exec.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
-#include "runtime/cell/session.h"
 #include "runtime/task/records.h"
 
-/* How long a command may take to die of SIGKILL before the cell counts as broken. */
 enum {
-    KILL_TIMEOUT_MS = 10000
+    KILL_TIMEOUT_MS = 10000, /* after which a command that outlives SIGKILL breaks the cell */
+    DEFAULT_OUTPUT_QUOTA = 256 * 1024 * 1024
 };
 
-static json_t *describe_command(const struct cell *cell)
+void execs_open(struct cell *cell)
 {
-    const struct request *request = &cell->command.request;
-    const struct policy *policy = cell->command.plan.policy;
+    cell->execs = must_alloc(sizeof *cell->execs);
+    *cell->execs = (struct cell_execs){
+        .used_ids = json_object(),
+        .told_denials = json_object(),
+        .store = {&cell->task->streams, .file = -1, .quota = DEFAULT_OUTPUT_QUOTA}};
+    TAILQ_INIT(&cell->execs->list);
+}
+
+bool exec_is_in_sandbox(const struct cell_exec *exec)
+{
+    return exec->stage == EXEC_STARTING || exec->stage == EXEC_RUNNING;
+}
+
+static void free_live(struct cell *cell, struct live_exec *live)
+{
+    record_abandon(&live->record);
+    job_close(&live->job);
+    loop_stop_timer(&live->deadline);
+    stored_stream_free(&cell->execs->store, &live->input);
+    denial_lists_free(&live->own);
+    denial_lists_free(&live->shared);
+    arena_free(&live->request_arena);
+    arena_free(&live->arena);
+    free(live);
+}
+
+static void leave_live(struct cell_exec *exec)
+{
+    if (!exec->live)
+        return;
+    free_live(exec->cell, exec->live);
+    exec->live = NULL;
+    exec->stage = EXEC_ENDED;
+    exec->cell->busy_count--;
+}
+
+static void forget(struct cell_exec *exec)
+{
+    struct cell_execs *execs = exec->cell->execs;
+    leave_live(exec);
+    TAILQ_REMOVE(&execs->list, exec, in_cell);
+    for (size_t i = 0; i < COUNT_OF(exec->output); i++)
+        stored_stream_free(&execs->store, &exec->output[i]);
+    free(exec->task_id);
+    free(exec->result);
+    free(exec);
+}
+
+/* One whose only client has had its result goes before any that a client may come back for. */
+bool execs_forget_one(struct cell *cell, bool needs_bytes)
+{
+    struct cell_exec *exec, *chosen = NULL;
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
+        if (exec->live || !TAILQ_EMPTY(&exec->followers) ||
+            (needs_bytes && exec->output[0].end + exec->output[1].end == 0))
+            continue;
+        if (!chosen || !exec->task_id)
+            chosen = exec;
+        if (!exec->task_id)
+            break;
+    }
+    if (chosen)
+        forget(chosen);
+    return chosen != NULL;
+}
+
+static size_t count_execs(const struct cell *cell, bool are_live)
+{
+    size_t count = 0;
+    const struct cell_exec *exec;
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell)
+        count += (exec->live != NULL) == are_live;
+    return count;
+}
+
+void exec_follow(struct cell_exec *exec, struct exec_follower *follower, struct cell_call *call,
+                 call_callback *on_change)
+{
+    follower->exec = exec;
+    follower->call = call;
+    follower->on_change = on_change;
+    TAILQ_INSERT_TAIL(&exec->followers, follower, in_exec);
+}
+
+static bool is_awaited(const struct cell_exec *exec)
+{
+    const struct exec_follower *follower;
+    TAILQ_FOREACH (follower, &exec->followers, in_exec)
+        if (follower->awaits_result)
+            return true;
+    return false;
+}
+
+void exec_unfollow(struct exec_follower *follower)
+{
+    struct cell_exec *exec = follower->exec;
+    if (!exec)
+        return;
+    TAILQ_REMOVE(&exec->followers, follower, in_exec);
+    follower->exec = NULL;
+    if (follower->awaits_result && !is_awaited(exec) && !exec->cell->has_stopped)
+        exec_cancel(exec);
+}
+
+void exec_notify(struct cell_exec *exec)
+{
+    for (struct exec_follower *follower = TAILQ_FIRST(&exec->followers), *next; follower;
+         follower = next) {
+        next = TAILQ_NEXT(follower, in_exec);
+        follower->on_change(follower->call);
+    }
+}
+
+/* The proxy's records name a command only while no other is running. */
+static void tell_proxy(struct cell *cell)
+{
+    const struct cell_exec *exec, *running = NULL;
+    size_t count = 0;
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
+        count += exec_is_in_sandbox(exec);
+        running = exec_is_in_sandbox(exec) ? exec : running;
+    }
+    if (count == 1)
+        egress_begin_exec(&cell->task->egress, running->number);
+    else
+        egress_end_exec(&cell->task->egress);
+}
+
+/* Takes the reference to `result`. */
+static void finish(struct cell_exec *exec, json_t *result)
+{
+    struct cell *cell = exec->cell;
+    AUTO_BUFFER struct buffer text = {0};
+    bool was_in_sandbox = exec_is_in_sandbox(exec);
+    json_append_canonical(&text, result);
+    json_decref(result);
+    exec->result = must_strdup(text.data);
+    leave_live(exec);
+    if (was_in_sandbox)
+        tell_proxy(cell);
+    if (was_in_sandbox && cell->task->request->caller)
+        ipc_msg_send(cell->socket, IPC_MSG_EXEC_ENDED, NULL, 0, NULL);
+    exec_notify(exec);
+    for (size_t i = 0; i < COUNT_OF(exec->output); i++)
+        stored_stream_seal(&cell->execs->store, &exec->output[i]);
+}
+
+static void on_deadline(void *owner);
+
+static void cut_short(struct cell_exec *exec, enum reason reason, int signal)
+{
+    struct live_exec *live = exec->live;
+    if (live->cut_short == REASON_NONE)
+        live->cut_short = reason;
+    live->was_killed = signal == SIGKILL;
+    job_send(&live->job, (struct executor_job){JOB_SIGNAL, .signal = signal, .ends_session = true});
+    uint64_t delay_ms = live->was_killed ? KILL_TIMEOUT_MS : live->plan.limits[LIMIT_GRACE].value;
+    loop_set_timer(&exec->cell->loop, &live->deadline, clock_now_ms() + delay_ms, on_deadline,
+                   exec);
+}
+
+static void on_deadline(void *owner)
+{
+    struct cell_exec *exec = owner;
+    if (exec->live->was_killed)
+        cell_break(exec->cell, "stopped answering");
+    else
+        cut_short(exec, REASON_WALL_TIME, exec->live->cut_short == REASON_NONE ? SIGTERM : SIGKILL);
+}
+
+/* Keeps only what its outcome and its hint can need. */
+static void shrink_request(struct live_exec *live)
+{
+    struct arena *arena = &live->arena;
+    const struct request whole = live->request;
+    struct request *kept = &live->request;
+    size_t count = 0;
+    while (whole.argv[count])
+        count++;
+    *kept = (struct request){.argv = arena_alloc(arena, (count + 1) * sizeof *kept->argv),
+                             .cwd = arena_strdup(arena, whole.cwd),
+                             .driver = whole.driver};
+    memcpy(kept->limits, whole.limits, sizeof kept->limits);
+    for (size_t i = 0; i < count; i++)
+        kept->argv[i] = arena_strdup(arena, whole.argv[i]);
+    LIST_EACH (file, whole.inputs.files)
+        LIST_PUSH(arena, kept->inputs.files, {.path = arena_strdup(arena, file->path)});
+    arena_free(&live->request_arena);
+}
+
+void exec_cancel(struct cell_exec *exec)
+{
+    struct live_exec *live = exec->live;
+    if (exec->stage == EXEC_RECORDING && live->cut_short == REASON_NONE) {
+        live->cut_short = REASON_CANCELLED;
+        shrink_request(live);
+    } else if (exec_is_in_sandbox(exec) && !live->was_killed) {
+        cut_short(exec, REASON_CANCELLED, SIGKILL);
+    }
+}
+
+static bool is_possible(const struct cell_exec *exec, const struct reply *reply)
+{
+    const struct live_exec *live = exec->live;
+    if (exec->stage == EXEC_STARTING)
+        return reply->kind == REPLY_STARTED ||
+               (reply->kind == REPLY_FAILED &&
+                (reply->step != STEP_FILE || reply->file < live->request.inputs.files.count));
+    if (reply->kind == REPLY_ENDED)
+        return (WIFEXITED(reply->status) || WIFSIGNALED(reply->status)) &&
+               reply->output_bytes >= live->received;
+    return reply->kind == REPLY_DATA || reply->kind == REPLY_CREDIT ||
+           reply->kind == REPLY_INPUT_CLOSED;
+}
+
+static int hear(void *owner, const struct reply *reply)
+{
+    struct cell_exec *exec = owner;
+    if (!is_possible(exec, reply))
+        return -1;
+    if (reply->kind >= REPLY_FIRST_FINAL) {
+        finish(exec, exec_conclude(exec, reply));
+        return 0;
+    }
+    exec->stage = EXEC_RUNNING;
+    if (reply->kind == REPLY_DATA)
+        exec_keep_output(exec, reply);
+    else if (reply->kind == REPLY_INPUT_CLOSED)
+        exec_close_input(exec);
+    exec_send_input(exec);
+    exec_notify(exec);
+    return 0;
+}
+
+static void send_command(struct cell_exec *exec)
+{
+    struct live_exec *live = exec->live;
+    const struct request *request = &live->request;
+    struct executor_job job = {JOB_RUN,
+                               .credit = live->plan.limits[LIMIT_OUTPUT].value,
+                               .path = request->cwd,
+                               .files = {request->inputs.files.items, request->inputs.files.count},
+                               .env = env_to_texts(&live->request_arena, &request->env),
+                               .has_input = !live->input_is_closed,
+                               .output_limit = live->plan.limits[LIMIT_OUTPUT].value,
+                               .output_kills = live->plan.policy->output_kills.set};
+    for (char **word = request->argv; *word; word++)
+        LIST_PUSH(&live->request_arena, job.words, *word);
+    job_open(exec->cell, &live->job, job, hear, exec);
+}
+
+static bool any_is_in_sandbox(const struct cell *cell)
+{
+    const struct cell_exec *exec;
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell)
+        if (exec_is_in_sandbox(exec))
+            return true;
+    return false;
+}
+
+static void start(struct cell_exec *exec)
+{
+    struct cell *cell = exec->cell;
+    struct live_exec *live = exec->live;
+    if (any_is_in_sandbox(cell))
+        json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
+    exec->stage = EXEC_STARTING;
+    tell_proxy(cell);
+    send_command(exec);
+    shrink_request(live);
+    const struct limit *wall = &live->request.limits[LIMIT_WALL];
+    live->started_at = clock_now_ms();
+    loop_set_timer(&cell->loop, &live->deadline,
+                   wall->set ? live->started_at + wall->value : NO_DEADLINE, on_deadline, exec);
+}
+
+static void refuse_followers(struct cell_exec *exec, const struct error *err)
+{
+    for (struct exec_follower *follower; (follower = TAILQ_FIRST(&exec->followers));) {
+        follower->awaits_result = false;
+        call_refuse(follower->call, err);
+    }
+}
+
+/* It has no record, so its number and its id are free again. */
+static void withdraw(struct cell_exec *exec)
+{
+    struct cell_execs *execs = exec->cell->execs;
+    if (exec->task_id)
+        json_object_del(execs->used_ids, exec->task_id);
+    execs->next_number -= exec->number + 1 == execs->next_number;
+    forget(exec);
+}
+
+static void on_recorded(void *owner, const struct error *failure, bool stands)
+{
+    struct cell_exec *exec = owner;
+    if (failure)
+        refuse_followers(exec, failure);
+    if (!stands)
+        withdraw(exec);
+    else if (failure)
+        finish(exec,
+               exec_conclude_unbegun(exec, &(struct outcome){REASON_FAILED, .error = *failure},
+                                     failure->message));
+    else if (exec->live->cut_short != REASON_NONE)
+        finish(exec, exec_conclude_unbegun(exec, &(struct outcome){REASON_CANCELLED},
+                                           "it was cancelled"));
+    else
+        start(exec);
+}
+
+static json_t *describe_command(const struct cell_exec *exec)
+{
+    const struct request *request = &exec->live->request;
+    const struct policy *policy = exec->live->plan.policy;
     json_t *fields = task_command_fields(policy, request->argv);
-    json_object_set_new(fields, "exec", json_integer((json_int_t)cell->command_count));
-    if (request->task_id)
-        json_object_set_new(fields, "exec_id", json_string(request->task_id));
+    json_object_set_new(fields, "exec", json_integer((json_int_t)exec->number));
+    if (exec->task_id)
+        json_object_set_new(fields, "exec_id", json_string(exec->task_id));
     if (*request->cwd)
         json_object_set_new(fields, "cwd", json_text(request->cwd));
     AUTO_JSON *limits = limits_to_json(request->limits);
     if (json_object_size(limits) > 0)
         json_object_set(fields, "limits", limits);
+    json_object_update_new(fields, task_env_and_labels_fields(request));
     json_object_update_new(fields, task_stdin_fields(policy, request));
     AUTO_JSON *files = json_array();
     LIST_EACH (file, request->inputs.files)
@@ -37,263 +350,75 @@ static json_t *describe_command(const struct cell *cell)
     return fields;
 }
 
-static void send_command(struct cell *cell)
+static int check_room(struct cell *cell, const struct request *request, struct error *err)
 {
-    const struct cell_command *command = &cell->command;
-    const struct request *request = &command->request;
-    struct executor_job job = {JOB_RUN,
-                               request->cwd,
-                               {request->inputs.files.items, request->inputs.files.count},
-                               .input = request->stdin_bytes,
-                               .input_length = request->stdin_length,
-                               .output_limit = command->plan.limits[LIMIT_OUTPUT].value,
-                               .output_kills = command->plan.policy->output_kills.set};
-    for (char **word = request->argv; *word; word++)
-        LIST_PUSH(&cell->scratch, job.words, *word);
-    cell_send_job(cell, &job);
-}
-
-static int begin(struct cell *cell, const struct buffer *body, struct error *err)
-{
-    if (cell_admit_command(cell, body, err) < 0)
-        return -1;
-    cell_record_first(cell, "exec", describe_command(cell));
+    if (count_execs(cell, true) >= MAX_LIVE_EXECS)
+        return error_coded(err, ERROR_FULL, "the cell has its cap of %d commands running",
+                           MAX_LIVE_EXECS);
+    if (request->stdin_length > 0 && !execs_make_room(cell, request->stdin_length))
+        return error_coded(err, ERROR_FULL, "stdin: the cell's streams are at their quota");
     return 0;
 }
 
-/* Its `exec` record stands, so its number and its id are used. */
-static void count_command(struct cell *cell)
+struct cell_exec *exec_create(struct cell_call *call, struct error *err)
 {
-    cell->command_count++;
-    if (cell->command.request.task_id)
-        json_object_set_new(cell->used_ids, cell->command.request.task_id, json_true());
+    struct cell *cell = call->cell;
+    struct cell_execs *execs = cell->execs;
+    struct live_exec *live = must_alloc(sizeof *live);
+    const struct request *request = &live->request;
+    if (exec_admit(cell, live, call, err) < 0 || check_room(cell, request, err) < 0) {
+        free_live(cell, live);
+        return NULL;
+    }
+    while (count_execs(cell, false) >= MAX_ENDED_EXECS && execs_forget_one(cell, false))
+        continue;
+    struct cell_exec *exec = must_alloc(sizeof *exec);
+    *exec = (struct cell_exec){cell, .number = execs->next_number++, .live = live};
+    TAILQ_INIT(&exec->followers);
+    TAILQ_INSERT_TAIL(&execs->list, exec, in_cell);
+    cell->busy_count++;
+    if (request->task_id) {
+        exec->task_id = must_strdup(request->task_id);
+        json_object_set_new(execs->used_ids, request->task_id, json_true());
+    }
+    for (size_t i = 0; i < COUNT_OF(live->digests); i++)
+        digest_begin(&live->digests[i]);
+    stored_stream_append(&execs->store, &live->input, request->stdin_bytes, request->stdin_length);
+    live->input_is_complete = true;
+    live->input_is_closed = request->stdin_length == 0;
+    record_first(cell, &live->record, "exec", describe_command(exec), call->caller, on_recorded,
+                 exec);
+    return exec;
 }
 
-static void cut_short(struct cell *cell, enum reason reason, int signal)
+/* A command that the cell's end cuts short has no last record, and the oldest gives its output. */
+void execs_stop(struct cell *cell, const char *why)
 {
-    struct cell_command *command = &cell->command;
-    if (command->cut_short == REASON_NONE)
-        command->cut_short = reason;
-    command->was_killed = signal == SIGKILL;
-    cell_send_job(cell, &(struct executor_job){JOB_SIGNAL, .signal = signal});
-    cell->deadline =
-        clock_now_ms() +
-        (command->was_killed ? KILL_TIMEOUT_MS : command->plan.limits[LIMIT_GRACE].value);
-}
-
-static bool expire(struct cell *cell)
-{
-    if (cell->command.was_killed)
-        return false;
-    cut_short(cell, REASON_WALL_TIME, cell->command.cut_short == REASON_NONE ? SIGTERM : SIGKILL);
-    return true;
-}
-
-static void interrupt(struct cell *cell)
-{
-    if (cell->record != RECORD_NOT_NEEDED)
-        cell->command.cut_short = REASON_CANCELLED;
-    else if (!cell->command.was_killed)
-        cut_short(cell, REASON_CANCELLED, SIGKILL);
-}
-
-/* It goes where the task's own would, so that a cell that ends now has it in its result. */
-static int keep_output(struct cell *cell, const struct reply *reply)
-{
-    struct cell_command *command = &cell->command;
-    struct streams *streams = &cell->task->streams;
-    command->kept_bytes += reply->length;
-    if (command->kept_bytes > command->plan.limits[LIMIT_OUTPUT].value)
-        return -1;
-    /* It never spills to the state folder: the answer must hold all of it in memory anyway. */
-    buffer_append(&streams->outputs[reply->stream].capture.recent, reply->bytes, reply->length);
-    return 0;
-}
-
-static struct outcome outcome_of_end(const struct cell_command *command, const struct reply *reply)
-{
-    bool exited = WIFEXITED(reply->status);
-    struct outcome outcome = {exited ? REASON_EXITED : REASON_SIGNALED, exited,
-                              WEXITSTATUS(reply->status), exited ? 0 : WTERMSIG(reply->status)};
-    if (command->cut_short != REASON_NONE)
-        outcome.reason = command->cut_short;
-    else if (reply->output_bytes > command->kept_bytes && command->plan.policy->output_kills.set)
-        outcome.reason = REASON_OUTPUT;
-    return outcome;
-}
-
-static struct outcome outcome_of_failure(const struct cell_command *command,
-                                         const struct reply *reply)
-{
-    const struct request *request = &command->request;
-    struct outcome outcome = {REASON_FAILED};
-    struct error *err = &outcome.error;
-    if (reply->step == STEP_EXEC)
-        outcome_set_exec_failure(&outcome, request->argv[0], reply->errnum);
-    else if (reply->step == STEP_FILE)
-        cell_file_error("write", request->inputs.files.items[reply->file].path, reply->errnum, err);
-    else if (reply->step == STEP_CWD)
-        error_coded(err, ERROR_SETUP_FAILED, "cwd: cannot enter '%.400s' in the workspace: %s",
-                    request->cwd, strerror(reply->errnum));
-    else
-        error_coded(err, ERROR_SETUP_FAILED, "cannot start the command: %s",
-                    strerror(reply->errnum));
-    if (reply->step == STEP_SPAWN && reply->errnum == EAGAIN)
-        outcome.hint = "the cell is at its pids limit; wait for its background processes to end, "
-                       "or open a new cell";
-    return outcome;
-}
-
-/* A shell passes its child's SIGKILL on as an exit code. */
-static bool died_of_sigkill(const struct outcome *outcome)
-{
-    return (outcome->reason == REASON_SIGNALED && outcome->signal == SIGKILL) ||
-           (outcome->reason == REASON_EXITED && outcome->exit_code == EXIT_SIGNALED + SIGKILL);
-}
-
-/* Returns {reason, exit_code, signal, denials, ...}, and the hint that a task would have got. */
-static json_t *describe_end(struct cell *cell, struct outcome *outcome, const char **hint)
-{
-    struct task as_task = {.arena = &cell->scratch,
-                           .request = &cell->command.request,
-                           .plan = &cell->command.plan,
-                           .outcome = *outcome};
-    bool has_succeeded = outcome->reason == REASON_EXITED && outcome->exit_code == 0;
-    as_task.observed = cell_observe(cell, !has_succeeded, &as_task.report);
-    bool had_oom_kill = as_task.report.reached[LIMIT_MEMORY];
-    if (had_oom_kill && died_of_sigkill(outcome))
-        as_task.outcome.reason = outcome->reason = REASON_MEMORY;
-    as_task.report.reached[LIMIT_MEMORY] = false;
-    *hint = task_hint(&as_task);
-    if (had_oom_kill && outcome->reason != REASON_MEMORY)
-        *hint = arena_printf(&cell->scratch,
-                             "the cell ran out of memory, and one of its processes was killed%s%s",
-                             *hint ? "; " : "", *hint ? *hint : "");
-    json_decref(as_task.report.denials);
-    json_object_update_new(as_task.observed, outcome_to_json(outcome));
-    return as_task.observed;
-}
-
-static void send_answer(struct cell *cell, const json_t *answer)
-{
-    AUTO_FREE char *text = NULL;
-    size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
-    if (out)
-        task_print_with_output(cell->task, answer, out);
-    if (!out || fclose(out) != 0)
-        abort(); /* out of memory */
-    cell_answer(cell, text, length);
-}
-
-static void answer(struct cell *cell, json_t *end, const struct outcome *outcome, const char *hint,
-                   bool is_truncated)
-{
-    const struct task *task = cell->task;
-    const struct audit_position *position = &task->journal.position;
-    AUTO_JSON *fields =
-        json_pack("{s:s, s:s*, s:b, s:o, s:{s:I, s:I, s:s}}", "cell_id", task->id, "task_id",
-                  cell->command.request.task_id, "truncated", is_truncated, "hint",
-                  json_message(hint), "audit", "first", (json_int_t)cell->command.seq, "last",
-                  (json_int_t)cell->command.seq, "checkpoint", buffer_text(&position->checkpoint));
-    json_object_update(fields, end);
-    if (outcome->reason == REASON_FAILED)
-        json_object_set_new(fields, "error", json_from_error(&outcome->error));
-    send_answer(cell, fields);
-}
-
-/* The record rides in the next commit. It is saved before anyone is told what it says. */
-static void record_end(struct cell *cell, json_t *end)
-{
-    struct task *task = cell->task;
-    json_t *record = journal_note(&task->journal, "exec_end", json_incref(end));
-    json_object_set_new(record, "exec", json_integer((json_int_t)cell->command_count - 1));
-    uint64_t printed = (uint64_t)json_get_integer(json_object_get(end, "usage"), "output_bytes");
-    if (printed > 0)
-        json_object_update_new(
-            record, task_output_fields(&task->streams, printed > cell->command.kept_bytes));
-    journal_save(&task->journal);
-}
-
-static void forget_output(struct task *task)
-{
-    for (size_t i = 0; i < COUNT_OF(task->streams.outputs); i++) {
-        capture_free(&task->streams.outputs[i].capture);
-        task->streams.outputs[i].capture = CAPTURE_IN(task->journal.state_dir);
+    bool has_output = false;
+    struct cell_exec *exec;
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
+        if (exec->stage == EXEC_RECORDING)
+            json_decref(exec_conclude_unbegun(exec, &(struct outcome){REASON_FAILED}, why));
+        if (exec_is_in_sandbox(exec) && !has_output) {
+            exec_give_output_to_task(exec);
+            has_output = true;
+        }
+        leave_live(exec);
     }
 }
 
-static json_t *end_unbegun(struct cell *cell, const struct outcome *outcome, const char *why)
+void execs_close(struct cell *cell)
 {
-    json_t *end = outcome_to_json(outcome);
-    json_object_update_new(end, json_pack("{s:[], s:[], s:{s:i, s:i, s:i}}", "denials",
-                                          "denials_observed", "usage", "wall_time_ms", 0,
-                                          "cpu_time_ms", 0, "output_bytes", 0));
-    AUTO_JSON *recorded = json_copy(end);
-    json_object_set_new(
-        recorded, "message",
-        json_message(arena_printf(&cell->scratch, "the command never began: %s", why)));
-    count_command(cell);
-    record_end(cell, recorded);
-    return end;
-}
-
-static void abandon(struct cell *cell, const char *why)
-{
-    json_decref(end_unbegun(cell, &(struct outcome){REASON_FAILED}, why));
-}
-
-static int proceed(struct cell *cell)
-{
-    struct cell_command *command = &cell->command;
-    command->seq = cell->task->journal.position.last;
-    if (command->cut_short != REASON_NONE) {
-        const struct outcome cancelled = {command->cut_short};
-        AUTO_JSON *end = end_unbegun(cell, &cancelled, "it was cancelled");
-        answer(cell, end, &cancelled, NULL, false);
-        return 1;
+    struct cell_execs *execs = cell->execs;
+    if (!execs)
+        return;
+    for (struct cell_exec *exec = TAILQ_FIRST(&execs->list), *next; exec; exec = next) {
+        next = TAILQ_NEXT(exec, in_cell);
+        forget(exec);
     }
-    egress_begin_exec(&cell->task->egress, cell->command_count);
-    send_command(cell);
-    count_command(cell);
-    const struct limit *wall = &command->request.limits[LIMIT_WALL];
-    command->started_at = clock_now_ms();
-    cell->deadline = wall->set ? command->started_at + wall->value : NO_DEADLINE;
-    return 0;
+    stream_store_free(&execs->store);
+    json_decref(execs->used_ids);
+    json_decref(execs->told_denials);
+    free(execs);
+    cell->execs = NULL;
 }
-
-static bool is_possible_end(const struct cell_command *command, const struct reply *reply)
-{
-    if (reply->kind == REPLY_ENDED)
-        return (WIFEXITED(reply->status) || WIFSIGNALED(reply->status)) &&
-               reply->output_bytes >= command->kept_bytes;
-    return reply->kind == REPLY_FAILED &&
-           (reply->step != STEP_FILE || reply->file < command->request.inputs.files.count);
-}
-
-static int hear(struct cell *cell, const struct reply *reply)
-{
-    const struct cell_command *command = &cell->command;
-    if (reply->kind == REPLY_OUTPUT)
-        return keep_output(cell, reply);
-    if (!is_possible_end(command, reply))
-        return -1;
-    egress_end_exec(&cell->task->egress);
-    json_t *usage =
-        json_pack("{s:I, s:I, s:I}", "wall_time_ms",
-                  (json_int_t)(clock_now_ms() - command->started_at), "cpu_time_ms",
-                  (json_int_t)reply->cpu_time_ms, "output_bytes", (json_int_t)reply->output_bytes);
-    struct outcome outcome = reply->kind == REPLY_ENDED ? outcome_of_end(command, reply)
-                                                        : outcome_of_failure(command, reply);
-    const char *hint;
-    AUTO_JSON *end = describe_end(cell, &outcome, &hint);
-    json_object_set_new(end, "usage", usage);
-    record_end(cell, end);
-    answer(cell, end, &outcome, hint, reply->output_bytes > command->kept_bytes);
-    forget_output(cell->task);
-    uint64_t *total = &cell->task->streams.total;
-    *total = MIN(*total + reply->output_bytes, JSON_MAX_INTEGER);
-    return 1;
-}
-
-const struct cell_service exec_service = {begin, hear, expire, interrupt, proceed, abandon};

@@ -10,18 +10,17 @@
 #define CLOSE_FOR_DRAIN "drain"
 
 enum ipc_msg_kind {
-    /* To a cell. Each of the first four gets one ANSWER or REFUSAL, unless the cell ends first. */
-    IPC_MSG_EXEC,       /* a task request */
-    IPC_MSG_READ_FILE,  /* a path */
-    IPC_MSG_WRITE_FILE, /* a path, a NUL, then the content */
-    IPC_MSG_LIST_FILES, /* a path, which may be empty */
-    IPC_MSG_INTERRUPT,  /* kill the command that is running, if there is one */
-    IPC_MSG_CLOSE,      /* empty if its user asked for that, or else CLOSE_FOR_DRAIN */
+    /* To a cell; see call.h. */
+    IPC_MSG_CALL,
+    IPC_MSG_WHOLE, /* in either direction */
+    IPC_MSG_INTERRUPT,
+    IPC_MSG_CLOSE, /* empty if its user asked for that; CLOSE_FOR_DRAIN waits until it is idle */
 
     /* From a supervisor. */
     IPC_MSG_READY,   /* JSON */
     IPC_MSG_ANSWER,  /* a file's content, or else JSON */
     IPC_MSG_REFUSAL, /* {code, message} */
+    IPC_MSG_STREAM,  /* see call.h */
     IPC_MSG_RESULT,  /* the result object; it is the last */
 
     /* The service's own; see runtime/service/protocol.h. */
@@ -33,10 +32,9 @@ enum ipc_msg_kind {
     IPC_MSG_REFUSED,     /* to the server process: `refused` records. From it, empty: send more */
     IPC_MSG_HEALTH,      /* to the server process, empty. From it: whether tasks can be recorded */
     IPC_MSG_ASSIGNMENT,  /* to a worker */
-    IPC_MSG_CALLER,      /* to a cell: who sends what follows; see runtime/request/caller.h */
+    IPC_MSG_EXEC_ENDED,  /* from a cell, empty: one more command for the tenant's usage */
     IPC_MSG_ADMITTED,    /* from a worker: the task will be in the log */
     IPC_MSG_OUTPUT,      /* from a worker: a stream's number; the first time, its file too */
-    IPC_MSG_CHECKPOINT,  /* to a cell, empty; it is answered as an EXEC is */
 
     IPC_MSG_KIND_COUNT
 };

@@ -1,6 +1,7 @@
 #include "runtime/mcp/runner.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "runtime/mcp/edit.h"
@@ -31,10 +32,15 @@ static void open_cell(struct call_runner *runner)
 }
 
 /* If the cell has just ended, the send fails and its result follows. */
-static int send_to_cell(struct call_runner *runner, enum ipc_msg_kind kind,
-                        const struct buffer *body, struct error *err)
+static int send_to_cell(struct call_runner *runner, const char *name, const struct buffer *message,
+                        struct error *err)
 {
-    if (ipc_msg_send(runner->supervisor.socket, kind, body->data, body->length, NULL) < 0 &&
+    bool has_path = !text_equal(name, "exec");
+    size_t skipped = has_path ? strlen(message->data) + 1 : 0;
+    AUTO_JSON *args = has_path ? json_pack("{s:o}", "path", json_text(message->data)) : NULL;
+    const struct buffer body = {message->data + skipped, message->length - skipped};
+    if (gathered_call_start(&runner->call, runner->supervisor.socket,
+                            &(struct call_request){name, args, .body = &body}) < 0 &&
         errno != EPIPE && errno != ECONNRESET)
         return error_errno(err, "cannot reach the sandbox");
     runner->queue.is_first_sent = true;
@@ -51,7 +57,7 @@ static void send_first_call(struct call_runner *runner)
     struct error err;
     buffer_free(&call->edited);
     if (tool_make_ipc_msg(call->tool, call->arguments, &cell, &body, &err) < 0 ||
-        send_to_cell(runner, call->tool->kind, &body, &err) < 0)
+        send_to_cell(runner, call->tool->call, &body, &err) < 0)
         calls_finish(&runner->queue, 0, report_error(err.message));
 }
 
@@ -125,6 +131,7 @@ static bool keep_calls(struct call_runner *runner)
 /* `result` is NULL if the supervisor died. */
 static void on_cell_end(struct call_runner *runner, const json_t *result)
 {
+    gathered_call_close(&runner->call);
     settle_first_call(runner);
     bool was_up = runner->ready != NULL;
     bool is_told = runner->queue.is_first_sent && runner->queue.calls[0].id;
@@ -161,10 +168,6 @@ static void on_cell_end(struct call_runner *runner, const json_t *result)
 static void on_refusal(struct call_runner *runner, const json_t *refusal)
 {
     const char *message = json_get_string(refusal, "message");
-    if (runner->queue.is_first_sent) {
-        calls_finish(&runner->queue, 0, report_error(message));
-        return;
-    }
     supervisor_reap(&runner->supervisor);
     error_coded(runner->err, ERROR_FAILED, "%s", message);
     runner->last_cell_failed = true;
@@ -189,7 +192,7 @@ static void write_edited_file(struct call_runner *runner, const struct buffer *c
     struct tool_call *call = &runner->queue.calls[0];
     struct error err;
     if (edit_make_write(call->arguments, content, &call->edited, &err) < 0 ||
-        send_to_cell(runner, IPC_MSG_WRITE_FILE, &call->edited, &err) < 0)
+        send_to_cell(runner, "write", &call->edited, &err) < 0)
         calls_finish(&runner->queue, 0, report_error(err.message));
 }
 
@@ -206,18 +209,28 @@ static void on_answer(struct call_runner *runner, const struct ipc_msg *answer)
                      call->id ? call->tool->make_result(call->arguments, answer) : NULL);
 }
 
+void runner_hear_call(struct call_runner *runner)
+{
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
+    if (runner->call.socket < 0 || gathered_call_advance(&runner->call, &ipc_msg) <= 0)
+        return;
+    if (ipc_msg.kind == IPC_MSG_ANSWER) {
+        on_answer(runner, &ipc_msg);
+        return;
+    }
+    AUTO_JSON *refusal = ipc_msg_json(&ipc_msg);
+    calls_finish(&runner->queue, 0, report_error(json_get_string(refusal, "message")));
+}
+
 void runner_hear_cell(struct call_runner *runner)
 {
     AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
+    /* An answer may have come just ahead of the cell's end. */
+    runner_hear_call(runner);
     int received = ipc_msg_receive(runner->supervisor.socket, &ipc_msg);
     /* A reset means that it left a message of ours unread. Its own are still there. */
     if (received < 0 && (errno == EAGAIN || errno == ECONNRESET))
         return;
-    if (received > 0 && ipc_msg.kind == IPC_MSG_ANSWER) {
-        if (runner->queue.is_first_sent)
-            on_answer(runner, &ipc_msg);
-        return;
-    }
     if (received > 0 && ipc_msg.kind == IPC_MSG_CLOSE) {
         runner->ended_idle = true;
         return;
@@ -235,8 +248,8 @@ void runner_hear_cell(struct call_runner *runner)
 
 void runner_cancel(struct call_runner *runner, const json_t *id)
 {
-    if (calls_cancel(&runner->queue, id))
-        ipc_msg_send(runner->supervisor.socket, IPC_MSG_INTERRUPT, NULL, 0, NULL);
+    if (calls_cancel(&runner->queue, id) && runner->call.socket >= 0)
+        ipc_msg_send(runner->call.socket, IPC_MSG_INTERRUPT, NULL, 0, NULL);
 }
 
 void runner_close(struct call_runner *runner)
@@ -262,6 +275,7 @@ int runner_finish(struct call_runner *runner)
 {
     bool has_failed = runner->has_failed || runner->last_cell_failed;
     struct error secondary;
+    gathered_call_close(&runner->call);
     if (runner->supervisor.socket >= 0)
         supervisor_reap(&runner->supervisor);
     while (runner->queue.count > 0)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "runtime/mcp/calls.h"
+#include "runtime/mcp/cell_call.h"
 #include "runtime/mcp/supervisor.h"
 
 struct call_runner {
@@ -13,6 +14,7 @@ struct call_runner {
     struct call_queue queue;
 
     struct supervisor supervisor;
+    struct gathered_call call;
     json_t *ready;  /* NULL unless the cell is up */
     bool uses_bash; /* until a cell turns out to have none */
     bool is_cell_used, is_closing;
@@ -28,6 +30,8 @@ struct call_runner {
 void runner_advance(struct call_runner *runner);
 /* For when the supervisor's socket is readable. */
 void runner_hear_cell(struct call_runner *runner);
+/* For when gathered_call_wants is readable. */
+void runner_hear_call(struct call_runner *runner);
 void runner_cancel(struct call_runner *runner, const json_t *id);
 /* Cancels every call, and asks the cell to end. Go on hearing it until its socket is -1. */
 void runner_close(struct call_runner *runner);

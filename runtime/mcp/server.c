@@ -29,7 +29,8 @@ static void serve_once(int signals, struct mcp_client *client)
         return;
     struct pollfd entries[] = {{signals, POLLIN},
                                {runner->supervisor.socket, POLLIN},
-                               {runner->is_closing ? -1 : client->rpc->in, POLLIN}};
+                               {runner->is_closing ? -1 : client->rpc->in, POLLIN},
+                               {gathered_call_wants(&runner->call), POLLIN}};
     if (poll(entries, COUNT_OF(entries), wait_ms) < 0 && errno != EINTR) {
         error_errno(runner->err, "cannot wait for the client");
         runner->has_failed = true;
@@ -38,6 +39,8 @@ static void serve_once(int signals, struct mcp_client *client)
         hear_signal(signals, client);
         return;
     }
+    if (entries[3].revents)
+        runner_hear_call(runner);
     if (entries[1].revents)
         runner_hear_cell(runner);
     if (entries[2].revents && !runner->has_failed)
@@ -77,6 +80,7 @@ int mcp_serve(int in, int out, const struct mcp_settings *given, struct error *e
     struct call_runner runner = {.settings = *given,
                                  .queue = {.rpc = &rpc, .notes = json_array()},
                                  .supervisor.socket = -1,
+                                 .call = GATHERED_CALL_NONE,
                                  .err = err};
     struct mcp_settings *settings = &runner.settings;
     settings->private_pin = TEMP_DIR_NONE;

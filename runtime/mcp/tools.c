@@ -46,7 +46,7 @@ static int append_path(const json_t *arguments, struct buffer *body, struct erro
     const json_t *path = given(arguments, "path");
     if (!json_is_string(path) || strlen(json_string_value(path)) != json_string_length(path))
         return error_set(err, "path: must be a string, with no NUL character");
-    buffer_puts(body, json_string_value(path));
+    buffer_append(body, json_string_value(path), json_string_length(path) + 1);
     return 0;
 }
 
@@ -83,7 +83,6 @@ static int make_write(json_t *arguments, const struct cell_traits *cell, struct 
         return error_set(err, "content: must be a string");
     if (append_path(arguments, body, err) < 0)
         return -1;
-    buffer_putc(body, '\0');
     AUTO_JSON *bytes = is_base64 ? json_pack("{s:O}", "base64", content) : json_incref(content);
     return json_bytes_decode(bytes, body) ? 0 : error_set(err, "content: is not base64");
 }
@@ -108,7 +107,10 @@ static int make_list(json_t *arguments, const struct cell_traits *cell, struct b
                      struct error *err)
 {
     (void)cell;
-    return given(arguments, "path") ? append_path(arguments, body, err) : 0;
+    if (given(arguments, "path"))
+        return append_path(arguments, body, err);
+    buffer_putc(body, '\0');
+    return 0;
 }
 
 #define SCHEMA(...) #__VA_ARGS__
@@ -126,7 +128,7 @@ static const struct tool tools[] = {
          "cwd": {"type": "string", "description": "A folder in the workspace to start in"},
          "stdin": {"type": "string", "description": "Its standard input; empty by default"},
          "timeout_seconds": {"type": "number", "description": "When to kill it; 120 by default"}}}),
-     false, IPC_MSG_EXEC, make_run, report_run},
+     false, "exec", make_run, report_run},
     {"read_file",
      "Read a file in the workspace, 64 KiB at a time. A PNG, JPEG, GIF or WebP picture comes as "
      "an image, and anything else that is not UTF-8 as base64.",
@@ -136,7 +138,7 @@ static const struct tool tools[] = {
          "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at"},
          "encoding": {"type": "string", "enum": ["utf-8", "base64"],
                       "description": "base64 gives the bytes, even of text or a picture"}}}),
-     true, IPC_MSG_READ_FILE, make_read, report_read},
+     true, "read", make_read, report_read},
     {"write_file",
      "Create or replace a file in the workspace, of up to 16 MiB. Missing folders are made.",
      SCHEMA({"type": "object", "required": ["path", "content"], "additionalProperties": false,
@@ -145,7 +147,7 @@ static const struct tool tools[] = {
          "content": {"type": "string", "description": "All of the file"},
          "encoding": {"type": "string", "enum": ["utf-8", "base64"],
                       "description": "Of content; utf-8 by default"}}}),
-     false, IPC_MSG_WRITE_FILE, make_write, report_write},
+     false, "write", make_write, report_write},
     {"edit_file",
      "Replace one piece of text in a file of the workspace, and keep every other byte. The text "
      "must occur exactly once. In a file with CRLF line ends, a plain newline stands for CRLF.",
@@ -154,12 +156,12 @@ static const struct tool tools[] = {
          "path": {"type": "string", "description": "Relative to the workspace"},
          "old_string": {"type": "string", "description": "The exact text, with its indentation"},
          "new_string": {"type": "string", "description": "What takes its place"}}}),
-     false, IPC_MSG_READ_FILE, make_edit, report_write, .edits = true},
+     false, "read", make_edit, report_write, .edits = true},
     {"list_files",
      "List one folder of the workspace, with the size of each file.",
      SCHEMA({"type": "object", "additionalProperties": false, "properties": {
          "path": {"type": "string", "description": "Relative to the workspace; its top by default"}}}),
-     true, IPC_MSG_LIST_FILES, make_list, report_list},
+     true, "list", make_list, report_list},
 };
 /* clang-format on */
 

@@ -13,7 +13,7 @@ struct tool {
     const char *description;
     const char *schema; /* of its arguments, as JSON */
     bool only_reads;
-    enum ipc_msg_kind kind;
+    const char *call; /* to the cell. But for "exec", its body starts with a path and a NUL. */
     int (*make_ipc_msg)(json_t *arguments, const struct cell_traits *cell, struct buffer *body,
                         struct error *err);
     json_t *(*make_result)(const json_t *arguments, const struct ipc_msg *answer);

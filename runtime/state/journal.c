@@ -98,6 +98,14 @@ bool journal_undo(struct journal *journal)
     return true;
 }
 
+bool journal_withdraw(struct journal *journal, const json_t *record)
+{
+    for (size_t i = journal->saved_count; i < json_array_size(journal->pending); i++)
+        if (json_array_get(journal->pending, i) == record)
+            return json_array_remove(journal->pending, i) == 0;
+    return false;
+}
+
 int journal_reserve(struct journal *journal, off_t room, struct error *err)
 {
     return journal_file_create(&journal->file, journal->state_dir, journal->ledger->name, room,

@@ -45,6 +45,8 @@ json_t *journal_note(struct journal *journal, const char *type, json_t *fields);
  * saved, or the log has it and only the sync failed.
  */
 bool journal_undo(struct journal *journal);
+/* The same for any pending record that is no transition. */
+bool journal_withdraw(struct journal *journal, const json_t *record);
 
 /* Makes the journal file, with this many bytes of room, once the ledger has its name. */
 int journal_reserve(struct journal *journal, off_t room, struct error *err);

@@ -8,11 +8,9 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "runtime/streams/stream_encoder.h"
 
-/* A multiple of three, so that the pieces' base64 joins without padding. */
 enum {
     PIECE = 48 * 1024
 };
@@ -67,18 +65,19 @@ int capture_as_file(struct capture *capture)
     return spill(capture) < 0 ? -1 : capture->spill;
 }
 
-/* Fills `piece` from an offset; a piece is short only at the end. */
-static size_t read_piece(const struct capture *capture, size_t offset, char piece[static PIECE])
+/* As for a stream_encoder. */
+static ssize_t read_piece(const void *source, size_t offset, char *piece, size_t size)
 {
-    size_t filled = offset < capture->spilled ? MIN(capture->spilled - offset, PIECE) : 0;
+    const struct capture *capture = source;
+    size_t filled = offset < capture->spilled ? MIN(capture->spilled - offset, size) : 0;
     if (filled > 0 && pread(capture->spill, piece, filled, (off_t)offset) != (ssize_t)filled)
         return 0;
-    if (filled == PIECE)
-        return filled;
+    if (filled == size)
+        return (ssize_t)filled;
     size_t from = offset + filled - capture->spilled;
-    size_t more = MIN(capture->recent.length - from, PIECE - filled);
+    size_t more = MIN(capture->recent.length - from, size - filled);
     memcpy(piece + filled, buffer_text(&capture->recent) + from, more);
-    return filled + more;
+    return (ssize_t)(filled + more);
 }
 
 void capture_digest(const struct capture *capture, char out[SHA256_HEX_SIZE])
@@ -86,18 +85,10 @@ void capture_digest(const struct capture *capture, char out[SHA256_HEX_SIZE])
     AUTO_FREE char *piece = must_resize(NULL, PIECE, 1);
     struct digest digest;
     digest_begin(&digest);
-    for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length)
+    for (size_t at = 0, length; (length = (size_t)read_piece(capture, at, piece, PIECE)) > 0;
+         at += length)
         digest_add(&digest, piece, length);
     digest_end(&digest, out);
-}
-
-/* Leaves a character that a full piece may have cut for the next one. */
-static size_t whole_characters(const char *piece, size_t length)
-{
-    for (size_t back = 1; length == PIECE && back <= 3; back++)
-        if ((piece[length - back] & 0xc0) == 0xc0)
-            return length - back;
-    return length;
 }
 
 /* JSON leaves C1 controls as they are, but a terminal may obey them. */
@@ -112,34 +103,16 @@ static void print_with_c1_escaped(const struct buffer *text, FILE *out)
     }
 }
 
-static bool print_as_text(const struct capture *capture, char *piece, FILE *out)
-{
-    bool is_utf8 = true, is_terminal = isatty(fileno(out));
-    for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length) {
-        AUTO_BUFFER struct buffer repaired = {0};
-        AUTO_BUFFER struct buffer escaped = {0};
-        length = whole_characters(piece, length);
-        utf8_append_repaired(&repaired, piece, length);
-        is_utf8 &= repaired.length == length;
-        json_append_escaped(&escaped, repaired.data, repaired.length);
-        if (is_terminal)
-            print_with_c1_escaped(&escaped, out);
-        else
-            fwrite(escaped.data, 1, escaped.length, out);
-    }
-    return is_utf8;
-}
-
 void capture_print_json(const struct capture *capture, const char *name, FILE *out)
 {
-    AUTO_FREE char *piece = must_resize(NULL, PIECE, 1);
-    fprintf(out, "\"%s\":\"", name);
-    if (!print_as_text(capture, piece, out)) {
-        fprintf(out, "\",\"%s_base64\":\"", name);
-        for (size_t at = 0, length; (length = read_piece(capture, at, piece)) > 0; at += length) {
-            AUTO_JSON *encoded = json_base64(piece, length);
-            fputs(json_string_value(encoded), out);
-        }
+    struct stream_encoder encoder = {name, read_piece, capture};
+    AUTO_BUFFER struct buffer text = {0};
+    bool is_terminal = isatty(fileno(out));
+    for (int more = 1; more > 0; buffer_set_length(&text, 0)) {
+        more = stream_encoder_next(&encoder, &text);
+        if (is_terminal)
+            print_with_c1_escaped(&text, out);
+        else
+            fwrite(text.data, 1, text.length, out);
     }
-    fputc('"', out);
 }

@@ -8,7 +8,7 @@
 struct task;
 
 enum {
-    DRIVER_POLL_COUNT = 5
+    DRIVER_POLL_COUNT = 1
 };
 
 struct task_driver {

@@ -16,26 +16,80 @@ enum {
 #define MOVE_BYTES(wire, bytes, length, cap)                                                       \
     do {                                                                                           \
         WIRE_RANGE(wire, length, 0, cap);                                                          \
-        WIRE_SET(wire, bytes, wire_bytes(wire, bytes, length));                                    \
+        WIRE_SET(wire, bytes, wire_view(wire, bytes, length));                                     \
     } while (0)
 
-static void move_job(struct wire *wire, struct executor_job *job)
+static void move_text(struct wire *wire, const char **text)
 {
-    WIRE_RANGE(wire, job->kind, 0, JOB_LIST);
-    WIRE_TEXT(wire, job->path);
+    WIRE_TEXT(wire, *text);
+    wire->failed |= !*text;
+}
+
+static void move_texts(struct wire *wire, string_list *texts)
+{
+    WIRE_LIST(wire, *texts);
+    LIST_EACH (text, *texts)
+        move_text(wire, text);
+}
+
+static void move_files(struct wire *wire, struct executor_job *job)
+{
     WIRE_LIST(wire, job->files);
     LIST_EACH (file, job->files) {
-        WIRE_TEXT(wire, file->path);
+        move_text(wire, &file->path);
         MOVE_BYTES(wire, file->content, file->length, MAX_CELL_FILE_SIZE);
         WIRE_RANGE(wire, file->executable, 0, 1);
     }
-    WIRE_LIST(wire, job->words);
-    LIST_EACH (word, job->words)
-        WIRE_TEXT(wire, *word);
-    MOVE_BYTES(wire, job->input, job->input_length, MAX_JOB_SIZE);
+}
+
+static void move_terminal_size(struct wire *wire, struct executor_job *job)
+{
+    WIRE_RANGE(wire, job->rows, 0, MAX_TERMINAL_SIDE);
+    WIRE_RANGE(wire, job->cols, 0, MAX_TERMINAL_SIDE);
+}
+
+static void move_run(struct wire *wire, struct executor_job *job)
+{
+    move_text(wire, &job->path);
+    move_files(wire, job);
+    move_texts(wire, &job->words);
+    wire->failed |= job->words.count == 0;
+    move_texts(wire, &job->env);
+    WIRE_RANGE(wire, job->has_input, 0, 1);
     WIRE_RANGE(wire, job->output_limit, 0, INT64_MAX);
     WIRE_RANGE(wire, job->output_kills, 0, 1);
-    WIRE_RANGE(wire, job->signal, 0, NSIG - 1);
+    move_terminal_size(wire, job);
+}
+
+static void move_job(struct wire *wire, struct executor_job *job)
+{
+    WIRE_RANGE(wire, job->kind, 0, JOB_KIND_COUNT - 1);
+    WIRE_RANGE(wire, job->id, 0, INT64_MAX);
+    WIRE_RANGE(wire, job->credit, 0, INT32_MAX);
+    switch (job->kind) {
+    case JOB_RUN:
+        move_run(wire, job);
+        break;
+    case JOB_READ:
+    case JOB_LIST:
+        move_text(wire, &job->path);
+        break;
+    case JOB_WRITE:
+        move_files(wire, job);
+        break;
+    case JOB_DATA:
+        MOVE_BYTES(wire, job->bytes, job->length, MAX_DATA_SIZE);
+        break;
+    case JOB_SIGNAL:
+        WIRE_RANGE(wire, job->signal, 1, NSIG - 1);
+        WIRE_RANGE(wire, job->ends_session, 0, 1);
+        break;
+    case JOB_RESIZE:
+        move_terminal_size(wire, job);
+        break;
+    default:
+        break;
+    }
 }
 
 static void move_listing(struct wire *wire, struct reply *reply)
@@ -55,11 +109,16 @@ static void move_listing(struct wire *wire, struct reply *reply)
 
 static void move_reply(struct wire *wire, struct reply *reply)
 {
-    WIRE_RANGE(wire, reply->kind, 0, REPLY_FAILED);
+    WIRE_RANGE(wire, reply->kind, 0, REPLY_KIND_COUNT - 1);
+    WIRE_RANGE(wire, reply->id, 0, INT64_MAX);
+    WIRE_RANGE(wire, reply->credit, 0, MAX_CREDIT);
     switch (reply->kind) {
-    case REPLY_OUTPUT:
+    case REPLY_STARTED:
+        WIRE_RANGE(wire, reply->pid, 1, INT32_MAX);
+        break;
+    case REPLY_DATA:
         WIRE_RANGE(wire, reply->stream, 0, 1);
-        MOVE_BYTES(wire, reply->bytes, reply->length, MAX_OUTPUT_PIECE_SIZE);
+        MOVE_BYTES(wire, reply->bytes, reply->length, MAX_DATA_SIZE);
         break;
     case REPLY_ENDED:
         WIRE_RANGE(wire, reply->status, 0, MAX_WAIT_STATUS);

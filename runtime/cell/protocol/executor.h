@@ -1,9 +1,20 @@
 /*
  * The protocol between a supervisor and its cell's executor, over the task's stdin and stdout.
  *
- * The executor sends HELLO, and then takes one job at a time. RUN is answered by any number of
- * OUTPUTs and then ENDED; READ by CONTENT; WRITE by DONE; LIST by LISTING. Any of them may be
- * answered by FAILED instead. SIGNAL has no answer, and may come at any time.
+ * The executor sends HELLO, and then works on any number of jobs at once. Each frame names its job
+ * by an id that the supervisor chose and never uses again. A job's first frame says what it is:
+ *
+ *   RUN    STARTED, any DATA, then ENDED
+ *   READ   CONTENT
+ *   WRITE  DONE
+ *   LIST   LISTING
+ *
+ * Any job may end with FAILED instead. CANCEL ends one with no reply, and both ends drop the frames
+ * of a job that they have finished with.
+ *
+ * DATA moves by credit in both directions: a sender may send only as many bytes as the other
+ * end's frames for that job have granted. So each end always reads the shared pipes, and a stream
+ * that is stalled delays no other.
  *
  * The executor shares a sandbox with the commands, so the supervisor treats its replies as
  * untrusted.
@@ -21,44 +32,76 @@
 enum {
     MAX_CELL_FILE_SIZE = 16 * 1024 * 1024,
     MAX_LISTED_FILES = 10000,
-    MAX_OUTPUT_PIECE_SIZE = 64 * 1024,
+    MAX_DATA_SIZE = 64 * 1024,    /* of one DATA frame */
+    MAX_CREDIT = 4 * 1024 * 1024, /* that the executor may have granted to one job */
+    MAX_TERMINAL_SIDE = 10000,    /* rows, or columns */
     MAX_REPLY_SIZE = MAX_CELL_FILE_SIZE + 1024,
     MAX_JOB_SIZE = 128 * 1024 * 1024
 };
 
 enum job_kind {
+    /* These start a job. */
     JOB_RUN,
-    JOB_SIGNAL,
     JOB_READ,
     JOB_WRITE,
-    JOB_LIST
+    JOB_LIST,
+
+    /* For any job. */
+    JOB_DATA,
+    JOB_DATA_END,
+    JOB_CREDIT,
+    JOB_CANCEL,
+
+    /* For a RUN. */
+    JOB_SIGNAL,
+    JOB_RESIZE,
+
+    JOB_KIND_COUNT
 };
 
 struct executor_job {
     enum job_kind kind;
+    uint64_t id;
+    uint64_t credit;   /* any frame may grant some; a CREDIT does nothing else */
+    const char *bytes; /* of a DATA. Like a file's content, they point into the frame. */
+    size_t length;
+
     const char *path;              /* relative to the workspace; a RUN starts there */
     LIST(struct input_file) files; /* for a WRITE, or to write before a RUN */
+
     string_list words;
-    const char *input;
-    size_t input_length;
+    string_list env;       /* NAME=value, to add to the executor's own */
+    bool has_input;        /* DATA will follow; otherwise stdin is at its end */
     uint64_t output_limit; /* the rest is only counted */
     bool output_kills;
-    int signal; /* for the command's session */
+    uint16_t rows, cols; /* of its terminal; 0 for pipes */
+
+    int signal;        /* for the command's session */
+    bool ends_session; /* what is left of that is killed when the command ends */
 };
 
 enum reply_kind {
     REPLY_HELLO,
-    REPLY_OUTPUT,
+    REPLY_DATA,
+    REPLY_CREDIT,
+    REPLY_STARTED,
+    REPLY_INPUT_CLOSED, /* nothing reads a RUN's stdin any more */
+
+    /* Each of these is its job's last. */
     REPLY_ENDED,
     REPLY_CONTENT,
     REPLY_DONE,
     REPLY_LISTING,
-    REPLY_FAILED
+    REPLY_FAILED,
+
+    REPLY_KIND_COUNT,
+    REPLY_FIRST_FINAL = REPLY_ENDED
 };
 
 enum failed_step {
     STEP_FILE,
     STEP_SPAWN,
+    STEP_TERMINAL,
     STEP_CWD,
     STEP_EXEC
 };
@@ -78,10 +121,13 @@ struct dir_entry {
 
 struct reply {
     enum reply_kind kind;
-    int stream; /* of an OUTPUT: 0 for stdout, 1 for stderr */
-    const char *bytes;
+    uint64_t id;
+    uint64_t credit;
+    int stream;        /* of a DATA: 1 for a command's stderr, and otherwise 0 */
+    const char *bytes; /* they point into the frame */
     size_t length;
 
+    int pid;    /* as the sandbox sees it */
     int status; /* as from wait(2) */
     uint64_t output_bytes, cpu_time_ms;
 

@@ -16,7 +16,8 @@ from support.archives import sha256
 from support.bad_disk import held_log, waiters_for
 from support.host import descendants, wait_until
 
-EXEC, READ, WRITE, LIST, INTERRUPT, CLOSE, READY, ANSWER, REFUSAL = range(9)
+CALL, WHOLE, INTERRUPT, CLOSE, READY, ANSWER, REFUSAL, STREAM = range(8)
+READ, WRITE, LIST = "read", "write", "list"
 IN_FILE = 0x80
 MIB = 1 << 20
 DENY_SYNC = "syscalls { deny sync }"
@@ -29,6 +30,27 @@ class Refused(Exception):
         self.code, self.message = (json.loads(body)[key] for key in ("code", "message"))
 
 
+def send(peer, kind, body=b""):
+    if len(body) < 32768:
+        return peer.send(body + bytes([kind]))
+    with open(os.memfd_create("message"), "w+b") as file:
+        file.write(body)
+        file.seek(0)
+        socket.send_fds(peer, [bytes([kind | IN_FILE])], [file.fileno()])
+
+
+def receive(peer):
+    data, fds, _, _ = socket.recv_fds(peer, 65536, 1)
+    body = data[:-1]
+    for fd in fds:
+        os.set_blocking(fd, True)
+        with open(fd, "rb") as file:
+            body = file.read()
+    if data[-1:] == bytes([REFUSAL]):
+        raise Refused(body)
+    return data[-1] & ~IN_FILE if data else None, body
+
+
 class Cell:
     def __init__(self, sealcell, policy, request, backend, program):
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -38,33 +60,35 @@ class Cell:
             self.process = subprocess.Popen(
                 line, stdin=theirs, stdout=subprocess.PIPE, env=sealcell.env
             )
+        self.calls = []
 
-    def send(self, kind, body=b""):
-        if len(body) < 32768:
-            return self.socket.send(body + bytes([kind]))
-        with open(os.memfd_create("message"), "w+b") as file:
-            file.write(body)
-            file.seek(0)
-            socket.send_fds(self.socket, [bytes([kind | IN_FILE])], [file.fileno()])
+    def call(self, name, body=b"", **args):
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        ours.settimeout(60 * SLOWDOWN)
+        send(ours, CALL, json.dumps({"call": name, "args": args}).encode() + b"\n" + body)
+        with theirs:
+            socket.send_fds(self.socket, [bytes([CALL])], [theirs.fileno()])
+        self.calls.append(ours)
 
-    def receive(self, wanted=ANSWER):
-        data, fds, _, _ = socket.recv_fds(self.socket, 65536, 1)
-        body = data[:-1]
-        for fd in fds:
-            with open(fd, "rb") as file:
-                body = file.read()
-        if data[-1:] == bytes([REFUSAL]):
-            raise Refused(body)
-        assert data and data[-1] & ~IN_FILE == wanted, self.result()
+    def interrupt(self):
+        send(self.calls[0], INTERRUPT)
+
+    def receive(self):
+        """The answer to the oldest call."""
+        with self.calls.pop(0) as call:
+            kind, body = receive(call)
+            if kind == STREAM:
+                kind = ANSWER if receive(call)[0] == WHOLE else None
+        assert kind == ANSWER, self.result()
         return body
 
-    def ask(self, kind, body):
-        self.send(kind, body)
+    def ask(self, name, path, content=b""):
+        self.call(name, content, path=path.decode())
         return self.receive()
 
     def start(self, command, **fields):
         words = ["sh", "-c", command] if isinstance(command, str) else command
-        self.send(EXEC, json.dumps({"command": words, **fields}).encode())
+        self.call("exec", json.dumps({"command": words, **fields}).encode())
 
     def run(self, command, **fields):
         self.start(command, **fields)
@@ -74,7 +98,7 @@ class Cell:
         return json.loads(self.process.communicate(timeout=60 * SLOWDOWN)[0])
 
     def close(self):
-        self.send(CLOSE)
+        send(self.socket, CLOSE)
         return self.result()
 
 
@@ -84,12 +108,15 @@ def open_cell(sealcell):
 
     def opened(*policy, backend="namespace", program=BUILD / "cell-supervisor", **request):
         cells.append(cell := Cell(sealcell, policy, request, backend, program))
-        cell.ready = json.loads(cell.receive(READY))
+        kind, ready = receive(cell.socket)
+        assert kind == READY, cell.result()
+        cell.ready = json.loads(ready)
         return cell
 
     yield opened
     for cell in cells:
-        cell.socket.close()
+        for peer in (cell.socket, *cell.calls):
+            peer.close()
         cell.process.wait(60 * SLOWDOWN)
         cell.process.stdout.close()
     assert list(sealcell.state.glob("tasks/*")) == []
@@ -180,21 +207,20 @@ def test_a_command_that_is_interrupted_while_it_waits_for_the_log_never_begins(o
     with held_log(sealcell.state):
         cell.start("touch ran")
         wait_until(lambda: waiters_for(sealcell.state / "audit.lock"), "the commit to wait")
-        cell.send(INTERRUPT)
+        cell.interrupt()
     assert ending(json.loads(cell.receive())) == ("cancelled", None, None)
     assert cell.run("test -e ran")["exit_code"] == 1
 
 
-def test_an_interrupt_kills_only_the_running_command(open_cell):
+def test_an_interrupt_kills_only_its_own_command(open_cell):
     cell = open_cell()
-    cell.send(INTERRUPT)
     cell.start(["sleep", "60"])
+    cell.start("until [ -e go ]; do :; done; echo spared")
     wait_until(lambda: "sleep" in descendants(cell.process.pid).values(), "the command")
-    cell.send(INTERRUPT)
+    cell.interrupt()
     assert ending(json.loads(cell.receive())) == ("cancelled", None, signal.SIGKILL)
-    cell.start("echo 1")
-    cell.start("echo 2")
-    assert [json.loads(cell.receive())["stdout"] for _ in range(2)] == ["1\n", "2\n"]
+    cell.call(WRITE, path="go")
+    assert json.loads(cell.receive())["stdout"] == "spared\n"
 
 
 def test_the_output_limit_is_for_each_command(open_cell):
@@ -258,11 +284,11 @@ def test_each_answer_has_the_denials_of_its_own_command(open_cell):
 def test_files_are_written_read_and_listed(open_cell):
     cell = open_cell()
     content = os.urandom(16 * MIB)
-    written = json.loads(cell.ask(WRITE, b"/workspace/a/b/c\0" + content))
+    written = json.loads(cell.ask(WRITE, b"/workspace/a/b/c", content))
     assert written == {"path": "a/b/c", "size": len(content), "sha256": sha256(content)}
     cell.run("ln -s a/b/../b near; ln -s $PWD/a/b/c far; mkfifo pipe; touch x; chmod 750 x")
     assert cell.ask(READ, b"near/c") == cell.ask(READ, b"far") == content
-    cell.ask(WRITE, b"x\0echo hi")
+    cell.ask(WRITE, b"x", b"echo hi")
     assert cell.run("./x")["stdout"] == "hi\n"
     listed = [tuple(file.values()) for file in json.loads(cell.ask(LIST, b""))["files"]]
     links = [("far", 0, "link"), ("near", 0, "link")]
@@ -271,7 +297,7 @@ def test_files_are_written_read_and_listed(open_cell):
     many = json.loads(cell.ask(LIST, b"many"))
     assert many["truncated"] and len(many["files"]) == 10000
     assert refusal(cell.ask, READ, b"far").code == "too_large"
-    assert refusal(cell.ask, WRITE, b"big\0" + content + b"x").code == "too_large"
+    assert refusal(cell.ask, WRITE, b"big", content + b"x").code == "too_large"
 
 
 def test_no_path_or_link_leads_out_of_the_workspace_and_no_pipe_blocks(open_cell):
@@ -286,21 +312,21 @@ def test_no_path_or_link_leads_out_of_the_workspace_and_no_pipe_blocks(open_cell
         (b"pipe", "file_error", "a pipe"),
         (b"x" * 5000, "invalid_request", "at most"),
     ]:
-        for kind, body in ((READ, path), (WRITE, path + b"\0new")):
-            refused = refusal(cell.ask, kind, body)
+        for kind in (READ, WRITE):
+            refused = refusal(cell.ask, kind, path)
             assert refused.code == code and cause in refused.message
     assert refusal(cell.ask, LIST, b"out").code == "file_error"
     assert refusal(cell.ask, LIST, b"pipe").code == "file_error"
     assert refusal(cell.ask, READ, b"none").code == "not_found"
     assert refusal(cell.ask, READ, b"pipe\0").code == "invalid_request"
-    assert refusal(cell.ask, WRITE, b"no content").code == "invalid_request"
+    assert refusal(cell.ask, WRITE, b"folder/").code == "invalid_request"
     assert cell.run("cat /tmp/f")["stdout"] == "kept\n"
 
 
 def test_a_write_to_a_full_disk_keeps_the_old_content(open_cell, sealcell):
     cell = open_cell("limits { disk 1MiB }")
-    cell.ask(WRITE, b"f\0old")
-    assert "No space" in refusal(cell.ask, WRITE, b"f\0" + bytes(8 * MIB)).message
+    cell.ask(WRITE, b"f", b"old")
+    assert "No space" in refusal(cell.ask, WRITE, b"f", bytes(8 * MIB)).message
     assert cell.run("ls -A; cat f")["stdout"] == "f\nold"
     assert "disk limit" in cell.run("cat /dev/zero >g")["hint"]
     assert [record["path"] for record in of_type(sealcell, "write_failed")] == ["f"]
@@ -336,26 +362,31 @@ def frame(*numbers, data=b""):
     return len(payload).to_bytes(4, "little") + payload
 
 
-@pytest.mark.parametrize(
-    "reply, fault",
-    [
-        (b"\xff" * 4, "malformed"),
-        (frame(1, 2, 1, data=b"x"), "malformed"),
-        (frame(1, 0, 11, data=b"x" * 11), "out of turn"),
-        (frame(2, 0x137F, 0, 0), "out of turn"),
-        (frame(6, 0, 2, 0), "out of turn"),
-        (frame(4), "out of turn"),
-    ],
-    ids=["huge", "no such stream", "past the limit", "stopped", "no such file", "wrong kind"],
-)
+HELLO, DATA, CREDIT, STARTED, INPUT_CLOSED, ENDED = range(6)
+# Each frame starts with its kind, its job and the credit that it grants.
+BEGUN = frame(STARTED, 1, 0, 2)
+BROKEN_REPLIES = {
+    "huge": (b"\xff" * 4, "malformed"),
+    "no such stream": (BEGUN + frame(DATA, 1, 0, 2, 1, data=b"x"), "malformed"),
+    "past its credit": (BEGUN + frame(DATA, 1, 0, 0, 11, data=b"x" * 11), "out of turn"),
+    "too much credit": (BEGUN + 2 * frame(CREDIT, 1, 3 * MIB), "out of turn"),
+    "stopped": (BEGUN + frame(ENDED, 1, 0, 0x137F, 0, 0), "out of turn"),
+    "ended unbegun": (frame(ENDED, 1, 0, 0, 0, 0), "out of turn"),
+    "begun twice": (2 * BEGUN, "out of turn"),
+    "no such job": (frame(STARTED, 2, 0, 2), "out of turn"),
+    "hello again": (frame(HELLO, 0, 0), "out of turn"),
+}
+
+
+@pytest.mark.parametrize("reply, fault", BROKEN_REPLIES.values(), ids=BROKEN_REPLIES)
 def test_a_cell_whose_executor_breaks_the_protocol_is_destroyed(open_cell, tmp_path, reply, fault):
     (tmp_path / "libexec").mkdir()
     program = tmp_path / "cell-supervisor"
     program.write_bytes((BUILD / program.name).read_bytes())
     stand_in = tmp_path / "libexec" / "sealcell-executor"
     stand_in.write_text(
-        f"#!/usr/bin/python3 -S\nimport os\nos.write(1, {frame(0)!r})\nos.read(0, 999)\n"
-        f"os.write(1, {reply!r})\nos.read(0, 1)\n"
+        f"#!/usr/bin/python3 -S\nimport os\nos.write(1, {frame(HELLO, 0, 0)!r})\n"
+        f"os.read(0, 999)\nos.write(1, {reply!r})\nos.read(0, 1)\n"
     )
     for path in (program, stand_in):
         path.chmod(0o755)
@@ -407,7 +438,7 @@ def test_a_cell_that_cannot_work_is_refused_before_anything_is_made(open_cell, s
 
 def test_the_log_has_each_command_before_it_runs_and_its_end_soon_after(open_cell, sealcell):
     cell = open_cell(cell_id="c")
-    cell.ask(WRITE, b"f\0private")
+    cell.ask(WRITE, b"f", b"private")
     answer = cell.run(["cat", "f", "-"], stdin="typed", task_id="first")
     wait_until(lambda: of_type(sealcell, "exec_end"), "the first command to end", 30)
     cell.start(["sleep", "60"])
@@ -453,7 +484,7 @@ def test_nothing_runs_or_is_written_without_its_record(open_cell, sealcell):
     with contextlib.closing(sqlite3.connect(next(sealcell.state.rglob("log.db")))) as log:
         log.execute("ALTER TABLE task_records RENAME TO away")
         assert refusal(cell.run, "touch ran", task_id="t").code.startswith("audit_")
-        assert refusal(cell.ask, WRITE, b"written\0").code.startswith("audit_")
+        assert refusal(cell.ask, WRITE, b"written").code.startswith("audit_")
         log.execute("ALTER TABLE away RENAME TO task_records")
     assert cell.run("ls", task_id="t")["stdout"] == ""
     assert [record["exec"] for record in of_type(sealcell, "exec")] == [0]

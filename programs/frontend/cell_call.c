@@ -1,0 +1,238 @@
+#include "programs/frontend/cell_call.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/fs/fd.h"
+#include "programs/frontend/body_pipe.h"
+#include "programs/frontend/frontend.h"
+
+struct call_conn {
+    struct cell_calls *calls;
+    TAILQ_ENTRY(call_conn) in_cell;
+    int socket; /* -1 while it waits to hear why the cell has ended */
+    struct event *event;
+    const struct call_handlers *handlers; /* NULL once its owner has hung up */
+    void *owner;
+    json_t *described; /* the request, for the log's count of refusals */
+    bool is_streaming;
+};
+
+static void close_socket(struct call_conn *call)
+{
+    if (call->event)
+        event_free(call->event);
+    call->event = NULL;
+    fd_close(&call->socket);
+}
+
+static void free_call(struct call_conn *call)
+{
+    close_socket(call);
+    TAILQ_REMOVE(&call->calls->open, call, in_cell);
+    json_decref(call->described);
+    free(call);
+}
+
+/* `error` is NULL for an answer. */
+static void end_call(struct call_conn *call, const struct ipc_msg *last, const json_t *error)
+{
+    const struct call_conn ended = *call;
+    free_call(call);
+    if (!ended.handlers)
+        return;
+    if (ended.is_streaming)
+        ended.handlers->on_stream_end(ended.owner, last && last->kind == IPC_MSG_WHOLE);
+    else if (error || !last)
+        ended.handlers->on_refusal(ended.owner, error);
+    else
+        ended.handlers->on_answer(ended.owner, &last->body);
+}
+
+static void take_refusal(struct call_conn *call, const struct ipc_msg *ipc_msg)
+{
+    struct tenant *tenant = call->calls->tenant;
+    AUTO_JSON *error = ipc_msg_json(ipc_msg);
+    refusals_count(tenant->frontend, tenant, json_get_error_code(error), call->described);
+    end_call(call, NULL, error);
+}
+
+static void take_stream(struct call_conn *call, struct ipc_msg *ipc_msg)
+{
+    AUTO_JSON *head = ipc_msg_json(ipc_msg);
+    call->is_streaming = true;
+    if (call->handlers)
+        call->handlers->on_stream(call->owner, head, fd_take(&ipc_msg->fds[0]));
+}
+
+/* Returns false if there was nothing to hear. It may free the call. */
+static bool hear_supervisor(struct call_conn *call)
+{
+    AUTO_IPC_MSG struct ipc_msg ipc_msg = IPC_MSG_NONE;
+    int received = call->socket < 0 ? 0 : ipc_msg_receive(call->socket, &ipc_msg);
+    if (call->socket < 0 || (received < 0 && errno == EAGAIN))
+        return false;
+    if (received > 0 && ipc_msg.kind == IPC_MSG_REFUSAL) {
+        take_refusal(call, &ipc_msg);
+    } else if (received > 0 && ipc_msg.kind == IPC_MSG_STREAM && !call->is_streaming) {
+        take_stream(call, &ipc_msg);
+    } else if (received > 0) {
+        end_call(call, &ipc_msg, NULL);
+    } else if (received < 0) {
+        AUTO_JSON *error = json_pack("{s:s, s:s}", "code", error_code_name(ERROR_FULL), "message",
+                                     "the service has too many open files to take the answer");
+        end_call(call, NULL, error);
+    } else if (call->is_streaming || !call->handlers) {
+        end_call(call, NULL, NULL);
+    } else {
+        close_socket(call);
+    }
+    return true;
+}
+
+static void on_readable(int socket, short what, void *call)
+{
+    (void)socket, (void)what;
+    hear_supervisor(call);
+}
+
+struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_conn *client,
+                                  struct call_request request, int upload,
+                                  const struct call_handlers *handlers, void *owner,
+                                  struct error *err)
+{
+    struct cell_calls *calls = cells_calls_of(cell);
+    AUTO_JSON *described = routes_describe_request(client);
+    request.caller = json_object_get(described, "caller");
+    int socket = call_send(calls->socket, &request, upload);
+    if (socket < 0 && errno != EPIPE && errno != ECONNRESET) {
+        error_errno(err, "the cell cannot take another call now");
+        error_classify(err, ERROR_FULL);
+        return NULL;
+    }
+    struct call_conn *call = must_alloc(sizeof *call);
+    *call = (struct call_conn){calls, .socket = socket, .handlers = handlers, .owner = owner,
+                               .described = json_incref(described)};
+    TAILQ_INSERT_TAIL(&calls->open, call, in_cell);
+    if (socket >= 0) {
+        call->event =
+            event_new(client->frontend->base, socket, EV_READ | EV_PERSIST, on_readable, call);
+        event_add(call->event, NULL);
+    }
+    return call;
+}
+
+void cell_call_end_upload(struct call_conn *call)
+{
+    if (call->socket >= 0)
+        ipc_msg_send(call->socket, IPC_MSG_WHOLE, NULL, 0, NULL);
+}
+
+/* It stays until the supervisor has seen that, since a refusal must be counted all the same. */
+void cell_call_hang_up(struct call_conn *call)
+{
+    call->handlers = NULL;
+    if (call->socket < 0 || shutdown(call->socket, SHUT_WR) < 0)
+        free_call(call);
+}
+
+/* An answer may have come just ahead of the worker's end. */
+void cell_calls_end_all(struct cell_calls *calls, const json_t *error)
+{
+    for (struct call_conn *call; (call = TAILQ_FIRST(&calls->open));)
+        if (!hear_supervisor(call))
+            end_call(call, NULL, error);
+}
+
+/* A call whose answer is the reply to one request. It lives in that request's arena. */
+struct relayed_call {
+    struct forwarded_call options;
+    struct http_conn *http_conn;
+    struct http_conn_list waiting;
+    struct call_conn *call; /* it lasts as long as the connection waits */
+};
+
+static int status_of(const struct relayed_call *relayed)
+{
+    return relayed->options.status ? relayed->options.status : 200;
+}
+
+/* Returns the reply's type. */
+static const char *prepare_reply(const struct relayed_call *relayed, const json_t *head)
+{
+    if (relayed->options.before_reply)
+        relayed->options.before_reply(relayed->http_conn, head);
+    return relayed->options.type ? relayed->options.type : JSON_TYPE;
+}
+
+static void forward_answer(void *owner, const struct buffer *answer)
+{
+    struct relayed_call *relayed = owner;
+    reply_bytes(relayed->http_conn, status_of(relayed), prepare_reply(relayed, NULL), answer);
+}
+
+static void forward_refusal(void *owner, const json_t *error)
+{
+    reply_with_error(((struct relayed_call *)owner)->http_conn, error);
+}
+
+static void forward_stream(void *owner, const json_t *head, int pipe)
+{
+    struct relayed_call *relayed = owner;
+    const json_t *length = json_object_get(head, "length");
+    reply_from_pipe(relayed->http_conn, status_of(relayed), prepare_reply(relayed, head), pipe,
+                    length ? json_integer_value(length) : UNKNOWN_LENGTH);
+}
+
+static void forward_stream_end(void *owner, bool is_whole)
+{
+    reply_pipe_ended(((struct relayed_call *)owner)->http_conn, is_whole);
+}
+
+static void on_client_gone(void *owner, struct http_conn *http_conn)
+{
+    (void)http_conn;
+    cell_call_hang_up(((struct relayed_call *)owner)->call);
+}
+
+static void on_upload_whole(void *owner, struct http_conn *http_conn)
+{
+    (void)http_conn;
+    cell_call_end_upload(((struct relayed_call *)owner)->call);
+}
+
+void cell_call_forward(struct http_conn *http_conn, struct forwarded_call forwarded)
+{
+    static const struct call_handlers handlers = {forward_answer, forward_refusal, forward_stream,
+                                                  forward_stream_end};
+    struct http_exchange *now = &http_conn->now;
+    AUTO_JSON *args = forwarded.args;
+    struct cell_handle *cell = cells_find_open(http_conn);
+    struct error err;
+    int ends[2] = {-1, -1};
+    if (!cell)
+        return;
+    if (forwarded.streams_body && pipe2(ends, O_CLOEXEC) < 0) {
+        reply_refusal(http_conn, ERROR_FULL, "the service has too many open files");
+        return;
+    }
+    AUTO_FD int theirs = ends[0];
+    AUTO_FD int ours = ends[1];
+    struct relayed_call *relayed = arena_alloc(&now->arena, sizeof *relayed);
+    *relayed = (struct relayed_call){forwarded, http_conn};
+    TAILQ_INIT(&relayed->waiting);
+    const struct call_request request = {forwarded.name, args,
+                                         .body = forwarded.sends_body ? &now->body : NULL};
+    relayed->call = cell_call_start(cell, http_conn, request, theirs, &handlers, relayed, &err);
+    if (!relayed->call) {
+        reply_refusal(http_conn, err.code, "%s", err.message);
+        return;
+    }
+    buffer_free(&now->body);
+    http_conn_wait(http_conn, &relayed->waiting, 0, on_client_gone, relayed);
+    if (forwarded.streams_body)
+        upload_to_pipe(http_conn, fd_take(&ours),
+                       (struct upload_options){on_upload_whole, forwarded.body_may_idle});
+}

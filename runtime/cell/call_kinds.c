@@ -1,0 +1,24 @@
+/* What a cell's supervisor may be asked. */
+#include "base/text.h"
+#include "runtime/cell/call.h"
+
+#define CALL_KINDS(X)                                                                              \
+    X(exec_call)                                                                                   \
+    X(read_call)                                                                                   \
+    X(write_call)                                                                                  \
+    X(list_call)                                                                                   \
+    X(checkpoint_call)
+
+#define DECLARE(kind) extern const struct call_kind kind;
+#define ROW(kind) &(kind),
+
+CALL_KINDS(DECLARE)
+
+const struct call_kind *call_kind_find(const char *name)
+{
+    static const struct call_kind *const kinds[] = {CALL_KINDS(ROW) NULL};
+    for (const struct call_kind *const *kind = kinds; *kind; kind++)
+        if (text_equal((*kind)->name, name))
+            return *kind;
+    return NULL;
+}
