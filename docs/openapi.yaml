@@ -165,6 +165,7 @@ paths:
     get:
       operationId: listCells
       summary: List the cells that have not ended
+      parameters: [$ref: "#/components/parameters/label"]
       responses:
         "200":
           description: The oldest comes first
@@ -224,6 +225,41 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "422": {$ref: "#/components/responses/Unprocessable"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/extend:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: extendCell
+      summary: Keep a cell for some time from now, up to the policy's wall limit
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [seconds]
+              properties:
+                seconds: {type: number, minimum: 0.001}
+                may_shorten: {type: boolean, default: false, description: It ends then, even if it had longer}
+      responses:
+        "200":
+          description: Its times and limits as they are now
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [started_at, ends_at, held_until, limits]
+                properties:
+                  started_at: {type: string, format: date-time}
+                  ends_at: {type: [string, "null"], format: date-time, description: When it reaches its wall limit}
+                  held_until: {type: string, format: date-time, description: An extension keeps it from ending idle until then}
+                  limits: {type: object, additionalProperties: {type: integer}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
 
@@ -824,6 +860,9 @@ components:
         image: {type: object}
         guest: {type: object}
         idle_ms: {type: integer}
+        started_at: {type: string, format: date-time}
+        ends_at: {type: [string, "null"], format: date-time, description: When it reaches its wall limit}
+        held_until: {type: string, format: date-time, description: An extension keeps it from ending idle until then}
         workspace: {type: object}
         notes: {type: array, items: {type: string}}
         network_mode: {enum: [policy, none]}

@@ -90,12 +90,14 @@ static json_t *describe(const struct cell_handle *cell)
     json_t *status = cell->description ? json_copy(cell->description) : json_object();
     json_object_update_new(status, json_pack("{s:s, s:s}", "cell_id", cell->submission.id, "state",
                                              cell->description ? "running" : "preparing"));
+    json_object_set(status, "labels", json_object_get(cell->submission.assignment, "labels"));
     return status;
 }
 
 static void on_ready(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
 {
     struct http_conn *http_conn = TAILQ_FIRST(&cell->opener);
+    json_decref(cell->description);
     cell->description = ipc_msg_json(ipc_msg);
     if (http_conn) {
         buffer_printf(&http_conn->now.headers, "Location: /v1/cells/%s\r\n", cell->submission.id);
@@ -131,7 +133,7 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
         remove_cell(cell);
         return;
     }
-    if (ipc_msg->kind == IPC_MSG_READY)
+    if (ipc_msg->kind == IPC_MSG_READY && ipc_msg->body.length > 0) /* a spare's is empty */
         on_ready(cell, ipc_msg);
     else if (ipc_msg->kind == IPC_MSG_RESULT)
         on_result(cell, ipc_msg);
@@ -152,8 +154,7 @@ static void spawn_worker(struct http_conn *http_conn, struct submission *submiss
     struct tenant *tenant = http_conn->now.tenant;
     struct cell_handle *cell = must_alloc(sizeof *cell);
     *cell = (struct cell_handle){tenant, .submission = *submission};
-    cell->worker_conn =
-        worker_conn_spawn(tenant, ROLE_CELL, submission->policy, NULL, on_ipc_msg, cell);
+    cell->worker_conn = pool_take_for_cell(tenant, submission, on_ipc_msg, cell);
     if (!cell->worker_conn) {
         free(cell);
         reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
@@ -189,7 +190,7 @@ void cells_list(struct http_conn *http_conn)
     json_t *cells = json_array();
     const struct cell_handle *cell;
     TAILQ_FOREACH (cell, &http_conn->now.tenant->cells, in_tenant)
-        if (!cell->has_ended)
+        if (!cell->has_ended && submission_matches(&cell->submission, http_conn))
             json_array_append_new(cells, describe(cell));
     reply_json(http_conn, 200, json_pack("{s:o}", "cells", cells));
 }
@@ -220,6 +221,12 @@ void cells_close(struct http_conn *http_conn)
 void cells_checkpoint(struct http_conn *http_conn)
 {
     cell_call_forward(http_conn, (struct forwarded_call){"checkpoint"});
+}
+
+void cells_extend(struct http_conn *http_conn)
+{
+    if (cells_find_open(http_conn) && tenant_may_begin(http_conn))
+        cell_call_forward(http_conn, (struct forwarded_call){"extend", .sends_body = true});
 }
 
 void cells_drain(struct tenant *tenant, bool cancels)

@@ -136,7 +136,7 @@ bool submission_is_within_caps(struct http_conn *http_conn);
 /* Whether it has every `label` of the query. */
 bool submission_matches(const struct submission *submission, const struct http_conn *http_conn);
 void submission_free(struct submission *submission);
-json_t *submission_default_shape(const json_t *policy);
+json_t *submission_default_shape(const json_t *policy, bool is_cell);
 
 /* worker_conn.c: our end of a worker. A NULL message means that the worker has gone. */
 typedef void ipc_msg_handler(void *owner, struct ipc_msg *ipc_msg);
@@ -161,6 +161,10 @@ void pools_refill_soon(struct frontend *frontend);
 /* A spare, which may still be warming, or NULL. Either way it counts as demand. */
 struct worker_conn *pool_take(struct tenant *tenant, const char *policy, json_t *shape,
                               bool *is_ready);
+/* A worker for a cell, with or without a spare; NULL if none can be had. It ends the cell or
+ * refuses it either way, but may first send a spare's CLOSE or empty READY. */
+struct worker_conn *pool_take_for_cell(struct tenant *tenant, const struct submission *submission,
+                                       ipc_msg_handler *on_cell_msg, void *owner);
 int64_t pools_count_ready(const struct tenant *tenant);
 
 /* fetches.c */
@@ -173,7 +177,7 @@ typedef void route_handler(struct http_conn *http_conn);
 route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout, tasks_stderr;
 route_handler tasks_artifact, tasks_receipt;
 route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
-route_handler cells_write_file, cells_list_files, cells_checkpoint;
+route_handler cells_write_file, cells_list_files, cells_checkpoint, cells_extend;
 route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, workspaces_diff,
     workspaces_export, workspaces_read_file, workspaces_restore, workspaces_prune;
 route_handler report_health, report_liveness, report_metrics, report_usage;

@@ -109,6 +109,9 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
         counter_add(pool->tenant->pool_events, "expired", 1);
         pool->wanted = MAX(pool->wanted - 1, pool->least);
         pool->back_off_ms = 0;
+    } else if (ipc_msg && ipc_msg->kind == IPC_MSG_CLOSE &&
+               !text_equal(ipc_msg->body.data, SPARE_BROKE)) {
+        back_off(pool, buffer_text(&ipc_msg->body));
     } else {
         back_off(pool, error ? json_get_string(error, "message") : "it died");
     }
@@ -169,9 +172,12 @@ void pools_reset(struct tenant *tenant)
     while (!TAILQ_EMPTY(&tenant->pools))
         remove_pool(TAILQ_FIRST(&tenant->pools));
     const json_t *policy = tenant_policy(tenant, NULL);
-    AUTO_JSON *shape = submission_default_shape(policy);
+    AUTO_JSON *shape = submission_default_shape(policy, false);
+    AUTO_JSON *cell_shape = submission_default_shape(policy, true);
     if (!shape || !tenant->is_configured || tenant->frontend->is_draining)
         return;
+    /* It stays empty until the tenant opens a cell. */
+    add_pool(tenant, json_get_string(policy, "name"), cell_shape);
     struct pool *pool = add_pool(tenant, json_get_string(policy, "name"), shape);
     pool->least = setting(tenant, "min");
     pool->wanted = MAX(pool->least, MIN(FIRST_SIZE, setting(tenant, "max")));
@@ -238,6 +244,18 @@ struct worker_conn *pool_take(struct tenant *tenant, const char *policy, json_t 
         grow(pool);
     spare = spare ? spare : TAILQ_FIRST(&pool->spares);
     return spare ? remove_spare(spare) : NULL;
+}
+
+struct worker_conn *pool_take_for_cell(struct tenant *tenant, const struct submission *submission,
+                                       ipc_msg_handler *on_cell_msg, void *owner)
+{
+    bool is_ready;
+    struct worker_conn *spare = pool_take(tenant, submission->policy, submission->shape, &is_ready);
+    if (!spare)
+        return worker_conn_spawn(tenant, ROLE_CELL, submission->policy, NULL, on_cell_msg, owner);
+    spare->on_ipc_msg = on_cell_msg;
+    spare->owner = owner;
+    return spare;
 }
 
 int64_t pools_count_ready(const struct tenant *tenant)

@@ -20,7 +20,7 @@ void submission_free(struct submission *submission)
 /* The shape chooses a pool of spares. It has the effective limits, not those that were asked for.
  */
 static int find_shape(struct arena *arena, const json_t *policy, const struct request *request,
-                      json_t **shape, struct error *err)
+                      bool is_cell, json_t **shape, struct error *err)
 {
     struct diagnostics diags = {.arena = arena};
     struct policy only_limits = {0};
@@ -31,16 +31,17 @@ static int find_shape(struct arena *arena, const json_t *policy, const struct re
     bool has_network = json_is_true(json_object_get(policy, "has_network"));
     if (!has_network || request->forgoes_network ||
         !json_is_true(json_object_get(policy, "has_credentials")))
-        *shape = json_pack("{s:o, s:b}", "limits", limits_to_json(limits), "forgoes_network",
-                           has_network && request->forgoes_network);
+        *shape = json_pack("{s:o, s:b, s:b}", "limits", limits_to_json(limits), "cell", is_cell,
+                           "forgoes_network", has_network && request->forgoes_network);
     return 0;
 }
 
-json_t *submission_default_shape(const json_t *policy)
+json_t *submission_default_shape(const json_t *policy, bool is_cell)
 {
     AUTO_ARENA struct arena arena = {0};
     json_t *shape = NULL;
-    find_shape(&arena, policy, &(struct request){.captures = true}, &shape, &(struct error){0});
+    find_shape(&arena, policy, &(struct request){.captures = true}, is_cell, &shape,
+               &(struct error){0});
     return shape;
 }
 
@@ -111,10 +112,10 @@ static int parse_submission(struct http_conn *http_conn, bool is_cell, struct su
         return error_coded(err, ERROR_WIDENS_POLICY, "idle_seconds is more than the tenant's %g",
                            (double)tenant_quota(now->tenant, "cell_idle") / 1000);
     AUTO_JSON *shape = NULL;
-    if (find_shape(&arena, policy, &request, &shape, err) < 0)
+    if (find_shape(&arena, policy, &request, is_cell, &shape, err) < 0)
         return -1;
     request.workspace = json_get_string(now->parameters, "workspace");
-    out->shape = !is_cell && request_suits_spare(&request) ? json_incref(shape) : NULL;
+    out->shape = request_suits_spare(&request) ? json_incref(shape) : NULL;
     out->assignment =
         make_assignment(http_conn, &request, json_get_string(policy, "name"), is_cell);
     out->described = routes_describe_request(http_conn);

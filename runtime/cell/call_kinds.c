@@ -3,6 +3,7 @@
 #include "runtime/cell/call.h"
 
 #define CALL_KINDS(X)                                                                              \
+    X(extend_call)                                                                                 \
     X(exec_call)                                                                                   \
     X(read_call)                                                                                   \
     X(write_call)                                                                                  \

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
@@ -10,6 +11,7 @@
 #include "base/ipc/spawn.h"
 #include "base/text.h"
 #include "runtime/cell/exec.h"
+#include "runtime/task/spare.h"
 #include "runtime/task/withholding.h"
 
 enum {
@@ -50,11 +52,9 @@ static void describe_workspace(struct cell *cell, json_t *ready)
     json_object_update_new(ready, json_pack("{s:O*, s:o}", "workspace", summary, "notes", told));
 }
 
-void cell_announce(struct cell *cell)
+int cell_send_description(struct cell *cell)
 {
     const struct task *task = cell->task;
-    /* Denials from the executor's start-up are not charged to any command. */
-    json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
     json_t *ready = json_pack("{s:s, s:s, s:o, s:o, s:I}", "cell_id", task->id, "backend",
                               task->plan->target.backend, "policy", plan_policy_json(task->plan),
                               "limits", limits_to_json(task->plan->limits), "idle_ms",
@@ -63,7 +63,15 @@ void cell_announce(struct cell *cell)
                         json_string(task->plan->network.is_on ? "policy" : "none"));
     plan_describe_system(task->plan, ready);
     describe_workspace(cell, ready);
-    if (ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL) < 0)
+    json_object_update_new(ready, life_describe(cell));
+    return ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL);
+}
+
+void cell_announce(struct cell *cell)
+{
+    /* Denials from the executor's start-up are not charged to any command. */
+    json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
+    if (cell_send_description(cell) < 0)
         cell_end(cell, REASON_CANCELLED);
 }
 
@@ -106,8 +114,9 @@ static void track_idleness(struct cell *cell)
         cell->was_drained = true;
         cell_end(cell, REASON_EXITED);
     } else if (!cell->idle_timer.loop) {
-        loop_set_timer(&cell->loop, &cell->idle_timer,
-                       clock_now_ms() + cell->task->request->idle_ms, on_idle_limit, cell);
+        uint64_t deadline = clock_now_ms() + cell->task->request->idle_ms;
+        loop_set_timer(&cell->loop, &cell->idle_timer, MAX(deadline, cell->life.held_until),
+                       on_idle_limit, cell);
     }
 }
 
@@ -125,8 +134,8 @@ static void begin(struct task_driver *driver, struct task *task)
     cell->task = task;
     allow_many_descriptors();
     execs_open(cell);
-    executor_link_open(cell, fd_take(&task->streams.input.to),
-                       fd_take(&task->streams.outputs[0].from));
+    life_begin(cell);
+    executor_link_open(cell);
     loop_watch(&cell->loop, &cell->socket_watch, cell->socket, EPOLLIN, hear_socket, cell);
 }
 
@@ -223,6 +232,14 @@ bool cell_was_busy(const struct task *task)
     return cell->was_busy || !cell->has_stopped;
 }
 
+static char **executor_command(struct arena *arena, const struct plan *plan)
+{
+    char **argv = arena_alloc(arena, 3 * sizeof *argv);
+    argv[0] = arena_strdup(arena, plan_executor_path(plan));
+    argv[1] = arena_strdup(arena, EXECUTOR_ARGUMENT);
+    return argv;
+}
+
 int cell_compile(struct arena *arena, const struct policy *given, const char *backend_name,
                  struct request *request, struct compiled *out, struct error *err)
 {
@@ -240,9 +257,7 @@ int cell_compile(struct arena *arena, const struct policy *given, const char *ba
     request->captures = true;
     if (compile_request(arena, policy, backend_name, request, out, &diags, err) < 0)
         return -1;
-    request->argv = arena_alloc(arena, 3 * sizeof *request->argv);
-    request->argv[0] = arena_strdup(arena, plan_executor_path(out->plan));
-    request->argv[1] = arena_strdup(arena, EXECUTOR_ARGUMENT);
+    request->argv = executor_command(arena, out->plan);
     return 0;
 }
 
@@ -303,5 +318,21 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
         ipc_msg_send_refusal(socket, &err);
     compiled_leave(&compiled);
     cell_free(&cell);
+    return result;
+}
+
+int cell_run_in_spare(int socket, struct task *spare, const struct request *request,
+                      struct error *err)
+{
+    struct cell *cell = arena_alloc(spare->arena, sizeof *cell);
+    struct request *own = arena_alloc(spare->arena, sizeof *own);
+    *own = *request;
+    complete_request(spare->arena, own, cell);
+    own->argv = executor_command(spare->arena, spare->plan);
+    own->captures = true;
+    if (!spare_fits(spare, own))
+        return 0;
+    int result = cell_open(cell, socket, err) < 0 || spare_run(spare, own, err) < 0 ? -1 : 1;
+    cell_free(cell);
     return result;
 }

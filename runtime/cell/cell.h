@@ -21,3 +21,9 @@ int cell_compile(struct arena *arena, const struct policy *given, const char *ba
  */
 int cell_run(int socket, struct arena *arena, const struct policy *policy, const char *backend_name,
              struct request *request, cell_ended_fn *ended, void *context);
+/*
+ * The same in a spare that cell_compile planned, but the caller reports the end or the refusal.
+ * Returns 1 once the cell has ended, 0 if the request does not fit the spare, or -1.
+ */
+int cell_run_in_spare(int socket, struct task *spare, const struct request *request,
+                      struct error *err);

@@ -158,12 +158,18 @@ static void hear_executor(void *owner)
     frames_consume(&link->inbox, taken);
 }
 
-void executor_link_open(struct cell *cell, int to, int from)
+void executor_link_open(struct cell *cell)
 {
     struct executor_link *link = &cell->executor;
-    link->to = to;
-    link->from = from;
-    loop_watch(&cell->loop, &link->from_watch, from, EPOLLIN, hear_executor, cell);
+    struct input_stream *input = &cell->task->streams.input;
+    link->to = fd_take(&input->to);
+    link->from = fd_take(&cell->task->streams.outputs[0].from);
+    if (input->pending_length > 0) {
+        buffer_append(&link->outbox, input->pending, input->pending_length);
+        input->pending_length = 0;
+        send_outbox(cell);
+    }
+    loop_watch(&cell->loop, &link->from_watch, link->from, EPOLLIN, hear_executor, cell);
     set_timeout(cell, &link->timeout, EXECUTOR_TIMEOUT_MS);
 }
 

@@ -57,5 +57,6 @@ struct executor_link {
     uint64_t last_id;
 };
 
-void executor_link_open(struct cell *cell, int to, int from);
+/* Takes over the task's stdin, with a spare's late command if that is unsent, and its stdout. */
+void executor_link_open(struct cell *cell);
 void executor_link_close(struct cell *cell);

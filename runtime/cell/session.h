@@ -24,6 +24,12 @@ struct cell {
         json_t *caller;
     } checkpoint;
 
+    struct cell_life {
+        struct plan *plan;     /* the task's, once its wall limit has been moved; else NULL */
+        uint64_t held_until;   /* it does not end of idleness before then; may be 0 */
+        int64_t utc_offset_ms; /* from clock_now_ms */
+    } life;
+
     size_t busy_count; /* of work that goes on without a call, such as a running command */
     struct loop_timer idle_timer;
     bool is_draining; /* the service wants it closed once it is idle */
@@ -39,6 +45,12 @@ void cell_end(struct cell *cell, enum reason reason);
 void cell_break(struct cell *cell, const char *how);
 /* Whether it is up, with no call open and nothing running. */
 bool cell_is_idle(const struct cell *cell);
+
+/* life.c. The second returns a new {started_at, ends_at, held_until}. */
+void life_begin(struct cell *cell);
+json_t *life_describe(const struct cell *cell);
+/* Sends READY, which may come again after a change. Sets errno. */
+int cell_send_description(struct cell *cell);
 
 /* For job.c. The first says READY. `why` goes in the records of commands that never began. */
 void cell_announce(struct cell *cell);

@@ -59,6 +59,9 @@ struct request {
     uint64_t record_limit;              /* 0: it is not recorded */
     struct replay *replay;              /* NULL unless it repeats a recorded task */
     uint64_t idle_ms;                   /* for a cell; 0: the default */
+    /* For a cell whose caller may extend its life up to the policy's wall: the most that one
+     * extension keeps it from being idle. Else 0. */
+    uint64_t max_hold_ms;
     /* Asked before each checkpoint of an open cell; may be NULL. */
     int (*check_quota)(const struct request *request, struct error *err);
     const void *quota_context;

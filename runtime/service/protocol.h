@@ -20,7 +20,7 @@
 #define DEFAULT_POLICY_NAME "default"
 
 #define ROLE_TASK "task"       /* assignment: {task_id, workspace, digest, caller} */
-#define ROLE_SPARE "spare"     /* the same, which it takes once it has said READY */
+#define ROLE_SPARE "spare"     /* the same or a cell's, once it has said an empty READY */
 #define ROLE_CELL "cell"       /* {task_id, workspace, caller} */
 #define ROLE_FETCH "errand"    /* {errand, name, path, digest, caller}; `errand` is what to fetch */
 #define ROLE_DEQUEUE "dequeue" /* {task_id, never_began, caller}; see queue_store.h */

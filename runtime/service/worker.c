@@ -28,18 +28,27 @@ static void carry_on(int signal)
     (void)signal;
 }
 
-/*
- * SIGTERM stays blocked, as in the server process, so one that comes early waits for the
- * supervisor.
+/* SIGTERM is blocked, as in the server process, so one that comes early waits for the supervisor.
  */
+static int watch_lifeline(int lifeline)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    if (sigprocmask(SIG_BLOCK, &set, NULL) < 0)
+        return -1;
+    return fd_wait(lifeline, POLLIN, 0) > 0 ? raise(SIGTERM) : 0;
+}
+
 static int hold_lifeline(int lifeline, struct error *err)
 {
     const struct sigaction after_the_task = {.sa_handler = carry_on, .sa_flags = SA_RESTART};
     if (setsid() < 0 || prctl(PR_SET_NAME, "sealcell-worker") < 0 ||
         sigaction(SIGTERM, &after_the_task, NULL) < 0 || fcntl(lifeline, F_SETOWN, getpid()) < 0 ||
-        fcntl(lifeline, F_SETSIG, SIGTERM) < 0 || fcntl(lifeline, F_SETFL, O_ASYNC) < 0)
+        fcntl(lifeline, F_SETSIG, SIGTERM) < 0 || fcntl(lifeline, F_SETFL, O_ASYNC) < 0 ||
+        watch_lifeline(lifeline) < 0)
         return error_errno(err, "cannot start a worker");
-    return fd_wait(lifeline, POLLIN, 0) > 0 ? raise(SIGTERM) : 0;
+    return 0;
 }
 
 static int take_assignment(struct worker *worker, struct error *err)
@@ -69,7 +78,7 @@ typedef int request_parser(struct arena *arena, const char *name, const char *te
 static int take_request(struct worker *worker, request_parser *parse, struct request *out,
                         struct error *err)
 {
-    if (take_assignment(worker, err) < 0 ||
+    if ((!worker->request && take_assignment(worker, err) < 0) ||
         parse(worker->arena, "request", worker->request, worker->request_length, out, err) < 0)
         return -1;
     out->tenant = worker->tenant;
@@ -114,15 +123,32 @@ static int run_task(struct worker *worker, const struct tenant_policy *entry, st
     return result;
 }
 
+static bool is_for_cell(const json_t *shape)
+{
+    return json_is_true(json_object_get(shape, "cell"));
+}
+
 static struct request read_shape(const struct worker *worker, const json_t *shape)
 {
     struct request request = {
         .tenant = worker->tenant,
         .captures = true,
         .forgoes_network = json_is_true(json_object_get(shape, "forgoes_network")),
+        .max_hold_ms = is_for_cell(shape) ? quota_of(worker, "cell_idle") : 0,
     };
     limits_from_json(json_object_get(shape, "limits"), request.limits);
     return request;
+}
+
+/* Returns NULL, or else why the spare is to be discarded, which the frontend is told. */
+static const char *await_assignment(const struct worker *worker, const struct task *task,
+                                    uint64_t idle_ms)
+{
+    ipc_msg_send(worker->socket, IPC_MSG_READY, NULL, 0, NULL);
+    const char *why = spare_wait(task, worker->socket, clock_now_ms() + idle_ms);
+    if (why)
+        ipc_msg_send(worker->socket, IPC_MSG_CLOSE, why, strlen(why), NULL);
+    return why;
 }
 
 /* Returns NULL once a task has had the spare, or else why it is to be discarded. */
@@ -131,12 +157,9 @@ static const char *offer_spare(struct worker *worker, struct task *task, uint64_
     struct request *request = arena_alloc(worker->arena, sizeof *request);
     struct delivery *delivery = arena_alloc(worker->arena, sizeof *delivery);
     struct error err;
-    ipc_msg_send(worker->socket, IPC_MSG_READY, NULL, 0, NULL);
-    const char *why = spare_wait(task, worker->socket, clock_now_ms() + idle_ms);
-    if (why) {
-        ipc_msg_send(worker->socket, IPC_MSG_CLOSE, why, strlen(why), NULL);
+    const char *why = await_assignment(worker, task, idle_ms);
+    if (why)
         return why;
-    }
     int taken = take_task(worker, request, delivery, &err);
     if (taken < 0)
         ipc_msg_send_refusal(worker->socket, &err);
@@ -154,27 +177,6 @@ static const char *offer_spare(struct worker *worker, struct task *task, uint64_
     return NULL;
 }
 
-static int run_spare(struct worker *worker, const struct tenant_policy *entry, const json_t *shape,
-                     struct error *err)
-{
-    const json_t *pool = json_object_get(config_tenant(worker->config, worker->tenant), "pool");
-    uint64_t idle_ms = (uint64_t)json_get_integer(pool, "idle");
-    struct diagnostics diags = {.arena = worker->arena};
-    struct request request = read_shape(worker, shape);
-    struct compiled compiled;
-    struct task task;
-    if (compile_request(worker->arena, entry->policy, entry->backend, &request, &compiled, &diags,
-                        err) < 0)
-        return -1;
-    int result = spare_prepare(&task, worker->arena, &compiled, &request, idle_ms, err);
-    const char *why = result < 0 ? SPARE_BROKE : offer_spare(worker, &task, idle_ms);
-    if (why)
-        spare_discard(&task, why);
-    task_free(&task);
-    compiled_leave(&compiled);
-    return result;
-}
-
 static int check_cell_quota(const struct request *request, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
@@ -188,21 +190,95 @@ static void on_cell_ended(const struct task *task, void *delivery)
     delivery_finish(delivery, task);
 }
 
+static int take_cell(struct worker *worker, struct request *request, struct delivery *delivery,
+                     struct error *err)
+{
+    if (take_request(worker, request_parse_cell, request, err) < 0 ||
+        quota_check_workspace(worker, request->workspace, err) < 0)
+        return -1;
+    request->max_hold_ms = quota_of(worker, "cell_idle");
+    request->idle_ms =
+        MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"), request->max_hold_ms);
+    delivery_begin(delivery, worker, request);
+    request->check_quota = check_cell_quota;
+    request->quota_context = worker;
+    return 0;
+}
+
 static int run_cell(struct worker *worker, const struct tenant_policy *entry, struct error *err)
 {
     struct request request;
     struct delivery delivery;
-    if (take_request(worker, request_parse_cell, &request, err) < 0 ||
-        quota_check_workspace(worker, request.workspace, err) < 0)
+    if (take_cell(worker, &request, &delivery, err) < 0)
         return -1;
-    request.idle_ms = MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"),
-                          quota_of(worker, "cell_idle"));
-    delivery_begin(&delivery, worker, &request);
-    request.check_quota = check_cell_quota;
-    request.quota_context = worker;
     cell_run(worker->socket, worker->arena, entry->policy, entry->backend, &request, on_cell_ended,
              &delivery);
     return 0;
+}
+
+/* As offer_spare. It has sent nothing more if it returns SPARE_OUTDATED. */
+static const char *offer_cell_spare(struct worker *worker, struct task *task, uint64_t idle_ms)
+{
+    struct request request;
+    struct delivery delivery;
+    struct error err;
+    const char *why = await_assignment(worker, task, idle_ms);
+    if (why)
+        return why;
+    int ran = take_cell(worker, &request, &delivery, &err) < 0
+                  ? -1
+                  : cell_run_in_spare(worker->socket, task, &request, &err);
+    if (ran < 0)
+        ipc_msg_send_refusal(worker->socket, &err);
+    if (ran > 0)
+        delivery_finish(&delivery, task);
+    return ran > 0 ? NULL : ran == 0 ? SPARE_OUTDATED : SPARE_CLOSED;
+}
+
+/* Sets `why` as offer_spare does. Fails if the spare could not be prepared. */
+static int use_spare(struct worker *worker, const struct tenant_policy *entry, const json_t *shape,
+                     const char **why, struct error *err)
+{
+    const json_t *pool = json_object_get(config_tenant(worker->config, worker->tenant), "pool");
+    uint64_t idle_ms = (uint64_t)json_get_integer(pool, "idle");
+    struct arena *arena = worker->arena;
+    struct diagnostics diags = {.arena = arena};
+    struct request request = read_shape(worker, shape);
+    struct compiled compiled = {0};
+    struct task task;
+    bool is_cell = is_for_cell(shape);
+    int result = is_cell
+                     ? cell_compile(arena, entry->policy, entry->backend, &request, &compiled, err)
+                     : compile_request(arena, entry->policy, entry->backend, &request, &compiled,
+                                       &diags, err);
+    *why = SPARE_BROKE;
+    if (result == 0) {
+        result = spare_prepare(&task, arena, &compiled, &request, idle_ms, err);
+        if (result == 0)
+            *why = (is_cell ? offer_cell_spare : offer_spare)(worker, &task, idle_ms);
+        if (*why)
+            spare_discard(&task, *why);
+        task_free(&task);
+    }
+    compiled_leave(&compiled);
+    return result;
+}
+
+/*
+ * Calls to a cell wait on its worker's socket while it starts, so the frontend cannot move it to
+ * another worker, as it does a task. A worker whose spare was of no use starts the cell cold.
+ */
+static int run_spare(struct worker *worker, const struct tenant_policy *entry, const json_t *shape,
+                     struct error *err)
+{
+    const char *why;
+    int result = use_spare(worker, entry, shape, &why, err);
+    if (!is_for_cell(shape) || !why || text_equal(why, SPARE_CLOSED))
+        return result;
+    if (result < 0)
+        ipc_msg_send(worker->socket, IPC_MSG_CLOSE, err->message, strlen(err->message), NULL);
+    return watch_lifeline(worker->lifeline) < 0 ? error_errno(err, "cannot start the cell")
+                                                : run_cell(worker, entry, err);
 }
 
 void worker_ship_checkpoint(struct arena *arena)
@@ -260,10 +336,10 @@ void worker_run(const struct service_config *config, const char *state_dir, cons
     AUTO_ARENA struct arena arena = {0};
     AUTO_JSON *spawn_request = ipc_msg_json(spawn);
     struct worker worker = {
-        &arena,       config, state_dir, queue_dir, json_get_string(spawn_request, "tenant"),
-        spawn->fds[0]};
+        &arena,        config,       state_dir, queue_dir, json_get_string(spawn_request, "tenant"),
+        spawn->fds[0], spawn->fds[1]};
     struct error err;
-    if (hold_lifeline(spawn->fds[1], &err) < 0 || take_role(&worker, spawn_request, &err) < 0)
+    if (hold_lifeline(worker.lifeline, &err) < 0 || take_role(&worker, spawn_request, &err) < 0)
         ipc_msg_send_refusal(worker.socket, &err);
     json_decref(worker.assignment);
 }

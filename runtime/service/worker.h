@@ -8,7 +8,7 @@ struct worker {
     struct arena *arena;
     const struct service_config *config;
     const char *state_dir, *queue_dir, *tenant;
-    int socket;
+    int socket, lifeline;
 
     json_t *assignment;
     const char *request; /* the client's text, after that */

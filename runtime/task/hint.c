@@ -26,7 +26,10 @@ static void advise_on_limit(const struct task *task, enum limit_id id, struct bu
     char text[LIMIT_TEXT_SIZE];
     buffer_printf(hint, "the task reached its %s limit of %s; ", name,
                   limit_format(id, value, text));
-    if (task->request->limits[id].set && (!allowed->set || allowed->value > value))
+    bool is_narrowed = !allowed->set || allowed->value > value;
+    if (id == LIMIT_WALL && task->request->max_hold_ms && is_narrowed)
+        buffer_puts(hint, "if a cell needs more, extend it before it ends");
+    else if (task->request->limits[id].set && is_narrowed)
         buffer_puts(hint, "if it needs more, ask for a higher one");
     else
         buffer_printf(hint, "if it needs more, add to the policy: limits { %s %s }", name,

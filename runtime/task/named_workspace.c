@@ -22,13 +22,13 @@ static void set_input_aside(struct task *task)
 int named_workspace_lock(struct task *task, struct error *err)
 {
     struct workspace_store *store = &task->outputs.folder.store;
-    const struct limit *limits = task->plan->limits;
+    const struct limit *limits = task->plan->limits, wall = task_longest_wall(task);
     const char *name = task->request->workspace;
     struct workspace_claim claim = {task->id, KEEP_FOREVER, .creates = true};
     if (!name)
         return 0;
-    if (limits[LIMIT_WALL].set)
-        claim.lease_ms = limits[LIMIT_WALL].value + limits[LIMIT_GRACE].value + LEASE_MARGIN_MS;
+    if (wall.set)
+        claim.lease_ms = wall.value + limits[LIMIT_GRACE].value + LEASE_MARGIN_MS;
     if (workspace_store_locate(store, task->arena, task->journal.state_dir, task->journal.tenant,
                                err) < 0 ||
         workspace_lock(store, name, &claim, err) < 0)

@@ -110,13 +110,14 @@ int spare_run(struct task *task, struct request *request, struct error *err)
     struct diagnostics diags = {.arena = task->arena};
     if (plan_check_variables(task->plan, &request->env, &diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
-    if (plan_check_command(task->plan, request->argv[0], &diags) < 0)
+    if (!request->driver && plan_check_command(task->plan, request->argv[0], &diags) < 0)
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
     AUTO_BUFFER struct buffer input = {0};
     late_command_encode(request->argv, env_to_texts(task->arena, &request->env), &input);
     buffer_append(&input, request->stdin_bytes, request->stdin_length);
     streams_give_input(&task->streams, arena_strndup(task->arena, input.data, input.length),
                        input.length);
+    task->streams.input.stays_open = request->stdin_stays_open;
     task->request = request;
     if (request->task_id)
         task->journal.task = task->id = request->task_id;

@@ -249,6 +249,13 @@ static uint64_t warn_of_time_limits(struct watchdog *watchdog)
     return wait_ms ? now + wait_ms : NO_DEADLINE;
 }
 
+/* A cell's driver may change the limit. */
+static uint64_t wall_deadline(const struct task *task)
+{
+    const struct limit *wall = &task->plan->limits[LIMIT_WALL];
+    return wall->set ? task->started_at + wall->value : NO_DEADLINE;
+}
+
 static void watch_once(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
@@ -292,6 +299,8 @@ static void watch_once(struct watchdog *watchdog)
         end_now(watchdog, REASON_CRASHED);
     }
     move_driver(watchdog, driven);
+    if (!is_ending(watchdog))
+        watchdog->deadline = wall_deadline(task);
     if (task->streams.truncated && task->plan->policy->output_kills.set)
         end_now(watchdog, REASON_OUTPUT);
     if (clock_now_ms() < watchdog->deadline)
@@ -307,10 +316,8 @@ static void watch_once(struct watchdog *watchdog)
 
 void task_supervise(struct task *task)
 {
-    const struct limit *wall = &task->plan->limits[LIMIT_WALL];
     struct watchdog watchdog = {.task = task,
-                                .deadline =
-                                    wall->set ? task->started_at + wall->value : NO_DEADLINE,
+                                .deadline = wall_deadline(task),
                                 .evidence_due = task->started_at + EVIDENCE_INTERVAL_MS,
                                 .commit_done = -1};
     struct task_driver *driver = task->request->driver;

@@ -103,9 +103,27 @@ static const char *project_of(const struct task *task)
     return arena_strdup(task->arena, path ? path : request->inputs.dir);
 }
 
+struct limit task_longest_wall(const struct task *task)
+{
+    const struct plan *plan = task->plan;
+    return (task->request->max_hold_ms ? plan->policy->limits : plan->limits)[LIMIT_WALL];
+}
+
+/* Init keeps the wall limit too, in case the supervisor is stopped, and is not told of extensions.
+ */
+static const struct plan *plan_for_sandbox(const struct task *task)
+{
+    if (!task->request->max_hold_ms)
+        return task->plan;
+    struct plan *plan = arena_alloc(task->arena, sizeof *plan);
+    *plan = *task->plan;
+    plan->limits[LIMIT_WALL] = task_longest_wall(task);
+    return plan;
+}
+
 int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
 {
-    struct sandbox_spec spec = {.plan = task->plan,
+    struct sandbox_spec spec = {.plan = plan_for_sandbox(task),
                                 .id = task->sandbox_id,
                                 .argv = task->request->argv,
                                 .idle_ms = idle_ms,

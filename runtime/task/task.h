@@ -55,6 +55,9 @@ int task_run(struct task *task, struct arena *arena, const struct compiled *comp
              const struct request *request, struct error *err);
 void task_free(struct task *task);
 
+/* The plan's wall limit, or the policy's for a cell that can be extended. */
+struct limit task_longest_wall(const struct task *task);
+
 /* Relays streams and signals and keeps the limits, until `outcome` is set and it is time to kill.
  */
 void task_supervise(struct task *task);
