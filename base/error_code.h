@@ -81,6 +81,8 @@
     X(RATE_LIMITED, "rate_limited")                                                                \
     X(DRAINING, "draining")                                                                        \
     X(FRONT_FAILED, "front_failed")                                                                \
+    X(PORT_UNREACHABLE, "port_unreachable")                                                        \
+    X(BAD_REPLY, "bad_reply")                                                                      \
     X(CELL_ENDED, "cell_ended")                                                                    \
     X(FILE_ERROR, "file_error")
 

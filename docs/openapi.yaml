@@ -352,6 +352,52 @@ paths:
         "422": {$ref: "#/components/responses/Unprocessable"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/cells/{id}/ports/{port}/{path}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - name: port
+        in: path
+        required: true
+        description: One that the policy's `listen` names
+        schema: {type: integer, minimum: 1, maximum: 65535}
+      - name: path
+        in: path
+        required: true
+        description: It may be empty. The server gets it, and any query, without decoding.
+        schema: {type: string}
+      - name: Sealcell-Port-Authorization
+        in: header
+        description: The server gets this as `Authorization`. It never gets the tenant's token.
+        schema: {type: string}
+    get: &port
+      operationId: getPort
+      summary: Send a request to a server in a cell
+      description: >-
+        Any method but CONNECT, with any body, or a WebSocket's handshake. A reply that has the
+        header `Sealcell-Port` is the server's, and may have any status and content. The responses
+        with an error's status below are the service's own.
+      responses:
+        "101": {description: The server has accepted a WebSocket}
+        "200":
+          description: The server's reply
+          headers:
+            Sealcell-Port: {required: true, schema: {type: integer}}
+          content:
+            "*/*": {}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        "502": {$ref: "#/components/responses/BadGateway"}
+        default: {$ref: "#/components/responses/Refused"}
+    head: {<<: *port, operationId: headPort}
+    post: {<<: *port, operationId: postPort}
+    put: {<<: *port, operationId: putPort}
+    patch: {<<: *port, operationId: patchPort}
+    delete: {<<: *port, operationId: deletePort}
+    options: {<<: *port, operationId: optionsPort}
+    trace: {<<: *port, operationId: tracePort}
+
   /v1/workspaces:
     get:
       operationId: listWorkspaces
@@ -704,6 +750,9 @@ components:
       headers:
         Retry-After: {required: true, schema: {type: integer}}
       content: *error
+    BadGateway:
+      description: "`port_unreachable` or `bad_reply`"
+      content: *error
     Refused:
       description: >-
         What any route may answer.
@@ -888,6 +937,18 @@ components:
         guest: {type: object}
         processes: {type: array, items: {type: object}}
         network: {type: array, items: {type: object}}
+        published:
+          type: array
+          description: The ports of a cell that were used
+          items:
+            type: object
+            required: [port]
+            properties:
+              port: {type: integer}
+              connections: {type: integer}
+              failures: {type: integer, description: Connections that reached no server}
+              bytes_received: {type: integer, description: Into the cell}
+              bytes_sent: {type: integer}
         outside_content: {type: boolean}
         evidence_lost: {type: boolean}
         replies_altered: {type: integer, description: In how many replies a secret was masked}

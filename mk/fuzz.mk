@@ -35,9 +35,10 @@ $(BUILD)/fuzz_audit: FUZZ_LIBS = -Wl,--wrap=clock_timestamp,--wrap=randombytes_b
 $(BUILD)/fuzz_dns: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_dns: FUZZ_LIBS = -lresolv
 $(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
-$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend) $(call fuzz_objects,programs/frontend,*) \
+$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend port) $(call fuzz_objects,programs/frontend,*) \
 	$(BUILD)/link/proxy.a
-$(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl)
+$(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl) \
+	-Wl,--wrap=cells_find_open,--wrap=cell_call_start,--wrap=cell_call_hang_up
 $(BUILD)/fuzz_http2: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http2: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(proxy.loads))
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open

@@ -26,6 +26,11 @@ struct upload_options {
  * the connection closes after the reply.
  */
 void upload_to_pipe(struct http_conn *http_conn, int pipe, struct upload_options options);
+/*
+ * The same for a socket to an HTTP server. `head` goes first, and a chunked body stays so. A body
+ * that lasts until the connection closes must be a WebSocket's frames.
+ */
+void upload_to_server(struct http_conn *http_conn, int socket, const struct buffer *head);
 /* What the head of a streamed request promised, or UNKNOWN_LENGTH. */
 int64_t upload_length(const struct http_conn *http_conn);
 
@@ -41,7 +46,7 @@ void reply_from_pipe(struct http_conn *http_conn, int status, const char *type, 
  */
 void reply_pipe_ended(struct http_conn *http_conn, bool is_whole);
 
-/* The rest is for http_conn.c and reply.c. */
+/* The rest is for the code that drives a connection. */
 void upload_prepare(struct http_conn *http_conn, bool awaits_leave);
 void upload_continue(struct http_conn *http_conn);
 void upload_drop(struct http_conn *http_conn); /* if there is one */

@@ -84,6 +84,8 @@ struct frontend {
 struct timeval as_timeval(int64_t milliseconds);
 PRINTF(1) void frontend_say(const char *format, ...);
 size_t frontend_max_http_conns(const struct frontend *frontend);
+/* Refuses the request during a drain. */
+bool frontend_takes_work(struct http_conn *http_conn);
 void frontend_stop_if_drained(struct frontend *frontend);
 
 /* tls.c */
@@ -107,6 +109,7 @@ void counter_add(json_t *counters, const char *name, int64_t amount);
 bool routes_admit(struct http_conn *http_conn);
 void routes_serve(struct http_conn *http_conn);
 void routes_release(struct http_conn *http_conn);
+void routes_cut_withdrawn_streams(struct frontend *frontend); /* after a reload */
 /* New objects for the audit log: a caller (runtime/request/caller.h), and a request that has one.
  */
 json_t *routes_describe_caller(const struct http_conn *http_conn);
@@ -180,8 +183,10 @@ route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cel
 route_handler cells_write_file, cells_list_files, cells_checkpoint, cells_extend;
 route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, workspaces_diff,
     workspaces_export, workspaces_read_file, workspaces_restore, workspaces_prune;
+route_handler cells_port; /* in ports.c */
 route_handler report_health, report_liveness, report_metrics, report_usage;
 
+void ports_drain(struct frontend *frontend);
 void queue_advance(struct frontend *frontend);
 /* Queues a task that an earlier service accepted; see runtime/service/queue_store.h. */
 void queue_restore(struct frontend *frontend, const struct buffer *entry);

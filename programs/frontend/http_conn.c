@@ -15,6 +15,8 @@
 
 enum {
     KEEP_ALIVE_MS = 120 * 1000,
+    PROBE_AFTER_SECONDS = 60,
+    PROBE_GAP_SECONDS = 15,
     MAX_UNREAD = 128 * 1024
 };
 
@@ -93,6 +95,22 @@ void http_conn_close(struct http_conn *http_conn)
     frontend_stop_if_drained(frontend);
 }
 
+void http_conn_cut(struct http_conn *http_conn, enum error_code code, const char *why)
+{
+    if (http_conn->stage == HTTP_CONN_REPLYING) {
+        http_conn_close(http_conn);
+        return;
+    }
+    http_conn_abandon(http_conn);
+    reply_refusal(http_conn, code, "%s", why);
+}
+
+/* It parsed before, so it cannot fail. */
+void http_conn_parse_head(const struct http_conn *http_conn, struct http_head *out)
+{
+    http_parse_request(http_conn->now.head, out, &(struct problem){0});
+}
+
 struct slice http_conn_peek(struct http_conn *http_conn)
 {
     struct evbuffer *input = bufferevent_get_input(http_conn->stream);
@@ -147,6 +165,8 @@ static void read_head(struct http_conn *http_conn)
         http_conn_refuse_problem(http_conn, &problem);
     if (parsed <= 0)
         return;
+    now->head = (struct slice){
+        keep(http_conn, &(struct slice){http_conn_peek(http_conn).at, head.length}), head.length};
     now->method = keep(http_conn, &head.method);
     now->target = keep(http_conn, &head.target);
     now->authorization = keep(http_conn, http_field(&head, "authorization"));
@@ -231,9 +251,8 @@ static void finish_exchange(struct http_conn *http_conn)
     frontend_stop_if_drained(http_conn->frontend);
 }
 
-void http_conn_queue_content(struct http_conn *http_conn, struct slice content, bool is_chunked)
+void http_conn_add_content(struct evbuffer *output, struct slice content, bool is_chunked)
 {
-    struct evbuffer *output = bufferevent_get_output(http_conn->stream);
     if (is_chunked)
         evbuffer_add_printf(output, "%zx\r\n", content.length);
     evbuffer_add(output, content.at, content.length);
@@ -241,11 +260,20 @@ void http_conn_queue_content(struct http_conn *http_conn, struct slice content, 
         evbuffer_add(output, "\r\n", 2);
 }
 
+void http_conn_queue_content(struct http_conn *http_conn, struct slice content, bool is_chunked)
+{
+    http_conn_add_content(bufferevent_get_output(http_conn->stream), content, is_chunked);
+}
+
 /* A piece at a time, so that a slow reader costs no memory. Returns false if the file failed. */
 static bool queue_piece(struct http_conn *http_conn)
 {
     static char piece[REPLY_PIECE_SIZE];
     struct http_exchange *now = &http_conn->now;
+    if (now->list && now->queue_more) {
+        now->queue_more(now->owner);
+        return true;
+    }
     if (now->download) {
         download_queue_piece(http_conn);
         return true;
@@ -265,6 +293,11 @@ static bool queue_piece(struct http_conn *http_conn)
     return true;
 }
 
+static bool has_more_to_come(const struct http_exchange *now)
+{
+    return now->file_may_grow || now->download || (now->list && now->queue_more);
+}
+
 static void on_drained(struct bufferevent *stream, void *context)
 {
     struct http_conn *http_conn = context;
@@ -273,8 +306,7 @@ static void on_drained(struct bufferevent *stream, void *context)
         return;
     if (!queue_piece(http_conn))
         http_conn_close(http_conn);
-    else if (evbuffer_get_length(output) == 0 && !http_conn->now.file_may_grow &&
-             !http_conn->now.download)
+    else if (evbuffer_get_length(output) == 0 && !has_more_to_come(&http_conn->now))
         finish_exchange(http_conn);
 }
 
@@ -350,9 +382,18 @@ static bool peer_is_owner(const struct frontend *frontend, const struct http_pee
            (peer->credentials.uid == 0 || peer->credentials.uid == json_integer_value(owner));
 }
 
+/* A silent stream keeps its cell open, so a client that has vanished must be noticed. */
+static void tune_tcp(int socket)
+{
+    const int yes = 1, idle = PROBE_AFTER_SECONDS, gap = PROBE_GAP_SECONDS;
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &yes, sizeof yes);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &gap, sizeof gap);
+}
+
 void http_conn_accept(struct frontend *frontend, int socket, const struct sockaddr *address)
 {
-    const int yes = 1;
     struct bufferevent *stream = NULL;
     struct http_peer peer;
     if (identify_peer(socket, address, &peer) && make_room(frontend))
@@ -364,7 +405,7 @@ void http_conn_accept(struct frontend *frontend, int socket, const struct sockad
         return;
     }
     if (!peer.is_local)
-        setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+        tune_tcp(socket);
     struct http_conn *http_conn = must_alloc(sizeof *http_conn);
     *http_conn = (struct http_conn){frontend,
                                     .stream = stream,

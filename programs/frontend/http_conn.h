@@ -34,12 +34,13 @@ TAILQ_HEAD(http_conn_list, http_conn);
 /* All of it is forgotten between requests. */
 struct http_exchange {
     struct arena arena;
+    struct slice head;
     const char *method, *target, *authorization;
     bool is_old, keeps_alive;
     struct http_body framing;
     struct buffer body;
     size_t largest_body;
-    bool streams_body;
+    bool streams_body, is_proxied;
     struct upload *upload; /* while a streamed body is coming; the input is then its own */
 
     /* The routes fill these. */
@@ -55,6 +56,7 @@ struct http_exchange {
     TAILQ_ENTRY(http_conn) in_list;
     int wait_kind;
     void (*on_hang_up)(void *owner, struct http_conn *http_conn);
+    void (*queue_more)(void *owner); /* if set, the owner adds the reply to the output itself */
     void *owner;
 
     struct buffer headers; /* extra ones for the reply */
@@ -87,13 +89,17 @@ void http_conn_accept(struct frontend *frontend, int socket, const struct sockad
 /* Goes on to send what is in the connection's output, and the file after it. */
 void http_conn_send(struct http_conn *http_conn);
 void http_conn_send_continue(struct http_conn *http_conn);
-/* Adds to the output. An empty chunk ends a body. */
+/* An empty chunk ends a body. The second adds to the connection's output. */
+void http_conn_add_content(struct evbuffer *output, struct slice content, bool is_chunked);
 void http_conn_queue_content(struct http_conn *http_conn, struct slice content, bool is_chunked);
 struct slice http_conn_peek(struct http_conn *http_conn); /* at the input */
+void http_conn_parse_head(const struct http_conn *http_conn, struct http_head *out);
 int64_t http_conn_timeout_ms(const struct http_conn *http_conn);
 void http_conn_refuse_problem(struct http_conn *http_conn, const struct problem *problem);
 /* Frees it, so only a callback of the event loop may call this, as its last step. */
 void http_conn_close(struct http_conn *http_conn);
+/* Abandons the request with this refusal. If its reply has begun, it is as http_conn_close. */
+void http_conn_cut(struct http_conn *http_conn, enum error_code code, const char *why);
 
 /* Joins a list until it is replied to. `on_hang_up` may be NULL; it runs after the list is left. */
 void http_conn_wait(struct http_conn *http_conn, struct http_conn_list *list, int wait_kind,

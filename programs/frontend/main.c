@@ -50,6 +50,13 @@ size_t frontend_max_http_conns(const struct frontend *frontend)
                frontend->max_descriptors / DESCRIPTORS_PER_HTTP_CONN);
 }
 
+bool frontend_takes_work(struct http_conn *http_conn)
+{
+    if (http_conn->frontend->is_draining)
+        reply_refusal(http_conn, ERROR_DRAINING, "the service is stopping, and takes no new work");
+    return !http_conn->frontend->is_draining;
+}
+
 void frontend_stop_if_drained(struct frontend *frontend)
 {
     const struct tenant *tenant;
@@ -96,6 +103,7 @@ static void drain(struct frontend *frontend)
     frontend->is_draining = true;
     event_base_once(frontend->base, -1, EV_TIMEOUT, on_half_drain, frontend, &half);
     event_base_once(frontend->base, -1, EV_TIMEOUT, cancel_everything, frontend, &timeout);
+    ports_drain(frontend);
     TAILQ_FOREACH (tenant, &frontend->tenants, in_frontend) {
         pools_reset(tenant);
         cells_drain(tenant, false);

@@ -33,6 +33,7 @@ static const struct {
     {422, "Unprocessable Content", {ERROR_FILE_ERROR, ERROR_CANNOT_ENFORCE}},
     {429, "Too Many Requests", {ERROR_FULL, ERROR_RATE_LIMITED}},
     {431, "Request Header Fields Too Large", {ERROR_HEAD_TOO_LARGE}},
+    {502, "Bad Gateway", {ERROR_PORT_UNREACHABLE, ERROR_BAD_REPLY}},
     {503,
      "Service Unavailable",
      {ERROR_DRAINING, ERROR_BACKEND_UNAVAILABLE, ERROR_AUDIT_UNAVAILABLE, ERROR_STATE_UNAVAILABLE}},

@@ -21,6 +21,7 @@ static const struct route {
     bool takes_body;
     enum audience audience;
     bool streams_body; /* of any size; see body_pipe.h */
+    bool is_proxied;   /* it takes any method, and its path and query are for another server */
 } routes[] = {
     {"POST", "/v1/tasks", tasks_submit, {"policy", "workspace", "wait"}, true},
     {"GET", "/v1/tasks", tasks_list, {"label"}},
@@ -40,6 +41,7 @@ static const struct route {
     {"GET", "/v1/cells/:/files", cells_list_files, {"path"}},
     {"GET", "/v1/cells/:/files/*", cells_read_file},
     {"PUT", "/v1/cells/:/files/*", cells_write_file, .takes_body = true},
+    {"ANY", "/v1/cells/:/ports/*", cells_port, .streams_body = true, .is_proxied = true},
     {"GET", "/v1/workspaces", workspaces_list},
     {"DELETE", "/v1/workspaces/:", workspaces_remove},
     {"GET", "/v1/workspaces/:/checkpoints", workspaces_checkpoints},
@@ -93,7 +95,7 @@ static const struct route *find_route(const struct http_conn *http_conn, struct 
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
         if (!matches(route->pattern, path, &name, &rest))
             continue;
-        if (text_equal(route->method, http_conn->now.method))
+        if (route->is_proxied || text_equal(route->method, http_conn->now.method))
             return route;
         buffer_printf(allowed, "%s%s", allowed->length ? ", " : "", route->method);
     }
@@ -241,6 +243,9 @@ static int read_target(struct http_conn *http_conn, struct slice path, struct sl
     if (name.at && (!(now->name = decode(&now->arena, name, false)) ||
                     request_check_task_id(now->name, err) < 0))
         return error_coded(err, ERROR_NOT_FOUND, "nothing can have that name");
+    now->is_proxied = now->route->is_proxied;
+    if (now->is_proxied)
+        return 0;
     if (rest.at && !(now->path = decode(&now->arena, rest, false)))
         return error_set(err, "a path cannot hold a NUL character");
     return read_parameters(http_conn, query, err) < 0 ? error_context(err, "the query") : 0;
@@ -293,6 +298,28 @@ bool routes_admit(struct http_conn *http_conn)
     return false;
 }
 
+#define TOKEN_WITHDRAWN "the token has been withdrawn"
+
+static bool has_lost_its_token(const struct http_conn *http_conn)
+{
+    const struct tenant *tenant = http_conn->now.tenant;
+    char hash[SHA256_HEX_SIZE];
+    return tenant && !http_conn->is_owner &&
+           !text_equal(json_string_value(find_token(http_conn, hash)), tenant->name);
+}
+
+/* A request that only waits for a result is left, since hanging up on it would end its task. */
+void routes_cut_withdrawn_streams(struct frontend *frontend)
+{
+    for (struct http_conn *each = TAILQ_FIRST(&frontend->http_conns), *next; each; each = next) {
+        const struct http_exchange *now = &each->now;
+        next = TAILQ_NEXT(each, in_frontend);
+        if ((now->is_proxied || now->upload || now->download || now->is_streamed) &&
+            has_lost_its_token(each))
+            http_conn_cut(each, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
+    }
+}
+
 void routes_serve(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
@@ -300,11 +327,9 @@ void routes_serve(struct http_conn *http_conn)
         now->tenant->held_bytes -= now->reserved - now->body.length;
         now->reserved = now->body.length;
     }
-    char hash[SHA256_HEX_SIZE];
     /* A reload may have come while the body did. */
-    if (now->tenant && !http_conn->is_owner &&
-        !text_equal(json_string_value(find_token(http_conn, hash)), now->tenant->name))
-        reply_refusal(http_conn, ERROR_UNAUTHORIZED, "the token has been withdrawn");
+    if (has_lost_its_token(http_conn))
+        reply_refusal(http_conn, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
     else
         now->route->serve(http_conn);
 }

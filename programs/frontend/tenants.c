@@ -84,6 +84,7 @@ void tenants_configure(struct frontend *frontend, json_t *owned_settings)
         if (!tenant->is_configured)
             cells_drain(tenant, false);
     }
+    routes_cut_withdrawn_streams(frontend);
     queue_advance(frontend);
 }
 
@@ -107,10 +108,8 @@ json_t *tenant_policy(const struct tenant *tenant, const char *name)
 bool tenant_may_begin(struct http_conn *http_conn)
 {
     struct tenant *tenant = http_conn->now.tenant;
-    if (http_conn->frontend->is_draining) {
-        reply_refusal(http_conn, ERROR_DRAINING, "the service is stopping, and takes no new work");
+    if (!frontend_takes_work(http_conn))
         return false;
-    }
     double max = (double)tenant_quota(tenant, "tasks_per_minute");
     uint64_t now = clock_now_ms();
     tenant->spent = MAX(tenant->spent - (double)(now - tenant->spent_at) * max / MINUTE_MS, 0);

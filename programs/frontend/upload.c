@@ -9,10 +9,12 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "base/fs/fd.h"
 #include "programs/frontend/body_pipe.h"
 #include "programs/frontend/frontend.h"
+#include "runtime/http/websocket.h"
 
 enum {
     HANG_UP_CHECK_MS = 500,
@@ -28,7 +30,8 @@ struct upload {
     struct evbuffer *pending; /* decoded, and not yet in the pipe */
     int64_t length;
     uint64_t spliced;
-    bool awaits_leave, is_paused, has_large_pipe;
+    struct websocket_frames frames;
+    bool awaits_leave, is_paused, has_large_pipe, is_for_server;
 };
 
 int64_t upload_length(const struct http_conn *http_conn)
@@ -107,6 +110,22 @@ static void on_upload_timer(int unused, short what, void *context)
     }
 }
 
+static int add_content(struct http_conn *http_conn, struct slice content, struct problem *problem)
+{
+    struct upload *upload = http_conn->now.upload;
+    const struct http_body *framing = &http_conn->now.framing;
+    if (framing->stage != BODY_UNTIL_CLOSE) {
+        http_conn_add_content(upload->pending, content,
+                              upload->is_for_server && framing->is_chunked);
+        return 0;
+    }
+    AUTO_BUFFER struct buffer frames = {0};
+    if (!websocket_pass_frames(&upload->frames, content, &frames))
+        return problem_set(problem, PROBLEM_MALFORMED_HTTP, "a WebSocket frame is not masked");
+    evbuffer_add(upload->pending, buffer_text(&frames), frames.length);
+    return 0;
+}
+
 /* Returns how many bytes of the input it used, or -1. */
 static ssize_t decode_input(struct http_conn *http_conn, struct problem *problem)
 {
@@ -115,24 +134,21 @@ static ssize_t decode_input(struct http_conn *http_conn, struct problem *problem
     struct slice rest = all;
     struct body_piece piece;
     int taken;
-    while ((taken = http_body_take(&now->framing, &rest, &piece, problem)) > 0)
+    do {
+        taken = http_body_take(&now->framing, &rest, &piece, problem);
         if (piece.content.length > 0)
-            evbuffer_add(now->upload->pending, piece.content.at, piece.content.length);
+            taken = add_content(http_conn, piece.content, problem) < 0 ? -1 : taken;
+        else if (piece.trailers.length > 0)
+            add_content(http_conn, slice_of(""), problem);
+    } while (taken > 0);
     evbuffer_drain(bufferevent_get_input(http_conn->stream), all.length - rest.length);
     return taken < 0 ? -1 : (ssize_t)(all.length - rest.length);
 }
 
-/*
- * libevent reads only 4 KiB at a time, so the rest of what has come goes straight to the pipe. A
- * failure needs no handling: the next ordinary read or write meets it too.
- */
 static void splice_content(struct http_conn *http_conn)
 {
     struct upload *upload = http_conn->now.upload;
     struct http_body *framing = &http_conn->now.framing;
-    if (bufferevent_openssl_get_ssl(http_conn->stream) ||
-        (framing->stage != BODY_COUNTED && framing->stage != BODY_CHUNK_DATA))
-        return;
     ssize_t moved = splice(bufferevent_getfd(http_conn->stream), NULL, upload->pipe, NULL,
                            MIN(framing->remaining, LARGE_PIPE_SIZE), SPLICE_F_NONBLOCK);
     if (moved <= 0)
@@ -145,6 +161,36 @@ static void splice_content(struct http_conn *http_conn)
         upload->has_large_pipe = true;
         http_conn->frontend->large_pipes++;
     }
+}
+
+static int read_content(struct http_conn *http_conn, struct problem *problem)
+{
+    static char piece[REPLY_PIECE_SIZE];
+    struct http_body *framing = &http_conn->now.framing;
+    bool is_counted = framing->stage != BODY_UNTIL_CLOSE;
+    ssize_t got = read(bufferevent_getfd(http_conn->stream), piece,
+                       is_counted ? MIN(framing->remaining, sizeof piece) : sizeof piece);
+    if (got <= 0)
+        return 0;
+    if (is_counted)
+        http_body_skip(framing, (size_t)got);
+    return add_content(http_conn, (struct slice){piece, (size_t)got}, problem);
+}
+
+/*
+ * libevent reads only 4 KiB at a time, so we take more of the content from the socket ourselves. A
+ * failure of either descriptor needs no handling: the next ordinary read or write meets it too.
+ */
+static int take_more_content(struct http_conn *http_conn, struct problem *problem)
+{
+    enum body_stage stage = http_conn->now.framing.stage;
+    if (bufferevent_openssl_get_ssl(http_conn->stream) ||
+        (stage != BODY_COUNTED && stage != BODY_CHUNK_DATA && stage != BODY_UNTIL_CLOSE))
+        return 0;
+    if (http_conn->now.upload->is_for_server)
+        return read_content(http_conn, problem);
+    splice_content(http_conn);
+    return 0;
 }
 
 /* Returns false if the pipe is full, or the upload is over because its reader has gone. */
@@ -180,12 +226,13 @@ static void move_body(int unused, short what, void *context)
         if (!flush_pending(http_conn))
             return;
     } while ((used = decode_input(http_conn, &problem)) > 0);
-    if (used < 0) {
+    if (used < 0 || take_more_content(http_conn, &problem) < 0) {
         http_conn_abandon(http_conn);
         http_conn_refuse_problem(http_conn, &problem);
         return;
     }
-    splice_content(http_conn);
+    if (!flush_pending(http_conn))
+        return;
     if (http_conn->now.framing.stage == BODY_DONE)
         finish_upload(http_conn);
     else
@@ -225,4 +272,11 @@ void upload_to_pipe(struct http_conn *http_conn, int pipe, struct upload_options
         http_conn_send_continue(http_conn);
     evtimer_del(upload->timer);
     event_active(upload->writable, EV_WRITE, 0);
+}
+
+void upload_to_server(struct http_conn *http_conn, int socket, const struct buffer *head)
+{
+    http_conn->now.upload->is_for_server = true;
+    evbuffer_add(http_conn->now.upload->pending, buffer_text(head), head->length);
+    upload_to_pipe(http_conn, socket, (struct upload_options){.may_idle = true});
 }

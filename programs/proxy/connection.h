@@ -9,8 +9,8 @@
 #include "programs/proxy/reply/filter.h"
 #include "programs/proxy/reuse.h"
 #include "programs/proxy/taped_exchange.h"
-#include "programs/proxy/websocket.h"
 #include "runtime/http/body.h"
+#include "runtime/http/websocket.h"
 
 enum phase {
     PHASE_SNIFF,     /* the client has yet to show its protocol */

@@ -4,6 +4,7 @@
 
 #define CALL_KINDS(X)                                                                              \
     X(extend_call)                                                                                 \
+    X(port_call)                                                                                   \
     X(exec_call)                                                                                   \
     X(read_call)                                                                                   \
     X(write_call)                                                                                  \

@@ -4,6 +4,7 @@
 #include "runtime/cell/call.h"
 #include "runtime/cell/cell.h"
 #include "runtime/cell/job.h"
+#include "runtime/cell/port.h"
 #include "runtime/cell/record.h"
 #include "runtime/task/driver.h"
 
@@ -17,6 +18,7 @@ struct cell {
     TAILQ_HEAD(, cell_call) calls, ended_calls;
     struct executor_link executor;
     struct cell_records records;
+    struct cell_ports ports;
     struct cell_execs *execs;
     struct cell_checkpoint {
         struct loop_watch done; /* the saver's, while it makes one */

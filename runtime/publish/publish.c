@@ -6,17 +6,15 @@
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/text.h"
 
 enum {
-    /* Each holds descriptors in transit, which the kernel counts against a limit. */
-    MAX_DIALS = 32,
     REST_MS = 100
 };
 
 struct published_port {
     struct host_port host;
-    uint16_t task_port;
-    uint64_t connections, failures, bytes[SIDE_COUNT];
+    struct port_traffic traffic;
 };
 
 struct published_connection {
@@ -38,7 +36,7 @@ int publish_prepare(struct publisher *publisher, const struct request *request,
     publisher->connections.items =
         arena_alloc(plan->arena, MAX_PUBLISHED_CONNECTIONS * sizeof *publisher->connections.items);
     LIST_EACH (mapping, request->published) {
-        LIST_PUSH(plan->arena, publisher->ports, {.task_port = mapping->port});
+        LIST_PUSH(plan->arena, publisher->ports, {.traffic.port = mapping->port});
         if (host_port_bind(&publisher->ports.items[publisher->ports.count - 1].host,
                            mapping->host_port, err) < 0)
             return -1;
@@ -49,7 +47,7 @@ int publish_prepare(struct publisher *publisher, const struct request *request,
 int publish_listen(const struct publisher *publisher, struct ledger *ledger, struct error *err)
 {
     LIST_EACH (port, publisher->ports)
-        if (host_port_listen(&port->host, port->task_port, ledger, err) < 0)
+        if (host_port_listen(&port->host, port->traffic.port, ledger, err) < 0)
             return -1;
     return 0;
 }
@@ -64,7 +62,7 @@ static bool has_room(const struct publisher *publisher)
     size_t dials = 0;
     LIST_EACH (connection, publisher->connections)
         dials += is_dialling(connection);
-    return publisher->connections.count < MAX_PUBLISHED_CONNECTIONS && dials < MAX_DIALS;
+    return publisher->connections.count < MAX_PUBLISHED_CONNECTIONS && dials < MAX_PORT_DIALS;
 }
 
 size_t publish_want(const struct publisher *publisher, struct pollfd *entries, uint64_t *wake_by)
@@ -91,7 +89,7 @@ size_t publish_want(const struct publisher *publisher, struct pollfd *entries, u
 
 static void turn_away(struct published_connection *connection)
 {
-    connection->port->failures++;
+    connection->port->traffic.failures++;
     loopback_dial_cancel(&connection->dial);
     fd_reset(&connection->client);
 }
@@ -103,7 +101,7 @@ static bool move_connection(struct published_connection *connection,
     if (!entries[SIDE_CLIENT].revents && !entries[SIDE_TASK].revents)
         return true;
     if (!is_dialling(connection))
-        return bridge_move(&connection->bridge, entries, connection->port->bytes);
+        return bridge_move(&connection->bridge, entries, connection->port->traffic.bytes);
     int task = loopback_dial_advance(&connection->dial);
     if (task < 0 && errno != EINPROGRESS) {
         turn_away(connection);
@@ -137,8 +135,8 @@ static void accept_client(struct publisher *publisher, struct published_port *po
             publisher->rests_until = clock_now_ms() + REST_MS;
         return;
     }
-    port->connections++;
-    if (backend->connect(sandbox, port->task_port, &connection.dial) < 0)
+    port->traffic.connections++;
+    if (backend->connect(sandbox, port->traffic.port, &connection.dial) < 0)
         turn_away(&connection);
     else
         publisher->connections.items[publisher->connections.count++] = connection;
@@ -192,27 +190,64 @@ void publish_close(struct publisher *publisher)
     publisher->connections.count = 0;
 }
 
-void publish_add_evidence(const struct publisher *publisher, json_t *evidence)
+struct port_traffic *publish_traffic_of(struct publisher *publisher, struct arena *arena,
+                                        uint16_t port)
 {
-    if (publisher->ports.count == 0)
-        return;
-    json_t *list = json_array();
-    LIST_EACH (port, publisher->ports) {
-        json_array_append_new(
-            list, json_pack("{s:i, s:i, s:I, s:I, s:I, s:I}", "host_port", port->host.number,
-                            "port", port->task_port, "connections", (json_int_t)port->connections,
-                            "failures", (json_int_t)port->failures, "bytes_received",
-                            (json_int_t)port->bytes[SIDE_CLIENT], "bytes_sent",
-                            (json_int_t)port->bytes[SIDE_TASK]));
-        if (port->bytes[SIDE_CLIENT] > 0)
-            json_object_set_new(evidence, "outside_content", json_true());
-    }
-    json_object_set_new(evidence, "published", list);
+    LIST_EACH (known, publisher->proxied)
+        if ((*known)->port == port)
+            return *known;
+    struct port_traffic *traffic = arena_alloc(arena, sizeof *traffic);
+    traffic->port = port;
+    LIST_PUSH(arena, publisher->proxied, traffic);
+    return traffic;
 }
 
-void publish_add_lost_evidence(const struct ledger *ledger, json_t *evidence)
+/* `host_port` is a new value, or NULL. */
+static void add_traffic(const struct port_traffic *traffic, json_t *host_port, json_t *evidence)
+{
+    json_array_append_new(json_object_get(evidence, "published"),
+                          json_pack("{s:o*, s:i, s:I, s:I, s:I, s:I}", "host_port", host_port,
+                                    "port", traffic->port, "connections",
+                                    (json_int_t)traffic->connections, "failures",
+                                    (json_int_t)traffic->failures, "bytes_received",
+                                    (json_int_t)traffic->bytes[SIDE_CLIENT], "bytes_sent",
+                                    (json_int_t)traffic->bytes[SIDE_TASK]));
+    if (traffic->bytes[SIDE_CLIENT] > 0)
+        json_object_set_new(evidence, "outside_content", json_true());
+}
+
+void publish_add_evidence(const struct publisher *publisher, json_t *evidence)
+{
+    if (publisher->ports.count + publisher->proxied.count == 0)
+        return;
+    json_object_set_new(evidence, "published", json_array());
+    LIST_EACH (port, publisher->ports)
+        add_traffic(&port->traffic, json_integer(port->host.number), evidence);
+    LIST_EACH (traffic, publisher->proxied)
+        add_traffic(*traffic, NULL, evidence);
+}
+
+/* A port has a record for each token that used it. */
+static void add_recorded_ports(const json_t *records, json_t *ports)
+{
+    size_t index;
+    const json_t *record;
+    json_array_foreach (records, index, record) {
+        if (!text_equal(json_get_string(record, "type"), PORT_RECORD))
+            continue;
+        json_int_t port = json_get_integer(record, "port");
+        bool is_known = false;
+        for (size_t i = 0; i < json_array_size(ports); i++)
+            is_known |= json_get_integer(json_array_get(ports, i), "port") == port;
+        if (!is_known)
+            json_array_append_new(ports, json_pack("{s:I}", "port", port));
+    }
+}
+
+void publish_add_lost_evidence(const struct ledger *ledger, const json_t *records, json_t *evidence)
 {
     AUTO_JSON *ports = host_ports_in(ledger);
+    add_recorded_ports(records, ports);
     if (json_array_size(ports) > 0)
         json_object_update_new(evidence, json_pack("{s:O, s:b, s:b}", "published", ports,
                                                    "outside_content", true, "evidence_lost", true));

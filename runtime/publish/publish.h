@@ -9,17 +9,27 @@
 #include "runtime/publish/host_port.h"
 #include "runtime/request/request.h"
 
+#define PORT_RECORD "port" /* in a cell: someone asked for a port through the service */
+
 enum {
+    /* Each holds descriptors in transit, which the kernel counts against a limit. */
+    MAX_PORT_DIALS = 32,
     /* Further ones wait in the kernel's queue until there is room. */
     MAX_PUBLISHED_CONNECTIONS = 256,
     PUBLISH_POLL_COUNT = FAMILY_COUNT * MAX_PUBLISHED_PORTS + SIDE_COUNT * MAX_PUBLISHED_CONNECTIONS
+};
+
+struct port_traffic {
+    uint16_t port; /* the task's */
+    uint64_t connections, failures, bytes[SIDE_COUNT];
 };
 
 /* A zeroed one publishes nothing. */
 struct publisher {
     LIST(struct published_port) ports;
     LIST(struct published_connection) connections;
-    uint64_t rests_until; /* after a failure to accept */
+    LIST(struct port_traffic *) proxied; /* a cell's, which have no port on the host */
+    uint64_t rests_until;                /* after a failure to accept */
 };
 
 /* Refuses what cannot be published, and reserves the host's ports. Nothing is recorded yet. */
@@ -38,7 +48,12 @@ void publish_drain(struct publisher *publisher);
 /* Closes the ports, and cuts each connection. It can be repeated. */
 void publish_close(struct publisher *publisher);
 
+/* The counts of a port that the service reaches, which go into the evidence with the rest. */
+struct port_traffic *publish_traffic_of(struct publisher *publisher, struct arena *arena,
+                                        uint16_t port);
+
 /* These add `published` to a task's evidence, and may set its `outside_content`. */
 void publish_add_evidence(const struct publisher *publisher, json_t *evidence);
 /* For recovery: the counts died with the supervisor, so anything may have come in. */
-void publish_add_lost_evidence(const struct ledger *ledger, json_t *evidence);
+void publish_add_lost_evidence(const struct ledger *ledger, const json_t *records,
+                               json_t *evidence);

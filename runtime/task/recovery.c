@@ -40,8 +40,9 @@ static int restore_ledger(struct ledger *ledger, const json_t *records, struct e
     return 0;
 }
 
-static void enter_destroying(struct journal *journal, const json_t *running)
+static void enter_destroying(struct journal *journal, const json_t *records)
 {
+    const json_t *running = find_transition(records, STATE_RUNNING);
     const json_t *header = journal->ledger->header;
     bool is_copy = backend_ledger_is_a_copy(journal->ledger);
     const char *why = is_copy ? "its supervisor is gone and this ledger is a copy, so only the "
@@ -60,7 +61,7 @@ static void enter_destroying(struct journal *journal, const json_t *running)
     json_t *record = journal_enter(journal, STATE_DESTROYING,
                                    has_evidence ? NULL : egress_records_totals(journal, false));
     if (!has_evidence)
-        publish_add_lost_evidence(journal->ledger, record);
+        publish_add_lost_evidence(journal->ledger, records, record);
     json_object_set_new(record, "recovered", json_true());
     json_object_set_new(record, "workspace", named_workspace_recover(journal, running));
     task_project_recover(journal, record);
@@ -141,7 +142,7 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
         return release_unrecorded(journal);
     leases_end_proxy(journal);
     egress_records_recover(journal, records);
-    enter_destroying(journal, find_transition(records, STATE_RUNNING));
+    enter_destroying(journal, records);
     if (teardown_finish(backend, journal, &proof, err) < 0)
         return -1;
     *result = json_pack("{s:s, s:o}", "state", state_name(journal->state), "cleanup",

@@ -15,7 +15,7 @@ static const char tenant_settings[] =
     " \"tasks_per_minute\": 4}}";
 static struct frontend frontend = {.control = -1, .max_descriptors = 1024};
 
-static void exchange(int client, struct buffer *replies)
+void run_frontend(int client, struct buffer *replies)
 {
     size_t before;
     do {
@@ -43,18 +43,16 @@ static void check_replies(struct slice rest)
     }
 }
 
-void call_frontend(struct slice input)
+int connect_to_frontend(void)
 {
-    AUTO_BUFFER struct buffer replies = {0};
     int client, server;
     REQUIRE(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &client, &server) == 0);
     http_conn_accept(&frontend, server, &(struct sockaddr){AF_UNIX});
-    for (struct slice rest = input; rest.length;) {
-        struct slice piece = take_piece(&rest, 1 + input.length / 2);
-        REQUIRE(fd_write_all(client, piece.at, piece.length) == 0);
-        exchange(client, &replies);
-    }
-    check_replies(bytes_of(&replies));
+    return client;
+}
+
+void leave_frontend(int client)
+{
     close(client);
     while (frontend.http_conn_count > 0)
         event_base_loop(frontend.base, EVLOOP_ONCE);
@@ -65,6 +63,19 @@ void call_frontend(struct slice input)
     REQUIRE(tenant->running == 0 && tenant->queued == 0 && tenant->open_cells == 0);
     json_object_clear(tenant->refusals);
     tenant->spent = 0;
+}
+
+void call_frontend(struct slice input)
+{
+    AUTO_BUFFER struct buffer replies = {0};
+    int client = connect_to_frontend();
+    for (struct slice rest = input; rest.length;) {
+        struct slice piece = take_piece(&rest, 1 + input.length / 2);
+        REQUIRE(fd_write_all(client, piece.at, piece.length) == 0);
+        run_frontend(client, &replies);
+    }
+    check_replies(bytes_of(&replies));
+    leave_frontend(client);
 }
 
 static void seed_http_conn(const char *line, const char *body)

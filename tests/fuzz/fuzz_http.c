@@ -9,6 +9,7 @@
 #include "programs/proxy/reuse.h"
 #include "runtime/http/body.h"
 #include "tests/fuzz/frontend.h"
+#include "tests/fuzz/port.h"
 
 struct message {
     bool is_request, has_head;
@@ -168,7 +169,7 @@ static void watch_body(struct slice input)
     REQUIRE(!allows_reuse(input, slice_of("X a HTTP/1.1\r\nX: "), SIZE_MAX));
 }
 
-part *const parts[] = {read_request, read_response, call_frontend, watch_body, NULL};
+part *const parts[] = {read_request, read_response, call_frontend, watch_body, proxy_to_port, resolve_location, NULL};
 
 #define CHUNKS                                                                                     \
     "Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n00A\r\n0123456789\r\n0\r\nSum: 1\r\n\r\n"
@@ -183,4 +184,5 @@ void prepare(void)
     seed(read_response, BYTES("HTTP/1.1 101 \r\nConnection: upgrade\r\nUpgrade: a\r\n\r\n"));
     seed(watch_body, BYTES("{\"a\": \"get https://example.org/ *\"}\r\nput /a un"));
     prepare_frontend();
+    prepare_port();
 }

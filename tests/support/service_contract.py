@@ -42,7 +42,8 @@ def validate(value, schema):
 
 def template_of(path):
     for template in SPEC["paths"]:
-        if re.fullmatch(template.replace("{id}", "[^/]+").replace("{path}", ".+"), path):
+        pattern = template.replace("{port}/{path}", ".+")
+        if re.fullmatch(pattern.replace("{id}", "[^/]+").replace("{path}", ".+"), path):
             return template
 
 
@@ -81,6 +82,9 @@ class CheckedClient(Client):
         operation = item.get(method.lower())
         if not operation:
             assert reply.status in (401, 404, 405), "the file lacks a route that the service has"
+            return reply
+        if method == "HEAD" or "Sealcell-Port" in reply.headers:
+            assert "{port}" in template_of(path)
             return reply
         if reply.status < 300:
             check_request(item, operation, query, body)

@@ -309,8 +309,11 @@ static bool tell_ports(struct timeline *timeline, const struct summary *summary)
         const json_t *port = json_array_get(ports, i);
         AUTO_BUFFER struct buffer text = {0};
         int64_t count = json_get_integer(port, "connections");
-        buffer_printf(&text, "port %" PRId64 ", at the host's %" PRId64,
-                      json_get_integer(port, "port"), json_get_integer(port, "host_port"));
+        buffer_printf(&text, "port %" PRId64, json_get_integer(port, "port"));
+        if (json_object_get(port, "host_port"))
+            buffer_printf(&text, ", at the host's %" PRId64, json_get_integer(port, "host_port"));
+        else
+            buffer_puts(&text, ", through the service");
         if (json_object_get(port, "connections"))
             buffer_printf(&text,
                           " (%" PRId64 " connection%s, %" PRId64 " bytes out, %" PRId64 " in)",

@@ -20,6 +20,9 @@ def test_the_openapi_file_has_the_routes_of_the_service_and_no_others():
     table = (ROOT / "programs/frontend/routes.c").read_text()
     routes = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', table)
     templates = [(verb, path.replace(":", "{id}").replace("*", "{path}")) for verb, path in routes]
+    templates.remove(("ANY", "/v1/cells/{id}/ports/{path}"))
+    for verb in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"):
+        templates.append((verb, "/v1/cells/{id}/ports/{port}/{path}"))
     assert sorted(templates) == sorted(OPERATIONS)
     for schema in SPEC["components"]["schemas"].values():
         jsonschema.Draft202012Validator.check_schema(schema)
