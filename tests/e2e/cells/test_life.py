@@ -188,11 +188,11 @@ def test_the_lease_of_a_cells_workspace_lasts_as_long_as_the_cell_can(rig):
 
 
 def test_a_bad_extension_is_refused(rig):
-    [client] = rig.serve({"a": COLD | {"quotas": {"tasks_per_minute": 12}}})
+    client, other = rig.serve({"a": COLD | {"quotas": {"tasks_per_minute": 12}}, "b": COLD})
     open_cell(client, "one")
     bodies = [b"", b"[1]", b"{", {}, {"seconds": 0}, {"seconds": "1"}, {"seconds": 1e300}]
     bodies += [{"seconds": 1, "may_shorten": 1}, {"seconds": 1, "more": 1}]
     for body in (*bodies, b'{"seconds": 1}'.ljust(1025)):
         assert client.ask("POST", "/v1/cells/one/extend", body).refusal == (400, "invalid_request")
-    assert extend(client, "none", 1).status == 404
+    assert extend(client, "none", 1).status == extend(other, "one", 1).status == 404
     host.wait_until(lambda: extend(client, "one", 1).status == 429, "the rate limit")
