@@ -249,14 +249,8 @@ static int check_variable(const struct policy *policy, const struct env_rule *va
         if (!text_equal(rule->name, name))
             continue;
         is_passed = !rule->value;
-        if (is_passed)
-            continue;
         if (text_equal(rule->value, variable->value))
             return 0;
-        diagnostics_error(diags, rule->span, "the policy sets %s, so a request cannot change it",
-                          name);
-        return diagnostics_help(diags, "to leave it to the request, add: env { pass \"%s\" }",
-                                name);
     }
     return check_against_commands(policy, name, is_passed, diags);
 }

@@ -74,13 +74,14 @@ def test_a_cells_variables_are_the_defaults_of_its_commands(rig):
 
 
 @pytest.mark.parametrize("route", ["tasks", "cells", "cells/first/exec"])
-def test_neither_a_spare_nor_a_command_takes_a_variable_that_the_policy_sets(rig, route):
-    [client] = rig.serve({"a": {"pool": {"max": 1}}})
+def test_neither_a_spare_nor_a_command_takes_a_variable_that_the_policy_forbids(rig, route):
+    policies = {"default": rig.policy("few", 'commands { deny "curl" }')}
+    [client] = rig.serve({"a": {"pool": {"max": 1}, "policies": policies}})
     if route == "tasks":
         host.wait_until(lambda: client.metric("pool_ready"), "a spare")
     else:
         warm_up(client)
-    request = {"env": {"LANG": "C"}} | ({} if route == "cells" else {"command": ["true"]})
+    request = {"env": {"PATH": "/bin"}} | ({} if route == "cells" else {"command": ["true"]})
     assert client.ask("POST", f"/v1/{route}", request).refusal == (403, "widens_policy")
 
 

@@ -41,7 +41,7 @@ def test_the_log_has_the_names_and_a_digest_that_differs_each_time(sealcell):
 @pytest.mark.parametrize(
     "lines, name, cause",
     [
-        ('env { set "MODE" "safe" }', "MODE", "the policy sets MODE"),
+        ('commands { allow "env" }; env { set "MODE" "safe" }', "MODE", "only some commands"),
         (CREDENTIAL, "API_KEY", "belongs to the credential 'api'"),
         ('commands { deny "curl" }', "PATH", "cannot set PATH"),
         ('commands { allow "env" }; env { pass "PATH" }', "PATH", "cannot set PATH"),
@@ -58,8 +58,9 @@ def test_a_variable_that_would_widen_the_policy_is_refused(sealcell, lines, name
 @pytest.mark.parametrize(
     "lines, name",
     [
-        (f'env {{ set "MODE" "{VALUE}" }}', "MODE"),
-        ('env { pass "LANG" }', "LANG"),
+        (f'commands {{ allow "env" }}; env {{ set "MODE" "{VALUE}" }}', "MODE"),
+        ('env { set "MODE" "other" }', "MODE"),
+        ('env { pass "MODE" }', "LANG"),
         ('commands { deny "curl" }', "MODE"),
         ('commands { allow "env" }; env { pass "MODE" }', "MODE"),
     ],
