@@ -83,6 +83,7 @@
     X(FRONT_FAILED, "front_failed")                                                                \
     X(PORT_UNREACHABLE, "port_unreachable")                                                        \
     X(BAD_REPLY, "bad_reply")                                                                      \
+    X(INPUT_CLOSED, "input_closed")                                                                \
     X(CELL_ENDED, "cell_ended")                                                                    \
     X(FILE_ERROR, "file_error")
 

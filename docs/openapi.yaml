@@ -212,19 +212,177 @@ paths:
     post:
       operationId: runInCell
       summary: Run a command in a cell
-      description: Hanging up ends the command, and leaves the cell open.
-      requestBody: {$ref: "#/components/requestBodies/Task"}
+      description: >-
+        commands.md describes it. The same task_id with the same body joins the command, or gets its
+        result. Hanging up on a request that waits ends the command, and leaves the cell open.
+      parameters:
+        - {name: wait, in: query, schema: {type: boolean, default: true}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/CommandRequest"}
       responses:
         "200":
           description: The command has ended
           content:
             application/json:
               schema: {$ref: "#/components/schemas/CommandResult"}
+        "202":
+          description: With wait=false, the command has started, or has failed to
+          headers:
+            Location: {required: true, schema: {type: string}}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/CommandStatus"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "422": {$ref: "#/components/responses/Unprocessable"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: listCommands
+      summary: List a cell's running commands, and the ended ones that it keeps
+      parameters: [$ref: "#/components/parameters/label"]
+      responses:
+        "200":
+          description: The oldest comes first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [execs]
+                properties:
+                  execs: {type: array, items: {$ref: "#/components/schemas/CommandStatus"}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs/{exec}:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/exec"]
+    get:
+      operationId: getCommand
+      summary: Get a command's status, or its result once it has ended
+      parameters:
+        - {name: wait, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: It is the result if its state is `ended`
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/CommandStatus"
+                  - $ref: "#/components/schemas/CommandResult"
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs/{exec}/stdout:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/exec"]
+    get:
+      operationId: followCommandStdout
+      summary: Stream a command's stdout until it ends
+      parameters: [$ref: "#/components/parameters/commandOffset"]
+      responses:
+        "200": {$ref: "#/components/responses/CommandOutput"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs/{exec}/stderr:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/exec"]
+    get:
+      operationId: followCommandStderr
+      summary: Stream a command's stderr until it ends
+      parameters: [$ref: "#/components/parameters/commandOffset"]
+      responses:
+        "200": {$ref: "#/components/responses/CommandOutput"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs/{exec}/stdin:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/exec"]
+    post:
+      operationId: sendCommandInput
+      summary: Add to the stdin of a command that has keep_stdin or a terminal
+      parameters:
+        - name: close
+          in: query
+          description: Ends the input after these bytes. On a terminal, it types Ctrl-D.
+          schema: {type: boolean, default: false}
+      requestBody:
+        content:
+          application/octet-stream: {}
+      responses:
+        "200":
+          description: The bytes are recorded, and in the sandbox
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [input, size]
+                properties:
+                  input: {type: integer, description: Its number in the `exec_input` record}
+                  size: {type: integer}
+                  salt: {type: string, description: "Of that record's digest, if it is salted"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs/{exec}/signal:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/exec"]
+    post:
+      operationId: signalCommand
+      summary: Signal a command's session
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Signal"}
+      responses:
+        "200":
+          description: The signal is on its way. This gives its number.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Signal"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/execs/{exec}/resize:
+    parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/exec"]
+    post:
+      operationId: resizeTerminal
+      summary: Resize a command's terminal
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/TerminalSize"}
+      responses:
+        "200":
+          description: Input that is sent after this finds the new size
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TerminalSize"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
 
@@ -667,6 +825,12 @@ components:
 
   parameters:
     id: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Id"}}
+    exec: {name: exec, in: path, required: true, schema: {$ref: "#/components/schemas/Id"}}
+    commandOffset:
+      name: offset
+      in: query
+      description: The bytes to skip. The default is to start at the oldest byte that is kept.
+      schema: {type: integer, minimum: 0}
     path:
       name: path
       in: path
@@ -724,6 +888,12 @@ components:
       description: The bytes as they are
       content:
         application/octet-stream: {}
+    CommandOutput:
+      description: The bytes as they are. The stream is cut if the cell ends before the command.
+      headers:
+        Sealcell-Offset: {required: true, description: Of its first byte, schema: {type: integer}}
+      content:
+        application/octet-stream: {}
     Forbidden:
       description: "`widens_policy`, `command_denied`, `unknown_policy` or `workspace_quota`"
       content: &error
@@ -737,7 +907,7 @@ components:
       description: "`not_found`, also where it is another tenant's"
       content: *error
     Conflict:
-      description: "`duplicate_task`, `withdrawn`, `not_finished`, `workspace_busy` or `workspace_expired`"
+      description: "`duplicate_task`, `withdrawn`, `not_finished`, `not_running`, `input_closed`, `workspace_busy` or `workspace_expired`"
       content: *error
     Gone:
       description: "`not_kept`, `archived_task` or `cell_ended`"
@@ -824,6 +994,37 @@ components:
         limits: {$ref: "#/components/schemas/Limits"}
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         artifacts: {type: array, maxItems: 256, items: {type: string}}
+    CommandRequest:
+      description: commands.md describes each member
+      type: object
+      required: [command]
+      additionalProperties: false
+      properties:
+        command: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Bytes"}}
+        task_id: {$ref: "#/components/schemas/Id"}
+        cwd: {type: string}
+        env: {$ref: "#/components/schemas/Env"}
+        labels: {$ref: "#/components/schemas/Labels"}
+        stdin: {$ref: "#/components/schemas/Bytes"}
+        input_files: {$ref: "#/components/schemas/InputFiles"}
+        limits: {$ref: "#/components/schemas/Limits"}
+        network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
+        artifacts: {type: array, maxItems: 0}
+        keep_stdin: {type: boolean}
+        tty: {oneOf: [{type: boolean}, $ref: "#/components/schemas/TerminalSize"]}
+    TerminalSize:
+      type: object
+      required: [rows, cols]
+      additionalProperties: false
+      properties:
+        rows: {type: integer, minimum: 1, maximum: 10000}
+        cols: {type: integer, minimum: 1, maximum: 10000}
+    Signal:
+      type: object
+      required: [signal]
+      additionalProperties: false
+      properties:
+        signal: {type: [string, integer], description: "A name such as SIGINT or INT, or a number"}
     CellRequest:
       description: cells.md describes each member
       type: object
@@ -978,12 +1179,38 @@ components:
         usage: {$ref: "#/components/schemas/Usage"}
         audit: {$ref: "#/components/schemas/Audit"}
         error: {$ref: "#/components/schemas/Error"}
-    CommandResult:
-      description: cells.md describes it
+    CommandStatus:
+      description: commands.md describes it
       type: object
-      required: [cell_id, reason, exit_code, signal, stdout, stderr, truncated, hint, denials, usage, audit]
+      required: [cell_id, exec_id, state, command, stdout_bytes, stderr_bytes]
       properties:
         cell_id: {$ref: "#/components/schemas/Id"}
+        exec_id: {$ref: "#/components/schemas/Id"}
+        task_id: {$ref: "#/components/schemas/Id"}
+        state: {enum: [starting, running, ended]}
+        command: {type: array, items: {$ref: "#/components/schemas/Bytes"}}
+        command_truncated: {type: boolean}
+        labels: {$ref: "#/components/schemas/Labels"}
+        pid: {type: integer}
+        tty: {$ref: "#/components/schemas/TerminalSize"}
+        stdout_bytes: {type: integer}
+        stderr_bytes: {type: integer}
+        reason: {$ref: "#/components/schemas/Reason"}
+        exit_code: {type: [integer, "null"]}
+        signal: {type: [integer, "null"]}
+        error: {$ref: "#/components/schemas/Error"}
+    CommandResult:
+      description: commands.md describes it
+      type: object
+      required: [cell_id, exec_id, state, reason, exit_code, signal, stdout, stderr, truncated, hint,
+                 denials, usage, audit]
+      properties:
+        cell_id: {$ref: "#/components/schemas/Id"}
+        exec_id: {$ref: "#/components/schemas/Id"}
+        state: {const: ended}
+        stdout_offset: {type: integer}
+        stderr_offset: {type: integer}
+        shared_denials: {$ref: "#/components/schemas/Denials"}
         task_id: {$ref: "#/components/schemas/Id"}
         reason: {$ref: "#/components/schemas/Reason"}
         exit_code: {type: [integer, "null"]}
@@ -997,7 +1224,7 @@ components:
         denials: {$ref: "#/components/schemas/Denials"}
         denials_observed: {type: array, items: {type: string}}
         usage: {$ref: "#/components/schemas/Usage"}
-        audit: {$ref: "#/components/schemas/Audit"}
+        audit: {oneOf: [$ref: "#/components/schemas/Audit", {type: "null"}]}
         error: {$ref: "#/components/schemas/Error"}
     ResultFromLog:
       description: What the log knows where no result is kept, as after its expiry or a supervisor's death

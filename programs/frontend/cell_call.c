@@ -170,6 +170,8 @@ static const char *prepare_reply(const struct relayed_call *relayed, const json_
 static void forward_answer(void *owner, const struct buffer *answer)
 {
     struct relayed_call *relayed = owner;
+    if (relayed->options.before_answer)
+        relayed->options.before_answer(relayed->http_conn, answer);
     reply_bytes(relayed->http_conn, status_of(relayed), prepare_reply(relayed, NULL), answer);
 }
 

@@ -39,6 +39,8 @@ struct forwarded_call {
     bool body_may_idle;
     /* Runs before the reply's head, with the stream's head or NULL, to add headers. May be NULL. */
     void (*before_reply)(struct http_conn *http_conn, const json_t *head);
+    /* The same for an answer that is not streamed. */
+    void (*before_answer)(struct http_conn *http_conn, const struct buffer *answer);
 };
 
 /* For a route's handler: calls the cell that the route names, and replies with the answer. */

@@ -181,6 +181,8 @@ route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout
 route_handler tasks_artifact, tasks_receipt;
 route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
 route_handler cells_write_file, cells_list_files, cells_checkpoint, cells_extend;
+route_handler execs_list, execs_status, execs_stdout, execs_stderr, execs_stdin, execs_signal,
+    execs_resize;
 route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, workspaces_diff,
     workspaces_export, workspaces_read_file, workspaces_restore, workspaces_prune;
 route_handler cells_port; /* in ports.c */

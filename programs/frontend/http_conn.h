@@ -46,7 +46,7 @@ struct http_exchange {
     /* The routes fill these. */
     const struct route *route;
     struct tenant *tenant;
-    const char *name, *path; /* from the target */
+    const char *name, *exec_id, *path; /* from the target */
     json_t *parameters;
     const char *task_id; /* from the body, once that has been read */
     size_t reserved;     /* of the tenant's bytes */

@@ -11,7 +11,7 @@
 static const struct {
     int status;
     const char *phrase;
-    enum error_code codes[6];
+    enum error_code codes[12];
 } statuses[] = {
     {200, "OK"},
     {201, "Created"},
@@ -27,7 +27,7 @@ static const struct {
     {409,
      "Conflict",
      {ERROR_DUPLICATE_TASK, ERROR_WITHDRAWN, ERROR_NOT_FINISHED, ERROR_WORKSPACE_BUSY,
-      ERROR_WORKSPACE_EXPIRED}},
+      ERROR_WORKSPACE_EXPIRED, ERROR_NOT_RUNNING, ERROR_INPUT_CLOSED}},
     {410, "Gone", {ERROR_NOT_KEPT, ERROR_ARCHIVED_TASK, ERROR_CELL_ENDED}},
     {413, "Content Too Large", {ERROR_TOO_LARGE}},
     {422, "Unprocessable Content", {ERROR_FILE_ERROR, ERROR_CANNOT_ENFORCE}},

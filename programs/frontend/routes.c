@@ -13,7 +13,7 @@ enum audience {
     ANYONE
 };
 
-/* In a pattern, ":" stands for a name, and "*" for a path. */
+/* In a pattern, ":" stands for a name, "@" for a command's id, and "*" for a path. */
 static const struct route {
     const char *method, *pattern;
     route_handler *serve;
@@ -35,7 +35,14 @@ static const struct route {
     {"GET", "/v1/cells", cells_list, {"label"}},
     {"GET", "/v1/cells/:", cells_status},
     {"DELETE", "/v1/cells/:", cells_close},
-    {"POST", "/v1/cells/:/exec", cells_exec, .takes_body = true},
+    {"POST", "/v1/cells/:/exec", cells_exec, {"wait"}, true},
+    {"GET", "/v1/cells/:/execs", execs_list, {"label"}},
+    {"GET", "/v1/cells/:/execs/@", execs_status, {"wait"}},
+    {"GET", "/v1/cells/:/execs/@/stdout", execs_stdout, {"offset"}},
+    {"GET", "/v1/cells/:/execs/@/stderr", execs_stderr, {"offset"}},
+    {"POST", "/v1/cells/:/execs/@/stdin", execs_stdin, {"close"}, true},
+    {"POST", "/v1/cells/:/execs/@/signal", execs_signal, .takes_body = true},
+    {"POST", "/v1/cells/:/execs/@/resize", execs_resize, .takes_body = true},
     {"POST", "/v1/cells/:/checkpoint", cells_checkpoint},
     {"POST", "/v1/cells/:/extend", cells_extend, .takes_body = true},
     {"GET", "/v1/cells/:/files", cells_list_files, {"path"}},
@@ -71,17 +78,25 @@ static const char *decode(struct arena *arena, struct slice text, bool is_query)
     return strlen(copy) == length ? copy : NULL;
 }
 
-static bool matches(const char *pattern, struct slice path, struct slice *name, struct slice *rest)
+struct path_parts {
+    struct slice name, exec_id, rest;
+};
+
+static bool matches(const char *pattern, struct slice path, struct path_parts *parts)
 {
-    *name = *rest = (struct slice){0};
+    *parts = (struct path_parts){0};
     for (; *pattern; pattern++) {
-        size_t taken = *pattern == '*'   ? path.length
-                       : *pattern == ':' ? slice_span_until(path, "/")
-                                         : path.length > 0 && *path.at == *pattern;
+        struct slice *part = *pattern == ':'   ? &parts->name
+                             : *pattern == '@' ? &parts->exec_id
+                             : *pattern == '*' ? &parts->rest
+                                               : NULL;
+        size_t taken = *pattern == '*' ? path.length
+                       : part          ? slice_span_until(path, "/")
+                                       : path.length > 0 && *path.at == *pattern;
         if (taken == 0)
             return false;
-        if (*pattern == '*' || *pattern == ':')
-            *(*pattern == ':' ? name : rest) = (struct slice){path.at, taken};
+        if (part)
+            *part = (struct slice){path.at, taken};
         path = slice_from(path, taken);
     }
     return path.length == 0;
@@ -91,9 +106,9 @@ static bool matches(const char *pattern, struct slice path, struct slice *name, 
 static const struct route *find_route(const struct http_conn *http_conn, struct slice path,
                                       struct buffer *allowed)
 {
-    struct slice name, rest;
+    struct path_parts parts;
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        if (!matches(route->pattern, path, &name, &rest))
+        if (!matches(route->pattern, path, &parts))
             continue;
         if (route->is_proxied || text_equal(route->method, http_conn->now.method))
             return route;
@@ -118,8 +133,8 @@ static json_t *name_route(const struct route *route)
     AUTO_BUFFER struct buffer name = {0};
     buffer_printf(&name, "%s ", route->method);
     for (const char *at = route->pattern; *at; at++) {
-        if (*at == ':' || *at == '*')
-            buffer_puts(&name, *at == ':' ? "{id}" : "{path}");
+        if (strchr(":@*", *at))
+            buffer_puts(&name, *at == ':' ? "{id}" : *at == '@' ? "{exec}" : "{path}");
         else
             buffer_putc(&name, *at);
     }
@@ -234,19 +249,25 @@ static int read_parameters(struct http_conn *http_conn, struct slice query, stru
     return 0;
 }
 
+static bool read_name(struct arena *arena, struct slice part, const char **out)
+{
+    *out = part.at ? decode(arena, part, false) : NULL;
+    return !part.at || (*out && request_check_task_id(*out, &(struct error){0}) == 0);
+}
+
 static int read_target(struct http_conn *http_conn, struct slice path, struct slice query,
                        struct error *err)
 {
     struct http_exchange *now = &http_conn->now;
-    struct slice name, rest;
-    matches(now->route->pattern, path, &name, &rest);
-    if (name.at && (!(now->name = decode(&now->arena, name, false)) ||
-                    request_check_task_id(now->name, err) < 0))
+    struct path_parts parts;
+    matches(now->route->pattern, path, &parts);
+    if (!read_name(&now->arena, parts.name, &now->name) ||
+        !read_name(&now->arena, parts.exec_id, &now->exec_id))
         return error_coded(err, ERROR_NOT_FOUND, "nothing can have that name");
     now->is_proxied = now->route->is_proxied;
     if (now->is_proxied)
         return 0;
-    if (rest.at && !(now->path = decode(&now->arena, rest, false)))
+    if (parts.rest.at && !(now->path = decode(&now->arena, parts.rest, false)))
         return error_set(err, "a path cannot hold a NUL character");
     return read_parameters(http_conn, query, err) < 0 ? error_context(err, "the query") : 0;
 }

@@ -81,34 +81,74 @@ static int check_sizes(const struct request *request, struct error *err)
 
 static int check_id(const struct cell *cell, const char *id, struct error *err)
 {
+    if (exec_find(cell, id))
+        return error_coded(err, ERROR_DUPLICATE_TASK,
+                           "the task id '%s' has been used in this cell, for another request", id);
     if (id && json_object_get(cell->execs->used_ids, id))
-        return error_coded(err, ERROR_DUPLICATE_TASK, "the task id '%s' has been used in this cell",
-                           id);
+        return error_coded(
+            err, ERROR_DUPLICATE_TASK,
+            "the task id '%s' has been used in this cell, and its result is no longer kept", id);
     if (id && json_object_size(cell->execs->used_ids) >= MAX_TASK_IDS)
         return error_coded(err, ERROR_TOO_LARGE, "a cell keeps at most %d task ids; open a new one",
                            MAX_TASK_IDS);
     return 0;
 }
 
-int exec_admit(struct cell *cell, struct live_exec *live, const struct cell_call *call,
-               struct error *err)
+int exec_refuse_input_size(const struct cell *cell, size_t size, struct error *err)
 {
-    struct request *request = &live->request;
-    struct diagnostics diags = {.arena = &live->arena};
-    live->plan = *cell->task->plan;
+    uint64_t quota = cell->execs->store.quota;
+    char text[LIMIT_TEXT_SIZE];
+    return error_coded(err, size > quota ? ERROR_TOO_LARGE : ERROR_FULL,
+                       "stdin: it does not fit in the %s that the cell keeps of its commands' "
+                       "input and output",
+                       limit_format(LIMIT_OUTPUT, quota, text));
+}
+
+static int check_room(struct cell *cell, const struct request *request, struct error *err)
+{
+    struct exec_counts counts = execs_count(cell);
+    if (counts.live >= MAX_LIVE_EXECS)
+        return error_coded(err, ERROR_FULL, "the cell has its cap of %d commands running",
+                           MAX_LIVE_EXECS);
+    if (request->terminal.rows && counts.terminals >= MAX_TERMINALS)
+        return error_coded(err, ERROR_FULL, "the cell has its cap of %d terminals open",
+                           MAX_TERMINALS);
+    if (request->stdin_length > 0 && !execs_make_room(cell, request->stdin_length))
+        return exec_refuse_input_size(cell, request->stdin_length, err);
+    return 0;
+}
+
+/* The plan always has one, but that may be only the default for a result. */
+static bool has_output_limit(const struct cell *cell, const struct live_exec *live)
+{
+    return live->plan.policy->limits[LIMIT_OUTPUT].set ||
+           cell->task->request->limits[LIMIT_OUTPUT].set || live->request.limits[LIMIT_OUTPUT].set;
+}
+
+int exec_parse(const struct cell_call *call, struct live_exec *live, struct error *err)
+{
+    live->plan = *call->cell->task->plan;
     live->plan.arena = &live->arena;
     if (call->body_length > MAX_REQUEST_SIZE)
         return error_coded(err, ERROR_TOO_LARGE, "the request is over the cap of %d MiB",
                            MAX_REQUEST_SIZE >> 20);
-    if (request_parse_in_project(&live->request_arena, live->plan.project, call->body,
-                                 call->body_length, request, err) < 0 ||
-        check_id(cell, request->task_id, err) < 0 || check_fields(live, err) < 0 ||
+    return request_parse_command(&live->request_arena, live->plan.project, call->body,
+                                 call->body_length, &live->request, err);
+}
+
+int exec_admit(struct cell *cell, struct live_exec *live, bool detaches, struct error *err)
+{
+    struct request *request = &live->request;
+    struct diagnostics diags = {.arena = &live->arena};
+    if (check_id(cell, request->task_id, err) < 0 || check_fields(live, err) < 0 ||
         check_sizes(request, err) < 0 || narrow_limits(live, err) < 0)
         return -1;
     request->driver = &cell->driver;
+    request->keeps_stdin |= request->terminal.rows > 0;
+    live->is_rolling = (detaches || request->terminal.rows) && !has_output_limit(cell, live);
     if (plan_check_variables(&live->plan, &request->env, &diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
     if (plan_check_command(&live->plan, request->argv[0], &diags) < 0)
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
-    return 0;
+    return check_room(cell, request, err);
 }

@@ -9,7 +9,8 @@
 #include "runtime/request/caller.h"
 
 enum {
-    MAX_UNSENT_JOB_BYTES = 256 * 1024 * 1024
+    MAX_UNSENT_JOB_BYTES = 256 * 1024 * 1024,
+    MAX_UNREAD_ANSWER_BYTES = 64 * 1024 * 1024
 };
 
 static void end_call(struct cell_call *call)
@@ -51,12 +52,26 @@ void call_refuse(struct cell_call *call, const struct error *err)
     end_call(call);
 }
 
+static size_t count_unread_bytes(const struct cell *cell)
+{
+    size_t count = 0;
+    const struct cell_call *call;
+    TAILQ_FOREACH (call, &cell->calls, in_cell)
+        count += call->backlog.length;
+    return count;
+}
+
 void call_answer(struct cell_call *call, const void *bytes, size_t length)
 {
+    struct error err;
     if (length <= MAX_INLINE_IPC_MSG_SIZE) {
         if (!call->has_ended)
             ipc_msg_send(call->socket, IPC_MSG_ANSWER, bytes, length, NULL);
         end_call(call);
+    } else if (count_unread_bytes(call->cell) > MAX_UNREAD_ANSWER_BYTES) {
+        error_coded(&err, ERROR_FULL, "the cell's unread answers are at the cap of %d MiB",
+                    MAX_UNREAD_ANSWER_BYTES >> 20);
+        call_refuse(call, &err);
     } else if (call_begin_stream(call, json_pack("{s:I}", "length", (json_int_t)length), NULL)) {
         call_write(call, bytes, length);
         call_end_stream(call);

@@ -6,6 +6,12 @@
     X(extend_call)                                                                                 \
     X(port_call)                                                                                   \
     X(exec_call)                                                                                   \
+    X(exec_status_call)                                                                            \
+    X(exec_list_call)                                                                              \
+    X(exec_output_call)                                                                            \
+    X(exec_input_call)                                                                             \
+    X(exec_signal_call)                                                                            \
+    X(exec_resize_call)                                                                            \
     X(read_call)                                                                                   \
     X(write_call)                                                                                  \
     X(list_call)                                                                                   \

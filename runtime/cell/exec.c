@@ -6,27 +6,17 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/text.h"
+#include "compiler/plan/environment.h"
 #include "runtime/task/records.h"
 
 enum {
     KILL_TIMEOUT_MS = 10000, /* after which a command that outlives SIGKILL breaks the cell */
-    DEFAULT_OUTPUT_QUOTA = 256 * 1024 * 1024
+    /* More than a command's pipes hold, so that no reader can hold up the end of one that must end.
+     */
+    LAST_OUTPUT_CREDIT = 4 * 1024 * 1024,
+    EXEC_ID_HEX_SIZE = 17
 };
-
-void execs_open(struct cell *cell)
-{
-    cell->execs = must_alloc(sizeof *cell->execs);
-    *cell->execs = (struct cell_execs){
-        .used_ids = json_object(),
-        .told_denials = json_object(),
-        .store = {&cell->task->streams, .file = -1, .quota = DEFAULT_OUTPUT_QUOTA}};
-    TAILQ_INIT(&cell->execs->list);
-}
-
-bool exec_is_in_sandbox(const struct cell_exec *exec)
-{
-    return exec->stage == EXEC_STARTING || exec->stage == EXEC_RUNNING;
-}
 
 static void free_live(struct cell *cell, struct live_exec *live)
 {
@@ -48,97 +38,19 @@ static void leave_live(struct cell_exec *exec)
     free_live(exec->cell, exec->live);
     exec->live = NULL;
     exec->stage = EXEC_ENDED;
+    exec->end_order = exec->cell->execs->end_count++;
     exec->cell->busy_count--;
-}
-
-static void forget(struct cell_exec *exec)
-{
-    struct cell_execs *execs = exec->cell->execs;
-    leave_live(exec);
-    TAILQ_REMOVE(&execs->list, exec, in_cell);
-    for (size_t i = 0; i < COUNT_OF(exec->output); i++)
-        stored_stream_free(&execs->store, &exec->output[i]);
-    free(exec->task_id);
-    free(exec->result);
-    free(exec);
-}
-
-/* One whose only client has had its result goes before any that a client may come back for. */
-bool execs_forget_one(struct cell *cell, bool needs_bytes)
-{
-    struct cell_exec *exec, *chosen = NULL;
-    TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
-        if (exec->live || !TAILQ_EMPTY(&exec->followers) ||
-            (needs_bytes && exec->output[0].end + exec->output[1].end == 0))
-            continue;
-        if (!chosen || !exec->task_id)
-            chosen = exec;
-        if (!exec->task_id)
-            break;
-    }
-    if (chosen)
-        forget(chosen);
-    return chosen != NULL;
-}
-
-static size_t count_execs(const struct cell *cell, bool are_live)
-{
-    size_t count = 0;
-    const struct cell_exec *exec;
-    TAILQ_FOREACH (exec, &cell->execs->list, in_cell)
-        count += (exec->live != NULL) == are_live;
-    return count;
-}
-
-void exec_follow(struct cell_exec *exec, struct exec_follower *follower, struct cell_call *call,
-                 call_callback *on_change)
-{
-    follower->exec = exec;
-    follower->call = call;
-    follower->on_change = on_change;
-    TAILQ_INSERT_TAIL(&exec->followers, follower, in_exec);
-}
-
-static bool is_awaited(const struct cell_exec *exec)
-{
-    const struct exec_follower *follower;
-    TAILQ_FOREACH (follower, &exec->followers, in_exec)
-        if (follower->awaits_result)
-            return true;
-    return false;
-}
-
-void exec_unfollow(struct exec_follower *follower)
-{
-    struct cell_exec *exec = follower->exec;
-    if (!exec)
-        return;
-    TAILQ_REMOVE(&exec->followers, follower, in_exec);
-    follower->exec = NULL;
-    if (follower->awaits_result && !is_awaited(exec) && !exec->cell->has_stopped)
-        exec_cancel(exec);
-}
-
-void exec_notify(struct cell_exec *exec)
-{
-    for (struct exec_follower *follower = TAILQ_FIRST(&exec->followers), *next; follower;
-         follower = next) {
-        next = TAILQ_NEXT(follower, in_exec);
-        follower->on_change(follower->call);
-    }
 }
 
 /* The proxy's records name a command only while no other is running. */
 static void tell_proxy(struct cell *cell)
 {
-    const struct cell_exec *exec, *running = NULL;
-    size_t count = 0;
-    TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
-        count += exec_is_in_sandbox(exec);
-        running = exec_is_in_sandbox(exec) ? exec : running;
-    }
-    if (count == 1)
-        egress_begin_exec(&cell->task->egress, running->number);
+    const struct cell_exec *exec;
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell)
+        if (exec_is_in_sandbox(exec))
+            break;
+    if (exec && execs_count(cell).in_sandbox == 1)
+        egress_begin_exec(&cell->task->egress, exec->number);
     else
         egress_end_exec(&cell->task->egress);
 }
@@ -149,10 +61,11 @@ static void finish(struct cell_exec *exec, json_t *result)
     struct cell *cell = exec->cell;
     AUTO_BUFFER struct buffer text = {0};
     bool was_in_sandbox = exec_is_in_sandbox(exec);
+    leave_live(exec);
+    json_object_update_new(result, exec_identity(exec));
     json_append_canonical(&text, result);
     json_decref(result);
     exec->result = must_strdup(text.data);
-    leave_live(exec);
     if (was_in_sandbox)
         tell_proxy(cell);
     if (was_in_sandbox && cell->task->request->caller)
@@ -170,7 +83,9 @@ static void cut_short(struct cell_exec *exec, enum reason reason, int signal)
     if (live->cut_short == REASON_NONE)
         live->cut_short = reason;
     live->was_killed = signal == SIGKILL;
-    job_send(&live->job, (struct executor_job){JOB_SIGNAL, .signal = signal, .ends_session = true});
+    job_send(&live->job,
+             (struct executor_job){JOB_SIGNAL, .credit = live->is_rolling ? LAST_OUTPUT_CREDIT : 0,
+                                   .signal = signal, .ends_session = true});
     uint64_t delay_ms = live->was_killed ? KILL_TIMEOUT_MS : live->plan.limits[LIMIT_GRACE].value;
     loop_set_timer(&exec->cell->loop, &live->deadline, clock_now_ms() + delay_ms, on_deadline,
                    exec);
@@ -196,6 +111,8 @@ static void shrink_request(struct live_exec *live)
         count++;
     *kept = (struct request){.argv = arena_alloc(arena, (count + 1) * sizeof *kept->argv),
                              .cwd = arena_strdup(arena, whole.cwd),
+                             .keeps_stdin = whole.keeps_stdin,
+                             .terminal = whole.terminal,
                              .driver = whole.driver};
     memcpy(kept->limits, whole.limits, sizeof kept->limits);
     for (size_t i = 0; i < count; i++)
@@ -240,46 +157,57 @@ static int hear(void *owner, const struct reply *reply)
         return 0;
     }
     exec->stage = EXEC_RUNNING;
-    if (reply->kind == REPLY_DATA)
+    if (reply->kind == REPLY_STARTED)
+        exec->live->pid = reply->pid;
+    else if (reply->kind == REPLY_DATA)
         exec_keep_output(exec, reply);
     else if (reply->kind == REPLY_INPUT_CLOSED)
         exec_close_input(exec);
     exec_send_input(exec);
     exec_notify(exec);
+    exec_roll_output(exec);
     return 0;
+}
+
+/* The TERM that the cell has inherited is that of the service's terminal, and not of this one. */
+static void name_terminal(const struct cell_exec *exec, string_list *env)
+{
+    struct live_exec *live = exec->live;
+    struct arena *arena = &live->request_arena;
+    env_rule_list term = {0};
+    LIST_PUSH(arena, term, {.name = "TERM", .value = "xterm-256color"});
+    if (!env_has(&live->request.env, "TERM") && !env_has(&exec->cell->task->request->env, "TERM") &&
+        plan_check_variables(&live->plan, &term, &(struct diagnostics){.arena = arena}) == 0)
+        LIST_PUSH(arena, *env, env_to_texts(arena, &term).items[0]);
 }
 
 static void send_command(struct cell_exec *exec)
 {
     struct live_exec *live = exec->live;
     const struct request *request = &live->request;
+    uint64_t limit = live->plan.limits[LIMIT_OUTPUT].value;
     struct executor_job job = {JOB_RUN,
-                               .credit = live->plan.limits[LIMIT_OUTPUT].value,
+                               .credit = live->is_rolling ? ROLLING_OUTPUT_WINDOW : limit,
                                .path = request->cwd,
                                .files = {request->inputs.files.items, request->inputs.files.count},
                                .env = env_to_texts(&live->request_arena, &request->env),
                                .has_input = !live->input_is_closed,
-                               .output_limit = live->plan.limits[LIMIT_OUTPUT].value,
-                               .output_kills = live->plan.policy->output_kills.set};
+                               .output_limit = live->is_rolling ? JSON_MAX_INTEGER : limit,
+                               .output_kills = live->plan.policy->output_kills.set,
+                               .rows = request->terminal.rows,
+                               .cols = request->terminal.cols};
     for (char **word = request->argv; *word; word++)
         LIST_PUSH(&live->request_arena, job.words, *word);
+    if (job.rows)
+        name_terminal(exec, &job.env);
     job_open(exec->cell, &live->job, job, hear, exec);
-}
-
-static bool any_is_in_sandbox(const struct cell *cell)
-{
-    const struct cell_exec *exec;
-    TAILQ_FOREACH (exec, &cell->execs->list, in_cell)
-        if (exec_is_in_sandbox(exec))
-            return true;
-    return false;
 }
 
 static void start(struct cell_exec *exec)
 {
     struct cell *cell = exec->cell;
     struct live_exec *live = exec->live;
-    if (any_is_in_sandbox(cell))
+    if (execs_count(cell).in_sandbox > 0)
         json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
     exec->stage = EXEC_STARTING;
     tell_proxy(cell);
@@ -303,10 +231,10 @@ static void refuse_followers(struct cell_exec *exec, const struct error *err)
 static void withdraw(struct cell_exec *exec)
 {
     struct cell_execs *execs = exec->cell->execs;
-    if (exec->task_id)
-        json_object_del(execs->used_ids, exec->task_id);
+    json_object_del(execs->used_ids, exec->id);
     execs->next_number -= exec->number + 1 == execs->next_number;
-    forget(exec);
+    leave_live(exec);
+    exec_forget(exec);
 }
 
 static void on_recorded(void *owner, const struct error *failure, bool stands)
@@ -333,8 +261,9 @@ static json_t *describe_command(const struct cell_exec *exec)
     const struct policy *policy = exec->live->plan.policy;
     json_t *fields = task_command_fields(policy, request->argv);
     json_object_set_new(fields, "exec", json_integer((json_int_t)exec->number));
-    if (exec->task_id)
-        json_object_set_new(fields, "exec_id", json_string(exec->task_id));
+    json_object_update_new(fields, json_pack("{s:s, s:o*, s:o*}", "exec_id", exec->id, "tty",
+                                             exec_describe_terminal(exec), "keep_stdin",
+                                             request->keeps_stdin ? json_true() : NULL));
     if (*request->cwd)
         json_object_set_new(fields, "cwd", json_text(request->cwd));
     AUTO_JSON *limits = limits_to_json(request->limits);
@@ -350,48 +279,70 @@ static json_t *describe_command(const struct cell_exec *exec)
     return fields;
 }
 
-static int check_room(struct cell *cell, const struct request *request, struct error *err)
+static char *make_id(const char *task_id)
 {
-    if (count_execs(cell, true) >= MAX_LIVE_EXECS)
-        return error_coded(err, ERROR_FULL, "the cell has its cap of %d commands running",
-                           MAX_LIVE_EXECS);
-    if (request->stdin_length > 0 && !execs_make_room(cell, request->stdin_length))
-        return error_coded(err, ERROR_FULL, "stdin: the cell's streams are at their quota");
-    return 0;
+    char id[sizeof "e-" - 1 + EXEC_ID_HEX_SIZE] = "e-";
+    random_hex(id + strlen(id), EXEC_ID_HEX_SIZE);
+    return must_strdup(task_id ? task_id : id);
 }
 
-struct cell_exec *exec_create(struct cell_call *call, struct error *err)
+/* Takes `live`. */
+static struct cell_exec *create(struct cell_call *call, struct live_exec *live)
 {
     struct cell *cell = call->cell;
     struct cell_execs *execs = cell->execs;
-    struct live_exec *live = must_alloc(sizeof *live);
     const struct request *request = &live->request;
-    if (exec_admit(cell, live, call, err) < 0 || check_room(cell, request, err) < 0) {
-        free_live(cell, live);
-        return NULL;
-    }
-    while (count_execs(cell, false) >= MAX_ENDED_EXECS && execs_forget_one(cell, false))
+    while (execs_count(cell).ended >= MAX_ENDED_EXECS &&
+           (execs_forget_one(cell, FORGET_DELIVERED) || execs_forget_one(cell, 0)))
         continue;
     struct cell_exec *exec = must_alloc(sizeof *exec);
-    *exec = (struct cell_exec){cell, .number = execs->next_number++, .live = live};
+    *exec = (struct cell_exec){cell,
+                               .id = make_id(request->task_id),
+                               .is_named = request->task_id != NULL,
+                               .number = execs->next_number++,
+                               .summary = exec_summarise(request),
+                               .live = live};
     TAILQ_INIT(&exec->followers);
     TAILQ_INSERT_TAIL(&execs->list, exec, in_cell);
     cell->busy_count++;
-    if (request->task_id) {
-        exec->task_id = must_strdup(request->task_id);
-        json_object_set_new(execs->used_ids, request->task_id, json_true());
-    }
+    if (exec->is_named)
+        json_object_set_new(execs->used_ids, exec->id, json_true());
     for (size_t i = 0; i < COUNT_OF(live->digests); i++)
         digest_begin(&live->digests[i]);
     stored_stream_append(&execs->store, &live->input, request->stdin_bytes, request->stdin_length);
-    live->input_is_complete = true;
-    live->input_is_closed = request->stdin_length == 0;
+    live->input_is_complete = !request->keeps_stdin;
+    live->input_is_closed = live->input_is_complete && request->stdin_length == 0;
     record_first(cell, &live->record, "exec", describe_command(exec), call->caller, on_recorded,
                  exec);
     return exec;
 }
 
-/* A command that the cell's end cuts short has no last record, and the oldest gives its output. */
+struct cell_exec *exec_submit(struct cell_call *call, bool detaches, struct error *err)
+{
+    struct cell *cell = call->cell;
+    struct live_exec *live = must_alloc(sizeof *live);
+    char sha256[SHA256_HEX_SIZE] = "";
+    int parsed = exec_parse(call, live, err);
+    if (parsed == 0 && live->request.task_id)
+        sha256_hex(call->body, call->body_length, sha256);
+    struct cell_exec *exec = *sha256 ? exec_find(cell, live->request.task_id) : NULL;
+    if (exec && text_equal(exec->request_sha256, sha256)) {
+        free_live(cell, live);
+    } else if (parsed < 0 || exec_admit(cell, live, detaches, err) < 0) {
+        free_live(cell, live);
+        return NULL;
+    } else {
+        exec = create(call, live);
+        memcpy(exec->request_sha256, sha256, sizeof sha256);
+    }
+    exec->is_detached |= detaches;
+    return exec;
+}
+
+/*
+ * A command that the cell's end cuts short has no last record. The oldest that a client was waiting
+ * for gives its output to the cell's result.
+ */
 void execs_stop(struct cell *cell, const char *why)
 {
     bool has_output = false;
@@ -399,26 +350,10 @@ void execs_stop(struct cell *cell, const char *why)
     TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
         if (exec->stage == EXEC_RECORDING)
             json_decref(exec_conclude_unbegun(exec, &(struct outcome){REASON_FAILED}, why));
-        if (exec_is_in_sandbox(exec) && !has_output) {
+        if (exec_is_in_sandbox(exec) && !exec->is_detached && !has_output) {
             exec_give_output_to_task(exec);
             has_output = true;
         }
         leave_live(exec);
     }
-}
-
-void execs_close(struct cell *cell)
-{
-    struct cell_execs *execs = cell->execs;
-    if (!execs)
-        return;
-    for (struct cell_exec *exec = TAILQ_FIRST(&execs->list), *next; exec; exec = next) {
-        next = TAILQ_NEXT(exec, in_cell);
-        forget(exec);
-    }
-    stream_store_free(&execs->store);
-    json_decref(execs->used_ids);
-    json_decref(execs->told_denials);
-    free(execs);
-    cell->execs = NULL;
 }

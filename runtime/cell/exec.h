@@ -2,13 +2,15 @@
  * A cell's commands. Each is a resource of its own, which calls follow: it outlives them, and its
  * result and output are kept for a while after it has ended.
  *
- *   admit.c        which requests can be a command
- *   exec.c         the list of commands, and each one's life
- *   exec_output.c  what is kept of the output, under the cell's quota
- *   exec_input.c   its stdin
- *   observe.c      which command a denial or a memory kill belongs to
- *   exec_end.c     its outcome, last record and result
- *   exec_calls.c   the calls that start commands and wait for them
+ *   admit.c         which requests can be a command
+ *   exec.c          a command's life, from its record to its end
+ *   exec_calls.c    the calls that start a command and wait for it
+ *   exec_list.c     finding, describing, following and forgetting commands
+ *   exec_output.c   what is kept of the output, and the call that reads it
+ *   exec_input.c    stdin, and the call that adds to it
+ *   exec_control.c  signals and resizing
+ *   observe.c       which command a denial or a memory kill belongs to
+ *   exec_end.c      the outcome, the last record and the result
  */
 #pragma once
 
@@ -17,7 +19,11 @@
 
 enum {
     MAX_LIVE_EXECS = 64,
-    MAX_ENDED_EXECS = 256
+    MAX_ENDED_EXECS = 256,
+    MAX_TERMINALS = 16,
+    MAX_OUTPUT_READERS = 128,
+    ROLLING_OUTPUT_KEPT = 16 * 1024 * 1024, /* of each stream */
+    ROLLING_OUTPUT_WINDOW = 512 * 1024
 };
 
 enum exec_stage {
@@ -42,27 +48,30 @@ struct live_exec {
     struct cell_job job;
     struct loop_timer deadline;
     uint64_t started_at;
-    enum reason cut_short; /* why the supervisor signalled it, or REASON_NONE */
-    bool was_killed;
+    enum reason cut_short;             /* why the supervisor signalled it, or REASON_NONE */
+    bool was_killed, was_sent_sigkill; /* by the supervisor, and by a client */
+    int pid;
 
     uint64_t received; /* bytes of output, whether or not they were kept */
-    bool is_over_quota;
+    bool is_rolling, is_over_quota;
     struct digest digests[2];
 
     struct stored_stream input;
-    uint64_t input_sent;
+    uint64_t input_sent, input_count;
     bool input_is_complete, input_is_closed;
 
     struct denial_lists own, shared; /* from when it ran alone, and from when it did not */
 };
 
-/* A call that follows a command, which is kept until that call has ended. */
+/* A call that follows a command, which is kept until that call has ended. It starts the state. */
 struct exec_follower {
     struct cell_exec *exec;
     TAILQ_ENTRY(exec_follower) in_exec;
     struct cell_call *call;
     call_callback *on_change; /* it may end its own call, and no other */
     bool awaits_result;       /* the last such hang-up kills a command that is not detached */
+    const struct stored_stream *reads; /* or NULL. Nothing from `offset` on is dropped. */
+    uint64_t offset;
 };
 
 struct cell_exec {
@@ -70,8 +79,13 @@ struct cell_exec {
     TAILQ_ENTRY(cell_exec) in_cell;
     TAILQ_HEAD(, exec_follower) followers;
     enum exec_stage stage;
-    uint64_t number; /* in the log */
-    char *task_id;   /* or NULL */
+    char *id;
+    bool is_named;                        /* its id is the request's task_id */
+    bool is_detached;                     /* it goes on though nobody waits for it */
+    char request_sha256[SHA256_HEX_SIZE]; /* of a named one, to know a retry by */
+    uint64_t number;                      /* in the log */
+    uint64_t end_order;
+    char *summary; /* of its request, as JSON, which takes less memory as text */
     struct stored_stream output[2];
     struct live_exec *live; /* NULL once it has ended */
     char *result;           /* and then a JSON object, without the output */
@@ -79,35 +93,63 @@ struct cell_exec {
 
 struct cell_execs {
     TAILQ_HEAD(, cell_exec) list; /* oldest first */
-    uint64_t next_number;
+    uint64_t next_number, end_count;
     json_t *used_ids;
     struct stream_store store;
     json_t *told_denials; /* how many of each have been given to some command */
     bool told_of_pids;
 };
 
-/* exec.c. The first three are for cell.c. */
-void execs_open(struct cell *cell);
-void execs_stop(struct cell *cell, const char *why);
-void execs_close(struct cell *cell);
-/* Admits the call's request and has it recorded. Returns NULL with the refusal. */
-struct cell_exec *exec_create(struct cell_call *call, struct error *err);
-bool exec_is_in_sandbox(const struct cell_exec *exec);
+/* exec.c. Admits the call's request and has it recorded, or finds the command that it retries. */
+struct cell_exec *exec_submit(struct cell_call *call, bool detaches, struct error *err);
 void exec_cancel(struct cell_exec *exec);
-/* Forgets one command that has ended and that nothing follows. Returns false if there is none. */
-bool execs_forget_one(struct cell *cell, bool needs_bytes);
+void execs_stop(struct cell *cell, const char *why);
+
+/* exec_list.c. execs_close needs execs_stop first. */
+void execs_open(struct cell *cell);
+void execs_close(struct cell *cell);
+bool exec_is_in_sandbox(const struct cell_exec *exec);
+struct exec_counts {
+    size_t live, in_sandbox, terminals, ended;
+};
+struct exec_counts execs_count(const struct cell *cell);
+struct cell_exec *exec_find(const struct cell *cell, const char *id); /* either may be NULL */
+/* These two find the call's `exec_id`, or return NULL with the refusal. */
+struct cell_exec *exec_of_call(const struct cell_call *call, struct error *err);
+struct cell_exec *running_exec_of_call(const struct cell_call *call, struct error *err);
+
+enum {
+    FORGET_WITH_OUTPUT = 1,
+    FORGET_DELIVERED = 2 /* its client waited for it, and cannot retry it */
+};
+/* Forgets the command that ended first, of those that nothing follows and that meet the filter. */
+bool execs_forget_one(struct cell *cell, unsigned filter);
+void exec_forget(struct cell_exec *exec); /* one that has ended */
+
 void exec_follow(struct cell_exec *exec, struct exec_follower *follower, struct cell_call *call,
                  call_callback *on_change);
-void exec_unfollow(struct exec_follower *follower); /* takes one that follows nothing */
+call_callback exec_release_follower;
 void exec_notify(struct cell_exec *exec);
 
-/* admit.c: reads a request into `live`, and refuses what one command cannot have. */
-int exec_admit(struct cell *cell, struct live_exec *live, const struct cell_call *call,
-               struct error *err);
+char *exec_summarise(const struct request *request);
+/* New objects: {cell_id, exec_id, task_id, state}; the whole status; {rows, cols}, or NULL. */
+json_t *exec_identity(const struct cell_exec *exec);
+json_t *exec_describe(const struct cell_exec *exec);
+json_t *exec_describe_terminal(const struct cell_exec *exec);
+
+/* admit.c. The first reads a request into `live`; the second refuses what it cannot have now. */
+int exec_parse(const struct cell_call *call, struct live_exec *live, struct error *err);
+int exec_admit(struct cell *cell, struct live_exec *live, bool detaches, struct error *err);
+int exec_refuse_input_size(const struct cell *cell, size_t size, struct error *err);
+
+/* exec_calls.c: for a call whose read of the store has failed with errno. */
+void exec_refuse_unreadable(struct cell_call *call);
 
 /* exec_output.c */
 bool execs_make_room(struct cell *cell, uint64_t bytes);
 void exec_keep_output(struct cell_exec *exec, const struct reply *reply);
+/* Drops old output and grants credit, as far as its readers allow. */
+void exec_roll_output(struct cell_exec *exec);
 /* Copies its output to where a task's own would be, for the result of a cell that is ending. */
 void exec_give_output_to_task(const struct cell_exec *exec);
 

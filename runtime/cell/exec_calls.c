@@ -27,17 +27,22 @@ static void begin_member(struct result_call *state, size_t stream, struct buffer
     buffer_putc(text, ',');
 }
 
+void exec_refuse_unreadable(struct cell_call *call)
+{
+    struct error err;
+    error_errno(&err, "cannot read the command's output back from the state folder");
+    error_classify(&err, ERROR_STATE_UNAVAILABLE);
+    call_refuse(call, &err);
+}
+
 /* Returns 1 if there is more to come, 0 at the end, or -1 if it has refused the call. */
 static int encode_some(struct cell_call *call, struct buffer *text)
 {
     struct result_call *state = call->state;
-    struct error err;
     while (text->length <= MAX_INLINE_IPC_MSG_SIZE) {
         int more = stream_encoder_next(&state->encoder, text);
         if (more < 0) {
-            error_errno(&err, "cannot read the command's output back from the state folder");
-            error_classify(&err, ERROR_STATE_UNAVAILABLE);
-            call_refuse(call, &err);
+            exec_refuse_unreadable(call);
             return -1;
         }
         if (more == 0 && state->stream == 1) {
@@ -77,21 +82,47 @@ static void answer_if_ended(struct cell_call *call)
         call_write(call, text.data, text.length);
 }
 
-static int begin_exec(struct cell_call *call, struct error *err)
+static void answer_if_started(struct cell_call *call)
 {
     struct result_call *state = call->state;
-    struct cell_exec *exec = exec_create(call, err);
+    if (state->follower.exec->stage < EXEC_RUNNING || state->is_answering)
+        return;
+    state->is_answering = true;
+    json_t *status = exec_describe(state->follower.exec);
+    /* The caller sent them itself, and without them the answer is never long. */
+    json_object_del(status, "labels");
+    call_answer_json(call, status);
+}
+
+static void await(struct cell_call *call, struct cell_exec *exec, call_callback *answer)
+{
+    struct result_call *state = call->state;
+    state->follower.awaits_result = answer == answer_if_ended;
+    exec_follow(exec, &state->follower, call, answer);
+    answer(call);
+}
+
+static int begin_exec(struct cell_call *call, struct error *err)
+{
+    bool detaches = json_is_true(json_object_get(call->args, "detach"));
+    struct cell_exec *exec = exec_submit(call, detaches, err);
     if (!exec)
         return -1;
     call_drop_body(call);
-    state->follower.awaits_result = true;
-    exec_follow(exec, &state->follower, call, answer_if_ended);
+    await(call, exec, detaches ? answer_if_started : answer_if_ended);
     return 0;
 }
 
-static void release(struct cell_call *call)
+static int begin_status(struct cell_call *call, struct error *err)
 {
-    exec_unfollow(&((struct result_call *)call->state)->follower);
+    struct cell_exec *exec = exec_of_call(call, err);
+    if (!exec)
+        return -1;
+    if (exec->live && !json_is_true(json_object_get(call->args, "wait")))
+        call_answer_json(call, exec_describe(exec));
+    else
+        await(call, exec, answer_if_ended);
+    return 0;
 }
 
 static void interrupt(struct cell_call *call)
@@ -99,5 +130,7 @@ static void interrupt(struct cell_call *call)
     exec_cancel(((struct result_call *)call->state)->follower.exec);
 }
 
-const struct call_kind exec_call = {"exec", sizeof(struct result_call), begin_exec, release,
-                                    .on_interrupt = interrupt};
+const struct call_kind exec_call = {"exec", sizeof(struct result_call), begin_exec,
+                                    exec_release_follower, .on_interrupt = interrupt};
+const struct call_kind exec_status_call = {"exec_status", sizeof(struct result_call), begin_status,
+                                           exec_release_follower};

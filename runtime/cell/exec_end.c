@@ -140,9 +140,11 @@ static json_t *make_result(const struct cell_exec *exec, json_t *end, const stru
 {
     const struct task *task = exec->cell->task;
     json_int_t seq = (json_int_t)exec->live->record.seq;
-    json_t *result =
-        json_pack("{s:s, s:s*, s:b, s:o}", "cell_id", task->id, "task_id", exec->task_id,
-                  "truncated", is_truncated, "hint", json_message(hint));
+    uint64_t starts[] = {exec->output[0].start, exec->output[1].start};
+    json_t *result = json_pack(
+        "{s:b, s:o, s:o*, s:o*}", "truncated", is_truncated || starts[0] || starts[1], "hint",
+        json_message(hint), "stdout_offset", starts[0] ? json_integer((json_int_t)starts[0]) : NULL,
+        "stderr_offset", starts[1] ? json_integer((json_int_t)starts[1]) : NULL);
     json_object_set_new(result, "audit",
                         seq ? json_pack("{s:I, s:I, s:s}", "first", seq, "last", seq, "checkpoint",
                                         buffer_text(&task->journal.position.checkpoint))
@@ -162,7 +164,7 @@ json_t *exec_conclude(struct cell_exec *exec, const struct reply *reply)
                                                         : outcome_of_failure(&live->request, reply);
     bool has_succeeded = outcome.reason == REASON_EXITED && outcome.exit_code == 0;
     AUTO_JSON *watched = execs_observe(exec->cell, !has_succeeded, &report);
-    if (live->own.had_oom_kill && died_of_sigkill(&outcome))
+    if (live->own.had_oom_kill && !live->was_sent_sigkill && died_of_sigkill(&outcome))
         outcome.reason = REASON_MEMORY;
 
     AUTO_JSON *end = describe_denials(live, watched);

@@ -86,13 +86,11 @@ static json_t *sum_untold(struct cell_execs *execs, json_t *totals)
     return sums;
 }
 
-static void share_out(struct cell_execs *execs, const struct denial_lists *news)
+static void share_out(struct cell *cell, const struct denial_lists *news)
 {
-    size_t count = 0;
+    size_t count = execs_count(cell).in_sandbox;
     struct cell_exec *exec;
-    TAILQ_FOREACH (exec, &execs->list, in_cell)
-        count += exec_is_in_sandbox(exec);
-    TAILQ_FOREACH (exec, &execs->list, in_cell)
+    TAILQ_FOREACH (exec, &cell->execs->list, in_cell)
         if (exec_is_in_sandbox(exec))
             denial_lists_add(count == 1 ? &exec->live->own : &exec->live->shared, news);
 }
@@ -117,7 +115,7 @@ json_t *execs_observe(struct cell *cell, bool checks_limits, struct sandbox_repo
                                 report->reached[LIMIT_MEMORY]};
     report->denials = NULL;
     report->reached[LIMIT_MEMORY] = false;
-    share_out(execs, &news);
+    share_out(cell, &news);
     denial_lists_free(&news);
     return kinds;
 }

@@ -69,7 +69,8 @@ json_t *labels_to_json(const label_list *labels)
 bool labels_match(const json_t *labels, const json_t *filters)
 {
     for (size_t i = 0; i < json_array_size(filters); i++) {
-        AUTO_FREE char *key = must_strdup(json_string_value(json_array_get(filters, i)));
+        const char *filter = json_string_value(json_array_get(filters, i));
+        AUTO_FREE char *key = must_strdup(filter ? filter : "");
         char *wanted = key;
         const char *value = json_get_string(labels, strsep(&wanted, "="));
         if (!value || (wanted && !text_equal(value, wanted)))

@@ -11,11 +11,12 @@
 
 enum request_form {
     REQUEST_TASK = 1,
-    REQUEST_CELL = 2
+    REQUEST_CELL = 2,
+    REQUEST_IN_CELL = 4 /* with REQUEST_TASK */
 };
 
 struct request_parser {
-    enum request_form form;
+    unsigned form;
     struct arena *arena;
     struct request *request;
     struct error *err;
@@ -169,6 +170,44 @@ static int parse_stdin(const struct request_parser *parser, const json_t *value)
     return take_bytes(parser, value, &parser->request->stdin_bytes, &parser->request->stdin_length);
 }
 
+static int parse_keep_stdin(const struct request_parser *parser, const json_t *value)
+{
+    parser->request->keeps_stdin = json_is_true(value);
+    return json_is_boolean(value) ? 0 : error_set(parser->err, "must be true or false");
+}
+
+static int take_terminal_side(const json_t *size, const char *name, uint16_t *out,
+                              struct error *err)
+{
+    int64_t side = json_get_integer(size, name);
+    if (side < 1 || side > MAX_TERMINAL_SIDE)
+        return error_set(err, "%s: must be a whole number from 1 to %d", name, MAX_TERMINAL_SIDE);
+    *out = (uint16_t)side;
+    return 0;
+}
+
+int request_parse_terminal_size(const json_t *value, struct terminal_size *out, struct error *err)
+{
+    struct terminal_size size = {0};
+    if (json_check_fields(value, (const char *[]){"rows", "cols", NULL}, err) < 0 ||
+        take_terminal_side(value, "rows", &size.rows, err) < 0 ||
+        take_terminal_side(value, "cols", &size.cols, err) < 0)
+        return -1;
+    *out = size;
+    return 0;
+}
+
+static int parse_tty(const struct request_parser *parser, const json_t *value)
+{
+    if (json_is_object(value))
+        return request_parse_terminal_size(value, &parser->request->terminal, parser->err);
+    if (json_is_true(value))
+        parser->request->terminal = (struct terminal_size){.rows = 24, .cols = 80};
+    return json_is_boolean(value)
+               ? 0
+               : error_set(parser->err, "must be true, or such as {\"rows\": 24, \"cols\": 80}");
+}
+
 static int parse_input_file(const struct request_parser *parser, const json_t *value,
                             struct input_file *file)
 {
@@ -317,6 +356,8 @@ static const struct {
     {"env", parse_env, REQUEST_TASK | REQUEST_CELL},
     {"labels", parse_labels, REQUEST_TASK | REQUEST_CELL},
     {"stdin", parse_stdin, REQUEST_TASK},
+    {"keep_stdin", parse_keep_stdin, REQUEST_IN_CELL},
+    {"tty", parse_tty, REQUEST_IN_CELL},
     {"input_files", parse_input_files, REQUEST_TASK | REQUEST_CELL},
     {"network_policy", parse_network_policy, REQUEST_TASK | REQUEST_CELL},
     {"limits", parse_limits, REQUEST_TASK | REQUEST_CELL},
@@ -337,7 +378,7 @@ static int parse_fields(const struct request_parser *parser, const json_t *objec
         if (value && !json_is_null(value) && fields[i].parse(parser, value) < 0)
             return error_context(parser->err, "%s", fields[i].name);
     }
-    if (parser->form == REQUEST_TASK && !parser->request->argv)
+    if ((parser->form & REQUEST_TASK) && !parser->request->argv)
         return error_set(parser->err, "'command' is required");
     return 0;
 }
@@ -370,7 +411,7 @@ static int check_text(const char *text, size_t length, struct error *err)
     return 0;
 }
 
-static int request_parse_for(enum request_form form, const char *project, struct arena *arena,
+static int request_parse_for(unsigned form, const char *project, struct arena *arena,
                              const char *name, const char *text, size_t length, struct request *out,
                              struct error *err)
 {
@@ -397,10 +438,11 @@ int request_parse(struct arena *arena, const char *name, const char *text, size_
     return request_parse_for(REQUEST_TASK, NULL, arena, name, text, length, out, err);
 }
 
-int request_parse_in_project(struct arena *arena, const char *project, const char *text,
-                             size_t length, struct request *out, struct error *err)
+int request_parse_command(struct arena *arena, const char *project, const char *text, size_t length,
+                          struct request *out, struct error *err)
 {
-    return request_parse_for(REQUEST_TASK, project, arena, "request", text, length, out, err);
+    return request_parse_for(REQUEST_TASK | REQUEST_IN_CELL, project, arena, "request", text,
+                             length, out, err);
 }
 
 int request_parse_cell(struct arena *arena, const char *name, const char *text, size_t length,

@@ -14,12 +14,17 @@ enum {
     DEFAULT_IDLE_MS = 10 * 60 * 1000, /* for a cell */
     MAX_REQUEST_VALUES = 1000000,     /* each may take some hundreds of bytes once parsed */
     MAX_TASK_ID_LENGTH = 128,
+    MAX_TERMINAL_SIDE = 10000, /* rows, or columns */
     MAX_PUBLISHED_PORTS = 64
 };
 
 /* A port on the host's loopback, and the one on the task's that it leads to. */
 struct port_mapping {
     uint16_t host_port, port;
+};
+
+struct terminal_size {
+    uint16_t rows, cols;
 };
 
 /* For a caller that follows the task as it goes. */
@@ -44,7 +49,9 @@ struct request {
     label_list labels;
     const char *stdin_bytes; /* NULL: the caller's stdin is relayed */
     size_t stdin_length;
-    bool stdin_stays_open; /* after those bytes */
+    bool stdin_stays_open;         /* after those bytes */
+    bool keeps_stdin;              /* for a cell's command: its client may send more */
+    struct terminal_size terminal; /* for a cell's command; zero for pipes */
     bool forgoes_network;
     LIST(struct port_mapping) published; /* only from the command line */
     bool traces;
@@ -62,6 +69,8 @@ struct request {
     /* For a cell whose caller may extend its life up to the policy's wall: the most that one
      * extension keeps it from being idle. Else 0. */
     uint64_t max_hold_ms;
+    uint64_t
+        output_quota; /* for a cell: what it may keep of its commands' streams; 0: the default */
     /* Asked before each checkpoint of an open cell; may be NULL. */
     int (*check_quota)(const struct request *request, struct error *err);
     const void *quota_context;
@@ -72,8 +81,10 @@ struct request {
 int request_parse(struct arena *arena, const char *name, const char *text, size_t length,
                   struct request *out, struct error *err);
 /* The same for a command in a cell, whose paths may begin with its project's. That may be NULL. */
-int request_parse_in_project(struct arena *arena, const char *project, const char *text,
-                             size_t length, struct request *out, struct error *err);
+int request_parse_command(struct arena *arena, const char *project, const char *text, size_t length,
+                          struct request *out, struct error *err);
+/* Reads {rows, cols}. After a failure, `out` is as it was. */
+int request_parse_terminal_size(const json_t *value, struct terminal_size *out, struct error *err);
 /* The request that opens a cell: a JSON object, or no text. Without a cell_id, task_id is NULL. */
 int request_parse_cell(struct arena *arena, const char *name, const char *text, size_t length,
                        struct request *out, struct error *err);

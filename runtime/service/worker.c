@@ -200,6 +200,7 @@ static int take_cell(struct worker *worker, struct request *request, struct deli
     request->idle_ms =
         MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"), request->max_hold_ms);
     delivery_begin(delivery, worker, request);
+    request->output_quota = quota_of(worker, "cell_output_bytes");
     request->check_quota = check_cell_quota;
     request->quota_context = worker;
     return 0;

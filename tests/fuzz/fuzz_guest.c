@@ -188,16 +188,16 @@ static void seed_messages(void)
     }
     guest_request_encode(&(struct guest_request){GUEST_REQUEST_SIGNAL, .signal = 9}, &bytes);
     seed_and_empty(read_guest_request, &bytes);
-    for (enum reply_kind kind = REPLY_HELLO; kind <= REPLY_FAILED; kind++) {
-        reply_encode(&(struct reply){kind, .bytes = "hi", .length = 2, .errnum = 2,
+    for (enum reply_kind kind = REPLY_HELLO; kind < REPLY_KIND_COUNT; kind++) {
+        reply_encode(&(struct reply){kind, .bytes = "hi", .length = 2, .pid = 2, .errnum = 2,
                                      .entries = {&(struct dir_entry){"a"}, 1}},
                      &bytes);
         seed_and_empty(read_reply, &bytes);
     }
-    job_encode(
-        &(struct executor_job){
-            JOB_RUN, "a", {&(struct input_file){.path = "b"}, 1}, {(const char *[]){"ls"}, 1}},
-        &bytes);
+    job_encode(&(struct executor_job){JOB_RUN, .path = "a",
+                                      .files = {&(struct input_file){.path = "b"}, 1},
+                                      .words = {(const char *[]){"ls"}, 1}},
+               &bytes);
     seed_and_empty(read_job, &bytes);
 }
 

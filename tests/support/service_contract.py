@@ -42,7 +42,7 @@ def validate(value, schema):
 
 def template_of(path):
     for template in SPEC["paths"]:
-        pattern = template.replace("{port}/{path}", ".+")
+        pattern = template.replace("{port}/{path}", ".+").replace("{exec}", "[^/]+")
         if re.fullmatch(pattern.replace("{id}", "[^/]+").replace("{path}", ".+"), path):
             return template
 

@@ -44,8 +44,8 @@ static void move_files(struct wire *wire, struct executor_job *job)
 
 static void move_terminal_size(struct wire *wire, struct executor_job *job)
 {
-    WIRE_RANGE(wire, job->rows, 0, MAX_TERMINAL_SIDE);
-    WIRE_RANGE(wire, job->cols, 0, MAX_TERMINAL_SIDE);
+    WIRE_RANGE(wire, job->rows, 0, UINT16_MAX);
+    WIRE_RANGE(wire, job->cols, 0, UINT16_MAX);
 }
 
 static void move_run(struct wire *wire, struct executor_job *job)

@@ -34,7 +34,6 @@ enum {
     MAX_LISTED_FILES = 10000,
     MAX_DATA_SIZE = 64 * 1024,    /* of one DATA frame */
     MAX_CREDIT = 4 * 1024 * 1024, /* that the executor may have granted to one job */
-    MAX_TERMINAL_SIDE = 10000,    /* rows, or columns */
     MAX_REPLY_SIZE = MAX_CELL_FILE_SIZE + 1024,
     MAX_JOB_SIZE = 128 * 1024 * 1024
 };

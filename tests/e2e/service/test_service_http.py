@@ -83,21 +83,6 @@ def test_two_tenants_cannot_take_every_connection(rig):
     assert other.run("true")["exit_code"] == 0
 
 
-def test_answers_that_a_tenant_does_not_read_are_capped(rig):
-    client, other = rig.serve({"a": {}, "b": {}})
-    cell = client.ok("POST", "/v1/cells", {})["cell_id"]
-    client.run_in(cell, "truncate", "-s", "16M", "big")
-    readers = [rig.client("a") for _ in range(20)]
-    for reader in readers:
-        reader.send("GET", f"/v1/cells/{cell}/files/big")
-    unread = [reader.connection.getresponse() for reader in readers]
-    assert [reply.status for reply in unread].count(200) == 17
-    assert other.run("true")["exit_code"] == 0
-    for reply in unread:
-        reply.read()
-    assert client.run_in(cell, "true")["exit_code"] == 0
-
-
 def test_requests_piled_behind_a_waiting_one_end_the_connection(rig):
     [client] = rig.serve({"a": {}})
     rig.hold(client, "job")

@@ -19,7 +19,7 @@ def try_every_route_on(name, client):
     replies = {}
     for method, template in OPERATIONS:
         if method == "GET" or "{id}" in template:
-            target = template.format(id=name, path="note", port=80)
+            target = template.format(id=name, path="note", port=80, exec="x")
             replies[method, template] = client.ask(method, target, BODIES.get(method))
     return replies
 
@@ -80,7 +80,7 @@ def test_only_the_health_check_needs_no_token_and_the_metrics_token_reads_only_m
     ]:
         client = rig.client(token=given)
         for method, template in OPERATIONS:
-            reply = client.ask(method, template.format(id="x", path="x", port=80))
+            reply = client.ask(method, template.format(id="x", path="x", port=80, exec="x"))
             assert reply.status == (200 if template in open_routes else 401)
     assert b'tenant="b"' in client.ok("GET", "/metrics")
 
