@@ -22,6 +22,7 @@ static const char *const withheld_request_fields[] = {"authorization", "host",  
                                                       "x-real-ip",     OWN_PREFIX,  NULL};
 
 static const char *const withheld_reply_fields[] = {
+    "location", "content-location", /* which are added anew */
     /* Other ways to redirect a client, or a proxy in front of the service. */
     "refresh", "uri", "x-accel-", "x-sendfile", "x-lighttpd-", "x-reproxy-", "proxy-",
     /* These would hold for the API's whole origin. */
@@ -113,14 +114,16 @@ void port_head_append_request(const struct http_head *request, const struct port
                                   : "Connection: close\r\n\r\n");
 }
 
-static void append_location(const struct http_field *field, const struct port_target *target,
-                            struct buffer *out)
+/* Only the first such field counts, since each can grow to the size of the request's target. */
+static void append_location(const struct http_head *reply, const char *name,
+                            const struct port_target *target, struct buffer *out)
 {
     AUTO_BUFFER struct buffer path = {0};
-    if (port_location_append(field->value, target, &path))
-        append_field(field->name, (struct slice){path.data, path.length}, out);
-    else if (slice_is(field->name, "location"))
-        append_field(slice_of("Sealcell-Outside-Location"), field->value, out);
+    const struct slice *url = http_field(reply, name);
+    if (url && port_location_append(*url, target, &path))
+        buffer_printf(out, "%s: %s\r\n", name, path.data);
+    else if (url)
+        buffer_printf(out, "Sealcell-Outside-%s: %.*s\r\n", name, (int)url->length, url->at);
 }
 
 /* A client sends the cookie back only to this port, and it cannot replace one of the origin's. */
@@ -153,11 +156,11 @@ void port_head_append_reply(const struct http_head *reply, const struct port_tar
                   "HTTP/1.1 %d %.*s\r\nSealcell-Port: %u\r\nCache-Control: no-store\r\n"
                   "Content-Security-Policy: " PAGE_SANDBOX "\r\n",
                   reply->status, (int)phrase.length, phrase.at, target->port);
+    append_location(reply, "Location", target, out);
+    append_location(reply, "Content-Location", target, out);
     for (size_t i = 0; i < reply->field_count; i++) {
         const struct http_field *field = &reply->fields[i];
-        if (slice_is(field->name, "location") || slice_is(field->name, "content-location"))
-            append_location(field, target, out);
-        else if (slice_is(field->name, "set-cookie"))
+        if (slice_is(field->name, "set-cookie"))
             append_cookie(field->value, target, out);
         /* nginx holds server-sent events back without this one. */
         else if (slice_is(field->name, "x-accel-buffering") ||

@@ -184,7 +184,7 @@ def test_a_redirect_stays_among_the_cells_ports(site):
 def test_a_reply_has_no_hold_on_the_apis_origin(site):
     names = """Refresh URI X-Accel-Redirect X-Sendfile Alt-Svc Strict-Transport-Security NEL
         Clear-Site-Data Service-Worker-Allowed Cache-Control CDN-Cache-Control Sealcell-Port
-        Content-Location Proxy-Authenticate Set-Cookie2"""
+        Proxy-Authenticate Set-Cookie2"""
     passed = [
         b"Content-Security-Policy: default-src 'self'",
         b"X-Accel-Buffering: no",
@@ -207,3 +207,11 @@ def test_the_servers_statuses_are_not_counted_as_the_services(site):
     assert site.ask(say=reply_with(status=b"500 Broken")).status == 500
     assert site.client.metric('http_replies_total{tenant="a",status="500"') == 0
     assert site.client.metric('http_replies_total{tenant="a",status="201"') == 1
+
+
+def test_repeated_locations_do_not_multiply_a_long_path(site):
+    path = "/" + "a" * 20000
+    say = reply_with(*[b"Location: #a", b"Content-Location: #b"] * 20, status=b"302 Found")
+    headers = site.ask(path, say=say).headers
+    assert headers.get_all("Location") == [f"{PREFIX}{path}#a"]
+    assert headers.get_all("Content-Location") == [f"{PREFIX}{path}#b"]
