@@ -73,8 +73,9 @@ void resolve_location(struct slice input)
     AUTO_BUFFER struct buffer once = {0};
     AUTO_BUFFER struct buffer twice = {0};
     const struct port_target target = {BASE, 80, slice_split(&input, '\n')};
-    /* A head holds no NUL. */
-    if (memchr(target.rest.at, 0, target.rest.length) || memchr(input.at, 0, input.length))
+    /* A head holds no NUL, and its target no fragment. */
+    if (slice_contains(target.rest, "#") || memchr(target.rest.at, 0, target.rest.length) ||
+        memchr(input.at, 0, input.length))
         return;
     if (!port_location_append(input, &target, &once)) {
         REQUIRE(once.length == 0);
@@ -200,13 +201,15 @@ void prepare_port(void)
          BYTES(ASK("POST", "Host: a\r\nOrigin: http://a\r\nContent-Length: 2\r\n\r\nhi")
                    NEXT PORT_SEPARATOR "HTTP/1.0 307 B\r\nLocation: ../%2e./x\r\n"
                                        "Set-Cookie: a=b; Path=/x; Domain=a\r\n\r\nbody"));
-    seed(proxy_to_port, BYTES(ASK("HEAD", "Sealcell-Port-Authorization: a\r\n\r\n") NEXT
-                              PORT_SEPARATOR "HTTP/1.1 200 \r\nContent-Length: 1\r\n\r\nx"));
     seed(proxy_to_port,
-         BYTES(ASK("GET", "Upgrade: websocket\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"
-                          "\x81\x81\1\1\1\1x\x82\xfe\0\1\1\1\1\1y") NEXT PORT_SEPARATOR
-               "HTTP/1.1 101 C\r\nUpgrade: websocket\r\n"
-               "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n\x81\1z"));
+         BYTES(ASK("HEAD", "Sealcell-Port-Authorization: a\r\n\r\n") NEXT PORT_SEPARATOR
+               "HTTP/1.1 200 \r\nContent-Length: 1\r\n\r\nx"));
+    seed(
+        proxy_to_port,
+        BYTES(ASK("GET", "Upgrade: websocket\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"
+                         "\x81\x81\1\1\1\1x\x82\xfe\0\1\1\1\1\1y") NEXT PORT_SEPARATOR
+              "HTTP/1.1 101 C\r\nUpgrade: websocket\r\n"
+              "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n\x81\1z"));
     seed(resolve_location, BYTES("/a/b?c\n../%2e./..%2f\\x?y#z"));
     seed(resolve_location, BYTES("\nhttp://localhost:81" BASE "82/./a"));
 }
