@@ -2,16 +2,22 @@
 
 import asyncio
 import hashlib
+import os
 import random
+import select
+import ssl
+import subprocess
 from pathlib import Path
 
 import pytest
 from conftest import SLOWDOWN
 from support import host
-from support.port_rig import OK, PORT, PREFIX, UNUSED_PORT, Site
+from support.bad_disk import held_log, waiters_for
+from support.box import AS_NOBODY, NOBODY
+from support.port_rig import OK, PORT, PREFIX, SWITCHED, UNUSED_PORT, UPGRADE, Site
 from support.probe import PYTHON
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
-from support.serving import new_token
+from support.serving import Service, new_token
 
 MAX_CONNECTIONS = 128
 UNTIL_CLOSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
@@ -170,6 +176,56 @@ def test_only_the_tenant_reaches_only_a_port_that_the_policy_names(rig, site):
     assert site.other.ask("GET", f"{PREFIX}/").refusal == (403, "widens_policy")
     assert "published" not in site.other.ok("DELETE", "/v1/cells/web")
     assert [(each["tenant"], each["port"]) for each in rig.records("port")] == [("a", PORT)]
+
+
+def test_a_ports_first_connection_waits_for_its_record(rig, site):
+    first, second = site.peer(), site.peer()
+    with held_log(rig.sealcell.state):
+        for peer in (first, second):
+            peer.send(f"/v1/cells/web/ports/{UNUSED_PORT}/")
+        lock = rig.sealcell.state / "audit.lock"
+        host.wait_until(lambda: waiters_for(lock), "the commit", PATIENCE)
+        assert site.ask(say=OK).body == b"ok"
+        assert not select.select([first.socket, second.socket], [], [], 0)[0]
+    assert (first.receive().status, second.receive().status) == (502, 502)
+    assert len(rig.records("port", port=UNUSED_PORT)) == 1
+
+
+def test_bodies_and_websockets_pass_through_tls(rig):
+    certificate, key = rig.box.home / "cert.pem", rig.box.home / "key.pem"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost".split()
+    subprocess.run([*make, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    site = Site(rig, "namespace", "--listen", "0", "--tls-cert", certificate, "--tls-key", key)
+    secured, rig.service.address = rig.service.address, str(rig.socket)
+    site.client = rig.client("a")
+    site.open()
+    rig.service.address = secured
+    peer = site.peer()
+    peer.stream.close()
+    context = ssl.create_default_context(cafile=certificate)
+    peer.socket = context.wrap_socket(peer.socket, server_hostname="localhost")
+    data = random.Random(2).randbytes(8 << 20)
+    assert peer.ask("/", "PUT", then="digest", body=data).body == hashlib.sha256(data).digest()
+    peer.send(say=SWITCHED, then="echo", fields=UPGRADE)
+    peer.read_until(b"\r\n\r\n")
+    peer.socket.sendall(FRAME)
+    assert peer.read_until(b"hi") == FRAME
+
+
+@pytest.mark.only_on("root")
+@pytest.mark.parametrize("profile", ["low", "medium"])
+def test_an_ordinary_users_service_reaches_a_port(rig, profile):
+    for folder in (rig.box.home, rig.box.make_folder("tasks", 0o700)):
+        os.chown(folder, NOBODY, NOBODY)
+    rig.socket = rig.box.home / "api.sock"
+    rules = f"network {{ listen {PORT} }}; accept weaker limits; accept weaker isolation"
+    options = ["--socket", rig.socket, "--policy", profile, "--with", rules, "--pool", "0"]
+    environment = rig.box.env | {"SEALCELL_CACHE": str(rig.box.home / "cache")}
+    rig.service = Service([*AS_NOBODY, rig.sealcell.program, "serve", *options], environment)
+    client = rig.client()
+    client.ok("POST", "/v1/cells", {"cell_id": "web"})
+    client.run_in("web", "sh", "-c", f"echo hi >f; {PYTHON} -m http.server {PORT} >log 2>&1 &")
+    host.wait_until(lambda: client.ask("GET", f"{PREFIX}/f").body == b"hi\n", "it", PATIENCE)
 
 
 def test_connections_past_the_cap_are_refused_until_one_ends(site):

@@ -1,10 +1,17 @@
 """A server in a cell gets no token, and cannot make the client or its browser act for it."""
 
+import contextlib
 import http.client
+import os
+import shutil
+import socket
+import subprocess
+import threading
 
 import pytest
+from support.network import Network
 from support.port_rig import OK, PORT, PREFIX, SWITCHED, UPGRADE, Site
-from support.service_rig import Rig
+from support.service_rig import PATIENCE, Rig
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 FORGED = b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nforged"
@@ -215,3 +222,47 @@ def test_repeated_locations_do_not_multiply_a_long_path(site):
     headers = site.ask(path, say=say).headers
     assert headers.get_all("Location") == [f"{PREFIX}{path}#a"]
     assert headers.get_all("Content-Location") == [f"{PREFIX}{path}#b"]
+
+
+PAGE = b"""HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<body><script>
+function attempt(action) { try { return action() } catch (error) { return error.name } }
+function callApi() {
+  const request = new XMLHttpRequest()
+  request.open("GET", "/v1/cells", false)
+  request.send()
+  return request.responseText
+}
+document.body.textContent = [origin, attempt(callApi), attempt(() => localStorage.length)].join(" ")
+</script>"""
+
+
+def add_token(site, browser):
+    """As a gateway would, to each GET of a browser."""
+    with browser, contextlib.suppress(OSError), contextlib.closing(site.peer()) as peer:
+        if words := browser.recv(1 << 16).decode().split():
+            peer.send(words[1], say=PAGE, version="1.0")
+            browser.sendall(peer.read_rest())
+
+
+def serve_gateway(site, listener):
+    with contextlib.suppress(OSError):
+        while True:
+            threading.Thread(target=add_token, args=[site, listener.accept()[0]]).start()
+
+
+@pytest.mark.browser
+def test_a_cells_page_cannot_read_the_api_in_a_browser(site, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    flags = ["--headless", "--disable-gpu", "--no-sandbox", "--no-proxy-server", "--dump-dom"]
+    with contextlib.closing(Network()) as network:
+        with network.mock(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 8080)) as listener:
+            threading.Thread(target=serve_gateway, args=[site, listener], daemon=True).start()
+            shown = subprocess.run(
+                [*network.enter, "chromium", *flags, f"http://127.0.0.1:8080{PREFIX}/"],
+                env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)},
+                capture_output=True,
+                timeout=PATIENCE,
+            )
+            listener.shutdown(socket.SHUT_RDWR)
+    assert b"<body>null NetworkError SecurityError" in shown.stdout
