@@ -84,6 +84,10 @@
     X(PORT_UNREACHABLE, "port_unreachable")                                                        \
     X(BAD_REPLY, "bad_reply")                                                                      \
     X(INPUT_CLOSED, "input_closed")                                                                \
+    X(CELL_PAUSED, "cell_paused")                                                                  \
+    X(CELL_RUNNING, "cell_running")                                                                \
+    X(CELL_QUOTA, "cell_quota")                                                                    \
+    X(TIME_USED_UP, "time_used_up")                                                                \
     X(CELL_ENDED, "cell_ended")                                                                    \
     X(FILE_ERROR, "file_error")
 

@@ -164,18 +164,18 @@ paths:
         default: {$ref: "#/components/responses/Refused"}
     get:
       operationId: listCells
-      summary: List the cells that have not ended
+      summary: List the cells that are open or paused
       parameters: [$ref: "#/components/parameters/label"]
       responses:
         "200":
-          description: The oldest comes first
+          description: The open ones come first, oldest first, and then the paused ones by id
           content:
             application/json:
               schema:
                 type: object
                 required: [cells]
                 properties:
-                  cells: {type: array, items: {$ref: "#/components/schemas/Cell"}}
+                  cells: {type: array, items: {$ref: "#/components/schemas/AnyCell"}}
         default: {$ref: "#/components/responses/Refused"}
 
   /v1/cells/{id}:
@@ -190,7 +190,7 @@ paths:
             application/json:
               schema:
                 oneOf:
-                  - $ref: "#/components/schemas/Cell"
+                  - $ref: "#/components/schemas/AnyCell"
                   - $ref: "#/components/schemas/Result"
                   - $ref: "#/components/schemas/ResultFromLog"
                   - $ref: "#/components/schemas/NeverBegan"
@@ -200,11 +200,24 @@ paths:
     delete:
       operationId: closeCell
       summary: Destroy a cell, and get its result with the cleanup proof
-      description: For an id that is no open cell's, it destroys nothing and gives what is known of that id.
+      description: >-
+        The files of a paused cell are removed. For an id that is no open or paused cell's, it destroys
+        nothing and gives what is known of that id.
       responses:
-        "200": {$ref: "#/components/responses/TaskStatus"}
+        "200":
+          description: Its state tells which this is
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/RemovedCell"
+                  - $ref: "#/components/schemas/Result"
+                  - $ref: "#/components/schemas/ResultFromLog"
+                  - $ref: "#/components/schemas/NeverBegan"
+        "409": {$ref: "#/components/responses/Conflict"}
         "404": {$ref: "#/components/responses/NotFound"}
         "410": {$ref: "#/components/responses/Gone"}
+        "500": {$ref: "#/components/responses/NotSaved"}
         default: {$ref: "#/components/responses/Refused"}
 
   /v1/cells/{id}/exec:
@@ -260,6 +273,7 @@ paths:
                 properties:
                   execs: {type: array, items: {$ref: "#/components/schemas/CommandStatus"}}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
@@ -281,6 +295,7 @@ paths:
                   - $ref: "#/components/schemas/CommandStatus"
                   - $ref: "#/components/schemas/CommandResult"
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
@@ -294,6 +309,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/CommandOutput"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
@@ -307,6 +323,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/CommandOutput"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
@@ -417,8 +434,98 @@ paths:
                   limits: {type: object, additionalProperties: {type: integer}}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/pause:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: pauseCell
+      summary: Keep a cell's files, and end its sandbox and all its processes
+      description: If the files cannot be saved, the cell goes on running. A paused cell is only described.
+      responses:
+        "200":
+          description: The files are on the disk
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/PausedCell"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "429": {$ref: "#/components/responses/Full"}
+        "500": {$ref: "#/components/responses/NotSaved"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/resume:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: resumeCell
+      summary: Start a new sandbox with a paused cell's files
+      description: If that fails, the cell stays paused. A running cell is only described.
+      parameters: [$ref: "#/components/parameters/newPolicy"]
+      requestBody: {$ref: "#/components/requestBodies/CellChanges"}
+      responses:
+        "200":
+          description: The cell is ready
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Cell"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        "429": {$ref: "#/components/responses/Full"}
+        "500": {$ref: "#/components/responses/NotSaved"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/fork:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: forkCell
+      summary: Make new cells with the files of a running or a paused one, which stays as it is
+      parameters:
+        - {name: count, in: query, schema: {type: integer, minimum: 1, maximum: 64, default: 1}}
+        - {name: paused, in: query, description: The forks are not started, schema: {type: boolean, default: false}}
+        - $ref: "#/components/parameters/newPolicy"
+      requestBody: {$ref: "#/components/requestBodies/CellChanges"}
+      responses:
+        "201":
+          description: The forks exist. One that could not start is paused, and has an `error`.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cells]
+                properties:
+                  cells: {type: array, items: {$ref: "#/components/schemas/AnyCell"}}
+                  saved: {$ref: "#/components/schemas/KeptFiles"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "429": {$ref: "#/components/responses/Full"}
+        "500": {$ref: "#/components/responses/NotSaved"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/export:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: exportCell
+      summary: Get a folder of a paused cell as a tar
+      parameters:
+        - {name: folder, in: query, schema: {enum: [workspace, tmp], default: workspace}}
+      responses:
+        "200":
+          description: It keeps links, holes and modes
+          content:
+            application/x-tar: {}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "500": {$ref: "#/components/responses/NotSaved"}
         default: {$ref: "#/components/responses/Refused"}
 
   /v1/cells/{id}/checkpoint:
@@ -447,6 +554,7 @@ paths:
             application/json:
               schema: {type: object, required: [error], properties: {error: {$ref: "#/components/schemas/Error"}}}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
@@ -478,6 +586,7 @@ paths:
                         type: {enum: [file, folder, link, other]}
                         size: {type: integer}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "422": {$ref: "#/components/responses/Unprocessable"}
         default: {$ref: "#/components/responses/Refused"}
@@ -490,6 +599,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "422": {$ref: "#/components/responses/Unprocessable"}
         default: {$ref: "#/components/responses/Refused"}
@@ -506,6 +616,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/File"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "422": {$ref: "#/components/responses/Unprocessable"}
         default: {$ref: "#/components/responses/Refused"}
@@ -544,6 +655,7 @@ paths:
             "*/*": {}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Full"}
         "502": {$ref: "#/components/responses/BadGateway"}
@@ -847,6 +959,11 @@ components:
       in: query
       description: One of the tenant's policies. The default is the one named `default`, or its only one.
       schema: {type: string}
+    newPolicy:
+      name: policy
+      in: query
+      description: One of the tenant's policies. The default is the one that the cell has.
+      schema: {type: string}
     workspace:
       name: workspace
       in: query
@@ -859,6 +976,11 @@ components:
       schema: {type: integer, minimum: 0, default: 0}
 
   requestBodies:
+    CellChanges:
+      description: Each member replaces the cell's own. It cannot have `cell_id` or `input_files`.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/CellRequest"}
     Task:
       required: true
       content:
@@ -895,7 +1017,7 @@ components:
       content:
         application/octet-stream: {}
     Forbidden:
-      description: "`widens_policy`, `command_denied`, `unknown_policy` or `workspace_quota`"
+      description: "`widens_policy`, `command_denied`, `unknown_policy`, `workspace_quota`, `cell_quota` or `time_used_up`"
       content: &error
         application/json:
           schema:
@@ -907,10 +1029,15 @@ components:
       description: "`not_found`, also where it is another tenant's"
       content: *error
     Conflict:
-      description: "`duplicate_task`, `withdrawn`, `not_finished`, `not_running`, `input_closed`, `workspace_busy` or `workspace_expired`"
+      description: "`duplicate_task`, `cell_paused`, `cell_running`, `withdrawn`, `not_finished`, `not_running`, `input_closed`, `workspace_busy` or `workspace_expired`"
       content: *error
     Gone:
       description: "`not_kept`, `archived_task` or `cell_ended`"
+      content: *error
+    NotSaved:
+      description: >-
+        `checkpoint_failed`, `workspace_fenced`, `workspace_damaged`, `setup_failed` or `unsupported`.
+        The cell is as it was.
       content: *error
     Unprocessable:
       description: "`file_error` or `cannot_enforce`"
@@ -954,7 +1081,7 @@ components:
     Sha256: {type: string, pattern: "^[0-9a-fA-F]{64}$"}
     Backend: {enum: [process, namespace, gvisor, microvm]}
     Reason:
-      enum: [exited, signaled, wall_time, cpu_time, memory, output, syscall, cancelled, crashed, failed]
+      enum: [exited, signaled, wall_time, cpu_time, memory, output, syscall, paused, cancelled, crashed, failed]
     Bytes:
       description: Text, or base64 for what is not UTF-8
       oneOf:
@@ -1032,6 +1159,7 @@ components:
       properties:
         cell_id: {$ref: "#/components/schemas/Id"}
         idle_seconds: {type: number}
+        auto_pause: {type: boolean, description: However its sandbox ends but by DELETE, it is paused}
         env: {$ref: "#/components/schemas/Env"}
         labels: {$ref: "#/components/schemas/Labels"}
         input_files: {$ref: "#/components/schemas/InputFiles"}
@@ -1116,9 +1244,70 @@ components:
         workspace: {type: object}
         notes: {type: array, items: {type: string}}
         network_mode: {enum: [policy, none]}
+        task_id: {$ref: "#/components/schemas/Id", description: Its sandbox in the audit log}
+        auto_pause: {type: boolean}
+        forked_from: {$ref: "#/components/schemas/ForkedFrom"}
+    PausedCell:
+      description: pausing.md describes each member
+      type: object
+      required: [cell_id, state, cause, paused_at, expires, policy_name, files, used, sandboxes]
+      properties:
+        cell_id: {$ref: "#/components/schemas/Id"}
+        state: {const: paused}
+        cause: {anyOf: [enum: [request, idle, drain, fork], $ref: "#/components/schemas/Reason"]}
+        paused_at: {type: string, format: date-time}
+        expires: {type: [string, "null"], format: date-time}
+        policy_name: {type: [string, "null"]}
+        workspace_name: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        files: {$ref: "#/components/schemas/KeptFiles"}
+        used:
+          type: object
+          properties:
+            wall_time_ms: {type: integer}
+            cpu_time_ms: {type: integer}
+        sandboxes: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Id"}}
+        forked_from: {$ref: "#/components/schemas/ForkedFrom"}
+        result: {$ref: "#/components/schemas/ResultFromLog"}
+        error: {$ref: "#/components/schemas/Error"}
+    AnyCell:
+      oneOf:
+        - $ref: "#/components/schemas/Cell"
+        - $ref: "#/components/schemas/PausedCell"
+    RemovedCell:
+      description: It was paused, and its files are gone
+      type: object
+      required: [cell_id, state, removed]
+      properties:
+        cell_id: {$ref: "#/components/schemas/Id"}
+        state: {const: removed}
+        removed: {$ref: "#/components/schemas/KeptFiles"}
+        result: {$ref: "#/components/schemas/ResultFromLog"}
+    ForkedFrom:
+      type: object
+      required: [cell_id]
+      properties:
+        cell_id: {$ref: "#/components/schemas/Id"}
+        task_id: {$ref: "#/components/schemas/Id"}
+    KeptFiles:
+      type: object
+      properties:
+        workspace: &keptFolder
+          type: [object, "null"]
+          required: [checkpoint, sha256]
+          properties:
+            name: {type: string, description: Of a named workspace}
+            checkpoint: {type: integer}
+            sha256: {$ref: "#/components/schemas/Sha256"}
+            files: {type: integer}
+            bytes: {type: integer}
+            recovered: {type: object, description: Present if its sandbox was interrupted}
+            skipped: {type: array, items: {type: object}}
+            skipped_unlisted: {type: integer}
+        tmp: *keptFolder
 
     Result:
-      description: running.md describes each member. A cell's task_id is its cell_id.
+      description: running.md describes each member. The task_id of a cell's first sandbox is its cell_id.
       type: object
       required: [task_id, state, reason, exit_code, signal, stdout, stderr, truncated, hint, backend,
                  policy, denials, artifacts, usage, cleanup, audit]
@@ -1129,6 +1318,8 @@ components:
         backend: {$ref: "#/components/schemas/Backend"}
         policy: {$ref: "#/components/schemas/Policy"}
         artifacts: {type: array, items: {$ref: "#/components/schemas/File"}}
+        cell_id: {$ref: "#/components/schemas/Id", description: Of a cell that was resumed or forked}
+        kept: {$ref: "#/components/schemas/KeptFiles"}
         artifacts_skipped: {type: array, items: {type: object}}
         uncovered: {type: array, items: {type: object}}
         withheld: {type: array, items: {type: object}}
@@ -1233,6 +1424,7 @@ components:
       properties:
         task_id: {$ref: "#/components/schemas/Id"}
         from_log: {const: true}
+        kept: {$ref: "#/components/schemas/KeptFiles"}
         labels: {$ref: "#/components/schemas/Labels"}
         state: {type: string}
         reason: {$ref: "#/components/schemas/Reason"}

@@ -23,7 +23,7 @@ static const struct {
 
 /* Those that are not also the name of a state. */
 static const char *const reasons[] = {"exited", "signaled", "wall_time", "cpu_time",
-                                      "memory", "output",   "syscall"};
+                                      "memory", "output",   "syscall",   "paused"};
 
 const char *filter_kind_name(enum filter_kind kind)
 {

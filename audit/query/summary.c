@@ -124,8 +124,10 @@ bool summary_entered(const struct summary *summary, enum task_state state)
 bool summary_succeeded(const struct summary *summary)
 {
     uint64_t status = 0;
-    return text_equal(json_get_string(summary->fields, "reason"), "exited") &&
-           record_count(summary->fields, "exit_code", &status) && status == 0;
+    const char *reason = json_get_string(summary->fields, "reason");
+    return text_equal(reason, "paused") ||
+           (text_equal(reason, "exited") && record_count(summary->fields, "exit_code", &status) &&
+            status == 0);
 }
 
 bool summary_failed(const struct summary *summary)

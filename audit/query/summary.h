@@ -36,7 +36,7 @@ struct request_totals summary_requests(const struct summary *summary);
 enum task_state summary_state(const struct summary *summary);
 bool summary_entered(const struct summary *summary, enum task_state state);
 bool summary_succeeded(const struct summary *summary);
-bool summary_failed(const struct summary *summary); /* it ended, other than by exit 0 */
+bool summary_failed(const struct summary *summary); /* it ended, other than by exit 0 or a pause */
 bool summary_is_weakened(const struct summary *summary);
 bool summary_is_unfinished(const struct summary *summary);
 bool summary_was_refused(const struct summary *summary);

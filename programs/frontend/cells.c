@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "programs/frontend/cell_call.h"
-#include "programs/frontend/frontend.h"
+#include "programs/frontend/cells.h"
 
 struct cell_handle {
     struct tenant *tenant;
@@ -14,11 +13,14 @@ struct cell_handle {
     struct cell_calls calls;
     json_t *description; /* NULL until it is open */
     json_t *unsaved;     /* the error, if it ended with changes that are in no checkpoint */
-    bool is_closing, is_draining, has_ended;
-    struct http_conn_list opener, closers;
+    bool is_closing, is_draining, has_ended, was_paused;
+    cell_start_callback *on_start; /* NULL once it has run */
+    void *owner;
+    struct http_conn_list openers; /* each one's wait_kind is the status to reply with */
+    struct http_conn_list after_end;
 };
 
-static struct cell_handle *find_cell(const struct http_conn *http_conn)
+struct cell_handle *cells_find(const struct http_conn *http_conn)
 {
     struct cell_handle *cell;
     TAILQ_FOREACH (cell, &http_conn->now.tenant->cells, in_tenant)
@@ -29,9 +31,9 @@ static struct cell_handle *find_cell(const struct http_conn *http_conn)
 
 struct cell_handle *cells_find_open(struct http_conn *http_conn)
 {
-    struct cell_handle *cell = find_cell(http_conn);
+    struct cell_handle *cell = cells_find(http_conn);
     if (!cell)
-        reply_refusal(http_conn, ERROR_NOT_FOUND, "no cell '%s' is open", http_conn->now.name);
+        fetch_send(http_conn, "cell_refusal");
     return cell;
 }
 
@@ -47,16 +49,33 @@ static void send_close(struct cell_handle *cell, const char *why)
         worker_conn_cancel(cell->worker_conn);
 }
 
+static void fail_start(struct cell_handle *cell, const json_t *error)
+{
+    cell_start_callback *on_start = cell->on_start;
+    cell->on_start = NULL;
+    if (on_start)
+        on_start(cell->owner, cell->submission.id, NULL, error);
+    while (!TAILQ_EMPTY(&cell->openers))
+        reply_with_error(TAILQ_FIRST(&cell->openers), error);
+}
+
 static void turn_away(struct cell_handle *cell)
 {
     const char *unsaved = json_get_string(cell->unsaved, "message");
+    const char *id = cell->submission.id;
     struct error err;
-    error_coded(&err, ERROR_CELL_ENDED, "%.600s%scell '%s' has ended; GET /v1/cells/%s says why",
-                unsaved ? unsaved : "", unsaved ? "; " : "", cell->submission.id,
-                cell->submission.id);
+    if (cell->was_paused)
+        error_coded(&err, ERROR_CELL_PAUSED,
+                    "cell '%s' was paused; POST /v1/cells/%s/resume starts it again", id, id);
+    else
+        error_coded(&err, ERROR_CELL_ENDED, "cell '%s' has ended; GET /v1/cells/%s says why", id,
+                    id);
+    if (unsaved) {
+        const struct error ended = err;
+        error_coded(&err, ended.code, "%.600s; %.400s", unsaved, ended.message);
+    }
     AUTO_JSON *error = json_from_error(&err);
-    if (!TAILQ_EMPTY(&cell->opener))
-        reply_with_error(TAILQ_FIRST(&cell->opener), error);
+    fail_start(cell, error);
     cell_calls_end_all(&cell->calls, error);
 }
 
@@ -74,9 +93,9 @@ static void remove_cell(struct cell_handle *cell)
         tenant_count_result(cell->tenant, "cells", NULL);
     mark_ended(cell);
     turn_away(cell);
-    for (struct http_conn *http_conn; (http_conn = TAILQ_FIRST(&cell->closers));)
-        fetch_send(http_conn, "result");
     TAILQ_REMOVE(&cell->tenant->cells, cell, in_tenant);
+    while (!TAILQ_EMPTY(&cell->after_end))
+        routes_serve(TAILQ_FIRST(&cell->after_end));
     worker_conn_close(cell->worker_conn);
     submission_free(&cell->submission);
     json_decref(cell->description);
@@ -94,14 +113,21 @@ static json_t *describe(const struct cell_handle *cell)
     return status;
 }
 
+/* Only its worker knew the labels of a cell that was paused. */
 static void on_ready(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
 {
-    struct http_conn *http_conn = TAILQ_FIRST(&cell->opener);
+    cell_start_callback *on_start = cell->on_start;
     json_decref(cell->description);
     cell->description = ipc_msg_json(ipc_msg);
-    if (http_conn) {
+    cell->on_start = NULL;
+    json_object_set(cell->submission.assignment, "labels",
+                    json_object_get(cell->description, "labels"));
+    AUTO_JSON *status = describe(cell);
+    if (on_start)
+        on_start(cell->owner, cell->submission.id, status, NULL);
+    for (struct http_conn *http_conn; (http_conn = TAILQ_FIRST(&cell->openers));) {
         buffer_printf(&http_conn->now.headers, "Location: /v1/cells/%s\r\n", cell->submission.id);
-        reply_json(http_conn, 201, describe(cell));
+        reply_json(http_conn, http_conn->now.wait_kind, json_incref(status));
     }
 }
 
@@ -110,8 +136,8 @@ static void on_refusal(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
     AUTO_JSON *error = ipc_msg_json(ipc_msg);
     refusals_count(cell->tenant->frontend, cell->tenant, json_get_error_code(error),
                    cell->submission.described);
-    if (!TAILQ_EMPTY(&cell->opener))
-        reply_with_error(TAILQ_FIRST(&cell->opener), error);
+    mark_ended(cell);
+    fail_start(cell, error);
 }
 
 static void on_result(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
@@ -122,8 +148,9 @@ static void on_result(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
     mark_ended(cell);
     if (!cell->unsaved && json_is_true(json_object_get(summary, "unsaved")))
         cell->unsaved = json_deep_copy(error);
-    if (error && !TAILQ_EMPTY(&cell->opener))
-        reply_with_error(TAILQ_FIRST(&cell->opener), error);
+    cell->was_paused = text_equal(json_get_string(summary, "reason"), "paused");
+    if (error)
+        fail_start(cell, error);
 }
 
 static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
@@ -149,73 +176,128 @@ static void on_opener_hang_up(void *owner, struct http_conn *http_conn)
     worker_conn_cancel(((struct cell_handle *)owner)->worker_conn);
 }
 
-static void spawn_worker(struct http_conn *http_conn, struct submission *submission)
+struct cell_handle *cells_start(struct tenant *tenant, const char *role,
+                                struct submission *submission, const struct buffer *request,
+                                cell_start_callback *on_start, void *owner)
 {
-    struct tenant *tenant = http_conn->now.tenant;
     struct cell_handle *cell = must_alloc(sizeof *cell);
-    *cell = (struct cell_handle){tenant, .submission = *submission};
-    cell->worker_conn = pool_take_for_cell(tenant, submission, on_ipc_msg, cell);
+    *cell = (struct cell_handle){tenant, .submission = *submission, .on_start = on_start, owner};
+    cell->worker_conn = text_equal(role, ROLE_CELL)
+                            ? pool_take_for_cell(tenant, submission, on_ipc_msg, cell)
+                            : worker_conn_spawn(tenant, role, NULL, NULL, on_ipc_msg, cell);
     if (!cell->worker_conn) {
         free(cell);
-        reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
-        return;
+        return NULL;
     }
     *submission = (struct submission){0};
     cell->calls = (struct cell_calls){tenant, cell->worker_conn->socket};
     TAILQ_INIT(&cell->calls.open);
-    TAILQ_INIT(&cell->opener);
-    TAILQ_INIT(&cell->closers);
+    TAILQ_INIT(&cell->openers);
+    TAILQ_INIT(&cell->after_end);
     TAILQ_INSERT_TAIL(&tenant->cells, cell, in_tenant);
     tenant->open_cells++;
-    worker_conn_assign(cell->worker_conn, cell->submission.assignment, &http_conn->now.body);
-    http_conn_wait(http_conn, &cell->opener, IPC_MSG_READY, on_opener_hang_up, cell);
+    worker_conn_assign(cell->worker_conn, cell->submission.assignment, request);
+    return cell;
+}
+
+void cells_reply_when_open(struct cell_handle *cell, struct http_conn *http_conn)
+{
+    if (cell->description)
+        reply_json(http_conn, 200, describe(cell));
+    else
+        http_conn_wait(http_conn, &cell->openers, 200, NULL, NULL);
+}
+
+void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn)
+{
+    cell->is_closing = true;
+    http_conn_wait(http_conn, &cell->after_end, 0, NULL, NULL);
+}
+
+bool cells_defer_if_ending(struct cell_handle *cell, struct http_conn *http_conn)
+{
+    if (cell->is_closing)
+        cells_serve_after_end(cell, http_conn);
+    return cell->is_closing;
+}
+
+int cells_check_room(const struct tenant *tenant, int64_t count, struct error *err)
+{
+    intmax_t quota = tenant_quota(tenant, "cells");
+    if (tenant->open_cells + count <= quota)
+        return 0;
+    if (count == 1)
+        return error_coded(err, ERROR_FULL, "the tenant has its quota of %jd cells", quota);
+    return error_coded(err, ERROR_FULL, "%jd more cells would pass the tenant's quota of %jd",
+                       (intmax_t)count, quota);
+}
+
+bool cells_may_open(struct http_conn *http_conn, int64_t count)
+{
+    struct error err;
+    if (cells_check_room(http_conn->now.tenant, count, &err) < 0) {
+        reply_refusal(http_conn, err.code, "%s", err.message);
+        return false;
+    }
+    while (count > 0 && tenant_may_begin(http_conn))
+        count--;
+    return count == 0;
 }
 
 void cells_open(struct http_conn *http_conn)
 {
-    struct tenant *tenant = http_conn->now.tenant;
     struct submission submission;
     if (!submission_read(http_conn, true, &submission))
         return;
-    if (tenant->open_cells >= tenant_quota(tenant, "cells"))
-        reply_refusal(http_conn, ERROR_FULL, "the tenant has its quota of %jd cells",
-                      (intmax_t)tenant_quota(tenant, "cells"));
-    else if (tenant_may_begin(http_conn))
-        spawn_worker(http_conn, &submission);
+    if (cells_may_open(http_conn, 1)) {
+        struct cell_handle *cell = cells_start(http_conn->now.tenant, ROLE_CELL, &submission,
+                                               &http_conn->now.body, NULL, NULL);
+        if (cell)
+            http_conn_wait(http_conn, &cell->openers, 201, on_opener_hang_up, cell);
+        else
+            reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
+    }
     submission_free(&submission);
 }
 
+/* A worker adds the paused ones. Of a cell that is being resumed, only it knows the labels. */
 void cells_list(struct http_conn *http_conn)
 {
-    json_t *cells = json_array();
+    AUTO_JSON *known = json_pack("{s:[], s:{}, s:O*}", "cells", "open", "filters",
+                                 json_object_get(http_conn->now.parameters, "label"));
+    AUTO_BUFFER struct buffer text = {0};
     const struct cell_handle *cell;
-    TAILQ_FOREACH (cell, &http_conn->now.tenant->cells, in_tenant)
-        if (!cell->has_ended && submission_matches(&cell->submission, http_conn))
-            json_array_append_new(cells, describe(cell));
-    reply_json(http_conn, 200, json_pack("{s:o}", "cells", cells));
+    TAILQ_FOREACH (cell, &http_conn->now.tenant->cells, in_tenant) {
+        if (cell->has_ended || !submission_matches(&cell->submission, http_conn))
+            continue;
+        json_array_append_new(json_object_get(known, "cells"), describe(cell));
+        json_object_set_new(json_object_get(known, "open"), cell->submission.id, json_true());
+    }
+    json_append_canonical(&text, known);
+    fetch_start(http_conn, (struct fetch_order){"cell_list", .request = &text});
 }
 
 void cells_status(struct http_conn *http_conn)
 {
-    struct cell_handle *cell = find_cell(http_conn);
+    struct cell_handle *cell = cells_find(http_conn);
     if (!cell)
-        fetch_send(http_conn, "result");
+        fetch_send(http_conn, "cell_status");
     else if (cell->has_ended)
-        http_conn_wait(http_conn, &cell->closers, IPC_MSG_CLOSE, NULL, NULL);
+        cells_serve_after_end(cell, http_conn);
     else
         reply_json(http_conn, 200, describe(cell));
 }
 
+/* The cell may be paused before it hears, so the request is served again after its end. */
 void cells_close(struct http_conn *http_conn)
 {
-    struct cell_handle *cell = find_cell(http_conn);
+    struct cell_handle *cell = cells_find(http_conn);
     if (!cell) {
-        fetch_send(http_conn, "result");
+        fetch_send(http_conn, "cell_remove");
         return;
     }
-    http_conn_wait(http_conn, &cell->closers, IPC_MSG_CLOSE, NULL, NULL);
     send_close(cell, "");
-    cell->is_closing = true;
+    cells_serve_after_end(cell, http_conn);
 }
 
 void cells_checkpoint(struct http_conn *http_conn)

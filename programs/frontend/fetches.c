@@ -9,15 +9,23 @@ struct pending_fetch {
     struct worker_conn *worker_conn;
     struct http_conn_list http_conns; /* its one client, unless that has hung up */
     const char *name;
+    fetch_callback *on_end; /* if it is set, the fetch replies to nobody */
+    void *owner;
 };
 
 static const char *type_of(const struct pending_fetch *fetch)
 {
-    if (text_equal(fetch->name, "export_workspace"))
+    if (text_equal(fetch->name, "export_workspace") || text_equal(fetch->name, "cell_export"))
         return "application/x-tar";
     bool is_bytes = text_starts_with(fetch->name, "std") || text_equal(fetch->name, "artifact") ||
                     text_equal(fetch->name, "read_workspace_file");
     return is_bytes ? BYTES_TYPE : JSON_TYPE;
+}
+
+static bool asks_for_result(const struct pending_fetch *fetch)
+{
+    return text_equal(fetch->name, "result") || text_equal(fetch->name, "cell_status") ||
+           text_equal(fetch->name, "cell_remove");
 }
 
 /* The log comes first: a retry that was withdrawn must not hide a task that ran. */
@@ -27,8 +35,7 @@ static void pass_on_refusal(const struct pending_fetch *fetch, struct http_conn 
     json_t *earlier = json_object_get(fetch->tenant->refusals, http_conn->now.name);
     enum error_code code = json_get_error_code(error);
     refusals_count_request(http_conn, code);
-    if (code == ERROR_WITHDRAWN ||
-        (earlier && text_equal(fetch->name, "result") && code == ERROR_NOT_FOUND))
+    if (code == ERROR_WITHDRAWN || (earlier && asks_for_result(fetch) && code == ERROR_NOT_FOUND))
         reply_json(http_conn, 200,
                    json_pack("{s:s, s:s, s:O}", "task_id", http_conn->now.name, "state", "refused",
                              "error", earlier ? earlier : error));
@@ -36,12 +43,24 @@ static void pass_on_refusal(const struct pending_fetch *fetch, struct http_conn 
         reply_with_error(http_conn, error);
 }
 
+static void call_back(const struct pending_fetch *fetch, const struct ipc_msg *ipc_msg)
+{
+    AUTO_JSON *body = ipc_msg ? ipc_msg_json(ipc_msg) : NULL;
+    bool is_answer = body && ipc_msg->kind == IPC_MSG_ANSWER;
+    if (!body)
+        body = json_pack("{s:s, s:s}", "code", error_code_name(ERROR_BACKEND_UNAVAILABLE),
+                         "message", "the worker died");
+    fetch->on_end(fetch->owner, is_answer ? body : NULL, is_answer ? NULL : body);
+}
+
 static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
 {
     struct pending_fetch *fetch = owner;
     struct http_conn *http_conn = TAILQ_FIRST(&fetch->http_conns);
     AUTO_JSON *error = ipc_msg && ipc_msg->kind == IPC_MSG_REFUSAL ? ipc_msg_json(ipc_msg) : NULL;
-    if (http_conn && error)
+    if (fetch->on_end)
+        call_back(fetch, ipc_msg);
+    else if (http_conn && error)
         pass_on_refusal(fetch, http_conn, error);
     else if (http_conn && ipc_msg)
         reply_file(http_conn, type_of(fetch), ipc_msg->fds[0]);
@@ -52,33 +71,46 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
     free(fetch);
 }
 
-void fetch_send(struct http_conn *http_conn, const char *name)
-{
-    if (http_conn->now.tenant->fetches >= MAX_FETCHES)
-        reply_refusal(http_conn, ERROR_FULL, "the tenant is fetching %d things at once",
-                      MAX_FETCHES);
-    else
-        fetch_send_owed(http_conn, name);
-}
-
-void fetch_send_owed(struct http_conn *http_conn, const char *name)
+static bool start(struct http_conn *http_conn, struct fetch_order order)
 {
     struct http_exchange *now = &http_conn->now;
     struct pending_fetch *fetch = must_alloc(sizeof *fetch);
-    *fetch = (struct pending_fetch){now->tenant, .name = name};
+    *fetch = (struct pending_fetch){now->tenant, .name = order.name, order.on_end, order.owner};
     TAILQ_INIT(&fetch->http_conns);
     fetch->worker_conn = worker_conn_spawn(now->tenant, ROLE_FETCH, NULL, NULL, on_ipc_msg, fetch);
     if (!fetch->worker_conn) {
         free(fetch);
         reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
-        return;
+        return false;
     }
     now->tenant->fetches++;
     AUTO_JSON *assignment = json_pack(
-        "{s:s, s:s*, s:O*, s:o, s:o}", "errand", name, "name", now->name, "parameters",
+        "{s:s, s:s*, s:O*, s:o, s:o}", "errand", order.name, "name", now->name, "parameters",
         now->parameters, "path", json_text(now->path), "caller", routes_describe_caller(http_conn));
-    worker_conn_assign(fetch->worker_conn, assignment, &(struct buffer){0});
-    http_conn_wait(http_conn, &fetch->http_conns, 0, NULL, NULL);
+    json_object_update(assignment, order.extra);
+    worker_conn_assign(fetch->worker_conn, assignment,
+                       order.request ? order.request : &(struct buffer){0});
+    if (!order.on_end)
+        http_conn_wait(http_conn, &fetch->http_conns, 0, NULL, NULL);
+    return true;
+}
+
+bool fetch_start(struct http_conn *http_conn, struct fetch_order order)
+{
+    if (http_conn->now.tenant->fetches < MAX_FETCHES)
+        return start(http_conn, order);
+    reply_refusal(http_conn, ERROR_FULL, "the tenant is fetching %d things at once", MAX_FETCHES);
+    return false;
+}
+
+void fetch_send(struct http_conn *http_conn, const char *name)
+{
+    fetch_start(http_conn, (struct fetch_order){name});
+}
+
+void fetch_send_owed(struct http_conn *http_conn, const char *name)
+{
+    start(http_conn, (struct fetch_order){name});
 }
 
 void workspaces_list(struct http_conn *http_conn)

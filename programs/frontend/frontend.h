@@ -171,6 +171,16 @@ struct worker_conn *pool_take_for_cell(struct tenant *tenant, const struct submi
 int64_t pools_count_ready(const struct tenant *tenant);
 
 /* fetches.c */
+typedef void fetch_callback(void *owner, json_t *answer, const json_t *error); /* one is NULL */
+struct fetch_order {
+    const char *name;
+    json_t *extra;                /* more members for the assignment; may be NULL */
+    const struct buffer *request; /* may be NULL */
+    fetch_callback *on_end;       /* NULL to reply to the request with the answer */
+    void *owner;
+};
+/* Returns false if it has refused the request instead. */
+bool fetch_start(struct http_conn *http_conn, struct fetch_order order);
 void fetch_send(struct http_conn *http_conn, const char *name);
 /* Ignores the cap on fetches: a client that was told to retry would run its task twice. */
 void fetch_send_owed(struct http_conn *http_conn, const char *name);
@@ -183,6 +193,7 @@ route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cel
 route_handler cells_write_file, cells_list_files, cells_checkpoint, cells_extend;
 route_handler execs_list, execs_status, execs_stdout, execs_stderr, execs_stdin, execs_signal,
     execs_resize;
+route_handler cells_pause, cells_resume, cells_fork, cells_export;
 route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, workspaces_diff,
     workspaces_export, workspaces_read_file, workspaces_restore, workspaces_prune;
 route_handler cells_port; /* in ports.c */

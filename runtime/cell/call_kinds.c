@@ -15,6 +15,8 @@
     X(read_call)                                                                                   \
     X(write_call)                                                                                  \
     X(list_call)                                                                                   \
+    X(pause_call)                                                                                  \
+    X(fork_call)                                                                                   \
     X(checkpoint_call)
 
 #define DECLARE(kind) extern const struct call_kind kind;

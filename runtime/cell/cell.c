@@ -46,16 +46,27 @@ static void describe_workspace(struct cell *cell, json_t *ready)
     string_list of_files = withholding_notes(&arena, cell->task);
     LIST_EACH (note, of_files)
         LIST_PUSH(&arena, notes, *note);
+    pausing_add_notes(cell->task, &arena, &notes);
     json_t *told = json_array();
     LIST_EACH (note, notes)
         json_array_append_new(told, json_message(*note));
     json_object_update_new(ready, json_pack("{s:O*, s:o}", "workspace", summary, "notes", told));
 }
 
+static void describe_pausing(const struct task *task, json_t *ready)
+{
+    const struct request *request = task->request;
+    if (request->pausing)
+        json_object_update_new(ready, json_pack("{s:s, s:b, s:O*, s:o*}", "task_id", task->id,
+                                                "auto_pause", request->auto_pause, "forked_from",
+                                                request->pausing->cell.forked_from, "labels",
+                                                labels_to_json(&request->labels)));
+}
+
 int cell_send_description(struct cell *cell)
 {
     const struct task *task = cell->task;
-    json_t *ready = json_pack("{s:s, s:s, s:o, s:o, s:I}", "cell_id", task->id, "backend",
+    json_t *ready = json_pack("{s:s, s:s, s:o, s:o, s:I}", "cell_id", task_cell_id(task), "backend",
                               task->plan->target.backend, "policy", plan_policy_json(task->plan),
                               "limits", limits_to_json(task->plan->limits), "idle_ms",
                               (json_int_t)task->request->idle_ms);
@@ -63,6 +74,7 @@ int cell_send_description(struct cell *cell)
                         json_string(task->plan->network.is_on ? "policy" : "none"));
     plan_describe_system(task->plan, ready);
     describe_workspace(cell, ready);
+    describe_pausing(task, ready);
     json_object_update_new(ready, life_describe(cell));
     return ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL);
 }
@@ -71,6 +83,8 @@ void cell_announce(struct cell *cell)
 {
     /* Denials from the executor's start-up are not charged to any command. */
     json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
+    pausing_note_start(cell->task);
+    pause_track_usage(cell);
     if (cell_send_description(cell) < 0)
         cell_end(cell, REASON_CANCELLED);
 }
@@ -100,6 +114,8 @@ static void on_idle_limit(void *owner)
     struct cell *cell = owner;
     struct task *task = cell->task;
     char idle[LIMIT_TEXT_SIZE];
+    if (pause_instead_of_closing(cell, "idle"))
+        return;
     task->outcome.hint =
         arena_printf(task->arena, "the cell was idle for its limit of %s; open a new one",
                      limit_format(LIMIT_WALL, task->request->idle_ms, idle));
@@ -111,7 +127,7 @@ static void track_idleness(struct cell *cell)
     if (!cell_is_idle(cell)) {
         loop_stop_timer(&cell->idle_timer);
     } else if (cell->is_draining) {
-        cell->was_drained = true;
+        cell->was_drained = !pause_instead_of_closing(cell, "drain");
         cell_end(cell, REASON_EXITED);
     } else if (!cell->idle_timer.loop) {
         uint64_t deadline = clock_now_ms() + cell->task->request->idle_ms;
@@ -141,20 +157,22 @@ static void begin(struct task_driver *driver, struct task *task)
 
 static uint64_t want(struct task_driver *driver, struct pollfd entries[DRIVER_POLL_COUNT])
 {
-    const struct cell *cell = (struct cell *)driver;
-    entries[0] = (struct pollfd){cell->loop.epoll, POLLIN};
-    return cell->loop.failure ? 0 : loop_next_deadline(&cell->loop);
+    const struct loop *loop = saves_active_loop((struct cell *)driver);
+    entries[0] = (struct pollfd){loop->epoll, POLLIN};
+    return loop->failure ? 0 : loop_next_deadline(loop);
 }
 
 static enum reason move(struct task_driver *driver, const struct pollfd entries[DRIVER_POLL_COUNT])
 {
     struct cell *cell = (struct cell *)driver;
     (void)entries;
-    loop_run(&cell->loop, &cell->is_over);
+    loop_run(saves_active_loop(cell), &cell->is_over);
+    saves_advance(cell);
     calls_free_ended(cell);
-    if (cell->loop.failure && !cell->is_over) {
+    int failure = saves_active_loop(cell)->failure;
+    if (failure && !cell->is_over) {
         error_coded(&cell->task->outcome.error, ERROR_CRASHED, "cannot watch the cell: %s",
-                    strerror(cell->loop.failure));
+                    strerror(failure));
         cell_end(cell, REASON_CRASHED);
     }
     if (!cell->is_over)
@@ -173,6 +191,7 @@ void cell_stop_work(struct cell *cell, const char *why)
         return;
     cell->was_busy = !cell_is_idle(cell);
     cell->has_stopped = true;
+    saves_stop(cell);
     executor_link_close(cell);
     calls_end_all(cell);
     execs_stop(cell, why);
@@ -209,6 +228,7 @@ static void conclude(struct task_driver *driver)
     struct cell *cell = (struct cell *)driver;
     struct outcome *outcome = &cell->task->outcome;
     bool was_closed = cell->end == REASON_EXITED;
+    pausing_note_usage(cell->task);
     if (!was_closed && (outcome->reason == REASON_EXITED || outcome->reason == REASON_SIGNALED ||
                         outcome->exec_errno))
         blame_executor(outcome);
@@ -220,7 +240,7 @@ static void conclude(struct task_driver *driver)
     }
     outcome->has_exit_code = was_closed && !cell->was_drained;
     outcome->exit_code = 0;
-    if (was_closed)
+    if (was_closed || outcome->reason == REASON_PAUSED)
         outcome->signal = 0;
     if (outcome->reason == REASON_CANCELLED && !outcome->cancel_signal)
         outcome->cancel_signal = SIGTERM;
@@ -292,7 +312,6 @@ static void cell_free(struct cell *cell)
 {
     fd_close(&cell->loop.epoll);
     buffer_free(&cell->executor.inbox);
-    json_decref(cell->checkpoint.caller);
 }
 
 int cell_run(int socket, struct arena *arena, const struct policy *policy, const char *backend_name,

@@ -163,8 +163,8 @@ void exec_notify(struct cell_exec *exec)
 
 json_t *exec_identity(const struct cell_exec *exec)
 {
-    return json_pack("{s:s, s:s, s:s*, s:s}", "cell_id", exec->cell->task->id, "exec_id", exec->id,
-                     "task_id", exec->is_named ? exec->id : NULL, "state",
+    return json_pack("{s:s, s:s, s:s*, s:s}", "cell_id", task_cell_id(exec->cell->task), "exec_id",
+                     exec->id, "task_id", exec->is_named ? exec->id : NULL, "state",
                      exec->stage == EXEC_RUNNING ? "running"
                      : exec->stage == EXEC_ENDED ? "ended"
                                                  : "starting");

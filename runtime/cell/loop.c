@@ -54,6 +54,13 @@ void loop_stop_timer(struct loop_timer *timer)
     timer->loop = NULL;
 }
 
+void loop_postpone_timers(struct loop *loop, uint64_t delay_ms)
+{
+    struct loop_timer *timer;
+    TAILQ_FOREACH (timer, &loop->timers, in_loop)
+        timer->deadline += delay_ms;
+}
+
 static struct loop_timer *earliest_timer(const struct loop *loop)
 {
     struct loop_timer *timer, *earliest = NULL;

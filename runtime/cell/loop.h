@@ -57,3 +57,4 @@ void loop_unwatch(struct loop_watch *watch);
 void loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t deadline,
                     loop_callback *on_due, void *owner);
 void loop_stop_timer(struct loop_timer *timer);
+void loop_postpone_timers(struct loop *loop, uint64_t delay_ms);

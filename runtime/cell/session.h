@@ -6,6 +6,7 @@
 #include "runtime/cell/job.h"
 #include "runtime/cell/port.h"
 #include "runtime/cell/record.h"
+#include "runtime/cell/save.h"
 #include "runtime/task/driver.h"
 
 struct cell {
@@ -20,11 +21,8 @@ struct cell {
     struct cell_records records;
     struct cell_ports ports;
     struct cell_execs *execs;
-    struct cell_checkpoint {
-        struct loop_watch done; /* the saver's, while it makes one */
-        struct cell_call *call; /* NULL once that has hung up */
-        json_t *caller;
-    } checkpoint;
+    struct cell_saves saves;
+    struct loop_timer usage_timer;
 
     struct cell_life {
         struct plan *plan;     /* the task's, once its wall limit has been moved; else NULL */
@@ -53,6 +51,10 @@ void life_begin(struct cell *cell);
 json_t *life_describe(const struct cell *cell);
 /* Sends READY, which may come again after a change. Sets errno. */
 int cell_send_description(struct cell *cell);
+
+/* pause.c. The second returns whether the cell is one that is kept, and so has ended as paused. */
+void pause_track_usage(struct cell *cell);
+bool pause_instead_of_closing(struct cell *cell, const char *cause);
 
 /* For job.c. The first says READY. `why` goes in the records of commands that never began. */
 void cell_announce(struct cell *cell);

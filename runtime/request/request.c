@@ -296,6 +296,12 @@ static int parse_idle_seconds(const struct request_parser *parser, const json_t 
     return take_amount(parser, LIMIT_WALL, value, &parser->request->idle_ms);
 }
 
+static int parse_auto_pause(const struct request_parser *parser, const json_t *value)
+{
+    parser->request->auto_pause = json_is_true(value);
+    return json_is_boolean(value) ? 0 : error_set(parser->err, "must be true or false");
+}
+
 static int parse_limits(const struct request_parser *parser, const json_t *value)
 {
     const char *fields[LIMIT_COUNT + 1] = {0};
@@ -363,6 +369,7 @@ static const struct {
     {"limits", parse_limits, REQUEST_TASK | REQUEST_CELL},
     {"artifacts", parse_artifacts, REQUEST_TASK | REQUEST_CELL},
     {"idle_seconds", parse_idle_seconds, REQUEST_CELL},
+    {"auto_pause", parse_auto_pause, REQUEST_CELL},
 };
 
 static int parse_fields(const struct request_parser *parser, const json_t *object)

@@ -74,6 +74,8 @@ struct request {
     /* Asked before each checkpoint of an open cell; may be NULL. */
     int (*check_quota)(const struct request *request, struct error *err);
     const void *quota_context;
+    bool auto_pause;            /* for a cell: only a close destroys it */
+    struct pausing *pausing;    /* NULL unless it is a cell of the service */
     struct task_driver *driver; /* NULL unless it is a cell */
 };
 

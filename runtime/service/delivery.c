@@ -68,9 +68,11 @@ static void on_cut(void *context, int stream, size_t length)
 
 void delivery_begin(struct delivery *delivery, const struct worker *worker, struct request *request)
 {
+    /* A cell's result is that of its newest sandbox. */
+    const char *id = request->pausing ? request->pausing->cell.id : request->task_id;
     *delivery = (struct delivery){
         worker,
-        spool_path(worker->arena, worker->state_dir, worker->tenant, request->task_id),
+        spool_path(worker->arena, worker->state_dir, worker->tenant, id),
         .dir = -1,
         .lock = -1,
         .streams = {-1, -1},
@@ -116,7 +118,7 @@ static json_t *summarise(const struct task *task, int result)
                      task_failure(task, &err) ? json_from_error(&err) : NULL, "reason",
                      reason_name(task->outcome.reason), "state", state_name(task->journal.state),
                      "usage", json_object_get(task->observed, "usage"), "stored_bytes", stored,
-                     "unsaved", task->outputs.folder.is_unsaved);
+                     "unsaved", outputs_are_unsaved(&task->outputs));
 }
 
 static void commit_result(const struct delivery *delivery, struct pending_file *result)

@@ -58,23 +58,23 @@ static int refuse_unknown(const struct fetch *fetch)
 }
 
 /* Waits for whoever is recovering it, and says if a dead supervisor's ledger is still there. */
-static bool is_orphaned(const struct fetch *fetch)
+static bool is_orphaned(const struct fetch *fetch, const char *task)
 {
     const struct worker *worker = fetch->worker;
     AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
     struct error told_by_the_log;
     AUTO_FD int ledgers = registry_open(worker->state_dir, &told_by_the_log);
-    return ledger_open(ledgers, registry_name(worker->arena, worker->tenant, fetch->name), &ledger,
+    return ledger_open(ledgers, registry_name(worker->arena, worker->tenant, task), &ledger,
                        &told_by_the_log) == 0 &&
            ledger_supervisor(&ledger) < 0 && ledger_claim(&ledger, true);
 }
 
 /* Recovery passes over a ledger that another process has just claimed, so it may take a few. */
-static void await_recovery(const struct fetch *fetch)
+void fetch_await_recovery(const struct fetch *fetch, const char *task)
 {
     AUTO_JSON *recovered = json_array();
     struct error told_by_the_log;
-    for (int tries = 0; tries < MAX_RECOVERY_TRIES && is_orphaned(fetch); tries++)
+    for (int tries = 0; tries < MAX_RECOVERY_TRIES && is_orphaned(fetch, task); tries++)
         recovery_run(fetch->worker->state_dir, RECOVER_ORPHANS, recovered, &told_by_the_log);
 }
 
@@ -82,7 +82,7 @@ static json_t *read_records(const struct fetch *fetch)
 {
     AUTO_STORE struct store store = {0};
     AUTO_JSON *records = NULL;
-    await_recovery(fetch);
+    fetch_await_recovery(fetch, fetch->name);
     if (store_open_for_reading(&store, fetch->worker->state_dir, fetch->err) < 0 ||
         store_task_records(&store, fetch->worker->tenant, fetch->name, &records, fetch->err) < 0)
         return NULL;
@@ -96,7 +96,7 @@ static json_t *result_from_records(const char *task, const json_t *records)
 {
     static const char *const kept[] = {"state",     "reason",  "exit_code", "signal",
                                        "backend",   "policy",  "denials",   "usage",
-                                       "artifacts", "cleanup", "labels"};
+                                       "artifacts", "cleanup", "labels",    "kept"};
     json_t *result = json_pack("{s:s, s:b}", "task_id", task, "from_log", true);
     for (size_t i = 0; i < json_array_size(records); i++) {
         const json_t *record = json_array_get(records, i);
@@ -108,7 +108,13 @@ static json_t *result_from_records(const char *task, const json_t *records)
     return result;
 }
 
-static int fetch_result(const struct fetch *fetch)
+json_t *fetch_logged_result(const struct fetch *fetch, const char *task)
+{
+    AUTO_JSON *records = read_records(&(struct fetch){fetch->worker, task, .err = fetch->err});
+    return records ? result_from_records(task, records) : NULL;
+}
+
+int fetch_result(const struct fetch *fetch)
 {
     int file = open_result(fetch);
     if (file >= 0)
@@ -186,7 +192,7 @@ static int fetch_receipt(const struct fetch *fetch)
     AUTO_STORE struct store store = {0};
     AUTO_BUFFER struct buffer file = {0};
     AUTO_RECEIPT_VERDICT struct receipt_verdict verdict = {0};
-    await_recovery(fetch);
+    fetch_await_recovery(fetch, fetch->name);
     if (store_open_for_reading(&store, fetch->worker->state_dir, fetch->err) < 0 ||
         receipt_make(&store, &request, &file, &verdict, fetch->err) < 0)
         return fetch->err->code == ERROR_UNKNOWN_TASK ? refuse_unknown(fetch) : -1;
@@ -211,5 +217,7 @@ int fetch_run(const struct worker *worker, struct error *err)
     for (size_t i = 0; i < COUNT_OF(fetches); i++)
         if (text_equal(fetches[i].name, json_get_string(worker->assignment, "errand")))
             return fetches[i].run(&fetch);
-    return fetch_from_workspaces(&fetch, json_get_string(worker->assignment, "errand"));
+    const char *errand = json_get_string(worker->assignment, "errand");
+    return (errand && text_starts_with(errand, "cell_") ? fetch_from_cells
+                                                        : fetch_from_workspaces)(&fetch, errand);
 }

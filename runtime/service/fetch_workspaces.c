@@ -44,14 +44,14 @@ static int list_workspaces(const struct fetch *fetch)
     return fetch_answer_with_json(fetch, json_pack("{s:o}", "workspaces", listed));
 }
 
-static const char *parameter(const struct fetch *fetch, const char *name)
+const char *fetch_parameter(const struct fetch *fetch, const char *name)
 {
     return json_get_string(json_object_get(fetch->worker->assignment, "parameters"), name);
 }
 
 static int read_number(const struct fetch *fetch, const char *name, unsigned *number)
 {
-    return history_parse_number(parameter(fetch, name), "a checkpoint's number", number,
+    return history_parse_number(fetch_parameter(fetch, name), "a checkpoint's number", number,
                                 fetch->err);
 }
 
@@ -68,7 +68,7 @@ static int list_checkpoints(const struct fetch *fetch, struct workspace_store *s
 
 static int diff(const struct fetch *fetch, struct workspace_store *store)
 {
-    const char *ignored = parameter(fetch, "include_ignored");
+    const char *ignored = fetch_parameter(fetch, "include_ignored");
     struct patch_request request = {PATCH_FROM_PREVIOUS, store->newest,
                                     text_equal(ignored, "true")};
     if (ignored && !request.includes_ignored && !text_equal(ignored, "false"))
@@ -101,7 +101,7 @@ static int make_reply_file(const struct fetch *fetch, const struct workspace_sto
     return file;
 }
 
-static int export(const struct fetch *fetch, struct workspace_store *store)
+int fetch_export(const struct fetch *fetch, struct workspace_store *store)
 {
     AUTO_MANIFEST struct manifest manifest = {0};
     AUTO_FD int file = -1;
@@ -142,7 +142,7 @@ static bool is_restore_within_quota(const struct fetch *fetch, const struct work
 static int restore(const struct fetch *fetch, struct workspace_store *store)
 {
     unsigned number = 0;
-    if (!parameter(fetch, "checkpoint"))
+    if (!fetch_parameter(fetch, "checkpoint"))
         return error_coded(fetch->err, ERROR_INVALID_USAGE, "add ?checkpoint=N, to say which");
     if (read_number(fetch, "checkpoint", &number) < 0 || !is_restore_within_quota(fetch, store))
         return -1;
@@ -152,8 +152,8 @@ static int restore(const struct fetch *fetch, struct workspace_store *store)
 static int prune(const struct fetch *fetch, struct workspace_store *store)
 {
     struct retention retention;
-    if (retention_parse(parameter(fetch, "keep"), parameter(fetch, "older_than"), &retention,
-                        fetch->err) < 0)
+    if (retention_parse(fetch_parameter(fetch, "keep"), fetch_parameter(fetch, "older_than"),
+                        &retention, fetch->err) < 0)
         return -1;
     return answer(fetch, workspace_prune_by_command(store, retention, fetch->err));
 }
@@ -172,7 +172,7 @@ static const struct workspace_errand {
 } errands[] = {
     {"list_checkpoints", list_checkpoints},
     {"diff_workspace", diff},
-    {"export_workspace", export},
+    {"export_workspace", fetch_export},
     {"read_workspace_file", read_file},
     {"restore_workspace", restore, .writes = true},
     {"prune_workspace", prune, .writes = true, .leaves_session = true},

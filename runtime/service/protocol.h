@@ -22,10 +22,12 @@
 #define ROLE_TASK "task"       /* assignment: {task_id, workspace, digest, caller} */
 #define ROLE_SPARE "spare"     /* the same or a cell's, once it has said an empty READY */
 #define ROLE_CELL "cell"       /* {task_id, workspace, caller} */
+#define ROLE_RESUME "resume"   /* {task_id, policy, starts_fork, caller}; a cell that is paused */
 #define ROLE_FETCH "errand"    /* {errand, name, path, digest, caller}; `errand` is what to fetch */
 #define ROLE_DEQUEUE "dequeue" /* {task_id, never_began, caller}; see queue_store.h */
 
 enum {
     FRONTEND_CONTROL_FD = 3,
+    MAX_FORKS = 64,          /* from one request */
     MAX_REFUSAL_EXAMPLES = 8 /* in one `refused` record */
 };

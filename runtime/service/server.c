@@ -14,6 +14,7 @@
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
 #include "base/text.h"
+#include "runtime/kept/tenant.h"
 #include "runtime/service/listeners.h"
 #include "runtime/service/notify.h"
 #include "runtime/service/server_settings.h"
@@ -100,6 +101,7 @@ static void sweep(struct server *server)
     AUTO_JSON *recovered = json_array();
     recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, &(struct error){0});
     spool_sweep(server->state_dir, server->config.settings);
+    kept_cells_sweep(server->state_dir);
     worker_ship_checkpoint(server->arena);
     _exit(0);
 }

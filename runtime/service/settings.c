@@ -9,7 +9,7 @@
 #define MIB (UINT64_C(1) << 20)
 
 enum {
-    MAX_FIELDS = 16
+    MAX_FIELDS = 32
 };
 
 #define COUNT(field, least, max)                                                                   \
@@ -42,6 +42,9 @@ static const struct setting {
     {SETTINGS_QUOTAS, COUNT("cells", 0, 1024), 16},
     {SETTINGS_QUOTAS, TIME("cell_idle", 100, 8760 * HOUR), HOUR},
     {SETTINGS_QUOTAS, SIZE("cell_output_bytes", MIB, MIB * 1024 * 1024), 256 * MIB},
+    {SETTINGS_QUOTAS, COUNT("kept_cells", 0, 10000), 64},
+    {SETTINGS_QUOTAS, SIZE("kept_cell_bytes", MIB, MIB * 1024 * 1024 * 1024), 16384 * MIB},
+    {SETTINGS_QUOTAS, TIME("cell_expiry", SECOND, 8760 * HOUR), 720 * HOUR},
     {SETTINGS_QUOTAS, COUNT("workspaces", 0, 100000), 16},
     {SETTINGS_QUOTAS, SIZE("workspace_bytes", MIB, MIB * 1024 * 1024 * 1024), 16384 * MIB},
     {SETTINGS_QUOTAS, COUNT("results", 1, 1000000), 10000},

@@ -15,6 +15,7 @@
 #include "runtime/cell/cell.h"
 #include "runtime/request/caller.h"
 #include "runtime/service/delivery.h"
+#include "runtime/service/pausable.h"
 #include "runtime/service/queue_store.h"
 #include "runtime/service/quota.h"
 #include "runtime/service/spool.h"
@@ -185,54 +186,87 @@ static int check_cell_quota(const struct request *request, struct error *err)
     return quota_check_workspace(&worker, request->workspace, err);
 }
 
+/* The cell is released first, since its client may ask for it as soon as it hears. */
 static void on_cell_ended(const struct task *task, void *delivery)
 {
+    pausable_conclude(task->request->pausing);
     delivery_finish(delivery, task);
 }
 
-static int take_cell(struct worker *worker, struct request *request, struct delivery *delivery,
-                     struct error *err)
+static void add_quotas(struct worker *worker, struct request *request)
 {
-    if (take_request(worker, request_parse_cell, request, err) < 0 ||
-        quota_check_workspace(worker, request->workspace, err) < 0)
-        return -1;
     request->max_hold_ms = quota_of(worker, "cell_idle");
-    request->idle_ms =
-        MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"), request->max_hold_ms);
-    delivery_begin(delivery, worker, request);
     request->output_quota = quota_of(worker, "cell_output_bytes");
     request->check_quota = check_cell_quota;
     request->quota_context = worker;
+}
+
+static int take_cell(struct worker *worker, const struct tenant_policy *entry,
+                     struct request *request, struct pausing *pausing, struct error *err)
+{
+    if (take_request(worker, request_parse_cell, request, err) < 0 ||
+        quota_check_workspace(worker, request->workspace, err) < 0 ||
+        pausable_prepare_new(worker, entry, request, pausing, err) < 0)
+        return -1;
+    add_quotas(worker, request);
+    request->idle_ms =
+        MIN((uint64_t)json_get_integer(worker->assignment, "idle_ms"), request->max_hold_ms);
     return 0;
+}
+
+static void supervise_cell(struct worker *worker, const struct tenant_policy *entry,
+                           struct request *request)
+{
+    struct delivery delivery;
+    delivery_begin(&delivery, worker, request);
+    cell_run(worker->socket, worker->arena, entry->policy, entry->backend, request, on_cell_ended,
+             &delivery);
 }
 
 static int run_cell(struct worker *worker, const struct tenant_policy *entry, struct error *err)
 {
+    AUTO_PAUSING struct pausing pausing = PAUSING_NONE;
     struct request request;
-    struct delivery delivery;
-    if (take_cell(worker, &request, &delivery, err) < 0)
+    if (take_cell(worker, entry, &request, &pausing, err) < 0)
         return -1;
-    cell_run(worker->socket, worker->arena, entry->policy, entry->backend, &request, on_cell_ended,
-             &delivery);
+    supervise_cell(worker, entry, &request);
+    return 0;
+}
+
+static int resume_cell(struct worker *worker, struct error *err)
+{
+    AUTO_PAUSING struct pausing pausing = PAUSING_NONE;
+    struct tenant_policy entry;
+    struct request request;
+    if (take_assignment(worker, err) < 0 ||
+        pausable_prepare_resumed(worker, &entry, &request, &pausing, err) < 0)
+        return -1;
+    add_quotas(worker, &request);
+    supervise_cell(worker, &entry, &request);
+    worker_ship_checkpoint(worker->arena);
     return 0;
 }
 
 /* As offer_spare. It has sent nothing more if it returns SPARE_OUTDATED. */
-static const char *offer_cell_spare(struct worker *worker, struct task *task, uint64_t idle_ms)
+static const char *offer_cell_spare(struct worker *worker, const struct tenant_policy *entry,
+                                    struct task *task, uint64_t idle_ms)
 {
+    AUTO_PAUSING struct pausing pausing = PAUSING_NONE;
     struct request request;
     struct delivery delivery;
     struct error err;
     const char *why = await_assignment(worker, task, idle_ms);
     if (why)
         return why;
-    int ran = take_cell(worker, &request, &delivery, &err) < 0
-                  ? -1
-                  : cell_run_in_spare(worker->socket, task, &request, &err);
+    int ran = take_cell(worker, entry, &request, &pausing, &err);
+    if (ran == 0) {
+        delivery_begin(&delivery, worker, &request);
+        ran = cell_run_in_spare(worker->socket, task, &request, &err);
+    }
     if (ran < 0)
         ipc_msg_send_refusal(worker->socket, &err);
     if (ran > 0)
-        delivery_finish(&delivery, task);
+        on_cell_ended(task, &delivery);
     return ran > 0 ? NULL : ran == 0 ? SPARE_OUTDATED : SPARE_CLOSED;
 }
 
@@ -256,7 +290,8 @@ static int use_spare(struct worker *worker, const struct tenant_policy *entry, c
     if (result == 0) {
         result = spare_prepare(&task, arena, &compiled, &request, idle_ms, err);
         if (result == 0)
-            *why = (is_cell ? offer_cell_spare : offer_spare)(worker, &task, idle_ms);
+            *why = is_cell ? offer_cell_spare(worker, entry, &task, idle_ms)
+                           : offer_spare(worker, &task, idle_ms);
         if (*why)
             spare_discard(&task, *why);
         task_free(&task);
@@ -319,6 +354,8 @@ static int take_role(struct worker *worker, const json_t *spawn_request, struct 
         return error_coded(err, ERROR_UNAUTHORIZED, "the tenant is no longer configured");
     if (text_equal(role, ROLE_FETCH))
         return take_assignment(worker, err) < 0 ? -1 : fetch_run(worker, err);
+    if (text_equal(role, ROLE_RESUME))
+        return resume_cell(worker, err);
     const struct tenant_policy *entry = config_find_policy(
         worker->config, worker->tenant, json_get_string(spawn_request, "policy"));
     if (!entry)

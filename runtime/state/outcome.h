@@ -13,6 +13,7 @@ enum reason {
     REASON_MEMORY,
     REASON_OUTPUT,
     REASON_SYSCALL,
+    REASON_PAUSED, /* a cell, whose files are kept */
     REASON_CANCELLED,
     REASON_CRASHED,
     REASON_FAILED,

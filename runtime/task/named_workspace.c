@@ -138,21 +138,6 @@ string_list named_workspace_notes(struct arena *arena, const json_t *summary)
     return notes;
 }
 
-int named_workspace_begin_checkpoint(struct task *task, struct error *err)
-{
-    const struct saver *saver = &task->outputs.folder.saver;
-    if (!task->outputs.named)
-        return error_coded(err, ERROR_INVALID_REQUEST, "a checkpoint needs a named workspace");
-    return saver_ask_for_checkpoint(saver, err) < 0 ? -1 : saver->channel;
-}
-
-json_t *named_workspace_end_checkpoint(struct task *task, struct error *err)
-{
-    json_t *made = task_folder_read_checkpoint(&task->outputs.folder, err);
-    json_object_set_new(made, "name", json_string(task->outputs.folder.store.name));
-    return made;
-}
-
 static int explain_unsaved(struct task *task, struct error *err)
 {
     error_context(err, "the task's changes were not saved");

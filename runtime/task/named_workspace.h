@@ -21,13 +21,6 @@ int named_workspace_save(struct task *task, struct error *err);
 string_list named_workspace_notes(struct arena *arena, const json_t *summary);
 
 /*
- * A checkpoint while the task runs. The first returns a descriptor that is readable when the second
- * would not block. The second returns a new {name, checkpoint, sha256, skipped}, or NULL.
- */
-int named_workspace_begin_checkpoint(struct task *task, struct error *err);
-json_t *named_workspace_end_checkpoint(struct task *task, struct error *err);
-
-/*
  * For recovery, before anything is removed: saves the files of a task whose supervisor has gone.
  * Returns a new {name, owner, after} or NULL. If they cannot be saved, the ledger keeps them.
  * `running` is the task's record of that state, or NULL.

@@ -12,7 +12,7 @@ int outputs_prepare(struct task *task, struct error *err)
     struct outputs *outputs = &task->outputs;
     if (task->request->artifacts.patterns.count > 0 || task->request->workspace)
         outputs->folder.left_out.secret_scan = task->egress.secret_scan = &outputs->secret_scan;
-    if (named_workspace_lock(task, err) < 0)
+    if (named_workspace_lock(task, err) < 0 || pausing_lock(task, err) < 0)
         return -1;
     return artifacts_prepare(&outputs->artifacts, task->arena, &task->request->artifacts, task->id,
                              task->request->inputs.dir, err);
@@ -36,7 +36,7 @@ int outputs_begin(struct task *task, struct error *err)
         if (outputs->workspace < 0)
             return error_errno(err, "cannot hold the workspace open");
     }
-    return named_workspace_fill(task, err);
+    return named_workspace_fill(task, err) < 0 ? -1 : pausing_fill(task, err);
 }
 
 static int take_artifacts(struct task *task, struct error *err)
@@ -58,11 +58,12 @@ static int take_artifacts(struct task *task, struct error *err)
 void outputs_finish(struct task *task)
 {
     struct outputs *outputs = &task->outputs;
-    struct error of_artifacts;
-    if (outputs->named && task->report.disk_bytes > 0)
+    struct error later;
+    if (outputs->folder.has_session && task->report.disk_bytes > 0)
         streams_make_room(&task->streams, (uint64_t)task->report.disk_bytes);
     outputs->has_failed |= named_workspace_save(task, &outputs->error) < 0;
-    if (take_artifacts(task, outputs->has_failed ? &of_artifacts : &outputs->error) < 0)
+    outputs->has_failed |= pausing_save(task, outputs->has_failed ? &later : &outputs->error) < 0;
+    if (take_artifacts(task, outputs->has_failed ? &later : &outputs->error) < 0)
         outputs->has_failed = true;
     /* A replay's verdict says whether the recorded task kept the same files. */
     outputs->is_incomplete = outputs->artifacts.withheld > 0 && !task->request->replay;
@@ -71,11 +72,17 @@ void outputs_finish(struct task *task)
     artifacts_report(&outputs->artifacts, task->observed);
 }
 
+bool outputs_are_unsaved(const struct outputs *outputs)
+{
+    return outputs->folder.is_unsaved || outputs->tmp.is_unsaved;
+}
+
 void outputs_free(struct outputs *outputs)
 {
     fd_close(&outputs->workspace);
     secret_scan_free(&outputs->secret_scan);
     artifacts_free(&outputs->artifacts);
     task_folder_free(&outputs->folder);
+    task_folder_free(&outputs->tmp);
     json_decref(outputs->named);
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/files/artifacts.h"
 #include "runtime/task/named_workspace.h"
+#include "runtime/task/pausing.h"
 
 struct task;
 
@@ -12,6 +13,7 @@ struct outputs {
     struct secret_scan secret_scan;
     struct artifacts artifacts;
     struct task_folder folder; /* the workspace, where it is named or is a kept cell's */
+    struct task_folder tmp;    /* of a kept cell */
     json_t *named;             /* {name, owner, before}; NULL without a named workspace */
     bool is_incomplete;        /* an artifact was withheld: the run fails, but can be recorded */
     bool has_failed;
@@ -19,7 +21,10 @@ struct outputs {
 };
 
 #define OUTPUTS_NONE                                                                               \
-    ((struct outputs){.workspace = -1, .artifacts = ARTIFACTS_NONE, .folder = TASK_FOLDER_NONE})
+    ((struct outputs){.workspace = -1,                                                             \
+                      .artifacts = ARTIFACTS_NONE,                                                 \
+                      .folder = TASK_FOLDER_NONE,                                                  \
+                      .tmp = TASK_FOLDER_NONE})
 
 /* Before the task is admitted: a failure is a refusal. */
 int outputs_prepare(struct task *task, struct error *err);
@@ -27,4 +32,6 @@ int outputs_prepare(struct task *task, struct error *err);
 int outputs_begin(struct task *task, struct error *err);
 /* After the backend has collected, and before the teardown. It adds to `observed`. */
 void outputs_finish(struct task *task);
+/* Whether changes that were to be kept are in no checkpoint. `error` then says so. */
+bool outputs_are_unsaved(const struct outputs *outputs);
 void outputs_free(struct outputs *outputs);

@@ -129,6 +129,8 @@ json_t *task_created_fields(const struct task *task)
     if (task->request->driver)
         json_object_set_new(fields, "cell",
                             json_pack("{s:I}", "idle_ms", (json_int_t)task->request->idle_ms));
+    if (task->request->pausing)
+        json_object_update_new(json_object_get(fields, "cell"), pausing_created_fields(task));
     return fields;
 }
 
@@ -146,7 +148,7 @@ json_t *task_ending_fields(const struct task *task)
 json_t *task_destroying_fields(const struct task *task)
 {
     json_t *fields = json_copy(task->observed);
-    if (task->outputs.folder.is_unsaved)
+    if (outputs_are_unsaved(&task->outputs))
         json_object_set_new(fields, "message", json_message(task->outputs.error.message));
     /* A cell's output belongs to its commands, whose own records describe it. */
     if (task->request->captures && !task->request->driver)

@@ -12,6 +12,7 @@
 #include "runtime/publish/publish.h"
 #include "runtime/state/registry.h"
 #include "runtime/task/named_workspace.h"
+#include "runtime/task/pausing.h"
 #include "runtime/task/project.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/teardown.h"
@@ -64,6 +65,7 @@ static void enter_destroying(struct journal *journal, const json_t *records)
         publish_add_lost_evidence(journal->ledger, records, record);
     json_object_set_new(record, "recovered", json_true());
     json_object_set_new(record, "workspace", named_workspace_recover(journal, running));
+    json_object_set_new(record, "kept", pausing_recover(journal));
     task_project_recover(journal, record);
     if (!has_evidence)
         json_object_set_new(record, "message",
@@ -89,6 +91,7 @@ static int release_unrecorded(struct journal *journal)
     if (backend && backend_check_reach(journal->ledger, &ignored) == 0) {
         leases_end_proxy(journal);
         json_decref(named_workspace_recover(journal, NULL));
+        json_decref(pausing_recover(journal));
         task_project_recover(journal, NULL);
         leases_end_savers(journal);
         backend->destroy(journal->ledger, &ignored);

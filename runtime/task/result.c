@@ -39,7 +39,7 @@ static bool run_failure(const struct task *task, struct error *err)
 bool task_failure(const struct task *task, struct error *err)
 {
     /* Nothing matters more to the user. */
-    if (task->outputs.folder.is_unsaved) {
+    if (outputs_are_unsaved(&task->outputs)) {
         *err = task->outputs.error;
         return true;
     }
@@ -83,6 +83,8 @@ json_t *task_result(const struct task *task)
     json_object_update(result, task->observed);
     json_object_update_new(result, outcome_to_json(&task->outcome));
     json_object_set_new(result, "labels", labels_to_json(&task->request->labels));
+    if (task->request->pausing && task->request->pausing->resumes)
+        json_object_set_new(result, "cell_id", json_string(task_cell_id(task)));
     withholding_report(task, result);
     plan_describe_system(task->plan, result);
     struct error err;

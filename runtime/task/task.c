@@ -131,12 +131,13 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .egress_listeners = -1,
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .covers = task->project ? &task->project->covers : NULL,
+                                .hands_over_tmp = task->plan->policy->executor != NULL,
                                 .interrupt = task->signals};
     LIST_EACH (variable, task->request->env)
         LIST_PUSH(task->arena, spec.variables, *variable);
     if (task_project_begin(task, err) < 0 ||
         denial_watch_begin(&task->denial_watch, task->plan, err) < 0 ||
-        named_workspace_load(task, err) < 0)
+        named_workspace_load(task, err) < 0 || pausing_load(task, err) < 0)
         return -1;
     spec.lower = task->outputs.folder.lower;
     if (withholding_choose_input(task, &spec, err) < 0)
@@ -225,7 +226,7 @@ static int start(struct task *task, struct error *err)
         replay_stage(task, err) < 0 || stage_inputs(task, &input, err) < 0 ||
         (!task->request->inputs.dir && withholding_tell_git(task, err) < 0) ||
         recorder_begin(task, err) < 0 || named_workspace_protect(task, err) < 0 ||
-        task_project_protect(task, err) < 0 ||
+        pausing_protect(task, err) < 0 || task_project_protect(task, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
         was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))
         return -1;

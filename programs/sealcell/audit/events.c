@@ -59,7 +59,7 @@ static void describe_refused(struct arena *arena, json_t *record, struct buffer 
     buffer_printf(text, " by %s", event_describe_caller(arena, json_object_get(example, "caller")));
 }
 
-/* Which checkpoints an act on a workspace or a project concerns. */
+/* What an act on a workspace, a project or a cell concerns. */
 static const char *describe_checkpoints(struct arena *arena, const json_t *record)
 {
     const json_t *cloned = json_object_get(record, "cloned");
@@ -68,6 +68,9 @@ static const char *describe_checkpoints(struct arena *arena, const json_t *recor
     if (cloned)
         return arena_printf(arena, " from checkpoint %s of %s", member(arena, cloned, "checkpoint"),
                             member(arena, cloned, "name"));
+    if (json_object_get(record, "forked"))
+        return arena_printf(arena, " from %s",
+                            member(arena, json_object_get(record, "forked"), "cell_id"));
     if (json_object_get(record, "undone"))
         return arena_printf(arena, ", task %s", member(arena, record, "undone"));
     if (count == 0)

@@ -5,6 +5,7 @@
 #include "audit/format/record.h"
 #include "audit/store/archived.h"
 #include "base/text.h"
+#include "programs/sealcell/audit/events.h"
 #include "programs/sealcell/audit/query.h"
 #include "programs/sealcell/audit/timeline.h"
 #include "programs/sealcell/cli/output.h"
@@ -14,9 +15,24 @@ struct task_search {
     const char *task, *tenant;
     struct buffer spelling; /* of the task in a canonical line, to skip the others unparsed */
     struct summary found;
+    json_t *later; /* of a cell: the first records of its later sandboxes, and acts on its files */
     const char *other_tenant;
     struct arena *arena;
 };
+
+static bool concerns_cell(const struct task_search *search, const json_t *record)
+{
+    const json_t *cell = json_object_get(record, "cell");
+    const char *parent = json_get_string(json_object_get(record, "forked"), "cell_id");
+    if (record_state(record) == STATE_CREATED)
+        return text_equal(record_name(record, "tenant"), search->tenant) &&
+               text_equal(json_get_string(cell, "id"), search->task);
+    return text_equal(record_name(record, "kind"), "cell") &&
+           text_equal(record_name(record, "phase"), "done") &&
+           text_equal(record_name(record, "tenant_name"), search->tenant) &&
+           (text_equal(record_name(record, "name"), search->task) ||
+            text_equal(parent, search->task));
+}
 
 /* It reads every line, because an edited index could leave some of the task's out. */
 static int take_line(void *context, uint64_t seq, const char *line, size_t length,
@@ -29,8 +45,11 @@ static int take_line(void *context, uint64_t seq, const char *line, size_t lengt
     uint64_t place = 0;
     if (!record)
         return -1;
-    if (!text_equal(record_name(record, "task"), search->task))
+    if (!text_equal(record_name(record, "task"), search->task)) {
+        if (concerns_cell(search, record))
+            json_array_append(search->later, record);
         return 0;
+    }
     if (!text_equal(record_name(record, "tenant"), search->tenant)) {
         if (!search->other_tenant)
             search->other_tenant = arena_strdup(search->arena, record_name(record, "tenant"));
@@ -67,12 +86,29 @@ static void print_facts(const char *indent, fact_list facts)
         cli_print_line(stdout, "%s%-16s %s", indent, fact->label, fact->text);
 }
 
+static void print_cell_history(struct arena *arena, const struct task_search *search)
+{
+    size_t index;
+    json_t *record;
+    json_array_foreach (search->later, index, record) {
+        if (index == 0)
+            cli_print_line(stdout, "Cell %s, outside this task", search->task);
+        cli_print_line(stdout, "    %s  %s", cli_field(record, "time"),
+                       record_is_transition(record)
+                           ? arena_printf(arena, "resumed as task %s", cli_field(record, "task"))
+                           : event_describe(arena, record));
+    }
+    if (index > 0)
+        putchar('\n');
+}
+
 static void print_timeline(struct arena *arena, const struct task_search *search)
 {
     const json_t *records = search->found.records;
     cli_print_line(stdout, "Task %s, tenant %s", search->task, search->tenant);
     print_facts("    ", timeline_answers(arena, &search->found));
     putchar('\n');
+    print_cell_history(arena, search);
     for (size_t i = 0; i < json_array_size(records); i++) {
         json_t *record = json_array_get(records, i);
         cli_print_line(stdout, "%s  %s  (record %" PRId64 ")", cli_field(record, "time"),
@@ -97,6 +133,8 @@ static int print_found(const struct invocation *invocation, const struct task_se
     if (invocation->json) {
         AUTO_JSON *reply = json_pack("{s:s, s:s, s:O}", "task", search->task, "tenant",
                                      search->tenant, "records", search->found.records);
+        if (json_array_size(search->later) > 0)
+            json_object_set(reply, "cell_records", search->later);
         cli_print_json(reply);
     } else {
         print_timeline(invocation->arena, search);
@@ -112,6 +150,7 @@ static int run_show(const struct invocation *invocation)
                                  .arena = invocation->arena};
     if (!search.tenant)
         return cli_fail(invocation, &err);
+    AUTO_JSON *later = search.later = json_array();
     summary_start(&search.found);
     int status = find_task(invocation, &search, &err) < 0 ? cli_fail(invocation, &err)
                                                           : print_found(invocation, &search);

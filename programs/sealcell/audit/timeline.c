@@ -445,6 +445,33 @@ static void tell_project(struct timeline *timeline, const struct summary *summar
              member_text(timeline, json_object_get(changes, "after"), "sha256")));
 }
 
+static const char *describe_kept_files(const struct timeline *timeline, const json_t *files)
+{
+    return arena_printf(timeline->arena, "workspace %.12s, tmp %.12s",
+                        member_text(timeline, json_object_get(files, "workspace"), "sha256"),
+                        member_text(timeline, json_object_get(files, "tmp"), "sha256"));
+}
+
+static void tell_cell(struct timeline *timeline, const struct summary *summary)
+{
+    const json_t *cell = json_object_get(summary->fields, "cell");
+    const json_t *parent = json_object_get(cell, "forked_from");
+    const json_t *kept = json_object_get(summary_record(summary, STATE_DESTROYING), "kept");
+    struct arena *arena = timeline->arena;
+    if (json_object_get(cell, "previous"))
+        tell(timeline, "Cell",
+             arena_printf(arena, "sandbox %s of %s, after task %s",
+                          member_text(timeline, cell, "sandbox"), member_text(timeline, cell, "id"),
+                          member_text(timeline, cell, "previous")));
+    if (parent)
+        tell(timeline, "Cell",
+             arena_printf(arena, "a fork of %s", member_text(timeline, parent, "cell_id")));
+    if (json_object_get(cell, "files"))
+        tell(timeline, "Began with", describe_kept_files(timeline, json_object_get(cell, "files")));
+    if (kept)
+        tell(timeline, "Kept", describe_kept_files(timeline, kept));
+}
+
 fact_list timeline_answers(struct arena *arena, const struct summary *summary)
 {
     struct timeline timeline = {arena};
@@ -455,6 +482,7 @@ fact_list timeline_answers(struct arena *arena, const struct summary *summary)
     tell_labels(&timeline, "Labels", json_object_get(summary->fields, "labels"));
     tell_policy(&timeline, summary);
     tell_outcome(&timeline, summary);
+    tell_cell(&timeline, summary);
     tell_project(&timeline, summary);
     tell_traffic(&timeline, summary);
     tell_requests(&timeline, summary);

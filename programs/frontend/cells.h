@@ -1,0 +1,26 @@
+/* The cells that have a sandbox, for the routes that start and end one. */
+#pragma once
+
+#include "programs/frontend/cell_call.h"
+#include "programs/frontend/frontend.h"
+
+struct cell_handle *cells_find(const struct http_conn *http_conn); /* the route's, or NULL */
+
+int cells_check_room(const struct tenant *tenant, int64_t count, struct error *err);
+/* Counts so many against the tenant's quotas, or refuses the request. */
+bool cells_may_open(struct http_conn *http_conn, int64_t count);
+
+/* It runs once, from the event loop, with the cell's description or else the error. */
+typedef void cell_start_callback(void *owner, const char *id, json_t *description,
+                                 const json_t *error);
+/* Takes over the submission, unless no worker can be had: then it returns NULL. */
+struct cell_handle *cells_start(struct tenant *tenant, const char *role,
+                                struct submission *submission, const struct buffer *request,
+                                cell_start_callback *on_start, void *owner);
+/* Replies 200 with its description, now or once it is open; or with why it did not open. */
+void cells_reply_when_open(struct cell_handle *cell, struct http_conn *http_conn);
+
+/* The request is served again once the cell's worker has gone, and all that it stored is final. */
+void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn);
+/* The same if the cell is known to be ending. Returns whether it is. */
+bool cells_defer_if_ending(struct cell_handle *cell, struct http_conn *http_conn);

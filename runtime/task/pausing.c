@@ -1,0 +1,406 @@
+#include "runtime/task/pausing.h"
+
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/text.h"
+#include "runtime/egress/leases.h"
+#include "runtime/kept/lower.h"
+#include "runtime/kept/tenant.h"
+#include "runtime/task/task.h"
+#include "runtime/workspace/lock.h"
+#include "runtime/workspace/prune.h"
+
+#define EACH_OWN_PART(part, cell)                                                                  \
+    for (enum kept_part part = (cell)->workspace ? KEPT_TMP : KEPT_WORKSPACE;                      \
+         (part) < KEPT_PART_COUNT; (part)++)
+
+void pausing_free(struct pausing *pausing)
+{
+    kept_cell_close(&pausing->cell);
+    json_decref(pausing->settings.request);
+    json_decref(pausing->origin);
+    json_decref(pausing->earlier_ending);
+}
+
+const char *task_cell_id(const struct task *task)
+{
+    return task->request->pausing ? task->request->pausing->cell.id : task->id;
+}
+
+struct task_folder *pausing_folder(struct task *task, enum kept_part part)
+{
+    return part == KEPT_TMP ? &task->outputs.tmp : &task->outputs.folder;
+}
+
+/* NULL unless the task is a sandbox of a cell that has a store. */
+static struct kept_cell *stored_cell(const struct task *task)
+{
+    struct pausing *pausing = task->request->pausing;
+    return pausing && pausing->cell.dir >= 0 ? &pausing->cell : NULL;
+}
+
+static int open_place(struct task *task, enum kept_part part, struct workspace *out,
+                      struct error *err)
+{
+    const struct backend *backend = task->backend;
+    return (part == KEPT_TMP ? backend->open_tmp : backend->open_workspace)(task->sandbox, out,
+                                                                            err);
+}
+
+/* This saves first whatever an interrupted sandbox left. */
+static int lock_part(struct task *task, enum kept_part part, struct error *err)
+{
+    struct workspace_store *store = &pausing_folder(task, part)->store;
+    const struct workspace_claim claim = {task->id, KEEP_FOREVER, .creates = true};
+    const char *name = kept_cell_locate_part(stored_cell(task), part, store, err);
+    if (name && workspace_lock(store, name, &claim, err) == 0)
+        return 0;
+    workspace_store_close(store);
+    return -1;
+}
+
+static json_t *name_checkpoints(struct task *task)
+{
+    json_t *parts = json_object();
+    for (enum kept_part part = 0; part < KEPT_PART_COUNT; part++)
+        json_object_set_new(parts, kept_part_names[part],
+                            task_folder_name_checkpoint(pausing_folder(task, part)->store.record));
+    return parts;
+}
+
+/* Only an overlay lets a cell grow past its disk, and then further with each resume. */
+static int check_growth(struct task *task, struct kept_cell *cell, struct error *err)
+{
+    const struct limit *disk = &task->plan->limits[LIMIT_DISK];
+    uint64_t bytes = (uint64_t)json_get_integer(task->outputs.folder.store.record, "bytes");
+    if (cell->workspace || !disk->set || bytes <= disk->value)
+        return 0;
+    return kept_cells_check_quota(cell, 0, err);
+}
+
+int pausing_lock(struct task *task, struct error *err)
+{
+    struct pausing *pausing = task->request->pausing;
+    struct kept_cell *cell = stored_cell(task);
+    if (!cell)
+        return pausing && task->request->auto_pause ? kept_cells_check_quota(&pausing->cell, 1, err)
+                                                    : 0;
+    EACH_OWN_PART (part, cell)
+        if (lock_part(task, part, err) < 0)
+            return -1;
+    if (check_growth(task, cell, err) < 0)
+        return -1;
+    pausing->origin =
+        json_pack("{s:s, s:I, s:s*, s:O*, s:o}", "id", cell->id, "sandbox",
+                  (json_int_t)cell->sandbox_count + 1, "previous", kept_cell_last_sandbox(cell),
+                  "forked_from", cell->forked_from, "files", name_checkpoints(task));
+    pausing->earlier_ending = cell->ending;
+    cell->ending = NULL;
+    /* Before the task can be in the log, so that its id is never tried twice. */
+    kept_cell_add_sandbox(cell, task->id);
+    return kept_cell_write(cell, err);
+}
+
+json_t *pausing_created_fields(const struct task *task)
+{
+    json_t *origin = task->request->pausing->origin;
+    json_t *fields = origin ? json_copy(origin) : json_object();
+    if (task->request->auto_pause)
+        json_object_set_new(fields, "auto_pause", json_true());
+    return fields;
+}
+
+int pausing_load(struct task *task, struct error *err)
+{
+    struct kept_cell *cell = stored_cell(task);
+    struct task_folder *workspace = &task->outputs.folder;
+    if (!cell)
+        return 0;
+    EACH_OWN_PART (part, cell)
+        if (task_folder_load(pausing_folder(task, part), err) < 0)
+            return -1;
+    if (cell->workspace)
+        return 0;
+    if (task_folder_wants_overlay(workspace, task->plan))
+        kept_lower_attach(cell, task->plan, workspace);
+    task_folder_hide_denied(workspace, task->arena, task->plan->policy, &task->withheld);
+    return 0;
+}
+
+static int fill_part(struct task *task, enum kept_part part, struct error *err)
+{
+    struct workspace place;
+    if (open_place(task, part, &place, err) < 0)
+        return -1;
+    return task_folder_fill(pausing_folder(task, part), &place, task->signals, err);
+}
+
+int pausing_fill(struct task *task, struct error *err)
+{
+    const struct kept_cell *cell = stored_cell(task);
+    if (!cell)
+        return 0;
+    EACH_OWN_PART (part, cell)
+        if (fill_part(task, part, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int store_cell(struct task *task, struct error *err)
+{
+    struct pausing *pausing = task->request->pausing;
+    struct kept_cell *cell = &pausing->cell;
+    AUTO_TEMP_DIR struct temp_dir staged = TEMP_DIR_NONE;
+    AUTO_FD int reserved = kept_cells_reserve(cell, 1, err);
+    if (reserved < 0)
+        return -1;
+    if (cell->sandbox_count == 0) {
+        cell->settings = pausing->settings;
+        json_incref(cell->settings.request);
+        kept_cell_add_sandbox(cell, task->id);
+    }
+    cell->is_kept = task->request->auto_pause;
+    cell->expiry_ms = cell->quota.expiry_ms;
+    if (kept_cell_stage(cell, KEPT_TO_RUN, &staged, err) == 0 &&
+        kept_cell_commit(cell, &staged, err) == 0)
+        return 0;
+    dir_store_delete(&cell->cells, &staged, &(struct error){0});
+    fd_close(&cell->dir);
+    fd_close(&cell->usage_file);
+    return -1;
+}
+
+/* After a failure, a later call takes up the steps that are missing. */
+static int start_saver(struct task *task, enum kept_part part, struct error *err)
+{
+    struct task_folder *folder = pausing_folder(task, part);
+    const struct folder_protection protection = {
+        task->id, task->plan, task->backend->death_notice(task->sandbox), KEEP_FOREVER,
+        .saves_on_request = !task->request->auto_pause};
+    struct workspace place;
+    if (folder->saver.channel >= 0)
+        return 0;
+    if ((!folder->store.lock.path && lock_part(task, part, err) < 0) ||
+        (folder->files < 0 && fill_part(task, part, err) < 0) ||
+        open_place(task, part, &place, err) < 0 ||
+        task_folder_protect(folder, &place, protection, err) < 0)
+        return -1;
+    return leases_add_saver(&task->journal, folder->saver.pid, NULL, err);
+}
+
+int pausing_start_savers(struct task *task, struct error *err)
+{
+    if (!stored_cell(task) && store_cell(task, err) < 0)
+        return -1;
+    EACH_OWN_PART (part, stored_cell(task))
+        if (start_saver(task, part, err) < 0)
+            return -1;
+    return 0;
+}
+
+int pausing_protect(struct task *task, struct error *err)
+{
+    return task->request->pausing && task->request->auto_pause ? pausing_start_savers(task, err)
+                                                               : 0;
+}
+
+int pausing_set_kept(struct task *task, bool is_kept, struct error *err)
+{
+    struct kept_cell *cell = stored_cell(task);
+    if (cell->is_kept == is_kept)
+        return 0;
+    cell->is_kept = is_kept;
+    pausing_note_usage(task);
+    if (kept_cell_write(cell, err) == 0)
+        return 0;
+    cell->is_kept = !is_kept;
+    return -1;
+}
+
+void pausing_add_notes(const struct task *task, struct arena *arena, string_list *notes)
+{
+    const struct pausing *pausing = task->request->pausing;
+    if (!pausing || !pausing->resumes)
+        return;
+    const json_t *files = json_object_get(pausing->origin, "files");
+    EACH_OWN_PART (part, &pausing->cell) {
+        const char *name = kept_part_names[part];
+        const json_t *recovered = json_object_get(json_object_get(files, name), "recovered");
+        const char *when = json_get_string(recovered, "time");
+        if (recovered && !text_equal(json_get_string(recovered, "from"), "files"))
+            LIST_PUSH(arena, *notes,
+                      arena_printf(arena,
+                                   "the cell was interrupted; its %s folder is as of %s, and later "
+                                   "changes are lost",
+                                   name, when ? when : "its start"));
+    }
+    const json_t *left_at = json_object_get(pausing->earlier_ending, "workspace");
+    const json_t *found_at = json_object_get(files, kept_part_names[KEPT_WORKSPACE]);
+    if (json_is_object(left_at) &&
+        !json_equal(json_object_get(left_at, "sha256"), json_object_get(found_at, "sha256")))
+        LIST_PUSH(arena, *notes,
+                  arena_printf(arena,
+                               "workspace '%s' changed while the cell was paused at its checkpoint "
+                               "%lld; the cell goes on from checkpoint %lld",
+                               pausing->cell.workspace,
+                               (long long)json_get_integer(left_at, "checkpoint"),
+                               (long long)json_get_integer(found_at, "checkpoint")));
+    if (task->outputs.folder.hidden)
+        LIST_PUSH(arena, *notes,
+                  arena_printf(arena,
+                               "the policy denies %zu of the workspace's paths, such as '%.200s'; "
+                               "they are kept, but are not in the cell",
+                               json_object_size(task->outputs.folder.hidden),
+                               task->withheld.items[0].path));
+}
+
+/* If the write fails, the stored cell has its old settings and stays kept, which loses nothing. */
+void pausing_note_start(struct task *task)
+{
+    struct pausing *pausing = task->request->pausing;
+    if (!pausing || !pausing->resumes)
+        return;
+    struct kept_cell *cell = &pausing->cell;
+    bool has_changed = !task->request->auto_pause ||
+                       !text_equal(cell->settings.policy, pausing->settings.policy) ||
+                       !json_equal(cell->settings.request, pausing->settings.request);
+    json_decref(cell->settings.request);
+    cell->settings = pausing->settings;
+    json_incref(cell->settings.request);
+    cell->is_kept = task->request->auto_pause;
+    if (has_changed)
+        kept_cell_write(cell, &(struct error){0});
+}
+
+static struct kept_usage usage_with(const struct task *task, uint64_t cpu_ms)
+{
+    const struct kept_usage *before = &task->request->pausing->cell.used;
+    uint64_t wall_ms = task->started_at ? clock_now_ms() - task->started_at : 0;
+    return (struct kept_usage){before->wall_ms + wall_ms, before->cpu_ms + cpu_ms};
+}
+
+void pausing_note_usage(struct task *task)
+{
+    struct kept_cell *cell = stored_cell(task);
+    if (!cell)
+        return;
+    uint64_t cpu_ms = task->backend->sampled_cpu_ms(task->sandbox);
+    task->request->pausing->sampled_cpu_ms = cpu_ms;
+    kept_cell_write_usage(cell, usage_with(task, cpu_ms), DIR_STORE_NO_SYNC);
+}
+
+/* A limit that ended the sandbox is used up, even if the measurement falls a little short. */
+static struct kept_usage final_usage(const struct task *task)
+{
+    uint64_t at_least = task->outcome.reason == REASON_CPU_TIME
+                            ? task->plan->limits[LIMIT_CPU].value
+                            : task->request->pausing->sampled_cpu_ms;
+    return usage_with(task, (uint64_t)MAX(task->report.cpu_time_ms, (int64_t)at_least));
+}
+
+static int save_part(struct task *task, enum kept_part part, json_t *kept, struct error *err)
+{
+    struct task_folder *folder = pausing_folder(task, part);
+    int result = task_folder_save(folder, !task->report.all_dead, err);
+    json_object_set_new(kept, kept_part_names[part],
+                        task_folder_name_checkpoint(result == 0 ? folder->store.record : NULL));
+    if (result == 0) {
+        workspace_prune(&folder->store, (struct retention){.newest = 1});
+        return 0;
+    }
+    task->ledger.keeps_files |= folder->is_kept;
+    error_context(err, "the last changes to the cell's %s folder are not saved yet",
+                  kept_part_names[part]);
+    return error_remedy(err, folder->is_kept ? "they are held, and are saved once that is put right"
+                                             : "only what was saved before is left");
+}
+
+/* The paths are the tenant's alone to see, so they are in no record. */
+static json_t *describe_ending(struct task *task, const struct error *failure)
+{
+    const struct pausing *pausing = task->request->pausing;
+    enum reason reason = task->outcome.reason;
+    json_t *skipped = json_object();
+    EACH_OWN_PART (part, &pausing->cell) {
+        json_t *of_part = json_object();
+        skips_report(&pausing_folder(task, part)->left_out, "", of_part);
+        json_object_set_new(skipped, kept_part_names[part], of_part);
+    }
+    return json_pack("{s:s, s:o, s:o*, s:O*}", "cause",
+                     reason == REASON_PAUSED ? pausing->cause : reason_name(reason), "left_out",
+                     skipped, "error", failure ? json_from_error(failure) : NULL, "workspace",
+                     json_object_get(json_object_get(task->observed, "workspace"), "after"));
+}
+
+static int save_cell(struct task *task, struct kept_cell *cell, struct error *err)
+{
+    const struct kept_usage used = final_usage(task);
+    json_t *kept =
+        json_pack("{s:O*}", kept_part_names[KEPT_WORKSPACE],
+                  json_object_get(json_object_get(task->observed, "workspace"), "after"));
+    int result = 0;
+    kept_cell_write_usage(cell, used, DIR_STORE_SYNC);
+    EACH_OWN_PART (part, cell)
+        result |= save_part(task, part, kept, result == 0 ? err : &(struct error){0});
+    json_object_set_new(task->observed, "kept", kept);
+    json_object_set_new(cell->settings.request, "auto_pause", json_true());
+    cell->expiry_ms = cell->quota.expiry_ms;
+    cell->ending = describe_ending(task, task->outputs.folder.is_unsaved && cell->workspace
+                                             ? &task->outputs.error
+                                         : result < 0 ? err
+                                                      : NULL);
+    return result;
+}
+
+int pausing_save(struct task *task, struct error *err)
+{
+    struct kept_cell *cell = stored_cell(task);
+    if (!cell)
+        return 0;
+    struct pausing *pausing = task->request->pausing;
+    bool has_run = task->started_at && task->outcome.reason != REASON_FAILED;
+    bool was_kept = cell->is_kept;
+    /* Only a cell that its user has closed ends as `exited`. */
+    cell->is_kept &= task->outcome.reason != REASON_EXITED && (has_run || pausing->resumes);
+    bool saves = cell->is_kept && has_run && task->outputs.tmp.has_session;
+    int result = saves ? save_cell(task, cell, err) : 0;
+    if (!saves)
+        cell->ending = json_incref(pausing->earlier_ending);
+    /* Without this, it is only taken for a cell whose supervisor was killed. */
+    if (was_kept)
+        kept_cell_write(cell, &(struct error){0});
+    EACH_OWN_PART (part, cell) {
+        if (!saves)
+            task_folder_discard(pausing_folder(task, part));
+        task_folder_release(pausing_folder(task, part));
+    }
+    return result;
+}
+
+json_t *pausing_recover(struct journal *journal)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const json_t *origin =
+        json_object_get(json_object_get(journal->ledger->header, "created"), "cell");
+    const char *id = json_get_string(origin, "id");
+    AUTO_KEPT_CELL struct kept_cell cell =
+        kept_cell_named(&arena, journal->state_dir, journal->tenant, id ? id : journal->task);
+    bool *keeps_files = &journal->ledger->keeps_files;
+    struct error err;
+    if (!origin)
+        return NULL;
+    if (kept_cell_open(&cell, &err) < 0) {
+        *keeps_files |= err.code != ERROR_NOT_FOUND;
+        return NULL;
+    }
+    json_t *kept = cell.is_kept ? json_object() : NULL;
+    for (enum kept_part part = 0; part < KEPT_PART_COUNT && kept; part++) {
+        AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
+        const char *name = kept_cell_locate_part(&cell, part, &store, &err);
+        json_t *after = name ? task_folder_recover(&store, name, journal->task, keeps_files) : NULL;
+        json_object_set_new(kept, kept_part_names[part], after ? after : json_null());
+    }
+    return kept;
+}

@@ -1,0 +1,58 @@
+/*
+ * A task that is one sandbox of a cell which can be paused: see runtime/kept/store.h. A cell gets
+ * its store and its savers only when it first needs them, so one that is never paused or forked
+ * pays nothing. Each function does nothing for a task whose request has no `pausing`.
+ */
+#pragma once
+
+#include "runtime/kept/store.h"
+#include "runtime/state/journal.h"
+#include "runtime/workspace/task_folder.h"
+
+struct task;
+
+struct pausing {
+    struct kept_cell cell;         /* stored and locked already if this sandbox resumes it */
+    struct kept_settings settings; /* this sandbox's. They are the cell's once it has started. */
+    bool resumes;
+    const char *cause; /* of REASON_PAUSED: "request", "idle" or "drain" */
+
+    /* The rest is for pausing.c. */
+    uint64_t sampled_cpu_ms;
+    json_t *origin;         /* for the `created` record */
+    json_t *earlier_ending; /* which stands if this sandbox fails to start */
+};
+
+#define PAUSING_NONE                                                                               \
+    ((struct pausing){.cell = {.cells = DIR_STORE_NONE, .dir = -1, .usage_file = -1}})
+#define AUTO_PAUSING __attribute__((cleanup(pausing_free)))
+void pausing_free(struct pausing *pausing);
+
+/* The id that the task's clients know, which later sandboxes of a cell share with the first. */
+const char *task_cell_id(const struct task *task);
+struct task_folder *pausing_folder(struct task *task, enum kept_part part);
+
+/* A new object, for `cell` in the first record. */
+json_t *pausing_created_fields(const struct task *task);
+
+/* Each of these follows the step of named_workspace.h that has its name. */
+int pausing_lock(struct task *task, struct error *err);
+int pausing_load(struct task *task, struct error *err);
+int pausing_fill(struct task *task, struct error *err);
+int pausing_protect(struct task *task, struct error *err);
+/* It adds `kept` to `observed`, if the cell is paused now. Else the caller removes what it stored.
+ */
+int pausing_save(struct task *task, struct error *err);
+
+void pausing_note_start(struct task *task); /* the executor has answered */
+/* Appends what its user must be told of the files that a resumed cell has. */
+void pausing_add_notes(const struct task *task, struct arena *arena, string_list *notes);
+/* Gives a running cell its store and savers, unless it has them. The quota may refuse that. */
+int pausing_start_savers(struct task *task, struct error *err);
+/* Whether the cell's files are to outlast this sandbox, however that ends. */
+int pausing_set_kept(struct task *task, bool is_kept, struct error *err);
+/* Notes the time used so far, for which a killed supervisor leaves no other account. */
+void pausing_note_usage(struct task *task);
+
+/* For recovery, as named_workspace_recover. Returns a new `kept`, or NULL. */
+json_t *pausing_recover(struct journal *journal);
