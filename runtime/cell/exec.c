@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "compiler/plan/environment.h"
 #include "runtime/task/records.h"
 
 enum {
@@ -169,16 +168,14 @@ static int hear(void *owner, const struct reply *reply)
     return 0;
 }
 
-/* The TERM that the cell has inherited is that of the service's terminal, and not of this one. */
-static void name_terminal(const struct cell_exec *exec, string_list *env)
+/* A TERM that the policy only passes on is that of the service's terminal, and not of this one. */
+static bool is_term_chosen(const struct cell_exec *exec)
 {
-    struct live_exec *live = exec->live;
-    struct arena *arena = &live->request_arena;
-    env_rule_list term = {0};
-    LIST_PUSH(arena, term, {.name = "TERM", .value = "xterm-256color"});
-    if (!env_has(&live->request.env, "TERM") && !env_has(&exec->cell->task->request->env, "TERM") &&
-        plan_check_variables(&live->plan, &term, &(struct diagnostics){.arena = arena}) == 0)
-        LIST_PUSH(arena, *env, env_to_texts(arena, &term).items[0]);
+    LIST_EACH (rule, exec->live->plan.policy->env)
+        if (rule->value && text_equal(rule->name, "TERM"))
+            return true;
+    return env_has(&exec->live->request.env, "TERM") ||
+           env_has(&exec->cell->task->request->env, "TERM");
 }
 
 static void send_command(struct cell_exec *exec)
@@ -198,8 +195,8 @@ static void send_command(struct cell_exec *exec)
                                .cols = request->terminal.cols};
     for (char **word = request->argv; *word; word++)
         LIST_PUSH(&live->request_arena, job.words, *word);
-    if (job.rows)
-        name_terminal(exec, &job.env);
+    if (job.rows && !is_term_chosen(exec))
+        LIST_PUSH(&live->request_arena, job.env, "TERM=xterm-256color");
     job_open(exec->cell, &live->job, job, hear, exec);
 }
 

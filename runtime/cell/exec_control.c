@@ -50,6 +50,9 @@ static int begin_signal(struct cell_call *call, struct error *err)
         return error_coded(err, ERROR_INVALID_REQUEST,
                            "signal: must be a name such as \"SIGINT\", or a number from 1 to %d",
                            NSIG - 1);
+    bool is_first_kill = signal == SIGKILL && !exec->live->was_sent_sigkill;
+    if (!is_first_kill && record_check_room(call->cell, err) < 0)
+        return -1;
     record_later(call->cell, "exec_signal",
                  json_pack("{s:I, s:i}", "exec", (json_int_t)exec->number, "signal", signal),
                  call->caller);

@@ -173,6 +173,8 @@ static int begin_input(struct cell_call *call, struct error *err)
                    ? -1
                    : error_remedy(err, "to send it input, start it with \"keep_stdin\": true");
     }
+    if (record_check_room(call->cell, err) < 0)
+        return -1;
     if (!execs_make_room(call->cell, call->body_length))
         return exec_refuse_input_size(call->cell, call->body_length, err);
     exec_follow(exec, &state->follower, call, answer_once_sent);

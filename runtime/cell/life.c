@@ -10,8 +10,7 @@
 #include "runtime/cell/session.h"
 
 enum {
-    MAX_EXTENSION_SIZE = 1024,
-    MAX_PENDING_RECORDS = 1000 /* so that extensions cannot fill memory while the log is stuck */
+    MAX_EXTENSION_SIZE = 1024
 };
 
 struct life_extension {
@@ -80,9 +79,6 @@ static int check_allowed(const struct task *task, uint64_t age_ms, uint64_t more
                            "the policy's wall of %s leaves the cell %ju more seconds at most",
                            limit_format(LIMIT_WALL, longest.value, text),
                            (uintmax_t)(longest.value - MIN(age_ms, longest.value)) / 1000);
-    if (json_array_size(task->journal.pending) >= MAX_PENDING_RECORDS)
-        return error_coded(err, ERROR_FULL, "%d of the cell's records are waiting for the log",
-                           MAX_PENDING_RECORDS);
     return 0;
 }
 
@@ -108,7 +104,7 @@ static int begin(struct cell_call *call, struct error *err)
     struct life_extension asked = {0};
     if (parse(call, &asked, err) < 0)
         return error_classify(err, ERROR_INVALID_REQUEST);
-    if (check_allowed(task, age_ms, asked.ms, err) < 0)
+    if (check_allowed(task, age_ms, asked.ms, err) < 0 || record_check_room(cell, err) < 0)
         return -1;
     if (asked.may_shorten || (wall.set && age_ms + asked.ms > wall.value))
         set_wall(cell, age_ms + asked.ms);

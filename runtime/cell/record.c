@@ -4,6 +4,8 @@
 #include "runtime/cell/session.h"
 
 enum {
+    MAX_PENDING_RECORDS = 1000,
+    MAX_LAZY_RECORDS = 100,
     LAZY_COMMIT_MS = 1000 /* how long a record waits for the next command's commit */
 };
 
@@ -49,7 +51,16 @@ void record_later(struct cell *cell, const char *type, json_t *fields, json_t *c
 {
     note(cell, type, fields, caller);
     journal_save(&cell->task->journal);
-    commit_within(cell, LAZY_COMMIT_MS);
+    bool are_many = json_array_size(cell->task->journal.pending) >= MAX_LAZY_RECORDS;
+    commit_within(cell, are_many ? 0 : LAZY_COMMIT_MS);
+}
+
+int record_check_room(const struct cell *cell, struct error *err)
+{
+    if (json_array_size(cell->task->journal.pending) < MAX_PENDING_RECORDS)
+        return 0;
+    return error_coded(err, ERROR_FULL, "%d of the cell's records are waiting for the log",
+                       MAX_PENDING_RECORDS);
 }
 
 bool record_abandon(struct record_wait *wait)

@@ -118,16 +118,31 @@ static void redact_unsaved(struct journal *journal)
         redact_record(json_array_get(journal->pending, i), &journal->secrets);
 }
 
-void journal_save(struct journal *journal)
+static void save_first(struct journal *journal, size_t count)
 {
-    redact_unsaved(journal);
-    while (journal->file.fd >= 0 && journal->saved_count < json_array_size(journal->pending)) {
+    while (journal->file.fd >= 0 && journal->saved_count < count) {
         json_t *record = json_array_get(journal->pending, journal->saved_count);
         if (!text_equal(json_get_string(record, "type"), EGRESS_RECORD) &&
             journal_file_append(&journal->file, record) < 0)
             return;
         journal->saved_count++;
     }
+}
+
+void journal_save(struct journal *journal)
+{
+    redact_unsaved(journal);
+    save_first(journal, json_array_size(journal->pending));
+}
+
+/* In a busy cell some record is always pending, so the file cannot wait to be empty to be reused.
+ */
+static void compact_file(struct journal *journal)
+{
+    size_t count = journal->saved_count;
+    journal_file_rewind(&journal->file);
+    journal->saved_count = 0;
+    save_first(journal, count);
 }
 
 /* Two records of a task never share all of these. */
@@ -158,6 +173,8 @@ int journal_resume(struct journal *journal, const json_t *logged, struct error *
             continue;
         if (is_transition)
             journal->state = record_state(record);
+        /* The file may have an older copy too. */
+        json_object_set_new(known, identify(&arena, record), json_true());
         json_object_set_new(record, "recovered", json_true());
         add_pending(journal, json_incref(record));
     }
@@ -187,8 +204,8 @@ static int account_for(struct journal *journal, struct journal_batch *batch, str
         for (size_t i = 0; i < count; i++)
             json_array_remove(journal->pending, 0);
         journal->saved_count -= MIN(journal->saved_count, count);
-        if (batch->result == 0 && journal->saved_count == 0)
-            journal_file_rewind(&journal->file);
+        if (batch->result == 0)
+            compact_file(journal);
         if (journal->has_committed)
             batch->position.first = journal->position.first;
         buffer_free(&journal->position.checkpoint);

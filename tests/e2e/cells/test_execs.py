@@ -109,10 +109,11 @@ def test_a_commands_env_is_its_own_and_finds_its_program(cell):
     assert "hush-hush" not in cell.rig.sealcell("audit", "export").stdout
 
 
-def test_a_command_cannot_set_a_variable_that_the_policy_sets(rig):
-    cell = OpenCell(rig, rig.serve_owner("--with", 'env { set "TERM" "fixed" }'))
-    assert cell.try_start("true", env={"TERM": "x"}).refusal == (403, "widens_policy")
-    assert cell.run("printf $TERM", tty=True)["stdout"] == "fixed"
+def test_a_terminal_keeps_the_type_that_the_policy_or_the_cell_sets(rig):
+    cell = OpenCell(rig, rig.serve_owner("--with", 'env { set "TERM" "policy" }'))
+    assert cell.run("printf $TERM", tty=True)["stdout"] == "policy"
+    cell = OpenCell(rig, cell.client, env={"TERM": "cell"})
+    assert cell.run("printf $TERM", tty=True)["stdout"] == "cell"
 
 
 def test_the_list_has_running_and_ended_commands_and_filters_by_label(cell):
@@ -275,6 +276,39 @@ def test_input_waits_for_its_record_and_a_signal_does_not(cell):
         assert cat.wait()["stdout"] == ""
     assert sender.receive().refusal == (409, "input_closed")
     assert cell.rig.await_records("exec_input_failed", exec=0, input=0)
+
+
+def test_records_cannot_pile_up_behind_a_stuck_log_but_a_command_can_still_be_killed(cell):
+    cat = cell.start(["cat"], keep_stdin=True)
+    with held_log(cell.rig.sealcell.state):
+        for _ in range(1000):
+            cat.signal("CONT")
+        assert cat.post("signal", {"signal": "CONT"}).refusal == (429, "full")
+        assert cat.post("stdin", b"x").refusal == (429, "full")
+        cat.signal("KILL")
+        assert cat.wait()["signal"] == signal.SIGKILL
+
+
+def test_a_busy_cell_reuses_its_journal_and_recovery_adds_each_saved_record_once(cell):
+    rig = cell.rig
+    cat = cell.start(["cat"], keep_stdin=True)
+    for _ in range(20):
+        # The signal is saved while the input's commit is under way, so it stays pending.
+        with held_log(rig.sealcell.state):
+            sender = cell.send_aside("POST", f"/execs/{cat.id}/stdin", b"x")
+            wait_until(lambda: waiters_for(rig.sealcell.state / "audit.lock"), "a commit", PATIENCE)
+            cat.signal("CONT")
+        assert sender.receive().status == 200
+    [journal] = rig.sealcell.state.glob(f"journals/*{cell.id}")
+    assert journal.read_bytes().count(b'"exec_signal"') < 6
+    rig.kill(rig.pids("sealcell-worker"))
+
+    def is_recovered():
+        rig.sealcell("recover")
+        return rig.records("transition", state="destroyed")
+
+    wait_until(is_recovered, "recovery", PATIENCE)
+    assert len(rig.records("exec_signal")) == 20
 
 
 def test_commands_that_share_a_commit_each_know_their_own_record(cell):
