@@ -32,6 +32,8 @@ fuzz_objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addprefix $1/,$(2:=.
 
 $(BUILD)/fuzz_audit: $(call fuzz_objects,tests/fuzz,sample_log)
 $(BUILD)/fuzz_audit: FUZZ_LIBS = -Wl,--wrap=clock_timestamp,--wrap=randombytes_buf
+$(BUILD)/fuzz_cell: FUZZ_LIBS = $(addprefix -Xlinker --wrap=,task_run task_free compile_request \
+	compiled_leave spawn_find_helper journal_commit_begin journal_commit_end)
 $(BUILD)/fuzz_dns: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_dns: FUZZ_LIBS = -lresolv
 $(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
