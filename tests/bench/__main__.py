@@ -7,8 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 
-from bench import audit, build, credential, egress, gvisor, inputs, link, microvm, output, plot
-from bench import policy, project, replies, service, slow_disk, stages, startup, workspaces
+from bench import audit, build, cells, credential, egress, gvisor, inputs, link, microvm, output
+from bench import plot, policy, project, replies, service, slow_disk, stages, startup, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "crowd": startup.measure_in_a_crowd,
     "build": build.measure,
     "service": service.measure,
+    "cells": cells.measure,
     "slow-disk": slow_disk.measure,
     "stages": stages.measure,
     "gvisor": gvisor.measure,

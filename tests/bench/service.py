@@ -1,4 +1,4 @@
-"""The service: a pooled task against bubblewrap, and a command in a cell against a bare spawn."""
+"""The service: a pooled task against bubblewrap."""
 
 import contextlib
 import json
@@ -12,7 +12,6 @@ from support.serving import Client, Service, connect
 
 REQUEST = json.dumps({"command": ["/bin/true"]})
 POOL = 2
-PEERS = {"pooled": ("bwrap", 0.5), "cell": ("spawn", 2.5)}
 
 
 def poster(service: Service, target: str, token: str | None = None) -> Callable[[], float]:
@@ -49,13 +48,10 @@ def await_full_pool(client: Client) -> None:
 
 def race_service(setup: Setup, service: Service) -> dict[str, Timing]:
     client = Client(service.address)
-    cell = client.ok("POST", "/v1/cells", {})["cell_id"]
     bwrap = bwrap_line()
     runners = {
         "bwrap": lambda: time_once(bwrap, setup.env),
         "pooled": poster(service, "/v1/tasks"),
-        "spawn": lambda: time_once(["/bin/true"], setup.env),
-        "cell": poster(service, f"/v1/cells/{cell}/exec"),
     }
 
     def with_full_pool(runner: Callable[[], float]) -> float:
@@ -67,9 +63,9 @@ def race_service(setup: Setup, service: Service) -> dict[str, Timing]:
 
 
 @contextlib.contextmanager
-def serving(setup: Setup) -> Iterator[Service]:
+def serving(setup: Setup, pool: int = POOL) -> Iterator[Service]:
     socket = f"{setup.env['SEALCELL_STATE']}/api.sock"
-    service = Service([setup.program, "serve", "--socket", socket, "--pool", str(POOL)], setup.env)
+    service = Service([setup.program, "serve", "--socket", socket, "--pool", str(pool)], setup.env)
     try:
         yield service
     finally:
@@ -79,5 +75,4 @@ def serving(setup: Setup) -> Iterator[Service]:
 def measure(setup: Setup) -> Iterator[Figure]:
     with serving(setup) as service:
         timings = race_service(setup, service)
-    for name, (peer, target) in PEERS.items():
-        yield compare(name, timings[name], peer, timings[peer], target)
+    yield compare("pooled", timings["pooled"], "bwrap", timings["bwrap"], 0.5)
