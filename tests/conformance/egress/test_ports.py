@@ -296,7 +296,8 @@ def try_the_hosts_sockets():
 @where(lambda backend: backend.listens and not backend.loopback)
 def test_a_listen_line_gives_a_loopback_and_nothing_of_the_hosts(box, internet):
     with internet.network.mock(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 8081)) as mock:
-        answers = box.ask(probe(try_the_hosts_sockets), "--with", "network { listen 3000 }")
+        rules = ["--with", "network { listen 3000 }", "--with", "syscalls { allow socket }"]
+        answers = box.ask(probe(try_the_hosts_sockets), *rules)
         assert not was_reached(mock)
     assert answers == ["ConnectionRefusedError", "PermissionError", "made"]
 
