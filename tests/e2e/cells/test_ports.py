@@ -278,6 +278,20 @@ def test_a_drain_lets_a_request_finish_and_does_not_wait_for_a_websocket(rig):
     assert rig.service.process.wait(PATIENCE) == 0
 
 
+def test_a_websocket_outlives_a_fork_and_does_not_hold_up_a_pause(rig, site):
+    peer = site.websocket()
+    peer.read_until(b"\r\n\r\n")
+    site.client.ok("POST", "/v1/cells/web/fork", {})
+    peer.socket.sendall(FRAME)
+    assert peer.read_until(b"hi") == FRAME
+    site.client.ok("POST", "/v1/cells/web/pause")
+    assert peer.read_rest() == b""
+    assert site.client.ask("GET", f"{PREFIX}/").refusal == (409, "cell_paused")
+    site.client.ok("POST", "/v1/cells/web/resume")
+    assert site.client.ask("GET", f"{PREFIX}/").refusal == (502, "port_unreachable")
+    assert len({record["task"] for record in rig.records("port")}) == 2
+
+
 def test_a_killed_supervisor_cuts_streams_and_recovery_knows_of_the_port(rig, site):
     peer = site.peer()
     peer.send(say=UNTIL_CLOSE + b"part", then="keep")
