@@ -563,7 +563,7 @@ paths:
     parameters: [$ref: "#/components/parameters/id"]
     get:
       operationId: listFiles
-      summary: List a folder of a cell's workspace
+      summary: List a folder of a cell
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
       responses:
@@ -573,18 +573,10 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [files, truncated]
+                required: [truncated, files]
                 properties:
                   truncated: {type: boolean}
-                  files:
-                    type: array
-                    items:
-                      type: object
-                      required: [name, type, size]
-                      properties:
-                        name: {$ref: "#/components/schemas/Bytes"}
-                        type: {enum: [file, folder, link, other]}
-                        size: {type: integer}
+                  files: {type: array, items: {$ref: "#/components/schemas/Entry"}}
         "404": {$ref: "#/components/responses/NotFound"}
         "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
@@ -595,7 +587,7 @@ paths:
     parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/path"]
     get:
       operationId: readFile
-      summary: Read a file of a cell's workspace
+      summary: Read a file of a cell. If it changes meanwhile, the reply is cut short.
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
         "404": {$ref: "#/components/responses/NotFound"}
@@ -605,7 +597,9 @@ paths:
         default: {$ref: "#/components/responses/Refused"}
     put:
       operationId: writeFile
-      summary: Write a file there, and make the folders above it
+      summary: Write a file of any size, whole or not at all, and make the folders above it
+      parameters:
+        - {name: mode, in: query, description: Octal, schema: {type: string, pattern: "^0?[0-7]{1,3}$"}}
       requestBody:
         content:
           application/octet-stream: {}
@@ -614,7 +608,149 @@ paths:
           description: It is written
           content:
             application/json:
-              schema: {$ref: "#/components/schemas/File"}
+              schema:
+                type: object
+                required: [path, size, sha256]
+                properties:
+                  path: {$ref: "#/components/schemas/Bytes"}
+                  size: {type: integer}
+                  sha256: {$ref: "#/components/schemas/Sha256"}
+                  mode: {type: string}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+    delete:
+      operationId: deleteFile
+      summary: Delete a file, a link or an empty folder; with `recursive`, any folder
+      parameters:
+        - {name: recursive, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: It is gone
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [path, recursive]
+                properties:
+                  path: {$ref: "#/components/schemas/Bytes"}
+                  recursive: {type: boolean}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/stat:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: statFile
+      summary: Describe a path; with `follow`, what a link there leads to
+      parameters:
+        - {name: path, in: query, schema: {type: string, default: "."}}
+        - {name: follow, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: Its entry
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Entry"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/mkdir:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: makeFolder
+      summary: Make a folder and those above it, unless it exists
+      parameters:
+        - {name: path, in: query, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: It exists
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [path]
+                properties:
+                  path: {$ref: "#/components/schemas/Bytes"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/move:
+    parameters: [$ref: "#/components/parameters/id"]
+    post:
+      operationId: moveFile
+      summary: Rename a file, link or folder within one mount, and make the folders above it
+      parameters:
+        - {name: path, in: query, required: true, schema: {type: string}}
+        - {name: to, in: query, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: It is moved
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [path, to]
+                properties:
+                  path: {$ref: "#/components/schemas/Bytes"}
+                  to: {$ref: "#/components/schemas/Bytes"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/archive:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: packFolder
+      summary: Get a folder's members as a tar. If one fails or changes, the reply may be cut short.
+      parameters:
+        - {name: path, in: query, schema: {type: string, default: "."}}
+      responses:
+        "200":
+          description: A POSIX pax archive
+          content:
+            application/x-tar: {}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+    put:
+      operationId: unpackFolder
+      summary: Unpack a tar into a folder. It may be compressed with gzip, xz, zstd or bzip2.
+      parameters:
+        - {name: path, in: query, schema: {type: string, default: "."}}
+      requestBody:
+        content:
+          application/x-tar: {}
+      responses:
+        "200":
+          description: It is unpacked. `size` and `sha256` are those of the body.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [path, size, sha256, files, bytes, skipped]
+                properties:
+                  path: {$ref: "#/components/schemas/Bytes"}
+                  size: {type: integer}
+                  sha256: {$ref: "#/components/schemas/Sha256"}
+                  files: {type: integer}
+                  bytes: {type: integer}
+                  skipped: {type: integer}
         "404": {$ref: "#/components/responses/NotFound"}
         "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
@@ -947,7 +1083,7 @@ components:
       name: path
       in: path
       required: true
-      description: Relative to the workspace. Its slashes may be sent as they are, or as %2F.
+      description: Relative to the workspace; in a cell, also absolute or under `~`. Its slashes may be sent as they are, or as %2F.
       schema: {type: string}
     label:
       name: label
@@ -1096,6 +1232,18 @@ components:
       properties:
         code: {type: string}
         message: {type: string}
+    Entry:
+      type: object
+      required: [name, type, size, mode, uid, gid, modified_ms]
+      properties:
+        name: {$ref: "#/components/schemas/Bytes"}
+        type: {enum: [file, folder, link, other]}
+        size: {type: integer}
+        mode: {type: string, description: Octal}
+        uid: {type: integer}
+        gid: {type: integer}
+        modified_ms: {type: integer, description: Since 1970}
+        target: {$ref: "#/components/schemas/Bytes"}
     File:
       type: object
       required: [path, sha256, size]

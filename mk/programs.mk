@@ -32,7 +32,7 @@ frontend.libs := libsodium jansson nettle
 frontend.loads := libevent_openssl libevent openssl
 
 unpack.kind := host
-unpack.links := $(BASE) runtime/confine
+unpack.links := $(BASE) runtime/cell/protocol runtime/confine
 unpack.libs := libsodium jansson nettle
 unpack.loads := libarchive zlib
 

@@ -118,6 +118,12 @@ int publish_commit(struct pending_file *file)
     return file->options.sync_dir ? file_sync(file->dir, path_parent(&file->arena, file->path)) : 0;
 }
 
+int publish_commit_as(struct pending_file *file, const char *path)
+{
+    file->path = arena_strdup(&file->arena, path);
+    return publish_commit(file);
+}
+
 void publish_abort(struct pending_file *file)
 {
     int saved = errno;

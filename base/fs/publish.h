@@ -47,6 +47,8 @@ void publish_abort(struct pending_file *file);
 int publish_begin(struct pending_file *file, int dir, const char *path,
                   struct publish_options options);
 int publish_commit(struct pending_file *file);
+/* Commits it under another path from the same `dir`, on the same file system. */
+int publish_commit_as(struct pending_file *file, const char *path);
 /* Begins, writes and commits. */
 int publish_bytes(int dir, const char *path, const void *bytes, size_t length,
                   struct publish_options options);

@@ -1,42 +1,212 @@
+/* The file jobs that move no content: LIST, STAT, MKDIR, MOVE and DELETE. */
 #include "programs/executor/file_jobs.h"
 
-bool job_write_files(struct active_job *job, const struct executor_job *frame)
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs/dir.h"
+#include "base/fs/path.h"
+
+enum {
+    MAX_LISTED_TARGET_BYTES = 4 * 1024 * 1024
+};
+
+void job_fail_at(struct active_job *job, int errnum, const char *member, bool is_partial)
 {
-    for (size_t i = 0; i < frame->files.count; i++) {
-        if (workspace_write(job->root, &frame->files.items[i]) < 0) {
-            job_reply_file_error(job, i);
-            return false;
-        }
-    }
-    return true;
+    job_reply(job, (struct reply){REPLY_FAILED, .step = STEP_FILE, .errnum = errnum,
+                                  .member = member, .is_partial = is_partial});
 }
 
-static void start_write(struct active_job *job, const struct executor_job *first)
+void job_finish(struct active_job *job, int result)
 {
-    if (job_write_files(job, first))
+    if (result < 0)
+        job_reply_file_error(job, 0);
+    else
         job_reply(job, (struct reply){REPLY_DONE});
 }
 
-static void start_read(struct active_job *job, const struct executor_job *first)
+bool job_is_always_due(struct active_job *job, struct pollfd entries[JOB_POLL_COUNT])
 {
-    AUTO_BUFFER struct buffer content = {0};
-    if (workspace_read(job->root, first->path, &content) < 0)
-        job_reply_file_error(job, 0);
-    else
-        job_reply(job,
-                  (struct reply){REPLY_CONTENT, .bytes = content.data, .length = content.length});
+    (void)job, (void)entries;
+    return true;
 }
+
+struct list_state {
+    struct dir_reader reader;
+    struct reply listing;
+    size_t target_bytes;
+};
 
 static void start_list(struct active_job *job, const struct executor_job *first)
 {
-    AUTO_ARENA struct arena arena = {0};
-    struct reply listing = {REPLY_LISTING};
-    if (workspace_list(job->root, &arena, first->path, &listing) < 0)
-        job_reply_file_error(job, 0);
-    else
-        job_reply(job, listing);
+    struct list_state *state = job->state;
+    AUTO_LOCATION struct location location;
+    state->listing.kind = REPLY_LISTING;
+    if (locate(&location, job->root, first->path, LOCATE_HOME | LOCATE_LAST_LINK) < 0 ||
+        dir_adopt(&state->reader, open_dir_at(location.dir, location.name)) < 0)
+        job_finish(job, -1);
 }
 
-const struct job_type read_job = {.start = start_read};
-const struct job_type write_job = {.start = start_write};
-const struct job_type list_job = {.start = start_list};
+/* Returns 1 if there is more to do, 0 or -1. */
+static int list_next(struct arena *arena, struct list_state *state)
+{
+    struct dir_entry entry;
+    int more = dir_next(&state->reader);
+    if (more <= 0)
+        return more;
+    state->listing.is_truncated = state->listing.entries.count == MAX_LISTED_FILES ||
+                                  state->target_bytes > MAX_LISTED_TARGET_BYTES;
+    if (state->listing.is_truncated)
+        return 0;
+    if (describe_at(arena, state->reader.fd, state->reader.name, &entry) < 0)
+        return errno == ENOENT ? 1 : -1;
+    state->target_bytes += entry.target ? strlen(entry.target) : 0;
+    LIST_PUSH(arena, state->listing.entries, entry);
+    return 1;
+}
+
+static void step_list(struct active_job *job, const struct pollfd entries[JOB_POLL_COUNT])
+{
+    struct list_state *state = job->state;
+    int more = 1;
+    (void)entries;
+    for (int i = 0; more > 0 && i < ENTRIES_PER_STEP; i++)
+        more = list_next(&job->arena, state);
+    if (more < 0)
+        job_finish(job, -1);
+    else if (more == 0)
+        job_reply(job, state->listing);
+    else
+        job_reply_credit(job, 0);
+}
+
+static void release_list(struct active_job *job)
+{
+    dir_close(&((struct list_state *)job->state)->reader);
+}
+
+static void start_stat(struct active_job *job, const struct executor_job *first)
+{
+    AUTO_LOCATION struct location location;
+    struct dir_entry entry;
+    unsigned flags = LOCATE_HOME | (first->flags & FILE_FOLLOWS_LINK ? LOCATE_LAST_LINK : 0);
+    if (locate(&location, job->root, first->path, flags) < 0 ||
+        describe_at(&job->arena, location.dir, location.name, &entry) < 0)
+        job_finish(job, -1);
+    else
+        job_reply(job, (struct reply){REPLY_LISTING, .entries = {&entry, 1}});
+}
+
+static int make_dir(const struct workspace_root *root, const char *path)
+{
+    AUTO_LOCATION struct location location;
+    struct stat status;
+    if (locate(&location, root, path, LOCATE_HOME | LOCATE_LAST_LINK | LOCATE_MISSING) < 0)
+        return -1;
+    if (fstatat(location.dir, location.name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        return S_ISDIR(status.st_mode) ? 0 : fail_with(EEXIST);
+    return path_make_dirs(location.dir, location.name, ACCESSPERMS);
+}
+
+static void start_mkdir(struct active_job *job, const struct executor_job *first)
+{
+    job_finish(job, make_dir(job->root, first->path));
+}
+
+static void start_move(struct active_job *job, const struct executor_job *first)
+{
+    AUTO_LOCATION struct location from = {.dir = -1};
+    AUTO_LOCATION struct location to = {.dir = -1};
+    struct stat status;
+    if (locate(&from, job->root, first->path, LOCATE_HOME) < 0 ||
+        fstatat(from.dir, from.name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        locate(&to, job->root, first->to, LOCATE_HOME | LOCATE_MISSING) < 0 ||
+        location_make_dirs(&to) < 0)
+        job_finish(job, -1);
+    else if (renameat(from.dir, from.name, to.dir, to.name) < 0)
+        job_fail_at(job, errno, NULL, to.has_missing_dirs);
+    else
+        job_finish(job, 0);
+}
+
+static int remove_entry(const struct walk *walk)
+{
+    struct stat status;
+    if (walk_stat(walk, &status) < 0)
+        return -1;
+    return unlinkat(walk->dir, walk->name, S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0);
+}
+
+/* A mount point gives EBUSY, and so is not entered. */
+static int remove_or_enter(struct walk *walk, uint64_t *removed)
+{
+    if (remove_entry(walk) == 0) {
+        ++*removed;
+        return 0;
+    }
+    if (errno == ENOTEMPTY || errno == EEXIST)
+        return walk_enter(walk, open_dir_at(walk->dir, walk->name));
+    return errno == ENOENT && walk->depth > 0 ? 0 : -1;
+}
+
+int remove_some(struct walk *walk, uint64_t *removed)
+{
+    for (int i = 0; i < ENTRIES_PER_STEP; i++) {
+        int found = walk->depth == 0 ? 1 : walk_next(walk);
+        if (found < 0 || (found > 0 && remove_or_enter(walk, removed) < 0) ||
+            (found == 0 && (walk_leave(walk) < 0 || remove_entry(walk) < 0)))
+            return -1;
+        if (walk->depth == 0)
+            return 0;
+    }
+    return 1;
+}
+
+struct delete_state {
+    struct location location;
+    struct walk walk;
+    uint64_t removed;
+};
+
+static void start_delete(struct active_job *job, const struct executor_job *first)
+{
+    struct delete_state *state = job->state;
+    if (locate(&state->location, job->root, first->path, LOCATE_HOME) < 0) {
+        job_finish(job, -1);
+        return;
+    }
+    walk_begin(&state->walk, WALK_ANY_DEPTH, state->location.dir, state->location.name);
+    if (!(first->flags & FILE_IS_RECURSIVE))
+        job_finish(job, remove_entry(&state->walk));
+}
+
+static void step_delete(struct active_job *job, const struct pollfd entries[JOB_POLL_COUNT])
+{
+    struct delete_state *state = job->state;
+    int more = remove_some(&state->walk, &state->removed);
+    (void)entries;
+    if (more < 0)
+        job_fail_at(job, errno, buffer_text(&state->walk.path), state->removed > 0);
+    else if (more == 0)
+        job_finish(job, 0);
+    else
+        job_reply_credit(job, 0);
+}
+
+static void release_delete(struct active_job *job)
+{
+    struct delete_state *state = job->state;
+    walk_free(&state->walk);
+    location_free(&state->location);
+}
+
+const struct job_type list_job = {sizeof(struct list_state), start_list, .want = job_is_always_due,
+                                  .step = step_list, .release = release_list};
+const struct job_type stat_job = {.start = start_stat};
+const struct job_type mkdir_job = {.start = start_mkdir};
+const struct job_type move_job = {.start = start_move};
+const struct job_type delete_job = {sizeof(struct delete_state), start_delete,
+                                    .want = job_is_always_due, .step = step_delete,
+                                    .release = release_delete};

@@ -1,37 +1,25 @@
+/*
+ * A path is followed one name at a time, and each link is read as text. So the kernel never follows
+ * one of /proc's links to an open descriptor. openat2 would not do: gVisor lacks it, and some
+ * seccomp guards deny it.
+ */
 #include "programs/executor/workspace.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/publish.h"
 #include "base/fs/resolve.h"
 
 enum {
     DIR_FLAGS = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC
 };
 
-/*
- * A path is followed one name at a time. openat2 would not do: gVisor lacks it, some seccomp guards
- * deny it, and it refuses an absolute link even if that stays inside.
- */
-struct location {
-    struct arena arena;
-    const struct workspace_root *root;
-    bool makes_dirs;
-    int dir;
-    const char *name; /* once resolved: what the path names in `dir`, which is no link */
-};
-
-#define AUTO_LOCATION __attribute__((cleanup(location_free)))
-static void location_free(struct location *location)
+void location_free(struct location *location)
 {
     int saved = errno;
     fd_close(&location->dir);
@@ -39,143 +27,147 @@ static void location_free(struct location *location)
     errno = saved;
 }
 
-static int fail_with(int errnum)
+int fail_with(int errnum)
 {
     errno = errnum;
     return -1;
 }
 
-static int enter(struct location *location, int from, const char *name)
+/*
+ * Takes the -1 of a failed open too. A proc file system is known by a link at its top that has no
+ * size, which no task can make. fstatfs would tell as well, but a cell's policy need not allow it.
+ */
+static int unless_proc(int opened)
 {
-    int next = openat(from, name, DIR_FLAGS);
-    fd_close(&location->dir);
-    location->dir = next;
-    return next < 0 ? -1 : 0;
+    AUTO_FD int dir = opened;
+    struct stat link;
+    if (dir >= 0 && fstatat(dir, "thread-self", &link, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISLNK(link.st_mode) && link.st_size == 0)
+        return fail_with(ERRNO_IN_PROC);
+    return fd_take(&dir);
 }
 
-/* Starts again from the root, since the kernel's ".." would lead out of a folder that has moved. */
+static int enter(struct location *location, int from, const char *name)
+{
+    int next = unless_proc(openat(from, name, DIR_FLAGS));
+    if (next < 0)
+        return -1;
+    fd_close(&location->dir);
+    location->dir = next;
+    return 0;
+}
+
 static int go_back(void *context, struct path_step *step)
 {
     struct location *location = context;
-    if (step->kind != PATH_STEP_PARENT && step->kind != PATH_STEP_ABSOLUTE_LINK)
-        return 0;
-    AUTO_FREE char *names = must_strdup(step->path + 1);
-    int result = enter(location, location->root->dir, ".");
-    for (char *rest = *names ? names : NULL; rest && result == 0;)
-        result = enter(location, location->dir, strsep(&rest, "/"));
-    return result;
+    if (step->kind == PATH_STEP_PARENT)
+        return enter(location, location->dir, "..");
+    return step->kind == PATH_STEP_ABSOLUTE_LINK ? enter(location, AT_FDCWD, "/") : 0;
 }
 
 static int go_down(void *context, struct path_step *step)
 {
     struct location *location = context;
-    struct stat status;
-    if (path_step_read_link(step, location->dir, step->name) == 0 && *step->target)
+    if ((step->rest || (location->flags & LOCATE_LAST_LINK)) &&
+        path_step_read_link(step, location->dir, step->name) == 0 && *step->target)
         return 0;
     if (!step->rest) {
         location->name = arena_strdup(&location->arena, step->name);
         return 0;
     }
-    if (location->makes_dirs &&
-        fstatat(location->dir, step->name, &status, AT_SYMLINK_NOFOLLOW) < 0 &&
-        mkdirat(location->dir, step->name, 0777) < 0 && errno != EEXIST)
+    if (enter(location, location->dir, step->name) == 0)
+        return 0;
+    if (errno != ENOENT || !(location->flags & LOCATE_MISSING))
         return -1;
-    return enter(location, location->dir, step->name);
+    location->name = path_clean_relative(
+        &location->arena, arena_printf(&location->arena, "%s/%s", step->name, step->rest));
+    location->has_missing_dirs = location->name != NULL;
+    return fail_with(ENOENT);
 }
 
-static int locate(struct location *location, const struct workspace_root *root, const char *path,
-                  bool makes_dirs)
+int locate(struct location *location, const struct workspace_root *root, const char *path,
+           unsigned flags)
 {
-    const struct link_resolver resolver = {.look_up = go_down,
-                                           .on_move = go_back,
-                                           .context = location,
-                                           .max_links = KERNEL_MAX_LINKS,
-                                           .stays_beneath = true,
-                                           .root_path = root->path};
+    const struct link_resolver resolver = {
+        .look_up = go_down, .on_move = go_back, .context = location, .max_links = KERNEL_MAX_LINKS};
     AUTO_BUFFER struct buffer reached = {0};
-    *location = (struct location){.root = root, .makes_dirs = makes_dirs, .dir = -1, .name = "."};
-    return enter(location, root->dir, ".") < 0 ? -1 : resolve_links(&resolver, path, &reached);
+    *location = (struct location){.dir = -1, .name = ".", .flags = flags};
+    if ((flags & LOCATE_HOME) && path_is_within(path, "~")) {
+        const char *home = getenv("HOME");
+        if (!home || !*home)
+            return fail_with(ENOENT);
+        path = arena_printf(&location->arena, "%s%s", home, path + 1);
+    }
+    if (enter(location, root->dir, *path == '/' ? "/" : ".") < 0)
+        return -1;
+    return resolve_links(&resolver, path, &reached) == 0 || location->has_missing_dirs ? 0 : -1;
+}
+
+int location_make_dirs(const struct location *location)
+{
+    AUTO_ARENA struct arena arena = {0};
+    if (!strchr(location->name, '/'))
+        return 0;
+    return path_make_dirs(location->dir, path_parent(&arena, location->name), ACCESSPERMS);
 }
 
 int workspace_open(struct workspace_root *root)
 {
     root->dir = open(".", DIR_FLAGS);
-    return root->dir < 0 || !getcwd(root->path, sizeof root->path) ? -1 : 0;
+    return root->dir < 0 ? -1 : 0;
 }
 
-static int check_regular(int dir, const char *name, struct stat *status)
+int open_dir_at(int dir, const char *name)
+{
+    return unless_proc(fd_open_dir(dir, name));
+}
+
+int stat_regular_at(int dir, const char *name, struct stat *status)
 {
     if (fstatat(dir, name, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
         return -1;
     return S_ISREG(status->st_mode) ? 0 : fail_with(S_ISDIR(status->st_mode) ? EISDIR : ENODEV);
 }
 
-int workspace_read(const struct workspace_root *root, const char *path, struct buffer *out)
+int open_regular_at(int dir, const char *name, struct stat *status)
 {
-    AUTO_LOCATION struct location location;
-    struct stat status;
     /* Before it is opened too, since that would wake a FIFO's writer. */
-    if (locate(&location, root, path, false) < 0 ||
-        check_regular(location.dir, location.name, &status) < 0)
+    if (stat_regular_at(dir, name, status) < 0)
         return -1;
-    AUTO_FD int file = openat(location.dir, location.name,
-                              O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (file < 0 || check_regular(file, "", &status) < 0)
-        return -1;
-    if (status.st_size > MAX_CELL_FILE_SIZE)
-        return fail_with(EFBIG);
-    return fd_read_all(file, MAX_CELL_FILE_SIZE, out);
+    AUTO_FD int file = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return file < 0 || stat_regular_at(file, "", status) < 0 ? -1 : fd_take(&file);
 }
 
-int workspace_write(const struct workspace_root *root, const struct input_file *file)
+struct dir_entry entry_from_status(const char *name, const struct stat *status)
 {
-    AUTO_LOCATION struct location location;
-    struct stat old;
-    if (locate(&location, root, file->path, true) < 0)
-        return -1;
-    bool exists = check_regular(location.dir, location.name, &old) == 0;
-    if (!exists && errno != ENOENT)
-        return -1;
-    mode_t mode = (exists ? old.st_mode & 0777 : 0644) | (file->executable ? 0111 : 0);
-    const struct publish_options options = {.temp_name = ".sealcell-write-XXXXXXXX"};
-    AUTO_PENDING_FILE struct pending_file pending = PENDING_FILE_NONE;
-    if (publish_begin(&pending, location.dir, location.name, options) < 0 ||
-        fd_write_all(pending.fd, file->content, file->length) < 0 || fchmod(pending.fd, mode) < 0)
-        return -1;
-    return publish_commit(&pending);
+    mode_t mode = status->st_mode;
+    return (struct dir_entry){
+        .name = name,
+        .type = S_ISREG(mode)   ? ENTRY_FILE
+                : S_ISDIR(mode) ? ENTRY_DIR
+                : S_ISLNK(mode) ? ENTRY_LINK
+                                : ENTRY_OTHER,
+        .size = S_ISREG(mode) ? MIN((uint64_t)status->st_size, JSON_MAX_INTEGER) : 0,
+        .mode = mode & ALLPERMS,
+        .uid = status->st_uid,
+        .gid = status->st_gid,
+        .modified = status->st_mtim,
+    };
 }
 
-static struct dir_entry describe(const char *name, const struct stat *status)
+int describe_at(struct arena *arena, int dir, const char *name, struct dir_entry *out)
 {
-    if (S_ISREG(status->st_mode))
-        return (struct dir_entry){name, ENTRY_FILE,
-                                  MIN((uint64_t)status->st_size, JSON_MAX_INTEGER)};
-    if (S_ISDIR(status->st_mode))
-        return (struct dir_entry){name, ENTRY_DIR};
-    return (struct dir_entry){name, S_ISLNK(status->st_mode) ? ENTRY_LINK : ENTRY_OTHER};
-}
-
-static int list_entries(struct dir_reader *reader, struct arena *arena, struct reply *out)
-{
-    int more;
-    while ((more = dir_next(reader)) > 0 && out->entries.count < MAX_LISTED_FILES) {
-        struct stat status;
-        if (fstatat(reader->fd, reader->name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-            LIST_PUSH(arena, out->entries, describe(arena_strdup(arena, reader->name), &status));
-        else if (errno != ENOENT)
-            return -1;
-    }
-    out->is_truncated = more > 0;
-    return more < 0 ? -1 : 0;
-}
-
-int workspace_list(const struct workspace_root *root, struct arena *arena, const char *path,
-                   struct reply *out)
-{
-    AUTO_LOCATION struct location location;
-    AUTO_DIR struct dir_reader reader = {0};
-    if (locate(&location, root, path, false) < 0 ||
-        dir_adopt(&reader, fd_open_dir(location.dir, location.name)) < 0)
+    char target[PATH_MAX];
+    struct stat status;
+    if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
-    return list_entries(&reader, arena, out);
+    *out = entry_from_status(arena_strdup(arena, name), &status);
+    if (out->type != ENTRY_LINK)
+        return 0;
+    ssize_t length = readlinkat(dir, name, target, sizeof target - 1);
+    /* EINVAL means that the link has gone since, and something else has its name. */
+    if (length <= 0)
+        return fail_with(length == 0 || errno == EINVAL ? ENOENT : errno);
+    out->target = arena_strndup(arena, target, (size_t)length);
+    return 0;
 }

@@ -16,7 +16,7 @@ struct pending_fetch {
 static const char *type_of(const struct pending_fetch *fetch)
 {
     if (text_equal(fetch->name, "export_workspace") || text_equal(fetch->name, "cell_export"))
-        return "application/x-tar";
+        return TAR_TYPE;
     bool is_bytes = text_starts_with(fetch->name, "std") || text_equal(fetch->name, "artifact") ||
                     text_equal(fetch->name, "read_workspace_file");
     return is_bytes ? BYTES_TYPE : JSON_TYPE;

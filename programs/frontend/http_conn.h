@@ -16,6 +16,7 @@
 
 #define JSON_TYPE "application/json"
 #define BYTES_TYPE "application/octet-stream"
+#define TAR_TYPE "application/x-tar"
 
 enum {
     REPLY_PIECE_SIZE = 64 * 1024

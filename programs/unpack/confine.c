@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
+#include "programs/unpack/convert_filter.h"
 #include "programs/unpack/unpack_filter.h"
 #include "runtime/confine/confine.h"
 #include "runtime/files/unpack_protocol.h"
@@ -41,4 +42,22 @@ int confine_self(pid_t parent, bool source_is_dir, struct error *err)
     const struct identity owner = {.uid = destination.st_uid, .gid = destination.st_gid};
     return confine_as(owner, parent, source_is_dir, err) < 0 ? error_context(err, "the unpacker")
                                                              : 0;
+}
+
+/* It runs outside the cell's limits, so its own are tight. */
+int confine_to_pipes(pid_t parent, struct error *err)
+{
+    struct resource_limit limits[] = {
+        {RLIMIT_CORE, 1},
+        {RLIMIT_CPU, UNPACK_CELL_CPU_S},
+        {RLIMIT_DATA, UNPACK_CELL_MEMORY},
+        {RLIMIT_NPROC, 0},
+    };
+    const struct confinement confinement = {
+        .limits = limits,
+        .limit_count = COUNT_OF(limits),
+        .parent = &parent,
+        .filter = &convert_filter,
+    };
+    return confine_helper(&confinement, err) < 0 ? error_context(err, "the unpacker") : 0;
 }

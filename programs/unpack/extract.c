@@ -48,7 +48,7 @@ static int check_caps(const struct extraction *extraction, uint64_t more_bytes, 
     return 0;
 }
 
-static int check_shape(const char *path, bool is_dir, struct error *err)
+int extract_check_shape(const char *path, bool is_dir, struct error *err)
 {
     unsigned depth = is_dir;
     for (const char *at = path; *at; at++)
@@ -71,7 +71,7 @@ static int locate(const struct extraction *extraction, struct arena *arena, cons
     const char *path = path_clean_relative(arena, spelled + strspn(spelled, "/"));
     if (!path)
         return error_set(err, "a path with '..' may leave the folder");
-    if (check_shape(path, is_dir, err) < 0)
+    if (extract_check_shape(path, is_dir, err) < 0)
         return -1;
     out->name = path_basename(path);
     out->parent = out->name == path ? "" : path_parent(arena, path);
@@ -83,7 +83,7 @@ static int locate(const struct extraction *extraction, struct arena *arena, cons
         out->parent = arena_strdup(arena, buffer_text(&resolved));
     }
     out->path = path_join(arena, out->parent, out->name);
-    return check_shape(out->path, is_dir, err);
+    return extract_check_shape(out->path, is_dir, err);
 }
 
 /* An image's files have one owner, who is not the task: what the owner may run, anyone may. */

@@ -29,3 +29,5 @@ int extract_archive(struct extraction *extraction, struct unpack_stream *stream,
 int extract_layer(struct extraction *extraction, struct unpack_stream *stream, struct error *err);
 /* Dates the folders, which must wait for the last member. */
 int extract_finish(const struct extraction *extraction, struct error *err);
+/* Holds a clean path to the caps on depth and length. */
+int extract_check_shape(const char *path, bool is_dir, struct error *err);

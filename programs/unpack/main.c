@@ -10,6 +10,7 @@
 
 #include "base/fs/fd.h"
 #include "programs/unpack/confine.h"
+#include "programs/unpack/convert.h"
 #include "programs/unpack/layout.h"
 #include "programs/unpack/members.h"
 #include "programs/unpack/progress.h"
@@ -43,6 +44,14 @@ static int unpack_image(const struct stat *source, const char *name, struct extr
                                      : layout_unpack(&bundle, name, extraction, reply, err);
 }
 
+static int convert(const json_t *request, json_t *reply, struct error *err)
+{
+    members_prepare();
+    if (confine_to_pipes((pid_t)json_get_integer(request, "parent"), err) < 0)
+        return -1;
+    return convert_archive(UNPACK_SOURCE_FD, UNPACK_DESTINATION_FD, reply, err);
+}
+
 static int carry_out(const json_t *request, json_t *reply, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
@@ -73,7 +82,8 @@ int main(int argc, char **argv)
     AUTO_JSON *reply = json_object();
     AUTO_BUFFER struct buffer text = {0};
     struct error err;
-    if (carry_out(request, reply, &err) < 0)
+    bool is_for_cell = json_is_true(json_object_get(request, "for_cell"));
+    if ((is_for_cell ? convert : carry_out)(request, reply, &err) < 0)
         json_object_set_new(reply, "error", json_message(err.message));
     progress_clear();
     json_append_canonical(&text, reply);

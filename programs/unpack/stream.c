@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -35,7 +36,7 @@ static bool has_tar_checksum(const char head[TAR_BLOCK])
     return strtoul(stated, NULL, 8) == sum;
 }
 
-static enum packing find_packing(struct extent extent)
+static enum packing find_packing(const char head[TAR_BLOCK])
 {
     static const struct {
         size_t offset;
@@ -51,10 +52,6 @@ static enum packing find_packing(struct extent extent)
         {TAR_MAGIC_OFFSET, "ustar", PACKING_NONE},
         {0, "BZh", PACKING_OTHER},
     };
-    char head[TAR_BLOCK] = {0};
-    if (pread(extent.fd, head, extent.size < sizeof head ? extent.size : sizeof head,
-              (off_t)extent.offset) < 0)
-        return PACKING_NONE;
     if (has_tar_checksum(head))
         return PACKING_NONE;
     for (size_t i = 0; i < COUNT_OF(magics); i++)
@@ -66,10 +63,24 @@ static enum packing find_packing(struct extent extent)
 struct unpack_stream *stream_open(struct extent extent)
 {
     struct unpack_stream *stream = must_alloc(sizeof *stream);
+    char head[TAR_BLOCK] = {0};
     stream->extent = extent;
-    stream->packing = find_packing(extent);
+    if (pread(extent.fd, head, MIN(extent.size, sizeof head), (off_t)extent.offset) >= 0)
+        stream->packing = find_packing(head);
     digest_begin(&stream->packed);
     digest_begin(&stream->plain);
+    return stream;
+}
+
+struct unpack_stream *stream_open_pipe(int pipe)
+{
+    struct unpack_stream *stream = must_alloc(sizeof *stream);
+    stream->extent.fd = pipe;
+    stream->is_pipe = true;
+    for (ssize_t got; stream->peeked < TAR_BLOCK; stream->peeked += (size_t)got)
+        if ((got = read(pipe, stream->in + stream->peeked, TAR_BLOCK - stream->peeked)) <= 0)
+            break;
+    stream->packing = find_packing((const char *)stream->in);
     return stream;
 }
 
@@ -88,8 +99,18 @@ static int fail(struct unpack_stream *stream, const char *reason)
     return -1;
 }
 
+static ssize_t read_pipe(struct unpack_stream *stream)
+{
+    ssize_t got = stream->peeked > 0 ? (ssize_t)stream->peeked
+                                     : read(stream->extent.fd, stream->in, STREAM_CHUNK);
+    stream->peeked = 0;
+    return got < 0 ? fail(stream, strerror(errno)) : got;
+}
+
 static ssize_t read_packed(struct unpack_stream *stream)
 {
+    if (stream->is_pipe)
+        return read_pipe(stream);
     uint64_t left = stream->extent.size - stream->consumed;
     if (left == 0)
         return 0;
@@ -182,7 +203,7 @@ ssize_t stream_read(struct unpack_stream *stream, const void **bytes)
     if (got <= 0)
         return got;
     size_t content = (size_t)got;
-    if (is_compressed(stream))
+    if (is_compressed(stream) && !stream->is_pipe)
         digest_add(&stream->plain, chunk, content);
     while (content > 0 && chunk[content - 1] == 0)
         content--;

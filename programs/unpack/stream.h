@@ -29,6 +29,8 @@ enum packing {
 struct unpack_stream {
     struct extent extent;
     enum packing packing;
+    bool is_pipe;
+    size_t peeked; /* of a pipe: how much of `in` was read to find the packing */
     uint64_t consumed, produced;
     uint64_t content_end; /* past the last byte produced that is not zero */
     bool has_ended, has_failed;
@@ -44,6 +46,8 @@ struct unpack_stream {
 
 #define AUTO_STREAM __attribute__((cleanup(stream_free)))
 struct unpack_stream *stream_open(struct extent extent);
+/* It has no digests, and cannot be read as a zip. */
+struct unpack_stream *stream_open_pipe(int pipe);
 void stream_free(struct unpack_stream **stream);
 
 /* The next bytes, 0 at the end, or -1 with `failure` set. A zip's come as they are. */

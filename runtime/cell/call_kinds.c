@@ -14,6 +14,12 @@
     X(exec_resize_call)                                                                            \
     X(read_call)                                                                                   \
     X(write_call)                                                                                  \
+    X(stat_call)                                                                                   \
+    X(pack_call)                                                                                   \
+    X(unpack_call)                                                                                 \
+    X(mkdir_call)                                                                                  \
+    X(move_call)                                                                                   \
+    X(delete_call)                                                                                 \
     X(list_call)                                                                                   \
     X(pause_call)                                                                                  \
     X(fork_call)                                                                                   \

@@ -194,6 +194,7 @@ void cell_stop_work(struct cell *cell, const char *why)
     saves_stop(cell);
     executor_link_close(cell);
     calls_end_all(cell);
+    file_changes_stop(cell);
     execs_stop(cell, why);
 }
 

@@ -60,6 +60,8 @@ bool pause_instead_of_closing(struct cell *cell, const char *cause);
 void cell_announce(struct cell *cell);
 void cell_stop_work(struct cell *cell, const char *why);
 
+/* For cell.c, once the calls have ended. */
+void file_changes_stop(struct cell *cell);
 /* Describes a FAILED reply to a file job. `verb` is "read", say. Returns -1. */
 int cell_file_error(const char *verb, const char *path, int errnum, struct error *err);
 int cell_check_file(const struct input_file *file, struct error *err);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "runtime/cell/protocol/executor.h"
 #include "runtime/mcp/edit.h"
 #include "runtime/mcp/report.h"
 #include "runtime/state/state_dir.h"
@@ -37,7 +38,9 @@ static int send_to_cell(struct call_runner *runner, const char *name, const stru
 {
     bool has_path = !text_equal(name, "exec");
     size_t skipped = has_path ? strlen(message->data) + 1 : 0;
-    AUTO_JSON *args = has_path ? json_pack("{s:o}", "path", json_text(message->data)) : NULL;
+    AUTO_JSON *args = has_path ? json_pack("{s:o, s:i}", "path", json_text(message->data),
+                                           "max_bytes", MAX_CELL_FILE_SIZE)
+                               : NULL;
     const struct buffer body = {message->data + skipped, message->length - skipped};
     if (gathered_call_start(&runner->call, runner->supervisor.socket,
                             &(struct call_request){name, args, .body = &body}) < 0 &&

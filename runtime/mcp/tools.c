@@ -130,37 +130,37 @@ static const struct tool tools[] = {
          "timeout_seconds": {"type": "number", "description": "When to kill it; 120 by default"}}}),
      false, "exec", make_run, report_run},
     {"read_file",
-     "Read a file in the workspace, 64 KiB at a time. A PNG, JPEG, GIF or WebP picture comes as "
+     "Read a file in the sandbox, 64 KiB at a time. A PNG, JPEG, GIF or WebP picture comes as "
      "an image, and anything else that is not UTF-8 as base64.",
      SCHEMA({"type": "object", "required": ["path"], "additionalProperties": false,
              "properties": {
-         "path": {"type": "string", "description": "Relative to the workspace"},
+         "path": {"type": "string", "description": "Relative to the workspace, or absolute"},
          "offset": {"type": "integer", "minimum": 0, "description": "The byte to start at"},
          "encoding": {"type": "string", "enum": ["utf-8", "base64"],
                       "description": "base64 gives the bytes, even of text or a picture"}}}),
      true, "read", make_read, report_read},
     {"write_file",
-     "Create or replace a file in the workspace, of up to 16 MiB. Missing folders are made.",
+     "Create or replace a file in the sandbox, of up to 16 MiB. Missing folders are made.",
      SCHEMA({"type": "object", "required": ["path", "content"], "additionalProperties": false,
              "properties": {
-         "path": {"type": "string", "description": "Relative to the workspace"},
+         "path": {"type": "string", "description": "Relative to the workspace, or absolute"},
          "content": {"type": "string", "description": "All of the file"},
          "encoding": {"type": "string", "enum": ["utf-8", "base64"],
                       "description": "Of content; utf-8 by default"}}}),
      false, "write", make_write, report_write},
     {"edit_file",
-     "Replace one piece of text in a file of the workspace, and keep every other byte. The text "
+     "Replace one piece of text in a file of the sandbox, and keep every other byte. The text "
      "must occur exactly once. In a file with CRLF line ends, a plain newline stands for CRLF.",
      SCHEMA({"type": "object", "required": ["path", "old_string", "new_string"],
              "additionalProperties": false, "properties": {
-         "path": {"type": "string", "description": "Relative to the workspace"},
+         "path": {"type": "string", "description": "Relative to the workspace, or absolute"},
          "old_string": {"type": "string", "description": "The exact text, with its indentation"},
          "new_string": {"type": "string", "description": "What takes its place"}}}),
      false, "read", make_edit, report_write, .edits = true},
     {"list_files",
-     "List one folder of the workspace, with the size of each file.",
+     "List one folder of the sandbox, with the size of each file.",
      SCHEMA({"type": "object", "additionalProperties": false, "properties": {
-         "path": {"type": "string", "description": "Relative to the workspace; its top by default"}}}),
+         "path": {"type": "string", "description": "Relative to the workspace, or absolute; its top by default"}}}),
      true, "list", make_list, report_list},
 };
 /* clang-format on */

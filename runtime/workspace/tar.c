@@ -56,8 +56,20 @@ static int write_blocks(int file, const void *bytes, size_t length)
     return fd_write_all(file, bytes, length) < 0 ? -1 : end_block(file);
 }
 
-static int write_ustar(int file, char type, const struct manifest_entry *entry, const char *link,
-                       uint64_t size)
+void tar_append_padding(struct buffer *out, uint64_t size)
+{
+    static const char zeros[TAR_BLOCK];
+    buffer_append(out, zeros, roundup(size, (uint64_t)TAR_BLOCK) - size);
+}
+
+void tar_append_end(struct buffer *out)
+{
+    static const char end[2 * TAR_BLOCK];
+    buffer_append(out, end, sizeof end);
+}
+
+static void append_ustar(struct buffer *out, char type, const struct manifest_entry *entry,
+                         const char *link, uint64_t size)
 {
     struct ustar_header header = {.uid = "0000000",
                                   .gid = "0000000",
@@ -74,11 +86,11 @@ static int write_ustar(int file, char type, const struct manifest_entry *entry, 
     for (size_t i = 0; i < sizeof header; i++)
         sum += ((const unsigned char *)&header)[i];
     snprintf(header.checksum, sizeof header.checksum, "%06o", sum & 0777777);
-    return write_blocks(file, &header, sizeof header);
+    buffer_append(out, &header, sizeof header);
 }
 
-static int write_headers(int file, struct tar_member *member, char type, const char *link,
-                         uint64_t size)
+static void append_headers(struct buffer *out, struct tar_member *member, char type,
+                           const char *link, uint64_t size)
 {
     const struct manifest_entry *entry = member->entry;
     add_pax(member, "path", entry->path);
@@ -90,10 +102,27 @@ static int write_headers(int file, struct tar_member *member, char type, const c
     if (size > MAX_USTAR_SIZE)
         add_pax_number(member, "size", size);
     const struct manifest_entry pax = {.path = "PaxHeader", .mode = 0644};
-    if (write_ustar(file, PAX_TYPE, &pax, "", member->pax.length) < 0 ||
-        write_blocks(file, member->pax.data, member->pax.length) < 0)
-        return -1;
-    return write_ustar(file, type, entry, link, size);
+    append_ustar(out, PAX_TYPE, &pax, "", member->pax.length);
+    buffer_append(out, member->pax.data, member->pax.length);
+    tar_append_padding(out, member->pax.length);
+    append_ustar(out, type, entry, link, size);
+}
+
+void tar_append_header(struct buffer *out, const struct manifest_entry *entry, const char *link)
+{
+    struct tar_member member = {.entry = entry};
+    char type = S_ISDIR(entry->mode) ? DIRTYPE : S_ISLNK(entry->mode) ? SYMTYPE : REGTYPE;
+    append_headers(out, &member, type, link, entry->size);
+    arena_free(&member.arena);
+    buffer_free(&member.pax);
+}
+
+static int write_headers(int file, struct tar_member *member, char type, const char *link,
+                         uint64_t size)
+{
+    AUTO_BUFFER struct buffer headers = {0};
+    append_headers(&headers, member, type, link, size);
+    return fd_write_all(file, headers.data, headers.length);
 }
 
 static int list_chunk(void *context, enum piece_kind kind, const char *line)
@@ -171,7 +200,7 @@ static int write_member(struct objects *objects, const struct manifest *manifest
 
 int tar_write(struct objects *objects, const struct manifest *manifest, int file)
 {
-    static const char end[2 * TAR_BLOCK];
+    AUTO_BUFFER struct buffer end = {0};
     AUTO_JSON *first_names = json_object();
     LIST_EACH (entry, manifest->entries) {
         struct tar_member member = {.entry = entry};
@@ -181,5 +210,6 @@ int tar_write(struct objects *objects, const struct manifest *manifest, int file
         if (result < 0)
             return -1;
     }
-    return fd_write_all(file, end, sizeof end);
+    tar_append_end(&end);
+    return fd_write_all(file, end.data, end.length);
 }

@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from bench import audit, build, cells, credential, egress, gvisor, inputs, link, microvm, output
-from bench import plot, policy, project, replies, service, slow_disk, stages, startup, workspaces
+from bench import plot, policy, project, replies, service, slow_disk, stages, startup, transfers
+from bench import workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -25,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "inputs": inputs.measure,
     "memory": output.measure_memory,
     "throughput": output.measure_throughput,
+    "upload": transfers.measure,
     "link": link.measure,
     "egress": egress.measure,
     "credential": credential.measure,

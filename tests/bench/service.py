@@ -63,9 +63,10 @@ def race_service(setup: Setup, service: Service) -> dict[str, Timing]:
 
 
 @contextlib.contextmanager
-def serving(setup: Setup, pool: int = POOL) -> Iterator[Service]:
+def serving(setup: Setup, pool: int = POOL, *options: str) -> Iterator[Service]:
     socket = f"{setup.env['SEALCELL_STATE']}/api.sock"
-    service = Service([setup.program, "serve", "--socket", socket, "--pool", str(pool)], setup.env)
+    line = [setup.program, "serve", "--socket", socket, "--pool", str(pool), *options]
+    service = Service(line, setup.env)
     try:
         yield service
     finally:

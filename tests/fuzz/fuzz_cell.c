@@ -35,6 +35,7 @@ enum fuzz_step {
     FUZZ_HANG_UP,
     FUZZ_INTERRUPT,
     FUZZ_COMMIT,
+    FUZZ_MEMBER,
     FUZZ_STEP_COUNT
 };
 
@@ -59,6 +60,11 @@ static const struct scripted_call {
     {"read", "{\"path\":\"f\"}", ""},
     {"write", "{\"path\":\"f\"}", "content"},
     {"list", "{}", ""},
+    {"stat", "{}", ""},
+    {"pack", "{}", ""},
+    {"mkdir", "{\"path\":\"f\"}", ""},
+    {"move", "{\"path\":\"f\",\"to\":\"~\"}", ""},
+    {"delete", "{\"path\":\"/f\",\"recursive\":\"true\"}", ""},
 };
 
 struct scripted_caller {
@@ -102,8 +108,8 @@ static void call(struct scripted_caller *caller)
     json_object_set_new(args, "exec_id", json_sprintf("%c", (int)('a' + take(3))));
     buffer_puts(&body, chosen->body);
     hang_up(caller);
-    caller->wants_json =
-        !text_equal(chosen->name, "exec_output") && !text_equal(chosen->name, "read");
+    caller->wants_json = !text_equal(chosen->name, "exec_output") &&
+                         !text_equal(chosen->name, "read") && !text_equal(chosen->name, "pack");
     caller->socket =
         call_send(rig.socket, &(struct call_request){chosen->name, args, .body = &body}, -1);
 }
@@ -157,6 +163,22 @@ static void send_reply(void)
     (void)!write(rig.replies, frame.data, frame.length);
 }
 
+/* The header of a large file, or of a folder's member. Its sizes are those that a DATA can have. */
+static void send_member(void)
+{
+    static const char *const names[] = {"a", "a/b", "b"};
+    static const uint64_t sizes[] = {0, 9, UINT64_C(5) * MAX_DATA_SIZE};
+    AUTO_BUFFER struct buffer header = {0}, frame = {0};
+    struct dir_entry entry = {names[take(COUNT_OF(names))], .target = "/"};
+    entry.type = (enum entry_type)take(ENTRY_HARD_LINK + 1);
+    entry.size = entry.type == ENTRY_FILE ? sizes[take(COUNT_OF(sizes))] : 0;
+    member_encode(&entry, &header);
+    reply_encode(
+        &(struct reply){REPLY_DATA, take(8), .stream = MEMBER_HEADER, header.data, header.length},
+        &frame);
+    (void)!write(rig.replies, frame.data, frame.length);
+}
+
 static void take_step(void)
 {
     enum fuzz_step step = (enum fuzz_step)take(FUZZ_STEP_COUNT);
@@ -165,6 +187,8 @@ static void take_step(void)
         call(caller);
     } else if (step == FUZZ_REPLY) {
         send_reply();
+    } else if (step == FUZZ_MEMBER) {
+        send_member();
     } else if (step == FUZZ_RAW_REPLY && rig.script.length > 0) {
         struct slice raw = take_piece(&rig.script, 128);
         (void)!write(rig.replies, raw.at, raw.length);
@@ -193,7 +217,10 @@ static void check_store(void)
         slack += exec->is_detached ? 2 * ROLLING_OUTPUT_WINDOW : 0;
     }
     REQUIRE(held <= execs->store.used && execs->store.used <= OUTPUT_QUOTA + slack);
-    REQUIRE(rig.cell->busy_count == execs_count(rig.cell).live);
+    /* A file change is busy too, and has a job or waits for its record. */
+    REQUIRE(rig.cell->busy_count >= execs_count(rig.cell).live);
+    REQUIRE(rig.cell->busy_count == execs_count(rig.cell).live ||
+            !TAILQ_EMPTY(&rig.cell->executor.jobs) || !TAILQ_EMPTY(&rig.cell->records.waits));
 }
 
 static void drive(struct task *task)
@@ -344,6 +371,21 @@ static void seed_script(char command, char other)
     seed(run_cell, bytes_of(&script));
 }
 
+/* Each kind of call is the first job, and meets the replies of a write and of a download. */
+static void seed_file_scripts(char chosen)
+{
+    const char change[] = {
+        FUZZ_CALL, 0,          chosen,     0, FUZZ_REPLY, REPLY_CREDIT,      1, 2, FUZZ_COMMIT,
+        0,         FUZZ_REPLY, REPLY_DONE, 1, 1,          FUZZ_READ_ANSWERS, 0};
+    const char download[] = {
+        FUZZ_CALL,  0,          chosen, 0,          FUZZ_MEMBER,       0, 0,
+        ENTRY_FILE, 1,          1,      FUZZ_REPLY, REPLY_DATA,        1, 9,
+        FUZZ_REPLY, REPLY_DONE, 1,      1,          FUZZ_READ_ANSWERS, 0, FUZZ_READ_ANSWERS,
+        0};
+    seed(run_cell, (struct slice){change, sizeof change});
+    seed(run_cell, (struct slice){download, sizeof download});
+}
+
 void prepare(void)
 {
     static const struct backend backend = {.observe = observe};
@@ -360,6 +402,8 @@ void prepare(void)
                           .plan = plan_build(&rig.arena, policy, limits, &target, &diags)};
     REQUIRE(rig.compiled.plan);
     signal(SIGPIPE, SIG_IGN);
+    for (size_t chosen = 0; chosen < COUNT_OF(scripted_calls); chosen++)
+        seed_file_scripts((char)chosen);
     for (char command = 0; command < 4; command++)
         for (size_t other = 0; other < COUNT_OF(scripted_calls); other++)
             seed_script(command, (char)other);

@@ -6,7 +6,8 @@
 #include "backends/guest/mux/mux.h"
 #include "backends/guest/protocol/control.h"
 #include "base/fs/fd.h"
-#include "runtime/cell/protocol/executor.h"
+#include "base/fs/path.h"
+#include "runtime/cell/files/packer.h"
 #include "tests/fuzz/fuse_server.h"
 
 enum {
@@ -78,6 +79,35 @@ static void read_job(struct slice input)
     check_rewritten(input, size, &written);
 }
 
+/* Whatever the executor sends, each member of the tar is new, and lies in a folder that came
+ * before. */
+static void check_member(json_t *is_dir, const struct reply *header)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct dir_entry entry;
+    REQUIRE(member_decode(&arena, header->bytes, header->length, &entry));
+    REQUIRE(path_clean_relative(&arena, entry.name) && !json_object_get(is_dir, entry.name));
+    REQUIRE(!strchr(entry.name, '/') ||
+            json_is_true(json_object_get(is_dir, path_parent(&arena, entry.name))));
+    json_object_set_new_nocheck(is_dir, entry.name, json_boolean(entry.type == ENTRY_DIR));
+}
+
+static void read_members(struct slice input)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_JSON *is_dir = json_object();
+    struct packer packer = {0};
+    struct reply reply;
+    for (ssize_t size; (size = reply_decode(&arena, input.at, input.length, &reply)) > 0 &&
+                       packer_take(&packer, &reply);
+         input = slice_from(input, (size_t)size)) {
+        if (reply.kind == REPLY_DATA && reply.stream == MEMBER_HEADER)
+            check_member(is_dir, &reply);
+        REQUIRE(packer.left > 0 || packer.tar.length % 512 == 0);
+    }
+    packer_free(&packer);
+}
+
 static int open_peer(struct rig *rig)
 {
     int ours = -1;
@@ -141,8 +171,8 @@ static void read_frames(struct slice input)
     }
 }
 
-part *const parts[] = {
-    read_frames, read_guest_event, read_guest_request, read_reply, read_job, use_fuse_server, NULL};
+part *const parts[] = {read_frames, read_guest_event, read_guest_request, read_reply,
+                       read_job,    use_fuse_server,  read_members,       NULL};
 
 static void seed_and_empty(part *reader, struct buffer *bytes)
 {
@@ -201,8 +231,32 @@ static void seed_messages(void)
     seed_and_empty(read_job, &bytes);
 }
 
+static void seed_members(void)
+{
+    static const struct dir_entry members[] = {{"a", ENTRY_DIR},
+                                               {"a/b", ENTRY_LINK, .target = "/"},
+                                               {"a/c", ENTRY_DIR},
+                                               {"a/c/d", ENTRY_FILE, 2}};
+    struct buffer bytes = {0};
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        AUTO_BUFFER struct buffer header = {0};
+        member_encode(&members[i], &header);
+        reply_encode(
+            &(struct reply){REPLY_DATA, .stream = MEMBER_HEADER, header.data, header.length},
+            &bytes);
+    }
+    reply_encode(&(struct reply){REPLY_DATA, .bytes = "hi", .length = 2}, &bytes);
+    reply_encode(&(struct reply){REPLY_DONE}, &bytes);
+    seed_and_empty(read_members, &bytes);
+    for (enum job_kind kind = JOB_READ; kind <= JOB_DELETE; kind++) {
+        job_encode(&(struct executor_job){kind, .path = "a", .to = "b", .mode = 0644}, &bytes);
+        seed_and_empty(read_job, &bytes);
+    }
+}
+
 void prepare(void)
 {
+    seed_members();
     seed_frames();
     seed_messages();
     prepare_fuse_server();

@@ -14,8 +14,10 @@
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
+#include "programs/unpack/convert.h"
 #include "programs/unpack/layout.h"
 #include "programs/unpack/members.h"
+#include "runtime/cell/protocol/executor.h"
 #include "tests/fuzz/confine.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/packing.h"
@@ -182,10 +184,39 @@ static void check_surroundings(int descriptors)
     REQUIRE(count_descriptors() == descriptors);
 }
 
+/* For a cell, an archive becomes members with clean paths and exactly their content, then DONE. */
+static void convert_input(struct arena *arena, struct slice input)
+{
+    AUTO_BUFFER struct buffer frames = {0};
+    AUTO_JSON *counts = json_object();
+    struct reply frame = {0};
+    struct dir_entry entry = {0};
+    int ends[2];
+    /* Nothing reads the pipe meanwhile, so an archive that expands far is refused. */
+    REQUIRE(pipe2(ends, O_NONBLOCK | O_CLOEXEC) == 0);
+    AUTO_FD int output = ends[0], destination = ends[1];
+    refill(source, input);
+    bool is_whole = convert_archive(source, destination, counts, &(struct error){0}) == 0;
+    drain(output, &frames);
+    for (struct slice rest = bytes_of(&frames); is_whole && rest.length > 0;) {
+        ssize_t size = reply_decode(arena, rest.at, rest.length, &frame);
+        REQUIRE(size > 0);
+        rest = slice_from(rest, (size_t)size);
+        if (frame.stream == MEMBER_HEADER) {
+            REQUIRE(entry.size == 0 && member_decode(arena, frame.bytes, frame.length, &entry));
+        } else {
+            REQUIRE(frame.length <= entry.size);
+            entry.size -= frame.length;
+        }
+    }
+    REQUIRE(!is_whole || (frame.kind == REPLY_DONE && entry.size == 0));
+}
+
 static void read_file(struct slice input)
 {
     AUTO_ARENA struct arena arena = {0};
     int descriptors = count_descriptors();
+    convert_input(&arena, input);
     struct unpacking as_input = unpack_input(&arena, "out", input);
     discard(&as_input, "out");
     struct unpacking as_image = unpack_image(&arena, "out", input);

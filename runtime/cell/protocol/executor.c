@@ -2,7 +2,11 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/fs/path.h"
 
 /* A frame is its payload's length, then the payload. Both ends run on the same processor. */
 typedef uint32_t frame_length;
@@ -12,6 +16,9 @@ enum {
     MAX_ERRNO = 4095,
     READ_SIZE = 128 * 1024
 };
+
+/* So that a time in milliseconds is exact in JSON. */
+#define MAX_SECONDS ((int64_t)JSON_MAX_INTEGER / 1000 - 1)
 
 #define MOVE_BYTES(wire, bytes, length, cap)                                                       \
     do {                                                                                           \
@@ -61,6 +68,15 @@ static void move_run(struct wire *wire, struct executor_job *job)
     move_terminal_size(wire, job);
 }
 
+static void move_file_job(struct wire *wire, struct executor_job *job)
+{
+    move_text(wire, &job->path);
+    if (job->kind == JOB_MOVE)
+        move_text(wire, &job->to);
+    WIRE_RANGE(wire, job->flags, 0, UINT8_MAX);
+    WIRE_RANGE(wire, job->mode, 0, ACCESSPERMS);
+}
+
 static void move_job(struct wire *wire, struct executor_job *job)
 {
     WIRE_RANGE(wire, job->kind, 0, JOB_KIND_COUNT - 1);
@@ -71,11 +87,15 @@ static void move_job(struct wire *wire, struct executor_job *job)
         move_run(wire, job);
         break;
     case JOB_READ:
-    case JOB_LIST:
-        move_text(wire, &job->path);
-        break;
     case JOB_WRITE:
-        move_files(wire, job);
+    case JOB_LIST:
+    case JOB_STAT:
+    case JOB_PACK:
+    case JOB_UNPACK:
+    case JOB_MKDIR:
+    case JOB_MOVE:
+    case JOB_DELETE:
+        move_file_job(wire, job);
         break;
     case JOB_DATA:
         MOVE_BYTES(wire, job->bytes, job->length, MAX_DATA_SIZE);
@@ -92,17 +112,59 @@ static void move_job(struct wire *wire, struct executor_job *job)
     }
 }
 
+static bool is_path(const char *text)
+{
+    return text && *text && strlen(text) < PATH_MAX;
+}
+
+static void move_entry(struct wire *wire, struct dir_entry *entry, enum entry_type last_type)
+{
+    if (wire->out)
+        entry->modified.tv_sec = MAX(-MAX_SECONDS, MIN(entry->modified.tv_sec, MAX_SECONDS));
+    WIRE_TEXT(wire, entry->name);
+    WIRE_RANGE(wire, entry->type, 0, last_type);
+    WIRE_RANGE(wire, entry->size, 0, entry->type == ENTRY_FILE ? JSON_MAX_INTEGER : 0);
+    WIRE_RANGE(wire, entry->mode, 0, ALLPERMS);
+    WIRE_RANGE(wire, entry->uid, 0, UINT32_MAX);
+    WIRE_RANGE(wire, entry->gid, 0, UINT32_MAX);
+    WIRE_RANGE(wire, entry->modified.tv_sec, -MAX_SECONDS, MAX_SECONDS);
+    WIRE_RANGE(wire, entry->modified.tv_nsec, 0, 999999999);
+    wire->failed |= !is_path(entry->name);
+    if (entry->type == ENTRY_LINK || entry->type == ENTRY_HARD_LINK) {
+        WIRE_TEXT(wire, entry->target);
+        wire->failed |= !is_path(entry->target);
+    }
+}
+
+static bool is_clean(struct arena *arena, const char *path)
+{
+    const char *clean = path_clean_relative(arena, path);
+    return clean && strcmp(clean, path) == 0;
+}
+
+void member_encode(const struct dir_entry *entry, struct buffer *out)
+{
+    struct dir_entry copy = *entry;
+    move_entry(&(struct wire){.out = out}, &copy, ENTRY_HARD_LINK);
+}
+
+bool member_decode(struct arena *arena, const char *bytes, size_t length, struct dir_entry *out)
+{
+    struct wire wire = {.next = (const uint8_t *)bytes, .left = length, .arena = arena};
+    *out = (struct dir_entry){0};
+    move_entry(&wire, out, ENTRY_HARD_LINK);
+    return wire_was_read_whole(&wire) && out->type != ENTRY_OTHER && is_clean(arena, out->name) &&
+           (out->type != ENTRY_HARD_LINK || is_clean(arena, out->target));
+}
+
 static void move_listing(struct wire *wire, struct reply *reply)
 {
     int64_t count = wire_number(wire, (int64_t)reply->entries.count, 0, MAX_LISTED_FILES);
     while (reply->entries.count < (size_t)count)
         LIST_PUSH(wire->arena, reply->entries, {0});
     LIST_EACH (entry, reply->entries) {
-        WIRE_TEXT(wire, entry->name);
-        WIRE_RANGE(wire, entry->type, 0, ENTRY_OTHER);
-        WIRE_RANGE(wire, entry->size, 0, JSON_MAX_INTEGER);
-        wire->failed |= !entry->name || !*entry->name || strlen(entry->name) > NAME_MAX ||
-                        strchr(entry->name, '/');
+        move_entry(wire, entry, ENTRY_OTHER);
+        wire->failed |= !entry->name || strlen(entry->name) > NAME_MAX || strchr(entry->name, '/');
     }
     WIRE_RANGE(wire, reply->is_truncated, 0, 1);
 }
@@ -126,7 +188,7 @@ static void move_reply(struct wire *wire, struct reply *reply)
         WIRE_RANGE(wire, reply->cpu_time_ms, 0, JSON_MAX_INTEGER);
         break;
     case REPLY_CONTENT:
-        MOVE_BYTES(wire, reply->bytes, reply->length, MAX_CELL_FILE_SIZE);
+        MOVE_BYTES(wire, reply->bytes, reply->length, MAX_CONTENT_SIZE);
         break;
     case REPLY_LISTING:
         move_listing(wire, reply);
@@ -135,6 +197,10 @@ static void move_reply(struct wire *wire, struct reply *reply)
         WIRE_RANGE(wire, reply->step, 0, STEP_EXEC);
         WIRE_RANGE(wire, reply->errnum, 1, MAX_ERRNO);
         WIRE_RANGE(wire, reply->file, 0, INT32_MAX);
+        if (reply->step == STEP_FILE) {
+            WIRE_TEXT(wire, reply->member);
+            WIRE_RANGE(wire, reply->is_partial, 0, 1);
+        }
         break;
     default:
         break;

@@ -5,9 +5,16 @@
  * by an id that the supervisor chose and never uses again. A job's first frame says what it is:
  *
  *   RUN    STARTED, any DATA, then ENDED
- *   READ   CONTENT
- *   WRITE  DONE
+ *   READ   CONTENT for a small file; otherwise one member, then DONE
+ *   PACK   the members of a folder, in the order of path_compare, then DONE
  *   LIST   LISTING
+ *   STAT   LISTING, of one entry
+ *   WRITE  takes DATA into a temporary file, which gets its name at DATA_END; then DONE
+ *   UNPACK the same for a folder. Its DATA holds the frames of members, as a PACK sends them.
+ *   MKDIR, MOVE and DELETE   DONE
+ *
+ * A member is a DATA of MEMBER_HEADER with an encoded entry, and then for a file DATA of
+ * MEMBER_CONTENT with exactly its size. Long work sends an empty CREDIT after each step.
  *
  * Any job may end with FAILED instead. CANCEL ends one with no reply, and both ends drop the frames
  * of a job that they have finished with.
@@ -21,7 +28,9 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <limits.h>
+#include <time.h>
 
 #include "base/ipc/wire.h"
 #include "runtime/files/input.h"
@@ -30,7 +39,9 @@
 #define EXECUTOR_ARGUMENT "cell"
 
 enum {
-    MAX_CELL_FILE_SIZE = 16 * 1024 * 1024,
+    MAX_CELL_FILE_SIZE = 16 * 1024 * 1024, /* of one that comes inside a request */
+    MAX_CONTENT_SIZE = 256 * 1024,
+    MAX_HEADER_SIZE = 2 * PATH_MAX + 256, /* of a member */
     MAX_LISTED_FILES = 10000,
     MAX_DATA_SIZE = 64 * 1024,    /* of one DATA frame */
     MAX_CREDIT = 4 * 1024 * 1024, /* that the executor may have granted to one job */
@@ -44,6 +55,12 @@ enum job_kind {
     JOB_READ,
     JOB_WRITE,
     JOB_LIST,
+    JOB_STAT,
+    JOB_PACK,
+    JOB_UNPACK,
+    JOB_MKDIR,
+    JOB_MOVE,
+    JOB_DELETE,
 
     /* For any job. */
     JOB_DATA,
@@ -55,7 +72,30 @@ enum job_kind {
     JOB_SIGNAL,
     JOB_RESIZE,
 
+    /* For a WRITE or an UNPACK: it removes what it has taken, and fails with ECANCELED. */
+    JOB_DISCARD,
+
     JOB_KIND_COUNT
+};
+
+enum file_flag {
+    FILE_FOLLOWS_LINK = 1, /* STAT */
+    FILE_IS_RECURSIVE = 2, /* DELETE */
+    /* The rest are for WRITE. */
+    FILE_HAS_MODE = 4,
+    FILE_MAY_LINK = 8,         /* the policy allows linkat */
+    FILE_MAKES_DIRS_FIRST = 16 /* no file can move from one folder to another */
+};
+
+enum member_stream {
+    MEMBER_CONTENT,
+    MEMBER_HEADER
+};
+
+/* A file job may fail with these too. ENODEV means that it is no regular file. */
+enum {
+    ERRNO_CHANGED = ESTALE, /* while it was read */
+    ERRNO_IN_PROC = EREMOTE
 };
 
 struct executor_job {
@@ -65,8 +105,12 @@ struct executor_job {
     const char *bytes; /* of a DATA. Like a file's content, they point into the frame. */
     size_t length;
 
-    const char *path;              /* relative to the workspace; a RUN starts there */
-    LIST(struct input_file) files; /* for a WRITE, or to write before a RUN */
+    const char *path; /* from the workspace; a RUN starts there. In a file job, "~" is the home. */
+    LIST(struct input_file) files; /* to write before a RUN */
+
+    const char *to; /* of a MOVE */
+    unsigned flags; /* of a file job */
+    mode_t mode;
 
     string_list words;
     string_list env;       /* NAME=value, to add to the executor's own */
@@ -109,13 +153,18 @@ enum entry_type {
     ENTRY_FILE,
     ENTRY_DIR,
     ENTRY_LINK,
-    ENTRY_OTHER
+    ENTRY_OTHER,
+    ENTRY_HARD_LINK /* only in an UNPACK; its target is an earlier member */
 };
 
 struct dir_entry {
-    const char *name;
+    const char *name; /* for a member, its path from the folder */
     enum entry_type type;
     uint64_t size;
+    mode_t mode; /* without the type */
+    uint32_t uid, gid;
+    struct timespec modified;
+    const char *target; /* of a link; otherwise NULL */
 };
 
 struct reply {
@@ -134,8 +183,10 @@ struct reply {
     bool is_truncated;
 
     enum failed_step step;
-    int errnum;  /* also EXDEV: it leads out of the workspace; ENODEV: it is no regular file */
-    size_t file; /* which of the job's */
+    int errnum;
+    size_t file;        /* which of a RUN's */
+    const char *member; /* where in a folder a file job failed; may be NULL */
+    bool is_partial;    /* it had changed something by then */
 };
 
 /* These append a frame. */
@@ -148,6 +199,10 @@ void reply_encode(const struct reply *reply, struct buffer *out);
  */
 ssize_t job_decode(struct arena *arena, const char *bytes, size_t length, struct executor_job *out);
 ssize_t reply_decode(struct arena *arena, const char *bytes, size_t length, struct reply *out);
+
+/* A member's header. Decoding requires a clean relative path, and returns false if malformed. */
+void member_encode(const struct dir_entry *entry, struct buffer *out);
+bool member_decode(struct arena *arena, const char *bytes, size_t length, struct dir_entry *out);
 
 /* Reads once, to the end of `inbox`. Returns as read(2) does. */
 ssize_t frames_read(int fd, struct buffer *inbox);

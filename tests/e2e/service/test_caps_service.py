@@ -125,18 +125,6 @@ def words_of_a_command(address, kibibytes):
     return complaint(address, "POST", "/v1/cells/c/exec", {"command": words})
 
 
-@call_cap(16 * MIB, 100 * MIB)
-def file_written(address, size):
-    return complaint(address, "PUT", "/v1/cells/c/files/written", bytes(size))
-
-
-@call_cap(16 * MIB, 1 << 40, "16 MiB")
-def file_read(address, size):
-    command = {"command": ["truncate", "-s", str(size), "read"]}
-    assert complaint(address, "POST", "/v1/cells/c/exec", command) is None
-    return complaint(address, "GET", "/v1/cells/c/files/read", None)
-
-
 @pytest.mark.parametrize("tried", call_cap)
 def test_a_cap_of_a_call_can_be_reached_and_is_named_when_passed(served, tried):
     tried.check(served)

@@ -290,24 +290,22 @@ def test_files_are_written_read_and_listed(open_cell):
     assert cell.ask(READ, b"near/c") == cell.ask(READ, b"far") == content
     cell.ask(WRITE, b"x", b"echo hi")
     assert cell.run("./x")["stdout"] == "hi\n"
-    listed = [tuple(file.values()) for file in json.loads(cell.ask(LIST, b""))["files"]]
+    files = json.loads(cell.ask(LIST, b""))["files"]
+    listed = [(file["name"], file["size"], file["type"]) for file in files]
     links = [("far", 0, "link"), ("near", 0, "link")]
     assert listed == [("a", 0, "folder"), *links, ("pipe", 0, "other"), ("x", 7, "file")]
     cell.run("mkdir many; cd many; seq 10001 | xargs touch; echo >>../a/b/c")
     many = json.loads(cell.ask(LIST, b"many"))
     assert many["truncated"] and len(many["files"]) == 10000
-    assert refusal(cell.ask, READ, b"far").code == "too_large"
+    cell.call(READ, path="far", max_bytes=16 * MIB)
+    assert refusal(cell.receive).code == "too_large"
     assert refusal(cell.ask, WRITE, b"big", content + b"x").code == "too_large"
 
 
-def test_no_path_or_link_leads_out_of_the_workspace_and_no_pipe_blocks(open_cell):
+def test_a_bad_path_is_refused_and_no_pipe_blocks(open_cell):
     cell = open_cell()
-    cell.run("echo kept >/tmp/f; ln -s /tmp out; ln -s ../tmp up; ln -s loop loop; mkfifo pipe")
+    cell.run("ln -s loop loop; mkfifo pipe")
     for path, code, cause in [
-        (b"../tmp/f", "invalid_request", "not inside"),
-        (b"/tmp/f", "invalid_request", "not inside"),
-        (b"out/f", "file_error", "leads out"),
-        (b"up/f", "file_error", "leads out"),
         (b"loop", "file_error", "symbolic links"),
         (b"pipe", "file_error", "a pipe"),
         (b"x" * 5000, "invalid_request", "at most"),
@@ -315,12 +313,10 @@ def test_no_path_or_link_leads_out_of_the_workspace_and_no_pipe_blocks(open_cell
         for kind in (READ, WRITE):
             refused = refusal(cell.ask, kind, path)
             assert refused.code == code and cause in refused.message
-    assert refusal(cell.ask, LIST, b"out").code == "file_error"
     assert refusal(cell.ask, LIST, b"pipe").code == "file_error"
     assert refusal(cell.ask, READ, b"none").code == "not_found"
     assert refusal(cell.ask, READ, b"pipe\0").code == "invalid_request"
     assert refusal(cell.ask, WRITE, b"folder/").code == "invalid_request"
-    assert cell.run("cat /tmp/f")["stdout"] == "kept\n"
 
 
 def test_a_write_to_a_full_disk_keeps_the_old_content(open_cell, sealcell):

@@ -61,10 +61,10 @@ def work_in(server):
     late = "timeout 100 sleep 100 & echo $! >late; wait"
     assert "time limit" in server.run(late, timeout_seconds=2, failing=True)
     gone = "while kill -0 $(cat late); do sleep 0.01; done 2>/dev/null"
-    links = "ln -s $PWD/d in && ln -s .. out"
+    links = "ln -s $PWD/d in && ln -s /proc/self out"
     assert server.run(f"{gone}; kill $(cat pid) && {links}", timeout_seconds=30) == "exit code 0"
     assert server.call("read_file", path="in/a.sh").startswith("sleep")
-    assert "leads out" in server.call("list_files", path="out", failing=True)
+    assert "only a command" in server.call("list_files", path="out", failing=True)
     # On gVisor, only the plan's hides_streams keeps a command from the executor's own streams.
     opened = "for n in 0 1 2; do true >/proc/$PPID/fd/$n && echo opened $n; done; true"
     assert "opened" not in server.run(opened)

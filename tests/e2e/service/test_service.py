@@ -20,6 +20,7 @@ def test_the_openapi_file_has_the_routes_of_the_service_and_no_others():
     table = (ROOT / "programs/frontend/routes.c").read_text()
     routes = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', table)
     templates = [(verb, path.replace(":", "{id}").replace("*", "{path}")) for verb, path in routes]
+    templates = [(verb, path.replace("@", "{exec}")) for verb, path in templates]
     templates.remove(("ANY", "/v1/cells/{id}/ports/{path}"))
     for verb in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"):
         templates.append((verb, "/v1/cells/{id}/ports/{port}/{path}"))
@@ -153,8 +154,10 @@ def test_a_cell_keeps_its_files_and_ends_with_a_proof(rig):
     client.run_in(cell, "sh", "-c", "python3 src/a.py > sum; ln -s /etc out")
     assert client.ok("GET", f"{files}/sum") == b"42\n"
     assert [file["name"] for file in client.ok("GET", f"{files}?path=src")["files"]] == ["a.py"]
-    for path in ("../etc/passwd", "%2Fetc/passwd", "out/passwd", "src"):
-        assert client.ask("GET", f"{files}/{path}").status in (400, 422)
+    passwd = client.run_in(cell, "cat", "/etc/passwd")["stdout"].encode()
+    for path in ("../etc/passwd", "%2Fetc/passwd", "out/passwd"):
+        assert client.ok("GET", f"{files}/{path}") == passwd
+    assert client.ask("GET", f"{files}/src").status == 422
     late = client.run_in(cell, "sleep", "60", limits={"wall_time_seconds": 0.1})
     assert late["reason"] == "wall_time"
     assert client.ok("GET", f"/v1/cells/{cell}")["state"] == "running"
@@ -164,7 +167,7 @@ def test_a_cell_keeps_its_files_and_ends_with_a_proof(rig):
     assert client.ok("GET", f"/v1/tasks/{cell}/artifacts/sum") == b"42\n"
     assert client.ok("DELETE", f"/v1/cells/{cell}") == result
     assert client.ask("POST", f"/v1/cells/{cell}/exec", {"command": ["true"]}).status == 404
-    assert len(rig.records("exec", task=cell)) == 2
+    assert len(rig.records("exec", task=cell)) == 3
 
 
 def test_an_idle_cell_ends_by_itself(rig):
