@@ -15,6 +15,7 @@
 #include "runtime/task/withholding.h"
 
 enum {
+    MAX_CLOSING_MS = 5000,
     CELL_ID_HEX_SIZE = 17
 };
 
@@ -89,6 +90,21 @@ void cell_announce(struct cell *cell)
         cell_end(cell, REASON_CANCELLED);
 }
 
+static void end_closed(void *cell)
+{
+    cell_end(cell, REASON_EXITED);
+}
+
+/* The executor is killed with the cell, so it first gets a moment to remove temporary files. */
+static void advance_closing(struct cell *cell)
+{
+    if (!file_changes_discard_pending(cell))
+        end_closed(cell);
+    else if (!cell->closing_timer.loop)
+        loop_set_timer(&cell->loop, &cell->closing_timer, clock_now_ms() + MAX_CLOSING_MS,
+                       end_closed, cell);
+}
+
 static void hear_socket(void *owner)
 {
     struct cell *cell = owner;
@@ -105,7 +121,7 @@ static void hear_socket(void *owner)
     } else if (text_equal(buffer_text(&ipc_msg.body), CLOSE_FOR_DRAIN)) {
         cell->is_draining = true;
     } else {
-        cell_end(cell, REASON_EXITED);
+        advance_closing(cell);
     }
 }
 
@@ -167,6 +183,8 @@ static enum reason move(struct task_driver *driver, const struct pollfd entries[
     struct cell *cell = (struct cell *)driver;
     (void)entries;
     loop_run(saves_active_loop(cell), &cell->is_over);
+    if (cell->closing_timer.loop)
+        advance_closing(cell);
     saves_advance(cell);
     calls_free_ended(cell);
     int failure = saves_active_loop(cell)->failure;

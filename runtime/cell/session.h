@@ -32,7 +32,8 @@ struct cell {
 
     size_t busy_count; /* of work that goes on without a call, such as a running command */
     struct loop_timer idle_timer;
-    bool is_draining; /* the service wants it closed once it is idle */
+    struct loop_timer closing_timer; /* while a close waits for file changes */
+    bool is_draining;                /* the service wants it closed once it is idle */
     bool was_drained, was_busy;
     bool has_stopped; /* its calls and jobs are over, and it takes no more */
     bool is_over;     /* it has decided to end */
@@ -60,6 +61,8 @@ bool pause_instead_of_closing(struct cell *cell, const char *cause);
 void cell_announce(struct cell *cell);
 void cell_stop_work(struct cell *cell, const char *why);
 
+/* For cell.c. Cuts the uploads, and returns whether the executor still works on any change. */
+bool file_changes_discard_pending(struct cell *cell);
 /* For cell.c, once the calls have ended. */
 void file_changes_stop(struct cell *cell);
 /* Describes a FAILED reply to a file job. `verb` is "read", say. Returns -1. */

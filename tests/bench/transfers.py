@@ -8,7 +8,6 @@ from pathlib import Path
 
 from bench.harness import BenchmarkError, Figure, Setup, compare, interleave
 from bench.service import serving
-from support.host import descendants
 from support.serving import Client, connect
 
 SIZE = 1 << 30
@@ -16,8 +15,11 @@ ROUNDS = 3
 
 
 def peak_mebibytes(pid: int) -> float:
+    """Of a process and its descendants, added up."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    own = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return own + sum(peak_mebibytes(int(child)) for child in children)
 
 
 def upload(client: Client, source: Path) -> float:
@@ -34,10 +36,9 @@ def upload(client: Client, source: Path) -> float:
     return elapsed
 
 
-def copy_through_a_pipe(source: Path) -> float:
-    """A plain `cat` between two files would leave the copying to the file system."""
+def copy(script: str, source: Path) -> float:
     started = time.perf_counter()
-    subprocess.run(["sh", "-c", 'cat "$0" | cat >"$0.copy"', source], check=True)
+    subprocess.run(["sh", "-c", script, source], check=True)
     elapsed = time.perf_counter() - started
     os.remove(f"{source}.copy")
     return elapsed
@@ -52,11 +53,13 @@ def measure(setup: Setup) -> Iterator[Figure]:
         client.ok("POST", "/v1/cells", {"cell_id": "c"})
         runners = {
             "upload": lambda: upload(client, source),
-            "cat": lambda: copy_through_a_pipe(source),
+            "cat": lambda: copy('cat "$0" | cat >"$0.copy"', source),
+            "direct": lambda: copy('cat "$0" >"$0.copy"', source),
         }
         timings = interleave(runners, ROUNDS)
-        family = [service.process.pid, *descendants(service.process.pid)]
-        peak = sum(map(peak_mebibytes, family))
+        peak = peak_mebibytes(service.process.pid)
     source.unlink()
     yield compare("upload", timings["upload"], "cat", timings["cat"], 2)
+    # Between two files, cat leaves the copy to the file system, and no byte passes through it.
+    yield compare("direct", timings["upload"], "cat between files", timings["direct"], None)
     yield Figure("memory", peak, "MiB", "the peaks of all the service's processes", at_most=64)

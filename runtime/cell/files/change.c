@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define ENDED_FIRST "the cell ended first"
+
 static struct file_change **change_of(const struct cell_call *call)
 {
     return call->state;
@@ -132,19 +134,39 @@ void change_record(struct file_change *change)
                  change->caller, on_recorded, change);
 }
 
+static bool is_pending(const struct file_change *change)
+{
+    return change->stage == CHANGE_RECEIVING || change->stage == CHANGE_RECORDING;
+}
+
 void change_release(struct cell_call *call)
 {
     struct file_change *change = *change_of(call);
     struct error err;
     if (!change)
         return;
-    bool is_pending = change->stage == CHANGE_RECEIVING || change->stage == CHANGE_RECORDING;
-    if (is_pending)
+    bool was_pending = is_pending(change);
+    if (was_pending)
         leave_stage(change, CHANGE_DISCARDING);
     change->call = NULL;
-    error_set(&err, call->cell->has_stopped ? "the cell ended first" : "its client hung up first");
-    if (is_pending)
+    error_set(&err, call->cell->has_stopped ? ENDED_FIRST : "its client hung up first");
+    if (was_pending)
         change_abort(change, &err);
+}
+
+/* A change that has a job lasts until that replies, so none leaves the list here. */
+bool file_changes_discard_pending(struct cell *cell)
+{
+    bool has_any = false;
+    struct error err;
+    struct cell_job *job;
+    error_coded(&err, ERROR_CELL_ENDED, ENDED_FIRST);
+    TAILQ_FOREACH (job, &cell->executor.jobs, in_cell) {
+        has_any |= job->hear == hear_change;
+        if (job->hear == hear_change && is_pending(job->owner))
+            change_abort(job->owner, &err);
+    }
+    return has_any;
 }
 
 /* Their calls have ended, so each that is left waits for the executor. */

@@ -9,9 +9,11 @@ import socket
 import pytest
 from support.archives import sha256
 from support.bad_disk import held_log, waiters_for
-from support.file_rig import CELL, MIB, FileCell
+from support.file_rig import CELL, MIB, FileCell, member, tar_of
+from support.box import AS_NOBODY, NOBODY
 from support.host import wait_until
 from support.service_rig import rig_fixture  # noqa: F401
+from support.serving import Service
 
 MAX_TRANSFERS = 64
 
@@ -203,13 +205,13 @@ def test_a_file_that_changes_while_it_is_read_never_passes_for_whole(cell, route
 
 def test_stalled_transfers_are_capped_hold_little_and_delay_nothing(rig):
     cell = FileCell(rig)
-    cell.sh("truncate -s 1T big")
+    cell.sh("truncate -s 1T big; touch small")
     with contextlib.ExitStack() as stack:
         for _ in range(MAX_TRANSFERS):
             response = response_on(stack.enter_context(cell.begin("GET", "files/big")))
             assert response.headers["Content-Length"] == str(1 << 40)
             stack.callback(response.close)
-        assert "cap of 64 file transfers" in cell.refused("GET", "files/big")
+        assert "cap of 64 file transfers" in cell.refused("GET", "files/small")
         assert cell.ok("GET", "stat?path=big")["size"] == 1 << 40 and cell.sh("echo up") == "up\n"
         for pid in rig.pids("sealcell") + rig.pids("sealcell-frontend"):
             with open(f"/proc/{pid}/statm") as statm:
@@ -217,10 +219,38 @@ def test_stalled_transfers_are_capped_hold_little_and_delay_nothing(rig):
     wait_until(lambda: cell.ask("PUT", "files/f", b"").status == 200, "the transfers to end")
 
 
-def test_an_upload_that_the_cells_end_cuts_is_recorded(rig):
-    cell = FileCell(rig)
-    with cell.begin("PUT", "files/f", 9 * MIB, bytes(8 * MIB)) as peer:
+@pytest.mark.parametrize("kind, route", [("write", "files/{}/f"), ("unpack", "archive?path={}")])
+def test_an_upload_cut_by_the_cells_end_is_recorded_and_leaves_nothing(rig, backend, kind, route):
+    granted = rig.box.make_folder("granted", 0o777)
+    cell = FileCell(rig, backend.name, f'filesystem {{ write "{granted}" }}')
+    body = tar_of(member("f", bytes(9 * MIB)))
+    with cell.begin("PUT", route.format(granted), len(body), body[: 8 * MIB]) as peer:
         cell.client.ok("DELETE", CELL)
         assert response_on(peer).status == 410
     [failed] = cell.changes()
-    assert (failed["type"], failed["message"]) == ("write_failed", "the cell ended first")
+    assert (failed["type"], failed["message"]) == (f"{kind}_failed", "the cell ended first")
+    assert list(granted.iterdir()) == []
+
+
+@pytest.mark.only_on("root")
+@pytest.mark.parametrize("name", ["process", "namespace"])
+def test_an_ordinary_users_service_moves_files_and_names_a_full_disk(rig, name):
+    for folder in (rig.box.home, rig.box.make_folder("tasks", 0o700)):
+        os.chown(folder, NOBODY, NOBODY)
+    rig.socket = rig.box.home / "api.sock"
+    rules = "accept weaker limits; accept weaker isolation; limits { disk 8MiB }"
+    options = ["--socket", rig.socket, "--policy", "low", "--with", rules, "--backend", name]
+    environment = rig.box.env | {"SEALCELL_CACHE": str(rig.box.home / "cache")}
+    line = [*AS_NOBODY, rig.sealcell.program, "serve", "--pool", "0", *options]
+    rig.service = Service(line, environment)
+    client = rig.client()
+    client.ok("POST", "/v1/cells", {"cell_id": "c"})
+    client.ok("PUT", f"{CELL}/archive?path=~/d", tar_of(member("a/f", b"old")))
+    client.ok("PUT", f"{CELL}/archive?path=d", client.ok("GET", f"{CELL}/archive?path=~/d"))
+    client.ok("POST", f"{CELL}/move?path=d/a/f&to=f")
+    client.ok("PUT", f"{CELL}/files/new/g", bytes(MIB))
+    with contextlib.suppress(BrokenPipeError):
+        client.send("PUT", f"{CELL}/files/f", bytes(16 * MIB))
+    assert b"disk limit is 8MiB" in client.receive().body
+    assert client.run_in("c", "cat", "f")["stdout"] == "old"
+    assert client.ask("GET", f"{CELL}/files/{rig.sealcell.state}/audit.lock").status in (404, 422)

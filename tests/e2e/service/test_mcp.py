@@ -334,7 +334,7 @@ def test_bad_arguments_are_results_that_a_model_can_act_on_and_change_no_policy(
         ("run", {"command": "ls", "timeout_seconds": "1"}, "must be a number"),
         ("run", {"command": "ls", "timeout_seconds": 61}, "more than the cell's 1m"),
         ("run", {"command": ["rm", "x"]}, "denies the command"),
-        ("read_file", {"path": "/etc/passwd"}, "not inside the workspace"),
+        ("read_file", {"path": "/proc/self/environ"}, "only a command"),
         ("read_file", {"path": "a/../b"}, "relative to it, without '..'"),
         ("run", {"command": "#" * 200000}, "put long text in a file or on stdin"),
         ("edit_file", {"replace_all": True}, "edit_file are: path, old_string, new_string"),
