@@ -335,7 +335,7 @@ def test_bad_arguments_are_results_that_a_model_can_act_on_and_change_no_policy(
         ("run", {"command": "ls", "timeout_seconds": 61}, "more than the cell's 1m"),
         ("run", {"command": ["rm", "x"]}, "denies the command"),
         ("read_file", {"path": "/proc/self/environ"}, "only a command"),
-        ("read_file", {"path": "a/../b"}, "relative to it, without '..'"),
+        ("read_file", {"path": "../dev/zero"}, "pipe, socket or device"),
         ("run", {"command": "#" * 200000}, "put long text in a file or on stdin"),
         ("edit_file", {"replace_all": True}, "edit_file are: path, old_string, new_string"),
         ("read_file", {"path": "none", "encoding": "utf-8"}, "No such file"),
