@@ -166,6 +166,7 @@ static void begin(struct task_driver *driver, struct task *task)
     cell->task = task;
     allow_many_descriptors();
     execs_open(cell);
+    pause_load_ids(cell);
     life_begin(cell);
     executor_link_open(cell);
     loop_watch(&cell->loop, &cell->socket_watch, cell->socket, EPOLLIN, hear_socket, cell);

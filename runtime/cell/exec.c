@@ -228,7 +228,8 @@ static void refuse_followers(struct cell_exec *exec, const struct error *err)
 static void withdraw(struct cell_exec *exec)
 {
     struct cell_execs *execs = exec->cell->execs;
-    json_object_del(execs->used_ids, exec->id);
+    if (exec->is_named)
+        pause_mark_id(exec->cell, exec->id, false);
     execs->next_number -= exec->number + 1 == execs->next_number;
     leave_live(exec);
     exec_forget(exec);
@@ -303,7 +304,7 @@ static struct cell_exec *create(struct cell_call *call, struct live_exec *live)
     TAILQ_INSERT_TAIL(&execs->list, exec, in_cell);
     cell->busy_count++;
     if (exec->is_named)
-        json_object_set_new(execs->used_ids, exec->id, json_true());
+        pause_mark_id(cell, exec->id, true);
     for (size_t i = 0; i < COUNT_OF(live->digests); i++)
         digest_begin(&live->digests[i]);
     stored_stream_append(&execs->store, &live->input, request->stdin_bytes, request->stdin_length);

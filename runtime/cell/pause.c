@@ -6,7 +6,8 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "runtime/cell/session.h"
+#include "runtime/cell/exec.h"
+#include "runtime/kept/command_ids.h"
 #include "runtime/kept/tenant.h"
 
 enum {
@@ -27,6 +28,24 @@ void pause_track_usage(struct cell *cell)
     const struct pausing *pausing = cell->task->request->pausing;
     if (pausing && pausing->cell.is_kept)
         note_usage(cell);
+}
+
+void pause_load_ids(struct cell *cell)
+{
+    const struct pausing *pausing = cell->task->request->pausing;
+    if (pausing)
+        kept_ids_read(&pausing->cell, cell->execs->used_ids);
+}
+
+void pause_mark_id(struct cell *cell, const char *id, bool is_used)
+{
+    const struct pausing *pausing = cell->task->request->pausing;
+    if (is_used)
+        json_object_set_new(cell->execs->used_ids, id, json_true());
+    else
+        json_object_del(cell->execs->used_ids, id);
+    if (pausing)
+        kept_ids_note(&pausing->cell, id, is_used);
 }
 
 static void end_paused(struct cell *cell, const char *cause)
@@ -69,14 +88,18 @@ static void refuse_unsaved(struct cell_call *call, struct error *failure)
         call_refuse(call, failure);
 }
 
-/* From here on, even a killed supervisor leaves a paused cell. */
+/* After this, even a killed supervisor leaves a paused cell. */
 static int prepare_pause(struct cell_call *call, struct error *err)
 {
     struct task *task = call->cell->task;
     struct kept_cell *kept = &task->request->pausing->cell;
+    /* A cell that has no store yet is checked as it gets one. */
     bool is_new_claim = kept->dir >= 0 && !kept->is_kept;
     if ((is_new_claim && kept_cells_check_quota(kept, 0, err) < 0) ||
-        pausing_start_savers(task, err) < 0 || pausing_set_kept(task, true, err) < 0)
+        pausing_start_savers(task, err) < 0)
+        return error_context(err, "the cell was not paused");
+    kept_ids_write(kept, call->cell->execs->used_ids);
+    if (pausing_set_kept(task, true, err) < 0)
         return error_context(err, "the cell was not paused");
     return 0;
 }

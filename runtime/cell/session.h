@@ -57,6 +57,10 @@ int cell_send_description(struct cell *cell);
 void pause_track_usage(struct cell *cell);
 bool pause_instead_of_closing(struct cell *cell, const char *cause);
 
+/* These two keep the commands' `used_ids`, which outlast a pause. */
+void pause_load_ids(struct cell *cell);
+void pause_mark_id(struct cell *cell, const char *id, bool is_used);
+
 /* For job.c. The first says READY. `why` goes in the records of commands that never began. */
 void cell_announce(struct cell *cell);
 void cell_stop_work(struct cell *cell, const char *why);

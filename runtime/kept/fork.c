@@ -121,6 +121,7 @@ static int stage_fork(struct forking *forking, struct error *err)
     cell->settings = forking->order->settings;
     json_incref(cell->settings.request);
     cell->is_kept = true;
+    cell->saw_all_under = parent->saw_all_under;
     cell->expiry_ms = parent->quota.expiry_ms;
     cell->forked_from =
         json_pack("{s:s, s:s*}", "cell_id", parent->id, "task_id", kept_cell_last_sandbox(parent));

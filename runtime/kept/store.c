@@ -153,6 +153,7 @@ static int read_state(struct kept_cell *cell, struct error *err)
     cell->settings.policy = copy_text(cell, state, "policy");
     cell->settings.request = json_incref(json_object_get(state, "request"));
     cell->workspace = copy_text(cell, state, "workspace");
+    cell->saw_all_under = copy_text(cell, state, "saw_all_under");
     cell->is_kept = !json_is_false(json_object_get(state, "is_kept"));
     cell->expiry_ms = (uint64_t)json_get_integer(state, "expiry_ms");
     cell->sandbox_count = (uint64_t)json_get_integer(state, "sandbox_count");
@@ -172,6 +173,7 @@ int kept_cell_write(const struct kept_cell *cell, struct error *err)
         "is_kept", cell->is_kept, "expiry_ms", (json_int_t)cell->expiry_ms, "sandbox_count",
         (json_int_t)cell->sandbox_count, "sandboxes", cell->sandboxes, "forked_from",
         cell->forked_from, "ending", cell->ending);
+    json_object_set_new(state, "saw_all_under", json_string(cell->saw_all_under));
     const struct publish_options options = {STATE_FILE ".new", .sync_file = true, .sync_dir = true};
     json_append_canonical(&text, state);
     return publish_bytes(cell->dir, STATE_FILE, text.data, text.length, options) < 0

@@ -4,6 +4,7 @@
  *   cell.json   what a new sandbox needs, and how the last one ended. It is replaced whole.
  *   usage       the time that its sandboxes have had, and when that was written. It is overwritten
  *               in place, so it needs no free space. The cell's lock is on this file.
+ *   commands    see command_ids.h
  *   workspace/  stores of checkpoints, laid out as named workspaces are. A cell that has a named
  *   tmp/        workspace uses that one instead of the first.
  *
@@ -50,6 +51,8 @@ struct kept_cell {
     const char *workspace; /* the name of its named one, or NULL */
     bool is_kept;          /* else it is stored only for its forks, and goes with its sandbox */
     uint64_t expiry_ms;    /* from `active_at`; 0 for never */
+    /* The digest of a policy under which it had every file of its own workspace; or NULL. */
+    const char *saw_all_under;
     uint64_t sandbox_count;
     json_t *sandboxes;   /* the task ids of the newest ones, in order */
     json_t *forked_from; /* {cell_id, task_id}, or NULL */

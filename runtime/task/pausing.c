@@ -96,8 +96,8 @@ int pausing_lock(struct task *task, struct error *err)
         json_pack("{s:s, s:I, s:s*, s:O*, s:o}", "id", cell->id, "sandbox",
                   (json_int_t)cell->sandbox_count + 1, "previous", kept_cell_last_sandbox(cell),
                   "forked_from", cell->forked_from, "files", name_checkpoints(task));
-    pausing->earlier_ending = cell->ending;
-    cell->ending = NULL;
+    if (!text_equal(cell->saw_all_under, task->plan->policy->sha256))
+        cell->saw_all_under = NULL;
     /* Before the task can be in the log, so that its id is never tried twice. */
     kept_cell_add_sandbox(cell, task->id);
     return kept_cell_write(cell, err);
@@ -125,7 +125,9 @@ int pausing_load(struct task *task, struct error *err)
         return 0;
     if (task_folder_wants_overlay(workspace, task->plan))
         kept_lower_attach(cell, task->plan, workspace);
-    task_folder_hide_denied(workspace, task->arena, task->plan->policy, &task->withheld);
+    /* What the cell itself wrote at a denied path is no secret from it. */
+    if (!cell->saw_all_under)
+        task_folder_hide_denied(workspace, task->arena, task->plan->policy, &task->withheld);
     return 0;
 }
 
@@ -148,6 +150,11 @@ int pausing_fill(struct task *task, struct error *err)
     return 0;
 }
 
+static const char *policy_if_all_is_seen(const struct task *task)
+{
+    return task->outputs.named || task->outputs.folder.hidden ? NULL : task->plan->policy->sha256;
+}
+
 static int store_cell(struct task *task, struct error *err)
 {
     struct pausing *pausing = task->request->pausing;
@@ -163,6 +170,7 @@ static int store_cell(struct task *task, struct error *err)
     }
     cell->is_kept = task->request->auto_pause;
     cell->expiry_ms = cell->quota.expiry_ms;
+    cell->saw_all_under = policy_if_all_is_seen(task);
     if (kept_cell_stage(cell, KEPT_TO_RUN, &staged, err) == 0 &&
         kept_cell_commit(cell, &staged, err) == 0)
         return 0;
@@ -263,15 +271,14 @@ void pausing_note_start(struct task *task)
     if (!pausing || !pausing->resumes)
         return;
     struct kept_cell *cell = &pausing->cell;
-    bool has_changed = !task->request->auto_pause ||
-                       !text_equal(cell->settings.policy, pausing->settings.policy) ||
-                       !json_equal(cell->settings.request, pausing->settings.request);
     json_decref(cell->settings.request);
     cell->settings = pausing->settings;
     json_incref(cell->settings.request);
     cell->is_kept = task->request->auto_pause;
-    if (has_changed)
-        kept_cell_write(cell, &(struct error){0});
+    cell->saw_all_under = policy_if_all_is_seen(task);
+    pausing->earlier_ending = cell->ending;
+    cell->ending = NULL;
+    kept_cell_write(cell, &(struct error){0});
 }
 
 static struct kept_usage usage_with(const struct task *task, uint64_t cpu_ms)
@@ -347,6 +354,7 @@ static int save_cell(struct task *task, struct kept_cell *cell, struct error *er
     json_object_set_new(task->observed, "kept", kept);
     json_object_set_new(cell->settings.request, "auto_pause", json_true());
     cell->expiry_ms = cell->quota.expiry_ms;
+    json_decref(cell->ending);
     cell->ending = describe_ending(task, task->outputs.folder.is_unsaved && cell->workspace
                                              ? &task->outputs.error
                                          : result < 0 ? err
@@ -366,10 +374,8 @@ int pausing_save(struct task *task, struct error *err)
     cell->is_kept &= task->outcome.reason != REASON_EXITED && (has_run || pausing->resumes);
     bool saves = cell->is_kept && has_run && task->outputs.tmp.has_session;
     int result = saves ? save_cell(task, cell, err) : 0;
-    if (!saves)
-        cell->ending = json_incref(pausing->earlier_ending);
-    /* Without this, it is only taken for a cell whose supervisor was killed. */
-    if (was_kept)
+    /* If this fails, it is only taken for a cell whose supervisor was killed. */
+    if (saves || was_kept != cell->is_kept)
         kept_cell_write(cell, &(struct error){0});
     EACH_OWN_PART (part, cell) {
         if (!saves)

@@ -20,7 +20,7 @@ struct pausing {
     /* The rest is for pausing.c. */
     uint64_t sampled_cpu_ms;
     json_t *origin;         /* for the `created` record */
-    json_t *earlier_ending; /* which stands if this sandbox fails to start */
+    json_t *earlier_ending; /* the cell's `ending`, once this sandbox has started */
 };
 
 #define PAUSING_NONE                                                                               \

@@ -25,6 +25,7 @@ void task_folder_free(struct task_folder *folder)
 {
     fd_close(&folder->files);
     fd_close(&folder->lower_dir);
+    fd_close(&folder->base_pin);
     fd_close(&folder->saver.channel);
     workspace_store_close(&folder->store);
     manifest_free(&folder->base);
@@ -46,8 +47,12 @@ json_t *task_folder_name_checkpoint(const json_t *record)
 int task_folder_load(struct task_folder *folder, struct error *err)
 {
     struct workspace_store *store = &folder->store;
-    return store->record ? workspace_store_read_manifest(store, store->newest, &folder->base, err)
-                         : 0;
+    if (!store->record)
+        return 0;
+    const char *dir = arena_printf(store->arena, "%u", store->newest);
+    if (store->is_cells && (folder->base_pin = dir_store_pin(store->checkpoints.fd, dir)) < 0)
+        return workspace_store_fail(store, err);
+    return workspace_store_read_manifest(store, store->newest, &folder->base, err);
 }
 
 static bool exceeds_half(const struct limit *limit, uint64_t amount)
@@ -234,7 +239,9 @@ int task_folder_save(struct task_folder *folder, bool is_live, struct error *err
     struct capture_options options = options_of(folder);
     options.is_live = is_live;
     bool has_saver = folder->saver.channel >= 0 && saver_pause(&folder->saver);
-    if (session_finish(&folder->store, folder->files, options, err) == 0)
+    int result = session_finish(&folder->store, folder->files, options, err);
+    fd_close(&folder->base_pin);
+    if (result == 0)
         return 0;
     folder->is_unsaved = true;
     if (!workspace_store_was_fenced(&folder->store, err)) {
@@ -256,6 +263,7 @@ void task_folder_release(struct task_folder *folder)
 {
     fd_close(&folder->files);
     fd_close(&folder->lower_dir);
+    fd_close(&folder->base_pin);
     workspace_store_close(&folder->store);
     if (folder->is_kept)
         saver_leave_files(&folder->saver);

@@ -16,11 +16,12 @@ enum {
 struct task_folder {
     struct workspace_store store; /* locked while the folder is tied to it */
     struct manifest base;         /* what the task started from */
-    json_t *hidden;               /* the set of paths that were dropped from it; NULL if none was */
-    const char *lower;            /* a tree for an overlay, or NULL */
-    struct manifest in_lower;     /* what that holds, unless it is `base`; it may borrow entries */
-    int lower_dir;                /* that tree; -1 if there is no overlay */
-    int files;                    /* the task's, held until they are saved */
+    int base_pin;   /* keeps that from the saver's pruning, since saves reuse its objects; or -1 */
+    json_t *hidden; /* the set of paths that were dropped from it; NULL if none was */
+    const char *lower;        /* a tree for an overlay, or NULL */
+    struct manifest in_lower; /* what that holds, unless it is `base`; it may borrow entries */
+    int lower_dir;            /* that tree; -1 if there is no overlay */
+    int files;                /* the task's, held until they are saved */
     bool has_session;
     struct saver saver;
     struct skips left_out;
@@ -30,8 +31,11 @@ struct task_folder {
 };
 
 #define TASK_FOLDER_NONE                                                                           \
-    ((struct task_folder){                                                                         \
-        .store = WORKSPACE_STORE_NONE, .lower_dir = -1, .files = -1, .saver = SAVER_NONE})
+    ((struct task_folder){.store = WORKSPACE_STORE_NONE,                                           \
+                          .base_pin = -1,                                                          \
+                          .lower_dir = -1,                                                         \
+                          .files = -1,                                                             \
+                          .saver = SAVER_NONE})
 void task_folder_free(struct task_folder *folder);
 
 /* A new {checkpoint, sha256, recovered} for a record, or null for NULL. */

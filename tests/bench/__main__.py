@@ -7,9 +7,9 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 
-from bench import audit, build, cells, credential, egress, gvisor, inputs, link, microvm, output
-from bench import plot, policy, project, replies, service, slow_disk, stages, startup, transfers
-from bench import workspaces
+from bench import audit, build, cells, credential, egress, fork, gvisor, inputs, link, microvm
+from bench import output, plot, policy, project, replies, service, slow_disk, stages, startup
+from bench import transfers, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -32,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "credential": credential.measure,
     "bombs": replies.measure,
     "workspaces": workspaces.measure,
+    "fork": fork.measure,
     "project": project.measure,
     "project-build": project.measure_build,
     "audit": audit.measure,

@@ -85,7 +85,8 @@ class Keeper:
     def exported(self, name="c", folder="workspace"):
         data = self.client.ok("GET", f"/v1/cells/{name}/export?folder={folder}")
         with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            return {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
+            files = [each for each in archive if each.isfile()]
+            return {each.name: archive.extractfile(each).read() for each in files}
 
     @property
     def store(self):

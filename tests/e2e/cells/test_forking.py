@@ -1,5 +1,7 @@
 """Forks: what they get, what they share, and that neither they nor their parent can tell."""
 
+import json
+
 import pytest
 from support import host
 from support.kept_rig import FILL, SURVEY, Keeper
@@ -42,7 +44,8 @@ def test_the_log_has_each_fork_and_what_it_began_with(rig):
     assert saved["skipped"] == [{"path": "pipe", "reason": "special_file"}]
     [act], [of_parent] = cells.acts("fork"), rig.await_records("cell_saved", task="c")
     [created] = rig.records("transition", task=fork["cell_id"], state="created")
-    assert (act["name"], act["forked"]["cell_id"], of_parent["for"]) == (fork["cell_id"], "c", "fork")
+    assert (act["name"], act["forked"]["cell_id"]) == (fork["cell_id"], "c")
+    assert of_parent["for"] == "fork"
     for files in (act["forked"], of_parent["saved"], created["cell"]["files"]):
         assert files["workspace"]["sha256"] == saved["sha256"]
     shown = rig.sealcell("audit", "show", "--tenant", "a", "c").stdout
@@ -93,6 +96,30 @@ def test_a_fork_of_a_named_workspace_is_a_private_copy(rig):
     cells.client.ok("DELETE", "/v1/workspaces/w")
     assert "workspace" not in cells.resume(fork)
     assert cells.sh("cksum old f", fork) == before
+
+
+def test_old_checkpoints_go_but_not_the_one_that_the_sandbox_began_with(rig):
+    cells = Keeper(rig)
+    cells.open(script="head -c 1M /dev/urandom >~/f")
+    before = cells.sh("cksum ~/f")
+    cells.pause(), cells.resume()
+    cells.sh("mv ~/f /dev/shm")
+
+    def fork_a_while_later():
+        for path in cells.store.glob("c/tmp/*/record"):
+            old = json.loads(path.read_text()) | {"time": "2000-01-01T00:00:00Z"}
+            path.write_text(json.dumps(old))
+        cells.delete(*cells.fork(query="?paused=true"))
+
+    for _ in range(4):
+        fork_a_while_later()
+    host.wait_until(lambda: len(list(cells.store.glob("c/tmp/*/record"))) <= 2, "pruning")
+    cells.sh("mv /dev/shm/f ~")
+    rig.sealcell("cancel", "--tenant", "a", cells.status()["task_id"])
+    cells.await_paused()
+    assert len(list(cells.store.glob("c/tmp/*/record"))) == 1
+    cells.resume()
+    assert cells.sh("cksum ~/f") == before
 
 
 def test_bad_requests_make_no_fork(rig):

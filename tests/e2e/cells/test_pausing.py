@@ -127,6 +127,21 @@ def test_a_waiting_command_is_told_of_the_pause(rig):
     assert waiter.receive().refusal == (409, "cell_paused")
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_command_that_is_retried_after_a_resume_does_not_run_again(rig, is_killed):
+    cells = Keeper(rig)
+    cells.open(auto_pause=is_killed)
+    request = {"task_id": "once", "command": ["sh", "-c", "echo ran >>f"]}
+    assert cells.post("exec", body=request).status == 200
+    rig.kill(cells.supervisors()) if is_killed else cells.pause()
+    cells.await_paused()
+    cells.resume()
+    assert cells.post("exec", body=request).refusal == (409, "duplicate_task")
+    assert cells.client.ask("GET", "/v1/cells/c/execs/once").refusal == (410, "not_kept")
+    assert cells.sh("cat f") == "ran\n"
+    assert cells.post("exec", cells.fork()[0], request).status == 200
+
+
 def test_calls_at_once_make_one_sandbox(rig):
     cells = Keeper(rig)
     cells.open(script="echo 1 >f")
@@ -233,6 +248,20 @@ def test_a_cell_resumes_under_its_policy_as_that_is_now(rig):
     assert cells.resume(query="?policy=other")["limits"]["pids"] == 500
     assert cells.sh("cat secret") == "2\n"
     assert cells.pause()["policy_name"] == "other"
+
+
+def test_a_cell_keeps_its_own_file_at_a_denied_path_and_never_gets_anothers(rig):
+    cells = Keeper(rig)
+    cells.client.run("sh", "-c", "echo theirs >secret", query="?workspace=w")
+    cells.reload('filesystem { deny workspace "secret" }')
+    cells.open(script="echo mine >secret")
+    cells.open("named", query="?workspace=w")
+    [own_fork], [named_fork] = cells.fork(), cells.fork("named")
+    for _ in range(2):
+        for name in ("c", "named", own_fork, named_fork):
+            cells.pause(name), cells.resume(name)
+        assert cells.sh("cat secret") == cells.sh("cat secret", own_fork) == "mine\n"
+        assert cells.sh("ls", "named") == cells.sh("ls", named_fork) == ""
 
 
 @pytest.mark.only_on("root")

@@ -21,8 +21,12 @@ READ = "cat f ~/g"
 
 def kill_service(rig):
     """All of it but the savers, which are no part of its tree."""
-    rig.kill([rig.service.process.pid, *host.descendants(rig.service.process.pid)])
-    rig.service.process.wait()
+    server = rig.service.process
+    server.send_signal(signal.SIGSTOP)  # so that it starts no more workers
+    pids = [server.pid, *host.descendants(server.pid)]
+    rig.kill(pids)
+    server.wait()
+    host.wait_until(lambda: not any(map(host.living_name, pids)), "the service to die")
 
 
 @pytest.mark.parametrize("query", ["", "?workspace=w"])
@@ -98,6 +102,14 @@ def test_a_failed_resume_changes_nothing(rig):
         assert after[key] == before[key]
     assert cells.resume()["auto_pause"]
     cells.sh("test -s ~/g")
+
+
+def test_a_file_whose_mode_shuts_its_owner_out_outlasts_a_pause(rig):
+    cells = Keeper(rig)
+    cells.open(script="mkdir d; echo 1 >d/f; echo 2 >~/g; chmod 0 d/f d ~/g")
+    assert [part["skipped"] for part in cells.pause()["files"].values()] == [[], []]
+    cells.resume()
+    assert cells.sh("stat -c %a d ~/g; chmod 700 d d/f ~/g; cat d/f ~/g") == "0\n0\n1\n2\n"
 
 
 def test_damage_is_reported_and_what_is_sound_can_still_be_had(rig):
@@ -228,6 +240,8 @@ def test_a_kill_at_any_sync_leaves_whole_cells(rig, action):
     cells = SlowSyncs(rig)
     cells.open(auto_pause=True)
     for count in itertools.count(1):
+        # So that each round has the same syncs: a pause leaves one checkpoint of each folder.
+        cells.pause(), cells.resume()
         cells.sh(WRITE.format(count))
         if action == "resume":
             cells.pause()
