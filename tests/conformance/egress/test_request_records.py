@@ -205,6 +205,8 @@ def test_a_request_in_a_cell_names_the_command_that_was_running(box, internet):
         internet.go_on.set()
         host.wait_until(lambda: len(logged(box)) == 3, "the records of an open cell")
         client.run_in(cell, *probe(fetch, "tunnel", f"https://{API}/three"))
+        client.ok("POST", f"/v1/cells/{cell}/exec?wait=false", {"command": ["sleep", "600"]})
+        client.run_in(cell, *probe(fetch, "tunnel", f"https://{API}/overlapped"))
         assert client.ok("DELETE", f"/v1/cells/{cell}")["state"] == "destroyed"
     finally:
         client.close()
@@ -214,5 +216,6 @@ def test_a_request_in_a_cell_names_the_command_that_was_running(box, internet):
         ("/events", 2),
         ("/between", None),
         ("/three", 3),
+        ("/overlapped", None),
     ]
     assert_sound(box)
