@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/terminal_keys.h"
 
 int keyboard_open(struct keyboard *keyboard)
 {
@@ -23,18 +22,6 @@ struct pollfd keyboard_wants(const struct keyboard *keyboard, int master)
                                              : (struct pollfd){keyboard->keys, POLLIN};
 }
 
-static int signal_for(const struct termios *modes, char typed)
-{
-    cc_t key = (cc_t)typed;
-    if (!(modes->c_lflag & ISIG) || key == _POSIX_VDISABLE)
-        return 0;
-    if (key == modes->c_cc[VINTR])
-        return SIGINT;
-    if (key == modes->c_cc[VQUIT])
-        return SIGQUIT;
-    return key == modes->c_cc[VSUSP] ? SIGTSTP : 0;
-}
-
 static void read_keys(struct keyboard *keyboard)
 {
     ssize_t got = read(keyboard->keys, keyboard->typed, sizeof keyboard->typed);
@@ -46,17 +33,15 @@ static void read_keys(struct keyboard *keyboard)
 
 int keyboard_move(struct keyboard *keyboard, int master)
 {
-    struct termios modes = {0};
+    int signal;
     if (keyboard->used == keyboard->length)
         read_keys(keyboard);
-    tcgetattr(master, &modes);
     const char *next = keyboard->typed + keyboard->used;
-    size_t left = keyboard->length - keyboard->used, plain = 0;
-    while (plain < left && !signal_for(&modes, next[plain]))
-        plain++;
+    size_t left = keyboard->length - keyboard->used;
+    size_t plain = terminal_count_plain_keys(master, next, left, &signal);
     if (left > 0 && plain == 0) {
         keyboard->used++;
-        return signal_for(&modes, *next);
+        return signal;
     }
     ssize_t written = plain > 0 ? write(master, next, plain) : 0;
     if (written >= 0 || errno != EAGAIN)

@@ -54,8 +54,7 @@ static void close_input(struct running_command *command)
 static void feed_input(struct running_command *command)
 {
     struct buffer *input = &command->input;
-    int to = command->streams.ours[STDIN_FILENO];
-    ssize_t written = input->length > 0 ? write(to, input->data, input->length) : 0;
+    ssize_t written = input->length > 0 ? launch_write_input(&command->streams, input) : 0;
     if (written < 0 && errno != EAGAIN) {
         close_input(command);
         job_reply(command->job, (struct reply){REPLY_INPUT_CLOSED});
@@ -236,6 +235,7 @@ static void release(struct active_job *job)
     if (command->has_exited && streams->terminal >= 0)
         fd_close(&streams->ours[STDOUT_FILENO]);
     fd_close(&streams->terminal);
+    fd_close(&streams->foreground);
     strays_adopt(&streams->ours[STDOUT_FILENO]);
     strays_adopt(&streams->ours[STDERR_FILENO]);
 }

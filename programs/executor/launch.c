@@ -13,7 +13,9 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
+#include "base/terminal_keys.h"
 #include "compiler/plan/plan.h"
+#include "programs/executor/foreground.h"
 
 /* execvp may copy the argument list to it. Only what is touched takes memory. */
 enum {
@@ -26,6 +28,7 @@ struct command_child {
     const char *cwd;
     int streams[3];
     bool has_terminal;
+    int foreground; /* the helper's end of its pipe; or -1 */
     enum failed_step step;
     int errnum;
 };
@@ -38,10 +41,14 @@ static int prepare(struct command_child *child)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (dup3(child->streams[fd], fd, 0) < 0)
             return -1;
-    if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+    if (setsid() < 0)
         return -1;
     child->step = STEP_TERMINAL;
-    if (child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+    if ((child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) ||
+        (child->foreground >= 0 && foreground_start_helper(child->foreground) < 0))
+        return -1;
+    child->step = STEP_SPAWN;
+    if (sigprocmask(SIG_SETMASK, &none, NULL) < 0)
         return -1;
     child->step = STEP_CWD;
     return *child->cwd ? chdir(child->cwd) : 0;
@@ -77,6 +84,16 @@ static int set_size(int terminal, const struct executor_job *job)
     return ioctl(terminal, TIOCSWINSZ, &(struct winsize){job->rows, job->cols});
 }
 
+static int make_foreground_pipe(struct command_streams *streams, struct command_child *child)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    child->foreground = ends[0];
+    streams->foreground = ends[1];
+    return fcntl(streams->foreground, F_SETFL, O_NONBLOCK);
+}
+
 /* By its name, because gVisor lacks TIOCGPTPEER. */
 static int make_terminal(const struct executor_job *job, struct command_streams *streams,
                          int theirs[3])
@@ -99,10 +116,28 @@ static int make_terminal(const struct executor_job *job, struct command_streams 
     return 0;
 }
 
+static void signal_foreground(const struct command_streams *streams, int signal)
+{
+    if (streams->foreground >= 0)
+        (void)!write(streams->foreground, &(unsigned char){(unsigned char)signal}, 1);
+}
+
 void launch_resize(const struct command_streams *streams, const struct executor_job *job)
 {
-    if (streams->terminal >= 0)
-        set_size(streams->ours[STDOUT_FILENO], job);
+    if (streams->terminal >= 0 && set_size(streams->ours[STDOUT_FILENO], job) == 0)
+        signal_foreground(streams, SIGWINCH);
+}
+
+ssize_t launch_write_input(const struct command_streams *streams, const struct buffer *input)
+{
+    int to = streams->ours[STDIN_FILENO], signal = 0;
+    size_t plain = streams->foreground < 0
+                       ? input->length
+                       : terminal_count_plain_keys(to, input->data, input->length, &signal);
+    if (plain > 0)
+        return write(to, input->data, plain);
+    signal_foreground(streams, signal);
+    return 1;
 }
 
 static bool is_replaced(const char *variable, string_list added)
@@ -174,9 +209,11 @@ pid_t launch_command(const struct executor_job *job, struct command_streams *str
     char **argv = arena_alloc(&arena, (job->words.count + 1) * sizeof *argv);
     memcpy(argv, job->words.items, job->words.count * sizeof *argv);
     char **environment = make_environment(&arena, job->env);
-    struct command_child child = {argv, job->path, {-1, -1, -1}, job->rows > 0, STEP_SPAWN};
+    struct command_child child = {argv, job->path, {-1, -1, -1}, job->rows > 0, -1, STEP_SPAWN};
     int made = child.has_terminal ? make_terminal(job, streams, child.streams)
                                   : make_pipes(streams->ours, child.streams);
+    if (made == 0 && child.has_terminal && job->raises_signals)
+        made = make_foreground_pipe(streams, &child);
     if (made < 0 && child.has_terminal)
         child.step = STEP_TERMINAL;
     pid_t pid = made < 0 ? -1 : clone_with_environment(&child, environment);
@@ -186,8 +223,11 @@ pid_t launch_command(const struct executor_job *job, struct command_streams *str
         if (cause != 0)
             fd_close(&streams->ours[fd]);
     }
-    if (cause != 0)
+    fd_close(&child.foreground);
+    if (cause != 0) {
         fd_close(&streams->terminal);
+        fd_close(&streams->foreground);
+    }
     *failure = (struct reply){REPLY_FAILED, .step = child.step, .errnum = cause};
     return cause != 0 ? -1 : pid;
 }

@@ -192,7 +192,8 @@ static void send_command(struct cell_exec *exec)
                                .output_limit = live->is_rolling ? JSON_MAX_INTEGER : limit,
                                .output_kills = live->plan.policy->output_kills.set,
                                .rows = request->terminal.rows,
-                               .cols = request->terminal.cols};
+                               .cols = request->terminal.cols,
+                               .raises_signals = live->plan.target.isolation == ISOLATION_GVISOR};
     for (char **word = request->argv; *word; word++)
         LIST_PUSH(&live->request_arena, job.words, *word);
     if (job.rows && !is_term_chosen(exec))

@@ -36,7 +36,7 @@ static struct outcome outcome_of_failure(const struct request *request, const st
         error_coded(err, ERROR_SETUP_FAILED, "cannot %s: %s",
                     reply->step == STEP_TERMINAL ? "open a terminal" : "start the command",
                     strerror(reply->errnum));
-    if (reply->step == STEP_SPAWN && reply->errnum == EAGAIN)
+    if ((reply->step == STEP_SPAWN || reply->step == STEP_TERMINAL) && reply->errnum == EAGAIN)
         outcome.hint = "the cell is at its pids limit; wait for its background processes to end, "
                        "or open a new cell";
     return outcome;

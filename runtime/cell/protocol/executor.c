@@ -65,6 +65,7 @@ static void move_run(struct wire *wire, struct executor_job *job)
     WIRE_RANGE(wire, job->has_input, 0, 1);
     WIRE_RANGE(wire, job->output_limit, 0, INT64_MAX);
     WIRE_RANGE(wire, job->output_kills, 0, 1);
+    WIRE_RANGE(wire, job->raises_signals, 0, 1);
     move_terminal_size(wire, job);
 }
 

@@ -118,6 +118,7 @@ struct executor_job {
     uint64_t output_limit; /* the rest is only counted */
     bool output_kills;
     uint16_t rows, cols; /* of its terminal; 0 for pipes */
+    bool raises_signals; /* for that terminal's keys and size, since the kernel does not */
 
     int signal;        /* for the command's session */
     bool ends_session; /* what is left of that is killed when the command ends */

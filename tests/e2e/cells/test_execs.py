@@ -2,6 +2,7 @@
 
 import json
 import signal
+import termios
 
 import pytest
 from support.archives import sha256
@@ -63,6 +64,22 @@ def test_python_is_driven_through_a_terminal(cell_on_backend):
     screen.rest()
 
 
+def test_keys_signal_a_shells_foreground_job_and_are_plain_bytes_in_raw_mode(cell_on_backend):
+    shell = cell_on_backend.start(["bash", "--norc"], tty=True, env={"PS1": "ready> "})
+    screen = shell.follow()
+    screen.until(b"ready> ")
+    shell.send(b"sh -c 'echo $((6 * 7)); exec sleep 600'\r")
+    screen.until(b"42\r\n")
+    shell.send(b"\x03")
+    screen.until(b"ready> ")
+    raw = "import os, tty; tty.setraw(0); print('status:$?'); print(os.read(0, 1))"
+    shell.send(f'python3 -Suc "{raw}"; exit\r'.encode())
+    screen.until(b"status:130")
+    shell.send(b"\x03")
+    screen.until(b"b'\\x03'")
+    assert shell.wait()["exit_code"] == 0
+
+
 def test_a_terminal_gives_all_of_its_last_output_and_signals_a_new_size(cell_on_backend):
     printed = cell_on_backend.run("seq 20000; echo last >&2", tty=True)
     assert printed["stdout"] == "".join(f"{n}\r\n" for n in [*range(1, 20001), "last"])
@@ -114,6 +131,13 @@ def test_a_terminal_keeps_the_type_that_the_policy_or_the_cell_sets(rig):
     assert cell.run("printf $TERM", tty=True)["stdout"] == "policy"
     cell = OpenCell(rig, cell.client, env={"TERM": "cell"})
     assert cell.run("printf $TERM", tty=True)["stdout"] == "cell"
+
+
+def test_a_policy_that_rules_terminals_out_fails_only_a_command_that_asks_for_one(rig):
+    denied = f"syscalls {{ deny ioctl if arg1 == {termios.TIOCSCTTY} }}"
+    cell = OpenCell(rig, rig.serve_owner("--with", denied))
+    assert "cannot open a terminal" in cell.run("true", tty=True)["error"]["message"]
+    assert cell.run("true")["exit_code"] == 0
 
 
 def test_the_list_has_running_and_ended_commands_and_filters_by_label(cell):
