@@ -134,6 +134,7 @@ static void let_go(struct sandbox *sandbox)
     sandbox_close_idmaps(sandbox);
     cgroup_close(&sandbox->launch.cgroup);
     json_decref(sandbox->denial_counts);
+    arena_free(&sandbox->stop_arena);
 }
 
 void linux_collect(struct sandbox *sandbox, struct sandbox_report *out)

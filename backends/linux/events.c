@@ -4,6 +4,7 @@
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
@@ -22,6 +23,12 @@
 #include "base/fs/fd.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
+
+enum {
+    STOP_DEADLINE_MS = 1000,
+    STOP_WAIT_MS = 100, /* for one process; the parent of a vfork stops only after its child */
+    STOP_PAUSE_US = 200
+};
 
 enum {
     FEWEST_CPU_SAMPLES = 10,
@@ -385,15 +392,19 @@ void linux_next_event(struct sandbox *sandbox, struct sandbox_event *out)
     }
 }
 
+static void signal_one(const struct process_info *process, int signal)
+{
+    AUTO_FD int pidfd = procfs_open_process(process->pid, process->start_time);
+    if (pidfd >= 0)
+        pidfd_send_signal(pidfd, signal, NULL, 0);
+}
+
 static void signal_all(const struct sandbox *sandbox, int signal)
 {
     AUTO_ARENA struct arena arena = {0};
     process_list processes = procfs_descendants(&arena, sandbox->init);
-    LIST_EACH (process, processes) {
-        AUTO_FD int pidfd = procfs_open_process(process->pid, process->start_time);
-        if (pidfd >= 0)
-            pidfd_send_signal(pidfd, signal, NULL, 0);
-    }
+    LIST_EACH (process, processes)
+        signal_one(process, signal);
 }
 
 void linux_signal(struct sandbox *sandbox, enum signal_scope scope, int signal)
@@ -406,10 +417,50 @@ void linux_signal(struct sandbox *sandbox, enum signal_scope scope, int signal)
     }
 }
 
+static void await_stop(pid_t pid, uint64_t deadline)
+{
+    struct process_info process;
+    while (procfs_read_process(pid, &process) == 0 && !strchr("TtZX", process.state) &&
+           clock_now_ms() < deadline)
+        usleep(STOP_PAUSE_US);
+}
+
+/*
+ * A shell that saw its job stop would put it in the background. So each process has stopped before
+ * its children do, and goes on after them. One that the task itself had stopped is left alone.
+ */
+static void stop_all(struct sandbox *sandbox)
+{
+    uint64_t deadline = clock_now_ms() + STOP_DEADLINE_MS;
+    AUTO_JSON *seen = json_object();
+    /* Again, for those that were forked meanwhile. */
+    for (size_t known = SIZE_MAX; known != json_object_size(seen) && clock_now_ms() < deadline;) {
+        process_list processes = procfs_descendants(&sandbox->stop_arena, sandbox->init);
+        known = json_object_size(seen);
+        LIST_EACH (process, processes) {
+            const char *key = arena_printf(&sandbox->stop_arena, "%d", process->pid);
+            if (json_object_get(seen, key) || process->state == 'T')
+                continue;
+            json_object_set_new(seen, key, json_true());
+            LIST_PUSH(&sandbox->stop_arena, sandbox->stopped, *process);
+            signal_one(process, SIGSTOP);
+            await_stop(process->pid, MIN(deadline, clock_now_ms() + STOP_WAIT_MS));
+        }
+    }
+}
+
+static void continue_all(struct sandbox *sandbox)
+{
+    while (sandbox->stopped.count > 0)
+        signal_one(&sandbox->stopped.items[--sandbox->stopped.count], SIGCONT);
+    sandbox->stopped = (process_list){0};
+    arena_free(&sandbox->stop_arena);
+}
+
 void linux_pause(struct sandbox *sandbox, bool paused)
 {
     if (cgroup_freeze(&sandbox->launch.cgroup, paused) < 0)
-        signal_all(sandbox, paused ? SIGSTOP : SIGCONT);
+        (paused ? stop_all : continue_all)(sandbox);
 }
 
 json_t *linux_list_processes(struct sandbox *sandbox)

@@ -6,6 +6,7 @@
 #include "backends/linux/child/launch.h"
 #include "backends/linux/host.h"
 #include "backends/linux/linux.h"
+#include "backends/linux/procfs.h"
 #include "backends/linux/project/mounts.h"
 #include "backends/linux/review/review.h"
 
@@ -44,6 +45,8 @@ struct sandbox {
     int64_t told_oom_kills;    /* how many `observe` has reported */
     json_t *denial_counts;     /* by syscall name */
     exit_tracer_list exit_tracers;
+    process_list stopped; /* by a pause where no cgroup can be frozen, parents first */
+    struct arena stop_arena;
 
     struct guest *guest;   /* where this is the jail of one */
     int64_t spared_cpu_ms; /* what bringing that up took, which is not the task's */

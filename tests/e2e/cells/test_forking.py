@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support import host
+from support.execs import OpenCell
 from support.kept_rig import FILL, SURVEY, Keeper
 from support.service_rig import rig_fixture  # noqa: F401
 
@@ -61,6 +62,24 @@ def test_a_fork_has_the_files_of_one_moment(rig):
         first, second = (int(cells.exported(fork, part)["n"]) for part in ("workspace", "tmp"))
         assert first - second in (0, 1)
     host.wait_until(lambda: int(cells.sh("cat n")) > first, "the counter to go on")
+
+
+def test_a_fork_neither_stops_nor_continues_a_shells_jobs(rig, backend):
+    cells = Keeper(rig, backend.name)
+    cell = OpenCell(rig, cells.client)
+    shell = cell.start(["bash", "--norc", "-i"], tty=True)
+    screen = shell.follow()
+    shell.send(b"sleep 1000 & until [ $(jobs -sp) ]; do kill -STOP $!; sleep 0.02; done\n")
+    shell.send(b"sed -u 's/^/got:/; 2q'\n")
+    screen.until(b"Stopped")
+    shell.send(b"first\n")
+    screen.until(b"got:first")
+    for _ in range(5):
+        cells.fork(cell.id, "?paused=true")
+    shell.send(b"second\necho jobs=$(jobs -rp | wc -l)/$(jobs -sp | wc -l)/$((6 * 7))\n")
+    shown = screen.until(b"/42")
+    assert b"got:second" in shown and shown.endswith(b"jobs=0/1")
+    cells.delete(cell.id)
 
 
 def test_a_paused_cell_is_forked_without_a_copy_and_stays_paused(rig):

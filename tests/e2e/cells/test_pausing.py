@@ -13,6 +13,18 @@ from support.probe import PYTHON
 from support.service_rig import rig_fixture  # noqa: F401
 
 SPIN = "while :; do :; done"
+WRITER = """
+import mmap, os, time
+files = [os.open(name, os.O_RDWR | os.O_CREAT) for name in ("open", "mapped")]
+for file in files:
+    os.write(file, b"first!")
+    os.pread(file, 6, 0)
+os.pwrite(files[0], b"second", 0)
+mapping = mmap.mmap(files[1], 6)
+mapping[:] = b"second"
+open("done", "w").close()
+time.sleep(1000)
+"""
 
 
 def transition(rig, task, state):
@@ -22,11 +34,10 @@ def transition(rig, task, state):
 def test_files_outlast_a_pause_and_processes_do_not(rig, backend):
     cells = Keeper(rig, backend.name)
     cells.open(script=FILL, env={"KEPT": "a value"}, labels={"user": "42"})
-    cells.sh("(exec sleep 1000 >/dev/null 2>&1 &) ; mkfifo ~/pipe; mv ~/pipe ~/a/pipe")
-    before = cells.sh(SURVEY).splitlines()
+    cells.sh("(exec sleep 1000 >/dev/null 2>&1 &)")
+    before = cells.sh(SURVEY)
     paused = cells.pause()
     assert (paused["state"], paused["cause"], paused["sandboxes"]) == ("paused", "request", ["c"])
-    assert paused["files"]["tmp"]["skipped"] == [{"path": "a/pipe", "reason": "special_file"}]
     assert (paused["result"]["reason"], paused["result"]["state"]) == ("paused", "destroyed")
     assert paused["result"]["cleanup"]["processes_remaining"] == 0
     assert rig.box.ledgers() == [] and cells.savers() == []
@@ -34,7 +45,7 @@ def test_files_outlast_a_pause_and_processes_do_not(rig, backend):
     resumed = cells.resume()
     assert (resumed["cell_id"], resumed["state"], resumed["notes"]) == ("c", "running", [])
     assert (resumed["labels"], resumed["auto_pause"]) == ({"user": "42"}, True)
-    assert cells.sh(SURVEY).splitlines() == [line for line in before if "pipe" not in line]
+    assert cells.sh(SURVEY) == before
     assert cells.sh('echo "$KEPT"; find . ~ ! -uid "$(id -u)"') == "a value\n"
     cells.sh("echo more >>hard; echo new >~/new")
     cells.pause()
@@ -44,6 +55,17 @@ def test_files_outlast_a_pause_and_processes_do_not(rig, backend):
     assert (result["cell_id"], result["reason"], "kept" in result) == ("c", "exited", False)
     assert (cells.stored(), cells.states(), cells.status()) == ([], {}, result)
     assert "a value" not in rig.sealcell("audit", "export").stdout
+
+
+def test_what_a_running_process_wrote_through_an_open_or_a_mapped_file_is_kept(rig, backend):
+    cells = Keeper(rig, backend.name)
+    cells.open()
+    cells.client.ok("POST", "/v1/cells/c/exec?wait=false", {"command": [PYTHON, "-c", WRITER]})
+    host.wait_until(lambda: "done" in cells.sh("ls"), "the writer")
+    [fork] = cells.fork(query="?paused=true")
+    cells.pause()
+    for name in ("c", fork):
+        assert cells.exported(name) == {"open": b"second", "mapped": b"second", "done": b""}
 
 
 def test_the_log_links_a_cells_sandboxes_by_the_digests_of_its_files(rig):
@@ -74,8 +96,9 @@ def test_the_log_links_a_cells_sandboxes_by_the_digests_of_its_files(rig):
 
 def test_a_paused_cell_is_listed_after_a_restart_and_is_removed_with_a_record(rig):
     cells = Keeper(rig)
-    cells.open(script="echo 1 >f; echo 2 >~/g", labels={"user": "42"})
+    cells.open(script="echo 1 >f; echo 2 >~/g; mkfifo ~/pipe", labels={"user": "42"})
     paused = cells.pause()
+    assert paused["files"]["tmp"]["skipped"] == [{"path": "pipe", "reason": "special_file"}]
     expires, at = (datetime.fromisoformat(paused[key]) for key in ("expires", "paused_at"))
     assert expires - at == timedelta(days=30)
     assert rig.service.stop() == 0
