@@ -151,7 +151,7 @@ static void send_reply(void)
     reply.id = take(8);
     size_t detail = take(256);
     reply.credit = detail & 1 ? 0 : detail << 8;
-    reply.stream = detail >> 1 & 1;
+    reply.stream = (detail & 2) != 0;
     reply.length = lengths[(detail >> 2) % COUNT_OF(lengths)];
     reply.status = statuses[detail % COUNT_OF(statuses)];
     reply.output_bytes = detail & 4 ? JSON_MAX_INTEGER : 0;
