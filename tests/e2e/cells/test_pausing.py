@@ -366,6 +366,7 @@ def test_quotas_refuse_a_new_pause_and_never_cost_a_kept_cell_its_files(rig):
     cells.sh("rm f", "big")
     cells.pause("big")
     assert cells.pause()["state"] == "paused"
+    assert rig.await_records("refused", code="cell_quota")
 
 
 @pytest.mark.only_on("root")

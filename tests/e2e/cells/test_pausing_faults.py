@@ -8,9 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import BUILD
+from conftest import BUILD, SLOWDOWN
 from support import host
 from support.bad_disk import PROGRAM, BadDisk
+from support.execs import OpenCell
 from support.kept_rig import Keeper
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
 from support.serving import Service
@@ -305,3 +306,19 @@ def test_a_cancel_reaches_a_cell_that_is_frozen_for_a_slow_save(rig):
     cells.disk.set()
     [fork] = forker.receive().json["cells"]
     assert cells.exported(fork["cell_id"]) == cells.exported() == {"f": b"1\n"}
+
+
+@pytest.mark.slow
+def test_a_slow_save_does_not_use_up_a_commands_time(rig):
+    cells = SlowSyncs(rig)
+    cell = OpenCell(rig, cells.client, auto_pause=True)
+    limit = 2 * SLOWDOWN
+    command = cell.start("read line", keep_stdin=True, limits={"wall_time_seconds": limit})
+    forker = rig.client("a")
+    cells.disk.stall()
+    forker.send("POST", f"{cell.path}/fork?paused=true")
+    assert not select.select([forker.connection.sock], [], [], limit + 0.5)[0]
+    cells.disk.set()
+    assert forker.receive().status == 201
+    command.send(b"in time\n")
+    assert command.wait()["reason"] == "exited"
