@@ -8,6 +8,8 @@
     X(exec_call)                                                                                   \
     X(exec_status_call)                                                                            \
     X(exec_list_call)                                                                              \
+    X(exec_running_call)                                                                           \
+    X(exec_events_call)                                                                            \
     X(exec_output_call)                                                                            \
     X(exec_input_call)                                                                             \
     X(exec_signal_call)                                                                            \

@@ -99,7 +99,7 @@ static void on_deadline(void *owner)
         cut_short(exec, REASON_WALL_TIME, exec->live->cut_short == REASON_NONE ? SIGTERM : SIGKILL);
 }
 
-/* Keeps only what its outcome and its hint can need. */
+/* Keeps only what its outcome, its hint and a list of running commands can need. */
 static void shrink_request(struct live_exec *live)
 {
     struct arena *arena = &live->arena;
@@ -116,6 +116,10 @@ static void shrink_request(struct live_exec *live)
     memcpy(kept->limits, whole.limits, sizeof kept->limits);
     for (size_t i = 0; i < count; i++)
         kept->argv[i] = arena_strdup(arena, whole.argv[i]);
+    LIST_EACH (variable, whole.env)
+        LIST_PUSH(arena, kept->env,
+                  {.name = arena_strdup(arena, variable->name),
+                   .value = arena_strdup(arena, variable->value)});
     LIST_EACH (file, whole.inputs.files)
         LIST_PUSH(arena, kept->inputs.files, {.path = arena_strdup(arena, file->path)});
     arena_free(&live->request_arena);
@@ -157,7 +161,7 @@ static int hear(void *owner, const struct reply *reply)
     }
     exec->stage = EXEC_RUNNING;
     if (reply->kind == REPLY_STARTED)
-        exec->live->pid = reply->pid;
+        exec->pid = reply->pid;
     else if (reply->kind == REPLY_DATA)
         exec_keep_output(exec, reply);
     else if (reply->kind == REPLY_INPUT_CLOSED)
@@ -316,7 +320,18 @@ static struct cell_exec *create(struct cell_call *call, struct live_exec *live)
     return exec;
 }
 
-struct cell_exec *exec_submit(struct cell_call *call, bool detaches, struct error *err)
+static void apply_options(struct live_exec *live, struct exec_options options)
+{
+    if (options.cwd)
+        live->request.cwd = arena_strdup(&live->request_arena, options.cwd);
+    if (options.timeout_ms > 0) {
+        request_narrow(&live->request, LIMIT_WALL, options.timeout_ms);
+        live->plan.limits[LIMIT_WALL] = live->request.limits[LIMIT_WALL];
+    }
+}
+
+struct cell_exec *exec_submit(struct cell_call *call, struct exec_options options,
+                              struct error *err)
 {
     struct cell *cell = call->cell;
     struct live_exec *live = must_alloc(sizeof *live);
@@ -327,14 +342,15 @@ struct cell_exec *exec_submit(struct cell_call *call, bool detaches, struct erro
     struct cell_exec *exec = *sha256 ? exec_find(cell, live->request.task_id) : NULL;
     if (exec && text_equal(exec->request_sha256, sha256)) {
         free_live(cell, live);
-    } else if (parsed < 0 || exec_admit(cell, live, detaches, err) < 0) {
+    } else if (parsed < 0 || exec_admit(cell, live, options.detaches, err) < 0) {
         free_live(cell, live);
         return NULL;
     } else {
+        apply_options(live, options);
         exec = create(call, live);
         memcpy(exec->request_sha256, sha256, sizeof sha256);
     }
-    exec->is_detached |= detaches;
+    exec->is_detached |= options.detaches;
     return exec;
 }
 

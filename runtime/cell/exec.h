@@ -7,6 +7,7 @@
  *   exec_calls.c    the calls that start a command and wait for it
  *   exec_list.c     finding, describing, following and forgetting commands
  *   exec_output.c   what is kept of the output, and the call that reads it
+ *   exec_events.c   the call that streams a command's start, both outputs and its end
  *   exec_input.c    stdin, and the call that adds to it
  *   exec_control.c  signals and resizing
  *   observe.c       which command a denial or a memory kill belongs to
@@ -50,7 +51,6 @@ struct live_exec {
     uint64_t started_at;
     enum reason cut_short;             /* why the supervisor signalled it, or REASON_NONE */
     bool was_killed, was_sent_sigkill; /* by the supervisor, and by a client */
-    int pid;
 
     uint64_t received; /* bytes of output, whether or not they were kept */
     bool is_rolling, is_over_quota;
@@ -70,8 +70,8 @@ struct exec_follower {
     struct cell_call *call;
     call_callback *on_change; /* it may end its own call, and no other */
     bool awaits_result;       /* the last such hang-up kills a command that is not detached */
-    const struct stored_stream *reads; /* or NULL. Nothing from `offset` on is dropped. */
-    uint64_t offset;
+    bool reads[2];            /* nothing of such a stream is dropped from its offset on */
+    uint64_t offsets[2];
 };
 
 struct cell_exec {
@@ -85,6 +85,7 @@ struct cell_exec {
     char request_sha256[SHA256_HEX_SIZE]; /* of a named one, to know a retry by */
     uint64_t number;                      /* in the log */
     uint64_t end_order;
+    int pid;       /* in the sandbox; 0 unless it has started */
     char *summary; /* of its request, as JSON, which takes less memory as text */
     struct stored_stream output[2];
     struct live_exec *live; /* NULL once it has ended */
@@ -100,8 +101,15 @@ struct cell_execs {
     bool told_of_pids;
 };
 
+struct exec_options {
+    bool detaches;
+    const char *cwd;     /* in place of the request's, and anywhere in the sandbox; may be NULL */
+    uint64_t timeout_ms; /* or 0. Unlike the request's limit, it may be more than the cell has. */
+};
+
 /* exec.c. Admits the call's request and has it recorded, or finds the command that it retries. */
-struct cell_exec *exec_submit(struct cell_call *call, bool detaches, struct error *err);
+struct cell_exec *exec_submit(struct cell_call *call, struct exec_options options,
+                              struct error *err);
 void exec_cancel(struct cell_exec *exec);
 void execs_stop(struct cell *cell, const char *why);
 
@@ -114,7 +122,10 @@ struct exec_counts {
 };
 struct exec_counts execs_count(const struct cell *cell);
 struct cell_exec *exec_find(const struct cell *cell, const char *id); /* either may be NULL */
-/* These two find the call's `exec_id`, or return NULL with the refusal. */
+/*
+ * These two find the command that has the call's `exec_id`, `pid` or `label`, or return NULL with
+ * the refusal. Of several, they take the newest that is running, or else the newest.
+ */
 struct cell_exec *exec_of_call(const struct cell_call *call, struct error *err);
 struct cell_exec *running_exec_of_call(const struct cell_call *call, struct error *err);
 
@@ -145,7 +156,8 @@ int exec_refuse_input_size(const struct cell *cell, size_t size, struct error *e
 /* exec_calls.c: for a call whose read of the store has failed with errno. */
 void exec_refuse_unreadable(struct cell_call *call);
 
-/* exec_output.c */
+/* exec_output.c. The first is for a call that will stream output, and is in its `begin`. */
+int execs_check_readers(const struct cell *cell, struct error *err);
 bool execs_make_room(struct cell *cell, uint64_t bytes);
 void exec_keep_output(struct cell_exec *exec, const struct reply *reply);
 /* Drops old output and grants credit, as far as its readers allow. */

@@ -105,7 +105,7 @@ static void await(struct cell_call *call, struct cell_exec *exec, call_callback 
 static int begin_exec(struct cell_call *call, struct error *err)
 {
     bool detaches = json_is_true(json_object_get(call->args, "detach"));
-    struct cell_exec *exec = exec_submit(call, detaches, err);
+    struct cell_exec *exec = exec_submit(call, (struct exec_options){detaches}, err);
     if (!exec)
         return -1;
     call_drop_body(call);

@@ -30,8 +30,8 @@ static struct outcome outcome_of_failure(const struct request *request, const st
     else if (reply->step == STEP_FILE)
         cell_file_error("write", request->inputs.files.items[reply->file].path, reply->errnum, err);
     else if (reply->step == STEP_CWD)
-        error_coded(err, ERROR_SETUP_FAILED, "cwd: cannot enter '%.400s' in the workspace: %s",
-                    request->cwd, strerror(reply->errnum));
+        error_coded(err, ERROR_SETUP_FAILED, "cwd: cannot enter '%.400s'%s: %s", request->cwd,
+                    *request->cwd == '/' ? "" : " in the workspace", strerror(reply->errnum));
     else
         error_coded(err, ERROR_SETUP_FAILED, "cannot %s: %s",
                     reply->step == STEP_TERMINAL ? "open a terminal" : "start the command",

@@ -53,6 +53,7 @@ struct input_call {
     struct exec_follower follower;
     struct record_wait record;
     uint64_t number, size;
+    uint64_t end;      /* of its bytes in the input, once they are queued */
     uint64_t reserved; /* of the store, while it waits for its record */
     bool closes, is_queued;
     char salt[INPUT_SALT_SIZE]; /* empty if its digest is a plain one */
@@ -109,7 +110,7 @@ static void answer_once_sent(struct cell_call *call)
     struct error err;
     if (!state->is_queued)
         return;
-    if (exec->live && exec->live->input_sent >= state->follower.offset) {
+    if (exec->live && exec->live->input_sent >= state->end) {
         call_answer_json(call, json_pack("{s:I, s:I, s:s*}", "input", (json_int_t)state->number,
                                          "size", (json_int_t)state->size, "salt",
                                          *state->salt ? state->salt : NULL));
@@ -134,7 +135,7 @@ static void queue_input(struct cell_call *call)
     else
         live->input_is_complete = state->closes;
     call_drop_body(call);
-    state->follower.offset = live->input.end;
+    state->end = live->input.end;
     state->is_queued = true;
     exec_send_input(exec);
     answer_once_sent(call);

@@ -7,6 +7,7 @@
 
 enum {
     MAX_LISTED_COMMAND_SIZE = 1024,
+    MAX_RUNNING_LIST_SIZE = 8 * 1024 * 1024,
     DEFAULT_OUTPUT_QUOTA = 256 * 1024 * 1024
 };
 
@@ -97,8 +98,45 @@ struct cell_exec *exec_find(const struct cell *cell, const char *id)
     return exec;
 }
 
+static json_t *labels_of(const struct cell_exec *exec)
+{
+    AUTO_JSON *summary = json_loads(exec->summary, 0, NULL);
+    return json_incref(json_object_get(summary, "labels"));
+}
+
+static bool has_label(const struct cell_exec *exec, const char *label)
+{
+    AUTO_JSON *labels = labels_of(exec);
+    AUTO_JSON *filters = json_pack("[s]", label);
+    return labels_match(labels, filters);
+}
+
+static struct cell_exec *find_started(const struct cell_call *call, struct error *err)
+{
+    const char *label = json_get_string(call->args, "label");
+    int64_t pid = json_get_integer(call->args, "pid");
+    struct cell_exec *exec, *chosen = NULL;
+    TAILQ_FOREACH (exec, &call->cell->execs->list, in_cell)
+        if (exec->pid > 0 && (exec->live || !chosen || !chosen->live) &&
+            (label ? has_label(exec, label) : exec->pid == pid))
+            chosen = exec;
+    if (!chosen && label)
+        error_coded(err, ERROR_NOT_FOUND, "the cell has no command with the label '%.128s'", label);
+    else if (!chosen)
+        error_coded(err, ERROR_NOT_FOUND, "the cell has no command with the pid %jd",
+                    (intmax_t)pid);
+    return chosen;
+}
+
+static bool names_a_process(const struct cell_call *call)
+{
+    return json_object_get(call->args, "pid") || json_object_get(call->args, "label");
+}
+
 struct cell_exec *exec_of_call(const struct cell_call *call, struct error *err)
 {
+    if (names_a_process(call))
+        return find_started(call, err);
     const char *id = json_get_string(call->args, "exec_id");
     struct cell_exec *exec = exec_find(call->cell, id);
     if (!exec && id && json_object_get(call->cell->execs->used_ids, id))
@@ -204,7 +242,7 @@ json_t *exec_describe(const struct cell_exec *exec)
     json_object_update_new(
         status, json_pack("{s:I, s:I, s:o*, s:o*}", "stdout_bytes", (json_int_t)exec->output[0].end,
                           "stderr_bytes", (json_int_t)exec->output[1].end, "pid",
-                          exec->stage == EXEC_RUNNING ? json_integer(exec->live->pid) : NULL, "tty",
+                          exec->stage == EXEC_RUNNING ? json_integer(exec->pid) : NULL, "tty",
                           exec->live ? exec_describe_terminal(exec) : NULL));
     AUTO_JSON *result = exec->result ? json_loads(exec->result, JSON_ALLOW_NUL, NULL) : NULL;
     for (size_t i = 0; i < COUNT_OF(of_result); i++)
@@ -228,4 +266,42 @@ static int begin_list(struct cell_call *call, struct error *err)
     return 0;
 }
 
+/* Adds the size of its words and variables to `size`. */
+static json_t *describe_running(const struct cell_exec *exec, size_t *size)
+{
+    const struct request *request = &exec->live->request;
+    json_t *words = json_array();
+    for (char **word = request->argv; *word; word++) {
+        json_array_append_new(words, json_message(*word));
+        *size += strlen(*word) + 1;
+    }
+    LIST_EACH (variable, request->env)
+        *size += strlen(variable->name) + strlen(variable->value);
+    return json_pack("{s:s, s:i, s:o, s:o, s:o, s:o*}", "exec_id", exec->id, "pid", exec->pid,
+                     "command", words, "env", env_to_json(&request->env), "cwd",
+                     json_message(request->cwd), "labels", labels_of(exec));
+}
+
+/* The running commands with their whole requests, or only the one that the call names. */
+static int begin_running(struct cell_call *call, struct error *err)
+{
+    const struct cell_exec *exec, *only = NULL;
+    if (names_a_process(call) && !(only = running_exec_of_call(call, err)))
+        return -1;
+    AUTO_JSON *listed = json_array();
+    size_t size = 0;
+    TAILQ_FOREACH (exec, &call->cell->execs->list, in_cell) {
+        if (exec->stage == EXEC_RUNNING && (!only || exec == only))
+            json_array_append_new(listed, describe_running(exec, &size));
+        if (size > MAX_RUNNING_LIST_SIZE)
+            return error_coded(err, ERROR_TOO_LARGE,
+                               "the running commands and their variables pass the cap of %d MiB "
+                               "for a list",
+                               MAX_RUNNING_LIST_SIZE >> 20);
+    }
+    call_answer_json(call, json_pack("{s:O}", "execs", listed));
+    return 0;
+}
+
 const struct call_kind exec_list_call = {"exec_list", .begin = begin_list};
+const struct call_kind exec_running_call = {"exec_running", .begin = begin_running};

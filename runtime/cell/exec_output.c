@@ -19,8 +19,8 @@ static uint64_t first_unread(const struct cell_exec *exec, size_t stream)
     uint64_t first = exec->output[stream].end;
     const struct exec_follower *follower;
     TAILQ_FOREACH (follower, &exec->followers, in_exec)
-        if (follower->reads == &exec->output[stream])
-            first = MIN(first, follower->offset);
+        if (follower->reads[stream])
+            first = MIN(first, follower->offsets[stream]);
     return first;
 }
 
@@ -115,50 +115,60 @@ static void send_output(struct cell_call *call)
     static char piece[MAX_DATA_SIZE];
     struct exec_follower *reader = call->state;
     struct cell_exec *exec = reader->exec;
+    const struct stored_stream *stream = &exec->output[reader->reads[1]];
+    uint64_t *offset = &reader->offsets[reader->reads[1]];
     if (call_backlog(call) > 0 || call->is_complete)
         return;
-    ssize_t got = stored_stream_read(&call->cell->execs->store, reader->reads, reader->offset,
-                                     piece, sizeof piece);
+    ssize_t got =
+        stored_stream_read(&call->cell->execs->store, stream, *offset, piece, sizeof piece);
     if (got < 0) {
         exec_refuse_unreadable(call);
         return;
     }
     call_write(call, piece, (size_t)got);
-    reader->offset += (uint64_t)got;
+    *offset += (uint64_t)got;
     exec_roll_output(exec);
-    if (!exec->live && reader->offset >= reader->reads->end)
+    if (!exec->live && *offset >= stream->end)
         call_end_stream(call);
 }
 
-static int choose_offset(const struct cell_call *call, struct exec_follower *reader,
-                         struct error *err)
+static int choose_offset(const struct cell_call *call, const struct stored_stream *stream,
+                         uint64_t *out, struct error *err)
 {
     const json_t *offset = json_object_get(call->args, "offset");
     if (offset && (!json_is_integer(offset) || json_integer_value(offset) < 0))
         return error_coded(err, ERROR_INVALID_REQUEST, "offset: must be a number of bytes");
-    reader->offset = offset ? (uint64_t)json_integer_value(offset) : reader->reads->start;
-    if (reader->offset >= reader->reads->start)
+    *out = offset ? (uint64_t)json_integer_value(offset) : stream->start;
+    if (*out >= stream->start)
         return 0;
     return error_coded(err, ERROR_NOT_KEPT,
                        "only the newest output is kept, from offset %ju; without an offset, the "
                        "stream starts there",
-                       (uintmax_t)reader->reads->start);
+                       (uintmax_t)stream->start);
+}
+
+int execs_check_readers(const struct cell *cell, struct error *err)
+{
+    size_t count = call_count(cell, call_kind_find("exec_output")) +
+                   call_count(cell, call_kind_find("exec_events"));
+    if (count <= MAX_OUTPUT_READERS)
+        return 0;
+    return error_coded(err, ERROR_FULL, "the cell has its cap of %d output streams open",
+                       MAX_OUTPUT_READERS);
 }
 
 static int begin_output(struct cell_call *call, struct error *err)
 {
     struct exec_follower *reader = call->state;
     struct cell_exec *exec = exec_of_call(call, err);
-    if (!exec)
+    bool is_stderr = json_is_true(json_object_get(call->args, "stderr"));
+    uint64_t *offset = &reader->offsets[is_stderr];
+    if (!exec || execs_check_readers(call->cell, err) < 0 ||
+        choose_offset(call, &exec->output[is_stderr], offset, err) < 0)
         return -1;
-    if (call_count(call->cell, call->kind) > MAX_OUTPUT_READERS)
-        return error_coded(err, ERROR_FULL, "the cell has its cap of %d output streams open",
-                           MAX_OUTPUT_READERS);
-    reader->reads = &exec->output[json_is_true(json_object_get(call->args, "stderr"))];
-    if (choose_offset(call, reader, err) < 0)
-        return -1;
+    reader->reads[is_stderr] = true;
     exec_follow(exec, reader, call, send_output);
-    call_begin_stream(call, json_pack("{s:I}", "offset", (json_int_t)reader->offset), send_output);
+    call_begin_stream(call, json_pack("{s:I}", "offset", (json_int_t)*offset), send_output);
     return 0;
 }
 

@@ -53,6 +53,10 @@ static const struct scripted_call {
     {"exec_list", "{\"labels\":[]}", ""},
     {"exec_output", "{}", ""},
     {"exec_output", "{\"stderr\":true,\"offset\":3}", ""},
+    {"exec_events", "{}", ""},
+    {"exec_events", "{\"pid\":1}", ""},
+    {"exec_events", "{\"start\":true,\"cwd\":\"/tmp\"}", "{\"command\":[\"true\"]}"},
+    {"exec_running", "{}", ""},
     {"exec_input", "{}", "typed"},
     {"exec_input", "{\"close\":true}", ""},
     {"exec_signal", "{}", "{\"signal\":9}"},
@@ -109,6 +113,7 @@ static void call(struct scripted_caller *caller)
     buffer_puts(&body, chosen->body);
     hang_up(caller);
     caller->wants_json = !text_equal(chosen->name, "exec_output") &&
+                         !text_equal(chosen->name, "exec_events") &&
                          !text_equal(chosen->name, "read") && !text_equal(chosen->name, "pack");
     caller->socket =
         call_send(rig.socket, &(struct call_request){chosen->name, args, .body = &body}, -1);
