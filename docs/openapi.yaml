@@ -1308,6 +1308,8 @@ components:
         cell_id: {$ref: "#/components/schemas/Id"}
         idle_seconds: {type: number}
         auto_pause: {type: boolean, description: However its sandbox ends but by DELETE, it is paused}
+        workspace_is_home: {type: boolean, description: "The workspace is at /home/user too, which is $HOME"}
+        public_ports: {type: boolean, description: Its ports' host names need no token; see e2b.md}
         env: {$ref: "#/components/schemas/Env"}
         labels: {$ref: "#/components/schemas/Labels"}
         input_files: {$ref: "#/components/schemas/InputFiles"}
@@ -1393,7 +1395,10 @@ components:
         notes: {type: array, items: {type: string}}
         network_mode: {enum: [policy, none]}
         task_id: {$ref: "#/components/schemas/Id", description: Its sandbox in the audit log}
+        policy_name: {type: [string, "null"], description: The tenant's name for its policy}
         auto_pause: {type: boolean}
+        workspace_is_home: {type: boolean}
+        public_ports: {type: boolean}
         forked_from: {$ref: "#/components/schemas/ForkedFrom"}
     PausedCell:
       description: pausing.md describes each member
@@ -1407,6 +1412,9 @@ components:
         expires: {type: [string, "null"], format: date-time}
         policy_name: {type: [string, "null"]}
         workspace_name: {type: string}
+        auto_pause: {type: boolean}
+        workspace_is_home: {type: boolean}
+        public_ports: {type: boolean}
         labels: {$ref: "#/components/schemas/Labels"}
         files: {$ref: "#/components/schemas/KeptFiles"}
         used:

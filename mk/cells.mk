@@ -19,8 +19,6 @@ $(BUILD)/bad-disk-sealcell: $(BUILD)/obj/tests/support/bad_disk.o \
 
 $(MCP_SDK_FOLDER)/installed: mk/cells.mk
 	@rm -rf $(@D) && mkdir -p $(@D)
-	npm install --prefix $(@D) --save-exact --no-package-lock --ignore-scripts --no-audit \
-		--no-fund --loglevel=error $(MCP_SDK_NPM)
-	PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --target $(@D)/python --only-binary :all: \
-		--quiet --disable-pip-version-check $(MCP_SDK_PYPI)
+	$(call install_from_npm,$(@D),$(MCP_SDK_NPM))
+	$(call install_from_pypi,$(@D)/python,$(MCP_SDK_PYPI))
 	@touch $@

@@ -31,12 +31,18 @@ tests_of = $(or $(if $(SAMPLE),$(shell awk '$$1 == "$1" { print "\047" $$2 "\047
 prepare = scripts/packages.sh install build $1 && echo "Building for $@" && \
 	$(MAKE) $(PARALLEL_MAKE_FLAGS) --silent $2
 
+# $(call install_from_npm,FOLDER,PACKAGES), and the same from PyPI. No package's own script runs.
+install_from_npm = npm install --prefix $1 --save-exact --no-package-lock --ignore-scripts \
+	--no-audit --no-fund --loglevel=error $2
+install_from_pypi = PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --target $1 \
+	--only-binary :all: --quiet --disable-pip-version-check $2
+
 # $(call suite,NAME): pytest's arguments for one of the suites of tests/conftest.py.
 suite = --pytest -n $(TEST_JOBS) --suite $1 $(call tests_of,$1,tests/e2e tests/conformance)
 
 CHECKS := check check-sanitized check-slow check-clients check-programs check-agents \
 	check-browser check-gvisor check-microvm check-released check-fuzz check-install check-cluster \
-	check-distros check-hosts
+	check-distros check-hosts check-e2b
 .PHONY: $(CHECKS) check-all
 
 check:
@@ -64,6 +70,12 @@ check-agents: TEST_JOBS = $(shell nproc)
 check-agents:
 	+@$(call prepare,test agents gvisor,all agent-packages)
 	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) $(call tests_of,agents,tests/agents)
+
+# SEALCELL_TEST_BACKENDS chooses the backends. microvm is left out unless it is named.
+check-e2b: export SEALCELL_TEST_BACKENDS ?= namespace,gvisor
+check-e2b:
+	+@$(call prepare,test clients $(findstring gvisor,$(SEALCELL_TEST_BACKENDS)),all e2b-sdks)
+	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) tests/e2b_sdks
 
 check-browser:
 	+@$(call prepare,test browser,all)

@@ -7,6 +7,7 @@
  */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/fs/dir.h"
 #include "base/fs/path.h"
@@ -102,8 +103,40 @@ void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const ch
     keep_outermost_links(&plan->home);
 }
 
+/* The second mount would hide these. Inside a grant, it needs a folder that is there already. */
+static const char *find_obstacle_to_home(const struct plan *plan)
+{
+    struct stat status;
+    LIST_EACH (grant, plan->grants)
+        if (path_is_within(grant->path, WORKSPACE_HOME))
+            return grant->path;
+    const struct grant *above = plan_grant_covering(plan, WORKSPACE_HOME);
+    bool has_dir = lstat(WORKSPACE_HOME, &status) == 0 && S_ISDIR(status.st_mode);
+    LIST_EACH (denied, plan->denied)
+        has_dir &= !path_is_within(WORKSPACE_HOME, denied->path);
+    return above && !has_dir ? above->path : NULL;
+}
+
+void plan_make_workspace_home(struct plan *plan, struct diagnostics *diags)
+{
+    const char *obstacle = find_obstacle_to_home(plan);
+    if (!plan->target.rootfs)
+        diagnostics_error(diags, (struct span){0},
+                          "the workspace cannot be at " WORKSPACE_HOME " on the %s backend here: "
+                          "the task has no mounts of its own",
+                          plan->target.backend);
+    else if (obstacle)
+        diagnostics_error(diags, (struct span){0},
+                          "the workspace cannot be at " WORKSPACE_HOME ": the policy grants '%s'",
+                          obstacle);
+    plan->workspace_also_at = WORKSPACE_HOME;
+    plan->home = (struct plan_home){WORKSPACE_HOME};
+}
+
 void plan_mount_home(const struct plan *plan, op_list *ops)
 {
+    if (plan->policy->workspace_is_home && !plan_grant_covering(plan, WORKSPACE_HOME))
+        LIST_PUSH(plan->arena, *ops, {MOUNT_DIR, WORKSPACE_HOME, .is_dir = true});
     if (plan->policy->kept_home)
         return;
     LIST_EACH (link, plan->home.links) {

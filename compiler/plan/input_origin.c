@@ -108,7 +108,7 @@ static const char *input_as_spelled(const struct plan *plan)
 void plan_mount_input_origin(struct plan *plan, op_list *ops)
 {
     const char *path = plan->input_origin;
-    if (is_reserved(plan, path) || holds_system_files(ops, path))
+    if (is_reserved(plan, path) || holds_system_files(ops, path) || plan->workspace_also_at)
         return;
     if (plan_grant_covering(plan, path) && !holds_a_grant(plan, path)) {
         /* A remembered path may be gone from the host, and nothing can be made in a grant. */

@@ -163,6 +163,8 @@ void plan_access(struct plan *plan, struct diagnostics *diags)
     plan_boundary(plan, diags);
     plan_network(plan, diags);
     plan_paths(plan, diags);
+    if (plan->policy->workspace_is_home)
+        plan_make_workspace_home(plan, diags);
     plan_readonly_workspace(plan, diags);
     if (target->guest)
         plan_guest_gaps(plan, diags);

@@ -18,6 +18,8 @@
 
 /* The task's own places (its private, writable folders), wherever it has a mount namespace. */
 #define ROOTFS_WORKSPACE "/workspace"
+#define WORKSPACE_HOME "/home/user" /* with `workspace_is_home`: a second mount of it, and $HOME   \
+                                     */
 #define ROOTFS_INPUT "/input"
 #define ROOTFS_TMP "/tmp"
 #define ROOTFS_SHM "/dev/shm"
@@ -111,7 +113,7 @@ enum mount_kind {
     MOUNT_BIND,
     MOUNT_PIN,       /* binds a folder on itself, so that it cannot be renamed */
     MOUNT_OWN,       /* one of the task's writable places */
-    MOUNT_WORKSPACE, /* the workspace again, over a folder in a grant; it comes last */
+    MOUNT_WORKSPACE, /* the workspace again, over a folder; it comes last */
     MOUNT_PROC,
     MOUNT_DEVPTS,
     MOUNT_CGROUP,  /* the task's own limits, read-only; the backend lays them out */

@@ -29,6 +29,8 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags);
 void plan_syscalls(struct plan *plan, struct diagnostics *diags);
 /* Once the denials are applied. `path` is the rule's, with "~" expanded, and exists. */
 void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const char *path);
+/* For `workspace_is_home`. It follows the grants, and comes before the mounts. */
+void plan_make_workspace_home(struct plan *plan, struct diagnostics *diags);
 void plan_mount_home(const struct plan *plan, op_list *ops);
 void plan_mount_input_origin(struct plan *plan, op_list *ops);
 /* These two are for a cell. */

@@ -206,6 +206,7 @@ struct policy {
 
     repeated_rule_list repeats; /* for the lints; no part of the snapshot */
     bool ends_all_tls;          /* for a recording or a replay; no part of the snapshot */
+    bool workspace_is_home;     /* a cell's request asks for it; no part of the snapshot */
     string_list files;          /* that it was read from; no part of the snapshot */
     bool is_tied_to_host; /* a copy of those files, kept in their folders, would not load elsewhere
                            */

@@ -79,11 +79,12 @@ static int set_up(struct executor *executor)
 int main(int argc, char **argv)
 {
     static struct executor executor;
-    if (argc != 2 || !text_equal(argv[1], EXECUTOR_ARGUMENT)) {
+    if (argc < 2 || argc > 3 || !text_equal(argv[1], EXECUTOR_ARGUMENT)) {
         fputs(EXECUTOR_PROGRAM ": only sealcell starts this program\n", stderr);
         return 2;
     }
-    int result = set_up(&executor);
+    /* A second argument is another path to the workspace, in which commands then start. */
+    int result = argc == 3 && chdir(argv[2]) < 0 ? -1 : set_up(&executor);
     if (result == 0)
         jobs_say_hello();
     /* During the grace period, a process that prints as it exits must not get SIGPIPE. */

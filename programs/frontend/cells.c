@@ -20,13 +20,42 @@ struct cell_handle {
     struct http_conn_list after_end;
 };
 
-struct cell_handle *cells_find(const struct http_conn *http_conn)
+struct cell_handle *cells_find_named(const struct tenant *tenant, const char *id)
 {
     struct cell_handle *cell;
-    TAILQ_FOREACH (cell, &http_conn->now.tenant->cells, in_tenant)
-        if (text_equal(cell->submission.id, http_conn->now.name))
+    TAILQ_FOREACH (cell, &tenant->cells, in_tenant)
+        if (text_equal(cell->submission.id, id))
             return cell;
     return NULL;
+}
+
+struct cell_handle *cells_find(const struct http_conn *http_conn)
+{
+    return cells_find_named(http_conn->now.tenant, http_conn->now.name);
+}
+
+struct cell_handle *cells_next(const struct tenant *tenant, const struct cell_handle *previous)
+{
+    return previous ? TAILQ_NEXT(previous, in_tenant) : TAILQ_FIRST(&tenant->cells);
+}
+
+const char *cells_id(const struct cell_handle *cell)
+{
+    return cell->submission.id;
+}
+
+bool cells_is_open(const struct cell_handle *cell)
+{
+    return cell->description && !cell->has_ended;
+}
+
+/* The request goes on with the step that it named, or else from its start. */
+static void continue_request(struct http_conn *http_conn)
+{
+    route_handler *next_step = http_conn->now.next_step;
+    http_conn->now.next_step = NULL;
+    http_conn_stop_waiting(http_conn);
+    (next_step ? next_step : routes_serve)(http_conn);
 }
 
 struct cell_handle *cells_find_open(struct http_conn *http_conn)
@@ -95,7 +124,7 @@ static void remove_cell(struct cell_handle *cell)
     turn_away(cell);
     TAILQ_REMOVE(&cell->tenant->cells, cell, in_tenant);
     while (!TAILQ_EMPTY(&cell->after_end))
-        routes_serve(TAILQ_FIRST(&cell->after_end));
+        continue_request(TAILQ_FIRST(&cell->after_end));
     worker_conn_close(cell->worker_conn);
     submission_free(&cell->submission);
     json_decref(cell->description);
@@ -104,7 +133,7 @@ static void remove_cell(struct cell_handle *cell)
     frontend_stop_if_drained(frontend);
 }
 
-static json_t *describe(const struct cell_handle *cell)
+json_t *cells_describe(const struct cell_handle *cell)
 {
     json_t *status = cell->description ? json_copy(cell->description) : json_object();
     json_object_update_new(status, json_pack("{s:s, s:s}", "cell_id", cell->submission.id, "state",
@@ -122,10 +151,14 @@ static void on_ready(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
     cell->on_start = NULL;
     json_object_set(cell->submission.assignment, "labels",
                     json_object_get(cell->description, "labels"));
-    AUTO_JSON *status = describe(cell);
+    AUTO_JSON *status = cells_describe(cell);
     if (on_start)
         on_start(cell->owner, cell->submission.id, status, NULL);
     for (struct http_conn *http_conn; (http_conn = TAILQ_FIRST(&cell->openers));) {
+        if (http_conn->now.next_step) {
+            continue_request(http_conn);
+            continue;
+        }
         buffer_printf(&http_conn->now.headers, "Location: /v1/cells/%s\r\n", cell->submission.id);
         reply_json(http_conn, http_conn->now.wait_kind, json_incref(status));
     }
@@ -203,9 +236,27 @@ struct cell_handle *cells_start(struct tenant *tenant, const char *role,
 void cells_reply_when_open(struct cell_handle *cell, struct http_conn *http_conn)
 {
     if (cell->description)
-        reply_json(http_conn, 200, describe(cell));
+        reply_json(http_conn, 200, cells_describe(cell));
     else
         http_conn_wait(http_conn, &cell->openers, 200, NULL, NULL);
+}
+
+void cells_wait_until_open(struct cell_handle *cell, struct http_conn *http_conn, bool owns_it,
+                           route_handler *next_step)
+{
+    http_conn->now.next_step = next_step;
+    if (cell->description)
+        continue_request(http_conn);
+    else
+        http_conn_wait(http_conn, &cell->openers, 0, owns_it ? on_opener_hang_up : NULL, cell);
+}
+
+void cells_close_then(struct cell_handle *cell, struct http_conn *http_conn,
+                      route_handler *next_step)
+{
+    send_close(cell, "");
+    http_conn->now.next_step = next_step;
+    cells_serve_after_end(cell, http_conn);
 }
 
 void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn)
@@ -270,7 +321,7 @@ void cells_list(struct http_conn *http_conn)
     TAILQ_FOREACH (cell, &http_conn->now.tenant->cells, in_tenant) {
         if (cell->has_ended || !submission_matches(&cell->submission, http_conn))
             continue;
-        json_array_append_new(json_object_get(known, "cells"), describe(cell));
+        json_array_append_new(json_object_get(known, "cells"), cells_describe(cell));
         json_object_set_new(json_object_get(known, "open"), cell->submission.id, json_true());
     }
     json_append_canonical(&text, known);
@@ -285,19 +336,17 @@ void cells_status(struct http_conn *http_conn)
     else if (cell->has_ended)
         cells_serve_after_end(cell, http_conn);
     else
-        reply_json(http_conn, 200, describe(cell));
+        reply_json(http_conn, 200, cells_describe(cell));
 }
 
 /* The cell may be paused before it hears, so the request is served again after its end. */
 void cells_close(struct http_conn *http_conn)
 {
     struct cell_handle *cell = cells_find(http_conn);
-    if (!cell) {
+    if (cell)
+        cells_close_then(cell, http_conn, NULL);
+    else
         fetch_send(http_conn, "cell_remove");
-        return;
-    }
-    send_close(cell, "");
-    cells_serve_after_end(cell, http_conn);
 }
 
 void cells_checkpoint(struct http_conn *http_conn)

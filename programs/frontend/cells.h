@@ -5,6 +5,12 @@
 #include "programs/frontend/frontend.h"
 
 struct cell_handle *cells_find(const struct http_conn *http_conn); /* the route's, or NULL */
+struct cell_handle *cells_find_named(const struct tenant *tenant, const char *id);
+/* The tenant's cells in turn, starting from NULL. */
+struct cell_handle *cells_next(const struct tenant *tenant, const struct cell_handle *previous);
+const char *cells_id(const struct cell_handle *cell);
+json_t *cells_describe(const struct cell_handle *cell); /* a new object */
+bool cells_is_open(const struct cell_handle *cell);     /* it has started, and has not ended */
 
 int cells_check_room(const struct tenant *tenant, int64_t count, struct error *err);
 /* Counts so many against the tenant's quotas, or refuses the request. */
@@ -19,6 +25,16 @@ struct cell_handle *cells_start(struct tenant *tenant, const char *role,
                                 cell_start_callback *on_start, void *owner);
 /* Replies 200 with its description, now or once it is open; or with why it did not open. */
 void cells_reply_when_open(struct cell_handle *cell, struct http_conn *http_conn);
+
+/*
+ * Runs `next_step` once the cell is open, or else replies with why it did not open. If `owns_it`,
+ * a client that hangs up first cancels the cell.
+ */
+void cells_wait_until_open(struct cell_handle *cell, struct http_conn *http_conn, bool owns_it,
+                           route_handler *next_step);
+/* Closes it, and runs `next_step` once its worker has gone. It may have been paused instead. */
+void cells_close_then(struct cell_handle *cell, struct http_conn *http_conn,
+                      route_handler *next_step);
 
 /* The request is served again once the cell's worker has gone, and all that it stored is final. */
 void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn);

@@ -1,5 +1,6 @@
 /* Replies that a worker must fetch from the spool, the log or the workspaces. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "programs/frontend/frontend.h"
@@ -11,6 +12,7 @@ struct pending_fetch {
     const char *name;
     fetch_callback *on_end; /* if it is set, the fetch replies to nobody */
     void *owner;
+    void (*next_step)(struct http_conn *http_conn, json_t *answer, const json_t *error);
 };
 
 static const char *type_of(const struct pending_fetch *fetch)
@@ -43,14 +45,33 @@ static void pass_on_refusal(const struct pending_fetch *fetch, struct http_conn 
         reply_with_error(http_conn, error);
 }
 
+static json_t *read_answer(const struct ipc_msg *ipc_msg)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    char piece[REPLY_PIECE_SIZE];
+    if (ipc_msg->fds[0] < 0)
+        return ipc_msg_json(ipc_msg);
+    for (ssize_t got; (got = pread(ipc_msg->fds[0], piece, sizeof piece, (off_t)text.length)) > 0;)
+        buffer_append(&text, piece, (size_t)got);
+    return json_loadb(buffer_text(&text), text.length, JSON_ALLOW_NUL, NULL);
+}
+
 static void call_back(const struct pending_fetch *fetch, const struct ipc_msg *ipc_msg)
 {
-    AUTO_JSON *body = ipc_msg ? ipc_msg_json(ipc_msg) : NULL;
+    AUTO_JSON *body = ipc_msg ? read_answer(ipc_msg) : NULL;
     bool is_answer = body && ipc_msg->kind == IPC_MSG_ANSWER;
     if (!body)
         body = json_pack("{s:s, s:s}", "code", error_code_name(ERROR_BACKEND_UNAVAILABLE),
                          "message", "the worker died");
-    fetch->on_end(fetch->owner, is_answer ? body : NULL, is_answer ? NULL : body);
+    json_t *answer = is_answer ? body : NULL;
+    const json_t *error = is_answer ? NULL : body;
+    struct http_conn *http_conn = TAILQ_FIRST(&fetch->http_conns);
+    if (fetch->on_end) {
+        fetch->on_end(fetch->owner, answer, error);
+        return;
+    }
+    http_conn_stop_waiting(http_conn);
+    fetch->next_step(http_conn, answer, error);
 }
 
 static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
@@ -58,7 +79,7 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
     struct pending_fetch *fetch = owner;
     struct http_conn *http_conn = TAILQ_FIRST(&fetch->http_conns);
     AUTO_JSON *error = ipc_msg && ipc_msg->kind == IPC_MSG_REFUSAL ? ipc_msg_json(ipc_msg) : NULL;
-    if (fetch->on_end)
+    if (fetch->on_end || (http_conn && fetch->next_step))
         call_back(fetch, ipc_msg);
     else if (http_conn && error)
         pass_on_refusal(fetch, http_conn, error);
@@ -75,7 +96,8 @@ static bool start(struct http_conn *http_conn, struct fetch_order order)
 {
     struct http_exchange *now = &http_conn->now;
     struct pending_fetch *fetch = must_alloc(sizeof *fetch);
-    *fetch = (struct pending_fetch){now->tenant, .name = order.name, order.on_end, order.owner};
+    *fetch = (struct pending_fetch){now->tenant, .name = order.name, order.on_end, order.owner,
+                                    order.next_step};
     TAILQ_INIT(&fetch->http_conns);
     fetch->worker_conn = worker_conn_spawn(now->tenant, ROLE_FETCH, NULL, NULL, on_ipc_msg, fetch);
     if (!fetch->worker_conn) {

@@ -63,7 +63,8 @@ struct frontend {
     json_t *settings;
     json_t *tokens; /* a tenant's name by each hash; true for one that reads the metrics; null for a
                        withdrawn one */
-    json_t *statuses; /* of replies to no tenant */
+    json_t *statuses;                            /* of replies to no tenant */
+    unsigned char sandbox_key[SANDBOX_KEY_SIZE]; /* it comes before the listeners do */
     struct ssl_ctx_st *tls;
     size_t max_descriptors;
     char started[32];
@@ -178,6 +179,8 @@ struct fetch_order {
     const struct buffer *request; /* may be NULL */
     fetch_callback *on_end;       /* NULL to reply to the request with the answer */
     void *owner;
+    /* Instead of those two: the request waits, and this replies to it unless it has hung up. */
+    void (*next_step)(struct http_conn *http_conn, json_t *answer, const json_t *error);
 };
 /* Returns false if it has refused the request instead. */
 bool fetch_start(struct http_conn *http_conn, struct fetch_order order);

@@ -141,6 +141,22 @@ static const char *keep(struct http_conn *http_conn, const struct slice *text)
     return text ? arena_strndup(&http_conn->now.arena, text->at, text->length) : NULL;
 }
 
+static const char *keep_bearer_token(struct http_conn *http_conn, const struct slice *field)
+{
+    struct slice token = field ? *field : slice_of("");
+    if (!slice_skip(&token, "bearer "))
+        return NULL;
+    token = slice_trim(token);
+    return keep(http_conn, &token);
+}
+
+const char *http_conn_field(struct http_conn *http_conn, const char *name)
+{
+    struct http_head head;
+    http_conn_parse_head(http_conn, &head);
+    return keep(http_conn, http_field(&head, name));
+}
+
 void http_conn_send_continue(struct http_conn *http_conn)
 {
     if (http_conn->now.framing.stage != BODY_DONE)
@@ -169,7 +185,7 @@ static void read_head(struct http_conn *http_conn)
         keep(http_conn, &(struct slice){http_conn_peek(http_conn).at, head.length}), head.length};
     now->method = keep(http_conn, &head.method);
     now->target = keep(http_conn, &head.target);
-    now->authorization = keep(http_conn, http_field(&head, "authorization"));
+    now->token = keep_bearer_token(http_conn, http_field(&head, "authorization"));
     now->is_old = head.is_old;
     now->keeps_alive = !head.is_old && http_keeps_alive(&head);
     now->framing = http_request_body(&head);

@@ -36,7 +36,8 @@ TAILQ_HEAD(http_conn_list, http_conn);
 struct http_exchange {
     struct arena arena;
     struct slice head;
-    const char *method, *target, *authorization;
+    const char *method, *target;
+    const char *token; /* that the client sent; or NULL */
     bool is_old, keeps_alive;
     struct http_body framing;
     struct buffer body;
@@ -45,8 +46,10 @@ struct http_exchange {
     struct upload *upload; /* while a streamed body is coming; the input is then its own */
 
     /* The routes fill these. */
+    const struct api *api;
     const struct route *route;
     struct tenant *tenant;
+    bool is_for_one_sandbox; /* `token` is a secret of the sandbox `name`, and not a tenant's */
     const char *name, *exec_id, *path; /* from the target */
     json_t *parameters;
     const char *task_id; /* from the body, once that has been read */
@@ -58,6 +61,7 @@ struct http_exchange {
     int wait_kind;
     void (*on_hang_up)(void *owner, struct http_conn *http_conn);
     void (*queue_more)(void *owner); /* if set, the owner adds the reply to the output itself */
+    void (*next_step)(struct http_conn *http_conn); /* see cells.h */
     void *owner;
 
     struct buffer headers; /* extra ones for the reply */
@@ -95,6 +99,8 @@ void http_conn_add_content(struct evbuffer *output, struct slice content, bool i
 void http_conn_queue_content(struct http_conn *http_conn, struct slice content, bool is_chunked);
 struct slice http_conn_peek(struct http_conn *http_conn); /* at the input */
 void http_conn_parse_head(const struct http_conn *http_conn, struct http_head *out);
+/* A field of the request's head, in the exchange's arena; or NULL. */
+const char *http_conn_field(struct http_conn *http_conn, const char *name);
 int64_t http_conn_timeout_ms(const struct http_conn *http_conn);
 void http_conn_refuse_problem(struct http_conn *http_conn, const struct problem *problem);
 /* Frees it, so only a callback of the event loop may call this, as its last step. */
@@ -115,6 +121,7 @@ void reply_begin(struct http_conn *http_conn, int status, const char *type, off_
 /* This, and each reply below that is built on it, cuts a reply short that has already begun. */
 void reply_bytes(struct http_conn *http_conn, int status, const char *type,
                  const struct buffer *bytes);
+void reply_empty(struct http_conn *http_conn); /* 204 */
 void reply_json(struct http_conn *http_conn, int status, json_t *owned);
 /* The status follows from the code. Only the first counts the refusal for the audit log. */
 PRINTF(3)

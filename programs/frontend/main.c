@@ -9,6 +9,7 @@
 #include <event2/listener.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -191,6 +192,8 @@ static void on_control(int control, short what, void *context)
         take_settings(frontend, &ipc_msg);
     else if (ipc_msg.kind == IPC_MSG_CERTIFICATE)
         take_certificate(frontend, &ipc_msg);
+    else if (ipc_msg.kind == IPC_MSG_SANDBOX_KEY && ipc_msg.body.length == SANDBOX_KEY_SIZE)
+        memcpy(frontend->sandbox_key, ipc_msg.body.data, SANDBOX_KEY_SIZE);
     else if (ipc_msg.kind == IPC_MSG_ASSIGNMENT)
         queue_restore(frontend, &ipc_msg.body);
     else if (ipc_msg.kind == IPC_MSG_LISTEN)

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "programs/frontend/body_pipe.h"
-#include "programs/frontend/frontend.h"
+#include "programs/frontend/route.h"
 
 static const struct {
     int status;
@@ -16,6 +16,7 @@ static const struct {
     {200, "OK"},
     {201, "Created"},
     {202, "Accepted"},
+    {204, "No Content"},
     {400, "Bad Request", {ERROR_INVALID_REQUEST, ERROR_INVALID_USAGE, ERROR_MALFORMED_HTTP}},
     {401, "Unauthorized", {ERROR_UNAUTHORIZED}},
     {403,
@@ -35,10 +36,13 @@ static const struct {
     {422, "Unprocessable Content", {ERROR_FILE_ERROR, ERROR_CANNOT_ENFORCE}},
     {429, "Too Many Requests", {ERROR_FULL, ERROR_RATE_LIMITED}},
     {431, "Request Header Fields Too Large", {ERROR_HEAD_TOO_LARGE}},
+    {501, "Not Implemented"},
     {502, "Bad Gateway", {ERROR_PORT_UNREACHABLE, ERROR_BAD_REPLY}},
     {503,
      "Service Unavailable",
      {ERROR_DRAINING, ERROR_BACKEND_UNAVAILABLE, ERROR_AUDIT_UNAVAILABLE, ERROR_STATE_UNAVAILABLE}},
+    {504, "Gateway Timeout"},
+    {507, "Insufficient Storage"},
     {500, "Internal Server Error"},
 };
 
@@ -65,9 +69,9 @@ void reply_begin(struct http_conn *http_conn, int status, const char *type, off_
                         "X-Content-Type-Options: nosniff\r\n%s%s",
                         status, statuses[row].phrase, type, buffer_text(&now->headers),
                         now->keeps_alive ? "" : "Connection: close\r\n");
-    if (length != UNKNOWN_LENGTH)
+    if (length != UNKNOWN_LENGTH && status != 204)
         evbuffer_add_printf(output, "Content-Length: %jd\r\n", (intmax_t)length);
-    else if (!now->is_old)
+    else if (length == UNKNOWN_LENGTH && !now->is_old)
         evbuffer_add_printf(output, "Transfer-Encoding: chunked\r\n");
     evbuffer_add(output, "\r\n", 2);
 }
@@ -87,6 +91,11 @@ void reply_bytes(struct http_conn *http_conn, int status, const char *type,
     http_conn_send(http_conn);
 }
 
+void reply_empty(struct http_conn *http_conn)
+{
+    reply_bytes(http_conn, 204, JSON_TYPE, &(struct buffer){0});
+}
+
 void reply_json(struct http_conn *http_conn, int status, json_t *owned)
 {
     AUTO_JSON *value = owned;
@@ -100,6 +109,11 @@ void reply_with_error(struct http_conn *http_conn, const json_t *error)
 {
     struct buffer *headers = &http_conn->now.headers;
     int status = status_of(json_get_error_code(error));
+    const struct api *api = http_conn->now.api;
+    if (api && api->reply_with_error) {
+        api->reply_with_error(http_conn, status, error);
+        return;
+    }
     if (status == 401)
         buffer_puts(headers, "WWW-Authenticate: Bearer\r\n");
     if ((status == 429 || status == 503) && headers->length == 0)

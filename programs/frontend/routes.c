@@ -3,26 +3,11 @@
 
 #include "base/digest.h"
 #include "base/text.h"
-#include "programs/frontend/frontend.h"
+#include "programs/frontend/route.h"
 #include "runtime/request/caller.h"
 #include "runtime/state/journal.h"
 
-enum audience {
-    TENANTS,
-    MONITORS, /* tenants, and whoever has the token for the metrics */
-    ANYONE
-};
-
-/* In a pattern, ":" stands for a name, "@" for a command's id, and "*" for a path. */
-static const struct route {
-    const char *method, *pattern;
-    route_handler *serve;
-    const char *parameters[4];
-    bool takes_body;
-    enum audience audience;
-    bool streams_body; /* of any size; see body_pipe.h */
-    bool is_proxied;   /* it takes any method, and its path and query are for another server */
-} routes[] = {
+static const struct route routes[] = {
     {"POST", "/v1/tasks", tasks_submit, {"policy", "workspace", "wait"}, true},
     {"GET", "/v1/tasks", tasks_list, {"label"}},
     {"GET", "/v1/tasks/:", tasks_status, {"wait"}},
@@ -73,6 +58,9 @@ static const struct route {
     {"GET", "/livez", report_liveness, .audience = ANYONE},
 };
 
+static const struct api native_api = {routes, COUNT_OF(routes),
+                                      "send a tenant's token as 'Authorization: Bearer TOKEN'"};
+
 enum {
     MAX_IGNORED_BODY_SIZE = 1024 /* many clients send {} with every POST */
 };
@@ -112,13 +100,27 @@ static bool matches(const char *pattern, struct slice path, struct path_parts *p
     return path.length == 0;
 }
 
+bool route_has_path(const struct route *route, struct slice path)
+{
+    return matches(route->pattern, path, &(struct path_parts){0});
+}
+
+static const struct api *find_api(struct http_conn *http_conn, struct slice path)
+{
+    static const struct api *const others[] = {&e2b_api};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (others[i]->claims(http_conn, path))
+            return others[i];
+    return &native_api;
+}
+
 /* Sets `allowed` to the methods of the routes that have this path. */
 static const struct route *find_route(const struct http_conn *http_conn, struct slice path,
                                       struct buffer *allowed)
 {
-    struct path_parts parts;
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        if (!matches(route->pattern, path, &parts))
+    const struct api *api = http_conn->now.api;
+    for (const struct route *route = api->routes; route < api->routes + api->route_count; route++) {
+        if (!route_has_path(route, path))
             continue;
         if (route->is_proxied || text_equal(route->method, http_conn->now.method))
             return route;
@@ -130,11 +132,10 @@ static const struct route *find_route(const struct http_conn *http_conn, struct 
 /* Only hashes are compared, so the time that it takes tells nothing of a token. */
 static const json_t *find_token(const struct http_conn *http_conn, char hash[SHA256_HEX_SIZE])
 {
-    struct slice token = slice_of(http_conn->now.authorization ? http_conn->now.authorization : "");
-    if (!slice_skip(&token, "bearer "))
+    const char *token = http_conn->now.token;
+    if (!token)
         return NULL;
-    token = slice_trim(token);
-    sha256_hex(token.at, token.length, hash);
+    sha256_hex(token, strlen(token), hash);
     return json_object_get(http_conn->frontend->tokens, hash);
 }
 
@@ -161,8 +162,8 @@ json_t *routes_describe_caller(const struct http_conn *http_conn)
     if (peer->credentials.pid > 0)
         json_object_set_new(shown, "pid", json_integer(peer->credentials.pid));
     char hash[SHA256_HEX_SIZE];
-    json_t *token =
-        find_token(http_conn, hash) ? json_stringn(hash, TOKEN_FINGERPRINT_DIGITS) : NULL;
+    bool is_ours = find_token(http_conn, hash) || http_conn->now.is_for_one_sandbox;
+    json_t *token = is_ours ? json_stringn(hash, TOKEN_FINGERPRINT_DIGITS) : NULL;
     return json_pack("{s:o*, s:o}", "token", token, "peer", shown);
 }
 
@@ -197,21 +198,29 @@ static bool has_room_for(const struct tenant *tenant)
            tenant->frontend->tenant_http_conn_count + kept + 1 < all;
 }
 
+static struct tenant *find_tenant(struct http_conn *http_conn, const json_t *holder)
+{
+    struct tenant *tenant = tenant_find(
+        http_conn->frontend, http_conn->is_owner ? DEFAULT_TENANT : json_string_value(holder));
+    if (!tenant)
+        reply_refusal(http_conn, ERROR_UNAUTHORIZED, "%s",
+                      json_object_get(http_conn->frontend->settings, "owner")
+                          ? "this service is for the user who started it"
+                          : http_conn->now.api->token_hint);
+    return tenant;
+}
+
 static bool identify(struct http_conn *http_conn, enum audience audience)
 {
     char hash[SHA256_HEX_SIZE];
     const json_t *holder = find_token(http_conn, hash);
     if (audience == ANYONE || (audience == MONITORS && json_is_true(holder)))
         return true;
-    struct tenant *tenant = tenant_find(
-        http_conn->frontend, http_conn->is_owner ? DEFAULT_TENANT : json_string_value(holder));
-    if (!tenant) {
-        reply_refusal(http_conn, ERROR_UNAUTHORIZED,
-                      json_object_get(http_conn->frontend->settings, "owner")
-                          ? "this service is for the user who started it"
-                          : "send a tenant's token as 'Authorization: Bearer TOKEN'");
+    struct tenant *tenant = audience == SANDBOX_CLIENTS ? http_conn->now.api->find_tenant(http_conn)
+                                                        : find_tenant(http_conn, holder);
+    if (!tenant)
         return false;
-    }
+    http_conn->now.is_for_one_sandbox = audience == SANDBOX_CLIENTS;
     if (!has_room_for(tenant)) {
         reply_refusal(http_conn, ERROR_FULL,
                       "the tenant has its part of the service's connections in use");
@@ -261,8 +270,10 @@ static int read_parameters(struct http_conn *http_conn, struct slice query, stru
 
 static bool read_name(struct arena *arena, struct slice part, const char **out)
 {
-    *out = part.at ? decode(arena, part, false) : NULL;
-    return !part.at || (*out && request_check_task_id(*out, &(struct error){0}) == 0);
+    if (!part.at)
+        return true;
+    *out = decode(arena, part, false);
+    return *out && request_check_task_id(*out, &(struct error){0}) == 0;
 }
 
 static int read_target(struct http_conn *http_conn, struct slice path, struct slice query,
@@ -312,8 +323,12 @@ bool routes_admit(struct http_conn *http_conn)
     struct slice query = slice_of(now->target);
     struct slice path = slice_split(&query, '?');
     struct error err;
+    now->api = find_api(http_conn, path);
     now->route = find_route(http_conn, path, &allowed);
-    if (!identify(http_conn, now->route ? now->route->audience : TENANTS))
+    /* A signature is in the query, so such a route reads that first. */
+    bool reads_first = now->route && now->route->is_signed_with;
+    bool is_malformed = reads_first && read_target(http_conn, path, query, &err) < 0;
+    if (!is_malformed && !identify(http_conn, now->route ? now->route->audience : TENANTS))
         return false;
     if (!now->route && allowed.length > 0) {
         buffer_printf(&now->headers, "Allow: %s\r\n", allowed.data);
@@ -321,7 +336,7 @@ bool routes_admit(struct http_conn *http_conn)
     } else if (!now->route) {
         reply_refusal(http_conn, ERROR_NOT_FOUND,
                       "there is no such route; a task goes to POST /v1/tasks");
-    } else if (read_target(http_conn, path, query, &err) < 0) {
+    } else if (is_malformed || (!reads_first && read_target(http_conn, path, query, &err) < 0)) {
         reply_refusal(http_conn, err.code ? err.code : ERROR_INVALID_REQUEST, "%s", err.message);
     } else {
         return reserve_body(http_conn);
@@ -335,6 +350,8 @@ static bool has_lost_its_token(const struct http_conn *http_conn)
 {
     const struct tenant *tenant = http_conn->now.tenant;
     char hash[SHA256_HEX_SIZE];
+    if (http_conn->now.is_for_one_sandbox)
+        return !tenant->is_configured;
     return tenant && !http_conn->is_owner &&
            !text_equal(json_string_value(find_token(http_conn, hash)), tenant->name);
 }

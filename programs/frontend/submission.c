@@ -31,7 +31,8 @@ static int find_shape(struct arena *arena, const json_t *policy, const struct re
     bool has_network = json_is_true(json_object_get(policy, "has_network"));
     if (!has_network || request->forgoes_network ||
         !json_is_true(json_object_get(policy, "has_credentials")))
-        *shape = json_pack("{s:o, s:b, s:b}", "limits", limits_to_json(limits), "cell", is_cell,
+        *shape = json_pack("{s:o, s:b, s:b, s:b}", "limits", limits_to_json(limits), "cell",
+                           is_cell, "workspace_is_home", request->workspace_is_home,
                            "forgoes_network", has_network && request->forgoes_network);
     return 0;
 }

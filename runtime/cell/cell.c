@@ -58,10 +58,13 @@ static void describe_pausing(const struct task *task, json_t *ready)
 {
     const struct request *request = task->request;
     if (request->pausing)
-        json_object_update_new(ready, json_pack("{s:s, s:b, s:O*, s:o*}", "task_id", task->id,
-                                                "auto_pause", request->auto_pause, "forked_from",
-                                                request->pausing->cell.forked_from, "labels",
-                                                labels_to_json(&request->labels)));
+        json_object_update_new(
+            ready, json_pack("{s:s?, s:b, s:b, s:s, s:b, s:O*, s:o*}", "policy_name",
+                             request->pausing->settings.policy, "workspace_is_home",
+                             request->workspace_is_home, "public_ports", request->has_public_ports,
+                             "task_id", task->id, "auto_pause", request->auto_pause, "forked_from",
+                             request->pausing->cell.forked_from, "labels",
+                             labels_to_json(&request->labels)));
 }
 
 int cell_send_description(struct cell *cell)
@@ -274,9 +277,11 @@ bool cell_was_busy(const struct task *task)
 
 static char **executor_command(struct arena *arena, const struct plan *plan)
 {
-    char **argv = arena_alloc(arena, 3 * sizeof *argv);
+    char **argv = arena_alloc(arena, 4 * sizeof *argv);
     argv[0] = arena_strdup(arena, plan_executor_path(plan));
     argv[1] = arena_strdup(arena, EXECUTOR_ARGUMENT);
+    if (plan->policy->workspace_is_home)
+        argv[2] = arena_strdup(arena, WORKSPACE_HOME);
     return argv;
 }
 

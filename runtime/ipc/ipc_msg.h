@@ -26,6 +26,7 @@ enum ipc_msg_kind {
     /* The service's own; see runtime/service/protocol.h. */
     IPC_MSG_SETTINGS,    /* to the frontend: JSON. From it, empty: they are in effect */
     IPC_MSG_CERTIFICATE, /* to the frontend: two descriptors, the chain and its key */
+    IPC_MSG_SANDBOX_KEY, /* to the frontend: the key from which sandboxes' tokens are derived */
     IPC_MSG_LISTEN,      /* to the frontend: one or two sockets */
     IPC_MSG_SPAWN,       /* to the server process */
     IPC_MSG_SWEEP,       /* to the server process: a tenant has stored much since the last one */

@@ -47,11 +47,12 @@ const struct policy *request_narrow_policy(struct arena *arena, const struct req
                                            const struct policy *policy)
 {
     bool has_tape = request->record_limit || request->replay;
-    if (!request->forgoes_network && !has_tape)
+    if (!request->forgoes_network && !has_tape && !request->workspace_is_home)
         return policy;
     struct policy *narrowed = arena_alloc(arena, sizeof *narrowed);
     *narrowed = *policy;
     narrowed->ends_all_tls = has_tape;
+    narrowed->workspace_is_home = request->workspace_is_home;
     if (request->forgoes_network)
         narrowed->network.count = narrowed->listens.count = 0;
     return narrowed;
@@ -296,10 +297,25 @@ static int parse_idle_seconds(const struct request_parser *parser, const json_t 
     return take_amount(parser, LIMIT_WALL, value, &parser->request->idle_ms);
 }
 
+static int take_flag(const struct request_parser *parser, const json_t *value, bool *out)
+{
+    *out = json_is_true(value);
+    return json_is_boolean(value) ? 0 : error_set(parser->err, "must be true or false");
+}
+
 static int parse_auto_pause(const struct request_parser *parser, const json_t *value)
 {
-    parser->request->auto_pause = json_is_true(value);
-    return json_is_boolean(value) ? 0 : error_set(parser->err, "must be true or false");
+    return take_flag(parser, value, &parser->request->auto_pause);
+}
+
+static int parse_workspace_is_home(const struct request_parser *parser, const json_t *value)
+{
+    return take_flag(parser, value, &parser->request->workspace_is_home);
+}
+
+static int parse_public_ports(const struct request_parser *parser, const json_t *value)
+{
+    return take_flag(parser, value, &parser->request->has_public_ports);
 }
 
 static int parse_limits(const struct request_parser *parser, const json_t *value)
@@ -370,6 +386,8 @@ static const struct {
     {"artifacts", parse_artifacts, REQUEST_TASK | REQUEST_CELL},
     {"idle_seconds", parse_idle_seconds, REQUEST_CELL},
     {"auto_pause", parse_auto_pause, REQUEST_CELL},
+    {"workspace_is_home", parse_workspace_is_home, REQUEST_CELL},
+    {"public_ports", parse_public_ports, REQUEST_CELL},
 };
 
 static int parse_fields(const struct request_parser *parser, const json_t *object)

@@ -26,7 +26,7 @@ static json_t *describe_paused(const struct kept_cell *cell)
 {
     const char *cause = json_get_string(cell->ending, "cause");
     time_t expires = cell->active_at + (time_t)(cell->expiry_ms / 1000);
-    return json_pack(
+    json_t *description = json_pack(
         "{s:s, s:s, s:s, s:o, s:o?, s:s?, s:s*, s:O*, s:o, s:{s:I, s:I}, s:o, s:O*, s:O*}",
         "cell_id", cell->id, "state", "paused", "cause", cause ? cause : "crashed", "paused_at",
         time_as_json(cell->active_at), "expires", cell->expiry_ms ? time_as_json(expires) : NULL,
@@ -35,6 +35,12 @@ static json_t *describe_paused(const struct kept_cell *cell)
         (json_int_t)cell->used.wall_ms, "cpu_time_ms", (json_int_t)cell->used.cpu_ms, "sandboxes",
         cell->sandboxes ? json_incref(cell->sandboxes) : json_array(), "forked_from",
         cell->forked_from, "error", json_object_get(cell->ending, "error"));
+    static const char *const flags[] = {"auto_pause", "workspace_is_home", "public_ports"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        json_object_set_new(
+            description, flags[i],
+            json_boolean(json_is_true(json_object_get(cell->settings.request, flags[i]))));
+    return description;
 }
 
 /* It began to resume after the frontend had looked, or it is another service's. */

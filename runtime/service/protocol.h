@@ -28,6 +28,7 @@
 
 enum {
     FRONTEND_CONTROL_FD = 3,
+    SANDBOX_KEY_SIZE = 32,
     MAX_FORKS = 64,          /* from one request */
     MAX_REFUSAL_EXAMPLES = 8 /* in one `refused` record */
 };

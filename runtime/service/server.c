@@ -53,7 +53,7 @@ static int spawn_frontend(struct server *server, struct error *err)
 
 static int start_frontend(struct server *server, struct error *err)
 {
-    if (spawn_frontend(server, err) < 0 ||
+    if (spawn_frontend(server, err) < 0 || server_send_sandbox_key(server, err) < 0 ||
         queue_store_restore(&server->queue, server->control, err) < 0)
         return -1;
     const struct listeners *listeners = &server->listeners;

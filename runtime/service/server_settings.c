@@ -2,10 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sodium.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
+#include "base/fs/fd.h"
+#include "base/fs/path.h"
+#include "base/fs/publish.h"
 #include "runtime/service/service_log.h"
+
+#define SANDBOX_KEY_FILE "sandbox-tokens.key"
 
 void server_say(const struct server *server, const char *format, ...)
 {
@@ -62,6 +69,39 @@ void server_instruct_frontend(const struct server *server, const struct ipc_msg 
         server_say(server, "cannot send the settings to " FRONTEND_PROGRAM ": %s", strerror(errno));
         shutdown(control, SHUT_WR);
     }
+}
+
+/* Two services may share a state folder, so the first key to be stored is the one that counts. */
+static int load_sandbox_key(const char *path, unsigned char *key, struct error *err)
+{
+    const struct publish_options once = {"." SANDBOX_KEY_FILE "-XXXXXXXX", .no_replace = true,
+                                         .sync_file = true, .sync_dir = true,
+                                         .start_unnamed = true};
+    if (access(path, F_OK) < 0) {
+        randombytes_buf(key, SANDBOX_KEY_SIZE);
+        if (publish_bytes(AT_FDCWD, path, key, SANDBOX_KEY_SIZE, once) < 0 && errno != EEXIST)
+            return error_errno(err, "cannot write %s", path);
+    }
+    AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = file < 0 ? -1 : read(file, key, SANDBOX_KEY_SIZE);
+    if (got < 0)
+        return error_errno(err, "cannot read %s", path);
+    if (got < SANDBOX_KEY_SIZE)
+        return error_set(err, "%s is damaged; remove it, and E2B sandboxes get new tokens", path);
+    return 0;
+}
+
+/* It is wiped, since each worker starts as a copy of this process. */
+int server_send_sandbox_key(const struct server *server, struct error *err)
+{
+    unsigned char key[SANDBOX_KEY_SIZE];
+    int result =
+        load_sandbox_key(path_join(server->arena, server->state_dir, SANDBOX_KEY_FILE), key, err);
+    if (result == 0 &&
+        ipc_msg_send(server->control, IPC_MSG_SANDBOX_KEY, key, sizeof key, NULL) < 0)
+        result = error_errno(err, "cannot send a key to " FRONTEND_PROGRAM);
+    sodium_memzero(key, sizeof key);
+    return result < 0 ? error_classify(err, ERROR_STATE_UNAVAILABLE) : 0;
 }
 
 /* Returns whether there was anything to say. */

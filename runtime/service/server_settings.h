@@ -31,4 +31,5 @@ int server_read_config(const struct server *server, struct service_config *out, 
 json_t *server_describe_config(const struct service_config *config); /* a new value, for the log */
 int server_open_certificate(const struct server *server, struct ipc_msg *files, struct error *err);
 void server_instruct_frontend(const struct server *server, const struct ipc_msg *certificate);
+int server_send_sandbox_key(const struct server *server, struct error *err);
 void server_reload(struct server *server);

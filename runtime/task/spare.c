@@ -69,6 +69,7 @@ static bool has_shape(const struct task *task, const struct request *request)
     bool is_same = request_apply_limits(request, plan->policy, limits, &diags) == 0 &&
                    !(request->forgoes_network && plan->network.is_on) &&
                    (request->forgoes_network || !task->request->forgoes_network) &&
+                   request->workspace_is_home == plan->policy->workspace_is_home &&
                    text_equal(request->tenant, task->request->tenant);
     for (enum limit_id id = 0; id < LIMIT_COUNT && is_same; id++)
         is_same =

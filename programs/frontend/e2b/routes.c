@@ -1,0 +1,52 @@
+/* E2B's routes. Its own specification describes them, and docs/e2b.md has what differs. */
+#include "base/text.h"
+#include "programs/frontend/e2b/sandboxes.h"
+
+static void refuse_unsupported(struct http_conn *http_conn)
+{
+    struct slice target = slice_of(http_conn->now.target);
+    const struct slice path = slice_split(&target, '?');
+    reply_refusal(http_conn, ERROR_UNSUPPORTED, "sealcell does not support %s %.*s",
+                  http_conn->now.method, (int)(path.length < 200 ? path.length : 200), path.at);
+}
+
+static void report_sandbox_health(struct http_conn *http_conn)
+{
+    if (e2b_find_running(http_conn))
+        reply_empty(http_conn);
+}
+
+static const struct route routes[] = {
+    {"POST", "/sandboxes", e2b_create, .takes_body = true},
+    {"POST", "/v2/sandboxes", e2b_create, .takes_body = true},
+    {"DELETE", "/sandboxes/:", e2b_kill},
+
+    {"GET", "/health", report_sandbox_health, .audience = SANDBOX_CLIENTS},
+
+    /* It takes all that is left, so it must come last. */
+    {"ANY", "*", refuse_unsupported, .audience = ANYONE, .streams_body = true, .is_proxied = true},
+};
+
+/* E2B's /metrics is not the service's, so a field of E2B's counts for more than the path. */
+static bool claims(struct http_conn *http_conn, struct slice path)
+{
+    struct slice rest = path;
+    if (slice_skip(&rest, "/v1/"))
+        return false;
+    const char *api_key = http_conn_field(http_conn, "x-api-key");
+    bool is_ours = api_key || http_conn_field(http_conn, "e2b-sandbox-id");
+    for (size_t i = 0; i + 1 < COUNT_OF(routes); i++)
+        is_ours |= route_has_path(&routes[i], path);
+    if (api_key)
+        http_conn->now.token = api_key;
+    return is_ours;
+}
+
+const struct api e2b_api = {
+    .routes = routes,
+    .route_count = COUNT_OF(routes),
+    .token_hint = "send a tenant's token as X-API-Key; the SDKs take it from E2B_API_KEY",
+    .claims = claims,
+    .find_tenant = e2b_identify_sandbox_client,
+    .reply_with_error = e2b_reply_with_error,
+};
