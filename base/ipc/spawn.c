@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/pidfd.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,8 +36,10 @@ static int place_descriptors(const struct spawn *spawn)
     return close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC);
 }
 
-static void execute(const struct spawn *spawn, char **argv, bool detached)
+static void execute(const struct spawn *spawn, char **argv, bool detached, pid_t parent)
 {
+    if (spawn->dies_with_parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
+        return;
     sigset_t none;
     sigemptyset(&none);
     if ((detached && setsid() < 0) || place_descriptors(spawn) < 0 ||
@@ -59,10 +62,11 @@ pid_t spawn_start(const struct spawn *spawn, bool detached, struct error *err)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(err, "cannot run %s", argv[0]);
     AUTO_FD int report = ends[0];
+    pid_t parent = getpid();
     pid_t child = fork();
     if (child == 0) {
         int failures = fcntl(ends[1], F_DUPFD_CLOEXEC, MAX_SPAWNED_FDS);
-        execute(spawn, argv, detached);
+        execute(spawn, argv, detached, parent);
         int cause = errno;
         fd_write_all(failures, &cause, sizeof cause);
         _exit(EXIT_FAILURE);

@@ -19,6 +19,7 @@ struct spawn {
     /* fds[n] becomes descriptor n. Up to 2, a missing one or -1 is /dev/null; no other is kept. */
     int fds[MAX_SPAWNED_FDS];
     int fd_count;
+    bool dies_with_parent;
 };
 
 /* The child has default signals, and a process group of its own if `detached`. Returns its pid. */

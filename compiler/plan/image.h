@@ -11,6 +11,8 @@ struct image {
     const char *root;   /* a host path without links */
     int dir;            /* holds it in the store */
     env_rule_list env;
+    const char *full_root;   /* like `root`, but with what only the image's owner may read */
+    const char *working_dir; /* absolute, or NULL */
 };
 
 /* Where an absolute path leads with the image as "/", or NULL if to nothing. */

@@ -69,7 +69,8 @@ static int add_members(struct image_layout *layout, const char *dir)
     struct arena *arena = layout->arena;
     struct stat status;
     const char *real = image_resolve(arena, layout->image, dir, &status);
-    if (!real || !S_ISDIR(status.st_mode))
+    /* A folder of mode 0 stands for a private one, and is empty. */
+    if (!real || !S_ISDIR(status.st_mode) || !(status.st_mode & ACCESSPERMS))
         return dir[1] ? 0 : -1;
     string_list names;
     if (dir_list(arena, AT_FDCWD, path_join(arena, layout->image->root, real + 1), &names) < 0)

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
-#include "runtime/files/image_store.h"
+#include "runtime/image/store.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/streams/signals.h"
 

@@ -1,10 +1,42 @@
-/* sealcell image import, ls and rm */
+/* sealcell image pull, import, ls and rm */
 #include "base/fs/fd.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
-#include "runtime/files/image_store.h"
+#include "runtime/image/pull.h"
+#include "runtime/image/store.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/streams/signals.h"
+
+/* Lets a shell's loop end at Ctrl-C: see signals_pass_on_interrupt. */
+static int fail_and_note_signal(const struct invocation *invocation, int *signals,
+                                const struct error *err)
+{
+    signals_close(signals);
+    return cli_fail(invocation, err);
+}
+
+static int pull(const struct invocation *invocation)
+{
+    const char *state_dir;
+    AUTO_JSON *entry = NULL;
+    struct error err;
+    AUTO_FD int signals = signals_open(&err);
+    const struct image_pull request = {.reference = invocation->operands.items[0],
+                                       .name = option_value(invocation, "name"),
+                                       .auth_file = option_value(invocation, "authfile"),
+                                       .cert_dir = option_value(invocation, "cert-dir"),
+                                       .is_insecure = option_value(invocation, "insecure"),
+                                       .interrupt = signals};
+    if (signals < 0 || state_dir_prepare(invocation->arena, &state_dir, &err) < 0 ||
+        image_pull(state_dir, &request, &entry, &err) < 0)
+        return fail_and_note_signal(invocation, &signals, &err);
+    if (invocation->json)
+        cli_print_json(entry);
+    else
+        cli_print_line(stdout, "%s@%s", cli_field(entry, "name"),
+                       cli_field(json_object_get(entry, "origin"), "digest"));
+    return EXIT_YES;
+}
 
 static int import(const struct invocation *invocation)
 {
@@ -15,7 +47,7 @@ static int import(const struct invocation *invocation)
     if (signals < 0 || state_dir_prepare(invocation->arena, &state_dir, &err) < 0 ||
         image_import(state_dir, invocation->operands.items[0], invocation->operands.items[1],
                      signals, &entry, &err) < 0)
-        return cli_fail(invocation, &err);
+        return fail_and_note_signal(invocation, &signals, &err);
     if (invocation->json)
         cli_print_json(entry);
     else
@@ -67,6 +99,26 @@ static int forget(const struct invocation *invocation)
     return EXIT_YES;
 }
 
+static const struct command pull_command = {
+    .name = "pull",
+    .summary = "Fetch an image from a registry, verify it and store it",
+    .operands = "REFERENCE",
+    .fewest_operands = 1,
+    .max_operands = 1,
+    .details =
+        "REFERENCE is [HOST/]NAME[:TAG], perhaps with @sha256:DIGEST. It needs skopeo, and uses\n"
+        "the logins of 'skopeo login' and 'docker login'. It prints the name with its pin.",
+    .example = "sealcell image pull example.org/tools:1.2",
+    .options =
+        (const struct option_spec[]){
+            {"name", "NAME", "store it under this name, and not the reference's"},
+            {"authfile", "FILE", "take the registry's login from this file"},
+            {"cert-dir", "DIR", "trust the *.crt files here, and offer its *.cert and *.key"},
+            {"insecure", NULL, "accept plain HTTP, and any certificate"},
+            {0}},
+    .run = pull,
+};
+
 static const struct command import_command = {
     .name = "import",
     .summary = "Verify an image and store it under a name",
@@ -100,8 +152,8 @@ static const struct command remove_command = {
 
 const struct command image_command = {
     .name = "image",
-    .summary = "Import, list and remove root filesystems for tasks",
+    .summary = "Pull, import, list and remove root filesystems for tasks",
     .example = "sealcell image import tools:1.2 tools.tar",
-    .subcommands =
-        (const struct command *const[]){&import_command, &list_command, &remove_command, NULL},
+    .subcommands = (const struct command *const[]){&pull_command, &import_command, &list_command,
+                                                   &remove_command, NULL},
 };

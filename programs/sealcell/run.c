@@ -21,8 +21,8 @@
 #include "programs/sealcell/run_publish.h"
 #include "programs/sealcell/run_summary.h"
 #include "runtime/egress/records.h"
-#include "runtime/files/image_store.h"
 #include "runtime/files/unpack.h"
+#include "runtime/image/store.h"
 #include "runtime/task/task.h"
 
 /* --output is where artifacts go. */

@@ -86,14 +86,16 @@ static int locate(const struct extraction *extraction, struct arena *arena, cons
     return extract_check_shape(out->path, is_dir, err);
 }
 
-/* An image's files have one owner, who is not the task: what the owner may run, anyone may. */
+/*
+ * Nothing is set-id. A task that appears as root owns its image's files but has no capabilities, so
+ * there the owner gets the access that root would have anyway.
+ */
 static mode_t mode_for(const struct extraction *extraction, const struct member *member)
 {
-    mode_t mode = archive_entry_perm(member->entry) & 0777;
-    bool is_dir = member->type == AE_IFDIR;
-    if (extraction->is_image)
-        return is_dir || (mode & 0111) ? 0755 : 0644;
-    return mode | (is_dir ? 0700 : 0400);
+    mode_t given = archive_entry_perm(member->entry);
+    if (member->type == AE_IFDIR)
+        return (given & (extraction->is_image ? ACCESSPERMS | S_ISVTX : ACCESSPERMS)) | 0700;
+    return (given & ACCESSPERMS) | (extraction->is_image ? 0600 : 0400);
 }
 
 static struct timespec modified_at(struct archive_entry *entry)
@@ -313,6 +315,20 @@ int extract_layer(struct extraction *extraction, struct unpack_stream *stream, s
     int result = extract_archive(extraction, stream, err);
     extraction->layer = NULL;
     return result;
+}
+
+int extract_make_dir(struct extraction *extraction, const char *path, struct error *err)
+{
+    AUTO_BUFFER struct buffer resolved = {0};
+    if (extract_check_shape(path, true, err) < 0)
+        return -1;
+    if (beneath_resolve(extraction->root, path, true, &resolved) < 0)
+        return error_errno(err, "cannot follow its path");
+    if (extract_check_shape(buffer_text(&resolved), true, err) < 0)
+        return -1;
+    AUTO_FD int dir =
+        beneath_open_dir(extraction->root, buffer_text(&resolved), &extraction->files);
+    return dir < 0 ? error_errno(err, "cannot make it") : check_caps(extraction, 0, err);
 }
 
 int extract_finish(const struct extraction *extraction, struct error *err)

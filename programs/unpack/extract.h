@@ -14,8 +14,7 @@ struct dated_dir {
 struct extraction {
     struct arena *arena;
     int root;
-    bool is_image; /* links on a path are followed inside, devices are skipped, and anyone may read
-                    */
+    bool is_image; /* links on a path are followed inside, and devices are skipped */
     uint64_t max_bytes, max_files;
 
     uint64_t bytes, files, skipped;
@@ -27,6 +26,8 @@ struct extraction {
 int extract_archive(struct extraction *extraction, struct unpack_stream *stream, struct error *err);
 /* Also applies whiteouts. The caller must check the stream's digests. */
 int extract_layer(struct extraction *extraction, struct unpack_stream *stream, struct error *err);
+/* Makes a folder of an image, given its clean path, if it is missing. */
+int extract_make_dir(struct extraction *extraction, const char *path, struct error *err);
 /* Dates the folders, which must wait for the last member. */
 int extract_finish(const struct extraction *extraction, struct error *err);
 /* Holds a clean path to the caps on depth and length. */

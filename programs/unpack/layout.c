@@ -319,6 +319,25 @@ static int apply_layers(const struct oci_layout *layout, const json_t *config,
     return 0;
 }
 
+/*
+ * Like a container runtime, this makes the folder if no layer did. "/" is what tools write where
+ * the image names none.
+ */
+static int add_working_dir(const json_t *settings, struct extraction *extraction, json_t *reply,
+                           struct error *err)
+{
+    const char *given = json_get_string(settings, "WorkingDir");
+    const char *path =
+        given ? path_clean_relative(extraction->arena, given + strspn(given, "/")) : "";
+    if (!path)
+        return error_set(err, "its WorkingDir '%.300s' has '..'", given);
+    if (!*path)
+        return 0;
+    if (extract_make_dir(extraction, path, err) < 0)
+        return error_context(err, "its WorkingDir '%.300s'", given);
+    return json_object_set_new(reply, "working_dir", json_sprintf("/%s", path));
+}
+
 int layout_unpack(const struct bundle *bundle, const char *name, struct extraction *extraction,
                   json_t *reply, struct error *err)
 {
@@ -328,9 +347,11 @@ int layout_unpack(const struct bundle *bundle, const char *name, struct extracti
     if (read_manifest(&layout, err) < 0)
         return -1;
     const json_t *config = read_document(&layout, layout.config, err);
-    if (!config || apply_layers(&layout, config, extraction, err) < 0)
+    const json_t *settings = json_object_get(config, "config");
+    if (!config || apply_layers(&layout, config, extraction, err) < 0 ||
+        add_working_dir(settings, extraction, reply, err) < 0)
         return -1;
-    return json_object_update_new(
-        reply, json_pack("{s:s, s:O, s:O*}", "sha256", layout.config.sha256, "aliases", aliases,
-                         "env", json_object_get(json_object_get(config, "config"), "Env")));
+    return json_object_update_new(reply, json_pack("{s:s, s:O, s:O*}", "sha256",
+                                                   layout.config.sha256, "aliases", aliases, "env",
+                                                   json_object_get(settings, "Env")));
 }

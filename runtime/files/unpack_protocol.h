@@ -1,7 +1,8 @@
 /*
  * The protocol between sealcell and its unpacking helper. The helper's one argument is a JSON
  * request, {parent, most_bytes, most_files, image?}, where `image` is the name being imported. It
- * prints {sha256, files, bytes, skipped}, with {aliases, env} for an image, or else {error}.
+ * prints {sha256, files, bytes, skipped}, with {aliases, env, working_dir} for an image, or else
+ * {error}.
  *
  * With {parent, for_cell: true}, both descriptors are pipes. It turns a tar into the frames that a
  * cell's executor takes for an UNPACK, and prints {files, bytes, skipped} or {error}.

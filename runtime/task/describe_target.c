@@ -3,7 +3,7 @@
 #include "backends/backend.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/etc.h"
-#include "runtime/files/image_store.h"
+#include "runtime/image/store.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/task/compile.h"
 

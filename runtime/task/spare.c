@@ -8,7 +8,7 @@
 #include "base/ipc/late_command.h"
 #include "base/text.h"
 #include "compiler/plan/environment.h"
-#include "runtime/files/image_store.h"
+#include "runtime/image/store.h"
 #include "runtime/streams/signals.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/steps.h"

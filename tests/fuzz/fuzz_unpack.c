@@ -62,9 +62,8 @@ static void check_entry(const struct unpacking *run, mode_t mode)
     if (S_ISLNK(mode))
         return;
     REQUIRE(S_ISREG(mode) || S_ISDIR(mode));
-    REQUIRE(permissions <= ACCESSPERMS && (permissions & S_IRUSR));
-    if (run->has_succeeded && run->extraction.is_image)
-        REQUIRE(permissions == 0755 || (permissions == 0644 && S_ISREG(mode)));
+    mode_t allowed = ACCESSPERMS | (run->extraction.is_image && S_ISDIR(mode) ? S_ISVTX : 0);
+    REQUIRE(!(permissions & ~allowed) && (permissions & S_IRUSR));
 }
 
 static void survey(struct unpacking *run, int dir, const char *dir_path)

@@ -1,9 +1,11 @@
 """The image store."""
 
+import subprocess
+
 import pytest
 from support import archives
 
-from .release import assert_keeps
+from .release import PROGRAM, assert_keeps
 from .stored import LIST_IMAGE
 
 READ_ALL = "cat /usr/bin/* /opt/*"
@@ -36,3 +38,13 @@ def test_images_are_added_and_removed_beside_the_stored_ones(today):
     assert sorted(names_in(today)) == ["new:latest", "tools:1"]
     for name, content in {"new": "today\n", "tools:1": "upper\n"}.items():
         assert today.task("cat /opt/new", "--image", name)["stdout"] == content
+
+
+def test_an_image_that_lost_its_modes_gets_them_when_it_is_imported_again(today):
+    data = archives.tar(*archives.system(), archives.member("key", b"secret\n", mode=0o600))
+    (today.home / "keyed.tar").write_bytes(data)
+    line = [PROGRAM, "image", "import", "keyed", today.home / "keyed.tar"]
+    subprocess.run(line, env=today.env, check=True, capture_output=True)
+    assert today.task("cat /key", "--image", "keyed")["stdout"] == "secret\n"
+    today.call("image", "import", "keyed", "keyed.tar")
+    assert "Permission denied" in today.task("! cat /key", "--image", "keyed")["stderr"]

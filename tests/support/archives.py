@@ -58,11 +58,11 @@ def system():
     ]
 
 
-def config_of(layers, env=(), architecture=ARCHITECTURE):
+def config_of(layers, env=(), architecture=ARCHITECTURE, **settings):
     return {
         "os": "linux",
         "architecture": architecture,
-        "config": {"Env": list(env)},
+        "config": {"Env": list(env), **settings},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256(layer)}" for layer in layers]},
     }
 
@@ -85,6 +85,6 @@ class Layout:
         return tar(*(member(name, data) for name, data in self.files.items()))
 
 
-def oci(*layers, env=()):
+def oci(*layers, env=(), **settings):
     layout = Layout()
-    return layout.as_tar(layout.manifest(layers, config_of(layers, env)))
+    return layout.as_tar(layout.manifest(layers, config_of(layers, env, **settings)))

@@ -85,7 +85,7 @@ def test_layers_apply_whiteouts_and_lose_devices_and_setuid(sealcell, add):
     lower = tar(*(member(f"t/{name}") for name in ("gone/x", "o/old", "o/sub/old", "swap/x")))
     upper = tar(
         *(member("t/.wh.gone"), member("t/o/sub/new"), member("t/o/.wh..wh..opq")),
-        *(member("t/swap", mode=0o6700), member("t/null", type=tarfile.CHRTYPE)),
+        *(member("t/swap", mode=0o6755), member("t/null", type=tarfile.CHRTYPE)),
         *(hard_link("t/zero", "t/null"), link("abs", "/t"), member("abs/through")),
     )
     add(oci(SYSTEM, lower, upper))
@@ -146,7 +146,7 @@ def test_denials_and_command_rules_reach_into_the_image(sealcell, add):
 def test_the_tasks_own_places_and_grants_fit_into_an_unchanged_image(is_root, stage, options):
     with staging.Caller(is_root) as caller:
         shutil.copytree(BUILD / "libexec", caller.folder / "libexec", dirs_exist_ok=True)
-        extra = tar(member("etc/own", b"own\n", mode=0o600), folder("var/lib", 0))
+        extra = tar(member("etc/own", b"own\n"), folder("var/lib", 0))
         (caller.folder / "image").write_bytes(oci(SYSTEM, extra))
         (caller.folder / "in.tar").write_bytes(tar(member("input", b"input\n")))
         caller.answer("image", "import", "--json", "tools", "image", status=0, stage=stage)

@@ -1,8 +1,8 @@
-#include "runtime/files/image_store.h"
+#include "runtime/image/store.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -16,18 +16,20 @@
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "base/fs/tree.h"
-#include "compiler/compare/compare.h"
+#include "base/text.h"
 #include "runtime/files/store_record.h"
 #include "runtime/files/unpack.h"
+#include "runtime/image/tree.h"
 
 #define NAMES "names.json"
 #define DETAILS "image.json"
 #define ROOT "rootfs"
+#define FULL_ROOT "full"
+#define SCRATCH "scratch"
 #define TEMP_PREFIX "scratch-"
-#define PIN "@sha256:"
 
 enum {
-    MAX_NAME_LENGTH = 255,
+    IMAGE_VERSION = 2,
     MAX_STORED_JSON_SIZE = 16 * 1024 * 1024
 };
 
@@ -36,7 +38,7 @@ struct image_store {
     struct dir_store images;
     int lock;
     struct store_record logged; /* what the next save of the names takes away */
-    json_t *names;              /* NAME:TAG to {sha256, aliases, files, bytes, skipped, imported} */
+    json_t *names; /* NAME:TAG to {sha256, aliases, files, bytes, skipped, imported, origin} */
 };
 
 #define STORE_NONE ((struct image_store){.images = DIR_STORE_NONE, .lock = -1})
@@ -137,7 +139,8 @@ static int sweep(struct image_store *store, struct error *err)
 }
 
 /* Call it before the name changes. `successor` is the digest that takes the name, or NULL. */
-static void note_loss(struct image_store *store, const char *name, const char *successor)
+static void note_loss(struct image_store *store, const char *name, const char *successor,
+                      const char *cause)
 {
     const json_t *entry = json_object_get(store->names, name);
     const char *sha256 = json_get_string(entry, "sha256");
@@ -145,9 +148,8 @@ static void note_loss(struct image_store *store, const char *name, const char *s
         return;
     store_record_add(&store->logged,
                      json_pack("{s:s, s:s, s:s, s:s, s:{s:s*}, s:o*}", "kind", "image", "name",
-                               name, "action", successor ? "replace" : "remove", "cause",
-                               successor ? "import" : "command", "removed", "sha256", sha256,
-                               "added",
+                               name, "action", successor ? "replace" : "remove", "cause", cause,
+                               "removed", "sha256", sha256, "added",
                                successor ? json_pack("{s:s}", "sha256", successor) : NULL));
 }
 
@@ -164,30 +166,26 @@ static int save_names(struct image_store *store, struct error *err)
                             refuse_store(store, err), err);
 }
 
-/* A colon before the last slash belongs to a registry's port. */
-static size_t untagged_length(const char *reference)
+static bool has_alias(const json_t *entry, const char *sha256)
 {
-    const char *last = path_basename(reference);
-    return (size_t)(last - reference) + strcspn(last, ":@");
-}
-
-static const char *with_tag(struct arena *arena, const char *name)
-{
-    return name[untagged_length(name)] ? name : arena_printf(arena, "%s:latest", name);
+    const json_t *aliases = json_object_get(entry, "aliases");
+    for (size_t i = 0; i < json_array_size(aliases); i++)
+        if (text_equal(json_string_value(json_array_get(aliases, i)), sha256))
+            return true;
+    return false;
 }
 
 static bool matches(struct arena *arena, const char *reference, const char *name,
                     const json_t *entry)
 {
-    const char *pin = strstr(reference, PIN);
+    const char *pin = strstr(reference, IMAGE_PIN);
     if (!pin)
-        return text_equal(with_tag(arena, reference), name);
-    const json_t *aliases = json_object_get(entry, "aliases");
-    bool is_same = text_equal(json_get_string(entry, "sha256"), pin + strlen(PIN));
-    for (size_t i = 0; i < json_array_size(aliases); i++)
-        is_same |= text_equal(json_string_value(json_array_get(aliases, i)), pin + strlen(PIN));
-    size_t length = untagged_length(name);
-    return is_same && length == untagged_length(reference) && strncmp(name, reference, length) == 0;
+        return text_equal(image_with_tag(arena, reference), name);
+    pin += strlen(IMAGE_PIN);
+    bool is_same = text_equal(json_get_string(entry, "sha256"), pin) || has_alias(entry, pin);
+    size_t length = image_untagged_length(name);
+    return is_same && length == image_untagged_length(reference) &&
+           strncmp(name, reference, length) == 0;
 }
 
 static const char *find_name(struct image_store *store, const char *reference, struct error *err)
@@ -199,7 +197,7 @@ static const char *find_name(struct image_store *store, const char *reference, s
             return name;
     error_coded(err, ERROR_UNKNOWN_IMAGE,
                 "there is no image '%.400s'; 'sealcell image ls' lists them, and 'sealcell image "
-                "import' adds one",
+                "pull' or 'import' adds one",
                 reference);
     return NULL;
 }
@@ -215,18 +213,152 @@ static json_t *describe(const struct image_store *store, const char *name)
     return entry;
 }
 
-static int check_name(const char *name, struct error *err)
+static int make_root(int staged)
 {
-    bool is_valid = isalnum((unsigned char)*name) && strlen(name) <= MAX_NAME_LENGTH;
-    for (const char *at = name; *at; at++)
-        is_valid &= isalnum((unsigned char)*at) || (strchr("._-/:", *at) && at[1]);
-    if (is_valid)
-        return 0;
-    return error_coded(err, ERROR_INVALID_USAGE,
-                       "'%.300s' is not an image's name; write NAME or NAME:TAG, in at most %d "
-                       "letters, digits and ._-/:",
-                       name, MAX_NAME_LENGTH);
+    AUTO_FD int root = mkdirat(staged, ROOT, 0755) < 0 ? -1 : fd_open_dir(staged, ROOT);
+    return root < 0 || fchmod(root, 0755) < 0 ? -1 : fd_take(&root);
 }
+
+/* If the tree has anything private, it moves aside for its public view. */
+static int add_public_view(int staged, int tree, struct error *err)
+{
+    int has_private = image_tree_has_private(tree, err);
+    if (has_private <= 0)
+        return has_private;
+    AUTO_FD int view = renameat(staged, ROOT, staged, FULL_ROOT) < 0 ? -1 : make_root(staged);
+    if (view < 0)
+        return error_errno(err, "cannot make a folder for it");
+    return image_tree_link_public(tree, view, err);
+}
+
+/* Moves what only a task needs from the source's reply to the image's own file. */
+static int write_details(int staged, json_t *reply)
+{
+    AUTO_JSON *details = json_pack("{s:i, s:O*, s:O*}", "version", IMAGE_VERSION, "env",
+                                   json_object_get(reply, "env"), "working_dir",
+                                   json_object_get(reply, "working_dir"));
+    json_object_del(reply, "env");
+    json_object_del(reply, "working_dir");
+    return write_object(staged, DETAILS, details);
+}
+
+/* Returns the source's reply once all that it wrote is durable. */
+static json_t *fill(const struct temp_dir *staged, const char *name,
+                    const struct image_source *source, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_FD int root = mkdirat(staged->fd, SCRATCH, 0700) < 0 ? -1 : make_root(staged->fd);
+    if (root < 0) {
+        error_errno(err, "cannot make a folder for it");
+        return NULL;
+    }
+    const struct image_staging staging = {
+        .name = name, .root = root, .scratch = path_join(&arena, staged->path, SCRATCH)};
+    AUTO_JSON *reply = source->fill(source->context, &staging, err);
+    if (!reply || tree_remove(staging.scratch, err) < 0 ||
+        add_public_view(staged->fd, root, err) < 0)
+        return NULL;
+    if (write_details(staged->fd, reply) == 0 && syncfs(staged->fd) == 0)
+        return json_incref(reply);
+    error_errno(err, "cannot store it");
+    return NULL;
+}
+
+/*
+ * Tasks that use the old folder keep it, under the staged one's name, until a sweep. Where the file
+ * system cannot exchange two folders, the old one must be idle.
+ */
+static int replace_older_version(struct image_store *store, struct temp_dir *staged,
+                                 const char *sha256)
+{
+    int dir = store->images.fd;
+    if (renameat2(dir, path_basename(staged->path), dir, sha256, RENAME_EXCHANGE) == 0)
+        return fsync(dir);
+    if (errno != EXDEV && errno != EINVAL)
+        return -1;
+    AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
+    AUTO_FD int claim = dir_store_claim(dir, sha256);
+    if (claim < 0 || dir_store_trash(&store->images, sha256, DIR_STORE_SYNC, &trashed) < 0)
+        return -1;
+    return dir_store_commit(&store->images, staged, sha256, DIR_STORE_SYNC);
+}
+
+static int commit(struct image_store *store, struct temp_dir *staged, const char *sha256,
+                  struct error *err)
+{
+    const char *place = path_join(&store->arena, store->images.path, sha256);
+    const char *details_path = path_join(&store->arena, place, DETAILS);
+    /* A removal in place that was killed leaves a part of the image, without its details. */
+    if (access(details_path, F_OK) < 0 && errno == ENOENT && tree_remove(place, err) < 0)
+        return -1;
+    if (dir_store_commit(&store->images, staged, sha256, DIR_STORE_SYNC) == 0)
+        return 0;
+    if (errno != EEXIST)
+        return error_errno(err, "cannot store it");
+    /* The same image is there already, perhaps from an import that was killed before its sync. */
+    AUTO_JSON *details = read_object(AT_FDCWD, details_path, &(struct error){0});
+    int result = json_get_integer(details, "version") < IMAGE_VERSION
+                     ? replace_older_version(store, staged, sha256)
+                     : fsync(store->images.fd);
+    return result < 0 ? error_errno(err, "cannot store it") : 0;
+}
+
+/* A registry may list the same image in a newer index, and pins of the older one must hold. */
+static void keep_aliases(const json_t *old, json_t *reply)
+{
+    if (!text_equal(json_get_string(old, "sha256"), json_get_string(reply, "sha256")))
+        return;
+    if (!json_is_array(json_object_get(reply, "aliases")))
+        json_object_set_new(reply, "aliases", json_array());
+    json_t *aliases = json_object_get(reply, "aliases");
+    const json_t *known = json_object_get(old, "aliases");
+    for (size_t i = 0; i < json_array_size(known); i++)
+        if (!has_alias(reply, json_string_value(json_array_get(known, i))))
+            json_array_append(aliases, json_array_get(known, i));
+}
+
+static int add(struct image_store *store, const char *name, const struct image_source *source,
+               json_t **entry, struct error *err)
+{
+    AUTO_TEMP_DIR struct temp_dir staged = TEMP_DIR_NONE;
+    if (dir_store_stage(&store->images, &staged) < 0)
+        return error_errno(err, "cannot make a folder in %s", store->images.path);
+    fd_close(&store->lock);
+    AUTO_JSON *reply = fill(&staged, name, source, err);
+    const char *sha256 = json_get_string(reply, "sha256");
+    if (!reply || store_lock(store, LOCK_EX, err) < 0 || commit(store, &staged, sha256, err) < 0)
+        return -1;
+    char now[TIMESTAMP_SIZE];
+    clock_timestamp(now);
+    json_object_set_new(reply, "imported", json_string(now));
+    keep_aliases(json_object_get(store->names, name), reply);
+    note_loss(store, name, sha256, source->action);
+    json_object_set(store->names, name, reply);
+    if (save_names(store, err) < 0)
+        return -1;
+    *entry = describe(store, name);
+    return 0;
+}
+
+int image_add(const char *state_dir, const char *name, const struct image_source *source,
+              json_t **entry, struct error *err)
+{
+    AUTO_STORE struct image_store store = STORE_NONE;
+    if (image_check_name(name, err) < 0 || store_open(&store, state_dir, LOCK_EX, err) < 0 ||
+        sweep(&store, err) < 0)
+        return -1;
+    int result = add(&store, image_with_tag(&store.arena, name), source, entry, err);
+    /* What this cannot remove, the next command's sweep reports. */
+    struct error ignored;
+    if (store_lock(&store, LOCK_EX, &ignored) == 0)
+        sweep(&store, &ignored);
+    return result;
+}
+
+struct imported_file {
+    const char *path;
+    int interrupt;
+};
 
 static int open_source(const char *path, struct error *err)
 {
@@ -239,72 +371,23 @@ static int open_source(const char *path, struct error *err)
     return fd_take(&source);
 }
 
-/* Returns the helper's reply once all that it wrote is durable. */
-static json_t *fill(int staged, struct unpacking unpacking, struct error *err)
+static json_t *unpack_file(void *context, const struct image_staging *staging, struct error *err)
 {
-    AUTO_FD int root = mkdirat(staged, ROOT, 0755) < 0 ? -1 : fd_open_dir(staged, ROOT);
-    if (root < 0 || fchmod(root, 0755) < 0) {
-        error_errno(err, "cannot make a folder for it");
-        return NULL;
-    }
-    unpacking.destination = root;
-    AUTO_JSON *reply = unpack_run(&unpacking, err);
-    if (!reply)
-        return NULL;
-    AUTO_JSON *details = json_pack("{s:O*}", "env", json_object_get(reply, "env"));
-    if (write_object(staged, DETAILS, details) == 0 && syncfs(staged) == 0)
-        return json_incref(reply);
-    error_errno(err, "cannot store it");
-    return NULL;
-}
-
-static int import(struct image_store *store, struct unpacking unpacking, json_t **entry,
-                  struct error *err)
-{
-    AUTO_TEMP_DIR struct temp_dir staged = TEMP_DIR_NONE;
-    if (dir_store_stage(&store->images, &staged) < 0)
-        return error_errno(err, "cannot make a folder in %s", store->images.path);
-    fd_close(&store->lock);
-    AUTO_JSON *reply = fill(staged.fd, unpacking, err);
-    if (!reply || store_lock(store, LOCK_EX, err) < 0)
-        return -1;
-    const char *sha256 = json_get_string(reply, "sha256");
-    /* A removal in place that was killed leaves a part of the image, without its details. */
-    const char *place = path_join(&store->arena, store->images.path, sha256);
-    if (access(path_join(&store->arena, place, DETAILS), F_OK) < 0 && errno == ENOENT &&
-        tree_remove(place, err) < 0)
-        return -1;
-    /* The same image may be there already, from an import that was killed before its sync. */
-    if (dir_store_commit(&store->images, &staged, sha256, DIR_STORE_SYNC) < 0 &&
-        (errno != EEXIST || fsync(store->images.fd) < 0))
-        return error_errno(err, "cannot store it");
-    char now[TIMESTAMP_SIZE];
-    clock_timestamp(now);
-    json_object_del(reply, "env");
-    json_object_set_new(reply, "imported", json_string(now));
-    note_loss(store, unpacking.image, sha256);
-    json_object_set(store->names, unpacking.image, reply);
-    if (save_names(store, err) < 0)
-        return -1;
-    *entry = describe(store, unpacking.image);
-    return 0;
+    const struct imported_file *file = context;
+    AUTO_FD int source = open_source(file->path, err);
+    const struct unpacking unpacking = {.source = source,
+                                        .destination = staging->root,
+                                        .image = staging->name,
+                                        .interrupt = file->interrupt};
+    return source < 0 ? NULL : unpack_run(&unpacking, err);
 }
 
 int image_import(const char *state_dir, const char *name, const char *path, int interrupt,
                  json_t **entry, struct error *err)
 {
-    AUTO_STORE struct image_store store = STORE_NONE;
-    if (check_name(name, err) < 0 || store_open(&store, state_dir, LOCK_EX, err) < 0 ||
-        sweep(&store, err) < 0)
-        return -1;
-    AUTO_FD int source = open_source(path, err);
-    const struct unpacking unpacking = {source, -1, with_tag(&store.arena, name), NULL, interrupt};
-    int result = source < 0 ? -1 : import(&store, unpacking, entry, err);
-    /* What this cannot remove, the next command's sweep reports. */
-    struct error ignored;
-    if (store_lock(&store, LOCK_EX, &ignored) == 0)
-        sweep(&store, &ignored);
-    if (result == 0)
+    struct imported_file file = {.path = path, .interrupt = interrupt};
+    const struct image_source source = {.action = "import", .fill = unpack_file, .context = &file};
+    if (image_add(state_dir, name, &source, entry, err) == 0)
         return 0;
     error_context(err, "cannot import %s", path);
     return error_classify(err, ERROR_INVALID_IMAGE);
@@ -331,7 +414,7 @@ int image_remove(const char *state_dir, const char *reference, json_t **entries,
     *entries = json_array();
     for (const char *name; (name = find_name(&store, reference, err));) {
         json_array_append_new(*entries, describe(&store, name));
-        note_loss(&store, name, NULL);
+        note_loss(&store, name, NULL, "command");
         json_object_del(store.names, name);
     }
     return json_array_size(*entries) == 0 || save_names(&store, err) < 0 ? -1 : sweep(&store, err);
@@ -364,31 +447,23 @@ struct image *image_open(struct arena *arena, const char *state_dir, const char 
         error_errno(err, "cannot open the image '%s'", name);
     else
         details = read_object(dir, DETAILS, err);
-    if (!details) {
+    bool is_too_new = json_get_integer(details, "version") > IMAGE_VERSION;
+    if (is_too_new)
+        error_set(err, "a newer sealcell stored the image '%s'", name);
+    if (!details || is_too_new) {
         refuse_store(&store, err);
         return NULL;
     }
+    const char *place = path_join(arena, store.images.path, sha256);
+    const char *working_dir = json_get_string(details, "working_dir");
+    bool has_private = faccessat(dir, FULL_ROOT, F_OK, 0) == 0;
     struct image *image = arena_alloc(arena, sizeof *image);
-    *image = (struct image){reference, arena_printf(arena, "sha256:%s", sha256),
-                            arena_printf(arena, "%s/%s/" ROOT, store.images.path, sha256),
-                            fd_take(&dir)};
+    *image = (struct image){.name = reference,
+                            .digest = arena_printf(arena, "sha256:%s", sha256),
+                            .root = path_join(arena, place, ROOT),
+                            .full_root = path_join(arena, place, has_private ? FULL_ROOT : ROOT),
+                            .working_dir = working_dir ? arena_strdup(arena, working_dir) : NULL,
+                            .dir = fd_take(&dir)};
     read_env(arena, json_object_get(details, "env"), image);
     return image;
-}
-
-const struct policy *image_choose(struct arena *arena, const struct policy *policy,
-                                  const char *reference, struct diagnostics *diags)
-{
-    if (!reference || text_equal(reference, policy->image))
-        return policy;
-    if (policy->image && strstr(policy->image, PIN)) {
-        diagnostics_error(diags, policy->image_span, "--image cannot replace a pinned image");
-        diagnostics_help(diags, "leave --image out, or change the policy");
-        return NULL;
-    }
-    struct policy *chosen = arena_alloc(arena, sizeof *chosen);
-    *chosen = *policy;
-    chosen->image = reference;
-    chosen->image_span = (struct span){0};
-    return policy_check_ceilings(chosen, diags) < 0 ? NULL : chosen;
 }
