@@ -34,10 +34,11 @@ $(BUILD)/fuzz_audit: $(call fuzz_objects,tests/fuzz,sample_log)
 $(BUILD)/fuzz_audit: FUZZ_LIBS = -Wl,--wrap=clock_timestamp,--wrap=randombytes_buf
 $(BUILD)/fuzz_cell: FUZZ_LIBS = $(addprefix -Xlinker --wrap=,task_run task_free compile_request \
 	compiled_leave spawn_find_helper journal_commit_begin journal_commit_end)
+$(BUILD)/fuzz_connect: $(call fuzz_objects,programs/frontend/e2b,connect_message process_request)
 $(BUILD)/fuzz_dns: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_dns: FUZZ_LIBS = -lresolv
 $(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
-$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend port) $(call fuzz_objects,programs/frontend,*) \
+$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend port) $(call fuzz_objects,programs/frontend,* e2b/*) \
 	$(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl) \
 	-Wl,--wrap=cells_find_open,--wrap=cell_call_start,--wrap=cell_call_hang_up

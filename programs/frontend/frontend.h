@@ -109,6 +109,9 @@ void counter_add(json_t *counters, const char *name, int64_t amount);
 /* routes.c. The first returns false if it has replied. */
 bool routes_admit(struct http_conn *http_conn);
 void routes_serve(struct http_conn *http_conn);
+/* Counts so many bytes against the request's tenant, in place of what the request held before. */
+int routes_hold(struct http_conn *http_conn, size_t size, struct error *err);
+bool routes_hold_body(struct http_conn *http_conn, size_t size); /* false if it has replied */
 void routes_release(struct http_conn *http_conn);
 void routes_cut_withdrawn_streams(struct frontend *frontend); /* after a reload */
 /* New objects for the audit log: a caller (runtime/request/caller.h), and a request that has one.

@@ -31,6 +31,12 @@ int64_t http_conn_timeout_ms(const struct http_conn *http_conn)
     return json_get_integer(http_conn->frontend->settings, "client_timeout");
 }
 
+void http_conn_set_send_timeout(struct http_conn *http_conn, int64_t milliseconds)
+{
+    const struct timeval timeout = as_timeval(MAX(milliseconds, http_conn_timeout_ms(http_conn)));
+    bufferevent_set_timeouts(http_conn->stream, NULL, &timeout);
+}
+
 void http_conn_wait(struct http_conn *http_conn, struct http_conn_list *list, int wait_kind,
                     void (*on_hang_up)(void *owner, struct http_conn *http_conn), void *owner)
 {
@@ -217,6 +223,8 @@ static void read_body(struct http_conn *http_conn)
             refuse_large_body(http_conn);
             return;
         }
+        if (!routes_hold_body(http_conn, now->body.length + piece.content.length))
+            return;
         if (piece.content.length > 0)
             buffer_append(&now->body, piece.content.at, piece.content.length);
     }
@@ -257,6 +265,7 @@ static void finish_exchange(struct http_conn *http_conn)
     forget_exchange(http_conn);
     http_conn->stage = keeps_alive ? HTTP_CONN_IDLE : HTTP_CONN_LINGERING;
     http_conn->is_on_clock = false;
+    http_conn_set_send_timeout(http_conn, 0);
     start_timer(http_conn, keeps_alive ? KEEP_ALIVE_MS : http_conn_timeout_ms(http_conn));
     /* The longest idle is the first to make room for a new one. */
     TAILQ_REMOVE(&http_conn->frontend->http_conns, http_conn, in_frontend);
@@ -432,9 +441,8 @@ void http_conn_accept(struct frontend *frontend, int socket, const struct sockad
                                     .now.file = -1};
     TAILQ_INSERT_TAIL(&frontend->http_conns, http_conn, in_frontend);
     frontend->http_conn_count++;
-    const struct timeval timeout = as_timeval(http_conn_timeout_ms(http_conn));
-    evtimer_add(http_conn->timer, &timeout);
-    bufferevent_set_timeouts(stream, NULL, &timeout);
+    start_timer(http_conn, http_conn_timeout_ms(http_conn));
+    http_conn_set_send_timeout(http_conn, 0);
     bufferevent_setwatermark(stream, EV_READ, 0, MAX_UNREAD);
     bufferevent_set_max_single_write(stream, MAX_UNREAD);
     bufferevent_setcb(stream, on_readable, on_drained, on_event, http_conn);

@@ -102,6 +102,8 @@ void http_conn_parse_head(const struct http_conn *http_conn, struct http_head *o
 /* A field of the request's head, in the exchange's arena; or NULL. */
 const char *http_conn_field(struct http_conn *http_conn, const char *name);
 int64_t http_conn_timeout_ms(const struct http_conn *http_conn);
+/* How long the client may read none of this reply. It is never less than `client_timeout`. */
+void http_conn_set_send_timeout(struct http_conn *http_conn, int64_t milliseconds);
 void http_conn_refuse_problem(struct http_conn *http_conn, const struct problem *problem);
 /* Frees it, so only a callback of the event loop may call this, as its last step. */
 void http_conn_close(struct http_conn *http_conn);

@@ -293,6 +293,29 @@ static int read_target(struct http_conn *http_conn, struct slice path, struct sl
     return read_parameters(http_conn, query, err) < 0 ? error_context(err, "the query") : 0;
 }
 
+int routes_hold(struct http_conn *http_conn, size_t size, struct error *err)
+{
+    struct http_exchange *now = &http_conn->now;
+    size_t held = now->tenant->held_bytes - now->reserved + size;
+    if (size > now->reserved && held > MAX_HELD_BYTES)
+        return error_coded(err, ERROR_FULL,
+                           "the tenant's waiting requests are at the cap of %d MiB",
+                           MAX_HELD_BYTES >> 20);
+    now->tenant->held_bytes = held;
+    now->reserved = size;
+    return 0;
+}
+
+bool routes_hold_body(struct http_conn *http_conn, size_t size)
+{
+    struct error err;
+    if (!http_conn->now.route->takes_body || size <= http_conn->now.reserved ||
+        routes_hold(http_conn, size, &err) == 0)
+        return true;
+    reply_refusal(http_conn, err.code, "%s", err.message);
+    return false;
+}
+
 static bool reserve_body(struct http_conn *http_conn)
 {
     struct http_exchange *now = &http_conn->now;
@@ -302,18 +325,9 @@ static bool reserve_body(struct http_conn *http_conn)
         return true;
     }
     now->largest_body = now->route->takes_body ? MAX_BODY_SIZE : MAX_IGNORED_BODY_SIZE;
-    uint64_t wanted = now->framing.is_chunked ? now->largest_body : now->framing.remaining;
-    if (!now->route->takes_body || wanted > now->largest_body)
-        return true;
-    if (now->tenant->held_bytes + wanted > MAX_HELD_BYTES) {
-        reply_refusal(http_conn, ERROR_FULL,
-                      "the tenant's waiting requests are at the cap of %d MiB",
-                      MAX_HELD_BYTES >> 20);
-        return false;
-    }
-    now->reserved = (size_t)wanted;
-    now->tenant->held_bytes += now->reserved;
-    return true;
+    /* A chunked body is counted as it comes. */
+    uint64_t wanted = now->framing.is_chunked ? 0 : now->framing.remaining;
+    return wanted > now->largest_body || routes_hold_body(http_conn, (size_t)wanted);
 }
 
 bool routes_admit(struct http_conn *http_conn)
@@ -362,7 +376,8 @@ void routes_cut_withdrawn_streams(struct frontend *frontend)
     for (struct http_conn *each = TAILQ_FIRST(&frontend->http_conns), *next; each; each = next) {
         const struct http_exchange *now = &each->now;
         next = TAILQ_NEXT(each, in_frontend);
-        if ((now->is_proxied || now->upload || now->download || now->is_streamed) &&
+        if ((now->is_proxied || now->upload || now->download || now->is_streamed ||
+             now->queue_more) &&
             has_lost_its_token(each))
             http_conn_cut(each, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
     }
@@ -370,16 +385,11 @@ void routes_cut_withdrawn_streams(struct frontend *frontend)
 
 void routes_serve(struct http_conn *http_conn)
 {
-    struct http_exchange *now = &http_conn->now;
-    if (now->reserved > now->body.length) {
-        now->tenant->held_bytes -= now->reserved - now->body.length;
-        now->reserved = now->body.length;
-    }
     /* A reload may have come while the body did. */
     if (has_lost_its_token(http_conn))
         reply_refusal(http_conn, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
     else
-        now->route->serve(http_conn);
+        http_conn->now.route->serve(http_conn);
 }
 
 void routes_release(struct http_conn *http_conn)

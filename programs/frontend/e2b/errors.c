@@ -1,13 +1,9 @@
 /* Errors in E2B's two forms: {code: STATUS, message}, and Connect's {code: WORD, message}. */
-#include <arpa/inet.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "programs/frontend/e2b/connect_message.h"
 #include "programs/frontend/e2b/e2b.h"
-
-enum {
-    END_OF_STREAM_FLAG = 2
-};
 
 static const struct {
     const char *word;
@@ -69,14 +65,8 @@ static bool is_rpc(const struct http_conn *http_conn)
 
 static void reply_with_end_of_stream(struct http_conn *http_conn, json_t *owned_error)
 {
-    AUTO_JSON *end = json_pack("{s:o}", "error", owned_error);
-    AUTO_BUFFER struct buffer text = {0};
     AUTO_BUFFER struct buffer frame = {0};
-    json_append_canonical(&text, end);
-    const uint32_t length = htonl((uint32_t)text.length);
-    buffer_putc(&frame, END_OF_STREAM_FLAG);
-    buffer_append(&frame, &length, sizeof length);
-    buffer_append(&frame, text.data, text.length);
+    connect_append_outcome(&frame, owned_error);
     reply_bytes(http_conn, 200, E2B_STREAM_TYPE, &frame);
 }
 

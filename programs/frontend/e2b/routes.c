@@ -1,5 +1,6 @@
 /* E2B's routes. Its own specification describes them, and docs/e2b.md has what differs. */
 #include "base/text.h"
+#include "programs/frontend/e2b/process.h"
 #include "programs/frontend/e2b/sandboxes.h"
 
 static void refuse_unsupported(struct http_conn *http_conn)
@@ -22,6 +23,23 @@ static const struct route routes[] = {
     {"DELETE", "/sandboxes/:", e2b_kill},
 
     {"GET", "/health", report_sandbox_health, .audience = SANDBOX_CLIENTS},
+
+    {"POST", "/process.Process/Start", process_start, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/Connect", process_connect, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/List", process_list, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/Update", process_update, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/SendSignal", process_send_signal, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/SendInput", process_send_input, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/StreamInput", process_stream_input, .streams_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/process.Process/CloseStdin", process_close_stdin, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
 
     /* It takes all that is left, so it must come last. */
     {"ANY", "*", refuse_unsupported, .audience = ANYONE, .streams_body = true, .is_proxied = true},
