@@ -1269,6 +1269,7 @@ components:
         limits: {$ref: "#/components/schemas/Limits"}
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         artifacts: {type: array, maxItems: 256, items: {type: string}}
+        image: {type: string, description: One of the tenant's images}
     CommandRequest:
       description: commands.md describes each member
       type: object
@@ -1285,6 +1286,7 @@ components:
         limits: {$ref: "#/components/schemas/Limits"}
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         artifacts: {type: array, maxItems: 0}
+        image: {type: string, description: Only the cell's own}
         keep_stdin: {type: boolean}
         tty: {oneOf: [{type: boolean}, $ref: "#/components/schemas/TerminalSize"]}
     TerminalSize:
@@ -1306,6 +1308,8 @@ components:
       additionalProperties: false
       properties:
         cell_id: {$ref: "#/components/schemas/Id"}
+        image: {type: [string, "null"], description: One of the tenant's images; null for the policy's}
+        cwd: {type: string, description: For each command that gives none}
         idle_seconds: {type: number}
         auto_pause: {type: boolean, description: However its sandbox ends but by DELETE, it is paused}
         workspace_is_home: {type: boolean, description: "The workspace is at /home/user too, which is $HOME"}

@@ -148,6 +148,7 @@ struct ceiling {
     const struct policy *policy; /* NULL where a snapshot was restored: it has only the digest */
     struct span span;
     const char *sha256;
+    bool is_tenants; /* a service's configuration set it, and no line of the policy */
 };
 
 /* An `expect` line. It is no part of the snapshot. */
@@ -210,6 +211,7 @@ struct policy {
     string_list files;          /* that it was read from; no part of the snapshot */
     bool is_tied_to_host; /* a copy of those files, kept in their folders, would not load elsewhere
                            */
+    string_list other_images;      /* that a request may choose; no part of the snapshot */
     struct service_assets service; /* no part of the snapshot */
     const char *executor; /* for a cell, that program on the host; no part of the snapshot */
     const struct policy_agent *agent; /* see agent.h; may be NULL; no part of the snapshot */

@@ -34,6 +34,12 @@ static int find_shape(struct arena *arena, const json_t *policy, const struct re
         *shape = json_pack("{s:o, s:b, s:b, s:b}", "limits", limits_to_json(limits), "cell",
                            is_cell, "workspace_is_home", request->workspace_is_home,
                            "forgoes_network", has_network && request->forgoes_network);
+    if (*shape && request->image)
+        json_object_set_new(*shape, "image", json_string(request->image));
+    /* With an image, this decides where a task starts. */
+    if (*shape && !is_cell && (request->image || json_object_get(policy, "image")))
+        json_object_set_new(*shape, "uses_workspace",
+                            json_boolean(request_uses_workspace(request)));
     return 0;
 }
 
@@ -89,6 +95,20 @@ bool submission_matches(const struct submission *submission, const struct http_c
                         json_object_get(http_conn->now.parameters, "label"));
 }
 
+static int check_image(const struct tenant *tenant, const json_t *policy,
+                       const struct request *request, struct error *err)
+{
+    const json_t *images = json_object_get(tenant->settings, "images");
+    bool is_allowed =
+        !request->image || request_names_image(request, json_get_string(policy, "image"));
+    for (size_t i = 0; i < json_array_size(images); i++)
+        is_allowed |= request_names_image(request, json_string_value(json_array_get(images, i)));
+    if (is_allowed)
+        return 0;
+    return error_coded(err, ERROR_WIDENS_POLICY,
+                       "the image '%.400s' is not among the tenant's `images`", request->image);
+}
+
 static int parse_submission(struct http_conn *http_conn, bool is_cell, struct submission *out,
                             struct error *err)
 {
@@ -106,7 +126,7 @@ static int parse_submission(struct http_conn *http_conn, bool is_cell, struct su
         return error_coded(err, ERROR_UNKNOWN_POLICY, "the tenant has no policy '%.100s'", name);
     if (workspace && request_check_task_id(workspace, err) < 0)
         return error_set(err, "a workspace's name is letters, digits, '.', '_' or '-'");
-    if (parsed < 0)
+    if (parsed < 0 || check_image(now->tenant, policy, &request, err) < 0)
         return -1;
     request.captures = true;
     if ((int64_t)request.idle_ms > tenant_quota(now->tenant, "cell_idle"))

@@ -4,6 +4,7 @@
 
 #include "compiler/plan/environment.h"
 #include "runtime/cell/exec.h"
+#include "runtime/image/working_dir.h"
 
 /* So that a record, an answer and the supervisor's memory each stay within bounds. */
 enum {
@@ -53,6 +54,9 @@ static int check_fields(const struct live_exec *live, struct error *err)
         return error_coded(err, ERROR_INVALID_REQUEST,
                            "artifacts: they are taken when the cell ends; declare them when you "
                            "open it, or read the files");
+    if (live->request.image && !request_names_image(&live->request, live->plan.policy->image))
+        return error_coded(err, ERROR_INVALID_REQUEST,
+                           "image: it holds for the whole cell; choose it when you open the cell");
     if (live->request.forgoes_network && live->plan.network.is_on)
         return error_coded(err, ERROR_INVALID_REQUEST,
                            "network_policy: the network cannot be turned off for one command; open "
@@ -143,6 +147,7 @@ int exec_admit(struct cell *cell, struct live_exec *live, bool detaches, struct 
     if (check_id(cell, request->task_id, err) < 0 || check_fields(live, err) < 0 ||
         check_sizes(request, err) < 0 || narrow_limits(live, err) < 0)
         return -1;
+    request->cwd = working_dir_of_command(&live->plan, cell->task->request, request);
     request->driver = &cell->driver;
     request->keeps_stdin |= request->terminal.rows > 0;
     live->is_rolling = (detaches || request->terminal.rows) && !has_output_limit(cell, live);

@@ -45,6 +45,8 @@ static int supervise(struct supervisor_child child)
     const struct mcp_settings *settings = child.settings;
     struct arena arena = {0};
     struct request request = settings->request;
+    /* The model is told of the workspace, and not of an image's WorkingDir. */
+    request.default_cwd = "";
     sigprocmask(SIG_SETMASK, &settings->signal_mask, NULL);
     int result = cell_run(child.socket, &arena, settings->policy, settings->backend_name, &request,
                           send_result, &child);

@@ -157,6 +157,7 @@ static int restore_request(struct replay *replay, const char *output, struct err
         .captures = true,
         .argv = arena_alloc(arena, (command.count + 1) * sizeof(char *)),
         .cwd = text_from_json(arena, json_object_get(contents, "cwd")),
+        .has_cwd = true,
         .inputs.origin = text_from_json(arena, json_object_get(contents, "input_origin")),
         .stdin_bytes = replay->input.bytes,
         .stdin_length = replay->input.length,

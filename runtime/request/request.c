@@ -151,8 +151,19 @@ static int parse_command(const struct request_parser *parser, const json_t *valu
     return *argv[0] ? 0 : error_set(parser->err, "the program's name is empty");
 }
 
+static int parse_default_cwd(const struct request_parser *parser, const json_t *value)
+{
+    return take_workspace_path(parser, value, &parser->request->default_cwd);
+}
+
+static int parse_image(const struct request_parser *parser, const json_t *value)
+{
+    return take_text(parser, value, &parser->request->image);
+}
+
 static int parse_cwd(const struct request_parser *parser, const json_t *value)
 {
+    parser->request->has_cwd = true;
     return take_workspace_path(parser, value, &parser->request->cwd);
 }
 
@@ -375,6 +386,8 @@ static const struct {
     {"cell_id", parse_task_id, REQUEST_CELL},
     {"command", parse_command, REQUEST_TASK},
     {"cwd", parse_cwd, REQUEST_TASK},
+    {"cwd", parse_default_cwd, REQUEST_CELL},
+    {"image", parse_image, REQUEST_TASK | REQUEST_CELL},
     {"env", parse_env, REQUEST_TASK | REQUEST_CELL},
     {"labels", parse_labels, REQUEST_TASK | REQUEST_CELL},
     {"stdin", parse_stdin, REQUEST_TASK},
@@ -400,7 +413,8 @@ static int parse_fields(const struct request_parser *parser, const json_t *objec
         return -1;
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         const json_t *value = json_object_get(object, fields[i].name);
-        if (value && !json_is_null(value) && fields[i].parse(parser, value) < 0)
+        if ((fields[i].forms & parser->form) && value && !json_is_null(value) &&
+            fields[i].parse(parser, value) < 0)
             return error_context(parser->err, "%s", fields[i].name);
     }
     if ((parser->form & REQUEST_TASK) && !parser->request->argv)
@@ -477,7 +491,23 @@ int request_parse_cell(struct arena *arena, const char *name, const char *text, 
                       : request_parse_for(REQUEST_CELL, NULL, arena, name, "{}", 2, out, err);
 }
 
-/* A spare's command has already entered the workspace, and the rest is fixed at its creation. */
+bool request_uses_workspace(const struct request *request)
+{
+    const struct inputs *inputs = &request->inputs;
+    return request->has_cwd || inputs->dir || inputs->archive || inputs->files.count > 0 ||
+           request->artifacts.patterns.count > 0 || request->project || request->workspace ||
+           request->workspace_is_home;
+}
+
+bool request_names_image(const struct request *request, const char *reference)
+{
+    if (!request->image || !reference || !text_starts_with(reference, request->image))
+        return false;
+    char next = reference[strlen(request->image)];
+    return next == '\0' || next == '@';
+}
+
+/* A spare's command has already entered its folder, and the rest is fixed at its creation. */
 bool request_suits_spare(const struct request *request)
 {
     return !*request->cwd && request->captures && request->stdin_bytes && !request->inputs.dir &&

@@ -39,12 +39,15 @@ struct task_watcher {
 };
 
 struct request {
-    bool captures;       /* output goes into the result, not to the caller's streams */
-    const char *tenant;  /* NULL: the default one */
-    const char *task_id; /* NULL: one is made up */
-    json_t *caller;      /* borrowed; see caller.h. NULL outside the service */
-    char **argv;         /* ends in NULL */
-    const char *cwd;     /* relative to the workspace; "" for the workspace itself */
+    bool captures;           /* output goes into the result, not to the caller's streams */
+    const char *tenant;      /* NULL: the default one */
+    const char *task_id;     /* NULL: one is made up */
+    json_t *caller;          /* borrowed; see caller.h. NULL outside the service */
+    char **argv;             /* ends in NULL */
+    const char *cwd;         /* relative to the workspace; "" for the workspace itself */
+    bool has_cwd;            /* it was given, even if as the workspace */
+    const char *default_cwd; /* for a cell's commands; NULL if none was given */
+    const char *image;       /* one to have in place of the policy's; or NULL */
     env_rule_list env;
     label_list labels;
     const char *stdin_bytes; /* NULL: the caller's stdin is relayed */
@@ -111,5 +114,9 @@ const struct policy *request_narrow_policy(struct arena *arena, const struct req
 /* The policy's limits, narrowed. Each that the request would widen is an error at its line. */
 int request_apply_limits(const struct request *request, const struct policy *policy,
                          struct limit out[LIMIT_COUNT], struct diagnostics *diags);
+/* Whether it names a folder to start in, or has files in the workspace to bring or to keep. */
+bool request_uses_workspace(const struct request *request);
+/* Whether its `image` means this reference, which may be NULL. It may leave out the pin. */
+bool request_names_image(const struct request *request, const char *reference);
 /* Whether a spare with the same limits and network mode could run the request. */
 bool request_suits_spare(const struct request *request);

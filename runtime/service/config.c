@@ -15,15 +15,18 @@
 #include "compiler/network/destination.h"
 #include "compiler/plan/guest.h"
 #include "policy-lang/profiles.h"
+#include "runtime/image/store.h"
 #include "runtime/request/caller.h"
 #include "runtime/service/protocol.h"
 #include "runtime/service/settings.h"
 #include "runtime/state/journal.h"
+#include "runtime/state/state_dir.h"
 #include "runtime/task/compile.h"
 
 enum {
     CONFIG_VERSION = 1,
-    MAX_TOKENS = 8
+    MAX_TOKENS = 8,
+    MAX_TENANT_IMAGES = 256
 };
 
 struct config_reader {
@@ -129,7 +132,7 @@ static int put_under(const struct config_reader *reader, struct policy *policy,
         error_from_diagnostics(reader->err, ERROR_WIDENS_POLICY, &diags);
         return -1;
     }
-    LIST_PUSH(arena, policy->within, {ceiling, .sha256 = ceiling->sha256});
+    LIST_PUSH(arena, policy->within, {ceiling, .sha256 = ceiling->sha256, .is_tenants = true});
     return 0;
 }
 
@@ -145,24 +148,57 @@ static int check_is_enforceable(const struct tenant_policy *entry, struct error 
 }
 
 static int add_policy(const struct config_reader *reader, struct tenant_policy entry,
-                      const json_t *given, const struct policy *ceiling, json_t *described)
+                      const json_t *given, const struct policy *ceiling, string_list images,
+                      json_t *described)
 {
     const struct policy *policy = load_policy(reader, given);
     if (!policy)
         return -1;
     entry.policy = arena_alloc(reader->arena, sizeof *policy);
     *entry.policy = *policy;
+    entry.policy->other_images = images;
     if (ceiling && put_under(reader, entry.policy, ceiling) < 0)
         return -1;
     entry.backend = entry.backend ? entry.backend : isolation_name(policy->isolation);
     entry.memory = reader->config->memory;
     LIST_PUSH(reader->arena, reader->config->policies, entry);
-    return json_array_append_new(described,
-                                 json_pack("{s:s, s:s, s:s, s:o, s:b, s:b}", "name", entry.name,
-                                           "sha256", policy->sha256, "backend", entry.backend,
-                                           "limits", limits_to_json(policy->limits), "has_network",
-                                           network_allows_any(&policy->network), "has_credentials",
-                                           policy->credentials.count > 0));
+    return json_array_append_new(
+        described, json_pack("{s:s, s:s, s:s, s:o, s:b, s:b, s:s*}", "name", entry.name, "sha256",
+                             policy->sha256, "backend", entry.backend, "limits",
+                             limits_to_json(policy->limits), "has_network",
+                             network_allows_any(&policy->network), "has_credentials",
+                             policy->credentials.count > 0, "image", policy->image));
+}
+
+static int check_is_stored(const char *reference, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const char *state_dir;
+    struct image *image = state_dir_prepare(&arena, &state_dir, err) < 0
+                              ? NULL
+                              : image_open(&arena, state_dir, reference, err);
+    if (image)
+        fd_close(&image->dir);
+    return image ? 0 : -1;
+}
+
+static int read_images(const struct config_reader *reader, json_t *given, string_list *images,
+                       json_t *out)
+{
+    if (!given)
+        return 0;
+    if (!json_is_array(given) || json_array_size(given) > MAX_TENANT_IMAGES)
+        return error_set(reader->err, "must be an array of at most %d names", MAX_TENANT_IMAGES);
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        const char *reference = json_string_value(json_array_get(given, i));
+        if (!reference || !image_reference_is_valid(reference))
+            return error_set(reader->err,
+                             "item %zu: write NAME or NAME:TAG, and perhaps @sha256:DIGEST", i);
+        if (check_is_stored(reference, reader->err) < 0)
+            return -1;
+        LIST_PUSH(reader->arena, *images, arena_strdup(reader->arena, reference));
+    }
+    return json_object_set(out, "images", given);
 }
 
 static int read_policies(const struct config_reader *reader, struct tenant_policy entry,
@@ -174,6 +210,9 @@ static int read_policies(const struct config_reader *reader, struct tenant_polic
     if (bound && !ceiling)
         return error_context(err, "ceiling");
     json_object_set_new(out, "ceiling", json_text(ceiling ? ceiling->sha256 : NULL));
+    string_list images = {0};
+    if (read_images(reader, json_object_get(tenant, "images"), &images, out) < 0)
+        return error_context(err, "images");
     AUTO_JSON *fallback = json_pack("{s:s}", DEFAULT_POLICY_NAME, DEFAULT_PROFILE);
     json_t *given = json_object_get(tenant, "policies");
     given = given ? given : fallback;
@@ -188,7 +227,8 @@ static int read_policies(const struct config_reader *reader, struct tenant_polic
     const json_t *value;
     json_object_foreach (given, name, value) {
         entry.name = arena_strdup(reader->arena, name);
-        if (check_name(name, err) < 0 || add_policy(reader, entry, value, ceiling, described) < 0)
+        if (check_name(name, err) < 0 ||
+            add_policy(reader, entry, value, ceiling, images, described) < 0)
             return reader->dir ? error_context(err, "policies: %.100s", name) : -1;
     }
     return 0;
@@ -205,7 +245,7 @@ static int read_tenant(const struct config_reader *reader, const char *name, con
                        json_t *out)
 {
     static const char *const others[] = {"token_sha256", "policies", "ceiling", "backend",
-                                         "quotas",       "pool",     NULL};
+                                         "quotas",       "pool",     "images",  NULL};
     struct arena *arena = reader->arena;
     struct error *err = reader->err;
     if (check_name(name, err) < 0)

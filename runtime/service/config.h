@@ -27,7 +27,8 @@ struct service_config {
     struct config_memory *memory;
     /*
      * The file's own members, with defaults filled in and quantities as numbers. Each tenant's
-     * `policies` is an array of {name, sha256, backend, limits, has_network, has_credentials}.
+     * `policies` is an array of {name, sha256, backend, limits, has_network, has_credentials}, with
+     * `image` if the policy has one.
      */
     json_t *settings;
     char sha256[SHA256_HEX_SIZE]; /* of the file; empty without one */

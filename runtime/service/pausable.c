@@ -6,6 +6,7 @@
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
+#include "runtime/image/reference.h"
 #include "runtime/kept/tenant.h"
 #include "runtime/service/quota.h"
 #include "runtime/service/spool.h"
@@ -42,6 +43,9 @@ int pausable_prepare_new(const struct worker *worker, const struct tenant_policy
     out->cell.workspace = request->workspace;
     json_object_del(out->settings.request, "cell_id");
     json_object_del(out->settings.request, "input_files");
+    /* Its commands start beside those files, and must still do so once it is resumed. */
+    if (request->inputs.files.count > 0 && !request->default_cwd)
+        json_object_set_new(out->settings.request, "cwd", json_string("."));
     request->pausing = out;
     /* A fork that has not run yet is not in the log. */
     if (kept_cell_open(&other, err) == 0)
@@ -77,7 +81,8 @@ static int check_changes(const struct worker *worker, const struct policy *polic
         return error_coded(err, ERROR_WIDENS_POLICY, "idle_seconds is more than the tenant's %g",
                            (double)quota_of(worker, "cell_idle") / 1000);
     changes.captures = true;
-    if (request_apply_limits(&changes, policy, limits, &diags) < 0)
+    if (request_apply_limits(&changes, policy, limits, &diags) < 0 ||
+        !image_choose_for_request(worker->arena, policy, &changes, &diags))
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
     return 0;
 }

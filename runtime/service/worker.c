@@ -136,6 +136,8 @@ static struct request read_shape(const struct worker *worker, const json_t *shap
         .captures = true,
         .forgoes_network = json_is_true(json_object_get(shape, "forgoes_network")),
         .workspace_is_home = json_is_true(json_object_get(shape, "workspace_is_home")),
+        .image = json_get_string(shape, "image"),
+        .has_cwd = json_is_true(json_object_get(shape, "uses_workspace")),
         .max_hold_ms = is_for_cell(shape) ? quota_of(worker, "cell_idle") : 0,
     };
     limits_from_json(json_object_get(shape, "limits"), request.limits);

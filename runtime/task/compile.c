@@ -137,7 +137,8 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
     struct limit limits[LIMIT_COUNT];
     *out = (struct compiled){0};
     policy = request_narrow_policy(arena, request, policy);
-    if (check_project(policy, request, diags) < 0 ||
+    policy = image_choose_for_request(arena, policy, request, diags);
+    if (!policy || check_project(policy, request, diags) < 0 ||
         request_apply_limits(request, policy, limits, diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     const struct plan_target target = {

@@ -11,6 +11,7 @@
 #include "base/fs/path.h"
 #include "compiler/plan/environment.h"
 #include "runtime/checkpoint/capture.h"
+#include "runtime/image/working_dir.h"
 #include "runtime/replay/tape.h"
 #include "runtime/task/task.h"
 
@@ -190,8 +191,9 @@ static int keep_request(struct task *task, struct error *err)
     json_object_update_new(
         contents, json_pack("{s:s, s:o, s:o, s:o, s:b, s:o*}", "backend", plan->target.backend,
                             "policy_name", json_text(plan->policy->name), "cwd",
-                            json_text(request->cwd), "limits", limits_to_json(plan->limits),
-                            "no_network", request->forgoes_network, "image", image_to_json(image)));
+                            json_text(working_dir_of_task(plan, request)), "limits",
+                            limits_to_json(plan->limits), "no_network", request->forgoes_network,
+                            "image", image_to_json(image)));
     if (plan->input_origin)
         json_object_set_new(contents, "input_origin", json_text(plan->input_origin));
     if (keep_texts(task, command, "command", err) < 0 ||

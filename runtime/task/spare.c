@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "compiler/plan/environment.h"
 #include "runtime/image/store.h"
+#include "runtime/image/working_dir.h"
 #include "runtime/streams/signals.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/steps.h"
@@ -66,11 +67,15 @@ static bool has_shape(const struct task *task, const struct request *request)
     struct diagnostics diags = {.arena = task->arena};
     struct limit limits[LIMIT_COUNT];
     const struct plan *plan = task->plan;
-    bool is_same = request_apply_limits(request, plan->policy, limits, &diags) == 0 &&
-                   !(request->forgoes_network && plan->network.is_on) &&
-                   (request->forgoes_network || !task->request->forgoes_network) &&
-                   request->workspace_is_home == plan->policy->workspace_is_home &&
-                   text_equal(request->tenant, task->request->tenant);
+    bool is_same =
+        request_apply_limits(request, plan->policy, limits, &diags) == 0 &&
+        !(request->forgoes_network && plan->network.is_on) &&
+        (request->forgoes_network || !task->request->forgoes_network) &&
+        request->workspace_is_home == plan->policy->workspace_is_home &&
+        (request->image ? text_equal(request->image, task->request->image)
+                        : !task->request->image) &&
+        text_equal(working_dir_of_task(plan, request), working_dir_of_task(plan, task->request)) &&
+        text_equal(request->tenant, task->request->tenant);
     for (enum limit_id id = 0; id < LIMIT_COUNT && is_same; id++)
         is_same =
             limits[id].set == plan->limits[id].set && limits[id].value == plan->limits[id].value;
@@ -83,9 +88,13 @@ static bool has_current_image(const struct task *task)
     struct error told_by_a_cold_start;
     struct image *image = image_open(task->arena, task->journal.state_dir, plan->policy->image,
                                      &told_by_a_cold_start);
-    if (image)
-        fd_close(&image->dir);
-    return image && text_equal(image->digest, plan->target.image->digest);
+    if (!image)
+        return false;
+    /* Not by digest: an image of an older version is replaced when it is imported again. */
+    struct stat ours, current;
+    AUTO_FD int dir = image->dir;
+    return fstat(dir, &current) == 0 && fstat(plan->target.image->dir, &ours) == 0 &&
+           current.st_dev == ours.st_dev && current.st_ino == ours.st_ino;
 }
 
 static bool command_fits(const struct task *task, const struct request *request)

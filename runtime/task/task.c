@@ -13,6 +13,7 @@
 #include "runtime/egress/records.h"
 #include "runtime/files/unpack.h"
 #include "runtime/home/kept_home.h"
+#include "runtime/image/working_dir.h"
 #include "runtime/project/project.h"
 #include "runtime/replay/replay.h"
 #include "runtime/state/registry.h"
@@ -127,7 +128,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .id = task->sandbox_id,
                                 .argv = task->request->argv,
                                 .idle_ms = idle_ms,
-                                .cwd = task->request->cwd,
+                                .cwd = working_dir_of_task(task->plan, task->request),
                                 .egress_listeners = -1,
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .covers = task->project ? &task->project->covers : NULL,

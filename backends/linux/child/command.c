@@ -134,7 +134,8 @@ static int enter_working_dir(const struct launch *launch, struct error *err)
     if (chdir(launch->workspace) < 0)
         return error_errno(err, "the task cannot enter %s", launch->workspace);
     if (*launch->spec.cwd && chdir(launch->spec.cwd) < 0)
-        return error_errno(err, "cwd: cannot enter '%s' in the workspace", launch->spec.cwd);
+        return error_errno(err, "cwd: cannot enter '%s'%s", launch->spec.cwd,
+                           *launch->spec.cwd == '/' ? "" : " in the workspace");
     return 0;
 }
 
