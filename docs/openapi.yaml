@@ -1176,7 +1176,7 @@ components:
         The cell is as it was.
       content: *error
     Unprocessable:
-      description: "`file_error` or `cannot_enforce`"
+      description: "`file_error`, `cannot_enforce` or `unknown_image`"
       content: *error
     Full:
       description: "`full` or `rate_limited`"

@@ -33,7 +33,7 @@ static const struct {
       ERROR_INPUT_CLOSED}},
     {410, "Gone", {ERROR_NOT_KEPT, ERROR_ARCHIVED_TASK, ERROR_CELL_ENDED}},
     {413, "Content Too Large", {ERROR_TOO_LARGE}},
-    {422, "Unprocessable Content", {ERROR_FILE_ERROR, ERROR_CANNOT_ENFORCE}},
+    {422, "Unprocessable Content", {ERROR_FILE_ERROR, ERROR_CANNOT_ENFORCE, ERROR_UNKNOWN_IMAGE}},
     {429, "Too Many Requests", {ERROR_FULL, ERROR_RATE_LIMITED}},
     {431, "Request Header Fields Too Large", {ERROR_HEAD_TOO_LARGE}},
     {501, "Not Implemented"},
