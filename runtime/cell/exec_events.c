@@ -3,7 +3,7 @@
  *
  *   {"started":PID}
  *   {"stdout":BASE64}, {"stderr":BASE64} or {"terminal":BASE64}, in the order that they came
- *   {"ended":{reason, exit_code, signal, hint, error, is_cut}}
+ *   {"ended":{reason, exit_code, signal, hint, error, is_cut}}, or {"failed":MESSAGE}
  *
  * A command that fails to start has only the last. With `start`, the call submits the request in
  * its body, so that it misses none of the output. Otherwise it gets what is printed from now on.
@@ -98,6 +98,15 @@ static void append_end(const struct cell_exec *exec, struct buffer *lines)
     buffer_putc(lines, '\n');
 }
 
+/* A refusal would only cut the stream, which a caller takes for the cell's end. */
+static void end_as_unreadable(struct cell_call *call)
+{
+    static const char line[] =
+        "{\"failed\":\"cannot read the command's output back from the state folder\"}\n";
+    call_write(call, line, strlen(line));
+    call_end_stream(call);
+}
+
 static void send_events(struct cell_call *call)
 {
     struct events_call *state = call->state;
@@ -107,7 +116,7 @@ static void send_events(struct cell_call *call)
         return;
     while (state->mark_count > 0 && lines.length < EVENT_BATCH_SIZE) {
         if (append_output(state, &lines) < 0) {
-            exec_refuse_unreadable(call);
+            end_as_unreadable(call);
             return;
         }
     }

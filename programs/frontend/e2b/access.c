@@ -69,6 +69,29 @@ static struct tenant *find_signer(struct http_conn *http_conn)
     return NULL;
 }
 
+/* These two are E2B's own users. Both get the one user that the policy gives. */
+static bool is_known_user(struct slice name)
+{
+    return name.length == 0 || slice_equals(name, "user") || slice_equals(name, "root");
+}
+
+/* A request names a user as `Authorization: Basic`, or in its query. */
+static bool names_only_known_users(struct http_conn *http_conn)
+{
+    const char *authorization = http_conn_field(http_conn, "authorization");
+    const char *queried = json_get_string(http_conn->now.parameters, "username");
+    struct slice encoded = slice_of(authorization ? authorization : "");
+    AUTO_BUFFER struct buffer decoded = {0};
+    if (slice_skip(&encoded, "basic ")) {
+        AUTO_JSON *bytes = json_pack("{s:s%}", "base64", encoded.at, encoded.length);
+        if (!json_bytes_decode(bytes, &decoded))
+            return false;
+    }
+    struct slice pair = {buffer_text(&decoded), decoded.length};
+    return is_known_user(slice_split(&pair, ':')) &&
+           is_known_user(slice_of(queried ? queried : ""));
+}
+
 struct tenant *e2b_identify_sandbox_client(struct http_conn *http_conn)
 {
     const char *id = http_conn_field(http_conn, "e2b-sandbox-id");
@@ -82,7 +105,13 @@ struct tenant *e2b_identify_sandbox_client(struct http_conn *http_conn)
     else if (!tenant)
         reply_refusal(http_conn, ERROR_UNAUTHORIZED,
                       "send a sandbox's id as E2b-Sandbox-Id, and its token as X-Access-Token");
-    return tenant;
+    else if (!names_only_known_users(http_conn))
+        reply_refusal(
+            http_conn, ERROR_UNAUTHORIZED,
+            "invalid username: a sandbox has one user, which 'user' and 'root' both name");
+    else
+        return tenant;
+    return NULL;
 }
 
 struct cell_handle *e2b_find_running(struct http_conn *http_conn)

@@ -1,6 +1,8 @@
 /* What a Connect request must look like. */
 #include "programs/frontend/e2b/connect.h"
 
+#define LATE_MESSAGE "the deadline of Connect-Timeout-Ms has passed"
+
 enum {
     MAX_TIMEOUT_DIGITS = 10
 };
@@ -12,7 +14,19 @@ void connect_refuse(struct http_conn *http_conn, const struct error *err)
 
 void connect_refuse_late(struct http_conn *http_conn)
 {
-    e2b_reply_error(http_conn, E2B_DEADLINE_EXCEEDED, CONNECT_LATE_MESSAGE);
+    e2b_reply_error(http_conn, E2B_DEADLINE_EXCEEDED, LATE_MESSAGE);
+}
+
+json_t *connect_deadline_passed(void)
+{
+    return json_pack("{s:s, s:s}", "code", "deadline_exceeded", "message", LATE_MESSAGE);
+}
+
+/* Programs match these words, which the SDKs use when E2B drops a dead sandbox's connections. */
+json_t *connect_sandbox_ended(void)
+{
+    return json_pack("{s:s, s:s}", "code", "unavailable", "message",
+                     "the sandbox was killed or reached its end of life, or was paused");
 }
 
 static struct slice field_or(const struct http_head *head, const char *name, const char *usual)

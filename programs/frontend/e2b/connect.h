@@ -4,8 +4,6 @@
 #include "programs/frontend/e2b/connect_message.h"
 #include "programs/frontend/e2b/e2b.h"
 
-#define CONNECT_LATE_MESSAGE "the deadline of Connect-Timeout-Ms has passed"
-
 enum connect_form {
     CONNECT_UNARY,
     CONNECT_STREAMING
@@ -21,6 +19,9 @@ struct event *connect_start_deadline(struct http_conn *http_conn, event_callback
                                      void *owner);
 void connect_refuse(struct http_conn *http_conn, const struct error *err);
 void connect_refuse_late(struct http_conn *http_conn); /* Connect-Timeout-Ms has passed */
+/* New errors, for a stream's outcome. */
+json_t *connect_deadline_passed(void);
+json_t *connect_sandbox_ended(void);
 
 enum connect_step {
     CONNECT_GOES_ON,
@@ -42,7 +43,7 @@ struct connect_method {
 /*
  * Calls the request's sandbox and replies, within Connect-Timeout-Ms. It takes the reference to
  * `args`. `body` may be NULL, and `state` should be in the request's arena. A stream that the cell
- * cuts is cut for the client too, which makes an SDK ask whether the sandbox has gone.
+ * cuts ends with connect_sandbox_ended.
  */
 void connect_relay(struct http_conn *http_conn, const struct connect_method *method, json_t *args,
                    const struct buffer *body, void *state);

@@ -95,12 +95,6 @@ static void end_stream(struct rpc_relay *relay, json_t *owned_error)
     send_last_messages(relay, &outcome);
 }
 
-static void cut_stream(struct rpc_relay *relay)
-{
-    release_relay(relay);
-    reply_cut_short(relay->http_conn);
-}
-
 static enum connect_step translate_lines(struct rpc_relay *relay, struct buffer *messages)
 {
     struct buffer *unread = &relay->unread;
@@ -126,12 +120,15 @@ static void queue_messages(void *owner)
         send_last_messages(relay, &messages);
     else if (messages.length > 0)
         send_messages(relay, &messages);
-    else if (!is_at_end && relay->unread.length <= MAX_LINE_SIZE)
+    else if (relay->unread.length > MAX_LINE_SIZE)
+        end_stream(relay,
+                   json_pack("{s:s, s:s}", "code", "internal", "message", "an event is too large"));
+    else if (!is_at_end)
         event_add(relay->readable, NULL);
     else if (got == 0 && relay->is_whole)
         end_stream(relay, NULL);
     else if (got != 0 || !relay->call)
-        cut_stream(relay);
+        end_stream(relay, connect_sandbox_ended());
 }
 
 static void on_stream_readable(int unused, short what, void *relay)
@@ -260,8 +257,7 @@ static void on_deadline(int unused, short what, void *owner)
     (void)unused, (void)what;
     struct rpc_relay *relay = owner;
     if (relay->http_conn->stage == HTTP_CONN_REPLYING) {
-        end_stream(relay, json_pack("{s:s, s:s}", "code", "deadline_exceeded", "message",
-                                    CONNECT_LATE_MESSAGE));
+        end_stream(relay, connect_deadline_passed());
     } else {
         release_relay(relay);
         connect_refuse_late(relay->http_conn);

@@ -29,9 +29,11 @@ static const struct connect_method events_method = {"exec_events",
                                                     .translate_line = process_translate_event,
                                                     .keepalive = "{\"event\":{\"keepalive\":{}}}"};
 
-static bool *make_events_state(struct http_conn *http_conn)
+static struct process_events *make_events_state(struct http_conn *http_conn, bool shares_deadline)
 {
-    return arena_alloc(&http_conn->now.arena, sizeof(bool));
+    struct process_events *events = arena_alloc(&http_conn->now.arena, sizeof *events);
+    events->shares_deadline = shares_deadline;
+    return events;
 }
 
 /* The deadline is the command's too, which lives on if only its connection goes. */
@@ -50,7 +52,7 @@ void process_start(struct http_conn *http_conn)
     json_t *args = json_pack("{s:b, s:s*, s:I}", "start", true, "cwd", cwd, "timeout_ms",
                              (json_int_t)connect_timeout_ms(http_conn));
     relay_with_json(http_conn, &events_method, args, json_incref(request),
-                    make_events_state(http_conn));
+                    make_events_state(http_conn, true));
 }
 
 /* A request that names a process. */
@@ -84,7 +86,7 @@ void process_connect(struct http_conn *http_conn)
     AUTO_PROCESS_REQUEST struct process_request request = {0};
     if (read_request(http_conn, CONNECT_STREAMING, NULL, &request))
         connect_relay(http_conn, &events_method, json_incref(request.selector), NULL,
-                      make_events_state(http_conn));
+                      make_events_state(http_conn, false));
 }
 
 static json_t *describe_process(json_t *exec)

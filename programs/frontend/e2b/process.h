@@ -20,8 +20,14 @@ json_t *process_read_terminal(const json_t *message, struct error *err); /* its 
 json_t *process_read_signal(const json_t *message, struct error *err);
 int process_read_input(const json_t *message, struct buffer *out, struct error *err);
 
+struct process_events {
+    bool shares_deadline; /* with the command, which this call started */
+    bool has_started;
+};
+
 /* process_events.c: a line of the cell's `exec_events` call, as messages. */
-enum connect_step process_translate_event(void *has_started, struct slice line, struct buffer *out);
+enum connect_step process_translate_event(void *process_events, struct slice line,
+                                          struct buffer *out);
 
 /* process.c. A command that has ended is not found, as in E2B. */
 void process_reply_to_refusal(void *unused, struct http_conn *http_conn, const json_t *error);

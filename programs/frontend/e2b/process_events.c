@@ -43,6 +43,11 @@ static void append_clause(struct buffer *out, const char *clause)
         buffer_printf(out, "%s%s", out->length ? "; " : "", clause);
 }
 
+static bool has_timed_out(const json_t *end)
+{
+    return text_equal(json_get_string(end, "reason"), "wall_time");
+}
+
 /* `error` is the only place where the SDKs show what sealcell knows of a failure or of a cut. */
 static json_t *describe_end(const json_t *end)
 {
@@ -54,9 +59,11 @@ static json_t *describe_end(const json_t *end)
     append_status(end, &status);
     if (exit_code != 0)
         append_clause(&error, status.data);
+    if (has_timed_out(end))
+        append_clause(&error, "its timeout passed");
     if (is_cut)
         append_clause(&error, "the output was cut at the sandbox's limit");
-    if (exit_code != 0 || is_cut)
+    if (error.length > 0 && !has_timed_out(end))
         append_clause(&error, json_get_string(end, "hint"));
     return json_pack("{s:i, s:b, s:s, s:s*}", "exitCode", exit_code, "exited", exited, "status",
                      status.data, "error", error.data);
@@ -72,23 +79,37 @@ static json_t *describe_failure(const json_t *end)
     return json_pack("{s:s, s:s}", "code", "invalid_argument", "message", message.data);
 }
 
-enum connect_step process_translate_event(void *has_started, struct slice line, struct buffer *out)
+/* The command's timer may fire just before the call's, and a command may then exit with 0. */
+static void append_end(const struct process_events *events, const json_t *end, struct buffer *out)
 {
+    if (!events->has_started) {
+        connect_append_outcome(out, describe_failure(end));
+    } else if (events->shares_deadline && has_timed_out(end)) {
+        connect_append_outcome(out, connect_deadline_passed());
+    } else {
+        connect_append_message(out, json_pack("{s:{s:o}}", "event", "end", describe_end(end)));
+        connect_append_outcome(out, NULL);
+    }
+}
+
+enum connect_step process_translate_event(void *process_events, struct slice line,
+                                          struct buffer *out)
+{
+    struct process_events *events = process_events;
     if (append_data(line, out))
         return CONNECT_GOES_ON;
     AUTO_JSON *event = json_loadb(line.at, line.length, JSON_ALLOW_NUL, NULL);
     json_t *pid = json_object_get(event, "started");
     const json_t *end = json_object_get(event, "ended");
     if (pid) {
-        *(bool *)has_started = true;
+        events->has_started = true;
         connect_append_message(out, json_pack("{s:{s:{s:O}}}", "event", "start", "pid", pid));
         return CONNECT_GOES_ON;
     }
-    if (*(bool *)has_started) {
-        connect_append_message(out, json_pack("{s:{s:o}}", "event", "end", describe_end(end)));
-        connect_append_outcome(out, NULL);
-    } else {
-        connect_append_outcome(out, describe_failure(end));
-    }
+    if (end)
+        append_end(events, end, out);
+    else
+        connect_append_outcome(out, json_pack("{s:s, s:O?}", "code", "internal", "message",
+                                              json_object_get(event, "failed")));
     return CONNECT_ENDS;
 }

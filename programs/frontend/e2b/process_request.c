@@ -77,8 +77,10 @@ static int read_cwd(const json_t *config, const char **out, struct error *err)
         return -1;
     if (*cwd == '~' && cwd[1] && cwd[1] != '/')
         return error_set(err, "cwd: only this user's home can be written with '~'");
-    if (*cwd == '~')
+    if (*cwd == '~') {
         cwd += 1 + strspn(cwd + 1, "/");
+        cwd = *cwd ? cwd : ".";
+    }
     *out = *cwd ? cwd : NULL;
     return 0;
 }

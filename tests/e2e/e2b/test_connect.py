@@ -102,6 +102,15 @@ def test_many_chunked_requests_may_be_arriving_at_once(e2b):
         assert connection.getresponse().status == 200
 
 
+def test_a_chunked_body_counts_against_its_tenants_waiting_bytes(e2b):
+    box = e2b.create()
+    headers = {**box.headers, "Content-Length": str(16 << 20), "Expect": "100-continue"}
+    for _ in range(16):
+        assert e2b.send("POST", f"/{SERVICE}/List", None, headers).sock.recv(12) == b"HTTP/1.1 100"
+    reply = box.rpc(f"{SERVICE}/List", iter([b"{}"]))
+    check(reply.json, "resource_exhausted", "256 MiB")
+
+
 def test_a_connection_serves_another_call_after_a_stream(e2b):
     box = e2b.create()
     headers = {**box.headers, "Content-Type": STREAM_TYPE}

@@ -1,7 +1,6 @@
 """E2B's process service, called without an SDK."""
 
 import hashlib
-import http.client
 import itertools
 
 import pytest
@@ -59,6 +58,18 @@ def test_a_process_that_cannot_start_has_no_events(e2b, config, words):
     assert stream.error()["code"] == "invalid_argument" and words in stream.error()["message"]
 
 
+def test_a_user_that_the_sandbox_cannot_be_is_refused(e2b):
+    box = e2b.create()
+    for name in b"user:", b"root:":
+        known = {"Authorization": f"Basic {encoded(name)}"}
+        assert start(box, "id -u", headers=known).wait().output() == b"1000\n"
+    for text in encoded(b"postgres:"), "!":
+        other = {"Authorization": f"Basic {text}"}
+        error = Stream(box, f"{SERVICE}/Start", start_request("true"), other).error()
+        assert error["code"] == "unauthenticated" and "invalid username" in error["message"]
+    assert len(execs_of(box)) == 2
+
+
 def test_a_reader_that_is_behind_gets_both_streams_in_order(e2b):
     box = e2b.create()
     script = "head -c 12M /dev/zero; for i in 1 2 3; do read x; echo e >&2; read x; echo o; done"
@@ -79,7 +90,7 @@ def test_a_reader_that_stalls_holds_the_process_up_and_loses_nothing(e2b):
     e2b.serve(client_timeout="200ms")
     box, size = e2b.create(), 40 << 20
     flood = start(box, f"yes 0123456 | head -c {size}")
-    wait_until(lambda: execs_of(box)[0]["stdout_bytes"] > 16 << 20, "the command to get there")
+    wait_until(lambda: execs_of(box)[0]["stdout_bytes"] > 16 << 20, "a full backlog")
     assert start(box, "sleep 0.6; echo others go on").wait().output() == b"others go on\n"
     assert execs_of(box)[0]["state"] == "running"
     wanted = hashlib.sha256(b"0123456\n" * (size // 8)).digest()
@@ -88,9 +99,8 @@ def test_a_reader_that_stalls_holds_the_process_up_and_loses_nothing(e2b):
 
 
 def test_output_that_the_policy_cuts_is_reported(e2b):
-    policy = e2b.box.folder / "short.policy"
-    policy.write_text('extends "medium"\nlimits { output 1KiB }\n')
-    e2b.serve({"a": {"policies": {"default": str(policy)}}})
+    policy = e2b.policy("short", "limits { output 1KiB }")
+    e2b.serve({"a": {"policies": {"default": policy}}})
     done = start(e2b.create(), "head -c 5000 /dev/zero").wait()
     assert len(done.output()) == 1024 and done.end["exitCode"] == 0
     assert "the output was cut" in done.end["error"]
@@ -195,9 +205,12 @@ def test_the_deadline_of_a_start_ends_the_process_and_that_of_a_connect_does_not
     short = {"Connect-Timeout-Ms": "200"}
     again = Stream(box, f"{SERVICE}/Connect", {"process": {"pid": lasting.pid}}, short)
     assert again.error()["code"] == "deadline_exceeded"
-    late = Stream(box, f"{SERVICE}/Start", start_request("sleep 60"), short)
+    request = start_request("trap 'exit 0' TERM; sleep 60", tag="late")
+    late = Stream(box, f"{SERVICE}/Start", request, short)
     assert late.error()["code"] == "deadline_exceeded"
-    wait_until(lambda: [each.get("reason") for each in execs_of(box)] == [None, "wall_time"], "the command to get there")
+    wait_until(lambda: execs_of(box)[1]["state"] == "ended", "the command's end")
+    assert [each.get("reason") for each in execs_of(box)] == [None, "wall_time"]
+    assert "its timeout passed" in connect(box, tag="late").wait().end["error"]
 
 
 def test_a_silent_stream_gets_keepalives(e2b):
@@ -205,12 +218,15 @@ def test_a_silent_stream_gets_keepalives(e2b):
     assert process.step() == {"keepalive": {}}
 
 
-def test_a_stream_is_cut_when_its_sandbox_is_killed(e2b):
-    box = e2b.create()
+@pytest.mark.parametrize("how", ["kill", "timeout"])
+def test_a_stream_says_that_its_sandbox_has_ended(e2b, how):
+    box = e2b.create(timeout=2 if how == "timeout" else 60)
     process = start(box, "cat")
-    assert box.control("DELETE").status == 204
-    with pytest.raises(http.client.IncompleteRead):
-        process.step()
+    if how == "kill":
+        assert box.control("DELETE").status == 204
+    assert list(process.stream) == []
+    error = process.stream.error()
+    assert error["code"] == "unavailable" and "killed or reached its end" in error["message"]
 
 
 def test_the_log_has_a_process_and_none_of_its_secrets(e2b):
