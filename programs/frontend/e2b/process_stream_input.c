@@ -12,7 +12,7 @@
 #include "programs/frontend/e2b/process.h"
 
 /* It lives in the request's arena. */
-struct input_stream {
+struct streamed_input {
     struct http_conn *http_conn;
     struct http_conn_list waiting;
     int pipe;
@@ -24,7 +24,7 @@ struct input_stream {
     struct call_conn *call; /* or NULL */
 };
 
-static void release_stream(struct input_stream *stream)
+static void release_stream(struct streamed_input *stream)
 {
     if (stream->call)
         cell_call_hang_up(stream->call);
@@ -42,13 +42,13 @@ static void on_client_gone(void *stream, struct http_conn *http_conn)
     release_stream(stream);
 }
 
-static void refuse(struct input_stream *stream, const struct error *err)
+static void refuse(struct streamed_input *stream, const struct error *err)
 {
     release_stream(stream);
     connect_refuse(stream->http_conn, err);
 }
 
-static void go_on(struct input_stream *stream)
+static void go_on(struct streamed_input *stream)
 {
     event_active(stream->readable, EV_READ, 0);
 }
@@ -56,14 +56,14 @@ static void go_on(struct input_stream *stream)
 static void on_answer(void *owner, const struct buffer *answer)
 {
     (void)answer;
-    struct input_stream *stream = owner;
+    struct streamed_input *stream = owner;
     stream->call = NULL;
     go_on(stream);
 }
 
 static void on_refusal(void *owner, const json_t *error)
 {
-    struct input_stream *stream = owner;
+    struct streamed_input *stream = owner;
     stream->call = NULL;
     release_stream(stream);
     process_reply_to_refusal(NULL, stream->http_conn, error);
@@ -73,13 +73,13 @@ static void on_refusal(void *owner, const json_t *error)
 static void on_long_answer(void *owner, const json_t *head, int pipe)
 {
     (void)head;
-    struct input_stream *stream = owner;
+    struct streamed_input *stream = owner;
     close(pipe);
     cell_call_hang_up(stream->call);
     on_answer(stream, NULL);
 }
 
-static void call_cell(struct input_stream *stream, const char *name, const struct buffer *body)
+static void call_cell(struct streamed_input *stream, const char *name, const struct buffer *body)
 {
     static const struct call_handlers handlers = {on_answer, on_refusal, on_long_answer};
     struct http_conn *http_conn = stream->http_conn;
@@ -97,7 +97,7 @@ static void call_cell(struct input_stream *stream, const char *name, const struc
         refuse(stream, &err);
 }
 
-static int take_start(struct input_stream *stream, const json_t *start, struct error *err)
+static int take_start(struct streamed_input *stream, const json_t *start, struct error *err)
 {
     json_decref(stream->target);
     if (!(stream->target = process_read_selector(start, err)))
@@ -106,7 +106,7 @@ static int take_start(struct input_stream *stream, const json_t *start, struct e
     return 0;
 }
 
-static int take_data(struct input_stream *stream, const json_t *data, struct error *err)
+static int take_data(struct streamed_input *stream, const json_t *data, struct error *err)
 {
     AUTO_BUFFER struct buffer bytes = {0};
     if (!stream->target)
@@ -117,7 +117,7 @@ static int take_data(struct input_stream *stream, const json_t *data, struct err
     return 0;
 }
 
-static int take_event(struct input_stream *stream, struct slice text, struct error *err)
+static int take_event(struct streamed_input *stream, struct slice text, struct error *err)
 {
     AUTO_JSON *message = connect_parse_message(text, err);
     if (!message || connect_check_fields(
@@ -133,7 +133,7 @@ static int take_event(struct input_stream *stream, struct slice text, struct err
     return 0;
 }
 
-static int finish(struct input_stream *stream, struct error *err)
+static int finish(struct streamed_input *stream, struct error *err)
 {
     AUTO_BUFFER struct buffer reply = {0};
     if (stream->unread.length > 0)
@@ -146,7 +146,7 @@ static int finish(struct input_stream *stream, struct error *err)
 }
 
 /* A pipe's end counts only once the body is known to be whole; on_whole comes here again. */
-static int read_more(struct input_stream *stream, struct error *err)
+static int read_more(struct streamed_input *stream, struct error *err)
 {
     struct buffer *unread = &stream->unread;
     if (stream->taken > 0) {
@@ -169,7 +169,7 @@ static int read_more(struct input_stream *stream, struct error *err)
 static void advance(int unused, short what, void *owner)
 {
     (void)unused, (void)what;
-    struct input_stream *stream = owner;
+    struct streamed_input *stream = owner;
     struct slice rest = slice_from(
         (struct slice){buffer_text(&stream->unread), stream->unread.length}, stream->taken);
     struct slice message;
@@ -185,7 +185,7 @@ static void advance(int unused, short what, void *owner)
 static void on_whole(void *owner, struct http_conn *http_conn)
 {
     (void)http_conn;
-    struct input_stream *stream = owner;
+    struct streamed_input *stream = owner;
     stream->is_whole = true;
     go_on(stream);
 }
@@ -193,7 +193,7 @@ static void on_whole(void *owner, struct http_conn *http_conn)
 static void on_deadline(int unused, short what, void *owner)
 {
     (void)unused, (void)what;
-    struct input_stream *stream = owner;
+    struct streamed_input *stream = owner;
     release_stream(stream);
     connect_refuse_late(stream->http_conn);
 }
@@ -208,8 +208,8 @@ void process_stream_input(struct http_conn *http_conn)
         reply_refusal(http_conn, ERROR_FULL, "the service has too many open files");
         return;
     }
-    struct input_stream *stream = arena_alloc(&http_conn->now.arena, sizeof *stream);
-    *stream = (struct input_stream){
+    struct streamed_input *stream = arena_alloc(&http_conn->now.arena, sizeof *stream);
+    *stream = (struct streamed_input){
         http_conn, .pipe = ends[0], .readable = event_new(base, ends[0], EV_READ, advance, stream),
         .deadline = connect_start_deadline(http_conn, on_deadline, stream)};
     TAILQ_INIT(&stream->waiting);
