@@ -1314,6 +1314,7 @@ components:
         auto_pause: {type: boolean, description: However its sandbox ends but by DELETE, it is paused}
         workspace_is_home: {type: boolean, description: "The workspace is at /home/user too, which is $HOME"}
         public_ports: {type: boolean, description: Its ports' host names need no token; see e2b.md}
+        auto_resume: {type: boolean, description: A request with its E2B token resumes it; see e2b.md}
         env: {$ref: "#/components/schemas/Env"}
         labels: {$ref: "#/components/schemas/Labels"}
         input_files: {$ref: "#/components/schemas/InputFiles"}
@@ -1403,6 +1404,7 @@ components:
         auto_pause: {type: boolean}
         workspace_is_home: {type: boolean}
         public_ports: {type: boolean}
+        auto_resume: {type: boolean}
         forked_from: {$ref: "#/components/schemas/ForkedFrom"}
     PausedCell:
       description: pausing.md describes each member
@@ -1415,10 +1417,12 @@ components:
         paused_at: {type: string, format: date-time}
         expires: {type: [string, "null"], format: date-time}
         policy_name: {type: [string, "null"]}
+        started_at: {type: string, format: date-time, description: Of its last sandbox}
         workspace_name: {type: string}
         auto_pause: {type: boolean}
         workspace_is_home: {type: boolean}
         public_ports: {type: boolean}
+        auto_resume: {type: boolean}
         labels: {$ref: "#/components/schemas/Labels"}
         files: {$ref: "#/components/schemas/KeptFiles"}
         used:

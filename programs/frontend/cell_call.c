@@ -7,7 +7,7 @@
 
 #include "base/fs/fd.h"
 #include "programs/frontend/body_pipe.h"
-#include "programs/frontend/frontend.h"
+#include "programs/frontend/cells.h"
 
 struct call_conn {
     struct cell_calls *calls;
@@ -237,4 +237,58 @@ void cell_call_forward(struct http_conn *http_conn, struct forwarded_call forwar
     if (forwarded.streams_body)
         upload_to_pipe(http_conn, fd_take(&ours),
                        (struct upload_options){on_upload_whole, forwarded.body_may_idle});
+}
+
+bool cell_call_met_end(const json_t *error)
+{
+    enum error_code code = json_get_error_code(error);
+    return code == ERROR_CELL_ENDED || code == ERROR_CELL_PAUSED;
+}
+
+/* It lives in the request's arena. */
+struct call_step {
+    struct http_conn *http_conn;
+    struct cell_handle *cell;
+    void (*next_step)(struct http_conn *http_conn, struct cell_handle *cell);
+    struct call_conn *call;
+    struct http_conn_list waiting;
+};
+
+static void on_step_answered(void *owner, const struct buffer *answer)
+{
+    const struct call_step *step = owner;
+    (void)answer;
+    http_conn_stop_waiting(step->http_conn);
+    step->next_step(step->http_conn, step->cell);
+}
+
+static void on_step_refused(void *owner, const json_t *error)
+{
+    const struct call_step *step = owner;
+    if (cell_call_met_end(error))
+        cells_serve_after_end(step->cell, step->http_conn);
+    else
+        reply_with_error(step->http_conn, error);
+}
+
+static void on_step_abandoned(void *owner, struct http_conn *http_conn)
+{
+    (void)http_conn;
+    cell_call_hang_up(((struct call_step *)owner)->call);
+}
+
+void cell_call_then(struct cell_handle *cell, struct http_conn *http_conn,
+                    struct call_request request,
+                    void (*next_step)(struct http_conn *http_conn, struct cell_handle *cell))
+{
+    static const struct call_handlers handlers = {on_step_answered, on_step_refused};
+    struct call_step *step = arena_alloc(&http_conn->now.arena, sizeof *step);
+    struct error err;
+    *step = (struct call_step){http_conn, cell, next_step};
+    TAILQ_INIT(&step->waiting);
+    step->call = cell_call_start(cell, http_conn, request, -1, &handlers, step, &err);
+    if (step->call)
+        http_conn_wait(http_conn, &step->waiting, 0, on_step_abandoned, step);
+    else
+        reply_refusal(http_conn, err.code, "%s", err.message);
 }

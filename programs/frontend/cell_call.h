@@ -28,6 +28,8 @@ struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_co
 /* All of the streamed body is in its pipe. */
 void cell_call_end_upload(struct call_conn *call);
 void cell_call_hang_up(struct call_conn *call); /* it is gone then, and no handler runs */
+/* Whether the refusal says that the cell has ended. It may be paused by then. */
+bool cell_call_met_end(const json_t *error);
 
 struct forwarded_call {
     const char *name;
@@ -45,6 +47,14 @@ struct forwarded_call {
 
 /* For a route's handler: calls the cell that the route names, and replies with the answer. */
 void cell_call_forward(struct http_conn *http_conn, struct forwarded_call forwarded);
+
+/*
+ * A call with a short answer, as one step of a request. If the cell ends first, the request is
+ * served again from its start. Any other refusal is the reply.
+ */
+void cell_call_then(struct cell_handle *cell, struct http_conn *http_conn,
+                    struct call_request request,
+                    void (*next_step)(struct http_conn *http_conn, struct cell_handle *cell));
 
 /* What cells.c keeps for each cell. */
 struct cell_calls {

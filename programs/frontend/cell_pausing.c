@@ -7,14 +7,6 @@
 #include "base/text.h"
 #include "programs/frontend/cells.h"
 
-/* A request to pause a running cell. It lives in that request's arena. */
-struct pause_request {
-    struct http_conn *http_conn;
-    struct cell_handle *cell;
-    struct call_conn *call;
-    struct http_conn_list waiting;
-};
-
 /* A request for forks. Once they are being made, it outlives a client that hangs up. */
 struct fork_request {
     struct tenant *tenant;
@@ -27,57 +19,21 @@ struct fork_request {
     json_t *described; /* by routes_describe_request */
     json_t *forks;
     size_t starting;
+    void (*reply)(struct http_conn *http_conn, json_t *forks); /* NULL for the native answer */
 };
 
-/* A cell that ends under the call may be paused by then, so the request is served anew. */
-static bool is_cells_end(const json_t *error)
+static void describe_once_paused(struct http_conn *http_conn, struct cell_handle *cell)
 {
-    enum error_code code = json_get_error_code(error);
-    return code == ERROR_CELL_ENDED || code == ERROR_CELL_PAUSED;
-}
-
-static void on_pausing(void *owner, const struct buffer *answer)
-{
-    const struct pause_request *request = owner;
-    (void)answer;
-    cells_serve_after_end(request->cell, request->http_conn);
-}
-
-static void on_pause_refused(void *owner, const json_t *error)
-{
-    const struct pause_request *request = owner;
-    if (is_cells_end(error))
-        cells_serve_after_end(request->cell, request->http_conn);
-    else
-        reply_with_error(request->http_conn, error);
-}
-
-static void on_pauser_gone(void *owner, struct http_conn *http_conn)
-{
-    (void)http_conn;
-    cell_call_hang_up(((struct pause_request *)owner)->call);
+    cells_serve_after_end(cell, http_conn);
 }
 
 void cells_pause(struct http_conn *http_conn)
 {
-    static const struct call_handlers handlers = {on_pausing, on_pause_refused};
     struct cell_handle *cell = cells_find(http_conn);
-    struct error err;
-    if (!cell) {
+    if (!cell)
         fetch_send(http_conn, "cell_paused");
-        return;
-    }
-    if (cells_defer_if_ending(cell, http_conn))
-        return;
-    struct pause_request *request = arena_alloc(&http_conn->now.arena, sizeof *request);
-    *request = (struct pause_request){http_conn, cell};
-    TAILQ_INIT(&request->waiting);
-    request->call = cell_call_start(cell, http_conn, (struct call_request){"pause"}, -1, &handlers,
-                                    request, &err);
-    if (request->call)
-        http_conn_wait(http_conn, &request->waiting, 0, on_pauser_gone, request);
-    else
-        reply_refusal(http_conn, err.code, "%s", err.message);
+    else if (!cells_defer_if_ending(cell, http_conn))
+        cell_call_then(cell, http_conn, (struct call_request){"pause"}, describe_once_paused);
 }
 
 /* `policy` may be NULL. */
@@ -89,25 +45,31 @@ static struct submission resumption(const char *id, const char *policy, json_t *
                                json_get_string(assignment, "task_id")};
 }
 
-void cells_resume(struct http_conn *http_conn)
+struct cell_handle *cells_start_paused(struct http_conn *http_conn, const struct buffer *changes)
 {
     const struct http_exchange *now = &http_conn->now;
+    if (!cells_may_open(http_conn, 1))
+        return NULL;
+    AUTO_JSON *described = routes_describe_request(http_conn);
+    struct submission submission =
+        resumption(now->name, json_get_string(now->parameters, "policy"), described);
+    struct cell_handle *cell =
+        cells_start(now->tenant, ROLE_RESUME, &submission, changes, NULL, NULL);
+    submission_free(&submission);
+    if (!cell)
+        reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
+    return cell;
+}
+
+void cells_resume(struct http_conn *http_conn)
+{
     struct cell_handle *cell = cells_find(http_conn);
     if (cell && cells_defer_if_ending(cell, http_conn))
         return;
-    if (!cell && (!submission_is_within_caps(http_conn) || !cells_may_open(http_conn, 1)))
-        return;
-    if (!cell) {
-        AUTO_JSON *described = routes_describe_request(http_conn);
-        struct submission submission =
-            resumption(now->name, json_get_string(now->parameters, "policy"), described);
-        cell = cells_start(now->tenant, ROLE_RESUME, &submission, &now->body, NULL, NULL);
-        submission_free(&submission);
-    }
+    if (!cell && submission_is_within_caps(http_conn))
+        cell = cells_start_paused(http_conn, &http_conn->now.body);
     if (cell)
         cells_reply_when_open(cell, http_conn);
-    else
-        reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
 }
 
 static void free_fork_request(struct fork_request *request)
@@ -129,8 +91,11 @@ static void answer_fork_if_done(struct fork_request *request)
 {
     if (request->starting > 0)
         return;
-    if (!TAILQ_EMPTY(&request->client))
-        reply_json(TAILQ_FIRST(&request->client), 201,
+    struct http_conn *client = TAILQ_FIRST(&request->client);
+    if (client && request->reply)
+        request->reply(client, request->forks);
+    else if (client)
+        reply_json(client, 201,
                    json_pack("{s:O, s:O*}", "cells", request->forks, "saved", request->saved));
     free_fork_request(request);
 }
@@ -209,7 +174,7 @@ static void on_parent_saved(void *owner, const struct buffer *answer)
 static void on_save_refused(void *owner, const json_t *error)
 {
     struct fork_request *request = owner;
-    if (!is_cells_end(error)) {
+    if (!cell_call_met_end(error)) {
         refuse_fork(request, error);
         return;
     }
@@ -260,9 +225,10 @@ static bool read_fork_query(struct http_conn *http_conn, struct fork_request *ou
     return true;
 }
 
-void cells_fork(struct http_conn *http_conn)
+void cells_fork_then(struct http_conn *http_conn, void (*reply)(struct http_conn *, json_t *forks))
 {
-    struct fork_request asked = {http_conn->now.tenant, .parent = cells_find(http_conn)};
+    struct fork_request asked = {http_conn->now.tenant, .parent = cells_find(http_conn),
+                                 .reply = reply};
     if ((asked.parent && cells_defer_if_ending(asked.parent, http_conn)) ||
         !read_fork_query(http_conn, &asked) || !submission_is_within_caps(http_conn) ||
         !(asked.stays_paused ? tenant_may_begin(http_conn)
@@ -273,6 +239,11 @@ void cells_fork(struct http_conn *http_conn)
     TAILQ_INIT(&request->client);
     request->described = routes_describe_request(http_conn);
     (request->parent ? save_parent : make_forks)(request, http_conn);
+}
+
+void cells_fork(struct http_conn *http_conn)
+{
+    cells_fork_then(http_conn, NULL);
 }
 
 void cells_export(struct http_conn *http_conn)

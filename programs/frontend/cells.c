@@ -251,12 +251,18 @@ void cells_wait_until_open(struct cell_handle *cell, struct http_conn *http_conn
         http_conn_wait(http_conn, &cell->openers, 0, owns_it ? on_opener_hang_up : NULL, cell);
 }
 
+void cells_wait_until_ended(struct cell_handle *cell, struct http_conn *http_conn,
+                            route_handler *next_step)
+{
+    http_conn->now.next_step = next_step;
+    cells_serve_after_end(cell, http_conn);
+}
+
 void cells_close_then(struct cell_handle *cell, struct http_conn *http_conn,
                       route_handler *next_step)
 {
     send_close(cell, "");
-    http_conn->now.next_step = next_step;
-    cells_serve_after_end(cell, http_conn);
+    cells_wait_until_ended(cell, http_conn, next_step);
 }
 
 void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn)
@@ -312,7 +318,7 @@ void cells_open(struct http_conn *http_conn)
 }
 
 /* A worker adds the paused ones. Of a cell that is being resumed, only it knows the labels. */
-void cells_list(struct http_conn *http_conn)
+void cells_list_then(struct http_conn *http_conn, fetch_step *next_step)
 {
     AUTO_JSON *known = json_pack("{s:[], s:{}, s:O*}", "cells", "open", "filters",
                                  json_object_get(http_conn->now.parameters, "label"));
@@ -325,7 +331,13 @@ void cells_list(struct http_conn *http_conn)
         json_object_set_new(json_object_get(known, "open"), cell->submission.id, json_true());
     }
     json_append_canonical(&text, known);
-    fetch_start(http_conn, (struct fetch_order){"cell_list", .request = &text});
+    fetch_start(http_conn,
+                (struct fetch_order){"cell_list", .request = &text, .next_step = next_step});
+}
+
+void cells_list(struct http_conn *http_conn)
+{
+    cells_list_then(http_conn, NULL);
 }
 
 void cells_status(struct http_conn *http_conn)

@@ -32,9 +32,20 @@ void cells_reply_when_open(struct cell_handle *cell, struct http_conn *http_conn
  */
 void cells_wait_until_open(struct cell_handle *cell, struct http_conn *http_conn, bool owns_it,
                            route_handler *next_step);
+/* For a cell that is ending: runs `next_step` once its worker has gone. */
+void cells_wait_until_ended(struct cell_handle *cell, struct http_conn *http_conn,
+                            route_handler *next_step);
 /* Closes it, and runs `next_step` once its worker has gone. It may have been paused instead. */
 void cells_close_then(struct cell_handle *cell, struct http_conn *http_conn,
                       route_handler *next_step);
+
+/* `next_step` gets {cells}, with the paused ones. With NULL, that is the reply. */
+void cells_list_then(struct http_conn *http_conn, fetch_step *next_step);
+
+/* In cell_pausing.c. `changes` is JSON text, or empty. Returns NULL if it has replied. */
+struct cell_handle *cells_start_paused(struct http_conn *http_conn, const struct buffer *changes);
+/* As cells_fork, but `reply` gets the array of forks. */
+void cells_fork_then(struct http_conn *http_conn, void (*reply)(struct http_conn *, json_t *forks));
 
 /* The request is served again once the cell's worker has gone, and all that it stored is final. */
 void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn);

@@ -12,7 +12,7 @@ struct pending_fetch {
     const char *name;
     fetch_callback *on_end; /* if it is set, the fetch replies to nobody */
     void *owner;
-    void (*next_step)(struct http_conn *http_conn, json_t *answer, const json_t *error);
+    fetch_step *next_step;
 };
 
 static const char *type_of(const struct pending_fetch *fetch)

@@ -67,6 +67,7 @@ struct frontend {
     unsigned char sandbox_key[SANDBOX_KEY_SIZE]; /* it comes before the listeners do */
     struct ssl_ctx_st *tls;
     size_t max_descriptors;
+    int cpu_count;
     char started[32];
 
     struct http_conn_list http_conns;
@@ -113,6 +114,8 @@ void routes_serve(struct http_conn *http_conn);
 int routes_hold(struct http_conn *http_conn, size_t size, struct error *err);
 bool routes_hold_body(struct http_conn *http_conn, size_t size); /* false if it has replied */
 void routes_release(struct http_conn *http_conn);
+bool routes_know_token(const struct frontend *frontend,
+                       const char *text);                     /* even a withdrawn one */
 void routes_cut_withdrawn_streams(struct frontend *frontend); /* after a reload */
 /* New objects for the audit log: a caller (runtime/request/caller.h), and a request that has one.
  */
@@ -175,6 +178,7 @@ struct worker_conn *pool_take_for_cell(struct tenant *tenant, const struct submi
 int64_t pools_count_ready(const struct tenant *tenant);
 
 /* fetches.c */
+typedef void fetch_step(struct http_conn *http_conn, json_t *answer, const json_t *error);
 typedef void fetch_callback(void *owner, json_t *answer, const json_t *error); /* one is NULL */
 struct fetch_order {
     const char *name;
@@ -183,7 +187,7 @@ struct fetch_order {
     fetch_callback *on_end;       /* NULL to reply to the request with the answer */
     void *owner;
     /* Instead of those two: the request waits, and this replies to it unless it has hung up. */
-    void (*next_step)(struct http_conn *http_conn, json_t *answer, const json_t *error);
+    fetch_step *next_step;
 };
 /* Returns false if it has refused the request instead. */
 bool fetch_start(struct http_conn *http_conn, struct fetch_order order);

@@ -224,6 +224,7 @@ static int set_up(struct frontend *frontend, struct error *err)
     TAILQ_INIT(&frontend->http_conns);
     TAILQ_INIT(&frontend->tenants);
     clock_timestamp(frontend->started);
+    frontend->cpu_count = (int)sysconf(_SC_NPROCESSORS_ONLN);
     frontend->base = event_base_new();
     if (!frontend->base || event_add(event_new(frontend->base, frontend->control,
                                                EV_READ | EV_PERSIST, on_control, frontend),

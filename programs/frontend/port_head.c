@@ -17,9 +17,8 @@ enum {
 static const char *const framing_fields[] = {"content-length", "transfer-encoding", "te", "trailer",
                                              NULL};
 
-static const char *const withheld_request_fields[] = {"authorization", "host",      "expect",
-                                                      "proxy",         "forwarded", "x-forwarded-",
-                                                      "x-real-ip",     OWN_PREFIX,  NULL};
+static const char *const withheld_request_fields[] = {
+    "host", "expect", "proxy", "forwarded", "x-forwarded-", "x-real-ip", OWN_PREFIX, NULL};
 
 static const char *const withheld_reply_fields[] = {
     "location", "content-location", /* which are added anew */
@@ -60,14 +59,15 @@ static bool holds(struct slice text, struct slice token)
     return memmem(text.at, text.length, token.at, token.length);
 }
 
-int port_head_check_request(const struct http_head *request, struct error *err)
+int port_head_check_request(const struct http_head *request, const struct port_target *target,
+                            struct error *err)
 {
     /* A proxy in front of the service would take a 200 for the start of a tunnel. */
     if (slice_is(request->method, "CONNECT"))
         return error_coded(err, ERROR_INVALID_REQUEST, "a port takes any method but CONNECT");
     const struct slice *authorization = http_field(request, "authorization");
     struct slice token = authorization ? *authorization : slice_of("");
-    if (!slice_skip(&token, "bearer ") ||
+    if (!target->base || !slice_skip(&token, "bearer ") ||
         (token = slice_trim(token)).length < MIN_SOUGHT_TOKEN_LENGTH)
         return 0;
     bool is_repeated = holds(request->target, token);
@@ -89,21 +89,32 @@ static bool is_the_apis_origin(const struct http_head *request, struct slice ori
            slice_same(origin, *host);
 }
 
+/* On the API's origin, Authorization is for the API. */
+static bool is_for_the_service(const struct http_field *field, const struct port_target *target)
+{
+    if (target->base)
+        return http_name_reads_as(field->name, "authorization");
+    return is_listed(field->name, (const char *const[]){"e2b-", NULL}) ||
+           (target->withheld_secret && holds(field->value, slice_of(target->withheld_secret)));
+}
+
 void port_head_append_request(const struct http_head *request, const struct port_target *target,
                               bool is_websocket, struct buffer *out)
 {
     struct slice rest = target->rest;
     slice_skip(&rest, "/");
-    buffer_printf(out, "%.*s /%.*s HTTP/1.1\r\nHost: localhost:%u\r\nX-Forwarded-Prefix: %s%u\r\n",
-                  (int)request->method.length, request->method.at, (int)rest.length, rest.at,
-                  target->port, target->base, target->port);
+    buffer_printf(out, "%.*s /%.*s HTTP/1.1\r\nHost: localhost:%u\r\n", (int)request->method.length,
+                  request->method.at, (int)rest.length, rest.at, target->port);
+    if (target->base)
+        buffer_printf(out, "X-Forwarded-Prefix: %s%u\r\n", target->base, target->port);
     for (size_t i = 0; i < request->field_count; i++) {
         const struct http_field *field = &request->fields[i];
         if (slice_is(field->name, OWN_PREFIX "port-authorization"))
             append_field(slice_of("Authorization"), field->value, out);
         else if (slice_is(field->name, "origin") && is_the_apis_origin(request, field->value))
             buffer_printf(out, "Origin: http://localhost:%u\r\n", target->port);
-        else if (is_passed_on(request, field->name, withheld_request_fields))
+        else if (is_passed_on(request, field->name, withheld_request_fields) &&
+                 !is_for_the_service(field, target))
             append_field(field->name, field->value, out);
     }
     if (request->is_chunked)
@@ -123,7 +134,9 @@ static void append_location(const struct http_head *reply, const char *name,
     if (url && port_location_append(*url, target, &path))
         buffer_printf(out, "%s: %s\r\n", name, path.data);
     else if (url)
-        buffer_printf(out, "Sealcell-Outside-%s: %.*s\r\n", name, (int)url->length, url->at);
+        buffer_printf(out, "%s%s: %.*s\r\n",
+                      target->may_redirect_outside ? "" : "Sealcell-Outside-", name,
+                      (int)url->length, url->at);
 }
 
 /* A client sends the cookie back only to this port, and it cannot replace one of the origin's. */
@@ -140,6 +153,10 @@ static void append_cookie(struct slice cookie, const struct port_target *target,
         else if (attribute.length > 0 && !slice_is(name, "domain"))
             buffer_printf(out, "; %.*s", (int)attribute.length, attribute.at);
     }
+    if (!target->base) {
+        buffer_printf(out, "%s%.*s\r\n", path.length ? "; Path=" : "", (int)path.length, path.at);
+        return;
+    }
     buffer_puts(out, "; Path=");
     if (path.length < 2 || path.at[0] != '/' || !port_location_append(path, target, out))
         buffer_printf(out, "%s%u", target->base, target->port);
@@ -152,10 +169,10 @@ void port_head_append_reply(const struct http_head *reply, const struct port_tar
     struct slice phrase = reply->first_line;
     slice_split(&phrase, ' ');
     slice_split(&phrase, ' ');
-    buffer_printf(out,
-                  "HTTP/1.1 %d %.*s\r\nSealcell-Port: %u\r\nCache-Control: no-store\r\n"
-                  "Content-Security-Policy: " PAGE_SANDBOX "\r\n",
+    buffer_printf(out, "HTTP/1.1 %d %.*s\r\nSealcell-Port: %u\r\nCache-Control: no-store\r\n",
                   reply->status, (int)phrase.length, phrase.at, target->port);
+    if (target->base)
+        buffer_puts(out, "Content-Security-Policy: " PAGE_SANDBOX "\r\n");
     append_location(reply, "Location", target, out);
     append_location(reply, "Content-Location", target, out);
     for (size_t i = 0; i < reply->field_count; i++) {

@@ -10,16 +10,22 @@
 #include "runtime/http/head.h"
 
 struct port_target {
-    const char *base; /* the path that comes before a port's number: "/v1/cells/ID/ports/" */
+    /* The path that comes before a port's number: "/v1/cells/ID/ports/". It is NULL where the port
+     * has a host name, and so an origin, of its own. */
+    const char *base;
     uint16_t port;
     struct slice rest; /* of the request's target, after the number; it is not decoded */
+    /* The rest is for a host name of its own. */
+    const char *withheld_secret; /* a field that holds it is dropped; may be NULL */
+    bool may_redirect_outside;   /* the client sends no token that it could take elsewhere */
 };
 
 /* Takes a port's number, in its one spelling, off the start of `rest`. */
 bool port_take_number(struct slice *rest, uint16_t *out);
 
 /* Fails for a request that must not reach the task. */
-int port_head_check_request(const struct http_head *request, struct error *err);
+int port_head_check_request(const struct http_head *request, const struct port_target *target,
+                            struct error *err);
 void port_head_append_request(const struct http_head *request, const struct port_target *target,
                               bool is_websocket, struct buffer *out);
 /* The caller adds the fields for framing and for the connection, and the empty line. */

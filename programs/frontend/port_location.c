@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "programs/frontend/port_head.h"
 
 enum {
@@ -96,7 +97,7 @@ static bool remove_dot_segments(struct slice path, struct buffer *out)
 static void skip_own_prefix(struct slice *path, const char *base, uint16_t *port)
 {
     struct slice rest = *path;
-    if (slice_skip(&rest, base) && port_take_number(&rest, port))
+    if (base && slice_skip(&rest, base) && port_take_number(&rest, port))
         *path = rest;
 }
 
@@ -134,7 +135,12 @@ bool port_location_append(struct slice url, const struct port_target *target, st
     slice_skip(&path, "/");
     if (!remove_dot_segments(path, &resolved))
         return false;
-    buffer_printf(out, "%s%u%s", target->base, port, resolved.data);
+    /* With no prefix, a path cannot name another port, and "//" would begin a host's name. */
+    if (!target->base && (port != target->port || text_starts_with(resolved.data, "//")))
+        return false;
+    if (target->base)
+        buffer_printf(out, "%s%u", target->base, port);
+    buffer_puts(out, resolved.data);
     append_escaped(query, out);
     append_escaped(url, out);
     return true;

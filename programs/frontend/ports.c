@@ -26,11 +26,11 @@ static int read_port_target(struct http_exchange *now, struct port_target *out, 
 void cells_port(struct http_conn *http_conn)
 {
     struct http_head request;
-    struct port_target target;
+    struct port_target target = {0};
     struct error err;
     http_conn_parse_head(http_conn, &request);
     if (read_port_target(&http_conn->now, &target, &err) < 0 ||
-        port_head_check_request(&request, &err) < 0) {
+        port_head_check_request(&request, &target, &err) < 0) {
         reply_refusal(http_conn, err.code, "%s", err.message);
         return;
     }

@@ -34,10 +34,12 @@ struct api {
     bool (*claims)(struct http_conn *http_conn, struct slice path);
     /* For SANDBOX_CLIENTS. Sets `now.name`, or else replies and returns NULL. */
     struct tenant *(*find_tenant)(struct http_conn *http_conn);
+    /* May be NULL. Returns true if it has replied, or will have the request served later. */
+    bool (*defers)(struct http_conn *http_conn);
     /* `status` is what the native API would give. */
     void (*reply_with_error)(struct http_conn *http_conn, int status, const json_t *error);
 };
 
-extern const struct api e2b_api;
+extern const struct api e2b_api, e2b_ports_api;
 
 bool route_has_path(const struct route *route, struct slice path);

@@ -107,7 +107,7 @@ bool route_has_path(const struct route *route, struct slice path)
 
 static const struct api *find_api(struct http_conn *http_conn, struct slice path)
 {
-    static const struct api *const others[] = {&e2b_api};
+    static const struct api *const others[] = {&e2b_ports_api, &e2b_api};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (others[i]->claims(http_conn, path))
             return others[i];
@@ -167,14 +167,19 @@ json_t *routes_describe_caller(const struct http_conn *http_conn)
     return json_pack("{s:o*, s:o}", "token", token, "peer", shown);
 }
 
+bool routes_know_token(const struct frontend *frontend, const char *text)
+{
+    char hash[SHA256_HEX_SIZE];
+    sha256_hex(text, strlen(text), hash);
+    return json_object_get(frontend->tokens, hash);
+}
+
 /* Of the client's own text, a record keeps only well-formed names that are not tokens. */
 static const char *recordable(const struct frontend *frontend, const char *name)
 {
-    char hash[SHA256_HEX_SIZE];
     if (!name || request_check_task_id(name, &(struct error){0}) < 0)
         return NULL;
-    sha256_hex(name, strlen(name), hash);
-    return json_object_get(frontend->tokens, hash) ? NULL : name;
+    return routes_know_token(frontend, name) ? NULL : name;
 }
 
 json_t *routes_describe_request(const struct http_conn *http_conn)
@@ -204,7 +209,8 @@ static struct tenant *find_tenant(struct http_conn *http_conn, const json_t *hol
         http_conn->frontend, http_conn->is_owner ? DEFAULT_TENANT : json_string_value(holder));
     if (!tenant)
         reply_refusal(http_conn, ERROR_UNAUTHORIZED, "%s",
-                      json_object_get(http_conn->frontend->settings, "owner")
+                      http_conn->peer.is_local &&
+                              json_object_get(http_conn->frontend->settings, "owner")
                           ? "this service is for the user who started it"
                           : http_conn->now.api->token_hint);
     return tenant;
@@ -388,7 +394,7 @@ void routes_serve(struct http_conn *http_conn)
     /* A reload may have come while the body did. */
     if (has_lost_its_token(http_conn))
         reply_refusal(http_conn, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
-    else
+    else if (!http_conn->now.api->defers || !http_conn->now.api->defers(http_conn))
         http_conn->now.route->serve(http_conn);
 }
 

@@ -1,4 +1,5 @@
 /* sealcell serve and token */
+#include <sodium.h>
 #include <string.h>
 
 #include "backends/backend.h"
@@ -11,12 +12,44 @@ static void say(const char *message)
     cli_print_line(stderr, "sealcell: %s", message);
 }
 
+/* What `serve --e2b` makes up. */
+struct e2b_trial {
+    char token[SHA256_HEX_SIZE], sha256[SHA256_HEX_SIZE];
+    bool as_json;
+};
+
+/* Some of E2B's SDKs insist on the key's prefix. The token is wiped, since workers are forks. */
+static void print_e2b_variables(const char *url, void *context)
+{
+    struct e2b_trial *trial = context;
+    printf(
+        trial->as_json
+            ? "{\"E2B_API_KEY\":\"e2b_%s\",\"E2B_API_URL\":\"%s\",\"E2B_SANDBOX_URL\":\"%s\"}\n"
+            : "export E2B_API_KEY=e2b_%s\nexport E2B_API_URL='%s'\nexport E2B_SANDBOX_URL='%s'\n",
+        trial->token, url, url);
+    fflush(stdout);
+    sodium_memzero(trial->token, sizeof trial->token);
+}
+
+static void prepare_e2b_trial(struct service_options *options, struct e2b_trial *trial)
+{
+    random_hex(trial->token, sizeof trial->token);
+    sha256_hex(trial->token, strlen(trial->token), trial->sha256);
+    options->listen = options->listen ? options->listen : "0";
+    options->sole.token_sha256 = trial->sha256;
+    options->on_ready = print_e2b_variables;
+    options->context = trial;
+}
+
 static int check_options(const struct service_options *options, bool only_checks, struct error *err)
 {
     const struct sole_tenant *sole = &options->sole;
     if (!options->socket && !options->listen && !only_checks)
         return error_set(err, "say where to serve; for example: %s", serve_command.example);
-    if (options->listen && !options->config)
+    if (sole->token_sha256 && options->config)
+        return error_set(err, "--e2b stands in for --config; with a file, the service speaks E2B's "
+                              "API already, and a tenant's token is the API key");
+    if (options->listen && !options->config && !sole->token_sha256)
         return error_set(err, "TCP always needs a token; give --config a file with a tenant, "
                               "whose token 'sealcell token' makes");
     if (!options->certificate != !options->key || (options->key && !options->listen))
@@ -29,7 +62,7 @@ static int check_options(const struct service_options *options, bool only_checks
 static int serve(const struct invocation *invocation)
 {
     const string_list with = option_values(invocation, "with");
-    const struct service_options options = {
+    struct service_options options = {
         option_value(invocation, "socket"),
         option_value(invocation, "listen"),
         option_value(invocation, "tls-cert"),
@@ -39,6 +72,9 @@ static int serve(const struct invocation *invocation)
          option_value(invocation, "pool"), &with},
         say,
     };
+    struct e2b_trial trial = {.as_json = invocation->json};
+    if (option_value(invocation, "e2b"))
+        prepare_e2b_trial(&options, &trial);
     struct error err;
     bool only_checks = option_value(invocation, "check");
     if (check_options(&options, only_checks, &err) < 0) {
@@ -86,6 +122,7 @@ const struct command serve_command = {
             {"with", "TEXT", "without --config: lay these lines over it", .repeatable = true},
             {"backend", "NAME", "without --config: " BACKEND_NAMES},
             {"pool", "4", "without --config: the most sandboxes to keep ready"},
+            {"e2b", NULL, "without --config: listen on loopback, and print what E2B's SDKs need"},
             {"check", NULL, "check the configuration, policies and certificate, and exit"},
             {0},
         },

@@ -57,14 +57,16 @@ static void describe_workspace(struct cell *cell, json_t *ready)
 static void describe_pausing(const struct task *task, json_t *ready)
 {
     const struct request *request = task->request;
-    if (request->pausing)
-        json_object_update_new(
-            ready, json_pack("{s:s?, s:b, s:b, s:s, s:b, s:O*, s:o*}", "policy_name",
-                             request->pausing->settings.policy, "workspace_is_home",
-                             request->workspace_is_home, "public_ports", request->has_public_ports,
-                             "task_id", task->id, "auto_pause", request->auto_pause, "forked_from",
-                             request->pausing->cell.forked_from, "labels",
-                             labels_to_json(&request->labels)));
+    if (!request->pausing)
+        return;
+    json_object_update_new(ready, json_pack("{s:s, s:s?, s:O*, s:o*}", "task_id", task->id,
+                                            "policy_name", request->pausing->settings.policy,
+                                            "forked_from", request->pausing->cell.forked_from,
+                                            "labels", labels_to_json(&request->labels)));
+    json_object_update_new(
+        ready, json_pack("{s:b, s:b, s:b, s:b}", "auto_pause", request->auto_pause, "auto_resume",
+                         request->auto_resume, "workspace_is_home", request->workspace_is_home,
+                         "public_ports", request->has_public_ports));
 }
 
 int cell_send_description(struct cell *cell)

@@ -18,13 +18,6 @@ struct life_extension {
     bool may_shorten;
 };
 
-void life_begin(struct cell *cell)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    cell->life.utc_offset_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000 - (int64_t)clock_now_ms();
-}
-
 static json_t *in_utc(const struct cell *cell, uint64_t clock_ms)
 {
     int64_t ms = (int64_t)clock_ms + cell->life.utc_offset_ms;
@@ -33,6 +26,18 @@ static json_t *in_utc(const struct cell *cell, uint64_t clock_ms)
     struct tm utc;
     strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &utc));
     return json_sprintf("%s.%03dZ", text, (int)(ms % 1000));
+}
+
+void life_begin(struct cell *cell)
+{
+    struct timespec now;
+    struct task *task = cell->task;
+    clock_gettime(CLOCK_REALTIME, &now);
+    cell->life.utc_offset_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000 - (int64_t)clock_now_ms();
+    AUTO_JSON *started_at = in_utc(cell, task->started_at);
+    if (task->request->pausing)
+        task->request->pausing->started_at =
+            arena_strdup(task->arena, json_string_value(started_at));
 }
 
 json_t *life_describe(const struct cell *cell)
@@ -104,6 +109,9 @@ static int begin(struct cell_call *call, struct error *err)
     struct life_extension asked = {0};
     if (parse(call, &asked, err) < 0)
         return error_classify(err, ERROR_INVALID_REQUEST);
+    const struct limit longest = task_longest_wall(task);
+    if (json_is_true(json_object_get(call->args, "up_to_wall")) && longest.set)
+        asked.ms = MIN(asked.ms, longest.value - MIN(age_ms, longest.value));
     if (check_allowed(task, age_ms, asked.ms, err) < 0 || record_check_room(cell, err) < 0)
         return -1;
     if (asked.may_shorten || (wall.set && age_ms + asked.ms > wall.value))

@@ -324,6 +324,11 @@ static int parse_workspace_is_home(const struct request_parser *parser, const js
     return take_flag(parser, value, &parser->request->workspace_is_home);
 }
 
+static int parse_auto_resume(const struct request_parser *parser, const json_t *value)
+{
+    return take_flag(parser, value, &parser->request->auto_resume);
+}
+
 static int parse_public_ports(const struct request_parser *parser, const json_t *value)
 {
     return take_flag(parser, value, &parser->request->has_public_ports);
@@ -400,6 +405,7 @@ static const struct {
     {"idle_seconds", parse_idle_seconds, REQUEST_CELL},
     {"auto_pause", parse_auto_pause, REQUEST_CELL},
     {"workspace_is_home", parse_workspace_is_home, REQUEST_CELL},
+    {"auto_resume", parse_auto_resume, REQUEST_CELL},
     {"public_ports", parse_public_ports, REQUEST_CELL},
 };
 

@@ -79,6 +79,7 @@ struct request {
     const void *quota_context;
     bool auto_pause;            /* for a cell: only a close destroys it */
     bool workspace_is_home;     /* for a cell: see WORKSPACE_HOME */
+    bool auto_resume;           /* for a cell: a request with its E2B token resumes it */
     bool has_public_ports;      /* for a cell: its ports' host names need no token */
     struct pausing *pausing;    /* NULL unless it is a cell of the service */
     struct task_driver *driver; /* NULL unless it is a cell */

@@ -449,10 +449,10 @@ int config_make_up(const struct sole_tenant *sole, string_list own_files,
                    struct error *err)
 {
     *out = empty_config();
-    AUTO_JSON *given =
-        json_pack("{s:{s:{s:{s:s}, s:s*, s:{s:s*}}}}", "tenants", DEFAULT_TENANT, "policies",
-                  DEFAULT_POLICY_NAME, sole->policy ? sole->policy : DEFAULT_PROFILE, "backend",
-                  sole->backend, "pool", "max", sole->pool);
+    AUTO_JSON *given = json_pack("{s:{s:{s:s*, s:{s:s}, s:s*, s:{s:s*}}}}", "tenants",
+                                 DEFAULT_TENANT, "token_sha256", sole->token_sha256, "policies",
+                                 DEFAULT_POLICY_NAME, sole->policy ? sole->policy : DEFAULT_PROFILE,
+                                 "backend", sole->backend, "pool", "max", sole->pool);
     if (!given)
         return error_coded(err, ERROR_INVALID_USAGE, "an option's value is not UTF-8");
     if (read_service(

@@ -43,6 +43,7 @@ struct service_config {
 struct sole_tenant {
     const char *policy, *backend, *pool;
     const string_list *with;
+    const char *token_sha256;
 };
 
 /*

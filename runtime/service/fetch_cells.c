@@ -35,11 +35,13 @@ static json_t *describe_paused(const struct kept_cell *cell)
         (json_int_t)cell->used.wall_ms, "cpu_time_ms", (json_int_t)cell->used.cpu_ms, "sandboxes",
         cell->sandboxes ? json_incref(cell->sandboxes) : json_array(), "forked_from",
         cell->forked_from, "error", json_object_get(cell->ending, "error"));
-    static const char *const flags[] = {"auto_pause", "workspace_is_home", "public_ports"};
+    static const char *const flags[] = {"auto_pause", "auto_resume", "workspace_is_home",
+                                        "public_ports"};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         json_object_set_new(
             description, flags[i],
             json_boolean(json_is_true(json_object_get(cell->settings.request, flags[i]))));
+    json_object_set(description, "started_at", json_object_get(cell->ending, "started_at"));
     return description;
 }
 
@@ -144,6 +146,14 @@ static int remove_cell(const struct fetch *fetch, struct kept_cell *cell)
     return fetch_answer_with_json(fetch, json_incref(answer));
 }
 
+/* As remove_cell, for a client that wants no result. */
+static int discard_cell(const struct fetch *fetch, struct kept_cell *cell)
+{
+    if (lock_paused(fetch, cell) < 0 || kept_cells_remove(cell, "command", fetch->err) < 0)
+        return -1;
+    return fetch_answer_with_json(fetch, json_object());
+}
+
 static int refuse_call(const struct fetch *fetch, struct kept_cell *cell)
 {
     if (kept_cell_open(cell, fetch->err) < 0)
@@ -215,7 +225,7 @@ int fetch_from_cells(const struct fetch *fetch, const char *errand)
         {"cell_list", list_cells},      {"cell_status", answer_status},
         {"cell_paused", answer_paused}, {"cell_remove", remove_cell},
         {"cell_refusal", refuse_call},  {"cell_export", export_cell},
-        {"cell_fork", fork_cell},
+        {"cell_fork", fork_cell},       {"cell_discard", discard_cell},
     };
     AUTO_KEPT_CELL struct kept_cell cell = pausable_cell(fetch->worker, fetch->name);
     for (size_t i = 0; i < COUNT_OF(errands); i++)

@@ -199,6 +199,8 @@ static void on_signal(struct server *server, int signal)
 static void announce(const struct server *server)
 {
     const struct listeners *listeners = &server->listeners;
+    if (server->options->on_ready)
+        server->options->on_ready(listeners->address, server->options->context);
     server_say(server, "serving on %s%s%s", listeners->path ? listeners->path : "",
                listeners->path && listeners->address ? " and " : "",
                listeners->address ? listeners->address : "");

@@ -9,6 +9,8 @@ struct service_options {
     const char *config; /* NULL: `sole` stands in */
     struct sole_tenant sole;
     void (*say)(const char *message);
+    void (*on_ready)(const char *tcp_url, void *context); /* may be NULL */
+    void *context;
 };
 
 /* Serves until a signal has drained it. Takes over SIGTERM, SIGINT, SIGHUP and SIGCHLD. */

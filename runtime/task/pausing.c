@@ -335,7 +335,7 @@ static json_t *describe_ending(struct task *task, const struct error *failure)
         skips_report(&pausing_folder(task, part)->left_out, "", of_part);
         json_object_set_new(skipped, kept_part_names[part], of_part);
     }
-    return json_pack("{s:s, s:o, s:o*, s:O*}", "cause",
+    return json_pack("{s:s*, s:s, s:o, s:o*, s:O*}", "started_at", pausing->started_at, "cause",
                      reason == REASON_PAUSED ? pausing->cause : reason_name(reason), "left_out",
                      skipped, "error", failure ? json_from_error(failure) : NULL, "workspace",
                      json_object_get(json_object_get(task->observed, "workspace"), "after"));
@@ -352,7 +352,8 @@ static int save_cell(struct task *task, struct kept_cell *cell, struct error *er
     EACH_OWN_PART (part, cell)
         result |= save_part(task, part, kept, result == 0 ? err : &(struct error){0});
     json_object_set_new(task->observed, "kept", kept);
-    json_object_set_new(cell->settings.request, "auto_pause", json_true());
+    if (!json_is_false(json_object_get(cell->settings.request, "auto_pause")))
+        json_object_set_new(cell->settings.request, "auto_pause", json_true());
     cell->expiry_ms = cell->quota.expiry_ms;
     json_decref(cell->ending);
     cell->ending = describe_ending(task, task->outputs.folder.is_unsaved && cell->workspace

@@ -15,7 +15,8 @@ struct pausing {
     struct kept_cell cell;         /* stored and locked already if this sandbox resumes it */
     struct kept_settings settings; /* this sandbox's. They are the cell's once it has started. */
     bool resumes;
-    const char *cause; /* of REASON_PAUSED: "request", "idle" or "drain" */
+    const char *started_at; /* in UTC, as this sandbox's description has it; NULL until then */
+    const char *cause;      /* of REASON_PAUSED: "request", "idle" or "drain" */
 
     /* The rest is for pausing.c. */
     uint64_t sampled_cpu_ms;

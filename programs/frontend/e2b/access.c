@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "programs/frontend/e2b/e2b.h"
 
+#define KEY_PREFIX "e2b_"
+
 enum {
     HOST_LABEL_BYTES = 16 /* a label in a host name has at most 63 characters */
 };
@@ -25,6 +27,12 @@ const char *e2b_secret(struct arena *arena, const struct tenant *tenant, const c
                            tenant->frontend->sandbox_key);
     size_t size = kind == E2B_HOST_LABEL ? HOST_LABEL_BYTES : sizeof mac;
     return sodium_bin2hex(arena_alloc(arena, 2 * size + 1), 2 * size + 1, mac, size);
+}
+
+const char *e2b_token_in_key(const struct frontend *frontend, const char *key)
+{
+    bool has_prefix = text_starts_with(key, KEY_PREFIX) && !routes_know_token(frontend, key);
+    return has_prefix ? key + strlen(KEY_PREFIX) : key;
 }
 
 struct tenant *e2b_find_holder(struct http_conn *http_conn, const char *id, enum e2b_secret kind,
@@ -96,6 +104,12 @@ struct tenant *e2b_identify_sandbox_client(struct http_conn *http_conn)
 {
     const char *id = http_conn_field(http_conn, "e2b-sandbox-id");
     const char *token = http_conn_field(http_conn, "x-access-token");
+    const char *port = http_conn_field(http_conn, "e2b-sandbox-port");
+    if (port && !text_equal(port, "49983")) {
+        reply_refusal(http_conn, ERROR_UNSUPPORTED,
+                      "sealcell does not support E2b-Sandbox-Port; use the port's host name");
+        return NULL;
+    }
     bool may_be_signed = !token && http_conn->now.route->is_signed_with;
     struct tenant *tenant = may_be_signed ? find_signer(http_conn)
                                           : e2b_find_holder(http_conn, id, E2B_ACCESS_TOKEN, token);

@@ -7,7 +7,6 @@
 #define ALL_TRAFFIC "0.0.0.0/0"
 
 enum {
-    DEFAULT_TIMEOUT_SECONDS = 300,
     MAX_CONTROL_BODY_SIZE = 1024 * 1024
 };
 
@@ -66,41 +65,33 @@ static int64_t longest_timeout(const struct http_conn *http_conn)
     return tenant_quota(http_conn->now.tenant, "cell_idle") / 1000;
 }
 
-int e2b_read_timeout(const struct http_conn *http_conn, const json_t *body, int64_t fallback,
+int e2b_read_timeout(const struct http_conn *http_conn, const json_t *body, const json_t *policy,
                      int64_t *out, struct error *err)
 {
     const json_t *given = json_object_get(body, "timeout");
-    *out = !given || json_is_null(given) ? MIN(fallback, longest_timeout(http_conn))
-                                         : json_integer_value(given);
+    int64_t wall = json_get_integer(json_object_get(policy, "limits"), "wall_ms") / 1000;
+    *out = !given || json_is_null(given) ? E2B_DEFAULT_TIMEOUT : json_integer_value(given);
+    if (policy && *out == E2B_DEFAULT_TIMEOUT)
+        *out = MAX(1, MIN(MIN(*out, longest_timeout(http_conn)), wall ? wall : *out));
     if (*out < 1)
         return error_set(err, "timeout: must be a whole number of seconds, 1 or more");
     if (*out > longest_timeout(http_conn))
         return error_coded(err, ERROR_WIDENS_POLICY,
                            "timeout: the tenant's quota 'cell_idle' allows at most %jd seconds",
                            (intmax_t)longest_timeout(http_conn));
+    if (wall && *out > wall)
+        return error_coded(err, ERROR_WIDENS_POLICY,
+                           "timeout: the policy's wall allows at most %jd seconds", (intmax_t)wall);
     return 0;
 }
 
-static int read_flag(const json_t *object, const char *name, bool *flag, struct error *err)
+int e2b_read_flag(const json_t *object, const char *name, bool *flag, struct error *err)
 {
     const json_t *value = json_object_get(object, name);
     if (json_is_boolean(value))
         *flag = json_is_true(value);
     else if (value && !json_is_null(value))
         return error_set(err, "%s: must be true or false", name);
-    return 0;
-}
-
-int e2b_refuse_memory(const json_t *body, const char *name, struct error *err)
-{
-    bool keeps_memory = false;
-    if (read_flag(body, name, &keeps_memory, err) < 0)
-        return -1;
-    if (keeps_memory)
-        return error_coded(err, ERROR_UNSUPPORTED,
-                           "%s: sealcell does not support that; a pause keeps a sandbox's files, "
-                           "and ends its processes",
-                           name);
     return 0;
 }
 
@@ -114,10 +105,10 @@ static int read_network(const json_t *body, struct network_wishes *out, struct e
     const json_t *network = json_object_get(body, "network");
     const json_t *denied = json_object_get(network, "denyOut");
     *out = (struct network_wishes){true, true};
-    if (read_flag(body, "allow_internet_access", &out->has_internet, err) < 0)
+    if (e2b_read_flag(body, "allow_internet_access", &out->has_internet, err) < 0)
         return -1;
     if (check_members(network, fields, err) < 0 ||
-        read_flag(network, "allowPublicTraffic", &out->has_public_ports, err) < 0)
+        e2b_read_flag(network, "allowPublicTraffic", &out->has_public_ports, err) < 0)
         return error_context(err, "network");
     if (asks_for_nothing(denied))
         return 0;
@@ -130,16 +121,23 @@ static int read_network(const json_t *body, struct network_wishes *out, struct e
                        "; the template's policy says what a sandbox can reach");
 }
 
-static int read_lifecycle(const json_t *body, bool *auto_pause, struct error *err)
+struct lifecycle_wishes {
+    bool auto_pause, auto_resume;
+};
+
+/* Every sandbox is secure. Some SDKs ask to keep memory unless told not to; see docs/e2b.md. */
+static int read_lifecycle(const json_t *body, struct lifecycle_wishes *out, struct error *err)
 {
-    static const char *const none[] = {NULL};
-    bool is_secure; /* every sandbox is */
-    if (check_members(json_object_get(body, "autoResume"), none, err) < 0)
+    const json_t *auto_resume = json_object_get(body, "autoResume");
+    bool unused;
+    *out = (struct lifecycle_wishes){0};
+    if (check_members(auto_resume, (const char *const[]){"enabled", NULL}, err) < 0 ||
+        e2b_read_flag(auto_resume, "enabled", &out->auto_resume, err) < 0)
         return error_context(err, "autoResume");
-    if (read_flag(body, "autoPause", auto_pause, err) < 0 ||
-        read_flag(body, "secure", &is_secure, err) < 0)
+    if (e2b_read_flag(body, "secure", &unused, err) < 0 ||
+        e2b_read_flag(body, "autoPauseMemory", &unused, err) < 0)
         return -1;
-    return *auto_pause ? e2b_refuse_memory(body, "autoPauseMemory", err) : 0;
+    return e2b_read_flag(body, "autoPause", &out->auto_pause, err);
 }
 
 /* They are checked here too, so that a message has the name that the client used. */
@@ -173,12 +171,6 @@ static const json_t *find_template(const struct tenant *tenant, const json_t *bo
     return policy;
 }
 
-static int64_t default_timeout(const json_t *policy)
-{
-    int64_t wall_ms = json_get_integer(json_object_get(policy, "limits"), "wall_ms");
-    return wall_ms ? MIN(wall_ms / 1000, DEFAULT_TIMEOUT_SECONDS) : DEFAULT_TIMEOUT_SECONDS;
-}
-
 /* The timeout is the cell's wall. Its idle limit is never the shorter, since E2B has none. */
 int e2b_translate_creation(struct http_conn *http_conn, struct error *err)
 {
@@ -190,19 +182,19 @@ int e2b_translate_creation(struct http_conn *http_conn, struct error *err)
     AUTO_JSON *body = e2b_read_body(http_conn, fields, err);
     const json_t *policy = body ? find_template(now->tenant, body, err) : NULL;
     struct network_wishes network;
-    bool auto_pause = false;
+    struct lifecycle_wishes lifecycle;
     int64_t timeout;
-    if (!policy || e2b_read_timeout(http_conn, body, default_timeout(policy), &timeout, err) < 0 ||
-        read_network(body, &network, err) < 0 || read_lifecycle(body, &auto_pause, err) < 0 ||
+    if (!policy || e2b_read_timeout(http_conn, body, policy, &timeout, err) < 0 ||
+        read_network(body, &network, err) < 0 || read_lifecycle(body, &lifecycle, err) < 0 ||
         check_texts(body, err) < 0)
         return -1;
-    AUTO_JSON *request =
-        json_pack("{s:b, s:b, s:b, s:{s:I}, s:I, s:{s:s}, s:O*, s:O*}", "workspace_is_home", true,
-                  "public_ports", network.has_public_ports, "auto_pause", auto_pause, "limits",
-                  "wall_time_seconds", (json_int_t)timeout, "idle_seconds",
-                  (json_int_t)longest_timeout(http_conn), "network_policy", "mode",
-                  network.has_internet ? "policy" : "none", "labels",
-                  json_object_get(body, "metadata"), "env", json_object_get(body, "envVars"));
+    AUTO_JSON *request = json_pack(
+        "{s:b, s:b, s:b, s:b, s:{s:I}, s:I, s:{s:s}, s:O*, s:O*}", "workspace_is_home", true,
+        "public_ports", network.has_public_ports, "auto_pause", lifecycle.auto_pause, "auto_resume",
+        lifecycle.auto_resume, "limits", "wall_time_seconds", (json_int_t)timeout, "idle_seconds",
+        (json_int_t)longest_timeout(http_conn), "network_policy", "mode",
+        network.has_internet ? "policy" : "none", "labels", json_object_get(body, "metadata"),
+        "env", json_object_get(body, "envVars"));
     buffer_free(&now->body);
     json_append_canonical(&now->body, request);
     return json_object_set(now->parameters, "policy", json_object_get(policy, "name"));

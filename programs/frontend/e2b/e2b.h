@@ -51,6 +51,8 @@ enum e2b_secret {
 };
 const char *e2b_secret(struct arena *arena, const struct tenant *tenant, const char *id,
                        enum e2b_secret kind);
+/* An API key is a tenant's token, with or without the "e2b_" that some SDKs insist on. */
+const char *e2b_token_in_key(const struct frontend *frontend, const char *key);
 /* Sets `now.name`. Returns NULL if it has replied. */
 struct tenant *e2b_identify_sandbox_client(struct http_conn *http_conn);
 /* The request's sandbox. Returns NULL if it has replied, because that is not running. */

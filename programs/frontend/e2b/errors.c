@@ -60,7 +60,8 @@ static json_t *message_of(const struct http_conn *http_conn, const json_t *error
 static bool is_rpc(const struct http_conn *http_conn)
 {
     const char *target = http_conn->now.target;
-    return *target == '/' && target[1 + strcspn(target + 1, "./?")] == '.';
+    return http_conn->now.api == &e2b_api && *target == '/' &&
+           target[1 + strcspn(target + 1, "./?")] == '.';
 }
 
 static void reply_with_end_of_stream(struct http_conn *http_conn, json_t *owned_error)

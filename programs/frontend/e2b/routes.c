@@ -20,7 +20,20 @@ static void report_sandbox_health(struct http_conn *http_conn)
 static const struct route routes[] = {
     {"POST", "/sandboxes", e2b_create, .takes_body = true},
     {"POST", "/v2/sandboxes", e2b_create, .takes_body = true},
+    {"GET", "/sandboxes", e2b_list_running, {"metadata"}},
+    {"GET",
+     "/v2/sandboxes",
+     e2b_list,
+     {"metadata", "state", "order", "startedAfter", "template", "nextToken", "limit"}},
+    {"GET", "/sandboxes/metrics", refuse_unsupported, {"sandbox_ids"}},
+    {"GET", "/sandboxes/:", e2b_info},
     {"DELETE", "/sandboxes/:", e2b_kill},
+    {"POST", "/sandboxes/:/connect", e2b_connect, .takes_body = true},
+    {"POST", "/v2/sandboxes/:/connect", e2b_connect, .takes_body = true},
+    {"POST", "/sandboxes/:/timeout", e2b_set_timeout, .takes_body = true},
+    {"POST", "/sandboxes/:/pause", e2b_pause, .takes_body = true},
+    {"POST", "/sandboxes/:/resume", e2b_resume, .takes_body = true},
+    {"POST", "/sandboxes/:/fork", e2b_fork, .takes_body = true},
 
     {"GET", "/health", report_sandbox_health, .audience = SANDBOX_CLIENTS},
 
@@ -56,7 +69,7 @@ static bool claims(struct http_conn *http_conn, struct slice path)
     for (size_t i = 0; i + 1 < COUNT_OF(routes); i++)
         is_ours |= route_has_path(&routes[i], path);
     if (api_key)
-        http_conn->now.token = api_key;
+        http_conn->now.token = e2b_token_in_key(http_conn->frontend, api_key);
     return is_ours;
 }
 
@@ -66,5 +79,6 @@ const struct api e2b_api = {
     .token_hint = "send a tenant's token as X-API-Key; the SDKs take it from E2B_API_KEY",
     .claims = claims,
     .find_tenant = e2b_identify_sandbox_client,
+    .defers = e2b_wake,
     .reply_with_error = e2b_reply_with_error,
 };
