@@ -27,6 +27,15 @@ make_root() {
     touch "$root.made"
 }
 
+# Behind a proxy or a mirror of a company's, pip and npm need the authorities that this machine adds.
+copy_authorities() {
+    added=/usr/local/share/ca-certificates
+    [ -d $added ] && ! diff -rq $added "$root$added" >/dev/null 2>&1 || return 0
+    rm -rf "${root:?}$added"
+    cp -RL $added "$root$added"
+    [ ! -x "$root/usr/sbin/update-ca-certificates" ] || chroot "$root" update-ca-certificates >&2
+}
+
 share() {
     mkdir -p "$root$1"
     mount --rbind "$1" "$root$1"
@@ -72,6 +81,7 @@ umask 022
     for file in /etc/hosts /etc/resolv.conf; do
         [ ! -e $file ] || cmp -s $file "$root$file" || cp --remove-destination $file "$root$file"
     done
+    copy_authorities
 ) 9>"$root.lock"
 shift
 exec unshare --mount --propagation private "$recipe/enter.sh" "$suite" --unshared "$@"

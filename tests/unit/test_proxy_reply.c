@@ -186,7 +186,8 @@ static void test_part_of_a_block_is_not_sent_with_the_clean_one_before_it(void *
         encoder_add(&encoder, view(&plain), true, &packed);
         begin(&driver, "", 200, "Content-Encoding: %s\r\n", codings[i]);
         driver_feed(&driver, (struct slice){packed.data, clean + 30});
-        assert_in_range(driver.content.length, clean, clean + 3); /* a zstd block's header */
+        assert_true(driver.content.length >= clean);
+        assert_true(driver.content.length <= clean + 3); /* a zstd block's header */
     }
 }
 
@@ -289,7 +290,7 @@ static void test_decoders_share_one_cap_on_memory(void **state)
             driver_feed(&drivers[i], BYTES("\x28\xb5\x2f\xfd\x00\x68\x08\x00\x00x"));
             refused += drivers[i].has_failed;
         }
-        assert_in_range(refused, 8, 12); /* each has a window of 8 MiB */
+        assert_true(refused >= 8 && refused <= 12); /* each has a window of 8 MiB */
         for (size_t i = 0; i < COUNT_OF(drivers); i++)
             driver_free(&drivers[i]);
     }
