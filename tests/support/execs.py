@@ -1,6 +1,7 @@
 """A cell's commands, as a client of the service uses them."""
 
 import contextlib
+import copy
 import json
 
 import pytest
@@ -68,6 +69,12 @@ class OpenCell:
         self.rig, self.client = rig, client
         self.id = client.ok("POST", "/v1/cells", fields)["cell_id"]
         self.path = f"/v1/cells/{self.id}"
+
+    def sibling(self, cell_id):
+        """Another of the tenant's cells, which is open already."""
+        other = copy.copy(self)
+        other.id, other.path = cell_id, f"/v1/cells/{cell_id}"
+        return other
 
     def run(self, command, **fields):
         return self.client.ok("POST", f"{self.path}/exec", request(command, **fields))

@@ -11,51 +11,88 @@ from support.service_rig import rig_fixture  # noqa: F401
 from support.serving import new_token
 
 TRUE = {"command": ["true"]}
-BODIES = {"POST": TRUE, "PUT": b"changed"}
+PORT = 8000
+KINDS = ("done", "live", "cell", "paused", "space")
+# What makes a request sound, by the last part of its route, so that only its id can be refused.
+BODIES = {
+    "exec": TRUE,
+    "stdin": b"typed",
+    "signal": {"signal": "SIGKILL"},
+    "resize": {"rows": 1, "cols": 1},
+    "extend": {"seconds": 1},
+    "{path}": b"changed",
+    "archive": bytes(1024),
+}
+QUERIES = {
+    "stat": "?path=note",
+    "mkdir": "?path=made",
+    "move": "?path=note&to=moved",
+    "restore": "?checkpoint=1",
+}
+MAKING_ROUTES = [("POST", "/v1/tasks"), ("POST", "/v1/cells")]
+OTHER_ROUTES = [route for route in OPERATIONS if route not in MAKING_ROUTES]
 
 
-def try_every_route_on(name, client):
-    """Returns each reply by its route."""
-    replies = {}
-    for method, template in OPERATIONS:
-        if method == "GET" or "{id}" in template:
-            target = template.format(id=name, path="note", port=80, exec="x")
-            replies[method, template] = client.ask(method, target, BODIES.get(method))
-    return replies
+def try_route(client, route, name):
+    method, template = route
+    last = template.rpartition("/")[2]
+    target = template.format(id=name, path="note", port=PORT, exec="shell") + QUERIES.get(last, "")
+    return client.ask(method, target, BODIES.get(last) if method in ("POST", "PUT") else None)
 
 
-@pytest.mark.microvm
-def test_three_tenants_on_namespace_gvisor_and_microvm_see_nothing_of_one_another(rig):
-    policies = {"default": rig.policy("any", "accept emulation", rig.gated_policy)}
-    backends = {"north": "namespace", "east": "gvisor", "west": "microvm"}
+def furnish(rig, name, client):
+    """Gives a tenant one thing of each of the KINDS."""
+    note = {"input_files": [{"path": "note", "content": f"private to {name}"}]}
+    kept = {"task_id": f"{name}-done", "artifacts": ["note"], **note}
+    client.run("cat", "note", query=f"?workspace={name}-space", **kept)
+    for kind in ("cell", "paused"):
+        client.ok("POST", "/v1/cells", {"cell_id": f"{name}-{kind}", **note})
+    client.ok("POST", f"/v1/cells/{name}-paused/pause")
+    shell = {"task_id": "shell", "command": ["sh", "-c", "cat note; exec cat"], "tty": True}
+    client.ok("POST", f"/v1/cells/{name}-cell/exec?wait=false", shell)
+    rig.hold(client, f"{name}-live")
+    rig.await_running(f"{name}-live")
+
+
+def assert_out_of_reach(client, other):
+    for route in OTHER_ROUTES:
+        unknown = try_route(client, route, "nothing")
+        for thing in (f"{other}-{kind}" for kind in KINDS if "{id}" in route[1]):
+            reply = try_route(client, route, thing)
+            body = reply.body.replace(thing.encode(), b"nothing")
+            assert (reply.status, body) == (404, unknown.body), route
+        assert other.encode() not in unknown.body, route
+
+
+@pytest.mark.parametrize(
+    "backends",
+    [
+        pytest.param(["namespace"] * 3, id="host"),
+        pytest.param(["namespace", "gvisor", "microvm"], id="guests", marks=pytest.mark.microvm),
+    ],
+)
+def test_tenants_see_nothing_of_one_another_on_any_route(rig, backends):
+    lines = f"accept emulation\nnetwork {{ listen {PORT} }}"
+    policies = {"default": rig.policy("any", lines, rig.gated_policy)}
+    backends = dict(zip(("north", "east", "west"), backends))
     tenants = {
         name: {"backend": backend, "policies": policies, "pool": {"max": 0}}
         for name, backend in backends.items()
     }
-    clients = dict(zip(tenants, rig.serve(tenants)))
+    clients = dict(zip(tenants, rig.serve(tenants, running=8)))
     for name, client in clients.items():
-        note = [{"path": "note", "content": f"private to {name}"}]
-        kept = {"task_id": f"{name}-done", "input_files": note, "artifacts": ["note"]}
-        client.run("cat", "note", query=f"?workspace={name}-space", **kept)
-        client.ok("POST", "/v1/cells", {"cell_id": f"{name}-cell", "input_files": note})
-        rig.hold(client, f"{name}-live")
-    rig.await_running(*(f"{name}-live" for name in tenants))
+        furnish(rig, name, client)
+    for name, other in (("north", "east"), ("east", "west"), ("west", "north")):
+        assert_out_of_reach(clients[name], other)
 
-    for name, client in clients.items():
-        unknown = try_every_route_on("nothing", client)
-        for other in tenants.keys() - {name}:
-            for thing in (f"{other}-{kind}" for kind in ("done", "live", "cell", "space")):
-                for route, reply in try_every_route_on(thing, client).items():
-                    body = reply.body.replace(thing.encode(), b"nothing")
-                    assert other.encode() not in body, route
-                    if "{id}" in route[1]:
-                        assert (reply.status, body) == (404, unknown[route].body), route
-
-    # The routes that make things: another tenant's names are free, and lead to nothing of theirs.
+    # The MAKING_ROUTES: another tenant's names are free, and lead to nothing of theirs.
     north = clients["north"]
     assert north.run("ls", query="?workspace=east-space", task_id="east-done")["stdout"] == ""
-    north.ok("POST", "/v1/cells?workspace=west-space", {"cell_id": "west-cell"})
-    assert north.ok("GET", "/v1/cells/west-cell/files")["files"] == []
+    for name in ("west-cell", "west-paused"):
+        north.ok("POST", "/v1/cells?workspace=west-space", {"cell_id": name})
+        assert north.ok("GET", f"/v1/cells/{name}/files")["files"] == []
+        north.ok("POST", f"/v1/cells/{name}/pause")
+        north.ok("DELETE", f"/v1/cells/{name}")
 
     for name, client in clients.items():
         rig.release(f"{name}-live")
@@ -63,11 +100,22 @@ def test_three_tenants_on_namespace_gvisor_and_microvm_see_nothing_of_one_anothe
         assert (result["backend"], result["exit_code"]) == (backends[name], 0)
         note = f"private to {name}".encode()
         assert client.ok("GET", f"/v1/cells/{name}-cell/files/note") == note
+        shell = client.ok("GET", f"/v1/cells/{name}-cell/execs/shell")
+        assert (shell["tty"], shell["stdout_bytes"]) == ({"rows": 24, "cols": 80}, len(note))
+        assert note in client.ok("GET", f"/v1/cells/{name}-paused/export")
         assert client.ok("GET", f"/v1/tasks/{name}-done/artifacts/note") == note
         receipt = client.ok("GET", f"/v1/tasks/{name}-done/receipt")
         assert {json.loads(record["line"])["tenant"] for record in receipt["records"]} == {name}
         assert client.ok("DELETE", f"/v1/workspaces/{name}-space") == {"removed": f"{name}-space"}
     assert clients["east"].ok("GET", "/v1/usage")["tasks"] == 2
+
+    # The control: each of those requests does find what is the tenant's own.
+    furnish(rig, "own", north)
+    rig.release("own-live")  # or its streams would not end; the same for the shell
+    north.ok("POST", "/v1/cells/own-cell/execs/shell/signal", BODIES["signal"])
+    for route in sorted(OTHER_ROUTES, key=lambda route: route[0] == "DELETE"):
+        statuses = (try_route(north, route, f"own-{kind}").status for kind in KINDS)
+        assert any(status not in (400, 404) for status in statuses), route
 
 
 def test_only_the_health_check_needs_no_token_and_the_metrics_token_reads_only_metrics(rig):
