@@ -1,13 +1,15 @@
-/* The file jobs that move no content: LIST, STAT, MKDIR, MOVE and DELETE. */
+/* The file jobs that move no content: LIST, STAT, MKDIR and DELETE. */
 #include "programs/executor/file_jobs.h"
 
 #include <fcntl.h>
-#include <stdio.h>
+#include <inttypes.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/fs/dir.h"
 #include "base/fs/path.h"
+#include "runtime/files/upload_temp.h"
 
 enum {
     MAX_LISTED_TARGET_BYTES = 4 * 1024 * 1024
@@ -31,6 +33,29 @@ bool job_is_always_due(struct active_job *job, struct pollfd entries[JOB_POLL_CO
 {
     (void)job, (void)entries;
     return true;
+}
+
+/* A task's policy may deny getrandom. */
+const char *upload_temp_name(struct active_job *job)
+{
+    static uint64_t count;
+    uint64_t number = 0;
+    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
+    return arena_printf(&job->arena, UPLOAD_TEMP_PREFIX "%016" PRIx64, number + count++);
+}
+
+uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length)
+{
+    for (size_t at = 0; at < length; at += sizeof sum) {
+        uint64_t word = 0;
+        if (length - at >= sizeof word)
+            memcpy(&word, (const char *)bytes + at, sizeof word);
+        else
+            memcpy(&word, (const char *)bytes + at, length - at);
+        sum = (sum + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        sum ^= sum >> 32;
+    }
+    return sum;
 }
 
 struct list_state {
@@ -115,22 +140,6 @@ static void start_mkdir(struct active_job *job, const struct executor_job *first
     job_finish(job, make_dir(job->root, first->path));
 }
 
-static void start_move(struct active_job *job, const struct executor_job *first)
-{
-    AUTO_LOCATION struct location from = {.dir = -1};
-    AUTO_LOCATION struct location to = {.dir = -1};
-    struct stat status;
-    if (locate(&from, job->root, first->path, LOCATE_HOME) < 0 ||
-        fstatat(from.dir, from.name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-        locate(&to, job->root, first->to, LOCATE_HOME | LOCATE_MISSING) < 0 ||
-        location_make_dirs(&to) < 0)
-        job_finish(job, -1);
-    else if (renameat(from.dir, from.name, to.dir, to.name) < 0)
-        job_fail_at(job, errno, NULL, to.has_missing_dirs);
-    else
-        job_finish(job, 0);
-}
-
 static int remove_entry(const struct walk *walk)
 {
     struct stat status;
@@ -206,7 +215,6 @@ const struct job_type list_job = {sizeof(struct list_state), start_list, .want =
                                   .step = step_list, .release = release_list};
 const struct job_type stat_job = {.start = start_stat};
 const struct job_type mkdir_job = {.start = start_mkdir};
-const struct job_type move_job = {.start = start_move};
 const struct job_type delete_job = {sizeof(struct delete_state), start_delete,
                                     .want = job_is_always_due, .step = step_delete,
                                     .release = release_delete};

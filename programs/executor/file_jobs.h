@@ -17,6 +17,10 @@ void job_fail_at(struct active_job *job, int errnum, const char *member, bool is
 /* For a job's `want`, if it always has work. */
 bool job_is_always_due(struct active_job *job, struct pollfd entries[JOB_POLL_COUNT]);
 
+/* For seeing that bytes have changed. It is fast, and no defence against whoever chose them. */
+uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length);
+
+const char *upload_temp_name(struct active_job *job); /* another each time, in the job's arena */
 /* Grants an upload its first credit, and more as `taken` adds up what it has used. */
 void upload_open_window(struct active_job *job);
 void upload_acknowledge(struct active_job *job, size_t *taken, size_t length);

@@ -1,4 +1,8 @@
-/* READ and PACK. A file's last bytes are sent only if it is still as it was when it was opened. */
+/*
+ * READ and PACK. A file is sent up to the size that it had when it was opened, and its last bytes
+ * only if it is still as it was then. Its times cannot tell an append from a rewrite, so one that
+ * has grown is read a second time, and the two checksums are compared.
+ */
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -9,13 +13,18 @@
 
 enum {
     SMALL_READ_TRIES = 3,
-    BYTES_PER_STEP = 256 * 1024
+    BYTES_PER_STEP = 256 * 1024,
+    SAMPLED_END_SIZE = 4096
 };
 
 struct read_state {
     int file; /* -1 between members */
     struct stat opened;
     uint64_t left;
+    bool may_reread;
+    uint64_t sum, end_sum; /* of what has been read; of its last bytes, as they were at first */
+    struct buffer held;    /* its last piece, while it is read again */
+    uint64_t reread, reread_sum;
     struct walk walk; /* of a PACK */
     struct location location;
     bool is_pack;
@@ -26,14 +35,73 @@ static bool is_same_time(struct timespec one, struct timespec other)
     return one.tv_sec == other.tv_sec && one.tv_nsec == other.tv_nsec;
 }
 
-/* A file that is replaced or deleted loses a link, which changes its ctime but not its content. */
-static int check_unchanged(int file, const struct stat *opened)
+/*
+ * Returns 0, or 1 if it has grown and may be read again, or -1. A file that is replaced or deleted
+ * loses a link, which changes its ctime but not its content.
+ */
+static int check_unchanged(const struct read_state *state)
 {
+    const struct stat *opened = &state->opened;
     struct stat now;
-    if (stat_regular_at(file, "", &now) < 0)
+    if (stat_regular_at(state->file, "", &now) < 0)
         return -1;
+    if (now.st_size > opened->st_size && state->may_reread)
+        return 1;
     bool is_same = now.st_size == opened->st_size && is_same_time(now.st_mtim, opened->st_mtim) &&
                    (is_same_time(now.st_ctim, opened->st_ctim) || now.st_nlink != opened->st_nlink);
+    return is_same ? 0 : fail_with(ERRNO_CHANGED);
+}
+
+/* From `offset`, or for -1 from where the file stands. */
+static int read_exactly(int file, off_t offset, char *out, size_t size)
+{
+    for (size_t at = 0; at < size;) {
+        ssize_t got = offset < 0 ? read(file, out + at, size - at)
+                                 : pread(file, out + at, size - at, offset + (off_t)at);
+        if (got <= 0)
+            return got < 0 ? -1 : fail_with(ERRNO_CHANGED);
+        at += (size_t)got;
+    }
+    return 0;
+}
+
+/* A rewrite that comes before the first reading has got that far would not show in the second. */
+static int sum_end(const struct read_state *state, uint64_t *out)
+{
+    char end[SAMPLED_END_SIZE];
+    *out = 0;
+    if (!state->may_reread || state->opened.st_size <= MAX_DATA_SIZE)
+        return 0;
+    if (read_exactly(state->file, state->opened.st_size - SAMPLED_END_SIZE, end, sizeof end) < 0)
+        return -1;
+    *out = checksum_add(0, end, sizeof end);
+    return 0;
+}
+
+static int begin_content(struct read_state *state, uint64_t size)
+{
+    state->sum = state->reread = state->reread_sum = 0;
+    if (sum_end(state, &state->end_sum) < 0)
+        return -1;
+    state->left = size;
+    return 0;
+}
+
+/* Returns 1 if there is more to do, 0 if the file has only grown, or -1. */
+static int reread_piece(struct read_state *state)
+{
+    char piece[MAX_DATA_SIZE];
+    uint64_t end_sum, whole = (uint64_t)state->opened.st_size;
+    size_t size = MIN(sizeof piece, whole - state->reread);
+    if (read_exactly(state->file, (off_t)state->reread, piece, size) < 0)
+        return -1;
+    state->reread_sum = checksum_add(state->reread_sum, piece, size);
+    state->reread += size;
+    if (state->reread < whole)
+        return 1;
+    if (sum_end(state, &end_sum) < 0)
+        return -1;
+    bool is_same = state->reread_sum == state->sum && end_sum == state->end_sum;
     return is_same ? 0 : fail_with(ERRNO_CHANGED);
 }
 
@@ -47,14 +115,44 @@ static void send_header(struct active_job *job, const struct dir_entry *entry)
 static int send_piece(struct active_job *job, struct read_state *state)
 {
     char piece[MAX_DATA_SIZE];
-    ssize_t got = read(state->file, piece, MIN(sizeof piece, state->left));
-    if (got <= 0)
-        return got < 0 ? -1 : fail_with(ERRNO_CHANGED);
-    state->left -= (uint64_t)got;
-    if (state->left == 0 && check_unchanged(state->file, &state->opened) < 0)
+    size_t size = MIN(sizeof piece, state->left);
+    if (read_exactly(state->file, -1, piece, size) < 0)
         return -1;
-    job_reply_data(job, MEMBER_CONTENT, piece, (size_t)got);
+    state->sum = checksum_add(state->sum, piece, size);
+    state->left -= size;
+    int has_grown = state->left == 0 ? check_unchanged(state) : 0;
+    if (has_grown > 0)
+        buffer_append(&state->held, piece, size);
+    else if (has_grown == 0)
+        job_reply_data(job, MEMBER_CONTENT, piece, size);
+    return has_grown < 0 ? -1 : 0;
+}
+
+static int send_held_once_reread(struct active_job *job, struct read_state *state)
+{
+    int more = reread_piece(state);
+    if (more != 0)
+        return more;
+    job_reply_data(job, MEMBER_CONTENT, state->held.data, state->held.length);
+    buffer_free(&state->held);
     return 0;
+}
+
+/* Cuts `content` to the size that the file had, if it has only grown. */
+static int check_small(struct read_state *state, struct buffer *content)
+{
+    size_t size = (size_t)state->opened.st_size;
+    int more = check_unchanged(state);
+    if (more <= 0)
+        return more;
+    if (content->length < size)
+        return fail_with(ERRNO_CHANGED);
+    if (content->length > size)
+        buffer_set_length(content, size);
+    state->sum = checksum_add(0, content->data, size);
+    while (more > 0)
+        more = reread_piece(state);
+    return more;
 }
 
 /* Returns 1 if the file is too large for that. It reads to the end, since /sys states no true size.
@@ -64,13 +162,13 @@ static int send_if_small(struct active_job *job, struct read_state *state)
     AUTO_BUFFER struct buffer content = {0};
     fd_close(&state->file);
     state->file = open_regular_at(state->location.dir, state->location.name, &state->opened);
-    if (state->file < 0)
+    if (state->file < 0 || begin_content(state, 0) < 0)
         return -1;
     if (state->opened.st_size > MAX_CONTENT_SIZE)
         return 1;
     if (fd_read_all(state->file, MAX_CONTENT_SIZE, &content) < 0)
         return errno == EFBIG ? fail_with(ERRNO_CHANGED) : -1;
-    if (check_unchanged(state->file, &state->opened) < 0)
+    if (check_small(state, &content) < 0)
         return -1;
     job_reply(job, (struct reply){REPLY_CONTENT, .bytes = content.data, .length = content.length});
     return 0;
@@ -80,6 +178,7 @@ static int find_source(struct active_job *job, const struct executor_job *first)
 {
     struct read_state *state = job->state;
     state->file = -1;
+    state->may_reread = first->flags & FILE_MAY_REREAD;
     return locate(&state->location, job->root, first->path, LOCATE_HOME | LOCATE_LAST_LINK);
 }
 
@@ -131,7 +230,8 @@ static int send_member(struct active_job *job, struct read_state *state)
         if ((state->file = open_regular_at(walk->dir, walk->name, &state->opened)) < 0)
             return -1;
         entry = entry_from_status(path, &state->opened);
-        state->left = entry.size;
+        if (begin_content(state, entry.size) < 0)
+            return -1;
     } else if (entry.type == ENTRY_DIR &&
                walk_enter(walk, open_dir_at(walk->dir, walk->name)) < 0) {
         return -1;
@@ -146,6 +246,8 @@ static int send_next(struct active_job *job, struct read_state *state)
 {
     if (state->left > 0)
         return send_piece(job, state) < 0 ? -1 : 1;
+    if (state->held.length > 0)
+        return send_held_once_reread(job, state) < 0 ? -1 : 1;
     fd_close(&state->file);
     int found = state->is_pack ? walk_next_in_tree(&state->walk) : 0;
     return found > 0 && send_member(job, state) < 0 && errno != ENOENT ? -1 : found;
@@ -179,6 +281,7 @@ static void release_read(struct active_job *job)
 {
     struct read_state *state = job->state;
     fd_close(&state->file);
+    buffer_free(&state->held);
     walk_free(&state->walk);
     location_free(&state->location);
 }

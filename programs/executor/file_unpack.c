@@ -4,7 +4,6 @@
  * folder, so no member can reach outside.
  */
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -267,11 +266,11 @@ static int make_temp_dir(struct active_job *job, const char *path)
         location->dir = existing;
         location->name = ".";
     }
-    for (uint64_t number = job->id; !state->temp_name; number++) {
-        const char *name = arena_printf(&job->arena, ".sealcell-unpack-%" PRIu64, number);
+    for (int tries = 0; !state->temp_name; tries++) {
+        const char *name = upload_temp_name(job);
         if (mkdirat(location->dir, name, S_IRWXU) == 0)
             state->temp_name = name;
-        else if (errno != EEXIST || number - job->id > ENTRIES_PER_STEP)
+        else if (errno != EEXIST || tries > ENTRIES_PER_STEP)
             return -1;
     }
     return (state->temp.root = open_dir_at(location->dir, state->temp_name)) < 0 ? -1 : 0;

@@ -5,6 +5,7 @@
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "programs/executor/file_jobs.h"
+#include "runtime/files/upload_temp.h"
 
 enum {
     UPLOAD_WINDOW = 1024 * 1024,
@@ -54,7 +55,7 @@ static int begin_file(struct new_file *file, const struct workspace_root *root, 
     file->mode = exists ? old.st_mode & ACCESSPERMS : NEW_FILE_MODE;
     if ((flags & FILE_MAKES_DIRS_FIRST) && location_make_dirs(location) < 0)
         return -1;
-    const struct publish_options options = {.temp_name = ".sealcell-write-XXXXXXXX",
+    const struct publish_options options = {.temp_name = UPLOAD_TEMP_NAME,
                                             .start_unnamed = can_start_unnamed(flags)};
     return publish_begin(
         &file->pending, location->dir,

@@ -19,6 +19,7 @@
 #include "base/text.h"
 #include "runtime/checkpoint/hidden.h"
 #include "runtime/checkpoint/preload.h"
+#include "runtime/files/upload_temp.h"
 
 enum {
     MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
@@ -408,6 +409,11 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
     }
     if (!S_ISREG(mode) && !S_ISLNK(mode) && !S_ISDIR(mode)) {
         skip(capture, found->path, "special_file");
+        return WALK_ON;
+    }
+    /* In a project, that name would let a task hide a change. */
+    if (!project && is_upload_temp(found->name)) {
+        skip(capture, found->path, "unfinished_upload");
         return WALK_ON;
     }
     if (capture->path_bytes > MAX_LISTED_PATH_BYTES) {

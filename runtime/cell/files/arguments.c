@@ -13,7 +13,8 @@ static const char *explain(int errnum)
     case EISDIR:
         return "it is a folder";
     case EXDEV:
-        return "that crosses from one mount to another; run mv or cp";
+        return "that crosses from one mount to another; a move can, if the policy allows symlinkat "
+               "and utimensat";
     case EBUSY:
         return "it is a mount point, or in use";
     case E2BIG:

@@ -4,6 +4,10 @@
 
 #define ENDED_FIRST "the cell ended first"
 
+enum {
+    MAX_CHANGES = 256 /* with those whose calls have ended */
+};
+
 static struct file_change **change_of(const struct cell_call *call)
 {
     return call->state;
@@ -106,6 +110,18 @@ static int hear_change(void *owner, const struct reply *reply)
     return 0;
 }
 
+int change_check_room(const struct cell *cell, struct error *err)
+{
+    size_t count = 0;
+    const struct cell_job *job;
+    TAILQ_FOREACH (job, &cell->executor.jobs, in_cell)
+        count += job->hear == hear_change;
+    if (count >= MAX_CHANGES)
+        return error_coded(err, ERROR_FULL, "the cell has its cap of %d file changes in progress",
+                           MAX_CHANGES);
+    return record_check_room(cell, err);
+}
+
 void change_start_job(struct file_change *change)
 {
     job_open(change->cell, &change->job, change->first, hear_change, change);
@@ -187,7 +203,8 @@ void file_changes_stop(struct cell *cell)
 static int begin_mkdir(struct cell_call *call, struct error *err)
 {
     struct executor_job first = {JOB_MKDIR};
-    if (file_require_path(call, "path", &first.path, err) < 0)
+    if (file_require_path(call, "path", &first.path, err) < 0 ||
+        change_check_room(call->cell, err) < 0)
         return -1;
     change_record(change_new(call, "mkdir", first));
     return 0;
@@ -198,8 +215,11 @@ static int begin_move(struct cell_call *call, struct error *err)
     struct executor_job first = {JOB_MOVE};
     const char *to;
     if (file_require_path(call, "path", &first.path, err) < 0 ||
-        file_require_path(call, "to", &to, err) < 0)
+        file_require_path(call, "to", &to, err) < 0 || change_check_room(call->cell, err) < 0)
         return -1;
+    if (file_allows_syscall(call->cell, "symlinkat") &&
+        file_allows_syscall(call->cell, "utimensat"))
+        first.flags = FILE_MAY_COPY;
     struct file_change *change = change_new(call, "move", first);
     change->first.to = arena_strdup(&change->arena, to);
     json_object_set_new(change->fields, "to", json_text(to));
@@ -212,7 +232,8 @@ static int begin_delete(struct cell_call *call, struct error *err)
     struct executor_job first = {JOB_DELETE};
     bool is_recursive;
     if (file_require_path(call, "path", &first.path, err) < 0 ||
-        file_take_switch(call, "recursive", &is_recursive, err) < 0)
+        file_take_switch(call, "recursive", &is_recursive, err) < 0 ||
+        change_check_room(call->cell, err) < 0)
         return -1;
     first.flags = is_recursive ? FILE_IS_RECURSIVE : 0;
     struct file_change *change = change_new(call, "delete", first);

@@ -40,6 +40,7 @@ struct file_change {
  */
 struct file_change *change_new(struct cell_call *call, const char *type, struct executor_job first);
 void change_release(struct cell_call *call);
+int change_check_room(const struct cell *cell, struct error *err); /* before change_new */
 
 void change_start_job(struct file_change *change); /* an upload's, which precedes its record */
 void change_record(struct file_change *change);    /* and then makes it */

@@ -82,6 +82,8 @@ static int hear_read(void *owner, const struct reply *reply)
         return begin_content(call, reply);
     if (!download->is_streaming && reply->kind == REPLY_CONTENT) {
         call_answer(call, reply->bytes, reply->length);
+    } else if (download->is_streaming && reply->kind == REPLY_CREDIT) {
+        ask_for_more(call);
     } else if (download->is_streaming && reply->kind == REPLY_DONE && download->left == 0) {
         call_end_stream(call);
     } else if (download->is_streaming && is_data && reply->stream == MEMBER_CONTENT &&
@@ -127,6 +129,7 @@ static int begin_download(struct cell_call *call, struct executor_job first, job
         file_check_transfers(call->cell, err) < 0)
         return -1;
     first.path = download->path;
+    first.flags = file_allows_syscall(call->cell, "pread64") ? FILE_MAY_REREAD : 0;
     job_open(call->cell, &download->job, first, hear, call);
     return 0;
 }

@@ -231,7 +231,7 @@ static int begin_write(struct cell_call *call, struct error *err)
         return error_coded(err, ERROR_INVALID_REQUEST, "the path must name a file");
     const struct input_file inline_file = {first.path, .length = call->body_length};
     if (take_mode(call, &first, err) < 0 || cell_check_file(&inline_file, err) < 0 ||
-        file_check_transfers(call->cell, err) < 0)
+        file_check_transfers(call->cell, err) < 0 || change_check_room(call->cell, err) < 0)
         return -1;
     first.flags |= file_allows_syscall(call->cell, "linkat") ? FILE_MAY_LINK : 0;
     first.flags |= can_move_between_dirs(call->cell) ? 0 : FILE_MAKES_DIRS_FIRST;
@@ -253,7 +253,8 @@ static int begin_unpack(struct cell_call *call, struct error *err)
                            "unpacking needs Linux 5.19; write the archive as a file, and run tar");
     if (file_take_path(call, "path", &first.path, err) < 0 ||
         file_require_syscalls(call->cell, syscalls, err) < 0 ||
-        file_check_transfers(call->cell, err) < 0 || converter_start(&upload->converter, err) < 0)
+        file_check_transfers(call->cell, err) < 0 || change_check_room(call->cell, err) < 0 ||
+        converter_start(&upload->converter, err) < 0)
         return -1;
     begin_upload(call, "unpack", first);
     loop_watch(&call->cell->loop, &upload->feed_watch, call->upload, EPOLLIN, feed_converter, call);

@@ -81,6 +81,8 @@ enum job_kind {
 enum file_flag {
     FILE_FOLLOWS_LINK = 1, /* STAT */
     FILE_IS_RECURSIVE = 2, /* DELETE */
+    FILE_MAY_REREAD = 32,  /* READ and PACK: the policy allows pread64 */
+    FILE_MAY_COPY = 64,    /* MOVE: it allows symlinkat and utimensat */
     /* The rest are for WRITE. */
     FILE_HAS_MODE = 4,
     FILE_MAY_LINK = 8,         /* the policy allows linkat */

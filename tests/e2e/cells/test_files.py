@@ -126,7 +126,6 @@ def test_bad_calls_say_why_and_change_nothing(cell):
         ("POST", "mkdir?path=d/f", "exists"),
         ("POST", "move?path=d", "to: must name"),
         ("POST", "move?path=none&to=new/name", "not_found"),
-        ("POST", "move?path=d&to=/dev/shm/d", "run mv"),
         ("PUT", "files/d", "it is a folder"),
         ("PUT", "files/new/", "must name a file"),
         ("PUT", "files/new/../f", "not_found"),
@@ -190,17 +189,97 @@ def test_a_file_that_changes_while_it_is_read_never_passes_for_whole(cell, route
     for change, is_whole in [
         ("printf x | dd of=d/f conv=notrunc", False),
         ("cp -p d/f g; printf x | dd of=d/f conv=notrunc; touch -r g d/f", False),
-        ("echo >>d/f", False),
+        ("echo >>d/f", True),
+        ("printf x | dd of=d/f conv=notrunc; echo >>d/f", False),
+        ("truncate -s 7M d/f; yes | head -c 2M >>d/f", False),
         (": >d/f", False),
         ("echo new >g; mv g d/f", True),
     ]:
         cell.sh("mkdir -p d; rm -f d/f; truncate -s 8M d/f")
         with cell.begin("GET", route) as peer:
             response = response_on(peer)
+            first = response.read(1)
             cell.sh(change)
             cut = pytest.raises(http.client.IncompleteRead)
             with contextlib.nullcontext() if is_whole else cut:
-                assert response.read().count(0) >= 8 * MIB
+                assert (first + response.read()).count(0) >= 8 * MIB
+
+
+def test_a_growing_log_is_read_as_far_as_it_went_at_the_start(rig, backend):
+    cell = FileCell(rig, backend.name)
+    grow = "i=0; while :; do printf '%15d\\n' $i >>log; i=$((i + 1)); done"
+    for start in (200_000, 2 * MIB):
+        cell.sh(f"head -c {start} /dev/zero >log")
+        writer = cell.ok("POST", "exec?wait=false", {"command": ["sh", "-c", grow]})["exec_id"]
+        for _ in range(20):
+            lines = cell.ok("GET", "files/log")[start:]
+            assert lines == b"".join(b"%15d\n" % i for i in range(len(lines) // 16))
+        cell.ok("POST", f"execs/{writer}/signal", {"signal": "KILL"})
+        cell.ok("GET", f"execs/{writer}?wait=true")
+
+
+TREE = """mkdir -p ~/t/a/b ~/t/empty; cd ~/t; seq 200000 >a/b/f; ln -s b/f a/link; : >none
+seq 200 | xargs touch; chmod 750 a/b/f a; touch -d @86400 a/b/f a"""
+SURVEY = "find . -printf '%p %y %m %l\\n' | sort; stat -c %Y a a/b/f; cksum a/link"
+
+
+def test_a_move_crosses_from_one_mount_to_another(rig, backend):
+    cell = FileCell(rig, backend.name)
+    before = cell.sh(f"{TREE}; {SURVEY}")
+    cell.ok("POST", "move?path=~/t&to=new/t")
+    assert cell.sh(f"cd new/t; {SURVEY}") == before
+    cell.sh("echo old >~/f")
+    cell.ok("POST", "move?path=new/t/a/b/f&to=~/f")
+    cell.ok("POST", "move?path=new/t/a/link&to=~/link")
+    assert cell.sh("ls -A . new/t/a/b; cd; ls -A; wc -l <f; readlink link") == (
+        ".:\nnew\n\nnew/t/a/b:\nf\nlink\n200000\nb/f\n"
+    )
+
+
+def test_a_move_between_mounts_that_fails_changes_nothing(rig):
+    cell = FileCell(rig, policy="limits { disk 8MiB }")
+    cell.sh("mkdir -p full/in; cd; mkdir -p p d/in locked/in; mkfifo p/p; chmod 500 locked")
+    cell.sh("cd; truncate -s 9M holes")
+    survey = "find . ~ | sort"
+    before = cell.sh(survey)
+    for route, words in [
+        ("path=~/p&to=new/p", "pipe, socket or device"),
+        ("path=~/d&to=full", "not empty"),
+        ("path=~/locked&to=new", "Permission denied"),
+        ("path=~/holes&to=new", "disk limit"),
+        ("path=/bin/sh&to=new", "Read-only"),
+        ("path=/tmp&to=new", "file_error"),
+    ]:
+        assert words in cell.refused("POST", f"move?{route}"), route
+    assert cell.sh(survey) == before
+
+
+def test_a_folder_that_changes_while_it_is_copied_is_not_moved(cell):
+    cell.sh("mkdir ~/d; truncate -s 64M ~/d/big")
+    meddle = "until [ -d .sealcell-* ]; do :; done; echo new >~/d/new"
+    cell.ok("POST", "exec?wait=false", {"command": ["sh", "-c", meddle]})
+    assert "changed" in cell.refused("POST", "move?path=~/d&to=d")
+    assert cell.sh("ls -A; ls ~/d") == "big\nnew\n"
+
+
+def test_a_move_between_mounts_needs_its_syscalls(rig):
+    cell = FileCell(rig, policy="syscalls { kill symlinkat }")
+    cell.sh("mkdir ~/d")
+    assert "symlinkat" in cell.refused("POST", "move?path=~/d&to=d")
+
+
+@pytest.mark.parametrize("route", ["files/f", "archive"])
+def test_no_fork_or_paused_cell_keeps_an_unfinished_upload(rig, route):
+    cell = FileCell(rig, policy="syscalls { kill linkat }" * (route != "archive"))
+    cell.sh("touch .sealcell-upload-mine")
+    body = tar_of(member("f", bytes(2 * MIB)))
+    with cell.begin("PUT", route, len(body), body[:MIB]):
+        cell.await_output("ls -A | wc -l", "2\n")
+        [fork] = cell.ok("POST", "fork", {})["cells"]
+        cell.ok("POST", "pause")
+    cell.ok("POST", "resume", {})
+    for name in ("c", fork["cell_id"]):
+        assert cell.client.run_in(name, "ls", "-A")["stdout"] == ".sealcell-upload-mine\n"
 
 
 def test_stalled_transfers_are_capped_hold_little_and_delay_nothing(rig):
