@@ -108,8 +108,9 @@ int exec_refuse_input_size(const struct cell *cell, size_t size, struct error *e
                        limit_format(LIMIT_OUTPUT, quota, text));
 }
 
-static int check_room(struct cell *cell, const struct request *request, struct error *err)
+static int check_room(struct cell *cell, const struct live_exec *live, struct error *err)
 {
+    const struct request *request = &live->request;
     struct exec_counts counts = execs_count(cell);
     if (counts.live >= MAX_LIVE_EXECS)
         return error_coded(err, ERROR_FULL, "the cell has its cap of %d commands running",
@@ -119,7 +120,12 @@ static int check_room(struct cell *cell, const struct request *request, struct e
                            MAX_TERMINALS);
     if (request->stdin_length > 0 && !execs_make_room(cell, request->stdin_length))
         return exec_refuse_input_size(cell, request->stdin_length, err);
-    return 0;
+    /* Each such command may add its window, and a reader keeps that even after its end. */
+    if (live->is_rolling && !execs_make_room(cell, 0))
+        return error_coded(err, ERROR_FULL,
+                           "the cell is at its quota for output; read its open streams, or close "
+                           "them");
+    return record_check_room(cell, err);
 }
 
 /* The plan always has one, but that may be only the default for a result. */
@@ -155,5 +161,5 @@ int exec_admit(struct cell *cell, struct live_exec *live, bool detaches, struct 
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, &diags);
     if (plan_check_command(&live->plan, request->argv[0], &diags) < 0)
         return error_from_diagnostics(err, ERROR_COMMAND_DENIED, &diags);
-    return check_room(cell, request, err);
+    return check_room(cell, live, err);
 }

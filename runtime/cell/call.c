@@ -2,16 +2,29 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "runtime/cell/session.h"
 #include "runtime/request/caller.h"
 
 enum {
     MAX_UNSENT_JOB_BYTES = 256 * 1024 * 1024,
-    MAX_UNREAD_ANSWER_BYTES = 64 * 1024 * 1024
+    MAX_UNREAD_ANSWER_BYTES = 64 * 1024 * 1024,
+    /* After the cell's end: how long its readers get in all, and how long if none takes a byte. */
+    LAST_OUTPUT_MS = 5000,
+    LAST_OUTPUT_STALL_MS = 1000
 };
+
+static void release(struct cell_call *call)
+{
+    bool is_due = !call->is_released && call->kind && call->kind->release;
+    call->is_released = true;
+    if (is_due)
+        call->kind->release(call);
+}
 
 static void end_call(struct cell_call *call)
 {
@@ -20,8 +33,7 @@ static void end_call(struct cell_call *call)
     call->has_ended = true;
     TAILQ_REMOVE(&call->cell->calls, call, in_cell);
     TAILQ_INSERT_TAIL(&call->cell->ended_calls, call, in_cell);
-    if (call->kind && call->kind->release)
-        call->kind->release(call);
+    release(call);
     loop_unwatch(&call->socket_watch);
     loop_unwatch(&call->pipe_watch);
     fd_close(&call->pipe);
@@ -113,7 +125,8 @@ static void finish_stream(struct cell_call *call)
 {
     loop_unwatch(&call->pipe_watch);
     fd_close(&call->pipe);
-    ipc_msg_send(call->socket, IPC_MSG_WHOLE, NULL, 0, NULL);
+    if (!call->is_cut)
+        ipc_msg_send(call->socket, IPC_MSG_WHOLE, NULL, 0, NULL);
     end_call(call);
 }
 
@@ -194,6 +207,12 @@ void call_end_stream(struct cell_call *call)
         finish_stream(call);
 }
 
+void call_cut_stream(struct cell_call *call)
+{
+    call->is_cut = true;
+    call_end_stream(call);
+}
+
 static void hear_caller(void *owner)
 {
     struct cell_call *call = owner;
@@ -270,8 +289,54 @@ void calls_accept(struct cell *cell, struct ipc_msg *ipc_msg)
         call_refuse(call, &err);
 }
 
-void calls_end_all(struct cell *cell)
+/* Once the cell has stopped, a call that ends takes no other with it. */
+void calls_stop(struct cell *cell)
 {
+    for (struct cell_call *call = TAILQ_FIRST(&cell->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, in_cell);
+        if (call->is_complete)
+            release(call);
+        else if (!call->kind->on_cell_end)
+            end_call(call);
+    }
+}
+
+void calls_announce_end(struct cell *cell)
+{
+    for (struct cell_call *call = TAILQ_FIRST(&cell->calls), *next; call; call = next) {
+        next = TAILQ_NEXT(call, in_cell);
+        if (!call->is_complete)
+            call->kind->on_cell_end(call);
+        if (call->pipe < 0)
+            end_call(call);
+    }
+}
+
+/* Returns false if no reader had room in time. */
+static bool serve_readers(struct cell *cell, uint64_t deadline)
+{
+    struct cell_call *calls[MAX_OPEN_CALLS], *call;
+    struct pollfd pipes[MAX_OPEN_CALLS];
+    size_t count = 0;
+    TAILQ_FOREACH (call, &cell->calls, in_cell) {
+        calls[count] = call;
+        pipes[count++] = (struct pollfd){call->pipe, POLLOUT};
+    }
+    if (count == 0 || TEMP_FAILURE_RETRY(poll(pipes, count, clock_timeout_ms(deadline))) <= 0)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (pipes[i].revents)
+            on_pipe_ready(calls[i]);
+    return true;
+}
+
+/* The cell's loop is not used, since its other watches and timers belong to the sandbox. */
+void calls_finish_streams(struct cell *cell)
+{
+    uint64_t deadline = clock_now_ms() + LAST_OUTPUT_MS;
+    for (uint64_t now; (now = clock_now_ms()) < deadline;)
+        if (!serve_readers(cell, MIN(deadline, now + LAST_OUTPUT_STALL_MS)))
+            break;
     while (!TAILQ_EMPTY(&cell->calls))
         end_call(TAILQ_FIRST(&cell->calls));
 }

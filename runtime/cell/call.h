@@ -30,6 +30,11 @@ struct call_kind {
     call_callback *release;
     call_callback *on_whole;     /* the rest of a streamed body is in `upload` */
     call_callback *on_interrupt; /* only MCP sends one */
+    /*
+     * Runs at the cell's end, once its commands are over. If the call is then streaming, `on_room`
+     * goes on for a few seconds after the sandbox has gone. Without this, the call just ends.
+     */
+    call_callback *on_cell_end;
 };
 
 struct cell_call {
@@ -53,7 +58,7 @@ struct cell_call {
     struct buffer backlog; /* what the pipe has not taken yet */
     size_t backlog_sent;
     call_callback *on_room;
-    bool has_written, is_complete;
+    bool has_written, is_complete, is_cut, is_released;
 };
 
 const struct call_kind *call_kind_find(const char *name); /* or NULL */
@@ -80,10 +85,14 @@ void call_write(struct cell_call *call, const void *bytes, size_t length);
 size_t call_backlog(const struct cell_call *call);
 /* The stream is whole. The call ends once its backlog is sent, and `on_room` is over. */
 void call_end_stream(struct cell_call *call);
+void call_cut_stream(struct cell_call *call); /* the same, but it is not whole */
 /* Answers with a descriptor, which is borrowed. The call stays open until its caller hangs up. */
 void call_pass_descriptor(struct cell_call *call, json_t *owned_head, int fd);
 
 /* For cell.c. The first takes the message's descriptors. */
 void calls_accept(struct cell *cell, struct ipc_msg *ipc_msg);
-void calls_end_all(struct cell *cell);
+/* The cell's end, in order: before its commands stop, after that, and once the sandbox has gone. */
+void calls_stop(struct cell *cell);
+void calls_announce_end(struct cell *cell);
+void calls_finish_streams(struct cell *cell);
 void calls_free_ended(struct cell *cell);

@@ -217,9 +217,10 @@ void cell_stop_work(struct cell *cell, const char *why)
     cell->has_stopped = true;
     saves_stop(cell);
     executor_link_close(cell);
-    calls_end_all(cell);
+    calls_stop(cell);
     file_changes_stop(cell);
     execs_stop(cell, why);
+    calls_announce_end(cell);
 }
 
 static void stop(struct task_driver *driver)
@@ -227,7 +228,9 @@ static void stop(struct task_driver *driver)
     struct cell *cell = (struct cell *)driver;
     cell_stop_work(cell, "the cell ended first");
     calls_free_ended(cell);
-    execs_close(cell);
+    /* Saving the cell's files may need the disk that their output takes. */
+    while (execs_forget_one(cell, 0))
+        continue;
 }
 
 static void blame_executor(struct outcome *outcome)
@@ -335,6 +338,14 @@ static int cell_open(struct cell *cell, int socket, struct error *err)
     return loop_open(&cell->loop) < 0 ? error_errno(err, "cannot supervise a cell") : 0;
 }
 
+/* It needs the task. */
+static void finish_calls(struct cell *cell)
+{
+    calls_finish_streams(cell);
+    calls_free_ended(cell);
+    execs_close(cell);
+}
+
 static void cell_free(struct cell *cell)
 {
     fd_close(&cell->loop.epoll);
@@ -356,6 +367,7 @@ int cell_run(int socket, struct arena *arena, const struct policy *policy, const
     if (result == 0) {
         struct task task;
         result = task_run(&task, arena, &compiled, &own, &err);
+        finish_calls(&cell);
         if (result == 0)
             ended(&task, context);
         task_free(&task);
@@ -379,6 +391,7 @@ int cell_run_in_spare(int socket, struct task *spare, const struct request *requ
     if (!spare_fits(spare, own))
         return 0;
     int result = cell_open(cell, socket, err) < 0 || spare_run(spare, own, err) < 0 ? -1 : 1;
+    finish_calls(cell);
     cell_free(cell);
     return result;
 }

@@ -55,16 +55,22 @@ static void tell_proxy(struct cell *cell)
 }
 
 /* Takes the reference to `result`. */
-static void finish(struct cell_exec *exec, json_t *result)
+static void keep_result(struct cell_exec *exec, json_t *result)
 {
-    struct cell *cell = exec->cell;
     AUTO_BUFFER struct buffer text = {0};
-    bool was_in_sandbox = exec_is_in_sandbox(exec);
     leave_live(exec);
     json_object_update_new(result, exec_identity(exec));
     json_append_canonical(&text, result);
     json_decref(result);
     exec->result = must_strdup(text.data);
+}
+
+/* So does this. */
+static void finish(struct cell_exec *exec, json_t *result)
+{
+    struct cell *cell = exec->cell;
+    bool was_in_sandbox = exec_is_in_sandbox(exec);
+    keep_result(exec, result);
     if (was_in_sandbox)
         tell_proxy(cell);
     if (was_in_sandbox && cell->task->request->caller)
@@ -156,6 +162,7 @@ static int hear(void *owner, const struct reply *reply)
     if (!is_possible(exec, reply))
         return -1;
     if (reply->kind >= REPLY_FIRST_FINAL) {
+        exec_record_keys(exec);
         finish(exec, exec_conclude(exec, reply));
         return 0;
     }
@@ -363,12 +370,16 @@ void execs_stop(struct cell *cell, const char *why)
     bool has_output = false;
     struct cell_exec *exec;
     TAILQ_FOREACH (exec, &cell->execs->list, in_cell) {
+        if (!exec->live)
+            continue;
         if (exec->stage == EXEC_RECORDING)
             json_decref(exec_conclude_unbegun(exec, &(struct outcome){REASON_FAILED}, why));
         if (exec_is_in_sandbox(exec) && !exec->is_detached && !has_output) {
             exec_give_output_to_task(exec);
             has_output = true;
         }
-        leave_live(exec);
+        exec_record_keys(exec);
+        exec->was_cut = true;
+        keep_result(exec, exec_describe_cut(exec, why));
     }
 }

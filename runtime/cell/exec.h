@@ -9,6 +9,7 @@
  *   exec_output.c   what is kept of the output, and the call that reads it
  *   exec_events.c   the call that streams a command's start, both outputs and its end
  *   exec_input.c    stdin, and the call that adds to it
+ *   exec_keys.c     the record that single keys share
  *   exec_control.c  signals and resizing
  *   observe.c       which command a denial or a memory kill belongs to
  *   exec_end.c      the outcome, the last record and the result
@@ -23,6 +24,7 @@ enum {
     MAX_ENDED_EXECS = 256,
     MAX_TERMINALS = 16,
     MAX_OUTPUT_READERS = 128,
+    INPUT_SALT_SIZE = 33,
     ROLLING_OUTPUT_KEPT = 16 * 1024 * 1024, /* of each stream */
     ROLLING_OUTPUT_WINDOW = 512 * 1024
 };
@@ -37,6 +39,15 @@ enum exec_stage {
 struct denial_lists {
     json_t *refusals, *syscalls; /* the proxy's and the backend's, by identity; NULL for none */
     bool had_oom_kill;
+};
+
+/* Keys that a terminal has been given, and that have no record yet. A zeroed one has none. */
+struct key_run {
+    uint64_t number, size, count;
+    json_t *caller;
+    char salt[INPUT_SALT_SIZE];
+    struct digest digest;
+    struct loop_timer due;
 };
 
 /* What a command needs only until it has ended. */
@@ -59,6 +70,7 @@ struct live_exec {
     struct stored_stream input;
     uint64_t input_sent, input_count;
     bool input_is_complete, input_is_closed;
+    struct key_run keys;
 
     struct denial_lists own, shared; /* from when it ran alone, and from when it did not */
 };
@@ -82,6 +94,7 @@ struct cell_exec {
     char *id;
     bool is_named;                        /* its id is the request's task_id */
     bool is_detached;                     /* it goes on though nobody waits for it */
+    bool was_cut;                         /* by the cell's end, so its output is not whole */
     char request_sha256[SHA256_HEX_SIZE]; /* of a named one, to know a retry by */
     uint64_t number;                      /* in the log */
     uint64_t end_order;
@@ -169,6 +182,12 @@ void exec_give_output_to_task(const struct cell_exec *exec);
 void exec_send_input(struct cell_exec *exec);
 void exec_close_input(struct cell_exec *exec);
 
+/* exec_keys.c. The call's body is the key. */
+bool exec_is_key(const struct live_exec *live, const struct cell_call *call);
+const struct key_run *exec_note_key(struct cell_exec *exec, const struct cell_call *call);
+/* Records any run of keys. Call it before another record of the command's input, or its end. */
+void exec_record_keys(struct cell_exec *exec);
+
 /*
  * observe.c: gives what has happened since the last call to the commands that are in the sandbox.
  * Call it before that set changes. It fills `reached` of the report, and returns a new array of the
@@ -183,3 +202,5 @@ void denial_lists_free(struct denial_lists *lists);
 json_t *exec_conclude(struct cell_exec *exec, const struct reply *reply);
 json_t *exec_conclude_unbegun(struct cell_exec *exec, const struct outcome *outcome,
                               const char *why);
+/* The result of one that the cell's end cuts short, which has no such record. */
+json_t *exec_describe_cut(struct cell_exec *exec, const char *why);

@@ -130,7 +130,17 @@ static void interrupt(struct cell_call *call)
     exec_cancel(((struct result_call *)call->state)->follower.exec);
 }
 
-const struct call_kind exec_call = {"exec", sizeof(struct result_call), begin_exec,
-                                    exec_release_follower, .on_interrupt = interrupt};
+/* A result that has begun goes on. The sender of a command that is cut short gets a refusal. */
+static void keep_answering(struct cell_call *call)
+{
+    (void)call;
+}
+
+const struct call_kind exec_call = {"exec",
+                                    sizeof(struct result_call),
+                                    begin_exec,
+                                    exec_release_follower,
+                                    .on_interrupt = interrupt,
+                                    .on_cell_end = keep_answering};
 const struct call_kind exec_status_call = {"exec_status", sizeof(struct result_call), begin_status,
-                                           exec_release_follower};
+                                           exec_release_follower, .on_cell_end = answer_if_ended};

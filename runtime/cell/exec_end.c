@@ -190,3 +190,14 @@ json_t *exec_conclude_unbegun(struct cell_exec *exec, const struct outcome *outc
     record_end(exec, end, json_pack("{s:o}", "message", json_message(message)));
     return make_result(exec, end, outcome, NULL, false);
 }
+
+json_t *exec_describe_cut(struct cell_exec *exec, const char *why)
+{
+    const struct live_exec *live = exec->live;
+    const struct outcome outcome = {REASON_CANCELLED};
+    uint64_t wall_time_ms = exec_is_in_sandbox(exec) ? clock_now_ms() - live->started_at : 0;
+    AUTO_JSON *end = describe_denials(live, NULL);
+    json_object_update_new(end, outcome_to_json(&outcome));
+    json_object_set_new(end, "usage", describe_usage(wall_time_ms, 0, live->received));
+    return make_result(exec, end, &outcome, why, true);
+}

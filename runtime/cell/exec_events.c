@@ -121,12 +121,12 @@ static void send_events(struct cell_call *call)
         }
     }
     bool is_over = exec->result && state->mark_count == 0;
-    if (is_over)
+    if (is_over && !exec->was_cut)
         append_end(exec, &lines);
     call_write(call, lines.data, lines.length);
     exec_roll_output(exec);
     if (is_over)
-        call_end_stream(call);
+        (exec->was_cut ? call_cut_stream : call_end_stream)(call);
 }
 
 static bool begin_streaming(struct cell_call *call)
@@ -186,5 +186,11 @@ static int begin_events(struct cell_call *call, struct error *err)
     return 0;
 }
 
+static void on_cell_end(struct cell_call *call)
+{
+    if (((struct events_call *)call->state)->is_streaming)
+        send_events(call);
+}
+
 const struct call_kind exec_events_call = {"exec_events", sizeof(struct events_call), begin_events,
-                                           exec_release_follower};
+                                           exec_release_follower, .on_cell_end = on_cell_end};

@@ -6,7 +6,6 @@
 #include "runtime/cell/exec.h"
 
 enum {
-    INPUT_SALT_SIZE = 33,
     MIN_PLAINLY_DIGESTED_INPUT = 64
 };
 
@@ -84,6 +83,7 @@ static json_t *describe_input(struct cell_call *call, struct input_call *state)
 static void record_failed_input(struct cell_call *call, const char *why)
 {
     const struct input_call *state = call->state;
+    exec_record_keys(state->follower.exec);
     record_later(call->cell, "exec_input_failed",
                  json_pack("{s:I, s:I, s:o}", "exec", (json_int_t)state->follower.exec->number,
                            "input", (json_int_t)state->number, "message", json_message(why)),
@@ -162,6 +162,25 @@ static void on_input_recorded(void *owner, const struct error *failure, bool sta
     call_refuse(call, failure ? failure : &closed);
 }
 
+static bool has_input_waiting_for_log(const struct cell_exec *exec)
+{
+    const struct exec_follower *follower;
+    TAILQ_FOREACH (follower, &exec->followers, in_exec)
+        if (follower->on_change == answer_once_sent &&
+            ((const struct input_call *)follower->call->state)->record.cell)
+            return true;
+    return false;
+}
+
+static void pass_key(struct cell_call *call)
+{
+    struct input_call *state = call->state;
+    const struct key_run *run = exec_note_key(state->follower.exec, call);
+    state->number = run->number;
+    memcpy(state->salt, run->salt, sizeof state->salt);
+    queue_input(call);
+}
+
 static int begin_input(struct cell_call *call, struct error *err)
 {
     struct input_call *state = call->state;
@@ -180,8 +199,14 @@ static int begin_input(struct cell_call *call, struct error *err)
         return exec_refuse_input_size(call->cell, call->body_length, err);
     exec_follow(exec, &state->follower, call, answer_once_sent);
     state->closes = json_is_true(json_object_get(call->args, "close"));
+    state->size = call->body_length;
+    if (!state->closes && exec_is_key(exec->live, call) && !has_input_waiting_for_log(exec)) {
+        pass_key(call);
+        return 0;
+    }
+    exec_record_keys(exec);
     state->number = exec->live->input_count++;
-    state->size = state->reserved = call->body_length;
+    state->reserved = state->size;
     call->cell->execs->store.used += state->reserved;
     record_first(call->cell, &state->record, "exec_input", describe_input(call, state),
                  call->caller, on_input_recorded, call);

@@ -69,8 +69,10 @@ void exec_keep_output(struct cell_exec *exec, const struct reply *reply)
 {
     struct live_exec *live = exec->live;
     live->received += reply->length;
-    /* A rolling stream passes the quota by its credit at most. */
-    if (live->is_over_quota || (!execs_make_room(exec->cell, reply->length) && !live->is_rolling)) {
+    /* A rolling stream passes the quota by its window at most. One that must end has more credit.
+     */
+    bool may_pass_quota = live->is_rolling && live->cut_short == REASON_NONE;
+    if (live->is_over_quota || (!execs_make_room(exec->cell, reply->length) && !may_pass_quota)) {
         live->is_over_quota = true;
         return;
     }
@@ -129,7 +131,7 @@ static void send_output(struct cell_call *call)
     *offset += (uint64_t)got;
     exec_roll_output(exec);
     if (!exec->live && *offset >= stream->end)
-        call_end_stream(call);
+        (exec->was_cut ? call_cut_stream : call_end_stream)(call);
 }
 
 static int choose_offset(const struct cell_call *call, const struct stored_stream *stream,
@@ -173,4 +175,5 @@ static int begin_output(struct cell_call *call, struct error *err)
 }
 
 const struct call_kind exec_output_call = {"exec_output", sizeof(struct exec_follower),
-                                           begin_output, exec_release_follower};
+                                           begin_output, exec_release_follower,
+                                           .on_cell_end = send_output};

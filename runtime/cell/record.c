@@ -96,7 +96,7 @@ static struct record_wait *last_in_commit(struct cell *cell)
 
 /*
  * The newest goes first: the record that follows one which stands is saved, and so are all before
- * it. Records that nothing waits for stay pending.
+ * it. Records that nothing waits for stay pending, and are tried again.
  */
 static void fail_waits(struct cell *cell, const struct error *err)
 {
@@ -104,8 +104,8 @@ static void fail_waits(struct cell *cell, const struct error *err)
         bool stands = !journal_withdraw(&cell->task->journal, wait->record);
         record_abandon(wait);
         wait->on_done(wait->owner, err, stands);
-        commit_within(cell, LAZY_COMMIT_MS);
     }
+    commit_within(cell, LAZY_COMMIT_MS);
 }
 
 static void end_commit(void *owner)

@@ -31,7 +31,7 @@ void record_first(struct cell *cell, struct record_wait *wait, const char *type,
                   json_t *caller, record_callback *on_done, void *owner);
 /* It is saved for recovery now, and reaches the log with the next commit, or within a second. */
 void record_later(struct cell *cell, const char *type, json_t *fields, json_t *caller);
-/* For a call that only adds records: refuses it if too many are waiting for a log that is stuck. */
+/* For a call that adds records: refuses it if too many are waiting for a log that is stuck. */
 int record_check_room(const struct cell *cell, struct error *err);
 /* Stops waiting. Returns true if it was, and then the record stands, as for `record_callback`. */
 bool record_abandon(struct record_wait *wait);

@@ -47,6 +47,9 @@ static struct stored_block block_at(const struct stored_stream *stream, size_t i
 static bool take_block(struct stream_store *store, size_t *number)
 {
     struct buffer *free_blocks = &store->free_blocks;
+    /* A block that was freed may have been short, so filling it can take more of the disk too. */
+    if (!streams_have_room(store->streams, STORE_BLOCK_SIZE))
+        return false;
     if (free_blocks->length > 0) {
         memcpy(number, free_blocks->data + free_blocks->length - sizeof *number, sizeof *number);
         buffer_set_length(free_blocks, free_blocks->length - sizeof *number);
@@ -55,7 +58,7 @@ static bool take_block(struct stream_store *store, size_t *number)
     if (store->file < 0)
         store->file = open(store->streams->outputs[0].capture.spill_dir,
                            O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
-    if (store->file < 0 || !streams_have_room(store->streams, STORE_BLOCK_SIZE))
+    if (store->file < 0)
         return false;
     *number = store->block_count++;
     return true;

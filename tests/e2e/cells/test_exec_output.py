@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import http.client
+import json
 import os
 import re
 import signal
@@ -148,6 +149,31 @@ def test_a_stream_that_the_cells_end_interrupts_is_cut(cell):
     assert cell.close()["stdout"] == ""
     with pytest.raises(http.client.IncompleteRead):
         output.rest()
+
+
+def test_readers_that_are_behind_when_the_cell_ends_get_the_rest(cell):
+    running = cell.start(f"{print_numbered(3)}; sleep 600")
+    wait_until(lambda: running.get()["stdout_bytes"] == 3 * MIB, "its output", PATIENCE)
+    ended = Exec(cell, cell.run(print_numbered(3), task_id="ended"))
+    cut, whole = running.follow(), ended.follow()
+    waiter = cell.send_aside("GET", f"/execs/{running.id}?wait=true")
+    result = cell.send_aside("GET", "/execs/ended").connection.getresponse()
+    cell.execs()
+    closer = cell.send_aside("DELETE", "")
+    cell.rig.await_records("transition", state="destroyed")
+    assert whole.rest() == json.load(result)["stdout"].encode() == numbered(3)
+    with pytest.raises(http.client.IncompleteRead) as caught:
+        cut.rest()
+    assert caught.value.partial == numbered(3)
+    last = waiter.receive().json
+    assert (last["reason"], last["exit_code"], last["state"]) == ("cancelled", None, "ended")
+    assert last["stdout"].encode() == numbered(3) and "the cell ended first" in last["hint"]
+    assert closer.receive().status == 200
+
+
+def test_a_reader_that_has_stalled_does_not_keep_a_cell_from_closing(cell):
+    Exec(cell, cell.run(print_numbered(3), task_id="ended")).follow()
+    assert cell.close()["reason"] == "exited"
 
 
 def peak_memory(pid):

@@ -290,6 +290,37 @@ def test_input_is_recorded_by_a_digest_that_the_log_alone_cannot_confirm(cell):
     assert "exec_input" in shown and "exec_signal" in shown
 
 
+def test_keys_share_a_record_which_precedes_that_of_their_line_end(cell):
+    typed = cell.start(["cat"], tty=True)
+    keys = [b"l", b"\x1b[D", b"s", b"\r", b"a", b"b"]
+    answers = [typed.send(key) for key in keys]
+    assert [answer["input"] for answer in answers] == [0, 0, 0, 1, 2, 2]
+    assert [record["size"] for record in cell.rig.records("exec_input")] == [5, 1]
+    typed.signal("KILL")
+    typed.wait()
+    last = cell.start(["cat"], tty=True).send(b"z")
+    cell.close()
+    kinds = ("exec_input", "exec_end")
+    word, _, rest, end, cut = [r for r in cell.rig.sealcell.records() if r["type"] in kinds]
+    assert word["salted_sha256"] == sha256(answers[0]["salt"].encode() + b"".join(keys[:3]))
+    assert rest["salted_sha256"] == sha256(answers[5]["salt"].encode() + b"ab")
+    assert cut["salted_sha256"] == sha256(last["salt"].encode() + b"z")
+    assert (word["keys"], end["type"]) == (3, "exec_end") and word["caller"]["peer"]
+
+
+def test_keys_are_recorded_without_a_line_end_and_a_line_waits_for_the_log(cell):
+    typed = cell.start("read line; echo got $line", tty=True)
+    typed.send(b"a")
+    assert cell.rig.await_records("exec_input", keys=1)
+    with held_log(cell.rig.sealcell.state):
+        senders = []
+        for key in (b"\r", b"b"):
+            senders.append(cell.send_aside("POST", f"/execs/{typed.id}/stdin", key))
+            wait_until(lambda: waiters_for(cell.rig.sealcell.state / "audit.lock"), "the commit")
+        assert typed.get()["stdout_bytes"] == 1
+    assert "got a\r" in typed.wait()["stdout"]
+
+
 def test_input_waits_for_its_record_and_a_signal_does_not(cell):
     cat = cell.start(["cat"], keep_stdin=True)
     lock = cell.rig.sealcell.state / "audit.lock"
