@@ -343,7 +343,7 @@ paths:
           application/octet-stream: {}
       responses:
         "200":
-          description: The bytes are recorded, and in the sandbox
+          description: The bytes are in the sandbox. They are recorded, unless they are a key for a terminal.
           content:
             application/json:
               schema:
@@ -1190,7 +1190,7 @@ components:
       description: >-
         What any route may answer.
         400: `invalid_request`, `invalid_usage` or `malformed_http`. 401: `unauthorized`.
-        405: `wrong_method`. 408: `slow_client`. 413: `too_large`. 429: `full`.
+        405: `wrong_method`. 408: `slow_client`. 413: `too_large`. 429: `full` or `rate_limited`.
         431: `head_too_large`.
         503: `draining`, `backend_unavailable`, `audit_unavailable` or `state_unavailable`.
         Any other code comes with 500.

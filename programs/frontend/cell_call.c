@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/text.h"
 #include "programs/frontend/body_pipe.h"
 #include "programs/frontend/cells.h"
 
@@ -17,8 +18,28 @@ struct call_conn {
     const struct call_handlers *handlers; /* NULL once its owner has hung up */
     void *owner;
     json_t *described; /* the request, for the log's count of refusals */
-    bool is_streaming;
+    size_t body_size;
+    bool is_streaming, is_charged;
 };
+
+/*
+ * A call waits in its socket, with its body, for as long as the cell is starting or being saved. So
+ * one whose client has gone takes that client's place under the tenant's caps.
+ */
+static void set_charged(struct call_conn *call, bool is_charged)
+{
+    struct tenant *tenant = call->calls->tenant;
+    if (is_charged && !call->is_charged) {
+        tenant->http_conns++;
+        tenant->frontend->tenant_http_conn_count++;
+        tenant->held_bytes += call->body_size;
+    } else if (!is_charged && call->is_charged) {
+        tenant->http_conns--;
+        tenant->frontend->tenant_http_conn_count--;
+        tenant->held_bytes -= call->body_size;
+    }
+    call->is_charged = is_charged;
+}
 
 static void close_socket(struct call_conn *call)
 {
@@ -31,6 +52,7 @@ static void close_socket(struct call_conn *call)
 static void free_call(struct call_conn *call)
 {
     close_socket(call);
+    set_charged(call, false);
     TAILQ_REMOVE(&call->calls->open, call, in_cell);
     json_decref(call->described);
     free(call);
@@ -98,12 +120,25 @@ static void on_readable(int socket, short what, void *call)
     hear_supervisor(call);
 }
 
+/* The other calls that add records count as tasks. */
+static bool is_a_change(const char *name)
+{
+    static const char *const changes[] = {"exec_input", "exec_signal", "write",  "unpack",
+                                          "mkdir",      "move",        "delete", "checkpoint"};
+    for (size_t i = 0; i < COUNT_OF(changes); i++)
+        if (text_equal(changes[i], name))
+            return true;
+    return false;
+}
+
 struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_conn *client,
                                   struct call_request request, int upload,
                                   const struct call_handlers *handlers, void *owner,
                                   struct error *err)
 {
     struct cell_calls *calls = cells_calls_of(cell);
+    if (is_a_change(request.name) && tenant_count_change(calls->tenant, err) < 0)
+        return NULL;
     AUTO_JSON *described = routes_describe_request(client);
     request.caller = json_object_get(described, "caller");
     int socket = call_send(calls->socket, &request, upload);
@@ -113,8 +148,12 @@ struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_co
         return NULL;
     }
     struct call_conn *call = must_alloc(sizeof *call);
-    *call = (struct call_conn){calls, .socket = socket, .handlers = handlers, .owner = owner,
-                               .described = json_incref(described)};
+    *call = (struct call_conn){calls,
+                               .socket = socket,
+                               .handlers = handlers,
+                               .owner = owner,
+                               .described = json_incref(described),
+                               .body_size = request.body ? request.body->length : 0};
     TAILQ_INSERT_TAIL(&calls->open, call, in_cell);
     if (socket >= 0) {
         call->event =
@@ -136,6 +175,8 @@ void cell_call_hang_up(struct call_conn *call)
     call->handlers = NULL;
     if (call->socket < 0 || shutdown(call->socket, SHUT_WR) < 0)
         free_call(call);
+    else
+        set_charged(call, !call->is_streaming);
 }
 
 /* An answer may have come just ahead of the worker's end. */

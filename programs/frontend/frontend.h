@@ -29,8 +29,10 @@ struct tenant {
     int64_t running, queued, open_cells, fetches, http_conns;
     size_t held_bytes;
     uint64_t turn; /* grows with each task, more slowly for a larger `share` */
-    double spent;  /* of its tasks a minute */
-    uint64_t spent_at;
+    struct tenant_rate {
+        double spent; /* of a quota for each minute */
+        uint64_t spent_at;
+    } task_rate, change_rate;
     json_t *refusals; /* of tasks that were accepted and never began, by id */
 
     json_t *usage, *reasons, *statuses, *pool_events; /* counters */
@@ -104,6 +106,7 @@ int64_t tenant_quota(const struct tenant *tenant, const char *name);
 json_t *tenant_policy(const struct tenant *tenant, const char *name);
 /* Counts a task or a command against the rate, or refuses the request. */
 bool tenant_may_begin(struct http_conn *http_conn);
+int tenant_count_change(struct tenant *tenant, struct error *err); /* in one of its cells */
 void tenant_count_result(struct tenant *tenant, const char *kind, const json_t *summary);
 void counter_add(json_t *counters, const char *name, int64_t amount);
 

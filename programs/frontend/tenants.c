@@ -105,23 +105,41 @@ json_t *tenant_policy(const struct tenant *tenant, const char *name)
     return NULL;
 }
 
+/* Returns false if that would pass `max` a minute. */
+static bool spend_one(struct tenant_rate *rate, double max)
+{
+    uint64_t now = clock_now_ms();
+    rate->spent = MAX(rate->spent - (double)(now - rate->spent_at) * max / MINUTE_MS, 0);
+    rate->spent_at = now;
+    if (rate->spent + 1 > max)
+        return false;
+    rate->spent++;
+    return true;
+}
+
 bool tenant_may_begin(struct http_conn *http_conn)
 {
     struct tenant *tenant = http_conn->now.tenant;
     if (!frontend_takes_work(http_conn))
         return false;
     double max = (double)tenant_quota(tenant, "tasks_per_minute");
-    uint64_t now = clock_now_ms();
-    tenant->spent = MAX(tenant->spent - (double)(now - tenant->spent_at) * max / MINUTE_MS, 0);
-    tenant->spent_at = now;
-    if (tenant->spent + 1 <= max) {
-        tenant->spent++;
+    if (spend_one(&tenant->task_rate, max))
         return true;
-    }
     buffer_printf(&http_conn->now.headers, "Retry-After: %.0f\r\n",
-                  ceil((tenant->spent + 1 - max) / max * MINUTE_MS / 1000));
+                  ceil((tenant->task_rate.spent + 1 - max) / max * MINUTE_MS / 1000));
     reply_refusal(http_conn, ERROR_RATE_LIMITED, "the tenant's quota is %.0f tasks a minute", max);
     return false;
+}
+
+int tenant_count_change(struct tenant *tenant, struct error *err)
+{
+    double max = (double)tenant_quota(tenant, "cell_changes_per_minute");
+    if (spend_one(&tenant->change_rate, max))
+        return 0;
+    return error_coded(err, ERROR_RATE_LIMITED,
+                       "the tenant's quota is %.0f inputs, signals, file changes and checkpoints a "
+                       "minute",
+                       max);
 }
 
 void tenant_count_result(struct tenant *tenant, const char *kind, const json_t *summary)

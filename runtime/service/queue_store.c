@@ -25,7 +25,9 @@
 enum {
     LOCK_TIMEOUT_MS = 60 * 1000,
     SMALL_REQUEST = 64 * 1024,
-    ROOM_TO_LEAVE = 16 * 1024 * 1024 /* for the log, where a request is not small */
+    /* For the log. Output may take all but the first, so small requests get some of that. */
+    ROOM_TO_LEAVE = 16 * 1024 * 1024,
+    LEAST_ROOM_TO_LEAVE = 4 * 1024 * 1024
 };
 
 struct queue_entry {
@@ -191,8 +193,9 @@ void queue_store_remove_if_empty(const struct queue_store *queue)
 static int check_room(int dir, size_t length)
 {
     struct statvfs disk;
-    if (length <= SMALL_REQUEST || fstatvfs(dir, &disk) < 0 || disk.f_blocks == 0 ||
-        (uint64_t)disk.f_bavail * disk.f_frsize >= length + ROOM_TO_LEAVE)
+    size_t left = length <= SMALL_REQUEST ? LEAST_ROOM_TO_LEAVE : ROOM_TO_LEAVE;
+    if (fstatvfs(dir, &disk) < 0 || disk.f_blocks == 0 ||
+        (uint64_t)disk.f_bavail * disk.f_frsize >= length + left)
         return 0;
     errno = ENOSPC;
     return -1;

@@ -41,6 +41,7 @@ static const struct setting {
     {SETTINGS_QUOTAS, COUNT("tasks_per_minute", 1, 10000000), 10000000},
     {SETTINGS_QUOTAS, COUNT("cells", 0, 1024), 16},
     {SETTINGS_QUOTAS, TIME("cell_idle", 100, 8760 * HOUR), HOUR},
+    {SETTINGS_QUOTAS, COUNT("cell_changes_per_minute", 1, 10000000), 10000000},
     {SETTINGS_QUOTAS, SIZE("cell_output_bytes", MIB, MIB * 1024 * 1024), 256 * MIB},
     {SETTINGS_QUOTAS, COUNT("kept_cells", 0, 10000), 64},
     {SETTINGS_QUOTAS, SIZE("kept_cell_bytes", MIB, MIB * 1024 * 1024 * 1024), 16384 * MIB},

@@ -12,7 +12,7 @@
 static const char tenant_settings[] =
     "{\"share\": 1, \"policies\": [{\"name\": \"default\", \"limits\": {\"wall_ms\": 5000}}],"
     " \"quotas\": {\"running\": 2, \"queued\": 2, \"cells\": 2, \"cell_idle\": 5000,"
-    " \"tasks_per_minute\": 4}}";
+    " \"tasks_per_minute\": 4, \"cell_changes_per_minute\": 4}}";
 static struct frontend frontend = {.control = -1, .max_descriptors = 1024};
 
 void run_frontend(int client, struct buffer *replies)
