@@ -59,6 +59,7 @@ struct sandbox_spec {
     LIST(struct made_up_file) files;
     const cover_list *covers; /* for a project, else NULL; not read before finish_preparing */
     bool hands_over_tmp;      /* see open_tmp */
+    bool hands_over_layer;    /* see take_layer */
     struct termios terminal_modes;
     struct winsize terminal_size;
 };
@@ -151,6 +152,11 @@ struct backend {
     int (*open_workspace)(struct sandbox *sandbox, struct workspace *out, struct error *err);
     /* The same for the tmp folder, which is the home too, if the spec has `hands_over_tmp`. */
     int (*open_tmp)(struct sandbox *sandbox, struct workspace *out, struct error *err);
+    /*
+     * If the spec has `hands_over_layer`: the task's writable root, without the mounts on it, as an
+     * O_PATH descriptor that the caller owns. It must be closed before `destroy`.
+     */
+    int (*take_layer)(struct sandbox *sandbox, struct error *err);
     int (*finish_preparing)(struct sandbox *sandbox, struct error *err);
     /*
      * A descriptor, owned by the sandbox, that becomes readable if it dies while waiting to start.

@@ -6,14 +6,14 @@
 
 /* Those that can stand after a statement's first word. */
 static const char *const keywords[] = {
-    "accept",  "allow",  "and",       "arg0",      "arg1",      "arg2",       "arg3",
-    "arg4",    "arg5",   "at",        "command",   "connect",   "credential", "critical",
-    "deny",    "digest", "emulation", "env",       "errno",     "exec",       "file",
-    "gvisor",  "high",   "if",        "image",     "isolation", "kill",       "limits",
-    "listen",  "low",    "medium",    "microvm",   "namespace", "noexec",     "optional",
-    "or",      "pass",   "port",      "process",   "read",      "request",    "set",
-    "syscall", "tmp",    "unless",    "unlimited", "weaker",    "workspace",  "write",
-    NULL,
+    "accept",    "allow",    "and",       "arg0",    "arg1",      "arg2",       "arg3",
+    "arg4",      "arg5",     "at",        "command", "connect",   "credential", "critical",
+    "deny",      "digest",   "emulation", "env",     "errno",     "exec",       "file",
+    "gvisor",    "high",     "if",        "image",   "isolation", "kill",       "limits",
+    "listen",    "low",      "medium",    "microvm", "namespace", "noexec",     "optional",
+    "or",        "pass",     "port",      "process", "read",      "request",    "root",
+    "set",       "syscall",  "tmp",       "unless",  "unlimited", "user",       "weaker",
+    "workspace", "writable", "write",     NULL,
 };
 static const char *const units[] = {"B",  "KiB", "MiB", "GiB", "TiB", "KB", "MB",
                                     "GB", "TB",  "ms",  "s",   "h",   NULL};

@@ -57,11 +57,12 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
 
 #define GUEST_BACKEND_FUNCTIONS                                                                    \
     .leave = guest_leave, .create = guest_create, .open_workspace = linux_open_workspace,          \
-    .open_tmp = linux_open_tmp, .finish_preparing = guest_finish_preparing,                        \
-    .death_notice = linux_death_notice, .start = guest_start, .next_event = guest_next_event,      \
-    .signal = guest_signal, .pause = linux_pause, .list_processes = guest_list_processes,          \
-    .collect = guest_collect, .destroy = linux_destroy, .verify = linux_verify,                    \
-    .observe = guest_observe, .cover_again = linux_cover_again, .connect = linux_connect
+    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer,                                    \
+    .finish_preparing = guest_finish_preparing, .death_notice = linux_death_notice,                \
+    .start = guest_start, .next_event = guest_next_event, .signal = guest_signal,                  \
+    .pause = linux_pause, .list_processes = guest_list_processes, .collect = guest_collect,        \
+    .destroy = linux_destroy, .verify = linux_verify, .observe = guest_observe,                    \
+    .cover_again = linux_cover_again, .connect = linux_connect
 
 /*
  * Runs a monitor job: a monitor in a jail with no task, for example to make a VM template. It

@@ -112,13 +112,17 @@ static int make_dirs(struct sandbox *sandbox, struct error *err)
 static void make_up_files(struct arena *arena, struct launch *launch)
 {
     bool namespaces = launch->plan->target.namespaces;
-    struct identity seen = namespaces ? (struct identity){INNER_ID, INNER_ID} : launch->identity;
+    struct identity seen = namespaces ? identity_inside(launch->plan) : launch->identity;
     struct utsname host = {0};
     if (!namespaces)
         uname(&host);
     etc_entry_list files = etc_generated_files(
         arena, (struct etc_facts){seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP),
-                                  host.nodename, launch->plan->network.is_on});
+                                  host.nodename, launch->plan->network.is_on,
+                                  launch->plan->appears_as_root});
+    LIST_PUSH(
+        arena, files,
+        {APT_SETTINGS_FOR_ROOT, ETC_FILE, APT_SETTINGS_TEXT, .length = strlen(APT_SETTINGS_TEXT)});
     LIST_EACH (op, launch->plan->mounts)
         if (op->kind == MOUNT_FILE && op->is_from_etc_view)
             LIST_PUSH(arena, files, *etc_view_find(launch->plan->target.etc, op->target));

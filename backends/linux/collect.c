@@ -112,6 +112,7 @@ static void let_go(struct sandbox *sandbox)
     int *held[] = {&sandbox->init_pidfd,
                    &sandbox->workspace,
                    &sandbox->tmp,
+                   &sandbox->layer,
                    &sandbox->project.root,
                    &sandbox->project.base,
                    &sandbox->terminal,

@@ -19,6 +19,7 @@ int linux_create(struct backend_host *host, const struct sandbox_spec *spec, str
                  struct sandbox **out, struct error *err);
 int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct error *err);
 int linux_open_tmp(struct sandbox *sandbox, struct workspace *out, struct error *err);
+int linux_take_layer(struct sandbox *sandbox, struct error *err);
 int linux_finish_preparing(struct sandbox *sandbox, struct error *err);
 int linux_death_notice(struct sandbox *sandbox);
 int linux_start(struct sandbox *sandbox, struct sandbox_handles *out, struct error *err);
@@ -38,9 +39,10 @@ void linux_host_check(struct arena *arena, diagnosis_list *diagnoses);
 
 #define LINUX_BACKEND_FUNCTIONS                                                                    \
     .leave = linux_leave, .create = linux_create, .open_workspace = linux_open_workspace,          \
-    .open_tmp = linux_open_tmp, .finish_preparing = linux_finish_preparing,                        \
-    .death_notice = linux_death_notice, .start = linux_start, .next_event = linux_next_event,      \
-    .signal = linux_signal, .pause = linux_pause, .list_processes = linux_list_processes,          \
-    .collect = linux_collect, .destroy = linux_destroy, .verify = linux_verify,                    \
-    .observe = linux_observe, .cover = linux_cover, .cover_again = linux_cover_again,              \
-    .connect = linux_connect, .sampled_cpu_ms = linux_sampled_cpu_ms
+    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer,                                    \
+    .finish_preparing = linux_finish_preparing, .death_notice = linux_death_notice,                \
+    .start = linux_start, .next_event = linux_next_event, .signal = linux_signal,                  \
+    .pause = linux_pause, .list_processes = linux_list_processes, .collect = linux_collect,        \
+    .destroy = linux_destroy, .verify = linux_verify, .observe = linux_observe,                    \
+    .cover = linux_cover, .cover_again = linux_cover_again, .connect = linux_connect,              \
+    .sampled_cpu_ms = linux_sampled_cpu_ms

@@ -36,12 +36,14 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
                    .loopback = -1,
                    .ledger = -1,
                    .disk = -1,
+                   .writable_proc = -1,
                    .lower = -1},
         .init_pidfd = -1,
         .channel = -1,
         .gate = -1,
         .workspace = -1,
         .tmp = -1,
+        .layer = -1,
         .project = {-1, -1},
         .terminal = -1,
         .mount_namespace = -1,
@@ -121,7 +123,7 @@ static int map_ids(struct sandbox *sandbox, struct error *err)
 {
     const struct launch *launch = &sandbox->launch;
     const struct identity inner =
-        launch->plan->target.namespaces ? (struct identity){INNER_ID, INNER_ID} : launch->identity;
+        launch->plan->target.namespaces ? identity_inside(launch->plan) : launch->identity;
     if (identity_write_maps(sandbox->init, inner, launch->identity,
                             !launch->plan->target.own_uid) == 0)
         return 0;
@@ -192,8 +194,8 @@ static int wait_until_prepared(struct sandbox *sandbox, struct error *err)
     struct message message;
     int fds[MAX_PASSED_FDS];
     int received = channel_receive(sandbox->channel, &message, fds);
-    if (received > 0 && message.type == MESSAGE_TMP) {
-        sandbox->tmp = fds[0];
+    if (received > 0 && (message.type == MESSAGE_TMP || message.type == MESSAGE_LAYER)) {
+        *(message.type == MESSAGE_TMP ? &sandbox->tmp : &sandbox->layer) = fds[0];
         return wait_until_prepared(sandbox, err);
     }
     sandbox->workspace = fds[0];
@@ -242,6 +244,14 @@ int linux_open_tmp(struct sandbox *sandbox, struct workspace *out, struct error 
                                   launch->plan->disk == DISK_HOST_DIR ? launch->host_tmp : NULL,
                               .copies = -1};
     return 0;
+}
+
+int linux_take_layer(struct sandbox *sandbox, struct error *err)
+{
+    if (wait_until_prepared(sandbox, err) < 0)
+        return -1;
+    return sandbox->layer >= 0 ? fd_take(&sandbox->layer)
+                               : error_set(err, "the task has no writable layer");
 }
 
 int linux_finish_preparing(struct sandbox *sandbox, struct error *err)

@@ -65,6 +65,8 @@ void compare_settings(struct comparison *comparison)
                    policy->image ? "the image " : "the host's system folders",
                    policy->image ? policy->image : "")
             ->doubt = "what different roots hold is not compared";
+    compare_permission(comparison, "writable image", policy->writable_image, bound->writable_image);
+    compare_permission(comparison, "user root", policy->appears_as_root, bound->appears_as_root);
 
     /* Either way someone sees less: a digest hides the command, and plain text shows secrets. */
     comparison->area = "audit";

@@ -63,6 +63,16 @@ static bool is_dir(const struct lookup *lookup)
                               : !lookup->mount || lookup->mount->is_dir;
 }
 
+static bool is_in_layer(const struct inquiry *inquiry)
+{
+    const struct lookup *lookup = &inquiry->lookup;
+    if (lookup->mount)
+        return lookup->mount->is_in_layer && lookup->mount->kind != MOUNT_WHITEOUT;
+    return inquiry->plan->has_layer && !path_is_within(lookup->path, "/dev") &&
+           !path_is_within(lookup->path, ROOTFS_TMP) &&
+           (lookup->exists || inquiry->kind == QUERY_WRITE);
+}
+
 static unsigned mount_rights(const struct inquiry *inquiry)
 {
     const struct mount_op *mount = inquiry->lookup.mount;
@@ -71,13 +81,15 @@ static unsigned mount_rights(const struct inquiry *inquiry)
         /* A folder in /etc may be listed though its files may not be read. */
         return rights == RIGHT_LIST ? (is_dir(&inquiry->lookup) ? RIGHT_READ : 0) : rights;
     }
+    if (is_in_layer(inquiry))
+        return RIGHT_LIST | RIGHT_READ | RIGHT_WRITE | RIGHT_EXEC;
     if (!mount)
         return inquiry->lookup.exists ? RIGHT_READ : 0;
     if (mount->kind == MOUNT_BIND || mount->kind == MOUNT_OWN)
         return mount->rights;
     if (mount->kind == MOUNT_DEVPTS && !inquiry->lookup.exists)
         return RIGHT_READ | RIGHT_WRITE;
-    return mount->kind == MOUNT_MASK ? 0 : RIGHT_READ;
+    return mount->kind == MOUNT_MASK || mount->kind == MOUNT_WHITEOUT ? 0 : RIGHT_READ;
 }
 
 static bool landlock_allows(const struct inquiry *inquiry)
@@ -110,7 +122,7 @@ static bool is_withheld(struct inquiry *inquiry)
 {
     struct answer *answer = &inquiry->answer;
     const struct placed_rule *denial = find_rule(inquiry, PATH_DENY);
-    bool is_masked = is_mounted_as(inquiry, MOUNT_MASK);
+    bool is_masked = is_mounted_as(inquiry, MOUNT_MASK) || is_mounted_as(inquiry, MOUNT_WHITEOUT);
     bool is_denied = denial || is_masked;
     LIST_EACH (path, inquiry->plan->withheld)
         is_denied |= path_is_within(inquiry->lookup.path, *path);
@@ -185,6 +197,27 @@ static void explain_reduced_file(struct inquiry *inquiry)
                      suggested_rule_text(arena, PATH_READ, inquiry->lookup.path));
 }
 
+static void explain_layer(struct inquiry *inquiry)
+{
+    struct answer *answer = &inquiry->answer;
+    answer->rule = "writable image";
+    answer->span = inquiry->plan->policy->writable_image.span;
+    answer->mechanism = mechanism(inquiry, "an overlay");
+    answer->note = "this is the task's private copy of its image, not the host's file";
+}
+
+static void explain_landlock_refusal(struct inquiry *inquiry)
+{
+    const struct lookup *lookup = &inquiry->lookup;
+    const char *dir = lookup->exists ? lookup->path : path_parent(inquiry->arena, lookup->path);
+    const char *held = is_in_layer(inquiry) ? plan_host_path_beneath(inquiry->plan, dir) : NULL;
+    inquiry->answer.mechanism = "Landlock";
+    inquiry->answer.reason =
+        held ? arena_printf(inquiry->arena, "'%s' takes no new entries, since it holds '%s'", dir,
+                            held)
+             : "a folder that holds a denied path is granted only entry by entry";
+}
+
 static void explain_grant(struct inquiry *inquiry)
 {
     struct answer *answer = &inquiry->answer;
@@ -193,7 +226,9 @@ static void explain_grant(struct inquiry *inquiry)
     bool is_hosts = mount ? mount->kind == MOUNT_BIND : !inquiry->plan->target.rootfs;
     answer->verdict = ANSWER_ALLOWED;
     answer->mechanism = mechanism(inquiry, is_hosts ? "a bind mount" : "a root of its own");
-    if (mount && mount->is_from_image)
+    if (is_in_layer(inquiry))
+        explain_layer(inquiry);
+    else if (mount && mount->is_from_image)
         answer->reason = "it is in the task's image, which is read-only";
     else if (mount && mount->is_from_etc_view && mount->kind == MOUNT_FILE)
         explain_reduced_file(inquiry);
@@ -290,7 +325,8 @@ static bool needs_absent_image(const struct inquiry *inquiry)
 {
     const struct plan *plan = inquiry->plan;
     const struct mount_op *mount = inquiry->lookup.mount;
-    return plan->policy->image && !plan->target.image && inquiry->kind != QUERY_WRITE &&
+    return plan->policy->image && !plan->target.image &&
+           (inquiry->kind != QUERY_WRITE || plan->policy->writable_image.set) &&
            (!mount || (mount->kind == MOUNT_BIND && !path_is_within(mount->target, "/dev"))) &&
            !find_rule(inquiry, PATH_READ);
 }
@@ -313,8 +349,7 @@ static void judge(struct inquiry *inquiry)
     } else if (!(mount_rights(inquiry) & needs[inquiry->kind].right)) {
         explain_refusal(inquiry);
     } else if (!landlock_allows(inquiry)) {
-        answer->mechanism = "Landlock";
-        answer->reason = "a folder that holds a denied path is granted only entry by entry";
+        explain_landlock_refusal(inquiry);
     } else if (!mode_allows(inquiry)) {
         blame_mode(inquiry);
     } else {

@@ -22,8 +22,8 @@ enum {
  * Programs look these up by name, as `chown root` under fakeroot does, and the files of unmapped
  * users appear as nobody's. Nothing in them comes from the host.
  */
-#define STANDARD_USERS                                                                             \
-    "root:*:0:0::/nonexistent:/bin/sh\nnobody:*:65534:65534::/nonexistent:/bin/sh\n"
+#define NOBODY "nobody:*:65534:65534::/nonexistent:/bin/sh\n"
+#define STANDARD_USERS "root:*:0:0::/nonexistent:/bin/sh\n" NOBODY
 #define STANDARD_GROUPS "root:*:0:\nnogroup:*:65534:\n"
 
 static const struct etc_facts usual_facts = {INNER_ID, INNER_ID, ROOTFS_TMP, ""};
@@ -33,10 +33,13 @@ etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
 {
     const struct etc_entry files[] = {
         {"/etc/passwd", ETC_FILE,
-         arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n" STANDARD_USERS, TASK_USER_NAME,
-                      facts.uid, facts.gid, facts.home)},
+         facts.is_root ? arena_printf(arena, "root:x:0:0:root:%s:/bin/sh\n" NOBODY, facts.home)
+                       : arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n" STANDARD_USERS,
+                                      TASK_USER_NAME, facts.uid, facts.gid, facts.home)},
         {"/etc/group", ETC_FILE,
-         arena_printf(arena, "%s:x:%u:\n" STANDARD_GROUPS, TASK_USER_NAME, facts.gid)},
+         facts.is_root
+             ? STANDARD_GROUPS
+             : arena_printf(arena, "%s:x:%u:\n" STANDARD_GROUPS, TASK_USER_NAME, facts.gid)},
         {"/etc/hosts", ETC_FILE,
          arena_printf(arena,
                       "127.0.0.1 localhost\n::1 localhost\n" TASK_HOST_TEXT " " TASK_FULL_HOST_NAME
@@ -180,6 +183,7 @@ static void mount_whole_copy(const struct plan *plan, op_list *ops)
     struct etc_facts facts = usual_facts;
     facts.home = plan_home_path(plan, ROOTFS_TMP);
     facts.has_network = plan->network.is_on;
+    facts.is_root = plan->appears_as_root;
     /* The uid is chosen later, and any other will do to find the files that depend on it. */
     if (!plan->target.namespaces)
         facts = (struct etc_facts){0, 0, facts.home, "host", facts.has_network};

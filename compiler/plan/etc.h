@@ -5,6 +5,10 @@
 #include "compiler/etc/view.h"
 #include "compiler/plan/plan.h"
 
+/* apt checks that it has become the user _apt, which a task that appears as root cannot. */
+#define APT_SETTINGS_FOR_ROOT "/etc/apt/apt.conf.d/00sealcell"
+#define APT_SETTINGS_TEXT "APT::Sandbox::User \"root\";\n"
+
 /* What the generated files say. */
 struct etc_facts {
     uid_t uid;
@@ -12,6 +16,7 @@ struct etc_facts {
     const char *home;
     const char *host_name; /* the host's, where the task shares it; else empty */
     bool has_network;
+    bool is_root;
 };
 
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts);

@@ -141,6 +141,7 @@ const struct plan *plan_inside_guest(const struct plan *plan)
                    .seccomp_listener = target->seccomp_listener, .cache_dir = -1,
                    .image = target->image ? &guest_root : NULL},
         .disk = DISK_TMPFS,
+        .appears_as_root = plan->appears_as_root,
         .project = plan->project,
         .home.path = plan->home.path,
         .landlock = plan->landlock,

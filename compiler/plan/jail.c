@@ -169,6 +169,7 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .target = host_target(plan, needs),
                           .grants = plan->grants,
                           .readonly_patterns = plan->readonly_patterns,
+                          .has_layer = plan->has_layer,
                           .input = plan->input,
                           .workspace_also_at = plan->workspace_also_at,
                           .project = plan->project,

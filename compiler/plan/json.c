@@ -3,13 +3,11 @@
 #include "compiler/plan/guest.h"
 
 static const char *const mount_kind_names[] = {
-    [MOUNT_MASK] = "mask",       [MOUNT_COVER] = "cover",
-    [MOUNT_BIND] = "bind",       [MOUNT_PIN] = "pin",
-    [MOUNT_OWN] = "own",         [MOUNT_PROC] = "proc",
-    [MOUNT_DEVPTS] = "devpts",   [MOUNT_FILE] = "file",
-    [MOUNT_SYMLINK] = "symlink", [MOUNT_DIR] = "folder",
-    [MOUNT_SCRATCH] = "scratch", [MOUNT_DEVICE] = "device",
-    [MOUNT_CGROUP] = "cgroup",   [MOUNT_WORKSPACE] = "workspace",
+    [MOUNT_MASK] = "mask",     [MOUNT_COVER] = "cover",       [MOUNT_BIND] = "bind",
+    [MOUNT_PIN] = "pin",       [MOUNT_OWN] = "own",           [MOUNT_PROC] = "proc",
+    [MOUNT_DEVPTS] = "devpts", [MOUNT_FILE] = "file",         [MOUNT_SYMLINK] = "symlink",
+    [MOUNT_DIR] = "folder",    [MOUNT_WHITEOUT] = "whiteout", [MOUNT_SCRATCH] = "scratch",
+    [MOUNT_DEVICE] = "device", [MOUNT_CGROUP] = "cgroup",     [MOUNT_WORKSPACE] = "workspace",
 };
 
 static json_t *rights_json(unsigned rights)

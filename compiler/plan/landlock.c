@@ -78,12 +78,14 @@ static void handle_missing_landlock(struct plan *plan, struct diagnostics *diags
         .stand_in = "mounts alone confine the task's files",
         .remedy = REMEDY_LANDLOCK,
     };
-    if (plan->target.namespaces) {
+    /* Only Landlock keeps a layer's task from renaming the folders above a grant. */
+    if (plan->target.namespaces && !plan->has_layer) {
         plan_weaken_isolation(plan, gap, diags);
         return;
     }
-    diagnostics_error(diags, gap.span, "the %s backend needs Landlock, and %s",
-                      plan->target.backend, gap.cause);
+    diagnostics_error(diags, gap.span, "the %s backend needs Landlock%s, and %s",
+                      plan->target.backend, plan->has_layer ? " for 'writable image'" : "",
+                      gap.cause);
     diagnostics_help(diags, "%s", gap.remedy);
 }
 
@@ -120,7 +122,9 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags)
     }
     plan_note(plan, (struct span){0}, "filesystem",
               arena_printf(plan->arena, "%sLandlock ABI %d",
-                           plan->target.rootfs ? "a read-only root of its own, and " : "",
+                           plan->has_layer       ? "a root of its own, and "
+                           : plan->target.rootfs ? "a read-only root of its own, and "
+                                                 : "",
                            plan->target.landlock_abi));
     for (size_t i = 0; plan->target.rootfs && i < COUNT_OF(rootfs_rules); i++)
         LIST_PUSH(plan->arena, plan->landlock, rootfs_rules[i]);
@@ -140,9 +144,11 @@ void plan_landlock(struct plan *plan, struct diagnostics *diags)
               {NULL, PLACE_TMP, plan_own_rights(plan, PLACE_TMP), true});
 
     LIST_EACH (op, plan->mounts)
-        if (op->is_from_image)
+        if (op->is_from_image && !op->is_in_layer)
             LIST_PUSH(plan->arena, plan->landlock,
                       {op->target, PLACE_NONE, op->rights, op->is_dir});
+    if (plan->has_layer)
+        plan_allow_layer(plan);
     LIST_EACH (grant, plan->grants) {
         const struct landlock_rule rule = {grant->path, PLACE_NONE, grant->rights,
                                            S_ISDIR(grant->mode)};

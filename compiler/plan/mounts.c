@@ -205,7 +205,7 @@ static void add_missing_parents(struct arena *arena, op_list *ordered, const cha
 
 static bool is_made_up(const struct mount_op *op)
 {
-    return op->kind == MOUNT_FILE || op->kind == MOUNT_SYMLINK;
+    return op->kind == MOUNT_FILE || op->kind == MOUNT_SYMLINK || op->kind == MOUNT_WHITEOUT;
 }
 
 static bool hides_a_later_mount(const op_list *ops, const struct mount_op *op)
@@ -257,12 +257,16 @@ void plan_mounts(struct plan *plan, struct diagnostics *diags)
         plan_mount_executor(plan, &ops);
     if (plan->target.etc)
         plan_mount_etc(plan, &ops);
-    if (plan->target.image)
+    if (plan->target.image) {
+        plan_adapt_generated_files(plan, &ops);
         plan_add_image(plan, &ops, diags);
+    }
     plan->mounts = plan_order_mounts(plan->arena, ops);
     LIST_EACH (op, plan->mounts)
         op->is_tasks = (op->kind == MOUNT_DIR || op->kind == MOUNT_SYMLINK) &&
                        path_is_within(op->target, ROOTFS_TMP);
+    if (plan->has_layer)
+        plan_mark_layer(plan);
     if (plan->workspace_also_at)
         LIST_PUSH(plan->arena, plan->mounts,
                   {MOUNT_WORKSPACE, plan->workspace_also_at, ROOTFS_WORKSPACE,

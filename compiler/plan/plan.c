@@ -76,6 +76,7 @@ static void check_backend_fits(const struct plan *plan, struct diagnostics *diag
                           plan->target.backend);
         diagnostics_help(diags, "use the namespace backend");
     }
+    plan_check_root_and_layer(plan, diags);
 }
 
 /* What a task without mounts of its own shares with the host. */
@@ -133,6 +134,9 @@ static void plan_boundary(struct plan *plan, struct diagnostics *diags)
               arena_printf(plan->arena, "isolation %s", isolation_name(plan->policy->isolation)),
               arena_printf(plan->arena, "%s; %s uid; no capabilities", boundary,
                            target->own_uid ? "its own" : "the caller's"));
+    if (plan->appears_as_root)
+        plan_note(plan, plan->policy->appears_as_root.span, "user root",
+                  "uid 0 of its user namespace; no capabilities");
     if (!target->rootfs)
         weaken_for_missing_rootfs(plan, diags);
     if (!target->own_uid && !target->namespaces)
@@ -160,6 +164,8 @@ static void note_supervisor_rules(struct plan *plan)
 void plan_access(struct plan *plan, struct diagnostics *diags)
 {
     const struct plan_target *target = &plan->target;
+    plan->appears_as_root = plan->policy->appears_as_root.set;
+    plan->has_layer = plan->policy->writable_image.set && target->image;
     plan_boundary(plan, diags);
     plan_network(plan, diags);
     plan_paths(plan, diags);

@@ -25,7 +25,8 @@
 #define ROOTFS_SHM "/dev/shm"
 #define ROOTFS_CGROUP "/sys/fs/cgroup"
 #define TASK_USER_NAME "sandbox"
-#define INNER_ID 1000 /* the uid and gid that a task has inside a user namespace */
+#define INNER_ID                                                                                   \
+    1000 /* the uid and gid that a task has inside a user namespace, unless it is root */
 
 enum cgroup_role {
     CGROUP_MEMORY,
@@ -121,6 +122,7 @@ enum mount_kind {
     MOUNT_DEVICE,  /* a node like `source` that anyone may open, for the same */
     MOUNT_FILE,    /* generated; the backend writes its text */
     MOUNT_SYMLINK,
+    MOUNT_WHITEOUT, /* hides a path of the image under a writable layer */
     MOUNT_DIR,
 };
 
@@ -132,6 +134,7 @@ struct mount_op {
     bool is_dir;
     bool is_from_policy;
     bool is_from_image;
+    bool is_in_layer; /* the writable layer shows it, so it gets no mount of its own */
     bool is_from_etc_view;
     bool is_from_etc_copy;     /* else the view has no copy, and a bind is of the host's file */
     bool target_exists;        /* it lies inside an earlier bind */
@@ -230,7 +233,9 @@ struct plan {
     op_list mounts;         /* in order; empty without a rootfs */
     op_list monitor_mounts; /* a jail's root, in which those lie beneath JAIL_TASK */
     enum disk_kind disk;
-    struct grant input; /* the input folder, which the task may read; no path if there is none */
+    bool has_layer;       /* the root is a writable overlay on the image */
+    bool appears_as_root; /* it has uid 0 in its user namespace, and still no capability */
+    struct grant input;   /* the input folder, which the task may read; no path if there is none */
     const char *input_origin;      /* the host path that leads to the workspace; may be NULL */
     const char *workspace_also_at; /* the target of MOUNT_WORKSPACE, or NULL */
     const char *project; /* the host's folder that is the workspace, at its own path; or NULL */
@@ -257,6 +262,12 @@ struct plan {
     LIST(struct weakening) weakened;
 };
 
+/* The uid and gid that the task has inside its user namespace. */
+static inline unsigned plan_inner_id(const struct plan *plan)
+{
+    return plan->appears_as_root ? 0 : INNER_ID;
+}
+
 /* Whether it has a network namespace. A `process` task gets one only for a `listen` line. */
 static inline bool plan_has_own_loopback(const struct plan *plan)
 {
@@ -275,6 +286,9 @@ const struct plan *plan_lower(struct arena *arena, const struct policy *policy,
 const struct grant *plan_grant_covering(const struct plan *plan, const char *path);
 /* The rights on a resolved host path, with denials applied. */
 unsigned plan_rights_on(const struct plan *plan, const char *path);
+/* A host folder that is mounted beneath `dir`, so that a layer takes no new entry there; or NULL.
+ */
+const char *plan_host_path_beneath(const struct plan *plan, const char *dir);
 /* Whether the grant's mode lets any uid use it. The folders above it are not considered. */
 bool grant_is_usable_by_anyone(const struct grant *grant);
 

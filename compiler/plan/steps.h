@@ -67,6 +67,16 @@ op_list plan_order_mounts(struct arena *arena, op_list ops);
 /* Adds all of the image that the ops so far leave room for. */
 void plan_add_image(struct plan *plan, op_list *ops, struct diagnostics *diags);
 
+/* For `user root` and `writable image`. */
+void plan_check_root_and_layer(const struct plan *plan, struct diagnostics *diags);
+/* Before plan_add_image: leaves out the generated files for which the image's own will serve. */
+void plan_adapt_generated_files(const struct plan *plan, op_list *ops);
+/* The idmap that makes the image's files the task's, or NULL where it needs none. */
+const struct grant *plan_image_owner(const struct plan *plan);
+/* Once the mounts are in order: sets `is_in_layer`. */
+void plan_mark_layer(struct plan *plan);
+void plan_allow_layer(struct plan *plan); /* adds its Landlock rules */
+
 /* The rights on the workspace or tmp, which `noexec` narrows. */
 unsigned plan_own_rights(const struct plan *plan, enum own_place place);
 void plan_note(struct plan *plan, struct span span, const char *rule, const char *mechanism);

@@ -15,6 +15,7 @@
 #define SETGID " & S_ISGID != 0\n"
 /* An id other than the task's own in its user namespace (1000), or -1 for no change. */
 #define OTHER_ID(argument) argument " != 1000 and " argument " != 0xffffffff"
+#define NOT_ROOT(argument) argument " != 0 and " argument " != 0xffffffff"
 /* Without capabilities, NETLINK_ROUTE only lists interfaces and routes. */
 #define LOCAL_SOCKET "arg0 == AF_UNIX or arg0 == AF_NETLINK and arg2 == NETLINK_ROUTE"
 #define ONLY_TCP_AND_UDP                                                                           \
@@ -113,8 +114,13 @@ static bool allows(const struct plan *plan, const char *name, uint64_t first_arg
 /* In a user namespace that the task made for itself, other ids may be valid. */
 static bool has_one_id(const struct plan *plan)
 {
-    return plan->target.namespaces && !allows(plan, "unshare", CLONE_NEWUSER) &&
-           !allows(plan, "clone", CLONE_NEWUSER);
+    return plan->target.namespaces && !plan->appears_as_root &&
+           !allows(plan, "unshare", CLONE_NEWUSER) && !allows(plan, "clone", CLONE_NEWUSER);
+}
+
+static bool appears_as_root(const struct plan *plan)
+{
+    return plan->appears_as_root;
 }
 
 /* A guest's tracers end with its kernel. runsc, in the jail, traces helpers of its own. */
@@ -147,6 +153,13 @@ static const struct guard guards[] = {
      "deny chown, lchown, fchown if " OTHER_ID("arg1") " or " OTHER_ID(
          "arg2") "\n"
                  "deny fchownat if " OTHER_ID("arg2") " or " OTHER_ID("arg3") "\n"},
+    /* Package managers give files to other users, and run helpers as them. Only root is mapped. */
+    {"changes of owner and user do nothing", appears_as_root,
+     /* clang-format off */
+     "deny chown, lchown, fchown if " NOT_ROOT("arg1") " or " NOT_ROOT("arg2") " errno 0\n"
+     "deny fchownat if " NOT_ROOT("arg2") " or " NOT_ROOT("arg3") " errno 0\n"
+     "deny setuid, setgid, setreuid, setregid, setresuid, setresgid, setgroups errno 0\n"},
+    /* clang-format on */
     /* Only a limit of exactly 1 keeps a dump from a handler. Programs often lower it to 0. */
     {"no core dumps", has_core_handler,
      "deny setrlimit if arg0 == RLIMIT_CORE errno 0\n"

@@ -196,6 +196,7 @@ struct policy {
 
     const char *image; /* NULL: the host's system folders */
     struct span image_span;
+    struct policy_flag writable_image, appears_as_root;
     network_rule_list network;
     LIST(struct listen_rule) listens;
     credential_list credentials;

@@ -17,6 +17,7 @@ enum {
     SNAPSHOT_FORMAT_WITH_PATTERNS = 3, /* or with read-only paths, or the clipboard */
     SNAPSHOT_FORMAT_WITH_NETWORK_RULES = 4,
     SNAPSHOT_FORMAT_WITH_PROJECTS = 5,
+    SNAPSHOT_FORMAT_WITH_LAYERS = 6, /* or with `user root` */
     LANGUAGE_VERSION = 1
 };
 
@@ -243,6 +244,8 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
         {"output_kill", policy->output_kills.set},
         {"project_forbid", policy->forbids_project.set},
         {"terminal_clipboard", policy->allows_clipboard.set},
+        {"user_root", policy->appears_as_root.set},
+        {"writable_image", policy->writable_image.set},
     };
     string_list names = {0};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
@@ -253,6 +256,8 @@ static string_list names_of_flags(struct arena *arena, const struct policy *poli
 
 static unsigned lowest_format(const struct policy *policy)
 {
+    if (policy->writable_image.set || policy->appears_as_root.set)
+        return SNAPSHOT_FORMAT_WITH_LAYERS;
     if (policy->forbids_project.set || policy->project_allows.count)
         return SNAPSHOT_FORMAT_WITH_PROJECTS;
     LIST_EACH (rule, policy->network)

@@ -205,6 +205,8 @@ static void read_flag(struct arena *arena, const json_t *name, struct policy *po
         {"output_kill", &policy->output_kills},
         {"project_forbid", &policy->forbids_project},
         {"terminal_clipboard", &policy->allows_clipboard},
+        {"user_root", &policy->appears_as_root},
+        {"writable_image", &policy->writable_image},
     };
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         if (text_equal(flags[i].name, json_string_value(name)))

@@ -120,6 +120,24 @@ static int read_image(struct reader *reader)
     return entry_put(reader, entry);
 }
 
+static int read_user(struct reader *reader)
+{
+    static const char *const users[] = {"root", NULL};
+    if (take_choice(reader, "'root'", users) < 0)
+        return -1;
+    return entry_put_flag(reader, "user root", offsetof(struct policy, appears_as_root),
+                          reader->statement->span);
+}
+
+static int read_writable(struct reader *reader)
+{
+    static const char *const things[] = {"image", NULL};
+    if (take_choice(reader, "'image'", things) < 0)
+        return -1;
+    return entry_put_flag(reader, "writable image", offsetof(struct policy, writable_image),
+                          reader->statement->span);
+}
+
 static int read_accept(struct reader *reader)
 {
     static const char *const kinds[] = {"weaker", "emulation", NULL};
@@ -148,6 +166,8 @@ static const struct verb top_level_verbs[] = {
     {"threat", read_level, "threat medium", .variant = ENTRY_THREAT},
     {"isolation", read_level, "isolation namespace", .variant = ENTRY_ISOLATION},
     {"image", read_image, "image \"python:3\"", VERB_REMOVABLE},
+    {"writable", read_writable, "writable image", VERB_REMOVABLE},
+    {"user", read_user, "user root", VERB_REMOVABLE},
     {"accept", read_accept, "accept weaker limits", VERB_REMOVABLE},
     {"expect", read_expect, "expect deny read \"~/.ssh\"", VERB_REMOVABLE},
     {"filesystem", NULL, "filesystem { read \"/srv/data\" }", .block = &filesystem_block},

@@ -80,8 +80,21 @@ static int check_growth(struct task *task, struct kept_cell *cell, struct error 
     return kept_cells_check_quota(cell, 0, err);
 }
 
+int pausing_check_keepable(const struct task *task, struct error *err)
+{
+    if (!task->plan->has_layer)
+        return 0;
+    error_coded(err, ERROR_UNSUPPORTED,
+                "a cell with 'writable image' cannot be paused or forked, since its changes to the "
+                "image would be lost");
+    return error_remedy(err, "install what it needs with 'sealcell image build', and use that "
+                             "image without the line");
+}
+
 int pausing_lock(struct task *task, struct error *err)
 {
+    if (task->request->auto_pause && pausing_check_keepable(task, err) < 0)
+        return -1;
     struct pausing *pausing = task->request->pausing;
     struct kept_cell *cell = stored_cell(task);
     if (!cell)

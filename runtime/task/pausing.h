@@ -36,6 +36,9 @@ struct task_folder *pausing_folder(struct task *task, enum kept_part part);
 /* A new object, for `cell` in the first record. */
 json_t *pausing_created_fields(const struct task *task);
 
+/* Refuses a task whose files could not all be kept: one with a writable layer. */
+int pausing_check_keepable(const struct task *task, struct error *err);
+
 /* Each of these follows the step of named_workspace.h that has its name. */
 int pausing_lock(struct task *task, struct error *err);
 int pausing_load(struct task *task, struct error *err);

@@ -168,6 +168,7 @@ static void move_guest_config(struct wire *wire, struct sandbox_spec *spec, stru
     move_network(wire, &plan->network);
     move_syscalls(wire, plan);
     move_limits(wire, plan);
+    WIRE_NUMBER(wire, plan->appears_as_root);
     WIRE_NUMBER(wire, plan->hides_streams);
     WIRE_NUMBER(wire, plan->survives_oom);
     WIRE_TEXT(wire, spec->id);

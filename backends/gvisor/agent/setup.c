@@ -125,13 +125,14 @@ static const struct plan *plan_for_tracer(const struct plan *given)
 }
 
 /* A change of uid clears the dumpable flag, and only root could then write the id maps. */
-static int become_the_tasks_user(struct error *err)
+static int become_the_tasks_user(const struct plan *plan, struct error *err)
 {
+    const struct identity inner = identity_inside(plan);
     const struct identity outer = {GVISOR_TASK_ID, GVISOR_TASK_ID};
     /* Where gVisor has this file, it wants setgroups denied before gid_map is written. */
     bool has_setgroups = access("/proc/self/setgroups", F_OK) == 0;
     if (identity_assume(outer) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 || unshare(CLONE_NEWUSER) < 0 ||
-        identity_write_maps(0, (struct identity){INNER_ID, INNER_ID}, outer, has_setgroups) < 0)
+        identity_write_maps(0, inner, outer, has_setgroups) < 0)
         return error_errno(err, "cannot take the task's uid in gVisor");
     return tracer_ask_for_repairs() < 0 ? error_errno(err, "cannot load a filter in gVisor") : 0;
 }
@@ -165,7 +166,7 @@ static _Noreturn void become_command(struct gvisor_init *init)
     fd_close(&init->launch.spec.egress_listeners);
     if (take_streams(init, err) < 0 || launch_wait_at_gate(&init->launch, err) < 0 ||
         limit_processes(&init->launch.plan->limits[LIMIT_PIDS], err) < 0 ||
-        become_the_tasks_user(err) < 0) {
+        become_the_tasks_user(init->launch.plan, err) < 0) {
         init->outcome->stage = COMMAND_SETUP_FAILED;
         _exit(EXIT_FAILURE);
     }
@@ -198,7 +199,7 @@ int init_set_up(struct gvisor_init *init, const struct sandbox_spec *spec, struc
                                             .workspace = plan_workspace_path(plan),
                                             .tmp = ROOTFS_TMP,
                                             .environment = spec->environment,
-                                            .starts_clean = true},
+                                            .starts_clean = !plan->appears_as_root},
                                  .tracer = {.plan = plan, .denial_counts = json_object()},
                                  .gate = -1,
                                  .master = -1,

@@ -88,23 +88,24 @@ static int set_limits(const struct plan *plan, struct error *err)
 }
 
 /* Root owns the /proc files of a process that is not dumpable. No user code runs yet. */
-static int open_oom_score(void)
+static int open_oom_score(const struct launch *launch)
 {
     bool is_hidden = prctl(PR_GET_DUMPABLE) != 1;
     if (is_hidden && prctl(PR_SET_DUMPABLE, 1) < 0)
         return -1;
-    int score = open("/proc/self/oom_score_adj", O_RDWR | O_CLOEXEC);
+    int score = launch_open_own_proc(launch, "oom_score_adj", O_RDWR);
     if (is_hidden && prctl(PR_SET_DUMPABLE, 0) < 0)
         _exit(EXIT_NEVER_BEGAN);
     return score;
 }
 
 /* Without a memory cgroup, the supervisor chooses what to kill, and the cell can do without it. */
-static int pass_oom_score(const struct plan *plan, struct error *err)
+static int pass_oom_score(const struct launch *launch, struct error *err)
 {
+    const struct plan *plan = launch->plan;
     if (!plan->survives_oom)
         return 0;
-    AUTO_FD int score = open_oom_score();
+    AUTO_FD int score = open_oom_score(launch);
     if (score < 0 && plan->target.cgroup_version[CGROUP_MEMORY] == 0)
         return 0;
     if (score < 0 || fcntl(score, F_DUPFD, EXECUTOR_OOM_SCORE_FD) != EXECUTOR_OOM_SCORE_FD)
@@ -119,6 +120,9 @@ static int drop_privileges(const struct launch *launch, struct error *err)
     for (unsigned long capability = 0;
          !launch->starts_clean && prctl(PR_CAPBSET_DROP, capability) == 0;)
         capability++;
+    /* Uid 0 gets the bounding set at each exec, so for root it must have been emptied. */
+    if (launch->plan->appears_as_root && errno != EINVAL)
+        return error_errno(err, "cannot drop root's capabilities");
     if (target->own_uid && !target->namespaces && identity_assume(launch->identity) < 0)
         return error_errno(err, "cannot take the task's uid");
     if (identity_drop_capabilities() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
@@ -176,7 +180,7 @@ static int confine(const struct launch *launch, int terminal, struct command_out
 {
     struct error *err = &outcome->error;
     if (join_cgroup(launch, err) < 0 || become_foreground_job(terminal, err) < 0 ||
-        pass_oom_score(launch->plan, err) < 0 || set_limits(launch->plan, err) < 0 ||
+        pass_oom_score(launch, err) < 0 || set_limits(launch->plan, err) < 0 ||
         drop_privileges(launch, err) < 0 ||
         landlock_enforce(launch->plan, launch->workspace, launch->tmp,
                          &launch->cgroup_view.host_paths, err) < 0 ||

@@ -174,7 +174,7 @@ static int prepare(struct init *init, struct error *err)
     struct message prepared = {.type = MESSAGE_PREPARED};
     AUTO_FD int master = -1;
     if (detach_from_supervisor(init, err) < 0 ||
-        namespaces_prepare(launch, &prepared.rootfs, err) < 0)
+        namespaces_prepare(init->launch, &prepared.rootfs, err) < 0)
         return -1;
     if (launch->plan->target.rootfs)
         prepared.mount_namespace = mount_namespace_own_id();
@@ -231,6 +231,7 @@ static int spawn_command(struct init *init, struct command_outcome *outcome, str
     /* If init kept these open, the task's pipes would never reach end-of-file. */
     close_range(STDIN_FILENO, STDERR_FILENO, 0);
     fd_close(&init->terminal);
+    fd_close(&init->launch->writable_proc);
     LIST_EACH (fd, init->launch->spec.passed_fds)
         close(*fd);
     if (outcome->stage == COMMAND_DIED)

@@ -50,6 +50,8 @@ struct launch {
     const char *workspace, *tmp; /* as the task sees them */
     const char *own_workspace;   /* the same as `workspace`, unless that is a project */
     const char *own_tmp;         /* as init sees it, which in a jail is not as the task does */
+    /* Under a layer the task's /proc is read-only, so init sets up through this detached one. */
+    int writable_proc;
     char **environment;
     struct syscall_program seccomp; /* only for a trace: the plan's, extended */
     int *idmaps;                    /* for each of the plan's mounts, a user namespace or -1 */
@@ -87,14 +89,15 @@ _Noreturn void command_main(const struct launch *launch, int terminal,
                             struct command_outcome *outcome);
 
 int launch_wait_at_gate(const struct launch *launch, struct error *err);
+/* Opens an entry of /proc/self, through a mount that can be written. */
+int launch_open_own_proc(const struct launch *launch, const char *name, int flags);
 
 /* Makes the namespaces and the root. */
-int namespaces_prepare(const struct launch *launch, struct rootfs_report *report,
-                       struct error *err);
+int namespaces_prepare(struct launch *launch, struct rootfs_report *report, struct error *err);
 /* For a child of the supervisor that changes a task's mounts later. Sets errno. */
 int namespaces_enter_mounts(const struct launch *launch, int mount_namespace);
 int namespaces_bring_loopback_up(void);
 uint64_t namespaces_clone_flags(const struct launch *launch);
-int rootfs_build(const struct launch *launch, struct rootfs_report *report, struct error *err);
+int rootfs_build(struct launch *launch, struct rootfs_report *report, struct error *err);
 /* Mounts a root and a fresh /proc as a task would. Call it in a mount namespace of its own. */
 int rootfs_try_mounts(struct error *err);

@@ -21,8 +21,6 @@
 #include "compiler/etc/view.h"
 #include "compiler/network/gateway.h"
 
-static const struct identity inner_identity = {INNER_ID, INNER_ID};
-
 uint64_t namespaces_clone_flags(const struct launch *launch)
 {
     const struct plan_target *target = &launch->plan->target;
@@ -75,20 +73,29 @@ static int configure_namespaces(const struct launch *launch, struct error *err)
     return plan->network.is_on ? egress_listeners_open_in_namespace(launch, err) : 0;
 }
 
+int launch_open_own_proc(const struct launch *launch, const char *name, int flags)
+{
+    AUTO_FD int self = launch->plan->has_layer
+                           ? openat(launch->writable_proc, "self", O_PATH | O_CLOEXEC)
+                           : open("/proc/self", O_PATH | O_CLOEXEC);
+    return self < 0 ? -1 : openat(self, name, flags | O_CLOEXEC);
+}
+
 /* A change of uid clears the dumpable flag, and only root could then write the id maps. */
 static int leave_root_for_user_namespace(const struct launch *launch, struct error *err)
 {
     if (identity_assume_keeping_capabilities(launch->identity) < 0)
         return error_errno(err, "cannot take the task's uid");
-    if (unshare(CLONE_NEWUSER) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 ||
-        identity_write_maps(0, inner_identity, launch->identity, true) < 0) {
+    AUTO_FD int self = launch_open_own_proc(launch, ".", O_PATH);
+    if (self < 0 || unshare(CLONE_NEWUSER) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 ||
+        identity_write_maps_at(self, identity_inside(launch->plan), launch->identity, true) < 0) {
         error_errno(err, "cannot create a user namespace");
         return namespaces_explain(err);
     }
     return 0;
 }
 
-int namespaces_prepare(const struct launch *launch, struct rootfs_report *report, struct error *err)
+int namespaces_prepare(struct launch *launch, struct rootfs_report *report, struct error *err)
 {
     const struct plan_target *target = &launch->plan->target;
     /* Enter the image, or the copy of /etc, first: the task's uid may not traverse the state
@@ -100,7 +107,7 @@ int namespaces_prepare(const struct launch *launch, struct rootfs_report *report
     if (launch->starts_in_user_namespace) {
         if (launch_wait_at_gate(launch, err) < 0)
             return -1;
-        if (target->own_uid && identity_assume(inner_identity) < 0)
+        if (target->own_uid && identity_assume(identity_inside(launch->plan)) < 0)
             return error_errno(err, "cannot take the task's uid");
     }
     if (configure_namespaces(launch, err) < 0)
@@ -120,7 +127,7 @@ int namespaces_enter_mounts(const struct launch *launch, int mount_namespace)
     if (launch->starts_in_user_namespace) {
         AUTO_FD int owner = ioctl(mount_namespace, NS_GET_USERNS);
         if (owner < 0 || setns(owner, CLONE_NEWUSER) < 0 ||
-            (launch->plan->target.own_uid && identity_assume(inner_identity) < 0))
+            (launch->plan->target.own_uid && identity_assume(identity_inside(launch->plan)) < 0))
             return -1;
     }
     return setns(mount_namespace, CLONE_NEWNS);

@@ -19,6 +19,12 @@ int identity_write_maps(pid_t process, struct identity inner, struct identity ou
     if (process != 0)
         snprintf(path, sizeof path, "/proc/%d", process);
     AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return identity_write_maps_at(dir, inner, outer, deny_setgroups);
+}
+
+int identity_write_maps_at(int dir, struct identity inner, struct identity outer,
+                           bool deny_setgroups)
+{
     if (dir < 0 || (deny_setgroups && file_write_small(dir, "setgroups", "deny") < 0) ||
         write_map(dir, "uid_map", inner.uid, outer.uid) < 0)
         return -1;

@@ -7,6 +7,8 @@
  *
  * The task's writable folders (workspace, tmp, shm) are bind mounts. Where they come from the
  * root's tmpfs or from one disk image, they share its size limit.
+ *
+ * With a writable layer, all this is built in a subfolder, which layer.c turns into an overlay.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -23,6 +25,7 @@
 
 #include "backends/linux/child/filesystem.h"
 #include "backends/linux/child/launch.h"
+#include "backends/linux/child/layer.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
@@ -247,6 +250,10 @@ static int apply_kernel_filesystem(const struct rootfs *rootfs, const struct mou
         : op->kind == MOUNT_DEVPTS
             ? filesystem_create("devpts", devpts, MOUNT_ATTR_NOEXEC)
             : filesystem_create("tmpfs", scratch, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+    /* Landlock's right to write in a layer extends to the /proc beneath it. */
+    const struct plan *plan = rootfs->launch->plan;
+    if (op->kind == MOUNT_PROC && plan->has_layer && plan->monitor_mounts.count == 0)
+        return attach_restricted(rootfs, tree, op);
     return attach(rootfs, tree, op);
 }
 
@@ -296,6 +303,8 @@ static int apply_other(const struct rootfs *rootfs, const struct mount_op *op)
         return apply_file(rootfs, op);
     case MOUNT_SYMLINK:
         return symlinkat(op->source, rootfs->root, op->target + 1);
+    case MOUNT_WHITEOUT:
+        return mknodat(rootfs->root, op->target + 1, S_IFCHR, 0);
     default:
         return 0;
     }
@@ -313,8 +322,10 @@ static int apply_input_snapshot(const struct rootfs *rootfs, const struct mount_
 
 static int apply(const struct rootfs *rootfs, const struct mount_op *op, struct error *err)
 {
+    if (op->is_in_layer && op->is_from_image)
+        return 0;
     bool needs_entry = !op->target_exists && op->kind != MOUNT_FILE && op->kind != MOUNT_COVER &&
-                       op->kind != MOUNT_SYMLINK;
+                       op->kind != MOUNT_SYMLINK && op->kind != MOUNT_WHITEOUT;
     if (needs_entry && make_entry(rootfs->root, op->target + 1, op->is_dir, 0755) < 0)
         return error_errno(err, "cannot make %s in the task's root", op->target);
     if (rootfs->report->lower_is_input && path_is_within(op->target, ROOTFS_INPUT))
@@ -362,14 +373,22 @@ static int limit_disk(const struct rootfs *rootfs)
     return fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
 }
 
+static int pivot_into_working_dir(void)
+{
+    return syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ? -1 : chdir("/");
+}
+
 static int enter(const struct rootfs *rootfs)
 {
+    const struct plan *plan = rootfs->launch->plan;
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOEXEC};
     if (mount_setattr(rootfs->root, "", AT_EMPTY_PATH, &read_only, sizeof read_only) < 0 ||
-        fchdir(rootfs->root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
-        umount2(".", MNT_DETACH) < 0)
+        fchdir(rootfs->root) < 0 || pivot_into_working_dir() < 0)
         return -1;
-    return chdir("/");
+    if (!plan->has_layer || plan->monitor_mounts.count > 0)
+        return 0;
+    /* Not in one step: the unmount would then take only the tmpfs that lies on the host's root. */
+    return chdir(LAYER_SKELETON) < 0 ? -1 : pivot_into_working_dir();
 }
 
 static int mount_root(struct error *err)
@@ -412,7 +431,7 @@ static int apply_all(const struct rootfs *rootfs, const op_list *ops, struct err
 static int apply_plan(const struct rootfs *rootfs, struct error *err)
 {
     const struct plan *plan = rootfs->launch->plan;
-    if (plan->monitor_mounts.count == 0)
+    if (plan->monitor_mounts.count == 0 && !plan->has_layer)
         return apply_all(rootfs, &plan->mounts, err);
     const char *name = &JAIL_TASK[1];
     AUTO_FD int task_root =
@@ -421,11 +440,13 @@ static int apply_plan(const struct rootfs *rootfs, struct error *err)
         return error_errno(err, "cannot make the task's root");
     struct rootfs task = *rootfs;
     task.root = task_root;
-    return apply_all(&task, &plan->mounts, err) < 0 ? -1
-                                                    : apply_all(rootfs, &plan->monitor_mounts, err);
+    if (apply_all(&task, &plan->mounts, err) < 0 ||
+        (plan->has_layer && layer_mount(rootfs->launch, rootfs->root, task_root, err) < 0))
+        return -1;
+    return apply_all(rootfs, &plan->monitor_mounts, err);
 }
 
-int rootfs_build(const struct launch *launch, struct rootfs_report *report, struct error *err)
+int rootfs_build(struct launch *launch, struct rootfs_report *report, struct error *err)
 {
     AUTO_FD int root = mount_root(err);
     if (root < 0)
@@ -437,6 +458,8 @@ int rootfs_build(const struct launch *launch, struct rootfs_report *report, stru
         return error_errno(err, "cannot attach the task's disk");
     if (apply_plan(&rootfs, err) < 0)
         return -1;
+    if (launch->plan->has_layer && (launch->writable_proc = new_proc()) < 0)
+        return error_errno(err, "cannot mount a fresh /proc");
     if (measure_disk(&rootfs) < 0 || (launch->plan->disk == DISK_TMPFS && limit_disk(&rootfs) < 0))
         return error_errno(err, "cannot limit the task's disk");
     return enter(&rootfs) < 0 ? error_errno(err, "cannot enter the task's root") : 0;
