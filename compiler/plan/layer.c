@@ -130,16 +130,15 @@ static bool is_system_path(const struct grant *grant)
 /*
  * Landlock's rights on a folder extend to all that is mounted beneath it. A read-only mount alone
  * does not stop writes to a device, a socket or a named pipe, and a denied path could not be
- * covered again once a folder above it was renamed. A regular file has none of these problems.
+ * covered again once a folder above it was renamed. A regular file has none of these problems,
+ * nor has the input, which a task with a layer sees only as a private copy.
  */
 const char *plan_host_path_beneath(const struct plan *plan, const char *dir)
 {
     LIST_EACH (grant, plan->grants)
         if (!is_system_path(grant) && !S_ISREG(grant->mode) && path_is_within(grant->path, dir))
             return grant->path;
-    if (plan->project && path_is_within(plan->project, dir))
-        return plan->project;
-    return plan->input.path && path_is_within(ROOTFS_INPUT, dir) ? ROOTFS_INPUT : NULL;
+    return plan->project && path_is_within(plan->project, dir) ? plan->project : NULL;
 }
 
 static void allow_unless_it_holds_host_path(struct plan *plan, const char *path, bool is_dir)

@@ -160,6 +160,9 @@ static const struct guard guards[] = {
      "deny fchownat if " NOT_ROOT("arg2") " or " NOT_ROOT("arg3") " errno 0\n"
      "deny setuid, setgid, setreuid, setregid, setresuid, setresgid, setgroups errno 0\n"},
     /* clang-format on */
+    /* useradd and su give up on any error but one that a kernel without auditing gives. */
+    {"no audit socket", appears_as_root,
+     "deny socket if arg0 == AF_NETLINK and arg2 == 9 errno EINVAL\n"},
     /* Only a limit of exactly 1 keeps a dump from a handler. Programs often lower it to 0. */
     {"no core dumps", has_core_handler,
      "deny setrlimit if arg0 == RLIMIT_CORE errno 0\n"

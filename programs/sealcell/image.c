@@ -2,6 +2,7 @@
 #include "base/fs/fd.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
+#include "programs/sealcell/image_build.h"
 #include "runtime/image/pull.h"
 #include "runtime/image/store.h"
 #include "runtime/state/state_dir.h"
@@ -152,8 +153,9 @@ static const struct command remove_command = {
 
 const struct command image_command = {
     .name = "image",
-    .summary = "Pull, import, list and remove root filesystems for tasks",
+    .summary = "Pull, import, build, list and remove root filesystems for tasks",
     .example = "sealcell image import tools:1.2 tools.tar",
-    .subcommands = (const struct command *const[]){&pull_command, &import_command, &list_command,
-                                                   &remove_command, NULL},
+    .subcommands =
+        (const struct command *const[]){&pull_command, &import_command, &image_build_command,
+                                        &list_command, &remove_command, NULL},
 };

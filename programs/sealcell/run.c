@@ -101,8 +101,8 @@ int run_apply_flags(const struct invocation *invocation, struct request *request
     return run_home_apply_flag(invocation, request, err);
 }
 
-static int make_request(const struct invocation *invocation, struct request *request,
-                        struct error *err)
+int run_make_request(const struct invocation *invocation, struct request *request,
+                     struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     if ((option_value(invocation, "request") ? run_read_request(invocation, &text, request, err)
@@ -112,11 +112,14 @@ static int make_request(const struct invocation *invocation, struct request *req
                                                          : 0;
 }
 
-const struct policy *run_load_policy(const struct invocation *invocation, struct diagnostics *diags,
-                                     struct error *err)
+const struct policy *run_load_policy_with(const struct invocation *invocation, const char *lines,
+                                          const char *image, struct diagnostics *diags,
+                                          struct error *err)
 {
     const char *name = option_value(invocation, "policy");
     string_list with = option_values(invocation, "with");
+    if (lines)
+        LIST_PUSH(invocation->arena, with, lines);
     run_publish_add_lines(invocation, &with);
     run_home_add_lines(invocation, &with);
     const struct policy *policy =
@@ -132,10 +135,16 @@ const struct policy *run_load_policy(const struct invocation *invocation, struct
                     policy->sha256, pinned);
         return NULL;
     }
-    policy = image_choose(invocation->arena, policy, option_value(invocation, "image"), diags);
+    policy = image_choose(invocation->arena, policy, image, diags);
     if (!policy)
         error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);
     return run_home_choose(invocation, policy);
+}
+
+const struct policy *run_load_policy(const struct invocation *invocation, struct diagnostics *diags,
+                                     struct error *err)
+{
+    return run_load_policy_with(invocation, NULL, option_value(invocation, "image"), diags, err);
 }
 
 static int compile(const struct invocation *invocation, const struct request *request,
@@ -192,7 +201,7 @@ static void print_uncovered(const struct task *task)
     }
 }
 
-static void print_notes(const struct task *task)
+void run_print_notes(const struct task *task)
 {
     const struct streams *streams = &task->streams;
     const char *venv = NULL;
@@ -264,7 +273,7 @@ static int run_compiled(const struct invocation *invocation, const struct compil
         if (invocation->json)
             task_print_result(&task, stdout);
         else
-            print_notes(&task);
+            run_print_notes(&task);
         status = task_exit_status(&task);
     }
     task_free(&task);
@@ -280,7 +289,7 @@ static int run(const struct invocation *given)
     struct compiled compiled = {0};
     struct error err;
     bool is_ready = run_lifeline_watch(&invocation, &err) == 0 &&
-                    make_request(&invocation, &request, &err) == 0 &&
+                    run_make_request(&invocation, &request, &err) == 0 &&
                     compile(&invocation, &request, &compiled, &diags, &err) == 0;
     int status = is_ready ? run_compiled(&invocation, &compiled, &request)
                           : cli_fail_with_diagnostics(&invocation, &err, &diags);

@@ -32,3 +32,12 @@ int run_apply_flags(const struct invocation *invocation, struct request *request
 /* From --policy, --with, --publish and --image. NULL on an error. */
 const struct policy *run_load_policy(const struct invocation *invocation, struct diagnostics *diags,
                                      struct error *err);
+/* The same with more lines, and `image` in place of --image. Either may be NULL. */
+const struct policy *run_load_policy_with(const struct invocation *invocation, const char *lines,
+                                          const char *image, struct diagnostics *diags,
+                                          struct error *err);
+/* From the operands or --request, and the flags. */
+int run_make_request(const struct invocation *invocation, struct request *request,
+                     struct error *err);
+/* What a person is told on stderr when the task is over. */
+void run_print_notes(const struct task *task);

@@ -467,3 +467,12 @@ struct image *image_open(struct arena *arena, const char *state_dir, const char 
     read_env(arena, json_object_get(details, "env"), image);
     return image;
 }
+
+struct image *image_open_for(struct arena *arena, const char *state_dir,
+                             const struct policy *policy, struct error *err)
+{
+    struct image *image = image_open(arena, state_dir, policy->image, err);
+    if (image && policy->appears_as_root.set)
+        image->root = image->full_root;
+    return image;
+}

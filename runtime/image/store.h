@@ -43,3 +43,6 @@ int image_remove(const char *state_dir, const char *reference, json_t **entries,
 /* The image stays in the store until the caller closes its `dir`. */
 struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
                          struct error *err);
+/* The same for a policy's image, whose `root` then has the private files if the task is root. */
+struct image *image_open_for(struct arena *arena, const char *state_dir,
+                             const struct policy *policy, struct error *err);

@@ -67,6 +67,7 @@ struct request {
     struct limit limits[LIMIT_COUNT];
     const struct task_watcher *watcher; /* may be NULL */
     uint64_t record_limit;              /* 0: it is not recorded */
+    struct layer_copy *keeps_layer;     /* for an image's build; else NULL */
     struct replay *replay;              /* NULL unless it repeats a recorded task */
     uint64_t idle_ms;                   /* for a cell; 0: the default */
     /* For a cell whose caller may extend its life up to the policy's wall: the most that one

@@ -80,7 +80,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     compile_protect_container_secrets(arena, policy, &target);
     protect_agents_from_project(arena, &target);
     if (policy->image &&
-        !(target.image = out->image = image_open(arena, out->state_dir, policy->image, err)))
+        !(target.image = out->image = image_open_for(arena, out->state_dir, policy, err)))
         return -1;
     if (out->backend->probe(arena, &target, &out->host, err) < 0)
         return error_classify(err, ERROR_BACKEND_UNAVAILABLE);

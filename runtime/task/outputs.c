@@ -4,6 +4,7 @@
 
 #include "base/fs/fd.h"
 #include "compiler/plan/project.h"
+#include "runtime/image/layer.h"
 #include "runtime/project/project.h"
 #include "runtime/task/task.h"
 
@@ -36,6 +37,9 @@ int outputs_begin(struct task *task, struct error *err)
         if (outputs->workspace < 0)
             return error_errno(err, "cannot hold the workspace open");
     }
+    if (task->request->keeps_layer &&
+        (outputs->layer = task->backend->take_layer(task->sandbox, err)) < 0)
+        return -1;
     return named_workspace_fill(task, err) < 0 ? -1 : pausing_fill(task, err);
 }
 
@@ -54,6 +58,24 @@ static int take_artifacts(struct task *task, struct error *err)
                        "no artifact was kept: not every process of the task was confirmed dead");
 }
 
+/* Only a command that succeeded makes an image. */
+static int keep_layer(struct task *task, struct error *err)
+{
+    struct layer_copy *copy = task->request->keeps_layer;
+    AUTO_FD int layer = fd_take(&task->outputs.layer);
+    if (layer < 0 || !task->started_at || outcome_exit_status(&task->outcome) != 0)
+        return 0;
+    if (!task->report.all_dead)
+        return error_coded(err, ERROR_STILL_RUNNING,
+                           "no image was made: not every process of the task was confirmed dead");
+    if (layer_keep(copy, layer, task->plan, err) < 0) {
+        error_context(err, "cannot make an image of the task's files");
+        return error_classify(err, ERROR_INVALID_IMAGE);
+    }
+    json_object_set(task->observed, "layer", copy->taken);
+    return 0;
+}
+
 /* The checkpoint comes first, so that neither output nor artifacts take the room that it needs. */
 void outputs_finish(struct task *task)
 {
@@ -63,6 +85,7 @@ void outputs_finish(struct task *task)
         streams_make_room(&task->streams, (uint64_t)task->report.disk_bytes);
     outputs->has_failed |= named_workspace_save(task, &outputs->error) < 0;
     outputs->has_failed |= pausing_save(task, outputs->has_failed ? &later : &outputs->error) < 0;
+    outputs->has_failed |= keep_layer(task, outputs->has_failed ? &later : &outputs->error) < 0;
     if (take_artifacts(task, outputs->has_failed ? &later : &outputs->error) < 0)
         outputs->has_failed = true;
     /* A replay's verdict says whether the recorded task kept the same files. */
@@ -79,6 +102,7 @@ bool outputs_are_unsaved(const struct outputs *outputs)
 
 void outputs_free(struct outputs *outputs)
 {
+    fd_close(&outputs->layer);
     fd_close(&outputs->workspace);
     secret_scan_free(&outputs->secret_scan);
     artifacts_free(&outputs->artifacts);

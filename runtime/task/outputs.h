@@ -10,6 +10,7 @@ struct task;
 struct outputs {
     int workspace;              /* held from before the start until the files are taken */
     const char *workspace_path; /* as the task sees it */
+    int layer;                  /* the same, for an image's build */
     struct secret_scan secret_scan;
     struct artifacts artifacts;
     struct task_folder folder; /* the workspace, where it is named or is a kept cell's */
@@ -22,6 +23,7 @@ struct outputs {
 
 #define OUTPUTS_NONE                                                                               \
     ((struct outputs){.workspace = -1,                                                             \
+                      .layer = -1,                                                                 \
                       .artifacts = ARTIFACTS_NONE,                                                 \
                       .folder = TASK_FOLDER_NONE,                                                  \
                       .tmp = TASK_FOLDER_NONE})

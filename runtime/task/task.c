@@ -133,6 +133,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .covers = task->project ? &task->project->covers : NULL,
                                 .hands_over_tmp = task->plan->policy->executor != NULL,
+                                .hands_over_layer = task->request->keeps_layer != NULL,
                                 .interrupt = task->signals};
     LIST_EACH (variable, task->request->env)
         LIST_PUSH(task->arena, spec.variables, *variable);

@@ -34,6 +34,9 @@ static bool must_hide_live_input(const struct task *task)
 {
     const struct input_rules rules = withholding_rules(task);
     const char *path = task->plan->input.path;
+    /* Landlock's rights on a layer would extend to the sockets and pipes in the live folder. */
+    if (task->plan->has_layer)
+        return true;
     LIST_EACH (denied, *rules.denied)
         if (may_lie_in(*denied, path))
             return true;

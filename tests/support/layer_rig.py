@@ -10,7 +10,7 @@ import pytest
 from conftest import BUILD
 from support import staging
 from support.archives import folder, link, member, oci, tar
-from support.backends import ROOT, in_its_suite
+from support.backends import ROOT
 
 TOOLS = "sh ls cat cp mv rm mkdir ln chmod chown mknod id grep stat dd touch find truncate"
 TOOLS += " setpriv unshare mount umount setcap"
@@ -71,7 +71,7 @@ class ImageUser(staging.Caller):
 @pytest.fixture(
     name="user",
     params=[
-        in_its_suite(backend, (who, backend))
+        pytest.param((who, backend), marks=[pytest.mark.gvisor] * (backend == "gvisor"))
         for backend in ("namespace", "gvisor")
         for who in ("root", "user")
     ],

@@ -6,6 +6,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "compiler/network/gateway.h"
 
 enum {
     DAY = 24 * 60 * 60,
@@ -92,7 +93,7 @@ int authority_create(struct authority *authority, string_list hosts, struct erro
     };
     char id[17], name[64];
     random_hex(id, sizeof id);
-    snprintf(name, sizeof name, "sealcell task authority %s", id);
+    snprintf(name, sizeof name, TASK_AUTHORITY_NAME " %s", id);
     authority->key = EVP_EC_gen("P-256");
     authority->leaf_key = EVP_EC_gen("P-256");
     if (authority->key && authority->leaf_key)

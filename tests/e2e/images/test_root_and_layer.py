@@ -111,6 +111,12 @@ def test_grants_keep_their_rights_and_masks(user):
     assert (out / "secret" / "key").exists()
 
 
+def test_an_input_is_never_shown_live_beneath_a_layer(user):
+    user.host_sh("mkdir in; echo x >in/file; mkfifo in/pipe")
+    attempts = ["echo 1<>/input/pipe", "touch /input/new", "mkdir /app; cp /input/file /app"]
+    assert user.succeeding(attempts, *LAYER, "--input", "in") == attempts[2:]
+
+
 def test_no_setuid_file_device_or_capability_reaches_the_host(user):
     out = user.host_dir("out")
     script = f"""
@@ -139,8 +145,8 @@ def test_a_cell_keeps_its_layer_between_commands_and_refuses_to_lose_it(rig):
     refusals = [cells.post("pause"), cells.post("fork", body={})]
     refusals.append(cells.client.ask("POST", "/v1/cells", {"auto_pause": True}))
     for refusal in refusals:
-        assert refusal.json()["error"]["code"] == "unsupported"
-        assert "changes to the image would be lost" in refusal.json()["error"]["message"]
+        assert refusal.json["error"]["code"] == "unsupported"
+        assert "changes to the image would be lost" in refusal.json["error"]["message"]
     assert cells.sh("cat /opt/note") == "kept\n"
 
 
@@ -182,6 +188,6 @@ def test_explain_and_the_log_know_the_layer(sealcell, tmp_path):
     assert [explain(path).returncode for path in ("/etc/hosts", "/dev/new")] == [1, 1]
     assert "since it holds '/var/log'" in explain("/var/new", *grant("read", "/var/log")).stdout
     assert sealcell("run", *lines, "--", "id").returncode == 0
-    snapshot = sealcell("policy", "check", "--json", "medium", *lines)
-    assert json.loads(snapshot.stdout)["snapshot"]["v"] == 6
+    compiled = sealcell("policy", "compile", "--json", "medium", *lines)
+    assert json.loads(compiled.stdout)["snapshot"]["v"] == 6
     assert sealcell("audit", "verify").returncode == 0
