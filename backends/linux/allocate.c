@@ -120,9 +120,9 @@ static void make_up_files(struct arena *arena, struct launch *launch)
         arena, (struct etc_facts){seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP),
                                   host.nodename, launch->plan->network.is_on,
                                   launch->plan->appears_as_root});
-    LIST_PUSH(
-        arena, files,
-        {APT_SETTINGS_FOR_ROOT, ETC_FILE, APT_SETTINGS_TEXT, .length = strlen(APT_SETTINGS_TEXT)});
+    etc_entry_list for_root = etc_settings_for_root(arena);
+    LIST_EACH (file, for_root)
+        LIST_PUSH(arena, files, *file);
     LIST_EACH (op, launch->plan->mounts)
         if (op->kind == MOUNT_FILE && op->is_from_etc_view)
             LIST_PUSH(arena, files, *etc_view_find(launch->plan->target.etc, op->target));

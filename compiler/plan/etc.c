@@ -58,6 +58,22 @@ etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
     return list;
 }
 
+/*
+ * apt would check that it has become the user _apt. To sync a read-only file, dpkg would open it
+ * for writing, which takes a capability; and a layer does not outlast a crash anyway.
+ */
+etc_entry_list etc_settings_for_root(struct arena *arena)
+{
+    static const char *const files[][2] = {
+        {"/etc/apt/apt.conf.d/00sealcell", "APT::Sandbox::User \"root\";\n"},
+        {"/etc/dpkg/dpkg.cfg.d/sealcell", "force-unsafe-io\n"},
+    };
+    etc_entry_list list = {0};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        LIST_PUSH(arena, list, {files[i][0], ETC_FILE, files[i][1], .length = strlen(files[i][1])});
+    return list;
+}
+
 static etc_entry_list generated_in_copy(struct arena *arena)
 {
     etc_entry_list list = etc_generated_files(arena, usual_facts);

@@ -5,10 +5,6 @@
 #include "compiler/etc/view.h"
 #include "compiler/plan/plan.h"
 
-/* apt checks that it has become the user _apt, which a task that appears as root cannot. */
-#define APT_SETTINGS_FOR_ROOT "/etc/apt/apt.conf.d/00sealcell"
-#define APT_SETTINGS_TEXT "APT::Sandbox::User \"root\";\n"
-
 /* What the generated files say. */
 struct etc_facts {
     uid_t uid;
@@ -20,6 +16,8 @@ struct etc_facts {
 };
 
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts);
+/* What an image's package managers must be told when the task appears as root. */
+etc_entry_list etc_settings_for_root(struct arena *arena);
 
 /* The view for a probed target, or NULL if its tasks have an image. Without `cache_path` it has no
  * copy. */

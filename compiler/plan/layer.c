@@ -79,8 +79,10 @@ void plan_adapt_generated_files(const struct plan *plan, op_list *ops)
         if (!yields_to_image(plan, op))
             ops->items[kept++] = *op;
     ops->count = kept;
-    if (plan->appears_as_root && image_has(plan, path_parent(plan->arena, APT_SETTINGS_FOR_ROOT)))
-        LIST_PUSH(plan->arena, *ops, {MOUNT_FILE, APT_SETTINGS_FOR_ROOT});
+    etc_entry_list settings = etc_settings_for_root(plan->arena);
+    LIST_EACH (file, settings)
+        if (plan->appears_as_root && image_has(plan, path_parent(plan->arena, file->path)))
+            LIST_PUSH(plan->arena, *ops, {MOUNT_FILE, file->path});
 }
 
 const struct grant *plan_image_owner(const struct plan *plan)

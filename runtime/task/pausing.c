@@ -93,8 +93,10 @@ int pausing_check_keepable(const struct task *task, struct error *err)
 
 int pausing_lock(struct task *task, struct error *err)
 {
-    if (task->request->auto_pause && pausing_check_keepable(task, err) < 0)
-        return -1;
+    if (task->request->auto_pause && pausing_check_keepable(task, err) < 0) {
+        err->code = ERROR_CANNOT_ENFORCE;
+        return error_context(err, "auto_pause");
+    }
     struct pausing *pausing = task->request->pausing;
     struct kept_cell *cell = stored_cell(task);
     if (!cell)

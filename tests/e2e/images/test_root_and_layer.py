@@ -144,10 +144,12 @@ def test_a_cell_keeps_its_layer_between_commands_and_refuses_to_lose_it(rig):
     assert cells.sh("cat /proc/$PPID/environ 2>/dev/null || echo closed") == "closed\n"
     refusals = [cells.post("pause"), cells.post("fork", body={})]
     refusals.append(cells.client.ask("POST", "/v1/cells", {"auto_pause": True}))
-    for refusal in refusals:
-        assert refusal.json["error"]["code"] == "unsupported"
+    for refusal, code in zip(refusals, ["unsupported", "unsupported", "cannot_enforce"]):
+        assert refusal.json["error"]["code"] == code
         assert "changes to the image would be lost" in refusal.json["error"]["message"]
     assert cells.sh("cat /opt/note") == "kept\n"
+    cells.open("home", "mkdir /app; echo both >~/note", workspace_is_home=True)
+    assert cells.sh("cat /workspace/note; id -un", "home") == "both\nroot\n"
 
 
 @pytest.mark.parametrize(
