@@ -94,9 +94,11 @@ static int add_whiteouts(struct image_layout *layout, const char *path)
     const char *stored = path_join(arena, layout->image->root, path + 1);
     bool must_stay = false;
     LIST_EACH (op, *layout->ops) {
-        if (path_is_within(path, op->target))
+        /* A link may yet give way to a mount beneath it, and would then hide nothing. */
+        if (op->kind != MOUNT_SYMLINK && path_is_within(path, op->target))
             return 0;
-        must_stay |= op->kind != MOUNT_WHITEOUT && path_is_within(op->target, path);
+        must_stay |= op->kind != MOUNT_WHITEOUT && path_is_within(op->target, path) &&
+                     !text_equal(op->target, path);
     }
     if (!must_stay) {
         LIST_PUSH(arena, *layout->ops, {MOUNT_WHITEOUT, path});

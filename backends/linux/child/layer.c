@@ -42,9 +42,9 @@ static int dress_entry(int skeleton, const struct mount_op *op)
     const char *path = op->target + 1;
     struct stat stored = {0};
     AUTO_FD int original = op->kind == MOUNT_DIR ? open_beneath(AT_FDCWD, path) : -1;
-    if (original >= 0 &&
-        (fstat(original, &stored) < 0 ||
-         (S_ISDIR(stored.st_mode) && fchmodat(skeleton, path, stored.st_mode & ALLPERMS, 0) < 0)))
+    if (original >= 0 && (fstat(original, &stored) < 0 ||
+                          (S_ISDIR(stored.st_mode) &&
+                           fchmodat(skeleton, path, (stored.st_mode & ALLPERMS) | S_IRWXU, 0) < 0)))
         return -1;
     /* A generated file gets the time 0, by which an image's build tells that it is unchanged. */
     return utimensat(skeleton, path, (struct timespec[]){stored.st_mtim, stored.st_mtim},
@@ -141,12 +141,20 @@ static int move_to_overlay(int skeleton, int overlay, const struct mount_op *op,
     return is_shown_already ? 0 : show_read_only(skeleton, overlay, path);
 }
 
+/* The ops are sorted, but for the workspace's second mount, which comes last. */
+static bool has_moved_along(const struct plan *plan, const struct mount_op *op, const char *moved)
+{
+    if (op->kind == MOUNT_WORKSPACE)
+        return plan_grant_covering(plan, op->target) != NULL;
+    return moved && path_is_within(op->target, moved);
+}
+
 static int move_mounts(const struct plan *plan, int skeleton, int overlay, struct error *err)
 {
     const char *moved = NULL;
     LIST_EACH (op, plan->mounts) {
         bool was_mount = false;
-        if (op->is_in_layer || op->target_exists || (moved && path_is_within(op->target, moved)))
+        if (op->is_in_layer || has_moved_along(plan, op, moved))
             continue;
         if (move_to_overlay(skeleton, overlay, op, &was_mount) < 0)
             return error_errno(err, "cannot mount %s on the task's writable layer", op->target);

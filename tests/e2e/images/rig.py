@@ -38,6 +38,8 @@ def image():
         member("opt/hidden/key", b"key\n"),
         member("tmp/left", b"left\n"),
         folder("var/tmp", 0o1777),
+        member("var/tmp/old-key", b"key\n"),
+        member("etc/dpkg/dpkg.cfg.d/own", b"own\n"),
     )
     return oci(layer, env=["GREETING=hello"])
 

@@ -5,7 +5,8 @@ import stat
 
 import pytest
 from support.box import grant
-from support.layer_rig import LAYER, user_fixture  # noqa: F401
+
+from .rig import LAYER, user_fixture  # noqa: F401
 
 pytestmark = pytest.mark.only_on("root")
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"

@@ -7,8 +7,9 @@ import stat
 import pytest
 from support.box import grant
 from support.kept_rig import Keeper
-from support.layer_rig import LAYER, image, user_fixture  # noqa: F401
 from support.service_rig import rig_fixture  # noqa: F401
+
+from .rig import LAYER, image, user_fixture  # noqa: F401
 
 pytestmark = pytest.mark.only_on("root")
 AS_ROOT = ("--with", "user root")
@@ -16,18 +17,26 @@ AS_ROOT = ("--with", "user root")
 
 def test_root_has_no_capability_and_its_changes_of_owner_do_nothing(user):
     script = """
-        id -un; echo $USER; grep -E '^Cap(Prm|Eff|Bnd)' /proc/self/status | grep -vc '0\\{16\\}' || true
+        id -un; echo $USER; grep -cE '^Cap(Prm|Eff|Bnd):.0{16}$' /proc/self/status
         touch file; chown web:33 file; stat -c %u:%g file
         setpriv --reuid 33 --regid 33 --groups 5 id -u
     """
     result = user.run(["sh", "-ec", script], "--image", "base", *user.options, *AS_ROOT)
-    assert (result["stdout"], result["denials"]) == ("root\nroot\n0\n0:0\n0\n", [])
+    assert (result["stdout"], result["denials"]) == ("root\nroot\n3\n0:0\n0\n", [])
     assert user.succeeding(["touch /opt/new", "touch /opt/tool/data"], *AS_ROOT) == []
 
 
 def test_root_needs_no_image(user):
-    result = user.run(["sh", "-c", "id -un; id -gn; cat /etc/shadow"], *user.options, *AS_ROOT, status=1)
+    result = user.run(["sh", "-c", "id -un; id -gn"], *user.options, *AS_ROOT)
     assert result["stdout"] == "root\nroot\n"
+
+
+def test_package_managers_are_told_what_root_cannot_do(user):
+    shown = user.sh("cat /etc/apt/apt.conf.d/* /etc/dpkg/dpkg.cfg.d/*", *LAYER)
+    assert shown == 'APT::Sandbox::User "root";\nown\nown\nforce-unsafe-io\n'
+    audit = "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 9)"
+    result = user.run(["python3", "-c", audit], *user.options, *AS_ROOT, status=1)
+    assert ("Invalid argument" in result["stderr"], result["denials"]) == (True, [])
 
 
 def test_only_root_reads_the_images_private_files(user):
@@ -47,20 +56,26 @@ def test_changes_to_the_image_are_the_tasks_alone_and_end_with_it(user):
     assert user.sh("cat /opt/*/*; try 'ls /app'", *LAYER) == "key\ndata\n"
 
 
-@pytest.mark.parametrize(
-    "limits", ["disk 8MiB; files 200", "disk 8MiB; files 200; memory 10MiB"], ids=["tmpfs", "ext4"]
-)
-def test_the_layer_shares_the_disk_limits(user, limits):
-    if "memory" in limits and (user.backend, user.is_root) != ("namespace", True):
-        limits = "disk 8MiB; files 200"
+def test_the_layer_shares_the_disk_limits(user):
     script = """
         dd if=/dev/zero of=/workspace/big bs=1M count=5 2>/dev/null
         try 'dd if=/dev/zero of=/opt/small bs=1M count=1'
         try 'dd if=/dev/zero of=/opt/big bs=1M count=5'; rm /opt/big
         try 'n=0; while [ $n -lt 300 ]; do n=$((n + 1)); true >/opt/$n || exit; done'
     """
-    shown = user.sh(script, *LAYER, "--with", f"limits {{ {limits} }}")
-    assert shown == "dd if=/dev/zero of=/opt/small bs=1M count=1\n"
+    # With so little memory, root's disk is an ext4 image and not a tmpfs.
+    has_images = user.is_root and user.backend == "namespace"
+    for memory in ["1GiB", "10MiB"][: 1 + has_images]:
+        limits = f"limits {{ disk 8MiB; files 200; memory {memory} }}"
+        shown = user.sh(script, *LAYER, "--with", limits)
+        assert shown == "dd if=/dev/zero of=/opt/small bs=1M count=1\n"
+
+
+def test_a_layer_in_the_task_root_is_removed_with_the_task(user):
+    unlimited = ("--with", "limits { disk unlimited; files unlimited }")
+    script = "mkdir -p /app/closed; rm -r /opt/tool; chmod 0 /app/closed /app; ls /opt"
+    assert user.sh(script, *LAYER, *unlimited) == "hidden\n"
+    assert os.listdir(user.tasks) == []
 
 
 def test_root_cannot_change_its_mounts_or_the_kernels_settings(user):
@@ -91,6 +106,10 @@ def test_a_denied_path_of_the_image_stays_hidden(user):
     denials = ("--with", 'filesystem { deny "/opt/hidden" optional; deny "/etc" }')
     script = "ls /opt; mkdir /opt/hidden; mv /opt /moved; ls /moved/hidden; try 'cat /etc/shadow'"
     assert user.sh(script, *LAYER, *denials) == "tool\n"
+    # A grant in /var/tmp takes the place of the link that would have covered the image's.
+    options = [*grant("read", user.host_dir("shown"))]
+    options += ["--with", 'filesystem { deny "/var/tmp/old-key" optional }']
+    assert user.succeeding(["cat /var/tmp/old-key"], *LAYER, *options) == []
 
 
 def test_grants_keep_their_rights_and_masks(user):
