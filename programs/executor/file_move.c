@@ -26,9 +26,10 @@ struct move_state {
     enum move_phase phase;
     struct location from, to;
     dev_t device;
+    uint64_t root_stamp;
     const char *temp_name;
     struct walk walk;
-    bool has_left_root, has_copy;
+    bool has_left_root, has_copy, has_replaced_target;
     uint64_t
         stamps[MOVE_REMOVING]; /* a sum over the source's entries, for each of the two passes */
 
@@ -120,6 +121,8 @@ static int visit_entry(struct move_state *state)
     if (walk_stat(walk, &status) < 0 || (S_ISDIR(status.st_mode) && check_dir(state, &status) < 0))
         return -1;
     state->stamps[state->phase] += stamp_of(&status);
+    if (walk->depth == 0)
+        state->root_stamp = stamp_of(&status);
     if (state->phase == MOVE_COPYING && copy_entry(state, &status) < 0)
         return -1;
     return S_ISDIR(status.st_mode) ? walk_enter(walk, open_dir_at(walk->dir, walk->name)) : 0;
@@ -148,6 +151,15 @@ static void begin_phase(struct move_state *state, enum move_phase phase, int dir
     walk_begin(&state->walk, phase == MOVE_REMOVING ? WALK_ANY_DEPTH : WALK_UNSORTED, dir, name);
 }
 
+/* The target may be the source itself, through another mount. Removing that would lose both. */
+static int check_source_remains(const struct move_state *state)
+{
+    struct stat status;
+    if (walk_stat(&state->walk, &status) < 0)
+        return -1;
+    return stamp_of(&status) == state->root_stamp ? 0 : fail_with(ERRNO_CHANGED);
+}
+
 static int end_pass(struct move_state *state)
 {
     const struct location *to = &state->to;
@@ -158,6 +170,9 @@ static int end_pass(struct move_state *state)
             renameat(to->dir, state->temp_name, to->dir, to->name) < 0)
             return -1;
         state->has_copy = false;
+        state->has_replaced_target = true;
+        if (check_source_remains(state) < 0)
+            return -1;
     }
     begin_phase(state, state->phase == MOVE_COPYING ? MOVE_CHECKING : MOVE_REMOVING,
                 state->from.dir, state->from.name);
@@ -186,7 +201,7 @@ static void undo(struct active_job *job)
     if (state->has_copy)
         begin_phase(state, MOVE_REMOVING, state->to.dir, state->temp_name);
     else
-        job_fail_at(job, state->errnum, state->failed_member, false);
+        job_fail_at(job, state->errnum, state->failed_member, state->has_replaced_target);
 }
 
 static void step_removal(struct active_job *job)

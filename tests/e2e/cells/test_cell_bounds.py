@@ -176,9 +176,8 @@ def test_a_cell_whose_records_met_a_full_disk_works_again_once_there_is_room(rig
     cell = OpenCell(rig, disk.client)
     cat = cell.start(["cat"], keep_stdin=True)
     disk.leave(0)
-    wait_until(
-        lambda: 429 in [cat.post("signal", {"signal": "CONT"}).status for _ in range(500)], "the cap"
-    )
+    wake = {"signal": "CONT"}
+    wait_until(lambda: 429 in [cat.post("signal", wake).status for _ in range(500)], "the cap")
     assert cell.try_start(["true"]).refusal == (429, "full")
     (disk.state / "ballast").unlink()
     wait_until(lambda: cat.post("stdin", b"x").status == 200, "the records to be stored")

@@ -262,6 +262,21 @@ def test_a_folder_that_changes_while_it_is_copied_is_not_moved(cell):
     assert cell.sh("ls -A; ls ~/d") == "big\nnew\n"
 
 
+@pytest.mark.only_on("root")
+def test_a_file_that_is_moved_onto_itself_through_another_mount_is_kept(rig):
+    one, two = (rig.box.make_folder(name, 0o777) for name in ("one", "two"))
+    policy = rig.policy("both", f'filesystem {{ write "{one}", "{two}" }}', "low")
+    mount = 'mount --bind "$0" "$1" && shift && exec "$@"'
+    line = ["unshare", "--mount", "sh", "-c", mount, one, two, rig.sealcell.program, "serve"]
+    options = ["--socket", rig.socket, "--policy", policy, "--backend", "namespace", "--pool", "0"]
+    rig.service = Service([*line, *options], rig.box.env)
+    client = rig.client()
+    client.ok("POST", "/v1/cells", {"cell_id": "c"})
+    client.ok("PUT", f"{CELL}/files/{one}/f", b"work")
+    reply = client.ask("POST", f"{CELL}/move?path={one}/f&to={two}/f")
+    assert (one / "f").read_text() == "work" and reply.status == 422
+
+
 def test_a_move_between_mounts_needs_its_syscalls(rig):
     cell = FileCell(rig, policy="syscalls { kill symlinkat }")
     cell.sh("mkdir ~/d")
