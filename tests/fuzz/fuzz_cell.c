@@ -246,6 +246,11 @@ static void drive(struct task *task)
     }
     driver->stop(driver);
     driver->conclude(driver);
+    /* The supervisor would wait for those that still have output to read. */
+    for (size_t i = 0; i < CALLER_COUNT; i++) {
+        read_answer(&rig.callers[i]);
+        hang_up(&rig.callers[i]);
+    }
     REQUIRE(TAILQ_EMPTY(&rig.cell->executor.jobs) && TAILQ_EMPTY(&rig.cell->records.waits));
 }
 
@@ -346,10 +351,6 @@ static void run_cell(struct slice input)
     REQUIRE(fd_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &rig.socket, &theirs) == 0);
     REQUIRE(cell_run(theirs, &arena, rig.compiled.plan->policy, NULL, &request, on_ended, NULL) ==
             0);
-    for (size_t i = 0; i < CALLER_COUNT; i++) {
-        read_answer(&rig.callers[i]);
-        hang_up(&rig.callers[i]);
-    }
     int *held[] = {&theirs, &rig.socket, &rig.jobs, &rig.replies, &rig.commit_done};
     for (size_t i = 0; i < COUNT_OF(held); i++)
         fd_close(held[i]);
