@@ -71,10 +71,10 @@ check-agents:
 	+@$(call prepare,test agents gvisor,all agent-packages)
 	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) $(call tests_of,agents,tests/agents)
 
-# SEALCELL_TEST_BACKENDS chooses the backends. microvm is left out unless it is named.
-check-e2b: export SEALCELL_TEST_BACKENDS ?= namespace,gvisor
+check-e2b: export SEALCELL_TEST_BACKENDS ?= $(if $(SAMPLE),namespace,namespace,gvisor,microvm)
+check-e2b: E2B_GUESTS = $(foreach name,gvisor microvm,$(findstring $(name),$(SEALCELL_TEST_BACKENDS)))
 check-e2b:
-	+@$(call prepare,test clients $(findstring gvisor,$(SEALCELL_TEST_BACKENDS)),all e2b-sdks)
+	+@$(call prepare,test clients $(E2B_GUESTS),all e2b-sdks $(if $(filter microvm,$(E2B_GUESTS)),test-guest))
 	@$(RUN_TESTS) --pytest -n $(TEST_JOBS) tests/e2b_sdks
 
 check-browser:

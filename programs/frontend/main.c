@@ -2,8 +2,9 @@
  * sealcell-frontend: started and controlled by `sealcell serve`. It exits once the service has
  * drained.
  *
- * It has no capabilities and can open no file, but holds the TLS key and the tokens' hashes. Its
- * hostile input is the clients' TLS, HTTP and JSON.
+ * It has no capabilities and can open no file, but holds the TLS key, the tokens' hashes and the
+ * key from which sandboxes' tokens are derived. Its hostile input is the clients' TLS, HTTP and
+ * JSON.
  */
 #include <errno.h>
 #include <event2/listener.h>

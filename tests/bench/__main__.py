@@ -7,9 +7,9 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 
-from bench import audit, build, cells, credential, egress, fork, gvisor, inputs, link, microvm
-from bench import output, plot, policy, project, replies, service, slow_disk, stages, startup
-from bench import transfers, workspaces
+from bench import audit, build, cells, credential, e2b, egress, fork, gvisor, inputs, link
+from bench import microvm, output, plot, policy, project, replies, service, slow_disk, stages
+from bench import startup, transfers, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "build": build.measure,
     "service": service.measure,
     "cells": cells.measure,
+    "e2b": e2b.measure,
     "slow-disk": slow_disk.measure,
     "stages": stages.measure,
     "gvisor": gvisor.measure,
