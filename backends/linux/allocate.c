@@ -119,7 +119,7 @@ static void make_up_files(struct arena *arena, struct launch *launch)
     etc_entry_list files = etc_generated_files(
         arena, (struct etc_facts){seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP),
                                   host.nodename, launch->plan->network.is_on,
-                                  launch->plan->appears_as_root});
+                                  launch->plan->appears_as_root, plan_user_name(launch->plan)});
     etc_entry_list for_root = etc_settings_for_root(arena);
     LIST_EACH (file, for_root)
         LIST_PUSH(arena, files, *file);

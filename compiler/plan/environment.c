@@ -165,7 +165,7 @@ char **plan_environment(const struct plan *plan, const char *workspace, const ch
     SET(variables, workspace, "SEALCELL_WORKSPACE");
     SET(variables, plan->input.path && plan->target.rootfs ? ROOTFS_INPUT : plan->input.path,
         "SEALCELL_INPUT");
-    SET(variables, plan->appears_as_root ? "root" : TASK_USER_NAME, "USER", "LOGNAME");
+    SET(variables, plan_user_name(plan), "USER", "LOGNAME");
     set_gradle_cache(plan, variables);
     env_rule_list for_etc = plan_etc_variables(plan);
     LIST_EACH (rule, for_etc)

@@ -26,20 +26,27 @@ enum {
 #define STANDARD_USERS "root:*:0:0::/nonexistent:/bin/sh\n" NOBODY
 #define STANDARD_GROUPS "root:*:0:\nnogroup:*:65534:\n"
 
-static const struct etc_facts usual_facts = {INNER_ID, INNER_ID, ROOTFS_TMP, ""};
+static const struct etc_facts usual_facts = {INNER_ID, INNER_ID, ROOTFS_TMP, "",
+                                             .user = TASK_USER_NAME};
 
 /* The host name has a dot so that git can derive an email address, and commits need no set-up. */
+const char *plan_user_name(const struct plan *plan)
+{
+    if (plan->appears_as_root)
+        return "root";
+    return plan->policy->workspace_is_home ? path_basename(WORKSPACE_HOME) : TASK_USER_NAME;
+}
+
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
 {
     const struct etc_entry files[] = {
         {"/etc/passwd", ETC_FILE,
          facts.is_root ? arena_printf(arena, "root:x:0:0:root:%s:/bin/sh\n" NOBODY, facts.home)
                        : arena_printf(arena, "%s:x:%u:%u:Sandbox:%s:/bin/sh\n" STANDARD_USERS,
-                                      TASK_USER_NAME, facts.uid, facts.gid, facts.home)},
+                                      facts.user, facts.uid, facts.gid, facts.home)},
         {"/etc/group", ETC_FILE,
-         facts.is_root
-             ? STANDARD_GROUPS
-             : arena_printf(arena, "%s:x:%u:\n" STANDARD_GROUPS, TASK_USER_NAME, facts.gid)},
+         facts.is_root ? STANDARD_GROUPS
+                       : arena_printf(arena, "%s:x:%u:\n" STANDARD_GROUPS, facts.user, facts.gid)},
         {"/etc/hosts", ETC_FILE,
          arena_printf(arena,
                       "127.0.0.1 localhost\n::1 localhost\n" TASK_HOST_TEXT " " TASK_FULL_HOST_NAME
@@ -200,9 +207,10 @@ static void mount_whole_copy(const struct plan *plan, op_list *ops)
     facts.home = plan_home_path(plan, ROOTFS_TMP);
     facts.has_network = plan->network.is_on;
     facts.is_root = plan->appears_as_root;
+    facts.user = plan_user_name(plan);
     /* The uid is chosen later, and any other will do to find the files that depend on it. */
     if (!plan->target.namespaces)
-        facts = (struct etc_facts){0, 0, facts.home, "host", facts.has_network};
+        facts = (struct etc_facts){0, 0, facts.home, "host", facts.has_network, .user = facts.user};
     etc_entry_list usual = etc_generated_files(plan->arena, usual_facts);
     etc_entry_list needed = etc_generated_files(plan->arena, facts);
     for (size_t i = 0; i < needed.count; i++)

@@ -13,7 +13,10 @@ struct etc_facts {
     const char *host_name; /* the host's, where the task shares it; else empty */
     bool has_network;
     bool is_root;
+    const char *user; /* and its group, unless it is root */
 };
+
+const char *plan_user_name(const struct plan *plan);
 
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts);
 /* What an image's package managers must be told when the task appears as root. */

@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from support import host
@@ -14,6 +15,7 @@ def test_a_sandbox_starts_in_its_home_which_is_the_workspace(e2b, backend):
     box = e2b.create(envVars={"A": "b"})
     script = 'pwd -P; echo ~ $A; echo x >f; cat /workspace/f; getent passwd $(id -u) | cut -d: -f6'
     assert box.run("sh", "-c", script)["stdout"] == "/home/user\n/home/user b\nx\n/home/user\n"
+    assert box.run("sh", "-c", "id -un; id -gn; echo $USER")["stdout"] == "user\n" * 3
     assert box.control("DELETE").status == 204
     assert e2b.native().ok("GET", f"/v1/tasks/{box.id}/receipt")
 
@@ -59,9 +61,9 @@ def test_another_tenants_sandbox_and_a_native_cell_are_not_found(e2b):
 
 
 def test_a_token_does_not_open_another_tenants_cell_of_the_same_id(e2b):
-    box = e2b.create()
-    e2b.native("b").ok("POST", "/v1/cells", {"cell_id": box.id, "workspace_is_home": True})
-    box.control("DELETE")
+    box = e2b.create("b")
+    e2b.native("a").ok("POST", "/v1/cells", {"cell_id": box.id, "workspace_is_home": True})
+    assert e2b.control("DELETE", f"/sandboxes/{box.id}", tenant="b").status == 204
     assert box.ask("GET", "/health").status == 502
 
 
@@ -214,6 +216,13 @@ def test_the_policys_rules_for_the_workspace_hold_in_the_home(e2b, backend):
     policy = e2b.policy("strict", 'filesystem { readonly workspace "**" }')
     e2b.serve({"a": {"policies": {"default": policy}}})
     assert e2b.create().run("touch", "/home/user/f")["exit_code"] == 1
+
+
+def test_inside_a_grant_the_home_needs_a_folder_to_cover(e2b):
+    policy = e2b.policy("wide", 'filesystem { read "/home" }')
+    e2b.serve({"a": {"policies": {"default": policy}}})
+    reply = e2b.control("POST", "/sandboxes", {})
+    assert reply.status == 201 if Path("/home/user").is_dir() else b"grants '/home'" in reply.body
 
 
 def test_a_removed_tenants_sandboxes_cannot_be_called(e2b):
