@@ -566,6 +566,8 @@ paths:
       summary: List a folder of a cell
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
+        - {name: depth, in: query, schema: {type: integer, minimum: 1, default: 1}}
+        - {name: details, in: query, schema: {type: boolean, default: false}}
       responses:
         "200":
           description: Up to 10,000 entries
@@ -651,6 +653,7 @@ paths:
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
         - {name: follow, in: query, schema: {type: boolean, default: false}}
+        - {name: details, in: query, schema: {type: boolean, default: false}}
       responses:
         "200":
           description: Its entry
@@ -661,6 +664,28 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "422": {$ref: "#/components/responses/Unprocessable"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cells/{id}/watch:
+    parameters: [$ref: "#/components/parameters/id"]
+    get:
+      operationId: watchFolder
+      summary: Stream the changes in a folder
+      parameters:
+        - {name: path, in: query, schema: {type: string, default: "."}}
+        - {name: recursive, in: query, schema: {type: boolean, default: false}}
+        - {name: details, in: query, schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: A line of JSON for each event; cell-files.md describes them
+          content:
+            application/x-ndjson:
+              schema: {type: string}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "410": {$ref: "#/components/responses/Gone"}
+        "422": {$ref: "#/components/responses/Unprocessable"}
+        "429": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refused"}
 
   /v1/cells/{id}/mkdir:
@@ -1232,6 +1257,7 @@ components:
       properties:
         code: {type: string}
         message: {type: string}
+        errno: {type: string, description: "For a cell's file_error, the kernel's name for the reason"}
     Entry:
       type: object
       required: [name, type, size, mode, uid, gid, modified_ms]
@@ -1244,6 +1270,16 @@ components:
         gid: {type: integer}
         modified_ms: {type: integer, description: Since 1970}
         target: {$ref: "#/components/schemas/Bytes"}
+        owner: {$ref: "#/components/schemas/Bytes"}
+        group: {$ref: "#/components/schemas/Bytes"}
+        attributes: {type: object, additionalProperties: {$ref: "#/components/schemas/Bytes"}}
+        resolved:
+          type: object
+          required: [path, type, mode]
+          properties:
+            path: {$ref: "#/components/schemas/Bytes"}
+            type: {enum: [file, folder, link, other]}
+            mode: {type: string, description: Octal}
     File:
       type: object
       required: [path, sha256, size]

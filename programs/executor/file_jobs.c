@@ -7,12 +7,12 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "base/fs/dir.h"
 #include "base/fs/path.h"
+#include "programs/executor/describer.h"
 #include "runtime/files/upload_temp.h"
 
 enum {
-    MAX_LISTED_TARGET_BYTES = 4 * 1024 * 1024
+    MAX_LISTED_TEXT_BYTES = 4 * 1024 * 1024
 };
 
 void job_fail_at(struct active_job *job, int errnum, const char *member, bool is_partial)
@@ -59,37 +59,59 @@ uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length)
 }
 
 struct list_state {
-    struct dir_reader reader;
+    struct location location;
+    struct walk walk;
+    unsigned depth;
+    struct describer describer;
     struct reply listing;
-    size_t target_bytes;
+    size_t text_bytes;
 };
 
 static void start_list(struct active_job *job, const struct executor_job *first)
 {
     struct list_state *state = job->state;
-    AUTO_LOCATION struct location location;
+    struct walk *walk = &state->walk;
     state->listing.kind = REPLY_LISTING;
-    if (locate(&location, job->root, first->path, LOCATE_HOME | LOCATE_LAST_LINK) < 0 ||
-        dir_adopt(&state->reader, open_dir_at(location.dir, location.name)) < 0)
+    state->depth = first->depth;
+    describer_open(&state->describer, job, first->flags);
+    if (locate(&state->location, job->root, first->path, LOCATE_HOME | LOCATE_LAST_LINK) < 0) {
+        job_finish(job, -1);
+        return;
+    }
+    walk_begin(walk, WALK_UNSORTED, state->location.dir, state->location.name);
+    if (walk_enter(walk, open_dir_at(walk->dir, walk->name)) < 0)
         job_finish(job, -1);
 }
 
-/* Returns 1 if there is more to do, 0 or -1. */
+static int list_entry(struct arena *arena, struct list_state *state)
+{
+    struct walk *walk = &state->walk;
+    struct dir_entry entry;
+    if (walk->path.length >= PATH_MAX)
+        return fail_with(ENAMETOOLONG);
+    if (describer_describe(&state->describer, arena, walk->dir, walk->name, &entry) < 0)
+        return -1;
+    entry.name = arena_strdup(arena, walk->path.data);
+    state->text_bytes += entry_text_size(&entry);
+    LIST_PUSH(arena, state->listing.entries, entry);
+    if (entry.type != ENTRY_DIR || walk->depth >= state->depth)
+        return 0;
+    if (walk->depth >= MAX_LISTED_DEPTH)
+        return fail_with(E2BIG);
+    return walk_enter(walk, open_dir_at(walk->dir, walk->name));
+}
+
+/* Returns 1 if there is more to do, 0 or -1. What is deleted before its turn is left out. */
 static int list_next(struct arena *arena, struct list_state *state)
 {
-    struct dir_entry entry;
-    int more = dir_next(&state->reader);
+    int more = walk_next_in_tree(&state->walk);
     if (more <= 0)
         return more;
     state->listing.is_truncated = state->listing.entries.count == MAX_LISTED_FILES ||
-                                  state->target_bytes > MAX_LISTED_TARGET_BYTES;
+                                  state->text_bytes > MAX_LISTED_TEXT_BYTES;
     if (state->listing.is_truncated)
         return 0;
-    if (describe_at(arena, state->reader.fd, state->reader.name, &entry) < 0)
-        return errno == ENOENT ? 1 : -1;
-    state->target_bytes += entry.target ? strlen(entry.target) : 0;
-    LIST_PUSH(arena, state->listing.entries, entry);
-    return 1;
+    return list_entry(arena, state) < 0 && errno != ENOENT ? -1 : 1;
 }
 
 static void step_list(struct active_job *job, const struct pollfd entries[JOB_POLL_COUNT])
@@ -100,7 +122,7 @@ static void step_list(struct active_job *job, const struct pollfd entries[JOB_PO
     for (int i = 0; more > 0 && i < ENTRIES_PER_STEP; i++)
         more = list_next(&job->arena, state);
     if (more < 0)
-        job_finish(job, -1);
+        job_fail_at(job, errno, buffer_text(&state->walk.path), false);
     else if (more == 0)
         job_reply(job, state->listing);
     else
@@ -109,16 +131,20 @@ static void step_list(struct active_job *job, const struct pollfd entries[JOB_PO
 
 static void release_list(struct active_job *job)
 {
-    dir_close(&((struct list_state *)job->state)->reader);
+    struct list_state *state = job->state;
+    walk_free(&state->walk);
+    location_free(&state->location);
 }
 
 static void start_stat(struct active_job *job, const struct executor_job *first)
 {
     AUTO_LOCATION struct location location;
+    struct describer describer;
     struct dir_entry entry;
     unsigned flags = LOCATE_HOME | (first->flags & FILE_FOLLOWS_LINK ? LOCATE_LAST_LINK : 0);
+    describer_open(&describer, job, first->flags);
     if (locate(&location, job->root, first->path, flags) < 0 ||
-        describe_at(&job->arena, location.dir, location.name, &entry) < 0)
+        describer_describe(&describer, &job->arena, location.dir, location.name, &entry) < 0)
         job_finish(job, -1);
     else
         job_reply(job, (struct reply){REPLY_LISTING, .entries = {&entry, 1}});

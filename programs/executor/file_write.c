@@ -1,10 +1,12 @@
 /* WRITE. Until the content is whole, nothing that has a name changes, and no folder is made. */
 #include <fcntl.h>
+#include <sys/xattr.h>
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "programs/executor/file_jobs.h"
+#include "programs/executor/file_watch.h"
 #include "runtime/files/upload_temp.h"
 
 enum {
@@ -64,9 +66,15 @@ static int begin_file(struct new_file *file, const struct workspace_root *root, 
 
 static int commit_file(struct new_file *file)
 {
-    if (fchmod(file->pending.fd, file->mode) < 0 || location_make_dirs(&file->location) < 0)
+    const struct location *location = &file->location;
+    if (fchmod(file->pending.fd, file->mode) < 0 || location_make_dirs(location) < 0)
         return -1;
-    return publish_commit_as(&file->pending, file->location.name);
+    bool is_new = stat_regular_at(location->dir, location->name, &(struct stat){0}) < 0;
+    watches_catch_up(NULL);
+    if (publish_commit_as(&file->pending, location->name) < 0)
+        return -1;
+    watches_catch_up(&(struct own_write){path_basename(location->name), is_new});
+    return 0;
 }
 
 static void new_file_free(struct new_file *file)
@@ -103,10 +111,20 @@ static void end_write(struct active_job *job, int result)
     job_finish(job, result);
 }
 
+static int set_attributes(struct active_job *job, int file, const attribute_list *attributes)
+{
+    LIST_EACH (attribute, *attributes)
+        if (fsetxattr(file, arena_printf(&job->arena, ATTRIBUTE_PREFIX "%s", attribute->name),
+                      attribute->value, attribute->length, 0) < 0)
+            return -1;
+    return 0;
+}
+
 static void start_write(struct active_job *job, const struct executor_job *first)
 {
     struct new_file *file = job->state;
-    if (begin_file(file, job->root, first->path, LOCATE_HOME, first->flags) < 0) {
+    if (begin_file(file, job->root, first->path, LOCATE_HOME, first->flags) < 0 ||
+        set_attributes(job, file->pending.fd, &first->attributes) < 0) {
         end_write(job, -1);
         return;
     }

@@ -7,13 +7,13 @@
 #include "base/fs/fd.h"
 
 extern const struct job_type command_job, read_job, write_job, list_job, stat_job, pack_job,
-    unpack_job, mkdir_job, move_job, delete_job;
+    unpack_job, mkdir_job, move_job, delete_job, watch_job;
 
 static const struct job_type *const job_types[JOB_KIND_COUNT] = {
     [JOB_RUN] = &command_job,   [JOB_READ] = &read_job,   [JOB_WRITE] = &write_job,
     [JOB_LIST] = &list_job,     [JOB_STAT] = &stat_job,   [JOB_PACK] = &pack_job,
     [JOB_UNPACK] = &unpack_job, [JOB_MKDIR] = &mkdir_job, [JOB_MOVE] = &move_job,
-    [JOB_DELETE] = &delete_job,
+    [JOB_DELETE] = &delete_job, [JOB_WATCH] = &watch_job,
 };
 
 static TAILQ_HEAD(, active_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);

@@ -117,6 +117,19 @@ int workspace_open(struct workspace_root *root)
     return root->dir < 0 ? -1 : 0;
 }
 
+int visit_dir(int dir)
+{
+    return fchdir(dir);
+}
+
+/* If this fails, the workspace cannot be entered; no command can start there either. */
+void visit_end(const struct workspace_root *root)
+{
+    int saved = errno;
+    (void)!fchdir(root->dir);
+    errno = saved;
+}
+
 int open_dir_at(int dir, const char *name)
 {
     return unless_proc(fd_open_dir(dir, name));

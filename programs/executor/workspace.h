@@ -39,6 +39,13 @@ int locate(struct location *location, const struct workspace_root *root, const c
            unsigned flags);
 int location_make_dirs(const struct location *location); /* those that are missing */
 
+/*
+ * For the syscalls that take only a path: `dir` is the current folder between these two. The second
+ * keeps errno.
+ */
+int visit_dir(int dir);
+void visit_end(const struct workspace_root *root);
+
 /* These follow no link, and never block. */
 int open_dir_at(int dir, const char *name); /* for listing */
 int open_regular_at(int dir, const char *name, struct stat *status);

@@ -56,3 +56,8 @@ void cells_unpack_dir(struct http_conn *http_conn)
 {
     forward(http_conn, "unpack", NULL);
 }
+
+void cells_watch_dir(struct http_conn *http_conn)
+{
+    forward(http_conn, "watch", "application/x-ndjson");
+}

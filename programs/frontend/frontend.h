@@ -204,7 +204,7 @@ route_handler tasks_submit, tasks_list, tasks_status, tasks_cancel, tasks_stdout
 route_handler tasks_artifact, tasks_receipt;
 route_handler cells_open, cells_list, cells_status, cells_close, cells_exec, cells_read_file;
 route_handler cells_delete_file, cells_stat_file, cells_move_file, cells_make_dir;
-route_handler cells_pack_dir, cells_unpack_dir;
+route_handler cells_pack_dir, cells_unpack_dir, cells_watch_dir;
 route_handler cells_write_file, cells_list_files, cells_checkpoint, cells_extend;
 route_handler execs_list, execs_status, execs_stdout, execs_stderr, execs_stdin, execs_signal,
     execs_resize;

@@ -60,7 +60,7 @@ void call_drop_body(struct cell_call *call)
 void call_refuse(struct cell_call *call, const struct error *err)
 {
     if (!call->has_ended)
-        ipc_msg_send_refusal(call->socket, err);
+        ipc_msg_send_json(call->socket, IPC_MSG_REFUSAL, cell_describe_error(err), NULL);
     end_call(call);
 }
 

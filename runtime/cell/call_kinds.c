@@ -22,6 +22,10 @@
     X(mkdir_call)                                                                                  \
     X(move_call)                                                                                   \
     X(delete_call)                                                                                 \
+    X(watch_call)                                                                                  \
+    X(watch_open_call)                                                                             \
+    X(watch_poll_call)                                                                             \
+    X(watch_close_call)                                                                            \
     X(list_call)                                                                                   \
     X(pause_call)                                                                                  \
     X(fork_call)                                                                                   \

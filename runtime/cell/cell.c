@@ -125,6 +125,7 @@ static void hear_socket(void *owner)
             calls_accept(cell, &ipc_msg);
     } else if (text_equal(buffer_text(&ipc_msg.body), CLOSE_FOR_DRAIN)) {
         cell->is_draining = true;
+        file_watches_drain(cell);
     } else {
         advance_closing(cell);
     }
@@ -219,6 +220,7 @@ void cell_stop_work(struct cell *cell, const char *why)
     executor_link_close(cell);
     calls_stop(cell);
     file_changes_stop(cell);
+    file_watches_stop(cell);
     execs_stop(cell, why);
     calls_announce_end(cell);
 }

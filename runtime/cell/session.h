@@ -69,6 +69,10 @@ void cell_stop_work(struct cell *cell, const char *why);
 bool file_changes_discard_pending(struct cell *cell);
 /* For cell.c, once the calls have ended. */
 void file_changes_stop(struct cell *cell);
+/* For cell.c. The first ends the streams, which would hold up a drain. The second is as above. */
+void file_watches_drain(struct cell *cell);
+void file_watches_stop(struct cell *cell);
+json_t *cell_describe_error(const struct error *err); /* {code, message}, and a file's `errno` */
 /* Describes a FAILED reply to a file job. `verb` is "read", say. Returns -1. */
 int cell_file_error(const char *verb, const char *path, int errnum, struct error *err);
 int cell_check_file(const struct input_file *file, struct error *err);

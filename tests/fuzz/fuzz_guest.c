@@ -248,7 +248,7 @@ static void seed_members(void)
     reply_encode(&(struct reply){REPLY_DATA, .bytes = "hi", .length = 2}, &bytes);
     reply_encode(&(struct reply){REPLY_DONE}, &bytes);
     seed_and_empty(read_members, &bytes);
-    for (enum job_kind kind = JOB_READ; kind <= JOB_DELETE; kind++) {
+    for (enum job_kind kind = JOB_READ; kind <= JOB_WATCH; kind++) {
         job_encode(&(struct executor_job){kind, .path = "a", .to = "b", .mode = 0644}, &bytes);
         seed_and_empty(read_job, &bytes);
     }

@@ -5,6 +5,8 @@
 #include "compiler/seccomp/table.h"
 #include "runtime/cell/files/files.h"
 
+_Static_assert(MAX_WATCHED_DIRS == 32768, "a message below states it");
+
 static const char *explain(int errnum)
 {
     switch (errnum) {
@@ -18,20 +20,46 @@ static const char *explain(int errnum)
     case EBUSY:
         return "it is a mount point, or in use";
     case E2BIG:
-        return "it is past the cap on an archive's members, depth or length of path";
+        return "it is past the cap on a tree's members, depth or length of path";
     case ERRNO_CHANGED:
         return "it changed while it was read";
     case ERRNO_IN_PROC:
         return "/proc shows each process its own files, so only a command can use it";
+    case ENOTSUP:
+        return "its file system keeps no extended attributes";
+    case ERRNO_LOST_EVENTS:
+        return "changes came faster than they were read, so some were lost; watch it again";
+    case ERRNO_TOO_MANY_DIRS:
+        return "the cell's watches are at their cap of 32,768 folders";
+    case ERRNO_NO_INOTIFY:
+        return "the kernel's fs.inotify.max_user_instances or max_user_watches is reached";
     default:
         return strerror(errnum);
     }
 }
 
+static enum error_code code_of(int errnum)
+{
+    if (errnum == ERRNO_LOST_EVENTS || errnum == ERRNO_TOO_MANY_DIRS || errnum == ERRNO_NO_INOTIFY)
+        return ERROR_FULL;
+    return errnum == ENOENT ? ERROR_NOT_FOUND : ERROR_FILE_ERROR;
+}
+
 int cell_file_error(const char *verb, const char *path, int errnum, struct error *err)
 {
-    return error_coded(err, errnum == ENOENT ? ERROR_NOT_FOUND : ERROR_FILE_ERROR,
-                       "cannot %s '%.400s': %s", verb, *path ? path : ".", explain(errnum));
+    error_coded(err, code_of(errnum), "cannot %s '%.400s': %s", verb, *path ? path : ".",
+                explain(errnum));
+    err->errnum = errnum;
+    return -1;
+}
+
+json_t *cell_describe_error(const struct error *err)
+{
+    json_t *error = json_from_error(err);
+    const char *name = err->errnum ? strerrorname_np(err->errnum) : NULL;
+    if (err->code == ERROR_FILE_ERROR && name)
+        json_object_set_new(error, "errno", json_string(name));
+    return error;
 }
 
 int cell_check_file(const struct input_file *file, struct error *err)
@@ -56,11 +84,10 @@ static void name_limits(const struct cell *cell, struct error *err)
     static const enum limit_id ids[] = {LIMIT_DISK, LIMIT_FILES};
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
         const struct limit *limit = &cell->task->plan->limits[ids[i]];
-        const struct error before = *err;
         char text[LIMIT_TEXT_SIZE];
         if (limit->set)
-            error_coded(err, before.code, "%.900s; the cell's %s limit is %s", before.message,
-                        limit_kinds[ids[i]].name, limit_format(ids[i], limit->value, text));
+            error_remedy(err, "the cell's %s limit is %s", limit_kinds[ids[i]].name,
+                         limit_format(ids[i], limit->value, text));
     }
 }
 
@@ -162,4 +189,19 @@ int file_require_syscalls(const struct cell *cell, const char *const *names, str
                                "this call needs the syscall %s, which the policy does not allow",
                                *name);
     return 0;
+}
+
+int file_take_details(const struct cell_call *call, unsigned *flags, struct error *err)
+{
+    static const char *const syscalls[] = {"fchdir", "getcwd", NULL};
+    const struct cell *cell = call->cell;
+    bool is_wanted;
+    if (file_take_switch(call, "details", &is_wanted, err) < 0)
+        return -1;
+    if (!is_wanted)
+        return 0;
+    *flags |= FILE_WANTS_DETAILS;
+    if (file_allows_syscall(cell, "llistxattr") && file_allows_syscall(cell, "lgetxattr"))
+        *flags |= FILE_MAY_READ_ATTRIBUTES;
+    return file_require_syscalls(cell, syscalls, err);
 }

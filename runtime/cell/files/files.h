@@ -6,6 +6,7 @@
  *   download.c   read and pack
  *   change.c     how a change is recorded; mkdir, move and delete
  *   upload.c     write and unpack
+ *   watch.c      watching a folder
  */
 #pragma once
 
@@ -24,12 +25,15 @@ int file_take_path(struct cell_call *call, const char *key, const char **out, st
 int file_require_path(struct cell_call *call, const char *key, const char **out, struct error *err);
 /* The text "true" or "false", as a query gives it; false if it is missing. */
 int file_take_switch(const struct cell_call *call, const char *key, bool *out, struct error *err);
+/* Adds the flags that the switch `details` calls for. */
+int file_take_details(const struct cell_call *call, unsigned *flags, struct error *err);
 int file_check_transfers(const struct cell *cell, struct error *err);
 
 /* For the syscalls that a cell can be opened without. `names` ends in NULL. */
 bool file_allows_syscall(const struct cell *cell, const char *name);
 int file_require_syscalls(const struct cell *cell, const char *const *names, struct error *err);
 
+json_t *file_describe_entry(const struct dir_entry *entry);
 /* Describes a file job's FAILED. Returns false for any other reply. */
 bool file_describe_failure(const struct cell *cell, const char *verb, const char *path,
                            const struct reply *reply, struct error *err);

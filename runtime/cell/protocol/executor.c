@@ -69,13 +69,26 @@ static void move_run(struct wire *wire, struct executor_job *job)
     move_terminal_size(wire, job);
 }
 
+static void move_attributes(struct wire *wire, attribute_list *attributes)
+{
+    int64_t count = wire_number(wire, (int64_t)attributes->count, 0, MAX_ATTRIBUTES);
+    while (attributes->count < (size_t)count)
+        LIST_PUSH(wire->arena, *attributes, {0});
+    LIST_EACH (attribute, *attributes) {
+        move_text(wire, &attribute->name);
+        MOVE_BYTES(wire, attribute->value, attribute->length, MAX_ATTRIBUTE_BYTES);
+    }
+}
+
 static void move_file_job(struct wire *wire, struct executor_job *job)
 {
     move_text(wire, &job->path);
     if (job->kind == JOB_MOVE)
         move_text(wire, &job->to);
-    WIRE_RANGE(wire, job->flags, 0, UINT8_MAX);
+    WIRE_RANGE(wire, job->flags, 0, UINT16_MAX);
     WIRE_RANGE(wire, job->mode, 0, ACCESSPERMS);
+    WIRE_RANGE(wire, job->depth, 0, MAX_LISTED_DEPTH + 1);
+    move_attributes(wire, &job->attributes);
 }
 
 static void move_job(struct wire *wire, struct executor_job *job)
@@ -96,6 +109,7 @@ static void move_job(struct wire *wire, struct executor_job *job)
     case JOB_MKDIR:
     case JOB_MOVE:
     case JOB_DELETE:
+    case JOB_WATCH:
         move_file_job(wire, job);
         break;
     case JOB_DATA:
@@ -158,6 +172,56 @@ bool member_decode(struct arena *arena, const char *bytes, size_t length, struct
            (out->type != ENTRY_HARD_LINK || is_clean(arena, out->target));
 }
 
+static void move_details(struct wire *wire, struct dir_entry *entry)
+{
+    if (!wire_number(wire, entry->details != NULL, 0, 1))
+        return;
+    if (!entry->details)
+        entry->details = arena_alloc(wire->arena, sizeof *entry->details);
+    struct entry_details *details = entry->details;
+    WIRE_TEXT(wire, details->owner);
+    WIRE_TEXT(wire, details->group);
+    WIRE_RANGE(wire, details->size, 0, JSON_MAX_INTEGER);
+    move_attributes(wire, &details->attributes);
+    WIRE_TEXT(wire, details->resolved);
+    if (details->resolved) {
+        WIRE_RANGE(wire, details->resolved_type, 0, ENTRY_OTHER);
+        WIRE_RANGE(wire, details->resolved_mode, 0, ALLPERMS);
+    }
+}
+
+/* Whether it is "." or stays beneath the folder that it starts from. */
+static bool is_beneath(struct arena *arena, const char *path)
+{
+    return is_path(path) && (strcmp(path, ".") == 0 || is_clean(arena, path));
+}
+
+static void move_event(struct wire *wire, struct file_event *event)
+{
+    WIRE_RANGE(wire, event->kind, 0, EVENT_CHMOD);
+    WIRE_TEXT(wire, event->path);
+    WIRE_RANGE(wire, event->has_entry, 0, 1);
+    if (event->has_entry) {
+        move_entry(wire, &event->entry, ENTRY_OTHER);
+        move_details(wire, &event->entry);
+    }
+}
+
+void file_event_encode(const struct file_event *event, struct buffer *out)
+{
+    struct file_event copy = *event;
+    move_event(&(struct wire){.out = out}, &copy);
+}
+
+bool file_event_decode(struct arena *arena, struct slice *rest, struct file_event *out)
+{
+    struct wire wire = {.next = (const uint8_t *)rest->at, .left = rest->length, .arena = arena};
+    *out = (struct file_event){0};
+    move_event(&wire, out);
+    *rest = slice_from(*rest, rest->length - wire.left);
+    return !wire.failed && is_beneath(arena, out->path);
+}
+
 static void move_listing(struct wire *wire, struct reply *reply)
 {
     int64_t count = wire_number(wire, (int64_t)reply->entries.count, 0, MAX_LISTED_FILES);
@@ -165,7 +229,8 @@ static void move_listing(struct wire *wire, struct reply *reply)
         LIST_PUSH(wire->arena, reply->entries, {0});
     LIST_EACH (entry, reply->entries) {
         move_entry(wire, entry, ENTRY_OTHER);
-        wire->failed |= !entry->name || strlen(entry->name) > NAME_MAX || strchr(entry->name, '/');
+        move_details(wire, entry);
+        wire->failed |= !wire->out && !is_beneath(wire->arena, entry->name);
     }
     WIRE_RANGE(wire, reply->is_truncated, 0, 1);
 }

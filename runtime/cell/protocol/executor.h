@@ -7,11 +7,13 @@
  *   RUN    STARTED, any DATA, then ENDED
  *   READ   CONTENT for a small file; otherwise one member, then DONE
  *   PACK   the members of a folder, in the order of path_compare, then DONE
- *   LIST   LISTING
+ *   LIST   LISTING, whose names are paths from the folder
  *   STAT   LISTING, of one entry
  *   WRITE  takes DATA into a temporary file, which gets its name at DATA_END; then DONE
  *   UNPACK the same for a folder. Its DATA holds the frames of members, as a PACK sends them.
  *   MKDIR, MOVE and DELETE   DONE
+ *   WATCH  DATA of WATCH_EVENTS, each with whole events. It sends an empty DATA of WATCH_MARK once
+ * it is in place, and another for each SYNC, after the events of all that came before that.
  *
  * A member is a DATA of MEMBER_HEADER with an encoded entry, and then for a file DATA of
  * MEMBER_CONTENT with exactly its size. Long work sends an empty CREDIT after each step.
@@ -33,6 +35,7 @@
 #include <time.h>
 
 #include "base/ipc/wire.h"
+#include "base/slice.h"
 #include "runtime/files/input.h"
 
 #define EXECUTOR_PROGRAM "sealcell-executor"
@@ -43,6 +46,10 @@ enum {
     MAX_CONTENT_SIZE = 256 * 1024,
     MAX_HEADER_SIZE = 2 * PATH_MAX + 256, /* of a member */
     MAX_LISTED_FILES = 10000,
+    MAX_LISTED_DEPTH = 256,
+    MAX_ATTRIBUTES = 256,
+    MAX_ATTRIBUTE_BYTES = 8192,   /* of one file's names and values */
+    MAX_WATCHED_DIRS = 32768,     /* in all of a cell's watches */
     MAX_DATA_SIZE = 64 * 1024,    /* of one DATA frame */
     MAX_CREDIT = 4 * 1024 * 1024, /* that the executor may have granted to one job */
     MAX_REPLY_SIZE = MAX_CELL_FILE_SIZE + 1024,
@@ -61,6 +68,7 @@ enum job_kind {
     JOB_MKDIR,
     JOB_MOVE,
     JOB_DELETE,
+    JOB_WATCH,
 
     /* For any job. */
     JOB_DATA,
@@ -75,18 +83,29 @@ enum job_kind {
     /* For a WRITE or an UNPACK: it removes what it has taken, and fails with ECANCELED. */
     JOB_DISCARD,
 
+    /* For a WATCH. */
+    JOB_SYNC,
+
     JOB_KIND_COUNT
 };
 
 enum file_flag {
     FILE_FOLLOWS_LINK = 1, /* STAT */
-    FILE_IS_RECURSIVE = 2, /* DELETE */
+    FILE_IS_RECURSIVE = 2, /* DELETE and WATCH */
     FILE_MAY_REREAD = 32,  /* READ and PACK: the policy allows pread64 */
     FILE_MAY_COPY = 64,    /* MOVE: it allows symlinkat and utimensat */
-    /* The rest are for WRITE. */
+    /* For WRITE. */
     FILE_HAS_MODE = 4,
-    FILE_MAY_LINK = 8,         /* the policy allows linkat */
-    FILE_MAKES_DIRS_FIRST = 16 /* no file can move from one folder to another */
+    FILE_MAY_LINK = 8,          /* the policy allows linkat */
+    FILE_MAKES_DIRS_FIRST = 16, /* no file can move from one folder to another */
+    /* For LIST, STAT and WATCH. */
+    FILE_WANTS_DETAILS = 128,
+    FILE_MAY_READ_ATTRIBUTES = 256 /* the policy allows that */
+};
+
+enum watch_stream {
+    WATCH_EVENTS,
+    WATCH_MARK
 };
 
 enum member_stream {
@@ -97,8 +116,19 @@ enum member_stream {
 /* A file job may fail with these too. ENODEV means that it is no regular file. */
 enum {
     ERRNO_CHANGED = ESTALE, /* while it was read */
-    ERRNO_IN_PROC = EREMOTE
+    ERRNO_IN_PROC = EREMOTE,
+    ERRNO_LOST_EVENTS = ENOBUFS,
+    ERRNO_TOO_MANY_DIRS = ETOOMANYREFS, /* past MAX_WATCHED_DIRS */
+    ERRNO_NO_INOTIFY = EUSERS           /* a limit of the kernel's is reached */
 };
+
+/* An extended attribute, whose name goes without this prefix. */
+#define ATTRIBUTE_PREFIX "user."
+struct file_attribute {
+    const char *name, *value;
+    size_t length;
+};
+typedef LIST(struct file_attribute) attribute_list;
 
 struct executor_job {
     enum job_kind kind;
@@ -113,6 +143,8 @@ struct executor_job {
     const char *to; /* of a MOVE */
     unsigned flags; /* of a file job */
     mode_t mode;
+    unsigned depth;            /* of a LIST; 0 is as 1 */
+    attribute_list attributes; /* of a WRITE */
 
     string_list words;
     string_list env;       /* NAME=value, to add to the executor's own */
@@ -160,6 +192,17 @@ enum entry_type {
     ENTRY_HARD_LINK /* only in an UNPACK; its target is an earlier member */
 };
 
+/* What takes more than a stat to find out. */
+struct entry_details {
+    const char *owner, *group; /* NULL where the sandbox has no name for them */
+    uint64_t size;             /* as stat gives it, whatever the type */
+    attribute_list attributes;
+
+    const char *resolved; /* the absolute path that a link leads to; NULL if there is none */
+    enum entry_type resolved_type;
+    mode_t resolved_mode;
+};
+
 struct dir_entry {
     const char *name; /* for a member, its path from the folder */
     enum entry_type type;
@@ -167,7 +210,23 @@ struct dir_entry {
     mode_t mode; /* without the type */
     uint32_t uid, gid;
     struct timespec modified;
-    const char *target; /* of a link; otherwise NULL */
+    const char *target;            /* of a link; otherwise NULL */
+    struct entry_details *details; /* NULL unless they were asked for; a member has none */
+};
+
+enum file_event_kind {
+    EVENT_CREATE,
+    EVENT_WRITE,
+    EVENT_REMOVE,
+    EVENT_RENAME, /* it has the old path; the new one gets an EVENT_CREATE */
+    EVENT_CHMOD
+};
+
+struct file_event {
+    enum file_event_kind kind;
+    const char *path; /* from the watched folder, which is "." */
+    bool has_entry;
+    struct dir_entry entry;
 };
 
 struct reply {
@@ -206,6 +265,10 @@ ssize_t reply_decode(struct arena *arena, const char *bytes, size_t length, stru
 /* A member's header. Decoding requires a clean relative path, and returns false if malformed. */
 void member_encode(const struct dir_entry *entry, struct buffer *out);
 bool member_decode(struct arena *arena, const char *bytes, size_t length, struct dir_entry *out);
+
+/* A watch's event. Decoding takes it from `rest`, and returns false if it is malformed. */
+void file_event_encode(const struct file_event *event, struct buffer *out);
+bool file_event_decode(struct arena *arena, struct slice *rest, struct file_event *out);
 
 /* Reads once, to the end of `inbox`. Returns as read(2) does. */
 ssize_t frames_read(int fd, struct buffer *inbox);
