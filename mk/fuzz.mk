@@ -40,7 +40,7 @@ $(BUILD)/fuzz_dns: FUZZ_LIBS = -lresolv
 $(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
 $(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend port) $(call fuzz_objects,programs/frontend,* e2b/*) \
 	$(BUILD)/link/proxy.a
-$(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs libevent_openssl libevent openssl) \
+$(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(frontend.loads)) \
 	-Wl,--wrap=cells_find_open,--wrap=cell_call_start,--wrap=cell_call_hang_up
 $(BUILD)/fuzz_http2: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http2: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(proxy.loads))

@@ -29,7 +29,7 @@ frontend.kind := host
 frontend.links := $(BASE) policy-lang/diagnostics compiler/policy runtime/confine runtime/http \
 	runtime/ipc runtime/request
 frontend.libs := libsodium jansson nettle
-frontend.loads := libevent_openssl libevent openssl
+frontend.loads := libevent_openssl libevent openssl zlib
 
 unpack.kind := host
 unpack.links := $(BASE) runtime/cell/protocol runtime/confine

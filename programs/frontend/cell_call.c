@@ -218,7 +218,11 @@ static void forward_answer(void *owner, const struct buffer *answer)
 
 static void forward_refusal(void *owner, const json_t *error)
 {
-    reply_with_error(((struct relayed_call *)owner)->http_conn, error);
+    const struct relayed_call *relayed = owner;
+    if (relayed->options.reply_to_refusal)
+        relayed->options.reply_to_refusal(relayed->http_conn, error);
+    else
+        reply_with_error(relayed->http_conn, error);
 }
 
 static void forward_stream(void *owner, const json_t *head, int pipe)

@@ -43,6 +43,8 @@ struct forwarded_call {
     void (*before_reply)(struct http_conn *http_conn, const json_t *head);
     /* The same for an answer that is not streamed. */
     void (*before_answer)(struct http_conn *http_conn, const struct buffer *answer);
+    /* Replies in place of reply_with_error. May be NULL. */
+    void (*reply_to_refusal)(struct http_conn *http_conn, const json_t *error);
 };
 
 /* For a route's handler: calls the cell that the route names, and replies with the answer. */

@@ -31,7 +31,10 @@ enum connect_step {
 /* A method that is one call to a cell. Keep it in static storage. */
 struct connect_method {
     const char *call;
-    /* Unary: makes a new reply of the call's answer. Without it, the reply is {}. */
+    /*
+     * Unary: makes a new reply of the call's answer. Without it, the reply is {}. It returns NULL
+     * if it has replied itself, or has gone on to another connect_relay.
+     */
     json_t *(*translate_answer)(void *state, json_t *answer);
     /* Streaming: the call streams lines, and this appends any messages for one. */
     enum connect_step (*translate_line)(void *state, struct slice line, struct buffer *out);

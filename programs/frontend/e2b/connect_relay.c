@@ -177,12 +177,14 @@ static void reply_with_answer(struct rpc_relay *relay, const struct buffer *text
     AUTO_JSON *answer = json_loadb(buffer_text(text), text->length, JSON_ALLOW_NUL, NULL);
     const struct connect_method *method = relay->method;
     release_relay(relay);
-    if (!answer)
+    if (!answer) {
         e2b_reply_error(relay->http_conn, E2B_UNAVAILABLE, "the sandbox ended as it answered");
-    else
-        reply_json(relay->http_conn, 200,
-                   method->translate_answer ? method->translate_answer(relay->state, answer)
-                                            : json_object());
+        return;
+    }
+    json_t *reply =
+        method->translate_answer ? method->translate_answer(relay->state, answer) : json_object();
+    if (reply)
+        reply_json(relay->http_conn, 200, reply);
 }
 
 static int check_answer_size(struct rpc_relay *relay, struct error *err)

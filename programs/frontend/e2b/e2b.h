@@ -12,7 +12,7 @@
 #include "programs/frontend/cells.h"
 #include "programs/frontend/route.h"
 
-#define E2B_ENVD_VERSION "0.5.7" /* the SDKs choose features by it */
+#define E2B_ENVD_VERSION "0.6.4" /* the SDKs choose features by it */
 #define E2B_STREAM_TYPE "application/connect+json"
 
 /* Connect's error codes. Each has an HTTP status too, which is the `code` outside an RPC. */

@@ -1,5 +1,6 @@
 /* E2B's routes. Its own specification describes them, and docs/e2b.md has what differs. */
 #include "base/text.h"
+#include "programs/frontend/e2b/files.h"
 #include "programs/frontend/e2b/process.h"
 #include "programs/frontend/e2b/sandboxes.h"
 
@@ -52,6 +53,38 @@ static const struct route routes[] = {
     {"POST", "/process.Process/StreamInput", process_stream_input, .streams_body = true,
      .audience = SANDBOX_CLIENTS},
     {"POST", "/process.Process/CloseStdin", process_close_stdin, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+
+    {"GET",
+     "/files",
+     e2b_download,
+     {FILE_URL_PARAMETERS},
+     .audience = SANDBOX_CLIENTS,
+     .is_signed_with = e2b_file_url_is_signed},
+    {"POST",
+     "/files",
+     e2b_upload,
+     {FILE_URL_PARAMETERS},
+     .audience = SANDBOX_CLIENTS,
+     .streams_body = true,
+     .is_signed_with = e2b_file_url_is_signed},
+    {"POST", "/filesystem.Filesystem/Stat", filesystem_stat, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/ListDir", filesystem_list_dir, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/MakeDir", filesystem_make_dir, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/Move", filesystem_move, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/Remove", filesystem_remove, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/WatchDir", filesystem_watch_dir, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/CreateWatcher", filesystem_create_watcher, .takes_body = true,
+     .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/GetWatcherEvents", filesystem_get_watcher_events,
+     .takes_body = true, .audience = SANDBOX_CLIENTS},
+    {"POST", "/filesystem.Filesystem/RemoveWatcher", filesystem_remove_watcher, .takes_body = true,
      .audience = SANDBOX_CLIENTS},
 
     /* It takes all that is left, so it must come last. */

@@ -139,7 +139,9 @@ static void answer_poll(struct file_watch *watch)
         call_refuse(call, &watch->failure);
         return;
     }
-    buffer_puts(&answer, "{\"events\":[");
+    buffer_puts(&answer, "{\"path\":");
+    append_json(&answer, json_text(watch->path));
+    buffer_puts(&answer, ",\"events\":[");
     take_events(watch, ',', SIZE_MAX, &answer);
     buffer_puts(&answer, "]}\n");
     call_answer(call, answer.data, answer.length);
