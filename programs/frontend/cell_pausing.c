@@ -133,9 +133,25 @@ static int start_fork(struct fork_request *request, const char *id, struct error
                        : error_coded(err, ERROR_BACKEND_UNAVAILABLE, "no worker could be started");
 }
 
+/* A pause prunes the checkpoint that was saved for the fork, and a resume takes the cell's lock. */
+static bool has_parent_moved_on(const struct fork_request *request, const struct http_conn *client,
+                                const json_t *error)
+{
+    enum error_code code = json_get_error_code(error);
+    return request->saved ? code == ERROR_NO_CHECKPOINT
+                          : code == ERROR_CELL_RUNNING && cells_find(client);
+}
+
 static void on_forks_made(void *owner, json_t *answer, const json_t *error)
 {
     struct fork_request *request = owner;
+    struct http_conn *client = TAILQ_FIRST(&request->client);
+    if (error && client && has_parent_moved_on(request, client, error)) {
+        http_conn_stop_waiting(client);
+        free_fork_request(request);
+        routes_serve(client);
+        return;
+    }
     if (error) {
         refusals_count(request->tenant->frontend, request->tenant, json_get_error_code(error),
                        request->described);

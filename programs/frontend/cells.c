@@ -267,7 +267,7 @@ void cells_close_then(struct cell_handle *cell, struct http_conn *http_conn,
 
 void cells_serve_after_end(struct cell_handle *cell, struct http_conn *http_conn)
 {
-    cell->is_closing = true;
+    cell->is_closing = http_conn->now.is_owed_answer = true;
     http_conn_wait(http_conn, &cell->after_end, 0, NULL, NULL);
 }
 

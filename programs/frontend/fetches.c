@@ -119,7 +119,7 @@ static bool start(struct http_conn *http_conn, struct fetch_order order)
 
 bool fetch_start(struct http_conn *http_conn, struct fetch_order order)
 {
-    if (http_conn->now.tenant->fetches < MAX_FETCHES)
+    if (http_conn->now.is_owed_answer || http_conn->now.tenant->fetches < MAX_FETCHES)
         return start(http_conn, order);
     reply_refusal(http_conn, ERROR_FULL, "the tenant is fetching %d things at once", MAX_FETCHES);
     return false;

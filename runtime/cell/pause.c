@@ -88,20 +88,28 @@ static void refuse_unsaved(struct cell_call *call, struct error *failure)
         call_refuse(call, failure);
 }
 
-/* After this, even a killed supervisor leaves a paused cell. */
+/* Without a claim, any number of saves at once would each find the same room in the quota. */
+static int claim_room(struct task *task, struct error *err)
+{
+    const struct limit *disk = &task->plan->limits[LIMIT_DISK];
+    int claimed =
+        kept_cells_claim(&task->request->pausing->cell, disk->set ? disk->value : UINT64_MAX, err);
+    return claimed < 0 ? -1 : claimed ? 0 : SAVE_LATER;
+}
+
+/* After this, even a killed supervisor leaves a paused cell. One that is kept needs no room. */
 static int prepare_pause(struct cell_call *call, struct error *err)
 {
     struct task *task = call->cell->task;
     struct kept_cell *kept = &task->request->pausing->cell;
-    /* A cell that has no store yet is checked as it gets one. */
-    bool is_new_claim = kept->dir >= 0 && !kept->is_kept;
-    if ((is_new_claim && kept_cells_check_quota(kept, 0, err) < 0) ||
-        pausing_start_savers(task, err) < 0)
-        return error_context(err, "the cell was not paused");
-    kept_ids_write(kept, call->cell->execs->used_ids);
-    if (pausing_set_kept(task, true, err) < 0)
-        return error_context(err, "the cell was not paused");
-    return 0;
+    int result = pausing_start_savers(task, err);
+    if (result == 0 && !kept->is_kept)
+        result = claim_room(task, err);
+    if (result == 0) {
+        kept_ids_write(kept, call->cell->execs->used_ids);
+        result = pausing_set_kept(task, true, err);
+    }
+    return result < 0 ? error_context(err, "the cell was not paused") : result;
 }
 
 static void finish_pause(struct cell *cell, struct cell_call *call, json_t *saved,
@@ -123,10 +131,10 @@ static int prepare_fork(struct cell_call *call, struct error *err)
     struct task *task = call->cell->task;
     struct kept_cell *kept = &task->request->pausing->cell;
     uint64_t count = (uint64_t)MAX(json_get_integer(call->args, "count"), 0);
-    if (kept_cells_check_quota(kept, count + (kept->dir < 0), err) < 0 ||
-        pausing_start_savers(task, err) < 0)
-        return error_context(err, "the cell was not forked");
-    return 0;
+    bool has_store = kept_cells_check_quota(kept, count + (kept->dir < 0), err) == 0 &&
+                     pausing_start_savers(task, err) == 0;
+    int result = has_store ? claim_room(task, err) : -1;
+    return result < 0 ? error_context(err, "the cell was not forked") : result;
 }
 
 /* The frontend reads this answer, so it must fit in one message. */

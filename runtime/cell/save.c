@@ -2,6 +2,10 @@
 #include "base/fs/fd.h"
 #include "runtime/cell/session.h"
 
+enum {
+    RETRY_INTERVAL_MS = 50
+};
+
 void save_release(struct cell_call *call)
 {
     if (call->cell->saves.call == call)
@@ -39,6 +43,8 @@ void saves_stop(struct cell *cell)
     for (enum kept_part part = 0; part < KEPT_PART_COUNT; part++)
         loop_unwatch(&saves->parts[part].done);
     thaw(cell);
+    loop_stop_timer(&saves->retry);
+    pausing_end_claim(cell->task);
     cell->busy_count -= saves->kind != NULL;
     json_decref(saves->caller);
     json_decref(saves->saved);
@@ -106,11 +112,12 @@ static int begin_save(struct cell_call *call, const struct save_kind *kind, stru
 {
     struct cell *cell = call->cell;
     const struct request *request = cell->task->request;
-    if ((kind->is_whole && freeze(cell, err) < 0) ||
-        (request->check_quota && request->check_quota(request, err) < 0) ||
-        kind->prepare(call, err) < 0) {
-        thaw(cell);
-        return -1;
+    bool may_begin = (!kind->is_whole || freeze(cell, err) == 0) &&
+                     (!request->check_quota || request->check_quota(request, err) == 0);
+    int prepared = may_begin ? kind->prepare(call, err) : -1;
+    if (prepared != 0) {
+        saves_stop(cell);
+        return prepared;
     }
     cell->saves.kind = kind;
     cell->saves.call = call;
@@ -125,9 +132,15 @@ static int begin_save(struct cell_call *call, const struct save_kind *kind, stru
     return 0;
 }
 
+/* The turn of the loop is enough, since saves_advance follows it. */
+static void wake(void *owner)
+{
+    (void)owner;
+}
+
 void saves_advance(struct cell *cell)
 {
-    if (!cell->executor.has_said_hello || cell->has_stopped)
+    if (!cell->executor.has_said_hello || cell->has_stopped || cell->saves.retry.loop)
         return;
     for (struct cell_call *call = TAILQ_FIRST(&cell->calls), *next;
          call && !cell->saves.kind && !cell->is_over; call = next) {
@@ -138,7 +151,14 @@ void saves_advance(struct cell *cell)
             continue;
         const struct save_kind *kind = turn->kind;
         turn->kind = NULL;
-        if (begin_save(call, kind, &err) < 0)
+        int begun = begin_save(call, kind, &err);
+        if (begun < 0)
             call_refuse(call, &err);
+        if (begun == SAVE_LATER) {
+            turn->kind = kind;
+            loop_set_timer(&cell->loop, &cell->saves.retry, clock_now_ms() + RETRY_INTERVAL_MS,
+                           wake, cell);
+            return;
+        }
     }
 }

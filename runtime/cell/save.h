@@ -11,9 +11,13 @@
 #include "runtime/cell/call.h"
 #include "runtime/kept/store.h"
 
+enum {
+    SAVE_LATER = 1
+};
+
 struct save_kind {
     bool is_whole; /* it freezes the sandbox, and saves the tmp folder too */
-    /* At its turn. It fails with the refusal. */
+    /* At its turn. It fails with the refusal, or returns SAVE_LATER to be called again. */
     int (*prepare)(struct cell_call *call, struct error *err);
     /*
      * `saved` has the {checkpoint, sha256, skipped} of each part, or is NULL with the failure. The
@@ -39,6 +43,7 @@ struct cell_saves {
         struct loop_watch done;
     } parts[KEPT_PART_COUNT];
 
+    struct loop_timer retry; /* after SAVE_LATER */
     struct loop frozen_loop; /* stands in for the cell's */
     uint64_t frozen_at;      /* 0 unless the sandbox is frozen */
 };

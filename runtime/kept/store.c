@@ -33,7 +33,9 @@ enum {
 /* The bytes of the usage file that are locked. Every holder has the first. */
 enum {
     BYTE_HELD,
-    BYTE_RUNNING
+    BYTE_RUNNING,
+    BYTE_GAP,   /* so that the kernel does not merge a claim with those */
+    BYTES_CLAIM /* from here on, as many as are claimed */
 };
 
 const char *const kept_part_names[KEPT_PART_COUNT] = {"workspace", "tmp"};
@@ -212,6 +214,23 @@ bool kept_cell_is_running(const struct kept_cell *cell)
     return fcntl(cell->usage_file, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
+/* A lock needs no room on the disk, and goes with a supervisor that is killed. */
+int kept_cell_set_claim(const struct kept_cell *cell, uint64_t bytes)
+{
+    const struct flock lock = {
+        .l_type = bytes ? F_WRLCK : F_UNLCK, .l_start = BYTES_CLAIM, .l_len = (off_t)bytes};
+    return fcntl(cell->usage_file, F_OFD_SETLK, &lock);
+}
+
+uint64_t kept_cell_read_claim(const struct kept_cell *all, const char *id)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = BYTES_CLAIM, .l_len = 1};
+    AUTO_FD int file =
+        openat(all->cells.fd, path_join(all->arena, id, USAGE_FILE), O_RDONLY | O_CLOEXEC);
+    bool is_held = file >= 0 && fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return is_held ? (uint64_t)lock.l_len : 0;
+}
+
 int kept_cell_lock(struct kept_cell *cell, enum kept_role role, struct error *err)
 {
     uint64_t began = clock_now_ms();
@@ -253,6 +272,12 @@ void kept_cell_add_sandbox(struct kept_cell *cell, const char *task)
         json_array_remove(cell->sandboxes, 0);
     json_array_append_new(cell->sandboxes, json_string(task));
     cell->sandbox_count++;
+}
+
+void kept_cell_drop_last_sandbox(struct kept_cell *cell)
+{
+    json_array_remove(cell->sandboxes, json_array_size(cell->sandboxes) - 1);
+    cell->sandbox_count--;
 }
 
 int kept_cell_stage(struct kept_cell *cell, enum kept_role role, struct temp_dir *staged,

@@ -85,6 +85,12 @@ bool kept_cell_is_running(const struct kept_cell *cell); /* in another process *
 bool kept_cell_has_expired(const struct kept_cell *cell);
 const char *kept_cell_last_sandbox(const struct kept_cell *cell); /* NULL if it has had none */
 void kept_cell_add_sandbox(struct kept_cell *cell, const char *task);
+void kept_cell_drop_last_sandbox(struct kept_cell *cell);
+
+/* The bytes that a save under way may add: see kept_cells_claim. 0 ends it. The first sets errno.
+ */
+int kept_cell_set_claim(const struct kept_cell *cell, uint64_t bytes);
+uint64_t kept_cell_read_claim(const struct kept_cell *all, const char *id);
 
 /*
  * Storing a new cell. The first makes and locks its folder under a temporary name, and the caller

@@ -10,6 +10,7 @@
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "runtime/files/path_filter.h"
 #include "runtime/kept/lower.h"
 
 enum {
@@ -29,68 +30,107 @@ int kept_cells_list(struct kept_cell *cell, string_list *ids, struct error *err)
     return 0;
 }
 
-/* Forks share their packs by hard links, and each pays its part. */
-static uint64_t measure_checkpoint(int store, const char *name)
+/* Forks share their packs by hard links, so `seen` has each file that has been counted. */
+static uint64_t measure_checkpoint(int store, const char *name, json_t *seen)
 {
     AUTO_DIR struct dir_reader files = {0};
     struct stat status;
+    char key[FILE_KEY_SIZE];
     uint64_t bytes = 0;
     if (dir_open(&files, store, name) < 0)
         return 0;
-    while (dir_next(&files) > 0)
-        if (fstatat(files.fd, files.name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-            bytes += (uint64_t)status.st_blocks * 512 / MAX(status.st_nlink, 1);
-    return bytes;
-}
-
-static uint64_t measure(const struct kept_cell *cell, struct arena *scratch, const char *id)
-{
-    uint64_t bytes = 0;
-    for (enum kept_part part = 0; part < KEPT_PART_COUNT; part++) {
-        AUTO_DIR struct dir_reader store = {0};
-        if (dir_open(&store, cell->cells.fd, path_join(scratch, id, kept_part_names[part])) < 0)
+    while (dir_next(&files) > 0) {
+        if (fstatat(files.fd, files.name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            json_object_get(seen, path_filter_file_key(&status, key)))
             continue;
-        while (dir_next(&store) > 0)
-            if (isdigit((unsigned char)*store.name))
-                bytes += measure_checkpoint(store.fd, store.name);
+        json_object_set_new(seen, key, json_true());
+        bytes += (uint64_t)status.st_blocks * 512;
     }
     return bytes;
 }
 
-int kept_cells_check_quota(struct kept_cell *cell, uint64_t added, struct error *err)
+static uint64_t measure(const struct kept_cell *all, const char *id, json_t *seen)
+{
+    uint64_t bytes = 0;
+    for (enum kept_part part = 0; part < KEPT_PART_COUNT; part++) {
+        AUTO_DIR struct dir_reader store = {0};
+        if (dir_open(&store, all->cells.fd, path_join(all->arena, id, kept_part_names[part])) < 0)
+            continue;
+        while (dir_next(&store) > 0)
+            if (isdigit((unsigned char)*store.name))
+                bytes += measure_checkpoint(store.fd, store.name, seen);
+    }
+    return bytes;
+}
+
+int kept_cells_measure(const struct kept_cell *cell, struct kept_totals *out, struct error *err)
 {
     AUTO_ARENA struct arena scratch = {0}; /* a cell may be forked for days */
     AUTO_KEPT_CELL struct kept_cell all =
         kept_cell_named(&scratch, cell->state_dir, cell->tenant, NULL);
+    AUTO_JSON *seen = json_object();
     string_list ids = {0};
-    uint64_t bytes = 0;
     if (kept_cells_list(&all, &ids, err) < 0)
         return -1;
-    LIST_EACH (id, ids)
-        bytes += measure(&all, &scratch, *id);
-    if (added > 0 && ids.count + added > cell->quota.cells)
+    *out = (struct kept_totals){ids.count};
+    /* The claim is read first, so that a save which ends meanwhile is in one total at least. */
+    LIST_EACH (id, ids) {
+        out->claimed_bytes += kept_cell_read_claim(&all, *id);
+        out->bytes += measure(&all, *id, seen);
+    }
+    return 0;
+}
+
+static int check_totals(const struct kept_quota *quota, const struct kept_totals *totals,
+                        uint64_t added, struct error *err)
+{
+    if (added > 0 && totals->cells + added > quota->cells)
         error_coded(err, ERROR_CELL_QUOTA,
-                    "the tenant has %zu kept cells, this needs %" PRIu64
+                    "the tenant has %" PRIu64 " kept cells, this needs %" PRIu64
                     " more, and its quota is %" PRIu64,
-                    ids.count, added, cell->quota.cells);
-    else if (bytes >= cell->quota.bytes)
+                    totals->cells, added, quota->cells);
+    else if (totals->bytes >= quota->bytes)
         error_coded(err, ERROR_CELL_QUOTA,
                     "the tenant's kept cells take %" PRIu64 " bytes, and its quota is %" PRIu64,
-                    bytes, cell->quota.bytes);
+                    totals->bytes, quota->bytes);
     else
         return 0;
-    return error_remedy(err, "GET /v1/cells lists them, and DELETE /v1/cells/ID removes one");
+    return error_remedy(err, KEPT_QUOTA_REMEDY);
+}
+
+int kept_cells_check_quota(struct kept_cell *cell, uint64_t added, struct error *err)
+{
+    struct kept_totals totals;
+    return kept_cells_measure(cell, &totals, err) < 0
+               ? -1
+               : check_totals(&cell->quota, &totals, added, err);
+}
+
+static int lock_tenant(struct kept_cell *cell, struct error *err)
+{
+    if (kept_cell_open_store(cell, true, err) < 0)
+        return -1;
+    int lock = dir_store_lock(&cell->cells, LOCK_EX, clock_now_ms() + RESERVE_TIMEOUT_MS, -1);
+    return lock < 0 ? kept_cell_fail(cell, err) : lock;
 }
 
 int kept_cells_reserve(struct kept_cell *cell, uint64_t added, struct error *err)
 {
-    if (kept_cell_open_store(cell, true, err) < 0)
+    AUTO_FD int lock = lock_tenant(cell, err);
+    return lock < 0 || kept_cells_check_quota(cell, added, err) < 0 ? -1 : fd_take(&lock);
+}
+
+int kept_cells_claim(struct kept_cell *cell, uint64_t bytes, struct error *err)
+{
+    struct kept_totals totals;
+    AUTO_FD int lock = lock_tenant(cell, err);
+    if (lock < 0 || kept_cells_measure(cell, &totals, err) < 0 ||
+        check_totals(&cell->quota, &totals, 0, err) < 0)
         return -1;
-    AUTO_FD int lock =
-        dir_store_lock(&cell->cells, LOCK_EX, clock_now_ms() + RESERVE_TIMEOUT_MS, -1);
-    if (lock < 0)
-        return kept_cell_fail(cell, err);
-    return kept_cells_check_quota(cell, added, err) < 0 ? -1 : fd_take(&lock);
+    if (totals.claimed_bytes >= cell->quota.bytes - totals.bytes)
+        return 0;
+    return kept_cell_set_claim(cell, MIN(bytes, cell->quota.bytes)) < 0 ? kept_cell_fail(cell, err)
+                                                                        : 1;
 }
 
 int kept_cells_remove(struct kept_cell *cell, const char *cause, struct error *err)

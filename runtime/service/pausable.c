@@ -3,13 +3,11 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-#include "base/fs/path.h"
-#include "base/fs/tree.h"
 #include "base/text.h"
 #include "runtime/image/reference.h"
 #include "runtime/kept/tenant.h"
+#include "runtime/service/fetch.h"
 #include "runtime/service/quota.h"
-#include "runtime/service/spool.h"
 
 enum {
     SANDBOX_DIGITS = 8
@@ -134,14 +132,25 @@ static int read_settings(const struct worker *worker, const struct kept_settings
     return 0;
 }
 
-/* The random part keeps any task that a client has named from having taken the id. */
-static const char *name_sandbox(const struct kept_cell *cell)
+static bool is_new_to_the_log(const struct worker *worker, const char *task)
+{
+    struct error err;
+    AUTO_JSON *result = fetch_logged_result(&(struct fetch){worker, .err = &err}, task);
+    return !result && err.code == ERROR_NOT_FOUND;
+}
+
+/*
+ * A fork's first sandbox has its id, unless a task has taken that, or an attempt that was killed.
+ * The random part keeps any task that a client has named from having taken the other ids.
+ */
+static const char *name_sandbox(const struct worker *worker, const struct kept_cell *cell)
 {
     char digits[SANDBOX_DIGITS + 1];
+    if (cell->sandbox_count == 0 && is_new_to_the_log(worker, cell->id))
+        return cell->id;
     random_hex(digits, sizeof digits);
-    return cell->sandbox_count == 0 ? cell->id
-                                    : arena_printf(cell->arena, "%.96s.%" PRIu64 "-%s", cell->id,
-                                                   cell->sandbox_count + 1, digits);
+    return arena_printf(cell->arena, "%.96s.%" PRIu64 "-%s", cell->id, cell->sandbox_count + 1,
+                        digits);
 }
 
 /* A task would make the workspace anew, and the cell would seem to have lost its files. */
@@ -187,13 +196,11 @@ int pausable_prepare_resumed(const struct worker *worker, struct tenant_policy *
         check_workspace(worker, cell, err) < 0)
         return -1;
     request->tenant = worker->tenant;
-    request->task_id = name_sandbox(cell);
+    request->task_id = name_sandbox(worker, cell);
     request->caller = json_object_get(assignment, "caller");
     request->workspace = cell->workspace;
     request->pausing = out;
-    /* They would pass for this sandbox's, which takes its own when it ends. */
-    const char *spool = spool_path(worker->arena, worker->state_dir, worker->tenant, cell->id);
-    return tree_remove(path_join(worker->arena, spool, SPOOL_ARTIFACTS), err);
+    return 0;
 }
 
 /* What cannot be removed now is marked as not kept, so no client sees it, and a sweep takes it. */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/fs/tree.h"
 #include "base/text.h"
 #include "runtime/egress/leases.h"
 #include "runtime/kept/lower.h"
@@ -113,9 +114,8 @@ int pausing_lock(struct task *task, struct error *err)
                   "forked_from", cell->forked_from, "files", name_checkpoints(task));
     if (!text_equal(cell->saw_all_under, task->plan->policy->sha256))
         cell->saw_all_under = NULL;
-    /* Before the task can be in the log, so that its id is never tried twice. */
-    kept_cell_add_sandbox(cell, task->id);
-    return kept_cell_write(cell, err);
+    /* An earlier sandbox's artifacts would pass for those of this one. */
+    return tree_remove(task->request->artifacts.output, err);
 }
 
 json_t *pausing_created_fields(const struct task *task)
@@ -133,13 +133,18 @@ int pausing_load(struct task *task, struct error *err)
     struct task_folder *workspace = &task->outputs.folder;
     if (!cell)
         return 0;
+    /* The task has its ledger by now, so the log will have it even if this process is killed. */
+    kept_cell_add_sandbox(cell, task->id);
+    if (kept_cell_write(cell, err) < 0)
+        return -1;
     EACH_OWN_PART (part, cell)
         if (task_folder_load(pausing_folder(task, part), err) < 0)
             return -1;
     if (cell->workspace)
         return 0;
-    if (task_folder_wants_overlay(workspace, task->plan))
-        kept_lower_attach(cell, task->plan, workspace);
+    if (task_folder_wants_overlay(workspace, task->plan) &&
+        kept_lower_attach(cell, task->plan, workspace, err) < 0)
+        return -1;
     /* What the cell itself wrote at a denied path is no secret from it. */
     if (!cell->saw_all_under)
         task_folder_hide_denied(workspace, task->arena, task->plan->policy, &task->withheld);
@@ -240,6 +245,21 @@ int pausing_set_kept(struct task *task, bool is_kept, struct error *err)
         return 0;
     cell->is_kept = !is_kept;
     return -1;
+}
+
+void pausing_end_claim(struct task *task)
+{
+    if (stored_cell(task))
+        kept_cell_set_claim(stored_cell(task), 0);
+}
+
+void pausing_forget_sandbox(struct task *task)
+{
+    struct kept_cell *cell = stored_cell(task);
+    if (!cell || !text_equal(kept_cell_last_sandbox(cell), task->id))
+        return;
+    kept_cell_drop_last_sandbox(cell);
+    kept_cell_write(cell, &(struct error){0});
 }
 
 void pausing_add_notes(const struct task *task, struct arena *arena, string_list *notes)

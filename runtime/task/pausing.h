@@ -55,6 +55,9 @@ void pausing_add_notes(const struct task *task, struct arena *arena, string_list
 int pausing_start_savers(struct task *task, struct error *err);
 /* Whether the cell's files are to outlast this sandbox, however that ends. */
 int pausing_set_kept(struct task *task, bool is_kept, struct error *err);
+void pausing_end_claim(struct task *task); /* of kept_cells_claim, if it has one */
+/* The log will never have this task, so no later record may name it. */
+void pausing_forget_sandbox(struct task *task);
 /* Notes the time used so far, for which a killed supervisor leaves no other account. */
 void pausing_note_usage(struct task *task);
 

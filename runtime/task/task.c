@@ -328,8 +328,10 @@ static void finish(struct task *task)
         teardown_finish(task->backend, &task->journal, &task->proof, &task->record_error) == 0;
     signals_widen(task->signals);
     /* It never ran, the log never heard of it, and nothing is left: there is nothing to recover. */
-    if (!task->journal.has_committed && proof_is_complete(&task->proof))
+    if (!task->journal.has_committed && proof_is_complete(&task->proof)) {
+        pausing_forget_sandbox(task);
         leases_forget_with_ledger(&task->journal, &(struct error){0});
+    }
     ledger_close(&task->ledger);
     input_snapshot_release(&task->snapshot);
     input_snapshots_trim(task->journal.state_dir);
