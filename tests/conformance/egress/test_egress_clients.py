@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import tarfile
 import time
-import zipfile
 
 import pytest
 from conformance.keep.test_keep_programs import need
@@ -26,6 +25,7 @@ from support.internet import (
     credential,
     with_network_rules,
 )
+from support.mirrors.packages import publish_wheel
 from support.network import ADDRESSES, PUBLIC
 from support.probe import PYTHON, hold, probe, shell
 
@@ -92,20 +92,6 @@ def test_a_client_fetches_pages(box, internet, secret, program):
     urls = [f"{origin}/" for origin in ORIGINS]
     assert box.output([*PAGE_CLIENTS[program], *urls], *RULES) == "hello\n" * 3
     assert_only_the_api_got_the_secret(internet, secret)
-
-
-def publish_wheel(internet):
-    wheel, name = io.BytesIO(), "sample-1.0-py3-none-any.whl"
-    metadata = "Metadata-Version: 2.1\nName: sample\nVersion: 1.0\n"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("sample-1.0.dist-info/METADATA", metadata)
-        archive.writestr("sample-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        archive.writestr("sample-1.0.dist-info/RECORD", "")
-        archive.writestr("sample.py", "ANSWER = 42\n")
-    index = f'<a href="/{name}">{name}</a>'.encode()
-    internet.files["/simple/sample/"] = (index, {"Content-Type": "text/html"})
-    internet.files[f"/{name}"] = (wheel.getvalue(),)
-    return name
 
 
 @pytest.mark.clients

@@ -17,8 +17,9 @@ from support import archives, host
 from support.archives import ARCHITECTURE, config_of, member, sha256, tar
 from support.box import SYSTEM_PATH
 from support.internet import make_certificates, stage_name_service
+from support.mirrors.registry import PASSWORD, Registry, login_file
 from support.network import ADDRESSES, Network
-from support.registry import PASSWORD, Registry, login_file
+from support.probe import PYTHON
 
 pytestmark = [pytest.mark.clients, pytest.mark.only_on("native")]
 
@@ -92,7 +93,8 @@ def test_a_pull_takes_this_platforms_image_and_keeps_the_registrys_digests(pull,
     for pin in ("", *(f"@{each['digest']}" for each in (index, ours, entry))):
         assert pull.mark_of(name + pin) == "ours"
     (folder,) = pull.stored()
-    assert sorted(os.listdir(pull.sealcell.state / "images/v1" / folder)) == ["image.json", "rootfs"]
+    kept = os.listdir(pull.sealcell.state / "images/v1" / folder)
+    assert sorted(kept) == ["image.json", "rootfs"]
 
 
 def test_a_digest_is_pulled_whatever_the_tag_has_become(pull, registry):
@@ -204,3 +206,24 @@ def test_a_stalled_pull_shows_progress_and_takes_skopeo_with_it(pull, registry, 
     if ending == signal.SIGKILL:
         pull.sealcell("image", "ls")
     assert pull.stored() == []
+
+
+def test_a_download_without_end_is_stopped_at_the_cap(pull, tmp_path):
+    """The stand-in for skopeo reaches 64 GiB with hard links, which take no room."""
+    (tmp_path / "skopeo").write_text(
+        f"""#!{PYTHON}
+import os, sys, time
+if sys.argv[1] == "copy":
+    os.chdir(sys.argv[-1].removeprefix("dir:"))
+    with open("blob", "wb") as blob:
+        blob.write(os.urandom(8 << 20))
+        os.fsync(blob.fileno())
+    for number in range(8192):
+        os.link("blob", str(number))
+    time.sleep({30 * SLOWDOWN})
+"""
+    )
+    (tmp_path / "skopeo").chmod(0o755)
+    pull.env["PATH"] = str(tmp_path)
+    code, message = pull.failure("127.0.0.1:5999/endless")
+    assert code == "too_large" and "the cap of 64 GiB" in message

@@ -67,7 +67,9 @@ def test_a_working_dir_that_cannot_be_one_is_refused(sealcell, working_dir):
     assert "its WorkingDir '/a" in add(sealcell, working_dir, status=2)
 
 
-@pytest.fixture(name="client", params=["namespace", pytest.param("gvisor", marks=pytest.mark.gvisor)])
+@pytest.fixture(
+    name="client", params=["namespace", pytest.param("gvisor", marks=pytest.mark.gvisor)]
+)
 def client_fixture(rig, request):
     add(rig.sealcell, "/app")
     policies = {"default": rig.policy("imaged", 'image "tools"')}

@@ -1,0 +1,1 @@
+"""Local sources of images and packages."""
