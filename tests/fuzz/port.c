@@ -68,6 +68,14 @@ static void check_location(struct slice url)
     }
 }
 
+/* With no prefix in front, the path must not read as the start of another host's name. */
+static void check_location_on_own_host(struct slice url, struct slice request)
+{
+    AUTO_BUFFER struct buffer path = {0};
+    if (port_location_append(url, &(struct port_target){.port = 80, request}, &path))
+        REQUIRE(path.data[0] == '/' && path.data[1] != '/' && !strpbrk(path.data, "\\\t\r\n"));
+}
+
 void resolve_location(struct slice input)
 {
     AUTO_BUFFER struct buffer once = {0};
@@ -77,6 +85,7 @@ void resolve_location(struct slice input)
     if (slice_contains(target.rest, "#") || memchr(target.rest.at, 0, target.rest.length) ||
         memchr(input.at, 0, input.length))
         return;
+    check_location_on_own_host(input, target.rest);
     if (!port_location_append(input, &target, &once)) {
         REQUIRE(once.length == 0);
         return;

@@ -126,7 +126,8 @@ static bool is_wanted(const struct list_query *query, const json_t *cell,
     if (query->template && !text_equal(query->template, json_get_string(sandbox, "templateID")) &&
         !text_equal(query->template, json_get_string(cell, "policy_name")))
         return false;
-    if (query->after && strcmp(item->key, query->after) * (query->is_ascending ? 1 : -1) <= 0)
+    if (query->after && (query->is_ascending ? strcmp(item->key, query->after) <= 0
+                                             : strcmp(item->key, query->after) >= 0))
         return false;
     return (e2b_is_paused(cell) ? query->wants_paused : query->wants_running) &&
            parse_time(json_get_string(sandbox, "startedAt")) >= query->earliest_ms;

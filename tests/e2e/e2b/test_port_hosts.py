@@ -93,6 +93,18 @@ def test_a_page_has_an_ordinary_origin_of_its_own(server):
     assert "Content-Security-Policy" not in reply.headers
 
 
+def test_a_websocket_passes(e2b, server):
+    said = {"X-Say": base64.b64encode(port_rig.SWITCHED).decode(), "X-Then": "echo"}
+    fields = {"Host": server.host, **port_rig.UPGRADE, **said}
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    masked_frame = b"\x81\x82\0\0\0\0hi"
+    with e2b.connect() as peer, peer.makefile("rb") as stream:
+        peer.sendall(f"GET / HTTP/1.1\r\n{head}\r\n".encode())
+        assert list(iter(stream.readline, b"\r\n"))[0].startswith(b"HTTP/1.1 101")
+        peer.sendall(masked_frame)
+        assert stream.read(len(masked_frame)) == masked_frame
+
+
 def test_a_service_whose_name_looks_like_a_ports_keeps_its_own_routes(e2b):
     e2b.serve()
     assert e2b.ask("GET", "/livez", None, {"Host": "8080-app.example.org"}).status == 200

@@ -165,6 +165,20 @@ def test_a_sandbox_pauses_at_its_timeout_and_wakes_for_its_own_token(e2b):
     assert (state_of(box), box.ask("GET", "/health").status) == (404, 502)
 
 
+def test_a_new_key_replaces_every_token(e2b):
+    box = e2b.create(autoPause=True)
+    e2b.service.stop()
+    key = e2b.sealcell.state / "sandbox-tokens.key"
+    assert key.stat().st_mode & 0o777 == 0o600
+    key.write_bytes(b"short")
+    refused = e2b.sealcell("serve", "--socket", e2b.socket)
+    assert refused.returncode != 0 and "sandbox-tokens.key is damaged" in refused.stderr
+    key.unlink()
+    e2b.serve()
+    again = Sandbox(e2b, box.control("POST", "/connect").json)
+    assert (box.ask("GET", "/health").status, again.ask("GET", "/health").status) == (401, 204)
+
+
 def test_a_fork_has_the_files_and_a_token_of_its_own(e2b):
     box = e2b.create()
     box.run("touch", "f")
