@@ -77,3 +77,14 @@ def test_a_sandboxs_life_in_javascript(e2b, backend):
         assert(!await box.isRunning())
         await assert.rejects(Sandbox.connect(box.sandboxId), e2b.SandboxNotFoundError)
     """)
+
+
+def test_an_upload_and_a_command_each_wake_a_paused_sandbox(e2b):
+    e2b.python("""
+        from e2b import Sandbox
+        box = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+        assert box.pause()
+        box.files.write("large", bytes(3_000_000))
+        assert box.pause()
+        assert box.commands.run("wc -c <large").stdout == "3000000\\n"
+    """)

@@ -91,17 +91,19 @@ static const struct route routes[] = {
     {"ANY", "*", refuse_unsupported, .audience = ANYONE, .streams_body = true, .is_proxied = true},
 };
 
-/* E2B's /metrics is not the service's, so a field of E2B's counts for more than the path. */
+/* A gateway may add X-API-Key to every request. A sandbox has a /metrics of its own. */
 static bool claims(struct http_conn *http_conn, struct slice path)
 {
     struct slice rest = path;
     if (slice_skip(&rest, "/v1/"))
         return false;
     const char *api_key = http_conn_field(http_conn, "x-api-key");
-    bool is_ours = api_key || http_conn_field(http_conn, "e2b-sandbox-id");
+    bool is_for_monitors = slice_equals(path, "/metrics") || slice_equals(path, "/healthz") ||
+                           slice_equals(path, "/livez");
+    bool is_ours = (api_key && !is_for_monitors) || http_conn_field(http_conn, "e2b-sandbox-id");
     for (size_t i = 0; i + 1 < COUNT_OF(routes); i++)
         is_ours |= route_has_path(&routes[i], path);
-    if (api_key)
+    if (api_key && is_ours)
         http_conn->now.token = e2b_token_in_key(http_conn->frontend, api_key);
     return is_ours;
 }

@@ -51,6 +51,12 @@ def test_a_key_may_have_the_prefix_that_some_sdks_insist_on(e2b):
         assert reply.json["code"] == 401 and "X-API-Key" in reply.json["message"]
 
 
+def test_a_gateways_own_key_does_not_disturb_the_native_routes(e2b):
+    headers = {"X-API-Key": "the gateway's", "Authorization": f"Bearer {e2b.key()}"}
+    for path in ("/v1/cells", "/metrics", "/healthz", "/livez"):
+        assert e2b.ask("GET", path, None, headers).status == 200
+
+
 def test_another_tenants_sandbox_and_a_native_cell_are_not_found(e2b):
     box = e2b.create()
     native = e2b.native("b").ok("POST", "/v1/cells", {})["cell_id"]
