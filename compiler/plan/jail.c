@@ -157,7 +157,8 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
 {
     struct arena *arena = plan->arena;
     struct policy *policy = arena_alloc(arena, sizeof *policy);
-    *policy = (struct policy){.accept_weaker_limits = plan->policy->accept_weaker_limits};
+    *policy = (struct policy){.accept_weaker_limits = plan->policy->accept_weaker_limits,
+                              .workspace_is_home = plan->policy->workspace_is_home};
     if (policy_load_syscalls(
             arena, "<monitor>",
             arena_printf(arena, "syscalls {\n%s\n%s\n}\n", needs->syscalls, denied_in_every_jail),
