@@ -143,6 +143,17 @@ const char *plan_host_path_beneath(const struct plan *plan, const char *dir)
     return plan->project && path_is_within(plan->project, dir) ? plan->project : NULL;
 }
 
+bool plan_layer_allows(const struct plan *plan, const char *path, bool is_entry)
+{
+    if (!plan->has_layer)
+        return false;
+    LIST_EACH (op, plan->mounts)
+        if (!op->is_in_layer && path_is_within(path, op->target))
+            return false;
+    AUTO_ARENA struct arena arena = {0};
+    return !is_entry || !plan_host_path_beneath(plan, path_parent(&arena, path));
+}
+
 static void allow_unless_it_holds_host_path(struct plan *plan, const char *path, bool is_dir)
 {
     if (!plan_host_path_beneath(plan, path))

@@ -18,8 +18,9 @@
 
 /* The task's own places (its private, writable folders), wherever it has a mount namespace. */
 #define ROOTFS_WORKSPACE "/workspace"
-#define WORKSPACE_HOME "/home/user" /* with `workspace_is_home`: a second mount of it, and $HOME   \
-                                     */
+#define WORKSPACE_HOME                                                                             \
+    "/home/user" /* with `workspace_is_home`: a second mount of it, and $HOME                      \
+                  */
 #define ROOTFS_INPUT "/input"
 #define ROOTFS_TMP "/tmp"
 #define ROOTFS_SHM "/dev/shm"
@@ -289,6 +290,8 @@ unsigned plan_rights_on(const struct plan *plan, const char *path);
 /* A host folder that is mounted beneath `dir`, so that a layer takes no new entry there; or NULL.
  */
 const char *plan_host_path_beneath(const struct plan *plan, const char *dir);
+/* Whether a layer lets the task change the file at a resolved path, or make or remove the entry. */
+bool plan_layer_allows(const struct plan *plan, const char *path, bool is_entry);
 /* Whether the grant's mode lets any uid use it. The folders above it are not considered. */
 bool grant_is_usable_by_anyone(const struct grant *grant);
 

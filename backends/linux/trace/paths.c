@@ -55,8 +55,8 @@ static bool is_put_in_root(const struct plan *plan, const char *path)
 static const char *redirection_at(const struct plan *plan, const char *path)
 {
     LIST_EACH (op, plan->mounts) {
-        bool is_link = op->kind == MOUNT_SYMLINK &&
-                       (op->is_tasks || path_is_within(op->source, ROOTFS_WORKSPACE));
+        bool is_link = op->kind == MOUNT_SYMLINK && ((op->is_tasks && !op->is_in_layer) ||
+                                                     path_is_within(op->source, ROOTFS_WORKSPACE));
         if ((is_link || op->kind == MOUNT_WORKSPACE) && text_equal(op->target, path))
             return op->source;
     }
@@ -193,6 +193,8 @@ static bool is_allowed(const struct trace_walker *walker, const struct found *fo
     /* What is left was made for the task, or is its image's or its input's. */
     if (path_is_within(path, ROOTFS_SHM))
         return use != USE_EXEC;
+    if (plan_layer_allows(plan, path, use == USE_ENTRY))
+        return true;
     return use == USE_READ || (use == USE_EXEC && !is_in_input(plan, path));
 }
 
@@ -203,7 +205,8 @@ static bool makes_its_own(const struct trace_walker *walker, const struct found 
     look_up(walker, &dir);
     return !found->is_visible && !found->spelled && dir.is_visible &&
            (own_place_of(walker->launch, found->path) != PLACE_NONE ||
-            text_equal(dir.path, ROOTFS_SHM));
+            text_equal(dir.path, ROOTFS_SHM) ||
+            plan_layer_allows(walker->launch->plan, found->path, true));
 }
 
 static const char *interpreter_of(struct arena *arena, const struct found *script)

@@ -5,11 +5,12 @@ import os
 import stat
 
 import pytest
+from support.backends import in_its_suite
 from support.box import grant
 from support.kept_rig import Keeper
 from support.service_rig import rig_fixture  # noqa: F401
 
-from .rig import LAYER, image, user_fixture  # noqa: F401
+from .rig import LAYER, TRY, image, user_fixture  # noqa: F401
 
 pytestmark = pytest.mark.only_on("root")
 AS_ROOT = ("--with", "user root")
@@ -155,12 +156,24 @@ def test_no_setuid_file_device_or_capability_reaches_the_host(user):
         assert "security.capability" not in os.listxattr(place / "id")
 
 
-def test_a_cell_keeps_its_layer_between_commands_and_refuses_to_lose_it(rig):
+def test_a_trace_lists_only_the_writes_that_the_layer_refuses(sealcell, tmp_path):
+    (tmp_path / "image.tar").write_bytes(image())
+    assert sealcell("image", "import", "base", tmp_path / "image.tar").returncode == 0
+    script = "mkdir /app; echo >/app/new; echo >>/etc/passwd; echo >/etc/group; echo >/etc/hosts"
+    done = sealcell("run", "--json", "--trace", "--image", "base", *LAYER, "--", "sh", "-c", script)
+    denials = json.loads(done.stdout)["denials"]
+    assert [each["name"] for each in denials if each.get("access") == "write"] == ["/etc/hosts"]
+
+
+@pytest.mark.parametrize("backend", [in_its_suite(name, name) for name in ("namespace", "gvisor")])
+def test_a_cell_keeps_its_layer_between_commands_and_refuses_to_lose_it(rig, backend):
     (rig.box.folder / "image.tar").write_bytes(image())
     assert rig.box.sealcell("image", "import", "base", rig.box.folder / "image.tar").returncode == 0
-    cells = Keeper(rig, lines='image "base"\nuser root\nwritable image')
+    cells = Keeper(rig, backend, lines='image "base"\nuser root\nwritable image')
     cells.open(script="echo kept >/opt/note")
-    assert cells.sh("cat /proc/$PPID/environ 2>/dev/null || echo closed") == "closed\n"
+    # Root owns the files in /proc of a process that is not dumpable, such as the executor.
+    attempts = ["true </proc/$PPID/mem", "true </proc/$PPID/fd/0", "true >/proc/$PPID/fd/1"]
+    assert cells.sh(TRY + "".join(f"try '{line}'\n" for line in attempts)) == ""
     refusals = [cells.post("pause"), cells.post("fork", body={})]
     refusals.append(cells.client.ask("POST", "/v1/cells", {"auto_pause": True}))
     for refusal, code in zip(refusals, ["unsupported", "unsupported", "cannot_enforce"]):
