@@ -44,7 +44,8 @@ $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(frontend.loads)) 
 	-Wl,--wrap=cells_find_open,--wrap=cell_call_start,--wrap=cell_call_hang_up
 $(BUILD)/fuzz_http2: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http2: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(proxy.loads))
-$(BUILD)/fuzz_multipart: $(call fuzz_objects,programs/frontend/e2b,multipart)
+$(BUILD)/fuzz_multipart: $(call fuzz_objects,programs/frontend/e2b,multipart upload_body)
+$(BUILD)/fuzz_multipart: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs zlib)
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open
 $(BUILD)/fuzz_reply: $(call fuzz_objects,tests/fuzz,reply_driver reply_encoder) $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_reply: FUZZ_LIBS = $(REPLY_TEST_LIBS)

@@ -36,6 +36,7 @@ enum fuzz_step {
     FUZZ_INTERRUPT,
     FUZZ_COMMIT,
     FUZZ_MEMBER,
+    FUZZ_WATCH_EVENT,
     FUZZ_STEP_COUNT
 };
 
@@ -66,6 +67,10 @@ static const struct scripted_call {
     {"list", "{}", ""},
     {"stat", "{}", ""},
     {"pack", "{}", ""},
+    {"watch", "{\"details\":\"true\"}", ""},
+    {"watch_open", "{}", ""},
+    {"watch_poll", "{}", ""},
+    {"watch_close", "{}", ""},
     {"mkdir", "{\"path\":\"f\"}", ""},
     {"move", "{\"path\":\"f\",\"to\":\"~\"}", ""},
     {"delete", "{\"path\":\"/f\",\"recursive\":\"true\"}", ""},
@@ -88,6 +93,7 @@ static struct {
     size_t commit_size;
     bool commit_fails;
     json_int_t denial_count;
+    char watch_id[32]; /* the last that an answer gave */
 } rig;
 
 static size_t take(size_t choices)
@@ -110,11 +116,13 @@ static void call(struct scripted_caller *caller)
     AUTO_JSON *args = json_loads(chosen->args, 0, NULL);
     AUTO_BUFFER struct buffer body = {0};
     json_object_set_new(args, "exec_id", json_sprintf("%c", (int)('a' + take(3))));
+    json_object_set_new(args, "watch_id", json_string(rig.watch_id));
     buffer_puts(&body, chosen->body);
     hang_up(caller);
     caller->wants_json = !text_equal(chosen->name, "exec_output") &&
                          !text_equal(chosen->name, "exec_events") &&
-                         !text_equal(chosen->name, "read") && !text_equal(chosen->name, "pack");
+                         !text_equal(chosen->name, "read") && !text_equal(chosen->name, "pack") &&
+                         !text_equal(chosen->name, "watch");
     caller->socket =
         call_send(rig.socket, &(struct call_request){chosen->name, args, .body = &body}, -1);
 }
@@ -123,6 +131,8 @@ static void require_json(const struct buffer *text)
 {
     AUTO_JSON *value = json_loadb(buffer_text(text), text->length, JSON_ALLOW_NUL, NULL);
     REQUIRE(json_is_object(value));
+    if (json_get_string(value, "watch_id"))
+        snprintf(rig.watch_id, sizeof rig.watch_id, "%s", json_get_string(value, "watch_id"));
 }
 
 /* Whatever the executor says, a whole answer is well formed. */
@@ -184,6 +194,24 @@ static void send_member(void)
     (void)!write(rig.replies, frame.data, frame.length);
 }
 
+/* An event, or the mark that follows some. */
+static void send_watch_event(void)
+{
+    static const char *const paths[] = {NULL, ".", "a/\xff", "../a"};
+    AUTO_BUFFER struct buffer data = {0}, frame = {0};
+    struct entry_details details = {"\xff", .resolved = "/",
+                                    .attributes = {&(struct file_attribute){"\xff", "", 1}, 1}};
+    const struct file_event event = {
+        EVENT_CHMOD, paths[take(COUNT_OF(paths))], true, {"a", .details = &details}};
+    if (event.path)
+        file_event_encode(&event, &data);
+    reply_encode(&(struct reply){REPLY_DATA, take(8),
+                                 .stream = event.path ? WATCH_EVENTS : WATCH_MARK,
+                                 buffer_text(&data), data.length},
+                 &frame);
+    (void)!write(rig.replies, frame.data, frame.length);
+}
+
 static void take_step(void)
 {
     enum fuzz_step step = (enum fuzz_step)take(FUZZ_STEP_COUNT);
@@ -194,6 +222,8 @@ static void take_step(void)
         send_reply();
     } else if (step == FUZZ_MEMBER) {
         send_member();
+    } else if (step == FUZZ_WATCH_EVENT) {
+        send_watch_event();
     } else if (step == FUZZ_RAW_REPLY && rig.script.length > 0) {
         struct slice raw = take_piece(&rig.script, 128);
         (void)!write(rig.replies, raw.at, raw.length);
@@ -392,6 +422,24 @@ static void seed_file_scripts(char chosen)
     seed(run_cell, (struct slice){download, sizeof download});
 }
 
+static char index_of_call(const char *name)
+{
+    char index = 0;
+    while (!text_equal(scripted_calls[(int)index].name, name))
+        index++;
+    return index;
+}
+
+/* A watch that comes into place and has an event, and then another call that names it. */
+static void seed_watch_script(const char *first, const char *then)
+{
+    const char script[] = {
+        FUZZ_CALL, 0, index_of_call(first), 0, FUZZ_WATCH_EVENT, 0, 0, 1, FUZZ_READ_ANSWERS, 0,
+        FUZZ_CALL, 1, index_of_call(then),  0, FUZZ_WATCH_EVENT, 0, 2, 1, FUZZ_WATCH_EVENT,  0,
+        0,         1, FUZZ_READ_ANSWERS,    0};
+    seed(run_cell, (struct slice){script, sizeof script});
+}
+
 void prepare(void)
 {
     static const struct backend backend = {.observe = observe};
@@ -408,6 +456,9 @@ void prepare(void)
                           .plan = plan_build(&rig.arena, policy, limits, &target, &diags)};
     REQUIRE(rig.compiled.plan);
     signal(SIGPIPE, SIG_IGN);
+    seed_watch_script("watch", "watch");
+    seed_watch_script("watch_open", "watch_poll");
+    seed_watch_script("watch_open", "watch_close");
     for (size_t chosen = 0; chosen < COUNT_OF(scripted_calls); chosen++)
         seed_file_scripts((char)chosen);
     for (char command = 0; command < 4; command++)

@@ -1,7 +1,10 @@
-/* The multipart bodies of uploads to a sandbox. */
+/* The bodies of uploads to a sandbox: forms, and gzip. */
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "programs/frontend/e2b/multipart.h"
+#include "base/fs/fd.h"
+#include "programs/frontend/e2b/upload_body.h"
 #include "tests/fuzz/fuzz.h"
 
 #define TYPE "multipart/form-data; boundary=b"
@@ -84,7 +87,61 @@ static void carry_content(struct slice content)
     REQUIRE(!read_body(BYTES(TYPE), (struct slice){body.data, body.length - 1}, 0, &of_cut));
 }
 
-part *const parts[] = {split_anywhere, carry_content, NULL};
+/* Feeds the body through a pipe. Returns how many files ended, or -1 if it was refused. */
+static int decode_upload(const char *type, const char *encoding, struct slice input, size_t largest,
+                         struct buffer *content)
+{
+    struct upload_body body;
+    struct error err;
+    int ends[2], files = 0;
+    bool is_in_file = false;
+    REQUIRE(upload_body_begin(&body, type, encoding, &err) == 0 && pipe2(ends, O_NONBLOCK) == 0);
+    body.pipe = ends[0];
+    for (enum upload_step step = UPLOAD_WORKS; step != UPLOAD_ENDS && files >= 0;) {
+        struct slice bytes;
+        step = upload_body_next(&body, &bytes, &err);
+        if (step == UPLOAD_WAITS && input.length > 0) {
+            bytes = take_piece(&input, largest);
+            REQUIRE(fd_write_all(ends[1], bytes.at, bytes.length) == 0);
+        } else if (step == UPLOAD_WAITS) {
+            REQUIRE(!body.is_whole);
+            body.is_whole = ends[1] < 0;
+            fd_close(&ends[1]);
+        } else if (step == UPLOAD_FAILS) {
+            files = -1;
+        } else if (step != UPLOAD_WORKS) {
+            REQUIRE(is_in_file == (step == UPLOAD_CONTENT || step == UPLOAD_FILE_ENDS));
+            is_in_file = step == UPLOAD_FILE_BEGINS || step == UPLOAD_CONTENT;
+            files += step == UPLOAD_FILE_ENDS;
+        }
+        if (step == UPLOAD_CONTENT)
+            buffer_append(content, bytes.at, bytes.length);
+    }
+    upload_body_free(&body);
+    fd_close(&ends[0]);
+    fd_close(&ends[1]);
+    return files;
+}
+
+static void decode_twice(const char *type, const char *encoding, struct slice input)
+{
+    AUTO_BUFFER struct buffer one = {0}, other = {0};
+    int files = decode_upload(type, encoding, input, 4096, &one);
+    REQUIRE(files == decode_upload(type, encoding, input, 3 + input.length / 16, &other));
+    REQUIRE(files < 0 || same_bytes(bytes_of(&one), bytes_of(&other)));
+}
+
+static void upload_form(struct slice input)
+{
+    decode_twice(TYPE, NULL, input);
+}
+
+static void upload_gzip(struct slice input)
+{
+    decode_twice("application/octet-stream", "gzip", input);
+}
+
+part *const parts[] = {split_anywhere, carry_content, upload_form, upload_gzip, NULL};
 
 void prepare(void)
 {
@@ -94,5 +151,7 @@ void prepare(void)
                "Content-Transfer-Encoding: binary\r\n"
                "content-disposition: form-data; name=file; "
                "filename*=UTF-8''%c3%a9\r\n\r\nx\r\n--b\" c--after"));
+    seed(upload_form, BYTES("--b\r\n" HEAD "one\r\n--b\r\n" HEAD "\r\n--b--\r\n"));
+    seed(upload_gzip, BYTES("\x1f\x8b\x08\0\0\0\0\0\0\x03\x4b\x04\0\x43\xbe\xb7\xe8\x01\0\0\0"));
     seed(carry_content, BYTES("--b\r\n--\r\n--bb\r\n-\r"));
 }

@@ -200,11 +200,32 @@ void filesystem_move(struct http_conn *http_conn)
     serve(http_conn, &method, (const char *const[]){"source", "destination", NULL}, read_move);
 }
 
-static void refuse_unless_missing(void *state, struct http_conn *http_conn, const json_t *error)
+static json_t *refuse_what_is_left(void *state, json_t *answer)
+{
+    (void)answer;
+    struct file_rpc *rpc = state;
+    e2b_reply_error(rpc->http_conn, E2B_FAILED_PRECONDITION,
+                    "'%.400s' changed while it was being removed, and is still there", rpc->path);
+    return NULL;
+}
+
+static void accept_if_missing(void *state, struct http_conn *http_conn, const json_t *error)
 {
     (void)state;
-    if (json_get_error_code(error) == ERROR_NOT_FOUND)
+    if (is_missing(error))
         reply_json(http_conn, 200, json_object());
+    else
+        e2b_reply_with_file_error(http_conn, error);
+}
+
+/* Removing nothing is no error. But what was missing may have been only a member of the tree. */
+static void check_removal(void *state, struct http_conn *http_conn, const json_t *error)
+{
+    static const struct connect_method method = {"stat", refuse_what_is_left,
+                                                 .reply_to_refusal = accept_if_missing};
+    struct file_rpc *rpc = state;
+    if (is_missing(error))
+        connect_relay(http_conn, &method, json_pack("{s:s}", "path", rpc->path), NULL, rpc);
     else
         e2b_reply_with_file_error(http_conn, error);
 }
@@ -216,8 +237,7 @@ static json_t *read_remove(struct file_rpc *rpc, const json_t *message, struct e
 
 void filesystem_remove(struct http_conn *http_conn)
 {
-    static const struct connect_method method = {"delete",
-                                                 .reply_to_refusal = refuse_unless_missing};
+    static const struct connect_method method = {"delete", .reply_to_refusal = check_removal};
     serve(http_conn, &method, only_path, read_remove);
 }
 

@@ -97,6 +97,15 @@ def test_watches_of_one_folder_are_independent_and_capped(cell):
     assert detailed.next()["entry"]["type"] == "folder"
 
 
+def test_the_folders_of_all_watches_are_capped_together(cell):
+    cell.sh("seq 2047 | xargs mkdir")
+    watches = [Watch(cell, "recursive=true") for _ in range(16)]
+    assert "cap of 32,768 folders" in cell.refused("GET", "watch?path=1")
+    cell.sh("mkdir one-more")
+    assert watches[0].next() == {"type": "create", "path": "one-more"}
+    assert "cap of 32,768 folders" in watches[0].next()["error"]["message"]
+
+
 def test_a_watch_that_is_not_read_fails_after_the_events_that_it_kept(cell):
     deep = "/".join(["n" * 250] * 14)
     cell.sh(f"mkdir -p {deep}")
