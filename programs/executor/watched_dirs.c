@@ -95,10 +95,12 @@ static void set_count(struct watched_dirs *dirs, size_t count)
     dirs->count = count;
     if (!is_emptied)
         return;
-    struct watched_dirs **link = &in_use;
-    while (*link != dirs)
-        link = &(*link)->next_in_use;
-    *link = dirs->next_in_use;
+    for (struct watched_dirs **link = &in_use; *link; link = &(*link)->next_in_use) {
+        if (*link == dirs) {
+            *link = dirs->next_in_use;
+            break;
+        }
+    }
     free(dirs->items);
     dirs->items = NULL;
     if (!in_use)

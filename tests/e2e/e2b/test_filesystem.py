@@ -26,7 +26,6 @@ def refusal(box, method, **message):
 def test_an_entry_has_what_e2b_gives(e2b, backend):
     box = e2b.create()
     sh(box, "echo hi >f; chmod 640 f; touch -d @86400.25 f; ln -s f link; ln -s no broken")
-    owner = sh(box, "id -un").strip()
     assert ok(box, "Stat", path="d/../f")["entry"] == {
         "name": "f",
         "path": "/home/user/f",
@@ -34,8 +33,8 @@ def test_an_entry_has_what_e2b_gives(e2b, backend):
         "size": "3",
         "mode": 0o640,
         "permissions": "-rw-r-----",
-        "owner": owner,
-        "group": owner,
+        "owner": "user",
+        "group": "user",
         "modifiedTime": "1970-01-02T00:00:00.250Z",
         "metadata": {},
     }
