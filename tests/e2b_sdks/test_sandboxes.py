@@ -7,7 +7,7 @@ import pytest
 
 # For AsyncSandbox. Without its awaits, it is for Sandbox.
 LIFE = """
-    box = await AsyncSandbox.create(metadata={"job": "a b&c=%41"}, envs={"A": "b"}, timeout=60)
+    box = await AsyncSandbox.create(metadata={"job": "a b&c=%41"}, envs={"A": "b"}, timeout=500)
     other = await AsyncSandbox.create()
     assert (await box.commands.run("echo $A >f; pwd")).stdout == "/home/user\\n"
 

@@ -53,9 +53,13 @@ class E2bRig(Rig):
     """The tenant "a" is the one that calls, unless a test names another."""
 
     def __init__(self, backend=NAMESPACE):
-        super().__init__()
         self.backend = backend
+        super().__init__()
         self.network = Network()
+
+    def policy(self, name, lines, base="medium"):
+        emulation = "\naccept emulation" * (self.backend.name == "microvm")
+        return super().policy(name, lines + emulation, base)
 
     def start(self, *options):
         line = [self.sealcell.program, "serve", "--socket", self.socket, "--listen", PORT, *options]
