@@ -34,6 +34,10 @@ class Place:
         return self.folder / "host" / "state"
 
     @property
+    def cache(self) -> Path:
+        return self.folder / "host" / "home" / ".cache" / "sealcell"
+
+    @property
     def environment(self) -> dict[str, str]:
         host = self.folder / "host"
         passed = ("PATH", "SEALCELL_RUNSC")
@@ -77,6 +81,7 @@ def furnish(place: Place) -> None:
         subprocess.run(command.split(), check=True)
     for name in ("home", "tmp"):
         (place.folder / "host" / name).mkdir(parents=True)
+    place.cache.mkdir(mode=0o700, parents=True)
     os.chdir(place.folder / "host" / "home")
 
 

@@ -61,7 +61,12 @@ KINDS = [
          limits(wall_time_seconds=0.05, grace_seconds=0.02)),
     Kind("endless", 4, ENDLESS, {"reason": "cancelled"}, fits_cells=False),
 ]  # fmt: skip
-ROUTES: dict[str, float] = {"run": 50, "service": 40, "cell": 10}
+# sessions.py has their steps.
+SESSIONS = [
+    Kind(name, weight, "", {})
+    for name, weight in {"commands": 6, "pause": 6, "fork": 6, "large": 2}.items()
+]
+ROUTES: dict[str, float] = {"run": 44, "service": 34, "cell": 8, "session": 14}
 BACKENDS = {"process": 49.5, "namespace": 49.5, "gvisor": 1}
 FATES: dict[str, float] = {"none": 72, "kill supervisor": 14, "kill init": 6, "cancel": 8}
 
@@ -93,8 +98,11 @@ def mix(count: int, seed: int) -> list[Job]:
     chance = random.Random(seed)
     jobs = []
     for number in range(count):
-        [kind] = chance.choices(KINDS, [kind.weight for kind in KINDS])
         route, backend, fate = (draw(chance, table) for table in (ROUTES, BACKENDS, FATES))
+        kinds = SESSIONS if route == "session" else KINDS
+        [kind] = chance.choices(kinds, [kind.weight for kind in kinds])
+        # A session has many more moments at which to be struck.
+        fate = draw(chance, FATES) if route == "session" and fate == "none" else fate
         route = "service" if route == "cell" and not kind.fits_cells else route
         backend = "namespace" if backend == "gvisor" and not kind.fits_gvisor else backend
         fate = "cancel" if kind.name == "endless" else fate

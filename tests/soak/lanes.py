@@ -9,6 +9,7 @@ from soak import direct, served
 from soak.jobs import Job, mismatch
 from soak.outcome import Outcome, faults_of
 from soak.server import Server
+from soak.sessions import Session
 from soak.stage import Stage
 
 FIRST_GUESS_SECONDS = 0.05
@@ -38,6 +39,7 @@ class Lanes:
         self.lifetimes: dict[tuple[str, str, str], float] = {}
         self.ended: list[tuple[Job, str, str | None]] = []  # with its blow and its reason
         self.faults: list[str] = []
+        self.sessions: list[Session] = []
 
     def run_one(self, job: Job, workspaces: dict[str, Workspace]) -> None:
         owner = "run" if job.route == "run" else f"{job.backend}-{self.server.life()}"
@@ -47,6 +49,9 @@ class Lanes:
         delay, start = job.moment * (usual or FIRST_GUESS_SECONDS), time.monotonic()
         if job.route == "run":
             outcome = direct.run(self.stage, job, delay, workspace.name)
+        elif job.route == "session":
+            self.sessions.append(session := Session(self.server, job))
+            outcome = session.run(delay)
         else:
             outcome = served.run(self.server, job, delay, workspace.name)
         if not outcome.blow:
@@ -56,7 +61,8 @@ class Lanes:
             # Whoever has hung up cannot know when the task lets go of it.
             if job.route != "run" and not outcome.result:
                 del workspaces[owner]
-        self.faults += [f"{job}: {fault}" for fault in faults_of(job, outcome)]
+        faults = outcome.faults if job.route == "session" else faults_of(job, outcome)
+        self.faults += [f"{job}: {fault}" for fault in faults]
         self.ended.append((job, outcome.blow, outcome.result.get("reason")))
 
     def run_lane(self, queue: Iterator[tuple[int, Job]], crash_every: int) -> None:

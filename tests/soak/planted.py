@@ -1,18 +1,29 @@
 """The control: plants a leftover of each kind, and names those that the survey overlooks."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
 from soak import bpf, stage, survey
 from soak.enclosure import Place
+from soak.server import Server
 
 PATIENCE = 0.3
+
+
+def leave_paused_cell(scene: stage.Stage) -> None:
+    server = Server(scene, 0)
+    with contextlib.closing(server.client("namespace")) as client:
+        client.ok("POST", "/v1/cells", {"cell_id": "planted"})
+        client.ok("POST", "/v1/cells/planted/pause")
+    server.stop()
 
 
 def overlooked(program: Path, place: Place) -> list[str]:
     scene = stage.Stage(program, place)
     baseline = survey.take(place)
+    leave_paused_cell(scene)
     # A living task has one of nearly everything.
     line = scene.run_line("process", "network", "--memory", "32MiB", "--disk", "64MiB", "--files")
     task = subprocess.Popen(
@@ -44,6 +55,7 @@ def overlooked(program: Path, place: Place) -> list[str]:
         "loop device loop",
         "file /run/sealcell/uid-",
         "file /dev/shm/planted",
+        f"kept cell {place.state}/cells/namespace/planted",
         *(f"file {place.state / name}/" for name in ("tasks", "leases")),
         f"file {place.environment['SEALCELL_TASK_ROOT']}/",
     ]

@@ -58,6 +58,7 @@ def run_cell(server: Server, job: Job, client: Client, delay: float, outcome: Ou
     answer = await_answer(server, job, client, delay, outcome)
     closed = client.ask("DELETE", f"/v1/cells/{job.id}").json
     if answer or closed.get("state") != "destroyed":
+        answer.pop("state", None)  # the command's; the cell's must be "destroyed"
         outcome.result = {**closed, **answer}
 
 

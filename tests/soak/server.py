@@ -28,7 +28,7 @@ class Server:
                 "token_sha256": sha256,
                 "policies": {name: stage.policy(backend, name) for name in POLICIES},
                 "pool": {"max": 0 if backend == "gvisor" else 2},
-                "quotas": {"workspaces": 10000},
+                "quotas": {"workspaces": 10000, "cells": 100, "kept_cells": 10000},
             }
             for backend, (_, sha256) in self.tokens.items()
         }

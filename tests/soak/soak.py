@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from soak import direct, jobs, survey
+from soak import direct, jobs, sessions, survey
 from soak.enclosure import Place
 from soak.lanes import Lanes
 from soak.server import Server
@@ -52,8 +52,36 @@ def log_faults(stage: Stage, lanes: Lanes) -> list[str]:
     return faults + [
         f"{job}: its result says {reason}, and the log {logged.get(job.id)}"
         for job, _, reason in lanes.ended
-        if reason and job.route != "cell" and logged.get(job.id) != reason
+        if reason and job.route in ("run", "service") and logged.get(job.id) != reason
     ]
+
+
+def link_faults(stage: Stage) -> list[str]:
+    """Each later sandbox of a cell must begin with the files that the one before it kept."""
+    lines = map(json.loads, stage.call("audit", "export").stdout.splitlines())
+    records = [record for record in lines if record.get("type") == "transition"]
+    kept = {each["task"]: each.get("kept", {}) for each in records if each["state"] == "destroying"}
+    origins = {each["task"]: each["cell"] for each in records if "previous" in each.get("cell", {})}
+    print(f"Sandboxes that went on from another: {len(origins)}")
+    return [
+        f"{task} began from {origin}, which left {kept.get(origin['previous'])}"
+        for task, origin in origins.items()
+        if origin["previous"] not in kept
+        or any(
+            left and left["sha256"] != (origin["files"][part] or {}).get("sha256")
+            for part, left in kept[origin["previous"]].items()
+        )
+    ]
+
+
+def kept_cell_faults(stage: Stage, lanes: Lanes, baseline: survey.Things) -> list[str]:
+    """Once the paused cells are removed, the service's sweep must leave nothing of any cell."""
+    server = Server(stage, 0, keep_results="1s")
+    faults = sessions.last_faults(server, lanes.sessions)
+    deadline = time.monotonic() + SETTLING_SECONDS
+    while survey.kept_cells(stage.place) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return faults + server.stop() + survey.differences(stage.place, baseline, SETTLING_SECONDS)
 
 
 def spool_faults(stage: Stage) -> list[str]:
@@ -90,5 +118,8 @@ def run(program: Path, place: Place, count: int, seed: int, at_once: int) -> lis
 
     faults += call_faults(stage, "recover")
     faults += remove_workspaces(stage)
-    faults += survey.differences(place, baseline, SETTLING_SECONDS)
-    return faults + log_faults(stage, lanes) + spool_faults(stage)
+    # First without a service, which would make up for what `recover` had missed.
+    kept = {("kept cell", path) for path in survey.kept_cells(place)}
+    faults += survey.differences(place, baseline | kept, SETTLING_SECONDS)
+    faults += log_faults(stage, lanes) + link_faults(stage)
+    return faults + kept_cell_faults(stage, lanes, baseline) + spool_faults(stage)

@@ -10,11 +10,14 @@ from soak.enclosure import SHARED_FOLDERS, Place
 
 Things = set[tuple[str, str]]
 
-# What the state folder is meant to keep. Results in the spool have a check of their own.
+# What the state folder is meant to keep. Results in the spool have a check of their own, and kept
+# cells are a kind of their own.
 LASTING = re.compile(
     r"audit/log\.db-(wal|shm)|cache/(seccomp-\w+|runsc-version)|inputs"
-    r"|journals|spares|spool-1(/.*)?|queue-1|workspaces(/[^/]+)?"
+    r"|journals|spares|spool-1(/.*)?|queue-1|workspaces(/[^/]+)?|cells(/.*)?"
 )
+# The same for the cache folder.
+CACHED = re.compile(r"etc-newest|etc(/.*)?|guest-1(/\w+|/answers/.*)?")
 
 
 def read(path: Path) -> str:
@@ -39,8 +42,19 @@ def files(place: Place) -> set[str]:
         for path in beneath(place.state)
         if LASTING.fullmatch(str(path.relative_to(place.state)))
     }
+    lasting |= {
+        path
+        for path in beneath(place.cache)
+        if CACHED.fullmatch(str(path.relative_to(place.cache)))
+    }
     tops = (place.folder / "host", *SHARED_FOLDERS)
     return {str(path) for top in tops for path in beneath(top) if path not in lasting}
+
+
+def kept_cells(place: Place) -> set[str]:
+    """With their unpacked copies, and whatever was being made or removed."""
+    paths = [*place.state.glob("cells/*/*"), *place.state.glob("cells/*/.lower/*")]
+    return {str(path) for path in paths if path.name != ".lower"}
 
 
 def loop_devices(place: Place) -> set[str]:
@@ -56,6 +70,7 @@ def take(place: Place) -> Things:
         "BPF program": bpf.unclaimed(place.groups),
         "loop device": loop_devices(place),
         "file": files(place),
+        "kept cell": kept_cells(place),
     }
     return {(kind, name) for kind, names in found.items() for name in names}
 
