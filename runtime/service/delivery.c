@@ -66,6 +66,15 @@ static void on_cut(void *context, int stream, size_t length)
     (void)!ftruncate(delivery->streams[stream], (off_t)length);
 }
 
+/* Should this supervisor be killed, an earlier sandbox's result and proof would pass for its own.
+ */
+static void replace_earlier_sandbox(void *delivery, const char *task)
+{
+    AUTO_FD int file = create_file(delivery, SPOOL_SANDBOX);
+    if (file >= 0)
+        fd_write_all(file, task, strlen(task));
+}
+
 void delivery_begin(struct delivery *delivery, const struct worker *worker, struct request *request)
 {
     /* A cell's result is that of its newest sandbox. */
@@ -78,6 +87,10 @@ void delivery_begin(struct delivery *delivery, const struct worker *worker, stru
         .streams = {-1, -1},
         .watcher = {on_admission, on_output, on_cut, delivery},
     };
+    if (request->pausing) {
+        request->pausing->on_resume = replace_earlier_sandbox;
+        request->pausing->context = delivery;
+    }
     if (request->artifacts.patterns.count > 0)
         delivery->lock = spool_lock(delivery->path);
     request->artifacts.output = path_join(worker->arena, delivery->path, SPOOL_ARTIFACTS);

@@ -114,11 +114,24 @@ json_t *fetch_logged_result(const struct fetch *fetch, const char *task)
     return records ? result_from_records(task, records) : NULL;
 }
 
+/* NULL unless the name is that of a cell which has been resumed. */
+static json_t *newest_sandbox_result(const struct fetch *fetch)
+{
+    AUTO_BUFFER struct buffer task = {0};
+    AUTO_FD int file = spool_open_file(fetch->spool, SPOOL_SANDBOX);
+    if (file < 0 || fd_read_all(file, MAX_TASK_ID_LENGTH, &task) < 0 || task.length == 0)
+        return NULL;
+    return fetch_logged_result(fetch, task.data);
+}
+
 int fetch_result(const struct fetch *fetch)
 {
     int file = open_result(fetch);
     if (file >= 0)
         return fetch_answer_with_file(fetch, file);
+    json_t *of_sandbox = newest_sandbox_result(fetch);
+    if (of_sandbox)
+        return fetch_answer_with_json(fetch, of_sandbox);
     AUTO_JSON *records = read_records(fetch);
     if (records)
         return fetch_answer_with_json(fetch, result_from_records(fetch->name, records));

@@ -1,12 +1,19 @@
 /* What the routes under /v1/cells ask about cells that the frontend has no sandbox of. */
+#include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs/fd.h"
 #include "base/text.h"
 #include "runtime/kept/fork.h"
 #include "runtime/kept/tenant.h"
 #include "runtime/service/fetch.h"
 #include "runtime/service/pausable.h"
+
+enum {
+    EMPTY_TAR_SIZE = 2 * 512 /* the blocks of zeros that end one */
+};
 
 static json_t *time_as_json(time_t when)
 {
@@ -165,6 +172,15 @@ static int refuse_call(const struct fetch *fetch, struct kept_cell *cell)
                        cell->id);
 }
 
+/* For a cell that was killed as it opened, before its first save. */
+static int export_nothing(const struct fetch *fetch)
+{
+    AUTO_FD int file = memfd_create("empty.tar", MFD_CLOEXEC);
+    if (file < 0 || ftruncate(file, EMPTY_TAR_SIZE) < 0)
+        return error_errno(fetch->err, "cannot hold the answer");
+    return fetch_answer_with_file(fetch, fd_take(&file));
+}
+
 static int export_cell(const struct fetch *fetch, struct kept_cell *cell)
 {
     AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
@@ -175,7 +191,7 @@ static int export_cell(const struct fetch *fetch, struct kept_cell *cell)
     if (lock_paused(fetch, cell) < 0 || save_what_is_held(fetch, cell) < 0 ||
         kept_cell_open_part(cell, part, &store, fetch->err) < 0)
         return -1;
-    return fetch_export(fetch, &store);
+    return store.record ? fetch_export(fetch, &store) : export_nothing(fetch);
 }
 
 /* `saved` has the checkpoints that the cell's supervisor made for this, if it is running. */

@@ -11,6 +11,7 @@
 #define SPOOL_RESULT "result.json" /* appears whole, and last */
 #define SPOOL_DIGEST "digest"      /* of the request, where the client named the task */
 #define SPOOL_QUEUED "queued"      /* empty: it was accepted, and may never have begun */
+#define SPOOL_SANDBOX "sandbox"    /* the task id of a resumed cell's newest sandbox */
 #define SPOOL_ARTIFACTS "artifacts"
 extern const char *const spool_streams[2];
 

@@ -137,6 +137,7 @@ int pausing_load(struct task *task, struct error *err)
     kept_cell_add_sandbox(cell, task->id);
     if (kept_cell_write(cell, err) < 0)
         return -1;
+    task->request->pausing->on_resume(task->request->pausing->context, task->id);
     EACH_OWN_PART (part, cell)
         if (task_folder_load(pausing_folder(task, part), err) < 0)
             return -1;

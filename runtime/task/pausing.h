@@ -15,6 +15,9 @@ struct pausing {
     struct kept_cell cell;         /* stored and locked already if this sandbox resumes it */
     struct kept_settings settings; /* this sandbox's. They are the cell's once it has started. */
     bool resumes;
+    /* If it resumes: called once `task` is the cell's newest sandbox. */
+    void (*on_resume)(void *context, const char *task);
+    void *context;
     const char *started_at; /* in UTC, as this sandbox's description has it; NULL until then */
     const char *cause;      /* of REASON_PAUSED: "request", "idle" or "drain" */
 

@@ -83,6 +83,17 @@ def test_a_cell_whose_savers_died_too_goes_on_from_its_pause_and_says_so(rig):
     assert cells.sh(READ) == "1\n1\n"
 
 
+def test_an_earlier_sandboxs_result_does_not_stand_in_for_one_that_was_killed(rig):
+    cells = Keeper(rig)
+    cells.open()
+    cells.pause()
+    task = cells.resume(auto_pause=False)["task_id"]
+    rig.kill(cells.supervisors())
+    host.wait_until(lambda: cells.states() == {}, "the cell to end")
+    for result in (cells.status(), cells.delete()):
+        assert (result["task_id"], result["reason"]) == (task, "crashed")
+
+
 def test_a_cell_that_kills_its_executor_is_paused(rig):
     cells = Keeper(rig)
     cells.open(script=WRITE.format(1), auto_pause=True)
@@ -219,11 +230,11 @@ class SlowSyncs(Keeper):
         rig.service = Service(line, rig.box.env | self.disk.env, PATIENCE)
         self.client = rig.client("a")
 
-    def kill_at_sync(self, count, method, target):
+    def kill_at_sync(self, count, method, target, body=None):
         """Returns False if the request was answered before it had made so many."""
         self.disk.set(delay_ms=10)
         last = self.disk.syncs + count
-        self.client.send(method, target)
+        self.client.send(method, target, body)
         peer = self.client.connection.sock
         while self.disk.syncs < last:
             if select.select([peer], [], [], 0.001)[0]:
@@ -274,6 +285,20 @@ def test_a_plain_cell_that_is_killed_while_it_pauses_is_whole_or_gone(rig):
         if not was_killed:
             break
     assert outcomes == sorted(outcomes) and outcomes.count(True) > outcomes.count(False)
+
+
+@pytest.mark.slow
+def test_a_cell_that_is_killed_while_it_opens_is_empty_or_gone(rig):
+    cells = SlowSyncs(rig)
+    for count in itertools.count(1):
+        name = f"c{count}"
+        request = {"cell_id": name, "auto_pause": True}
+        if not cells.kill_at_sync(count, "POST", "/v1/cells", request):
+            break
+        if name in cells.states():
+            assert cells.exported(name) == cells.exported(name, "tmp") == {}
+            cells.resume(name), cells.delete(name)
+    assert cells.acts("remove")
 
 
 @pytest.mark.slow
