@@ -8,6 +8,9 @@ import pytest
 from support.service_rig import PATIENCE
 from support.serving import Client
 
+# From 3.13 on, Python draws its prompt with escape sequences.
+PLAIN_REPL = {"PYTHON_BASIC_REPL": "1"}
+
 
 class Output:
     """One stream of a command, on a connection of its own."""

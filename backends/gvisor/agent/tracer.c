@@ -200,6 +200,17 @@ static void resume(pid_t thread, long signal)
     ptrace(PTRACE_CONT, thread, NULL, signal);
 }
 
+/*
+ * gVisor queues a signal for a stopped thread without waking it, and does not look at the queue
+ * when a stop inside a syscall ends. So the signal would wait for the next one. An interrupt stops
+ * the thread again as it leaves the call, and from that stop it does look.
+ */
+static void resume_call(pid_t thread)
+{
+    ptrace(PTRACE_INTERRUPT, thread, NULL, NULL);
+    resume(thread, 0);
+}
+
 static int refuse(struct tracer *tracer, pid_t thread, struct traced_call *call,
                   struct sandbox_event *out)
 {
@@ -221,7 +232,7 @@ static void answer_call(struct tracer *tracer, pid_t thread, struct sandbox_even
         (!repair(tracer, thread, call) && refuse(tracer, thread, &call, out) < 0))
         kill(thread, SIGKILL);
     else if (out->kind != EVENT_SYSCALL)
-        resume(thread, 0);
+        resume_call(thread);
 }
 
 void tracer_count_processes(struct tracer *tracer)
@@ -277,6 +288,6 @@ void tracer_handle_stop(struct tracer *tracer, pid_t thread, int status, struct 
         break;
     default:
         tracer_count_processes(tracer);
-        resume(thread, 0);
+        resume_call(thread);
     }
 }

@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 from support import host
@@ -94,6 +95,31 @@ def test_a_signal_to_sealcell_reaches_the_task(box, name):
         supervisor.send_signal(number)
         assert next_answer(supervisor) == number
     assert supervisor.returncode == 0
+
+
+def end_a_busy_child():
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        os.write(writer, b"x")
+        for _ in range(10_000):
+            attempt(os.execv, "/missing", ["missing"])
+        time.sleep(5)
+        os._exit(0)
+    os.read(reader, 1)
+    time.sleep(0.005)
+    os.kill(child, signal.SIGTERM)
+    return os.waitpid(child, 0)[1]
+
+
+def end_busy_children():
+    for _ in range(40):
+        if (status := end_a_busy_child()) != signal.SIGTERM:
+            return status
+    return status
+
+
+def test_a_signal_reaches_a_process_that_is_starting_a_program(box):
+    assert box.ask(probe(end_busy_children)) == signal.SIGTERM
 
 
 def test_a_background_child_that_holds_the_pipes_does_not_delay_the_end(box):

@@ -7,7 +7,7 @@ import termios
 import pytest
 from support.archives import sha256
 from support.bad_disk import held_log, waiters_for
-from support.execs import Exec, OpenCell, cell_fixture, request  # noqa: F401
+from support.execs import PLAIN_REPL, Exec, OpenCell, cell_fixture, request  # noqa: F401
 from support.host import wait_until
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
 
@@ -45,7 +45,8 @@ def test_commands_and_file_calls_run_side_by_side(cell_on_backend):
 
 
 def test_python_is_driven_through_a_terminal(cell_on_backend):
-    python = cell_on_backend.start(["python3", "-qS"], tty={"rows": 30, "cols": 100})
+    size = {"rows": 30, "cols": 100}
+    python = cell_on_backend.start(["python3", "-qS"], tty=size, env=PLAIN_REPL)
     screen = python.follow()
     screen.until(b">>> ")
     python.send(b"import os, time; print(*os.get_terminal_size(), os.environ['TERM'])\r")

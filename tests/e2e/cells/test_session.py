@@ -1,7 +1,7 @@
 """An agent's whole session in one cell: a terminal, a server, a pause, a fork and a resume."""
 
 from support import host
-from support.execs import OpenCell
+from support.execs import PLAIN_REPL, OpenCell
 from support.kept_rig import Keeper
 from support.probe import PYTHON
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
@@ -21,7 +21,7 @@ class Session:
         self.cell = cell
         assert cell.execs() == [] and self.fetch("").refusal == (502, "port_unreachable")
         self.server = cell.start([PYTHON, "-S", "-c", SERVER])
-        self.python = cell.start([PYTHON, "-qS"], tty={"rows": 30, "cols": 200})
+        self.python = cell.start([PYTHON, "-qS"], tty={"rows": 30, "cols": 200}, env=PLAIN_REPL)
         self.screen = self.python.follow()
         self.screen.until(b">>> ")
         host.wait_until(lambda: self.fetch("").status == 200, "the server", PATIENCE)
