@@ -88,7 +88,12 @@ int parts_open_image(struct arena *arena, const struct image *image, int interru
     struct conversion conversion = {arena, image->root, interrupt};
     if (cache_dir_open(arena, CACHE_DIR_ROOTS, MAX_IMAGE_ROOTS, &roots, err) < 0)
         return -1;
-    return cache_dir_obtain(&roots, image->digest, make_erofs, &conversion, interrupt, out, err);
+    /* Not by digest alone: the tree that an older version stored shows the private files. */
+    const char *tree =
+        arena_printf(arena, "%s %s", image->digest, cache_file_identity(arena, image->root));
+    char key[SHA256_HEX_SIZE];
+    sha256_hex(tree, strlen(tree), key);
+    return cache_dir_obtain(&roots, key, make_erofs, &conversion, interrupt, out, err);
 }
 
 static int add_digest(json_t *details, const char *key, const char *path, struct error *err)

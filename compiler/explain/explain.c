@@ -31,6 +31,8 @@ const struct query_model *query_model_build(struct arena *arena, const struct po
     struct plan *plan = arena_alloc(arena, sizeof *plan);
     *plan = (struct plan){arena, policy, target ? *target : ample_target(policy)};
     *model = (struct query_model){plan, .obstacles = {.arena = arena}};
+    if (target)
+        plan_check_root_and_layer(plan, &model->obstacles);
     plan_access(plan, &model->obstacles);
     plan_check_ceilings(plan, &model->obstacles);
     LIST_EACH (rule, policy->paths) {

@@ -5,6 +5,9 @@
 #include "compiler/etc/view.h"
 #include "compiler/plan/plan.h"
 
+/* Their time under a layer, by which a build tells that they are unchanged. Tools often set 0. */
+#define GENERATED_FILE_TIME ((struct timespec){.tv_nsec = 1})
+
 /* What the generated files say. */
 struct etc_facts {
     uid_t uid;

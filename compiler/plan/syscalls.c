@@ -123,6 +123,14 @@ static bool appears_as_root(const struct plan *plan)
     return plan->appears_as_root;
 }
 
+/* A layer and a guest's kernel keep leases to themselves. */
+static bool owns_shared_image(const struct plan *plan)
+{
+    const struct plan_target *target = &plan->target;
+    return plan->policy->image && !plan->has_layer && !target->guest &&
+           (plan->appears_as_root || !target->own_uid);
+}
+
 /* A guest's tracers end with its kernel. runsc, in the jail, traces helpers of its own. */
 static bool traces_on_the_host(const struct plan *plan)
 {
@@ -163,6 +171,9 @@ static const struct guard guards[] = {
     /* useradd and su give up on any error but one that a kernel without auditing gives. */
     {"no audit socket", appears_as_root,
      "deny socket if arg0 == AF_NETLINK and arg2 == 9 errno EINVAL\n"},
+    /* A file's owner may take one, and each other task that opens the file would then wait. */
+    {"no leases on the image", owns_shared_image,
+     "deny fcntl if arg1 == F_SETLEASE errno EINVAL\n"},
     /* Only a limit of exactly 1 keeps a dump from a handler. Programs often lower it to 0. */
     {"no core dumps", has_core_handler,
      "deny setrlimit if arg0 == RLIMIT_CORE errno 0\n"

@@ -92,6 +92,9 @@ static int report(const struct image_build *build, json_t *entry, struct error *
             cli_print_line(stderr, "sealcell: no image was made%s%s", was_not_stored ? ": " : "",
                            was_not_stored ? err->message : "");
     }
+    const int signal = build->request.keeps_layer->cancel_signal;
+    if (signal != 0 && status != EXIT_NOT_CLEAN && task->is_recorded)
+        return outcome_exit_status(&(struct outcome){REASON_CANCELLED, .cancel_signal = signal});
     return was_not_stored ? EXIT_REFUSED : status;
 }
 

@@ -11,18 +11,18 @@
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "compiler/plan/etc.h"
 #include "runtime/files/unpack_protocol.h"
 #include "runtime/image/authority.h"
-
-enum {
-    CHUNK_SIZE = 64 * 1024
-};
+#include "runtime/image/content.h"
 
 struct copier {
     const struct plan *plan;
     int root;            /* of the new image */
     json_t *planned;     /* each path that the plan made, to the index of its op */
     json_t *first_names; /* each inode with several names, to the one that was copied */
+    struct secret_scan secrets;
+    int interrupt;
     struct digest digest;
     uint64_t files, bytes, skipped, members;
     struct error *err;
@@ -47,6 +47,18 @@ static int copy_members(struct copier *copier, const struct folders *folders);
 static int refuse(const struct copier *copier, const char *path)
 {
     return error_errno(copier->err, "cannot keep %.300s", path);
+}
+
+static int refuse_credential(const struct copier *copier, const char *what, const char *path)
+{
+    error_set(copier->err, "%s%.300s holds one of the task's credentials, or its placeholder", what,
+              path);
+    return error_remedy(copier->err, "have the command remove it, or write it to /tmp");
+}
+
+static bool holds_credential(const struct copier *copier, const char *text)
+{
+    return secret_scan_bytes(&copier->secrets, text, strlen(text)) != NULL;
 }
 
 static mode_t stored_mode(mode_t mode)
@@ -97,8 +109,12 @@ static bool is_same_time(struct timespec left, struct timespec right)
     return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
 }
 
-/* An overlay shows the lower file's own ctime until that is copied up, and no task can set one. */
-static bool is_unchanged(const struct layer_entry *entry)
+/*
+ * An overlay shows the lower file's own ctime until that is copied up, and no task can set one. But
+ * a renamed folder can bring another file of the base here, which may have been made in the same
+ * tick.
+ */
+static bool looks_unchanged(const struct layer_entry *entry)
 {
     const struct stat *now = &entry->status, *before = &entry->in_base;
     return now->st_mode == before->st_mode && now->st_size == before->st_size &&
@@ -106,35 +122,29 @@ static bool is_unchanged(const struct layer_entry *entry)
            is_same_time(now->st_ctim, before->st_ctim);
 }
 
-/* Hashes `from`, and copies it unless `to` is -1. Runs of zeros become holes. */
-static int pour(int from, int to, char sha256[SHA256_HEX_SIZE])
-{
-    static const char zeros[CHUNK_SIZE];
-    char chunk[CHUNK_SIZE];
-    struct digest digest;
-    off_t size = 0;
-    ssize_t length;
-    digest_begin(&digest);
-    while ((length = read(from, chunk, sizeof chunk)) > 0) {
-        digest_add(&digest, chunk, (size_t)length);
-        if (to >= 0 && memcmp(chunk, zeros, (size_t)length) != 0 &&
-            (lseek(to, size, SEEK_SET) < 0 || fd_write_all(to, chunk, (size_t)length) < 0))
-            return -1;
-        size += length;
-    }
-    digest_end(&digest, sha256);
-    return length < 0 || (to >= 0 && ftruncate(to, size) < 0) ? -1 : 0;
-}
-
-static int store_content(const struct layer_entry *entry, int from, char sha256[SHA256_HEX_SIZE])
+static bool link_to_base(const struct copier *copier, const struct layer_entry *entry, int from)
 {
     const struct folders *parent = entry->parent;
-    if (is_unchanged(entry) && linkat(parent->base, entry->name, parent->to, entry->name, 0) == 0)
-        return pour(from, -1, sha256);
-    AUTO_FD int to = openat(parent->to, entry->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (to < 0 || pour(from, to, sha256) < 0 || fchmod(to, stored_mode(entry->status.st_mode)) < 0)
-        return -1;
-    return set_time(entry);
+    AUTO_FD int base = looks_unchanged(entry)
+                           ? openat(parent->base, entry->name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC)
+                           : -1;
+    return base >= 0 && content_is_same(from, base, copier->interrupt) &&
+           linkat(parent->base, entry->name, parent->to, entry->name, 0) == 0;
+}
+
+static int store_content(const struct copier *copier, const struct layer_entry *entry, int from,
+                         char sha256[SHA256_HEX_SIZE])
+{
+    if (link_to_base(copier, entry, from))
+        return content_hash(from, copier->interrupt, sha256) < 0 ? refuse(copier, entry->path) : 0;
+    AUTO_FD int to =
+        openat(entry->parent->to, entry->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int found = to < 0 ? -1 : content_copy(from, to, &copier->secrets, copier->interrupt, sha256);
+    if (found > 0)
+        return refuse_credential(copier, "", entry->path);
+    if (found < 0 || fchmod(to, stored_mode(entry->status.st_mode)) < 0 || set_time(entry) < 0)
+        return refuse(copier, entry->path);
+    return 0;
 }
 
 /* One inode of the layer stays one, so that its names cannot multiply what the disk limit allowed.
@@ -143,7 +153,7 @@ static const char *earlier_name(struct copier *copier, const struct layer_entry 
 {
     const struct stat *status = &entry->status;
     char inode[96];
-    if (status->st_nlink < 2 || is_unchanged(entry))
+    if (status->st_nlink < 2 || looks_unchanged(entry))
         return NULL;
     /* A file that was copied up keeps its number, which its other names in the base still have. */
     snprintf(inode, sizeof inode, "%ju:%ju:%lld.%ld", (uintmax_t)status->st_dev,
@@ -152,6 +162,11 @@ static const char *earlier_name(struct copier *copier, const struct layer_entry 
     if (!first)
         json_object_set_new(copier->first_names, inode, json_string_nocheck(entry->path));
     return first;
+}
+
+static int add_name(const struct copier *copier, const struct layer_entry *entry, const char *first)
+{
+    return linkat(copier->root, first + 1, entry->parent->to, entry->name, 0);
 }
 
 static int copy_file(struct copier *copier, struct layer_entry *entry)
@@ -163,16 +178,15 @@ static int copy_file(struct copier *copier, struct layer_entry *entry)
     entry->status.st_mode = mode;
     const char *first = earlier_name(copier, entry);
     if (first)
-        return linkat(copier->root, first + 1, entry->parent->to, entry->name, 0) < 0
-                   ? refuse(copier, entry->path)
-                   : finish_entry(copier, entry, first);
+        return add_name(copier, entry, first) < 0 ? refuse(copier, entry->path)
+                                                  : finish_entry(copier, entry, first);
     if ((uint64_t)entry->status.st_size > UNPACK_MAX_BYTES - copier->bytes)
         return error_set(copier->err, "with %.300s, it is larger than the cap of %" PRIu64 " bytes",
                          entry->path, UNPACK_MAX_BYTES);
     copier->bytes += (uint64_t)entry->status.st_size;
     char sha256[SHA256_HEX_SIZE];
-    return store_content(entry, from, sha256) < 0 ? refuse(copier, entry->path)
-                                                  : finish_entry(copier, entry, sha256);
+    return store_content(copier, entry, from, sha256) < 0 ? -1
+                                                          : finish_entry(copier, entry, sha256);
 }
 
 static int read_link(const struct layer_entry *entry, char target[static PATH_MAX])
@@ -185,8 +199,13 @@ static int read_link(const struct layer_entry *entry, char target[static PATH_MA
 static int copy_link(struct copier *copier, const struct layer_entry *entry)
 {
     char target[PATH_MAX];
-    if (read_link(entry, target) < 0 || symlinkat(target, entry->parent->to, entry->name) < 0 ||
-        set_time(entry) < 0)
+    if (read_link(entry, target) < 0)
+        return refuse(copier, entry->path);
+    if (!looks_unchanged(entry) && holds_credential(copier, target))
+        return refuse_credential(copier, "", entry->path);
+    const char *first = earlier_name(copier, entry);
+    if (first ? add_name(copier, entry, first) < 0
+              : symlinkat(target, entry->parent->to, entry->name) < 0 || set_time(entry) < 0)
         return refuse(copier, entry->path);
     return finish_entry(copier, entry, target);
 }
@@ -259,7 +278,8 @@ static bool was_changed_by_task(const struct mount_op *op, const struct layer_en
         return false;
     if (op->kind == MOUNT_SYMLINK)
         return read_link(entry, target) < 0 || !text_equal(target, op->source);
-    return op->kind == MOUNT_WHITEOUT || !S_ISREG(status->st_mode) || status->st_mtime != 0;
+    return op->kind == MOUNT_WHITEOUT || !S_ISREG(status->st_mode) ||
+           !is_same_time(status->st_mtim, GENERATED_FILE_TIME);
 }
 
 static int refuse_authority(struct copier *copier, const struct layer_entry *entry)
@@ -268,7 +288,7 @@ static int refuse_authority(struct copier *copier, const struct layer_entry *ent
     int found = file < 0 ? -1 : trust_store_has_task_authority(file);
     if (found <= 0)
         return found < 0 ? refuse(copier, entry->path) : 0;
-    error_set(copier->err, "the task added to %s, which has the certificate of its proxy",
+    error_set(copier->err, "the task changed %s, which has the certificate of its proxy",
               entry->path);
     return error_remedy(copier->err, "make that change in a build with no credential, or write "
                                      "the file anew, as update-ca-certificates does");
@@ -306,12 +326,17 @@ static int look_up(struct copier *copier, struct layer_entry *entry)
     const struct folders *parent = entry->parent;
     if (++copier->members > UNPACK_MAX_MEMBERS)
         return error_set(copier->err, "it has more than the cap of %d files", UNPACK_MAX_MEMBERS);
+    if (parent->base >= 0 &&
+        fstatat(parent->base, entry->name, &entry->in_base, AT_SYMLINK_NOFOLLOW) < 0 &&
+        errno != ENOENT)
+        return refuse(copier, parent->path);
+    /* Before any message can show the name. */
+    if (!entry->in_base.st_mode && holds_credential(copier, entry->path))
+        return refuse_credential(copier, "a name in ", parent->path);
     if (strlen(entry->path) > UNPACK_MAX_PATH_LENGTH)
         return error_set(copier->err, "the path %.300s is longer than the cap of %d bytes",
                          entry->path, UNPACK_MAX_PATH_LENGTH);
-    if ((parent->base >= 0 &&
-         fstatat(parent->base, entry->name, &entry->in_base, AT_SYMLINK_NOFOLLOW) < 0 &&
-         errno != ENOENT) ||
+    if (content_check_interrupt(copier->interrupt) < 0 ||
         (fstatat(parent->from, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0 &&
          errno != ENOENT))
         return refuse(copier, entry->path);
@@ -347,8 +372,7 @@ static int copy_members(struct copier *copier, const struct folders *folders)
         return refuse(copier, folders->path);
     LIST_EACH (name, names) {
         struct layer_entry entry = {folders, *name, path_join(&arena, folders->path, *name)};
-        if (look_up(copier, &entry) < 0 ||
-            copy_member(copier, &entry) < 0)
+        if (look_up(copier, &entry) < 0 || copy_member(copier, &entry) < 0)
             return -1;
     }
     return 0;
@@ -386,7 +410,10 @@ int layer_keep(struct layer_copy *copy, int layer, const struct plan *plan, stru
 {
     AUTO_JSON *planned = index_planned_paths(plan);
     AUTO_JSON *first_names = json_object();
-    struct copier copier = {plan, copy->to, planned, first_names, .err = err};
+    struct copier copier = {plan,           copy->to,        planned,   first_names,
+                            *copy->secrets, copy->interrupt, .err = err};
+    /* Packages bring keys for their own tests. */
+    copier.secrets.passes_keys = true;
     AUTO_FD int from = open_root(layer);
     AUTO_FD int base = from < 0 ? -1 : fd_open_dir(AT_FDCWD, plan->target.image->full_root);
     if (base < 0)

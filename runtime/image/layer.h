@@ -8,10 +8,14 @@
  */
 #pragma once
 
+#include "base/secret_scan.h"
 #include "compiler/plan/plan.h"
 
 struct layer_copy {
-    int to;        /* an empty folder on the base image's file system */
+    int to;                            /* an empty folder on the base image's file system */
+    const struct secret_scan *secrets; /* the copy fails if the task wrote one of these */
+    int interrupt;                     /* it also fails once this is readable */
+    int cancel_signal;                 /* for the caller: what it then read there */
     json_t *taken; /* once it is filled, {sha256, files, bytes, skipped}; the caller owns it */
 };
 

@@ -52,6 +52,12 @@ void signals_widen(int signals)
     signalfd(signals, &set, 0);
 }
 
+void signals_narrow(int signals)
+{
+    sigset_t set = watched(false);
+    signalfd(signals, &set, 0);
+}
+
 void signals_narrow_to_keyboard(int signals)
 {
     static const int typed[] = {SIGINT, SIGQUIT};

@@ -8,6 +8,7 @@
 /* Blocks them and returns the descriptor. It has only those that end a task until it is widened. */
 int signals_open(struct error *err);
 void signals_widen(int signals);
+void signals_narrow(int signals);             /* undoes that */
 void signals_narrow_to_keyboard(int signals); /* SIGINT and SIGQUIT; widen it before it is closed */
 int signals_next(int signals);                /* 0 if none is pending */
 /* Stops this process, as a job, until it is continued. */

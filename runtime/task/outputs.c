@@ -6,12 +6,14 @@
 #include "compiler/plan/project.h"
 #include "runtime/image/layer.h"
 #include "runtime/project/project.h"
+#include "runtime/streams/signals.h"
 #include "runtime/task/task.h"
 
 int outputs_prepare(struct task *task, struct error *err)
 {
     struct outputs *outputs = &task->outputs;
-    if (task->request->artifacts.patterns.count > 0 || task->request->workspace)
+    if (task->request->artifacts.patterns.count > 0 || task->request->workspace ||
+        task->request->keeps_layer)
         outputs->folder.left_out.secret_scan = task->egress.secret_scan = &outputs->secret_scan;
     if (named_workspace_lock(task, err) < 0 || pausing_lock(task, err) < 0)
         return -1;
@@ -68,7 +70,15 @@ static int keep_layer(struct task *task, struct error *err)
     if (!task->report.all_dead)
         return error_coded(err, ERROR_STILL_RUNNING,
                            "no image was made: not every process of the task was confirmed dead");
-    if (layer_keep(copy, layer, task->plan, err) < 0) {
+    copy->secrets = &task->outputs.secret_scan;
+    copy->interrupt = task->signals;
+    signals_narrow(task->signals);
+    int result = layer_keep(copy, layer, task->plan, err);
+    copy->cancel_signal = signals_next(task->signals);
+    signals_widen(task->signals);
+    if (copy->cancel_signal != 0)
+        return error_coded(err, ERROR_CANCELLED, "no image was made: the build was interrupted");
+    if (result < 0) {
         error_context(err, "cannot make an image of the task's files");
         return error_classify(err, ERROR_INVALID_IMAGE);
     }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "backends/guest/cache.h"
+#include "backends/microvm/parts.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 
@@ -95,6 +96,28 @@ static void test_a_cache_directory_may_be_a_link(void **state)
     assert_folder_lists("shared", "a ");
 }
 
+/* An image that is imported again keeps its digest, but its files may have become private. */
+static void test_an_image_is_packed_again_once_its_tree_is_replaced(void **state)
+{
+    (void)state;
+    static const char packer[] = "#!/bin/sh\necho >\"$4\"\n";
+    assert_int_equal(publish_bytes(AT_FDCWD, "mkfs.erofs", packer, sizeof packer - 1,
+                                   (struct publish_options){0}),
+                     0);
+    assert_int_equal(chmod("mkfs.erofs", 0700) | mkdir("root", 0700) | setenv("PATH", ".", 1), 0);
+    const struct image image = {"name", "sha256:0", "root"};
+    struct cache_entry packed[] = {CACHE_ENTRY_NONE, CACHE_ENTRY_NONE, CACHE_ENTRY_NONE};
+    assert_int_equal(parts_open_image(&arena, &image, -1, &packed[0], &err), 0);
+    assert_int_equal(parts_open_image(&arena, &image, -1, &packed[1], &err), 0);
+    assert_int_equal(rename("root", "old"), 0);
+    assert_int_equal(mkdir("root", 0700), 0);
+    assert_int_equal(parts_open_image(&arena, &image, -1, &packed[2], &err), 0);
+    assert_string_equal(packed[0].path, packed[1].path);
+    assert_string_not_equal(packed[0].path, packed[2].path);
+    for (size_t i = 0; i < COUNT_OF(packed); i++)
+        cache_entry_close(&packed[i]);
+}
+
 #define cache_test(test) cmocka_unit_test_setup_teardown(test, open_cache, close_cache)
 
 int main(void)
@@ -104,6 +127,7 @@ int main(void)
         cache_test(test_an_altered_entry_is_refused_once_and_then_made_again),
         cache_test(test_a_failed_or_killed_maker_leaves_nothing),
         cache_test(test_a_cache_directory_may_be_a_link),
+        cache_test(test_an_image_is_packed_again_once_its_tree_is_replaced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

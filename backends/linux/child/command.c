@@ -117,11 +117,12 @@ static int drop_privileges(const struct launch *launch, struct error *err)
 {
     const struct plan_target *target = &launch->plan->target;
     /* Empty the bounding set where we may. Exec could not regain these capabilities in any case. */
-    for (unsigned long capability = 0;
-         !launch->starts_clean && prctl(PR_CAPBSET_DROP, capability) == 0;)
+    unsigned long capability = 0;
+    while (!launch->starts_clean && prctl(PR_CAPBSET_DROP, capability) == 0)
         capability++;
-    /* Uid 0 gets the bounding set at each exec, so for root it must have been emptied. */
-    if (launch->plan->appears_as_root && errno != EINVAL)
+    /* Uid 0 gets the bounding set at each exec, so for root the loop must have passed the last. */
+    if (launch->plan->appears_as_root &&
+        (prctl(PR_CAPBSET_READ, capability) >= 0 || errno != EINVAL || capability == 0))
         return error_errno(err, "cannot drop root's capabilities");
     if (target->own_uid && !target->namespaces && identity_assume(launch->identity) < 0)
         return error_errno(err, "cannot take the task's uid");

@@ -23,6 +23,7 @@
 #include "backends/linux/child/filesystem.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "compiler/plan/etc.h"
 
 #define IMAGE_MOUNT ".image"
 
@@ -40,13 +41,12 @@ static int open_beneath(int dir, const char *path)
 static int dress_entry(int skeleton, const struct mount_op *op)
 {
     const char *path = op->target + 1;
-    struct stat stored = {0};
+    struct stat stored = {.st_mtim = GENERATED_FILE_TIME};
     AUTO_FD int original = op->kind == MOUNT_DIR ? open_beneath(AT_FDCWD, path) : -1;
     if (original >= 0 && (fstat(original, &stored) < 0 ||
                           (S_ISDIR(stored.st_mode) &&
                            fchmodat(skeleton, path, (stored.st_mode & ALLPERMS) | S_IRWXU, 0) < 0)))
         return -1;
-    /* A generated file gets the time 0, by which an image's build tells that it is unchanged. */
     return utimensat(skeleton, path, (struct timespec[]){stored.st_mtim, stored.st_mtim},
                      AT_SYMLINK_NOFOLLOW);
 }
@@ -141,6 +141,20 @@ static int move_to_overlay(int skeleton, int overlay, const struct mount_op *op,
     return is_shown_already ? 0 : show_read_only(skeleton, overlay, path);
 }
 
+/*
+ * A project's covers are mounted again by path, so the folders above it must stay where they are.
+ * gVisor has no Landlock to see to that, but a mount point cannot be renamed.
+ */
+static int pin_if_above_host_path(const struct plan *plan, int overlay, const struct mount_op *op)
+{
+    if (plan->monitor_mounts.count == 0 || op->kind != MOUNT_DIR ||
+        !plan_host_path_beneath(plan, op->target))
+        return 0;
+    AUTO_FD int dir = open_beneath(overlay, op->target + 1);
+    AUTO_FD int tree = dir < 0 ? -1 : clone_mount(dir, "");
+    return put_on_overlay(tree, overlay, op->target + 1);
+}
+
 /* The ops are sorted, but for the workspace's second mount, which comes last. */
 static bool has_moved_along(const struct plan *plan, const struct mount_op *op, const char *moved)
 {
@@ -154,6 +168,8 @@ static int move_mounts(const struct plan *plan, int skeleton, int overlay, struc
     const char *moved = NULL;
     LIST_EACH (op, plan->mounts) {
         bool was_mount = false;
+        if (op->is_in_layer && pin_if_above_host_path(plan, overlay, op) < 0)
+            return error_errno(err, "cannot keep %s from being renamed", op->target);
         if (op->is_in_layer || has_moved_along(plan, op, moved))
             continue;
         if (move_to_overlay(skeleton, overlay, op, &was_mount) < 0)

@@ -13,22 +13,29 @@ from support.archives import folder, link, member, oci, tar
 from support.backends import ROOT
 
 TOOLS = "sh ls cat cp mv rm mkdir ln chmod chown mknod id grep stat dd touch find truncate"
-TOOLS += " setpriv unshare mount umount setcap"
+TOOLS += " setpriv unshare mount umount setcap sleep"
 LAYER = ("--with", "user root; writable image")
 # Prints the words of each line that succeeded.
 TRY = 'try() { (eval "$1") >/dev/null 2>&1 && echo "$1"; true; }\n'
 
 
 @functools.cache
-def image():
+def tools():
     search = "/usr/bin:/bin:/usr/sbin:/sbin"
     files = {f"usr/bin/{name}": shutil.which(name, path=search) for name in TOOLS.split()}
     needed = subprocess.run(["ldd", *files.values()], capture_output=True, text=True, check=True)
     for library in re.findall(r"(/\S+) \(", needed.stdout):
         files["usr" + library.removeprefix("/usr")] = library
-    layer = tar(
+    return (
         *(member(name, Path(source).read_bytes(), mode=0o755) for name, source in files.items()),
         *(link(name, f"usr/{name}") for name in ("bin", "lib", "lib64")),
+    )
+
+
+@functools.cache
+def image():
+    layer = tar(
+        *tools(),
         member("etc/passwd", b"root:x:0:0::/root:/bin/sh\nweb:x:33:33::/:/bin/sh\n"),
         member("etc/hosts", b"the image's hosts\n"),
         member("etc/shadow", b"private\n", mode=0o600),

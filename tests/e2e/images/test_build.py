@@ -1,12 +1,17 @@
 """sealcell image build"""
 
+import json
 import os
+import signal
 import stat
+import subprocess
 
 import pytest
+from support.archives import member, oci, tar
 from support.box import grant
+from support.host import wait_until
 
-from .rig import LAYER, user_fixture  # noqa: F401
+from .rig import LAYER, tools, user_fixture  # noqa: F401
 
 pytestmark = pytest.mark.only_on("root")
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -91,6 +96,68 @@ def test_a_trust_store_is_kept_only_without_the_proxys_certificate(user):
     script = f"echo mine >{BUNDLE}.new; mv {BUNDLE}.new {BUNDLE}"
     built = build(user, script, "--with", CREDENTIAL)["built"]
     assert (root_of(user, built) / BUNDLE[1:]).read_text() == "mine\n"
+
+
+def test_a_trust_store_is_kept_whatever_time_the_task_gave_it(user):
+    user.env["TOKEN"] = "a-made-up-token"
+    built = build(user, f"echo mine >{BUNDLE}; touch -d @0 {BUNDLE}", "--with", CREDENTIAL)["built"]
+    assert (root_of(user, built) / BUNDLE[1:]).read_text() == "mine\n"
+
+
+@pytest.mark.parametrize(
+    "script, place",
+    [
+        ("truncate -s 65530 /opt/copy; cat token >>/opt/copy", "/opt/copy"),
+        ('echo "token = $TOKEN" >>/opt/tool/data', "/opt/tool/data"),
+        ('ln -s "$(cat token)" /opt/link', "/opt/link"),
+        ('mkdir "/opt/$(cat token)"', "a name in /opt"),
+    ],
+    ids=["content", "placeholder", "link", "name"],
+)
+def test_no_image_is_made_with_a_credential_in_it(user, script, place):
+    user.env["TOKEN"] = "a-made-up-token"
+    user.host_sh("mkdir in; echo a-made-up-token >in/token")
+    refused = build(user, script, "--with", CREDENTIAL, "--input", "in", status=125)
+    assert f"{place} holds one of the task's credentials" in refused["error"]["message"]
+    assert "a-made-up-token" not in json.dumps([refused, user.records()])
+    assert names(user) == ["base:latest"]
+
+
+def test_files_that_look_alike_keep_their_content_when_their_folders_swap(user):
+    # Unpacked within one tick of the clock, the two of a pair have even their ctime in common.
+    pairs = [member(f"{side}/{n}", side.encode()) for n in range(40) for side in "ab"]
+    (user.folder / "pairs.tar").write_bytes(oci(tar(*pairs, *tools())))
+    user.answer("image", "import", "--json", "pairs", "pairs.tar", status=0)
+    build(user, "mv /a /c; mv /b /a; mv /c /b", base="pairs")
+    assert user.sh("cat /a/* /b/*", image="new") == "b" * 40 + "a" * 40
+
+
+def test_a_built_image_takes_no_more_room_than_its_layer_did(user):
+    script = """
+        ln -s target /opt/link; ln -P /opt/link /opt/same
+        for n in 0 1 2 3; do echo | dd of=/opt/sparse bs=64k seek=$n conv=notrunc 2>/dev/null; done
+    """
+    root = root_of(user, build(user, script)["built"]) / "opt"
+    assert (root / "sparse").read_bytes() == (b"\n".ljust(65536, b"\0") * 3) + b"\n"
+    assert (root / "sparse").stat().st_blocks * 512 <= 4 * 4096
+    assert (root / "link").lstat().st_ino == (root / "same").lstat().st_ino
+
+
+def test_a_signal_stops_the_copy_and_leaves_no_image(user):
+    store = user.state / "images" / "v1"
+    script = "for n in 1 2 3 4 5 6 7 8; do truncate -s 400M /opt/holes$n; done"
+    words = ["image", "build", "new", "--from", "base", "--json", *user.options]
+    line = user.line([*words, "--", "sh", "-ec", script])
+    with subprocess.Popen(line, env=user.env, cwd=user.folder, stdout=subprocess.PIPE) as process:
+        wait_until(lambda: list(store.glob("scratch-*/rootfs/opt/holes1")), "the copy")
+        process.send_signal(signal.SIGWINCH)
+        wait_until(lambda: list(store.glob("scratch-*/rootfs/opt/holes2")), "its next file")
+        process.send_signal(signal.SIGTERM)
+        result = json.load(process.stdout)
+    assert (process.returncode, result["built"]) == (128 + signal.SIGTERM, None)
+    assert result["error"]["code"] == "cancelled"
+    assert len([path for path in store.iterdir() if path.is_dir()]) == 1
+    user.assert_nothing_left()
 
 
 def test_a_built_image_has_no_set_id_bit_pipe_or_link_that_was_followed(user):
