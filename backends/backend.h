@@ -60,9 +60,14 @@ struct sandbox_spec {
     const cover_list *covers; /* for a project, else NULL; not read before finish_preparing */
     bool hands_over_tmp;      /* see open_tmp */
     bool hands_over_layer;    /* see take_layer */
+    bool hands_over_upper;    /* see open_upper */
+    bool restores_layer;      /* the caller changes the layer before finish_preparing */
     struct termios terminal_modes;
     struct winsize terminal_size;
 };
+
+/* An upper folder has this xattr if overlayfs keeps its own there as trusted.*, and not user.*. */
+#define UPPER_TRUSTED_MARK "trusted.sealcell"
 
 struct workspace {
     int dir;   /* the sandbox owns it */
@@ -157,6 +162,11 @@ struct backend {
      * O_PATH descriptor that the caller owns. It must be closed before `destroy`.
      */
     int (*take_layer)(struct sandbox *sandbox, struct error *err);
+    /*
+     * As open_workspace, for the upper folder of that root, if the spec has `hands_over_upper` too.
+     * It is only to be read. It has no redirects, so the task cannot rename a folder of the image.
+     */
+    int (*open_upper)(struct sandbox *sandbox, struct workspace *out, struct error *err);
     int (*finish_preparing)(struct sandbox *sandbox, struct error *err);
     /*
      * A descriptor, owned by the sandbox, that becomes readable if it dies while waiting to start.

@@ -1505,6 +1505,7 @@ components:
             skipped: {type: array, items: {type: object}}
             skipped_unlisted: {type: integer}
         tmp: *keptFolder
+        layer: *keptFolder
 
     Result:
       description: running.md describes each member. The task_id of a cell's first sandbox is its cell_id.

@@ -57,7 +57,7 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
 
 #define GUEST_BACKEND_FUNCTIONS                                                                    \
     .leave = guest_leave, .create = guest_create, .open_workspace = linux_open_workspace,          \
-    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer,                                    \
+    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer, .open_upper = linux_open_upper,    \
     .finish_preparing = guest_finish_preparing, .death_notice = linux_death_notice,                \
     .start = guest_start, .next_event = guest_next_event, .signal = guest_signal,                  \
     .pause = linux_pause, .list_processes = guest_list_processes, .collect = guest_collect,        \

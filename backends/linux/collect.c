@@ -113,6 +113,7 @@ static void let_go(struct sandbox *sandbox)
                    &sandbox->workspace,
                    &sandbox->tmp,
                    &sandbox->layer,
+                   &sandbox->upper,
                    &sandbox->project.root,
                    &sandbox->project.base,
                    &sandbox->terminal,

@@ -20,6 +20,7 @@ int linux_create(struct backend_host *host, const struct sandbox_spec *spec, str
 int linux_open_workspace(struct sandbox *sandbox, struct workspace *out, struct error *err);
 int linux_open_tmp(struct sandbox *sandbox, struct workspace *out, struct error *err);
 int linux_take_layer(struct sandbox *sandbox, struct error *err);
+int linux_open_upper(struct sandbox *sandbox, struct workspace *out, struct error *err);
 int linux_finish_preparing(struct sandbox *sandbox, struct error *err);
 int linux_death_notice(struct sandbox *sandbox);
 int linux_start(struct sandbox *sandbox, struct sandbox_handles *out, struct error *err);
@@ -39,7 +40,7 @@ void linux_host_check(struct arena *arena, diagnosis_list *diagnoses);
 
 #define LINUX_BACKEND_FUNCTIONS                                                                    \
     .leave = linux_leave, .create = linux_create, .open_workspace = linux_open_workspace,          \
-    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer,                                    \
+    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer, .open_upper = linux_open_upper,    \
     .finish_preparing = linux_finish_preparing, .death_notice = linux_death_notice,                \
     .start = linux_start, .next_event = linux_next_event, .signal = linux_signal,                  \
     .pause = linux_pause, .list_processes = linux_list_processes, .collect = linux_collect,        \

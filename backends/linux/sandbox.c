@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "backends/egress_listener.h"
+#include "backends/linux/child/layer.h"
 #include "backends/linux/child/mount_namespace.h"
 #include "backends/linux/container.h"
 #include "backends/linux/readonly.h"
@@ -17,6 +18,7 @@
 #include "base/clock.h"
 #include "base/cpus.h"
 #include "base/fs/fd.h"
+#include "base/fs/path.h"
 
 enum {
     PREPARE_DEADLINE_MS = 60000
@@ -44,6 +46,7 @@ static struct sandbox *new_sandbox(struct backend_host *host, const struct sandb
         .workspace = -1,
         .tmp = -1,
         .layer = -1,
+        .upper = -1,
         .project = {-1, -1},
         .terminal = -1,
         .mount_namespace = -1,
@@ -196,6 +199,8 @@ static int wait_until_prepared(struct sandbox *sandbox, struct error *err)
     int received = channel_receive(sandbox->channel, &message, fds);
     if (received > 0 && (message.type == MESSAGE_TMP || message.type == MESSAGE_LAYER)) {
         *(message.type == MESSAGE_TMP ? &sandbox->tmp : &sandbox->layer) = fds[0];
+        if (message.type == MESSAGE_LAYER)
+            sandbox->upper = fds[1];
         return wait_until_prepared(sandbox, err);
     }
     sandbox->workspace = fds[0];
@@ -252,6 +257,20 @@ int linux_take_layer(struct sandbox *sandbox, struct error *err)
         return -1;
     return sandbox->layer >= 0 ? fd_take(&sandbox->layer)
                                : error_set(err, "the task has no writable layer");
+}
+
+int linux_open_upper(struct sandbox *sandbox, struct workspace *out, struct error *err)
+{
+    const struct launch *launch = &sandbox->launch;
+    if (wait_until_prepared(sandbox, err) < 0)
+        return -1;
+    *out = (struct workspace){.dir = sandbox->upper,
+                              .uid = launch->identity.uid,
+                              .gid = launch->identity.gid,
+                              .copies = -1};
+    if (launch->plan->disk == DISK_HOST_DIR)
+        out->host_path = path_join(launch->plan->arena, launch->places, LAYER_UPPER);
+    return 0;
 }
 
 int linux_finish_preparing(struct sandbox *sandbox, struct error *err)

@@ -24,7 +24,7 @@ struct sandbox {
     int init_pidfd, channel, gate;
     bool is_prepared;
     int workspace, terminal; /* the workspace is the one on the task's disk, even with a project */
-    int tmp, layer;          /* -1 unless the spec asks for them */
+    int tmp, layer, upper;   /* -1 unless the spec asks for them */
     struct project_mounts project;
     struct rootfs_report rootfs;
     int mount_namespace; /* for readonly.h, and to cover a denied path again; else -1 */

@@ -154,16 +154,18 @@ bool plan_layer_allows(const struct plan *plan, const char *path, bool is_entry)
     return !is_entry || !plan_host_path_beneath(plan, path_parent(&arena, path));
 }
 
-static void allow_unless_it_holds_host_path(struct plan *plan, const char *path, bool is_dir)
+bool plan_allow_in_layer(struct plan *plan, const char *path, bool is_dir)
 {
-    if (!plan_host_path_beneath(plan, path))
-        LIST_PUSH(plan->arena, plan->landlock, {path, PLACE_NONE, LAYER_RIGHTS, is_dir});
+    if (plan_host_path_beneath(plan, path))
+        return false;
+    LIST_PUSH(plan->arena, plan->landlock, {path, PLACE_NONE, LAYER_RIGHTS, is_dir});
+    return true;
 }
 
 void plan_allow_layer(struct plan *plan)
 {
-    allow_unless_it_holds_host_path(plan, "/", true);
+    plan_allow_in_layer(plan, "/", true);
     LIST_EACH (op, plan->mounts)
         if (op->is_in_layer && op->kind != MOUNT_SYMLINK && op->kind != MOUNT_WHITEOUT)
-            allow_unless_it_holds_host_path(plan, op->target, op->is_dir);
+            plan_allow_in_layer(plan, op->target, op->is_dir);
 }

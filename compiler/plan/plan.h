@@ -290,6 +290,8 @@ unsigned plan_rights_on(const struct plan *plan, const char *path);
 /* A host folder that is mounted beneath `dir`, so that a layer takes no new entry there; or NULL.
  */
 const char *plan_host_path_beneath(const struct plan *plan, const char *dir);
+/* Adds a Landlock rule for a path of the layer, unless it holds such a path. Returns if it did. */
+bool plan_allow_in_layer(struct plan *plan, const char *path, bool is_dir);
 /* Whether a layer lets the task change the file at a resolved path, or make or remove the entry. */
 bool plan_layer_allows(const struct plan *plan, const char *path, bool is_entry);
 /* Whether the grant's mode lets any uid use it. The folders above it are not considered. */

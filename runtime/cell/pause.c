@@ -175,8 +175,6 @@ static int take_turn(struct cell_call *call, const struct save_kind *kind, struc
 {
     if (!call->cell->task->request->pausing)
         return error_coded(err, ERROR_UNSUPPORTED, "only the service's cells are kept");
-    if (pausing_check_keepable(call->cell->task, err) < 0)
-        return -1;
     ((struct save_turn *)call->state)->kind = kind;
     return 0;
 }

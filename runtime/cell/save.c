@@ -128,6 +128,8 @@ static int begin_save(struct cell_call *call, const struct save_kind *kind, stru
     ask_saver(cell, KEPT_WORKSPACE);
     if (kind->is_whole)
         ask_saver(cell, KEPT_TMP);
+    if (kind->is_whole && cell->task->plan->has_layer)
+        ask_saver(cell, KEPT_LAYER);
     finish_if_done(cell);
     return 0;
 }

@@ -12,6 +12,7 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "runtime/checkpoint/upper.h"
 
 enum {
     BYTES_BETWEEN_POLLS = 1024 * 1024,
@@ -60,6 +61,9 @@ static const char *enter_parent(struct application *application, const char *pat
 static bool belongs(const struct application *application, const struct manifest_entry *entry)
 {
     enum apply_part part = application->options.part;
+    /* The caller has removed what a whiteout stands for. */
+    if (S_ISCHR(entry->mode))
+        return false;
     return part == APPLY_ALL || (part == APPLY_HARD_LINKS) == (entry->link_group != 0);
 }
 
@@ -205,7 +209,8 @@ static int finish_entries(struct application *application, struct manifest *want
         application->path = entry->path;
         AUTO_FD int dir = fd_open_resolving(application->root, entry->path, O_RDONLY | O_DIRECTORY,
                                             0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
-        if (dir < 0 || futimens(dir, times) < 0 || fchmod(dir, entry->mode & ALLPERMS) < 0)
+        if (dir < 0 || futimens(dir, times) < 0 ||
+            fchmod(dir, entry->mode & ALLPERMS & ~(mode_t)UPPER_OPAQUE) < 0)
             return -1;
     }
     return 0;

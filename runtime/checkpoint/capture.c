@@ -19,6 +19,7 @@
 #include "base/text.h"
 #include "runtime/checkpoint/hidden.h"
 #include "runtime/checkpoint/preload.h"
+#include "runtime/checkpoint/upper.h"
 #include "runtime/files/upload_temp.h"
 
 enum {
@@ -41,7 +42,8 @@ struct tree_capture {
     uint64_t unpolled; /* bytes of work */
     bool notes_access; /* the file system keeps access times */
     bool knows_files, knows_chunks;
-    bool dates_changes; /* every write to a file moves its change time */
+    bool dates_changes;       /* every write to a file moves its change time */
+    const char *opaque_xattr; /* for an upper folder */
     struct timespec began;
     struct preload preload;
 };
@@ -397,6 +399,33 @@ static bool fits(const struct tree_capture *capture, const struct stat *status)
            bytes == 0 || capture->objects->new_bytes + bytes <= capture->options.max_stored;
 }
 
+static int capture_whiteout(struct tree_capture *capture, const char *path, struct error *err)
+{
+    const struct capture_options *options = &capture->options;
+    struct manifest_entry entry = {.path = path, .mode = S_IFCHR, .sha256 = "-"};
+    /* Hidden entries need the folders above them, so such a folder is only emptied. */
+    if (options->hidden && hidden_displaces(options->hidden, options->hidden_paths, path, false))
+        entry.mode = S_IFDIR | UPPER_OPAQUE | 0755;
+    else if (store_whole(capture, "", 0, &entry) < 0)
+        return error_errno(err, "cannot store '%.500s'", path);
+    if (!json_object_get(options->hidden_paths, path))
+        add_entry(capture, entry);
+    return WALK_ON;
+}
+
+static int capture_upper_dir(struct tree_capture *capture, const struct walk_entry *found,
+                             struct manifest_entry entry)
+{
+    int is_opaque = upper_is_opaque(found, capture->opaque_xattr, capture->options.is_live);
+    if (is_opaque < 0) {
+        skip(capture, found->path, errno == ENOENT ? "changing" : "unreadable");
+        return WALK_ON;
+    }
+    entry.mode |= is_opaque ? UPPER_OPAQUE : 0;
+    add_entry(capture, entry);
+    return WALK_INSIDE;
+}
+
 static int visit(void *context, const struct walk_entry *found, struct error *err)
 {
     struct tree_capture *capture = context;
@@ -407,6 +436,9 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
         add_left_out(capture, found->path, why);
         return WALK_ON;
     }
+    if (capture->options.is_upper && upper_is_whiteout(&found->status) &&
+        capture->path_bytes <= MAX_LISTED_PATH_BYTES)
+        return capture_whiteout(capture, found->path, err);
     if (!S_ISREG(mode) && !S_ISLNK(mode) && !S_ISDIR(mode)) {
         skip(capture, found->path, "special_file");
         return WALK_ON;
@@ -431,6 +463,8 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
     /* An exported file must not be setuid. */
     mode &= S_IFMT | ACCESSPERMS | (S_ISDIR(mode) ? S_ISGID | S_ISVTX : 0);
     const struct manifest_entry entry = {found->path, mode, found->status.st_mtim, .sha256 = "-"};
+    if (S_ISDIR(mode) && capture->options.is_upper)
+        return capture_upper_dir(capture, found, entry);
     if (S_ISDIR(mode)) {
         if (unchanged)
             keep_from_base(capture, found->path, true);
@@ -497,6 +531,7 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
                                    .notes_access =
                                        fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
     capture.dates_changes = options.project && dates_changes(root);
+    capture.opaque_xattr = options.is_upper ? upper_opaque_xattr(root) : NULL;
     clock_gettime(CLOCK_REALTIME, &capture.began);
     const struct walker walker = {visit,
                                   skip,

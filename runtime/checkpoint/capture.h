@@ -21,6 +21,7 @@ struct capture_options {
     /* Where the tree is an overlay, its lower layer, which holds the base's STAMP_LOWER entries. */
     const int *lower;
     bool is_live;         /* a task may be changing the tree */
+    bool is_upper;        /* it is an overlay's upper folder: see upper.h */
     uint64_t max_stored;  /* bytes; 0 for no cap */
     const int *interrupt; /* once this is readable, the capture fails with ECANCELED */
     struct skips *skips;

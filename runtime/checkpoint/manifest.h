@@ -39,7 +39,7 @@ extern const char *const left_out_names[LEFT_OUT_COUNT];
 
 struct manifest_entry {
     const char *path;
-    mode_t mode; /* of a file, link or folder */
+    mode_t mode; /* of a file, link or folder; see upper.h too */
     struct timespec modified;
     uint64_t size;
     char sha256[SHA256_HEX_SIZE]; /* of the content or the link's text; "-" for a folder */

@@ -112,11 +112,24 @@ static bool is_named(const struct image_store *store, const char *sha256)
     return false;
 }
 
+int image_hold(const struct image *image, int dir, const char *name)
+{
+    return linkat(image->dir, DETAILS, dir, name, 0);
+}
+
+/* How many names the details have in the folder `name`; 0 if it has none. */
+static nlink_t count_links(struct image_store *store, const char *name)
+{
+    struct stat status;
+    const char *path = path_join(&store->arena, name, DETAILS);
+    return fstatat(store->images.fd, path, &status, 0) == 0 ? status.st_nlink : 0;
+}
+
 static int remove_unless_in_use(struct image_store *store, const char *name, struct error *err)
 {
     AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
     AUTO_FD int claim = dir_store_claim(store->images.fd, name);
-    if (claim < 0)
+    if (claim < 0 || count_links(store, name) > 1)
         return 0;
     if (dir_store_trash(&store->images, name, DIR_STORE_SYNC, &trashed) < 0)
         return error_errno(err, "cannot remove %s", name);
@@ -432,15 +445,20 @@ static void read_env(struct arena *arena, const json_t *variables, struct image 
     }
 }
 
-struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
-                         struct error *err)
+static struct image *open_image(struct arena *arena, const char *state_dir, const char *reference,
+                                const char *held, struct error *err)
 {
     AUTO_STORE struct image_store store = STORE_NONE;
-    const char *name =
-        store_open(&store, state_dir, LOCK_SH, err) < 0 ? NULL : find_name(&store, reference, err);
-    if (!name)
+    if (store_open(&store, state_dir, LOCK_SH, err) < 0)
         return NULL;
-    const char *sha256 = json_get_string(json_object_get(store.names, name), "sha256");
+    const char *name = reference;
+    const char *sha256 =
+        held && text_starts_with(held, "sha256:") ? held + strlen("sha256:") : NULL;
+    if (!sha256 || count_links(&store, sha256) == 0) {
+        if (!(name = find_name(&store, reference, err)))
+            return NULL;
+        sha256 = json_get_string(json_object_get(store.names, name), "sha256");
+    }
     AUTO_FD int dir = dir_store_pin(store.images.fd, sha256 ? sha256 : "");
     AUTO_JSON *details = NULL;
     if (dir < 0)
@@ -468,10 +486,16 @@ struct image *image_open(struct arena *arena, const char *state_dir, const char 
     return image;
 }
 
-struct image *image_open_for(struct arena *arena, const char *state_dir,
-                             const struct policy *policy, struct error *err)
+struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
+                         struct error *err)
 {
-    struct image *image = image_open(arena, state_dir, policy->image, err);
+    return open_image(arena, state_dir, reference, NULL, err);
+}
+
+struct image *image_open_for(struct arena *arena, const char *state_dir,
+                             const struct policy *policy, const char *held, struct error *err)
+{
+    struct image *image = open_image(arena, state_dir, policy->image, held, err);
     if (image && policy->appears_as_root.set)
         image->root = image->full_root;
     return image;

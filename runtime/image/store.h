@@ -1,8 +1,8 @@
 /*
  * Stored images, in images/v1 of the state folder. Each is a folder named by its digest, which
  * appears whole by a rename; names.json says which are wanted. A folder is pinned while it is used
- * or filled. Every change of the store ends by removing the folders that are neither named nor
- * pinned. The audit log records each name that is removed, or given to another image.
+ * or filled. Every change of the store ends by removing the folders that are neither named,
+ * pinned nor held. The audit log records each name that is removed, or given to another image.
  *
  * An image's folder has image.json, `rootfs`, and `full` if anything in it is private (see
  * tree.h). One of version 1 has lost its modes, and is replaced when it is added again.
@@ -43,6 +43,12 @@ int image_remove(const char *state_dir, const char *reference, json_t **entries,
 /* The image stays in the store until the caller closes its `dir`. */
 struct image *image_open(struct arena *arena, const char *state_dir, const char *reference,
                          struct error *err);
-/* The same for a policy's image, whose `root` then has the private files if the task is root. */
+/*
+ * The same for a policy's image, whose `root` then has the private files if the task is root. If
+ * `held` is the digest of a stored image, that is opened, whatever the name means now.
+ */
 struct image *image_open_for(struct arena *arena, const char *state_dir,
-                             const struct policy *policy, struct error *err);
+                             const struct policy *policy, const char *held, struct error *err);
+/* Makes a hard link to the image's details. The image stays stored while that exists. Sets errno.
+ */
+int image_hold(const struct image *image, int dir, const char *name);

@@ -9,6 +9,7 @@
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
 #include "base/text.h"
+#include "runtime/kept/layer.h"
 #include "runtime/kept/tenant.h"
 #include "runtime/workspace/acts.h"
 
@@ -121,6 +122,7 @@ static int stage_fork(struct forking *forking, struct error *err)
     cell->settings = forking->order->settings;
     json_incref(cell->settings.request);
     cell->is_kept = true;
+    cell->layer = json_incref(parent->layer);
     cell->saw_all_under = parent->saw_all_under;
     cell->expiry_ms = parent->quota.expiry_ms;
     cell->forked_from =
@@ -132,7 +134,7 @@ static int stage_fork(struct forking *forking, struct error *err)
         if (forking->sources[part].record &&
             share_part(&forking->sources[part], cell->dir, kept_part_names[part]) < 0)
             return kept_cell_fail(cell, err);
-    return 0;
+    return kept_layer_share_image(parent, cell) < 0 ? kept_cell_fail(cell, err) : 0;
 }
 
 /* A store is renamed before it is deleted. So if it is still in place, no link was missed. */

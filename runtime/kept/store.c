@@ -38,7 +38,7 @@ enum {
     BYTES_CLAIM /* from here on, as many as are claimed */
 };
 
-const char *const kept_part_names[KEPT_PART_COUNT] = {"workspace", "tmp"};
+const char *const kept_part_names[KEPT_PART_COUNT] = {"workspace", "tmp", CELL_LAYER_STORE};
 
 struct kept_cell kept_cell_named(struct arena *arena, const char *state_dir, const char *tenant,
                                  const char *id)
@@ -52,7 +52,7 @@ struct kept_cell kept_cell_named(struct arena *arena, const char *state_dir, con
 static void forget_state(struct kept_cell *cell)
 {
     json_t **owned[] = {&cell->settings.request, &cell->sandboxes, &cell->forked_from,
-                        &cell->ending};
+                        &cell->ending, &cell->layer};
     for (size_t i = 0; i < COUNT_OF(owned); i++) {
         json_decref(*owned[i]);
         *owned[i] = NULL;
@@ -162,6 +162,7 @@ static int read_state(struct kept_cell *cell, struct error *err)
     cell->sandboxes = json_incref(json_object_get(state, "sandboxes"));
     cell->forked_from = json_incref(json_object_get(state, "forked_from"));
     cell->ending = json_incref(json_object_get(state, "ending"));
+    cell->layer = json_incref(json_object_get(state, "layer"));
     read_usage(cell);
     return 0;
 }
@@ -176,6 +177,7 @@ int kept_cell_write(const struct kept_cell *cell, struct error *err)
         (json_int_t)cell->sandbox_count, "sandboxes", cell->sandboxes, "forked_from",
         cell->forked_from, "ending", cell->ending);
     json_object_set_new(state, "saw_all_under", json_string(cell->saw_all_under));
+    json_object_set(state, "layer", cell->layer);
     const struct publish_options options = {STATE_FILE ".new", .sync_file = true, .sync_dir = true};
     json_append_canonical(&text, state);
     return publish_bytes(cell->dir, STATE_FILE, text.data, text.length, options) < 0

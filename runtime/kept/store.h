@@ -7,6 +7,7 @@
  *   commands    see command_ids.h
  *   workspace/  stores of checkpoints, laid out as named workspaces are. A cell that has a named
  *   tmp/        workspace uses that one instead of the first.
+ *   layer/      the same for its changes to a writable image, which `image` holds: see layer.h
  *
  * Nothing stored says whether the cell is running. It runs while a supervisor holds its lock, and
  * is paused otherwise, so a crash at any step leaves a paused cell and nothing to repair.
@@ -21,6 +22,7 @@
 enum kept_part {
     KEPT_WORKSPACE,
     KEPT_TMP,
+    KEPT_LAYER,
     KEPT_PART_COUNT
 };
 extern const char *const kept_part_names[KEPT_PART_COUNT];
@@ -55,6 +57,7 @@ struct kept_cell {
     const char *saw_all_under;
     uint64_t sandbox_count;
     json_t *sandboxes;   /* the task ids of the newest ones, in order */
+    json_t *layer;       /* see layer.h; NULL if it never had one */
     json_t *forked_from; /* {cell_id, task_id}, or NULL */
     json_t *ending; /* {cause, skipped, error, workspace}; NULL if the last sandbox left none */
 

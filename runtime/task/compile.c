@@ -13,10 +13,12 @@
 #include "compiler/plan/steps.h"
 #include "runtime/home/kept_home.h"
 #include "runtime/image/store.h"
+#include "runtime/kept/layer.h"
 #include "runtime/project/view/git_dirs.h"
 #include "runtime/state/config_dir.h"
 #include "runtime/state/journal.h"
 #include "runtime/state/state_dir.h"
+#include "runtime/task/pausing.h"
 #include "runtime/workspace/store.h"
 
 void compile_protect_container_secrets(struct arena *arena, const struct policy *policy,
@@ -54,8 +56,8 @@ static struct etc_view *open_etc(struct arena *arena, const struct plan_target *
 
 static int compile(struct arena *arena, const struct policy *policy,
                    const struct limit limits[LIMIT_COUNT], const char *backend_name,
-                   struct plan_target target, struct compiled *out, struct diagnostics *diags,
-                   struct error *err)
+                   struct plan_target target, const char *held_image, struct compiled *out,
+                   struct diagnostics *diags, struct error *err)
 {
     *out = (struct compiled){0};
     out->backend =
@@ -79,8 +81,8 @@ static int compile(struct arena *arena, const struct policy *policy,
     backends_protect(arena, policy, &target);
     compile_protect_container_secrets(arena, policy, &target);
     protect_agents_from_project(arena, &target);
-    if (policy->image &&
-        !(target.image = out->image = image_open_for(arena, out->state_dir, policy, err)))
+    if (policy->image && !(target.image = out->image =
+                               image_open_for(arena, out->state_dir, policy, held_image, err)))
         return -1;
     if (out->backend->probe(arena, &target, &out->host, err) < 0)
         return error_classify(err, ERROR_BACKEND_UNAVAILABLE);
@@ -102,7 +104,7 @@ int compile_for_host(struct arena *arena, const struct policy *policy,
 {
     const struct plan_target target = {.input = inputs ? inputs->dir : NULL,
                                        .input_origin = inputs ? inputs->origin : NULL};
-    return compile(arena, policy, limits, backend_name, target, out, diags, err);
+    return compile(arena, policy, limits, backend_name, target, NULL, out, diags, err);
 }
 
 /* A service's tenants must not learn the host's paths. Any failure here recurs at the lock. */
@@ -147,7 +149,9 @@ int compile_request(struct arena *arena, const struct policy *policy, const char
         .project = request->project,
         .project_git = request->project ? project_git_find(arena, request->project) : NULL,
         .will_run = true};
-    if (compile(arena, policy, limits, backend_name, target, out, diags, err) < 0)
+    const char *held_image =
+        request->pausing ? kept_layer_digest_for(&request->pausing->cell, policy) : NULL;
+    if (compile(arena, policy, limits, backend_name, target, held_image, out, diags, err) < 0)
         return out->plan ? 0 : -1;
     if (plan_check_variables(out->plan, &request->env, diags) < 0)
         return error_from_diagnostics(err, ERROR_WIDENS_POLICY, diags);

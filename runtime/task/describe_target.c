@@ -17,7 +17,7 @@ static void describe_state(struct arena *arena, const struct policy *policy,
         return;
     state = plan_target_protect(arena, target, state);
     struct image *image =
-        state && policy->image ? image_open_for(arena, state, policy, &absent) : NULL;
+        state && policy->image ? image_open_for(arena, state, policy, NULL, &absent) : NULL;
     if (image) {
         fd_close(&image->dir);
         target->image = image;

@@ -42,7 +42,9 @@ int outputs_begin(struct task *task, struct error *err)
     if (task->request->keeps_layer &&
         (outputs->layer = task->backend->take_layer(task->sandbox, err)) < 0)
         return -1;
-    return named_workspace_fill(task, err) < 0 ? -1 : pausing_fill(task, err);
+    if (pausing_fill_layer(task, err) < 0 || named_workspace_fill(task, err) < 0)
+        return -1;
+    return pausing_fill(task, err);
 }
 
 static int take_artifacts(struct task *task, struct error *err)
@@ -107,7 +109,7 @@ void outputs_finish(struct task *task)
 
 bool outputs_are_unsaved(const struct outputs *outputs)
 {
-    return outputs->folder.is_unsaved || outputs->tmp.is_unsaved;
+    return outputs->folder.is_unsaved || outputs->tmp.is_unsaved || outputs->upper.is_unsaved;
 }
 
 void outputs_free(struct outputs *outputs)
@@ -118,5 +120,6 @@ void outputs_free(struct outputs *outputs)
     artifacts_free(&outputs->artifacts);
     task_folder_free(&outputs->folder);
     task_folder_free(&outputs->tmp);
+    task_folder_free(&outputs->upper);
     json_decref(outputs->named);
 }

@@ -15,6 +15,7 @@ struct outputs {
     struct artifacts artifacts;
     struct task_folder folder; /* the workspace, where it is named or is a kept cell's */
     struct task_folder tmp;    /* of a kept cell */
+    struct task_folder upper;  /* the same, if it has a writable layer */
     json_t *named;             /* {name, owner, before}; NULL without a named workspace */
     bool is_incomplete;        /* an artifact was withheld: the run fails, but can be recorded */
     bool has_failed;
@@ -26,7 +27,8 @@ struct outputs {
                       .layer = -1,                                                                 \
                       .artifacts = ARTIFACTS_NONE,                                                 \
                       .folder = TASK_FOLDER_NONE,                                                  \
-                      .tmp = TASK_FOLDER_NONE})
+                      .tmp = TASK_FOLDER_NONE,                                                     \
+                      .upper = TASK_FOLDER_NONE})
 
 /* Before the task is admitted: a failure is a refusal. */
 int outputs_prepare(struct task *task, struct error *err);

@@ -7,15 +7,22 @@
 #include "base/fs/tree.h"
 #include "base/text.h"
 #include "runtime/egress/leases.h"
+#include "runtime/kept/layer.h"
 #include "runtime/kept/lower.h"
 #include "runtime/kept/tenant.h"
 #include "runtime/task/task.h"
 #include "runtime/workspace/lock.h"
 #include "runtime/workspace/prune.h"
 
-#define EACH_OWN_PART(part, cell)                                                                  \
-    for (enum kept_part part = (cell)->workspace ? KEPT_TMP : KEPT_WORKSPACE;                      \
-         (part) < KEPT_PART_COUNT; (part)++)
+#define EACH_OWN_PART(part, task)                                                                  \
+    for (enum kept_part part = (task)->request->pausing->cell.workspace ? KEPT_TMP                 \
+                                                                        : KEPT_WORKSPACE;          \
+         (part) < count_parts(task); (part)++)
+
+static enum kept_part count_parts(const struct task *task)
+{
+    return task->plan->has_layer ? KEPT_PART_COUNT : KEPT_LAYER;
+}
 
 void pausing_free(struct pausing *pausing)
 {
@@ -32,6 +39,8 @@ const char *task_cell_id(const struct task *task)
 
 struct task_folder *pausing_folder(struct task *task, enum kept_part part)
 {
+    if (part == KEPT_LAYER)
+        return &task->outputs.upper;
     return part == KEPT_TMP ? &task->outputs.tmp : &task->outputs.folder;
 }
 
@@ -46,6 +55,8 @@ static int open_place(struct task *task, enum kept_part part, struct workspace *
                       struct error *err)
 {
     const struct backend *backend = task->backend;
+    if (part == KEPT_LAYER)
+        return backend->open_upper(task->sandbox, out, err);
     return (part == KEPT_TMP ? backend->open_tmp : backend->open_workspace)(task->sandbox, out,
                                                                             err);
 }
@@ -65,7 +76,7 @@ static int lock_part(struct task *task, enum kept_part part, struct error *err)
 static json_t *name_checkpoints(struct task *task)
 {
     json_t *parts = json_object();
-    for (enum kept_part part = 0; part < KEPT_PART_COUNT; part++)
+    for (enum kept_part part = 0; part < count_parts(task); part++)
         json_object_set_new(parts, kept_part_names[part],
                             task_folder_name_checkpoint(pausing_folder(task, part)->store.record));
     return parts;
@@ -81,32 +92,33 @@ static int check_growth(struct task *task, struct kept_cell *cell, struct error 
     return kept_cells_check_quota(cell, 0, err);
 }
 
-int pausing_check_keepable(const struct task *task, struct error *err)
+/* Under a policy without a layer too, where the cell would otherwise start without its changes. */
+static int check_layer(struct task *task, const struct kept_cell *cell, struct error *err)
 {
-    if (!task->plan->has_layer)
+    struct task_folder *upper = &task->outputs.upper;
+    if (task->plan->has_layer)
+        return kept_layer_check(cell, task->plan, upper, err);
+    if (!cell->layer)
         return 0;
-    error_coded(err, ERROR_UNSUPPORTED,
-                "a cell with 'writable image' cannot be paused or forked, since its changes to the "
-                "image would be lost");
-    return error_remedy(err, "install what it needs with 'sealcell image build', and use that "
-                             "image without the line");
+    int result =
+        lock_part(task, KEPT_LAYER, err) < 0 ? -1 : kept_layer_check(cell, task->plan, upper, err);
+    task_folder_release(upper);
+    return result;
 }
 
 int pausing_lock(struct task *task, struct error *err)
 {
-    if (task->request->auto_pause && pausing_check_keepable(task, err) < 0) {
-        err->code = ERROR_CANNOT_ENFORCE;
-        return error_context(err, "auto_pause");
-    }
     struct pausing *pausing = task->request->pausing;
     struct kept_cell *cell = stored_cell(task);
     if (!cell)
         return pausing && task->request->auto_pause ? kept_cells_check_quota(&pausing->cell, 1, err)
                                                     : 0;
-    EACH_OWN_PART (part, cell)
+    EACH_OWN_PART (part, task)
         if (lock_part(task, part, err) < 0)
             return -1;
     if (check_growth(task, cell, err) < 0)
+        return -1;
+    if (check_layer(task, cell, err) < 0)
         return -1;
     pausing->origin =
         json_pack("{s:s, s:I, s:s*, s:O*, s:o}", "id", cell->id, "sandbox",
@@ -127,6 +139,16 @@ json_t *pausing_created_fields(const struct task *task)
     return fields;
 }
 
+/* This comes before any change is saved. Once there are some, the image stays the same. */
+static int bind_layer(struct task *task, struct kept_cell *cell, struct error *err)
+{
+    const struct task_folder *upper = &task->outputs.upper;
+    if (!task->plan->has_layer || json_get_integer(upper->store.record, "files") > 0)
+        return 0;
+    kept_layer_describe(cell, task->plan, upper);
+    return kept_layer_hold_image(cell, task->plan, err);
+}
+
 int pausing_load(struct task *task, struct error *err)
 {
     struct kept_cell *cell = stored_cell(task);
@@ -135,12 +157,14 @@ int pausing_load(struct task *task, struct error *err)
         return 0;
     /* The task has its ledger by now, so the log will have it even if this process is killed. */
     kept_cell_add_sandbox(cell, task->id);
-    if (kept_cell_write(cell, err) < 0)
+    if (bind_layer(task, cell, err) < 0 || kept_cell_write(cell, err) < 0)
         return -1;
     task->request->pausing->on_resume(task->request->pausing->context, task->id);
-    EACH_OWN_PART (part, cell)
+    EACH_OWN_PART (part, task)
         if (task_folder_load(pausing_folder(task, part), err) < 0)
             return -1;
+    if (task->plan->has_layer && kept_layer_hide(cell, task->plan, &task->outputs.upper, err) < 0)
+        return -1;
     if (cell->workspace)
         return 0;
     if (task_folder_wants_overlay(workspace, task->plan) &&
@@ -152,11 +176,36 @@ int pausing_load(struct task *task, struct error *err)
     return 0;
 }
 
+void pausing_adapt_spec(struct task *task, struct sandbox_spec *spec)
+{
+    if (task->outputs.upper.base.entries.count == 0)
+        return;
+    struct plan *plan = arena_alloc(task->arena, sizeof *plan);
+    *plan = *spec->plan;
+    kept_layer_allow(&task->outputs.upper, plan);
+    spec->plan = plan;
+    spec->restores_layer = true;
+}
+
+int pausing_fill_layer(struct task *task, struct error *err)
+{
+    struct workspace root;
+    if (task->outputs.upper.base.entries.count == 0)
+        return 0;
+    AUTO_FD int overlay = task->backend->take_layer(task->sandbox, err);
+    if (overlay < 0 || open_place(task, KEPT_LAYER, &root, err) < 0)
+        return -1;
+    root.dir = overlay;
+    return kept_layer_restore(&task->outputs.upper, task->plan, &root, task->signals, err);
+}
+
 static int fill_part(struct task *task, enum kept_part part, struct error *err)
 {
     struct workspace place;
     if (open_place(task, part, &place, err) < 0)
         return -1;
+    if (part == KEPT_LAYER)
+        return task_folder_hold(&task->outputs.upper, &place, err);
     return task_folder_fill(pausing_folder(task, part), &place, task->signals, err);
 }
 
@@ -165,7 +214,7 @@ int pausing_fill(struct task *task, struct error *err)
     const struct kept_cell *cell = stored_cell(task);
     if (!cell)
         return 0;
-    EACH_OWN_PART (part, cell)
+    EACH_OWN_PART (part, task)
         if (fill_part(task, part, err) < 0)
             return -1;
     return 0;
@@ -192,7 +241,10 @@ static int store_cell(struct task *task, struct error *err)
     cell->is_kept = task->request->auto_pause;
     cell->expiry_ms = cell->quota.expiry_ms;
     cell->saw_all_under = policy_if_all_is_seen(task);
+    if (task->plan->has_layer)
+        kept_layer_describe(cell, task->plan, &task->outputs.upper);
     if (kept_cell_stage(cell, KEPT_TO_RUN, &staged, err) == 0 &&
+        (!task->plan->has_layer || kept_layer_hold_image(cell, task->plan, err) == 0) &&
         kept_cell_commit(cell, &staged, err) == 0)
         return 0;
     dir_store_delete(&cell->cells, &staged, &(struct error){0});
@@ -223,7 +275,7 @@ int pausing_start_savers(struct task *task, struct error *err)
 {
     if (!stored_cell(task) && store_cell(task, err) < 0)
         return -1;
-    EACH_OWN_PART (part, stored_cell(task))
+    EACH_OWN_PART (part, task)
         if (start_saver(task, part, err) < 0)
             return -1;
     return 0;
@@ -269,7 +321,7 @@ void pausing_add_notes(const struct task *task, struct arena *arena, string_list
     if (!pausing || !pausing->resumes)
         return;
     const json_t *files = json_object_get(pausing->origin, "files");
-    EACH_OWN_PART (part, &pausing->cell) {
+    EACH_OWN_PART (part, task) {
         const char *name = kept_part_names[part];
         const json_t *recovered = json_object_get(json_object_get(files, name), "recovered");
         const char *when = json_get_string(recovered, "time");
@@ -298,6 +350,14 @@ void pausing_add_notes(const struct task *task, struct arena *arena, string_list
                                "they are kept, but are not in the cell",
                                json_object_size(task->outputs.folder.hidden),
                                task->withheld.items[0].path));
+    json_t *covered = task->outputs.upper.hidden;
+    if (covered)
+        LIST_PUSH(arena, *notes,
+                  arena_printf(
+                      arena,
+                      "the policy denies or covers %zu of the paths that the cell changed "
+                      "in its image, such as '/%.200s'; they are kept, but are not in the cell",
+                      json_object_size(covered), json_object_iter_key(json_object_iter(covered))));
 }
 
 /* If the write fails, the stored cell has its old settings and stays kept, which loses nothing. */
@@ -312,6 +372,8 @@ void pausing_note_start(struct task *task)
     json_incref(cell->settings.request);
     cell->is_kept = task->request->auto_pause;
     cell->saw_all_under = policy_if_all_is_seen(task);
+    if (task->plan->has_layer)
+        kept_layer_describe(cell, task->plan, &task->outputs.upper);
     pausing->earlier_ending = cell->ending;
     cell->ending = NULL;
     kept_cell_write(cell, &(struct error){0});
@@ -366,7 +428,7 @@ static json_t *describe_ending(struct task *task, const struct error *failure)
     const struct pausing *pausing = task->request->pausing;
     enum reason reason = task->outcome.reason;
     json_t *skipped = json_object();
-    EACH_OWN_PART (part, &pausing->cell) {
+    EACH_OWN_PART (part, task) {
         json_t *of_part = json_object();
         skips_report(&pausing_folder(task, part)->left_out, "", of_part);
         json_object_set_new(skipped, kept_part_names[part], of_part);
@@ -385,7 +447,7 @@ static int save_cell(struct task *task, struct kept_cell *cell, struct error *er
                   json_object_get(json_object_get(task->observed, "workspace"), "after"));
     int result = 0;
     kept_cell_write_usage(cell, used, DIR_STORE_SYNC);
-    EACH_OWN_PART (part, cell)
+    EACH_OWN_PART (part, task)
         result |= save_part(task, part, kept, result == 0 ? err : &(struct error){0});
     json_object_set_new(task->observed, "kept", kept);
     if (!json_is_false(json_object_get(cell->settings.request, "auto_pause")))
@@ -414,7 +476,7 @@ int pausing_save(struct task *task, struct error *err)
     /* If this fails, it is only taken for a cell whose supervisor was killed. */
     if (saves || was_kept != cell->is_kept)
         kept_cell_write(cell, &(struct error){0});
-    EACH_OWN_PART (part, cell) {
+    EACH_OWN_PART (part, task) {
         if (!saves)
             task_folder_discard(pausing_folder(task, part));
         task_folder_release(pausing_folder(task, part));
@@ -443,7 +505,8 @@ json_t *pausing_recover(struct journal *journal)
         AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
         const char *name = kept_cell_locate_part(&cell, part, &store, &err);
         json_t *after = name ? task_folder_recover(&store, name, journal->task, keeps_files) : NULL;
-        json_object_set_new(kept, kept_part_names[part], after ? after : json_null());
+        if (after || part != KEPT_LAYER)
+            json_object_set_new(kept, kept_part_names[part], after ? after : json_null());
     }
     return kept;
 }

@@ -39,8 +39,10 @@ struct task_folder *pausing_folder(struct task *task, enum kept_part part);
 /* A new object, for `cell` in the first record. */
 json_t *pausing_created_fields(const struct task *task);
 
-/* Refuses a task whose files could not all be kept: one with a writable layer. */
-int pausing_check_keepable(const struct task *task, struct error *err);
+/* Once the cell is loaded: prepares the sandbox for a layer that is to be restored. */
+void pausing_adapt_spec(struct task *task, struct sandbox_spec *spec);
+/* Before anything else is put on the task's disk. */
+int pausing_fill_layer(struct task *task, struct error *err);
 
 /* Each of these follows the step of named_workspace.h that has its name. */
 int pausing_lock(struct task *task, struct error *err);

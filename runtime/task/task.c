@@ -124,6 +124,7 @@ static const struct plan *plan_for_sandbox(const struct task *task)
 
 int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
 {
+    const bool may_keep_layer = task->plan->has_layer && task->plan->policy->executor;
     struct sandbox_spec spec = {.plan = plan_for_sandbox(task),
                                 .id = task->sandbox_id,
                                 .argv = task->request->argv,
@@ -133,7 +134,8 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
                                 .trace = task->trace.against ? &task->trace : NULL,
                                 .covers = task->project ? &task->project->covers : NULL,
                                 .hands_over_tmp = task->plan->policy->executor != NULL,
-                                .hands_over_layer = task->request->keeps_layer != NULL,
+                                .hands_over_layer = task->request->keeps_layer || may_keep_layer,
+                                .hands_over_upper = may_keep_layer,
                                 .interrupt = task->signals};
     LIST_EACH (variable, task->request->env)
         LIST_PUSH(task->arena, spec.variables, *variable);
@@ -142,6 +144,7 @@ int task_create_sandbox(struct task *task, uint64_t idle_ms, struct error *err)
         named_workspace_load(task, err) < 0 || pausing_load(task, err) < 0)
         return -1;
     spec.lower = task->outputs.folder.lower;
+    pausing_adapt_spec(task, &spec);
     if (withholding_choose_input(task, &spec, err) < 0)
         return -1;
     task->egress.project = project_of(task);

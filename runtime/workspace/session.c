@@ -161,6 +161,7 @@ static int save(struct workspace_store *store, const json_t *session, int root,
     if (last && !is_base && workspace_store_find_tree(store, last, &top) == 0 &&
         manifest_load(&store->objects, &top, &stored) == 0)
         options.also_stored = &stored;
+    options.is_upper = store->is_cells && text_equal(store->name, CELL_LAYER_STORE);
     return workspace_store_save(store, store->newest + 1, root, options, out, err);
 }
 

@@ -14,6 +14,7 @@
 #define DEFAULT_KEEP_MS (UINT64_C(30) * 24 * 60 * 60 * 1000)
 #define PRIVATE_WORKSPACE_PREFIX ".mcp-" /* see private.h */
 #define WORKSPACE_LOCK_PREFIX "hold-"
+#define CELL_LAYER_STORE "layer" /* of a kept cell's stores, the one for an upper folder */
 #define SEED_ORIGIN_KEY "origin"
 
 struct workspace_store {

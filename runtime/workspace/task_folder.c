@@ -75,7 +75,7 @@ bool task_folder_wants_overlay(const struct task_folder *folder, const struct pl
             exceeds_half(&plan->limits[LIMIT_DISK], bytes));
 }
 
-static void add_hidden(struct task_folder *folder, const char *path)
+void task_folder_add_hidden(struct task_folder *folder, const char *path)
 {
     if (!folder->hidden)
         folder->hidden = json_object();
@@ -87,7 +87,7 @@ void task_folder_hide_denied(struct task_folder *folder, struct arena *arena,
 {
     hidden_find(arena, &folder->base, policy, withheld);
     LIST_EACH (denied, *withheld)
-        add_hidden(folder, denied->path);
+        task_folder_add_hidden(folder, denied->path);
     if (!folder->hidden)
         return;
     if (folder->in_lower.entries.count == 0)
@@ -128,7 +128,7 @@ static bool clear_place_of(struct task_folder *folder, const struct manifest_ent
     if (is_known && S_ISDIR(found.st_mode) && S_ISDIR(entry->mode))
         return true;
     if (!is_known || !S_ISLNK(found.st_mode) || unlinkat(folder->files, entry->path, 0) < 0)
-        add_hidden(folder, entry->path);
+        task_folder_add_hidden(folder, entry->path);
     return false;
 }
 
@@ -167,17 +167,26 @@ static int unpack(struct task_folder *folder, const struct workspace *place, int
     return result;
 }
 
+int task_folder_hold(struct task_folder *folder, const struct workspace *place, struct error *err)
+{
+    folder->files = fcntl(place->dir, F_DUPFD_CLOEXEC, 0);
+    return folder->files < 0 ? error_errno(err, "cannot hold the task's folder open") : 0;
+}
+
 int task_folder_fill(struct task_folder *folder, const struct workspace *place, int interrupt,
                      struct error *err)
 {
-    if ((folder->files = fcntl(place->dir, F_DUPFD_CLOEXEC, 0)) < 0)
-        return error_errno(err, "cannot hold the task's folder open");
+    if (task_folder_hold(folder, place, err) < 0)
+        return -1;
     if (folder->base.entries.count == 0 && !place->has_lower)
         return 0;
     int result = (place->has_lower ? complete_overlay : unpack)(folder, place, interrupt, err);
     manifest_free(&folder->in_lower);
-    if (result == 0)
-        return 0;
+    return result < 0 ? task_folder_fail_to_fill(folder, err) : 0;
+}
+
+int task_folder_fail_to_fill(const struct task_folder *folder, struct error *err)
+{
     if (err->errnum == ENOSPC)
         error_remedy(err,
                      "it is more than the task's 'disk' or 'files' limit, or the disk is full");

@@ -1,7 +1,7 @@
 /*
  * One of a task's own folders, tied to a store of checkpoints: it starts from the newest, has a
- * saver beside it, and ends in a new one. That is a named workspace, or the workspace or the tmp
- * folder of a kept cell. session.h says how the work in it outlives a crash.
+ * saver beside it, and ends in a new one. That is a named workspace, or the workspace, the tmp
+ * folder or the layer of a kept cell. session.h says how the work in it outlives a crash.
  */
 #pragma once
 
@@ -47,10 +47,14 @@ bool task_folder_wants_overlay(const struct task_folder *folder, const struct pl
 /* Keeps from the task what the policy denies in a workspace, and appends that to `withheld`. */
 void task_folder_hide_denied(struct task_folder *folder, struct arena *arena,
                              const struct policy *policy, withheld_list *withheld);
+void task_folder_add_hidden(struct task_folder *folder, const char *path);
 
 /* Holds the task's folder open, and puts the checkpoint's files in it. */
 int task_folder_fill(struct task_folder *folder, const struct workspace *place, int interrupt,
                      struct error *err);
+/* For a caller that puts the files there itself: the first step, and the wording of a failure. */
+int task_folder_hold(struct task_folder *folder, const struct workspace *place, struct error *err);
+int task_folder_fail_to_fill(const struct task_folder *folder, struct error *err);
 
 struct folder_protection {
     const char *task;

@@ -13,7 +13,8 @@ enum message_type {
     /* From init. */
     MESSAGE_PREPARED, /* descriptors: the workspace, then any terminal */
     MESSAGE_TMP,   /* precedes that if the spec has `hands_over_tmp`; descriptor: the tmp folder */
-    MESSAGE_LAYER, /* the same for `hands_over_layer` */
+    MESSAGE_LAYER, /* the same for `hands_over_layer`; descriptors: the root, then any upper folder
+                    */
     MESSAGE_SETUP_FAILED, /* `text`; `value` is 1 if the host is at fault, not the task */
     MESSAGE_STARTED,      /* descriptor: any seccomp listener */
     MESSAGE_EXEC_FAILED,  /* `value` is the errno */

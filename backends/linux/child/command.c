@@ -177,16 +177,25 @@ static int load_seccomp(const struct launch *launch, struct command_outcome *out
     return 0;
 }
 
+/* Landlock's rules are tied to inodes, and restoring a layer replaces some. */
+static int confine_files(const struct launch *launch, struct error *err)
+{
+    const bool waits_first = launch->spec.restores_layer;
+    if ((waits_first && launch_wait_at_gate(launch, err) < 0) ||
+        landlock_enforce(launch->plan, launch->workspace, launch->tmp,
+                         &launch->cgroup_view.host_paths, err) < 0)
+        return -1;
+    return waits_first ? 0 : launch_wait_at_gate(launch, err);
+}
+
 static int confine(const struct launch *launch, int terminal, struct command_outcome *outcome)
 {
     struct error *err = &outcome->error;
     if (join_cgroup(launch, err) < 0 || become_foreground_job(terminal, err) < 0 ||
         pass_oom_score(launch, err) < 0 || set_limits(launch->plan, err) < 0 ||
-        drop_privileges(launch, err) < 0 ||
-        landlock_enforce(launch->plan, launch->workspace, launch->tmp,
-                         &launch->cgroup_view.host_paths, err) < 0 ||
-        launch_wait_at_gate(launch, err) < 0 || enter_working_dir(launch, err) < 0 ||
-        restore_signals(launch, err) < 0 || load_seccomp(launch, outcome) < 0)
+        drop_privileges(launch, err) < 0 || confine_files(launch, err) < 0 ||
+        enter_working_dir(launch, err) < 0 || restore_signals(launch, err) < 0 ||
+        load_seccomp(launch, outcome) < 0)
         return -1;
     /* From here on, the filter is certain to allow only read, execve and exit_group. */
     return launch_wait_at_gate(launch, err);

@@ -1,5 +1,6 @@
 #include "backends/linux/child/landlock.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sys/stat.h>
@@ -32,6 +33,15 @@ static int allow_own_cgroups(int ruleset, int abi, const string_list *paths)
     return 0;
 }
 
+/* A restored layer may lack a path of the plan's, or have another kind of file there. */
+static bool layer_has_replaced(int fd, const struct landlock_rule *rule)
+{
+    struct stat status;
+    if (fd < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES;
+    return fstat(fd, &status) == 0 && (bool)S_ISDIR(status.st_mode) != rule->is_dir;
+}
+
 int landlock_enforce(const struct plan *plan, const char *workspace, const char *tmp,
                      const string_list *cgroup_paths, struct error *err)
 {
@@ -45,7 +55,7 @@ int landlock_enforce(const struct plan *plan, const char *workspace, const char 
         const char *path = rule->path ? rule->path : rule->place == PLACE_TMP ? tmp : workspace;
         /* The plan's paths hold no symlinks, so any that is found now was planted afterwards. */
         AUTO_FD int fd = fd_open_resolving(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
-        if (fd < 0 && rule->is_optional)
+        if ((fd < 0 && rule->is_optional) || (plan->has_layer && layer_has_replaced(fd, rule)))
             continue;
         if (fd < 0 || landlock_ruleset_allow(ruleset, abi, fd, access_for(rule)) < 0)
             return error_errno(err, "cannot grant %s to the task", path);

@@ -76,19 +76,29 @@ static int attach_image(const struct launch *launch, int root)
     return move_mount(image, "", AT_FDCWD, IMAGE_MOUNT, MOVE_MOUNT_F_EMPTY_PATH);
 }
 
+static void locate_upper(const struct launch *launch, char path[static PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/" LAYER_UPPER, launch->places ? launch->places : ".");
+}
+
 static int make_overlay(const struct launch *launch)
 {
     const bool is_privileged = !launch->starts_in_user_namespace;
     char upper[PATH_MAX], work[PATH_MAX];
-    snprintf(upper, sizeof upper, "%s/.layer", launch->places ? launch->places : ".");
+    locate_upper(launch, upper);
     snprintf(work, sizeof work, "%s/.layer-work", launch->places ? launch->places : ".");
     if (mkdir(upper, 0755) < 0 || mkdir(work, 0700) < 0 ||
         (is_privileged && chown(upper, launch->identity.uid, launch->identity.gid) < 0))
         return -1;
     /* Without xattrs overlayfs still mounts, but a folder of the image could not be replaced. */
-    if (setxattr(work, is_privileged ? "trusted.sealcell" : "user.sealcell", "", 0, 0) < 0)
+    if ((is_privileged ? setxattr(upper, UPPER_TRUSTED_MARK, "", 0, 0)
+                       : setxattr(work, "user.sealcell", "", 0, 0)) < 0)
         return -1;
-    /* redirect_dir lets the image's folders be renamed. A user namespace may not have it. */
+    /*
+     * redirect_dir lets the image's folders be renamed. A user namespace may not have it. Nor may a
+     * layer that can be kept: restoring it would copy such a folder, perhaps past the disk limit.
+     */
+    const char *redirects = launch->spec.hands_over_upper ? "nofollow" : "on";
     const char *const options[] = {"lowerdir",
                                    (LAYER_SKELETON ":" IMAGE_MOUNT),
                                    "upperdir",
@@ -96,7 +106,7 @@ static int make_overlay(const struct launch *launch)
                                    "workdir",
                                    work,
                                    is_privileged ? "redirect_dir" : "userxattr",
-                                   is_privileged ? "on" : NULL,
+                                   is_privileged ? redirects : NULL,
                                    "index",
                                    "off",
                                    "metacopy",
@@ -183,10 +193,14 @@ static int move_mounts(const struct plan *plan, int skeleton, int overlay, struc
 /* A clone of the overlay alone, so that none of the task's other mounts can be read through it. */
 static int hand_over(const struct launch *launch, int overlay)
 {
+    char path[PATH_MAX];
+    locate_upper(launch, path);
     AUTO_FD int alone = clone_mount(overlay, "");
-    return alone < 0 ? -1
-                     : channel_send(launch->channel, &(struct message){.type = MESSAGE_LAYER},
-                                    (int[]){alone, -1});
+    AUTO_FD int upper = launch->spec.hands_over_upper ? clone_mount(AT_FDCWD, path) : -1;
+    if (alone < 0 || (launch->spec.hands_over_upper && upper < 0))
+        return -1;
+    return channel_send(launch->channel, &(struct message){.type = MESSAGE_LAYER},
+                        (int[]){alone, upper});
 }
 
 int layer_mount(const struct launch *launch, int root, int skeleton, struct error *err)

@@ -6,6 +6,8 @@
 
 /* The folder of the root's tmpfs in which the plan's mounts are laid out first, as in a jail. */
 #define LAYER_SKELETON "." JAIL_TASK
+/* The upper folder, among the task's places. */
+#define LAYER_UPPER ".layer"
 
 /*
  * Mounts the overlay on LAYER_SKELETON in `root`, and moves the task's mounts onto it. `skeleton`

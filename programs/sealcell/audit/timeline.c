@@ -447,9 +447,12 @@ static void tell_project(struct timeline *timeline, const struct summary *summar
 
 static const char *describe_kept_files(const struct timeline *timeline, const json_t *files)
 {
-    return arena_printf(timeline->arena, "workspace %.12s, tmp %.12s",
+    const json_t *layer = json_object_get(files, "layer");
+    return arena_printf(timeline->arena, "workspace %.12s, tmp %.12s%s%.12s",
                         member_text(timeline, json_object_get(files, "workspace"), "sha256"),
-                        member_text(timeline, json_object_get(files, "tmp"), "sha256"));
+                        member_text(timeline, json_object_get(files, "tmp"), "sha256"),
+                        layer ? ", layer " : "",
+                        layer ? member_text(timeline, layer, "sha256") : "");
 }
 
 static void tell_cell(struct timeline *timeline, const struct summary *summary)

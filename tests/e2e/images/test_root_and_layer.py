@@ -166,7 +166,7 @@ def test_a_trace_lists_only_the_writes_that_the_layer_refuses(sealcell, tmp_path
 
 
 @pytest.mark.parametrize("backend", [in_its_suite(name, name) for name in ("namespace", "gvisor")])
-def test_a_cell_keeps_its_layer_between_commands_and_refuses_to_lose_it(rig, backend):
+def test_a_cell_keeps_its_layer_between_commands(rig, backend):
     (rig.box.folder / "image.tar").write_bytes(image())
     assert rig.box.sealcell("image", "import", "base", rig.box.folder / "image.tar").returncode == 0
     cells = Keeper(rig, backend, lines='image "base"\nuser root\nwritable image')
@@ -174,11 +174,6 @@ def test_a_cell_keeps_its_layer_between_commands_and_refuses_to_lose_it(rig, bac
     # Root owns the files in /proc of a process that is not dumpable, such as the executor.
     attempts = ["true </proc/$PPID/mem", "true </proc/$PPID/fd/0", "true >/proc/$PPID/fd/1"]
     assert cells.sh(TRY + "".join(f"try '{line}'\n" for line in attempts)) == ""
-    refusals = [cells.post("pause"), cells.post("fork", body={})]
-    refusals.append(cells.client.ask("POST", "/v1/cells", {"auto_pause": True}))
-    for refusal, code in zip(refusals, ["unsupported", "unsupported", "cannot_enforce"]):
-        assert refusal.json["error"]["code"] == code
-        assert "changes to the image would be lost" in refusal.json["error"]["message"]
     assert cells.sh("cat /opt/note") == "kept\n"
     cells.open("home", "mkdir /app; echo both >~/note", workspace_is_home=True)
     assert cells.sh("cat /workspace/note; id -un", "home") == "both\nroot\n"

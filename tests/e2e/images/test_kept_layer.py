@@ -1,0 +1,195 @@
+"""A cell's writable layer across pauses and forks, and under a changed image or policy."""
+
+import contextlib
+import json
+import os
+import signal
+
+import pytest
+from conftest import SLOWDOWN
+from support import host
+from support.archives import member, oci, tar
+from support.kept_rig import Keeper
+from support.service_contract import CheckedClient
+from support.serving import Service, new_token
+
+from .rig import TRY, user_fixture  # noqa: F401
+
+pytestmark = pytest.mark.only_on("root")
+WRITABLE = 'image "base"\nuser root\nwritable image\n'
+CHANGE = """
+    mkdir -p /app/empty /locked/in; echo new >/app/f; ln /app/f /app/hard; ln -s f /app/soft
+    cp /bin/id /usr/bin/mine; truncate -s 9M /app/holes; touch -d @86400 /app/f /app/empty
+    echo more >>/etc/shadow; chmod 700 /opt; rm /usr/bin/setcap; rm -r /etc/dpkg/dpkg.cfg.d/own
+    rm -r /opt/tool; mkdir /opt/tool; echo other >/opt/tool/other; rm /etc/passwd
+    mv /opt/hidden /opt/moved; ln -s /etc /opt/hidden
+    rm /usr/bin/umount; mkdir /usr/bin/umount; echo in >/locked/in/f; chmod 555 /locked/in
+"""
+SURVEY = """
+    find /app /locked /opt /usr/bin -printf '%p %y %m %l\\n'; ls /etc /etc/dpkg/dpkg.cfg.d
+    find /app/f /app/empty /usr/bin/ls -printf '%p %T@\\n'
+    stat -c '%n %h %s %u' /app/f /app/holes; cat /app/hard /etc/shadow /opt/moved/key; mine -u
+"""
+
+
+class Cells(Keeper):
+    """The cells of a service that `user` runs, with a policy for each keyword."""
+
+    def __init__(self, user, stack, quotas=None, **policies):
+        for name, lines in {"default": WRITABLE, **policies}.items():
+            (user.folder / name).write_text(f'extends "medium"\naccept weaker limits\n{lines}\n')
+        token, sha256 = new_token()
+        tenant = {"token_sha256": sha256, "backend": user.backend, "pool": {"max": 0}}
+        tenant["policies"] = {name: f"./{name}" for name in ("default", *policies)}
+        config = user.folder / "service.json"
+        config.write_text(json.dumps({"tenants": {"a": {**tenant, "quotas": quotas or {}}}}))
+        line = user.line(["serve", "--socket", user.folder / "api.sock", "--config", config])
+        service = Service(line, user.env, 60 * SLOWDOWN)
+        stack.callback(service.stop)
+        self.client = CheckedClient(service.address, token, 60 * SLOWDOWN)
+        stack.callback(self.client.close)
+
+    def survey(self, name="c"):
+        return sorted(self.sh(SURVEY, name).splitlines())
+
+    def cycle(self, policy="default"):
+        self.pause()
+        return self.resume(query=f"?policy={policy}")
+
+    def refused_resume(self, policy):
+        answer = self.post(f"resume?policy={policy}", body={})
+        assert answer.refusal == (422, "cannot_enforce")
+        assert self.status()["state"] == "paused"
+        return answer.json["error"]["message"]
+
+
+def import_other(user, name):
+    (user.folder / "other.tar").write_bytes(oci(tar(member("other", b"other\n"))))
+    assert user.call("image", "import", name, "other.tar").returncode == 0
+
+
+@pytest.fixture(name="serve")
+def serve_fixture(user):
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: Cells(user, stack, **settings)
+    assert user.call("audit", "verify").returncode == 0
+    user.assert_nothing_left()
+
+
+def test_pauses_and_forks_keep_what_was_added_changed_and_deleted(serve):
+    cells = serve()
+    cells.open(script=CHANGE)
+    before = cells.survey()
+    (live,) = cells.fork()
+    assert cells.survey(live) == before
+    cells.sh("rm -r /app; mkdir /locked/shut; echo shut >/locked/shut/f", live)
+    cells.sh("chmod 0 /locked/shut/f /locked/shut", live)
+
+    layer = cells.pause()["files"]["layer"]
+    assert (layer["skipped"], layer["files"] < 30) == ([], True)
+    (still,) = cells.fork()
+    assert cells.survey(still) == before
+    cells.resume()
+    assert cells.survey() == before
+    cells.sh("echo NEW >/app/f; touch -d @86400 /app/f")
+    cells.cycle()
+    assert cells.survey() == sorted("NEW" if line == "new" else line for line in before)
+
+    cells.pause(live)
+    cells.resume(live)
+    script = "[ ! -e /app ]; cd /locked; stat -c %a shut; chmod 700 shut shut/f; cat shut/f"
+    assert cells.sh(script, live) == "0\nshut\n"
+
+
+@pytest.mark.parametrize("limits", ["", "limits { disk unlimited; files unlimited }"])
+def test_auto_pause_keeps_the_layer_of_a_killed_supervisor(serve, user, limits):
+    cells = serve(default=WRITABLE + limits)
+    cells.open(script=CHANGE, auto_pause=True)
+    before = cells.survey()
+    (task,) = json.loads(user.call("ps", "--json").stdout)["tasks"]
+    os.kill(task["supervisor"], signal.SIGKILL)
+    assert cells.await_paused()["cause"] == "crashed"
+    cells.resume()
+    assert cells.survey() == before
+
+
+def test_a_cell_holds_its_image_when_the_tag_moves_or_goes(serve, user):
+    cells = serve()
+    stored = user.state / "images/v1" / user.base["digest"].removeprefix("sha256:")
+    cells.open(script="echo mine >/opt/note")
+    cells.pause()
+    (fork,) = cells.fork(query="?paused=true")
+    import_other(user, "base")
+    cells.resume()
+    assert cells.sh("[ ! -e /other ]; cat /opt/note /opt/tool/data") == "mine\ndata\n"
+    assert cells.delete()["image"]["digest"] == user.base["digest"]
+    assert user.call("image", "rm", "base").returncode == 0
+    cells.resume(fork)
+    assert cells.sh("cat /opt/note", fork) == "mine\n"
+    cells.delete(fork)
+    host.wait_until(
+        lambda: user.call("image", "ls").returncode == 0 and not stored.exists(), "the image to go"
+    )
+
+
+def test_a_policy_that_cannot_take_the_layer_is_refused_and_nothing_is_lost(serve, user):
+    data = user.host_dir("data")
+    import_other(user, "other")
+    cells = serve(
+        fixed='image "base"\nuser root',
+        plain='image "base"\nwritable image',
+        other=WRITABLE.replace("base", "other"),
+        granted=WRITABLE + f'filesystem {{ write "{data}" }}',
+    )
+    cells.open(script="echo mine >>/etc/shadow; rm /var/tmp; ln -s /opt /var/tmp")
+    cells.pause()
+    assert "no 'writable image'" in cells.refused_resume("fixed")
+    assert "lost 'user root'" in cells.refused_resume("plain")
+    assert "another image" in cells.refused_resume("other")
+    assert "needs a folder there" in cells.refused_resume("granted")
+    cells.resume()
+    assert cells.sh("cat /etc/shadow") == "private\nmine\n"
+
+
+def test_a_changed_file_is_withheld_once_its_path_is_denied(serve):
+    denials = 'filesystem { deny "/opt/hidden" optional; deny "/opt/tool/data" optional }'
+    cells = serve(denying=WRITABLE + denials)
+    cells.open(script="echo more >>/opt/hidden/key")
+    assert "'/opt/hidden'" in "".join(cells.cycle("denying")["notes"])
+    cells.sh("[ ! -e /opt/hidden ]; [ ! -e /opt/tool/data ]; echo own >/opt/tool/data")
+    cells.cycle("denying")
+    assert cells.sh("[ ! -e /opt/hidden ]; cat /opt/tool/data; rm -r /opt") == "own\n"
+    cells.cycle()
+    assert cells.sh("ls /opt; cat /opt/hidden/key") == "hidden\nkey\nmore\n"
+
+
+def test_a_restored_layer_leaves_new_grants_and_their_denials_alone(serve, user):
+    data = user.host_dir("data")
+    user.host_sh("echo host >data/file; echo secret >data/secret; mkfifo data/pipe")
+    grants = f'filesystem {{ read "{data}"; deny "{data}/secret" }}'
+    cells = serve(granted=WRITABLE + "accept weaker isolation\n" + grants)
+    cells.open(
+        script=f"""
+            rm /var/tmp; mkdir -p {data} /app; echo app >/app/f
+            echo mine >{data}/secret; echo mine >{data}/planted; rm -r /opt; ln -s {data} /opt
+        """
+    )
+    cells.cycle("granted")
+    assert cells.sh(f"cat /app/f {data}/file") == "app\nhost\n"
+    attempts = [f"grep . {data}/secret", f"ls {data}/planted", "touch /opt/new", ": <>/opt/pipe"]
+    assert cells.sh(TRY + "".join(f"try '{line}'\n" for line in attempts)) == ""
+    assert sorted(os.listdir(data)) == ["file", "pipe", "secret"]
+    cells.cycle()
+    assert cells.sh(f"cat {data}/secret {data}/planted") == "mine\nmine\n"
+
+
+def test_the_layer_counts_against_the_disk_and_the_quota(serve):
+    large, small = (WRITABLE + f"limits {{ disk {size}MiB }}" for size in (4, 1))
+    cells = serve(default=large, small=small, quotas={"kept_cell_bytes": "2MiB"})
+    cells.open(script="dd if=/dev/urandom of=/opt/large bs=1M count=3 iflag=fullblock")
+    cells.pause()
+    assert cells.post("fork", body={}).refusal == (403, "cell_quota")
+    assert "'disk'" in cells.post("resume?policy=small", body={}).json["error"]["message"]
+    cells.resume()
+    script = TRY + "try 'dd if=/dev/zero of=more bs=1M count=2'; stat -c %s /opt/large"
+    assert cells.sh(script) == f"{3 << 20}\n"
