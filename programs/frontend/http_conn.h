@@ -50,6 +50,7 @@ struct http_exchange {
     const struct route *route;
     struct tenant *tenant;
     bool is_for_one_sandbox; /* `token` is a secret of the sandbox `name`, and not a tenant's */
+    const char *issuer;      /* the hash of the tenant's token that got it; NULL for the owner */
     const char *name, *exec_id, *path; /* from the target */
     json_t *parameters;
     const char *task_id; /* from the body, once that has been read */

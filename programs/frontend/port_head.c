@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/memory.h"
-
 /* Without allow-same-origin, a page has an origin of its own, and none of the API's storage. */
 #define PAGE_SANDBOX "sandbox allow-scripts allow-forms allow-modals allow-popups allow-downloads"
 #define OWN_PREFIX "sealcell-"
@@ -59,6 +57,14 @@ static bool holds(struct slice text, struct slice token)
     return memmem(text.at, text.length, token.at, token.length);
 }
 
+bool port_head_holds_secret(struct slice text, const struct port_target *target)
+{
+    LIST_EACH (secret, target->withheld_secrets)
+        if (holds(text, slice_of(*secret)))
+            return true;
+    return false;
+}
+
 int port_head_check_request(const struct http_head *request, const struct port_target *target,
                             struct error *err)
 {
@@ -95,7 +101,7 @@ static bool is_for_the_service(const struct http_field *field, const struct port
     if (target->base)
         return http_name_reads_as(field->name, "authorization");
     return is_listed(field->name, (const char *const[]){"e2b-", NULL}) ||
-           (target->withheld_secret && holds(field->value, slice_of(target->withheld_secret)));
+           port_head_holds_secret(field->value, target);
 }
 
 void port_head_append_request(const struct http_head *request, const struct port_target *target,
@@ -173,6 +179,8 @@ void port_head_append_reply(const struct http_head *reply, const struct port_tar
                   reply->status, (int)phrase.length, phrase.at, target->port);
     if (target->base)
         buffer_puts(out, "Content-Security-Policy: " PAGE_SANDBOX "\r\n");
+    else /* The host name may be a secret, which a browser would send with each outside link. */
+        buffer_puts(out, "Referrer-Policy: same-origin\r\n");
     append_location(reply, "Location", target, out);
     append_location(reply, "Content-Location", target, out);
     for (size_t i = 0; i < reply->field_count; i++) {

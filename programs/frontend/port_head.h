@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/memory.h"
 #include "runtime/http/head.h"
 
 struct port_target {
@@ -16,13 +17,14 @@ struct port_target {
     uint16_t port;
     struct slice rest; /* of the request's target, after the number; it is not decoded */
     /* The rest is for a host name of its own. */
-    const char *withheld_secret; /* a field that holds it is dropped; may be NULL */
-    bool may_redirect_outside;   /* the client sends no token that it could take elsewhere */
+    string_list withheld_secrets; /* a field that holds one is dropped */
+    bool may_redirect_outside;    /* the client sends no token that it could take elsewhere */
 };
 
 /* Takes a port's number, in its one spelling, off the start of `rest`. */
 bool port_take_number(struct slice *rest, uint16_t *out);
 
+bool port_head_holds_secret(struct slice text, const struct port_target *target);
 /* Fails for a request that must not reach the task. */
 int port_head_check_request(const struct http_head *request, const struct port_target *target,
                             struct error *err);

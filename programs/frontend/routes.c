@@ -371,20 +371,23 @@ static bool has_lost_its_token(const struct http_conn *http_conn)
 {
     const struct tenant *tenant = http_conn->now.tenant;
     char hash[SHA256_HEX_SIZE];
+    const char *issuer = http_conn->now.issuer;
+    if (tenant && issuer)
+        return !text_equal(json_get_string(http_conn->frontend->tokens, issuer), tenant->name);
     if (http_conn->now.is_for_one_sandbox)
         return !tenant->is_configured;
     return tenant && !http_conn->is_owner &&
            !text_equal(json_string_value(find_token(http_conn, hash)), tenant->name);
 }
 
-/* A request that only waits for a result is left, since hanging up on it would end its task. */
+/* A native request that only waits for a result is left, since a hang-up would end its task. */
 void routes_cut_withdrawn_streams(struct frontend *frontend)
 {
     for (struct http_conn *each = TAILQ_FIRST(&frontend->http_conns), *next; each; each = next) {
         const struct http_exchange *now = &each->now;
         next = TAILQ_NEXT(each, in_frontend);
         if ((now->is_proxied || now->upload || now->download || now->is_streamed ||
-             now->queue_more) &&
+             now->queue_more || now->is_for_one_sandbox) &&
             has_lost_its_token(each))
             http_conn_cut(each, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
     }

@@ -1,32 +1,68 @@
 /*
- * A sandbox's secrets are HMACs of its tenant and its id, under a key in the state folder. So
- * nothing is stored for each sandbox, and they outlast a pause and a restart. They open nothing
- * once the sandbox is gone, since the log never lets a tenant use an id again.
+ * A sandbox's secrets are HMACs of its tenant, its id and their issuer, under a key in the state
+ * folder. The issuer is the hash of the API key that asked for them. So nothing is stored for each
+ * sandbox, and they outlast a pause and a restart, but not that API key. They open nothing once the
+ * sandbox is gone, since the log never lets a tenant reuse the id of one that has run.
  */
 #include <sodium.h>
 #include <string.h>
 
+#include "base/digest.h"
 #include "base/text.h"
 #include "programs/frontend/e2b/e2b.h"
 
 #define KEY_PREFIX "e2b_"
+#define OWNER_AS_ISSUER "owner" /* who needs no key on the Unix socket */
 
 enum {
     HOST_LABEL_BYTES = 16 /* a label in a host name has at most 63 characters */
 };
 
-const char *e2b_secret(struct arena *arena, const struct tenant *tenant, const char *id,
-                       enum e2b_secret kind)
+static const char *derive(struct arena *arena, const struct tenant *tenant, const char *id,
+                          const char *issuer, enum e2b_secret kind)
 {
     static const char *const purposes[] = {
         [E2B_ACCESS_TOKEN] = "access", [E2B_TRAFFIC_TOKEN] = "traffic", [E2B_HOST_LABEL] = "host"};
     AUTO_BUFFER struct buffer text = {0};
     unsigned char mac[crypto_auth_hmacsha256_BYTES];
-    buffer_printf(&text, "%s\n%s\n%s", purposes[kind], tenant->name, id);
+    buffer_printf(&text, "%s\n%s\n%s\n%s", purposes[kind], tenant->name, id, issuer);
     crypto_auth_hmacsha256(mac, (const unsigned char *)text.data, text.length,
                            tenant->frontend->sandbox_key);
     size_t size = kind == E2B_HOST_LABEL ? HOST_LABEL_BYTES : sizeof mac;
     return sodium_bin2hex(arena_alloc(arena, 2 * size + 1), 2 * size + 1, mac, size);
+}
+
+static string_list issuers_of(struct arena *arena, const struct tenant *tenant)
+{
+    const json_t *hashes = json_object_get(tenant->settings, "token_sha256");
+    string_list issuers = {0};
+    if (!tenant->is_configured)
+        return issuers;
+    for (size_t i = 0; i < json_array_size(hashes); i++)
+        LIST_PUSH(arena, issuers, json_string_value(json_array_get(hashes, i)));
+    if (json_object_get(tenant->frontend->settings, "owner"))
+        LIST_PUSH(arena, issuers, OWNER_AS_ISSUER);
+    return issuers;
+}
+
+const char *e2b_issue_secret(struct http_conn *http_conn, const char *id, enum e2b_secret kind)
+{
+    struct http_exchange *now = &http_conn->now;
+    char issuer[SHA256_HEX_SIZE] = OWNER_AS_ISSUER;
+    if (!http_conn->is_owner)
+        sha256_hex(now->token, strlen(now->token), issuer);
+    return derive(&now->arena, now->tenant, id, issuer, kind);
+}
+
+string_list e2b_list_tokens(struct http_conn *http_conn)
+{
+    struct http_exchange *now = &http_conn->now;
+    string_list issuers = issuers_of(&now->arena, now->tenant), tokens = {0};
+    LIST_EACH (issuer, issuers)
+        for (enum e2b_secret kind = E2B_ACCESS_TOKEN; kind <= E2B_TRAFFIC_TOKEN; kind++)
+            LIST_PUSH(&now->arena, tokens,
+                      derive(&now->arena, now->tenant, now->name, *issuer, kind));
+    return tokens;
 }
 
 const char *e2b_token_in_key(const struct frontend *frontend, const char *key)
@@ -35,35 +71,51 @@ const char *e2b_token_in_key(const struct frontend *frontend, const char *key)
     return has_prefix ? key + strlen(KEY_PREFIX) : key;
 }
 
+static void accept_secret(struct http_exchange *now, const char *id, const char *issuer,
+                          const char *secret)
+{
+    now->name = arena_strdup(&now->arena, id);
+    now->token = arena_strdup(&now->arena, secret);
+    now->issuer = text_equal(issuer, OWNER_AS_ISSUER) ? NULL : arena_strdup(&now->arena, issuer);
+}
+
+static bool is_same_secret(const char *given, const char *right)
+{
+    return strlen(given) == strlen(right) && sodium_memcmp(given, right, strlen(right)) == 0;
+}
+
+/* Without `given`, the request must be signed with the secret. */
+static bool has_secret(struct http_conn *http_conn, const struct tenant *tenant, const char *id,
+                       enum e2b_secret kind, const char *given)
+{
+    AUTO_ARENA struct arena arena = {0};
+    string_list issuers = issuers_of(&arena, tenant);
+    LIST_EACH (issuer, issuers) {
+        const char *right = derive(&arena, tenant, id, *issuer, kind);
+        if (given ? is_same_secret(given, right)
+                  : http_conn->now.route->is_signed_with(http_conn, right)) {
+            accept_secret(&http_conn->now, id, *issuer, right);
+            return true;
+        }
+    }
+    return false;
+}
+
 struct tenant *e2b_find_holder(struct http_conn *http_conn, const char *id, enum e2b_secret kind,
                                const char *secret)
 {
-    AUTO_ARENA struct arena arena = {0};
     struct tenant *tenant;
     if (!id || !secret || request_check_task_id(id, &(struct error){0}) < 0)
         return NULL;
-    TAILQ_FOREACH (tenant, &http_conn->frontend->tenants, in_frontend) {
-        const char *right = e2b_secret(&arena, tenant, id, kind);
-        if (tenant->is_configured && strlen(secret) == strlen(right) &&
-            sodium_memcmp(secret, right, strlen(right)) == 0) {
-            http_conn->now.name = id;
-            http_conn->now.token = secret;
+    TAILQ_FOREACH (tenant, &http_conn->frontend->tenants, in_frontend)
+        if (has_secret(http_conn, tenant, id, kind, secret))
             return tenant;
-        }
-    }
     return NULL;
 }
 
-static bool has_signed(struct http_conn *http_conn, const struct tenant *tenant, const char *id)
+bool e2b_relies_on_signature(struct http_conn *http_conn)
 {
-    AUTO_ARENA struct arena arena = {0};
-    struct http_exchange *now = &http_conn->now;
-    const char *token = e2b_secret(&arena, tenant, id, E2B_ACCESS_TOKEN);
-    if (!now->route->is_signed_with(http_conn, token))
-        return false;
-    now->name = arena_strdup(&now->arena, id);
-    now->token = arena_strdup(&now->arena, token);
-    return true;
+    return http_conn->now.route->is_signed_with && !http_conn_field(http_conn, "x-access-token");
 }
 
 /* A signed URL names no sandbox. */
@@ -72,7 +124,7 @@ static struct tenant *find_signer(struct http_conn *http_conn)
     struct tenant *tenant;
     TAILQ_FOREACH (tenant, &http_conn->frontend->tenants, in_frontend)
         for (const struct cell_handle *cell = NULL; (cell = cells_next(tenant, cell));)
-            if (tenant->is_configured && has_signed(http_conn, tenant, cells_id(cell)))
+            if (has_secret(http_conn, tenant, cells_id(cell), E2B_ACCESS_TOKEN, NULL))
                 return tenant;
     return NULL;
 }
@@ -110,7 +162,7 @@ struct tenant *e2b_identify_sandbox_client(struct http_conn *http_conn)
                       "sealcell does not support E2b-Sandbox-Port; use the port's host name");
         return NULL;
     }
-    bool may_be_signed = !token && http_conn->now.route->is_signed_with;
+    bool may_be_signed = e2b_relies_on_signature(http_conn);
     struct tenant *tenant = may_be_signed ? find_signer(http_conn)
                                           : e2b_find_holder(http_conn, id, E2B_ACCESS_TOKEN, token);
     if (!tenant && may_be_signed)

@@ -57,12 +57,12 @@ json_t *e2b_describe_access(struct http_conn *http_conn, const json_t *cell)
     bool is_public = json_is_true(json_object_get(cell, "public_ports"));
     if (is_public)
         domain =
-            arena_printf(arena, "%s.%s", e2b_secret(arena, tenant, id, E2B_HOST_LABEL), domain);
+            arena_printf(arena, "%s.%s", e2b_issue_secret(http_conn, id, E2B_HOST_LABEL), domain);
     json_t *sandbox = describe_identity(tenant, cell);
     json_object_update_new(
         sandbox, json_pack("{s:s, s:s, s:s*}", "domain", domain, "envdAccessToken",
-                           e2b_secret(arena, tenant, id, E2B_ACCESS_TOKEN), "trafficAccessToken",
-                           is_public ? NULL : e2b_secret(arena, tenant, id, E2B_TRAFFIC_TOKEN)));
+                           e2b_issue_secret(http_conn, id, E2B_ACCESS_TOKEN), "trafficAccessToken",
+                           is_public ? NULL : e2b_issue_secret(http_conn, id, E2B_TRAFFIC_TOKEN)));
     return sandbox;
 }
 
@@ -98,7 +98,9 @@ json_t *e2b_describe_in_full(struct http_conn *http_conn, const json_t *cell)
 {
     const char *network = json_get_string(cell, "network_mode");
     json_t *sandbox = e2b_describe_listed(http_conn->now.tenant, cell);
-    json_object_update_new(sandbox, e2b_describe_access(http_conn, cell));
+    /* A fork that has never run is not in the log, so another cell could get its id later. */
+    if (!e2b_is_paused(cell) || json_get_string(cell, "started_at"))
+        json_object_update_new(sandbox, e2b_describe_access(http_conn, cell));
     json_object_update_new(
         sandbox, json_pack("{s:o?, s:{s:O?}, s:{s:O?, s:s}}", "allowInternetAccess",
                            network ? json_boolean(!text_equal(network, "none")) : NULL, "network",

@@ -49,8 +49,11 @@ enum e2b_secret {
     E2B_TRAFFIC_TOKEN,
     E2B_HOST_LABEL /* a part of its ports' host names that nobody can guess */
 };
-const char *e2b_secret(struct arena *arena, const struct tenant *tenant, const char *id,
-                       enum e2b_secret kind);
+/* For a client of the control plane. It works until that client's API key is withdrawn. */
+const char *e2b_issue_secret(struct http_conn *http_conn, const char *id, enum e2b_secret kind);
+/* The access and traffic tokens that the request's sandbox has, under any of its tenant's keys. */
+string_list e2b_list_tokens(struct http_conn *http_conn);
+bool e2b_relies_on_signature(struct http_conn *http_conn);
 /* An API key is a tenant's token, with or without the "e2b_" that some SDKs insist on. */
 const char *e2b_token_in_key(const struct frontend *frontend, const char *key);
 /* Sets `now.name`. Returns NULL if it has replied. */

@@ -80,23 +80,21 @@ static void serve_port(struct http_conn *http_conn)
     struct http_exchange *now = &http_conn->now;
     struct cell_handle *cell = cells_find(http_conn);
     AUTO_JSON *description = cells_describe(cell);
-    const char *access_token = e2b_secret(&now->arena, now->tenant, now->name, E2B_ACCESS_TOKEN);
     bool has_token = http_conn_field(http_conn, TRAFFIC_FIELD);
     struct http_head request;
     struct port_host host;
     struct error err;
     http_conn_parse_head(http_conn, &request);
     read_host(http_conn, &host);
-    const struct port_target target = {.port = host.port,
-                                       .rest = slice_of(now->target),
-                                       .withheld_secret = access_token,
-                                       .may_redirect_outside =
-                                           !has_token && !slice_contains(now->head, access_token)};
+    struct port_target target = {.port = host.port,
+                                 .rest = slice_of(now->target),
+                                 .withheld_secrets = e2b_list_tokens(http_conn)};
+    target.may_redirect_outside = !port_head_holds_secret(now->head, &target);
     if (!has_token && !json_is_true(json_object_get(description, "public_ports")))
         reply_refusal(http_conn, ERROR_UNAUTHORIZED, "the sandbox's ports are no longer public");
-    else if (*now->target != '/' || slice_contains(target.rest, access_token))
+    else if (*now->target != '/' || port_head_holds_secret(target.rest, &target))
         reply_refusal(http_conn, ERROR_INVALID_REQUEST,
-                      "the target must be a path, and must not hold the sandbox's access token");
+                      "the target must be a path, and must not hold a token of the sandbox's");
     else if (port_head_check_request(&request, &target, &err) < 0)
         e2b_refuse(http_conn, &err);
     else if (frontend_takes_work(http_conn))

@@ -344,7 +344,8 @@ static void resume_if_automatic(struct http_conn *http_conn, struct cell_handle 
     const struct sandbox_resumption as_before = {
         .auto_pause = json_is_true(json_object_get(description, "auto_pause"))};
     (void)cell;
-    if (json_is_true(json_object_get(description, "auto_resume")))
+    if (json_is_true(json_object_get(description, "auto_resume")) &&
+        !e2b_relies_on_signature(http_conn))
         start_again(http_conn, as_before, routes_serve);
     else
         refuse_unknown(http_conn);

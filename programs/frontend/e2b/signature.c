@@ -59,7 +59,7 @@ bool e2b_file_url_is_signed(const struct http_conn *http_conn, const char *acces
 bool e2b_admit_file_url(struct http_conn *http_conn)
 {
     uint64_t expiry;
-    if (!http_conn_field(http_conn, "x-access-token") &&
+    if (e2b_relies_on_signature(http_conn) &&
         slice_to_number(slice_of(parameter(http_conn, "signature_expiration")), &expiry) &&
         (int64_t)expiry < time(NULL)) {
         reply_refusal(http_conn, ERROR_UNAUTHORIZED, "signature is already expired");

@@ -65,7 +65,8 @@ def test_an_id_alone_opens_no_port(e2b, server):
 def test_without_public_traffic_a_port_needs_the_traffic_token(e2b):
     server = Server(e2b, network={"allowPublicTraffic": False})
     token = server.headers[TRAFFIC]
-    assert token not in server.mirror().body.decode()
+    assert token not in server.mirror(headers={"X-Other": token}).body.decode()
+    assert server.mirror(f"/?token={token}").status == 400
     for wrong in (None, server.box.token):
         assert server.mirror(headers={TRAFFIC: wrong}).status == 401
     assert server.box.ask("GET", "/health", headers={"X-Access-Token": token}).status == 401
@@ -91,6 +92,7 @@ def test_a_page_has_an_ordinary_origin_of_its_own(server):
     reply = server.say(port_rig.OK.replace(b"Content", cookie + b"Content"))
     assert reply.headers["Set-Cookie"] == "a=b; Path=/x"
     assert "Content-Security-Policy" not in reply.headers
+    assert reply.headers["Referrer-Policy"] == "same-origin", "its host name is a secret"
 
 
 def test_a_websocket_passes(e2b, server):

@@ -123,6 +123,18 @@ def test_the_internet_is_only_what_the_policy_has(e2b):
         assert e2b.create(**fields).control("GET").json["allowInternetAccess"] == expected
 
 
+def test_a_fork_and_a_resume_stay_offline_and_private(e2b):
+    online = e2b.policy("online", 'network { allow "example.org" port 443 }')
+    e2b.serve({"a": {"policies": {"default": online}}})
+    private = {"allowPublicTraffic": False}
+    box = e2b.create(allow_internet_access=False, network=private, metadata=None, envVars=None)
+    fork = Sandbox(e2b, box.control("POST", "/fork", {}).json[0]["sandbox"])
+    box.control("POST", "/pause")
+    box.control("POST", "/connect")
+    for info in (each.control("GET").json for each in (box, fork)):
+        assert (info["allowInternetAccess"], info["network"]) == (False, private)
+
+
 def test_set_timeout_may_shorten_but_connect_only_extends(e2b):
     box = e2b.create(timeout=1000)
     assert box.control("POST", "/connect", {"timeout": 5}).json == box.created
