@@ -1272,7 +1272,6 @@ components:
         target: {$ref: "#/components/schemas/Bytes"}
         owner: {$ref: "#/components/schemas/Bytes"}
         group: {$ref: "#/components/schemas/Bytes"}
-        attributes: {type: object, additionalProperties: {$ref: "#/components/schemas/Bytes"}}
         resolved:
           type: object
           required: [path, type, mode]

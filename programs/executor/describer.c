@@ -3,15 +3,13 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
 #include "base/text.h"
 
 enum {
-    MAX_ACCOUNT_FILE_SIZE = 256 * 1024,
-    BYTES_PER_ATTRIBUTE = 16
+    MAX_ACCOUNT_FILE_SIZE = 256 * 1024
 };
 
 static const char *read_accounts(struct active_job *job, const char *path)
@@ -46,29 +44,6 @@ static const char *find_account(struct arena *arena, const char *accounts, uint3
             return arena_strndup(arena, name.at, MIN(name.length, LOGIN_NAME_MAX));
     }
     return NULL;
-}
-
-/* Of a file in the current folder. Those that cannot be read, or are past the caps, are left out.
- */
-static void read_attributes(struct arena *arena, const char *file, attribute_list *out)
-{
-    static char names[XATTR_LIST_MAX], value[MAX_ATTRIBUTE_BYTES];
-    size_t room = MAX_ATTRIBUTE_BYTES;
-    ssize_t size = llistxattr(file, names, sizeof names);
-    for (const char *name = names; name - names < size && out->count < MAX_ATTRIBUTES;
-         name += strlen(name) + 1) {
-        if (!text_starts_with(name, ATTRIBUTE_PREFIX))
-            continue;
-        const char *own_name = name + strlen(ATTRIBUTE_PREFIX);
-        ssize_t length = lgetxattr(file, name, value, sizeof value);
-        if (length < 0 || strlen(own_name) + (size_t)length > room)
-            continue;
-        room -= strlen(own_name) + (size_t)length;
-        LIST_PUSH(arena, *out,
-                  {arena_strdup(arena, own_name),
-                   memcpy(arena_alloc(arena, (size_t)length + 1), value, (size_t)length),
-                   (size_t)length});
-    }
 }
 
 static void resolve_link(const struct describer *describer, struct arena *arena, int dir,
@@ -106,12 +81,8 @@ int describer_describe(const struct describer *describer, struct arena *arena, i
     details->size = out->size;
     if (out->type != ENTRY_FILE && fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
         details->size = MIN((uint64_t)status.st_size, JSON_MAX_INTEGER);
-    if (out->type == ENTRY_LINK) {
+    if (out->type == ENTRY_LINK)
         resolve_link(describer, arena, dir, name, details);
-    } else if ((describer->flags & FILE_MAY_READ_ATTRIBUTES) && visit_dir(dir) == 0) {
-        read_attributes(arena, name, &details->attributes);
-        visit_end(describer->root);
-    }
     return 0;
 }
 
@@ -126,8 +97,6 @@ size_t entry_text_size(const struct dir_entry *entry)
     size_t size = strlen(entry->name) + length_of(entry->target);
     if (!details)
         return size;
-    LIST_EACH (attribute, details->attributes)
-        size += BYTES_PER_ATTRIBUTE + strlen(attribute->name) + attribute->length;
     return size + length_of(details->owner) + length_of(details->group) +
            length_of(details->resolved);
 }

@@ -1,6 +1,5 @@
 /* WRITE. Until the content is whole, nothing that has a name changes, and no folder is made. */
 #include <fcntl.h>
-#include <sys/xattr.h>
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
@@ -111,20 +110,10 @@ static void end_write(struct active_job *job, int result)
     job_finish(job, result);
 }
 
-static int set_attributes(struct active_job *job, int file, const attribute_list *attributes)
-{
-    LIST_EACH (attribute, *attributes)
-        if (fsetxattr(file, arena_printf(&job->arena, ATTRIBUTE_PREFIX "%s", attribute->name),
-                      attribute->value, attribute->length, 0) < 0)
-            return -1;
-    return 0;
-}
-
 static void start_write(struct active_job *job, const struct executor_job *first)
 {
     struct new_file *file = job->state;
-    if (begin_file(file, job->root, first->path, LOCATE_HOME, first->flags) < 0 ||
-        set_attributes(job, file->pending.fd, &first->attributes) < 0) {
+    if (begin_file(file, job->root, first->path, LOCATE_HOME, first->flags) < 0) {
         end_write(job, -1);
         return;
     }

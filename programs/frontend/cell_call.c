@@ -9,17 +9,23 @@
 #include "base/text.h"
 #include "programs/frontend/body_pipe.h"
 #include "programs/frontend/cells.h"
+#include "programs/frontend/route.h"
 
 struct call_conn {
     struct cell_calls *calls;
     TAILQ_ENTRY(call_conn) in_cell;
-    int socket; /* -1 while it waits to hear why the cell has ended */
+    int socket; /* -1 while it waits its turn, or to hear why the cell has ended */
     struct event *event;
     const struct call_handlers *handlers; /* NULL once its owner has hung up */
     void *owner;
     json_t *described; /* the request, for the log's count of refusals */
     size_t body_size;
     bool is_streaming, is_charged;
+
+    /* A transfer that waits its turn has an `event` that sends it. */
+    bool counts_as_transfer, awaits_turn, is_upload_whole;
+    struct call_request unsent; /* it owns the arguments */
+    int unsent_upload;
 };
 
 /*
@@ -49,11 +55,29 @@ static void close_socket(struct call_conn *call)
     fd_close(&call->socket);
 }
 
+static void start_next_transfer(struct cell_calls *calls)
+{
+    struct call_conn *call;
+    TAILQ_FOREACH (call, &calls->open, in_cell) {
+        if (call->awaits_turn && calls->transfer_count < MAX_TRANSFERS) {
+            call->awaits_turn = false;
+            call->counts_as_transfer = true;
+            calls->transfer_count++;
+            event_active(call->event, EV_TIMEOUT, 0);
+        }
+    }
+}
+
 static void free_call(struct call_conn *call)
 {
     close_socket(call);
     set_charged(call, false);
     TAILQ_REMOVE(&call->calls->open, call, in_cell);
+    if (call->counts_as_transfer) {
+        call->calls->transfer_count--;
+        start_next_transfer(call->calls);
+    }
+    json_decref(call->unsent.args);
     json_decref(call->described);
     free(call);
 }
@@ -131,6 +155,45 @@ static bool is_a_change(const char *name)
     return false;
 }
 
+static bool is_a_transfer(const char *name)
+{
+    return text_equal(name, "read") || text_equal(name, "write") || text_equal(name, "pack") ||
+           text_equal(name, "unpack");
+}
+
+static int send_call(struct call_conn *call, struct call_request request, int upload,
+                     struct error *err)
+{
+    request.caller = json_object_get(call->described, "caller");
+    call->socket = call_send(call->calls->socket, &request, upload);
+    if (call->socket < 0 && errno != EPIPE && errno != ECONNRESET) {
+        error_errno(err, "the cell cannot take another call now");
+        return error_classify(err, ERROR_FULL);
+    }
+    if (call->socket >= 0) {
+        call->event = event_new(call->calls->tenant->frontend->base, call->socket,
+                                EV_READ | EV_PERSIST, on_readable, call);
+        event_add(call->event, NULL);
+    }
+    return 0;
+}
+
+static void on_turn(int unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct call_conn *call = context;
+    struct tenant *tenant = call->calls->tenant;
+    struct error err;
+    close_socket(call);
+    if (send_call(call, call->unsent, call->unsent_upload, &err) < 0) {
+        AUTO_JSON *error = json_from_error(&err);
+        refusals_count(tenant->frontend, tenant, err.code, call->described);
+        end_call(call, NULL, error);
+    } else if (call->is_upload_whole) {
+        cell_call_end_upload(call);
+    }
+}
+
 struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_conn *client,
                                   struct call_request request, int upload,
                                   const struct call_handlers *handlers, void *owner,
@@ -139,32 +202,33 @@ struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_co
     struct cell_calls *calls = cells_calls_of(cell);
     if (is_a_change(request.name) && tenant_count_change(calls->tenant, err) < 0)
         return NULL;
-    AUTO_JSON *described = routes_describe_request(client);
-    request.caller = json_object_get(described, "caller");
-    int socket = call_send(calls->socket, &request, upload);
-    if (socket < 0 && errno != EPIPE && errno != ECONNRESET) {
-        error_errno(err, "the cell cannot take another call now");
-        error_classify(err, ERROR_FULL);
-        return NULL;
-    }
     struct call_conn *call = must_alloc(sizeof *call);
     *call = (struct call_conn){calls,
-                               .socket = socket,
+                               .socket = -1,
                                .handlers = handlers,
                                .owner = owner,
-                               .described = json_incref(described),
+                               .described = routes_describe_request(client),
                                .body_size = request.body ? request.body->length : 0};
     TAILQ_INSERT_TAIL(&calls->open, call, in_cell);
-    if (socket >= 0) {
-        call->event =
-            event_new(client->frontend->base, socket, EV_READ | EV_PERSIST, on_readable, call);
-        event_add(call->event, NULL);
+    if (client->now.route->queues_transfers && calls->transfer_count >= MAX_TRANSFERS) {
+        call->awaits_turn = true;
+        call->unsent = (struct call_request){request.name, json_incref(request.args)};
+        call->unsent_upload = upload;
+        call->event = evtimer_new(client->frontend->base, on_turn, call);
+        return call;
     }
+    if (send_call(call, request, upload, err) < 0) {
+        free_call(call);
+        return NULL;
+    }
+    call->counts_as_transfer = is_a_transfer(request.name);
+    calls->transfer_count += call->counts_as_transfer;
     return call;
 }
 
 void cell_call_end_upload(struct call_conn *call)
 {
+    call->is_upload_whole = true;
     if (call->socket >= 0)
         ipc_msg_send(call->socket, IPC_MSG_WHOLE, NULL, 0, NULL);
 }

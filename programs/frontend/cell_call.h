@@ -19,7 +19,8 @@ struct call_handlers {
 
 /*
  * For code that formats its own replies. `client` gives the call its `caller`, and is not kept.
- * `upload` is as for call_send. Returns NULL with the refusal.
+ * `upload` is as for call_send. On a route with `queues_transfers` it must stay open until the call
+ * ends, and there can be no body. Returns NULL with the refusal.
  */
 struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_conn *client,
                                   struct call_request request, int upload,
@@ -63,6 +64,7 @@ struct cell_calls {
     struct tenant *tenant;
     int socket; /* the worker's; borrowed */
     TAILQ_HEAD(, call_conn) open;
+    size_t transfer_count; /* without those that wait their turn */
 };
 
 /* In cells.c. The first returns NULL if it has replied, because no such cell is open. */

@@ -17,8 +17,9 @@ struct route {
     const char *parameters[8];
     bool takes_body;
     enum audience audience;
-    bool streams_body; /* of any size; see body_pipe.h */
-    bool is_proxied;   /* it takes any method, and its path and query are for another server */
+    bool streams_body;     /* of any size; see body_pipe.h */
+    bool is_proxied;       /* it takes any method, and its path and query are for another server */
+    bool queues_transfers; /* past MAX_TRANSFERS, its calls wait and are not refused */
     /*
      * For SANDBOX_CLIENTS; may be NULL. A request with no access token is tried against the token
      * of each running sandbox. `now.parameters` is set. It must not reply.

@@ -19,6 +19,10 @@
 
 #include "runtime/ipc/ipc_msg.h"
 
+enum {
+    MAX_TRANSFERS = 64 /* reads, writes, packs and unpacks at once in a cell */
+};
+
 struct call_request {
     const char *name;          /* of a row in runtime/cell/call_kinds.c */
     json_t *args;              /* borrowed; may be NULL */

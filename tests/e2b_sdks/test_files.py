@@ -71,12 +71,13 @@ def test_files_in_javascript(e2b, backend):
 
         let onEvent
         const seen = new Promise(resolve => { onEvent = resolve })
-        const watch = await files.watchDir('.', onEvent, {recursive: true, includeEntry: true})
+        const watch = await files.watchDir('.', onEvent, {recursive: true})
         const body = new FormData()
         body.append('file', new Blob(['signed']), 'ignored')
         assert.ok((await fetch(await box.uploadUrl('d/7'), {method: 'POST', body})).ok)
-        const {type, entry} = await seen
-        assert.deepEqual([type, entry.path, entry.size], ['write', '/home/user/d/7', 6])
+        const {type, name} = await seen
+        assert.deepEqual([type, name], ['write', 'd/7'])
+        await assert.rejects(files.write('m', '', {metadata: {a: 'b'}}), /metadata/i)
         await watch.stop()
         await assert.rejects(files.getInfo('missing'), e2b.FileNotFoundError)
         await box.kill()

@@ -199,8 +199,7 @@ static void send_watch_event(void)
 {
     static const char *const paths[] = {NULL, ".", "a/\xff", "../a"};
     AUTO_BUFFER struct buffer data = {0}, frame = {0};
-    struct entry_details details = {"\xff", .resolved = "/",
-                                    .attributes = {&(struct file_attribute){"\xff", "", 1}, 1}};
+    struct entry_details details = {"\xff", .resolved = "/"};
     const struct file_event event = {
         EVENT_CHMOD, paths[take(COUNT_OF(paths))], true, {"a", .details = &details}};
     if (event.path)

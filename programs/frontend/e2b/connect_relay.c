@@ -95,11 +95,13 @@ static void end_stream(struct rpc_relay *relay, json_t *owned_error)
     send_last_messages(relay, &outcome);
 }
 
+/* A message can be far longer than its line, so lines are left once there is a piece to send. */
 static enum connect_step translate_lines(struct rpc_relay *relay, struct buffer *messages)
 {
     struct buffer *unread = &relay->unread;
     struct slice rest = {unread->data, unread->length};
-    for (const char *end; (end = memchr(rest.at, '\n', rest.length));) {
+    for (const char *end;
+         messages->length < REPLY_PIECE_SIZE && (end = memchr(rest.at, '\n', rest.length));) {
         const struct slice line = {rest.at, (size_t)(end - rest.at)};
         if (relay->method->translate_line(relay->state, line, messages) == CONNECT_ENDS)
             return CONNECT_ENDS;
@@ -114,7 +116,8 @@ static void queue_messages(void *owner)
 {
     struct rpc_relay *relay = owner;
     AUTO_BUFFER struct buffer messages = {0};
-    ssize_t got = read_piece(relay);
+    bool has_line = memchr(buffer_text(&relay->unread), '\n', relay->unread.length);
+    ssize_t got = has_line ? (ssize_t)relay->unread.length : read_piece(relay);
     bool is_at_end = got == 0 || (got < 0 && errno != EAGAIN);
     if (got > 0 && translate_lines(relay, &messages) == CONNECT_ENDS)
         send_last_messages(relay, &messages);

@@ -105,16 +105,6 @@ static json_t *describe_account(const json_t *entry, const char *name_key, const
     return name ? name : json_sprintf("%jd", (intmax_t)json_get_integer(entry, id_key));
 }
 
-static json_t *describe_metadata(const json_t *entry)
-{
-    json_t *metadata = json_object(), *value;
-    const char *name;
-    json_object_foreach (json_object_get(entry, "attributes"), name, value)
-        if (text_starts_with(name, METADATA_PREFIX))
-            json_object_set_new(metadata, name + strlen(METADATA_PREFIX), as_text(value));
-    return metadata;
-}
-
 /* A link has the type and mode of what it leads to. */
 json_t *e2b_describe_entry(const char *path, const json_t *entry)
 {
@@ -122,15 +112,14 @@ json_t *e2b_describe_entry(const char *path, const json_t *entry)
     const json_t *shown = resolved ? resolved : entry;
     const json_t *target =
         resolved ? json_object_get(resolved, "path") : json_object_get(entry, "target");
-    return json_pack("{s:o, s:s, s:o, s:o, s:i, s:o, s:o, s:o, s:o*, s:o*, s:o}", "name",
-                     json_message(path[1] ? path_basename(path) : path), "type",
-                     kind_of(shown)->theirs, "path", json_message(path), "size",
-                     json_sprintf("%jd", (intmax_t)json_get_integer(entry, "size")), "mode",
-                     (int)(mode_of(shown) & ACCESSPERMS), "permissions",
-                     describe_permissions(entry), "owner", describe_account(entry, "owner", "uid"),
-                     "group", describe_account(entry, "group", "gid"), "modifiedTime",
-                     describe_time(json_get_integer(entry, "modified_ms")), "symlinkTarget",
-                     as_text(target), "metadata", describe_metadata(entry));
+    return json_pack(
+        "{s:o, s:s, s:o, s:o, s:i, s:o, s:o, s:o, s:o*, s:o*}", "name",
+        json_message(path[1] ? path_basename(path) : path), "type", kind_of(shown)->theirs, "path",
+        json_message(path), "size", json_sprintf("%jd", (intmax_t)json_get_integer(entry, "size")),
+        "mode", (int)(mode_of(shown) & ACCESSPERMS), "permissions", describe_permissions(entry),
+        "owner", describe_account(entry, "owner", "uid"), "group",
+        describe_account(entry, "group", "gid"), "modifiedTime",
+        describe_time(json_get_integer(entry, "modified_ms")), "symlinkTarget", as_text(target));
 }
 
 void e2b_reply_with_file_error(struct http_conn *http_conn, const json_t *error)

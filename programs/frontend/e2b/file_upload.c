@@ -2,18 +2,11 @@
  * POST /files. The client's body goes into a pipe, as any streamed body does. Its files come out of
  * that one at a time, and each is a `write` call to the cell with a pipe of its own. Nothing more
  * is read while that pipe is full, or while the cell records the file.
- *
- * A cell takes only so many transfers at once, and an SDK starts all of a batch together. So a
- * write that is refused for that waits and tries again, if its pipe has not been read.
  */
-#include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/param.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
@@ -25,13 +18,9 @@
 
 enum {
     MAX_FILES = 10000,
-    MAX_METADATA_KEY_LENGTH = 246,
-    MAX_METADATA_BYTES = 4096,
     HELD_BYTES_PER_FILE = 512,
     COPIES_OF_PATH = 4,
-    STEPS_PER_TURN = 16,
-    FIRST_RETRY_MS = 20,
-    LONGEST_RETRY_MS = 1000
+    STEPS_PER_TURN = 16
 };
 
 /* It lives in the request's arena. */
@@ -40,19 +29,15 @@ struct e2b_upload {
     struct http_conn_list waiting;
     struct upload_body body;
     struct event *readable, *next_turn;
-    json_t *metadata, *attributes; /* the same, by the names of E2B and of the cell */
-    json_t *written, *paths;       /* the reply so far, and a set of its paths */
-    size_t held_bytes, bytes_per_file;
+    json_t *written, *paths; /* the reply so far, and a set of its paths */
+    size_t held_bytes;
 
     /* The file that is being written. */
     const char *path; /* NULL between files */
     struct call_conn *call;
     int content[2]; /* its pipe; the writing end closes at the file's end */
-    struct event *writable, *retry;
+    struct event *writable;
     struct slice unsent;
-    uint64_t sent;
-    int64_t retry_ms;
-    uint64_t gives_up_at;
 };
 
 static void free_event(struct event **event)
@@ -70,13 +55,10 @@ static void release_upload(struct e2b_upload *upload)
     free_event(&upload->readable);
     free_event(&upload->next_turn);
     free_event(&upload->writable);
-    free_event(&upload->retry);
     fd_close(&upload->content[0]);
     fd_close(&upload->content[1]);
     fd_close(&upload->body.pipe);
     upload_body_free(&upload->body);
-    json_decref(upload->metadata);
-    json_decref(upload->attributes);
     json_decref(upload->written);
     json_decref(upload->paths);
     http_conn_stop_waiting(upload->http_conn);
@@ -117,9 +99,8 @@ static void go_on_soon(struct e2b_upload *upload)
 static void finish_file(struct e2b_upload *upload)
 {
     json_array_append_new(upload->written,
-                          json_pack("{s:s, s:s, s:s, s:O*}", "name", path_basename(upload->path),
-                                    "type", "file", "path", upload->path, "metadata",
-                                    json_object_size(upload->metadata) ? upload->metadata : NULL));
+                          json_pack("{s:s, s:s, s:s}", "name", path_basename(upload->path), "type",
+                                    "file", "path", upload->path));
     upload->call = NULL;
     upload->path = NULL;
     fd_close(&upload->content[0]);
@@ -132,7 +113,7 @@ static void on_written(void *upload, const struct buffer *answer)
     finish_file(upload);
 }
 
-/* An answer with a long path and much metadata comes as a stream. Only its coming matters. */
+/* An answer with a very long path comes as a stream. Only its coming matters. */
 static void on_long_answer(void *owner, const json_t *head, int pipe)
 {
     (void)head;
@@ -142,48 +123,23 @@ static void on_long_answer(void *owner, const json_t *head, int pipe)
     finish_file(upload);
 }
 
-/* Returns false if it has waited long enough, or if the cell has taken any of the content. */
-static bool retry_later(struct e2b_upload *upload)
-{
-    const struct timeval delay = as_timeval(upload->retry_ms);
-    int unread;
-    if (clock_now_ms() >= upload->gives_up_at || ioctl(upload->content[0], FIONREAD, &unread) < 0 ||
-        (uint64_t)unread != upload->sent)
-        return false;
-    upload->retry_ms = MIN(2 * upload->retry_ms, LONGEST_RETRY_MS);
-    evtimer_add(upload->retry, &delay);
-    return true;
-}
-
 static void on_write_refused(void *owner, const json_t *error)
 {
     struct e2b_upload *upload = owner;
     upload->call = NULL;
-    if (json_get_error_code(error) != ERROR_FULL || !retry_later(upload))
-        reply_with_failure(upload, error);
+    reply_with_failure(upload, error);
 }
 
-static void call_cell(int unused, short what, void *owner)
+static int call_cell(struct e2b_upload *upload, struct error *err)
 {
-    (void)unused, (void)what;
     static const struct call_handlers handlers = {on_written, on_write_refused, on_long_answer};
-    struct e2b_upload *upload = owner;
     struct cell_handle *cell = cells_find(upload->http_conn);
-    AUTO_JSON *args =
-        json_pack("{s:s, s:O}", "path", upload->path, "attributes", upload->attributes);
-    struct error err;
-    if (cell)
-        upload->call =
-            cell_call_start(cell, upload->http_conn, (struct call_request){"write", args},
-                            upload->content[0], &handlers, upload, &err);
-    else
-        error_coded(&err, ERROR_CELL_ENDED, "the sandbox is not running");
-    if (upload->call && upload->content[1] < 0)
-        cell_call_end_upload(upload->call);
-    if (upload->call)
-        go_on_soon(upload);
-    else if (err.code != ERROR_FULL || !retry_later(upload))
-        refuse_upload(upload, &err);
+    AUTO_JSON *args = json_pack("{s:s}", "path", upload->path);
+    if (!cell)
+        return error_coded(err, ERROR_CELL_ENDED, "the sandbox is not running");
+    upload->call = cell_call_start(cell, upload->http_conn, (struct call_request){"write", args},
+                                   upload->content[0], &handlers, upload, err);
+    return upload->call ? 0 : -1;
 }
 
 /* As in E2B, the query's path wins over a part's name. That is all that a signature covers. */
@@ -205,7 +161,7 @@ static int choose_path(struct e2b_upload *upload, struct slice filename, struct 
         return error_coded(err, ERROR_INVALID_REQUEST, "the upload has two files for '%.400s'",
                            upload->path);
     json_object_set_new(upload->paths, upload->path, json_true());
-    upload->held_bytes += upload->bytes_per_file + COPIES_OF_PATH * strlen(upload->path);
+    upload->held_bytes += HELD_BYTES_PER_FILE + COPIES_OF_PATH * strlen(upload->path);
     return routes_hold(upload->http_conn, upload->held_bytes, err);
 }
 
@@ -220,11 +176,7 @@ static int begin_file(struct e2b_upload *upload, struct slice filename, struct e
         return error_coded(err, ERROR_FULL, "the service has too many open files");
     upload->writable =
         event_new(http_conn->frontend->base, upload->content[1], EV_WRITE, advance, upload);
-    upload->sent = 0;
-    upload->retry_ms = FIRST_RETRY_MS;
-    upload->gives_up_at = clock_now_ms() + (uint64_t)http_conn_timeout_ms(http_conn);
-    event_active(upload->retry, EV_TIMEOUT, 0);
-    return 0;
+    return call_cell(upload, err);
 }
 
 static void end_file(struct e2b_upload *upload)
@@ -238,10 +190,8 @@ static void end_file(struct e2b_upload *upload)
 static bool send_content(struct e2b_upload *upload)
 {
     ssize_t written = write(upload->content[1], upload->unsent.at, upload->unsent.length);
-    if (written > 0) {
+    if (written > 0)
         upload->unsent = slice_from(upload->unsent, (size_t)written);
-        upload->sent += (size_t)written;
-    }
     if (upload->unsent.length > 0)
         event_add(upload->writable, NULL);
     return upload->unsent.length == 0;
@@ -265,12 +215,14 @@ static bool take_step(struct e2b_upload *upload)
 {
     struct slice bytes;
     struct error err;
-    if (upload->path && (!upload->call || upload->content[1] < 0))
+    if (upload->path && upload->content[1] < 0)
         return false;
     if (upload->unsent.length > 0)
         return send_content(upload);
     enum upload_step step = upload_body_next(&upload->body, &bytes, &err);
-    if (step == UPLOAD_FAILS || (step == UPLOAD_FILE_BEGINS && begin_file(upload, bytes, &err) < 0))
+    if (step == UPLOAD_FILE_BEGINS)
+        step = begin_file(upload, bytes, &err) < 0 ? UPLOAD_FAILS : UPLOAD_WORKS;
+    if (step == UPLOAD_FAILS)
         refuse_upload(upload, &err);
     else if (step == UPLOAD_CONTENT)
         upload->unsent = bytes;
@@ -300,42 +252,15 @@ static void on_body_whole(void *owner, struct http_conn *http_conn)
     go_on_soon(upload);
 }
 
-static bool is_printable_ascii(struct slice text)
+/* E2B keeps it in extended attributes, which a pause or a fork would lose. */
+static int refuse_metadata(const struct http_conn *http_conn, struct error *err)
 {
-    for (size_t i = 0; i < text.length; i++)
-        if (text.at[i] < ' ' || text.at[i] > '~')
-            return false;
-    return true;
-}
-
-/* Each X-Metadata-KEY field. A key is in lower case, and its first value counts. */
-static int read_metadata(struct e2b_upload *upload, struct error *err)
-{
-    struct arena *arena = &upload->http_conn->now.arena;
     struct http_head head;
-    size_t total = 0;
-    http_conn_parse_head(upload->http_conn, &head);
-    for (struct http_field *field = head.fields; field < head.fields + head.field_count; field++) {
-        if (!slice_skip(&field->name, METADATA_FIELD_PREFIX))
-            continue;
-        char *key = arena_strndup(arena, field->name.at, field->name.length);
-        for (char *letter = key; *letter; letter++)
-            *letter = (char)tolower((unsigned char)*letter);
-        if (json_object_get(upload->metadata, key))
-            continue;
-        total += strlen("user." METADATA_PREFIX) + field->name.length + field->value.length;
-        if (!*key || field->name.length > MAX_METADATA_KEY_LENGTH || total > MAX_METADATA_BYTES ||
-            !is_printable_ascii(field->value))
-            return error_coded(err, ERROR_INVALID_REQUEST,
-                               "metadata is printable ASCII, with keys of 1 to %d bytes, and at "
-                               "most %d bytes in all",
-                               MAX_METADATA_KEY_LENGTH, MAX_METADATA_BYTES);
-        json_t *value = json_stringn(field->value.at, field->value.length);
-        json_object_set(upload->metadata, key, value);
-        json_object_set_new(upload->attributes, arena_printf(arena, METADATA_PREFIX "%s", key),
-                            value);
-    }
-    upload->bytes_per_file = HELD_BYTES_PER_FILE + total;
+    http_conn_parse_head(http_conn, &head);
+    for (struct http_field *field = head.fields; field < head.fields + head.field_count; field++)
+        if (slice_skip(&field->name, METADATA_FIELD_PREFIX))
+            return error_coded(err, ERROR_UNSUPPORTED,
+                               "sealcell does not support a file's metadata");
     return 0;
 }
 
@@ -346,14 +271,13 @@ static int begin_upload(struct e2b_upload *upload, struct error *err)
     int ends[2];
     if (upload_body_begin(&upload->body, http_conn_field(http_conn, "content-type"),
                           http_conn_field(http_conn, "content-encoding"), err) < 0 ||
-        read_metadata(upload, err) < 0)
+        refuse_metadata(http_conn, err) < 0)
         return -1;
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return error_coded(err, ERROR_FULL, "the service has too many open files");
     upload->body.pipe = ends[0];
     upload->readable = event_new(base, ends[0], EV_READ, advance, upload);
     upload->next_turn = evtimer_new(base, advance, upload);
-    upload->retry = evtimer_new(base, call_cell, upload);
     http_conn_wait(http_conn, &upload->waiting, 0, on_client_gone, upload);
     upload_to_pipe(http_conn, ends[1], (struct upload_options){on_body_whole});
     go_on_soon(upload);
@@ -366,11 +290,7 @@ void e2b_upload(struct http_conn *http_conn)
     if (!e2b_admit_file_url(http_conn) || !e2b_find_running(http_conn))
         return;
     struct e2b_upload *upload = arena_alloc(&http_conn->now.arena, sizeof *upload);
-    *upload = (struct e2b_upload){http_conn,
-                                  .metadata = json_object(),
-                                  .attributes = json_object(),
-                                  .written = json_array(),
-                                  .paths = json_object(),
+    *upload = (struct e2b_upload){http_conn, .written = json_array(), .paths = json_object(),
                                   .content = {-1, -1}};
     TAILQ_INIT(&upload->waiting);
     if (begin_upload(upload, &err) < 0)

@@ -11,9 +11,6 @@
 
 #include "programs/frontend/e2b/e2b.h"
 
-/* A file's metadata is in the extended attributes whose names start with "user." and this. */
-#define METADATA_PREFIX "e2b."
-
 #define FILE_URL_PARAMETERS "path", "username", "signature", "signature_expiration"
 
 /* Makes a client's path absolute. Relative paths and "~" start in the home. */

@@ -8,6 +8,10 @@
 #include "programs/frontend/e2b/connect.h"
 #include "programs/frontend/e2b/files.h"
 
+enum {
+    MAX_REPEATED_PATH_BYTES = 16 * 1024 * 1024
+};
+
 /* It lives in the request's arena. */
 struct file_rpc {
     struct http_conn *http_conn;
@@ -66,6 +70,28 @@ static json_t *describe_member(const struct file_rpc *rpc, const char *name, con
         text_equal(name, ".") ? rpc->path : arena_printf(&arena, "%s/%s", dir, name), entry);
 }
 
+/*
+ * Each entry of a reply repeats its folder's path, which the cell's caps do not count. Returns
+ * false if it has replied.
+ */
+static bool hold_repeated_path(const struct file_rpc *rpc, size_t entry_count)
+{
+    AUTO_JSON *path = json_message(rpc->path);
+    AUTO_BUFFER struct buffer encoded = {0};
+    struct error err;
+    json_append_canonical(&encoded, path);
+    size_t size = entry_count * encoded.length;
+    if (size > MAX_REPEATED_PATH_BYTES)
+        error_coded(&err, ERROR_TOO_LARGE,
+                    "the folder's path is so long that those of its %zu entries are over the cap "
+                    "of %d MiB",
+                    entry_count, MAX_REPEATED_PATH_BYTES >> 20);
+    else if (routes_hold(rpc->http_conn, rpc->http_conn->now.reserved + size, &err) == 0)
+        return true;
+    connect_refuse(rpc->http_conn, &err);
+    return false;
+}
+
 static json_t *translate_entry(void *state, json_t *answer)
 {
     return json_pack("{s:o}", "entry", describe_member(state, ".", answer));
@@ -120,6 +146,8 @@ static json_t *translate_listing(void *state, json_t *answer)
                       rpc->path);
         return NULL;
     }
+    if (!hold_repeated_path(rpc, json_array_size(json_object_get(answer, "files"))))
+        return NULL;
     json_t *entries = json_array();
     json_array_foreach (json_object_get(answer, "files"), index, entry) {
         AUTO_BUFFER struct buffer name = {0};
@@ -321,12 +349,17 @@ static json_t *translate_events(void *state, json_t *answer)
 {
     const char *path = json_get_string(answer, "path");
     struct file_rpc *rpc = state;
-    json_t *events = json_array(), *event;
-    size_t index;
+    json_t *found = json_object_get(answer, "events"), *event;
+    size_t index, entry_count = 0;
     if (e2b_resolve_path(&rpc->http_conn->now.arena, path ? path : "", &rpc->path,
                          &(struct error){0}) < 0)
         rpc->path = "/";
-    json_array_foreach (json_object_get(answer, "events"), index, event)
+    json_array_foreach (found, index, event)
+        entry_count += json_object_get(event, "entry") != NULL;
+    if (!hold_repeated_path(rpc, entry_count))
+        return NULL;
+    json_t *events = json_array();
+    json_array_foreach (found, index, event)
         json_array_append_new(events, translate_event(rpc, event));
     return json_pack("{s:o}", "events", events);
 }

@@ -25,8 +25,6 @@ static const char *explain(int errnum)
         return "it changed while it was read";
     case ERRNO_IN_PROC:
         return "/proc shows each process its own files, so only a command can use it";
-    case ENOTSUP:
-        return "its file system keeps no extended attributes";
     case ERRNO_LOST_EVENTS:
         return "changes came faster than they were read, so some were lost; watch it again";
     case ERRNO_TOO_MANY_DIRS:
@@ -201,7 +199,5 @@ int file_take_details(const struct cell_call *call, unsigned *flags, struct erro
     if (!is_wanted)
         return 0;
     *flags |= FILE_WANTS_DETAILS;
-    if (file_allows_syscall(cell, "llistxattr") && file_allows_syscall(cell, "lgetxattr"))
-        *flags |= FILE_MAY_READ_ATTRIBUTES;
     return file_require_syscalls(cell, syscalls, err);
 }

@@ -20,19 +20,14 @@ static json_t *text_or_nothing(const char *text)
 
 static json_t *describe_details(const struct entry_details *details)
 {
-    json_t *attributes = json_object();
-    /* One whose name is not UTF-8 is left out. */
-    LIST_EACH (attribute, details->attributes)
-        json_object_set_new(attributes, attribute->name,
-                            json_bytes(attribute->value, attribute->length));
     json_t *resolved = NULL;
     if (details->resolved)
         resolved = json_pack("{s:o, s:s, s:o}", "path", json_text(details->resolved), "type",
                              type_names[details->resolved_type], "mode",
                              json_sprintf("%03o", details->resolved_mode));
-    return json_pack("{s:o*, s:o*, s:I, s:o, s:o*}", "owner", text_or_nothing(details->owner),
-                     "group", text_or_nothing(details->group), "size", (json_int_t)details->size,
-                     "attributes", attributes, "resolved", resolved);
+    return json_pack("{s:o*, s:o*, s:I, s:o*}", "owner", text_or_nothing(details->owner), "group",
+                     text_or_nothing(details->group), "size", (json_int_t)details->size, "resolved",
+                     resolved);
 }
 
 json_t *file_describe_entry(const struct dir_entry *entry)

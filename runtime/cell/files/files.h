@@ -11,10 +11,10 @@
 #pragma once
 
 #include "runtime/cell/session.h"
+#include "runtime/ipc/call.h"
 
 enum {
-    MAX_TRANSFERS = 64, /* reads, writes, packs and unpacks at once */
-    MAX_UNPACKS = 4     /* each has a process on the host */
+    MAX_UNPACKS = 4 /* each has a process on the host */
 };
 
 extern const struct call_kind read_call, pack_call, write_call, unpack_call;

@@ -216,29 +216,6 @@ static int take_mode(const struct cell_call *call, struct executor_job *first, s
     return 0;
 }
 
-/* The list borrows from the call, which is enough: the job's first frame is sent at once. */
-static int take_attributes(struct cell_call *call, attribute_list *out, struct error *err)
-{
-    static const char *const syscalls[] = {"fsetxattr", NULL};
-    json_t *given = json_object_get(call->args, "attributes"), *value;
-    const char *name;
-    size_t total = 0;
-    json_object_foreach (given, name, value) {
-        if (!json_is_string(value) || !*name ||
-            strlen(ATTRIBUTE_PREFIX) + strlen(name) > XATTR_NAME_MAX)
-            return error_coded(err, ERROR_INVALID_REQUEST,
-                               "an extended attribute is text, under a name of at most %d bytes",
-                               XATTR_NAME_MAX);
-        total += strlen(name) + json_string_length(value);
-        LIST_PUSH(&call->arena, *out, {name, json_string_value(value), json_string_length(value)});
-    }
-    if (out->count > MAX_ATTRIBUTES || total > MAX_ATTRIBUTE_BYTES)
-        return error_coded(err, ERROR_TOO_LARGE,
-                           "a file's extended attributes are at most %d, of %d bytes in all",
-                           MAX_ATTRIBUTES, MAX_ATTRIBUTE_BYTES);
-    return out->count > 0 ? file_require_syscalls(call->cell, syscalls, err) : 0;
-}
-
 static bool ends_with_slash(const json_t *path)
 {
     AUTO_BUFFER struct buffer given = {0};
@@ -253,17 +230,14 @@ static int begin_write(struct cell_call *call, struct error *err)
     if (!*first.path || ends_with_slash(json_object_get(call->args, "path")))
         return error_coded(err, ERROR_INVALID_REQUEST, "the path must name a file");
     const struct input_file inline_file = {first.path, .length = call->body_length};
-    if (take_mode(call, &first, err) < 0 || take_attributes(call, &first.attributes, err) < 0 ||
-        cell_check_file(&inline_file, err) < 0 || file_check_transfers(call->cell, err) < 0 ||
-        change_check_room(call->cell, err) < 0)
+    if (take_mode(call, &first, err) < 0 || cell_check_file(&inline_file, err) < 0 ||
+        file_check_transfers(call->cell, err) < 0 || change_check_room(call->cell, err) < 0)
         return -1;
     first.flags |= file_allows_syscall(call->cell, "linkat") ? FILE_MAY_LINK : 0;
     first.flags |= can_move_between_dirs(call->cell) ? 0 : FILE_MAKES_DIRS_FIRST;
     struct file_change *change = begin_upload(call, "write", first);
     if (first.flags & FILE_HAS_MODE)
         json_object_set_new(change->fields, "mode", json_sprintf("%03o", first.mode));
-    if (first.attributes.count > 0)
-        json_object_set(change->fields, "attributes", json_object_get(call->args, "attributes"));
     return 0;
 }
 

@@ -69,17 +69,6 @@ static void move_run(struct wire *wire, struct executor_job *job)
     move_terminal_size(wire, job);
 }
 
-static void move_attributes(struct wire *wire, attribute_list *attributes)
-{
-    int64_t count = wire_number(wire, (int64_t)attributes->count, 0, MAX_ATTRIBUTES);
-    while (attributes->count < (size_t)count)
-        LIST_PUSH(wire->arena, *attributes, {0});
-    LIST_EACH (attribute, *attributes) {
-        move_text(wire, &attribute->name);
-        MOVE_BYTES(wire, attribute->value, attribute->length, MAX_ATTRIBUTE_BYTES);
-    }
-}
-
 static void move_file_job(struct wire *wire, struct executor_job *job)
 {
     move_text(wire, &job->path);
@@ -88,7 +77,6 @@ static void move_file_job(struct wire *wire, struct executor_job *job)
     WIRE_RANGE(wire, job->flags, 0, UINT16_MAX);
     WIRE_RANGE(wire, job->mode, 0, ACCESSPERMS);
     WIRE_RANGE(wire, job->depth, 0, MAX_LISTED_DEPTH + 1);
-    move_attributes(wire, &job->attributes);
 }
 
 static void move_job(struct wire *wire, struct executor_job *job)
@@ -182,7 +170,6 @@ static void move_details(struct wire *wire, struct dir_entry *entry)
     WIRE_TEXT(wire, details->owner);
     WIRE_TEXT(wire, details->group);
     WIRE_RANGE(wire, details->size, 0, JSON_MAX_INTEGER);
-    move_attributes(wire, &details->attributes);
     WIRE_TEXT(wire, details->resolved);
     if (details->resolved) {
         WIRE_RANGE(wire, details->resolved_type, 0, ENTRY_OTHER);

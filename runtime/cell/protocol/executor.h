@@ -47,8 +47,6 @@ enum {
     MAX_HEADER_SIZE = 2 * PATH_MAX + 256, /* of a member */
     MAX_LISTED_FILES = 10000,
     MAX_LISTED_DEPTH = 256,
-    MAX_ATTRIBUTES = 256,
-    MAX_ATTRIBUTE_BYTES = 8192,   /* of one file's names and values */
     MAX_WATCHED_DIRS = 32768,     /* in all of a cell's watches */
     MAX_DATA_SIZE = 64 * 1024,    /* of one DATA frame */
     MAX_CREDIT = 4 * 1024 * 1024, /* that the executor may have granted to one job */
@@ -99,8 +97,7 @@ enum file_flag {
     FILE_MAY_LINK = 8,          /* the policy allows linkat */
     FILE_MAKES_DIRS_FIRST = 16, /* no file can move from one folder to another */
     /* For LIST, STAT and WATCH. */
-    FILE_WANTS_DETAILS = 128,
-    FILE_MAY_READ_ATTRIBUTES = 256 /* the policy allows that */
+    FILE_WANTS_DETAILS = 128
 };
 
 enum watch_stream {
@@ -122,14 +119,6 @@ enum {
     ERRNO_NO_INOTIFY = EUSERS           /* a limit of the kernel's is reached */
 };
 
-/* An extended attribute, whose name goes without this prefix. */
-#define ATTRIBUTE_PREFIX "user."
-struct file_attribute {
-    const char *name, *value;
-    size_t length;
-};
-typedef LIST(struct file_attribute) attribute_list;
-
 struct executor_job {
     enum job_kind kind;
     uint64_t id;
@@ -143,8 +132,7 @@ struct executor_job {
     const char *to; /* of a MOVE */
     unsigned flags; /* of a file job */
     mode_t mode;
-    unsigned depth;            /* of a LIST; 0 is as 1 */
-    attribute_list attributes; /* of a WRITE */
+    unsigned depth; /* of a LIST; 0 is as 1 */
 
     string_list words;
     string_list env;       /* NAME=value, to add to the executor's own */
@@ -196,7 +184,6 @@ enum entry_type {
 struct entry_details {
     const char *owner, *group; /* NULL where the sandbox has no name for them */
     uint64_t size;             /* as stat gives it, whatever the type */
-    attribute_list attributes;
 
     const char *resolved; /* the absolute path that a link leads to; NULL if there is none */
     enum entry_type resolved_type;

@@ -131,9 +131,9 @@ def test_a_watch_is_held_to_the_policy(rig):
 
 
 def test_a_policy_without_inotify_refuses_only_the_watch(rig):
-    cell = FileCell(rig, policy="syscalls { kill inotify_init1, llistxattr }")
+    cell = FileCell(rig, policy="syscalls { kill inotify_init1 }")
     assert "needs the syscall inotify_init1" in cell.refused("GET", "watch")
-    assert cell.ok("GET", "stat?details=true")["attributes"] == {}
+    assert cell.ok("GET", "stat?details=true")["type"] == "folder"
 
 
 def test_a_watch_does_not_hold_up_a_drain(cell):

@@ -85,8 +85,7 @@ BAD_UPLOADS = [
     ("?path=~", RAW, b"x", 400, "it is a folder"),
     ("?path=/usr/f", RAW, b"x", 403, "cannot write"),
     ("?path=" + "n" * 4096, RAW, b"x", 400, "at most 4095 bytes"),
-    ("?path=f", {**RAW, "X-Metadata-A": "v" * 4096}, b"x", 400, "at most 4096 bytes"),
-    ("?path=f", {**RAW, "X-Metadata-A": "é"}, b"x", 400, "printable ASCII"),
+    ("?path=f", {**RAW, "X-Metadata-A": "v"}, b"x", 501, "a file's metadata"),
     ("", {"Content-Type": "multipart/form-data"}, CLOSE, 400, "needs one boundary"),
     ("", {"Content-Type": FORM["Content-Type"] + "b" * 70}, CLOSE, 400, "1 to 70"),
     ("", FORM, part("f"), 400, "before its last boundary"),
@@ -134,16 +133,35 @@ def test_an_upload_that_expands_past_the_disk_gets_507(e2b):
     assert reply.status == 507 and "disk limit is 8MiB" in reply.json["message"]
 
 
-def test_uploads_past_the_cap_of_transfers_wait_their_turn(box):
-    sh(box, "echo >probe")
+def fill_with_transfers(box):
+    sh(box, "echo read >probe")
     slow = [begin_upload(box, f"?path=s{i}", RAW, 2, b"a") for i in range(MAX_TRANSFERS)]
-    wait_until(lambda: box.ask("GET", "/files?path=probe").status == 429, "the cap", PATIENCE)
+    client, probe = box.rig.native(), f"/v1/cells/{box.id}/files/probe"
+    wait_until(lambda: client.ask("GET", probe).status == 429, "the cap", PATIENCE)
+    return slow
+
+
+def test_transfers_past_the_cap_wait_their_turn_and_are_not_logged_as_refused(e2b, box):
+    slow = fill_with_transfers(box)
     waiting = [begin_upload(box, f"?path=w{size}", RAW, size, bytes(size)) for size in (0, 70000)]
-    assert box.ask("GET", "/files?path=probe").status == 429
+    reads = [e2b.send("GET", "/files?path=probe", None, box.headers) for _ in range(4)]
+    reads.pop(0).close()
+    assert box.ask("GET", "/health").status == 204
     for connection in slow:
         connection.sock.sendall(b"b")
     assert {connection.getresponse().status for connection in slow + waiting} == {200}
+    assert [connection.getresponse().read() for connection in reads] == [b"read\n"] * 3
     assert sh(box, "cat s63; wc -c <w0; wc -c <w70000") == "ab0\n70000\n"
+    e2b.service.stop()
+    routes = {each["route"] for record in e2b.records("refused") for each in record["examples"]}
+    assert routes == {"GET /v1/cells/{id}/files/{path}"}
+
+
+def test_a_transfer_that_waits_its_turn_ends_with_its_sandbox(e2b, box):
+    slow = [*fill_with_transfers(box), begin_upload(box, "?path=w", RAW, 2, b"a")]
+    read = e2b.send("GET", "/files?path=f", None, box.headers)
+    assert box.control("DELETE").status == 204
+    assert {connection.getresponse().status for connection in [*slow, read]} == {502}
 
 
 def test_a_download_cannot_run_a_script_or_add_a_header(box):

@@ -1,7 +1,7 @@
 """The methods of filesystem.Filesystem."""
 
 import pytest
-from e2e.e2b.test_files import RAW, sh
+from e2e.e2b.test_files import sh
 from support.connect_rpc import Stream
 
 WATCH_DIR = "filesystem.Filesystem/WatchDir"
@@ -36,7 +36,6 @@ def test_an_entry_has_what_e2b_gives(e2b, backend):
         "owner": "user",
         "group": "user",
         "modifiedTime": "1970-01-02T00:00:00.250Z",
-        "metadata": {},
     }
     broken, _, link = ok(box, "ListDir")["entries"]
     assert (broken["type"], broken["symlinkTarget"]) == ("FILE_TYPE_SYMLINK", "no")
@@ -87,16 +86,6 @@ def test_each_failure_has_its_code(box):
     assert len(ok(box, "ListDir", path="many")["entries"]) == 10000
 
 
-def test_metadata_is_kept_in_extended_attributes(e2b, box):
-    reply = box.ask("POST", "/files?path=f", b"", {**RAW, "X-Metadata-Made-By": "me"})
-    assert reply.json[0]["metadata"] == {"made-by": "me"}
-    sh(box, """python3 -c 'import os; os.setxattr("f", "user.other", b"x")'""")
-    assert ok(box, "Move", source="f", destination="g")["entry"]["metadata"] == {"made-by": "me"}
-    assert e2b.records("write")[0]["attributes"] == {"e2b.made-by": "me"}
-    box.ask("POST", "/files?path=g", b"", RAW)
-    assert ok(box, "Stat", path="g")["entry"]["metadata"] == {}
-
-
 def test_a_poll_has_all_that_happened_before_it(e2b, backend):
     box = e2b.create()
     watcher = ok(box, "CreateWatcher", path="~", recursive=True, includeEntry=True)
@@ -139,3 +128,26 @@ def test_a_pause_does_not_wait_for_watches_and_ends_them(box):
     assert stream.error()["code"] == "unavailable"
     box.control("POST", "/connect", {"timeout": 60})
     assert "one ends when its cell is paused" in refusal(box, "GetWatcherEvents", **watcher)
+
+
+# Each entry repeats its folder's path, and JSON takes six bytes for each of these.
+LONG_PATH = "/".join(["\1" * 250] * 14)
+
+
+def test_a_long_path_does_not_multiply_into_a_huge_reply(box):
+    sh(box, f"mkdir -p {LONG_PATH}")
+    watcher = ok(box, "CreateWatcher", path=LONG_PATH, includeEntry=True)
+    sh(box, f"cd {LONG_PATH}; seq 900 | xargs mkfifo")
+    for method, message in [("ListDir", {"path": LONG_PATH}), ("GetWatcherEvents", watcher)]:
+        reply = box.rpc(f"filesystem.Filesystem/{method}", message)
+        assert reply.status == 413 and "cap of 16 MiB" in reply.json["message"]
+
+
+def test_a_watchs_stream_holds_only_a_piece_of_its_events(box):
+    sh(box, f"mkdir -p {LONG_PATH} d; cd d; seq 200 | xargs mkfifo")
+    stream = Stream(box, WATCH_DIR, {"path": LONG_PATH, "recursive": True, "includeEntry": True})
+    assert next(stream) == {"start": {}}
+    sh(box, f"mv d {LONG_PATH}")
+    for _ in range(201):
+        assert "entry" in next(stream)["filesystem"]
+        assert (stream.response.chunk_left or 0) < 128 * 1024
