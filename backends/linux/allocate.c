@@ -120,6 +120,7 @@ static void make_up_files(struct arena *arena, struct launch *launch)
         arena, (struct etc_facts){seen.uid, seen.gid, plan_home_path(launch->plan, ROOTFS_TMP),
                                   host.nodename, launch->plan->network.is_on,
                                   launch->plan->appears_as_root, plan_user_name(launch->plan)});
+    LIST_PUSH(arena, files, etc_login_script);
     etc_entry_list for_root = etc_settings_for_root(arena);
     LIST_EACH (file, for_root)
         LIST_PUSH(arena, files, *file);

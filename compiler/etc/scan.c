@@ -133,7 +133,7 @@ static void add_tree(struct etc_scan *scan, const char *path, unsigned depth)
     LIST_PUSH(scan->arena, scan->entries, entry);
     LIST_EACH (name, names) {
         const char *member = path_join(scan->arena, path, *name);
-        if (depth > 0 || !(glob_matches(MACHINE_SETTINGS, *name) || is_skipped(scan, member)))
+        if ((depth > 0 || !glob_matches(MACHINE_SETTINGS, *name)) && !is_skipped(scan, member))
             add_tree(scan, member, depth + 1);
     }
 }

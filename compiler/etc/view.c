@@ -187,13 +187,24 @@ static int write_entry(int root, const struct etc_entry *entry)
     }
 }
 
+/* A link does not count, since it could lead out of the copy. */
+static bool has_dir_for(etc_entry_list entries, const char *path)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const char *parent = path_parent(&arena, path);
+    LIST_EACH (entry, entries)
+        if (text_equal(entry->path, parent))
+            return entry->kind == ETC_DIR;
+    return false;
+}
+
 static int write_copy(int root, etc_entry_list entries, etc_entry_list generated)
 {
     LIST_EACH (entry, entries)
         if (write_entry(root, entry) < 0)
             return -1;
     LIST_EACH (entry, generated)
-        if (write_entry(root, entry) < 0)
+        if (has_dir_for(entries, entry->path) && write_entry(root, entry) < 0)
             return -1;
     AUTO_BUFFER struct buffer index = {0};
     struct wire wire = {.out = &index};

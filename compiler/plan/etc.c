@@ -81,10 +81,27 @@ etc_entry_list etc_settings_for_root(struct arena *arena)
     return list;
 }
 
+/*
+ * Agents and E2B's SDKs run `bash -l`, and most /etc/profile files replace PATH. The script's name
+ * sorts first, so that other scripts and ~/.profile can still add to PATH. It runs no program.
+ */
+#define LOGIN_SCRIPT_DIR "/etc/profile.d"
+static const char login_script[] =
+    "# /etc/profile has replaced PATH. This restores the one that bash was started with.\n"
+    "if [ -n \"${BASH-}\" ] && [ -r /proc/self/environ ]; then\n"
+    "    while IFS= read -r -d '' sealcell_variable; do\n"
+    "        case $sealcell_variable in PATH=*) PATH=${sealcell_variable#PATH=} ;; esac\n"
+    "    done </proc/self/environ\n"
+    "    unset sealcell_variable\n"
+    "fi\n";
+const struct etc_entry etc_login_script = {LOGIN_SCRIPT_DIR "/00-00-sealcell-path.sh", ETC_FILE,
+                                           login_script, .length = sizeof login_script - 1};
+
 static etc_entry_list generated_in_copy(struct arena *arena)
 {
     etc_entry_list list = etc_generated_files(arena, usual_facts);
     LIST_PUSH(arena, list, {"/etc/mtab", ETC_LINK, "/proc/self/mounts"});
+    LIST_PUSH(arena, list, etc_login_script);
     return list;
 }
 
@@ -241,6 +258,8 @@ static void mount_entries(const struct plan *plan, const string_list *taken, op_
             LIST_PUSH(plan->arena, *ops, {MOUNT_SYMLINK, path, entry->text});
         } else if (entry->kind == ETC_DIR && (!has_copy || PATH_LIST_BENEATH(*taken, path))) {
             LIST_PUSH(plan->arena, *ops, {MOUNT_DIR, path, .is_dir = true});
+            if (text_equal(path, LOGIN_SCRIPT_DIR))
+                LIST_PUSH(plan->arena, *ops, {MOUNT_FILE, etc_login_script.path});
         } else if (entry->kind == ETC_REDUCED && !has_copy) {
             LIST_PUSH(plan->arena, *ops, {MOUNT_FILE, path, .is_from_etc_view = true});
         } else {

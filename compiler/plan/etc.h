@@ -24,6 +24,8 @@ const char *plan_user_name(const struct plan *plan);
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts);
 /* What an image's package managers must be told when the task appears as root. */
 etc_entry_list etc_settings_for_root(struct arena *arena);
+/* Keeps a login shell's PATH. A task gets it where it has the folder. */
+extern const struct etc_entry etc_login_script;
 
 /* The view for a probed target, or NULL if its tasks have an image. Without `cache_path` it has no
  * copy. */

@@ -83,6 +83,8 @@ void plan_adapt_generated_files(const struct plan *plan, op_list *ops)
     LIST_EACH (file, settings)
         if (plan->appears_as_root && image_has(plan, path_parent(plan->arena, file->path)))
             LIST_PUSH(plan->arena, *ops, {MOUNT_FILE, file->path});
+    if (image_has(plan, path_parent(plan->arena, etc_login_script.path)))
+        LIST_PUSH(plan->arena, *ops, {MOUNT_FILE, etc_login_script.path});
 }
 
 const struct grant *plan_image_owner(const struct plan *plan)

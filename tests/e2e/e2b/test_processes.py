@@ -2,8 +2,12 @@
 
 import hashlib
 import itertools
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
+from support.archives import member, oci, tar
 from support.connect_rpc import Stream, encoded, envelope
 from support.e2b_processes import SERVICE, connect, listed, start, start_request
 from support.host import wait_until
@@ -238,3 +242,35 @@ def test_the_log_has_a_process_and_none_of_its_secrets(e2b):
     receipt = e2b.native().ask("GET", f"/v1/tasks/{box.id}/receipt").body
     assert all(word in receipt for word in [b"read x", b"e2b.tag", b"exec_input", b"exec_end"])
     assert b"hidden-" not in receipt and box.token.encode() not in receipt
+
+
+def path_in_login_shell(box, **config):
+    login = {"cmd": "/bin/bash", "args": ["-l", "-c", "echo $PATH"], **config}
+    process = start(box, "", login).wait()
+    assert process.output("stderr") == b""
+    return process.output().decode().rstrip("\n")
+
+
+def test_a_login_shell_keeps_its_path_and_the_users_profile_adds_to_it(e2b, backend):
+    box = e2b.create(envVars={"PATH": "/sandbox:/usr/bin"})
+    assert path_in_login_shell(box) == "/sandbox:/usr/bin"
+    box.run("sh", "-c", "echo 'PATH=/profile:$PATH' >.profile")
+    assert path_in_login_shell(box, envs={"PATH": "/a b:/bin"}) == "/profile:/a b:/bin"
+
+
+@pytest.mark.parametrize("lines", ["", "user root; writable image"])
+def test_a_login_shell_keeps_its_images_path(e2b, backend, lines):
+    needed = subprocess.run(["ldd", "/bin/bash"], capture_output=True, text=True, check=True)
+    programs = ["/bin/bash", *re.findall(r"(/\S+) \(", needed.stdout)]
+    layer = tar(
+        *(member(path[1:], Path(path).read_bytes(), mode=0o755) for path in programs),
+        member("etc/profile", b"PATH=/bin; for i in /etc/profile.d/*.sh; do . $i; done\n"),
+        member("etc/profile.d/tool.sh", b"PATH=$PATH:/tool\n"),
+    )
+    archive = e2b.box.folder / "image.tar"
+    archive.write_bytes(oci(layer, env=["PATH=/go/bin:/bin"]))
+    assert e2b.sealcell("image", "import", "go", archive).returncode == 0
+    e2b.serve({"a": {"policies": {"default": e2b.policy("go", f'image "go"\n{lines}')}}})
+    if lines and backend.name == "microvm":
+        pytest.skip("microvm has no writable layer")
+    assert path_in_login_shell(e2b.create()) == "/go/bin:/bin:/tool"
