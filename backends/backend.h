@@ -39,6 +39,14 @@ struct cover {
 };
 typedef LIST(struct cover) cover_list;
 
+/*
+ * Overlayfs needs a few inodes of its own to replace a file, so a full layer could not be restored.
+ * With `restores_layer`, a tmpfs gets this many beyond the `files` limit, for the caller to use up.
+ */
+enum {
+    LAYER_SPARE_INODES = 8
+};
+
 struct sandbox_spec {
     const struct plan *plan;
     const char *id;

@@ -1,5 +1,7 @@
 #include "runtime/task/pausing.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -24,8 +26,15 @@ static enum kept_part count_parts(const struct task *task)
     return task->plan->has_layer ? KEPT_PART_COUNT : KEPT_LAYER;
 }
 
+static void release_spare_inodes(struct pausing *pausing)
+{
+    while (pausing->spare_inode_count > 0)
+        fd_close(&pausing->spare_inodes[--pausing->spare_inode_count]);
+}
+
 void pausing_free(struct pausing *pausing)
 {
+    release_spare_inodes(pausing);
     kept_cell_close(&pausing->cell);
     json_decref(pausing->settings.request);
     json_decref(pausing->origin);
@@ -209,6 +218,22 @@ static int fill_part(struct task *task, enum kept_part part, struct error *err)
     return task_folder_fill(pausing_folder(task, part), &place, task->signals, err);
 }
 
+/* Otherwise the cell could fill those too, and its next restore would again lack them. */
+static int use_up_spare_inodes(struct task *task, struct error *err)
+{
+    struct pausing *pausing = task->request->pausing;
+    const struct task_folder *upper = &task->outputs.upper;
+    if (upper->base.entries.count == 0 || task->plan->disk != DISK_TMPFS)
+        return 0;
+    while (pausing->spare_inode_count < LAYER_SPARE_INODES) {
+        int file = openat(upper->files, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0);
+        if (file < 0)
+            return errno == ENOSPC ? 0 : error_errno(err, "cannot limit the task's files");
+        pausing->spare_inodes[pausing->spare_inode_count++] = file;
+    }
+    return 0;
+}
+
 int pausing_fill(struct task *task, struct error *err)
 {
     const struct kept_cell *cell = stored_cell(task);
@@ -217,7 +242,7 @@ int pausing_fill(struct task *task, struct error *err)
     EACH_OWN_PART (part, task)
         if (fill_part(task, part, err) < 0)
             return -1;
-    return 0;
+    return use_up_spare_inodes(task, err);
 }
 
 static const char *policy_if_all_is_seen(const struct task *task)
@@ -467,6 +492,7 @@ int pausing_save(struct task *task, struct error *err)
     if (!cell)
         return 0;
     struct pausing *pausing = task->request->pausing;
+    release_spare_inodes(pausing);
     bool has_run = task->started_at && task->outcome.reason != REASON_FAILED;
     bool was_kept = cell->is_kept;
     /* Only a cell that its user has closed ends as `exited`. */

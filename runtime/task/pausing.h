@@ -23,6 +23,8 @@ struct pausing {
 
     /* The rest is for pausing.c. */
     uint64_t sampled_cpu_ms;
+    int spare_inodes[LAYER_SPARE_INODES]; /* unnamed files on the task's disk */
+    size_t spare_inode_count;
     json_t *origin;         /* for the `created` record */
     json_t *earlier_ending; /* the cell's `ending`, once this sandbox has started */
 };

@@ -366,9 +366,10 @@ static int limit_disk(const struct rootfs *rootfs)
     if (limits[LIMIT_DISK].set &&
         set_number(context, "size", rootfs->report->disk_used + limits[LIMIT_DISK].value) < 0)
         return -1;
+    const uint64_t spare = rootfs->launch->spec.restores_layer ? LAYER_SPARE_INODES : 0;
     if (limits[LIMIT_FILES].set &&
         set_number(context, "nr_inodes",
-                   usage.f_files - usage.f_ffree + limits[LIMIT_FILES].value) < 0)
+                   usage.f_files - usage.f_ffree + spare + limits[LIMIT_FILES].value) < 0)
         return -1;
     return fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
 }

@@ -101,9 +101,13 @@ def test_pauses_and_forks_keep_what_was_added_changed_and_deleted(serve):
     assert cells.sh(script, live) == "0\nshut\n"
 
 
-@pytest.mark.parametrize("limits", ["", "limits { disk unlimited; files unlimited }"])
+@pytest.mark.parametrize(
+    "limits",
+    ["files 9000", "disk unlimited; files unlimited", "memory 512MiB; disk 480MiB"],
+    ids=["tmpfs", "folder", "loop-device-for-root"],
+)
 def test_auto_pause_keeps_the_layer_of_a_killed_supervisor(serve, user, limits):
-    cells = serve(default=WRITABLE + limits)
+    cells = serve(default=WRITABLE + f"limits {{ {limits} }}")
     cells.open(script=CHANGE, auto_pause=True)
     before = cells.survey()
     (task,) = json.loads(user.call("ps", "--json").stdout)["tasks"]
@@ -165,8 +169,8 @@ def test_a_changed_file_is_withheld_once_its_path_is_denied(serve):
 
 def test_a_restored_layer_leaves_new_grants_and_their_denials_alone(serve, user):
     data = user.host_dir("data")
-    user.host_sh("echo host >data/file; echo secret >data/secret; mkfifo data/pipe")
-    grants = f'filesystem {{ read "{data}"; deny "{data}/secret" }}'
+    user.host_sh("echo host >data/file; echo secret >data/secret; mkfifo data/pipe; echo n >note")
+    grants = f'filesystem {{ read "{data}"; deny "{data}/secret"; read "{user.folder}/note" }}'
     cells = serve(granted=WRITABLE + "accept weaker isolation\n" + grants)
     cells.open(
         script=f"""
@@ -174,8 +178,10 @@ def test_a_restored_layer_leaves_new_grants_and_their_denials_alone(serve, user)
             echo mine >{data}/secret; echo mine >{data}/planted; rm -r /opt; ln -s {data} /opt
         """
     )
+    # These are restored before /app, so Landlock would miss that if it did not wait.
+    cells.sh("mkdir /a; n=0; while [ $n -lt 500 ]; do : >/a/$n; n=$((n + 1)); done")
     cells.cycle("granted")
-    assert cells.sh(f"cat /app/f {data}/file") == "app\nhost\n"
+    assert cells.sh(f"cat /app/f {data}/file {user.folder}/note") == "app\nhost\nn\n"
     attempts = [f"grep . {data}/secret", f"ls {data}/planted", "touch /opt/new", ": <>/opt/pipe"]
     assert cells.sh(TRY + "".join(f"try '{line}'\n" for line in attempts)) == ""
     assert sorted(os.listdir(data)) == ["file", "pipe", "secret"]
@@ -193,3 +199,17 @@ def test_the_layer_counts_against_the_disk_and_the_quota(serve):
     cells.resume()
     script = TRY + "try 'dd if=/dev/zero of=more bs=1M count=2'; stat -c %s /opt/large"
     assert cells.sh(script) == f"{3 << 20}\n"
+
+
+@pytest.mark.parametrize("content", ["", "x"])
+def test_a_cell_that_filled_its_disk_resumes(serve, content):
+    cells = serve(default=WRITABLE + "limits { disk 1MiB; files 500 }")
+    cells.open(script=CHANGE.replace("truncate -s 9M", "touch"))
+    counts = []
+    for turn in range(3):
+        fill = f"n=0; while printf '{content}' >/opt/{turn}-$n; do n=$((n + 1)); done; echo $n"
+        counts.append(int(cells.client.run_in("c", "sh", "-c", fill)["stdout"]))
+        before = cells.survey()
+        cells.cycle()
+        assert cells.survey() == before
+    assert counts[0] > 100 and sum(counts[1:]) < 4
