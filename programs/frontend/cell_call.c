@@ -200,6 +200,7 @@ struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_co
                                   struct error *err)
 {
     struct cell_calls *calls = cells_calls_of(cell);
+    bool must_wait = client->now.route->queues_transfers && calls->transfer_count >= MAX_TRANSFERS;
     if (is_a_change(request.name) && tenant_count_change(calls->tenant, err) < 0)
         return NULL;
     struct call_conn *call = must_alloc(sizeof *call);
@@ -210,7 +211,7 @@ struct call_conn *cell_call_start(struct cell_handle *cell, const struct http_co
                                .described = routes_describe_request(client),
                                .body_size = request.body ? request.body->length : 0};
     TAILQ_INSERT_TAIL(&calls->open, call, in_cell);
-    if (client->now.route->queues_transfers && calls->transfer_count >= MAX_TRANSFERS) {
+    if (must_wait) {
         call->awaits_turn = true;
         call->unsent = (struct call_request){request.name, json_incref(request.args)};
         call->unsent_upload = upload;

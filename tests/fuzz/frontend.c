@@ -62,7 +62,7 @@ void leave_frontend(int client)
             frontend.tenant_http_conn_count == 0);
     REQUIRE(tenant->running == 0 && tenant->queued == 0 && tenant->open_cells == 0);
     json_object_clear(tenant->refusals);
-    tenant->spent = 0;
+    tenant->task_rate = tenant->change_rate = (struct tenant_rate){0};
 }
 
 void call_frontend(struct slice input)
@@ -105,6 +105,12 @@ void prepare_frontend(void)
         {"GET /v1/tasks/a/receipt", ""},
         {"POST /v1/tasks/a/cancel", ""},
         {"DELETE /v1/workspaces/w", ""},
+        {"POST /v2/sandboxes",
+         "{\"timeout\":1,\"metadata\":{\"a\":\"b\"},\"network\":{\"denyOut\":[]}}"},
+        {"GET /v2/sandboxes?metadata=a%3Db&state=paused&limit=1", ""},
+        {"GET /files?path=a&signature=v1_a&signature_expiration=1", ""},
+        {"POST /process.Process/List", "E2b-Sandbox-Id: c\r\nX-Access-Token: a\r\n"},
+        {"GET /", "Host: 80-c-0123456789abcdef.a.localhost\r\n"},
         {"GET /v1/usage", "\r\nGET /healthz HTTP/1.0\r\n"},
         {"GET /metrics", "Connection: close\r\n"},
     };

@@ -65,7 +65,7 @@ static void call_tool(void *rpc, const struct rpc_message *message)
     AUTO_BUFFER struct buffer body = {0};
     struct error err = {0};
     if (tool && tool_make_ipc_msg(tool, arguments, &(struct cell_traits){0}, &body, &err) == 0 &&
-        tool->kind == IPC_MSG_EXEC)
+        text_equal(tool->call, "exec"))
         read_task(bytes_of(&body));
     if (message->id)
         rpc_answer(rpc, message->id,
