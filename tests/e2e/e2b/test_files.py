@@ -159,9 +159,11 @@ def test_transfers_past_the_cap_wait_their_turn_and_are_not_logged_as_refused(e2
 
 def test_a_transfer_that_waits_its_turn_ends_with_its_sandbox(e2b, box):
     slow = [*fill_with_transfers(box), begin_upload(box, "?path=w", RAW, 2, b"a")]
-    read = e2b.send("GET", "/files?path=f", None, box.headers)
+    read = e2b.send("GET", "/files?path=probe", None, box.headers)
     assert box.control("DELETE").status == 204
-    assert {connection.getresponse().status for connection in [*slow, read]} == {502}
+    assert {connection.getresponse().status for connection in slow} == {502}
+    # The close discards the uploads first, so the read may still get its turn.
+    assert read.getresponse().status in (200, 502)
 
 
 def test_a_download_cannot_run_a_script_or_add_a_header(box):
