@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/fs/path.h"
+#include "base/text.h"
 #include "compiler/network/gateway.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
@@ -34,7 +35,8 @@ const char *plan_user_name(const struct plan *plan)
 {
     if (plan->appears_as_root)
         return "root";
-    return plan->policy->workspace_is_home ? path_basename(WORKSPACE_HOME) : TASK_USER_NAME;
+    /* A guest's half of the plan has no policy. */
+    return text_equal(plan->home.path, WORKSPACE_HOME) ? path_basename(WORKSPACE_HOME) : TASK_USER_NAME;
 }
 
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
