@@ -18,6 +18,7 @@ struct sighting {
 
 struct tracer {
     const struct plan *plan;
+    pid_t executor;   /* a cell's; else 0 */
     int pids_current; /* the cgroup's file */
     int64_t process_peak;
     json_t *denial_counts;

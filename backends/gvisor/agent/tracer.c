@@ -256,16 +256,24 @@ static void note_sighting(struct tracer *tracer, pid_t thread)
     }
 }
 
+/* Unlike one that the task opened itself. */
+static bool is_session_of_our_terminal(const struct tracer *tracer, pid_t session)
+{
+    struct process_info leader;
+    return session == getpid() || (tracer->executor && procfs_read_process(session, &leader) == 0 &&
+                                   leader.parent == tracer->executor);
+}
+
 /*
- * The agent raises the signals for the keys of the task's terminal, and passes such a key on only
- * in raw mode. Some releases, such as 20240729, then raise the signal all the same.
+ * The agent and the executor raise the signals for the keys of their terminals, and pass such a key
+ * on only in raw mode. Some releases, such as 20240729, then raise the signal all the same.
  */
-static bool is_for_a_raw_key(pid_t thread, int signal)
+static bool is_for_a_raw_key(const struct tracer *tracer, pid_t thread, int signal)
 {
     siginfo_t info;
     return (signal == SIGINT || signal == SIGQUIT || signal == SIGTSTP) &&
            ptrace(PTRACE_GETSIGINFO, thread, NULL, &info) == 0 && info.si_code == SI_KERNEL &&
-           getsid(thread) == getpid();
+           is_session_of_our_terminal(tracer, getsid(thread));
 }
 
 void tracer_handle_stop(struct tracer *tracer, pid_t thread, int status, struct sandbox_event *out)
@@ -273,7 +281,7 @@ void tracer_handle_stop(struct tracer *tracer, pid_t thread, int status, struct 
     note_sighting(tracer, thread);
     switch (status >> 16) {
     case 0:
-        resume(thread, is_for_a_raw_key(thread, WSTOPSIG(status)) ? 0 : WSTOPSIG(status));
+        resume(thread, is_for_a_raw_key(tracer, thread, WSTOPSIG(status)) ? 0 : WSTOPSIG(status));
         break;
     case PTRACE_EVENT_SECCOMP:
         answer_call(tracer, thread, out);
