@@ -12,8 +12,8 @@
 #include "programs/frontend/cells.h"
 #include "programs/frontend/route.h"
 
-/* The SDKs choose features by it. From 0.6.2 they would expect files to keep metadata. */
-#define E2B_ENVD_VERSION "0.6.1"
+/* The SDKs choose features by it. It also promises files' metadata, which gets 501. */
+#define E2B_ENVD_VERSION "0.6.4"
 #define E2B_STREAM_TYPE "application/connect+json"
 
 /* Connect's error codes. Each has an HTTP status too, which is the `code` outside an RPC. */
