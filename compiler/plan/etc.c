@@ -36,7 +36,8 @@ const char *plan_user_name(const struct plan *plan)
     if (plan->appears_as_root)
         return "root";
     /* A guest's half of the plan has no policy. */
-    return text_equal(plan->home.path, WORKSPACE_HOME) ? path_basename(WORKSPACE_HOME) : TASK_USER_NAME;
+    return text_equal(plan->home.path, WORKSPACE_HOME) ? path_basename(WORKSPACE_HOME)
+                                                       : TASK_USER_NAME;
 }
 
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)

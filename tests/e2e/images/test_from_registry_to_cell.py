@@ -22,6 +22,7 @@ pytestmark = [pytest.mark.clients, pytest.mark.only_on("root", "native")]
 
 PROGRAMS = "sh cat chown rm tar diff apt-get dpkg dpkg-deb dpkg-split dpkg-query python3 pip"
 PROGRAMS += " ldconfig start-stop-daemon"
+AUTHORITIES = "etc/ssl/certs/ca-certificates.crt"
 INSTALL = f"""
     apt-get update -q; apt-get install -qy greeter
     pip install --no-cache-dir --disable-pip-version-check --break-system-packages \\
@@ -34,6 +35,7 @@ def host_files():
     search = "/usr/bin:/bin:/usr/sbin:/sbin"
     files = {f"usr/bin/{name}": Path(shutil.which(name, path=search)) for name in PROGRAMS.split()}
     trees = ["/usr/lib/apt/methods", "/usr/share/dpkg", "/usr/lib/python3/dist-packages/pip"]
+    files[AUTHORITIES] = Path("/", AUTHORITIES)  # some releases of pip load them for any URL
     library = Path("/usr/lib") / files["usr/bin/python3"].resolve().name
     for tree in (*map(Path, trees), library):
         for path in tree.rglob("*"):

@@ -43,6 +43,7 @@ TESTED_ELSEWHERE = {
     "sealcell job": "e2e/run/test_job.py",
     "sealcell mcp": "e2e/service/test_mcp.py",
     "sealcell serve": "e2e/service/test_service_examples.py",
+    "sealcell serve --e2b": "e2e/e2b/test_sandboxes.py",
 }
 tested = set(TESTED_ELSEWHERE)
 TEST_WORDS = 'ok: 2 words in "hello sandbox"\n'

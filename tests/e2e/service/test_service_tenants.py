@@ -25,6 +25,7 @@ BODIES = {
 }
 QUERIES = {
     "stat": "?path=note",
+    "watch": "?path=note",  # no folder, since that watch would never end
     "mkdir": "?path=made",
     "move": "?path=note&to=moved",
     "restore": "?checkpoint=1",
