@@ -1,8 +1,19 @@
 #include "base/terminal_keys.h"
 
 #include <signal.h>
-#include <termios.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
+
+/*
+ * From 2.42 on, glibc's tcgetattr and tcsetattr need TCGETS2 and TCSETS2, which older gVisors lack.
+ * So the older requests are made here. Their structure is the start of the C library's.
+ */
+_Static_assert(offsetof(struct termios, c_cc) == 17, "termios must start as the kernel's does");
+
+int terminal_set_modes(int terminal, const struct termios *modes)
+{
+    return ioctl(terminal, TCSETS, modes);
+}
 
 static int signal_for(const struct termios *modes, char typed)
 {
@@ -20,7 +31,7 @@ size_t terminal_count_plain_keys(int terminal, const char *keys, size_t length, 
 {
     struct termios modes = {0};
     size_t plain = 0;
-    tcgetattr(terminal, &modes);
+    ioctl(terminal, TCGETS, &modes);
     *signal = 0;
     while (plain < length && !(*signal = signal_for(&modes, keys[plain])))
         plain++;

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <stddef.h>
+#include <termios.h>
+
+/* As tcsetattr with TCSANOW, but it works on every gVisor, whatever the C library. */
+int terminal_set_modes(int terminal, const struct termios *modes);
 
 /*
  * Counts the keys before the first that raises a signal in the terminal's present modes. `signal`

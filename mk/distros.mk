@@ -42,5 +42,5 @@ check-newer-runsc:
 	@SEALCELL_RUNSC=$(abspath $(TRIXIE_RUNSC))/usr/bin/runsc $(RUN_TESTS) --pytest -n $(TEST_JOBS) \
 		--suite gvisor $(addprefix tests/conformance/stop/test_stop_,files.py limits.py network.py privilege.py) \
 		$(addprefix tests/e2e/backends/test_gvisor.py::test_,pids_holds_against_a_task_that_keeps_trying \
-		this_release_differs_where_the_table_says) \
+		this_release_differs_where_the_table_says the_terminal_requests_of_a_new_glibc_work) \
 		tests/e2e/cells/test_execs.py::test_keys_signal_a_shells_foreground_job_and_are_plain_bytes_in_raw_mode

@@ -28,8 +28,8 @@ struct tracer {
 int tracer_attach(pid_t command);
 /*
  * For the command to call. Older gVisors fail a stat that has AT_NO_AUTOMOUNT, as those of `ls` do.
- * They lack TCSETSF too. For each that fails, it loads a filter that has the tracer change the
- * call.
+ * They lack TCSETSF, TCGETS2 and its kin too. For each that fails, it loads a filter that has the
+ * tracer change the call.
  */
 int tracer_ask_for_repairs(void);
 /*

@@ -20,6 +20,7 @@
 #include "backends/gvisor/gvisor.h"
 #include "backends/linux/child/egress_listeners.h"
 #include "base/fs/fd.h"
+#include "base/terminal_keys.h"
 #include "base/text.h"
 #include "compiler/plan/project.h"
 
@@ -68,7 +69,7 @@ static int open_terminal(struct gvisor_init *init)
         return -1;
     init->terminal = open("/dev/pts/0", flags);
     if (init->terminal < 0 || ioctl(init->terminal, TIOCSCTTY, 0) < 0 ||
-        tcsetattr(init->terminal, TCSANOW, &spec->terminal_modes) < 0)
+        terminal_set_modes(init->terminal, &spec->terminal_modes) < 0)
         return -1;
     return ioctl(init->terminal, TIOCSWINSZ, &spec->terminal_size);
 }

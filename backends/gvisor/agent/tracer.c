@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -23,8 +24,35 @@
 /* Which argument holds them. */
 enum {
     IOCTL_REQUEST = 1,
+    IOCTL_DATA = 2,
     STATX_FLAGS = 2,
     FSTATAT_FLAGS = 3
+};
+
+/* The kernel's termios2, whose header clashes with the C library's. */
+struct modes_with_speeds {
+    uint32_t modes[9]; /* what TCGETS and TCSETS pass */
+    uint32_t speeds[2];
+};
+
+/* TCGETS2 and its kin, which glibc uses from 2.42 on, with no fallback. */
+#define GET_WITH_SPEEDS _IOR('T', 0x2A, struct modes_with_speeds)
+#define SET_WITH_SPEEDS _IOW('T', 0x2B, struct modes_with_speeds)
+#define DRAIN_AND_SET_WITH_SPEEDS _IOW('T', 0x2C, struct modes_with_speeds)
+#define FLUSH_AND_SET_WITH_SPEEDS _IOW('T', 0x2D, struct modes_with_speeds)
+
+enum {
+    TERMINAL_SPEED = 38400 /* that of a new pseudoterminal */
+};
+
+static const struct {
+    uint32_t request, replacement;
+} terminal_repairs[] = {
+    {TCSETSF, TCSETSW},
+    {GET_WITH_SPEEDS, TCGETS},
+    {SET_WITH_SPEEDS, TCSETS},
+    {DRAIN_AND_SET_WITH_SPEEDS, TCSETSW},
+    {FLUSH_AND_SET_WITH_SPEEDS, TCSETSW},
 };
 
 struct traced_call {
@@ -99,31 +127,37 @@ static int ask_for_stats(void)
     return load_filter(instructions, COUNT_OF(instructions));
 }
 
-static int ask_for_tcsetsf(void)
+static int ask_for_missing_terminal_requests(void)
 {
-    struct sock_filter instructions[] = {
+    struct sock_filter instructions[4 + 2 * COUNT_OF(terminal_repairs) + 1] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[IOCTL_REQUEST])),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TCSETSF, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[IOCTL_REQUEST])),
     };
-    return load_filter(instructions, COUNT_OF(instructions));
-}
-
-static bool has_tcsetsf(void)
-{
-    struct termios modes;
+    const unsigned short start = 4;
+    unsigned short count = start;
+    struct modes_with_speeds modes = {.speeds = {TERMINAL_SPEED, TERMINAL_SPEED}};
     AUTO_FD int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
-    return master >= 0 && tcgetattr(master, &modes) == 0 &&
-           tcsetattr(master, TCSAFLUSH, &modes) == 0;
+    bool can_try = master >= 0 && ioctl(master, TCGETS, &modes) == 0;
+    for (size_t i = 0; i < COUNT_OF(terminal_repairs); i++) {
+        uint32_t request = terminal_repairs[i].request;
+        if (can_try && ioctl(master, request, &modes) == 0)
+            continue;
+        instructions[count++] =
+            (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, request, 0, 1);
+        instructions[count++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE);
+    }
+    if (count == start)
+        return 0;
+    instructions[count++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    return load_filter(instructions, count);
 }
 
 int tracer_ask_for_repairs(void)
 {
     struct stat root;
-    if (ask_for_execs() < 0 || (!has_tcsetsf() && ask_for_tcsetsf() < 0))
+    if (ask_for_execs() < 0 || ask_for_missing_terminal_requests() < 0)
         return -1;
     return fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0 ? 0 : ask_for_stats();
 }
@@ -166,6 +200,24 @@ static bool is_32_bit_program(pid_t thread, uint64_t path_address)
            memcmp(start, ELFMAG, SELFMAG) == 0 && start[EI_CLASS] == ELFCLASS32;
 }
 
+static bool replace_terminal_request(uint64_t *request)
+{
+    for (size_t i = 0; i < COUNT_OF(terminal_repairs); i++) {
+        if (terminal_repairs[i].request == (uint32_t)*request) {
+            *request = terminal_repairs[i].replacement;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* TCGETS leaves them as they are. A bad address is for the call itself to report. */
+static void fill_in_speeds(pid_t thread, uint64_t modes_address)
+{
+    ptrace(PTRACE_POKEDATA, thread, modes_address + offsetof(struct modes_with_speeds, speeds),
+           (uint64_t)TERMINAL_SPEED << 32 | TERMINAL_SPEED);
+}
+
 /* No filter sees the call again, so the policy must allow it both as it was and as it is. */
 static bool repair(const struct tracer *tracer, pid_t thread, struct traced_call call)
 {
@@ -179,13 +231,17 @@ static bool repair(const struct tracer *tracer, pid_t thread, struct traced_call
     }
     if (call.number == SYS_statx || call.number == SYS_newfstatat) {
         call.arguments[changed] &= ~(uint64_t)AT_NO_AUTOMOUNT;
-    } else if (call.number == SYS_ioctl && (uint32_t)call.arguments[IOCTL_REQUEST] == TCSETSF) {
+    } else if (call.number == SYS_ioctl &&
+               replace_terminal_request(&call.arguments[IOCTL_REQUEST])) {
         changed = IOCTL_REQUEST;
-        call.arguments[changed] = TCSETSW;
     } else {
         return false;
     }
-    return is_allowed(tracer, &call) && change_argument(thread, &call, changed) == 0;
+    if (!is_allowed(tracer, &call))
+        return false;
+    if (call.number == SYS_ioctl && call.arguments[IOCTL_REQUEST] == TCGETS)
+        fill_in_speeds(thread, call.arguments[IOCTL_DATA]);
+    return change_argument(thread, &call, changed) == 0;
 }
 
 int tracer_attach(pid_t command)

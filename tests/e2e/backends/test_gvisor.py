@@ -1,10 +1,13 @@
 """What is particular to the gvisor backend. tests/conformance has what it shares with the rest."""
 
+import fcntl
 import json
 import os
 import shutil
 import signal
+import struct
 import subprocess
+import termios
 import threading
 
 import pytest
@@ -286,6 +289,26 @@ def try_what_differs():
 def test_this_release_differs_where_the_table_says(box):
     found = box.ask(probe(try_what_differs))
     assert found == {name: [box.backend.differs(name)] * len(found[name]) for name in found}
+
+
+def use_termios2():
+    """Flips echo with TCSETS2, TCSETSW2 and TCSETSF2, and reads it back with TCGETS2."""
+    get, layout = 0x802C542A, struct.Struct("4I20s2I")
+    _, terminal = os.openpty()
+    seen = []
+    for request in (0x402C542B, 0x402C542C, 0x402C542D):
+        modes = list(layout.unpack(fcntl.ioctl(terminal, get, bytes(layout.size))))
+        modes[3] ^= termios.ECHO
+        fcntl.ioctl(terminal, request, layout.pack(*modes))
+        modes = layout.unpack(fcntl.ioctl(terminal, get, bytes(layout.size)))
+        seen.append((bool(modes[3] & termios.ECHO), *modes[5:]))
+    pipe, _ = os.pipe()
+    return seen, attempt(fcntl.ioctl, pipe, get, bytes(44)), attempt(fcntl.ioctl, terminal, get, 0)
+
+
+def test_the_terminal_requests_of_a_new_glibc_work(box):
+    seen = [(echoes, 38400, 38400) for echoes in (False, True, False)]
+    assert box.ask(probe(use_termios2)) == use_termios2() == (seen, "ENOTTY", "EFAULT")
 
 
 def look_at_init():
