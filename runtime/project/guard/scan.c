@@ -128,8 +128,9 @@ static int open_folder(struct tree_scan *scan, const char *path)
 static unsigned char type_of(int dir, const char *name)
 {
     struct stat status;
-    return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ? DT_UNKNOWN
-                                                                : IFTODT(status.st_mode);
+    if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return DT_UNKNOWN;
+    return (unsigned char)IFTODT(status.st_mode);
 }
 
 /* Returns whether it is a folder to read, and then `file` has its path. */
