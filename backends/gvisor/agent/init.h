@@ -39,6 +39,9 @@ int tracer_ask_for_repairs(void);
 void tracer_handle_stop(struct tracer *tracer, pid_t thread, int status, struct sandbox_event *out);
 void tracer_count_processes(struct tracer *tracer);
 
+/* Stands in for a link(2) of sem_open's. False, with nothing changed, for any other link. */
+bool semaphore_rename_into_place(const char *from_path, const char *to_path);
+
 /* Lists the task's processes in `sightings`, and interrupts those that sleep. */
 void tracer_begin_survey(struct tracer *tracer, struct arena *arena);
 bool tracer_survey_is_complete(const struct tracer *tracer);

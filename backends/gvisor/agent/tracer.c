@@ -62,6 +62,8 @@ struct traced_call {
 };
 
 #ifdef __x86_64__
+#define LINK_CALL SYS_link
+
 static int read_call(pid_t thread, struct traced_call *out)
 {
     struct user_regs_struct is;
@@ -88,6 +90,7 @@ static int change_argument(pid_t thread, struct traced_call *call, unsigned inde
 }
 #else
 /* The backend's probe refuses other processors. */
+#define LINK_CALL SYS_linkat
 #define read_call(thread, out) ((void)(thread), *(out) = (struct traced_call){0}, -1)
 #define fail_call(thread, call, errno_value) ((void)(thread), (void)(call), (void)(errno_value), -1)
 #define change_argument(thread, call, index) ((void)(thread), -1)
@@ -100,11 +103,12 @@ static int load_filter(struct sock_filter *instructions, unsigned short count)
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){count, instructions});
 }
 
-static int ask_for_execs(void)
+static int ask_for_execs_and_links(void)
 {
     struct sock_filter instructions[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_execve, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_execve, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, LINK_CALL, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -157,7 +161,7 @@ static int ask_for_missing_terminal_requests(void)
 int tracer_ask_for_repairs(void)
 {
     struct stat root;
-    if (ask_for_execs() < 0 || ask_for_missing_terminal_requests() < 0)
+    if (ask_for_execs_and_links() < 0 || ask_for_missing_terminal_requests() < 0)
         return -1;
     return fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0 ? 0 : ask_for_stats();
 }
@@ -200,6 +204,16 @@ static bool is_32_bit_program(pid_t thread, uint64_t path_address)
            memcmp(start, ELFMAG, SELFMAG) == 0 && start[EI_CLASS] == ELFCLASS32;
 }
 
+/* If the link would have named a semaphore, the call is skipped and succeeds. */
+static bool repair_link(pid_t thread, struct traced_call *call)
+{
+    char from[PATH_MAX], to[PATH_MAX];
+    bool is_done = read_path(thread, call->arguments[0], from) &&
+                   read_path(thread, call->arguments[1], to) &&
+                   semaphore_rename_into_place(from, to);
+    return !is_done || fail_call(thread, call, 0) == 0;
+}
+
 static bool replace_terminal_request(uint64_t *request)
 {
     for (size_t i = 0; i < COUNT_OF(terminal_repairs); i++) {
@@ -229,6 +243,8 @@ static bool repair(const struct tracer *tracer, pid_t thread, struct traced_call
             denials_count(tracer->denial_counts, SYSCALL_FOREIGN_NAME);
         return true;
     }
+    if (call.number == LINK_CALL)
+        return repair_link(thread, &call);
     if (call.number == SYS_statx || call.number == SYS_newfstatat) {
         call.arguments[changed] &= ~(uint64_t)AT_NO_AUTOMOUNT;
     } else if (call.number == SYS_ioctl &&

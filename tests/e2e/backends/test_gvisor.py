@@ -1,5 +1,6 @@
 """What is particular to the gvisor backend. tests/conformance has what it shares with the rest."""
 
+import ctypes
 import fcntl
 import json
 import os
@@ -9,6 +10,7 @@ import struct
 import subprocess
 import termios
 import threading
+import time
 
 import pytest
 from support import archives
@@ -309,6 +311,41 @@ def use_termios2():
 def test_the_terminal_requests_of_a_new_glibc_work(box):
     seen = [(echoes, 38400, 38400) for echoes in (False, True, False)]
     assert box.ask(probe(use_termios2)) == use_termios2() == (seen, "ENOTTY", "EFAULT")
+
+
+def wake_through_a_named_semaphore():
+    """The child forgets the mapping that it inherits, and opens the semaphore by its name."""
+    c = ctypes.CDLL(None, use_errno=True)
+    c.sem_open.restype = ctypes.POINTER(ctypes.c_uint32)
+    made = c.sem_open(b"/one", os.O_CREAT | os.O_EXCL, 0o600, 0)
+    is_exclusive = not c.sem_open(b"/one", os.O_CREAT | os.O_EXCL, 0o600, 0)
+    if os.fork() == 0:
+        c.sem_close(made)
+        opened = c.sem_open(b"/one", 0)
+        while not opened[1]:  # glibc's count of waiters
+            time.sleep(0.01)
+        time.sleep(0.2)  # for the waiter to go from counting itself to sleeping
+        c.sem_post(opened)
+        signal.pause()  # the SIGCHLD of an exit would wake the waiter too
+    waited = c.sem_timedwait(made, struct.pack("2q", int(time.time()) + 20, 0))
+    return waited, is_exclusive, os.listdir("/dev/shm")
+
+
+def test_a_named_semaphore_wakes_the_process_that_made_it(box):
+    assert box.ask(probe(wake_through_a_named_semaphore)) == (0, True, ["sem.one"])
+
+
+def link_in_shm():
+    os.chdir("/dev/shm")
+    for name, size in {"plain": 32, "sem.larger": 33}.items():
+        with open(name, "wb") as file:
+            file.write(bytes(size))
+        libc("link", f"/dev/shm/{name}".encode(), f"/dev/shm/{name}2".encode())
+    return sorted(os.listdir())
+
+
+def test_other_links_in_dev_shm_keep_both_names(box):
+    assert box.ask(probe(link_in_shm)) == ["plain", "plain2", "sem.larger", "sem.larger2"]
 
 
 def look_at_init():
