@@ -98,8 +98,8 @@ DIFFERENCES = {
     "older kernel": (
         ("gvisor",),
         "gVisor implements most of Linux 4.4, or 4.19 in 20261203. It has no `/dev/tty` or"
-        " `O_TMPFILE`, its `/proc` is sparse, its terminal has no Ctrl-U, and an open file that is"
-        " removed keeps its link count.",
+        " `O_TMPFILE`, 20240729 and earlier have no `copy_file_range`, its `/proc` is sparse, its"
+        " terminal has no Ctrl-U, and an open file that is removed keeps its link count.",
     ),
     "exclusive renames": (
         ("gvisor",),

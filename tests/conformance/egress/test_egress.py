@@ -200,4 +200,8 @@ def test_a_flood_of_refusals_is_counted_without_swelling_the_log(box, internet):
     assert len(result["denials"]) < 300
     assert [entry["name"] for entry in result["network"]] == [f"{SITE}:{ECHO_PORT}"]
     records = box.sealcell.records()
-    assert len(records) < 10 and len(json.dumps(records)) < 200_000
+    # A task that lasts has its denials committed as it runs too, and so logged twice.
+    interim = [record for record in records if record["type"] == "egress"]
+    others = [record for record in records if record["type"] != "egress"]
+    assert len(interim) <= result["usage"]["wall_time_ms"] / 5000 + 2 and len(others) < 10
+    assert len(json.dumps(interim)) < 200_000 and len(json.dumps(others)) < 200_000

@@ -170,6 +170,7 @@ def test_npm_installs_packages(box, internet, secret):
     for name, origin in zip(names, (ORIGINS[2], *ORIGINS[:2])):
         publish_to_npm(internet, name, origin)
     script = """
+        export npm_config_allow_remote=all  # npm 12 otherwise fetches only from the registry's host
         npm install --no-audit --no-update-notifier --fetch-retries=0 --registry "$@" >&2
         ls node_modules
     """

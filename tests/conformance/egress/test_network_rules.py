@@ -58,8 +58,10 @@ def test_any_host_but_a_denied_one_is_reached_even_with_a_credential(box, intern
     assert result["stdout"] == "[200, 200]\n"
     assert [entry["name"] for entry in result["network"]] == [f"{SITE}:443", f"{OTHER}:443"]
     internet.reset()
-    command = ["curl", "-s", f"https://{API}/"]
-    result = box.result(command, *ANY_BUT_API, *credential(), status=56)
+    # curl's exit status for a refused CONNECT depends on its release.
+    command = ["sh", "-c", f"! curl -s -w '%{{http_connect}}' https://{API}/"]
+    result = box.result(command, *ANY_BUT_API, *credential())
+    assert result["stdout"] == "403"
     assert refusals(result)[f"{API}:443"]["reason"] == "denied"
     assert (internet.arrivals, internet.dns.asked) == ([], [])
 

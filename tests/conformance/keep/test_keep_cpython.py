@@ -16,7 +16,7 @@ SUBPROCESS = pytest.param("test_subprocess", marks=pytest.mark.only_on("native")
 MODULES = ["test_threading", SUBPROCESS, "test_tempfile", "test_shutil"]
 EVERYWHERE = {backend.name for backend in EVERY_BACKEND}
 WITHOUT_MOUNTS = {backend.name for backend in EVERY_BACKEND if not backend.mount_view}
-# Test name: (the backends where it may differ, why the policy intends that).
+# Name of a test or its class: (the backends where it may differ, why the policy intends that).
 INTENDED = {
     "test_group": (EVERYWHERE - {"process"}, "one gid is mapped, so setgid gives EINVAL"),
     "test_user": (EVERYWHERE - {"process"}, "one uid is mapped, so setuid gives EINVAL, not EPERM"),
@@ -26,6 +26,8 @@ INTENDED = {
     "test_zipfile_vs_zip": (DIFFERENCES["own root"][0], "skips itself: there is no zip"),
     "test_unzip_zipfile": (DIFFERENCES["own root"][0], "skips itself: there is no unzip"),
     "test_no_leaking": (DIFFERENCES["own root"][0], "runs only under a low limit on open files"),
+    "test_vfork_used_when_expected": (DIFFERENCES["tracing"][0], "skips itself: strace fails"),
+    "TestZeroCopyCopyFileRange": (DIFFERENCES["older kernel"][0], "there is no copy_file_range"),
 }
 
 bare_outcomes = {}
@@ -58,8 +60,8 @@ def run_module(name, step):
 
 
 def is_intended(name, backend):
-    method = name.split()[0].rpartition(".")[2]
-    return method in INTENDED and backend.name in INTENDED[method][0]
+    parts = name.split()[0].split(".")[-2:]
+    return any(backend.name in INTENDED[part][0] for part in parts if part in INTENDED)
 
 
 @pytest.mark.clients

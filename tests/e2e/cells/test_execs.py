@@ -50,12 +50,15 @@ def test_python_is_driven_through_a_terminal(cell_on_backend):
     screen = python.follow()
     screen.until(b">>> ")
     python.send(b"import os, time; print(*os.get_terminal_size(), os.environ['TERM'])\r")
-    screen.until(b"100 30 xterm-256color\r\n")
+    screen.until(b"100 30 xterm-256color\r\n>>> ")
     assert python.post("resize", {"rows": 50, "cols": 132}).status == 200
+    # After a KeyboardInterrupt at any prompt, Python 3.14 ends by raising SIGINT again.
+    python.send(b"import signal; _ = signal.signal(signal.SIGINT, lambda *_: 1 / 0)\r")
+    screen.until(b">>> ")
     python.send(b"print(*os.get_terminal_size(), flush=True); time.sleep(600)\r")
     screen.until(b"132 50\r\n")
     python.send(b"\x03")
-    screen.until(b"KeyboardInterrupt")
+    screen.until(b"ZeroDivisionError")
     screen.until(b">>> ")
     python.send(b"6 * 7\r")
     screen.until(b"42\r\n>>> ")
