@@ -43,60 +43,49 @@ int image_tree_has_private(int root, struct error *err)
     return found < 0 ? error_errno(err, "cannot read '/%.300s'", buffer_text(&walk.path)) : found;
 }
 
-static int link_members(struct walk *walk, int to, bool is_public);
+static int link_members(struct walk *walk, int to);
 
-static int make_entry(struct walk *walk, const struct stat *status, int to, bool is_hidden,
-                      bool is_public)
+static int make_entry(struct walk *walk, const struct stat *status, int to, bool is_hidden)
 {
     if (is_hidden)
         return S_ISDIR(status->st_mode) ? mkdirat(to, walk->name, 0)
                                         : mknodat(to, walk->name, S_IFREG, 0);
     AUTO_FD int dir = mkdirat(to, walk->name, 0700) < 0 ? -1 : fd_open_dir(to, walk->name);
-    if (dir < 0 || link_members(walk, dir, is_public) < 0)
+    if (dir < 0 || link_members(walk, dir) < 0)
         return -1;
     return fchmod(dir, status->st_mode & ALLPERMS);
 }
 
-static int link_entry(struct walk *walk, int to, bool is_public)
+static int link_entry(struct walk *walk, int to)
 {
     struct stat status;
     if (walk_stat(walk, &status) < 0)
         return -1;
-    bool is_hidden = is_public && is_private(status.st_mode);
+    bool is_hidden = is_private(status.st_mode);
     if (!is_hidden && !S_ISDIR(status.st_mode))
         return linkat(walk->dir, walk->name, to, walk->name, 0);
-    if (make_entry(walk, &status, to, is_hidden, is_public) < 0)
+    if (make_entry(walk, &status, to, is_hidden) < 0)
         return -1;
     return utimensat(to, walk->name, (struct timespec[]){status.st_mtim, status.st_mtim},
                      AT_SYMLINK_NOFOLLOW);
 }
 
-static int link_members(struct walk *walk, int to, bool is_public)
+static int link_members(struct walk *walk, int to)
 {
     if (enter(walk) < 0)
         return -1;
     int more;
     while ((more = walk_next(walk)) > 0)
-        if (link_entry(walk, to, is_public) < 0)
+        if (link_entry(walk, to) < 0)
             return -1;
     return more < 0 ? -1 : walk_leave(walk);
 }
 
-static int link_tree(int from, int to, bool is_public, struct error *err)
+int image_tree_link_public(int from, int to, struct error *err)
 {
     AUTO_WALK struct walk walk;
     walk_begin(&walk, WALK_UNSORTED, from, ".");
-    if (link_members(&walk, to, is_public) < 0)
+    if (link_members(&walk, to) < 0)
         return error_errno(err, "cannot link '/%.300s'", buffer_text(&walk.path));
     return 0;
-}
-
-int image_tree_link_public(int from, int to, struct error *err)
-{
-    return link_tree(from, to, true, err);
-}
-
-int image_tree_link(int from, int to, struct error *err)
-{
-    return link_tree(from, to, false, err);
 }

@@ -16,5 +16,3 @@
 int image_tree_has_private(int root, struct error *err);
 /* Fills the empty folder `to` with the public view of `from`. */
 int image_tree_link_public(int from, int to, struct error *err);
-/* Fills it with all of `from`. Files are shared, so replace one instead of changing it. */
-int image_tree_link(int from, int to, struct error *err);
