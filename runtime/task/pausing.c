@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
-#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
@@ -14,19 +13,13 @@
 #include "runtime/kept/tenant.h"
 #include "runtime/task/task.h"
 #include "runtime/workspace/lock.h"
-#include "runtime/workspace/prune.h"
 
-#define EACH_OWN_PART(part, task)                                                                  \
-    for (enum kept_part part = (task)->request->pausing->cell.workspace ? KEPT_TMP                 \
-                                                                        : KEPT_WORKSPACE;          \
-         (part) < count_parts(task); (part)++)
-
-static enum kept_part count_parts(const struct task *task)
+enum kept_part pausing_count_parts(const struct task *task)
 {
     return task->plan->has_layer ? KEPT_PART_COUNT : KEPT_LAYER;
 }
 
-static void release_spare_inodes(struct pausing *pausing)
+void pausing_release_spare_inodes(struct pausing *pausing)
 {
     while (pausing->spare_inode_count > 0)
         fd_close(&pausing->spare_inodes[--pausing->spare_inode_count]);
@@ -34,7 +27,7 @@ static void release_spare_inodes(struct pausing *pausing)
 
 void pausing_free(struct pausing *pausing)
 {
-    release_spare_inodes(pausing);
+    pausing_release_spare_inodes(pausing);
     kept_cell_close(&pausing->cell);
     json_decref(pausing->settings.request);
     json_decref(pausing->origin);
@@ -53,8 +46,7 @@ struct task_folder *pausing_folder(struct task *task, enum kept_part part)
     return part == KEPT_TMP ? &task->outputs.tmp : &task->outputs.folder;
 }
 
-/* NULL unless the task is a sandbox of a cell that has a store. */
-static struct kept_cell *stored_cell(const struct task *task)
+struct kept_cell *pausing_stored_cell(const struct task *task)
 {
     struct pausing *pausing = task->request->pausing;
     return pausing && pausing->cell.dir >= 0 ? &pausing->cell : NULL;
@@ -75,7 +67,7 @@ static int lock_part(struct task *task, enum kept_part part, struct error *err)
 {
     struct workspace_store *store = &pausing_folder(task, part)->store;
     const struct workspace_claim claim = {task->id, KEEP_FOREVER, .creates = true};
-    const char *name = kept_cell_locate_part(stored_cell(task), part, store, err);
+    const char *name = kept_cell_locate_part(pausing_stored_cell(task), part, store, err);
     if (name && workspace_lock(store, name, &claim, err) == 0)
         return 0;
     workspace_store_close(store);
@@ -85,7 +77,7 @@ static int lock_part(struct task *task, enum kept_part part, struct error *err)
 static json_t *name_checkpoints(struct task *task)
 {
     json_t *parts = json_object();
-    for (enum kept_part part = 0; part < count_parts(task); part++)
+    for (enum kept_part part = 0; part < pausing_count_parts(task); part++)
         json_object_set_new(parts, kept_part_names[part],
                             task_folder_name_checkpoint(pausing_folder(task, part)->store.record));
     return parts;
@@ -118,7 +110,7 @@ static int check_layer(struct task *task, const struct kept_cell *cell, struct e
 int pausing_lock(struct task *task, struct error *err)
 {
     struct pausing *pausing = task->request->pausing;
-    struct kept_cell *cell = stored_cell(task);
+    struct kept_cell *cell = pausing_stored_cell(task);
     if (!cell)
         return pausing && task->request->auto_pause ? kept_cells_check_quota(&pausing->cell, 1, err)
                                                     : 0;
@@ -160,7 +152,7 @@ static int bind_layer(struct task *task, struct kept_cell *cell, struct error *e
 
 int pausing_load(struct task *task, struct error *err)
 {
-    struct kept_cell *cell = stored_cell(task);
+    struct kept_cell *cell = pausing_stored_cell(task);
     struct task_folder *workspace = &task->outputs.folder;
     if (!cell)
         return 0;
@@ -236,7 +228,7 @@ static int use_up_spare_inodes(struct task *task, struct error *err)
 
 int pausing_fill(struct task *task, struct error *err)
 {
-    const struct kept_cell *cell = stored_cell(task);
+    const struct kept_cell *cell = pausing_stored_cell(task);
     if (!cell)
         return 0;
     EACH_OWN_PART (part, task)
@@ -298,7 +290,7 @@ static int start_saver(struct task *task, enum kept_part part, struct error *err
 
 int pausing_start_savers(struct task *task, struct error *err)
 {
-    if (!stored_cell(task) && store_cell(task, err) < 0)
+    if (!pausing_stored_cell(task) && store_cell(task, err) < 0)
         return -1;
     EACH_OWN_PART (part, task)
         if (start_saver(task, part, err) < 0)
@@ -314,7 +306,7 @@ int pausing_protect(struct task *task, struct error *err)
 
 int pausing_set_kept(struct task *task, bool is_kept, struct error *err)
 {
-    struct kept_cell *cell = stored_cell(task);
+    struct kept_cell *cell = pausing_stored_cell(task);
     if (cell->is_kept == is_kept)
         return 0;
     cell->is_kept = is_kept;
@@ -327,13 +319,13 @@ int pausing_set_kept(struct task *task, bool is_kept, struct error *err)
 
 void pausing_end_claim(struct task *task)
 {
-    if (stored_cell(task))
-        kept_cell_set_claim(stored_cell(task), 0);
+    if (pausing_stored_cell(task))
+        kept_cell_set_claim(pausing_stored_cell(task), 0);
 }
 
 void pausing_forget_sandbox(struct task *task)
 {
-    struct kept_cell *cell = stored_cell(task);
+    struct kept_cell *cell = pausing_stored_cell(task);
     if (!cell || !text_equal(kept_cell_last_sandbox(cell), task->id))
         return;
     kept_cell_drop_last_sandbox(cell);
@@ -402,137 +394,4 @@ void pausing_note_start(struct task *task)
     pausing->earlier_ending = cell->ending;
     cell->ending = NULL;
     kept_cell_write(cell, &(struct error){0});
-}
-
-static struct kept_usage usage_with(const struct task *task, uint64_t cpu_ms)
-{
-    const struct kept_usage *before = &task->request->pausing->cell.used;
-    uint64_t wall_ms = task->started_at ? clock_now_ms() - task->started_at : 0;
-    return (struct kept_usage){before->wall_ms + wall_ms, before->cpu_ms + cpu_ms};
-}
-
-void pausing_note_usage(struct task *task)
-{
-    struct kept_cell *cell = stored_cell(task);
-    if (!cell)
-        return;
-    uint64_t cpu_ms = task->backend->sampled_cpu_ms(task->sandbox);
-    task->request->pausing->sampled_cpu_ms = cpu_ms;
-    kept_cell_write_usage(cell, usage_with(task, cpu_ms), DIR_STORE_NO_SYNC);
-}
-
-/* A limit that ended the sandbox is used up, even if the measurement falls a little short. */
-static struct kept_usage final_usage(const struct task *task)
-{
-    uint64_t at_least = task->outcome.reason == REASON_CPU_TIME
-                            ? task->plan->limits[LIMIT_CPU].value
-                            : task->request->pausing->sampled_cpu_ms;
-    return usage_with(task, (uint64_t)MAX(task->report.cpu_time_ms, (int64_t)at_least));
-}
-
-static int save_part(struct task *task, enum kept_part part, json_t *kept, struct error *err)
-{
-    struct task_folder *folder = pausing_folder(task, part);
-    int result = task_folder_save(folder, !task->report.all_dead, err);
-    json_object_set_new(kept, kept_part_names[part],
-                        task_folder_name_checkpoint(result == 0 ? folder->store.record : NULL));
-    if (result == 0) {
-        workspace_prune(&folder->store, (struct retention){.newest = 1});
-        return 0;
-    }
-    task->ledger.keeps_files |= folder->is_kept;
-    error_context(err, "the last changes to the cell's %s folder are not saved yet",
-                  kept_part_names[part]);
-    return error_remedy(err, folder->is_kept ? "they are held, and are saved once that is put right"
-                                             : "only what was saved before is left");
-}
-
-/* The paths are the tenant's alone to see, so they are in no record. */
-static json_t *describe_ending(struct task *task, const struct error *failure)
-{
-    const struct pausing *pausing = task->request->pausing;
-    enum reason reason = task->outcome.reason;
-    json_t *skipped = json_object();
-    EACH_OWN_PART (part, task) {
-        json_t *of_part = json_object();
-        skips_report(&pausing_folder(task, part)->left_out, "", of_part);
-        json_object_set_new(skipped, kept_part_names[part], of_part);
-    }
-    return json_pack("{s:s*, s:s, s:o, s:o*, s:O*}", "started_at", pausing->started_at, "cause",
-                     reason == REASON_PAUSED ? pausing->cause : reason_name(reason), "left_out",
-                     skipped, "error", failure ? json_from_error(failure) : NULL, "workspace",
-                     json_object_get(json_object_get(task->observed, "workspace"), "after"));
-}
-
-static int save_cell(struct task *task, struct kept_cell *cell, struct error *err)
-{
-    const struct kept_usage used = final_usage(task);
-    json_t *kept =
-        json_pack("{s:O*}", kept_part_names[KEPT_WORKSPACE],
-                  json_object_get(json_object_get(task->observed, "workspace"), "after"));
-    int result = 0;
-    kept_cell_write_usage(cell, used, DIR_STORE_SYNC);
-    EACH_OWN_PART (part, task)
-        result |= save_part(task, part, kept, result == 0 ? err : &(struct error){0});
-    json_object_set_new(task->observed, "kept", kept);
-    if (!json_is_false(json_object_get(cell->settings.request, "auto_pause")))
-        json_object_set_new(cell->settings.request, "auto_pause", json_true());
-    cell->expiry_ms = cell->quota.expiry_ms;
-    json_decref(cell->ending);
-    cell->ending = describe_ending(task, task->outputs.folder.is_unsaved && cell->workspace
-                                             ? &task->outputs.error
-                                         : result < 0 ? err
-                                                      : NULL);
-    return result;
-}
-
-int pausing_save(struct task *task, struct error *err)
-{
-    struct kept_cell *cell = stored_cell(task);
-    if (!cell)
-        return 0;
-    struct pausing *pausing = task->request->pausing;
-    release_spare_inodes(pausing);
-    bool has_run = task->started_at && task->outcome.reason != REASON_FAILED;
-    bool was_kept = cell->is_kept;
-    /* Only a cell that its user has closed ends as `exited`. */
-    cell->is_kept &= task->outcome.reason != REASON_EXITED && (has_run || pausing->resumes);
-    bool saves = cell->is_kept && has_run && task->outputs.tmp.has_session;
-    int result = saves ? save_cell(task, cell, err) : 0;
-    /* If this fails, it is only taken for a cell whose supervisor was killed. */
-    if (saves || was_kept != cell->is_kept)
-        kept_cell_write(cell, &(struct error){0});
-    EACH_OWN_PART (part, task) {
-        if (!saves)
-            task_folder_discard(pausing_folder(task, part));
-        task_folder_release(pausing_folder(task, part));
-    }
-    return result;
-}
-
-json_t *pausing_recover(struct journal *journal)
-{
-    AUTO_ARENA struct arena arena = {0};
-    const json_t *origin =
-        json_object_get(json_object_get(journal->ledger->header, "created"), "cell");
-    const char *id = json_get_string(origin, "id");
-    AUTO_KEPT_CELL struct kept_cell cell =
-        kept_cell_named(&arena, journal->state_dir, journal->tenant, id ? id : journal->task);
-    bool *keeps_files = &journal->ledger->keeps_files;
-    struct error err;
-    if (!origin)
-        return NULL;
-    if (kept_cell_open(&cell, &err) < 0) {
-        *keeps_files |= err.code != ERROR_NOT_FOUND;
-        return NULL;
-    }
-    json_t *kept = cell.is_kept ? json_object() : NULL;
-    for (enum kept_part part = 0; part < KEPT_PART_COUNT && kept; part++) {
-        AUTO_WORKSPACE_STORE struct workspace_store store = WORKSPACE_STORE_NONE;
-        const char *name = kept_cell_locate_part(&cell, part, &store, &err);
-        json_t *after = name ? task_folder_recover(&store, name, journal->task, keeps_files) : NULL;
-        if (after || part != KEPT_LAYER)
-            json_object_set_new(kept, kept_part_names[part], after ? after : json_null());
-    }
-    return kept;
 }

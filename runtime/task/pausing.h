@@ -70,3 +70,15 @@ void pausing_note_usage(struct task *task);
 
 /* For recovery, as named_workspace_recover. Returns a new `kept`, or NULL. */
 json_t *pausing_recover(struct journal *journal);
+
+/* For pausing_save.c. */
+
+#define EACH_OWN_PART(part, task)                                                                  \
+    for (enum kept_part part = (task)->request->pausing->cell.workspace ? KEPT_TMP                 \
+                                                                        : KEPT_WORKSPACE;          \
+         (part) < pausing_count_parts(task); (part)++)
+
+enum kept_part pausing_count_parts(const struct task *task);
+/* NULL unless the task is a sandbox of a cell that has a store. */
+struct kept_cell *pausing_stored_cell(const struct task *task);
+void pausing_release_spare_inodes(struct pausing *pausing);
