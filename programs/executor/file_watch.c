@@ -249,6 +249,12 @@ static void take_event_of_member(struct watch_state *watch, const char *path, ui
         watched_dirs_remove(&watch->dirs, path);
 }
 
+/* FUSE, which serves a guest's files, calls a file that has no name yet "/". */
+static bool is_hidden(const char *name)
+{
+    return text_equal(name, "/") || is_upload_temp(name);
+}
+
 static void take_event(struct watch_state *watch, const struct inotify_event *event,
                        const struct own_write *own)
 {
@@ -260,7 +266,7 @@ static void take_event(struct watch_state *watch, const struct inotify_event *ev
         watched_dirs_forget(&watch->dirs, event->wd);
     else if (dir && event->len == 0 && !*dir)
         take_event_of_root(watch, event->mask);
-    else if (dir && event->len > 0 && !is_upload_temp(event->name))
+    else if (dir && event->len > 0 && !is_hidden(event->name))
         take_event_of_member(watch, path_beneath(&arena, dir, event->name), event->mask, own);
 }
 
