@@ -82,7 +82,13 @@ def suite_of(item):
     return next((name for name in MARKED_SUITES if item.get_closest_marker(name)), "quick")
 
 
+def fits_its_backend(item):
+    tests = [mark.args[0] for mark in item.iter_markers("backends")]
+    return all(is_fit(item.callspec.params["backend"]) for is_fit in tests)
+
+
 def pytest_collection_modifyitems(config, items):
+    items[:] = filter(fits_its_backend, items)
     if suite := config.getoption("suite"):
         items[:] = [item for item in items if suite_of(item) == suite]
     for item in items:

@@ -94,14 +94,8 @@ SAMPLE_FOR_GUESTS = {
 }
 
 
-def fits_its_backend(item):
-    tests = [mark.args[0] for mark in item.iter_markers("backends")]
-    return all(is_fit(item.callspec.params["backend"]) for is_fit in tests)
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items[:] = filter(fits_its_backend, items)
     for item in items:
         if item.path.name in PROXY_LOGIC and item.originalname not in SAMPLE_FOR_GUESTS:
             item.add_marker(pytest.mark.only_on("native"))

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 from support.archives import member, oci, tar
+from support.backends import where
 from support.connect_rpc import Stream, encoded, envelope
 from support.e2b_processes import SERVICE, connect, listed, start, start_request
 from support.host import wait_until
+
+HAS_WRITABLE_IMAGE = where(lambda backend: backend.name != "microvm")
 
 
 def code_of(reply):
@@ -258,7 +261,9 @@ def test_a_login_shell_keeps_its_path_and_the_users_profile_adds_to_it(e2b, back
     assert path_in_login_shell(box, envs={"PATH": "/a b:/bin"}) == "/profile:/a b:/bin"
 
 
-@pytest.mark.parametrize("lines", ["", "user root; writable image"])
+@pytest.mark.parametrize(
+    "lines", ["", pytest.param("user root; writable image", marks=HAS_WRITABLE_IMAGE)]
+)
 def test_a_login_shell_keeps_its_images_path(e2b, backend, lines):
     needed = subprocess.run(["ldd", "/bin/bash"], capture_output=True, text=True, check=True)
     programs = ["/bin/bash", *re.findall(r"(/\S+) \(", needed.stdout)]
@@ -271,6 +276,4 @@ def test_a_login_shell_keeps_its_images_path(e2b, backend, lines):
     archive.write_bytes(oci(layer, env=["PATH=/go/bin:/bin"]))
     assert e2b.sealcell("image", "import", "go", archive).returncode == 0
     e2b.serve({"a": {"policies": {"default": e2b.policy("go", f'image "go"\n{lines}')}}})
-    if lines and backend.name == "microvm":
-        pytest.skip("microvm has no writable layer")
     assert path_in_login_shell(e2b.create()) == "/go/bin:/bin:/tool"
