@@ -139,6 +139,17 @@ struct sandbox_report {
     json_t *denials;   /* an array of {kind, name, count}; the caller owns it */
 };
 
+/* Gets the task's changes out of a guest's page cache. None of these blocks. */
+struct write_back {
+    /* If it `freezes`, the task changes nothing more until `end`. The sandbox must not be paused.
+     */
+    void (*begin)(struct sandbox *sandbox, bool freezes);
+    /* As of the last next_event: 1 once it is done, 0 or -1. An untrusted guest may never answer.
+     */
+    int (*check)(struct sandbox *sandbox, struct error *err);
+    void (*end)(struct sandbox *sandbox);
+};
+
 struct backend {
     enum isolation isolation; /* its name is the backend's */
     bool needs_kvm;           /* without /dev/kvm it emulates, which is no security boundary */
@@ -186,6 +197,8 @@ struct backend {
     void (*next_event)(struct sandbox *sandbox, struct sandbox_event *out); /* never blocks */
     void (*signal)(struct sandbox *sandbox, enum signal_scope scope, int signal);
     void (*pause)(struct sandbox *sandbox, bool paused);
+    /* NULL where the host sees each write at once. */
+    const struct write_back *write_back;
     /*
      * Masks a denied path again, once the host has replaced it: 1, or 0 if it needs no mask. NULL
      * where a running task's mounts cannot be changed.

@@ -28,6 +28,9 @@ struct guest {
     uint64_t boot_timeout_ms, answer_timeout_ms;
     bool has_started, command_ended, has_reported;
     struct sandbox_report report;
+    int64_t
+        write_back_serial; /* of the last request, so that a late answer is not taken for its own */
+    int write_back_result; /* as `check` returns it */
 };
 
 static int write_guest_config(const struct sandbox_spec *spec, struct error *err)
@@ -139,6 +142,9 @@ static void absorb_event(struct guest *guest, struct guest_event *guest_event)
     json_decref(guest_event->processes);
     if (guest_event->kind == GUEST_EVENT_OBSERVED)
         json_decref(guest_event->report.denials);
+    if (guest_event->kind == GUEST_EVENT_WRITTEN_BACK &&
+        guest_event->serial == guest->write_back_serial)
+        guest->write_back_result = guest_event->has_failed ? -1 : 1;
     guest->command_ended |=
         guest_event->kind == GUEST_EVENT_SANDBOX && ends_the_command(guest_event->event.kind);
     if (guest_event->kind != GUEST_EVENT_REPORT)
@@ -265,6 +271,30 @@ void guest_signal(struct sandbox *sandbox, enum signal_scope scope, int signal)
 {
     send_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_SIGNAL, scope, signal});
 }
+
+static void begin_write_back(struct sandbox *sandbox, bool freezes)
+{
+    struct guest *guest = sandbox->guest;
+    guest->write_back_result = 0;
+    guest->write_back_serial++;
+    send_request(guest,
+                 (struct guest_request){GUEST_REQUEST_WRITE_BACK,
+                                        .serial = guest->write_back_serial, .freezes = freezes});
+}
+
+static int check_write_back(struct sandbox *sandbox, struct error *err)
+{
+    int result = sandbox->guest->write_back_result;
+    return result < 0 ? error_set(err, "the guest could not write its mapped files to the host")
+                      : result;
+}
+
+static void end_write_back(struct sandbox *sandbox)
+{
+    send_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_THAW});
+}
+
+const struct write_back guest_write_back = {begin_write_back, check_write_back, end_write_back};
 
 /* Waits for an event without consuming it. False if the deadline passes or the guest is gone. */
 static bool peek(struct guest *guest, uint64_t deadline, struct guest_event *guest_event)

@@ -216,5 +216,6 @@ const struct backend microvm_backend = {
     .recover = cache_recover,
     .probe = probe,
     .sampled_cpu_ms = linux_sampled_cpu_ms,
+    .write_back = &guest_write_back,
     GUEST_BACKEND_FUNCTIONS,
 };

@@ -9,5 +9,5 @@
 /* Mounts GUEST_FUSE_MOUNT over `stream`, a blocking stream socket that leads to the relay. Takes
  * it. */
 int fuse_bridge_mount(int stream, struct error *err);
-/* Once every process of the task is dead: returns when the host has all that they wrote. */
+/* Returns when the host has all that the task wrote before the call. */
 int fuse_bridge_flush(struct error *err);

@@ -22,7 +22,7 @@ struct task_proc {
     struct ledger ledger;
     struct sandbox *sandbox; /* NULL before it is made, and after it is collected */
     int events;              /* -1 unless the task is running */
-    bool has_fuse_server, hides_streams, is_lingering, has_ended;
+    bool has_fuse_server, hides_streams, is_lingering, is_frozen, has_ended;
 };
 
 static void send_guest_event(const struct task_proc *task_proc, enum note_kind kind,
@@ -174,6 +174,21 @@ static void observe(const struct task_proc *task_proc)
     json_decref(guest_event.report.denials);
 }
 
+static void set_frozen(struct task_proc *task_proc, bool is_frozen)
+{
+    if (task_proc->events >= 0 && task_proc->is_frozen != is_frozen)
+        task_proc->kernel->backend->pause(task_proc->sandbox, is_frozen);
+    task_proc->is_frozen = is_frozen;
+}
+
+static void write_back(struct task_proc *task_proc, const struct guest_request *guest_request)
+{
+    struct guest_event answer = {GUEST_EVENT_WRITTEN_BACK, .serial = guest_request->serial};
+    set_frozen(task_proc, guest_request->freezes);
+    answer.has_failed = task_proc->has_fuse_server && fuse_bridge_flush(&(struct error){0}) < 0;
+    send_guest_event(task_proc, NOTE_GUEST_EVENT, &answer);
+}
+
 static void handle_request(struct task_proc *task_proc, const struct guest_request *guest_request)
 {
     struct error err;
@@ -193,6 +208,12 @@ static void handle_request(struct task_proc *task_proc, const struct guest_reque
         break;
     case GUEST_REQUEST_OBSERVE:
         observe(task_proc);
+        break;
+    case GUEST_REQUEST_WRITE_BACK:
+        write_back(task_proc, guest_request);
+        break;
+    case GUEST_REQUEST_THAW:
+        set_frozen(task_proc, false);
         break;
     case GUEST_REQUEST_COLLECT:
         end_task(task_proc, NULL);

@@ -3,7 +3,9 @@
 #include "runtime/cell/session.h"
 
 enum {
-    RETRY_INTERVAL_MS = 50
+    RETRY_INTERVAL_MS = 50,
+    WRITE_BACK_CHECK_MS = 5,
+    MAX_WRITE_BACK_SECONDS = 30
 };
 
 void save_release(struct cell_call *call)
@@ -29,6 +31,9 @@ static int freeze(struct cell *cell, struct error *err)
 static void thaw(struct cell *cell)
 {
     struct cell_saves *saves = &cell->saves;
+    if (saves->write_back_deadline)
+        cell->task->backend->write_back->end(cell->task->sandbox);
+    saves->write_back_deadline = 0;
     if (!saves->frozen_at)
         return;
     cell->task->backend->pause(cell->task->sandbox, false);
@@ -42,6 +47,7 @@ void saves_stop(struct cell *cell)
     struct cell_saves *saves = &cell->saves;
     for (enum kept_part part = 0; part < KEPT_PART_COUNT; part++)
         loop_unwatch(&saves->parts[part].done);
+    loop_stop_timer(&saves->write_back_check);
     thaw(cell);
     loop_stop_timer(&saves->retry);
     pausing_end_claim(cell->task);
@@ -106,6 +112,52 @@ static void ask_saver(struct cell *cell, enum kept_part id)
                    part);
 }
 
+static void ask_savers(struct cell *cell)
+{
+    bool is_whole = cell->saves.kind->is_whole;
+    ask_saver(cell, KEPT_WORKSPACE);
+    if (is_whole)
+        ask_saver(cell, KEPT_TMP);
+    if (is_whole && cell->task->plan->has_layer)
+        ask_saver(cell, KEPT_LAYER);
+    finish_if_done(cell);
+}
+
+static void await_write_back(void *owner)
+{
+    struct cell *cell = owner;
+    struct cell_saves *saves = &cell->saves;
+    const struct task *task = cell->task;
+    struct error err;
+    int result = task->backend->write_back->check(task->sandbox, &err);
+    if (result == 0 && clock_now_ms() >= saves->write_back_deadline)
+        result = error_set(&err, "the guest did not write its mapped files to the host within %d s",
+                           MAX_WRITE_BACK_SECONDS);
+    if (result == 0) {
+        loop_set_timer(saves_active_loop(cell), &saves->write_back_check,
+                       clock_now_ms() + WRITE_BACK_CHECK_MS, await_write_back, cell);
+    } else if (result < 0) {
+        error_classify(&err, ERROR_CHECKPOINT_FAILED);
+        note_failure(saves, &err);
+        finish_if_done(cell);
+    } else {
+        if (saves->frozen_at)
+            task->backend->pause(task->sandbox, true);
+        ask_savers(cell);
+    }
+}
+
+static void begin_write_back(struct cell *cell)
+{
+    const struct task *task = cell->task;
+    bool is_frozen = cell->saves.frozen_at != 0;
+    cell->saves.write_back_deadline = clock_now_ms() + MAX_WRITE_BACK_SECONDS * UINT64_C(1000);
+    task->backend->write_back->begin(task->sandbox, is_frozen);
+    if (is_frozen)
+        task->backend->pause(task->sandbox, false);
+    await_write_back(cell);
+}
+
 /* The sandbox is frozen first, since preparing may wait for the disk, and nothing is watched then.
  */
 static int begin_save(struct cell_call *call, const struct save_kind *kind, struct error *err)
@@ -125,12 +177,10 @@ static int begin_save(struct cell_call *call, const struct save_kind *kind, stru
     cell->saves.saved = json_object();
     cell->saves.has_failed = false;
     cell->busy_count++;
-    ask_saver(cell, KEPT_WORKSPACE);
-    if (kind->is_whole)
-        ask_saver(cell, KEPT_TMP);
-    if (kind->is_whole && cell->task->plan->has_layer)
-        ask_saver(cell, KEPT_LAYER);
-    finish_if_done(cell);
+    if (cell->task->backend->write_back)
+        begin_write_back(cell);
+    else
+        ask_savers(cell);
     return 0;
 }
 

@@ -17,6 +17,10 @@ static void move_guest_request(struct wire *wire, struct guest_request *guest_re
     WIRE_RANGE(wire, guest_request->kind, 0, GUEST_REQUEST_COLLECT);
     WIRE_RANGE(wire, guest_request->scope, 0, SIGNAL_FOREGROUND);
     WIRE_RANGE(wire, guest_request->signal, 0, NSIG - 1);
+    if (guest_request->kind == GUEST_REQUEST_WRITE_BACK) {
+        WIRE_RANGE(wire, guest_request->serial, 0, INT64_MAX);
+        WIRE_RANGE(wire, guest_request->freezes, 0, 1);
+    }
 }
 
 void guest_request_encode(const struct guest_request *guest_request, struct buffer *out)
@@ -134,6 +138,10 @@ static json_t *move_guest_event(struct wire *wire, struct guest_event *guest_eve
     WIRE_RANGE(wire, guest_event->kind, 0, GUEST_EVENT_REPORT);
     if (guest_event->kind == GUEST_EVENT_SANDBOX)
         move_event(wire, &guest_event->event);
+    if (guest_event->kind == GUEST_EVENT_WRITTEN_BACK) {
+        WIRE_RANGE(wire, guest_event->serial, 0, INT64_MAX);
+        WIRE_RANGE(wire, guest_event->has_failed, 0, 1);
+    }
     if (guest_event->kind == GUEST_EVENT_PROCESSES)
         return move_processes(wire, guest_event->processes);
     return guest_event->kind >= GUEST_EVENT_OBSERVED ? move_report(wire, &guest_event->report)

@@ -23,10 +23,14 @@ struct guest_request {
         GUEST_REQUEST_SIGNAL,
         GUEST_REQUEST_LIST,
         GUEST_REQUEST_OBSERVE,
+        GUEST_REQUEST_WRITE_BACK,
+        GUEST_REQUEST_THAW,
         GUEST_REQUEST_COLLECT
     } kind;
     enum signal_scope scope;
     int signal;
+    int64_t serial; /* of a WRITE_BACK */
+    bool freezes;   /* it freezes the task first, until THAW */
 };
 
 struct guest_event {
@@ -34,12 +38,15 @@ struct guest_event {
         GUEST_EVENT_READY,
         GUEST_EVENT_SANDBOX,
         GUEST_EVENT_PROCESSES,
+        GUEST_EVENT_WRITTEN_BACK,
         GUEST_EVENT_OBSERVED, /* a report so far */
         GUEST_EVENT_REPORT
     } kind;
     struct sandbox_event event;   /* SETUP_FAILED and CRASHED carry their reason in `error` */
     json_t *processes;            /* the receiver owns it */
     struct sandbox_report report; /* and its denials */
+    int64_t serial;               /* of the WRITE_BACK that this answers */
+    bool has_failed;
 };
 
 void guest_request_encode(const struct guest_request *guest_request, struct buffer *out);

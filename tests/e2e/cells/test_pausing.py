@@ -68,6 +68,19 @@ def test_what_a_running_process_wrote_through_an_open_or_a_mapped_file_is_kept(r
         assert cells.exported(name) == {"open": b"second", "mapped": b"second", "done": b""}
 
 
+def test_a_checkpoint_has_what_was_written_through_a_mapping(rig, backend):
+    cells = Keeper(rig, backend.name)
+    cells.open(query="?workspace=w")
+    cells.client.ok("POST", "/v1/cells/c/exec?wait=false", {"command": [PYTHON, "-c", WRITER]})
+    host.wait_until(lambda: "done" in cells.sh("ls"), "the writer")
+    saved = cells.client.ok("POST", "/v1/cells/c/checkpoint")
+    # A fork that follows finds nothing more to save, and leaves the cell running.
+    forked = cells.client.ok("POST", "/v1/cells/c/fork?paused=true", {})
+    assert forked["saved"]["workspace"]["sha256"] == saved["sha256"]
+    assert cells.exported(forked["cells"][0]["cell_id"])["mapped"] == b"second"
+    assert cells.sh("cat mapped") == "second"
+
+
 def test_the_log_links_a_cells_sandboxes_by_the_digests_of_its_files(rig):
     cells = Keeper(rig)
     cells.open(script="echo 1 >f; echo 2 >~/g")
