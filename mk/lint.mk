@@ -3,7 +3,7 @@
 LINT_FOLDERS := $(wildcard $(LAYERS) examples scripts tests)
 lint_files = $(sort $(shell find $(LINT_FOLDERS) -name '$1'))
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.tidy,$(call lint_files,*.c))
-UNTYPED_TESTS := e2e conformance programs support install released kubernetes hosts/guest
+UNTYPED_TESTS := agents e2b_sdks e2e conformance programs support install released kubernetes hosts/guest
 TYPED_PYTHON = $(filter-out %/conftest.py $(UNTYPED_TESTS:%=tests/%/%),$(call lint_files,*.py)) \
 	$(patsubst %,tests/support/%.py,audit_model host_kind installing serving)
 

@@ -13,9 +13,10 @@
 #define GATEWAY_DNS_PORT 53
 #define GATEWAY_PROXY_PORT 3127
 
+/* It begins the name of a proxy's certificate. */
+#define TASK_AUTHORITY_NAME "sealcell task authority"
+
 /* The names of a task that has namespaces. Its /etc/hosts gives them this loopback address. */
-#define TASK_AUTHORITY_NAME "sealcell task authority" /* begins the name of a proxy's certificate  \
-                                                       */
 #define TASK_HOST_NAME "sealcell"
 #define TASK_FULL_HOST_NAME TASK_HOST_NAME ".invalid"
 #define TASK_HOST_ADDRESS 0x7f000101U

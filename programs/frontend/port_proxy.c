@@ -272,10 +272,10 @@ static void on_unexpected_answer(void *owner, const struct buffer *answer)
 }
 
 static const struct call_handlers port_call_handlers = {on_unexpected_answer, on_call_refused,
-                                                 on_connected, on_disconnected};
+                                                        on_connected, on_disconnected};
 
 static struct port_proxy *new_proxy(struct http_conn *client, const struct http_head *request,
-                                  struct port_target target)
+                                    struct port_target target)
 {
     struct port_proxy *proxy = must_alloc(sizeof *proxy);
     *proxy = (struct port_proxy){.client = client,

@@ -169,7 +169,8 @@ static void watch_body(struct slice input)
     REQUIRE(!allows_reuse(input, slice_of("X a HTTP/1.1\r\nX: "), SIZE_MAX));
 }
 
-part *const parts[] = {read_request, read_response, call_frontend, watch_body, proxy_to_port, resolve_location, NULL};
+part *const parts[] = {read_request,  read_response,    call_frontend, watch_body,
+                       proxy_to_port, resolve_location, NULL};
 
 #define CHUNKS                                                                                     \
     "Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n00A\r\n0123456789\r\n0\r\nSum: 1\r\n\r\n"
