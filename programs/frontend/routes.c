@@ -372,11 +372,13 @@ static bool has_lost_its_token(const struct http_conn *http_conn)
     const struct tenant *tenant = http_conn->now.tenant;
     char hash[SHA256_HEX_SIZE];
     const char *issuer = http_conn->now.issuer;
-    if (tenant && issuer)
+    if (!tenant)
+        return false;
+    if (issuer)
         return !text_equal(json_get_string(http_conn->frontend->tokens, issuer), tenant->name);
     if (http_conn->now.is_for_one_sandbox)
         return !tenant->is_configured;
-    return tenant && !http_conn->is_owner &&
+    return !http_conn->is_owner &&
            !text_equal(json_string_value(find_token(http_conn, hash)), tenant->name);
 }
 
