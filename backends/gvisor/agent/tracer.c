@@ -25,6 +25,7 @@
 enum {
     IOCTL_REQUEST = 1,
     IOCTL_DATA = 2,
+    WRITE_COUNT = 2,
     STATX_FLAGS = 2,
     FSTATAT_FLAGS = 3
 };
@@ -158,10 +159,33 @@ static int ask_for_missing_terminal_requests(void)
     return load_filter(instructions, count);
 }
 
+/* Older releases take "nothing was written" for "there is no room", and wait for ever. */
+static int ask_for_empty_writes(void)
+{
+    struct sock_filter instructions[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_write, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[WRITE_COUNT])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    AUTO_FD int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    AUTO_FD int terminal = -1;
+    unsigned number;
+    if (master >= 0 && ioctl(master, TIOCGPTN, &number) == 0) {
+        char path[32];
+        snprintf(path, sizeof path, "/dev/pts/%u", number);
+        terminal = open(path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    }
+    return write(terminal, "", 0) == 0 ? 0 : load_filter(instructions, COUNT_OF(instructions));
+}
+
 int tracer_ask_for_repairs(void)
 {
     struct stat root;
-    if (ask_for_execs_and_links() < 0 || ask_for_missing_terminal_requests() < 0)
+    if (ask_for_execs_and_links() < 0 || ask_for_missing_terminal_requests() < 0 ||
+        ask_for_empty_writes() < 0)
         return -1;
     return fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0 ? 0 : ask_for_stats();
 }
@@ -214,6 +238,17 @@ static bool repair_link(pid_t thread, struct traced_call *call)
     return !is_done || fail_call(thread, call, 0) == 0;
 }
 
+/* On a device, the call is skipped and succeeds. On a socket it would send an empty message. */
+static bool repair_empty_write(pid_t thread, struct traced_call *call)
+{
+    char link[48];
+    struct stat status;
+    snprintf(link, sizeof link, "/proc/%d/fd/%d", thread, (int)call->arguments[0]);
+    bool is_done =
+        call->arguments[WRITE_COUNT] == 0 && stat(link, &status) == 0 && S_ISCHR(status.st_mode);
+    return !is_done || fail_call(thread, call, 0) == 0;
+}
+
 static bool replace_terminal_request(uint64_t *request)
 {
     for (size_t i = 0; i < COUNT_OF(terminal_repairs); i++) {
@@ -245,6 +280,8 @@ static bool repair(const struct tracer *tracer, pid_t thread, struct traced_call
     }
     if (call.number == LINK_CALL)
         return repair_link(thread, &call);
+    if (call.number == SYS_write)
+        return repair_empty_write(thread, &call);
     if (call.number == SYS_statx || call.number == SYS_newfstatat) {
         call.arguments[changed] &= ~(uint64_t)AT_NO_AUTOMOUNT;
     } else if (call.number == SYS_ioctl &&

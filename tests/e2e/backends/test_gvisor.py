@@ -293,6 +293,16 @@ def test_this_release_differs_where_the_table_says(box):
     assert found == {name: [box.backend.differs(name)] * len(found[name]) for name in found}
 
 
+def write_nothing():
+    _, terminal = os.openpty()
+    os.set_blocking(terminal, False)
+    return [attempt(os.write, terminal, b""), attempt(os.write, 999, b"")]
+
+
+def test_an_empty_write_to_a_terminal_does_not_block(box):
+    assert box.ask(probe(write_nothing)) == ["ok", "EBADF"]
+
+
 def use_termios2():
     """Flips echo with TCSETS2, TCSETSW2 and TCSETSF2, and reads it back with TCGETS2."""
     get, layout = 0x802C542A, struct.Struct("4I20s2I")
