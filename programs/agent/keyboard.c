@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
-#include "base/terminal_keys.h"
+#include "base/pseudoterminal.h"
 
 int keyboard_open(struct keyboard *keyboard)
 {

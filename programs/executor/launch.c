@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -13,7 +12,7 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
-#include "base/terminal_keys.h"
+#include "base/pseudoterminal.h"
 #include "compiler/plan/plan.h"
 #include "programs/executor/foreground.h"
 
@@ -94,20 +93,15 @@ static int make_foreground_pipe(struct command_streams *streams, struct command_
     return fcntl(streams->foreground, F_SETFL, O_NONBLOCK);
 }
 
-/* By its name, because gVisor lacks TIOCGPTPEER. */
 static int make_terminal(const struct executor_job *job, struct command_streams *streams,
                          int theirs[3])
 {
-    char path[32];
-    unsigned number;
     int *ours = streams->ours;
     int master = ours[STDOUT_FILENO] =
         open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    if (master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) < 0 ||
-        ioctl(master, TIOCGPTN, &number) < 0 || set_size(master, job) < 0)
+    if (master < 0 || set_size(master, job) < 0)
         return -1;
-    snprintf(path, sizeof path, "/dev/pts/%u", number);
-    if ((streams->terminal = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+    if ((streams->terminal = terminal_open_peer(master, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
         (ours[STDIN_FILENO] = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
         return -1;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)

@@ -20,7 +20,7 @@
 #include "backends/gvisor/gvisor.h"
 #include "backends/linux/child/egress_listeners.h"
 #include "base/fs/fd.h"
-#include "base/terminal_keys.h"
+#include "base/pseudoterminal.h"
 #include "base/text.h"
 #include "compiler/plan/project.h"
 
@@ -65,9 +65,9 @@ static int open_terminal(struct gvisor_init *init)
         return 0;
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     init->master = open("/dev/ptmx", flags);
-    if (init->master < 0 || unlockpt(init->master) < 0)
+    if (init->master < 0)
         return -1;
-    init->terminal = open("/dev/pts/0", flags);
+    init->terminal = terminal_open_peer(init->master, flags);
     if (init->terminal < 0 || ioctl(init->terminal, TIOCSCTTY, 0) < 0 ||
         terminal_set_modes(init->terminal, &spec->terminal_modes) < 0)
         return -1;

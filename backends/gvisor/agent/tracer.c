@@ -20,6 +20,7 @@
 #include "backends/gvisor/agent/init.h"
 #include "backends/linux/denials.h"
 #include "base/fs/fd.h"
+#include "base/pseudoterminal.h"
 
 /* Which argument holds them. */
 enum {
@@ -170,14 +171,9 @@ static int ask_for_empty_writes(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    AUTO_FD int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    AUTO_FD int terminal = -1;
-    unsigned number;
-    if (master >= 0 && ioctl(master, TIOCGPTN, &number) == 0) {
-        char path[32];
-        snprintf(path, sizeof path, "/dev/pts/%u", number);
-        terminal = open(path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    }
+    const int flags = O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC;
+    AUTO_FD int master = open("/dev/ptmx", flags);
+    AUTO_FD int terminal = terminal_open_peer(master, flags);
     return write(terminal, "", 0) == 0 ? 0 : load_filter(instructions, COUNT_OF(instructions));
 }
 

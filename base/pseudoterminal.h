@@ -1,8 +1,13 @@
-/* The keys that raise a signal, for a kernel whose terminals do not do that themselves. */
+/* Pseudoterminals, also on a kernel that lacks some of their requests and raises no signal for a
+ * key. */
 #pragma once
 
 #include <stddef.h>
 #include <termios.h>
+
+/* Unlocks the other end and opens it, by name, since gVisor lacks TIOCGPTPEER. Returns as open(2)
+ * does. */
+int terminal_open_peer(int master, int flags);
 
 /* As tcsetattr with TCSANOW, but it works on every gVisor, whatever the C library. */
 int terminal_set_modes(int terminal, const struct termios *modes);

@@ -1,8 +1,20 @@
-#include "base/terminal_keys.h"
+#include "base/pseudoterminal.h"
 
+#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+int terminal_open_peer(int master, int flags)
+{
+    char path[32];
+    unsigned number;
+    if (ioctl(master, TIOCSPTLCK, &(int){0}) < 0 || ioctl(master, TIOCGPTN, &number) < 0)
+        return -1;
+    snprintf(path, sizeof path, "/dev/pts/%u", number);
+    return open(path, flags);
+}
 
 /*
  * From 2.42 on, glibc's tcgetattr and tcsetattr need TCGETS2 and TCSETS2, which older gVisors lack.
