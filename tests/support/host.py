@@ -2,12 +2,22 @@
 
 import contextlib
 import os
+import signal
 import time
 from pathlib import Path
 
 from support.pace import slowdown
 
 UID_RESERVATIONS = Path("/run/sealcell")
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def read_or_empty(path):

@@ -1,6 +1,5 @@
 """What one tenant's cells can take of the service's memory, of its disk and of its log."""
 
-import contextlib
 import os
 import signal
 from pathlib import Path
@@ -8,22 +7,13 @@ from pathlib import Path
 import pytest
 from support.bad_disk import held_log
 from support.execs import OpenCell, cell_fixture, request  # noqa: F401
-from support.host import wait_until
+from support.host import stopped, wait_until
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
 from support.serving import Service, connect
 
 MIB = 1 << 20
 COLD = {"pool": {"max": 0}}
 AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def send_and_hang_up(cell, method, route, body=b""):

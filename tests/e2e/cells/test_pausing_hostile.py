@@ -1,9 +1,7 @@
 """Kept cells against a task that leaves odd files, and a client that sends everything at once."""
 
-import contextlib
 import fcntl
 import os
-import signal
 import subprocess
 
 import pytest
@@ -11,15 +9,6 @@ from support import host
 from support.bad_disk import held_log
 from support.kept_rig import SURVEY, Keeper
 from support.service_rig import rig_fixture  # noqa: F401
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def send_all(rig, *requests):
@@ -156,7 +145,7 @@ def test_a_fork_is_made_though_its_parent_is_paused_at_the_same_time(rig):
     server = rig.service.process
     forker, pauser = rig.client("a"), rig.client("a")
     # The server starts the worker that makes the forks, so that comes after the pause.
-    with stopped(server.pid):
+    with host.stopped(server.pid):
         forker.send("POST", "/v1/cells/c/fork?paused=true")
         rig.await_records("cell_saved")
         pauser.send("POST", "/v1/cells/c/pause")
@@ -174,7 +163,7 @@ def test_a_fork_is_made_though_its_parent_is_resumed_at_the_same_time(rig):
         fcntl.lockf(usage, fcntl.LOCK_EX, 1)
         [forker] = send_all(rig, ("POST", "c/fork?paused=true"))
         host.wait_until(lambda: rig.pids("sealcell-worker"), "the fork's worker")
-        with stopped(*rig.pids("sealcell-worker")):
+        with host.stopped(*rig.pids("sealcell-worker")):
             usage.close()
             cells.resume()
     [fork] = forker.receive().json["cells"]
