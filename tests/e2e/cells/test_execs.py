@@ -55,7 +55,9 @@ def test_python_is_driven_through_a_terminal(cell_on_backend):
     # After a KeyboardInterrupt at any prompt, Python 3.14 ends by raising SIGINT again.
     python.send(b"import signal; _ = signal.signal(signal.SIGINT, lambda *_: 1 / 0)\r")
     screen.until(b">>> ")
-    python.send(b"print(*os.get_terminal_size(), flush=True); time.sleep(600)\r")
+    # Short sleeps, since Python misses a signal that comes just before one.
+    wait = b"any(time.sleep(0.1) for _ in range(6000))"
+    python.send(b"print(*os.get_terminal_size(), flush=True); " + wait + b"\r")
     screen.until(b"132 50\r\n")
     python.send(b"\x03")
     screen.until(b"ZeroDivisionError")
