@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "programs/sealcell/audit/audit.h"
-#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 
 enum {

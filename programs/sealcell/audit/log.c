@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "programs/sealcell/audit/events.h"
 #include "programs/sealcell/audit/query.h"
-#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/audit/timeline/events.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 
 #define ROW_FORMAT "%-20s  %-18s  %-10s  %-9s  %-10s  %-11s  %s"

@@ -5,9 +5,9 @@
 #include "audit/format/record.h"
 #include "audit/store/archived.h"
 #include "base/text.h"
-#include "programs/sealcell/audit/events.h"
 #include "programs/sealcell/audit/query.h"
-#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/audit/timeline/events.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/cli/tenant_flag.h"
 

@@ -1,5 +1,5 @@
 /* The report's style sheet. Nothing is collapsed, so paper shows all that a screen does. */
-#include "programs/sealcell/audit/report.h"
+#include "programs/sealcell/audit/report/report.h"
 
 const char report_style[] =
     ":root{color-scheme:light dark;--ink:#1b2330;--dim:#566072;--paper:#fff;--panel:#f4f6f9;"

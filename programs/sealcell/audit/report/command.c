@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/query.h"
-#include "programs/sealcell/audit/report.h"
+#include "programs/sealcell/audit/report/report.h"
 #include "programs/sealcell/cli/output.h"
 
 enum {

@@ -3,9 +3,9 @@
 
 #include "audit/format/timestamp.h"
 #include "base/text.h"
-#include "programs/sealcell/audit/events.h"
-#include "programs/sealcell/audit/report.h"
-#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/audit/report/report.h"
+#include "programs/sealcell/audit/timeline/events.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 
 static bool is_quarantined(const struct summary *summary)

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "audit/format/timestamp.h"
-#include "programs/sealcell/audit/report.h"
+#include "programs/sealcell/audit/report/report.h"
 
 #define DAY INT64_C(86400)
 

@@ -1,4 +1,4 @@
-#include "programs/sealcell/audit/report_html.h"
+#include "programs/sealcell/audit/report/html.h"
 
 #include <string.h>
 

@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/query.h"
-#include "programs/sealcell/audit/report.h"
-#include "programs/sealcell/audit/report_html.h"
-#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/audit/report/html.h"
+#include "programs/sealcell/audit/report/report.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 
 enum {

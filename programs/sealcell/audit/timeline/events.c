@@ -1,11 +1,11 @@
-#include "programs/sealcell/audit/events.h"
+#include "programs/sealcell/audit/timeline/events.h"
 
 #include <inttypes.h>
 
 #include "audit/format/rotation.h"
 #include "audit/format/segment.h"
 #include "base/text.h"
-#include "programs/sealcell/audit/timeline.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 
 static const char *member(struct arena *arena, const json_t *object, const char *key)
