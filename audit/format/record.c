@@ -87,17 +87,28 @@ static const char *find_gap_in_proof(struct json_slice cleanup)
 }
 
 struct members {
-    struct json_slice cleanup, policy, prev, recovered, seq, state, task, task_seq, tenant, time,
-        type, v;
+    struct json_slice cleanup, policy, prev, recovered, salt, seq, state, task, task_seq, tenant,
+        tenant_name, tenant_seq, time, type, v;
 };
 
 static bool scan_line(const char *line, size_t length, struct members *out)
 {
     const struct json_wanted wanted[] = {
-        {"cleanup", &out->cleanup},     {"policy", &out->policy},     {"prev", &out->prev},
-        {"recovered", &out->recovered}, {"seq", &out->seq},           {"state", &out->state},
-        {"task", &out->task},           {"task_seq", &out->task_seq}, {"tenant", &out->tenant},
-        {"time", &out->time},           {"type", &out->type},         {"v", &out->v},
+        {"cleanup", &out->cleanup},
+        {"policy", &out->policy},
+        {"prev", &out->prev},
+        {"recovered", &out->recovered},
+        {"salt", &out->salt},
+        {"seq", &out->seq},
+        {"state", &out->state},
+        {"task", &out->task},
+        {"task_seq", &out->task_seq},
+        {"tenant", &out->tenant},
+        {"tenant_name", &out->tenant_name},
+        {"tenant_seq", &out->tenant_seq},
+        {"time", &out->time},
+        {"type", &out->type},
+        {"v", &out->v},
     };
     return json_scan_object(line, length, wanted, COUNT_OF(wanted));
 }
@@ -142,8 +153,20 @@ int record_read(const char *line, size_t length, struct record_facts *out, struc
     if ((members.task.at || out->is_transition) &&
         !(has_task && has_tenant && json_slice_count(members.task_seq, &out->task_seq)))
         return error_set(err, "it lacks a valid \"task\", \"tenant\" or \"task_seq\"");
+    has_tenant = has_tenant || read_name(members.tenant_name, &out->tenant);
+    out->has_salt = members.salt.at != NULL;
+    out->has_tenant_seq = members.tenant_seq.at != NULL;
+    if (out->has_tenant_seq &&
+        !(has_tenant && json_slice_count(members.tenant_seq, &out->tenant_seq)))
+        return error_set(err, "its \"tenant_seq\" is not a count, or it names no tenant");
     read_transition(&members, out);
     return 0;
+}
+
+const char *record_tenant(const json_t *record)
+{
+    const char *tenant = record_name(record, "tenant");
+    return tenant ? tenant : record_name(record, "tenant_name");
 }
 
 bool record_is_transition(const json_t *record)

@@ -13,9 +13,11 @@ enum {
 
 /* What the rules need of a record. Zero it once, and read any number of lines into it. */
 struct record_facts {
-    uint64_t seq, task_seq;
+    uint64_t seq, task_seq, tenant_seq;
+    bool has_tenant_seq, has_salt; /* neither is in a record from 0.1.0 */
     struct buffer prev, type, time;
-    struct buffer task, tenant; /* empty unless it is a task's */
+    struct buffer task;   /* empty unless it is a task's */
+    struct buffer tenant; /* as record_tenant has it, or empty */
     bool is_transition;
     struct buffer state_name;
     enum task_state state; /* STATE_NONE unless a known transition */
@@ -37,6 +39,9 @@ json_t *record_parse_small(const char *line, size_t length);
 bool record_count(const json_t *record, const char *key, uint64_t *out);
 /* A member that is a string, not empty and without a NUL; else NULL. */
 const char *record_name(const json_t *record, const char *key);
+
+/* The one tenant that a record belongs to: its `tenant`, or else its `tenant_name`; or NULL. */
+const char *record_tenant(const json_t *record);
 
 bool record_is_transition(const json_t *record);
 enum task_state record_state(const json_t *record); /* STATE_NONE unless a known transition */

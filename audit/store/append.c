@@ -1,10 +1,16 @@
 #include "audit/store/append.h"
 
+#include <sodium.h>
 #include <string.h>
 
 #include "audit/format/record.h"
 #include "audit/store/archived.h"
+#include "audit/store/tenant_index.h"
 #include "base/text.h"
+
+enum {
+    SALT_SIZE = 16
+};
 
 struct indexed_task {
     const char *tenant, *task;
@@ -105,6 +111,27 @@ static int append_line(struct sql *sql, struct head *head, const struct buffer *
         SQL_VALUES(SQL_INTEGER(seq), SQL_BLOB(completed.roots, completed.count * HASH_SIZE)), err);
 }
 
+/* A record's hash outlives an erasure, and others see it in proofs. The salt stops guessing. */
+static void add_salt(json_t *record)
+{
+    unsigned char salt[SALT_SIZE];
+    char hex[2 * SALT_SIZE + 1];
+    randombytes_buf(salt, sizeof salt);
+    json_object_set_new(record, "salt",
+                        json_string(sodium_bin2hex(hex, sizeof hex, salt, sizeof salt)));
+}
+
+static int add_tenant_seq(struct store *store, json_t *record, struct error *err)
+{
+    const char *tenant = record_tenant(record);
+    uint64_t count = 0;
+    if (!tenant)
+        return 0;
+    if (tenant_index_count(store, tenant, &count, err) < 0)
+        return -1;
+    return json_object_set_new(record, "tenant_seq", json_integer((json_int_t)count));
+}
+
 int append_record(struct store *store, struct head *head, json_t *given, struct error *err)
 {
     AUTO_JSON *record = json_copy(given);
@@ -114,6 +141,10 @@ int append_record(struct store *store, struct head *head, json_t *given, struct 
     json_object_set_new(record, "v", json_integer(RECORD_VERSION));
     json_object_set_new(record, "seq", json_integer((json_int_t)head->tree.size));
     json_object_set_new(record, "prev", json_string(prev));
+    if (!text_equal(record_name(record, "type"), ROTATION_TYPE)) /* which is signed already */
+        add_salt(record);
+    if (add_tenant_seq(store, record, err) < 0)
+        return -1;
     if (progress.task && progress.tenant) {
         if (read_progress(&store->sql, &progress, err) < 0)
             return -1;
@@ -123,7 +154,8 @@ int append_record(struct store *store, struct head *head, json_t *given, struct 
     AUTO_RECORD_FACTS struct record_facts facts = {0};
     json_append_canonical(&line, record);
     if (check_line(&line, &facts, err) < 0 ||
-        (progress.task && index_record(store, &progress, &facts, err) < 0))
+        (progress.task && index_record(store, &progress, &facts, err) < 0) ||
+        (facts.has_tenant_seq && tenant_index_add(store, &facts, err) < 0))
         return -1;
     return append_line(&store->sql, head, &line, err);
 }

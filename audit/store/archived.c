@@ -9,10 +9,6 @@
     "(SELECT state = 'destroyed' AND seq < ?1 FROM task_records"                                   \
     " WHERE task = t.task AND tenant = t.tenant ORDER BY task_seq DESC LIMIT 1)"
 
-/* A log is upgraded only at its first archive, so that older releases can use it until then. */
-static const char to_version_2[] =
-    "CREATE TABLE archives(end_size INTEGER PRIMARY KEY, seq INTEGER); PRAGMA user_version=2";
-
 static int has_archives(struct store *store, struct error *err)
 {
     uint64_t version = 0;
@@ -121,10 +117,8 @@ int store_drop_archived(struct store *store, uint64_t end, uint64_t seq, struct 
         "DELETE FROM checkpoints WHERE size BETWEEN 1 AND ?1",
     };
     struct sql *sql = &store->sql;
-    int found = has_archives(store, err);
     /* Zeroing each freed page would take as much room again, on a disk that may be short of it. */
-    if (found < 0 || (!found && sql_script(sql, to_version_2, err) < 0) ||
-        sql_script(sql, "PRAGMA secure_delete=FAST", err) < 0)
+    if (sql_script(sql, "PRAGMA secure_delete=FAST", err) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(deletions); i++)
         if (sql_run(sql, deletions[i], SQL_VALUES(SQL_INTEGER(end)), err) < 0)

@@ -7,6 +7,8 @@
 
 #include "audit/store/append.h"
 #include "audit/store/group_sync.h"
+#include "audit/store/schema.h"
+#include "audit/store/tenant_index.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
@@ -278,7 +280,10 @@ static int begin_turn(struct audit_log *log, struct head *head, struct error *er
     if (check_still_in_place(&log->store, err) < 0 ||
         sql_run(&log->store.sql, "BEGIN IMMEDIATE", NULL, err) < 0)
         return -1;
-    return find_head(log, head, err);
+    if (find_head(log, head, err) < 0 || schema_upgrade(&log->store, err) < 0)
+        return -1;
+    uint64_t size = head->tree.size;
+    return size == log->head.tree.size ? 0 : tenant_index_note_other_writer(&log->store, size, err);
 }
 
 static int end_turn(struct audit_log *log, bool is_done, struct error *err)

@@ -28,7 +28,8 @@ int audit_log_create(const char *state_dir, const struct signing_key *key, struc
 struct audit_commit {
     /*
      * An array of objects with `type` and `time`, and for a task's records `task` and `tenant`.
-     * The log adds `v`, `seq`, `prev` and `task_seq`, and does not change the array.
+     * The log adds `v`, `seq`, `prev`, `salt`, `task_seq` and `tenant_seq`, and does not change the
+     * array.
      */
     const json_t *records;
     const char *snapshot; /* a policy snapshot to store under its SHA-256, once; may be NULL */

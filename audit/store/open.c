@@ -1,4 +1,4 @@
-/* The store's layout and schema: creating, opening and closing it. */
+/* The store's layout: creating, opening and closing it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -6,27 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "audit/store/store.h"
+#include "audit/store/schema.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
 enum {
     APPLICATION_ID = 0x5365616c, /* "Seal" */
-    FIRST_VERSION = 1,
-    SCHEMA_VERSION = 2, /* archived.c makes the upgrade */
     SMALLEST_DATABASE = 512
 };
-
-/* docs/audit.md describes each table. Only `records` holds what a task did. */
-static const char schema[] =
-    "CREATE TABLE keys(first_size INTEGER PRIMARY KEY, origin TEXT, verifier TEXT);"
-    "CREATE TABLE records(seq INTEGER PRIMARY KEY, line TEXT);"
-    "CREATE TABLE tree(seq INTEGER PRIMARY KEY, hashes BLOB);"
-    "CREATE TABLE checkpoints(size INTEGER PRIMARY KEY, note TEXT);"
-    "CREATE TABLE snapshots(sha256 TEXT PRIMARY KEY, body TEXT);"
-    "CREATE TABLE task_records(task TEXT, tenant TEXT, task_seq INTEGER, seq INTEGER, state TEXT,"
-    " PRIMARY KEY(task, tenant, task_seq)) WITHOUT ROWID;"
-    "CREATE TABLE unfinished(task TEXT, tenant TEXT, PRIMARY KEY(task, tenant)) WITHOUT ROWID;";
 
 static struct store_paths paths_in(struct arena *arena, const char *state_dir, const char *name)
 {
@@ -78,14 +65,14 @@ static int write_empty_log(const char *path, const struct signing_key *key, stru
     AUTO_SQL struct sql sql = {0};
     buffer_printf(&script,
                   "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN;"
-                  "PRAGMA application_id=%d; PRAGMA user_version=%d; %s",
-                  APPLICATION_ID, FIRST_VERSION, schema);
+                  "PRAGMA application_id=%d",
+                  APPLICATION_ID);
     verifier_key_format(verifier, &key_text);
     checkpoint_sign(key, verifier->name, &(struct merkle_tree){0}, &note);
     if (mknod(path, S_IFREG | 0600, 0) < 0)
         return error_errno(err, "cannot create %s", path);
     if (open_database(&sql, path, SQLITE_OPEN_READWRITE, "", err) < 0 ||
-        sql_script(&sql, script.data, err) < 0 ||
+        sql_script(&sql, script.data, err) < 0 || schema_create(&sql, err) < 0 ||
         sql_run(&sql, "INSERT INTO keys VALUES(0, ?, ?)",
                 SQL_VALUES(SQL_TEXT(verifier->name), SQL_TEXT(key_text.data)), err) < 0 ||
         sql_run(&sql, "INSERT INTO checkpoints VALUES(0, ?)", SQL_VALUES(SQL_TEXT(note.data)),
@@ -139,8 +126,9 @@ int store_create(const char *state_dir, const struct signing_key *key, struct er
     return store_sync_path(state_dir, err) < 0 ? -1 : 1;
 }
 
-static int check_version(struct sql *sql, struct error *err)
+static int check_version(struct store *store, struct error *err)
 {
+    struct sql *sql = &store->sql;
     uint64_t application = 0;
     uint64_t version = 0;
     if (sql_number(sql, "PRAGMA application_id", &application, err) < 0 ||
@@ -153,6 +141,7 @@ static int check_version(struct sql *sql, struct error *err)
                            "%s has schema version %" PRIu64 ", and this release knows only %d; "
                            "use a newer sealcell",
                            sql->name, version, SCHEMA_VERSION);
+    store->version = version;
     return 0;
 }
 
@@ -193,7 +182,7 @@ static int attach(struct store *store, int flags, const char *parameters, const 
         return -1;
     /* Only a writer that holds the lock may fold the write-ahead log into the database. */
     sqlite3_db_config(sql->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    if (sql_script(sql, script, err) < 0 || check_version(sql, err) < 0)
+    if (sql_script(sql, script, err) < 0 || check_version(store, err) < 0)
         return -1;
     return store_read_identity(store, err);
 }

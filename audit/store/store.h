@@ -14,6 +14,7 @@ struct store {
     struct arena arena;
     struct store_paths paths;
     struct sql sql;
+    uint64_t version; /* of the schema; a writer's turn always has the newest, whatever this says */
     const char *origin;
     struct verifier_key key; /* the newest, as the database has it */
     uint64_t key_first_size;

@@ -82,13 +82,16 @@ int chain_start(struct chain *chain, struct verdict *verdict, const char *since,
     if (since && checkpoint_parse(since, &chain->since, err) < 0)
         return verdict_damage(verdict, DAMAGE_SIGNATURE, NO_RECORD, "the earlier checkpoint: %s",
                               err->message);
-    return task_table_open(&chain->tasks, err) < 0 ? -1 : check_since(chain);
+    if (task_table_open(&chain->tasks, err) < 0 || tenant_check_open(&chain->tenants, err) < 0)
+        return -1;
+    return check_since(chain);
 }
 
 void chain_close(struct chain *chain)
 {
     key_chain_free(&chain->keys);
     task_table_close(&chain->tasks);
+    tenant_check_close(&chain->tenants);
     record_facts_free(&chain->record);
 }
 
@@ -211,7 +214,8 @@ static int follow_record(struct chain *chain, const char *line, size_t length, s
     if (!record->is_transition && text_equal(record->type.data, ARCHIVE_TYPE) &&
         follow_archive(chain, line, length) < 0)
         return -1;
-    if (follow_task(chain, err) < 0)
+    if (follow_task(chain, err) < 0 ||
+        tenant_check_record(&chain->tenants, record, chain->verdict, err) < 0)
         return -1;
     return chain->visit ? chain->visit(chain->context, record->seq, line, length, err) : 0;
 }

@@ -8,6 +8,7 @@
 #include "audit/format/record.h"
 #include "audit/format/segment.h"
 #include "audit/verify/task_table.h"
+#include "audit/verify/tenants.h"
 #include "audit/verify/verify.h"
 
 /* The place up to which the records have moved to an archive. */
@@ -32,6 +33,7 @@ struct chain {
     bool differs_from_since;
     struct checkpoint since;
     struct task_table tasks;
+    struct tenant_check tenants;
     int64_t latest_time;        /* in any record since the clock last went back */
     struct record_facts record; /* the latest */
 };

@@ -292,7 +292,8 @@ int verify_store(struct chain *chain, struct store *store, struct error *err)
     if (!check.first_key)
         check.first_key = &check.verdict->key;
     if (check_records(&check, err) < 0 || check_snapshots(&check, err) < 0 ||
-        check_unfinished(&check, err) < 0 || check_row_counts(&check, err) < 0)
+        check_unfinished(&check, err) < 0 || check_row_counts(&check, err) < 0 ||
+        tenant_check_index(&chain->tenants, store, check.verdict, err) < 0)
         return -1;
     if (chain->tree.size < store->size_reached)
         return verdict_damage(check.verdict, DAMAGE_TRUNCATED, chain->tree.size,

@@ -18,6 +18,7 @@ const char *damage_name(enum damage damage)
         [DAMAGE_ROLLBACK] = "rollback",
         [DAMAGE_FORK] = "fork",
         [DAMAGE_TASK_SEQ] = "task_seq",
+        [DAMAGE_TENANT_SEQ] = "tenant_seq",
         [DAMAGE_TRANSITION] = "transition",
         [DAMAGE_PROOF] = "proof",
         [DAMAGE_SNAPSHOT] = "snapshot",

@@ -194,9 +194,9 @@ static void test_a_newer_schema_is_left_alone(void **state)
 {
     (void)state;
     assert_int_equal(record_task("a"), 0);
+    edit_database("PRAGMA user_version=4");
+    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "schema version 4");
     edit_database("PRAGMA user_version=3");
-    assert_refused(record_task("b"), ERROR_AUDIT_UNAVAILABLE, "schema version 3");
-    edit_database("PRAGMA user_version=1");
     assert_int_equal(verified_records(), 6);
 }
 

@@ -40,6 +40,7 @@ def acts(sealcell, outcome="done"):
         assert (ended["id"], ended["caller"]) == (begun["id"], {"uid": os.getuid()})
         assert ("message" in ended) == (outcome == "failed")
         envelope = {"v", "seq", "prev", "time", "type", "id", "phase", "caller"}
+        envelope |= {"salt", "tenant_seq"}
         found.append({key: value for key, value in begun.items() if key not in envelope})
         assert found[-1].items() <= ended.items()
     return found

@@ -205,7 +205,7 @@ def test_a_corrupt_database_is_reported_and_left_as_it_is(sealcell, start, lengt
 
 def test_a_newer_schema_is_not_called_damage(sealcell):
     two_tasks().install(sealcell.state)
-    edit_database(sealcell, "PRAGMA user_version=3")
+    edit_database(sealcell, "PRAGMA user_version=4")
     done = sealcell("audit", "verify")
     assert done.returncode == 2 and "newer sealcell" in done.stderr
 

@@ -121,8 +121,8 @@ static void tell_object(struct timeline *timeline, const char *label, json_t *ob
 
 static bool is_in_heading(const json_t *record, const char *key)
 {
-    static const char *const common[] = {"v",    "seq",  "prev",   "time",
-                                         "type", "task", "tenant", "task_seq"};
+    static const char *const common[] = {"v",    "seq",    "prev",     "time", "type",
+                                         "task", "tenant", "task_seq", "salt", "tenant_seq"};
     for (size_t i = 0; i < COUNT_OF(common); i++)
         if (text_equal(key, common[i]))
             return true;

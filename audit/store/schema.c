@@ -1,0 +1,48 @@
+#include "audit/store/schema.h"
+
+/* The script at index N leads from version N to the next. Only `records` holds what a task did. */
+static const char *const upgrades[SCHEMA_VERSION] = {
+    "CREATE TABLE keys(first_size INTEGER PRIMARY KEY, origin TEXT, verifier TEXT);"
+    "CREATE TABLE records(seq INTEGER PRIMARY KEY, line TEXT);"
+    "CREATE TABLE tree(seq INTEGER PRIMARY KEY, hashes BLOB);"
+    "CREATE TABLE checkpoints(size INTEGER PRIMARY KEY, note TEXT);"
+    "CREATE TABLE snapshots(sha256 TEXT PRIMARY KEY, body TEXT);"
+    "CREATE TABLE task_records(task TEXT, tenant TEXT, task_seq INTEGER, seq INTEGER, state TEXT,"
+    " PRIMARY KEY(task, tenant, task_seq)) WITHOUT ROWID;"
+    "CREATE TABLE unfinished(task TEXT, tenant TEXT, PRIMARY KEY(task, tenant)) WITHOUT ROWID;"
+    "PRAGMA user_version=1",
+
+    "CREATE TABLE archives(end_size INTEGER PRIMARY KEY, seq INTEGER);"
+    "PRAGMA user_version=2",
+
+    "CREATE TABLE tenant_records(tenant TEXT, tenant_seq INTEGER, seq INTEGER, opens_task INTEGER,"
+    " PRIMARY KEY(tenant, tenant_seq)) WITHOUT ROWID;"
+    "CREATE TABLE numbering(first_seq INTEGER);"
+    "INSERT INTO numbering SELECT coalesce(max(size), 0) FROM checkpoints;"
+    "CREATE TABLE cosigned(size INTEGER PRIMARY KEY, note TEXT);"
+    "CREATE TABLE erasures(seq INTEGER PRIMARY KEY);"
+    "PRAGMA user_version=3",
+};
+
+static int upgrade_from(struct sql *sql, uint64_t version, struct error *err)
+{
+    for (; version < SCHEMA_VERSION; version++)
+        if (sql_script(sql, upgrades[version], err) < 0)
+            return -1;
+    return 0;
+}
+
+int schema_create(struct sql *sql, struct error *err)
+{
+    return upgrade_from(sql, 0, err);
+}
+
+/* `version` is read before the upgrade, because the transaction may yet be rolled back. */
+int schema_upgrade(struct store *store, struct error *err)
+{
+    if (store->version == SCHEMA_VERSION)
+        return 0;
+    if (sql_number(&store->sql, "PRAGMA user_version", &store->version, err) < 0)
+        return -1;
+    return upgrade_from(&store->sql, store->version, err);
+}

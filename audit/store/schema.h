@@ -1,0 +1,13 @@
+/* The database's tables, and the upgrade from each earlier version. docs/audit.md lists them. */
+#pragma once
+
+#include "audit/store/store.h"
+
+enum {
+    SCHEMA_VERSION = 3
+};
+
+/* Makes every table in a new database. */
+int schema_create(struct sql *sql, struct error *err);
+/* Inside a writer's transaction. It takes the same time whatever the size of the log. */
+int schema_upgrade(struct store *store, struct error *err);

@@ -1,0 +1,48 @@
+#include "audit/store/tenant_index.h"
+
+#include "audit/store/schema.h"
+#include "base/text.h"
+
+int tenant_index_count(struct store *store, const char *tenant, uint64_t *out, struct error *err)
+{
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int found = sql_query(&store->sql,
+                          "SELECT tenant_seq FROM tenant_records WHERE tenant = ? ORDER BY 1 DESC",
+                          SQL_VALUES(SQL_TEXT(tenant)), &row, err);
+    *out = found > 0 ? sql_integer(row, 0) + 1 : 0;
+    return found < 0 ? -1 : 0;
+}
+
+int tenant_index_add(struct store *store, const struct record_facts *record, struct error *err)
+{
+    return sql_run(&store->sql, "INSERT INTO tenant_records VALUES(?, ?, ?, ?)",
+                   SQL_VALUES(SQL_TEXT(record->tenant.data), SQL_INTEGER(record->tenant_seq),
+                              SQL_INTEGER(record->seq),
+                              SQL_INTEGER(record->state == STATE_CREATED)),
+                   err);
+}
+
+int tenant_index_numbered_from(struct store *store, uint64_t *out, struct error *err)
+{
+    if (store->version < SCHEMA_VERSION)
+        return store_size(store, out, err);
+    return sql_number(&store->sql, "SELECT max(first_seq) FROM numbering", out, err);
+}
+
+int tenant_index_note_other_writer(struct store *store, uint64_t size, struct error *err)
+{
+    AUTO_RECORD_FACTS struct record_facts last = {0};
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    struct error damage_is_for_the_verifier;
+    size_t length = 0;
+    int found = sql_query(&store->sql, "SELECT line FROM records WHERE seq = ? - 1",
+                          SQL_VALUES(SQL_INTEGER(size)), &row, err);
+    if (found <= 0)
+        return found;
+    const char *line = sql_bytes(row, 0, &length);
+    if (record_read(line, length, &last, &damage_is_for_the_verifier) < 0 || last.has_salt ||
+        text_equal(last.type.data, ROTATION_TYPE))
+        return 0;
+    return sql_run(&store->sql, "UPDATE numbering SET first_seq = ?", SQL_VALUES(SQL_INTEGER(size)),
+                   err);
+}

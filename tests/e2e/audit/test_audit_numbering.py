@@ -1,0 +1,67 @@
+"""Each record's `salt` and `tenant_seq`, and the upgrade of the database that indexes them."""
+
+import re
+
+import pytest
+from support.audit_model import Log
+from support.tampering import edit_database
+
+from .test_audit_verify import damage_in, verdict_of
+
+
+def run(sealcell):
+    assert sealcell("run", "--", "true").returncode == 0
+
+
+def test_new_records_are_salted_and_numbered_after_an_upgrade(sealcell):
+    old = Log().task("old").install(sealcell.state)
+    assert verdict_of(sealcell)["verified"]
+    run(sealcell)
+    assert sealcell("audit", "rotate").returncode == 0
+    run(sealcell)
+    records = sealcell.records()
+    assert records[:6] == old.records
+    new = [record for record in records[6:] if record["type"] != "key_rotation"]
+    assert [record["tenant_seq"] for record in new] == list(range(12))
+    assert len({record["salt"] for record in new}) == 12
+    assert all(re.fullmatch("[0-9a-f]{32}", record["salt"]) for record in new)
+    assert verdict_of(sealcell, "--key", old.key)["verified"]
+
+
+@pytest.mark.parametrize(
+    "numbers, damage",
+    [
+        ([("a", 0), ("b", 0), ("a", 1)], None),
+        ([("a", 1)], ("tenant_seq", 0)),
+        ([("a", 0), ("b", 1)], ("tenant_seq", 1)),
+        ([("a", 0), ("a", 0)], ("tenant_seq", 1)),
+        ([("a", 0), ("a", 2)], ("tenant_seq", 1)),
+        ([("a", "0")], ("format", 0)),
+        ([("", 0)], ("format", 0)),
+    ],
+)
+def test_a_tenants_numbers_have_no_gap_or_repeat(sealcell, tmp_path, numbers, damage):
+    log = Log()
+    for tenant, number in numbers:
+        log.add(type="novel", tenant_name=tenant, tenant_seq=number)
+    (tmp_path / "log").write_bytes(log.export())
+    (tmp_path / "note").write_text(log.checkpoint())
+    files = ("--export", tmp_path / "log", "--checkpoint", tmp_path / "note")
+    assert damage_in(verdict_of(sealcell, *files, "--key", log.key)) == damage
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "DELETE FROM tenant_records WHERE tenant_seq = 5",
+        "UPDATE tenant_records SET tenant = 'other'",
+        "UPDATE tenant_records SET tenant = CAST(tenant AS BLOB)",
+        "UPDATE tenant_records SET opens_task = 0",
+        "INSERT INTO tenant_records VALUES('other', 0, 3, 0)",
+        "PRAGMA user_version=2",
+    ],
+)
+def test_an_edit_of_the_tenants_index_is_damage(sealcell, edit):
+    run(sealcell)
+    edit_database(sealcell, edit)
+    assert damage_in(verdict_of(sealcell)) == ("index", None)
