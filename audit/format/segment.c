@@ -8,7 +8,8 @@
 #define MARK "{\"" VERSION_MEMBER "\":"
 
 enum {
-    SEGMENT_VERSION = 1
+    SEGMENT_VERSION = 1,
+    NEWEST_SEGMENT_VERSION = 2
 };
 
 void segment_format_root(const struct merkle_tree *tree, char out[SHA256_HEX_SIZE])
@@ -104,6 +105,29 @@ static bool read_start(const json_t *header, struct segment *out)
            read_hex(json_object_get(header, "kept_sha256"), out->kept_sha256);
 }
 
+static bool has_valid_erasures(const json_t *header)
+{
+    const json_t *lines = json_object_get(header, "erasures");
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        const json_t *line = json_array_get(lines, i);
+        if (!json_is_string(line) || strlen(json_string_value(line)) != json_string_length(line))
+            return false;
+    }
+    return !lines || json_is_array(lines);
+}
+
+void segment_add_erasures(json_t *header, json_t *lines)
+{
+    json_object_set_new(header, VERSION_MEMBER, json_integer(NEWEST_SEGMENT_VERSION));
+    json_object_set(header, "erasures", lines);
+}
+
+json_t *segment_erasures(const char *line, size_t length)
+{
+    AUTO_JSON *header = record_parse_small(line, length);
+    return json_incref(json_object_get(header, "erasures"));
+}
+
 static int read_seal(json_t *header, struct key_chain *keys, struct segment *out, struct error *err)
 {
     AUTO_BUFFER struct buffer message = {0};
@@ -135,11 +159,11 @@ int segment_read(const char *line, size_t length, struct key_chain *keys, struct
     AUTO_JSON *start = NULL;
     uint64_t version = 0;
     *out = (struct segment){0};
-    if (record_count(header, VERSION_MEMBER, &version) && version > SEGMENT_VERSION)
+    if (record_count(header, VERSION_MEMBER, &version) && version > NEWEST_SEGMENT_VERSION)
         return error_coded(err, ERROR_INVALID_USAGE,
                            "the file is in a format that this release does not know; use a newer "
                            "sealcell");
-    if (version != SEGMENT_VERSION || !read_start(header, out))
+    if (version < SEGMENT_VERSION || !read_start(header, out) || !has_valid_erasures(header))
         return error_set(err, "the line that stands for the archived records is not valid");
     start = segment_to_json(out);
     return json_equal(start, header) ? 0 : read_seal(header, keys, out, err);

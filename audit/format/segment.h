@@ -25,6 +25,10 @@ void segment_digest_line(struct digest *digest, const char *line, size_t length)
 
 /* A new header, for an export. */
 json_t *segment_to_json(const struct segment *segment);
+/* For an archive with stubs, before it is signed: the erasure records that lie past its end. */
+void segment_add_erasures(json_t *header, json_t *lines);
+/* Those lines, of a header that segment_read has accepted: a new array, or NULL. */
+json_t *segment_erasures(const char *line, size_t length);
 /* Makes it an archive's. `rotations` holds the line of each rotation so far. */
 void segment_sign(json_t *header, const struct merkle_tree *at_end, json_t *rotations,
                   const struct signing_key *key);

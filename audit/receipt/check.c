@@ -9,8 +9,9 @@
 #include "base/text.h"
 
 struct receipt {
-    const char *task, *tenant, *checkpoint, *snapshot;
-    json_t *records, *rotations;
+    const char *task, *tenant, *checkpoint;
+    const char *snapshot; /* NULL where it was erased */
+    json_t *records, *rotations, *erasures;
 };
 
 /* Nothing signs the file as a whole, so an unknown member could only mislead its reader. */
@@ -23,19 +24,28 @@ static int unpack(json_t *file, struct receipt *out, struct receipt_verdict *ver
         !record_count(file, "v", &version))
         return receipt_damage(verdict, "format", NO_RECORD,
                               "not a receipt, as 'sealcell audit receipt' prints one");
-    if (version != RECEIPT_VERSION)
+    if (version < RECEIPT_VERSION || version > NEWEST_RECEIPT_VERSION)
         return error_coded(err, ERROR_INVALID_USAGE,
-                           "the receipt is of version %" PRIu64 ", and this release knows only %d",
-                           version, RECEIPT_VERSION);
-    json_t *checked = NULL;
-    if (json_unpack_ex(file, &problem, JSON_STRICT, "{s:o, s:o, s:s, s:s, s:s, s:s, s:o, s:o}",
+                           "the receipt is of version %" PRIu64
+                           ", and this release knows only 1 to %d",
+                           version, NEWEST_RECEIPT_VERSION);
+    json_t *checked = NULL, *snapshot = NULL;
+    if (json_unpack_ex(file, &problem, JSON_STRICT, "{s:o, s:o, s:s, s:s, s:s, s:o, s:o, s:o, s?o}",
                        "format", &checked, "v", &checked, "task", &out->task, "tenant",
-                       &out->tenant, "checkpoint", &out->checkpoint, "snapshot", &out->snapshot,
-                       "records", &out->records, "rotations", &out->rotations) < 0)
+                       &out->tenant, "checkpoint", &out->checkpoint, "snapshot", &snapshot,
+                       "records", &out->records, "rotations", &out->rotations, "erasures",
+                       &out->erasures) < 0)
         return receipt_damage(verdict, "format", NO_RECORD, "not a receipt: %s", problem.text);
     if (!json_is_array(out->records) || !json_is_array(out->rotations))
         return receipt_damage(verdict, "format", NO_RECORD,
                               "not a receipt: \"records\" and \"rotations\" must be arrays");
+    if (out->erasures && (version == RECEIPT_VERSION || json_array_size(out->erasures) == 0))
+        return receipt_damage(verdict, "format", NO_RECORD,
+                              "not a receipt: \"erasures\" needs version 2 and a list of records");
+    out->snapshot = json_string_value(snapshot);
+    if (!out->snapshot && !(out->erasures && json_is_null(snapshot)))
+        return receipt_damage(verdict, "format", NO_RECORD,
+                              "not a receipt: \"snapshot\" must be a string");
     if (json_array_size(out->rotations) > MAX_ROTATIONS)
         return receipt_damage(verdict, "format", NO_RECORD,
                               "it has more than the cap of %d key rotations", MAX_ROTATIONS);
@@ -55,7 +65,7 @@ static int read_entry(const json_t *entry, struct record_facts *record,
                               "a record is not a \"line\" with a \"proof\" of base64 hashes");
     if (record_read(line, strlen(line), record, &problem) < 0)
         return receipt_damage(verdict, "format", NO_RECORD, "a record: %s", problem.message);
-    struct hash leaf = merkle_leaf(line, strlen(line));
+    struct hash leaf = record_leaf(line, strlen(line));
     struct tree_head tree = {verdict->checkpoint.size, verdict->checkpoint.root};
     if (!merkle_verify_inclusion(&proof, record->seq, &leaf, &tree))
         return receipt_damage(verdict, "inclusion", record->seq,
@@ -131,8 +141,10 @@ static int follow_transition(const struct record_facts *record, const char *line
                               record->task.data, record->gap_in_proof);
     verdict->state = record->state;
     verdict->is_weakened |= record->is_weakened;
-    if (record->state == STATE_CREATED)
+    if (record->state == STATE_CREATED) {
         buffer_puts(&verdict->policy_digest, buffer_text(&record->policy_digest));
+        verdict->is_creation_erased = erasure_is_stub(line, strlen(line));
+    }
     if (record->state == STATE_DESTROYING)
         note_artifacts(line, verdict);
     return 0;
@@ -160,10 +172,56 @@ static int check_lifecycle(const struct receipt *receipt, struct receipt_verdict
     return 0;
 }
 
+/* A receipt is of one task, so no other task's erasure belongs in it. */
+static int check_erasure_entries(const struct receipt *receipt, struct receipt_verdict *verdict)
+{
+    AUTO_RECORD_FACTS struct record_facts record = {0};
+    for (size_t i = 0; i < json_array_size(receipt->erasures); i++) {
+        const json_t *entry = json_array_get(receipt->erasures, i);
+        uint64_t previous = record.seq;
+        if (read_entry(entry, &record, verdict) < 0)
+            return -1;
+        const char *line = json_get_string(entry, "line");
+        AUTO_JSON *erasure = record_parse_small(line, strlen(line));
+        if (record.seq <= previous || !text_equal(record.type.data, ERASURE_TYPE) ||
+            !text_equal(record_name(erasure, "erased_task"), receipt->task) ||
+            !text_equal(record_name(erasure, "tenant_name"), receipt->tenant))
+            return receipt_damage(verdict, "erasure", record.seq,
+                                  "it is repeated, moved or not an erasure of task %s",
+                                  receipt->task);
+    }
+    return 0;
+}
+
+static int check_erasures(const struct receipt *receipt, struct receipt_verdict *verdict)
+{
+    AUTO_RECORD_FACTS struct record_facts record = {0};
+    const json_t *lists[] = {receipt->rotations, receipt->records, receipt->erasures};
+    struct erasures *erasures = &verdict->erasures;
+    struct error problem;
+    if (check_erasure_entries(receipt, verdict) < 0)
+        return -1;
+    int result = 0;
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        for (size_t i = 0; result == 0 && i < json_array_size(lists[list]); i++) {
+            const char *line = json_get_string(json_array_get(lists[list], i), "line");
+            if (record_read(line, strlen(line), &record, &problem) < 0 ||
+                erasures_line(erasures, &record, line, strlen(line), &problem) < 0)
+                result = -1;
+        }
+    }
+    if (result < 0 || erasures_finish(erasures, &problem) < 0)
+        return receipt_damage(verdict, "erasure", erasures->bad_record, "%s", problem.message);
+    return 0;
+}
+
 static int check_snapshot(const struct receipt *receipt, struct receipt_verdict *verdict)
 {
     char digest[SHA256_HEX_SIZE];
-    sha256_hex(receipt->snapshot, strlen(receipt->snapshot), digest);
+    const char *snapshot = receipt->snapshot ? receipt->snapshot : "";
+    if (!receipt->snapshot && verdict->is_creation_erased)
+        return 0;
+    sha256_hex(snapshot, strlen(snapshot), digest);
     if (text_equal(digest, buffer_text(&verdict->policy_digest)))
         return 0;
     return receipt_damage(verdict, "snapshot", NO_RECORD,
@@ -176,7 +234,8 @@ int receipt_check(json_t *file, const struct verifier_key *key, struct receipt_v
 {
     struct receipt receipt = {.snapshot = ""};
     if (unpack(file, &receipt, verdict, err) < 0 || check_checkpoint(&receipt, key, verdict) < 0 ||
-        check_lifecycle(&receipt, verdict) < 0 || check_snapshot(&receipt, verdict) < 0)
+        check_lifecycle(&receipt, verdict) < 0 || check_erasures(&receipt, verdict) < 0 ||
+        check_snapshot(&receipt, verdict) < 0)
         return -1;
     buffer_puts(&verdict->task, receipt.task);
     buffer_puts(&verdict->tenant, receipt.tenant);

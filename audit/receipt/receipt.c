@@ -14,6 +14,7 @@ void receipt_verdict_free(struct receipt_verdict *verdict)
     buffer_free(&verdict->tenant);
     buffer_free(&verdict->policy_digest);
     json_decref(verdict->artifacts);
+    erasures_free(&verdict->erasures);
     *verdict = (struct receipt_verdict){0};
 }
 

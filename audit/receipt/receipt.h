@@ -8,6 +8,7 @@
 
 enum {
     RECEIPT_VERSION = 1,
+    NEWEST_RECEIPT_VERSION = 2,          /* only for a receipt that version 1 cannot express */
     MAX_RECEIPT_SIZE = 64 * 1024 * 1024, /* an envelope too */
     MAX_RECEIPT_VALUES = 2 * 1000 * 1000
 };
@@ -19,13 +20,14 @@ struct receipt_verdict {
     /* True where all that is there is genuine, even if it stops early. Only then is the rest set.
      */
     bool is_genuine;
-    bool is_enveloped, is_weakened;
+    bool is_enveloped, is_weakened, is_creation_erased;
     struct verifier_key signer; /* of the checkpoint: the trusted key, or a successor */
     struct checkpoint checkpoint;
     struct buffer task, tenant, policy_digest;
     enum task_state state;
     uint64_t records;
     json_t *artifacts; /* an array of {path, sha256, size}, or NULL */
+    struct erasures erasures;
 };
 
 #define AUTO_RECEIPT_VERDICT __attribute__((cleanup(receipt_verdict_free)))

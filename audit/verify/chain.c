@@ -19,6 +19,12 @@ int verdict_damage(struct verdict *verdict, enum damage damage, uint64_t record,
     return error_set(&verdict->problem, "%s", buffer_text(&message));
 }
 
+int verdict_erasure_damage(struct verdict *verdict, const struct error *err)
+{
+    return verdict_damage(verdict, DAMAGE_ERASURE, verdict->erasures.bad_record, "%s",
+                          err->message);
+}
+
 static int report_fork(const struct chain *chain)
 {
     return verdict_damage(chain->verdict, DAMAGE_FORK, NO_RECORD,
@@ -195,9 +201,10 @@ static int follow_archive(struct chain *chain, const char *line, size_t length)
     uint64_t end = 0;
     if (!record_count(record, "end", &end) || end != cut->size || end == 0)
         return 0;
-    cut->is_signed_for = text_equal(record_name(record, "root"), cut->root) &&
-                         text_equal(record_name(record, "kept_sha256"), cut->kept_sha256);
-    if (cut->is_signed_for)
+    bool has_root = text_equal(record_name(record, "root"), cut->root);
+    bool has_kept = text_equal(record_name(record, "kept_sha256"), cut->kept_sha256);
+    cut->is_signed_for |= has_root && has_kept;
+    if (has_root && (has_kept || cut->has_stubs))
         return 0;
     return verdict_damage(chain->verdict, DAMAGE_ARCHIVE, NO_RECORD,
                           "what is left of the first %" PRIu64
@@ -205,9 +212,26 @@ static int follow_archive(struct chain *chain, const char *line, size_t length)
                           end, chain->record.seq);
 }
 
+/* An erasure that changed kept lines signs for them in the archive record's place. */
+static int follow_erasure(struct chain *chain, const char *line, size_t length, struct error *err)
+{
+    struct chain_cut *cut = &chain->cut;
+    if (erasures_line(&chain->verdict->erasures, &chain->record, line, length, err) < 0)
+        return verdict_erasure_damage(chain->verdict, err);
+    if (!cut->has_stubs || !text_equal(chain->record.type.data, ERASURE_TYPE))
+        return 0;
+    AUTO_JSON *record = record_parse_small(line, length);
+    const json_t *kept = json_object_get(record, "kept");
+    cut->is_signed_for |= text_equal(record_name(kept, "root"), cut->root) &&
+                          text_equal(record_name(kept, "sha256"), cut->kept_sha256);
+    return 0;
+}
+
 static int follow_record(struct chain *chain, const char *line, size_t length, struct error *err)
 {
     const struct record_facts *record = &chain->record;
+    if (follow_erasure(chain, line, length, err) < 0)
+        return -1;
     if (!record->is_transition && text_equal(record->type.data, ROTATION_TYPE) &&
         key_chain_add(&chain->keys, line, length, err) < 0)
         return verdict_damage(chain->verdict, DAMAGE_ROTATION, record->seq, "%s", err->message);
@@ -276,7 +300,12 @@ int chain_kept_line(struct chain *chain, const char *line, size_t length, bool i
                               "a record kept from the archived part is missing or moved");
     cut->next_kept_seq = chain->record.seq + 1;
     segment_digest_line(&cut->kept, line, length);
-    return is_new ? follow_record(chain, line, length, err) : 0;
+    bool is_stub = erasure_is_stub(line, length);
+    cut->has_stubs |= is_stub;
+    if (is_new)
+        return follow_record(chain, line, length, err);
+    /* The file before this one may have the same records whole, and the next stubs need these. */
+    return is_stub ? follow_erasure(chain, line, length, err) : 0;
 }
 
 static void list_task(struct task_list *list, const char *tenant, const char *task,
@@ -313,6 +342,8 @@ int chain_finish(struct chain *chain, uint64_t signed_size, struct error *err)
                               "no checkpoint signs it: the log has %" PRIu64
                               " records, and the checkpoint covers %" PRIu64,
                               size, signed_size);
+    if (erasures_finish(&verdict->erasures, err) < 0)
+        return verdict_erasure_damage(verdict, err);
     if (check_cut_is_signed_for(chain) < 0 || check_required_keys(chain) < 0 ||
         (chain->since_note && finish_since(chain, err) < 0))
         return -1;

@@ -17,6 +17,7 @@ struct chain_cut {
     uint64_t next_kept_seq;
     struct digest kept;
     char root[SHA256_HEX_SIZE], kept_sha256[SHA256_HEX_SIZE];
+    bool has_stubs; /* among the kept lines, whose digest an erasure has therefore changed */
     bool is_signed_for;
 };
 
@@ -43,7 +44,7 @@ void chain_close(struct chain *chain);
 
 /* The verdict already has its key. `since` may be NULL. */
 int chain_start(struct chain *chain, struct verdict *verdict, const char *since, struct error *err);
-/* Takes the next line, with its leaf hash. */
+/* Takes the next line, with its record_leaf. */
 int chain_line(struct chain *chain, const char *line, size_t length, const struct hash *leaf,
                struct error *err);
 /* Stand in for archived records: the hash of the next one, or the tree of all before a segment. */
@@ -58,6 +59,8 @@ int chain_kept_line(struct chain *chain, const char *line, size_t length, bool i
 /* Requires that the checkpoints have signed exactly the records seen, and fills the totals. */
 int chain_finish(struct chain *chain, uint64_t signed_size, struct error *err);
 
+/* Puts a failure of the verdict's `erasures` in the verdict. */
+int verdict_erasure_damage(struct verdict *verdict, const struct error *err);
 PRINTF(4)
 int verdict_damage(struct verdict *verdict, enum damage damage, uint64_t record, const char *format,
                    ...);

@@ -12,9 +12,16 @@ struct export_check {
     struct verdict *verdict;
     const struct checkpoint *checkpoint; /* may be NULL */
     struct segment segment;              /* the latest header */
+    bool is_superseded;                  /* an earlier header had a newer key than that one */
     uint64_t kept_to_come;
     struct verifier_key first_signer; /* of the first archive; its name is empty without one */
 };
+
+static int report_retired_signer(const struct export_check *check)
+{
+    return verdict_damage(check->verdict, DAMAGE_SIGNATURE, NO_RECORD,
+                          "the archive is not signed by the key that its own rotations lead to");
+}
 
 /* Otherwise a retired key could copy in its own rotation record, and pose as its successor. */
 static int check_archive_end(const struct export_check *check)
@@ -25,10 +32,8 @@ static int check_archive_end(const struct export_check *check)
     if (!text_equal(root, segment->root))
         return verdict_damage(check->verdict, DAMAGE_ARCHIVE, NO_RECORD,
                               "the records are not those that the archive's first line signs");
-    if (!key_chain_ends_with(&check->chain->keys, &segment->key))
-        return verdict_damage(
-            check->verdict, DAMAGE_SIGNATURE, NO_RECORD,
-            "the archive is not signed by the key that its own rotations lead to");
+    if (!check->is_superseded && !key_chain_ends_with(&check->chain->keys, &segment->key))
+        return report_retired_signer(check);
     return 0;
 }
 
@@ -74,6 +79,31 @@ static int end_kept_lines(struct export_check *check)
                           chain->cut.size);
 }
 
+/*
+ * An erasure signs its archive again, perhaps with a newer key than that of the archives after it.
+ * Their signatures then count for nothing, so a later file or a checkpoint must cover them.
+ */
+static int read_header(struct export_check *check, const char *line, size_t length,
+                       struct error *err)
+{
+    AUTO_KEY_CHAIN struct key_chain own = {0};
+    struct key_chain *keys = &check->chain->keys;
+    struct segment *segment = &check->segment;
+    struct erasures *erasures = &check->verdict->erasures;
+    check->is_superseded = erasures->carried &&
+                           segment_read(line, length, &own, segment, err) == 0 &&
+                           segment->end > 0 && key_chain_has(keys, &segment->key) &&
+                           !key_chain_ends_with(keys, &segment->key);
+    if (check->is_superseded)
+        return 0;
+    if (segment_read(line, length, keys, segment, err) < 0)
+        return -1;
+    AUTO_JSON *lines = segment_erasures(line, length);
+    if (lines)
+        erasures_carry(erasures, lines, &segment->key);
+    return 0;
+}
+
 static int take_header(struct export_check *check, const char *line, size_t length,
                        struct error *err)
 {
@@ -81,7 +111,7 @@ static int take_header(struct export_check *check, const char *line, size_t leng
     const struct segment *segment = &check->segment;
     if (check_segment_is_whole(check) < 0)
         return -1;
-    if (segment_read(line, length, &chain->keys, &check->segment, err) < 0)
+    if (read_header(check, line, length, err) < 0)
         return err->code
                    ? -1
                    : verdict_damage(check->verdict, DAMAGE_ARCHIVE, NO_RECORD, "%s", err->message);
@@ -116,7 +146,7 @@ static int take_line(struct export_check *check, const char *line, size_t length
             return -1;
         return --check->kept_to_come == 0 ? end_kept_lines(check) : 0;
     }
-    const struct hash leaf = merkle_leaf(line, length);
+    const struct hash leaf = record_leaf(line, length);
     return chain_line(chain, line, length, &leaf, err);
 }
 
@@ -167,6 +197,13 @@ static int finish_archive(const struct export_check *check, struct error *err)
         return error_coded(err, ERROR_INVALID_USAGE,
                            "the archive ends before the --since checkpoint does; put the rest of "
                            "the log after it");
+    if (check->is_superseded)
+        return report_retired_signer(check);
+    /* Only the newest key may vouch for stubs: an older one could alter what that one signed. */
+    struct erasures *erasures = &check->verdict->erasures;
+    if (key_chain_ends_with(&chain->keys, &erasures->carrier) &&
+        erasures_take_carried(erasures, chain->tree.size, err) < 0)
+        return verdict_erasure_damage(check->verdict, err);
     return chain_finish(chain, check->segment.end, err);
 }
 

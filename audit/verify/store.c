@@ -17,6 +17,7 @@ struct store_check {
     uint64_t signed_size;
     uint64_t task_records; /* rows that the index must have */
     uint64_t archives;
+    json_t *absent_snapshots; /* by digest, the first stub that names each, until an erasure does */
 };
 
 static int check_checkpoint(struct store_check *check, struct error *err)
@@ -72,14 +73,30 @@ static int check_index(struct store_check *check, uint64_t seq, struct error *er
     return found;
 }
 
-static int check_policy(struct store_check *check, uint64_t seq, struct error *err)
+static int report_absent_snapshot(struct store_check *check, uint64_t seq, const char *digest)
 {
-    const char *digest = buffer_text(&check->chain->record.policy_digest);
+    return verdict_damage(check->verdict, DAMAGE_SNAPSHOT, seq,
+                          "its policy snapshot %s is not stored", digest);
+}
+
+/* Only a stub's snapshot may be absent, and only if a later erasure record says that it went. */
+static int check_policy(struct store_check *check, uint64_t seq, const char *line, size_t length,
+                        struct error *err)
+{
+    const struct record_facts *facts = &check->chain->record;
+    if (!facts->is_transition && text_equal(facts->type.data, ERASURE_TYPE)) {
+        AUTO_JSON *record = record_parse_small(line, length);
+        json_object_del(check->absent_snapshots, record_name(record, "snapshot"));
+    }
+    const char *digest = buffer_text(&facts->policy_digest);
     int found = *digest ? store_has_snapshot(check->store, digest, err) : 1;
-    if (found == 0)
-        return verdict_damage(check->verdict, DAMAGE_SNAPSHOT, seq,
-                              "its policy snapshot %s is not stored", digest);
-    return found;
+    if (found != 0)
+        return found;
+    if (!erasure_is_stub(line, length))
+        return report_absent_snapshot(check, seq, digest);
+    if (!json_object_get(check->absent_snapshots, digest))
+        json_object_set_new(check->absent_snapshots, digest, json_integer((json_int_t)seq));
+    return 0;
 }
 
 /*
@@ -98,7 +115,7 @@ static int chain_against_tree(struct store_check *check, const char *line, size_
         return -1;
     size_t stored_length = 0;
     const char *stored = found ? sql_bytes(row, 0, &stored_length) : "";
-    struct hash leaf = line ? merkle_leaf(line, length) : (struct hash){0};
+    struct hash leaf = line ? record_leaf(line, length) : (struct hash){0};
     if (stored_length < HASH_SIZE || (line && memcmp(stored, &leaf, HASH_SIZE) != 0))
         return verdict_damage(check->verdict, DAMAGE_HASH, seq,
                               "it does not match the hash stored for it");
@@ -163,7 +180,8 @@ static int check_record(void *context, uint64_t seq, const char *line, size_t le
                               "it is missing or moved: row %" PRId64 " is in its place",
                               (int64_t)seq);
     if (chain_against_tree(check, line, length, err) < 0 || check_index(check, seq, err) < 0 ||
-        check_policy(check, seq, err) < 0 || check_archive(check, seq, line, length, err) < 0)
+        check_policy(check, seq, line, length, err) < 0 ||
+        check_archive(check, seq, line, length, err) < 0)
         return -1;
     return 0;
 }
@@ -194,6 +212,10 @@ static int check_snapshots(struct store_check *check, struct error *err)
 {
     struct sql *sql = &check->store->sql;
     AUTO_ROW sqlite3_stmt *row = NULL;
+    const char *absent = json_object_iter_key(json_object_iter(check->absent_snapshots));
+    if (absent)
+        return report_absent_snapshot(
+            check, (uint64_t)json_get_integer(check->absent_snapshots, absent), absent);
     int found = sql_query(sql, "SELECT sha256, body FROM snapshots", NULL, &row, err);
     for (; found > 0; found = sql_next(sql, row, err)) {
         char digest[SHA256_HEX_SIZE];
@@ -282,7 +304,11 @@ static int check_keys(const struct store_check *check, const struct key_chain *l
 
 int verify_store(struct chain *chain, struct store *store, struct error *err)
 {
-    struct store_check check = {.chain = chain, .verdict = chain->verdict, .store = store};
+    AUTO_JSON *absent_snapshots = json_object();
+    struct store_check check = {.chain = chain,
+                                .verdict = chain->verdict,
+                                .store = store,
+                                .absent_snapshots = absent_snapshots};
     AUTO_KEY_CHAIN struct key_chain listed = {0};
     if (store_keys(store, &listed, err) < 0 ||
         store_first_live(store, &check.verdict->archived, err) < 0 ||

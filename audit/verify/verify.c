@@ -25,6 +25,7 @@ const char *damage_name(enum damage damage)
         [DAMAGE_INDEX] = "index",
         [DAMAGE_ROTATION] = "rotation",
         [DAMAGE_ARCHIVE] = "archive",
+        [DAMAGE_ERASURE] = "erasure",
         [DAMAGE_KEY] = "key",
         [DAMAGE_DATABASE] = "database",
     };
@@ -46,6 +47,7 @@ void verdict_free(struct verdict *verdict)
     for (size_t i = 0; i < CONCERN_COUNT; i++)
         json_decref(verdict->concerns[i].newest);
     buffer_free(&verdict->checkpoint);
+    erasures_free(&verdict->erasures);
     *verdict = (struct verdict){0};
 }
 

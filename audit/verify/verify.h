@@ -2,6 +2,7 @@
 #pragma once
 
 #include "audit/format/checkpoint.h"
+#include "audit/format/erasure.h"
 #include "audit/store/store.h"
 #include "base/json.h"
 
@@ -31,6 +32,7 @@ enum damage {
     DAMAGE_INDEX,
     DAMAGE_ROTATION,
     DAMAGE_ARCHIVE,
+    DAMAGE_ERASURE,
     DAMAGE_KEY,
     DAMAGE_DATABASE
 };
@@ -66,6 +68,7 @@ struct verdict {
     struct buffer checkpoint; /* the newest in a database; empty for a file */
     struct task_list concerns[CONCERN_COUNT];
     struct backward_times backward_times;
+    struct erasures erasures;
 };
 
 #define AUTO_VERDICT __attribute__((cleanup(verdict_free)))

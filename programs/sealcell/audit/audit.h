@@ -37,7 +37,8 @@ int audit_verify_request(const struct verify_request *request, struct verdict *o
 json_t *audit_verdict_as_json(const struct verdict *verdict, bool is_sound);
 /* NULL if the times are in order. */
 const char *audit_backward_times_note(struct arena *arena, const struct verdict *verdict);
-void audit_print_concerns(const struct verdict *verdict, const char *node); /* or a NULL node */
+void audit_print_concerns(const struct verdict *verdict, const char *node);   /* or a NULL node */
+void audit_print_erasures(const struct erasures *erasures, const char *node); /* likewise */
 /* A verdict's `damage`, as JSON and as a line of text. `record` may be NO_RECORD. */
 json_t *audit_damage_as_json(const char *kind, uint64_t record, const char *message);
 void audit_print_damage(const char *kind, uint64_t record, const char *message);

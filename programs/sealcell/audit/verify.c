@@ -119,6 +119,7 @@ json_t *audit_verdict_as_json(const struct verdict *verdict, bool is_sound)
                             json_pack("{s:I, s:O}", "count",
                                       (json_int_t)verdict->concerns[concern].count, "tasks",
                                       verdict->concerns[concern].newest));
+    json_object_set_new(reply, "erasures", erasures_to_json(&verdict->erasures));
     return reply;
 }
 
@@ -168,6 +169,7 @@ void audit_print_concerns(const struct verdict *verdict, const char *node)
 {
     for (enum concern concern = 0; concern < CONCERN_COUNT; concern++)
         print_concern(concern, &verdict->concerns[concern], node);
+    audit_print_erasures(&verdict->erasures, node);
 }
 
 static void print_text(const struct verify_request *request, const struct verdict *verdict)

@@ -83,6 +83,8 @@ static void print_json(const struct findings *found)
                                                 verdict->policy_digest.data, "weakened",
                                                 verdict->is_weakened, "dsse", verdict->is_enveloped,
                                                 "log_size", (json_int_t)verdict->checkpoint.size));
+    if (verdict->is_genuine)
+        json_object_set_new(reply, "erasures", erasures_to_json(&verdict->erasures));
     if (found->files)
         json_object_set_new(reply, "artifacts", files_as_json(found->files));
     cli_print_json(reply);
@@ -120,6 +122,7 @@ static void print_text(const struct findings *found)
         puts("This trusted the local key; pass --key to use a copy kept elsewhere.");
     cli_print_line(stdout, "Policy: sha256 %s%s", verdict->policy_digest.data,
                    verdict->is_weakened ? " (weakened)" : "");
+    audit_print_erasures(&verdict->erasures, NULL);
     if (found->files)
         print_files(found->files);
     else if (verdict->artifacts)

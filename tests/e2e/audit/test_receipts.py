@@ -272,7 +272,7 @@ def test_bad_input_is_explained(sealcell, log):
     receipt = receipt_of(sealcell, "a")
     for junk in (b"", b"[]", b"[" * 100_000, log.export(), json.dumps(receipt).encode()[:-9]):
         assert damage(sealcell, junk, log.key) == "format"
-    assert "version 2" in judge(sealcell, receipt | {"v": 2}, log.key)["error"]["message"]
+    assert "version 3" in judge(sealcell, receipt | {"v": 3}, log.key)["error"]["message"]
     assert "cap" in judge(sealcell, [0] * 2_000_001, log.key)["error"]["message"]
     assert "error" in judge(sealcell, b" " * (64 << 20) + b"{}", log.key)
     assert "--since" in judge(sealcell, receipt, log.key, "--since", "x")["error"]["message"]
