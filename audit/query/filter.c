@@ -5,12 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "audit/format/record.h"
 #include "audit/format/timestamp.h"
+#include "audit/query/actions.h"
+#include "audit/query/snapshots.h"
 #include "base/text.h"
-
-enum {
-    SHORTEST_DIGEST_PREFIX = 8
-};
 
 static const struct {
     const char *word;
@@ -27,8 +26,9 @@ static const char *const reasons[] = {"exited", "signaled", "wall_time", "cpu_ti
 
 const char *filter_kind_name(enum filter_kind kind)
 {
-    static const char *const names[] = {"since",   "until",   "tenant",     "policy",
-                                        "backend", "outcome", "destination"};
+    static const char *const names[] = {"since",   "until",   "tenant",      "policy",
+                                        "backend", "outcome", "destination", "credential",
+                                        "label",   "token",   "command"};
     return names[kind];
 }
 
@@ -94,6 +94,14 @@ int filter_add(struct arena *arena, struct filter *filter, enum filter_kind kind
     if (kind == FILTER_DESTINATION &&
         (strpbrk(text, "/*, ") || !parse_destination(text, &term.destination)))
         return error_set(err, "'%s' is not HOST or HOST:PORT", text);
+    /* The message leaves the text out, since someone may give the token itself. */
+    if (kind == FILTER_TOKEN &&
+        (strlen(text) != TOKEN_DIGITS || text[strspn(text, "0123456789abcdefABCDEF")]))
+        return error_set(err,
+                         "give the first %d digits of the token's SHA-256, as the log has them",
+                         TOKEN_DIGITS);
+    if (kind == FILTER_LABEL && *text == '=')
+        return error_set(err, "'%s' is not KEY=VALUE or KEY", text);
     if (!*text)
         return error_set(err, "the value is empty");
     LIST_PUSH(arena, filter->terms, term);
@@ -153,6 +161,19 @@ static bool lists_destination(const json_t *decisions, const struct destination_
     return false;
 }
 
+/* Such a decision's name is "NAME METHOD HOST:PORT". A credential's name is in lower case. */
+static bool lists_credential(const json_t *decisions, const char *wanted)
+{
+    for (size_t i = 0; i < json_array_size(decisions); i++) {
+        const json_t *decision = json_array_get(decisions, i);
+        const char *name = json_get_string(decision, "name");
+        if (text_equal(json_get_string(decision, "kind"), "credential") && name &&
+            strcspn(name, " ") == strlen(wanted) && strncasecmp(name, wanted, strlen(wanted)) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* A time that cannot be parsed matches every range. */
 static bool is_in_range(const struct filter_term *term, const json_t *fields)
 {
@@ -174,23 +195,140 @@ static bool term_holds(const struct filter_term *term, const struct summary *sum
     case FILTER_DESTINATION:
         return lists_destination(summary->reached, &term->destination) ||
                lists_destination(summary->refused, &term->destination);
+    case FILTER_CREDENTIAL:
+        return lists_credential(summary->reached, term->text) ||
+               lists_credential(summary->refused, term->text);
     default:
         return text_equal(json_get_string(summary->fields, filter_kind_name(term->kind)),
                           term->text);
     }
 }
 
+static bool is_of_actions(const struct filter_term *term)
+{
+    return term->kind >= FILTER_LABEL;
+}
+
+static bool are_alternatives(const struct filter_term *left, const struct filter_term *right)
+{
+    size_t key_length = strcspn(left->text, "=");
+    return left->kind == right->kind &&
+           (left->kind != FILTER_LABEL || (key_length == strcspn(right->text, "=") &&
+                                           strncmp(left->text, right->text, key_length) == 0));
+}
+
+static enum filter_answer both(enum filter_answer left, enum filter_answer right)
+{
+    if (left == FILTER_NO || right == FILTER_NO)
+        return FILTER_NO;
+    return left == FILTER_YES ? right : left;
+}
+
+static enum filter_answer either(enum filter_answer left, enum filter_answer right)
+{
+    if (left == FILTER_YES || right == FILTER_YES)
+        return FILTER_YES;
+    return left == FILTER_NO ? right : left;
+}
+
+static enum filter_answer judge_task_term(const struct filter_term *term,
+                                          const struct summary *summary)
+{
+    if (term_holds(term, summary))
+        return FILTER_YES;
+    bool is_of_traffic = term->kind == FILTER_DESTINATION || term->kind == FILTER_CREDENTIAL ||
+                         (term->kind == FILTER_OUTCOME && text_equal(term->text, "refused") &&
+                          summary_is_erased(summary));
+    if (!is_of_traffic || (summary->has_traffic_record && !summary->traffic_is_partial))
+        return FILTER_NO;
+    return summary_is_erased(summary) ? FILTER_UNSURE_IF_ERASED : FILTER_UNSURE_OF_TRAFFIC;
+}
+
+/* An action in a cell has the cell's labels as well as its own. */
+static enum filter_answer judge_action_term(const struct filter_term *term,
+                                            const struct summary *summary, const json_t *action)
+{
+    bool is_erased = record_was_erased(action);
+    if (term->kind == FILTER_LABEL) {
+        if (action_has_label(action, term->text) || action_has_label(summary->fields, term->text))
+            return FILTER_YES;
+        return summary_is_erased(summary) ? FILTER_UNSURE_IF_ERASED : FILTER_NO;
+    }
+    if (term->kind == FILTER_TOKEN) {
+        if (action_has_token(action, term->text))
+            return FILTER_YES;
+        return is_erased && !json_object_get(action, "caller") ? FILTER_UNSURE_IF_ERASED
+                                                               : FILTER_NO;
+    }
+    if (!action_has_command(action))
+        return FILTER_NO;
+    if (is_erased)
+        return FILTER_UNSURE_IF_ERASED;
+    if (json_object_get(action, "command_digest"))
+        return FILTER_UNSURE_OF_COMMAND;
+    return action_command_contains(action, term->text) ? FILTER_YES : FILTER_NO;
+}
+
+/* Judges the terms that are about an action, or with a NULL `action` the others. */
+static enum filter_answer judge_terms(const struct filter *filter, const struct summary *summary,
+                                      const json_t *action)
+{
+    enum filter_answer all = FILTER_YES;
+    LIST_EACH (term, filter->terms) {
+        if (is_of_actions(term) != (action != NULL) || all == FILTER_NO)
+            continue;
+        enum filter_answer any = FILTER_NO;
+        LIST_EACH (other, filter->terms)
+            if (any != FILTER_YES && are_alternatives(term, other))
+                any = either(any, action ? judge_action_term(other, summary, action)
+                                         : judge_task_term(other, summary));
+        all = both(all, any);
+    }
+    return all;
+}
+
+bool filter_asks_about_actions(const struct filter *filter)
+{
+    LIST_EACH (term, filter->terms)
+        if (is_of_actions(term))
+            return true;
+    return false;
+}
+
 enum filter_answer filter_judge(const struct filter *filter, const struct summary *summary)
 {
-    unsigned asked = 0, met = 0;
-    LIST_EACH (term, filter->terms) {
-        asked |= 1U << term->kind;
-        met |= term_holds(term, summary) ? 1U << term->kind : 0;
+    enum filter_answer of_task = judge_terms(filter, summary, NULL), of_actions = FILTER_NO;
+    if (of_task == FILTER_NO || !filter_asks_about_actions(filter))
+        return of_task;
+    for (size_t i = 0; i < json_array_size(summary->records) && of_actions != FILTER_YES; i++) {
+        const json_t *record = json_array_get(summary->records, i);
+        if (record_is_action(record))
+            of_actions = either(of_actions, judge_terms(filter, summary, record));
     }
-    if (asked == met)
-        return FILTER_YES;
-    bool is_whole = summary->has_traffic_record && !summary->traffic_is_partial;
-    return (asked ^ met) == 1U << FILTER_DESTINATION && !is_whole ? FILTER_UNSURE : FILTER_NO;
+    return both(of_task, of_actions);
+}
+
+json_t *filter_matching_actions(const struct filter *filter, const struct summary *summary)
+{
+    json_t *matches = json_array();
+    for (size_t i = 0; i < json_array_size(summary->records); i++) {
+        json_t *record = json_array_get(summary->records, i);
+        if (!record_is_action(record) || judge_terms(filter, summary, record) != FILTER_YES)
+            continue;
+        if (record_is_transition(record))
+            break;
+        json_array_append(matches, record);
+    }
+    return matches;
+}
+
+bool filter_admits_time(const struct filter *filter, const json_t *record)
+{
+    LIST_EACH (term, filter->terms)
+        if ((term->kind == FILTER_SINCE || term->kind == FILTER_UNTIL) &&
+            !is_in_range(term, record))
+            return false;
+    return true;
 }
 
 const char *filter_event_tenant(const json_t *record)
@@ -203,12 +341,12 @@ bool filter_admits_event(const struct filter *filter, const json_t *record)
 {
     unsigned asked = 0, met = 0;
     LIST_EACH (term, filter->terms) {
-        bool is_of_time = term->kind == FILTER_SINCE || term->kind == FILTER_UNTIL;
+        if (term->kind == FILTER_SINCE || term->kind == FILTER_UNTIL)
+            continue;
         asked |= 1U << term->kind;
-        if (is_of_time ? is_in_range(term, record)
-                       : term->kind == FILTER_TENANT &&
-                             text_equal(filter_event_tenant(record), term->text))
+        if ((term->kind == FILTER_TENANT && text_equal(filter_event_tenant(record), term->text)) ||
+            (term->kind == FILTER_TOKEN && action_has_token(record, term->text)))
             met |= 1U << term->kind;
     }
-    return asked == met;
+    return asked == met && filter_admits_time(filter, record);
 }

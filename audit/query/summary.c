@@ -6,6 +6,11 @@
 #include "audit/store/sql.h"
 #include "base/text.h"
 
+bool record_was_erased(const json_t *record)
+{
+    return json_object_get(record, "$erased") != NULL;
+}
+
 void summary_start(struct summary *summary)
 {
     *summary = (struct summary){json_object(), json_array(), json_array(), json_array()};
@@ -75,6 +80,8 @@ void summary_add(struct summary *summary, json_t *record)
         "reason", "signal", "exit_code", "learning", "cell",   "caller",  "labels"};
     json_t *fields = summary->fields;
     json_array_append(summary->records, record);
+    if (record_was_erased(record))
+        json_object_set(fields, "erased_by", json_object_get(record, "erased_by"));
     if (text_equal(record_name(record, "type"), "egress")) {
         summary->places = summary->places ? summary->places : json_object();
         add_decisions(summary, summary->reached, json_object_get(record, "network"));
@@ -111,6 +118,20 @@ struct request_totals summary_requests(const struct summary *summary)
     return totals;
 }
 
+uint64_t summary_count_commands(const struct summary *summary)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < json_array_size(summary->records); i++) {
+        const json_t *record = json_array_get(summary->records, i);
+        const char *type = json_get_string(record, "type");
+        const char *message = json_get_string(record, "message");
+        count += text_equal(type, "exec");
+        count -= count > 0 && text_equal(type, "exec_end") && message &&
+                 text_starts_with(message, "the command never began");
+    }
+    return count;
+}
+
 enum task_state summary_state(const struct summary *summary)
 {
     return state_from_name(json_get_string(summary->fields, "state"));
@@ -139,6 +160,11 @@ bool summary_is_weakened(const struct summary *summary)
 {
     const json_t *policy = json_object_get(summary->fields, "policy");
     return json_array_size(json_object_get(policy, "weakened")) > 0;
+}
+
+bool summary_is_erased(const struct summary *summary)
+{
+    return json_object_get(summary->fields, "erased_by") != NULL;
 }
 
 bool summary_is_unfinished(const struct summary *summary)

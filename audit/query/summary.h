@@ -7,7 +7,7 @@
 struct summary {
     /*
      * task, tenant, time, state, first and last; and backend, policy, command or command_digest,
-     * caller, labels, reason, exit_code and signal where the records have them.
+     * caller, labels, reason, exit_code, signal and erased_by where the records have them.
      */
     json_t *fields;
     json_t *reached, *refused; /* the proxy's decisions */
@@ -17,6 +17,9 @@ struct summary {
     bool has_traffic_record;
     bool traffic_is_partial; /* it may have reached more than is listed */
 };
+
+/* A stub, which an erasure left in a record's place. */
+bool record_was_erased(const json_t *record);
 
 void summary_start(struct summary *summary);
 void summary_add(struct summary *summary, json_t *record);
@@ -33,11 +36,14 @@ struct request_totals {
 };
 struct request_totals summary_requests(const struct summary *summary);
 
+uint64_t summary_count_commands(const struct summary *summary); /* that began in a cell */
+
 enum task_state summary_state(const struct summary *summary);
 bool summary_entered(const struct summary *summary, enum task_state state);
 bool summary_succeeded(const struct summary *summary);
 bool summary_failed(const struct summary *summary); /* it ended, other than by exit 0 or a pause */
 bool summary_is_weakened(const struct summary *summary);
+bool summary_is_erased(const struct summary *summary); /* any of its records is a stub */
 bool summary_is_unfinished(const struct summary *summary);
 bool summary_was_refused(const struct summary *summary);
 /* The first record of this state, or NULL. */

@@ -112,20 +112,33 @@ static bool is_signed_by(const json_t *signatures, const struct buffer *payload,
     return false;
 }
 
+static int read_payload(const json_t *envelope, struct buffer *payload, json_t **statement,
+                        struct receipt_verdict *verdict, struct error *err)
+{
+    if (!text_equal(json_get_string(envelope, "payloadType"), PAYLOAD_TYPE) ||
+        !decode_base64(json_get_string(envelope, "payload"), payload) ||
+        json_array_size(json_object_get(envelope, "signatures")) > MAX_SIGNATURES)
+        return receipt_damage(verdict, "format", NO_RECORD,
+                              "not an envelope of an in-toto statement with up to %d signatures",
+                              MAX_SIGNATURES);
+    return receipt_parse(buffer_text(payload), payload->length, statement, verdict, err);
+}
+
+int statement_read(const json_t *envelope, json_t **out, struct receipt_verdict *verdict,
+                   struct error *err)
+{
+    AUTO_BUFFER struct buffer payload = {0};
+    return read_payload(envelope, &payload, out, verdict, err);
+}
+
 int statement_check(json_t *envelope, const struct verifier_key *key,
                     struct receipt_verdict *verdict, struct error *err)
 {
     AUTO_BUFFER struct buffer payload = {0};
     AUTO_JSON *statement = NULL;
     const json_t *signatures = json_object_get(envelope, "signatures");
-    if (!text_equal(json_get_string(envelope, "payloadType"), PAYLOAD_TYPE) ||
-        !decode_base64(json_get_string(envelope, "payload"), &payload) ||
-        json_array_size(signatures) > MAX_SIGNATURES)
-        return receipt_damage(verdict, "format", NO_RECORD,
-                              "not an envelope of an in-toto statement with up to %d signatures",
-                              MAX_SIGNATURES);
     /* The payload is read first because its rotations say which key must have signed it. */
-    if (receipt_parse(buffer_text(&payload), payload.length, &statement, verdict, err) < 0)
+    if (read_payload(envelope, &payload, &statement, verdict, err) < 0)
         return -1;
     if (!text_equal(json_get_string(statement, "_type"), STATEMENT_TYPE) ||
         !text_equal(json_get_string(statement, "predicateType"), PREDICATE_TYPE))

@@ -83,6 +83,13 @@ excess_list policy_excesses(struct arena *arena, const struct policy *policy,
     return compare_all((struct comparison){arena, policy, bound});
 }
 
+const char *excesses_verdict(excess_list gained, excess_list lost)
+{
+    if (gained.count)
+        return lost.count ? "neither" : "wider";
+    return lost.count ? "narrower" : "equal";
+}
+
 static int report(excess_list excesses, const struct policy *ceiling, struct span named_at,
                   struct diagnostics *diags)
 {

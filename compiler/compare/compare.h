@@ -19,6 +19,8 @@ typedef LIST(struct excess) excess_list;
 /* Empty only if `policy` is certain to grant nothing beyond `bound`. Links are looked up here. */
 excess_list policy_excesses(struct arena *arena, const struct policy *policy,
                             const struct policy *bound);
+/* "equal", "narrower", "wider" or "neither", from the excesses of each of two over the other. */
+const char *excesses_verdict(excess_list gained, excess_list lost);
 
 /* Reports each excess as an error. `named_at` stands in where the policy has no line to blame. */
 int policy_check_ceiling(const struct policy *policy, const struct policy *ceiling,

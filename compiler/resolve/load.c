@@ -300,15 +300,10 @@ static void check_whole(const struct policy *policy, const char *reference,
                             "check a fragment through a policy that includes it");
 }
 
-static const struct policy *load(struct resolver *resolver, const char *reference, struct span span,
-                                 string_list with)
+/* The policy that the layers add up to, or NULL if there are new errors. */
+static struct policy *finish(struct resolver *resolver, const char *reference, size_t errors_before)
 {
     struct arena *arena = resolver->arena;
-    size_t errors_before = resolver->diags->error_count;
-    add_file(resolver, reference, span);
-    LIST_EACH (text, with)
-        add_text(resolver, "<with>", *text);
-
     struct policy *policy = arena_alloc(arena, sizeof *policy);
     policy->name = name_of(arena, reference);
     policy->isolation = ISOLATION_NAMESPACE;
@@ -321,6 +316,16 @@ static const struct policy *load(struct resolver *resolver, const char *referenc
         return NULL;
     policy_take_snapshot(arena, policy);
     return policy;
+}
+
+static const struct policy *load(struct resolver *resolver, const char *reference, struct span span,
+                                 string_list with)
+{
+    size_t errors_before = resolver->diags->error_count;
+    add_file(resolver, reference, span);
+    LIST_EACH (text, with)
+        add_text(resolver, "<with>", *text);
+    return finish(resolver, reference, errors_before);
 }
 
 const struct policy *load_ceiling(struct resolver *resolver, const struct atom *reference)
@@ -341,6 +346,16 @@ const struct policy *policy_resolve(struct arena *arena, const char *name_or_pat
     struct loader loader = {0};
     struct resolver resolver = {arena, diags, &loader};
     return load(&resolver, name_or_path, (struct span){0}, with ? *with : (string_list){0});
+}
+
+struct policy *policy_resolve_text(struct arena *arena, const char *name, const char *text,
+                                   struct diagnostics *diags)
+{
+    size_t errors_before = diags->error_count;
+    struct loader loader = {0};
+    struct resolver resolver = {arena, diags, &loader};
+    add_text(&resolver, name, text);
+    return finish(&resolver, name, errors_before);
 }
 
 static int compare_places(const void *left, const void *right)

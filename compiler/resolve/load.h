@@ -6,6 +6,9 @@
 /* Like policy_load (compiler/compile.h), but it does not check the policy against its ceilings. */
 const struct policy *policy_resolve(struct arena *arena, const char *name_or_path,
                                     const string_list *with, struct diagnostics *diags);
+/* The same for a policy that is one text, without `extends`. */
+struct policy *policy_resolve_text(struct arena *arena, const char *name, const char *text,
+                                   struct diagnostics *diags);
 
 /*
  * Appends, in the order written, the rules of policy text that holds only a `syscalls` block, shown

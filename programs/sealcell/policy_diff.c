@@ -1,6 +1,10 @@
 /* `sealcell policy diff` */
+#include <unistd.h>
+
 #include "compiler/compare/compare.h"
 #include "compiler/compile.h"
+#include "compiler/decompile/decompile.h"
+#include "programs/sealcell/audit/policy.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/task/compile.h"
@@ -12,9 +16,7 @@ struct difference {
 
 static const char *verdict_of(const struct difference *difference)
 {
-    if (difference->gained.count)
-        return difference->lost.count ? "neither" : "wider";
-    return difference->lost.count ? "narrower" : "equal";
+    return excesses_verdict(difference->gained, difference->lost);
 }
 
 static json_t *place_json(struct span span)
@@ -68,15 +70,33 @@ static void print_excesses(struct arena *arena, char sign, excess_list excesses)
     }
 }
 
+/* A file wins over a digest of that name. `*out` is NULL if the file has errors, in `diags`. */
+static int load(const struct invocation *invocation, const char *operand, const struct policy **out,
+                struct diagnostics *diags, struct error *err)
+{
+    AUTO_SNAPSHOT_SEARCH struct snapshot_search search = {0};
+    struct decompiled decompiled;
+    if (!snapshot_search_for(&search, operand) || access(operand, F_OK) == 0) {
+        *out = policy_load(invocation->arena, operand, NULL, diags);
+        return 0;
+    }
+    if (audit_find_snapshot(invocation, &search, err) < 0 ||
+        policy_decompile(invocation->arena, buffer_text(&search.body), &decompiled, err) < 0)
+        return error_context(err, "%s", operand);
+    *out = decompiled.policy;
+    return 0;
+}
+
 static int diff(const struct invocation *invocation)
 {
     struct arena *arena = invocation->arena;
     struct diagnostics diags = {.arena = arena};
     struct difference difference = {0};
-    difference.old = policy_load(arena, invocation->operands.items[0], NULL, &diags);
-    difference.new = policy_load(arena, invocation->operands.items[1], NULL, &diags);
+    struct error err;
+    if (load(invocation, invocation->operands.items[0], &difference.old, &diags, &err) < 0 ||
+        load(invocation, invocation->operands.items[1], &difference.new, &diags, &err) < 0)
+        return cli_fail(invocation, &err);
     if (!difference.old || !difference.new) {
-        struct error err;
         error_from_diagnostics(&err, diags.unreadable ? ERROR_UNREADABLE : ERROR_INVALID_POLICY,
                                &diags);
         return cli_fail_with_diagnostics(invocation, &err, &diags);
@@ -100,9 +120,11 @@ const struct command policy_diff_command = {
     .operands = "OLD NEW",
     .fewest_operands = 2,
     .max_operands = 2,
-    .details = "NEW is equal, narrower, wider or neither. What is not certain counts as a gain.\n"
+    .details = "Each is a profile, a file, or the digest of a policy in the audit log.\n"
+               "NEW is equal, narrower, wider or neither. What is not certain counts as a gain.\n"
                "Exits 0 if NEW grants nothing beyond OLD, 1 if it does, and 2 if either is not "
                "valid.",
     .example = "sealcell policy diff medium examples/policies/build.policy",
+    .options = (const struct option_spec[]){SNAPSHOT_SOURCE_OPTIONS, {0}},
     .run = diff,
 };

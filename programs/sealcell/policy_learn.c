@@ -7,6 +7,7 @@
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
+#include "programs/sealcell/run.h"
 #include "runtime/files/unpack.h"
 #include "runtime/learn/draft.h"
 #include "runtime/learn/permissive.h"
@@ -115,7 +116,8 @@ static int learn(const struct invocation *invocation)
     struct error err;
     string_list variables = option_values(invocation, "env");
     add_mentioned_variables(invocation->arena, invocation->operands, &variables);
-    bool is_ready = compile(invocation, variables, &request, &compiled, &diags, &err) == 0;
+    bool is_ready = run_apply_labels(invocation, &request, &err) == 0 &&
+                    compile(invocation, variables, &request, &compiled, &diags, &err) == 0;
     int status = is_ready ? run_and_draft(invocation, &compiled, &request, variables)
                           : cli_fail_with_diagnostics(invocation, &err, &diags);
     compiled_leave(&compiled);
@@ -143,6 +145,7 @@ const struct command policy_learn_command = {
             {"env", "NAME", "pass this variable of yours; may be repeated", .repeatable = true},
             {"with", "TEXT", "policy lines for the learning run; may be repeated",
              .repeatable = true},
+            RUN_LABEL_OPTION,
             {0},
         },
     .run = learn,

@@ -6,6 +6,7 @@
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
+#include "programs/sealcell/run.h"
 #include "runtime/state/state_dir.h"
 #include "runtime/task/replay_verdict.h"
 
@@ -108,6 +109,7 @@ static int run_replay(const struct invocation *invocation)
     struct error err;
     bool is_ready = replay_load(&replay, invocation->arena, invocation->operands.items[0],
                                 option_value(invocation, "output"), &err) == 0 &&
+                    run_apply_labels(invocation, &replay.request, &err) == 0 &&
                     compile(invocation, &replay, &compiled, &err) == 0;
     int status = is_ready ? run_compiled(invocation, &compiled, &replay.request)
                           : cli_fail(invocation, &err);
@@ -190,6 +192,7 @@ const struct command replay_command = {
             {"backend", "NAME", "use this one; the default is the one that it was recorded on"},
             {"output", "DIR", "put artifacts here; otherwise they are only compared"},
             {"allow-writes", NULL, "go ahead though the policy lets it write to the host's files"},
+            RUN_LABEL_OPTION,
             {0},
         },
     .run = run_replay,

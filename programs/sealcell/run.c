@@ -70,6 +70,19 @@ static int request_from_operands(const struct invocation *invocation, struct req
     return 0;
 }
 
+int run_apply_labels(const struct invocation *invocation, struct request *request,
+                     struct error *err)
+{
+    string_list labels = option_values(invocation, "label");
+    LIST_EACH (label, labels) {
+        if (labels_add_text(invocation->arena, &request->labels, *label, err) < 0) {
+            error_context(err, "--label");
+            return error_classify(err, ERROR_INVALID_USAGE);
+        }
+    }
+    return 0;
+}
+
 int run_apply_flags(const struct invocation *invocation, struct request *request, struct error *err)
 {
     const char *task_id = option_value(invocation, "task-id");
@@ -91,11 +104,8 @@ int run_apply_flags(const struct invocation *invocation, struct request *request
             return error_context(err, "--%s", limit_flag(id));
         request_narrow(request, id, value);
     }
-    string_list labels = option_values(invocation, "label");
-    LIST_EACH (label, labels)
-        if (labels_add_text(invocation->arena, &request->labels, *label, err) < 0)
-            return error_context(err, "--label");
-    if (run_publish_apply_flags(invocation, request, err) < 0 ||
+    if (run_apply_labels(invocation, request, err) < 0 ||
+        run_publish_apply_flags(invocation, request, err) < 0 ||
         run_files_apply_flags(invocation, request, err) < 0)
         return -1;
     return run_home_apply_flag(invocation, request, err);

@@ -5,6 +5,8 @@
 #include "programs/sealcell/run_files.h"
 
 /* clang-format off */
+#define RUN_LABEL_OPTION \
+    {"label", "KEY=VALUE", "put this in the audit log; may be repeated", .repeatable = true}
 #define RUN_SANDBOX_OPTIONS \
     {"policy", "NAME|FILE", "low, medium (the default), high, critical, or a policy file"}, \
     {"with", "TEXT", "lay these policy lines over it; may be repeated", .repeatable = true}, \
@@ -18,7 +20,7 @@
     {"output", "DIR", "put artifacts here; the default is ./artifacts-TASK"}, \
     {"workspace", "NAME", "start from its newest checkpoint, and end in a new one"}, \
     {"expires", "TIME", EXPIRES_HELP}, \
-    {"label", "KEY=VALUE", "put this in the audit log; may be repeated", .repeatable = true}, \
+    RUN_LABEL_OPTION, \
     {"no-network", NULL, "turn the policy's network and credentials off"}
 /* clang-format on */
 
@@ -26,6 +28,8 @@ const struct option_spec *run_limit_options(struct arena *arena);
 /* Reads --request into `text`, and parses it. */
 int run_read_request(const struct invocation *invocation, struct buffer *text,
                      struct request *request, struct error *err);
+int run_apply_labels(const struct invocation *invocation, struct request *request,
+                     struct error *err);
 /* A flag that the command lacks counts as not given. */
 int run_apply_flags(const struct invocation *invocation, struct request *request,
                     struct error *err);

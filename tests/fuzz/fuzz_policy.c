@@ -9,6 +9,7 @@
 #include "base/fs/path.h"
 #include "base/json_slice.h"
 #include "compiler/compile.h"
+#include "compiler/decompile/decompile.h"
 #include "compiler/import/import.h"
 #include "compiler/lint/lint.h"
 #include "compiler/policy/snapshot_read.h"
@@ -82,7 +83,8 @@ static void read_policy(struct slice input)
     check_diagnostics(&diags);
     if (!policy)
         return;
-    REQUIRE(snapshot_restore(&arena, policy->name, policy->snapshot));
+    REQUIRE(policy_decompile(&arena, policy->snapshot, &(struct decompiled){0},
+                             &(struct error){0}) == 0);
     const char *formatted = format(&arena, text);
     REQUIRE(formatted);
     if (slice_equals(text, formatted))
@@ -97,6 +99,7 @@ static void read_snapshot(struct slice text)
     const char *snapshot = arena_strndup(&arena, text.at, text.length);
     const struct policy *policy = snapshot_restore(&arena, "main", snapshot);
     REQUIRE(!policy || json_scan_object(snapshot, strlen(snapshot), NULL, 0));
+    policy_decompile(&arena, snapshot, &(struct decompiled){0}, &(struct error){0});
 }
 
 static void read_profile(struct slice text)

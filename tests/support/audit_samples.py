@@ -1,5 +1,7 @@
 """A signed log with one task of each kind that a reviewer looks for."""
 
+import json
+
 from support.audit_model import POLICY, WHOLE_LIFE, Log
 
 HOSTILE = "</dd></title><img src=x onerror=alert(1)>\"'&lt;$\x1b\N{RIGHT-TO-LEFT OVERRIDE}"
@@ -8,6 +10,13 @@ HOSTILE = "</dd></title><img src=x onerror=alert(1)>\"'&lt;$\x1b\N{RIGHT-TO-LEFT
 def decision(name, kind="connect", allowed=True, **more):
     counts = {"count": 1, "bytes_sent": 80, "bytes_received": 900}
     return {"kind": kind, "name": name, "allowed": allowed} | counts | more
+
+
+def found(sealcell, *args):
+    """The ids of the tasks that `audit log` lists."""
+    done = sealcell("audit", "log", "--json", *args)
+    assert done.returncode == 0, done.stdout
+    return " ".join(task["task"] for task in json.loads(done.stdout)["tasks"])
 
 
 def on_day(day, **more):

@@ -6,6 +6,7 @@
 #include <cmocka.h>
 
 #include "compiler/compile.h"
+#include "compiler/decompile/decompile.h"
 #include "compiler/policy/snapshot_read.h"
 
 static const struct policy *load(struct arena *arena, const char *name, const char *with)
@@ -30,6 +31,43 @@ static void test_every_kind_of_rule_comes_back(void **state)
     }
 }
 
+static void assert_decompiles(const char *name, const char *with)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const struct policy *policy = load(&arena, name, with);
+    struct decompiled decompiled;
+    struct error err;
+    if (policy_decompile(&arena, policy->snapshot, &decompiled, &err) < 0)
+        fail_msg("%s with %s: %s", name, with, err.message);
+    assert_string_equal(decompiled.policy->sha256, policy->sha256);
+}
+
+static void test_every_kind_of_rule_is_printed_as_text_that_gives_it_again(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"low", "critical", "agent:claude",
+                                        "tests/fixtures/everything.policy"};
+    static const char *const lines[] = {
+        "within \"medium\"; project { forbid }",
+        "image \"a\"; writable image; user root; terminal { allow clipboard }",
+        "project { allow \".idea\" }; artifacts { release \"a.pem\"; size 1001B }",
+        "env { set \"A\" \"\\xff\\n\\\"\\\\ \\xe2\\x80\\xae\\x01\" }",
+        "filesystem { readonly \"~\" optional; readonly workspace \"a/**\" }",
+        "limits { wall unlimited; cpus 1.25; grace 0s; output 0B }",
+        "syscalls { deny kill errno 4000 if arg0 == 1 and (arg1 < 2 or arg1 & 0xf0 > 16) }",
+        "syscalls { deny openat if arg0 == AT_FDCWD }",
+        "network { deny \"a.example.org\"; deny \"::1\" port 25; allow \"*\" port 1; listen 80 }",
+        "network { allow GET \"http://[fd00::1]:443/a*\" at \"fd00::/8\" }",
+        "network { allow \"a.example.org\" port 80 }; credential a { from command \"a\", \"\"\n"
+        "basic \"git\"; allow PUT \"https://a.example.org:80\"; size 1KB; refresh 90s\n"
+        "revoke command \"b\"; placeholder stable }",
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        assert_decompiles(names[i], "");
+    for (size_t i = 0; i < COUNT_OF(lines); i++)
+        assert_decompiles("medium", lines[i]);
+}
+
 static void test_a_rule_that_would_be_lost_refuses_the_whole(void **state)
 {
     (void)state;
@@ -45,6 +83,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_kind_of_rule_comes_back),
+        cmocka_unit_test(test_every_kind_of_rule_is_printed_as_text_that_gives_it_again),
         cmocka_unit_test(test_a_rule_that_would_be_lost_refuses_the_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

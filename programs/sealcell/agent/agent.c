@@ -21,6 +21,7 @@
 #include "programs/sealcell/agent/locate.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
+#include "programs/sealcell/run.h"
 #include "runtime/home/kept_home.h"
 #include "runtime/project/project.h"
 #include "runtime/state/config_dir.h"
@@ -256,6 +257,7 @@ static string_list run_line(const struct invocation *invocation, struct agent_ru
     add_option(arena, &words, "--with", run->with);
     add_option(arena, &words, "--backend", option_values(invocation, "backend"));
     add_option(arena, &words, "--publish", option_values(invocation, "publish"));
+    add_option(arena, &words, "--label", option_values(invocation, "label"));
     add_option(arena, &words, "--project", (string_list){&run->project, 1});
     add_option(arena, &words, "--home", (string_list){&run->home, 1});
     if (invocation->json)
@@ -375,6 +377,7 @@ const struct command agent_command = {
             {"publish", "[HOST_PORT:]PORT",
              "forward this port of the host's loopback to the task's; may be repeated",
              .repeatable = true},
+            RUN_LABEL_OPTION,
             {"dry-run", NULL, "print the 'sealcell run' command that does the same"},
             {"remove-home", NULL,
              "remove the agent's settings, history and login for this project"},

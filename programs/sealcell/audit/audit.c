@@ -10,6 +10,7 @@
 #include "audit/format/saved_text.h"
 #include "audit/store/archived.h"
 #include "base/text.h"
+#include "programs/sealcell/audit/policy.h"
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
@@ -250,8 +251,8 @@ const struct command audit_command = {
     .example = "sealcell audit verify",
     .subcommands =
         (const struct command *const[]){
-            &audit_log_command, &audit_show_command, &audit_report_command, &audit_verify_command,
-            &audit_receipt_command, &audit_prove_command, &export_command, &checkpoint_command,
-            &audit_ship_command, &audit_key_command, &audit_keygen_command, &audit_init_command,
-            &audit_rotate_command, &audit_archive_command, NULL},
+            &audit_log_command, &audit_show_command, &audit_policy_command, &audit_report_command,
+            &audit_verify_command, &audit_receipt_command, &audit_prove_command, &export_command,
+            &checkpoint_command, &audit_ship_command, &audit_key_command, &audit_keygen_command,
+            &audit_init_command, &audit_rotate_command, &audit_archive_command, NULL},
 };

@@ -11,7 +11,7 @@
 #define ROW_FORMAT "%-20s  %-18s  %-10s  %-9s  %-10s  %-11s  %s"
 #define CSV_HEADER                                                                                 \
     "started,task,tenant,policy,policy_sha256,weakened,backend,reason,exit_code,signal,state,"     \
-    "reached,refused,command,first,last\r\n"
+    "reached,refused,command,first,last,caller,labels,matches\r\n"
 #define EVENTS_CSV_HEADER "time,record,type,tenant,description\r\n"
 
 enum {
@@ -26,16 +26,8 @@ struct listing {
     struct json_stream stream;
     bool only_events;
     json_t *newest_events; /* for --json, which prints them after the tasks */
-    uint64_t rows, events, unsure;
+    uint64_t rows, events, answers[FILTER_ANSWER_COUNT];
 };
-
-static const char *shorten(struct arena *arena, const char *text, int max)
-{
-    if (strlen(text) <= (size_t)max)
-        return text;
-    max = (int)utf8_character_start(text, (size_t)max);
-    return arena_printf(arena, "%.*s...", max, text);
-}
 
 static void head_table(const struct listing *listing)
 {
@@ -44,17 +36,32 @@ static void head_table(const struct listing *listing)
                        "STATE", "COMMAND");
 }
 
+/* One who asks who did something is told, under the task's row. */
+static void print_actions(struct arena *arena, const struct summary *summary)
+{
+    const json_t *matches = json_object_get(summary->fields, "matches");
+    string_list texts = timeline_actions(arena, summary, matches);
+    if (!matches)
+        cli_print_line(stdout, "    %s", timeline_who(arena, summary->fields));
+    LIST_EACH (text, texts)
+        cli_print_line(stdout, "    %s", *text);
+}
+
 static void print_table_row(struct listing *listing, const struct summary *summary)
 {
     AUTO_ARENA struct arena arena = {0};
     const json_t *fields = summary->fields;
+    const char *command = timeline_command(&arena, summary);
+    bool is_search = filter_asks_about_actions(&listing->filter);
     head_table(listing);
     cli_print_line(
         stdout, ROW_FORMAT,
         arena_printf(&arena, "%.*sZ", SECONDS_LENGTH, cli_field(fields, "time")),
         timeline_task_name(&arena, summary), cli_field(json_object_get(fields, "policy"), "name"),
         cli_field(fields, "backend"), timeline_outcome(&arena, summary), cli_field(fields, "state"),
-        shorten(&arena, timeline_command(&arena, summary), WIDEST_COMMAND));
+        is_search ? command : timeline_shorten(&arena, command, WIDEST_COMMAND));
+    if (is_search)
+        print_actions(&arena, summary);
 }
 
 static void print_json_item(struct listing *listing, const struct summary *summary)
@@ -106,6 +113,19 @@ static void append_members(struct buffer *row, const json_t *object, const char 
 
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+static void append_who(struct buffer *row, struct arena *arena, const struct summary *summary)
+{
+    const json_t *caller = json_object_get(summary->fields, "caller");
+    AUTO_BUFFER struct buffer matches = {0};
+    string_list texts =
+        timeline_actions(arena, summary, json_object_get(summary->fields, "matches"));
+    LIST_EACH (text, texts)
+        buffer_printf(&matches, "%s%s", matches.length > 0 ? " | " : "", *text);
+    append_cell(row, caller ? event_describe_caller(arena, caller) : "");
+    append_cell(row, timeline_labels(arena, json_object_get(summary->fields, "labels")));
+    append_cell(row, buffer_text(&matches));
+}
+
 static void print_csv_row(struct listing *listing, const struct summary *summary)
 {
     (void)listing;
@@ -121,6 +141,7 @@ static void print_csv_row(struct listing *listing, const struct summary *summary
     append_cell(&row, timeline_join(&arena, summary->refused, "name", ", "));
     append_cell(&row, timeline_command(&arena, summary));
     append_members(&row, fields, KEYS("first", "last"));
+    append_who(&row, &arena, summary);
     buffer_set_length(&row, row.length - 1);
     printf("%s\r\n", row.data);
 }
@@ -210,9 +231,12 @@ static void list_task(void *context, const struct summary *summary)
     if (listing->only_events)
         return;
     enum filter_answer answer = filter_judge(&listing->filter, summary);
-    listing->unsure += answer == FILTER_UNSURE;
+    listing->answers[answer]++;
     if (answer != FILTER_YES)
         return;
+    AUTO_JSON *matches = filter_matching_actions(&listing->filter, summary);
+    if (json_array_size(matches) > 0)
+        json_object_set(summary->fields, "matches", matches);
     listing->print(listing, summary);
     listing->rows++;
 }
@@ -241,9 +265,9 @@ static int run_log(const struct invocation *invocation)
         result = audit_each_line(invocation, &store, summaries_take_line, &summaries, &err);
     if (result == 0)
         summaries_finish(&summaries);
-    if (listing.unsure > 0)
-        cli_print_line(stderr, "sealcell: %s",
-                       audit_unsure_note(invocation->arena, listing.unsure));
+    string_list notes = audit_unsure_notes(invocation->arena, listing.answers);
+    LIST_EACH (note, notes)
+        cli_print_line(stderr, "sealcell: %s", *note);
     if (summaries.absent > 0 && !invocation->json)
         cli_print_line(stderr,
                        "sealcell: not searched: %s archived or missing; --export reads an archive",
@@ -264,13 +288,16 @@ const struct command audit_log_command = {
     .summary = "List the tasks and events in the log, one a line",
     .details = "Tasks come in the order that they ended, and unfinished ones last. A TIME is RFC\n"
                "3339, a date in UTC, or an age such as 24h. A repeated filter matches any of its\n"
-               "values. This checks no signature: 'sealcell audit verify' does.",
+               "values, but labels with different keys must all match. In a cell, --label,\n"
+               "--token and --command must hold for one command or change, and those are listed.\n"
+               "This checks no signature: 'sealcell audit verify' does.",
     .example = "sealcell audit log --since 7d --outcome failed --format csv",
     .options =
         (const struct option_spec[]){
             {"since", "TIME", "tasks that started at this time or later"},
             FILTER_OPTIONS,
-            {"events", NULL, "list only events: reloads, refusals, removals, rotations, archives"},
+            {"events", NULL,
+             "list only events: reloads, refusals, removals, erasures and the like"},
             {"format", "FORMAT", "table (the default), jsonl or csv"},
             {"export", "FILE", "read this export ('-' for stdin) instead of the local log"},
             {0},

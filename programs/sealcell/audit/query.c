@@ -26,12 +26,25 @@ int audit_read_filter(const struct invocation *invocation, string_list since, st
     return 0;
 }
 
-const char *audit_unsure_note(struct arena *arena, uint64_t tasks)
+string_list audit_unsure_notes(struct arena *arena, const uint64_t tasks[FILTER_ANSWER_COUNT])
 {
-    return arena_printf(arena,
-                        "%" PRIu64 " more task%s may match: the log does not list all of %s "
-                        "destinations",
-                        tasks, tasks == 1 ? "" : "s", tasks == 1 ? "its" : "their");
+    static const struct {
+        const char *of_one, *of_several;
+    } causes[FILTER_ANSWER_COUNT] = {
+        [FILTER_UNSURE_OF_TRAFFIC] = {"the log does not list all of its destinations",
+                                      "the log does not list all of their destinations"},
+        [FILTER_UNSURE_OF_COMMAND] = {"the log has only a digest of its command",
+                                      "the log has only digests of their commands"},
+        [FILTER_UNSURE_IF_ERASED] = {"it was erased", "they were erased"},
+    };
+    string_list notes = {0};
+    for (size_t i = 0; i < COUNT_OF(causes); i++)
+        if (causes[i].of_one && tasks[i] > 0)
+            LIST_PUSH(arena, notes,
+                      arena_printf(arena, "%" PRIu64 " more task%s may match: %s", tasks[i],
+                                   tasks[i] == 1 ? "" : "s",
+                                   tasks[i] == 1 ? causes[i].of_one : causes[i].of_several));
+    return notes;
 }
 
 int audit_each_exported_line(int fd, line_visitor *visit, void *context, struct error *err)

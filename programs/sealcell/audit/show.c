@@ -16,6 +16,7 @@ struct task_search {
     struct buffer spelling; /* of the task in a canonical line, to skip the others unparsed */
     struct summary found;
     json_t *later; /* of a cell: the first records of its later sandboxes, and acts on its files */
+    json_t *erasures;
     const char *other_tenant;
     struct arena *arena;
 };
@@ -34,6 +35,13 @@ static bool concerns_cell(const struct task_search *search, const json_t *record
             text_equal(parent, search->task));
 }
 
+static bool erases_task(const struct task_search *search, const json_t *record)
+{
+    return text_equal(record_name(record, "type"), "erasure") &&
+           text_equal(record_name(record, "tenant_name"), search->tenant) &&
+           text_equal(record_name(record, "erased_task"), search->task);
+}
+
 /* It reads every line, because an edited index could leave some of the task's out. */
 static int take_line(void *context, uint64_t seq, const char *line, size_t length,
                      struct error *err)
@@ -48,6 +56,8 @@ static int take_line(void *context, uint64_t seq, const char *line, size_t lengt
     if (!text_equal(record_name(record, "task"), search->task)) {
         if (concerns_cell(search, record))
             json_array_append(search->later, record);
+        if (erases_task(search, record))
+            json_array_append(search->erasures, record);
         return 0;
     }
     if (!text_equal(record_name(record, "tenant"), search->tenant)) {
@@ -107,6 +117,11 @@ static void print_timeline(struct arena *arena, const struct task_search *search
     const json_t *records = search->found.records;
     cli_print_line(stdout, "Task %s, tenant %s", search->task, search->tenant);
     print_facts("    ", timeline_answers(arena, &search->found));
+    for (size_t i = 0; i < json_array_size(search->erasures); i++) {
+        json_t *record = json_array_get(search->erasures, i);
+        cli_print_line(stdout, "    %-16s %s  %s", "Erasure", cli_field(record, "time"),
+                       event_describe(arena, record));
+    }
     putchar('\n');
     print_cell_history(arena, search);
     for (size_t i = 0; i < json_array_size(records); i++) {
@@ -135,6 +150,8 @@ static int print_found(const struct invocation *invocation, const struct task_se
                                      search->tenant, "records", search->found.records);
         if (json_array_size(search->later) > 0)
             json_object_set(reply, "cell_records", search->later);
+        if (json_array_size(search->erasures) > 0)
+            json_object_set(reply, "erasures", search->erasures);
         cli_print_json(reply);
     } else {
         print_timeline(invocation->arena, search);
@@ -151,6 +168,7 @@ static int run_show(const struct invocation *invocation)
     if (!search.tenant)
         return cli_fail(invocation, &err);
     AUTO_JSON *later = search.later = json_array();
+    AUTO_JSON *erasures = search.erasures = json_array();
     summary_start(&search.found);
     int status = find_task(invocation, &search, &err) < 0 ? cli_fail(invocation, &err)
                                                           : print_found(invocation, &search);

@@ -7,18 +7,12 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 from support.audit_model import POLICY, WHOLE_LIFE, Log
-from support.audit_samples import HOSTILE, busy_log, decision
+from support.audit_samples import HOSTILE, busy_log, decision, found
 
 
 @pytest.fixture
 def log(sealcell):
     return busy_log().install(sealcell.state)
-
-
-def found(sealcell, *args):
-    done = sealcell("audit", "log", "--json", *args)
-    assert done.returncode == 0, done.stdout
-    return " ".join(task["task"] for task in json.loads(done.stdout)["tasks"])
 
 
 def test_filters_choose_tasks(sealcell, log):

@@ -167,7 +167,7 @@ void report_add_task(void *context, const struct summary *summary)
     struct report *report = context;
     enum filter_answer answer = filter_judge(&report->filter, summary);
     int64_t started = 0;
-    report->unsure += answer == FILTER_UNSURE;
+    report->answers[answer]++;
     if (answer != FILTER_YES)
         return;
     name_node(report, summary->fields);

@@ -197,9 +197,9 @@ static void append_totals(const struct report *report, struct buffer *page)
     LIST_EACH (term, report->filter.terms)
         HTML(page, " <code>--$ $</code>", filter_kind_name(term->kind), term->text);
     buffer_puts(page, ".</p>\n");
-    if (report->unsure > 0)
-        HTML(page, "<p class=\"warning\">$.</p>\n",
-             audit_unsure_note(report->arena, report->unsure));
+    string_list notes = audit_unsure_notes(report->arena, report->answers);
+    LIST_EACH (note, notes)
+        HTML(page, "<p class=\"warning\">$.</p>\n", *note);
 }
 
 static bool is_shown(const struct report *report, const json_t *named)

@@ -57,7 +57,8 @@ struct report {
     struct filter filter;
     size_t max_tasks;
 
-    uint64_t matched, unsure, destroyed, tones[TONE_COUNT];
+    uint64_t answers[FILTER_ANSWER_COUNT];
+    uint64_t matched, destroyed, tones[TONE_COUNT];
     uint64_t exception_counts[EXCEPTION_COUNT];
     json_t *exception_tasks[EXCEPTION_COUNT]; /* the last few: {task, first, time, detail} */
     struct chart chart;

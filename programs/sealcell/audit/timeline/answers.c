@@ -73,6 +73,10 @@ static bool tell_ports(struct timeline *timeline, const struct summary *summary)
 static void tell_traffic(struct timeline *timeline, const struct summary *summary)
 {
     const char *mode = json_get_string(json_array_get(summary->records, 0), "network_mode");
+    if (summary_is_erased(summary) && !summary->has_traffic_record && !text_equal(mode, "none")) {
+        timeline_tell(timeline, "Reached", "(erased)");
+        return;
+    }
     bool had_ports = tell_ports(timeline, summary);
     for (size_t i = 0; i < json_array_size(summary->reached); i++)
         timeline_tell(timeline, "Reached",
@@ -236,6 +240,10 @@ fact_list timeline_answers(struct arena *arena, const struct summary *summary)
     struct timeline timeline = {arena};
     const json_t *caller = json_object_get(summary->fields, "caller");
     timeline_tell(&timeline, "Command", timeline_command(arena, summary));
+    if (summary_is_erased(summary))
+        timeline_tell(&timeline, "Erased",
+                      arena_printf(arena, "by record %s: its commands, labels, paths and URLs",
+                                   timeline_member(&timeline, summary->fields, "erased_by")));
     if (caller)
         timeline_tell(&timeline, "Caller", event_describe_caller(arena, caller));
     timeline_tell_labels(&timeline, "Labels", json_object_get(summary->fields, "labels"));

@@ -109,6 +109,27 @@ static void describe_spare(struct arena *arena, json_t *record, struct buffer *t
                   member(arena, record, "event"));
 }
 
+static void describe_erasure(struct arena *arena, json_t *record, struct buffer *text)
+{
+    const json_t *archive = json_object_get(record, "archive");
+    buffer_printf(text, "%s of task %s",
+                  timeline_counted(arena, (uint64_t)json_get_integer(record, "stubs"), "record"),
+                  member(arena, record, "erased_task"));
+    if (archive)
+        buffer_printf(text, " in %s", member(arena, archive, "file"));
+    if (json_object_get(record, "snapshot"))
+        buffer_printf(text, ", and policy %.12s", member(arena, record, "snapshot"));
+    buffer_printf(text, ", erased by %s: %s",
+                  event_describe_caller(arena, json_object_get(record, "caller")),
+                  member(arena, record, "reason"));
+}
+
+static void describe_tenant_export(struct arena *arena, json_t *record, struct buffer *text)
+{
+    buffer_printf(text, "its records were exported by %s",
+                  event_describe_caller(arena, json_object_get(record, "caller")));
+}
+
 static void describe_unknown(struct arena *arena, json_t *record, struct buffer *text)
 {
     fact_list facts = timeline_record(arena, record);
@@ -127,6 +148,7 @@ static describer *describer_of(const char *type)
         {"service", describe_service},    {"refused", describe_refused},
         {"store", describe_store},        {ROTATION_TYPE, describe_rotation},
         {ARCHIVE_TYPE, describe_archive}, {"sandbox", describe_spare},
+        {"erasure", describe_erasure},    {"tenant_export", describe_tenant_export},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (text_equal(type, known[i].type))
@@ -137,7 +159,8 @@ static describer *describer_of(const char *type)
 const char *event_describe(struct arena *arena, json_t *record)
 {
     AUTO_BUFFER struct buffer text = {0};
-    describer *describe = describer_of(cli_field(record, "type"));
+    describer *describe =
+        record_was_erased(record) ? describe_unknown : describer_of(cli_field(record, "type"));
     describe(arena, record, &text);
     if (describe != describe_unknown && json_object_get(record, "message"))
         buffer_printf(&text, ": %s", member(arena, record, "message"));

@@ -121,8 +121,12 @@ static void tell_object(struct timeline *timeline, const char *label, json_t *ob
 
 static bool is_in_heading(const json_t *record, const char *key)
 {
-    static const char *const common[] = {"v",    "seq",    "prev",     "time", "type",
-                                         "task", "tenant", "task_seq", "salt", "tenant_seq"};
+    static const char *const common[] = {"v",    "seq",    "prev",     "time",       "type",
+                                         "task", "tenant", "task_seq", "tenant_seq", "salt"};
+    static const char *const of_stubs[] = {"$erased", "erased_by", "hash", "next"};
+    for (size_t i = 0; record_was_erased(record) && i < COUNT_OF(of_stubs); i++)
+        if (text_equal(key, of_stubs[i]))
+            return true;
     for (size_t i = 0; i < COUNT_OF(common); i++)
         if (text_equal(key, common[i]))
             return true;
@@ -134,6 +138,10 @@ static fact_list tell_members(struct arena *arena, json_t *object, bool is_recor
     struct timeline timeline = {arena};
     const char *key = NULL;
     json_t *member = NULL;
+    if (is_record && record_was_erased(object))
+        timeline_tell(&timeline, "erased",
+                      arena_printf(arena, "by record %s; only these members remain",
+                                   timeline_member(&timeline, object, "erased_by")));
     json_object_foreach (object, key, member) {
         if (!is_record || !is_in_heading(object, key))
             tell_value(&timeline, key, member);

@@ -2,6 +2,7 @@
 #include "programs/sealcell/audit/timeline/timeline.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "audit/format/record.h"
 #include "base/text.h"
@@ -26,46 +27,52 @@ const char *timeline_join(struct arena *arena, const json_t *list, const char *k
     return arena_strdup(arena, buffer_text(&text));
 }
 
-static const char *describe_cell(struct arena *arena, const struct summary *summary)
+const char *timeline_own_command(struct arena *arena, const json_t *record)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < json_array_size(summary->records); i++) {
-        const json_t *record = json_array_get(summary->records, i);
-        const char *type = json_get_string(record, "type");
-        const char *message = json_get_string(record, "message");
-        count += text_equal(type, "exec");
-        count -= count > 0 && text_equal(type, "exec_end") && message &&
-                 text_starts_with(message, "the command never began");
-    }
-    return arena_printf(arena, "(a cell: %zu command%s)", count, count == 1 ? "" : "s");
+    AUTO_BUFFER struct buffer text = {0};
+    cli_append_command(&text, json_object_get(record, "command"));
+    if (json_object_get(record, "command_digest"))
+        return "(kept as a digest)";
+    if (text.length == 0 && json_object_get(record, "erased_by"))
+        return "(erased)";
+    return arena_strdup(arena, buffer_text(&text));
 }
 
 const char *timeline_command(struct arena *arena, const struct summary *summary)
 {
-    AUTO_BUFFER struct buffer text = {0};
-    if (json_object_get(summary->fields, "cell"))
-        return describe_cell(arena, summary);
-    cli_append_command(&text, json_object_get(summary->fields, "command"));
-    if (json_object_get(summary->fields, "command_digest"))
-        buffer_puts(&text, "(kept as a digest)");
-    return arena_strdup(arena, buffer_text(&text));
+    if (!json_object_get(summary->fields, "cell"))
+        return timeline_own_command(arena, summary->fields);
+    return arena_printf(arena, "(%s cell: %s)", summary_is_erased(summary) ? "an erased" : "a",
+                        timeline_counted(arena, summary_count_commands(summary), "command"));
+}
+
+const char *timeline_ending(struct arena *arena, const json_t *record)
+{
+    const char *reason = cli_field(record, "reason");
+    if (text_equal(reason, "exited"))
+        return arena_printf(arena, "exit %s",
+                            timeline_value(arena, json_object_get(record, "exit_code")));
+    if (text_equal(reason, "signaled"))
+        return arena_printf(arena, "signal %" PRId64, json_get_integer(record, "signal"));
+    return reason;
 }
 
 const char *timeline_outcome(struct arena *arena, const struct summary *summary)
 {
     const json_t *fields = summary->fields;
-    const char *reason = cli_field(fields, "reason");
     if (summary_command_was_unusable(summary))
         return "not run";
     /* A cell has no exit status of its own, whatever its commands did. */
-    if (text_equal(reason, "exited") && json_object_get(fields, "cell"))
+    if (text_equal(cli_field(fields, "reason"), "exited") && json_object_get(fields, "cell"))
         return "closed";
-    if (text_equal(reason, "exited"))
-        return arena_printf(arena, "exit %s",
-                            timeline_value(arena, json_object_get(fields, "exit_code")));
-    if (text_equal(reason, "signaled"))
-        return arena_printf(arena, "signal %" PRId64, json_get_integer(fields, "signal"));
-    return reason;
+    return timeline_ending(arena, fields);
+}
+
+const char *timeline_shorten(struct arena *arena, const char *text, size_t max_bytes)
+{
+    if (strlen(text) <= max_bytes)
+        return text;
+    return arena_printf(arena, "%.*s...", (int)utf8_character_start(text, max_bytes), text);
 }
 
 const char *timeline_counted(struct arena *arena, uint64_t count, const char *noun)

@@ -18,6 +18,17 @@ fact_list timeline_record(struct arena *arena, json_t *record);
 fact_list timeline_members(struct arena *arena, json_t *object);
 const char *timeline_heading(const json_t *record); /* its state, or else its type */
 
+/* "by token 0a1b2c3d from 192.0.2.7; labels user=ann", of a record or a summary's fields. */
+const char *timeline_who(struct arena *arena, const json_t *record);
+const char *timeline_labels(struct arena *arena, json_t *labels); /* "a=1 b=2" */
+/* A line for each of these records of a cell: when, what, how it ended, and who asked. */
+string_list timeline_actions(struct arena *arena, const struct summary *cell,
+                             const json_t *actions);
+/* The command of a record or of a summary's fields, or why there is none to show. */
+const char *timeline_own_command(struct arena *arena, const json_t *record);
+const char *timeline_ending(struct arena *arena, const json_t *record); /* "exit 3", "memory" */
+
+const char *timeline_shorten(struct arena *arena, const char *text, size_t max_bytes);
 const char *timeline_counted(struct arena *arena, uint64_t count, const char *noun); /* "2 tasks" */
 const char *timeline_value(struct arena *arena, const json_t *value); /* "-" for NULL */
 const char *timeline_command(struct arena *arena, const struct summary *summary);
