@@ -40,6 +40,8 @@ $(TYPESCRIPT)/installed: mk/lint.mk
 lint-node: $(TYPESCRIPT)/installed
 	$(TYPESCRIPT)/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022 \
 		--module node16 --typeRoots $(TYPESCRIPT)/@types --types node $(call lint_files,*.mjs)
+	$(TYPESCRIPT)/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2023 \
+		--lib es2023,dom,dom.iterable $(VERIFIER_SCRIPTS)
 
 lint-tidy: $(TIDY_STAMPS)
 

@@ -82,6 +82,12 @@ def suite_of(item):
     return next((name for name in MARKED_SUITES if item.get_closest_marker(name)), "quick")
 
 
+def is_in_suite(item, suite):
+    # The browser's suite repeats the audit tests; see the conftest.py in their folder.
+    is_repeated = suite == "browser" and item.path.is_relative_to(ROOT / "tests/e2e/audit")
+    return suite_of(item) in (suite, "quick" if is_repeated else None)
+
+
 def fits_its_backend(item):
     tests = [mark.args[0] for mark in item.iter_markers("backends")]
     return all(is_fit(item.callspec.params["backend"]) for is_fit in tests)
@@ -90,7 +96,7 @@ def fits_its_backend(item):
 def pytest_collection_modifyitems(config, items):
     items[:] = filter(fits_its_backend, items)
     if suite := config.getoption("suite"):
-        items[:] = [item for item in items if suite_of(item) == suite]
+        items[:] = [item for item in items if is_in_suite(item, suite)]
     for item in items:
         # These may change machine-wide settings, so they must never run on a real machine.
         if item.path.is_relative_to(ROOT / "tests" / "hosts" / "guest"):

@@ -252,7 +252,8 @@ const struct command audit_command = {
     .subcommands =
         (const struct command *const[]){
             &audit_log_command, &audit_show_command, &audit_policy_command, &audit_report_command,
-            &audit_verify_command, &audit_receipt_command, &audit_prove_command, &export_command,
-            &checkpoint_command, &audit_ship_command, &audit_key_command, &audit_keygen_command,
-            &audit_init_command, &audit_rotate_command, &audit_archive_command, NULL},
+            &audit_verify_command, &audit_verifier_command, &audit_receipt_command,
+            &audit_prove_command, &export_command, &checkpoint_command, &audit_ship_command,
+            &audit_key_command, &audit_keygen_command, &audit_init_command, &audit_rotate_command,
+            &audit_archive_command, NULL},
 };

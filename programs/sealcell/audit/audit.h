@@ -5,7 +5,7 @@
 #include "audit/verify/verify.h"
 #include "programs/sealcell/cli/command.h"
 
-extern const struct command audit_report_command;
+extern const struct command audit_report_command, audit_verifier_command;
 extern const struct command audit_log_command, audit_show_command, audit_verify_command;
 extern const struct command audit_key_command, audit_rotate_command, audit_archive_command;
 extern const struct command audit_keygen_command, audit_init_command;

@@ -1,0 +1,14 @@
+# The page that `sealcell audit verifier` prints. Its scripts share one scope, in this order.
+
+VERIFIER_SCRIPTS := $(patsubst %,audit/browser/%.js, \
+	$(addprefix format/,failure bytes json crypto files merkle keys record segment) \
+	$(addprefix verify/,request tasks erasures chain log receipt envelope) \
+	$(addprefix page/,elements inputs verdict timeline main))
+VERIFIER_PARTS := audit/browser/page.html audit/browser/style.css $(VERIFIER_SCRIPTS)
+
+$(BUILD)/gen/verifier.html: scripts/assemble_verifier.sh mk/verifier.mk GNUmakefile $(VERIFIER_PARTS)
+	@mkdir -p $(@D)
+	$< $(VERSION) $(VERIFIER_PARTS) >$@
+
+$(BUILD)/obj/programs/sealcell/audit/verifier.o: $(BUILD)/gen/verifier.html
+$(BUILD)/obj/programs/sealcell/audit/verifier.o: ALL_CPPFLAGS += -Wa,-I$(BUILD)/gen
