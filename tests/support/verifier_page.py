@@ -58,6 +58,7 @@ class VerifierPage:
 
     def reload(self):
         self.driver.get(self.path.as_uri())
+        self.driver.get_log("browser")
 
     def outcome(self, script="finish()", *args):
         """The status that the program would exit with, and the JSON verdict if there is one."""
@@ -71,6 +72,11 @@ class VerifierPage:
             for name, content in files.items()
         ]
         return self.outcome(DROP, listed, key)
+
+    def wait_for(self, css):
+        from selenium.webdriver.support.wait import WebDriverWait
+
+        WebDriverWait(self.driver, 120, 0.05).until(lambda d: d.find_elements("css selector", css))
 
     def texts(self, css):
         return [each.text for each in self.driver.find_elements("css selector", css)]
