@@ -1029,6 +1029,54 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/audit/export:
+    get:
+      operationId: getAuditExport
+      summary: Get the tenant's whole part of the audit log
+      description: Each export adds a record to the log. A tenant may make 6 a minute, and 2 at once.
+      responses:
+        "200":
+          description: A file for `sealcell audit verify --tenant-export`; see tenant-exports.md
+          content:
+            application/jsonl: {}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/audit/tasks:
+    get:
+      operationId: listPastTasks
+      summary: List the tenant's tasks and cells that the audit log has, the newest first
+      description: A tenant may fetch 300 pages a minute.
+      parameters:
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - name: before
+          in: query
+          description: The `next` of the previous page
+          schema: {type: integer, minimum: 0}
+      responses:
+        "200":
+          description: One page, which is shorter than `limit` if its records are over 4 MiB
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tasks, next, archived]
+                properties:
+                  tasks:
+                    type: array
+                    items:
+                      type: object
+                      description: The other members are those of the task's records; see audit.md
+                      required: [task_id, time, state]
+                      properties:
+                        task_id: {type: string}
+                        time: {type: string, format: date-time}
+                        state: {type: string}
+                        erased: {const: true}
+                      additionalProperties: true
+                  next: {type: [integer, "null"], description: Null on the last page}
+                  archived: {type: boolean, description: "The log has archives, whose tasks are not listed"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/usage:
     get:
       operationId: getUsage

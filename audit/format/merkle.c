@@ -57,6 +57,16 @@ void merkle_append(struct merkle_tree *tree, const struct hash *leaf,
     tree->size++;
 }
 
+void merkle_append_subtree(struct merkle_tree *tree, unsigned level, const struct hash *root)
+{
+    uint64_t leaves = UINT64_C(1) << level;
+    struct hash peak = *root;
+    for (; tree->size >> level & 1; level++)
+        peak = merkle_node(&tree->peaks[level], &peak);
+    tree->peaks[level] = peak;
+    tree->size += leaves;
+}
+
 struct hash merkle_root(const struct merkle_tree *tree)
 {
     struct hash root;

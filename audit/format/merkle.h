@@ -31,4 +31,6 @@ struct hash merkle_leaf(const void *bytes, size_t length);
 struct hash merkle_node(const struct hash *left, const struct hash *right);
 void merkle_append(struct merkle_tree *tree, const struct hash *leaf,
                    struct merkle_subtrees *completed);
+/* Appends 2^level leaves by their root. The size must be a multiple of that number. */
+void merkle_append_subtree(struct merkle_tree *tree, unsigned level, const struct hash *root);
 struct hash merkle_root(const struct merkle_tree *tree);

@@ -111,7 +111,7 @@ static int check_link(const struct chain *chain)
                               claimed);
     char prev[SHA256_HEX_SIZE];
     record_format_hash(&chain->completed.roots[0], prev);
-    if (text_equal(chain->record.prev.data, prev))
+    if (chain->follows_gap || text_equal(chain->record.prev.data, prev))
         return 0;
     if (seq == 0)
         return verdict_damage(chain->verdict, DAMAGE_CHAIN, 0, "its \"prev\" is not all zeros");
@@ -257,6 +257,19 @@ int chain_line(struct chain *chain, const char *line, size_t length, const struc
 int chain_leaf(struct chain *chain, const struct hash *leaf)
 {
     merkle_append(&chain->tree, leaf, &chain->completed);
+    chain->follows_gap = false;
+    return check_since(chain);
+}
+
+int chain_subtree(struct chain *chain, unsigned level, const struct hash *root, struct error *err)
+{
+    uint64_t start = chain->tree.size;
+    merkle_append_subtree(&chain->tree, level, root);
+    chain->follows_gap = true;
+    if (chain->since_note && chain->since.size > start && chain->since.size < chain->tree.size)
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "the earlier checkpoint ends among records that are not in this file; "
+                           "use that of an earlier export for the same tenant");
     return check_since(chain);
 }
 

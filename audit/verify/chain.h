@@ -28,6 +28,7 @@ struct chain {
     void *context;
     struct merkle_tree tree;
     struct merkle_subtrees completed; /* by the latest record */
+    bool follows_gap;                 /* so the hash of the record before the next is not known */
     struct key_chain keys;
     struct chain_cut cut;
     const char *since_note; /* may be NULL */
@@ -50,6 +51,8 @@ int chain_line(struct chain *chain, const char *line, size_t length, const struc
 /* Stand in for archived records: the hash of the next one, or the tree of all before a segment. */
 int chain_leaf(struct chain *chain, const struct hash *leaf);
 int chain_skip_to(struct chain *chain, const struct segment *segment, struct error *err);
+/* Stands in for the next 2^level records, which are other tenants'. They are a full subtree. */
+int chain_subtree(struct chain *chain, unsigned level, const struct hash *root, struct error *err);
 /* The kept lines go between these two, and the tree must reach `size` by the second. */
 int chain_begin_cut(struct chain *chain, uint64_t size);
 void chain_end_cut(struct chain *chain);

@@ -1,6 +1,7 @@
 #include "audit/verify/verify.h"
 
 #include "audit/verify/source.h"
+#include "audit/verify/tenant_export.h"
 #include "base/text.h"
 
 const char *damage_name(enum damage damage)
@@ -19,6 +20,7 @@ const char *damage_name(enum damage damage)
         [DAMAGE_FORK] = "fork",
         [DAMAGE_TASK_SEQ] = "task_seq",
         [DAMAGE_TENANT_SEQ] = "tenant_seq",
+        [DAMAGE_FOREIGN] = "foreign",
         [DAMAGE_TRANSITION] = "transition",
         [DAMAGE_PROOF] = "proof",
         [DAMAGE_SNAPSHOT] = "snapshot",
@@ -42,18 +44,33 @@ const char *concern_name(enum concern concern)
     return names[concern];
 }
 
+uint64_t verdict_records_read(const struct verdict *verdict)
+{
+    const struct tenant_totals *tenants = &verdict->tenant_export;
+    return tenants->tenant.length > 0 ? tenants->records : verdict->records - verdict->archived;
+}
+
 void verdict_free(struct verdict *verdict)
 {
     for (size_t i = 0; i < CONCERN_COUNT; i++)
         json_decref(verdict->concerns[i].newest);
     buffer_free(&verdict->checkpoint);
+    buffer_free(&verdict->tenant_export.tenant);
+    buffer_free(&verdict->tenant_export.time);
     erasures_free(&verdict->erasures);
     *verdict = (struct verdict){0};
 }
 
-static bool is_file(const struct verify_request *request)
+bool verify_request_is_for_file(const struct verify_request *request)
 {
-    return request->checkpoint || request->is_archive;
+    return request->checkpoint || request->is_archive || request->is_tenant_export;
+}
+
+static int verify_file(const struct verify_request *request, struct chain *chain, struct error *err)
+{
+    return request->is_tenant_export
+               ? verify_tenant_export(chain, request->export_fd, err)
+               : verify_export(chain, request->export_fd, request->checkpoint, err);
 }
 
 /* The file may be older than the local key, so the first key leads, and the log confirms. */
@@ -66,7 +83,7 @@ static int verify_file_by_store(const struct verify_request *request, struct cha
         return -1;
     if (listed.keys.count > 0)
         verdict->key = listed.keys.items[0].key;
-    if (verify_export(chain, request->export_fd, request->checkpoint, err) < 0)
+    if (verify_file(request, chain, err) < 0)
         return -1;
     verdict->key = *key_chain_signer(&chain->keys, &verdict->key, UINT64_MAX);
     struct hash root = merkle_root(&chain->tree);
@@ -84,7 +101,7 @@ static int verify(const struct verify_request *request, struct verdict *verdict,
                                      .context = request->context};
     if (request->key)
         verdict->key = *request->key;
-    if ((!is_file(request) || !request->key) &&
+    if ((!verify_request_is_for_file(request) || !request->key) &&
         store_open_for_reading(&store, request->state_dir, err) < 0)
         return -1;
     if (!request->key) {
@@ -94,9 +111,9 @@ static int verify(const struct verify_request *request, struct verdict *verdict,
     }
     if (chain_start(&chain, verdict, request->since, err) < 0)
         return -1;
-    if (!is_file(request))
+    if (!verify_request_is_for_file(request))
         return verify_store(&chain, &store, err);
-    return request->key ? verify_export(&chain, request->export_fd, request->checkpoint, err)
+    return request->key ? verify_file(request, &chain, err)
                         : verify_file_by_store(request, &chain, &store, err);
 }
 
@@ -106,7 +123,7 @@ int audit_verify(const struct verify_request *request, struct verdict *out, stru
     if (verify(request, out, err) == 0 || out->damage != DAMAGE_NONE)
         return 0;
     /* A damaged local database says nothing about an export. */
-    if (is_file(request) || err->code != ERROR_AUDIT_DAMAGED)
+    if (verify_request_is_for_file(request) || err->code != ERROR_AUDIT_DAMAGED)
         return -1;
     verdict_damage(out, DAMAGE_DATABASE, NO_RECORD, "%s", err->message);
     return 0;

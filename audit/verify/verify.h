@@ -26,6 +26,7 @@ enum damage {
     DAMAGE_FORK,
     DAMAGE_TASK_SEQ,
     DAMAGE_TENANT_SEQ,
+    DAMAGE_FOREIGN,
     DAMAGE_TRANSITION,
     DAMAGE_PROOF,
     DAMAGE_SNAPSHOT,
@@ -57,6 +58,15 @@ struct backward_times {
     int64_t first_microseconds; /* how much earlier that one is */
 };
 
+/* What the verdict on one tenant's export adds. */
+struct tenant_totals {
+    struct buffer tenant;   /* empty in any other verdict */
+    struct buffer time;     /* of the export */
+    uint64_t records;       /* the tenant's, in the file */
+    uint64_t omitted;       /* its numbered records that are archived, and not in the file */
+    uint64_t numbered_from; /* earlier records may have no `tenant_seq` */
+};
+
 struct verdict {
     enum damage damage;
     uint64_t bad_record; /* the first that cannot be trusted, or NO_RECORD */
@@ -65,14 +75,18 @@ struct verdict {
     /* The rest is filled only where there is no damage. */
     uint64_t records, tasks;
     uint64_t archived;        /* the first of `records`, which were not there to read */
-    struct buffer checkpoint; /* the newest in a database; empty for a file */
+    struct buffer checkpoint; /* a database's newest, or a tenant export's; else empty */
     struct task_list concerns[CONCERN_COUNT];
     struct backward_times backward_times;
     struct erasures erasures;
+    struct tenant_totals tenant_export;
 };
 
 #define AUTO_VERDICT __attribute__((cleanup(verdict_free)))
 void verdict_free(struct verdict *verdict);
+/* How many records were there to read: not archived ones, nor other tenants' in a tenant's export.
+ */
+uint64_t verdict_records_read(const struct verdict *verdict);
 const char *damage_name(enum damage damage);
 const char *concern_name(enum concern concern);
 
@@ -84,10 +98,14 @@ struct verify_request {
     const char *checkpoint;          /* where given, the log to verify is the export */
     int export_fd;
     bool is_archive; /* the export is one, and so needs no checkpoint */
+    /* The export is one tenant's, and needs none either. `visit` then gets its policies' lines too.
+     */
+    bool is_tenant_export;
     /* Gets each record once, before anything vouches for it; -1 is an error. May be NULL. */
     line_visitor *visit;
     void *context;
 };
 
+bool verify_request_is_for_file(const struct verify_request *request);
 /* Returns 0 with a verdict, good or bad, or -1 where there is no telling. */
 int audit_verify(const struct verify_request *request, struct verdict *out, struct error *err);

@@ -19,6 +19,8 @@ static const char *type_of(const struct pending_fetch *fetch)
 {
     if (text_equal(fetch->name, "export_workspace") || text_equal(fetch->name, "cell_export"))
         return TAR_TYPE;
+    if (text_equal(fetch->name, "audit_export"))
+        return JSON_LINES_TYPE;
     bool is_bytes = text_starts_with(fetch->name, "std") || text_equal(fetch->name, "artifact") ||
                     text_equal(fetch->name, "read_workspace_file");
     return is_bytes ? BYTES_TYPE : JSON_TYPE;
@@ -133,6 +135,27 @@ void fetch_send(struct http_conn *http_conn, const char *name)
 void fetch_send_owed(struct http_conn *http_conn, const char *name)
 {
     start(http_conn, (struct fetch_order){name});
+}
+
+void audit_export(struct http_conn *http_conn)
+{
+    struct tenant *tenant = http_conn->now.tenant;
+    const struct http_conn *each;
+    int exports = 0;
+    TAILQ_FOREACH (each, &tenant->frontend->http_conns, in_frontend)
+        exports += each->now.tenant == tenant && each->now.route == http_conn->now.route;
+    if (exports > MAX_AUDIT_EXPORTS)
+        reply_refusal(http_conn, ERROR_FULL, "the tenant is fetching %d exports at once",
+                      MAX_AUDIT_EXPORTS);
+    else if (tenant_within_rate(http_conn, &tenant->export_rate, AUDIT_EXPORTS_A_MINUTE, "exports"))
+        fetch_send(http_conn, "audit_export");
+}
+
+void audit_tasks(struct http_conn *http_conn)
+{
+    if (tenant_within_rate(http_conn, &http_conn->now.tenant->history_rate, AUDIT_PAGES_A_MINUTE,
+                           "pages of past tasks"))
+        fetch_send(http_conn, "audit_tasks");
 }
 
 void workspaces_list(struct http_conn *http_conn)

@@ -12,6 +12,9 @@ enum {
     MAX_HELD_BYTES = 256 * 1024 * 1024, /* of one tenant's waiting requests */
     RESERVED_PART = 4, /* 1/N of the slots and connections are reserved for tenants that have few */
     MAX_FETCHES = 64,  /* of one tenant, at once */
+    MAX_AUDIT_EXPORTS = 2, /* of one tenant, at once: each takes disk space until it is sent */
+    AUDIT_EXPORTS_A_MINUTE = 6,
+    AUDIT_PAGES_A_MINUTE = 300,
     MAX_REMEMBERED_REFUSALS = 1024
 };
 
@@ -32,7 +35,7 @@ struct tenant {
     struct tenant_rate {
         double spent; /* of a quota for each minute */
         uint64_t spent_at;
-    } task_rate, change_rate;
+    } task_rate, change_rate, export_rate, history_rate;
     json_t *refusals; /* of tasks that were accepted and never began, by id */
 
     json_t *usage, *reasons, *statuses, *pool_events; /* counters */
@@ -104,6 +107,9 @@ struct tenant *tenant_find(const struct frontend *frontend, const char *name);
 int64_t tenant_quota(const struct tenant *tenant, const char *name);
 /* By name, or its default for NULL. Returns NULL if it has none such. */
 json_t *tenant_policy(const struct tenant *tenant, const char *name);
+/* Counts one of `what` against a rate of `max` a minute, or refuses the request. */
+bool tenant_within_rate(struct http_conn *http_conn, struct tenant_rate *rate, double max,
+                        const char *what);
 /* Counts a task or a command against the rate, or refuses the request. */
 bool tenant_may_begin(struct http_conn *http_conn);
 int tenant_count_change(struct tenant *tenant, struct error *err); /* in one of its cells */
@@ -211,7 +217,8 @@ route_handler execs_list, execs_status, execs_stdout, execs_stderr, execs_stdin,
 route_handler cells_pause, cells_resume, cells_fork, cells_export;
 route_handler workspaces_list, workspaces_remove, workspaces_checkpoints, workspaces_diff,
     workspaces_export, workspaces_read_file, workspaces_restore, workspaces_prune;
-route_handler cells_port; /* in ports.c */
+route_handler audit_export, audit_tasks; /* in fetches.c */
+route_handler cells_port;                /* in ports.c */
 route_handler report_health, report_liveness, report_metrics, report_usage;
 
 void ports_drain(struct frontend *frontend);

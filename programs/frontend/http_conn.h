@@ -15,6 +15,7 @@
 #include "runtime/http/body.h"
 
 #define JSON_TYPE "application/json"
+#define JSON_LINES_TYPE "application/jsonl"
 #define BYTES_TYPE "application/octet-stream"
 #define TAR_TYPE "application/x-tar"
 

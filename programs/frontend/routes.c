@@ -53,6 +53,8 @@ static const struct route routes[] = {
     {"GET", "/v1/workspaces/:/files/*", workspaces_read_file, {"checkpoint"}},
     {"POST", "/v1/workspaces/:/restore", workspaces_restore, {"checkpoint"}},
     {"POST", "/v1/workspaces/:/prune", workspaces_prune, {"keep", "older_than"}},
+    {"GET", "/v1/audit/export", audit_export},
+    {"GET", "/v1/audit/tasks", audit_tasks, {"limit", "before"}},
     {"GET", "/v1/usage", report_usage},
     {"GET", "/metrics", report_metrics, .audience = MONITORS},
     {"GET", "/healthz", report_health, .audience = ANYONE},

@@ -117,18 +117,24 @@ static bool spend_one(struct tenant_rate *rate, double max)
     return true;
 }
 
+bool tenant_within_rate(struct http_conn *http_conn, struct tenant_rate *rate, double max,
+                        const char *what)
+{
+    if (spend_one(rate, max))
+        return true;
+    buffer_printf(&http_conn->now.headers, "Retry-After: %.0f\r\n",
+                  ceil((rate->spent + 1 - max) / max * MINUTE_MS / 1000));
+    reply_refusal(http_conn, ERROR_RATE_LIMITED, "the tenant's quota is %.0f %s a minute", max,
+                  what);
+    return false;
+}
+
 bool tenant_may_begin(struct http_conn *http_conn)
 {
     struct tenant *tenant = http_conn->now.tenant;
-    if (!frontend_takes_work(http_conn))
-        return false;
-    double max = (double)tenant_quota(tenant, "tasks_per_minute");
-    if (spend_one(&tenant->task_rate, max))
-        return true;
-    buffer_printf(&http_conn->now.headers, "Retry-After: %.0f\r\n",
-                  ceil((tenant->task_rate.spent + 1 - max) / max * MINUTE_MS / 1000));
-    reply_refusal(http_conn, ERROR_RATE_LIMITED, "the tenant's quota is %.0f tasks a minute", max);
-    return false;
+    return frontend_takes_work(http_conn) &&
+           tenant_within_rate(http_conn, &tenant->task_rate,
+                              (double)tenant_quota(tenant, "tasks_per_minute"), "tasks");
 }
 
 int tenant_count_change(struct tenant *tenant, struct error *err)

@@ -218,8 +218,14 @@ int fetch_run(const struct worker *worker, struct error *err)
         const char *name;
         int (*run)(const struct fetch *fetch);
     } fetches[] = {
-        {"queued", note_queued},  {"result", fetch_result},     {"stdout", fetch_stream},
-        {"stderr", fetch_stream}, {"artifact", fetch_artifact}, {"receipt", fetch_receipt},
+        {"queued", note_queued},
+        {"result", fetch_result},
+        {"stdout", fetch_stream},
+        {"stderr", fetch_stream},
+        {"artifact", fetch_artifact},
+        {"receipt", fetch_receipt},
+        {"audit_export", fetch_audit_export},
+        {"audit_tasks", fetch_audit_tasks},
     };
     const char *name = json_get_string(worker->assignment, "name");
     if (name && request_check_task_id(name, err) < 0)

@@ -22,6 +22,9 @@ json_t *fetch_logged_result(const struct fetch *fetch, const char *task); /* new
 int fetch_result(const struct fetch *fetch);
 int fetch_export(const struct fetch *fetch, struct workspace_store *store);
 
+int fetch_audit_export(const struct fetch *fetch);
+int fetch_audit_tasks(const struct fetch *fetch);
+
 /* Each runs an errand that concerns the tenant's workspaces or cells. Any other is an error. */
 int fetch_from_workspaces(const struct fetch *fetch, const char *errand);
 int fetch_from_cells(const struct fetch *fetch, const char *errand);

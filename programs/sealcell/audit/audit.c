@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "programs/sealcell/audit/policy.h"
 #include "programs/sealcell/audit/ship.h"
+#include "programs/sealcell/audit/tenant.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/state/state_dir.h"
@@ -181,6 +182,8 @@ static int run_export(const struct invocation *invocation)
     struct exporter exporter = {.end = UINT64_MAX, .stream = invocation->json ? &stream : NULL};
     struct error err;
     const char *note = NULL;
+    if (option_value(invocation, "tenant") || option_value(invocation, "archive"))
+        return audit_export_tenant(invocation);
     if (audit_read_checkpoint(invocation, "up-to", &note, &err) < 0)
         return cli_fail(invocation, &err);
     int result = audit_open_store_if_any(invocation, &store, &err);
@@ -227,11 +230,15 @@ static const struct command export_command = {
     .name = "export",
     .summary = "Print the records exactly as they were signed, one a line",
     .details = "While tasks are running, save a checkpoint first and pass it to --up-to, so that\n"
-               "the export and the checkpoint cover the same records.",
+               "the export and the checkpoint cover the same records.\n"
+               "With --tenant, the file verifies alone, and the log gains a record of the export.",
     .example = "sealcell audit export > log.jsonl",
     .options =
         (const struct option_spec[]){
             {"up-to", "CHECKPOINT", "only the records that the checkpoint in this file covers"},
+            {"tenant", "NAME", "only this tenant's records, with their policies and proofs"},
+            {"archive", "FILE", "with --tenant: add its records from this archive; oldest first",
+             true},
             {0},
         },
     .run = run_export,

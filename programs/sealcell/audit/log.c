@@ -262,7 +262,7 @@ static int run_log(const struct invocation *invocation)
     if (listing.print == print_csv_row)
         fputs(only_events ? EVENTS_CSV_HEADER : CSV_HEADER, stdout);
     if (result > 0)
-        result = audit_each_line(invocation, &store, summaries_take_line, &summaries, &err);
+        result = audit_read_summaries(invocation, &store, &summaries, &err);
     if (result == 0)
         summaries_finish(&summaries);
     string_list notes = audit_unsure_notes(invocation->arena, listing.answers);

@@ -25,8 +25,11 @@ int audit_read_filter(const struct invocation *invocation, string_list since, st
 /* What to tell the reader about the tasks that the filter was unsure of, counted by its answer. */
 string_list audit_unsure_notes(struct arena *arena, const uint64_t tasks[FILTER_ANSWER_COUNT]);
 
-/* As store_each_line, for an export as an editor may have saved it. */
+/* As store_each_line, for a log's or a tenant's export as an editor may have saved it. */
 int audit_each_exported_line(int fd, line_visitor *visit, void *context, struct error *err);
+/* Gives `summaries` the lines that audit_each_line would. */
+int audit_read_summaries(const struct invocation *invocation, struct store *store,
+                         struct summaries *summaries, struct error *err);
 /* The lines of the open `store`, or of --export where it was given. */
 int audit_each_line(const struct invocation *invocation, struct store *store, line_visitor *visit,
                     void *context, struct error *err);

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "programs/sealcell/audit/audit.h"
 #include "programs/sealcell/audit/fleet.h"
+#include "programs/sealcell/audit/tenant.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/state/state_dir.h"
 
@@ -47,6 +48,11 @@ int audit_read_request(const struct invocation *invocation, struct verify_reques
     struct verifier_key *key = arena_alloc(invocation->arena, sizeof *key);
     request->key = key_text ? key : NULL;
     request->is_archive = option_value(invocation, "archive");
+    request->is_tenant_export = option_value(invocation, "tenant-export");
+    if (request->is_tenant_export &&
+        (export || request->is_archive || option_value(invocation, "checkpoint")))
+        return error_set(err,
+                         "--tenant-export verifies alone: it takes no other file or checkpoint");
     if (!export != !option_value(invocation, "checkpoint"))
         return error_set(err,
                          "--export and --checkpoint go together: only the checkpoint is signed");
@@ -57,14 +63,15 @@ int audit_read_request(const struct invocation *invocation, struct verify_reques
         return -1;
     if (option_value(invocation, "receipt"))
         return 0;
-    bool is_file = export || request->is_archive;
+    bool is_file = export || request->is_archive || request->is_tenant_export;
     if (audit_read_checkpoint(invocation, "checkpoint", &request->checkpoint, err) < 0 ||
         ((!is_file || !key_text) &&
          state_dir_path(invocation->arena, &request->state_dir, err) < 0))
         return -1;
     if (!is_file)
         return 0;
-    request->export_fd = audit_open_input(invocation, export ? "export" : "archive", err);
+    const char *option = export ? "export" : request->is_archive ? "archive" : "tenant-export";
+    request->export_fd = audit_open_input(invocation, option, err);
     return request->export_fd < 0 ? -1 : 0;
 }
 
@@ -73,7 +80,7 @@ int audit_verify_request(const struct verify_request *request, struct verdict *o
 {
     if (audit_verify(request, out, err) == 0)
         return 0;
-    if ((request->checkpoint || request->is_archive) && err->code == ERROR_NO_AUDIT_LOG)
+    if (verify_request_is_for_file(request) && err->code == ERROR_NO_AUDIT_LOG)
         error_coded(err, ERROR_NO_AUDIT_LOG, "there is no local key to trust; pass --key");
     return -1;
 }
@@ -105,8 +112,12 @@ json_t *audit_verdict_as_json(const struct verdict *verdict, bool is_sound)
                                                  verdict->problem.message));
     if (!is_sound)
         return reply;
-    json_object_set_new(reply, "records", json_integer((json_int_t)verdict->records));
-    if (verdict->archived > 0)
+    bool is_tenants = verdict->tenant_export.tenant.length > 0;
+    uint64_t records = is_tenants ? verdict->tenant_export.records : verdict->records;
+    json_object_set_new(reply, "records", json_integer((json_int_t)records));
+    if (is_tenants)
+        json_object_set_new(reply, "tenant_export", audit_tenant_export_as_json(verdict));
+    else if (verdict->archived > 0)
         json_object_set_new(reply, "archived", json_integer((json_int_t)verdict->archived));
     const struct backward_times *backward = &verdict->backward_times;
     if (backward->count > 0)
@@ -179,8 +190,8 @@ static void print_text(const struct verify_request *request, const struct verdic
         verifier_key_format(&verdict->key, &key);
     if (verdict->damage == DAMAGE_NONE)
         printf("Verified %" PRIu64 " record%s of %" PRIu64 " task%s.%s\n",
-               verdict->records - verdict->archived, plural(verdict->records - verdict->archived),
-               verdict->tasks, plural(verdict->tasks),
+               verdict_records_read(verdict), plural(verdict_records_read(verdict)), verdict->tasks,
+               plural(verdict->tasks),
                request->since ? " The log extends the earlier checkpoint." : "");
     else
         audit_print_damage(damage_name(verdict->damage), verdict->bad_record,
@@ -189,7 +200,9 @@ static void print_text(const struct verify_request *request, const struct verdic
         cli_print_line(stdout, "Key: %s", key.data);
     if (verdict->damage != DAMAGE_NONE)
         return;
-    if (verdict->archived > 0)
+    if (request->is_tenant_export)
+        audit_print_tenant_export_notes(verdict);
+    else if (verdict->archived > 0)
         printf("Records 0 to %" PRIu64 " are archived elsewhere, and were not checked here.\n",
                verdict->archived - 1);
     if (!request->key)
@@ -238,6 +251,7 @@ const struct command audit_verify_command = {
             {"export", "FILE", "verify this export ('-' for stdin) instead of the local log"},
             {"checkpoint", "FILE", "the checkpoint that signs the export"},
             {"archive", "FILE", "verify this archive ('-' for stdin), which needs no checkpoint"},
+            {"tenant-export", "FILE", "verify this export of one tenant ('-' for stdin) instead"},
             {"receipt", "FILE", "verify this receipt or envelope ('-' for stdin) instead"},
             {"artifacts", "DIR", "require that this folder holds just the receipt's artifacts"},
             FLEET_OPTIONS,

@@ -3,10 +3,9 @@
 import re
 
 import pytest
+from e2e.audit.test_audit_verify import damage_in, verdict_of
 from support.audit_model import Log
 from support.tampering import edit_database
-
-from .test_audit_verify import damage_in, verdict_of
 
 
 def run(sealcell):

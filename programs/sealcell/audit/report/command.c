@@ -7,7 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "audit/format/export_lines.h"
 #include "audit/format/record.h"
+#include "audit/format/tenant_export.h"
 #include "audit/format/timestamp.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
@@ -66,7 +68,7 @@ static int read_options(const struct invocation *invocation, struct report *repo
         return -1;
     request->since = report->since;
     report->checkpoint = request->checkpoint;
-    report->is_of_export = request->checkpoint;
+    report->is_of_export = verify_request_is_for_file(request);
     report->trusted_local_key = !request->key;
     return 0;
 }
@@ -135,6 +137,25 @@ static int gather_tasks(struct report *report, int copy, struct error *err)
     return 0;
 }
 
+/* A tenant's export carries its snapshots, and the verifier has copied their lines too. */
+static int add_exported_snapshots(struct report *report, int copy, struct error *err)
+{
+    AUTO_EXPORT_LINES struct export_lines lines = {.source.fd = copy};
+    AUTO_BUFFER struct buffer body = {0};
+    if (lseek(copy, 0, SEEK_SET) < 0)
+        return error_errno(err, "cannot read the temporary file");
+    int more = 0;
+    while ((more = export_lines_next(&lines, false, err)) > 0) {
+        char digest[SHA256_HEX_SIZE];
+        if (!tenant_line_policy(lines.line, lines.length, &body))
+            continue;
+        sha256_hex(buffer_text(&body), body.length, digest);
+        json_object_set_new(json_object_get(report->snapshots, digest), "snapshot",
+                            record_parse(buffer_text(&body), body.length));
+    }
+    return more;
+}
+
 static int verify_and_gather(const struct invocation *invocation, struct verify_request request,
                              struct verdict *verdict, struct report *report, struct error *err)
 {
@@ -148,6 +169,11 @@ static int verify_and_gather(const struct invocation *invocation, struct verify_
         return 0;
     if (gather_tasks(report, copy, err) < 0)
         return -1;
+    if (request.is_tenant_export) {
+        report->checkpoint = verdict->checkpoint.data;
+        return gather_policies(report, NULL, err) < 0 ? -1
+                                                      : add_exported_snapshots(report, copy, err);
+    }
     if (!report->is_of_export) {
         report->checkpoint = verdict->checkpoint.data;
         if (audit_open_store(invocation, &store, err) < 0)
@@ -243,6 +269,7 @@ const struct command audit_report_command = {
             {"key", "VKEY", "the public key to trust, or a file of it (default: the local key)"},
             {"export", "FILE", "use this export ('-' for stdin) instead of the local log"},
             {"checkpoint", "FILE", "the checkpoint that signs the export"},
+            {"tenant-export", "FILE", "use this export of one tenant ('-' for stdin) instead"},
             {"since", "TIME|FILE", "tasks from this time on; or a checkpoint to extend", true},
             FLEET_OPTIONS,
             FILTER_OPTIONS,

@@ -1,0 +1,17 @@
+/* One tenant's tasks, past and present, a page at a time. The indexes find them. */
+#pragma once
+
+#include "audit/store/store.h"
+
+enum {
+    USUAL_HISTORY_PAGE = 100,
+    MAX_HISTORY_PAGE = 1000,
+    MAX_HISTORY_PAGE_BYTES = 4 * 1024 * 1024 /* of records read; a page ends early after that */
+};
+
+/*
+ * A new {tasks, next, archived}: up to `limit` tasks that were created before record `before`, the
+ * newest first. `next` is the `before` of the next page, or null on the last.
+ */
+int tenant_history(struct store *store, const char *tenant, uint64_t before, uint64_t limit,
+                   json_t **out, struct error *err);

@@ -1,0 +1,73 @@
+"""A tenant's own part of the audit log, through the service."""
+
+import json
+
+from support.audit_model import Log
+from support.service_rig import rig_fixture  # noqa: F401
+
+NO_POOL = {"pool": {"max": 0}}
+
+
+def listed(client, query=""):
+    page = client.ok("GET", f"/v1/audit/tasks{query}")
+    return [task["task_id"] for task in page["tasks"]], page["next"]
+
+
+def test_a_tenant_fetches_its_own_records_and_no_others(rig):
+    rig.serve({"east": {}, "west": {}})
+    east, west = rig.client("east"), rig.client("west")
+    east.run("echo", "sunrise", task_id="same")
+    west.run("echo", "sunset", task_id="same")
+    east.ok("POST", "/v1/cells", {"cell_id": "open"})
+    east.run_in("open", "echo", "noon")
+    reply = east.ask("GET", "/v1/audit/export")
+    assert reply.status == 200
+    assert b"sunrise" in reply.body and b"noon" in reply.body
+    assert b"sunset" not in reply.body and b"west" not in reply.body
+    done = rig.sealcell("audit", "verify", "--json", "--tenant-export", "-", input=reply.body.decode())
+    verdict = json.loads(done.stdout)
+    assert (verdict["tasks"], verdict["unfinished"]["count"]) == (2, 1)
+    assert verdict["tenant_export"]["complete"]
+    (record,) = rig.records("tenant_export")
+    (created,) = rig.records("transition", state="created", task="open")
+    assert (record["tenant_name"], record["caller"]) == ("east", created["caller"])
+    assert rig.client().ask("GET", "/v1/audit/export").refusal == (401, "unauthorized")
+
+
+def test_exports_are_limited_in_rate_for_each_tenant(rig):
+    rig.serve({"east": NO_POOL, "west": NO_POOL})
+    east = rig.client("east")
+    for made in range(20):
+        if (reply := east.ask("GET", "/v1/audit/export")).status != 200:
+            break
+    assert reply.refusal == (429, "rate_limited")
+    assert len(rig.records("tenant_export")) == made >= 6
+    assert rig.client("west").ask("GET", "/v1/audit/export").status == 200
+
+
+def test_past_tasks_come_in_pages_across_an_upgrade(rig):
+    east, west = {"tenant": "east"}, {"tenant": "west"}
+    Log().task("a", every=east).task("x", every=west).task("b", every=east).install(rig.sealcell.state)
+    rig.serve({"east": NO_POOL, "west": NO_POOL})
+    client = rig.client("east")
+    client.run("false", task_id="c", labels={"user": "u1"})
+    rig.client("west").run("true", task_id="y")
+    client.ok("POST", "/v1/cells", {"cell_id": "d"})
+    assert listed(client) == (["d", "c", "b", "a"], None)
+    for limit in (1, 2, 3):
+        tasks, before = listed(client, f"?limit={limit}")
+        while before is not None:
+            more, before = listed(client, f"?limit={limit}&before={before}")
+            assert 0 < len(more) <= limit
+            tasks += more
+        assert tasks == ["d", "c", "b", "a"]
+    cell, task, *_ = client.ok("GET", "/v1/audit/tasks")["tasks"]
+    assert cell["state"] == "running"
+    ended = {"state": "destroyed", "exit_code": 1, "command": ["false"], "labels": {"user": "u1"}}
+    assert task.items() >= ended.items()
+    for query in ("limit=0", "limit=1001", "limit=x", "before=-1", "tenant=west"):
+        assert client.ask("GET", f"/v1/audit/tasks?{query}").refusal == (400, "invalid_request")
+
+    assert rig.sealcell("audit", "archive", "--keep", 0, rig.sealcell.state / "old").returncode == 0
+    assert listed(client) == (["d"], None)
+    assert client.ok("GET", "/v1/audit/tasks")["archived"]
