@@ -38,7 +38,7 @@ $(BUILD)/fuzz_connect: $(call fuzz_objects,programs/frontend/e2b,connect_message
 $(BUILD)/fuzz_dns: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_dns: FUZZ_LIBS = -lresolv
 $(BUILD)/fuzz_guest: $(call fuzz_objects,tests/fuzz,fuse_server confine)
-$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend port) $(call fuzz_objects,programs/frontend,* e2b/*) \
+$(BUILD)/fuzz_http: $(call fuzz_objects,tests/fuzz,frontend port) $(call fuzz_objects,programs/frontend,* e2b/* metrics/*) \
 	$(BUILD)/link/proxy.a
 $(BUILD)/fuzz_http: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs $(frontend.loads)) \
 	-Wl,--wrap=cells_find_open,--wrap=cell_call_start,--wrap=cell_call_hang_up

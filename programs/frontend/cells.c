@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "programs/frontend/cells.h"
 
@@ -18,6 +19,7 @@ struct cell_handle {
     void *owner;
     struct http_conn_list openers; /* each one's wait_kind is the status to reply with */
     struct http_conn_list after_end;
+    uint64_t started_at;
 };
 
 struct cell_handle *cells_find_named(const struct tenant *tenant, const char *id)
@@ -146,6 +148,9 @@ json_t *cells_describe(const struct cell_handle *cell)
 static void on_ready(struct cell_handle *cell, const struct ipc_msg *ipc_msg)
 {
     cell_start_callback *on_start = cell->on_start;
+    if (!cell->description)
+        histogram_add(&cell->tenant->latencies[LATENCY_CELL_OPEN],
+                      clock_now_ms() - cell->started_at);
     json_decref(cell->description);
     cell->description = ipc_msg_json(ipc_msg);
     cell->on_start = NULL;
@@ -214,7 +219,8 @@ struct cell_handle *cells_start(struct tenant *tenant, const char *role,
                                 cell_start_callback *on_start, void *owner)
 {
     struct cell_handle *cell = must_alloc(sizeof *cell);
-    *cell = (struct cell_handle){tenant, .submission = *submission, .on_start = on_start, owner};
+    *cell = (struct cell_handle){tenant, .submission = *submission, .on_start = on_start, owner,
+                                 .started_at = clock_now_ms()};
     cell->worker_conn = text_equal(role, ROLE_CELL)
                             ? pool_take_for_cell(tenant, submission, on_ipc_msg, cell)
                             : worker_conn_spawn(tenant, role, NULL, NULL, on_ipc_msg, cell);

@@ -3,6 +3,7 @@
 
 #include "compiler/policy/limit.h"
 #include "programs/frontend/http_conn.h"
+#include "programs/frontend/metrics/histogram.h"
 #include "runtime/request/request.h"
 #include "runtime/service/protocol.h"
 
@@ -16,6 +17,14 @@ enum {
     AUDIT_EXPORTS_A_MINUTE = 6,
     AUDIT_PAGES_A_MINUTE = 300,
     MAX_REMEMBERED_REFUSALS = 1024
+};
+
+enum latency {
+    LATENCY_QUEUE,
+    LATENCY_TASK,
+    LATENCY_OVERHEAD,
+    LATENCY_CELL_OPEN,
+    LATENCY_COUNT
 };
 
 /* It outlives its place in the configuration, since its tasks may. */
@@ -39,6 +48,7 @@ struct tenant {
     json_t *refusals; /* of tasks that were accepted and never began, by id */
 
     json_t *usage, *reasons, *statuses, *pool_events; /* counters */
+    struct histogram latencies[LATENCY_COUNT];
     int64_t unproved, unswept_results, unswept_bytes;
 };
 
@@ -59,6 +69,12 @@ struct health {
     bool can_record;
     uint64_t valid_until;
     struct event *timeout; /* pending while the server process checks */
+    struct http_conn_list waiting;
+};
+
+/* The scrapes that wait for the gauges of the state folder. */
+struct scrapes {
+    struct event *timeout; /* NULL before the first; pending while the server process measures */
     struct http_conn_list waiting;
 };
 
@@ -83,6 +99,7 @@ struct frontend {
     struct event *refill;
     struct refusals refusals;
     struct health health;
+    struct scrapes scrapes;
     bool is_draining, is_out_of_time;
     bool keeps_queue; /* the drain has no time left to start a task that can wait for a restart */
     int exit_status;
@@ -141,6 +158,9 @@ void refusals_flush(struct frontend *frontend);  /* before the frontend exits */
 /* health.c */
 void health_prepare(struct frontend *frontend);
 void health_take_verdict(struct frontend *frontend, bool can_record);
+
+/* reports.c. `gauges` is the server process's text, or empty if it has none. */
+void report_take_gauges(struct frontend *frontend, const char *gauges);
 
 /* submission.c: what a client asks to run, checked as far as is possible without a worker. */
 struct submission {

@@ -272,6 +272,16 @@ static void send_to_worker(struct job *job, bool may_take_spare)
     worker_conn_assign(job->worker_conn, job->submission.assignment, &job->request);
 }
 
+static void count_latency(const struct job *job, const json_t *summary)
+{
+    struct histogram *latencies = job->tenant->latencies;
+    uint64_t now = clock_now_ms();
+    uint64_t taken = now - job->started_at;
+    uint64_t ran = (uint64_t)json_get_integer(json_object_get(summary, "usage"), "wall_time_ms");
+    histogram_add(&latencies[LATENCY_TASK], now - job->queued_at);
+    histogram_add(&latencies[LATENCY_OVERHEAD], taken > ran ? taken - ran : 0);
+}
+
 static void on_result(struct job *job, struct ipc_msg *ipc_msg)
 {
     AUTO_JSON *summary = ipc_msg_json(ipc_msg);
@@ -280,6 +290,7 @@ static void on_result(struct job *job, struct ipc_msg *ipc_msg)
         return;
     }
     tenant_count_result(job->tenant, "tasks", summary);
+    count_latency(job, summary);
     job->result = fd_take(&ipc_msg->fds[0]);
     set_stage(job, JOB_FINISHED);
     answer_all(job);
@@ -331,8 +342,8 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
 struct job *job_create(struct tenant *tenant, struct submission *submission, struct buffer *request)
 {
     struct job *job = must_alloc(sizeof *job);
-    *job = (struct job){tenant, .submission = *submission, .request = *request, .result = -1,
-                        .streams = {-1, -1}};
+    *job = (struct job){tenant,       .submission = *submission, .request = *request,
+                        .result = -1, .streams = {-1, -1},       .queued_at = clock_now_ms()};
     *submission = (struct submission){0};
     *request = (struct buffer){0};
     TAILQ_INIT(&job->http_conns);
@@ -347,6 +358,8 @@ struct job *job_create(struct tenant *tenant, struct submission *submission, str
 
 void job_start(struct job *job)
 {
+    job->started_at = clock_now_ms();
+    histogram_add(&job->tenant->latencies[LATENCY_QUEUE], job->started_at - job->queued_at);
     set_stage(job, JOB_SENT);
     send_to_worker(job, true);
 }

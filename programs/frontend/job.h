@@ -28,6 +28,7 @@ struct job {
     struct submission submission;
     struct buffer request; /* until it is admitted */
     enum job_stage stage;
+    uint64_t queued_at, started_at;
     struct worker_conn *worker_conn; /* before it is sent, one that stores it or removes it */
     bool is_stored;                  /* it would run after a restart */
     json_t *refusal;                 /* while it is leaving */

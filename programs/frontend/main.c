@@ -205,6 +205,8 @@ static void on_control(int control, short what, void *context)
         refusals_resume(frontend);
     else if (ipc_msg.kind == IPC_MSG_HEALTH)
         health_take_verdict(frontend, text_equal(buffer_text(&ipc_msg.body), "true"));
+    else if (ipc_msg.kind == IPC_MSG_GAUGES)
+        report_take_gauges(frontend, buffer_text(&ipc_msg.body));
     else if (ipc_msg.kind == IPC_MSG_CLOSE)
         drain(frontend);
 }

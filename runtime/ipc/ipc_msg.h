@@ -32,6 +32,7 @@ enum ipc_msg_kind {
     IPC_MSG_SWEEP,       /* to the server process: a tenant has stored much since the last one */
     IPC_MSG_REFUSED,     /* to the server process: `refused` records. From it, empty: send more */
     IPC_MSG_HEALTH,      /* to the server process, empty. From it: whether tasks can be recorded */
+    IPC_MSG_GAUGES,      /* to the server process, empty. From it: the state folder's metrics */
     IPC_MSG_ASSIGNMENT,  /* to a worker */
     IPC_MSG_EXEC_ENDED,  /* from a cell, empty: one more command for the tenant's usage */
     IPC_MSG_ADMITTED,    /* from a worker: the task will be in the log */

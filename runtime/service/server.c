@@ -4,12 +4,14 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "audit/feed/metrics.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
@@ -70,6 +72,8 @@ static pid_t fork_child(struct server *server)
     if (child == 0) {
         fd_close(&server->control);
         fd_close(&server->signals);
+        if (server->measurer)
+            fd_close(&server->gauges);
         queue_store_unpin(&server->queue);
     }
     return child;
@@ -158,6 +162,30 @@ static void start_check(struct server *server)
     }
 }
 
+static void end_measuring(struct server *server, bool is_whole)
+{
+    AUTO_BUFFER struct buffer gauges = {0};
+    if (!is_whole || lseek(server->gauges, 0, SEEK_SET) < 0 ||
+        fd_read_all(server->gauges, MAX_INLINE_IPC_MSG_SIZE, &gauges) < 0)
+        buffer_free(&gauges);
+    server->measurer = 0;
+    fd_close(&server->gauges);
+    ipc_msg_send(server->control, IPC_MSG_GAUGES, gauges.data, gauges.length, NULL);
+}
+
+static void start_measuring(struct server *server)
+{
+    server->gauges = memfd_create("gauges", MFD_CLOEXEC);
+    server->measurer = server->gauges < 0 ? -1 : fork_child(server);
+    if (server->measurer == 0) {
+        struct buffer text = {0};
+        audit_metrics(server->state_dir, &text, &(struct error){0});
+        _exit(fd_write_all(server->gauges, text.data, text.length) < 0);
+    }
+    if (server->measurer < 0)
+        end_measuring(server, false);
+}
+
 static void take_refusals(struct server *server, const struct ipc_msg *ipc_msg)
 {
     AUTO_JSON *batch = ipc_msg_json(ipc_msg);
@@ -178,6 +206,8 @@ static void reap(struct server *server, int options)
             end_commit(server, status == 0);
         } else if (child == server->checker) {
             end_check(server, status == 0);
+        } else if (child == server->measurer) {
+            end_measuring(server, status == 0);
         } else if (status != 0) {
             server->next_sweep = 0;
         }
@@ -222,6 +252,8 @@ static bool hear_frontend(struct server *server)
         take_refusals(server, &ipc_msg);
     else if (ipc_msg.kind == IPC_MSG_HEALTH && !server->checker)
         start_check(server);
+    else if (ipc_msg.kind == IPC_MSG_GAUGES && !server->measurer)
+        start_measuring(server);
     else if (ipc_msg.kind == IPC_MSG_READY)
         announce(server);
     else if (ipc_msg.kind == IPC_MSG_SETTINGS)

@@ -15,7 +15,8 @@ struct server {
     struct listeners listeners;
     struct queue_store queue;
     int signals, control;
-    pid_t frontend, sweeper, committer, checker; /* 0 once reaped */
+    int gauges; /* a memory file that the measurer fills, while there is one */
+    pid_t frontend, sweeper, committer, checker, measurer; /* 0 once reaped */
     int frontend_status;
     uint64_t next_sweep, next_commit;
 

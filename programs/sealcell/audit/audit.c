@@ -11,6 +11,7 @@
 #include "audit/store/archived.h"
 #include "base/text.h"
 #include "programs/sealcell/audit/policy.h"
+#include "programs/sealcell/audit/feed.h"
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/audit/tenant.h"
 #include "programs/sealcell/cli/commands.h"
@@ -262,5 +263,5 @@ const struct command audit_command = {
             &audit_verify_command, &audit_verifier_command, &audit_receipt_command,
             &audit_prove_command, &export_command, &checkpoint_command, &audit_ship_command,
             &audit_key_command, &audit_keygen_command, &audit_init_command, &audit_rotate_command,
-            &audit_archive_command, NULL},
+            &audit_archive_command, &audit_follow_command, &audit_backup_command, &audit_metrics_command, NULL},
 };
