@@ -1,9 +1,9 @@
 # The page that `sealcell audit verifier` prints. Its scripts share one scope, in this order.
 
 VERIFIER_SCRIPTS := $(patsubst %,audit/browser/%.js, \
-	$(addprefix format/,failure bytes json crypto files merkle keys record segment) \
-	$(addprefix verify/,request tasks erasures chain log receipt envelope) \
-	$(addprefix page/,elements inputs verdict timeline main))
+	$(addprefix format/,failure bytes json crypto files merkle keys record segment trust) \
+	$(addprefix verify/,request tasks erasures witnessed chain log tenant_export receipt envelope) \
+	$(addprefix page/,elements inputs plan verdict timeline main))
 VERIFIER_PARTS := audit/browser/page.html audit/browser/style.css $(VERIFIER_SCRIPTS)
 
 $(BUILD)/gen/verifier.html: scripts/assemble_verifier.sh mk/verifier.mk GNUmakefile $(VERIFIER_PARTS)

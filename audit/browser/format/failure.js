@@ -2,6 +2,9 @@
 
 /** The evidence is not as it was signed. The program exits 1 for this. */
 class Damage extends Error {
+  /** @type {JsonObject} what the verdict can still say */
+  members = {};
+
   /**
    * @param {string} kind as the manual lists them
    * @param {number | null} record the first that cannot be trusted, if the damage has a place
@@ -16,6 +19,10 @@ class Damage extends Error {
 
 /** There is no telling, as for a file of a later format. The program exits 2 for this. */
 class CannotTell extends Error {}
+
+function laterFormat() {
+  return new CannotTell("the file is in a later format; use the verifier of a newer sealcell");
+}
 
 /** Thrown by a parser, which does not know what its input is part of. */
 class Invalid extends Error {}

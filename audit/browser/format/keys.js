@@ -6,6 +6,7 @@
  * @property {string} origin
  * @property {number} size
  * @property {Uint8Array} root
+ * @property {number} bytes of the whole note
  * @property {string} body the signed text
  * @property {string[]} signatures each line, after its dash
  */
@@ -40,19 +41,18 @@ function parseCheckpoint(note) {
   if (lines.pop() || lines.length === 0 || !lines.every((line) => line.startsWith(SIGNATURE_MARK)))
     throw new Invalid("it does not end with a blank line and signatures");
   const signatures = lines.map((line) => line.slice(SIGNATURE_MARK.length));
-  return { origin, size: Number(size), root, body: note.slice(0, gap + 1), signatures };
+  const body = note.slice(0, gap + 1);
+  return { origin, size: Number(size), root, bytes: utf8(note).length, body, signatures };
 }
 
-/**
- * What follows the key's id in each line that claims to be the key's.
- * @param {Checkpoint} checkpoint @param {Key} key @param {number} length
- */
-function signaturesBy(checkpoint, key, length) {
-  return checkpoint.signatures.flatMap((line) => {
-    const bytes =
-      line.startsWith(`${key.name} `) && fromBase64(line.slice(key.name.length + 1), 4 + length);
-    return bytes && sameBytes(bytes.subarray(0, 4), key.id) ? [bytes.subarray(4)] : [];
-  });
+/** The first line that claims to be the key's decides. @param {Checkpoint} checkpoint @param {Key} key */
+async function isCheckpointSignedBy({ signatures, body }, { name, id, publicKey }) {
+  for (const line of signatures) {
+    const bytes = line.startsWith(`${name} `) && fromBase64(line.slice(name.length + 1), 4 + 64);
+    if (bytes && sameBytes(bytes.subarray(0, 4), id))
+      return isSignedBy(publicKey, bytes.subarray(4), utf8(body));
+  }
+  return false;
 }
 
 /** For a line that is read before anything vouches for it. @param {Uint8Array} line */
@@ -133,13 +133,9 @@ class KeyChain {
     if (!this.admits(trusted)) throw new Invalid("the key that you gave is not one of this log's");
     if (this.origin !== null && this.origin !== checkpoint.origin)
       throw new Invalid(`it is of the log ${checkpoint.origin}, not ${this.origin}`);
-    const signer = this.signerAt(trusted, checkpoint.size);
-    const [signature] = signaturesBy(checkpoint, signer, 64);
-    if (!signature)
-      throw new Invalid(this.links.length === 0
-        ? "it is not signed by the key that you gave"
-        : `it is not signed by the key that the log had at size ${checkpoint.size}`);
-    if (!(await isSignedBy(signer.publicKey, signature, utf8(checkpoint.body))))
-      throw new Invalid("its signature is wrong");
+    if (await isCheckpointSignedBy(checkpoint, this.signerAt(trusted, checkpoint.size))) return;
+    throw new Invalid(this.links.length === 0
+      ? "it was changed, or is not signed by the key that you gave"
+      : `it was changed, or is not signed by the key that the log had at size ${checkpoint.size}`);
   }
 }

@@ -79,3 +79,14 @@ async function isIncluded(leaf, index, proof, tree) {
   const top = index < tree.size && (await climb(index, tree.size - 1, leaf, proof));
   return Boolean(top && sameBytes(top.root, tree.root));
 }
+
+/** @param {TreeHead} older @param {TreeHead} newer @param {Uint8Array[]} proof */
+async function isConsistent(older, newer, proof) {
+  if (older.size === 0) return false;
+  if (older.size === newer.size) return proof.length === 0 && sameBytes(older.root, newer.root);
+  const [start, ...path] = countPeaks(older.size) === 1 ? [older.root, ...proof] : proof;
+  let [index, last] = [older.size - 1, newer.size - 1];
+  while (index % 2 === 1) [index, last] = [half(index), half(last)];
+  const top = start && (await climb(index, last, start, path));
+  return Boolean(top && sameBytes(top.leftRoot, older.root) && sameBytes(top.root, newer.root));
+}

@@ -49,6 +49,11 @@ function tenantOf(record) {
   return [record.tenant, record.tenant_name].find(isName) ?? "";
 }
 
+/** Empty unless the record created a task. @param {JsonObject} record */
+function policyDigestOf({ type, state, policy }) {
+  return type === "transition" && state === "created" && isName(policy?.sha256) ? policy.sha256 : "";
+}
+
 /** Microseconds, or null for a time that no calendar has. @param {JsonObject} record */
 function timeOf(record) {
   const [, day, hour, minute, second, fraction = ""] = UTC_TIME.exec(record.time) ?? [];

@@ -6,9 +6,9 @@
  * @property {string} prev
  * @property {number} kept
  * @property {string} keptSha256
- * @property {{end: number, root: string, key: Key, erasures?: string[]} | null} seal only an
- *   archive has one
+ * @property {Seal | null} seal only an archive has one
  */
+/** @typedef {{end: number, root: string, key: Key, erasures?: string[], cosigned: unknown}} Seal */
 
 const SEGMENT_MARK = utf8('{"$segment":');
 const SEGMENT_VERSION = 2;
@@ -17,6 +17,13 @@ const SEGMENT_MEMBERS = ["$segment", "first", "peaks", "prev", "kept", "kept_sha
 /** @param {Uint8Array} line @param {Uint8Array} mark */
 function startsWithMark(line, mark) {
   return line.length > mark.length && sameBytes(line.subarray(0, mark.length), mark);
+}
+
+/** @param {Uint8Array} line a header, which is read before anything vouches for it */
+function parseSmallCanonical(line) {
+  if (line.length > MAX_RECORD_SIZE || measureJson(line).values > MAX_SMALL_VALUES)
+    throw new Invalid("it is too large");
+  return parseCanonical(line);
 }
 
 /** @param {JsonObject} header @param {KeyChain} keys gains the archive's rotations */
@@ -29,17 +36,15 @@ async function parseSeal(header, keys) {
   for (const rotation of listOrEmpty(header.rotations))
     await keys.add(utf8(typeof rotation === "string" ? rotation : ""));
   if (!keys.endsWith(key)) throw new Invalid("it is not signed by the key that the log had by then");
-  return { end: header.end, root: header.root, key, erasures: header.erasures };
+  const { end, root, erasures, cosigned } = header;
+  return { end, root, key, erasures, cosigned };
 }
 
 /** @param {Uint8Array} line @param {KeyChain} keys @returns {Promise<Segment>} */
 async function parseSegment(line, keys) {
-  if (line.length > MAX_RECORD_SIZE || measureJson(line).values > MAX_SMALL_VALUES)
-    throw new Invalid("it is too large");
-  const header = parseCanonical(line);
+  const header = parseSmallCanonical(line);
   const { $segment: version, first, prev, kept, kept_sha256: keptSha256, erasures = [] } = header;
-  if (isCount(version) && version > SEGMENT_VERSION)
-    throw new CannotTell("the file is in a later format; use the verifier of a newer sealcell");
+  if (isCount(version) && version > SEGMENT_VERSION) throw laterFormat();
   const peaks = listOrEmpty(header.peaks).map(hashFromHex);
   if (!isCount(version) || version === 0 || !isCount(first) || !isCount(kept) ||
       !peaks.every((peak) => peak !== null) || peaks.length !== countPeaks(first) ||

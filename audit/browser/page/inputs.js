@@ -1,16 +1,19 @@
-// The reviewer's files: what each one seems to be, and the check that they make together.
+// The reviewer's files: what each one seems to be.
 
 const ROLES = {
   unknown: "Not recognised: choose",
   receipt: "Receipt",
   log: "Export or archive",
+  tenant: "A tenant's export",
   checkpoint: "The export's checkpoint",
   since: "An earlier checkpoint",
   key: "Public key",
+  trust: "Trust file",
+  stolen: "Key stolen after this checkpoint",
 };
 /** @typedef {keyof typeof ROLES} Role */
 /** @type {Partial<Record<Role, (request: CheckRequest) => Promise<Findings>>>} */
-const CHECKS = { receipt: checkReceipt, log: checkLog };
+const CHECKS = { receipt: checkReceipt, log: checkLog, tenant: checkTenantExport };
 
 /**
  * A guess decides only which check runs, and in what order the files are read.
@@ -41,6 +44,8 @@ async function recognise(file) {
     const size = /^[^\n]+\n(\d+)\r?\n[^]*\n\u2014 /.exec(start)?.[1];
     if (size) return { file, role: "checkpoint", position: Number(size) };
     if (/^[^\s+{]+\+[0-9a-f]{8}\+/i.test(start)) return { file, role: "key", position: 0 };
+    if (start.startsWith('{"$tenant_export":')) return { file, role: "tenant", position: 0 };
+    if (/^[ \t]*(log|witness|quorum)[ \t]/m.test(start)) return { file, role: "trust", position: 0 };
     if (!start.startsWith("{")) return { file, role: "unknown", position: 0 };
     const first = await readFirstObject(file);
     if (first.$segment === undefined && !/"(prev|seq)":/.test(start) && first.seq === undefined)
@@ -58,12 +63,12 @@ function withRole(inputs, ...roles) {
   return inputs.filter(({ role }) => roles.includes(role)).sort((a, b) => a.position - b.position);
 }
 
-/** The largest checkpoint is the export's. Archives need none. @param {Input[]} inputs */
+/** The largest checkpoint is the export's. Other files need none. @param {Input[]} inputs */
 function guessCheckpointRoles(inputs) {
   const guessed = withRole(inputs, "checkpoint", "since").filter((input) => !input.isChosen);
   for (const input of guessed) input.role = "since";
   const logs = withRole(inputs, "log");
-  const isNeeded = logs.length === 0 || logs.some((log) => !log.isArchive);
+  const isNeeded = logs.some((log) => !log.isArchive) || withRole(inputs, "log", "tenant").length === 0;
   if (isNeeded && guessed.length > 0 && withRole(inputs, "checkpoint").length === 0)
     guessed[guessed.length - 1].role = "checkpoint";
 }
@@ -81,62 +86,3 @@ function mergeInputs(inputs, added) {
   guessCheckpointRoles(merged);
   return merged;
 }
-
-/**
- * A fault in what the reviewer relies on is no verdict on the evidence.
- * @template T
- * @param {string} what @param {() => Promise<T>} parse
- */
-async function orCannotTell(what, parse) {
-  try {
-    return await parse();
-  } catch (error) {
-    throw error instanceof Invalid ? new CannotTell(`${what}: ${error.message}`) : error;
-  }
-}
-
-/**
- * @template T
- * @param {Input[]} inputs @param {Role} role @param {(text: string) => T | Promise<T>} parse
- */
-async function readOnly(inputs, role, parse) {
-  const [input, second] = withRole(inputs, role);
-  if (second) throw new CannotTell(`only one file can be "${ROLES[role]}"; remove the others`);
-  if (!input) return null;
-  const { file } = input;
-  return orCannotTell(file.name, async () => parse(await readText(file, file.name)));
-}
-
-/** A key's file that came with the evidence must not override a typed key. @param {Input[]} inputs @param {string} typed */
-async function readKey(inputs, typed) {
-  const saved = await readOnly(inputs, "key", parseKey);
-  const given = typed ? await orCannotTell("the key", () => parseKey(typed)) : null;
-  if (saved && given && saved.text !== given.text)
-    throw new CannotTell("the key that you typed differs from the key's file; remove one of them");
-  return given ?? saved;
-}
-
-/**
- * Returns what is still needed, as a sentence, or the check to run.
- * @param {Input[]} inputs @param {string} typedKey
- */
-async function planCheck(inputs, typedKey) {
-  const [unknown] = withRole(inputs, "unknown");
-  if (unknown) throw new CannotTell(`say what ${unknown.file.name} is, or remove it`);
-  const key = await readKey(inputs, typedKey);
-  const checkpoint = await readOnly(inputs, "checkpoint", parseCheckpoint);
-  const since = await readOnly(inputs, "since", parseCheckpoint);
-  const evidence = withRole(inputs, .../** @type {Role[]} */ (Object.keys(CHECKS)));
-  const role = evidence[0]?.role;
-  const check = CHECKS[role];
-  if (!check) return "Add a receipt, an export or an archive.";
-  if (evidence.length > 1 && evidence.some((input) => input.role !== "log"))
-    throw new CannotTell("only the files of one log can be checked together; remove the others");
-  if (role !== "log" && (checkpoint || since))
-    throw new CannotTell("this file has its own checkpoint; remove the separate one");
-  if (!key) return "Give the log's public key.";
-  const request = { key, checkpoint, since, files: evidence.map(({ file }) => file) };
-  return { role, check, request };
-}
-
-/** @typedef {Exclude<Awaited<ReturnType<typeof planCheck>>, string>} Plan */

@@ -24,7 +24,7 @@ async function checkAndShow(plan, signal) {
   });
   signal.throwIfAborted();
   if (findings instanceof Damage) return showVerdict(plan, null, findings);
-  const parts = await buildTimeline(timeline, findings.snapshots, async (id) => {
+  const parts = await buildTimeline(timeline, findings, async (id) => {
     const again = new Timeline(id);
     await runPlan(plan, again, signal);
     return /** @type {Entry} */ (again.entries.get(id));
@@ -45,9 +45,10 @@ function abandonCheck() {
 
 async function refresh() {
   const signal = abandonCheck();
+  byId("witnessing").hidden = withRole(inputs, "trust").length === 0;
   try {
     await requireCryptography();
-    const plan = await planCheck(inputs, byId("key").value.trim());
+    const plan = await planCheck(inputs, byId("key").value.trim(), byId("allow-unwitnessed").checked);
     signal.throwIfAborted();
     if (typeof plan === "string") showStatus("waiting", "Nothing checked yet", element("p", "", plan));
     else await checkAndShow(plan, signal);
@@ -93,6 +94,7 @@ async function addFiles(files) {
 }
 
 byId("key").addEventListener("input", refresh);
+byId("allow-unwitnessed").addEventListener("change", refresh);
 byId("chooser").addEventListener("change", () => {
   addFiles([...(byId("chooser").files ?? [])]);
   byId("chooser").value = "";

@@ -32,7 +32,9 @@ function commandText(command) {
 
 /** @param {JsonObject} record one that created a task */
 function summariseCommand(record) {
-  if (record.command === undefined) return record.$erased ? "(erased)" : "";
+  if (record.$erased) return "(erased)";
+  if (record.cell) return "(a cell: open it for its commands)";
+  if (record.command === undefined) return record.command_digest ? "(only a digest)" : "";
   const text = commandText(record.command).replaceAll("\n", "\\n");
   if (text.length <= MAX_SUMMARY_LENGTH) return text;
   // A slice would keep the whole text in memory.
@@ -101,11 +103,21 @@ function showRecord(line) {
   return element("li", "", heading, factList(facts));
 }
 
-/** A list of objects gets a line for each. @param {string} name @param {any} value */
+/** Text that could pass for several members keeps its quotes. @param {any} value */
+function membersText(value, separator = ", ") {
+  const plain = (/** @type {any} */ each) =>
+    typeof each === "string" && /^[\w @%+=./()-]+$/.test(each) ? each : jsonText(each, 0);
+  if (!isObject(value)) return plain(value);
+  const members = Object.entries(value).map(([name, each]) => `${plain(name)}: ${plain(each)}`);
+  return members.join(separator) || "{}";
+}
+
+/** A line for each member of an object, or each object of a list. @param {string} name @param {any} value */
 function memberText(name, value) {
   if (name === "command") return commandText(value);
+  if (isObject(value)) return membersText(value, "\n");
   const isTable = Array.isArray(value) && value.some(isObject);
-  return isTable ? value.map((item) => jsonText(item, 0)).join("\n") : valueText(value);
+  return isTable ? value.map((item) => membersText(item)).join("\n") : valueText(value);
 }
 
 /** @typedef {(id: string) => Promise<Entry>} Reread verifies the files again, for one entry */
@@ -151,8 +163,8 @@ async function showPolicy(snapshot) {
   return element("details", "policy", summary, element("pre", "", longText(text)));
 }
 
-/** @param {Timeline} timeline @param {string[]} snapshots @param {Reread} reread */
-async function buildTimeline(timeline, snapshots, reread) {
+/** @param {Timeline} timeline @param {Findings} findings @param {Reread} reread */
+async function buildTimeline(timeline, { snapshots, policies = snapshots.length }, reread) {
   const entries = [...timeline.entries.values()];
   const [search, list] = [element("input", ""), element("div", "")];
   const filter = () => {
@@ -168,9 +180,10 @@ async function buildTimeline(timeline, snapshots, reread) {
   search.hidden = entries.length < 2;
   filter();
   if (entries.length === 1) list.querySelector("details")?.setAttribute("open", "");
-  const policies = paged(element("div", ""), await Promise.all(snapshots.map(showPolicy)), (x) => x);
+  const part = snapshots.length < policies ? `(the first ${snapshots.length} of ${policies})` : "";
   return [
     element("h2", "", "Timeline ", element("span", "dim", "(UTC)")), search, list,
-    ...(snapshots.length > 0 ? [element("h2", "", "Policies"), policies] : []),
+    ...(policies > 0 ? [element("h2", "", "Policies ", element("span", "dim", part))] : []),
+    ...(await Promise.all(snapshots.map(showPolicy))),
   ];
 }

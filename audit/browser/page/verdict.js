@@ -36,6 +36,41 @@ function listNotices({ archived, backward_times: backward, weakened }) {
   ].filter(Boolean);
 }
 
+/** @param {JsonObject | undefined} totals a verdict's `tenant_export` */
+function showCompleteness(totals) {
+  if (!totals) return [];
+  const { tenant, time, omitted, archived, numbered_from: numberedFrom } = totals;
+  const from = Math.max(numberedFrom, omitted ? archived : 0);
+  const warnings = [
+    omitted && `it leaves out ${counted(omitted, "archived record")} of the tenant`,
+    numberedFrom && `before record ${numberedFrom} an older sealcell wrote records without ` +
+      "numbers, so the export cannot show that it has all of those",
+  ];
+  return [
+    sentence(`the export has every record of tenant ${tenant}${from ? ` from record ${from}` : ""} ` +
+      `up to ${timeText(time)} UTC`),
+    ...warnings.filter(Boolean).map((text) => sentence(text, "warning")),
+  ];
+}
+
+/** @param {JsonObject | undefined} witnessed a verdict's @param {number} needed */
+function showWitnessed(witnessed, needed) {
+  if (!witnessed) return [];
+  const { records, time, witnesses, stolen = [] } = witnessed;
+  if (!time) return [sentence("no record is shown to be witnessed", "warning")];
+  const start = `witnessed by ${witnesses.join(", ")}:`;
+  const exposed = stolen.filter((/** @type {JsonObject} */ { first, end }) => end > first && first < needed);
+  return [
+    records >= needed
+      ? sentence(`${start} all these records existed by ${timeText(time)} UTC`)
+      : sentence(`${start} the records before record ${records} existed by ${timeText(time)} UTC. ` +
+        "The later ones are NOT witnessed", "warning"),
+    ...exposed.map((/** @type {JsonObject} */ { first, end }) =>
+      sentence(`records ${first} to ${end - 1} were written while the key was stolen, so the thief ` +
+        "may have added any of them", "warning")),
+  ];
+}
+
 /** @param {string} concern @param {{count: number, tasks: any[]} | undefined} list */
 function showConcern(concern, list) {
   if (!list?.count) return [];
@@ -51,7 +86,7 @@ function showErasures(erasures) {
   const { count, records } = erasures;
   const show = (/** @type {JsonObject} */ { task, tenant, stubs, time, caller, reason, record }) =>
     element("li", "", element("b", "", taskName({ task, tenant })),
-      `: ${counted(stubs, "record")}, on ${timeText(time)} UTC by ${valueText(caller)} ` +
+      `: ${counted(stubs, "record")}, on ${timeText(time)} UTC by ${membersText(caller)} ` +
       `(record ${record}). Reason: `, element("q", "", longText(reason)));
   const newest = count > records.length ? `, of which the newest ${records.length} are` : "";
   return [
@@ -74,7 +109,7 @@ function listFacts({ request }, findings) {
 
 /** @param {Plan} plan @param {Findings | null} findings @param {Damage | undefined} damage */
 function showVerdict(plan, findings, damage) {
-  const found = findings?.members ?? {};
+  const found = findings?.members ?? damage?.members ?? {};
   const json = {
     verified: !damage,
     key: plan.request.key.text,
@@ -88,6 +123,8 @@ function showVerdict(plan, findings, damage) {
     : [sentence(describeScope(plan, found))];
   showStatus(damage ? "damaged" : "verified", damage ? "NOT VERIFIED" : "Verified",
     ...lead,
+    ...showCompleteness(found.tenant_export),
+    ...showWitnessed(found.witnessed, findings?.needed ?? Infinity),
     ...listNotices(found).map((notice) => sentence(notice, "warning")),
     ...["unfinished", "quarantined", "weakened"].flatMap((name) => showConcern(name, found[name])),
     ...showErasures(found.erasures),

@@ -58,6 +58,7 @@ class Cut {
 
 class Chain {
   tree = new Tree();
+  /** @type {string | null} the last record's hash; null if only a subtree's hash stood for it */
   prev = "0".repeat(64);
   keys = new KeyChain();
   tasks = new TaskTable();
@@ -80,7 +81,7 @@ class Chain {
     if (record.seq !== seq)
       throw new Damage("sequence", seq,
         `it is missing or moved: record ${record.seq} is in its place`);
-    if (record.prev !== this.prev)
+    if (this.prev !== null && record.prev !== this.prev)
       throw new Damage("chain", Math.max(seq - 1, 0), seq === 0
         ? 'its "prev" is not all zeros'
         : `its hash is not the "prev" of record ${seq}, so one of the two was changed`);
@@ -88,6 +89,18 @@ class Chain {
     const leaf = await leafOf(record, line);
     this.prev = hex(leaf);
     await this.tree.append(leaf);
+    await this.compareWithSince();
+    return record;
+  }
+
+  /** @param {Uint8Array} hash stands for `width` records that are not in the file @param {number} width */
+  async takeSubtree(hash, width) {
+    const [start, { since }] = [this.tree.size, this.request];
+    await this.tree.append(hash, width);
+    this.prev = null;
+    if (since && since.size > start && since.size < this.tree.size)
+      throw new CannotTell("the earlier checkpoint ends among records that are not in this file; " +
+        "use that of an earlier export for the same tenant");
     await this.compareWithSince();
   }
 
@@ -149,8 +162,12 @@ class Chain {
     if (this.differsFromSince) throw forkFrom(since);
   }
 
-  /** @param {number} signedSize @returns {Promise<Findings>} */
-  async finish(signedSize) {
+  /**
+   * @param {number} signedSize
+   * @param {Pick<WitnessClaim, "checkpoint" | "cosigned">} cosignatures where the file has them
+   * @returns {Promise<Findings>}
+   */
+  async finish(signedSize, cosignatures) {
     const { size } = this.tree;
     const sizes = `the log has ${counted(size, "record")}, and ${signedSize} are signed`;
     if (size < signedSize) throw new Damage("truncated", size, `it is missing: ${sizes}`);
@@ -158,10 +175,15 @@ class Chain {
     const erasures = this.erasures.finish();
     this.cut.requireSignedFor();
     if (this.request.since) await this.#finishSince(this.request.since);
+    const signer = this.keys.signerAt(this.request.key, Infinity);
+    const head = { size, root: await this.tree.root() };
+    const claim = { head, needed: size, keys: this.keys, signer, erasures: this.erasures };
+    const witnessed = await checkWitnessed({ ...claim, ...cosignatures }, this.request);
     const archived = this.archived > 0 && { archived: this.archived };
     return {
-      members: { records: size, ...archived, ...this.tasks.members(), erasures },
-      signer: this.keys.signerAt(this.request.key, Infinity).text,
+      members: { records: size, ...archived, ...this.tasks.members(), erasures, ...witnessed },
+      needed: size,
+      signer: signer.text,
       snapshots: [],
     };
   }

@@ -55,7 +55,7 @@ async function checkEnvelope(envelope, request) {
   if (statement._type !== STATEMENT_TYPE || statement.predicateType !== PREDICATE_TYPE)
     throw new Damage("format", null, `the envelope holds no statement of type ${PREDICATE_TYPE}`);
   const found = await checkBareReceipt(statement.predicate, request);
-  if (!(await isEnvelopeSignedBy(signatures, payload, found.signer)))
+  if (!(await isEnvelopeSignedBy(signatures, payload, found.claim.signer)))
     throw new Damage("signature", null, "the envelope was changed, or the log's key did not sign it");
   const subjects = await listSubjects(statement.predicate, found.artifacts);
   if (canonical(subjects) !== canonical(statement.subject))

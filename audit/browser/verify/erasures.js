@@ -69,6 +69,16 @@ class Erasures {
     if (firstStub < Infinity) this.spans.push({ firstStub, record: seq });
   }
 
+  /**
+   * How many records a checkpoint of this size vouches for. It has a stub's hash, but only the
+   * erasure record vouches for the stub's text.
+   * @param {number} size
+   */
+  vouchedFor(size) {
+    const later = this.spans.filter(({ record }) => record >= size);
+    return later.reduce((low, { firstStub }) => Math.min(low, firstStub), size);
+  }
+
   /** Requires that every stub has met its erasure record, and returns the verdict's member. */
   finish() {
     const lowest = [...this.open.values()].reduce((low, seq) => Math.min(low, seq), Infinity);

@@ -134,7 +134,8 @@ class LogCheck {
       throw new Damage("root", null, "the records are not those that the checkpoint signs: " +
         "the last one was changed, or the chain was rewritten");
     this.#checkArchiveSigners();
-    return checkpoint ? chain.finish(checkpoint.size) : this.#finishArchive();
+    if (!checkpoint) return this.#finishArchive();
+    return chain.finish(checkpoint.size, { checkpoint, cosigned: undefined });
   }
 
   async #finishArchive() {
@@ -150,7 +151,7 @@ class LogCheck {
         await chain.erasures.follow(record, line);
         onRecord(record, line);
       }
-    return chain.finish(this.archiveEnd);
+    return chain.finish(this.archiveEnd, { checkpoint: null, cosigned: this.segment?.seal?.cosigned });
   }
 }
 

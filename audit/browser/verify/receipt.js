@@ -13,7 +13,8 @@ function requireReceiptForm(file) {
   if (file.v < 1 || file.v > RECEIPT_VERSION)
     throw new CannotTell(`the receipt is of version ${file.v}, which this page does not know`);
   const hasErasures = file.v > 1 && listOrEmpty(file.erasures).length > 0;
-  if (!hasExactly(file, hasErasures ? [...RECEIPT_MEMBERS, "erasures"] : RECEIPT_MEMBERS) ||
+  const optional = [...(hasErasures ? ["erasures"] : []), ...(file.v > 1 ? ["cosigned"] : [])];
+  if (!hasExactly(without(file, ...optional), RECEIPT_MEMBERS) ||
       !(typeof file.snapshot === "string" || (hasErasures && file.snapshot === null)) ||
       !RECEIPT_TEXTS.every((name) => typeof file[name] === "string") ||
       !Array.isArray(file.records) || !Array.isArray(file.rotations))
@@ -52,7 +53,7 @@ async function checkReceiptCheckpoint(receipt, key) {
     if (seq <= previous) throw new Damage("key", seq, "a rotation is repeated or moved");
     previous = seq;
   }
-  return { checkpoint, signer: keys.signerAt(key, checkpoint.size) };
+  return { checkpoint, keys, signer: keys.signerAt(key, checkpoint.size) };
 }
 
 /** @param {JsonObject} receipt @param {Checkpoint} checkpoint @param {CheckRequest} request */
@@ -97,13 +98,13 @@ async function checkReceiptErasures(receipt, checkpoint, request, proven) {
 /** @param {any} receipt @param {CheckRequest} request */
 async function checkBareReceipt(receipt, request) {
   requireReceiptForm(receipt);
-  const { checkpoint, signer } = await checkReceiptCheckpoint(receipt, request.key);
+  const { checkpoint, keys, signer } = await checkReceiptCheckpoint(receipt, request.key);
   const { task, proven } = await checkReceiptRecords(receipt, checkpoint, request);
   const erasures = await checkReceiptErasures(receipt, checkpoint, request, proven);
   const erased = erasures.finish();
   const transitions = proven.filter(({ record }) => record.type === "transition");
   const [{ record: created, line: createdLine }] = transitions;
-  const policyDigest = isName(created.policy?.sha256) ? created.policy.sha256 : "";
+  const policyDigest = policyDigestOf(created);
   const snapshots = receipt.snapshot === null && isStub(createdLine) ? [] : [receipt.snapshot ?? ""];
   if (snapshots.length > 0 && (await sha256Hex(snapshots[0])) !== policyDigest)
     throw new Damage("snapshot", null, `the policy is not the one that ${receipt.task} ran under`);
@@ -120,7 +121,10 @@ async function checkBareReceipt(receipt, request) {
   // A repeated `destroying` does not take back the files of the first.
   const delivery = transitions.findLast(({ record }) =>
     record.state === "destroying" && listOrEmpty(record.artifacts).length > 0);
-  return { members, signer, snapshots, artifacts: delivery?.record.artifacts ?? [] };
+  const needed = 1 + Math.max(task.lastSeq, erased.records[0]?.record ?? 0);
+  const { cosigned } = receipt;
+  const claim = { head: checkpoint, checkpoint, cosigned, needed, keys, signer, erasures };
+  return { members, claim, snapshots, artifacts: delivery?.record.artifacts ?? [] };
 }
 
 /** A proof cannot show that no later record exists. Only an envelope says so. @param {JsonObject} found */
@@ -145,7 +149,7 @@ async function checkReceipt(request) {
   const file = await parseReceiptFile(bytes);
   const dsse = file.payloadType !== undefined;
   const found = await (dsse ? checkEnvelope : checkBareReceipt)(file, request);
-  const members = { ...found.members, dsse };
-  const { snapshots, signer } = found;
-  return { members, snapshots, signer: signer.text, shortfall: shortfallOf(members) };
+  const members = { ...found.members, dsse, ...(await checkWitnessed(found.claim, request)) };
+  const { snapshots, claim: { signer, needed } } = found;
+  return { members, needed, snapshots, signer: signer.text, shortfall: shortfallOf(members) };
 }

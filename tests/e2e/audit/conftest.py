@@ -3,8 +3,8 @@ file, the verifier's page gets the same file, and must give the same verdict."""
 
 import pytest
 from conftest import Sealcell
+from e2e.audit.verifier_page import VerifierPage, read_inputs
 from support.browser import chromium
-from support.verifier_page import VerifierPage, read_inputs
 
 
 @pytest.fixture(scope="session")

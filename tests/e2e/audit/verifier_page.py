@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from pathlib import Path
 
 # The page's role for the file of each option of `audit verify`.
@@ -10,11 +11,14 @@ ROLES = {
     "--receipt": "receipt",
     "--export": "log",
     "--archive": "log",
+    "--tenant-export": "tenant",
     "--checkpoint": "checkpoint",
     "--since": "since",
     "--key": "key",
+    "--trust": "trust",
+    "--stolen": "stolen",
 }
-LOGS = [{"--export", "--checkpoint"}, {"--archive"}]
+LOGS = [{"--export", "--checkpoint"}, {"--archive"}, {"--tenant-export"}]
 OPTION_SETS = [{"--receipt"}, *LOGS, *(log | {"--since"} for log in LOGS)]
 STATUSES = {"verified": 0, "damaged": 1, "unknown": 2, "waiting": 2}
 WAIT = """
@@ -31,9 +35,10 @@ const finish = async () => {
 };
 """
 DROP = """
-const [files, key] = arguments;
+const [files, key, allowsUnwitnessed] = arguments;
 for (let remove; (remove = document.querySelector("#files button")); ) remove.click();
 document.getElementById("key").value = key;
+document.getElementById("allow-unwitnessed").checked = allowsUnwitnessed;
 const dataTransfer = new DataTransfer();
 for (const [name, content] of files)
   dataTransfer.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))], name));
@@ -65,13 +70,13 @@ class VerifierPage:
         tone, verdict = self.driver.execute_async_script(WAIT + script, *args)
         return STATUSES[tone], verdict and json.loads(verdict)
 
-    def drop(self, files, key="", roles=None):
+    def drop(self, files, key="", roles=None, allows_unwitnessed=False):
         """Replaces the page's files. The page guesses the role of one that `roles` lacks."""
         listed = [
             (name, base64.b64encode(content).decode(), (roles or {}).get(name))
             for name, content in files.items()
         ]
-        return self.outcome(DROP, listed, key)
+        return self.outcome(DROP, listed, key, allows_unwitnessed)
 
     def wait_for(self, css):
         from selenium.webdriver.support.wait import WebDriverWait
@@ -102,9 +107,11 @@ def read_inputs(args, stdin=None, cwd=None):
     """What to drop on the page in place of these arguments of `audit verify`. None if they need a
     state folder, or are a mistake that only a command line allows."""
     files, roles, key = {}, {}, ""
-    words = [str(word) for word in args if word != "--json"]
-    options = set(words[::2])
-    if "--key" not in options or options - {"--key"} not in OPTION_SETS:
+    words = [str(word) for word in args if word not in ("--json", "--allow-unwitnessed")]
+    options, allows = set(words[::2]), "--allow-unwitnessed" in args
+    if options - {"--key", "--trust", "--stolen"} not in OPTION_SETS:
+        return None
+    if "--trust" not in options and (allows or "--key" not in options):
         return None
     for option, value in zip(words[::2], words[1::2]):
         name, path = f"{len(files)}{option}", Path(cwd or ".") / value
@@ -118,4 +125,7 @@ def read_inputs(args, stdin=None, cwd=None):
         else:
             return None
         roles[name] = ROLES[option]
-    return {"files": files, "key": key, "roles": roles}
+    log_lines = [re.findall(rb"(?m)^\s*log\s", files[name]) for name in files if "trust" in name]
+    if "--key" not in options and len(log_lines[0]) != 1:
+        return None
+    return {"files": files, "key": key, "roles": roles, "allows_unwitnessed": allows}
