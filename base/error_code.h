@@ -52,6 +52,7 @@
     X(NOT_EXTENDED, "not_extended")                                                                \
     X(WRONG_KEY, "wrong_key")                                                                      \
     X(SHIPPING_FAILED, "shipping_failed")                                                          \
+    X(NO_QUORUM, "no_quorum")                                                                      \
     /* Kept files */                                                                               \
     X(ARTIFACTS_FAILED, "artifacts_failed")                                                        \
     X(CHECKPOINT_FAILED, "checkpoint_failed")                                                      \

@@ -1,12 +1,14 @@
 #include "audit/format/checkpoint.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 
-#define SIGNATURE_MARK "\xe2\x80\x94 " /* an em dash and a space */
+#define SIGNATURE_MARK "\xe2\x80\x94 "              /* an em dash and a space */
+#define MAX_COSIGNATURE_TIME UINT64_C(253402300799) /* the last second that RFC 3339 can write */
 
 enum {
     MAX_SIZE_DIGITS = 18
@@ -14,6 +16,12 @@ enum {
 
 struct signature {
     unsigned char key_id[KEY_ID_SIZE];
+    unsigned char bytes[crypto_sign_BYTES];
+};
+
+struct cosignature {
+    unsigned char key_id[KEY_ID_SIZE];
+    unsigned char time[sizeof(uint64_t)]; /* big-endian */
     unsigned char bytes[crypto_sign_BYTES];
 };
 
@@ -108,4 +116,59 @@ int checkpoint_verify(const char *note, const struct verifier_key *key, struct c
         return 0;
     }
     return error_set(err, "it is not signed by the trusted key");
+}
+
+/* The line's base64, if the line has the key's name and id. */
+static const char *encoded_by(const char *line, const struct verifier_key *key)
+{
+    enum {
+        ID_CHARACTERS = 8
+    };
+    const char *name = line + strlen(SIGNATURE_MARK);
+    size_t length = strlen(key->name);
+    if (!text_starts_with(name, key->name) || name[length] != ' ')
+        return NULL;
+    const char *encoded = name + length + 1;
+    char start[ID_CHARACTERS + 1] = "";
+    unsigned char bytes[ID_CHARACTERS / 4 * 3];
+    memcpy(start, encoded, strnlen(encoded, ID_CHARACTERS));
+    return decode_base64_line(start, bytes, sizeof bytes) &&
+                   memcmp(bytes, key->id, KEY_ID_SIZE) == 0
+               ? encoded
+               : NULL;
+}
+
+static bool read_cosignature(const char *note, const char *encoded, const struct verifier_key *key,
+                             int64_t *time)
+{
+    AUTO_BUFFER struct buffer message = {0};
+    struct cosignature cosignature;
+    uint64_t seconds = 0;
+    if (!decode_base64_line(encoded, &cosignature, sizeof cosignature))
+        return false;
+    memcpy(&seconds, cosignature.time, sizeof seconds);
+    seconds = be64toh(seconds);
+    *time = (int64_t)seconds;
+    buffer_printf(&message, "cosignature/v1\ntime %" PRIu64 "\n", seconds);
+    buffer_append(&message, note, (size_t)(strstr(note, "\n\n") + 1 - note));
+    return seconds > 0 && seconds <= MAX_COSIGNATURE_TIME &&
+           crypto_sign_verify_detached(cosignature.bytes, (const unsigned char *)message.data,
+                                       message.length, key->public_key) == 0;
+}
+
+int checkpoint_find_cosignature(const char *note, const struct verifier_key *witness,
+                                struct cosignature_line *out, struct error *err)
+{
+    *out = (struct cosignature_line){0};
+    for (const char *line = strstr(note, "\n\n") + 2; *line; line = next_line(line)) {
+        const char *encoded = encoded_by(line, witness);
+        int64_t time = 0;
+        if (!encoded)
+            continue;
+        if (!read_cosignature(note, encoded, witness, &time))
+            return error_set(err, "the cosignature of %s is wrong", witness->name);
+        if (!out->text || time < out->time)
+            *out = (struct cosignature_line){line, (size_t)(next_line(line) - line), time};
+    }
+    return out->text != NULL;
 }

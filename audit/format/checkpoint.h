@@ -22,3 +22,17 @@ int checkpoint_parse(const char *note, struct checkpoint *out, struct error *err
 /* The same, if `key` signed it. Other signatures, such as a witness's, are ignored. */
 int checkpoint_verify(const char *note, const struct verifier_key *key, struct checkpoint *out,
                       struct error *err);
+
+/* A witness's signature line (C2SP tlog-cosignature), inside its note. */
+struct cosignature_line {
+    const char *text;
+    size_t length; /* with the newline */
+    int64_t time;  /* in seconds since 1970 */
+};
+
+/*
+ * Finds the witness's earliest line in a note that checkpoint_parse accepts: 1, or 0 without one.
+ * A line that has its name and key id and does not verify is an error.
+ */
+int checkpoint_find_cosignature(const char *note, const struct verifier_key *witness,
+                                struct cosignature_line *out, struct error *err);

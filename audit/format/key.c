@@ -18,6 +18,7 @@
 
 enum {
     ALGORITHM_ED25519 = 1,
+    ALGORITHM_COSIGNATURE = 4, /* Ed25519, over a time and a checkpoint */
     ORIGIN_DIGITS = 32,
     ID_DIGITS = 2 * KEY_ID_SIZE,
     KEY_TEXT_SIZE = KEY_NAME_SIZE + 64
@@ -37,9 +38,10 @@ struct signing_key {
     char file[sizeof FILE_START + KEY_TEXT_SIZE];
 };
 
-static void derive_id(const struct verifier_key *key, unsigned char id[KEY_ID_SIZE])
+static void derive_id(const struct verifier_key *key, unsigned char algorithm,
+                      unsigned char id[KEY_ID_SIZE])
 {
-    static const unsigned char separator[] = {'\n', ALGORITHM_ED25519};
+    const unsigned char separator[] = {'\n', algorithm};
     unsigned char hash[SHA256_DIGEST_SIZE];
     struct digest state;
     digest_begin(&state);
@@ -50,10 +52,10 @@ static void derive_id(const struct verifier_key *key, unsigned char id[KEY_ID_SI
     memcpy(id, hash, KEY_ID_SIZE);
 }
 
-static bool id_matches(const struct verifier_key *key)
+static bool id_matches(const struct verifier_key *key, unsigned char algorithm)
 {
     unsigned char id[KEY_ID_SIZE];
-    derive_id(key, id);
+    derive_id(key, algorithm, id);
     return memcmp(id, key->id, sizeof id) == 0;
 }
 
@@ -68,7 +70,8 @@ static void format_key(const struct verifier_key *key, const struct key_material
 }
 
 /* Fills the key's name and id. White space may follow the text. */
-static bool parse_key(const char *text, struct verifier_key *key, struct key_material *material)
+static bool parse_key(const char *text, unsigned char algorithm, struct verifier_key *key,
+                      struct key_material *material)
 {
     size_t name_length = strcspn(text, "+ \t\r\n");
     if (name_length == 0 || name_length >= sizeof key->name || text[name_length] != '+')
@@ -84,7 +87,7 @@ static bool parse_key(const char *text, struct verifier_key *key, struct key_mat
            text_is_ascii(encoded, strlen(encoded)) &&
            sodium_base642bin((unsigned char *)material, sizeof *material, encoded, strlen(encoded),
                              " \t\r\n", &length, NULL, sodium_base64_VARIANT_ORIGINAL) == 0 &&
-           length == sizeof *material && material->algorithm == ALGORITHM_ED25519;
+           length == sizeof *material && material->algorithm == algorithm;
 }
 
 void verifier_key_format(const struct verifier_key *key, struct buffer *out)
@@ -99,13 +102,39 @@ void verifier_key_format(const struct verifier_key *key, struct buffer *out)
 int verifier_key_parse(const char *text, struct verifier_key *out, struct error *err)
 {
     struct key_material material;
-    if (!parse_key(text, out, &material))
+    if (!parse_key(text, ALGORITHM_ED25519, out, &material))
         return error_set(err, "not a verifier key: expected NAME+ID+KEY, as 'sealcell audit key' "
                               "prints it");
     memcpy(out->public_key, material.bytes, sizeof out->public_key);
-    if (!id_matches(out))
+    if (!id_matches(out, ALGORITHM_ED25519))
         return error_set(err, "the verifier key's id does not match its name and public key");
     return 0;
+}
+
+int witness_key_parse(const char *text, struct verifier_key *out, struct error *err)
+{
+    struct key_material material;
+    if (!parse_key(text, ALGORITHM_COSIGNATURE, out, &material))
+        return error_set(err, "not a witness's key: expected NAME+ID+KEY for Ed25519 cosignatures "
+                              "(type 0x04); other types, such as ML-DSA-44, are not supported");
+    memcpy(out->public_key, material.bytes, sizeof out->public_key);
+    if (!id_matches(out, ALGORITHM_COSIGNATURE))
+        return error_set(err, "the witness key's id does not match its name and public key");
+    return 0;
+}
+
+int origin_check(const char *origin, struct error *err)
+{
+    size_t length = strlen(origin);
+    bool is_valid = length > 0 && length < KEY_NAME_SIZE;
+    for (const char *at = origin; *at; at++)
+        is_valid &= *at > ' ' && *at <= '~' && *at != '+' && *at != '#';
+    if (is_valid && !strstr(origin, "://"))
+        return 0;
+    return error_set(err,
+                     "an origin is a URL without its scheme, such as example.org/sealcell/node-a: "
+                     "1 to %d ASCII characters, with no space, '+' or '#'",
+                     KEY_NAME_SIZE - 1);
 }
 
 bool verifier_key_equal(const struct verifier_key *left, const struct verifier_key *right)
@@ -154,7 +183,7 @@ static void generate(struct signing_key *key, const char *name)
     key->seed.algorithm = ALGORITHM_ED25519;
     randombytes_buf(key->seed.bytes, sizeof key->seed.bytes);
     crypto_sign_seed_keypair(key->verifier.public_key, key->secret, key->seed.bytes);
-    derive_id(&key->verifier, key->verifier.id);
+    derive_id(&key->verifier, ALGORITHM_ED25519, key->verifier.id);
     format_file(key);
 }
 
@@ -188,9 +217,9 @@ static int parse_file(struct signing_key *key, const char *path, struct error *e
         return error_set(err, "the signing key %s is in a format that this release does not know",
                          path);
     if (!text_starts_with(key->file, FILE_START) ||
-        !parse_key(key->file + strlen(FILE_START), &key->verifier, &key->seed) ||
+        !parse_key(key->file + strlen(FILE_START), ALGORITHM_ED25519, &key->verifier, &key->seed) ||
         crypto_sign_seed_keypair(key->verifier.public_key, key->secret, key->seed.bytes) != 0 ||
-        !id_matches(&key->verifier))
+        !id_matches(&key->verifier, ALGORITHM_ED25519))
         return error_set(err, "the signing key %s is damaged", path);
     format_file(key);
     return 0;

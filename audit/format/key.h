@@ -23,6 +23,10 @@ typedef LIST(struct verifier_key) verifier_key_list;
 /* name+hex(id)+base64(0x01, public key) */
 void verifier_key_format(const struct verifier_key *key, struct buffer *out);
 int verifier_key_parse(const char *text, struct verifier_key *out, struct error *err);
+/* The same text with type 0x04: a key for C2SP tlog-cosignature. */
+int witness_key_parse(const char *text, struct verifier_key *out, struct error *err);
+/* For a name that the operator chooses for a new log. */
+int origin_check(const char *origin, struct error *err);
 bool verifier_key_equal(const struct verifier_key *left, const struct verifier_key *right);
 
 /* Lives in memory that a forked child and a core dump both see as zeros. */

@@ -104,7 +104,12 @@ static int make_header(struct move *move, struct store *store, struct error *err
             return -1;
         json_array_append_new(rotations, json_stringn(line.data, line.length));
     }
+    AUTO_JSON *cosigned = NULL;
+    if (cosigned_for_file(store, at_end.size, at_end.size, &cosigned, err) < 0)
+        return -1;
     AUTO_JSON *header = segment_to_json(&start);
+    if (cosigned)
+        json_object_set(header, COSIGNED_MEMBER, cosigned);
     segment_sign(header, &at_end, rotations, key);
     segment_format_root(&at_end, move->root);
     json_append_canonical(&move->pending, header);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "audit/format/merkle_proof.h"
 #include "audit/format/record.h"
@@ -29,12 +30,13 @@ static int unpack(json_t *file, struct receipt *out, struct receipt_verdict *ver
                            "the receipt is of version %" PRIu64
                            ", and this release knows only 1 to %d",
                            version, NEWEST_RECEIPT_VERSION);
-    json_t *checked = NULL, *snapshot = NULL;
-    if (json_unpack_ex(file, &problem, JSON_STRICT, "{s:o, s:o, s:s, s:s, s:s, s:o, s:o, s:o, s?o}",
-                       "format", &checked, "v", &checked, "task", &out->task, "tenant",
-                       &out->tenant, "checkpoint", &out->checkpoint, "snapshot", &snapshot,
-                       "records", &out->records, "rotations", &out->rotations, "erasures",
-                       &out->erasures) < 0)
+    json_t *checked = NULL, *snapshot = NULL, *cosigned = NULL;
+    if (json_unpack_ex(file, &problem, JSON_STRICT,
+                       "{s:o, s:o, s:s, s:s, s:s, s:o, s:o, s:o, s?o, s?o}", "format", &checked,
+                       "v", &checked, "task", &out->task, "tenant", &out->tenant, "checkpoint",
+                       &out->checkpoint, "snapshot", &snapshot, "records", &out->records,
+                       "rotations", &out->rotations, "erasures", &out->erasures, COSIGNED_MEMBER,
+                       &cosigned) < 0)
         return receipt_damage(verdict, "format", NO_RECORD, "not a receipt: %s", problem.text);
     if (!json_is_array(out->records) || !json_is_array(out->rotations))
         return receipt_damage(verdict, "format", NO_RECORD,
@@ -42,6 +44,9 @@ static int unpack(json_t *file, struct receipt *out, struct receipt_verdict *ver
     if (out->erasures && (version == RECEIPT_VERSION || json_array_size(out->erasures) == 0))
         return receipt_damage(verdict, "format", NO_RECORD,
                               "not a receipt: \"erasures\" needs version 2 and a list of records");
+    if (cosigned && version == RECEIPT_VERSION)
+        return receipt_damage(verdict, "format", NO_RECORD,
+                              "not a receipt: \"" COSIGNED_MEMBER "\" needs version 2");
     out->snapshot = json_string_value(snapshot);
     if (!out->snapshot && !(out->erasures && json_is_null(snapshot)))
         return receipt_damage(verdict, "format", NO_RECORD,
@@ -76,20 +81,20 @@ static int read_entry(const json_t *entry, struct record_facts *record,
 static int check_checkpoint(const struct receipt *receipt, const struct verifier_key *key,
                             struct receipt_verdict *verdict)
 {
-    AUTO_KEY_CHAIN struct key_chain chain = {0};
+    struct key_chain *chain = &verdict->keys;
     AUTO_RECORD_FACTS struct record_facts record = {0};
     struct error problem;
     for (size_t i = 0; i < json_array_size(receipt->rotations); i++) {
         const char *line = json_get_string(json_array_get(receipt->rotations, i), "line");
-        if (key_chain_add(&chain, line ? line : "", line ? strlen(line) : 0, &problem) < 0)
+        if (key_chain_add(chain, line ? line : "", line ? strlen(line) : 0, &problem) < 0)
             return receipt_damage(verdict, "key", NO_RECORD, "rotation %zu: %s", i + 1,
                                   problem.message);
     }
-    if (key_chain_verify_checkpoint(&chain, key, receipt->checkpoint, &verdict->checkpoint,
+    if (key_chain_verify_checkpoint(chain, key, receipt->checkpoint, &verdict->checkpoint,
                                     &problem) < 0)
         return receipt_damage(verdict, "signature", NO_RECORD, "the checkpoint: %s",
                               problem.message);
-    verdict->signer = *key_chain_signer(&chain, key, verdict->checkpoint.size);
+    verdict->signer = *key_chain_signer(chain, key, verdict->checkpoint.size);
     for (size_t i = 0; i < json_array_size(receipt->rotations); i++) {
         uint64_t previous = record.seq;
         if (read_entry(json_array_get(receipt->rotations, i), &record, verdict) < 0)
@@ -161,7 +166,7 @@ static int check_lifecycle(const struct receipt *receipt, struct receipt_verdict
         if (record.seq < earliest)
             return receipt_damage(verdict, "task_seq", record.seq,
                                   "the log has it before the record that it follows");
-        earliest = record.seq + 1;
+        verdict->end = earliest = record.seq + 1;
         if (record.is_transition &&
             follow_transition(&record, json_get_string(entry, "line"), verdict) < 0)
             return -1;
@@ -181,6 +186,7 @@ static int check_erasure_entries(const struct receipt *receipt, struct receipt_v
         uint64_t previous = record.seq;
         if (read_entry(entry, &record, verdict) < 0)
             return -1;
+        verdict->end = MAX(verdict->end, record.seq + 1);
         const char *line = json_get_string(entry, "line");
         AUTO_JSON *erasure = record_parse_small(line, strlen(line));
         if (record.seq <= previous || !text_equal(record.type.data, ERASURE_TYPE) ||
@@ -237,6 +243,7 @@ int receipt_check(json_t *file, const struct verifier_key *key, struct receipt_v
         check_lifecycle(&receipt, verdict) < 0 || check_erasures(&receipt, verdict) < 0 ||
         check_snapshot(&receipt, verdict) < 0)
         return -1;
+    verdict->receipt = json_incref(file);
     buffer_puts(&verdict->task, receipt.task);
     buffer_puts(&verdict->tenant, receipt.tenant);
     return 0;

@@ -115,6 +115,20 @@ static int write_checked(const struct store *store, const json_t *content, struc
                        verdict->damage, verdict->problem.message);
 }
 
+/* Only checking the receipt says which records the cosignatures must cover. */
+static int add_cosignatures(struct store *store, json_t *receipt, struct buffer *file,
+                            struct receipt_verdict *verdict, struct error *err)
+{
+    AUTO_JSON *cosigned = NULL;
+    if (cosigned_for_file(store, verdict->checkpoint.size, verdict->end, &cosigned, err) < 0)
+        return -1;
+    if (!cosigned)
+        return 0;
+    json_object_set(receipt, COSIGNED_MEMBER, cosigned);
+    json_object_set_new(receipt, "v", json_integer(NEWEST_RECEIPT_VERSION));
+    return write_checked(store, receipt, file, verdict, err);
+}
+
 int receipt_make(struct store *store, const struct receipt_request *request, struct buffer *file,
                  struct receipt_verdict *verdict, struct error *err)
 {
@@ -122,7 +136,8 @@ int receipt_make(struct store *store, const struct receipt_request *request, str
     AUTO_SIGNING_KEY struct signing_key *key = NULL;
     *verdict = (struct receipt_verdict){0};
     if (gather(store, request, &receipt, err) < 0 ||
-        write_checked(store, receipt, file, verdict, err) < 0)
+        write_checked(store, receipt, file, verdict, err) < 0 ||
+        add_cosignatures(store, receipt, file, verdict, err) < 0)
         return -1;
     if (!request->wants_envelope)
         return 0;

@@ -15,6 +15,9 @@ void receipt_verdict_free(struct receipt_verdict *verdict)
     buffer_free(&verdict->policy_digest);
     json_decref(verdict->artifacts);
     erasures_free(&verdict->erasures);
+    witnessed_free(&verdict->witnessed);
+    json_decref(verdict->receipt);
+    key_chain_free(&verdict->keys);
     *verdict = (struct receipt_verdict){0};
 }
 
@@ -62,6 +65,30 @@ static int check_ending(struct receipt_verdict *verdict)
                           verdict->task.data, state_name(verdict->state));
 }
 
+int receipt_check_witnesses(struct receipt_verdict *verdict, const struct verifier_key *key,
+                            const struct trust *trust, struct error *err)
+{
+    const struct witnessed *found = &verdict->witnessed;
+    const struct witness_claim claim = {
+        .trust = trust,
+        .keys = &verdict->keys,
+        .trusted = key,
+        .signer = &verdict->signer,
+        .head = {verdict->checkpoint.size, verdict->checkpoint.root},
+        .needed = verdict->end,
+        .erasures = &verdict->erasures,
+        .note = json_get_string(verdict->receipt, "checkpoint"),
+        .cosigned = json_object_get(verdict->receipt, COSIGNED_MEMBER),
+    };
+    if (witness_check(&claim, &verdict->witnessed, err) == 0)
+        return 0;
+    if (!found->damage)
+        return -1;
+    verdict->is_genuine = false;
+    receipt_damage(verdict, found->damage, found->bad_record, "%s", found->problem.message);
+    return 0;
+}
+
 static int verify(const char *bytes, size_t length, const struct verifier_key *key,
                   struct receipt_verdict *verdict, struct error *err)
 {
@@ -79,6 +106,8 @@ static int verify(const char *bytes, size_t length, const struct verifier_key *k
     if ((verdict->is_enveloped ? statement_check : receipt_check)(file, key, verdict, err) < 0)
         return -1;
     verdict->is_genuine = true;
+    if (receipt_check_witnesses(verdict, key, NULL, err) < 0 || verdict->damage)
+        return -1;
     return check_ending(verdict);
 }
 

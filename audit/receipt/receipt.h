@@ -28,6 +28,11 @@ struct receipt_verdict {
     uint64_t records;
     json_t *artifacts; /* an array of {path, sha256, size}, or NULL */
     struct erasures erasures;
+    struct witnessed witnessed;
+    /* For receipt_check_witnesses. */
+    json_t *receipt;
+    struct key_chain keys;
+    uint64_t end; /* one more than the highest seq among the task's records and erasures */
 };
 
 #define AUTO_RECEIPT_VERDICT __attribute__((cleanup(receipt_verdict_free)))
@@ -39,3 +44,9 @@ void receipt_verdict_free(struct receipt_verdict *verdict);
  */
 int receipt_verify(const char *bytes, size_t length, const struct verifier_key *key,
                    struct receipt_verdict *out, struct error *err);
+/*
+ * Demands the quorum for a genuine receipt, which is then no longer genuine if it fails. Returns as
+ * receipt_verify does, and takes the same key. With a NULL `trust`, receipt_verify has done it.
+ */
+int receipt_check_witnesses(struct receipt_verdict *verdict, const struct verifier_key *key,
+                            const struct trust *trust, struct error *err);

@@ -19,7 +19,7 @@ static const char *const upgrades[SCHEMA_VERSION] = {
     " PRIMARY KEY(tenant, tenant_seq)) WITHOUT ROWID;"
     "CREATE TABLE numbering(first_seq INTEGER);"
     "INSERT INTO numbering SELECT coalesce(max(size), 0) FROM checkpoints;"
-    "CREATE TABLE cosigned(size INTEGER PRIMARY KEY, note TEXT);"
+    "CREATE TABLE cosigned(size INTEGER PRIMARY KEY, note TEXT, time INTEGER, quorum INTEGER);"
     "CREATE TABLE archived_snapshots(sha256 TEXT PRIMARY KEY, tasks INTEGER) WITHOUT ROWID;"
     /* No count was kept for earlier archives, so any of their tasks may have used any snapshot. */
     "INSERT INTO archived_snapshots SELECT sha256, NULL FROM archives, snapshots GROUP BY sha256;"

@@ -96,6 +96,7 @@ int chain_start(struct chain *chain, struct verdict *verdict, const char *since,
 void chain_close(struct chain *chain)
 {
     key_chain_free(&chain->keys);
+    json_decref(chain->cosigned);
     task_table_close(&chain->tasks);
     tenant_check_close(&chain->tenants);
     record_facts_free(&chain->record);

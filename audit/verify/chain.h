@@ -31,6 +31,7 @@ struct chain {
     bool follows_gap;                 /* so the hash of the record before the next is not known */
     struct key_chain keys;
     struct chain_cut cut;
+    json_t *cosigned; /* from a tenant export's header, or the latest archive's; may be NULL */
     const char *since_note; /* may be NULL */
     bool differs_from_since;
     struct checkpoint since;
@@ -64,6 +65,9 @@ int chain_finish(struct chain *chain, uint64_t signed_size, struct error *err);
 
 /* Puts a failure of the verdict's `erasures` in the verdict. */
 int verdict_erasure_damage(struct verdict *verdict, const struct error *err);
+/* witness_check, with its findings and any damage put in the verdict. */
+int verdict_check_witnesses(struct verdict *verdict, const struct witness_claim *claim,
+                            struct error *err);
 PRINTF(4)
 int verdict_damage(struct verdict *verdict, enum damage damage, uint64_t record, const char *format,
                    ...);

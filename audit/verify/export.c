@@ -131,6 +131,9 @@ static int take_header(struct export_check *check, const char *line, size_t leng
                               segment->before.size);
     if (chain_begin_cut(chain, segment->before.size) < 0)
         return -1;
+    AUTO_JSON *header = record_parse_small(line, length);
+    json_decref(chain->cosigned);
+    chain->cosigned = json_incref(json_object_get(header, COSIGNED_MEMBER));
     check->kept_to_come = segment->kept;
     return segment->kept == 0 ? end_kept_lines(check) : 0;
 }

@@ -118,6 +118,7 @@ static int verify_files(const struct fleet *fleet, struct fleet_node *node,
     request.export_fd = export;
     request.key = leading_key(node, request.checkpoint);
     request.required_keys = node->keys;
+    request.trust = fleet->trust;
     return audit_verify(&request, &node->verdict, err);
 }
 

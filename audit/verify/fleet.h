@@ -41,6 +41,7 @@ struct fleet_totals {
 struct fleet {
     struct arena arena;
     const char *dir, *earlier_dir; /* the caller sets these; the second may be NULL */
+    const struct trust *trust;     /* and this; it may be NULL */
     LIST(struct fleet_node) nodes; /* by name */
     size_t counts[NODE_STATUS_COUNT];
     struct fleet_totals totals;

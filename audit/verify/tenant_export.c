@@ -58,6 +58,7 @@ static int take_header(struct tenant_reader *reader, const char *line, size_t le
         return not_an_export(reader);
     if (checkpoint_parse(note, &reader->checkpoint, err) < 0)
         return bad_signature(reader, err);
+    reader->chain->cosigned = json_incref(json_object_get(header, COSIGNED_MEMBER));
     return task_table_open(&reader->policies, err);
 }
 

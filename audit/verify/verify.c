@@ -28,6 +28,9 @@ const char *damage_name(enum damage damage)
         [DAMAGE_ROTATION] = "rotation",
         [DAMAGE_ARCHIVE] = "archive",
         [DAMAGE_ERASURE] = "erasure",
+        [DAMAGE_WITNESS] = "witness",
+        [DAMAGE_UNWITNESSED] = "unwitnessed",
+        [DAMAGE_STOLEN] = "stolen",
         [DAMAGE_KEY] = "key",
         [DAMAGE_DATABASE] = "database",
     };
@@ -58,6 +61,7 @@ void verdict_free(struct verdict *verdict)
     buffer_free(&verdict->tenant_export.tenant);
     buffer_free(&verdict->tenant_export.time);
     erasures_free(&verdict->erasures);
+    witnessed_free(&verdict->witnessed);
     *verdict = (struct verdict){0};
 }
 
@@ -93,6 +97,49 @@ static int verify_file_by_store(const struct verify_request *request, struct cha
     return vouches < 0 ? -1 : 0;
 }
 
+int verdict_check_witnesses(struct verdict *verdict, const struct witness_claim *claim,
+                            struct error *err)
+{
+    const struct witnessed *found = &verdict->witnessed;
+    if (witness_check(claim, &verdict->witnessed, err) == 0)
+        return 0;
+    for (enum damage damage = DAMAGE_WITNESS; damage <= DAMAGE_KEY; damage++)
+        if (text_equal(found->damage, damage_name(damage)))
+            return verdict_damage(verdict, damage, found->bad_record, "%s", found->problem.message);
+    return -1;
+}
+
+static int check_witnesses(const struct verify_request *request, const struct chain *chain,
+                           struct store *store, struct error *err)
+{
+    struct verdict *verdict = chain->verdict;
+    uint64_t size = chain->tree.size;
+    const char *note = request->is_tenant_export ? verdict->checkpoint.data : request->checkpoint;
+    const struct witness_claim claim = {
+        .trust = request->trust,
+        .keys = &chain->keys,
+        .trusted = &verdict->key,
+        .signer =
+            key_chain_signer(&chain->keys, &verdict->key, request->is_archive ? UINT64_MAX : size),
+        .head = {size, merkle_root(&chain->tree)},
+        .needed = size,
+        .erasures = &verdict->erasures,
+        .note = note,
+        .cosigned = !request->checkpoint ? chain->cosigned : NULL,
+        .store = verify_request_is_for_file(request) ? NULL : store,
+    };
+    return verdict_check_witnesses(verdict, &claim, err);
+}
+
+static int verify_source(const struct verify_request *request, struct chain *chain,
+                         struct store *store, struct error *err)
+{
+    if (!verify_request_is_for_file(request))
+        return verify_store(chain, store, err);
+    return request->key ? verify_file(request, chain, err)
+                        : verify_file_by_store(request, chain, store, err);
+}
+
 static int verify(const struct verify_request *request, struct verdict *verdict, struct error *err)
 {
     AUTO_STORE struct store store = {0};
@@ -109,12 +156,10 @@ static int verify(const struct verify_request *request, struct verdict *verdict,
         if (store_check_key(&store, err) < 0)
             return verdict_damage(verdict, DAMAGE_KEY, NO_RECORD, "%s", err->message);
     }
-    if (chain_start(&chain, verdict, request->since, err) < 0)
+    if (chain_start(&chain, verdict, request->since, err) < 0 ||
+        verify_source(request, &chain, &store, err) < 0)
         return -1;
-    if (!verify_request_is_for_file(request))
-        return verify_store(&chain, &store, err);
-    return request->key ? verify_file(request, &chain, err)
-                        : verify_file_by_store(request, &chain, &store, err);
+    return check_witnesses(request, &chain, &store, err);
 }
 
 int audit_verify(const struct verify_request *request, struct verdict *out, struct error *err)

@@ -4,6 +4,7 @@
 #include "audit/format/checkpoint.h"
 #include "audit/format/erasure.h"
 #include "audit/store/store.h"
+#include "audit/witness/witnessed.h"
 #include "base/json.h"
 
 #define NO_RECORD UINT64_MAX
@@ -34,6 +35,9 @@ enum damage {
     DAMAGE_ROTATION,
     DAMAGE_ARCHIVE,
     DAMAGE_ERASURE,
+    DAMAGE_WITNESS,
+    DAMAGE_UNWITNESSED,
+    DAMAGE_STOLEN,
     DAMAGE_KEY,
     DAMAGE_DATABASE
 };
@@ -79,6 +83,7 @@ struct verdict {
     struct task_list concerns[CONCERN_COUNT];
     struct backward_times backward_times;
     struct erasures erasures;
+    struct witnessed witnessed; /* also where the damage is DAMAGE_UNWITNESSED */
     struct tenant_totals tenant_export;
 };
 
@@ -93,6 +98,7 @@ const char *concern_name(enum concern concern);
 struct verify_request {
     const struct verifier_key *key;  /* NULL trusts the state folder's */
     verifier_key_list required_keys; /* the log must have had each of these too */
+    const struct trust *trust;       /* may be NULL */
     const char *state_dir;           /* not used for an export with a key */
     const char *since;               /* a checkpoint that the log must extend; may be NULL */
     const char *checkpoint;          /* where given, the log to verify is the export */

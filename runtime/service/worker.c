@@ -324,8 +324,10 @@ void worker_ship_checkpoint(struct arena *arena)
 {
     struct shipping shipping;
     struct error shown_by_doctor;
-    if (shipping_is_configured() && shipping_configure(arena, &shipping, &shown_by_doctor) == 0)
-        shipping_request(&shipping, &shown_by_doctor);
+    for (enum destination to = 0; to < DESTINATION_COUNT; to++)
+        if (shipping_is_configured(to) &&
+            shipping_configure(arena, to, NULL, &shipping, &shown_by_doctor) == 0)
+            shipping_request(&shipping, &shown_by_doctor);
 }
 
 /* The spool's mark tells whoever asks later that a task with no records never began. */

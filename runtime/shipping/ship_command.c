@@ -82,13 +82,13 @@ static int start(struct ship_command *ship_command, const char *command, const c
     return ship_command->pid < 0 ? -1 : 0;
 }
 
-int ship_command_run(const struct shipping *shipping, const char *checkpoint, struct error *err)
+int ship_command_run(const struct shipping *shipping, struct shipment *shipment, struct error *err)
 {
     struct ship_command ship_command = {.output = -1, .signals = signals_open(err)};
-    int result =
-        ship_command.signals < 0 || start(&ship_command, shipping->command, checkpoint, err) < 0
-            ? -1
-            : finish(&ship_command, shipping->timeout_ms, err);
+    int result = ship_command.signals < 0 ||
+                         start(&ship_command, shipping->setting, shipment->checkpoint, err) < 0
+                     ? -1
+                     : finish(&ship_command, shipping->timeout_ms, err);
     signals_close(&ship_command.signals);
     fd_close(&ship_command.output);
     buffer_free(&ship_command.tail);

@@ -19,10 +19,25 @@
 #include "base/ipc/spawn.h"
 #include "base/text.h"
 #include "runtime/shipping/ship_command.h"
+#include "runtime/shipping/witnesses.h"
 #include "runtime/state/state_dir.h"
 
-#define STATUS_FILE "shipping.json"
-#define LOCK_FILE "shipping.lock" /* its time is that of the last attempt; it is empty before */
+static const struct {
+    const char *variable, *subcommand;
+    const char *status_file;
+    const char *lock_file; /* its time is that of the last attempt; it is empty before */
+    const char *advice;    /* where the setting is missing */
+    enum error_code failure;
+    int (*deliver)(const struct shipping *shipping, struct shipment *shipment, struct error *err);
+} destinations[] = {
+    [DESTINATION_COMMAND] = {SHIP_COMMAND_VARIABLE, "ship", "shipping.json", "shipping.lock",
+                             "set " SHIP_COMMAND_VARIABLE
+                             " to a shell line that reads one on stdin",
+                             ERROR_SHIPPING_FAILED, ship_command_run},
+    [DESTINATION_WITNESSES] = {WITNESSES_VARIABLE, "witness", "witnessing.json", "witnessing.lock",
+                               "pass --trust FILE, or set " WITNESSES_VARIABLE " to that file",
+                               ERROR_NO_QUORUM, witnesses_cosign},
+};
 
 enum {
     STATUS_VERSION = 1,
@@ -37,10 +52,10 @@ enum turn {
     TURN_RUNNING
 };
 
-bool shipping_is_configured(void)
+bool shipping_is_configured(enum destination destination)
 {
-    const char *command = getenv(SHIP_COMMAND_VARIABLE);
-    return command && *command;
+    const char *setting = getenv(destinations[destination].variable);
+    return setting && *setting;
 }
 
 static int read_seconds(const char *variable, uint64_t usual, uint64_t *ms, struct error *err)
@@ -57,13 +72,16 @@ static int read_seconds(const char *variable, uint64_t usual, uint64_t *ms, stru
     return 0;
 }
 
-int shipping_configure(struct arena *arena, struct shipping *out, struct error *err)
+int shipping_configure(struct arena *arena, enum destination destination, const char *setting,
+                       struct shipping *out, struct error *err)
 {
-    *out = (struct shipping){.arena = arena, .command = getenv(SHIP_COMMAND_VARIABLE)};
-    if (!shipping_is_configured())
-        return error_coded(err, ERROR_INVALID_USAGE,
-                           "nothing says where checkpoints go; set " SHIP_COMMAND_VARIABLE
-                           " to a shell line that reads one on stdin");
+    setting = setting ? setting : getenv(destinations[destination].variable);
+    *out = (struct shipping){.arena = arena, .destination = destination, .setting = setting};
+    if (!setting || !*setting)
+        return error_coded(err, ERROR_INVALID_USAGE, "nothing says where checkpoints go; %s",
+                           destinations[destination].advice);
+    if (destination == DESTINATION_WITNESSES)
+        out->setting = path_from_here(arena, setting);
     if (read_seconds("SEALCELL_SHIP_INTERVAL", DEFAULT_INTERVAL_S, &out->interval_ms, err) < 0 ||
         read_seconds("SEALCELL_SHIP_TIMEOUT", DEFAULT_TIMEOUT_S, &out->timeout_ms, err) < 0 ||
         state_dir_path(arena, &out->state_dir, err) < 0)
@@ -72,9 +90,10 @@ int shipping_configure(struct arena *arena, struct shipping *out, struct error *
     return 0;
 }
 
-static const char *in_state(const struct shipping *shipping, const char *name)
+static const char *status_path(const struct shipping *shipping)
 {
-    return path_join(shipping->arena, shipping->state_dir, name);
+    return path_join(shipping->arena, shipping->state_dir,
+                     destinations[shipping->destination].status_file);
 }
 
 static const char *kept_text(struct arena *arena, const json_t *status, const char *key)
@@ -86,13 +105,14 @@ static const char *kept_text(struct arena *arena, const json_t *status, const ch
 /* A note that cannot be read only makes us ship again. */
 struct shipment shipping_last(const struct shipping *shipping)
 {
-    AUTO_JSON *status = json_load_file(in_state(shipping, STATUS_FILE), 0, NULL);
+    AUTO_JSON *status = json_load_file(status_path(shipping), 0, NULL);
     if (json_get_integer(status, "v") != STATUS_VERSION)
         return (struct shipment){0};
     return (struct shipment){.checkpoint = kept_text(shipping->arena, status, "checkpoint"),
                              .time = kept_text(shipping->arena, status, "time"),
                              .size = (uint64_t)json_get_integer(status, "size"),
-                             .failure = kept_text(shipping->arena, status, "failure")};
+                             .failure = kept_text(shipping->arena, status, "failure"),
+                             .warning = kept_text(shipping->arena, status, "warning")};
 }
 
 /* On a full disk the old note stays, and `doctor` still shows how far it is behind the log. */
@@ -102,9 +122,13 @@ static void note_attempt(const struct shipping *shipping, const struct shipment 
         json_pack("{s:i, s:o, s:o, s:I, s:o}", "v", STATUS_VERSION, "checkpoint",
                   json_message(shipment->checkpoint), "time", json_message(shipment->time), "size",
                   (json_int_t)shipment->size, "failure", json_message(shipment->failure));
+    if (shipment->warning)
+        json_object_set_new(status, "warning", json_message(shipment->warning));
+    const char *draft =
+        arena_printf(shipping->arena, "%s.new", destinations[shipping->destination].status_file);
     AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
-    if (publish_begin(&file, AT_FDCWD, in_state(shipping, STATUS_FILE),
-                      (struct publish_options){.temp_name = STATUS_FILE ".new"}) == 0 &&
+    if (publish_begin(&file, AT_FDCWD, status_path(shipping),
+                      (struct publish_options){.temp_name = draft}) == 0 &&
         json_dumpfd(status, file.fd, 0) == 0)
         publish_commit(&file);
 }
@@ -127,7 +151,8 @@ static int read_newest(const struct shipping *shipping, struct shipment *out, st
 
 static int open_lock(const struct shipping *shipping, struct error *err)
 {
-    const char *path = in_state(shipping, LOCK_FILE);
+    const char *path = path_join(shipping->arena, shipping->state_dir,
+                                 destinations[shipping->destination].lock_file);
     int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (lock < 0 && errno == ENOENT)
         return error_coded(err, ERROR_NO_AUDIT_LOG,
@@ -145,7 +170,7 @@ static int set_turn(int lock, int operation, short type, enum turn turn)
 static int await_turn(int lock, struct error *err)
 {
     return set_turn(lock, F_SETLKW, F_WRLCK, TURN_RUNNING) < 0
-               ? error_errno(err, "cannot lock " LOCK_FILE)
+               ? error_errno(err, "cannot take the shippers' lock")
                : 0;
 }
 
@@ -161,7 +186,7 @@ static int attempt(const struct shipping *shipping, int lock, bool may_repeat, s
         text_equal(newest.checkpoint, out->checkpoint))
         return 0;
     if (result == 0)
-        result = ship_command_run(shipping, newest.checkpoint, err);
+        result = destinations[shipping->destination].deliver(shipping, &newest, err);
     char now[TIMESTAMP_SIZE];
     clock_timestamp(now);
     newest.time = arena_strdup(shipping->arena, now);
@@ -173,7 +198,7 @@ static int attempt(const struct shipping *shipping, int lock, bool may_repeat, s
     /* Neither needs free space, so a full disk does not lift the limit on the rate. */
     if (ftruncate(lock, 1) == 0)
         futimens(lock, NULL);
-    return result < 0 ? error_classify(err, ERROR_SHIPPING_FAILED) : 0;
+    return result < 0 ? error_classify(err, destinations[shipping->destination].failure) : 0;
 }
 
 int shipping_run(const struct shipping *shipping, struct shipment *out, struct error *err)
@@ -203,7 +228,9 @@ int shipping_run_paced(const struct shipping *shipping, struct shipment *out, st
     if (lock < 0)
         return -1;
     if (set_turn(lock, F_SETLK, F_WRLCK, TURN_WAITING) < 0)
-        return errno == EAGAIN || errno == EACCES ? 0 : error_errno(err, "cannot lock " LOCK_FILE);
+        return errno == EAGAIN || errno == EACCES
+                   ? 0
+                   : error_errno(err, "cannot take the shippers' lock");
     if (await_turn(lock, err) < 0)
         return -1;
     int pause_ms = pause_needed_ms(lock, shipping->interval_ms);
@@ -222,10 +249,12 @@ static int start_shipper(const struct shipping *shipping, struct error *err)
     if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
         return error_errno(err, "cannot find this program");
     /* An upgrade may have replaced the file while the task ran. */
-    const char *words[] = {access(self, X_OK) == 0 ? self : "/proc/self/exe", "audit", "ship",
-                           "--paced"};
+    const char *words[] = {access(self, X_OK) == 0 ? self : "/proc/self/exe", "audit",
+                           destinations[shipping->destination].subcommand, "--paced"};
     const char *variables[] = {
-        arena_printf(shipping->arena, "SEALCELL_STATE=%s", shipping->state_dir)};
+        arena_printf(shipping->arena, "SEALCELL_STATE=%s", shipping->state_dir),
+        arena_printf(shipping->arena, "%s=%s", destinations[shipping->destination].variable,
+                     shipping->setting)};
     const struct spawn spawn = {.argv = {words, COUNT_OF(words)},
                                 .variables = {variables, COUNT_OF(variables)},
                                 .inherits_environment = true,

@@ -10,10 +10,11 @@
 #include "audit/format/saved_text.h"
 #include "audit/store/archived.h"
 #include "base/text.h"
-#include "programs/sealcell/audit/policy.h"
 #include "programs/sealcell/audit/feed.h"
+#include "programs/sealcell/audit/policy.h"
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/audit/tenant.h"
+#include "programs/sealcell/audit/trust.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/state/state_dir.h"
@@ -199,20 +200,45 @@ static int run_export(const struct invocation *invocation)
     return result < 0 ? cli_fail(invocation, &err) : EXIT_YES;
 }
 
+/* With its cosignatures, if it has any. 0 where a witnessed one is wanted, and there is none. */
+static int read_checkpoint(struct store *store, bool wants_witnessed, struct buffer *note,
+                           struct checkpoint *out, struct error *err)
+{
+    AUTO_KEY_CHAIN struct key_chain keys = {0};
+    uint64_t size = 0;
+    int found = 1;
+    if (wants_witnessed)
+        found = cosigned_newest(store, &size, note, err);
+    else if (store_newest_checkpoint(store, &size, note, err) < 0 ||
+             cosigned_extend(store, size, note, err) < 0)
+        return -1;
+    if (found <= 0)
+        return found;
+    if (wants_witnessed && store_keys(store, &keys, err) < 0)
+        return -1;
+    if (key_chain_verify_checkpoint(&keys, &store->key, buffer_text(note), out, err) == 0)
+        return 1;
+    error_context(err, "the newest checkpoint is damaged");
+    return error_classify(err, ERROR_AUDIT_DAMAGED);
+}
+
 static int run_checkpoint(const struct invocation *invocation)
 {
     AUTO_STORE struct store store = {0};
     AUTO_BUFFER struct buffer note = {0};
     struct checkpoint checkpoint;
     struct error err;
-    uint64_t size = 0;
-    if (audit_open_store(invocation, &store, &err) < 0 ||
-        store_newest_checkpoint(&store, &size, &note, &err) < 0)
+    if (audit_open_store(invocation, &store, &err) < 0)
         return cli_fail(invocation, &err);
-    if (checkpoint_verify(buffer_text(&note), &store.key, &checkpoint, &err) < 0) {
-        error_context(&err, "the newest checkpoint is damaged");
-        error_classify(&err, ERROR_AUDIT_DAMAGED);
+    int found =
+        read_checkpoint(&store, option_value(invocation, "witnessed"), &note, &checkpoint, &err);
+    if (found < 0)
         return cli_fail(invocation, &err);
+    if (found == 0) {
+        error_coded(&err, ERROR_NO_QUORUM,
+                    "no checkpoint has a quorum of cosignatures; run 'sealcell audit witness'");
+        cli_fail(invocation, &err);
+        return EXIT_NO;
     }
     if (invocation->json) {
         AUTO_JSON *reply =
@@ -222,8 +248,7 @@ static int run_checkpoint(const struct invocation *invocation)
         cli_print_json(reply);
         return EXIT_YES;
     }
-    for (const char *line = note.data; *line; line = strchr(line, '\n') + 1)
-        cli_print_line(stdout, "%.*s", (int)strcspn(line, "\n"), line);
+    audit_print_note(note.data);
     return EXIT_YES;
 }
 
@@ -250,6 +275,11 @@ static const struct command checkpoint_command = {
     .summary = "Print the newest signed checkpoint",
     .details = "Keep it on another machine: 'verify --since' then shows a rollback or a rewrite.",
     .example = "sealcell audit checkpoint > checkpoint.txt",
+    .options =
+        (const struct option_spec[]){
+            {"witnessed", NULL, "the newest that a quorum of witnesses cosigned"},
+            {0},
+        },
     .run = run_checkpoint,
 };
 
@@ -259,9 +289,11 @@ const struct command audit_command = {
     .example = "sealcell audit verify",
     .subcommands =
         (const struct command *const[]){
-            &audit_log_command, &audit_show_command, &audit_policy_command, &audit_report_command,
-            &audit_verify_command, &audit_verifier_command, &audit_receipt_command,
-            &audit_prove_command, &export_command, &checkpoint_command, &audit_ship_command,
-            &audit_key_command, &audit_keygen_command, &audit_init_command, &audit_rotate_command,
-            &audit_archive_command, &audit_follow_command, &audit_backup_command, &audit_metrics_command, NULL},
+            &audit_log_command,     &audit_show_command,    &audit_policy_command,
+            &audit_report_command,  &audit_verify_command,  &audit_verifier_command,
+            &audit_receipt_command, &audit_prove_command,   &export_command,
+            &checkpoint_command,    &audit_ship_command,    &audit_witness_command,
+            &audit_key_command,     &audit_keygen_command,  &audit_init_command,
+            &audit_rotate_command,  &audit_archive_command, &audit_follow_command,
+            &audit_backup_command,  &audit_metrics_command, NULL},
 };

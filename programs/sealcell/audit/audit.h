@@ -42,8 +42,8 @@ void audit_print_erasures(const struct erasures *erasures, const char *node); /*
 /* A verdict's `damage`, as JSON and as a line of text. `record` may be NO_RECORD. */
 json_t *audit_damage_as_json(const char *kind, uint64_t record, const char *message);
 void audit_print_damage(const char *kind, uint64_t record, const char *message);
-/* Returns the exit status. A NULL key trusts the local one. */
-int audit_verify_receipt(const struct invocation *invocation, const struct verifier_key *given);
+/* Returns the exit status. It uses the request's `key` and `trust`. */
+int audit_verify_receipt(const struct invocation *invocation, const struct verify_request *request);
 
 /* Prints {"name":[...]} an item at a time, so that no listing is held in memory. */
 struct json_stream {

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "programs/sealcell/audit/audit.h"
 #include "programs/sealcell/audit/timeline/timeline.h"
+#include "programs/sealcell/audit/trust.h"
 #include "programs/sealcell/cli/output.h"
 
 enum {
@@ -16,6 +17,29 @@ enum {
 bool audit_wants_fleet(const struct invocation *invocation)
 {
     return option_value(invocation, "fleet") || option_value(invocation, "keys");
+}
+
+static bool has_origin(const struct fleet *fleet, const char *origin)
+{
+    LIST_EACH (node, fleet->nodes)
+        if (node->keys.count > 0 && text_equal(node->keys.items[0].name, origin))
+            return true;
+    return false;
+}
+
+static int read_trust(const struct invocation *invocation, struct fleet *fleet, struct error *err)
+{
+    struct trust *trust = NULL;
+    if (audit_read_trust(invocation, &trust, err) < 0)
+        return -1;
+    if (!trust)
+        return 0;
+    LIST_EACH (mark, trust->stolen)
+        if (!has_origin(fleet, mark->checkpoint.origin))
+            return error_set(err, "--stolen: no node has the log %s", mark->checkpoint.origin);
+    trust->is_for_many_logs = true;
+    fleet->trust = trust;
+    return 0;
 }
 
 int audit_read_fleet(const struct invocation *invocation, struct fleet *fleet, struct error *err)
@@ -29,7 +53,7 @@ int audit_read_fleet(const struct invocation *invocation, struct fleet *fleet, s
     for (size_t i = 0; i < COUNT_OF(for_one_log); i++)
         if (option_value(invocation, for_one_log[i]))
             return error_set(err, "--%s does not go with --fleet", for_one_log[i]);
-    return fleet_find_nodes(fleet, keys, err);
+    return fleet_find_nodes(fleet, keys, err) < 0 ? -1 : read_trust(invocation, fleet, err);
 }
 
 int audit_fleet_exit_status(const struct fleet *fleet)
@@ -96,6 +120,9 @@ const char *fleet_node_note(struct arena *arena, const struct fleet_node *node)
     if (verdict->archived > 0)
         note = arena_printf(arena, "%s; %s archived, and not checked here", note,
                             timeline_counted(arena, verdict->archived, "record"));
+    string_list witnessed = audit_witnessed_notes(arena, &verdict->witnessed);
+    LIST_EACH (sentence, witnessed)
+        note = arena_printf(arena, "%s; %.*s", note, (int)strlen(*sentence) - 1, *sentence);
     const char *backward = audit_backward_times_note(arena, verdict);
     return backward ? arena_printf(arena, "%s; %s", note, backward) : note;
 }

@@ -27,8 +27,10 @@ static int run_keygen(const struct invocation *invocation)
 {
     AUTO_SIGNING_KEY struct signing_key *key = NULL;
     const char *path = path_from_here(invocation->arena, invocation->operands.items[0]);
+    const char *origin = option_value(invocation, "origin");
     struct error err;
-    if (signing_key_create(path, NULL, &key, &err) < 0 ||
+    if ((origin && origin_check(origin, &err) < 0) ||
+        signing_key_create(path, origin, &key, &err) < 0 ||
         store_sync_path(path_parent(invocation->arena, path), &err) < 0) {
         if (err.errnum == EEXIST)
             error_remedy(&err, "a key is never replaced, so choose another name");
@@ -101,6 +103,12 @@ const struct command audit_keygen_command = {
     .max_operands = 1,
     .details = "It never replaces a file, and needs no state folder. Make one for each log.",
     .example = "sealcell audit keygen node-a.key > key.txt",
+    .options =
+        (const struct option_spec[]){
+            {"origin", "NAME",
+             "the log's name, such as example.org/node-a (default: a random one)"},
+            {0},
+        },
     .run = run_keygen,
 };
 

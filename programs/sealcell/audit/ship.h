@@ -1,10 +1,10 @@
-/* Checkpoint shipping, as the commands see it. With no command configured, these do nothing. */
+/* Shipping and witnessing, as the commands see them. With neither configured, these do nothing. */
 #pragma once
 
 #include "backends/host_check.h"
 #include "programs/sealcell/cli/command.h"
 
-extern const struct command audit_ship_command;
+extern const struct command audit_ship_command, audit_witness_command;
 
 /*
  * For a command that may have committed, once it has put its cgroup back: a shipper in there would

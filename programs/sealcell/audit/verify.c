@@ -11,6 +11,7 @@
 #include "programs/sealcell/audit/audit.h"
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/tenant.h"
+#include "programs/sealcell/audit/trust.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/state/state_dir.h"
 
@@ -34,7 +35,8 @@ static int check_receipt_options(const struct invocation *invocation, struct err
                                                      : 0;
     LIST_EACH (option, invocation->options)
         if (!text_equal(option->name, "receipt") && !text_equal(option->name, "artifacts") &&
-            !text_equal(option->name, "key") && !text_equal(option->name, "json"))
+            !text_equal(option->name, "key") && !text_equal(option->name, "json") &&
+            !audit_is_trust_option(option->name))
             return error_set(err, "--%s is for a whole log, and does not go with --receipt",
                              option->name);
     return 0;
@@ -59,13 +61,17 @@ int audit_read_request(const struct invocation *invocation, struct verify_reques
     if (request->is_archive && export)
         return error_set(err, "to verify archives with an export, join them: "
                               "cat ARCHIVE... EXPORT | sealcell audit verify --export - ...");
-    if (key_text && read_key(invocation->arena, key_text, key, err) < 0)
+    struct trust *trust = NULL;
+    if ((key_text && read_key(invocation->arena, key_text, key, err) < 0) ||
+        audit_read_trust(invocation, &trust, err) < 0 ||
+        audit_choose_key(trust, &request->key, err) < 0)
         return -1;
+    request->trust = trust;
     if (option_value(invocation, "receipt"))
         return 0;
     bool is_file = export || request->is_archive || request->is_tenant_export;
     if (audit_read_checkpoint(invocation, "checkpoint", &request->checkpoint, err) < 0 ||
-        ((!is_file || !key_text) &&
+        ((!is_file || !request->key) &&
          state_dir_path(invocation->arena, &request->state_dir, err) < 0))
         return -1;
     if (!is_file)
@@ -110,6 +116,7 @@ json_t *audit_verdict_as_json(const struct verdict *verdict, bool is_sound)
         json_object_set_new(reply, "damage",
                             audit_damage_as_json(damage_name(verdict->damage), verdict->bad_record,
                                                  verdict->problem.message));
+    witnessed_add_to_json(&verdict->witnessed, reply);
     if (!is_sound)
         return reply;
     bool is_tenants = verdict->tenant_export.tenant.length > 0;
@@ -198,6 +205,7 @@ static void print_text(const struct verify_request *request, const struct verdic
                            verdict->problem.message);
     if (key.data)
         cli_print_line(stdout, "Key: %s", key.data);
+    audit_print_witnessed(&verdict->witnessed);
     if (verdict->damage != DAMAGE_NONE)
         return;
     if (request->is_tenant_export)
@@ -227,7 +235,7 @@ static int run_verify(const struct invocation *invocation)
         return cli_fail(invocation, &err);
     }
     if (option_value(invocation, "receipt"))
-        return audit_verify_receipt(invocation, request.key);
+        return audit_verify_receipt(invocation, &request);
     AUTO_VERDICT struct verdict verdict = {0};
     int result = audit_verify_request(&request, &verdict, &err);
     fd_close(&request.export_fd);
@@ -254,6 +262,7 @@ const struct command audit_verify_command = {
             {"tenant-export", "FILE", "verify this export of one tenant ('-' for stdin) instead"},
             {"receipt", "FILE", "verify this receipt or envelope ('-' for stdin) instead"},
             {"artifacts", "DIR", "require that this folder holds just the receipt's artifacts"},
+            TRUST_OPTIONS,
             FLEET_OPTIONS,
             {0},
         },

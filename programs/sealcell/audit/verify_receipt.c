@@ -9,6 +9,7 @@
 #include "base/fs/fd.h"
 #include "base/text.h"
 #include "programs/sealcell/audit/audit.h"
+#include "programs/sealcell/audit/trust.h"
 #include "programs/sealcell/cli/output.h"
 
 struct findings {
@@ -85,6 +86,7 @@ static void print_json(const struct findings *found)
                                                 "log_size", (json_int_t)verdict->checkpoint.size));
     if (verdict->is_genuine)
         json_object_set_new(reply, "erasures", erasures_to_json(&verdict->erasures));
+    witnessed_add_to_json(&verdict->witnessed, reply);
     if (found->files)
         json_object_set_new(reply, "artifacts", files_as_json(found->files));
     cli_print_json(reply);
@@ -116,6 +118,7 @@ static void print_text(const struct findings *found)
                        " records, from created to destroyed.",
                        verdict->task.data, verdict->tenant.data, verdict->records);
     cli_print_line(stdout, "Key: %s", found->key);
+    audit_print_witnessed(&verdict->witnessed);
     if (!verdict->is_genuine)
         return;
     if (found->trusted_local_key)
@@ -130,8 +133,9 @@ static void print_text(const struct findings *found)
                json_array_size(verdict->artifacts));
 }
 
-int audit_verify_receipt(const struct invocation *invocation, const struct verifier_key *given)
+int audit_verify_receipt(const struct invocation *invocation, const struct verify_request *request)
 {
+    const struct verifier_key *given = request->key;
     AUTO_BUFFER struct buffer file = {0};
     AUTO_BUFFER struct buffer key_text = {0};
     AUTO_RECEIPT_VERDICT struct receipt_verdict verdict = {0};
@@ -141,7 +145,9 @@ int audit_verify_receipt(const struct invocation *invocation, const struct verif
     struct error err;
     if (read_inputs(invocation, &file, &dir, &err) < 0 ||
         (given ? receipt_verify(buffer_text(&file), file.length, &key, &verdict, &err)
-               : verify_by_store(invocation, &file, &key, &verdict, &err)) < 0) {
+               : verify_by_store(invocation, &file, &key, &verdict, &err)) < 0 ||
+        (request->trust && verdict.is_genuine &&
+         receipt_check_witnesses(&verdict, &key, request->trust, &err) < 0)) {
         error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }

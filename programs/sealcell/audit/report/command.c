@@ -16,6 +16,7 @@
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/query.h"
 #include "programs/sealcell/audit/report/report.h"
+#include "programs/sealcell/audit/trust.h"
 #include "programs/sealcell/cli/output.h"
 
 enum {
@@ -271,6 +272,7 @@ const struct command audit_report_command = {
             {"checkpoint", "FILE", "the checkpoint that signs the export"},
             {"tenant-export", "FILE", "use this export of one tenant ('-' for stdin) instead"},
             {"since", "TIME|FILE", "tasks from this time on; or a checkpoint to extend", true},
+            TRUST_OPTIONS,
             FLEET_OPTIONS,
             FILTER_OPTIONS,
             {"max-tasks", "100", "the most tasks to show in full, up to 2000"},
