@@ -18,6 +18,14 @@ bool record_is_action(const json_t *record)
            record_state(record) == STATE_CREATED;
 }
 
+/* A cell that the service did not open has one caller. */
+const json_t *action_caller(const json_t *record, const json_t *task)
+{
+    const json_t *own = json_object_get(record, "caller");
+    const json_t *opener = json_object_get(task, "caller");
+    return !own && json_object_get(opener, "uid") ? opener : own;
+}
+
 bool action_has_label(const json_t *record, const char *wanted)
 {
     size_t key_length = strcspn(wanted, "=");

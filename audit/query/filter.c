@@ -257,8 +257,9 @@ static enum filter_answer judge_action_term(const struct filter_term *term,
     if (term->kind == FILTER_TOKEN) {
         if (action_has_token(action, term->text))
             return FILTER_YES;
-        return is_erased && !json_object_get(action, "caller") ? FILTER_UNSURE_IF_ERASED
-                                                               : FILTER_NO;
+        if (action_caller(action, summary->fields))
+            return FILTER_NO;
+        return is_erased ? FILTER_UNSURE_IF_ERASED : FILTER_UNSURE_OF_CALLER;
     }
     if (!action_has_command(action))
         return FILTER_NO;

@@ -3,6 +3,9 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "audit/format/export_lines.h"
+#include "audit/format/record.h"
+#include "audit/format/tenant_export.h"
 #include "audit/receipt/check.h"
 #include "audit/receipt/statement.h"
 #include "base/text.h"
@@ -59,6 +62,40 @@ int snapshot_search_store(struct snapshot_search *search, struct store *store, s
             return -1;
     }
     return more;
+}
+
+int64_t snapshots_each_exported(int fd, snapshot_visitor *visit, void *context, struct error *err)
+{
+    AUTO_EXPORT_LINES struct export_lines lines = {.source.fd = fd};
+    AUTO_BUFFER struct buffer body = {0};
+    int64_t count = 0;
+    int more = 0;
+    while ((more = export_lines_next(&lines, true, err)) > 0) {
+        if (lines.length > MAX_RECORD_SIZE)
+            return error_coded(err, ERROR_AUDIT_DAMAGED, "a line is over the cap of %d bytes",
+                               MAX_RECORD_SIZE);
+        if (!tenant_line_policy(lines.line, lines.length, &body))
+            continue;
+        if (visit(context, &body, err) < 0)
+            return -1;
+        count++;
+    }
+    return more < 0 ? -1 : count;
+}
+
+static int offer_exported(void *search, const struct buffer *body, struct error *err)
+{
+    return snapshot_search_offer(search, buffer_text(body), body->length, err);
+}
+
+int snapshot_search_tenant_export(struct snapshot_search *search, int fd, struct error *err)
+{
+    int64_t count = snapshots_each_exported(fd, offer_exported, search, err);
+    if (count == 0)
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "it holds no policies; 'sealcell audit export --tenant' makes a file "
+                           "that does");
+    return count < 0 ? -1 : 0;
 }
 
 int snapshot_search_receipt(struct snapshot_search *search, const struct buffer *file,

@@ -27,6 +27,11 @@ bool snapshot_search_for(struct snapshot_search *search, const char *text);
 int snapshot_search_offer(struct snapshot_search *search, const char *body, size_t length,
                           struct error *err);
 int snapshot_search_store(struct snapshot_search *search, struct store *store, struct error *err);
+int snapshot_search_tenant_export(struct snapshot_search *search, int fd, struct error *err);
 /* Also for an envelope. `file` is UTF-8. */
 int snapshot_search_receipt(struct snapshot_search *search, const struct buffer *file,
                             struct error *err);
+
+/* Visits the snapshots among a tenant export's lines. Returns how many there were, or -1. */
+typedef int snapshot_visitor(void *context, const struct buffer *body, struct error *err);
+int64_t snapshots_each_exported(int fd, snapshot_visitor *visit, void *context, struct error *err);

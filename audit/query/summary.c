@@ -253,6 +253,8 @@ int summaries_take_line(void *context, uint64_t seq, const char *line, size_t le
             summaries->visit_event(summaries->context, record);
         return 0;
     }
+    if (summaries->visit_created && record_state(record) == STATE_CREATED)
+        summaries->visit_created(summaries->context, record);
     if (!summaries->open)
         summaries->open = json_object();
     AUTO_BUFFER struct buffer key = {0};

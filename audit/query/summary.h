@@ -61,7 +61,8 @@ struct summaries {
     void *context;
     /* For each record that is no task's, but for the routine ones of spares. */
     void (*visit_event)(void *context, json_t *record);
-    json_t *open; /* by tenant and task */
+    void (*visit_created)(void *context, json_t *record); /* as each task begins; may be NULL */
+    json_t *open;                                         /* by tenant and task */
     uint64_t next_seq;
     uint64_t absent; /* records that the numbering skips, as it does archived ones */
 };

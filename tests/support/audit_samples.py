@@ -23,6 +23,18 @@ def on_day(day, **more):
     return {"time": f"2030-01-0{day}T12:00:00.000000Z"} | more
 
 
+def add_cell(log, name, created, *actions):
+    """An action without a `type` is a command, whose number is also its exit code."""
+    log.task(name, WHOLE_LIFE[:3], created=created | {"cell": {}, "command": []})
+    for number, action in enumerate(actions, 1):
+        if "type" in action:
+            log.add(task=name, **action)
+        else:
+            log.add(task=name, type="exec", exec=number, **action)
+            log.add(task=name, type="exec_end", exec=number, reason="exited", exit_code=number)
+    return log.task(name, WHOLE_LIFE[3:])
+
+
 def busy_log():
     traffic = {
         "network": [

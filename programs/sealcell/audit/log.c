@@ -42,7 +42,7 @@ static void print_actions(struct arena *arena, const struct summary *summary)
     const json_t *matches = json_object_get(summary->fields, "matches");
     string_list texts = timeline_actions(arena, summary, matches);
     if (!matches)
-        cli_print_line(stdout, "    %s", timeline_who(arena, summary->fields));
+        cli_print_line(stdout, "    %s", timeline_who(arena, summary, summary->fields));
     LIST_EACH (text, texts)
         cli_print_line(stdout, "    %s", *text);
 }

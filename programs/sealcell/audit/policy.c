@@ -23,6 +23,18 @@ static int search_receipt(const char *path, struct snapshot_search *search, stru
                : 0;
 }
 
+static int search_tenant_export(const char *path, struct snapshot_search *search, struct error *err)
+{
+    AUTO_FD int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0) {
+        error_errno(err, "--tenant-export: cannot read %s", path);
+        return error_classify(err, ERROR_INVALID_USAGE);
+    }
+    return snapshot_search_tenant_export(search, fd, err) < 0
+               ? error_context(err, "--tenant-export %s", path)
+               : 0;
+}
+
 static int search_local_log(const struct invocation *invocation, struct snapshot_search *search,
                             struct error *err)
 {
@@ -34,18 +46,22 @@ static int search_local_log(const struct invocation *invocation, struct snapshot
     return snapshot_search_store(search, &store, err);
 }
 
-bool audit_has_snapshot_sources(const struct invocation *invocation)
+static bool has_source_files(const struct invocation *invocation)
 {
-    return option_value(invocation, "receipt");
+    return option_value(invocation, "receipt") || option_value(invocation, "tenant-export");
 }
 
 int audit_find_snapshot(const struct invocation *invocation, struct snapshot_search *search,
                         struct error *err)
 {
-    bool has_files = audit_has_snapshot_sources(invocation);
+    bool has_files = has_source_files(invocation);
     string_list receipts = option_values(invocation, "receipt");
     LIST_EACH (path, receipts)
         if (search_receipt(*path, search, err) < 0)
+            return -1;
+    string_list exports = option_values(invocation, "tenant-export");
+    LIST_EACH (path, exports)
+        if (search_tenant_export(*path, search, err) < 0)
             return -1;
     if (!has_files && search_local_log(invocation, search, err) < 0)
         return -1;
@@ -59,7 +75,7 @@ int audit_find_snapshot(const struct invocation *invocation, struct snapshot_sea
 static int read_digest(const struct invocation *invocation, struct snapshot_search *search,
                        struct error *err)
 {
-    if (invocation->operands.count == 0 && audit_has_snapshot_sources(invocation))
+    if (invocation->operands.count == 0 && has_source_files(invocation))
         return 0;
     if (invocation->operands.count > 0 &&
         snapshot_search_for(search, invocation->operands.items[0]))

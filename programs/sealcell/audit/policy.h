@@ -6,12 +6,12 @@
 
 // clang-format off
 #define SNAPSHOT_SOURCE_OPTIONS \
-    {"receipt", "FILE", "find digests in this receipt, not in the local log", true}
+    {"receipt", "FILE", "find digests in this receipt, not in the local log", true}, \
+    {"tenant-export", "FILE", "find digests in this export of one tenant", true}
 // clang-format on
 
 extern const struct command audit_policy_command;
 
-bool audit_has_snapshot_sources(const struct invocation *invocation);
 /* Looks in the files that those options name, or else in the local log. Fails if it finds none. */
 int audit_find_snapshot(const struct invocation *invocation, struct snapshot_search *search,
                         struct error *err);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "audit/format/erasure.h"
 #include "audit/format/record.h"
 #include "audit/store/archived.h"
 #include "base/text.h"
@@ -37,7 +38,7 @@ static bool concerns_cell(const struct task_search *search, const json_t *record
 
 static bool erases_task(const struct task_search *search, const json_t *record)
 {
-    return text_equal(record_name(record, "type"), "erasure") &&
+    return text_equal(record_name(record, "type"), ERASURE_TYPE) &&
            text_equal(record_name(record, "tenant_name"), search->tenant) &&
            text_equal(record_name(record, "erased_task"), search->task);
 }

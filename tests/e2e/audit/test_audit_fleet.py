@@ -262,7 +262,7 @@ def test_the_page_orders_and_links_tasks_across_nodes(fleet, view, browser):  # 
         fleet.add(node, log_of(node).task("same", ("created",), every=on_day(day)))
     texts = view(*fleet.options, "--max-tasks", 2)
     assert texts("h2")[0] == "Verified" and "could not have been seen" in texts("#verdict")[0]
-    assert texts(".exception span bdi") == ["b", "a", "c"]
+    assert texts(".exception span bdi") == ["b", "a"]
     assert texts(".task h3") == ["same on b", "same on a"]
     browser.find_elements("css selector", ".exception a")[-1].click()
     assert texts(":target h3") == ["same on a"] and browser.get_log("browser") == []

@@ -2,31 +2,19 @@
 
 import base64
 import json
-import os
 import shutil
 import subprocess
 
 import pytest
-from support.audit_model import POLICY, Log
+from support.audit_model import POLICY, SNAPSHOT, Log
 from support.audit_samples import HOSTILE, busy_log, decision
+from support.browser import chromium
 from support.tampering import edit_database
-
-QUIET = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-QUIET += " disable-component-update disable-sync disable-dev-shm-usage"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in QUIET.split() + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
-    service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
-    with webdriver.Chrome(service=service, options=options) as driver:
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("browser")) as driver:
         yield driver
 
 
@@ -43,17 +31,20 @@ def view(sealcell, browser, tmp_path):
 
 
 @pytest.mark.browser
-def test_the_page_gives_the_verdict_then_exceptions_then_tasks(sealcell, view, browser):
+def test_the_page_gives_the_verdict_then_summaries_then_exceptions_then_tasks(sealcell, view, browser):
     log = busy_log().install(sealcell.state)
     texts = view("--key", log.key)
-    assert texts("h2") == ["Verified", "Exceptions", "Tasks over time", "Tasks", "Policies"]
+    sections = ["Summary", "Policy changes", "Exceptions", "Tasks over time", "Tasks", "Policies"]
+    assert texts("h2") == ["Verified", *sections] and texts("nav a") == sections
     assert log.key in texts("#verdict")[0] and not texts("#verdict .warning")
     assert texts(".totals b") == ["7", "5", "2", "5"]
-    assert texts(".exception a") == ["stuck", "open", "weak", "fetch (acme)", "slow"]
-    assert texts(".task h3") == texts(".exception a") + ["broken", "fine"]
+    assert texts(".exception a") == ["stuck", "open", "weak", "fetch", "slow"]
+    assert texts(".task h3") == ["stuck", "open", "weak", "fetch (acme)", "slow", "broken", "fine"]
     assert len(texts("svg rect")) == 7
     assert "gone: workspace, /tmp/w (lstat)" in texts(".task dd")
-    assert POLICY["sha256"] in texts(".policy code") and texts(".policy dd") == ["medium"]
+    assert texts(".policy code") == [POLICY["sha256"], SNAPSHOT]
+    browser.find_element("css selector", "#by-policy a").click()
+    assert texts(":target header code") == [POLICY["sha256"]]
     browser.find_element("link text", "weak").click()
     assert texts(":target h3") == ["weak"]
     assert browser.get_log("browser") == []
@@ -71,7 +62,9 @@ def test_filters_and_the_cap_are_stated(sealcell, view):
 @pytest.mark.browser
 def test_hostile_names_stay_text_on_a_phone_in_the_dark(sealcell, view, browser):
     created = {"command": [HOSTILE, {"base64": "/w=="}, "x" * 500], HOSTILE: HOSTILE}
-    refused = {"denials": [decision(HOSTILE, allowed=False)]}
+    created |= {"policy": POLICY | {"name": HOSTILE}, "caller": {"token": HOSTILE}}
+    refused = {"denials": [decision(HOSTILE, allowed=False, reason=HOSTILE)]}
+    refused["network"] = [decision(HOSTILE * 3), decision(HOSTILE, "credential")]
     Log().task(HOSTILE, created=created, destroying=refused).install(sealcell.state)
     phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     dark = {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}

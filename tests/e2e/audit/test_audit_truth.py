@@ -181,7 +181,7 @@ def test_events_obey_the_filters_of_time_and_tenant(sealcell):
             assert [event["type"] for event in listed.get("events", [])] == types
         assert re.findall(r"Z  \* (\w+)", sealcell("audit", "log", *args).stdout) == types
         page = sealcell("audit", "report", *args).stdout
-        assert re.findall(r"<h3>(\w+)</h3><table>", page) == types
+        assert re.findall(r"<h3>(\w+)</h3><table", page) == types
 
 
 def test_events_are_described_as_text_and_stay_out_of_rows_of_tasks(sealcell):

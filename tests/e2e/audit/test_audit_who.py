@@ -5,23 +5,12 @@ import io
 import json
 
 import pytest
-from support.audit_model import WHOLE_LIFE, Log
-from support.audit_samples import HOSTILE, decision, found
+from support.audit_model import Log
+from support.audit_samples import HOSTILE, add_cell, decision, found
 
 ANN = {"caller": {"token": "0a1b2c3d", "peer": {"address": "192.0.2.7"}}}
 BOB = {"caller": {"token": "99999999", "peer": {"uid": 1000, "pid": 7}}}
 DIGEST = {"command_digest": {"salt": "00", "sha256": "11"}}
-
-
-def add_cell(log, name, created, *actions):
-    log.task(name, WHOLE_LIFE[:3], created=created | {"cell": {}, "command": []})
-    for number, action in enumerate(actions, 1):
-        if "type" in action:
-            log.add(task=name, **action)
-        else:
-            log.add(task=name, type="exec", exec=number, **action)
-            log.add(task=name, type="exec_end", exec=number, reason="exited", exit_code=number)
-    return log.task(name, WHOLE_LIFE[3:])
 
 
 @pytest.fixture
@@ -103,6 +92,15 @@ def test_a_search_owns_up_to_commands_that_it_cannot_read(sealcell):
     assert "2 more tasks may match: the log has only digests" in done.stderr
     done = sealcell("audit", "log", "--command", "rm", "--token", "99999999")
     assert "1 more task may match" in done.stderr
+
+
+def test_a_search_by_token_owns_up_to_commands_from_before_callers_were_recorded(sealcell):
+    log = add_cell(Log(), "served", ANN, {"command": ["rm"]})
+    add_cell(log, "local", {"caller": {"uid": 7}}, {"command": ["rm"]}).install(sealcell.state)
+    done = sealcell("audit", "log", "--token", "99999999")
+    assert "1 more task may match: the log does not name its caller" in done.stderr
+    served, local = sealcell("audit", "log", "--command", "rm").stdout.splitlines()[2::2]
+    assert "not recorded" in served and "uid 7" in local
 
 
 def test_a_token_given_by_mistake_is_refused_and_not_repeated(sealcell, log):

@@ -7,10 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "audit/format/export_lines.h"
-#include "audit/format/record.h"
-#include "audit/format/tenant_export.h"
 #include "audit/format/timestamp.h"
+#include "audit/query/snapshots.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 #include "programs/sealcell/audit/fleet.h"
@@ -93,43 +91,26 @@ static int copy_line(void *context, uint64_t seq, const char *line, size_t lengt
     return error_remedy(err, "set TMPDIR to a folder with room for them");
 }
 
-/* A snapshot is shown only if it has the digest that a verified record gives. */
-static int find_snapshot(struct store *store, const char *digest, json_t *policy, struct error *err)
-{
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    int found = sql_query(&store->sql, "SELECT body FROM snapshots WHERE sha256 = ?",
-                          SQL_VALUES(SQL_TEXT(digest)), &row, err);
-    if (found <= 0)
-        return found;
-    char actual[SHA256_HEX_SIZE];
-    size_t length = 0;
-    const char *body = sql_bytes(row, 0, &length);
-    sha256_hex(body, length, actual);
-    if (!text_equal(actual, digest))
-        return error_coded(err, ERROR_AUDIT_DAMAGED, "the policy snapshot %s has changed", digest);
-    json_object_set_new(policy, "snapshot", record_parse(body, length));
-    return 0;
-}
-
 static int gather_policies(struct report *report, struct store *store, struct error *err)
 {
-    report->snapshots = json_object();
-    LIST_EACH (task, report->tasks) {
-        json_t *named = json_object_get(task->fields, "policy");
-        const char *digest = record_name(named, "sha256");
-        if (!digest || json_object_get(report->snapshots, digest))
-            continue;
-        json_t *policy = json_pack("{s:s}", "name", cli_field(named, "name"));
-        json_object_set_new(report->snapshots, digest, policy);
-        if (store && find_snapshot(store, digest, policy, err) < 0)
+    const char *digest = NULL;
+    json_t *policy = NULL;
+    report_finish(report);
+    json_object_foreach (report->snapshots, digest, policy) {
+        AUTO_SNAPSHOT_SEARCH struct snapshot_search search = {0};
+        if (store && snapshot_search_for(&search, digest) &&
+            snapshot_search_store(&search, store, err) < 0)
             return -1;
+        if (text_equal(search.digest, digest))
+            json_object_set_new(policy, "snapshot", json_message(buffer_text(&search.body)));
     }
     return 0;
 }
 
 static int gather_tasks(struct report *report, int copy, struct error *err)
 {
-    AUTO_SUMMARIES struct summaries summaries = {report_add_task, report, report_add_event};
+    AUTO_SUMMARIES struct summaries summaries = {report_add_task, report, report_add_event,
+                                                 policies_see_created};
     if (lseek(copy, 0, SEEK_SET) < 0)
         return error_errno(err, "cannot read the temporary file");
     if (audit_each_exported_line(copy, summaries_take_line, &summaries, err) < 0)
@@ -138,23 +119,23 @@ static int gather_tasks(struct report *report, int copy, struct error *err)
     return 0;
 }
 
+static int keep_if_wanted(void *snapshots, const struct buffer *body, struct error *err)
+{
+    (void)err;
+    char digest[SHA256_HEX_SIZE];
+    sha256_hex(buffer_text(body), body->length, digest);
+    json_t *policy = json_object_get(snapshots, digest);
+    if (policy)
+        json_object_set_new(policy, "snapshot", json_message(buffer_text(body)));
+    return 0;
+}
+
 /* A tenant's export carries its snapshots, and the verifier has copied their lines too. */
 static int add_exported_snapshots(struct report *report, int copy, struct error *err)
 {
-    AUTO_EXPORT_LINES struct export_lines lines = {.source.fd = copy};
-    AUTO_BUFFER struct buffer body = {0};
     if (lseek(copy, 0, SEEK_SET) < 0)
         return error_errno(err, "cannot read the temporary file");
-    int more = 0;
-    while ((more = export_lines_next(&lines, false, err)) > 0) {
-        char digest[SHA256_HEX_SIZE];
-        if (!tenant_line_policy(lines.line, lines.length, &body))
-            continue;
-        sha256_hex(buffer_text(&body), body.length, digest);
-        json_object_set_new(json_object_get(report->snapshots, digest), "snapshot",
-                            record_parse(buffer_text(&body), body.length));
-    }
-    return more;
+    return snapshots_each_exported(copy, keep_if_wanted, report->snapshots, err) < 0 ? -1 : 0;
 }
 
 static int verify_and_gather(const struct invocation *invocation, struct verify_request request,

@@ -1,8 +1,11 @@
 #include "programs/sealcell/audit/report/html.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "programs/sealcell/audit/timeline/timeline.h"
+#include "programs/sealcell/cli/output.h"
 
 static void append_text(struct buffer *page, const char *text)
 {
@@ -24,4 +27,37 @@ void html_append(struct buffer *page, const char *markup, const char *const *tex
         else
             buffer_putc(page, *markup);
     }
+}
+
+const char *report_number(const struct report *report, uint64_t value)
+{
+    return arena_printf(report->arena, "%" PRIu64, value);
+}
+
+const char *report_counted(const struct report *report, uint64_t count, const char *noun)
+{
+    return timeline_counted(report->arena, count, noun);
+}
+
+/* Records are numbered from 0 on every node, so the node's place is part of it. */
+const char *report_anchor(const struct report *report, const json_t *fields)
+{
+    const char *first = report_number(report, (uint64_t)json_get_integer(fields, "first"));
+    if (!report->fleet)
+        return first;
+    return arena_printf(report->arena, "%s-%" PRId64, first,
+                        json_get_integer(fields, "node_place"));
+}
+
+void report_append_node(const json_t *fields, struct buffer *page)
+{
+    if (json_get_string(fields, "node"))
+        HTML(page, " <span class=\"dim\">on <bdi>$</bdi></span>", cli_field(fields, "node"));
+}
+
+const char *report_time(const struct report *report, const char *timestamp)
+{
+    return strlen(timestamp) > DATE_LENGTH
+               ? arena_printf(report->arena, "%.10s %.8s", timestamp, timestamp + DATE_LENGTH + 1)
+               : timestamp;
 }

@@ -1,6 +1,5 @@
 /* Who asked for a task, or for something in a cell, in words. */
-#include <string.h>
-
+#include "audit/query/actions.h"
 #include "base/text.h"
 #include "programs/sealcell/audit/timeline/events.h"
 #include "programs/sealcell/audit/timeline/timeline.h"
@@ -19,9 +18,9 @@ const char *timeline_labels(struct arena *arena, json_t *labels)
     return arena_strdup(arena, buffer_text(&text));
 }
 
-const char *timeline_who(struct arena *arena, const json_t *record)
+const char *timeline_who(struct arena *arena, const struct summary *task, const json_t *record)
 {
-    const json_t *caller = json_object_get(record, "caller");
+    const json_t *caller = action_caller(record, task->fields);
     const char *labels = timeline_labels(arena, json_object_get(record, "labels"));
     return arena_printf(arena, "by %s%s%s",
                         caller ? event_describe_caller(arena, caller)
@@ -42,7 +41,8 @@ static json_t *index_endings(struct arena *arena, const struct summary *cell)
     return endings;
 }
 
-static const char *describe_action(struct arena *arena, const json_t *action, const json_t *endings)
+static const char *describe_action(struct arena *arena, const struct summary *cell,
+                                   const json_t *action, const json_t *endings)
 {
     static const char *const subjects[] = {"exec", "path", "from", "to", "port"};
     const char *type = cli_field(action, "type");
@@ -53,12 +53,12 @@ static const char *describe_action(struct arena *arena, const json_t *action, co
             buffer_printf(&text, " %s",
                           timeline_value(arena, json_object_get(action, subjects[i])));
     if (!text_equal(type, "exec"))
-        return arena_printf(arena, "%s  (%s)", text.data, timeline_who(arena, action));
+        return arena_printf(arena, "%s  (%s)", text.data, timeline_who(arena, cell, action));
     const json_t *end =
         json_object_get(endings, timeline_value(arena, json_object_get(action, "exec")));
     return arena_printf(arena, "%s: %s  (%s; %s)", text.data, timeline_own_command(arena, action),
                         end ? timeline_ending(arena, end) : "no end recorded",
-                        timeline_who(arena, action));
+                        timeline_who(arena, cell, action));
 }
 
 string_list timeline_actions(struct arena *arena, const struct summary *cell, const json_t *actions)
@@ -66,6 +66,6 @@ string_list timeline_actions(struct arena *arena, const struct summary *cell, co
     string_list texts = {0};
     AUTO_JSON *endings = json_array_size(actions) > 0 ? index_endings(arena, cell) : NULL;
     for (size_t i = 0; i < json_array_size(actions); i++)
-        LIST_PUSH(arena, texts, describe_action(arena, json_array_get(actions, i), endings));
+        LIST_PUSH(arena, texts, describe_action(arena, cell, json_array_get(actions, i), endings));
     return texts;
 }

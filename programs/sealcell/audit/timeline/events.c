@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
+#include "audit/format/erasure.h"
 #include "audit/format/rotation.h"
 #include "audit/format/segment.h"
+#include "audit/format/tenant_export.h"
 #include "base/text.h"
 #include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
@@ -148,7 +150,7 @@ static describer *describer_of(const char *type)
         {"service", describe_service},    {"refused", describe_refused},
         {"store", describe_store},        {ROTATION_TYPE, describe_rotation},
         {ARCHIVE_TYPE, describe_archive}, {"sandbox", describe_spare},
-        {"erasure", describe_erasure},    {"tenant_export", describe_tenant_export},
+        {ERASURE_TYPE, describe_erasure}, {TENANT_EXPORT_TYPE, describe_tenant_export},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (text_equal(type, known[i].type))

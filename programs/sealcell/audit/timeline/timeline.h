@@ -19,7 +19,7 @@ fact_list timeline_members(struct arena *arena, json_t *object);
 const char *timeline_heading(const json_t *record); /* its state, or else its type */
 
 /* "by token 0a1b2c3d from 192.0.2.7; labels user=ann", of a record or a summary's fields. */
-const char *timeline_who(struct arena *arena, const json_t *record);
+const char *timeline_who(struct arena *arena, const struct summary *task, const json_t *record);
 const char *timeline_labels(struct arena *arena, json_t *labels); /* "a=1 b=2" */
 /* A line for each of these records of a cell: when, what, how it ended, and who asked. */
 string_list timeline_actions(struct arena *arena, const struct summary *cell,
