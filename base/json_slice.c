@@ -2,6 +2,9 @@
 
 #include <endian.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "base/text.h"
 
@@ -19,9 +22,10 @@ struct scan {
 
 static bool take(struct scan *scan, char byte)
 {
-    bool is_there = scan->at < scan->end && *scan->at == byte;
-    scan->at += is_there;
-    return is_there;
+    if (scan->at >= scan->end || *scan->at != byte)
+        return false;
+    scan->at++;
+    return true;
 }
 
 static bool take_word(struct scan *scan, const char *word)
@@ -45,9 +49,20 @@ static bool scan_escape(struct scan *scan)
     return (scan->at[-2] == '0' || scan->at[-2] == '1') && strchr(digits, scan->at[-1]);
 }
 
-/* Passes printable ASCII other than a quote or a backslash, eight bytes at a time. */
-static const char *skip_plain(const char *at, const char *end)
+/* Passes printable ASCII other than a quote or a backslash, 16 or 8 bytes at a time. */
+static inline __attribute__((always_inline)) const char *skip_plain(const char *at, const char *end)
 {
+#ifdef __SSE2__
+    for (; end - at >= 16; at += 16) {
+        __m128i bytes = _mm_loadu_si128((const void *)at);
+        /* The comparison is signed, so bytes beyond ASCII count as less than a space. */
+        int marks = _mm_movemask_epi8(_mm_cmplt_epi8(bytes, _mm_set1_epi8(' ')) |
+                                      _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')) |
+                                      _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\')));
+        if (marks)
+            return at + __builtin_ctz((unsigned)marks);
+    }
+#endif
     const uint64_t ones = UINT64_MAX / 255;
     for (uint64_t word; end - at >= 8; at += 8) {
         memcpy(&word, at, sizeof word);
@@ -64,10 +79,8 @@ static const char *skip_plain(const char *at, const char *end)
     return at;
 }
 
-static bool scan_string(struct scan *scan, bool is_key)
+static bool scan_rest_of_string(struct scan *scan, bool is_key)
 {
-    if (!take(scan, '"'))
-        return false;
     for (;;) {
         scan->at = skip_plain(scan->at, scan->end);
         if (take(scan, '"'))
@@ -86,6 +99,22 @@ static bool scan_string(struct scan *scan, bool is_key)
             return false;
         scan->at += length;
     }
+}
+
+/* Most strings are plain to their end, and a verifier spends much of its time on them. */
+static inline __attribute__((always_inline)) bool scan_string(struct scan *scan, bool is_key)
+{
+    const char *at = scan->at;
+    const char *end = scan->end;
+    if (at == end || *at != '"')
+        return false;
+    at = skip_plain(at + 1, end);
+    if (at < end && *at == '"') {
+        scan->at = at + 1;
+        return true;
+    }
+    scan->at = at;
+    return scan_rest_of_string(scan, is_key);
 }
 
 static bool scan_number(struct scan *scan)

@@ -6,9 +6,7 @@ static const char *const upgrades[SCHEMA_VERSION] = {
     "CREATE TABLE records(seq INTEGER PRIMARY KEY, line TEXT);"
     "CREATE TABLE tree(seq INTEGER PRIMARY KEY, hashes BLOB);"
     "CREATE TABLE checkpoints(size INTEGER PRIMARY KEY, note TEXT);"
-    "CREATE TABLE snapshots(sha256 TEXT PRIMARY KEY, body TEXT);"
-    "CREATE TABLE task_records(task TEXT, tenant TEXT, task_seq INTEGER, seq INTEGER, state TEXT,"
-    " PRIMARY KEY(task, tenant, task_seq)) WITHOUT ROWID;"
+    "CREATE TABLE snapshots(sha256 TEXT PRIMARY KEY, body TEXT);" TASK_RECORDS_TABLE ";"
     "CREATE TABLE unfinished(task TEXT, tenant TEXT, PRIMARY KEY(task, tenant)) WITHOUT ROWID;"
     "PRAGMA user_version=1",
 

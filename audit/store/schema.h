@@ -7,6 +7,11 @@ enum {
     SCHEMA_VERSION = 3
 };
 
+/* The verifier compares this with the stored definition. */
+#define TASK_RECORDS_TABLE                                                                         \
+    "CREATE TABLE task_records(task TEXT, tenant TEXT, task_seq INTEGER, seq INTEGER, state TEXT," \
+    " PRIMARY KEY(task, tenant, task_seq)) WITHOUT ROWID"
+
 /* Makes every table in a new database. */
 int schema_create(struct sql *sql, struct error *err);
 /* Inside a writer's transaction. It takes the same time whatever the size of the log. */

@@ -48,6 +48,8 @@ static const char *vfs_name(void)
 {
     static sqlite3_vfs vfs;
     if (!vfs.zName) {
+        /* Otherwise every allocation takes a lock that all threads share. */
+        sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
         vfs = *sqlite3_vfs_find("unix");
         vfs.zName = "sealcell";
         vfs.xOpen = open_file;

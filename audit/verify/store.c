@@ -4,7 +4,9 @@
 
 #include "audit/format/record.h"
 #include "audit/store/archived.h"
+#include "audit/verify/page_check.h"
 #include "audit/verify/source.h"
+#include "audit/verify/task_index.h"
 #include "base/text.h"
 
 struct store_check {
@@ -14,6 +16,8 @@ struct store_check {
     const struct verifier_key *first_key; /* provisional, until it leads to the trusted key */
     sqlite3_stmt *checkpoints;            /* at the next one to be reached, while has_checkpoint */
     bool has_checkpoint;
+    sqlite3_stmt *hashes; /* at the row of the latest record */
+    struct task_index_check *index;
     uint64_t signed_size;
     uint64_t task_records; /* rows that the index must have */
     uint64_t archives;
@@ -50,7 +54,7 @@ static int check_checkpoint(struct store_check *check, struct error *err)
     return more < 0 ? -1 : 0;
 }
 
-static int check_index(struct store_check *check, uint64_t seq, struct error *err)
+static int expect_index_row(struct store_check *check, uint64_t seq, struct error *err)
 {
     const char *task = check->chain->record.task.data;
     const char *tenant = check->chain->record.tenant.data;
@@ -60,17 +64,9 @@ static int check_index(struct store_check *check, uint64_t seq, struct error *er
     if (!progress)
         return -1;
     check->task_records++;
-    int found =
-        sql_run(&check->store->sql,
-                "SELECT 1 FROM task_records"
-                " WHERE task = ? AND tenant = ? AND task_seq = ? AND seq = ? AND state = ?",
-                SQL_VALUES(SQL_TEXT(task), SQL_TEXT(tenant), SQL_INTEGER(progress->records - 1),
-                           SQL_INTEGER(seq), SQL_TEXT(state_name(progress->state))),
-                err);
-    if (found == 0)
-        return verdict_damage(check->verdict, DAMAGE_INDEX, seq,
-                              "the index of task %s disagrees with it", task);
-    return found;
+    task_index_expect(check->index, &(struct task_index_row){task, tenant, progress->records - 1,
+                                                             seq, state_name(progress->state)});
+    return 0;
 }
 
 static int report_absent_snapshot(struct store_check *check, uint64_t seq, const char *digest)
@@ -99,6 +95,18 @@ static int check_policy(struct store_check *check, uint64_t seq, const char *lin
     return 0;
 }
 
+/* Called for each seq in turn: 1 where the next row of the tree is that one's, 0 if not, or -1. */
+static int step_to_hashes(struct store_check *check, uint64_t seq, struct error *err)
+{
+    struct sql *sql = &check->store->sql;
+    int found = seq > 0 ? sql_next(sql, check->hashes, err)
+                        : sql_query(sql, "SELECT seq, hashes FROM tree WHERE seq >= 0 ORDER BY seq",
+                                    NULL, &check->hashes, err);
+    return found <= 0 ? found
+                      : sqlite3_column_type(check->hashes, 0) == SQLITE_INTEGER &&
+                            sql_integer(check->hashes, 0) == seq;
+}
+
 /*
  * The stored leaf hash is checked first: it identifies the edited record exactly, whereas a broken
  * chain could blame either of two. An archived record has no line, so its leaf is taken as stored.
@@ -108,13 +116,11 @@ static int chain_against_tree(struct store_check *check, const char *line, size_
 {
     struct chain *chain = check->chain;
     uint64_t seq = chain->tree.size;
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    int found = sql_query(&check->store->sql, "SELECT hashes FROM tree WHERE seq = ?",
-                          SQL_VALUES(SQL_INTEGER(seq)), &row, err);
+    int found = step_to_hashes(check, seq, err);
     if (found < 0)
         return -1;
     size_t stored_length = 0;
-    const char *stored = found ? sql_bytes(row, 0, &stored_length) : "";
+    const char *stored = found ? sql_bytes(check->hashes, 1, &stored_length) : "";
     struct hash leaf = line ? record_leaf(line, length) : (struct hash){0};
     if (stored_length < HASH_SIZE || (line && memcmp(stored, &leaf, HASH_SIZE) != 0))
         return verdict_damage(check->verdict, DAMAGE_HASH, seq,
@@ -179,7 +185,7 @@ static int check_record(void *context, uint64_t seq, const char *line, size_t le
         return verdict_damage(check->verdict, DAMAGE_SEQUENCE, chain->tree.size,
                               "it is missing or moved: row %" PRId64 " is in its place",
                               (int64_t)seq);
-    if (chain_against_tree(check, line, length, err) < 0 || check_index(check, seq, err) < 0 ||
+    if (chain_against_tree(check, line, length, err) < 0 || expect_index_row(check, seq, err) < 0 ||
         check_policy(check, seq, line, length, err) < 0 ||
         check_archive(check, seq, line, length, err) < 0)
         return -1;
@@ -202,7 +208,8 @@ static int check_records(struct store_check *check, struct error *err)
     if (result == 0)
         result = store_each_line(check->store, check_record, check, err);
     check->checkpoints = NULL;
-    if (result < 0)
+    sql_finish(&check->hashes);
+    if (result < 0 || task_index_finish(check->index, check->store, check->verdict, err) < 0)
         return -1;
     return chain_finish(check->chain,
                         check->has_checkpoint ? sql_integer(row, 0) : check->signed_size, err);
@@ -276,17 +283,6 @@ static int check_row_counts(struct store_check *check, struct error *err)
     return 0;
 }
 
-static int check_pages(struct store_check *check, struct error *err)
-{
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    if (sql_query(&check->store->sql, "PRAGMA integrity_check(1)", NULL, &row, err) < 0)
-        return -1;
-    if (text_equal(sql_bytes(row, 0, NULL), "ok"))
-        return 0;
-    return verdict_damage(check->verdict, DAMAGE_DATABASE, NO_RECORD, "%s is damaged: %s",
-                          check->store->paths.database, sql_bytes(row, 0, NULL));
-}
-
 static int check_keys(const struct store_check *check, const struct key_chain *listed)
 {
     const struct key_chain *chain = &check->chain->keys;
@@ -305,11 +301,16 @@ static int check_keys(const struct store_check *check, const struct key_chain *l
 int verify_store(struct chain *chain, struct store *store, struct error *err)
 {
     AUTO_JSON *absent_snapshots = json_object();
+    AUTO_TASK_INDEX_CHECK struct task_index_check index = {0};
+    AUTO_PAGE_CHECK struct page_check pages = {0};
     struct store_check check = {.chain = chain,
                                 .verdict = chain->verdict,
                                 .store = store,
+                                .index = &index,
                                 .absent_snapshots = absent_snapshots};
     AUTO_KEY_CHAIN struct key_chain listed = {0};
+    task_index_open(&index);
+    page_check_start(&pages, store);
     if (store_keys(store, &listed, err) < 0 ||
         store_first_live(store, &check.verdict->archived, err) < 0 ||
         chain_begin_cut(chain, check.verdict->archived) < 0)
@@ -327,5 +328,5 @@ int verify_store(struct chain *chain, struct store *store, struct error *err)
                               store->size_reached, store->paths.wal);
     if (check_keys(&check, &listed) < 0)
         return -1;
-    return check_pages(&check, err);
+    return page_check_finish(&pages, store, check.verdict, err);
 }

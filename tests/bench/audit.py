@@ -54,9 +54,9 @@ def measure_reading(setup: Setup, task: str) -> Iterator[Figure]:
     timings = race(commands, setup.env, SLOW_ROUNDS)
     seconds = {name: timing.median for name, timing in timings.items()}
     size = f"{os.path.getsize(export) / 1e6:.0f} MB"
-    for name, target in (("export", 2), ("database", None)):
+    for name in ("export", "database"):
         detail = f"{seconds[name]:.2f} s to verify; {size}"
-        yield Figure(name, seconds[name] / seconds["sha256sum"], "x sha256", detail, target)
+        yield Figure(name, seconds[name] / seconds["sha256sum"], "x sha256", detail, 1.5)
         peak, _ = peak_memory(setup, commands[name], "cat")
         yield Figure(name, peak, "MiB", "peak resident", at_most=64)
     share = 100 * seconds["receipt"] / seconds["export"]

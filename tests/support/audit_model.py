@@ -38,8 +38,8 @@ CREATE TABLE records(seq INTEGER PRIMARY KEY, line TEXT);
 CREATE TABLE tree(seq INTEGER PRIMARY KEY, hashes BLOB);
 CREATE TABLE checkpoints(size INTEGER PRIMARY KEY, note TEXT);
 CREATE TABLE snapshots(sha256 TEXT PRIMARY KEY, body TEXT);
-CREATE TABLE task_records(task TEXT, tenant TEXT, task_seq INTEGER, seq INTEGER, state TEXT,
-    PRIMARY KEY(task, tenant, task_seq)) WITHOUT ROWID;
+CREATE TABLE task_records(task TEXT, tenant TEXT, task_seq INTEGER, seq INTEGER, state TEXT,\
+ PRIMARY KEY(task, tenant, task_seq)) WITHOUT ROWID;
 CREATE TABLE unfinished(task TEXT, tenant TEXT, PRIMARY KEY(task, tenant)) WITHOUT ROWID;
 """
 

@@ -148,6 +148,11 @@ def test_since_shows_a_rollback_or_a_fork(verify, saved, earlier, damage):
         ("DELETE FROM snapshots", ("snapshot", 0)),
         ("UPDATE task_records SET state = 'failed' WHERE seq = 8", ("index", 8)),
         ("UPDATE task_records SET task = 'z' WHERE task = 'b'", ("index", 6)),
+        ("UPDATE task_records SET task = CAST(task AS BLOB) WHERE task = 'b'", ("index", 6)),
+        ("UPDATE task_records SET state = state || char(0) WHERE seq = 8", ("index", 8)),
+        ("UPDATE task_records SET seq = '8x' WHERE seq = 8", ("index", 8)),
+        ("UPDATE task_records SET seq = 15 - seq WHERE seq IN (7, 8)", ("index", 7)),
+        ("UPDATE tree SET seq = 12 WHERE seq = 11", ("hash", 11)),
         ("INSERT INTO task_records VALUES('z', 'default', 0, 0, 'created')", ("index", None)),
         ("INSERT INTO unfinished VALUES('a', 'default')", ("index", None)),
         ("UPDATE keys SET origin = 'other'", ("key", None)),
@@ -160,6 +165,30 @@ def test_an_edit_of_the_database_is_named_and_placed(sealcell, script, damage):
     edit_database(sealcell, script)
     assert damage_in(verdict_of(sealcell)) == damage
     assert damage_in(verdict_of(sealcell, "--key", log.key)) == damage
+
+
+def redefine(sealcell, old, new):
+    edit = f"UPDATE sqlite_master SET sql = replace(sql, '{old}', '{new}')"
+    edit_database(sealcell, f"PRAGMA writable_schema=ON; {edit} WHERE name = 'task_records'")
+
+
+def test_an_index_that_has_the_right_rows_but_cannot_find_them_is_damage(sealcell):
+    Log().task("B").task("a").install(sealcell.state)
+    redefine(sealcell, "task TEXT", "task TEXT COLLATE NOCASE")
+    assert damage_in(verdict_of(sealcell))[0] == "index"
+    # Rows stored in that order are lost in the same way under the usual definition.
+    edit_database(sealcell, "CREATE TABLE t AS SELECT * FROM task_records")
+    edit_database(sealcell, "DELETE FROM task_records; INSERT INTO task_records SELECT * FROM t")
+    assert verdict_of(sealcell)["verified"]
+    redefine(sealcell, " COLLATE NOCASE", "")
+    assert damage_in(verdict_of(sealcell))[0] == "index"
+
+
+def test_a_fault_in_pages_that_hold_no_record_is_damage(sealcell):
+    two_tasks().install(sealcell.state)
+    forget = "PRAGMA writable_schema=ON; DELETE FROM sqlite_master WHERE name = 't'"
+    edit_database(sealcell, f"CREATE TABLE t(a); {forget}")
+    assert damage_in(verdict_of(sealcell)) == ("database", None)
 
 
 @pytest.mark.parametrize("script", ["DELETE FROM unfinished", "UPDATE unfinished SET task = 'a'"])
