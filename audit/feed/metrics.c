@@ -7,7 +7,7 @@
 
 #include "audit/format/record.h"
 #include "audit/format/timestamp.h"
-#include "audit/store/schema.h"
+#include "audit/witness/cosigned.h"
 
 static void add_gauge(struct buffer *out, const char *name, const char *help, uint64_t value)
 {
@@ -55,23 +55,16 @@ static int age_from(struct store *store, uint64_t seq, uint64_t *seconds, struct
     return 0;
 }
 
-static int witnessed_size(struct store *store, uint64_t *size, struct error *err)
-{
-    *size = 0;
-    return store->version < SCHEMA_VERSION
-               ? 0
-               : sql_number(&store->sql, "SELECT max(size) FROM cosigned", size, err);
-}
-
 static int measure_log(struct store *store, struct buffer *out, struct error *err)
 {
+    AUTO_BUFFER struct buffer note = {0};
     uint64_t size = 0;
     uint64_t witnessed = 0;
     uint64_t lag = 0;
     add_gauge(out, "audit_database_bytes", "The size of the log's database",
               size_of(store->paths.database));
     add_gauge(out, "audit_wal_bytes", "The size of its write-ahead log", size_of(store->paths.wal));
-    if (store_size(store, &size, err) < 0 || witnessed_size(store, &witnessed, err) < 0 ||
+    if (store_size(store, &size, err) < 0 || cosigned_newest(store, &witnessed, &note, err) < 0 ||
         age_from(store, witnessed, &lag, err) < 0)
         return -1;
     add_gauge(out, "audit_records", "Records in the log, archived ones too", size);

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+from e2e.audit.witness_model import small_witness, trust_text
 from prometheus_client.parser import text_string_to_metric_families
 from support import host
 from support.audit_model import Log
@@ -65,9 +66,23 @@ def test_a_scrape_is_answered_when_the_state_folder_is_not(rig):
     assert "audit_records" in scrape(client)
 
 
-def test_the_lag_is_the_age_of_the_oldest_unwitnessed_record(sealcell):
-    Log().task("a", every={"time": "2001-09-09T01:46:40Z"}).install(sealcell.state)
+def test_the_lag_is_the_age_of_the_oldest_unwitnessed_record(sealcell, tmp_path):
+    def lag():
+        seen = parsed(sealcell("audit", "metrics").stdout)
+        return seen["audit_unwitnessed_records"], seen["audit_witness_lag_seconds"]
+
+    log = Log().task("a", every={"time": "2001-09-09T01:46:40Z"}).install(sealcell.state)
     earliest = int(time.time()) - 10**9 - 1
-    seen = parsed(sealcell("audit", "metrics").stdout)
-    assert seen["audit_unwitnessed_records"] == 6
-    assert earliest <= seen["audit_witness_lag_seconds"] <= time.time() - 10**9
+    records, seconds = lag()
+    assert records == 6 and earliest <= seconds <= time.time() - 10**9
+    with small_witness("example.org/one") as one, small_witness("example.org/two") as two:
+        (tmp_path / "trust").write_text(trust_text(one, two))
+        one.add_key(log.key)
+        assert sealcell("audit", "witness", "--trust", tmp_path / "trust").returncode != 0
+        assert lag()[0] == 6
+        two.add_key(log.key)
+        assert sealcell("audit", "witness", "--trust", tmp_path / "trust").returncode == 0
+    assert lag() == (0, 0)
+    assert sealcell("audit", "rotate").returncode == 0
+    records, seconds = lag()
+    assert records == 1 and seconds < earliest
