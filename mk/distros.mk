@@ -44,3 +44,11 @@ check-newer-runsc:
 		$(addprefix tests/e2e/backends/test_gvisor.py::test_,pids_holds_against_a_task_that_keeps_trying \
 		this_release_differs_where_the_table_says the_terminal_requests_of_a_new_glibc_work) \
 		tests/e2e/cells/test_execs.py::test_keys_signal_a_shells_foreground_job_and_are_plain_bytes_in_raw_mode
+
+# The witness tests with a real witness too. Debian 13's release of it does not work.
+TORCHWOOD := $(BUILD)/forky-torchwood
+check-witness:
+	+@$(call prepare,test distros,all)
+	@test -d $(TORCHWOOD) || scripts/debian_unpack.sh forky torchwood $(TORCHWOOD)
+	@SEALCELL_TEST_LITEWITNESS=$(abspath $(TORCHWOOD))/usr/bin/litewitness $(RUN_TESTS) --pytest \
+		-n $(TEST_JOBS) tests/e2e/audit/test_witnesses.py

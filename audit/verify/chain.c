@@ -228,6 +228,19 @@ static int follow_erasure(struct chain *chain, const char *line, size_t length, 
     return 0;
 }
 
+static void prove_kept_lines(struct chain *chain, const char *line, size_t length)
+{
+    const char *type = chain->record.type.data;
+    if (!chain->unproven.are_present ||
+        (!text_equal(type, ARCHIVE_TYPE) && !text_equal(type, ERASURE_TYPE)))
+        return;
+    AUTO_JSON *record = record_parse_small(line, length);
+    const char *digest = text_equal(type, ARCHIVE_TYPE)
+                             ? record_name(record, "kept_sha256")
+                             : record_name(json_object_get(record, "kept"), "sha256");
+    chain->unproven.are_present = !text_equal(digest, chain->unproven.sha256);
+}
+
 static int follow_record(struct chain *chain, const char *line, size_t length, struct error *err)
 {
     const struct record_facts *record = &chain->record;
@@ -252,6 +265,7 @@ int chain_line(struct chain *chain, const char *line, size_t length, const struc
         return verdict_damage(chain->verdict, DAMAGE_FORMAT, chain->tree.size, "%s", err->message);
     if (check_link(chain) < 0 || follow_record(chain, line, length, err) < 0)
         return -1;
+    prove_kept_lines(chain, line, length);
     return chain_leaf(chain, leaf);
 }
 

@@ -21,6 +21,16 @@ struct chain_cut {
     bool is_signed_for;
 };
 
+/*
+ * The older records of tasks at the start of an archive. The tree's peaks cannot prove them, so
+ * they rest on the key alone until a record in the tree gives their digest.
+ */
+struct unproven_lines {
+    bool are_present;
+    uint64_t first;
+    char sha256[SHA256_HEX_SIZE];
+};
+
 struct chain {
     struct verdict *verdict;
     verifier_key_list required_keys;
@@ -31,6 +41,7 @@ struct chain {
     bool follows_gap;                 /* so the hash of the record before the next is not known */
     struct key_chain keys;
     struct chain_cut cut;
+    struct unproven_lines unproven;
     json_t *cosigned; /* from a tenant export's header, or the latest archive's; may be NULL */
     const char *since_note; /* may be NULL */
     bool differs_from_since;
@@ -65,9 +76,6 @@ int chain_finish(struct chain *chain, uint64_t signed_size, struct error *err);
 
 /* Puts a failure of the verdict's `erasures` in the verdict. */
 int verdict_erasure_damage(struct verdict *verdict, const struct error *err);
-/* witness_check, with its findings and any damage put in the verdict. */
-int verdict_check_witnesses(struct verdict *verdict, const struct witness_claim *claim,
-                            struct error *err);
 PRINTF(4)
 int verdict_damage(struct verdict *verdict, enum damage damage, uint64_t record, const char *format,
                    ...);

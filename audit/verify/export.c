@@ -1,5 +1,6 @@
 /* Verifying an export against one checkpoint, archives, or both in a row. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "audit/format/export_lines.h"
 #include "audit/format/record.h"
@@ -138,6 +139,16 @@ static int take_header(struct export_check *check, const char *line, size_t leng
     return segment->kept == 0 ? end_kept_lines(check) : 0;
 }
 
+static void note_unproven(const struct export_check *check)
+{
+    struct unproven_lines *unproven = &check->chain->unproven;
+    const struct record_facts *record = &check->chain->record;
+    if (check->segment.end == 0 || record->task.length == 0 || unproven->are_present)
+        return;
+    *unproven = (struct unproven_lines){.are_present = true, .first = record->seq};
+    memcpy(unproven->sha256, check->segment.kept_sha256, sizeof unproven->sha256);
+}
+
 static int take_line(struct export_check *check, const char *line, size_t length, struct error *err)
 {
     struct chain *chain = check->chain;
@@ -147,6 +158,8 @@ static int take_line(struct export_check *check, const char *line, size_t length
         bool is_new = check->verdict->archived == chain->tree.size;
         if (chain_kept_line(chain, line, length, is_new, err) < 0)
             return -1;
+        if (is_new)
+            note_unproven(check);
         return --check->kept_to_come == 0 ? end_kept_lines(check) : 0;
     }
     const struct hash leaf = record_leaf(line, length);

@@ -97,8 +97,8 @@ static int verify_file_by_store(const struct verify_request *request, struct cha
     return vouches < 0 ? -1 : 0;
 }
 
-int verdict_check_witnesses(struct verdict *verdict, const struct witness_claim *claim,
-                            struct error *err)
+static int judge_claim(struct verdict *verdict, const struct witness_claim *claim,
+                       struct error *err)
 {
     const struct witnessed *found = &verdict->witnessed;
     if (witness_check(claim, &verdict->witnessed, err) == 0)
@@ -124,11 +124,14 @@ static int check_witnesses(const struct verify_request *request, const struct ch
         .head = {size, merkle_root(&chain->tree)},
         .needed = size,
         .erasures = &verdict->erasures,
+        .first_unproven = chain->unproven.are_present ? &chain->unproven.first : NULL,
         .note = note,
         .cosigned = !request->checkpoint ? chain->cosigned : NULL,
         .store = verify_request_is_for_file(request) ? NULL : store,
     };
-    return verdict_check_witnesses(verdict, &claim, err);
+    if (judge_claim(verdict, &claim, err) < 0)
+        return -1;
+    return claim.store ? cosigned_extend(store, size, &verdict->checkpoint, err) : 0;
 }
 
 static int verify_source(const struct verify_request *request, struct chain *chain,

@@ -107,6 +107,8 @@ static int count_cosignatures(struct witness_pass *pass, const char *note, uint6
     /* The tree holds a stub's hash, but only its erasure record vouches for its text. */
     if (claim->erasures)
         step.covers = MIN(step.covers, erasures_first_stub_from(claim->erasures, step.covers));
+    if (claim->first_unproven)
+        step.covers = MIN(step.covers, *claim->first_unproven);
     if (step.time != NEVER)
         LIST_PUSH(pass->arena, pass->steps, step);
     return 0;
@@ -349,6 +351,10 @@ static int demand_quorum(struct witness_pass *pass)
         return damage(pass, "unwitnessed", 0, "no checkpoint here has a quorum of cosignatures");
     if (best->covers >= pass->claim->needed || trust->allows_unwitnessed)
         return 0;
+    if (best->size >= pass->claim->needed)
+        return damage(pass, "unwitnessed", best->covers,
+                      "this erased or repeated record rests on a later one that is not here; "
+                      "verify the archive joined with the files that follow it");
     return damage(
         pass, "unwitnessed", best->covers,
         "no quorum vouches for the records from there on, so they are new or were rewritten; "

@@ -42,8 +42,9 @@ struct witness_claim {
     struct tree_head head;
     uint64_t needed;                 /* one more than the highest seq that is shown */
     const struct erasures *erasures; /* may be NULL */
-    /* Where the cosignatures are. Each may be NULL. */
-    const char *note; /* of `head` */
+    const uint64_t *first_unproven; /* the seq of a line that nothing in the tree proves, or NULL */
+                                    /* Where the cosignatures are. Each may be NULL. */
+    const char *note;               /* of `head` */
     const json_t *cosigned;
     struct store *store;
 };

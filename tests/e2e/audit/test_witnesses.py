@@ -20,8 +20,9 @@ from e2e.audit.witness_model import (
     small_witness,
     trust_text,
 )
-from support.audit_model import Log
+from support.audit_model import WHOLE_LIFE, Log
 from support.host import wait_until
+from support.service_rig import rig_fixture  # noqa: F401
 
 LITEWITNESS = os.environ.get("SEALCELL_TEST_LITEWITNESS")
 
@@ -132,7 +133,9 @@ def test_cosignatures_are_stored_and_travel_in_every_file(sealcell, witness, tmp
     steps = [step["records"] for step in verdict["witnessed"]["steps"]]
     assert (damage, steps) == (None, [12, verdict["records"]])
     assert not judge(sealcell, "--trust", trust, *receipt_options(sealcell, late))[1]
-    assert json_of(sealcell, "report", "--trust", trust)["verified"]
+    report = json_of(sealcell, "report", "--trust", trust)
+    assert report["verified"] and f"Witnessed by {witness.name}: all" in report["html"]
+    assert output_of(sealcell, "checkpoint").splitlines()[-1] in report["html"]
 
 
 def test_a_history_rewritten_with_the_stolen_key_is_refused(sealcell, witness):
@@ -314,3 +317,29 @@ def test_a_key_marked_as_stolen_vouches_for_nothing_later(sealcell, witness):
     ]
     said = output_of(sealcell, "verify", *marked, "--key", rotation["key"])
     assert f"Records 12 to {rotation['record'] - 1} were written while the key was stolen" in said
+
+
+def test_older_records_that_an_archive_repeats_need_a_witnessed_record(sealcell, small, tmp_path):
+    log = Log().task("long", WHOLE_LIFE[:3]).task("a").task("b").task("long", WHOLE_LIFE[3:])
+    small.add_key(log.install(sealcell.state).key)
+    trust = "--trust", save(sealcell, "trust", trust_text(small, logs=[log.key]))
+    output_of(sealcell, "archive", "--keep", 9, tmp_path / "one")
+    output_of(sealcell, "witness", *trust)
+    output_of(sealcell, "archive", "--keep", 1, tmp_path / "two")
+    assert judge(sealcell, *trust, "--archive", tmp_path / "two")[1] == ("unwitnessed", 0)
+    files = export_options(sealcell, output_of(sealcell, "witness", *trust))
+    files[1].write_text((tmp_path / "two").read_text() + files[1].read_text())
+    assert not judge(sealcell, *trust, *files)[1]
+
+
+def test_the_service_has_its_records_witnessed(rig, small):
+    sealcell = rig.sealcell
+    run_task(sealcell)
+    small.add_key(output_of(sealcell, "key"))
+    trust = save(sealcell, "trust", trust_text(small))
+    rig.box.env.update(SEALCELL_WITNESSES=str(trust), SEALCELL_SHIP_INTERVAL="1", no_proxy="*")
+    rig.serve_owner("--pool", 0).run("true")
+    wait_until(lambda: not judge(sealcell, "--trust", trust)[1], "the cosignature", 20)
+    assert judge(sealcell, "--trust", trust)[0]["tasks"] == 2
+    assert rig.service.stop() == 0
+    wait_until(lambda: not rig.box.resources(), "the end of the last shipper", 20)

@@ -1,10 +1,13 @@
 /* The top of the report: whether the log, or each node's, can be relied on. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "programs/sealcell/audit/audit.h"
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/report/html.h"
 #include "programs/sealcell/audit/report/report.h"
 #include "programs/sealcell/audit/tenant.h"
+#include "programs/sealcell/audit/trust.h"
 
 static void append_checkpoint(const struct report *report, const char *label, const char *note,
                               struct buffer *page)
@@ -31,6 +34,26 @@ static void append_tenant_notes(const struct report *report, struct buffer *page
     string_list notes = audit_tenant_export_notes(report->arena, report->verdict);
     LIST_EACH (note, notes)
         HTML(page, FACT, note == notes.items ? "One tenant" : "", *note);
+}
+
+static void append_witnesses(const struct report *report, struct buffer *page)
+{
+    const struct witnessed *witnessed = &report->verdict->witnessed;
+    string_list notes = audit_witnessed_notes(report->arena, witnessed);
+    if (!witnessed->is_checked && report->verdict->damage == DAMAGE_NONE)
+        HTML(page, FACT, "Witnesses", "Not checked: no trust file was given.");
+    LIST_EACH (note, notes)
+        HTML(page, FACT, note == notes.items ? "Witnesses" : "", *note);
+}
+
+/* The whole note, so that a reader can check its cosignatures, or keep it for --since. */
+static void append_signatures(const struct report *report, struct buffer *page)
+{
+    buffer_puts(page,
+                "<div><dt>Signatures</dt><dd><details><summary>The signed checkpoint</summary>");
+    for (const char *line = report->checkpoint; *line; line = strchr(line, '\n') + 1)
+        HTML(page, "<code>$</code><br>", arena_strndup(report->arena, line, strcspn(line, "\n")));
+    buffer_puts(page, "</details></dd></div>\n");
 }
 
 static void append_log_verdict(const struct report *report, struct buffer *page)
@@ -80,6 +103,9 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
         append_checkpoint(report, "Checkpoint", report->checkpoint, page);
         append_checkpoint(report, "Extends", report->since, page);
     }
+    if (is_sound && report->checkpoint)
+        append_signatures(report, page);
+    append_witnesses(report, page);
     if (is_sound && !report->since)
         HTML(page, FACT, "Rollback", "Not checked: no earlier checkpoint was given.");
     end_verdict(report, report->is_of_export ? "an export" : "the local log", page);
