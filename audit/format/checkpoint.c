@@ -65,8 +65,19 @@ static const char *next_line(const char *line)
     return *end ? end + 1 : end;
 }
 
+/* C2SP signed-note asks this of every line, even a signature that we ignore. */
+static bool is_note_text(const char *note)
+{
+    for (const char *at = note; *at; at++)
+        if ((unsigned char)*at < ' ' && *at != '\n')
+            return false;
+    return utf8_is_valid(note, strlen(note));
+}
+
 int checkpoint_parse(const char *note, struct checkpoint *out, struct error *err)
 {
+    if (!is_note_text(note))
+        return error_set(err, "not a checkpoint: it is not UTF-8 text without control characters");
     size_t origin_length = strcspn(note, "\n");
     if (origin_length == 0 || origin_length >= sizeof out->origin)
         return error_set(err, "not a checkpoint: line 1 is not the name of a log");

@@ -18,6 +18,23 @@ function fromUtf8(bytes) {
   }
 }
 
+/** Each byte that is not UTF-8 becomes a lone surrogate of its own. @param {Uint8Array} bytes */
+function fromAnyBytes(bytes) {
+  let text = "";
+  for (let at = 0; at < bytes.length; ) {
+    const length = bytes[at] < 0xc0 ? 1 : bytes[at] < 0xe0 ? 2 : bytes[at] < 0xf0 ? 3 : 4;
+    const character = fromUtf8(bytes.subarray(at, at + length));
+    text += character ?? String.fromCharCode(0xdc00 + bytes[at]);
+    at += character === null ? 1 : length;
+  }
+  return text;
+}
+
+/** As the program writes such bytes in JSON. @param {string} text from fromAnyBytes */
+function repaired(text) {
+  return text.replace(/\p{Surrogate}/gu, "\ufffd");
+}
+
 /** @param {ArrayLike<number>[]} parts */
 function joinBytes(parts) {
   const joined = new Uint8Array(parts.reduce((length, part) => length + part.length, 0));

@@ -61,8 +61,9 @@ async function readWhole(file, cap, what) {
 
 /** A small text file, with plain line ends and one at its end. @param {Blob} file @param {string} what */
 async function readText(file, what, cap = MAX_NOTE_SIZE) {
-  const text = fromUtf8(await readWhole(file, cap, what));
-  if (text === null || text.includes("\0")) throw new CannotTell(`${what} is not UTF-8 text`);
+  const bytes = await readWhole(file, cap, what);
+  if (bytes.includes(0)) throw new CannotTell(`${what} is not text`);
+  const text = fromUtf8(bytes) ?? fromAnyBytes(bytes);
   const plain = text.replace(/\r(?=\n|$)/g, "");
   let end = plain.length;
   while (plain[end - 1] === "\n") end--;

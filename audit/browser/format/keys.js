@@ -18,7 +18,7 @@ const SIGNATURE_MARK = "\u2014 ";
 
 /** @param {unknown} text @returns {Promise<Key>} */
 async function parseKey(text, algorithm = 1) {
-  const form = /^([^+ \t\r\n\0]+)\+([0-9a-fA-F]{8})\+([^]*)$/;
+  const form = /^([^+ \t\r\n\0\p{Surrogate}]+)\+([0-9a-fA-F]{8})\+([^]*)$/u;
   const [, name, givenId, spaced] = form.exec(typeof text === "string" ? text : "") ?? [];
   const encoded = spaced?.replace(/[ \t\r\n]/g, "");
   const material = fromBase64(encoded, 33);
@@ -33,6 +33,8 @@ async function parseKey(text, algorithm = 1) {
 function parseCheckpoint(note) {
   const [origin, size, encodedRoot] = note.split("\n", 3);
   const root = fromBase64(encodedRoot, 32);
+  if (/[\0-\x09\x0b-\x1f\p{Surrogate}]/u.test(note))
+    throw new Invalid("it is not UTF-8 text without control characters");
   if (!origin || utf8(origin).length > MAX_NAME_SIZE) throw new Invalid("line 1 names no log");
   if (!/^(0|[1-9][0-9]{0,17})$/.test(size)) throw new Invalid("line 2 is not a number of records");
   if (!root) throw new Invalid("line 3 is not a SHA-256 hash in base64");

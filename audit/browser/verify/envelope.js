@@ -16,14 +16,7 @@ function fromAnyBase64(text) {
 /** A subject's name has U+FFFD for each byte of a path that is not UTF-8. @param {any} path */
 function subjectName(path) {
   if (typeof path === "string") return path;
-  const bytes = fromBase64(path?.base64) ?? new Uint8Array();
-  let name = "";
-  for (let at = 0; at < bytes.length; ) {
-    const length = [1, 2, 3, 4].find((each) => fromUtf8(bytes.subarray(at, at + each)) !== null);
-    name += length ? fromUtf8(bytes.subarray(at, at + length)) : "\ufffd";
-    at += length ?? 1;
-  }
-  return name;
+  return repaired(fromAnyBytes(fromBase64(path?.base64) ?? new Uint8Array()));
 }
 
 /** @param {JsonObject} receipt @param {any[]} artifacts */

@@ -124,7 +124,7 @@ async function checkWitnessed(claim, request) {
   const witnessed = {
     records: best?.covers ?? 0,
     time: witnessTime(best?.time ?? 0),
-    witnesses: best?.names ?? [],
+    witnesses: best?.names.map(repaired) ?? [],
     steps: steps.slice(-MAX_LISTED_STEPS).map(({ covers, time }) =>
       ({ records: covers, time: witnessTime(time) })),
     ...(stolen.length > 0 && { stolen }),

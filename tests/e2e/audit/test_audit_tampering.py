@@ -209,13 +209,13 @@ def test_every_change_to_a_receipt_is_caught(evidence):
 def test_a_checkpoint_has_one_spelling(sealcell, tmp_path):
     """Some releases of libsodium read any byte over 127 as a digit of base64."""
     evidence = Evidence(sealcell, tmp_path, "plain")
-    logs = (Log().task(f"t{number}") for number in range(99))
-    log = next(log for log in logs if {"+", "/"} <= set(log.checkpoint().split(" ")[-1]))
-    start, _, signature = log.checkpoint().encode().rpartition(b" ")
-    export = ("--export", evidence.saved("export", log.export()))
-    for digit in (b"+", b"/"):
-        note = evidence.saved("note", start + b" " + signature.replace(digit, b"\xaf"))
-        assert evidence.damage(*export, "--checkpoint", note)
+    for digits in ("++", "//"):
+        logs = (Log().task(f"t{number}", WHOLE_LIFE[:1]) for number in range(999))
+        log = next(log for log in logs if digits in log.checkpoint().split(" ")[-1])
+        start, _, signature = log.checkpoint().rpartition(" ")
+        note = evidence.saved("note", f"{start} {signature.replace(digits, 'é')}".encode())
+        export = evidence.saved("export", log.export())
+        assert evidence.damage("--export", export, "--checkpoint", note)
 
 
 def test_no_clean_form_of_a_log_raises_an_alarm(evidence):

@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from e2e.audit.witness_model import Cosigner
 from support.audit_model import POLICY, WHOLE_LIFE, Log, b64, key_id
 from support.audit_samples import HOSTILE, busy_log
 
@@ -194,10 +195,12 @@ class TestFilesThatTwoReadersCouldTakeDifferently:
 
     @pytest.fixture
     def kind_of(self, sealcell, tmp_path):
-        def verify(export, checkpoint, key):
-            (tmp_path / "note").write_text(checkpoint)
-            options = ("--export", "-", "--checkpoint", tmp_path / "note", "--key", key)
+        def verify(export, checkpoint, key, *more):
+            (tmp_path / "note").write_text(checkpoint, errors="surrogateescape")
+            options = ("--export", "-", "--checkpoint", tmp_path / "note", "--key", key, *more)
             done = sealcell("audit", "verify", "--json", *options, input=export, text=False)
+            if done.returncode == 2:
+                return "no telling"
             return (json.loads(done.stdout)["damage"] or {}).get("kind")
 
         return verify
@@ -231,6 +234,20 @@ class TestFilesThatTwoReadersCouldTakeDifferently:
             log = Log()
             log.add(type="note", text=padding + "\U0001f600" * 300_000)
             assert kind_of(log.export().decode().encode("utf-16"), log.checkpoint(), log.key) is None
+
+    def test_even_a_strangers_signature_line_must_be_plain_text(self, kind_of):
+        log = Log().task("job")
+        for name, kind in (("\xe9", None), ("\udce9", "no telling"), ("\x1b", "no telling")):
+            note = f"{log.checkpoint()}\N{EM DASH} {name} AAAAAAAA\n"
+            assert kind_of(log.export(), note, log.key) == kind
+
+    def test_a_trust_files_names_are_any_bytes(self, kind_of, tmp_path):
+        log, first, second = Log().task("job"), Cosigner("a"), Cosigner("b")
+        note = first.cosign(log.checkpoint())
+        for quorum, kind in (("\xe8", None), ("\xe9", "unwitnessed")):
+            text = f"witness \xe8 {first.key()}\nwitness \xe9 {second.key()}\nquorum {quorum}\n"
+            (tmp_path / "trust").write_text(text, "latin-1")
+            assert kind_of(log.export(), note, log.key, "--trust", tmp_path / "trust") == kind
 
     def test_a_key_that_anyone_can_sign_for_signs_nothing(self, kind_of):
         log, identity = Log().task("job"), bytes([1] + [0] * 31)
