@@ -239,7 +239,9 @@ static enum filter_answer judge_task_term(const struct filter_term *term,
     bool is_of_traffic = term->kind == FILTER_DESTINATION || term->kind == FILTER_CREDENTIAL ||
                          (term->kind == FILTER_OUTCOME && text_equal(term->text, "refused") &&
                           summary_is_erased(summary));
-    if (!is_of_traffic || (summary->has_traffic_record && !summary->traffic_is_partial))
+    const char *mode = json_get_string(json_array_get(summary->records, 0), "network_mode");
+    bool is_whole = summary->has_traffic_record && !summary->traffic_is_partial;
+    if (!is_of_traffic || is_whole || text_equal(mode, "none"))
         return FILTER_NO;
     return summary_is_erased(summary) ? FILTER_UNSURE_IF_ERASED : FILTER_UNSURE_OF_TRAFFIC;
 }

@@ -12,6 +12,7 @@
 
 /* A checkpoint that has a quorum. */
 struct witness_step {
+    const char *note;
     uint64_t size;
     uint64_t covers; /* of the records at hand */
     int64_t time;
@@ -27,6 +28,7 @@ struct witness_pass {
 
 void witnessed_free(struct witnessed *witnessed)
 {
+    buffer_free(&witnessed->note);
     json_decref(witnessed->names);
     json_decref(witnessed->steps);
     json_decref(witnessed->stolen);
@@ -100,7 +102,8 @@ static int count_cosignatures(struct witness_pass *pass, const char *note, uint6
     if (trust_policy_check_note(policy, note, &times, &problem) < 0)
         return damage(pass, "witness", NO_SEQ, "the checkpoint of size %" PRIu64 ": %s", size,
                       problem.message);
-    struct witness_step step = {.size = size,
+    struct witness_step step = {.note = arena_strdup(pass->arena, note),
+                                .size = size,
                                 .covers = MIN(size, claim->head.size),
                                 .time = trust_policy_quorum_time(policy, &times),
                                 .signers = signers_of(policy, &times)};
@@ -326,6 +329,7 @@ static void summarise(const struct witness_pass *pass, const struct witness_step
         return;
     out->records = best->covers;
     out->time = best->time;
+    buffer_puts(&out->note, best->note);
     unsigned place = 0;
     LIST_EACH (node, pass->claim->trust->policy.nodes)
         if (node->threshold == 0 && best->signers >> place++ & 1)

@@ -50,11 +50,12 @@ struct witness_claim {
 };
 
 struct witnessed {
-    bool is_checked;  /* against a trust file; only then are the next five set */
+    bool is_checked;  /* against a trust file; only then are the next seven set */
     uint64_t records; /* those with a lower seq are witnessed */
     int64_t time;     /* by which they existed, in seconds since 1970; or 0 */
     uint64_t needed;
     json_t *names, *steps, *stolen; /* as in the verdict */
+    struct buffer note;             /* the cosigned checkpoint that shows `records` and `time` */
 
     const char *damage;  /* "witness", "key", "stolen" or "unwitnessed"; NULL for none */
     uint64_t bad_record; /* or UINT64_MAX */

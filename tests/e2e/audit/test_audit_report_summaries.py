@@ -5,6 +5,8 @@ import json
 import re
 
 import pytest
+from e2e.audit.test_witnesses import run_task, set_up
+from e2e.audit.witness_model import small_witness
 from support.audit_model import POLICY, WHOLE_LIFE, Log
 from support.audit_samples import add_cell, decision, on_day
 
@@ -155,3 +157,16 @@ def test_changes_follow_the_order_of_starts_and_the_filters(sealcell, tmp_path):
     assert first_tasks("--since", "2030-01-04") == ["theirs4"]
     assert first_tasks("--until", "2030-01-01") == []
     assert "no policies" in sealcell("audit", "policy", "--tenant-export", export).stderr
+
+
+def test_the_page_carries_the_cosigned_checkpoint_and_warns_of_later_records(sealcell):
+    with small_witness("witness.example.org") as witness:
+        _, trust = set_up(sealcell, witness)
+        cosigned = sealcell("audit", "witness", "--trust", trust).stdout
+    assert "no trust file was given" in report(sealcell)
+    page = report(sealcell, "--trust", trust)
+    assert "all these records existed by" in page and f"<pre>{cosigned}</pre>" in page
+    assert "No witness vouches" not in page
+    run_task(sealcell)
+    page = report(sealcell, "--trust", trust, "--allow-unwitnessed")
+    assert "No witness vouches for the records from 12 on" in page

@@ -7,6 +7,10 @@
 #include "programs/sealcell/audit/timeline/timeline.h"
 #include "programs/sealcell/cli/output.h"
 
+enum {
+    MAX_LINES = 1000
+};
+
 static void append_text(struct buffer *page, const char *text)
 {
     AUTO_BUFFER struct buffer printable = {0};
@@ -27,6 +31,23 @@ void html_append(struct buffer *page, const char *markup, const char *const *tex
         else
             buffer_putc(page, *markup);
     }
+}
+
+void html_append_lines(struct buffer *page, const char *text)
+{
+    AUTO_ARENA struct arena arena = {0};
+    size_t lines = 0;
+    buffer_puts(page, "<pre>");
+    for (; *text; lines++) {
+        size_t length = strcspn(text, "\n");
+        if (lines < MAX_LINES)
+            HTML(page, "$\n", arena_strndup(&arena, text, length));
+        text += length + (text[length] == '\n');
+    }
+    buffer_puts(page, "</pre>");
+    if (lines > MAX_LINES)
+        buffer_printf(page, "<p class=\"warning\">%zu more lines are left out.</p>",
+                      lines - MAX_LINES);
 }
 
 const char *report_number(const struct report *report, uint64_t value)

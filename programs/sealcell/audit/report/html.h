@@ -5,6 +5,8 @@
 
 /* Each $ in the markup takes the next text, escaped. */
 void html_append(struct buffer *page, const char *markup, const char *const *texts);
+/* Text of many lines, escaped, as a <pre>. */
+void html_append_lines(struct buffer *page, const char *text);
 
 #define HTML(page, markup, ...) html_append(page, markup, (const char *const[]){__VA_ARGS__})
 #define FACT "<div><dt>$</dt><dd>$</dd></div>\n"

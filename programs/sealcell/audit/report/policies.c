@@ -3,7 +3,6 @@
  * tenant's last one and another digest. Runs that alternate between two versions would list one
  * change many times, so the same change is counted in one row.
  */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,13 +12,11 @@
 #include "compiler/decompile/decompile.h"
 #include "programs/sealcell/audit/report/html.h"
 #include "programs/sealcell/audit/report/report.h"
-#include "programs/sealcell/audit/timeline/events.h"
 #include "programs/sealcell/cli/output.h"
 
 enum {
     MAX_SHOWN_CHANGES = 50,
-    MAX_CHANGED_RULES = 10, /* added, and as many removed */
-    MAX_POLICY_LINES = 1000
+    MAX_CHANGED_RULES = 10 /* added, and as many removed */
 };
 
 /* The row of a tenant's policy of one name, whose `examples` is {latest, used: {DIGEST: true}}. */
@@ -233,22 +230,6 @@ void policies_append_changes(const struct report *report, struct buffer *page)
         append_change(report, report->changes.items[i], page);
 }
 
-static void append_lines(struct arena *arena, const char *text, struct buffer *page)
-{
-    size_t lines = 0;
-    buffer_puts(page, "<pre>");
-    for (; *text; lines++) {
-        size_t length = strcspn(text, "\n");
-        if (lines < MAX_POLICY_LINES)
-            HTML(page, "$\n", arena_strndup(arena, text, length));
-        text += length + (text[length] == '\n');
-    }
-    buffer_puts(page, "</pre>");
-    if (lines > MAX_POLICY_LINES)
-        buffer_printf(page, "<p class=\"warning\">%zu more lines are left out.</p>",
-                      lines - MAX_POLICY_LINES);
-}
-
 static void append_policy(const struct report *report, const char *digest, const char *name,
                           struct buffer *page)
 {
@@ -261,7 +242,7 @@ static void append_policy(const struct report *report, const char *digest, const
         buffer_puts(page, "<p>The records hold only this digest. Each task's timeline lists the "
                           "rules that were enforced.</p>");
     else if (decompile(report, &arena, digest, &decompiled, &err) == 0)
-        append_lines(&arena, strchr(decompiled.text, '\n') + 1, page);
+        html_append_lines(page, strchr(decompiled.text, '\n') + 1);
     else
         HTML(page, "<p>This is its JSON, since $.</p><p><code>$</code></p>", err.message,
              snapshot_of(report, digest));

@@ -1,13 +1,13 @@
 /* The top of the report: whether the log, or each node's, can be relied on. */
-#include <string.h>
-
 #include "base/clock.h"
+#include "base/text.h"
 #include "programs/sealcell/audit/audit.h"
 #include "programs/sealcell/audit/fleet.h"
 #include "programs/sealcell/audit/report/html.h"
 #include "programs/sealcell/audit/report/report.h"
 #include "programs/sealcell/audit/tenant.h"
 #include "programs/sealcell/audit/trust.h"
+#include "programs/sealcell/cli/output.h"
 
 static void append_checkpoint(const struct report *report, const char *label, const char *note,
                               struct buffer *page)
@@ -29,31 +29,59 @@ static void end_verdict(const struct report *report, const char *source, struct 
          arena_printf(report->arena, "%.10s %.8s UTC", now, now + sizeof "0000-00-00"), source);
 }
 
-static void append_tenant_notes(const struct report *report, struct buffer *page)
+static void append_notes(const char *label, string_list notes, struct buffer *page)
 {
-    string_list notes = audit_tenant_export_notes(report->arena, report->verdict);
     LIST_EACH (note, notes)
-        HTML(page, FACT, note == notes.items ? "One tenant" : "", *note);
+        HTML(page, FACT, note == notes.items ? label : "", *note);
+}
+
+static void append_signed_note(const char *label, const char *note, struct buffer *page)
+{
+    HTML(page, "<div><dt>$</dt><dd>", label);
+    html_append_lines(page, note);
+    buffer_puts(page, "</dd></div>\n");
+}
+
+/* Whole, so that a reader can check their signatures, or keep one for --since. */
+static void append_signed_notes(const struct report *report, struct buffer *page)
+{
+    const char *cosigned = report->verdict->witnessed.note.data;
+    if (report->checkpoint && !text_equal(report->checkpoint, cosigned))
+        append_signed_note("Signed", report->checkpoint, page);
+    if (cosigned)
+        append_signed_note(report->verdict->witnessed.time ? "Cosigned" : "Signed", cosigned, page);
 }
 
 static void append_witnesses(const struct report *report, struct buffer *page)
 {
     const struct witnessed *witnessed = &report->verdict->witnessed;
-    string_list notes = audit_witnessed_notes(report->arena, witnessed);
+    size_t steps = witnessed->time ? json_array_size(witnessed->steps) : 0;
     if (!witnessed->is_checked && report->verdict->damage == DAMAGE_NONE)
         HTML(page, FACT, "Witnesses", "Not checked: no trust file was given.");
-    LIST_EACH (note, notes)
-        HTML(page, FACT, note == notes.items ? "Witnesses" : "", *note);
+    append_notes("Witnesses", audit_witnessed_notes(report->arena, witnessed), page);
+    for (size_t i = 0; steps > 1 && i < steps; i++) {
+        const json_t *step = json_array_get(witnessed->steps, i);
+        HTML(page, "<div><dt>$</dt><dd>$ by $ UTC</dd></div>\n", i == 0 ? "Step by step" : "",
+             report_counted(report, (uint64_t)json_get_integer(step, "records"), "record"),
+             report_time(report, cli_field(step, "time")));
+    }
 }
 
-/* The whole note, so that a reader can check its cosignatures, or keep it for --since. */
-static void append_signatures(const struct report *report, struct buffer *page)
+static void append_warnings(const struct report *report, bool is_sound, struct buffer *page)
 {
-    buffer_puts(page,
-                "<div><dt>Signatures</dt><dd><details><summary>The signed checkpoint</summary>");
-    for (const char *line = report->checkpoint; *line; line = strchr(line, '\n') + 1)
-        HTML(page, "<code>$</code><br>", arena_strndup(report->arena, line, strcspn(line, "\n")));
-    buffer_puts(page, "</details></dd></div>\n");
+    const struct witnessed *witnessed = &report->verdict->witnessed;
+    if (report->trusted_local_key)
+        buffer_puts(page,
+                    "<p class=\"warning\">This trusted the local key. Pass <code>--key</code> "
+                    "to use a copy kept elsewhere.</p>\n");
+    if (!is_sound)
+        return;
+    const char *backward = audit_backward_times_note(report->arena, report->verdict);
+    if (backward)
+        HTML(page, "<p class=\"warning\">Notice: $.</p>\n", backward);
+    if (witnessed->is_checked && witnessed->records < witnessed->needed)
+        HTML(page, "<p class=\"warning\">No witness vouches for the records from $ on.</p>\n",
+             report_number(report, witnessed->records));
 }
 
 static void append_log_verdict(const struct report *report, struct buffer *page)
@@ -65,21 +93,13 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
     if (is_sound)
         HTML(page,
              "<section id=\"verdict\"><h2>Verified</h2><p>This key vouches for $ of $, and each "
-             "task "
-             "followed the lifecycle.</p>\n",
+             "task followed the lifecycle.</p>\n",
              report_counted(report, verdict_records_read(verdict), "record"),
              report_counted(report, verdict->tasks, "task"));
     else
         buffer_puts(page, "<section id=\"verdict\" class=\"failed\"><h2>NOT VERIFIED</h2><p>Do not "
                           "rely on this log. None of its tasks is shown.</p>\n");
-    if (report->trusted_local_key)
-        buffer_puts(
-            page,
-            "<p class=\"warning\">This trusted the local key. Pass <code>--key</code> to use a "
-            "copy kept elsewhere.</p>\n");
-    const char *backward = is_sound ? audit_backward_times_note(report->arena, verdict) : NULL;
-    if (backward)
-        HTML(page, "<p class=\"warning\">Notice: $.</p>\n", backward);
+    append_warnings(report, is_sound, page);
     buffer_puts(page, "<dl>");
     if (!is_sound)
         HTML(page, "<div><dt>Damage</dt><dd><b>$</b>: $</dd></div>\n", damage_name(verdict->damage),
@@ -87,7 +107,7 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
     if (!is_sound && verdict->bad_record != NO_RECORD)
         HTML(page, FACT, "First bad record", report_number(report, verdict->bad_record));
     if (is_sound && is_tenants)
-        append_tenant_notes(report, page);
+        append_notes("One tenant", audit_tenant_export_notes(report->arena, verdict), page);
     if (is_sound && !is_tenants && verdict->archived > 0)
         HTML(page, FACT, "Archived, and not checked here",
              report_counted(report, verdict->archived, "earlier record"));
@@ -102,9 +122,8 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
     if (is_sound) {
         append_checkpoint(report, "Checkpoint", report->checkpoint, page);
         append_checkpoint(report, "Extends", report->since, page);
+        append_signed_notes(report, page);
     }
-    if (is_sound && report->checkpoint)
-        append_signatures(report, page);
     append_witnesses(report, page);
     if (is_sound && !report->since)
         HTML(page, FACT, "Rollback", "Not checked: no earlier checkpoint was given.");
