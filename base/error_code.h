@@ -22,6 +22,7 @@
     X(UNKNOWN_TASK, "unknown_task")                                                                \
     X(UNKNOWN_IMAGE, "unknown_image")                                                              \
     X(UNKNOWN_POLICY, "unknown_policy")                                                            \
+    X(TASK_UNFINISHED, "task_unfinished")                                                          \
     X(NOT_RUNNING, "not_running")                                                                  \
     X(OUT_OF_REACH, "out_of_reach")                                                                \
     /* What this host cannot do */                                                                 \

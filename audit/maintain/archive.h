@@ -3,6 +3,7 @@
 #pragma once
 
 #include "audit/store/log.h"
+#include "audit/store/store.h"
 #include "base/digest.h"
 
 struct archive_request {
@@ -18,3 +19,10 @@ struct archived {
 
 int audit_archive(struct audit_log *log, const struct archive_request *request,
                   struct archived *out, struct error *err);
+
+/* Signs the header with today's key, as that of an archive up to `end`, and appends its line. */
+int archive_sign_header(struct store *store, json_t *header, uint64_t end, struct buffer *line,
+                        struct error *err);
+/* Syncs a file that was just written, and verifies what the disk has. */
+int archive_verify_written(int fd, const char *path, const struct verifier_key *key,
+                           struct error *err);

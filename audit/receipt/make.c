@@ -62,6 +62,28 @@ static int add_rotations(struct store *store, const struct stored_tree *tree, js
     return 0;
 }
 
+static int add_erasures(struct store *store, const struct stored_tree *tree, json_t *receipt,
+                        struct error *err)
+{
+    const json_t *records = json_object_get(receipt, "records");
+    AUTO_JSON *entries = json_array();
+    /* A task's later stubs are of the same erasure as its earlier ones, or of a later one. */
+    uint64_t newest = 0;
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        const json_t *line = json_object_get(json_array_get(records, i), "line");
+        uint64_t seq = stub_erased_by(json_string_value(line), json_string_length(line));
+        if (seq > newest && add_entry(store, tree, newest = seq, entries, err) < 0)
+            return -1;
+    }
+    if (newest == 0)
+        return 0;
+    json_object_set_new(receipt, "v", json_integer(NEWEST_RECEIPT_VERSION));
+    json_object_set(receipt, "erasures", entries);
+    if (json_string_length(json_object_get(receipt, "snapshot")) == 0)
+        json_object_set_new(receipt, "snapshot", json_null());
+    return 0;
+}
+
 static int add_snapshot(struct store *store, json_t *receipt, struct error *err)
 {
     const json_t *entries = json_object_get(receipt, "records");
@@ -95,7 +117,7 @@ static int gather(struct store *store, const struct receipt_request *request, js
     if (add_records(store, &tree, request, json_object_get(*out, "records"), err) < 0 ||
         add_rotations(store, &tree, json_object_get(*out, "rotations"), err) < 0)
         return -1;
-    return add_snapshot(store, *out, err);
+    return add_snapshot(store, *out, err) < 0 ? -1 : add_erasures(store, &tree, *out, err);
 }
 
 /* The index only finds the records, so what it found goes through the reviewer's checks. */

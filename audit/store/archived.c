@@ -117,7 +117,7 @@ int store_drop_archived(struct store *store, uint64_t end, uint64_t seq, struct 
         "DELETE FROM checkpoints WHERE size BETWEEN 1 AND ?1",
     };
     struct sql *sql = &store->sql;
-    /* Zeroing each freed page would take as much room again, on a disk that may be short of it. */
+    /* Zeroing freed pages here would take as much room again, so store_wipe does it in place. */
     if (sql_script(sql, "PRAGMA secure_delete=FAST", err) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(deletions); i++)
@@ -125,4 +125,26 @@ int store_drop_archived(struct store *store, uint64_t end, uint64_t seq, struct 
             return -1;
     return sql_run(sql, "INSERT INTO archives VALUES(?, ?)",
                    SQL_VALUES(SQL_INTEGER(end), SQL_INTEGER(seq)), err);
+}
+
+int store_note_archived_snapshot(struct store *store, const char *digest, uint64_t end,
+                                 uint64_t seq, struct error *err)
+{
+    return sql_run(&store->sql, "REPLACE INTO archived_snapshots VALUES(substr(?, 1, 16), ?, ?)",
+                   SQL_VALUES(SQL_TEXT(digest), SQL_INTEGER(end), SQL_INTEGER(seq)), err);
+}
+
+int store_forget_archived_snapshot(struct store *store, const char *digest, uint64_t end,
+                                   uint64_t seq, struct error *err)
+{
+    return sql_run(&store->sql,
+                   "DELETE FROM archived_snapshots"
+                   " WHERE prefix = substr(?, 1, 16) AND end_size = ? AND seq = ?",
+                   SQL_VALUES(SQL_TEXT(digest), SQL_INTEGER(end), SQL_INTEGER(seq)), err);
+}
+
+int store_archives_name_snapshot(struct store *store, const char *digest, struct error *err)
+{
+    return sql_run(&store->sql, "SELECT 1 FROM archived_snapshots WHERE prefix = substr(?, 1, 16)",
+                   SQL_VALUES(SQL_TEXT(digest)), err);
 }

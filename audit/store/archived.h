@@ -20,3 +20,14 @@ int store_digest_archived_tasks(struct store *store, uint64_t first, uint64_t *c
 /* Inside a writer's transaction, whose record will be `seq`: drops what is not kept before `end`.
  */
 int store_drop_archived(struct store *store, uint64_t end, uint64_t seq, struct error *err);
+
+/*
+ * Which archived `created` records name a policy snapshot, so that an erasure knows if it is still
+ * needed. A row has only the start of the digest: a false match just keeps a snapshot.
+ */
+#define SNAPSHOT_PREFIX_LENGTH 16
+int store_note_archived_snapshot(struct store *store, const char *digest, uint64_t end,
+                                 uint64_t seq, struct error *err);
+int store_forget_archived_snapshot(struct store *store, const char *digest, uint64_t end,
+                                   uint64_t seq, struct error *err);
+int store_archives_name_snapshot(struct store *store, const char *digest, struct error *err);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,6 +10,8 @@
 #include "audit/store/group_sync.h"
 #include "audit/store/schema.h"
 #include "audit/store/tenant_index.h"
+#include "audit/store/wipe.h"
+#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
@@ -20,6 +23,7 @@ enum {
      */
     WAL_FOLD_PAGES = 100,
     BUSY_WAL_FOLD_PAGES = 2000,
+    PAUSE_BETWEEN_WIPES_MS = 800,
     CHECKPOINT_SPACING = 1024,
     STEPS_BETWEEN_PROGRESS = 100000
 };
@@ -382,6 +386,31 @@ int audit_log_change(struct audit_log *log, log_change *change, void *context, s
     json_decref(turn.record);
     signing_key_free(&turn.next_key);
     return end_turn(log, is_done, err) < 0 ? -1 : sync_up_to(log, position.last + 1, err);
+}
+
+static int try_wipe(struct audit_log *log, struct error *err)
+{
+    struct head head;
+    int is_wiped = -1;
+    if (begin_turn(log, &head, err) == 0 && sql_run(&log->store.sql, "ROLLBACK", NULL, err) == 0)
+        is_wiped = store_wipe(&log->store, note_progress, log, err);
+    if (is_wiped > 0)
+        log->note.wal_pages = 0;
+    return end_turn(log, is_wiped >= 0, err) < 0 ? -1 : is_wiped;
+}
+
+int audit_log_wipe(struct audit_log *log, uint64_t wait_ms, struct error *err)
+{
+    uint64_t deadline_ms = clock_now_ms() + wait_ms;
+    int is_wiped;
+    while ((is_wiped = try_wipe(log, err)) == 0 && clock_now_ms() < deadline_ms)
+        poll(NULL, 0, PAUSE_BETWEEN_WIPES_MS);
+    if (is_wiped == 0)
+        return error_coded(err, ERROR_AUDIT_UNAVAILABLE,
+                           "another process, such as an export or a backup, is still reading %s as "
+                           "it was before",
+                           log->store.paths.database);
+    return is_wiped < 0 ? -1 : 0;
 }
 
 int audit_log_task_records(struct audit_log *log, const char *tenant, const char *task,

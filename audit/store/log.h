@@ -77,6 +77,12 @@ struct log_turn {
 typedef int log_change(void *context, struct log_turn *turn, struct error *err);
 int audit_log_change(struct audit_log *log, log_change *change, void *context, struct error *err);
 
+/*
+ * Removes all deleted text from the database's files: see wipe.h. It waits this long for readers
+ * that began before the last commit, and other writers take their turns meanwhile.
+ */
+int audit_log_wipe(struct audit_log *log, uint64_t wait_ms, struct error *err);
+
 /* A task's records in order, as a new array; empty for an unknown task. Error: archived_task. */
 int audit_log_task_records(struct audit_log *log, const char *tenant, const char *task,
                            json_t **out, struct error *err);

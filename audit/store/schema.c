@@ -18,9 +18,11 @@ static const char *const upgrades[SCHEMA_VERSION] = {
     "CREATE TABLE numbering(first_seq INTEGER);"
     "INSERT INTO numbering SELECT coalesce(max(size), 0) FROM checkpoints;"
     "CREATE TABLE cosigned(size INTEGER PRIMARY KEY, note TEXT, time INTEGER, quorum INTEGER);"
-    "CREATE TABLE archived_snapshots(sha256 TEXT PRIMARY KEY, tasks INTEGER) WITHOUT ROWID;"
-    /* No count was kept for earlier archives, so any of their tasks may have used any snapshot. */
-    "INSERT INTO archived_snapshots SELECT sha256, NULL FROM archives, snapshots GROUP BY sha256;"
+    "CREATE TABLE archived_snapshots(prefix TEXT, end_size INTEGER, seq INTEGER,"
+    " PRIMARY KEY(prefix, end_size, seq)) WITHOUT ROWID;"
+    /* Earlier archives left no such rows, so any of their tasks may have used any snapshot. */
+    "INSERT INTO archived_snapshots"
+    " SELECT DISTINCT substr(sha256, 1, 16), 0, 0 FROM archives CROSS JOIN snapshots;"
     "PRAGMA user_version=3",
 };
 

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 enum {
-    BUSY_TIMEOUT_MS = 30 * 1000,
     WAL_HEADER_SIZE = 32
 };
 
@@ -64,7 +63,7 @@ int sql_open(struct sql *sql, const char *uri, int flags, const char *name, stru
     flags |= SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
     if (sqlite3_open_v2(uri, &sql->db, flags, vfs_name()) != SQLITE_OK)
         return fail(sql, err);
-    sqlite3_busy_timeout(sql->db, BUSY_TIMEOUT_MS);
+    sqlite3_busy_timeout(sql->db, SQL_BUSY_TIMEOUT_MS);
     /* The file may have been tampered with, so nothing in it gets to run. */
     sqlite3_db_config(sql->db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
     sqlite3_db_config(sql->db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);

@@ -9,6 +9,10 @@
 
 /* Error codes: what is stored is wrong; or it cannot be reached, which proves nothing about it. */
 
+enum {
+    SQL_BUSY_TIMEOUT_MS = 30 * 1000
+};
+
 struct prepared {
     const char *text;
     sqlite3_stmt *statement;

@@ -1,5 +1,7 @@
 #include "audit/verify/verify.h"
 
+#include <string.h>
+
 #include "audit/verify/source.h"
 #include "audit/verify/tenant_export.h"
 #include "base/text.h"
@@ -77,6 +79,28 @@ static int verify_file(const struct verify_request *request, struct chain *chain
                : verify_export(chain, request->export_fd, request->checkpoint, err);
 }
 
+/* The tree does not cover an archive's header, where a retired key could vouch for false stubs. */
+static int has_carried_erasures(struct store *store, const struct erasures *erasures,
+                                struct error *err)
+{
+    AUTO_RECORD_FACTS struct record_facts facts = {0};
+    const char *line = NULL;
+    const json_t *unused = NULL;
+    if (verifier_key_equal(&erasures->carrier, &store->key))
+        return 1;
+    json_object_foreach (erasures->carried, line, unused) {
+        const struct hash leaf = merkle_leaf(line, strlen(line));
+        struct hash stored;
+        if (record_read(line, strlen(line), &facts, err) < 0)
+            return 0;
+        if (store_subtree(store, facts.seq, 0, &stored, err) < 0)
+            return err->code == ERROR_AUDIT_DAMAGED ? 0 : -1;
+        if (!hash_equal(&leaf, &stored))
+            return 0;
+    }
+    return 1;
+}
+
 /* The file may be older than the local key, so the first key leads, and the log confirms. */
 static int verify_file_by_store(const struct verify_request *request, struct chain *chain,
                                 struct store *store, struct error *err)
@@ -92,6 +116,8 @@ static int verify_file_by_store(const struct verify_request *request, struct cha
     verdict->key = *key_chain_signer(&chain->keys, &verdict->key, UINT64_MAX);
     struct hash root = merkle_root(&chain->tree);
     int vouches = store_vouches_for(store, &verdict->key, chain->tree.size, &root, err);
+    if (vouches > 0)
+        vouches = has_carried_erasures(store, &verdict->erasures, err);
     if (vouches == 0)
         return verdict_damage(verdict, DAMAGE_SIGNATURE, NO_RECORD, NOT_VOUCHED_FOR);
     return vouches < 0 ? -1 : 0;

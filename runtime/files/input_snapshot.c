@@ -147,3 +147,13 @@ void input_snapshots_trim(const char *state_dir)
         }
     }
 }
+
+void input_snapshots_clear(const char *state_dir)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const char *store = path_join(&arena, state_dir, SNAPSHOTS_DIR);
+    string_list names;
+    dir_list(&arena, AT_FDCWD, store, &names);
+    LIST_EACH (name, names)
+        delete_if_unused(path_join(&arena, store, *name));
+}

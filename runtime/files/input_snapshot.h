@@ -32,3 +32,4 @@ void input_snapshot_take(struct arena *arena, const char *state_dir, const char 
 void input_snapshot_release(struct input_snapshot *snapshot);
 /* Deletes the copies not in use that have expired, are over the caps, or were left half made. */
 void input_snapshots_trim(const char *state_dir);
+void input_snapshots_clear(const char *state_dir); /* every copy that is not in use */

@@ -229,3 +229,16 @@ int queue_store_remove(const char *dir, const char *name, struct error *err)
     error_errno(err, "cannot remove the task from the stored queue");
     return error_classify(err, ERROR_STATE_UNAVAILABLE);
 }
+
+int queue_store_forget(const char *state_dir, const char *name, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    const char *path = path_join(&arena, state_dir, QUEUE_DIR);
+    string_list services;
+    if (dir_list(&arena, AT_FDCWD, path, &services) < 0)
+        return errno == ENOENT ? 0 : error_errno(err, "cannot read %s", path);
+    LIST_EACH (service, services)
+        if (queue_store_remove(path_join(&arena, path, *service), name, err) < 0)
+            return -1;
+    return 0;
+}

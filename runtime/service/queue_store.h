@@ -36,3 +36,5 @@ int queue_store_add(const char *dir, const char *name, const json_t *header, con
                     size_t length, struct error *err);
 /* Returns whether there was such an entry, or -1. */
 int queue_store_remove(const char *dir, const char *name, struct error *err);
+/* Removes an entry that a crash left behind, from whichever service's folder has it. */
+int queue_store_forget(const char *state_dir, const char *name, struct error *err);

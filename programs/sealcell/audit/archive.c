@@ -11,6 +11,10 @@
 #include "programs/sealcell/cli/output.h"
 #include "runtime/state/state_dir.h"
 
+enum {
+    WIPE_WAIT_MS = 5000
+};
+
 static int read_request(const struct invocation *invocation, struct archive_request *request,
                         struct error *err)
 {
@@ -34,13 +38,13 @@ static int read_request(const struct invocation *invocation, struct archive_requ
 }
 
 static void print_result(const struct invocation *invocation, const char *path,
-                         const struct archived *moved)
+                         const struct archived *moved, bool is_wiped)
 {
     bool any = moved->first < moved->end;
-    AUTO_JSON *reply =
-        json_pack("{s:I, s:I, s:I, s:o, s:s?}", "records", (json_int_t)(moved->end - moved->first),
-                  "first", (json_int_t)moved->first, "end", (json_int_t)moved->end, "file",
-                  json_text(any ? path : NULL), "sha256", any ? moved->sha256 : NULL);
+    AUTO_JSON *reply = json_pack(
+        "{s:I, s:I, s:I, s:o, s:s?, s:b}", "records", (json_int_t)(moved->end - moved->first),
+        "first", (json_int_t)moved->first, "end", (json_int_t)moved->end, "file",
+        json_text(any ? path : NULL), "sha256", any ? moved->sha256 : NULL, "wiped", is_wiped);
     if (invocation->json)
         cli_print_json(reply);
     else if (any)
@@ -62,11 +66,17 @@ static int run_archive(const struct invocation *invocation)
     }
     bool is_done = audit_open_log(invocation, &log, &err) == 0 &&
                    audit_archive(log, &request, &moved, &err) == 0;
+    bool is_wiped = is_done && audit_log_wipe(log, WIPE_WAIT_MS, &err) == 0;
     audit_log_close(log);
     if (!is_done)
         return cli_fail(invocation, &err);
     audit_ship_in_background(invocation->arena);
-    print_result(invocation, request.path, &moved);
+    if (!is_wiped)
+        cli_print_line(stderr,
+                       "sealcell: the freed space is not wiped yet: %s; any later 'audit archive' "
+                       "or 'audit erase' wipes it",
+                       err.message);
+    print_result(invocation, request.path, &moved, is_wiped);
     return EXIT_YES;
 }
 

@@ -137,6 +137,27 @@ static int export_line(void *context, uint64_t seq, const char *line, size_t len
     return 0;
 }
 
+/* A stub verifies only with its erasure record. */
+static int check_has_erasures(struct store *store, uint64_t end, struct error *err)
+{
+    struct sql *sql = &store->sql;
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int found = sql_run(sql, "SELECT 1 FROM records WHERE seq >= ? AND instr(line, 'erased_task')",
+                        SQL_VALUES(SQL_INTEGER(end)), err);
+    if (found > 0)
+        found = sql_query(sql, "SELECT line FROM records WHERE seq < ? AND line LIKE '{\"$erased%'",
+                          SQL_VALUES(SQL_INTEGER(end)), &row, err);
+    for (; found > 0; found = sql_next(sql, row, err)) {
+        size_t length = 0;
+        const char *line = sql_bytes(row, 0, &length);
+        if (stub_erased_by(line, length) >= end)
+            return error_coded(err, ERROR_INVALID_USAGE,
+                               "the checkpoint is older than an erasure of its records; take a new "
+                               "one, and pass the old one to 'verify --since'");
+    }
+    return found;
+}
+
 static int find_end(struct store *store, const char *note, uint64_t *end, struct error *err)
 {
     struct checkpoint checkpoint;
@@ -154,7 +175,7 @@ static int find_end(struct store *store, const char *note, uint64_t *end, struct
                            "the checkpoint covers %" PRIu64 " records, but the log has %" PRIu64,
                            checkpoint.size, size);
     *end = checkpoint.size;
-    return 0;
+    return check_has_erasures(store, *end, err);
 }
 
 /* Once records are archived, a header stands for them, and a record up to `end` must sign for it.
@@ -287,13 +308,15 @@ const struct command audit_command = {
     .name = "audit",
     .summary = "Read, export and verify the signed record of every task",
     .example = "sealcell audit verify",
-    .subcommands =
-        (const struct command *const[]){
-            &audit_log_command,     &audit_show_command,    &audit_policy_command,
-            &audit_report_command,  &audit_verify_command,  &audit_verifier_command,
-            &audit_receipt_command, &audit_prove_command,   &export_command,
-            &checkpoint_command,    &audit_ship_command,    &audit_witness_command,
-            &audit_key_command,     &audit_keygen_command,  &audit_init_command,
-            &audit_rotate_command,  &audit_archive_command, &audit_follow_command,
-            &audit_backup_command,  &audit_metrics_command, NULL},
+    .subcommands = (const struct command *const[]){&audit_log_command,     &audit_show_command,
+                                                   &audit_policy_command,  &audit_report_command,
+                                                   &audit_verify_command,  &audit_verifier_command,
+                                                   &audit_receipt_command, &audit_prove_command,
+                                                   &export_command,        &checkpoint_command,
+                                                   &audit_ship_command,    &audit_witness_command,
+                                                   &audit_key_command,     &audit_keygen_command,
+                                                   &audit_init_command,    &audit_rotate_command,
+                                                   &audit_archive_command, &audit_erase_command,
+                                                   &audit_follow_command,  &audit_backup_command,
+                                                   &audit_metrics_command, NULL},
 };

@@ -8,7 +8,7 @@
 extern const struct command audit_report_command, audit_verifier_command;
 extern const struct command audit_log_command, audit_show_command, audit_verify_command;
 extern const struct command audit_key_command, audit_rotate_command, audit_archive_command;
-extern const struct command audit_keygen_command, audit_init_command;
+extern const struct command audit_keygen_command, audit_init_command, audit_erase_command;
 extern const struct command audit_receipt_command, audit_prove_command;
 
 /* For writing, but it never creates a log. */

@@ -1,0 +1,445 @@
+#include "audit/maintain/erase_plan.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "audit/format/export_lines.h"
+#include "audit/format/stub.h"
+#include "audit/maintain/carried.h"
+#include "audit/store/archived.h"
+#include "base/fs/fd.h"
+#include "base/text.h"
+
+#define PROJECTS_TENANT "default" /* only the command line has projects */
+
+enum {
+    MAX_HEADS = 500 /* in one erasure record, which has a cap on its size */
+};
+
+/* One of our tasks' records. An archive that covers it has its text, if it was made in time. */
+struct record_place {
+    uint64_t seq, whole_until;
+};
+
+struct erase_survey {
+    struct erase_plan *plan;
+    struct erase_source *source;
+    struct store store;
+    struct record_facts facts;
+    json_t *undos;           /* by id, the task that each undid, directly or not */
+    json_t *projects;        /* by path, one of our tasks that had it */
+    json_t *others_projects; /* the paths that tasks which stay whole had */
+    json_t *project_records; /* [[path, seq, draft]], whose fate depends on all the tasks */
+    LIST(struct record_place) places;
+    json_t *archive_records, *done_archives;
+};
+
+void erase_plan_free(struct erase_plan *plan)
+{
+    LIST_EACH (archive, plan->archives)
+        fd_close(&archive->fd);
+    json_t *owned[] = {plan->tasks, plan->snapshot_uses, plan->carried, plan->left};
+    for (size_t i = 0; i < COUNT_OF(owned); i++)
+        json_decref(owned[i]);
+    arena_free(&plan->arena);
+}
+
+void erase_plan_leave(struct erase_plan *plan, const char *kind, const char *name)
+{
+    AUTO_JSON *item =
+        name ? json_pack("{s:s, s:o}", "kind", kind, "name", json_message(name)) : NULL;
+    for (size_t i = 0; i < json_array_size(plan->left); i++)
+        if (json_equal(json_array_get(plan->left, i), item))
+            return;
+    if (item)
+        json_array_append(plan->left, item);
+}
+
+static struct planned_erasure *erasure_for(struct erase_survey *survey, const char *task,
+                                           bool is_of_task)
+{
+    struct erase_source *source = survey->source;
+    struct arena *arena = &survey->plan->arena;
+    for (size_t i = source->erasures.count; i-- > 0;) {
+        struct planned_erasure *erasure = &source->erasures.items[i];
+        if (text_equal(erasure->task, task) && (is_of_task || erasure->heads < MAX_HEADS))
+            return erasure;
+    }
+    LIST_PUSH(arena, source->erasures, {.task = arena_strdup(arena, task)});
+    return &source->erasures.items[source->erasures.count - 1];
+}
+
+static struct planned_erasure *plan_stub(struct erase_survey *survey, const char *task,
+                                         uint64_t seq, const json_t *draft)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    struct arena *arena = &survey->plan->arena;
+    bool is_of_task = json_object_get(draft, "task");
+    struct planned_erasure *erasure = erasure_for(survey, task, is_of_task);
+    json_append_canonical(&line, draft);
+    erasure->heads += !is_of_task;
+    LIST_PUSH(arena, erasure->stubs, {seq, is_of_task, arena_strdup(arena, line.data)});
+    return erasure;
+}
+
+static bool is_ours(const struct erase_survey *survey, const char *task)
+{
+    return task && json_object_get(survey->plan->tasks, task);
+}
+
+/* A cell's later sandboxes are the same cell, and a replay repeats its original's command. */
+static void note_relatives(struct erase_survey *survey, const json_t *created)
+{
+    struct erase_plan *plan = survey->plan;
+    const char *task = survey->facts.task.data;
+    const json_t *cell = json_object_get(created, "cell");
+    const char *cell_id = record_name(cell, "id");
+    if (is_ours(survey, task) || is_ours(survey, cell_id) ||
+        is_ours(survey, record_name(json_object_get(created, "replay"), "task")))
+        json_object_set_new(plan->tasks, task, json_string(cell_id ? cell_id : task));
+    else if (is_ours(survey, record_name(json_object_get(cell, "forked_from"), "task_id")))
+        erase_plan_leave(plan, "fork", cell_id);
+}
+
+static void visit_created(struct erase_survey *survey, const char *line, size_t length)
+{
+    struct erase_plan *plan = survey->plan;
+    const struct record_facts *facts = &survey->facts;
+    struct json_slice cell, project, replay;
+    const struct json_wanted wanted[] = {
+        {"cell", &cell}, {"project", &project}, {"replay", &replay}};
+    json_slice_members((struct json_slice){line, length}, wanted, COUNT_OF(wanted));
+    bool is_of_tenant = text_equal(facts->tenant.data, plan->request->tenant);
+    if (is_of_tenant && (cell.at || replay.at)) {
+        AUTO_JSON *created = record_parse(line, length);
+        note_relatives(survey, created);
+    }
+    AUTO_BUFFER struct buffer path = {0};
+    if (json_slice_text(project, &path))
+        json_object_set_new(is_of_tenant && is_ours(survey, facts->task.data)
+                                ? survey->projects
+                                : survey->others_projects,
+                            buffer_text(&path), json_string(facts->task.data));
+    const char *digest = buffer_text(&facts->policy_digest);
+    if (!survey->source->path && !erasure_is_stub(line, length))
+        json_object_set_new(plan->snapshot_uses, digest,
+                            json_integer(json_get_integer(plan->snapshot_uses, digest) + 1));
+}
+
+static void visit_our_record(struct erase_survey *survey, const char *line, size_t length)
+{
+    const struct record_facts *facts = &survey->facts;
+    struct erase_plan *plan = survey->plan;
+    AUTO_JSON *record = record_parse(line, length);
+    AUTO_JSON *draft = stub_draft(line, length);
+    if (facts->is_transition) {
+        erase_plan_leave(plan, "workspace",
+                         record_name(json_object_get(record, "workspace"), "name"));
+        erase_plan_leave(plan, "project", record_name(record, "project"));
+    }
+    uint64_t erased_by = stub_erased_by(line, length);
+    if (draft || erased_by)
+        LIST_PUSH(&plan->arena, survey->places, {facts->seq, draft ? UINT64_MAX : erased_by});
+    if (!draft)
+        return;
+    struct planned_erasure *erasure = plan_stub(survey, facts->task.data, facts->seq, draft);
+    if (facts->state == STATE_CREATED) {
+        erasure->snapshot = arena_strdup(&plan->arena, buffer_text(&facts->policy_digest));
+        erasure->created_seq = facts->seq;
+    }
+}
+
+/* An undo lists the paths that its task changed. Any record of a project has the folder's path. */
+static void visit_store_record(struct erase_survey *survey, const char *line, size_t length)
+{
+    AUTO_JSON *record = record_parse(line, length);
+    if (!text_equal(record_name(record, "kind"), "project") ||
+        !text_equal(survey->plan->request->tenant, PROJECTS_TENANT))
+        return;
+    AUTO_JSON *draft = stub_draft(line, length);
+    const char *undone = record_name(record, "undone");
+    const char *task = is_ours(survey, undone) ? undone : NULL;
+    if (!task && undone)
+        task = json_get_string(survey->undos, undone);
+    const char *path = record_name(record, "name");
+    if (task && draft)
+        plan_stub(survey, task, survey->facts.seq, draft);
+    else if (draft && path && json_object_get(survey->projects, path))
+        json_array_append_new(survey->project_records,
+                              json_pack("[s, I, O]", path, (json_int_t)survey->facts.seq, draft));
+    if (task)
+        json_object_set_new(survey->undos, record_name(record, "undo"), json_string(task));
+}
+
+static void plan_project_records(struct erase_survey *survey)
+{
+    for (size_t i = 0; i < json_array_size(survey->project_records); i++) {
+        const json_t *item = json_array_get(survey->project_records, i);
+        const char *path = json_string_value(json_array_get(item, 0));
+        if (!json_object_get(survey->others_projects, path))
+            plan_stub(survey, json_get_string(survey->projects, path),
+                      (uint64_t)json_integer_value(json_array_get(item, 1)),
+                      json_array_get(item, 2));
+    }
+    json_array_clear(survey->project_records);
+}
+
+static void visit_log_record(struct erase_survey *survey, const char *line, size_t length)
+{
+    AUTO_JSON *record = record_parse_small(line, length);
+    const json_t *archive = json_object_get(record, "archive");
+    if (text_equal(survey->facts.type.data, ARCHIVE_TYPE))
+        json_array_append(survey->archive_records, record);
+    else if (archive && text_equal(survey->facts.tenant.data, survey->plan->request->tenant) &&
+             is_ours(survey, record_name(record, "erased_task")))
+        json_array_append(survey->done_archives, json_object_get(archive, "end"));
+    carried_note(survey->plan->carried, &survey->store, line, length);
+}
+
+int erase_check_in_tree(struct store *store, const struct erase_source *archive, const char *line,
+                        size_t length, struct error *err)
+{
+    AUTO_RECORD_FACTS struct record_facts facts = {0};
+    const struct hash leaf = record_leaf(line, length);
+    struct hash stored;
+    if (record_read(line, length, &facts, err) < 0 ||
+        store_subtree(store, facts.seq, 0, &stored, err) < 0)
+        return -1;
+    if (hash_equal(&leaf, &stored))
+        return 0;
+    return error_coded(err, ERROR_AUDIT_DAMAGED, "record %" PRIu64 " in %s is not the log's",
+                       facts.seq, archive->path);
+}
+
+static int visit(void *context, uint64_t seq, const char *line, size_t length, struct error *err)
+{
+    struct erase_survey *survey = context;
+    const struct record_facts *facts = &survey->facts;
+    bool is_kept = seq < survey->source->segment.before.size;
+    if (record_read(line, length, &survey->facts, err) < 0 ||
+        (is_kept && erase_check_in_tree(&survey->store, survey->source, line, length, err) < 0))
+        return -1;
+    const char *type = facts->type.data;
+    if (facts->state == STATE_CREATED)
+        visit_created(survey, line, length);
+    if (facts->task.length > 0) {
+        if (text_equal(facts->tenant.data, survey->plan->request->tenant) &&
+            is_ours(survey, facts->task.data))
+            visit_our_record(survey, line, length);
+    } else if (text_equal(type, "store")) {
+        visit_store_record(survey, line, length);
+    } else if (!survey->source->path &&
+               (text_equal(type, ARCHIVE_TYPE) || text_equal(type, ERASURE_TYPE))) {
+        visit_log_record(survey, line, length);
+    }
+    return 0;
+}
+
+/* Verify first: otherwise the erasure record would vouch for lines that were tampered with. */
+static int survey_source(struct erase_survey *survey, struct erase_source *source,
+                         struct error *err)
+{
+    AUTO_VERDICT struct verdict verdict = {0};
+    const struct verify_request request = {.state_dir = survey->plan->request->state_dir,
+                                           .export_fd = source->fd,
+                                           .is_archive = source->path,
+                                           .visit = visit,
+                                           .context = survey};
+    survey->source = source;
+    if (audit_verify(&request, &verdict, err) < 0)
+        return -1;
+    if (verdict.damage != DAMAGE_NONE)
+        return error_coded(err, ERROR_AUDIT_DAMAGED,
+                           "nothing was erased, since %s does not verify (%s): %s",
+                           source->path ? source->path : "the log", damage_name(verdict.damage),
+                           verdict.problem.message);
+    if (source->path && verdict.records != source->segment.end)
+        return error_coded(err, ERROR_INVALID_USAGE,
+                           "%s has several archives joined; erase from each one's own file",
+                           source->path);
+    if (verdict.erasures.count + source->erasures.count > MAX_ERASURES)
+        return error_coded(err, ERROR_TOO_LARGE,
+                           "the log has reached the cap of %d erasures; archive its older part",
+                           MAX_ERASURES);
+    plan_project_records(survey);
+    survey->plan->verified_size = verdict.records;
+    return 0;
+}
+
+static int read_archive_header(struct erase_survey *survey, struct erase_source *source,
+                               struct error *err)
+{
+    AUTO_EXPORT_LINES struct export_lines lines = {.source.fd = source->fd};
+    AUTO_KEY_CHAIN struct key_chain keys = {0};
+    int more = export_lines_next(&lines, true, err);
+    if (more < 0)
+        return -1;
+    if (more == 0 || !segment_is_header(lines.line, lines.length))
+        return error_set(err, "it is not an archive");
+    if (segment_read(lines.line, lines.length, &keys, &source->segment, err) < 0)
+        return -1;
+    if (source->segment.end == 0)
+        return error_set(err, "it is an export, not an archive; delete it and export again");
+    struct merkle_tree tree;
+    struct hash last;
+    char root[SHA256_HEX_SIZE] = "";
+    if (store_tree_at(&survey->store, source->segment.end, &tree, &last, err) == 0)
+        segment_format_root(&tree, root);
+    if (!text_equal(root, source->segment.root))
+        return error_coded(err, ERROR_INVALID_USAGE, "it is not an archive of this log");
+    return lseek(source->fd, 0, SEEK_SET) < 0 ? error_errno(err, "cannot read it") : 0;
+}
+
+static int open_archive(struct erase_survey *survey, const char *given, struct error *err)
+{
+    struct erase_plan *plan = survey->plan;
+    AUTO_FREE char *path = realpath(given, NULL);
+    struct stat status;
+    AUTO_FD int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) : -1;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return error_errno(err, "cannot read it");
+    if (!S_ISREG(status.st_mode))
+        return error_set(err, "it is not a regular file");
+    if (status.st_nlink > 1)
+        return error_set(err, "it has other hard links, which would keep the text; remove them");
+    LIST_EACH (archive, plan->archives)
+        if (text_equal(archive->path, path))
+            return 0;
+    LIST_PUSH(&plan->arena, plan->archives, {arena_strdup(&plan->arena, path), fd_take(&fd)});
+    return read_archive_header(survey, &plan->archives.items[plan->archives.count - 1], err);
+}
+
+static int oldest_first(const void *left, const void *right)
+{
+    const struct erase_source *first = left, *second = right;
+    return (first->segment.end > second->segment.end) - (first->segment.end < second->segment.end);
+}
+
+static int survey_all(struct erase_survey *survey, struct error *err)
+{
+    struct erase_plan *plan = survey->plan;
+    LIST_EACH (path, plan->request->archives) {
+        if (open_archive(survey, *path, err) < 0) {
+            error_context(err, "--archive %s", *path);
+            return error_classify(err, ERROR_INVALID_USAGE);
+        }
+    }
+    if (plan->archives.count > 1)
+        qsort(plan->archives.items, plan->archives.count, sizeof *plan->archives.items,
+              oldest_first);
+    LIST_EACH (archive, plan->archives) {
+        if (survey_source(survey, archive, err) < 0)
+            return -1;
+        json_array_append_new(survey->done_archives,
+                              json_integer((json_int_t)archive->segment.end));
+    }
+    return survey_source(survey, &plan->live, err);
+}
+
+/* Also notes the task's last record, which is all that the index has of an archived task. */
+static int check_is_over(struct erase_survey *survey, const char *task, struct error *err)
+{
+    const char *tenant = survey->plan->request->tenant;
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int found = sql_query(&survey->store.sql,
+                          "SELECT state, seq FROM task_records"
+                          " WHERE task = ? AND tenant = ? ORDER BY task_seq DESC",
+                          SQL_VALUES(SQL_TEXT(task), SQL_TEXT(tenant)), &row, err);
+    if (found < 0)
+        return -1;
+    if (!found)
+        return error_coded(
+            err, ERROR_UNKNOWN_TASK,
+            "the log has no task '%s' of tenant '%s'; 'sealcell audit log' lists the tasks", task,
+            tenant);
+    if (state_from_name(sql_bytes(row, 0, NULL)) != STATE_DESTROYED)
+        return error_coded(err, ERROR_TASK_UNFINISHED,
+                           "task '%s' is %s, and only a destroyed task can be erased; wait for it, "
+                           "cancel it, or run 'sealcell recover'",
+                           task, sql_bytes(row, 0, NULL));
+    LIST_PUSH(&survey->plan->arena, survey->places, {sql_integer(row, 1), UINT64_MAX});
+    return 0;
+}
+
+static bool may_have_text(const struct erase_survey *survey, const json_t *archive_record)
+{
+    uint64_t seq = 0, first = 0, end = 0;
+    if (!record_count(archive_record, "seq", &seq) ||
+        !record_count(archive_record, "first", &first) ||
+        !record_count(archive_record, "end", &end))
+        return false;
+    for (size_t i = 0; i < json_array_size(survey->done_archives); i++)
+        if (json_number_value(json_array_get(survey->done_archives, i)) == (double)end)
+            return false;
+    LIST_EACH (place, survey->places)
+        if (place->seq >= first && place->seq < end && seq < place->whole_until)
+            return true;
+    return false;
+}
+
+/* Returns the name of one of them, or NULL. */
+static const char *list_other_archives(struct erase_survey *survey)
+{
+    const char *name = NULL;
+    for (size_t i = 0; i < json_array_size(survey->archive_records); i++) {
+        const json_t *record = json_array_get(survey->archive_records, i);
+        if (!may_have_text(survey, record))
+            continue;
+        AUTO_BUFFER struct buffer file = {0};
+        json_bytes_decode(json_object_get(record, "file"), &file);
+        name = arena_strdup(&survey->plan->arena, buffer_text(&file));
+        erase_plan_leave(survey->plan, "archive", name);
+    }
+    return name;
+}
+
+static int make_plan(struct erase_survey *survey, struct error *err)
+{
+    struct erase_plan *plan = survey->plan;
+    const struct erase_request *request = plan->request;
+    const char *task = NULL;
+    const json_t *cell = NULL;
+    if (store_open_for_reading(&survey->store, request->state_dir, err) < 0 ||
+        check_is_over(survey, request->task, err) < 0 || survey_all(survey, err) < 0)
+        return -1;
+    /* The survey may have seen a task that began after the store was opened. */
+    if (sql_script(&survey->store.sql, "COMMIT; BEGIN", err) < 0)
+        return -1;
+    json_object_foreach (plan->tasks, task, cell)
+        if (check_is_over(survey, task, err) < 0)
+            return -1;
+    const char *archive = list_other_archives(survey);
+    if (archive && plan->archives.count == 0 && plan->live.erasures.count == 0 &&
+        store_check_not_archived(&survey->store, request->tenant, request->task, err) < 0)
+        return error_coded(err, ERROR_ARCHIVED_TASK,
+                           "task '%s' was moved to the archive %s; pass that file with --archive",
+                           request->task, archive);
+    return 0;
+}
+
+int erase_plan_make(const struct erase_request *request, struct erase_plan *out, struct error *err)
+{
+    *out = (struct erase_plan){.request = request,
+                               .live.fd = -1,
+                               .tasks = json_object(),
+                               .snapshot_uses = json_object(),
+                               .carried = json_array(),
+                               .left = json_array()};
+    json_object_set_new(out->tasks, request->task, json_string(request->task));
+    struct erase_survey survey = {.plan = out};
+    json_t **objects[] = {&survey.undos, &survey.projects, &survey.others_projects};
+    json_t **arrays[] = {&survey.project_records, &survey.archive_records, &survey.done_archives};
+    AUTO_JSON *owner = json_array();
+    for (size_t i = 0; i < COUNT_OF(objects); i++)
+        json_array_append_new(owner, *objects[i] = json_object());
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        json_array_append_new(owner, *arrays[i] = json_array());
+    int result = make_plan(&survey, err);
+    store_close(&survey.store);
+    record_facts_free(&survey.facts);
+    return result;
+}
