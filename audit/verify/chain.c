@@ -231,14 +231,15 @@ static int follow_erasure(struct chain *chain, const char *line, size_t length, 
 static void prove_kept_lines(struct chain *chain, const char *line, size_t length)
 {
     const char *type = chain->record.type.data;
-    if (!chain->unproven.are_present ||
+    if (!chain->unproven.are_present || chain->unproven.listed_by != NO_RECORD ||
         (!text_equal(type, ARCHIVE_TYPE) && !text_equal(type, ERASURE_TYPE)))
         return;
     AUTO_JSON *record = record_parse_small(line, length);
     const char *digest = text_equal(type, ARCHIVE_TYPE)
                              ? record_name(record, "kept_sha256")
                              : record_name(json_object_get(record, "kept"), "sha256");
-    chain->unproven.are_present = !text_equal(digest, chain->unproven.sha256);
+    if (text_equal(digest, chain->unproven.sha256))
+        chain->unproven.listed_by = chain->record.seq;
 }
 
 static int follow_record(struct chain *chain, const char *line, size_t length, struct error *err)

@@ -22,12 +22,13 @@ struct chain_cut {
 };
 
 /*
- * The older records of tasks at the start of an archive. The tree's peaks cannot prove them, so
+ * The older records of tasks at the start of the first file. The tree's peaks cannot prove them, so
  * they rest on the key alone until a record in the tree gives their digest.
  */
 struct unproven_lines {
     bool are_present;
     uint64_t first;
+    uint64_t listed_by; /* the seq of that record, or NO_RECORD */
     char sha256[SHA256_HEX_SIZE];
 };
 

@@ -143,9 +143,10 @@ static void note_unproven(const struct export_check *check)
 {
     struct unproven_lines *unproven = &check->chain->unproven;
     const struct record_facts *record = &check->chain->record;
-    if (check->segment.end == 0 || record->task.length == 0 || unproven->are_present)
+    if (record->task.length == 0 || unproven->are_present)
         return;
-    *unproven = (struct unproven_lines){.are_present = true, .first = record->seq};
+    *unproven =
+        (struct unproven_lines){.are_present = true, .first = record->seq, .listed_by = NO_RECORD};
     memcpy(unproven->sha256, check->segment.kept_sha256, sizeof unproven->sha256);
 }
 

@@ -151,6 +151,7 @@ static int check_witnesses(const struct verify_request *request, const struct ch
         .needed = size,
         .erasures = &verdict->erasures,
         .first_unproven = chain->unproven.are_present ? &chain->unproven.first : NULL,
+        .unproven_listed_by = chain->unproven.listed_by,
         .note = note,
         .cosigned = !request->checkpoint ? chain->cosigned : NULL,
         .store = verify_request_is_for_file(request) ? NULL : store,

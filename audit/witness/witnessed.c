@@ -110,7 +110,7 @@ static int count_cosignatures(struct witness_pass *pass, const char *note, uint6
     /* The tree holds a stub's hash, but only its erasure record vouches for its text. */
     if (claim->erasures)
         step.covers = MIN(step.covers, erasures_first_stub_from(claim->erasures, step.covers));
-    if (claim->first_unproven)
+    if (claim->first_unproven && claim->unproven_listed_by >= MIN(size, claim->head.size))
         step.covers = MIN(step.covers, *claim->first_unproven);
     if (step.time != NEVER)
         LIST_PUSH(pass->arena, pass->steps, step);

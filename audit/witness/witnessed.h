@@ -42,9 +42,11 @@ struct witness_claim {
     struct tree_head head;
     uint64_t needed;                 /* one more than the highest seq that is shown */
     const struct erasures *erasures; /* may be NULL */
-    const uint64_t *first_unproven; /* the seq of a line that nothing in the tree proves, or NULL */
-                                    /* Where the cosignatures are. Each may be NULL. */
-    const char *note;               /* of `head` */
+    const uint64_t *first_unproven;  /* the seq of a line that has no proof of its own, or NULL */
+    uint64_t unproven_listed_by;     /* the record that gives its digest, or UINT64_MAX */
+
+    /* Where the cosignatures are. Each may be NULL. */
+    const char *note; /* of `head` */
     const json_t *cosigned;
     struct store *store;
 };

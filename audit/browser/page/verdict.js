@@ -27,10 +27,9 @@ function describeScope({ role, request }, found) {
 }
 
 /** @param {JsonObject} found */
-function listNotices({ archived, backward_times: backward, weakened, witnessed }) {
+function listNotices({ archived, backward_times: backward, weakened }) {
   return [
     archived && `records 0 to ${archived - 1} are archived elsewhere, and were not checked here`,
-    archived && witnessed && "an archive's copies of such records are signed, but not witnessed",
     backward && `times run backwards at ${counted(backward.count, "record")}, first at record ` +
       `${backward.record}, so the host's clock was set back`,
     weakened === true && "the task's policy was weakened",

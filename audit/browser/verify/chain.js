@@ -68,6 +68,8 @@ class Chain {
   /** how many records come before the first file */
   archived = 0;
   differsFromSince = false;
+  /** @type {Unproven | null} */
+  unproven = null;
 
   /** @param {CheckRequest} request */
   constructor(request) {
@@ -86,6 +88,7 @@ class Chain {
         ? 'its "prev" is not all zeros'
         : `its hash is not the "prev" of record ${seq}, so one of the two was changed`);
     await this.#follow(record, line);
+    this.#noteListing(record);
     const leaf = await leafOf(record, line);
     this.prev = hex(leaf);
     await this.tree.append(leaf);
@@ -104,14 +107,26 @@ class Chain {
     await this.compareWithSince();
   }
 
-  /** @param {Uint8Array} line an older record that follows a header */
-  async takeKept(line) {
+  /** @param {JsonObject} record one that is in the tree */
+  #noteListing({ type, seq, kept_sha256: archived, kept }) {
+    const digest = type === "archive" ? archived : type === "erasure" ? kept?.sha256 : null;
+    if (this.unproven?.listedBy === Infinity && digest === this.unproven.sha256)
+      this.unproven.listedBy = seq;
+  }
+
+  /** @param {Uint8Array} line an older record that follows a header @param {Segment} segment */
+  async takeKept(line, segment) {
     const subject = "a record kept from the archived part";
     const record = await orDamage("format", null, subject, () => parseRecord(line));
     this.cut.keep(record, line);
-    if (this.archived === this.tree.size) await this.#follow(record, line);
-    // The file before this one had the same record, but perhaps whole. Later stubs need this one.
-    else if (isStub(line)) await this.erasures.follow(record, line);
+    if (this.archived === this.tree.size) {
+      await this.#follow(record, line);
+      if (record.task !== undefined)
+        this.unproven ??= { first: record.seq, sha256: segment.keptSha256, listedBy: Infinity };
+    } else if (isStub(line)) {
+      // The file before this one had the same record, but perhaps whole. Later stubs need this one.
+      await this.erasures.follow(record, line);
+    }
   }
 
   /** @param {JsonObject} record @param {Uint8Array} line */
@@ -177,7 +192,8 @@ class Chain {
     if (this.request.since) await this.#finishSince(this.request.since);
     const signer = this.keys.signerAt(this.request.key, Infinity);
     const head = { size, root: await this.tree.root() };
-    const claim = { head, needed: size, keys: this.keys, signer, erasures: this.erasures };
+    const { keys, unproven } = this;
+    const claim = { head, needed: size, keys, signer, unproven, erasures: this.erasures };
     const witnessed = await checkWitnessed({ ...claim, ...cosignatures }, this.request);
     const archived = this.archived > 0 && { archived: this.archived };
     return {

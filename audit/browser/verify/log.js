@@ -93,7 +93,7 @@ class LogCheck {
 
   /** @param {Uint8Array} line */
   async #takeKept(line) {
-    await this.chain.takeKept(line);
+    await this.chain.takeKept(line, /** @type {Segment} */ (this.segment));
     if (--this.keptToCome === 0) await this.#endKept();
   }
 

@@ -17,6 +17,13 @@ const MAX_LISTED_STEPS = 20;
  * @property {KeyChain} keys
  * @property {Key} signer
  * @property {Erasures} erasures
+ * @property {Unproven | null} [unproven]
+ */
+
+/**
+ * The older records of tasks that the first file repeats. No proof leads to them from the tree, so
+ * they are witnessed only if the record that gives their digest is.
+ * @typedef {{first: number, sha256: string, listedBy: number}} Unproven
  */
 
 /** @param {TrustPolicy} policy @param {string} note @returns {Promise<StolenMark>} */
@@ -48,7 +55,7 @@ async function parseCosignedEntry(entry, head, key) {
 }
 
 /** @param {WitnessClaim} claim @param {CheckRequest} request @returns {Promise<Step[]>} */
-async function listSteps({ checkpoint: own, cosigned, head, erasures }, { key, trust }) {
+async function listSteps({ checkpoint: own, cosigned, head, erasures, unproven }, { key, trust }) {
   const entries = listOrEmpty(cosigned);
   if (cosigned !== undefined && (entries.length === 0 || entries.length > MAX_COSIGNED_ENTRIES))
     throw new Invalid(`"cosigned" is not a list of 1 to ${MAX_COSIGNED_ENTRIES} entries`);
@@ -57,7 +64,9 @@ async function listSteps({ checkpoint: own, cosigned, head, erasures }, { key, t
   if (!trust) return [];
   const steps = [];
   for (const checkpoint of checkpoints) {
-    const covers = erasures.vouchedFor(Math.min(checkpoint.size, head.size));
+    const shared = Math.min(checkpoint.size, head.size);
+    const cap = unproven && unproven.listedBy >= shared ? unproven.first : shared;
+    const covers = Math.min(erasures.vouchedFor(shared), cap);
     steps.push({ size: checkpoint.size, covers, ...(await trust.policy.judge(checkpoint)) });
   }
   return steps.filter(({ time }) => time < Infinity).sort((a, b) => a.size - b.size || a.time - b.time);
@@ -102,6 +111,9 @@ function shortfallInWitnesses(best, needed, { policy, allowsUnwitnessed }) {
   if (policy.quorum === "none") return undefined;
   if (!best) return new Damage("unwitnessed", 0, "no checkpoint here has a quorum of cosignatures");
   if (best.covers >= needed || allowsUnwitnessed) return undefined;
+  if (best.size >= needed)
+    return new Damage("unwitnessed", best.covers, "this erased or repeated record rests on a later " +
+      "one that is not here; add the files that follow the archive");
   return new Damage("unwitnessed", best.covers, "no quorum vouches for the records from there on, " +
     "so they are new or were rewritten; ask for a copy made after 'sealcell audit witness'");
 }
