@@ -83,8 +83,11 @@ static void read_policy(struct slice input)
     check_diagnostics(&diags);
     if (!policy)
         return;
-    REQUIRE(policy_decompile(&arena, policy->snapshot, &(struct decompiled){0},
-                             &(struct error){0}) == 0);
+    REQUIRE(snapshot_restore(&arena, policy->name, policy->snapshot));
+    /* With one rule a line, and escapes, a large policy's text may pass the cap on a file. */
+    if (strlen(policy->snapshot) < MAX_POLICY_SIZE / 4)
+        REQUIRE(policy_decompile(&arena, policy->snapshot, &(struct decompiled){0},
+                                 &(struct error){0}) == 0);
     const char *formatted = format(&arena, text);
     REQUIRE(formatted);
     if (slice_equals(text, formatted))

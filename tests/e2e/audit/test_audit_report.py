@@ -31,7 +31,7 @@ def view(sealcell, browser, tmp_path):
 
 
 @pytest.mark.browser
-def test_the_page_gives_the_verdict_then_summaries_then_exceptions_then_tasks(sealcell, view, browser):
+def test_the_page_gives_the_verdict_then_summaries_before_any_task(sealcell, view, browser):
     log = busy_log().install(sealcell.state)
     texts = view("--key", log.key)
     sections = ["Summary", "Policy changes", "Exceptions", "Tasks over time", "Tasks", "Policies"]

@@ -1,12 +1,16 @@
 """Finding who asked for what: `audit log` by label, token, credential and command."""
 
 import csv
+import hashlib
 import io
 import json
 
 import pytest
 from support.audit_model import Log
 from support.audit_samples import HOSTILE, add_cell, decision, found
+from support.execs import OpenCell
+from support.mcp import Server
+from support.service_rig import rig_fixture  # noqa: F401
 
 ANN = {"caller": {"token": "0a1b2c3d", "peer": {"address": "192.0.2.7"}}}
 BOB = {"caller": {"token": "99999999", "peer": {"uid": 1000, "pid": 7}}}
@@ -125,3 +129,29 @@ def test_a_replay_and_a_learning_run_have_labels_of_their_own(sealcell):
     assert sealcell("policy", "learn", *ann, "--", "true").returncode == 0
     assert len(found(sealcell, *ann).split()) == 2
     assert len(found(sealcell, "--label", "user=bob").split()) == 1
+
+
+def test_a_command_that_the_service_ran_in_a_cell_is_found_by_its_token_and_labels(rig):
+    client, other = rig.serve({"acme": {"pool": {"max": 0}}, "other": {"pool": {"max": 0}}})
+    cell = OpenCell(rig, client, cell_id="shared", labels={"team": "red"})
+    cell.run(["true"], labels={"user": "ann"})
+    cell.run(["rm", "-f", "notes"], labels={"user": "bob"})
+    cell.close()
+    token, others = (hashlib.sha256(one.token.encode()).hexdigest()[:8] for one in (client, other))
+    search = ("--command", "rm -f", "--label", "team=red")
+    last = rig.sealcell("audit", "log", *search, "--token", token).stdout.splitlines()[-1]
+    assert f"exec 1: rm -f notes  (exit 0; by token {token} from " in last
+    assert last.endswith("labels user=bob)")
+    assert found(rig.sealcell, *search, "--token", others) == ""
+    assert found(rig.sealcell, *search, "--label", "user=ann") == ""
+
+
+def test_an_mcp_servers_commands_have_its_labels_and_its_caller(sealcell, tmp_path):
+    server = Server([sealcell.program, "mcp", "--label", "user=ann"], sealcell.env, tmp_path)
+    try:
+        server.ask("initialize", protocolVersion="2025-11-25")
+        server.run("echo needle")
+    finally:
+        server.finish()
+    listed = sealcell("audit", "log", "--label", "user=ann", "--command", "echo needle").stdout
+    assert "needle" in listed and "(exit 0; by sealcell running as uid" in listed

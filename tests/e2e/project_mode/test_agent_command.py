@@ -236,6 +236,7 @@ def test_options_end_at_the_first_word_that_is_the_agents(user, installed):
     line = user.line("--publish", "80", "helper", "--backend=gvisor", "--help", "--with", "x")
     assert (values(line, "--publish"), values(line, "--backend")) == (["80"], ["gvisor"])
     assert command(line)[2:] == ["--help", "--with", "x"]
+    assert values(user.line("--label", "user=ann", "helper"), "--label") == ["user=ann"]
     assert command(user.line("helper", "--", "--dry-run"))[2:] == ["--dry-run"]
 
 
