@@ -26,6 +26,12 @@ const json_t *action_caller(const json_t *record, const json_t *task)
     return !own && json_object_get(opener, "uid") ? opener : own;
 }
 
+bool action_may_lack_its_token(const json_t *record, const json_t *task)
+{
+    const json_t *caller = action_caller(record, task);
+    return !caller || (json_object_get(caller, "uid") && !json_object_get(record, "tenant_seq"));
+}
+
 bool action_has_label(const json_t *record, const char *wanted)
 {
     size_t key_length = strcspn(wanted, "=");

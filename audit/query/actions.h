@@ -15,6 +15,8 @@ bool record_is_action(const json_t *record);
 bool action_has_command(const json_t *record); /* or had one, before it was erased */
 /* NULL where the log does not say. `task` is its summary's fields. */
 const json_t *action_caller(const json_t *record, const json_t *task);
+/* 0.1.0 recorded only its own uid, even in the service. Its records have no `tenant_seq`. */
+bool action_may_lack_its_token(const json_t *record, const json_t *task);
 
 /* `wanted` is KEY=VALUE, or KEY for any value. */
 bool action_has_label(const json_t *record, const char *wanted);

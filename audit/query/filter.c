@@ -259,9 +259,8 @@ static enum filter_answer judge_action_term(const struct filter_term *term,
     if (term->kind == FILTER_TOKEN) {
         if (action_has_token(action, term->text))
             return FILTER_YES;
-        if (action_caller(action, summary->fields))
-            return FILTER_NO;
-        return is_erased ? FILTER_UNSURE_IF_ERASED : FILTER_UNSURE_OF_CALLER;
+        return action_may_lack_its_token(action, summary->fields) ? FILTER_UNSURE_OF_CALLER
+                                                                  : FILTER_NO;
     }
     if (!action_has_command(action))
         return FILTER_NO;

@@ -50,7 +50,7 @@ enum filter_answer {
     FILTER_YES,
     FILTER_UNSURE_OF_TRAFFIC, /* its list of destinations is not whole */
     FILTER_UNSURE_OF_COMMAND, /* a command was kept as a digest */
-    FILTER_UNSURE_OF_CALLER,  /* older records name none */
+    FILTER_UNSURE_OF_CALLER,  /* older records name no token */
     FILTER_UNSURE_IF_ERASED,
     FILTER_ANSWER_COUNT
 };

@@ -200,6 +200,11 @@ static int end_json(struct listing *listing, uint64_t absent, const struct error
     if (shown > 0 && listing->events > shown)
         json_object_set_new(more, "earlier_events",
                             json_integer((json_int_t)(listing->events - shown)));
+    uint64_t unsure = 0;
+    for (size_t answer = FILTER_YES + 1; answer < FILTER_ANSWER_COUNT; answer++)
+        unsure += listing->answers[answer];
+    if (unsure > 0)
+        json_object_set_new(more, "unsure_tasks", json_integer((json_int_t)unsure));
     if (absent > 0)
         json_object_set_new(more, "absent_records", json_integer((json_int_t)absent));
     return json_stream_end(&listing->stream, err);

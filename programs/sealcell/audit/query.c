@@ -36,8 +36,8 @@ string_list audit_unsure_notes(struct arena *arena, const uint64_t tasks[FILTER_
                                       "the log does not list all of their destinations"},
         [FILTER_UNSURE_OF_COMMAND] = {"the log has only a digest of its command",
                                       "the log has only digests of their commands"},
-        [FILTER_UNSURE_OF_CALLER] = {"the log does not name its caller",
-                                     "the log does not name their callers"},
+        [FILTER_UNSURE_OF_CALLER] = {"an older sealcell did not record its token",
+                                     "an older sealcell did not record their tokens"},
         [FILTER_UNSURE_IF_ERASED] = {"it was erased", "they were erased"},
     };
     string_list notes = {0};

@@ -35,6 +35,7 @@ def test_the_page_gives_the_verdict_then_summaries_before_any_task(sealcell, vie
     log = busy_log().install(sealcell.state)
     texts = view("--key", log.key)
     sections = ["Summary", "Policy changes", "Exceptions", "Tasks over time", "Tasks", "Policies"]
+    sections.append("Checkpoints")
     assert texts("h2") == ["Verified", *sections] and texts("nav a") == sections
     assert log.key in texts("#verdict")[0] and not texts("#verdict .warning")
     assert texts(".totals b") == ["7", "5", "2", "5"]

@@ -98,13 +98,13 @@ def test_a_search_owns_up_to_commands_that_it_cannot_read(sealcell):
     assert "1 more task may match" in done.stderr
 
 
-def test_a_search_by_token_owns_up_to_commands_from_before_callers_were_recorded(sealcell):
-    log = add_cell(Log(), "served", ANN, {"command": ["rm"]})
-    add_cell(log, "local", {"caller": {"uid": 7}}, {"command": ["rm"]}).install(sealcell.state)
-    done = sealcell("audit", "log", "--token", "99999999")
-    assert "1 more task may match: the log does not name its caller" in done.stderr
-    served, local = sealcell("audit", "log", "--command", "rm").stdout.splitlines()[2::2]
-    assert "not recorded" in served and "uid 7" in local
+def test_a_search_by_token_owns_up_to_tasks_from_before_tokens_were_recorded(sealcell):
+    local = {"caller": {"uid": 7}}
+    log = add_cell(Log(), "old", local, {"command": ["rm"]})
+    log.task("new", ("created",), created=local | {"tenant_seq": 0}).install(sealcell.state)
+    done = sealcell("audit", "log", "--token", "99999999", "--json")
+    assert "1 more task may match: an older sealcell did not record its token" in done.stderr
+    assert json.loads(done.stdout) == {"tasks": [], "unsure_tasks": 1}
 
 
 def test_a_token_given_by_mistake_is_refused_and_not_repeated(sealcell, log):

@@ -213,6 +213,7 @@ static void append_sections(const struct report *report, struct buffer *page)
         {"events", "Events", append_events, report->event_count > 0},
         {"tasks", "Tasks", append_tasks, has_tasks},
         {"policies", "Policies", policies_append, json_object_size(report->snapshots) > 0},
+        {"checkpoints", "Checkpoints", report_append_checkpoints, report->checkpoint != NULL},
     };
     buffer_puts(page, "<nav>");
     for (size_t i = 0; i < COUNT_OF(sections); i++)

@@ -108,6 +108,7 @@ void policies_append_link(const struct report *report, const char *digest, struc
 void policies_append_changes(const struct report *report, struct buffer *page);
 void policies_append(const struct report *report, struct buffer *page);
 
+void report_append_checkpoints(const struct report *report, struct buffer *page);
 void report_append_verdict(const struct report *report, struct buffer *page);
 
 extern const char report_style[];

@@ -35,21 +35,21 @@ static void append_notes(const char *label, string_list notes, struct buffer *pa
         HTML(page, FACT, note == notes.items ? label : "", *note);
 }
 
-static void append_signed_note(const char *label, const char *note, struct buffer *page)
+static void append_signed_note(const char *title, const char *note, struct buffer *page)
 {
-    HTML(page, "<div><dt>$</dt><dd>", label);
+    HTML(page, "<h3>$</h3>", title);
     html_append_lines(page, note);
-    buffer_puts(page, "</dd></div>\n");
 }
 
 /* Whole, so that a reader can check their signatures, or keep one for --since. */
-static void append_signed_notes(const struct report *report, struct buffer *page)
+void report_append_checkpoints(const struct report *report, struct buffer *page)
 {
-    const char *cosigned = report->verdict->witnessed.note.data;
-    if (report->checkpoint && !text_equal(report->checkpoint, cosigned))
-        append_signed_note("Signed", report->checkpoint, page);
+    const struct witnessed *witnessed = &report->verdict->witnessed;
+    const char *cosigned = witnessed->time ? witnessed->note.data : NULL;
+    if (!text_equal(report->checkpoint, cosigned))
+        append_signed_note("Signed by the log", report->checkpoint, page);
     if (cosigned)
-        append_signed_note(report->verdict->witnessed.time ? "Cosigned" : "Signed", cosigned, page);
+        append_signed_note("Cosigned by the witnesses", cosigned, page);
 }
 
 static void append_witnesses(const struct report *report, struct buffer *page)
@@ -122,7 +122,6 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
     if (is_sound) {
         append_checkpoint(report, "Checkpoint", report->checkpoint, page);
         append_checkpoint(report, "Extends", report->since, page);
-        append_signed_notes(report, page);
     }
     append_witnesses(report, page);
     if (is_sound && !report->since)
