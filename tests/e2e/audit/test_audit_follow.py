@@ -4,10 +4,12 @@ import json
 import shutil
 import sqlite3
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
+from conftest import SLOWDOWN
 from e2e.audit.test_audit import output_of
 from support import host
 from support.audit_model import WHOLE_LIFE, Log, tree_hash
@@ -19,9 +21,13 @@ def following(sealcell, *options):
     command = [sealcell.program, "audit", "follow", *map(str, options)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=sealcell.env, **pipes) as follower:
+        # A follower that wrongly goes on waiting would block a read for ever.
+        watchdog = threading.Timer(20 * SLOWDOWN, follower.kill)
+        watchdog.start()
         try:
             yield follower
         finally:
+            watchdog.cancel()
             follower.kill()
 
 
