@@ -67,6 +67,18 @@ static int verify_copy(const char *draft, struct verdict *verdict, struct error 
                        damage_name(verdict->damage), verdict->problem.message);
 }
 
+/* A copy there would keep, in the state folder, the text that is erased and the keys that retire.
+ */
+static int check_place(const char *draft, const char *state_dir, struct error *err)
+{
+    AUTO_FREE char *place = realpath(draft, NULL);
+    AUTO_FREE char *state = realpath(state_dir, NULL);
+    if (place && state && path_is_within(place, state))
+        return error_coded(err, ERROR_INVALID_USAGE, "choose a folder outside the state folder %s",
+                           state_dir);
+    return 0;
+}
+
 static int write_draft(struct arena *arena, const struct backup_request *request, const char *draft,
                        struct verdict *verdict, struct error *err)
 {
@@ -106,7 +118,8 @@ static int back_up(const struct backup_request *request, struct verdict *out, st
     char *draft = arena_printf(&arena, "%s/audit.partial-XXXXXX", dir);
     if ((!is_new && errno != EEXIST) || !mkdtemp(draft))
         return error_errno(err, "cannot write in %s", dir);
-    bool is_done = write_draft(&arena, request, draft, out, err) == 0 &&
+    bool is_done = check_place(draft, request->state_dir, err) == 0 &&
+                   write_draft(&arena, request, draft, out, err) == 0 &&
                    publish_draft(&arena, draft, dir, err) == 0;
     tree_remove(draft, &(struct error){0});
     if (is_done)

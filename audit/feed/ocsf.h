@@ -9,4 +9,5 @@
  * record itself, which has the signed bytes. The events depend on nothing but this record, so they
  * are the same however often a feed is resumed.
  */
-int ocsf_append_events(struct buffer *out, const struct followed_record *record, struct error *err);
+int ocsf_append_events(struct buffer *out, const struct followed_record *followed,
+                       struct error *err);

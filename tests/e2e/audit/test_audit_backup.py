@@ -84,6 +84,9 @@ def test_a_backup_replaces_no_log_and_keeps_no_damaged_one(sealcell, tmp_path):
     Log().task("a").install(sealcell.state)
     output_of(sealcell, "backup", tmp_path / "good")
     assert refusal(tmp_path / "good") == refusal(sealcell.state) == "invalid_usage"
+    (tmp_path / "link").symlink_to(sealcell.state)
+    assert refusal(tmp_path / "link/inside") == "invalid_usage"
+    assert not (sealcell.state / "inside").exists()
     (sealcell.state / "audit/size").write_text("7\n")
     assert refusal(tmp_path / "new") == "audit_damaged"
     (sealcell.state / "audit/size").unlink()

@@ -102,6 +102,16 @@ def test_a_stalled_reader_pins_nothing_and_an_archive_fills_its_gap(sealcell, tm
     assert (lines + rest.stdout.splitlines())[:-1] == log.lines
 
 
+def test_a_stalled_reader_does_not_hold_up_an_erasure_and_then_gets_its_stubs(sealcell):
+    log = bulky_log().install(sealcell.state)
+    with following(sealcell) as follower:
+        host.wait_until(lambda: waits_in(follower, "pipe"), "the pipe to fill")
+        output_of(sealcell, "erase", "t5", "--reason", "asked")
+        lines = take(follower, len(log.lines) + 1).splitlines()
+    assert lines == output_of(sealcell, "export", text=False).splitlines()
+    assert json.loads(lines[30])["hash"] == tree_hash([log.lines[30]]).hex()
+
+
 def test_records_kept_from_an_archive_do_not_hide_the_gap_after_them(sealcell, tmp_path):
     log = Log().task("open", WHOLE_LIFE[:2]).task("a").task("b").install(sealcell.state)
     one, two = tmp_path / "one", tmp_path / "two"

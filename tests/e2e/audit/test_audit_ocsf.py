@@ -9,6 +9,7 @@ from e2e.audit.ocsf_schema import Schema
 from e2e.audit.test_audit import output_of
 from support.audit_model import Log, b64, tree_hash
 from support.audit_samples import HOSTILE, busy_log
+from support.service_rig import rig_fixture  # noqa: F401
 
 CALLER = {"token": "9f86d081", "peer": {"address": "192.0.2.1"}}
 REQUEST = {"number": 1, "time": "2030-01-02T03:04:05.678901Z", "method": "POST", "path": "/v1/x"}
@@ -60,6 +61,28 @@ def test_every_kind_of_event_fits_the_schema(sealcell, schema, tmp_path):
     for wrong in ({"colour": 1}, {"time": "1"}, {"severity_id": 7}, {"process": {"name": "a"}}):
         with pytest.raises(AssertionError):
             schema.check(events[0] | wrong)
+
+
+def test_a_real_cell_fits_the_schema_before_and_after_its_erasure(rig, schema):
+    [client] = rig.serve({"a": {}})
+    cell = client.ok("POST", "/v1/cells", {"labels": {"user": "canary"}})["cell_id"]
+    client.ok("PUT", f"/v1/cells/{cell}/files/canary", b"text")
+    client.ok("POST", f"/v1/cells/{cell}/exec", {"command": ["unshare", "-U", "canary"]})
+    client.ok("DELETE", f"/v1/cells/{cell}")
+    rig.client(token="wrong").ask("GET", "/v1/usage")
+    rig.await_records("refused")
+    output_of(rig.sealcell, "export", "--tenant", "a")
+    before = events_of(rig.sealcell)
+    output_of(rig.sealcell, "erase", cell, "--tenant", "a", "--reason", "asked")
+    after = events_of(rig.sealcell)
+    for event in before + after:
+        schema.check(event)
+    assert {100103, 100701, 100702, 300402, 600203, 600399} <= {e["type_uid"] for e in before}
+    assert "canary" in json.dumps(before) and "canary" not in json.dumps(after)
+    old, new = ({e["metadata"]["uid"] for e in es if "raw_data" in e} for es in (before, after))
+    assert old < new
+    [erasure] = [event for event in after if event["type_uid"] == 300404 and "comment" in event]
+    assert (erasure["comment"], erasure["unmapped"]["erased_task"]) == ("asked", cell)
 
 
 def scrambled(value, chance):
