@@ -63,6 +63,22 @@ def measure_reading(setup: Setup, task: str) -> Iterator[Figure]:
     yield Figure("receipt", share, "% of that", f"{seconds['receipt'] * 1e3:.1f} ms", at_most=1)
 
 
+def measure_tenants(setup: Setup) -> Iterator[Figure]:
+    """Were the time to follow the log's size, a record of `small` would cost 100 of `large`."""
+    export = [setup.program, "audit", "export", "--tenant"]
+    commands = {tenant: [*export, tenant] for tenant in ("small", "large")}
+    each = {}
+    for tenant, timing in race(commands, setup.env, SLOW_ROUNDS).items():
+        path = Path(setup.env["SEALCELL_STATE"], "tenant.jsonl")
+        with open(save(setup, path, "export", "--tenant", tenant), "rb") as file:
+            records = sum(not line.startswith(b'{"$') for line in file)
+        each[tenant] = timing.median / records
+        yield Figure(f"tenant {tenant}", timing.median * 1e3, "ms", f"to export {records} records")
+    yield Figure("tenant small", each["small"] / each["large"], "x large", "a record", at_most=3)
+    peak, _ = peak_memory(setup, commands["large"], "cat")
+    yield Figure("tenant large", peak, "MiB", "peak resident", at_most=64)
+
+
 def measure_appending(setup: Setup) -> Iterator[Figure]:
     full = Path(setup.env["SEALCELL_STATE"])
     empty = full / "empty"
@@ -85,5 +101,6 @@ def measure_starting(setup: Setup) -> Iterator[Figure]:
 
 def measure(setup: Setup) -> Iterator[Figure]:
     yield from measure_reading(setup, fill(setup))
+    yield from measure_tenants(setup)
     yield from measure_appending(setup)
     yield from measure_starting(setup)

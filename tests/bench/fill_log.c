@@ -1,6 +1,7 @@
 /*
  * Usage: fill_log STATE RECORDS TASKS
  * Logs one real task's records, a JSON array, again under new ids: in two commits, as a task does.
+ * Tenant `small` gets one task in 1,000, and `large` about one in 10.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,10 +29,14 @@ static int log_task(struct audit_log *log, const json_t *records, struct error *
 {
     char id[19] = "t-";
     random_hex(id + 2, sizeof id - 2);
+    const char *tenant = tasks_left % 1000 == 0 ? "small"
+                         : tasks_left % 10 == 0 ? "large"
+                                                : "default";
     AUTO_JSON *batch = json_array();
     for (size_t i = 0; i < json_array_size(records); i++) {
         json_t *record = json_array_get(records, i);
         json_object_set_new(record, "task", json_string(id));
+        json_object_set_new(record, "tenant", json_string(tenant));
         json_array_append(batch, record);
         if (record_state(record) != STATE_RUNNING && record_state(record) != STATE_DESTROYED)
             continue;

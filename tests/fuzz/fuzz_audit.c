@@ -12,7 +12,7 @@
 static struct sample_log sample;
 static const struct verifier_key *trusted;
 static struct checkpoint newest;
-static struct buffer empty_log_note;
+static struct buffer empty_log_note, tenants_lines;
 static int file;
 
 static void read_checkpoint(struct slice input)
@@ -148,8 +148,33 @@ static void read_receipt(struct slice input)
                 verdict.records == 5 && json_array_size(verdict.artifacts) == 1);
 }
 
-part *const parts[] = {read_checkpoint, read_keys,           read_record,  read_export,
-                       read_archive,    read_signed_records, read_receipt, NULL};
+static int add_line(void *lines, uint64_t seq, const char *line, size_t length, struct error *err)
+{
+    (void)seq, (void)err;
+    buffer_append(lines, line, length);
+    return 0;
+}
+
+static bool verify_tenants(struct slice input, struct buffer *lines)
+{
+    AUTO_VERDICT struct verdict verdict = {0};
+    const struct verify_request request = {trusted, .export_fd = file, .is_tenant_export = true,
+                                           .visit = add_line, .context = lines};
+    refill(file, input);
+    return audit_verify(&request, &verdict, &(struct error){0}) == 0 && !verdict.damage;
+}
+
+/* One that verifies has exactly the sample's records and policies: none is left out. */
+static void read_tenant_export(struct slice input)
+{
+    AUTO_BUFFER struct buffer lines = {0};
+    REQUIRE(!verify_tenants(input, &lines) ||
+            same_bytes(bytes_of(&lines), bytes_of(&tenants_lines)));
+}
+
+part *const parts[] = {read_checkpoint, read_keys,          read_record,
+                       read_export,     read_archive,       read_signed_records,
+                       read_receipt,    read_tenant_export, NULL};
 
 static void seed_also_as_utf16(part *reader, const struct buffer *text)
 {
@@ -187,6 +212,8 @@ void prepare(void)
     seed(read_export, (struct slice){sample.archives.data, sample.second_archive});
     seed(read_archive, bytes_of(&sample.archives));
     seed(read_archive, slice_from(bytes_of(&sample.archives), sample.second_archive));
+    REQUIRE(verify_tenants(bytes_of(&sample.tenant_export), &tenants_lines));
+    seed_also_as_utf16(read_tenant_export, &sample.tenant_export);
     seed(read_signed_records, bytes_of(&sample.lines));
     seed_also_as_utf16(read_receipt, &sample.receipts[0]);
     seed(read_receipt, bytes_of(&sample.receipts[1]));

@@ -7,6 +7,7 @@
 #include "audit/maintain/archive.h"
 #include "audit/maintain/rotate.h"
 #include "audit/receipt/make.h"
+#include "audit/tenant/export.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
@@ -91,6 +92,22 @@ static void move_to_archive(struct audit_log *log, const char *path, struct buff
     REQUIRE(file_read(AT_FDCWD, path, 1 << 20, out, &err) == 0);
 }
 
+static int keep_piece(void *file, const char *bytes, size_t length, struct error *err)
+{
+    (void)err;
+    buffer_append(file, bytes, length);
+    return 0;
+}
+
+static void export_tenant(const char *archive, struct buffer *out)
+{
+    AUTO_VERDICT struct verdict verdict = {0};
+    struct tenant_export_request request = {scratch_dir(), "a", .write = keep_piece,
+                                            .context = out};
+    request.archives = (string_list){.items = &archive, .count = 1};
+    REQUIRE(tenant_export(&request, &verdict, &(struct error){0}) == 0);
+}
+
 void sample_log_make(struct sample_log *out)
 {
     AUTO_ARENA struct arena arena = {0};
@@ -110,4 +127,5 @@ void sample_log_make(struct sample_log *out)
     add_task(log, "late", STATE_CREATED);
     move_to_archive(log, path_join(&arena, state_dir, "2.jsonl"), &out->archives);
     audit_log_close(log);
+    export_tenant(path_join(&arena, state_dir, "2.jsonl"), &out->tenant_export);
 }

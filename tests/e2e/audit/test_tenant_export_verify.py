@@ -73,10 +73,12 @@ def test_a_claim_of_archiving_hides_no_record(verify):
     log.close("acme", before=12, records=6, omitted=6)
     verdict = verify(log.export_for("acme", without=range(6, 12), archived=12))
     assert (verdict["tenant_export"]["omitted"], verdict["tenant_export"]["complete"]) == (6, False)
-    assert damage_in(verify(log.export_for("acme", without=range(14), archived=12)))[0] == "tenant_seq"
+    lines = log.export_for("acme", without=range(14), archived=12)
+    assert damage_in(verify(lines)) == ("tenant_seq", None)
     log.close("acme", before=14, records=7, omitted=6)
     assert verify(log.export_for("acme", without=range(12), archived=14))["verified"]
-    assert damage_in(verify(log.export_for("acme", without=range(14), archived=14)))[0] == "tenant_seq"
+    lines = log.export_for("acme", without=range(14), archived=14)
+    assert damage_in(verify(lines)) == ("tenant_seq", None)
 
 
 def test_every_line_is_needed_and_none_can_be_repeated_or_changed(verify):
@@ -103,7 +105,8 @@ def test_older_records_are_said_to_be_beyond_the_check(sealcell, verify, tmp_pat
     log.task("old", every=ACME).is_numbering = True
     verdict = verify(log.task("new", every=ACME).close("acme", 6).export_for("acme"))
     assert (verdict["tasks"], verdict["tenant_export"]["complete"]) == (2, False)
-    said = sealcell("audit", "verify", "--tenant-export", tmp_path / "file", "--key", log.key).stdout
+    words = ("--tenant-export", tmp_path / "file", "--key", log.key)
+    said = sealcell("audit", "verify", *words).stdout
     assert "every record of tenant acme from record 6 up to" in said
     assert "cannot show that it has all of those" in said
 

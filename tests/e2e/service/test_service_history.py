@@ -24,8 +24,8 @@ def test_a_tenant_fetches_its_own_records_and_no_others(rig):
     assert reply.status == 200
     assert b"sunrise" in reply.body and b"noon" in reply.body
     assert b"sunset" not in reply.body and b"west" not in reply.body
-    done = rig.sealcell("audit", "verify", "--json", "--tenant-export", "-", input=reply.body.decode())
-    verdict = json.loads(done.stdout)
+    words = ("audit", "verify", "--json", "--tenant-export", "-")
+    verdict = json.loads(rig.sealcell(*words, input=reply.body, text=False).stdout)
     assert (verdict["tasks"], verdict["unfinished"]["count"]) == (2, 1)
     assert verdict["tenant_export"]["complete"]
     (record,) = rig.records("tenant_export")
@@ -47,7 +47,8 @@ def test_exports_are_limited_in_rate_for_each_tenant(rig):
 
 def test_past_tasks_come_in_pages_across_an_upgrade(rig):
     east, west = {"tenant": "east"}, {"tenant": "west"}
-    Log().task("a", every=east).task("x", every=west).task("b", every=east).install(rig.sealcell.state)
+    old = Log().task("a", every=east).task("x", every=west).task("b", every=east)
+    old.install(rig.sealcell.state)
     rig.serve({"east": NO_POOL, "west": NO_POOL})
     client = rig.client("east")
     client.run("false", task_id="c", labels={"user": "u1"})
