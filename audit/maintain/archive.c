@@ -12,6 +12,7 @@
 #include "audit/maintain/carried.h"
 #include "audit/maintain/exclusion.h"
 #include "audit/store/archived.h"
+#include "audit/store/tenant_index.h"
 #include "audit/verify/source.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
@@ -273,7 +274,11 @@ static int drop_records(void *context, struct log_turn *turn, struct error *err)
         "first", (json_int_t)range->first, "end", (json_int_t)range->end, "root", root, "file",
         json_text(move->request->path), "sha256", range->sha256, "kept_sha256", rest.kept_sha256,
         "tasks", (json_int_t)tasks, "tasks_sha256", tasks_sha256);
-    return 0;
+    uint64_t numbered_from = 0;
+    if (tenant_index_numbered_from(turn->store, &numbered_from, err) < 0)
+        return -1;
+    return json_object_set_new(turn->record, "numbered_from",
+                               json_integer((json_int_t)numbered_from));
 }
 
 static int make_and_drop(struct audit_log *log, struct move *move, struct error *err)

@@ -6,6 +6,7 @@
 #include "audit/store/tenant_index.h"
 #include "audit/tenant/selection.h"
 #include "audit/verify/tenant_export.h"
+#include "audit/witness/cosigned.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -18,6 +19,7 @@ struct export_job {
     struct selection *selection;
     uint64_t archived_records, omitted;
     uint64_t numbered_from, size; /* of the log, with the export's own record */
+    struct buffer checkpoint;
     /* While the file is written: */
     struct store *store;
     struct tenant_reader *reader;
@@ -77,6 +79,21 @@ static int commit_record(struct export_job *job, struct error *err)
     return result;
 }
 
+/* A busy log soon drops old checkpoints, so this comes before any wait for witnesses. */
+static int read_checkpoint(struct export_job *job, struct error *err)
+{
+    AUTO_STORE struct store store = {0};
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    if (store_open_for_reading(&store, job->request->state_dir, err) < 0)
+        return -1;
+    int found = sql_query(&store.sql, "SELECT note FROM checkpoints WHERE size = ?",
+                          SQL_VALUES(SQL_INTEGER(job->size)), &row, err);
+    if (found <= 0)
+        return found < 0 ? -1 : overtaken("the log dropped its checkpoint", err);
+    buffer_puts(&job->checkpoint, sql_bytes(row, 0, NULL));
+    return 0;
+}
+
 static int flush(struct export_job *job, struct error *err)
 {
     const struct tenant_export_request *request = job->request;
@@ -106,16 +123,15 @@ static int put_json(struct export_job *job, json_t *owned, struct error *err)
 
 static int put_header(struct export_job *job, struct error *err)
 {
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    int found = sql_query(&job->store->sql, "SELECT note FROM checkpoints WHERE size = ?",
-                          SQL_VALUES(SQL_INTEGER(job->size)), &row, err);
-    if (found <= 0)
-        return found < 0 ? -1 : overtaken("the log dropped its checkpoint", err);
+    json_t *cosigned = NULL;
+    if (cosigned_for_file(job->store, job->size, job->size, &cosigned, err) < 0)
+        return -1;
     return put_json(job,
-                    json_pack("{s:i, s:I, s:o, s:s}", TENANT_HEADER_MEMBER, TENANT_EXPORT_VERSION,
-                              "archived", (json_int_t)job->selection->archived, "checkpoint",
-                              json_message(sql_bytes(row, 0, NULL)), "tenant",
-                              job->request->tenant),
+                    json_pack("{s:i, s:I, s:o, s:s, s:o*}", TENANT_HEADER_MEMBER,
+                              TENANT_EXPORT_VERSION, "archived",
+                              (json_int_t)job->selection->archived, "checkpoint",
+                              json_message(job->checkpoint.data), "tenant", job->request->tenant,
+                              COSIGNED_MEMBER, cosigned),
                     err);
 }
 
@@ -194,7 +210,10 @@ int tenant_export(const struct tenant_export_request *request, struct verdict *o
     struct export_job job = {request, &selection};
     *out = (struct verdict){.bad_record = NO_RECORD};
     bool is_done = read_archived_part(&job, err) == 0 && commit_record(&job, err) == 0 &&
+                   read_checkpoint(&job, err) == 0 &&
+                   (!request->after_commit || request->after_commit(request->context, err) == 0) &&
                    write_file(&job, out, err) == 0;
+    buffer_free(&job.checkpoint);
     buffer_free(&job.pending);
     /* The verdict's message may name another tenant, and this one may reach the tenant. */
     if (out->damage != DAMAGE_NONE)

@@ -8,6 +8,8 @@ struct tenant_export_request {
     const char *tenant; /* a valid name */
     json_t *caller;     /* for the record of the export */
     string_list archives;
+    /* Runs once the export's record is committed, so that witnesses can cosign it. May be NULL. */
+    int (*after_commit)(void *context, struct error *err);
     /* Gets the file in pieces. */
     int (*write)(void *context, const char *bytes, size_t length, struct error *err);
     void *context;

@@ -17,6 +17,8 @@ struct tenant_check {
      */
     unsigned char key[crypto_shorthash_KEYBYTES];
     uint64_t sum;
+    /* One past the last unnumbered record of a tenant; and that, as of the last salted record. */
+    uint64_t unnumbered_end, least_numbered_from;
 };
 
 int tenant_check_open(struct tenant_check *check, struct error *err);

@@ -8,6 +8,7 @@
 #include "base/slice.h"
 #include "runtime/request/caller.h"
 #include "runtime/service/fetch.h"
+#include "runtime/shipping/shipping.h"
 
 enum {
     ROOM_TO_LEAVE = 64 * 1024 * 1024
@@ -25,6 +26,19 @@ static int write_piece(void *context, const char *bytes, size_t length, struct e
     return fd_write_all(*file, bytes, length) < 0 ? error_errno(err, "cannot hold the export") : 0;
 }
 
+/* Without a quorum the tenant still gets its records, and `verify --trust` says what they lack. */
+static int ask_witnesses(void *context, struct error *err)
+{
+    (void)context, (void)err;
+    AUTO_ARENA struct arena arena = {0};
+    struct shipping shipping;
+    struct error shown_by_doctor;
+    if (shipping_is_configured(DESTINATION_WITNESSES) &&
+        shipping_configure(&arena, DESTINATION_WITNESSES, NULL, &shipping, &shown_by_doctor) == 0)
+        shipping_run(&shipping, &(struct shipment){0}, &shown_by_doctor);
+    return 0;
+}
+
 /* The file has no name, so it goes once the reply has been sent. */
 int fetch_audit_export(const struct fetch *fetch)
 {
@@ -39,6 +53,7 @@ int fetch_audit_export(const struct fetch *fetch)
     const struct tenant_export_request request = {.state_dir = worker->state_dir,
                                                   .tenant = worker->tenant,
                                                   .caller = caller,
+                                                  .after_commit = ask_witnesses,
                                                   .write = write_piece,
                                                   .context = &file};
     if (tenant_export(&request, &verdict, fetch->err) < 0)

@@ -205,7 +205,8 @@ static int run_export(const struct invocation *invocation)
     struct exporter exporter = {.end = UINT64_MAX, .stream = invocation->json ? &stream : NULL};
     struct error err;
     const char *note = NULL;
-    if (option_value(invocation, "tenant") || option_value(invocation, "archive"))
+    if (option_value(invocation, "tenant") || option_value(invocation, "archive") ||
+        option_value(invocation, "trust"))
         return audit_export_tenant(invocation);
     if (audit_read_checkpoint(invocation, "up-to", &note, &err) < 0)
         return cli_fail(invocation, &err);
@@ -284,6 +285,7 @@ static const struct command export_command = {
         (const struct option_spec[]){
             {"up-to", "CHECKPOINT", "only the records that the checkpoint in this file covers"},
             {"tenant", "NAME", "only this tenant's records, with their policies and proofs"},
+            {"trust", "FILE", "with --tenant: have this file's witnesses cosign the export"},
             {"archive", "FILE", "with --tenant: add its records from this archive; oldest first",
              true},
             {0},

@@ -8,6 +8,7 @@
 #include "base/fs/fd.h"
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/cli/tenant_flag.h"
+#include "runtime/shipping/witnesses.h"
 #include "runtime/state/state_dir.h"
 
 static bool is_complete(const struct tenant_totals *totals)
@@ -72,11 +73,43 @@ static int write_piece(void *context, const char *bytes, size_t length, struct e
                : 0;
 }
 
+struct export_witnesses {
+    struct shipping shipping;
+    bool are_required; /* by --trust; the setting alone never keeps a tenant from its records */
+};
+
+static int ask_witnesses(void *context, struct error *err)
+{
+    const struct export_witnesses *witnesses = context;
+    struct shipment shipment;
+    if (shipping_run(&witnesses->shipping, &shipment, err) == 0)
+        return 0;
+    if (witnesses->are_required)
+        return error_classify(err, ERROR_SHIPPING_FAILED);
+    cli_print_line(stderr, "sealcell: the export is not witnessed: %s", err->message);
+    return 0;
+}
+
+static int read_witnesses(const struct invocation *invocation, struct export_witnesses *out,
+                          struct tenant_export_request *request, struct error *err)
+{
+    const char *path = option_value(invocation, "trust");
+    struct trust_policy policy;
+    if (!path && !shipping_is_configured(DESTINATION_WITNESSES))
+        return 0;
+    out->are_required = path;
+    request->after_commit = ask_witnesses;
+    request->context = out;
+    if (shipping_configure(invocation->arena, DESTINATION_WITNESSES, path, &out->shipping, err) < 0)
+        return -1;
+    return path ? witnesses_read(&out->shipping, &policy, err) : 0;
+}
+
 static int check_options(const struct invocation *invocation, struct error *err)
 {
     if (!option_value(invocation, "tenant"))
-        return error_coded(err, ERROR_INVALID_USAGE,
-                           "--archive needs --tenant; to export a whole log, join the files");
+        return error_coded(err, ERROR_INVALID_USAGE, "--%s needs --tenant",
+                           option_value(invocation, "trust") ? "trust" : "archive");
     if (option_value(invocation, "up-to"))
         return error_coded(
             err, ERROR_INVALID_USAGE,
@@ -93,10 +126,12 @@ int audit_export_tenant(const struct invocation *invocation)
     AUTO_JSON *caller = json_pack("{s:I}", "uid", (json_int_t)getuid());
     struct tenant_export_request request = {
         .caller = caller, .archives = option_values(invocation, "archive"), .write = write_piece};
+    struct export_witnesses witnesses;
     struct error err;
     if (check_options(invocation, &err) < 0 ||
         !(request.tenant = read_tenant_flag(invocation, &err)) ||
         state_dir_path(invocation->arena, &request.state_dir, &err) < 0 ||
+        read_witnesses(invocation, &witnesses, &request, &err) < 0 ||
         tenant_export(&request, &verdict, &err) < 0)
         return cli_fail(invocation, &err);
     string_list notes = audit_tenant_export_notes(invocation->arena, &verdict);

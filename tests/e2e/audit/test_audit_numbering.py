@@ -58,9 +58,23 @@ def test_a_tenants_numbers_have_no_gap_or_repeat(sealcell, tmp_path, numbers, da
         "UPDATE tenant_records SET opens_task = 0",
         "INSERT INTO tenant_records VALUES('other', 0, 3, 0)",
         "PRAGMA user_version=2",
+        "UPDATE numbering SET first_seq = 3",
+        "DELETE FROM numbering",
     ],
 )
 def test_an_edit_of_the_tenants_index_is_damage(sealcell, edit):
     run(sealcell)
     edit_database(sealcell, edit)
+    assert damage_in(verdict_of(sealcell)) == ("index", None)
+
+
+@pytest.mark.parametrize("is_archived", [False, True])
+@pytest.mark.parametrize("first_seq", [0, 5, 7])
+def test_older_records_cannot_be_passed_off_as_numbered(sealcell, is_archived, first_seq):
+    Log().task("old").install(sealcell.state)
+    run(sealcell)
+    if is_archived:
+        assert sealcell("audit", "archive", "--keep", 0, sealcell.state / "old").returncode == 0
+    assert verdict_of(sealcell)["verified"]
+    edit_database(sealcell, f"UPDATE numbering SET first_seq = {first_seq}")
     assert damage_in(verdict_of(sealcell)) == ("index", None)

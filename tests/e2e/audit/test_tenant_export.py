@@ -8,6 +8,7 @@ import pytest
 from e2e.audit.tenant_model import export_lines, joined
 from e2e.audit.test_audit import json_of, output_of
 from e2e.audit.test_audit_verify import verdict_of
+from e2e.audit.witness_model import small_witness, trust_text
 from support.audit_model import Log
 from support.tampering import edit_database
 
@@ -143,3 +144,25 @@ def test_a_damaged_index_gives_away_no_record_of_another_tenant(sealcell):
     done = sealcell("audit", "export", "--tenant", "default")
     assert (done.returncode, done.stdout) == (2, "")
     assert "would not verify (foreign)" in done.stderr
+
+
+def test_witnesses_cosign_an_export_up_to_its_own_record(sealcell, tmp_path):
+    run(sealcell, "one")
+    sealcell.env["no_proxy"] = "*"
+    key, trust = output_of(sealcell, "key").strip(), tmp_path / "trust"
+
+    def damage(path):
+        found = verdict_of(sealcell, "--tenant-export", path, "--key", key, "--trust", trust)
+        return found["damage"] and found["damage"]["kind"]
+
+    with small_witness("small") as witness:
+        trust.write_text(trust_text(witness))
+        done = sealcell("audit", "export", "--tenant", "default", "--trust", trust)
+        assert (done.returncode, done.stdout) == (2, "") and "no quorum" in done.stderr
+        sealcell.env["SEALCELL_WITNESSES"] = str(trust)
+        assert "is not witnessed" in sealcell("audit", "export", "--tenant", "default").stderr
+        witness.add_key(key)
+        assert damage(export(sealcell)[0]) is None
+        del sealcell.env["SEALCELL_WITNESSES"]
+        assert damage(export(sealcell, "--trust", trust)[0]) is None
+        assert damage(export(sealcell)[0]) == "unwitnessed"

@@ -2,6 +2,7 @@
 
 import json
 
+from e2e.audit.witness_model import small_witness, trust_text
 from support.audit_model import Log
 from support.service_rig import rig_fixture  # noqa: F401
 
@@ -32,6 +33,18 @@ def test_a_tenant_fetches_its_own_records_and_no_others(rig):
     (created,) = rig.records("transition", state="created", task="open")
     assert (record["tenant_name"], record["caller"]) == ("east", created["caller"])
     assert rig.client().ask("GET", "/v1/audit/export").refusal == (401, "unauthorized")
+
+
+def test_the_services_witnesses_cosign_an_export(rig, tmp_path):
+    log, trust = Log().install(rig.sealcell.state), tmp_path / "trust"
+    with small_witness("small") as witness:
+        witness.add_key(log.key)
+        trust.write_text(trust_text(witness, logs=[log.key]))
+        rig.sealcell.env |= {"SEALCELL_WITNESSES": str(trust), "no_proxy": "*"}
+        rig.serve({"east": NO_POOL})
+        body = rig.client("east").ask("GET", "/v1/audit/export").body
+    words = ("audit", "verify", "--trust", trust, "--tenant-export", "-")
+    assert rig.sealcell(*words, input=body, text=False).returncode == 0
 
 
 def test_exports_are_limited_in_rate_for_each_tenant(rig):
