@@ -4,9 +4,16 @@
 
 #include "audit/format/record.h"
 #include "audit/format/rotation.h"
+#include "audit/receipt/archived_task.h"
 #include "audit/receipt/statement.h"
 #include "audit/store/archived.h"
 #include "base/text.h"
+
+struct receipt_source {
+    struct store *store;
+    struct stored_tree tree;
+    const struct archived_task *archived; /* empty unless the request names an archive */
+};
 
 static int read_subtree(void *store, uint64_t last, unsigned level, struct hash *out,
                         struct error *err)
@@ -14,13 +21,16 @@ static int read_subtree(void *store, uint64_t last, unsigned level, struct hash 
     return store_subtree(store, last, level, out, err);
 }
 
-static int add_entry(struct store *store, const struct stored_tree *tree, uint64_t seq,
-                     json_t *entries, struct error *err)
+static int add_entry(const struct receipt_source *source, uint64_t seq, json_t *entries,
+                     struct error *err)
 {
     AUTO_BUFFER struct buffer line = {0};
     struct merkle_proof proof;
-    if (store_line(store, seq, &line, err) < 0 ||
-        merkle_prove_inclusion(tree, seq, &proof, err) < 0)
+    const char *archived = archived_task_line(source->archived, seq);
+    if (archived)
+        buffer_puts(&line, archived);
+    if ((!archived && store_line(source->store, seq, &line, err) < 0) ||
+        merkle_prove_inclusion(&source->tree, seq, &proof, err) < 0)
         return error_classify(err, ERROR_AUDIT_DAMAGED);
     json_array_append_new(entries, json_pack("{s:o, s:o}", "line",
                                              json_bytes(buffer_text(&line), line.length), "proof",
@@ -28,9 +38,10 @@ static int add_entry(struct store *store, const struct stored_tree *tree, uint64
     return 0;
 }
 
-static int add_records(struct store *store, const struct stored_tree *tree,
-                       const struct receipt_request *request, json_t *entries, struct error *err)
+static int add_records(const struct receipt_source *source, const struct receipt_request *request,
+                       json_t *entries, struct error *err)
 {
+    struct store *store = source->store;
     AUTO_ROW sqlite3_stmt *row = NULL;
     if (store_check_not_archived(store, request->tenant, request->task, err) < 0)
         return -1;
@@ -45,25 +56,32 @@ static int add_records(struct store *store, const struct stored_tree *tree,
             "the log has no task '%s' of tenant '%s'; 'sealcell audit log' lists the tasks",
             request->task, request->tenant);
     for (; found > 0; found = sql_next(&store->sql, row, err))
-        if (add_entry(store, tree, sql_integer(row, 0), entries, err) < 0)
+        if (add_entry(source, sql_integer(row, 0), entries, err) < 0)
             return -1;
     return found;
 }
 
-static int add_rotations(struct store *store, const struct stored_tree *tree, json_t *entries,
-                         struct error *err)
+static int add_archived_records(const struct receipt_source *source, json_t *entries,
+                                struct error *err)
 {
-    seq_list seqs = {0};
-    if (store_rotation_seqs(store, &seqs, err) < 0)
-        return -1;
-    LIST_EACH (seq, seqs)
-        if (add_entry(store, tree, *seq, entries, err) < 0)
+    LIST_EACH (seq, source->archived->records)
+        if (add_entry(source, *seq, entries, err) < 0)
             return -1;
     return 0;
 }
 
-static int add_erasures(struct store *store, const struct stored_tree *tree, json_t *receipt,
-                        struct error *err)
+static int add_rotations(const struct receipt_source *source, json_t *entries, struct error *err)
+{
+    seq_list seqs = {0};
+    if (store_rotation_seqs(source->store, &seqs, err) < 0)
+        return -1;
+    LIST_EACH (seq, seqs)
+        if (add_entry(source, *seq, entries, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int add_erasures(const struct receipt_source *source, json_t *receipt, struct error *err)
 {
     const json_t *records = json_object_get(receipt, "records");
     AUTO_JSON *entries = json_array();
@@ -72,7 +90,7 @@ static int add_erasures(struct store *store, const struct stored_tree *tree, jso
     for (size_t i = 0; i < json_array_size(records); i++) {
         const json_t *line = json_object_get(json_array_get(records, i), "line");
         uint64_t seq = stub_erased_by(json_string_value(line), json_string_length(line));
-        if (seq > newest && add_entry(store, tree, newest = seq, entries, err) < 0)
+        if (seq > newest && add_entry(source, newest = seq, entries, err) < 0)
             return -1;
     }
     if (newest == 0)
@@ -107,17 +125,22 @@ static int gather(struct store *store, const struct receipt_request *request, js
                   struct error *err)
 {
     AUTO_BUFFER struct buffer note = {0};
-    struct stored_tree tree = {.subtree = read_subtree, .context = store};
-    if (store_newest_checkpoint(store, &tree.size, &note, err) < 0)
+    AUTO_ARCHIVED_TASK struct archived_task archived = {0};
+    struct receipt_source source = {store, {.subtree = read_subtree, .context = store}, &archived};
+    if (store_newest_checkpoint(store, &source.tree.size, &note, err) < 0 ||
+        (request->archive && archived_task_read(store, request->archive, request->tenant,
+                                                request->task, &archived, err) < 0))
         return -1;
     *out = json_pack("{s:s, s:i, s:o, s:o, s:o, s:[], s:[]}", "format", RECEIPT_FORMAT, "v",
                      RECEIPT_VERSION, "task", json_message(request->task), "tenant",
                      json_message(request->tenant), "checkpoint", json_message(buffer_text(&note)),
                      "records", "rotations");
-    if (add_records(store, &tree, request, json_object_get(*out, "records"), err) < 0 ||
-        add_rotations(store, &tree, json_object_get(*out, "rotations"), err) < 0)
+    json_t *records = json_object_get(*out, "records");
+    if ((request->archive ? add_archived_records(&source, records, err)
+                          : add_records(&source, request, records, err)) < 0 ||
+        add_rotations(&source, json_object_get(*out, "rotations"), err) < 0)
         return -1;
-    return add_snapshot(store, *out, err) < 0 ? -1 : add_erasures(store, &tree, *out, err);
+    return add_snapshot(store, *out, err) < 0 ? -1 : add_erasures(&source, *out, err);
 }
 
 /* The index only finds the records, so what it found goes through the reviewer's checks. */

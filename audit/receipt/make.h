@@ -8,6 +8,7 @@
 struct receipt_request {
     const char *tenant, *task;
     bool wants_envelope; /* which takes the secret key */
+    const char *archive; /* the file with the task's records, or NULL; the proofs are the store's */
 };
 
 /* Fills `file` with canonical JSON. The task may be unfinished: see the verdict. */

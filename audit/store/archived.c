@@ -78,7 +78,8 @@ int store_check_not_archived(struct store *store, const char *tenant, const char
     return error_coded(
         err, ERROR_ARCHIVED_TASK,
         "record %" PRId64
-        " moved task '%s' to the archive %s; 'sealcell audit show --export' reads it there",
+        " moved task '%s' to the archive %s; 'sealcell audit show --export' reads it there, and "
+        "'sealcell audit receipt --archive' gives its receipt",
         json_get_integer(record, "seq"), task, buffer_text(&file));
 }
 

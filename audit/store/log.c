@@ -287,7 +287,7 @@ static int begin_turn(struct audit_log *log, struct head *head, struct error *er
     if (find_head(log, head, err) < 0 || schema_upgrade(&log->store, err) < 0)
         return -1;
     uint64_t size = head->tree.size;
-    return size == log->head.tree.size ? 0 : tenant_index_note_other_writer(&log->store, size, err);
+    return size == log->head.tree.size ? 0 : tenant_index_note_other_writer(&log->store, err);
 }
 
 static int end_turn(struct audit_log *log, bool is_done, struct error *err)

@@ -30,28 +30,21 @@ int tenant_index_numbered_from(struct store *store, uint64_t *out, struct error 
 }
 
 /* No writer salts a rotation, so the last record that is not one tells who wrote. */
-static int was_last_written_unsalted(struct sql *sql, struct error *err)
+int tenant_index_note_other_writer(struct store *store, struct error *err)
 {
-    AUTO_RECORD_FACTS struct record_facts facts = {0};
+    AUTO_RECORD_FACTS struct record_facts last = {0};
     AUTO_ROW sqlite3_stmt *row = NULL;
     struct error damage_is_for_the_verifier;
-    int more = sql_query(sql, "SELECT line FROM records ORDER BY seq DESC", NULL, &row, err);
-    for (; more > 0; more = sql_next(sql, row, err)) {
+    int more =
+        sql_query(&store->sql, "SELECT line FROM records ORDER BY seq DESC", NULL, &row, err);
+    for (; more > 0; more = sql_next(&store->sql, row, err)) {
         size_t length = 0;
         const char *line = sql_bytes(row, 0, &length);
-        if (record_read(line, length, &facts, &damage_is_for_the_verifier) < 0)
+        if (record_read(line, length, &last, &damage_is_for_the_verifier) < 0 || last.has_salt)
             return 0;
-        if (!text_equal(facts.type.data, ROTATION_TYPE))
-            return !facts.has_salt;
+        if (!text_equal(last.type.data, ROTATION_TYPE))
+            return sql_run(&store->sql, "UPDATE numbering SET first_seq = ?",
+                           SQL_VALUES(SQL_INTEGER(last.seq + 1)), err);
     }
     return more;
-}
-
-int tenant_index_note_other_writer(struct store *store, uint64_t size, struct error *err)
-{
-    int is_older = was_last_written_unsalted(&store->sql, err);
-    if (is_older <= 0)
-        return is_older;
-    return sql_run(&store->sql, "UPDATE numbering SET first_seq = ?", SQL_VALUES(SQL_INTEGER(size)),
-                   err);
 }

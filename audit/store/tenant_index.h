@@ -15,6 +15,6 @@ int tenant_index_add(struct store *store, const struct record_facts *record, str
 int tenant_index_numbered_from(struct store *store, uint64_t *out, struct error *err);
 /*
  * A 0.1.0 process that had the log open before the upgrade goes on appending unnumbered records. A
- * writer calls this when the last of `size` records is not its own, to move that seq past them.
+ * writer calls this when the last record is not its own, to move that seq past them.
  */
-int tenant_index_note_other_writer(struct store *store, uint64_t size, struct error *err);
+int tenant_index_note_other_writer(struct store *store, struct error *err);

@@ -5,6 +5,7 @@
 #include "audit/store/schema.h"
 #include "audit/store/tenant_index.h"
 #include "audit/verify/chain.h"
+#include "base/text.h"
 
 struct index_row {
     uint64_t tenant_hash, tenant_seq, seq, opens_task;
@@ -126,8 +127,8 @@ static int numbering_agrees(const struct tenant_check *check, struct store *stor
         return 0;
     if (first <= first_live)
         return first == as_signed || !is_signed;
-    return previous && !json_object_get(previous, "salt") &&
-           !json_object_get(previous, "tenant_seq");
+    return previous && !text_equal(record_name(previous, "type"), ROTATION_TYPE) &&
+           !json_object_get(previous, "salt") && !json_object_get(previous, "tenant_seq");
 }
 
 int tenant_check_index(const struct tenant_check *check, struct store *store,

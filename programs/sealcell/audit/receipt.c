@@ -20,9 +20,9 @@ static int fail(const struct invocation *invocation, const struct error *err,
 static int run_receipt(const struct invocation *invocation)
 {
     struct error err;
-    struct receipt_request request = {read_tenant_flag(invocation, &err),
-                                      invocation->operands.items[0],
-                                      option_value(invocation, "dsse") != NULL};
+    struct receipt_request request = {
+        read_tenant_flag(invocation, &err), invocation->operands.items[0],
+        option_value(invocation, "dsse") != NULL, option_value(invocation, "archive")};
     AUTO_STORE struct store store = {0};
     AUTO_BUFFER struct buffer file = {0};
     AUTO_RECEIPT_VERDICT struct receipt_verdict verdict = {0};
@@ -86,6 +86,7 @@ const struct command audit_receipt_command = {
     .options =
         (const struct option_spec[]){
             {"tenant", "NAME", "the task's tenant (default: default)"},
+            {"archive", "FILE", "take the task's records from this archive of the local log"},
             {"dsse", NULL, "wrap it in an in-toto statement, signed in a DSSE envelope"},
             {0},
         },

@@ -1,4 +1,4 @@
-"""`audit export --tenant`, and the commands that read such a file."""
+"""`audit export --tenant`, the commands that read such a file, and receipts from an archive."""
 
 import json
 import sqlite3
@@ -108,6 +108,48 @@ def test_an_export_has_what_the_archives_given_have_and_counts_the_rest(sealcell
         assert verdict["tenant_export"]["omitted"] == omitted
         assert verdict["tenant_export"]["complete"] == (count == 2)
     assert "leaves out 12 of the" in sealcell("audit", "export", "--tenant", "default").stderr
+
+
+def receipt_verdict(sealcell, task, *options):
+    path = sealcell.state.parent / "receipt.json"
+    path.write_text(output_of(sealcell, "receipt", task, *options))
+    key = json_of(sealcell, "key", "--all")["keys"][0]["key"]
+    return verdict_of(sealcell, "--receipt", path, "--key", key)
+
+
+def test_a_receipt_comes_from_the_archive_in_which_its_task_ends(sealcell, archives, tmp_path):
+    first, second = archives
+    output_of(sealcell, "rotate")
+    assert "receipt --archive" in sealcell("audit", "receipt", "one").stderr
+    assert receipt_verdict(sealcell, "one", "--archive", first)["verified"]
+    assert receipt_verdict(sealcell, "two", "--archive", second, "--dsse")["verified"]
+    (tmp_path / "edited").write_bytes(first.read_bytes().replace(b"said-by-one", b"said-by-six"))
+    for task, path, status, message in [
+        ("two", first, 2, "only part of task"),
+        ("three", second, 2, "only part of task"),
+        ("one", second, 1, "has no task"),
+        ("one", tmp_path / "edited", 2, "would not verify (inclusion)"),
+        ("one", tmp_path / "absent", 2, "cannot read the archive"),
+    ]:
+        done = sealcell("audit", "receipt", task, "--archive", path, "--dsse")
+        assert (done.returncode, done.stdout) == (status, "") and message in done.stderr
+
+
+def test_erased_text_stays_out_of_exports_and_receipts(sealcell, archives, tmp_path):
+    """The second archive still has the start of `three` whole."""
+    first, second = archives
+    output_of(sealcell, "erase", "three", "--reason", "asked")
+    output_of(sealcell, "erase", "one", "--reason", "asked", "--archive", first)
+    for given in ((), archives):
+        path, verdict = export(sealcell, *with_archives(*given))
+        assert verdict["erasures"]["count"] == 2
+        assert b"said-by-one" not in path.read_bytes() and b"said-by-three" not in path.read_bytes()
+    assert verdict["tenant_export"]["complete"] and b"said-by-two" in path.read_bytes()
+    output_of(sealcell, "archive", "--keep", 0, tmp_path / "third")
+    for task, path in (("one", first), ("three", tmp_path / "third")):
+        verdict = receipt_verdict(sealcell, task, "--archive", path)
+        assert verdict["verified"] and verdict["erasures"]["count"] == 1
+    assert export(sealcell, *with_archives(first, second, tmp_path / "third"))[1]["tasks"] == 3
 
 
 def test_a_bad_request_is_refused_before_it_adds_a_record(sealcell, archives, tmp_path):

@@ -4,6 +4,7 @@ import json
 
 from e2e.audit.witness_model import small_witness, trust_text
 from support.audit_model import Log
+from support.host import wait_until
 from support.service_rig import rig_fixture  # noqa: F401
 
 NO_POOL = {"pool": {"max": 0}}
@@ -41,8 +42,11 @@ def test_the_services_witnesses_cosign_an_export(rig, tmp_path):
         witness.add_key(log.key)
         trust.write_text(trust_text(witness, logs=[log.key]))
         rig.sealcell.env |= {"SEALCELL_WITNESSES": str(trust), "no_proxy": "*"}
+        rig.sealcell.env["SEALCELL_SHIP_INTERVAL"] = "1"
         rig.serve({"east": NO_POOL})
         body = rig.client("east").ask("GET", "/v1/audit/export").body
+        rig.service.stop()
+        wait_until(lambda: not rig.box.resources(), "the last shipper to end")
     words = ("audit", "verify", "--trust", trust, "--tenant-export", "-")
     assert rig.sealcell(*words, input=body, text=False).returncode == 0
 
