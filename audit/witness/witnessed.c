@@ -130,7 +130,7 @@ static int take_entry(struct witness_pass *pass, const json_t *entry)
     const struct tree_head *head = &pass->claim->head;
     const char *note = record_name(entry, "checkpoint");
     struct merkle_proof proof;
-    struct checkpoint checkpoint;
+    struct checkpoint checkpoint = {0};
     if (!note || !merkle_proof_from_json(json_object_get(entry, "proof"), &proof) ||
         json_object_size(entry) != 2)
         return damage(pass, "witness", NO_SEQ,
@@ -160,7 +160,7 @@ static int take_entries(struct witness_pass *pass, const json_t *entries)
 
 static int take_row(struct witness_pass *pass, uint64_t size, const char *note, struct error *err)
 {
-    struct checkpoint checkpoint;
+    struct checkpoint checkpoint = {0};
     struct merkle_tree tree;
     struct hash last_leaf;
     if (read_note(pass, note, &checkpoint) < 0)
@@ -189,7 +189,7 @@ static int take_rows(struct witness_pass *pass, struct store *store, struct erro
 
 static int take_own_note(struct witness_pass *pass, const char *note)
 {
-    struct checkpoint checkpoint;
+    struct checkpoint checkpoint = {0};
     return read_note(pass, note, &checkpoint) < 0 ? -1
                                                   : count_cosignatures(pass, note, checkpoint.size);
 }
@@ -218,7 +218,7 @@ static int check_log_is_listed(const struct witness_pass *pass)
 static const struct verifier_key *marked_key(const struct witness_claim *claim,
                                              const struct stolen_mark *mark)
 {
-    struct checkpoint checkpoint;
+    struct checkpoint checkpoint = {0};
     struct error not_this_one;
     const struct verifier_key *key =
         key_chain_signer(claim->keys, claim->trusted, mark->checkpoint.size);

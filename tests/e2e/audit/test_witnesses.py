@@ -343,3 +343,42 @@ def test_the_service_has_its_records_witnessed(rig, small):
     assert judge(sealcell, "--trust", trust)[0]["tasks"] == 2
     assert rig.service.stop() == 0
     wait_until(lambda: not rig.box.resources(), "the end of the last shipper", 20)
+
+
+def test_an_erased_record_is_witnessed_only_once_its_erasure_is(sealcell, witness):
+    _, trust = set_up(sealcell, witness)
+    output_of(sealcell, "witness", "--trust", trust)
+    output_of(sealcell, "erase", "b", "--reason", "asked to")
+    for options in (), receipt_options(sealcell, "b"):
+        assert judge(sealcell, "--trust", trust, *options)[1] == ("unwitnessed", 6)
+    verdict, _ = judge(sealcell, "--trust", trust, "--allow-unwitnessed")
+    assert verdict["witnessed"]["records"] == 6
+    output_of(sealcell, "witness", "--trust", trust)
+    for options in (), receipt_options(sealcell, "b"):
+        assert not judge(sealcell, "--trust", trust, *options)[1]
+
+
+def test_an_erasure_by_the_stolen_key_is_damage(sealcell, small):
+    _, trust = set_up(sealcell, small)
+    output_of(sealcell, "erase", "a", "--reason", "before the theft")
+    mark = save(sealcell, "last-good", output_of(sealcell, "witness", "--trust", trust))
+    output_of(sealcell, "erase", "b", "--reason", "by the thief")
+    new_key = json_of(sealcell, "rotate")["key"]
+    small.add_key(new_key)
+    output_of(sealcell, "witness", "--trust", trust)
+    marked = "--trust", trust, "--stolen", mark, "--key", new_key
+    for options in (), receipt_options(sealcell, "b"):
+        assert judge(sealcell, *marked, *options)[1] == ("stolen", 13)
+    assert not judge(sealcell, *marked, *receipt_options(sealcell, "a"))[1]
+
+
+def test_an_erasure_in_an_archive_is_witnessed_through_the_later_files(sealcell, small, tmp_path):
+    _, trust = set_up(sealcell, small)
+    archive = tmp_path / "old"
+    output_of(sealcell, "witness", "--trust", trust)
+    output_of(sealcell, "archive", "--keep", 0, archive)
+    output_of(sealcell, "erase", "b", "--reason", "asked to", "--archive", archive)
+    assert judge(sealcell, "--trust", trust, "--archive", archive)[1] == ("unwitnessed", 6)
+    files = export_options(sealcell, output_of(sealcell, "witness", "--trust", trust))
+    files[1].write_text(archive.read_text() + files[1].read_text())
+    assert not judge(sealcell, "--trust", trust, *files)[1]
