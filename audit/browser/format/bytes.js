@@ -18,7 +18,10 @@ function fromUtf8(bytes) {
   }
 }
 
-/** Each byte that is not UTF-8 becomes a lone surrogate of its own. @param {Uint8Array} bytes */
+/**
+ * Each byte that is not UTF-8 becomes a lone surrogate of its own.
+ * @param {Uint8Array} bytes
+ */
 function fromAnyBytes(bytes) {
   let text = "";
   for (let at = 0; at < bytes.length; ) {
@@ -30,7 +33,10 @@ function fromAnyBytes(bytes) {
   return text;
 }
 
-/** As the program writes such bytes in JSON. @param {string} text from fromAnyBytes */
+/**
+ * As the program writes such bytes in JSON.
+ * @param {string} text from fromAnyBytes
+ */
 function repaired(text) {
   return text.replace(/\p{Surrogate}/gu, "\ufffd");
 }

@@ -23,7 +23,9 @@ function isWeakPoint(point) {
   return y >= FIELD_PRIME || SMALL_ORDER_YS.includes(y);
 }
 
-/** @param {Uint8Array} publicKey @param {Uint8Array | null} signature @param {Uint8Array} message */
+/**
+ * @param {Uint8Array} publicKey @param {Uint8Array | null} signature @param {Uint8Array} message
+ */
 async function isSignedBy(publicKey, signature, message) {
   if (signature?.length !== 64 || isWeakPoint(publicKey) || isWeakPoint(signature.subarray(0, 32)))
     return false;
@@ -39,8 +41,10 @@ async function isSignedBy(publicKey, signature, message) {
 /** Without this, a browser that lacks Ed25519 could seem to have found damage. */
 async function requireCryptography() {
   if (!crypto.subtle)
-    throw new CannotTell("the browser gives no cryptography to a page that came over plain HTTP; " +
-      "save this page and open the file");
+    throw new CannotTell(
+      "the browser gives no cryptography to a page that came over plain HTTP; " +
+        "save this page and open the file",
+    );
   try {
     await crypto.subtle.generateKey("Ed25519", false, ["sign", "verify"]);
   } catch {

@@ -32,7 +32,10 @@ async function readRange(file, start, end) {
   }
 }
 
-/** Yields the file as UTF-8. @param {Blob} file @param {(bytes: number) => void} [onRead] */
+/**
+ * Yields the file as UTF-8.
+ * @param {Blob} file @param {(bytes: number) => void} [onRead]
+ */
 async function* readChunks(file, onRead) {
   const mark = hex(new Uint8Array(await readRange(file, 0, 2)));
   const [isUtf16, isLittleEndian] = [mark === "fffe" || mark === "feff", mark === "fffe"];
@@ -59,7 +62,10 @@ async function readWhole(file, cap, what) {
   return withoutMark(joinBytes(chunks));
 }
 
-/** A small text file, with plain line ends and one at its end. @param {Blob} file @param {string} what */
+/**
+ * A small text file, with plain line ends and one at its end.
+ * @param {Blob} file @param {string} what
+ */
 async function readText(file, what, cap = MAX_NOTE_SIZE) {
   const bytes = await readWhole(file, cap, what);
   if (bytes.includes(0)) throw new CannotTell(`${what} is not text`);

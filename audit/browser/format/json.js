@@ -36,7 +36,10 @@ function without(object, ...names) {
   return Object.fromEntries(Object.entries(object).filter(([name]) => !names.includes(name)));
 }
 
-/** RFC 8785. @param {any} value @returns {string} */
+/**
+ * RFC 8785.
+ * @param {any} value @returns {string}
+ */
 function canonical(value, depth = 0) {
   if (depth > MAX_JSON_DEPTH) throw new Invalid("it is nested too deeply");
   if (Array.isArray(value)) return `[${value.map((item) => canonical(item, depth + 1))}]`;
@@ -67,7 +70,10 @@ function parseCanonical(line) {
   return object;
 }
 
-/** Counts without parsing, so that a cap applies before memory is spent. @param {Uint8Array} bytes */
+/**
+ * Counts without parsing, so that a cap applies before memory is spent.
+ * @param {Uint8Array} bytes
+ */
 function measureJson(bytes) {
   const [quote, backslash, colon, comma, bracket, brace] = utf8('"\\:,[{');
   let [values, members, inString] = [0, 0, false];
@@ -81,7 +87,10 @@ function measureJson(bytes) {
   return { values, members };
 }
 
-/** Also refuses text that another reader could take differently. @param {unknown} root */
+/**
+ * Also refuses text that another reader could take differently.
+ * @param {unknown} root
+ */
 function countMembers(root) {
   let members = 0;
   for (let level = [root], depth = 0; level.length > 0; depth++) {
@@ -97,7 +106,10 @@ function countMembers(root) {
   return members;
 }
 
-/** An object in any layout. @param {Uint8Array} bytes @param {number} maxValues */
+/**
+ * An object in any layout.
+ * @param {Uint8Array} bytes @param {number} maxValues
+ */
 function parseDocument(bytes, maxValues) {
   const { values, members } = measureJson(bytes);
   if (values > maxValues)

@@ -47,7 +47,10 @@ function parseCheckpoint(note) {
   return { origin, size: Number(size), root, bytes: utf8(note).length, body, signatures };
 }
 
-/** The first line that claims to be the key's decides. @param {Checkpoint} checkpoint @param {Key} key */
+/**
+ * The first line that claims to be the key's decides.
+ * @param {Checkpoint} checkpoint @param {Key} key
+ */
 async function isCheckpointSignedBy({ signatures, body }, { name, id, publicKey }) {
   for (const line of signatures) {
     const bytes = line.startsWith(`${name} `) && fromBase64(line.slice(name.length + 1), 4 + 64);
@@ -57,7 +60,10 @@ async function isCheckpointSignedBy({ signatures, body }, { name, id, publicKey 
   return false;
 }
 
-/** For a line that is read before anything vouches for it. @param {Uint8Array} line */
+/**
+ * For a line that is read before anything vouches for it.
+ * @param {Uint8Array} line
+ */
 function parseSmall(line) {
   if (measureJson(line).values > MAX_SMALL_VALUES) throw new Invalid("it has too many values");
   return parseObject(fromUtf8(line));
@@ -72,7 +78,10 @@ class KeyChain {
   /** @type {string | null} */
   origin = null;
 
-  /** Takes a rotation record. One that the chain has changes nothing. @param {Uint8Array} line */
+  /**
+   * Takes a rotation record. One that the chain has changes nothing.
+   * @param {Uint8Array} line
+   */
   async add(line) {
     const record = parseSmall(line);
     if (record.type !== "key_rotation" || !isName(record.origin) || !isCount(record.seq))
@@ -115,7 +124,10 @@ class KeyChain {
     return this.links.at(-1)?.firstSize ?? 0;
   }
 
-  /** Whether no rotation shows the key to be a stranger. @param {Key} key */
+  /**
+   * Whether no rotation shows the key to be a stranger.
+   * @param {Key} key
+   */
   admits(key) {
     return this.links.length === 0 || this.places.has(key.text);
   }
@@ -125,7 +137,10 @@ class KeyChain {
     return (this.links.at(-1)?.key ?? key).text === key.text;
   }
 
-  /** The only key that may sign at this size. @param {Key} trusted @param {number} size */
+  /**
+   * The only key that may sign at this size.
+   * @param {Key} trusted @param {number} size
+   */
   signerAt(trusted, size) {
     return this.links.findLast((link) => link.firstSize <= size)?.key ?? trusted;
   }
@@ -136,8 +151,10 @@ class KeyChain {
     if (this.origin !== null && this.origin !== checkpoint.origin)
       throw new Invalid(`it is of the log ${checkpoint.origin}, not ${this.origin}`);
     if (await isCheckpointSignedBy(checkpoint, this.signerAt(trusted, checkpoint.size))) return;
-    throw new Invalid(this.links.length === 0
-      ? "it was changed, or is not signed by the key that you gave"
-      : `it was changed, or is not signed by the key that the log had at size ${checkpoint.size}`);
+    throw new Invalid(
+      this.links.length === 0
+        ? "it was changed, or is not signed by the key that you gave"
+        : `it was changed, or is not signed by the key that the log had at size ${checkpoint.size}`,
+    );
   }
 }

@@ -74,7 +74,9 @@ async function climb(index, last, start, path) {
   return last === 0 ? { root, leftRoot } : null;
 }
 
-/** @param {Uint8Array} leaf @param {number} index @param {Uint8Array[]} proof @param {TreeHead} tree */
+/**
+ * @param {Uint8Array} leaf @param {number} index @param {Uint8Array[]} proof @param {TreeHead} tree
+ */
 async function isIncluded(leaf, index, proof, tree) {
   const top = index < tree.size && (await climb(index, tree.size - 1, leaf, proof));
   return Boolean(top && sameBytes(top.root, tree.root));

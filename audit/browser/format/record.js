@@ -49,12 +49,20 @@ function tenantOf(record) {
   return [record.tenant, record.tenant_name].find(isName) ?? "";
 }
 
-/** Empty unless the record created a task. @param {JsonObject} record */
+/**
+ * Empty unless the record created a task.
+ * @param {JsonObject} record
+ */
 function policyDigestOf({ type, state, policy }) {
-  return type === "transition" && state === "created" && isName(policy?.sha256) ? policy.sha256 : "";
+  return type === "transition" && state === "created" && isName(policy?.sha256)
+    ? policy.sha256
+    : "";
 }
 
-/** Microseconds, or null for a time that no calendar has. @param {JsonObject} record */
+/**
+ * Microseconds, or null for a time that no calendar has.
+ * @param {JsonObject} record
+ */
 function timeOf(record) {
   const [, day, hour, minute, second, fraction = ""] = UTC_TIME.exec(record.time) ?? [];
   const midnight = new Date(`${day}T00:00:00Z`);
@@ -64,12 +72,17 @@ function timeOf(record) {
   return BigInt(seconds) * 1000000n + BigInt(fraction.slice(0, 6).padEnd(6, "0"));
 }
 
-/** The first member that falls short of a full proof. @param {any} cleanup */
+/**
+ * The first member that falls short of a full proof.
+ * @param {any} cleanup
+ */
 function gapInCleanup(cleanup) {
   const short = Object.entries(FULL_CLEANUP).find(([name, value]) => cleanup?.[name] !== value);
   if (short) return short[0];
   const { checks } = cleanup;
-  return Array.isArray(checks) && checks.every((check) => check?.found === "gone") ? null : "checks";
+  return Array.isArray(checks) && checks.every((check) => check?.found === "gone")
+    ? null
+    : "checks";
 }
 
 /** One task, as far as its records have been read. */
@@ -90,12 +103,18 @@ class TaskProgress {
     this.lastSeq = seq;
     if (record.type !== "transition") return;
     if (!NEXT_STATES[this.state].includes(state))
-      throw new Damage("transition", seq,
-        `task ${task} cannot go from ${this.state} to ${isName(state) ? state : "no state"}`);
+      throw new Damage(
+        "transition",
+        seq,
+        `task ${task} cannot go from ${this.state} to ${isName(state) ? state : "no state"}`,
+      );
     const gap = state === "destroyed" && gapInCleanup(record.cleanup);
     if (gap)
-      throw new Damage("proof", seq,
-        `task ${task} is called destroyed, but cleanup.${gap} does not prove it`);
+      throw new Damage(
+        "proof",
+        seq,
+        `task ${task} is called destroyed, but cleanup.${gap} does not prove it`,
+      );
     this.state = state;
     this.isWeakened ||= listOrEmpty(record.policy?.weakened).length > 0;
   }

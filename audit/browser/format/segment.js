@@ -35,7 +35,8 @@ async function parseSeal(header, keys) {
     throw new Invalid("it does not match its signature");
   for (const rotation of listOrEmpty(header.rotations))
     await keys.add(utf8(typeof rotation === "string" ? rotation : ""));
-  if (!keys.endsWith(key)) throw new Invalid("it is not signed by the key that the log had by then");
+  if (!keys.endsWith(key))
+    throw new Invalid("it is not signed by the key that the log had by then");
   const { end, root, erasures, cosigned } = header;
   return { end, root, key, erasures, cosigned };
 }
@@ -46,12 +47,21 @@ async function parseSegment(line, keys) {
   const { $segment: version, first, prev, kept, kept_sha256: keptSha256, erasures = [] } = header;
   if (isCount(version) && version > SEGMENT_VERSION) throw laterFormat();
   const peaks = listOrEmpty(header.peaks).map(hashFromHex);
-  if (!isCount(version) || version === 0 || !isCount(first) || !isCount(kept) ||
-      !peaks.every((peak) => peak !== null) || peaks.length !== countPeaks(first) ||
-      !hashFromHex(prev) || !hashFromHex(keptSha256) || !Array.isArray(erasures) ||
-      !erasures.every((text) => text === "" || isName(text)))
+  if (
+    !isCount(version) ||
+    version === 0 ||
+    !isCount(first) ||
+    !isCount(kept) ||
+    !peaks.every((peak) => peak !== null) ||
+    peaks.length !== countPeaks(first) ||
+    !hashFromHex(prev) ||
+    !hashFromHex(keptSha256) ||
+    !Array.isArray(erasures) ||
+    !erasures.every((text) => text === "" || isName(text))
+  )
     throw new Invalid("a member is missing or not valid");
-  const isPlain = version === 1 && hasExactly(header, SEGMENT_MEMBERS) && Array.isArray(header.peaks);
+  const isPlain =
+    version === 1 && hasExactly(header, SEGMENT_MEMBERS) && Array.isArray(header.peaks);
   const seal = isPlain ? null : await parseSeal(header, keys);
   return { before: new Tree(first, peaks), prev, kept, keptSha256, seal };
 }

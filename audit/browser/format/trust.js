@@ -1,4 +1,4 @@
-// Trust files (C2SP tlog-policy), and witnesses' signatures on a checkpoint (C2SP tlog-cosignature).
+// Trust files (C2SP tlog-policy), and cosignatures (C2SP tlog-cosignature).
 
 const MAX_TRUST_FILE_SIZE = 1 << 20;
 const TRUST_CAPS = { log: 4096, witness: 64, group: 64, quorum: 1 };
@@ -17,8 +17,12 @@ async function cosignatureTime(checkpoint, key) {
     const bytes = fromBase64(encoded, 4 + 8 + 64);
     const time = bytes ? Number(new DataView(bytes.buffer).getBigUint64(4)) : 0;
     const message = utf8(`cosignature/v1\ntime ${time}\n${checkpoint.body}`);
-    if (!bytes || time === 0 || time > MAX_COSIGNATURE_TIME ||
-        !(await isSignedBy(key.publicKey, bytes.subarray(12), message)))
+    if (
+      !bytes ||
+      time === 0 ||
+      time > MAX_COSIGNATURE_TIME ||
+      !(await isSignedBy(key.publicKey, bytes.subarray(12), message))
+    )
       throw new Invalid(`the cosignature of ${key.name} is wrong`);
     earliest = Math.min(earliest, time);
   }
@@ -62,10 +66,15 @@ class TrustPolicy {
     else if (keyword === "quorum" && words.length === 1) this.#setQuorum(words);
     else throw new Invalid("it is not a whole log, witness, group or quorum line");
     if (++this.#counts[keyword] > TRUST_CAPS[keyword])
-      throw new Invalid(`a trust file has at most ${counted(TRUST_CAPS[keyword], `${keyword} line`)}`);
+      throw new Invalid(
+        `a trust file has at most ${counted(TRUST_CAPS[keyword], `${keyword} line`)}`,
+      );
   }
 
-  /** Names do not count: one secret under two would meet a quorum of two. @param {Key} key @param {Key[]} others */
+  /**
+   * Names do not count: one secret under two would meet a quorum of two.
+   * @param {Key} key @param {Key[]} others
+   */
   #requireNewKey(key, others) {
     if (others.some((other) => sameBytes(other.publicKey, key.publicKey)))
       throw new Invalid("an earlier line has this public key");
@@ -123,7 +132,8 @@ class TrustPolicy {
   async judge(checkpoint) {
     const times = new Map([["none", 0]]);
     const timeOfName = (/** @type {string} */ name) => times.get(name) ?? Infinity;
-    for (const [name, key] of this.witnesses) times.set(name, await cosignatureTime(checkpoint, key));
+    for (const [name, key] of this.witnesses)
+      times.set(name, await cosignatureTime(checkpoint, key));
     for (const [name, { threshold, members }] of this.groups)
       times.set(name, members.map(timeOfName).sort((a, b) => Math.sign(a - b) || 0)[threshold - 1]);
     const names = [...this.witnesses.keys()].filter((name) => timeOfName(name) < Infinity);

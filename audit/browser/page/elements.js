@@ -3,7 +3,10 @@
 const UNSEEN = /(?!\n)[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 const MAX_SHOWN_LENGTH = 20000;
 
-/** Spells out controls, and the characters that reorder or hide text. @param {string} text */
+/**
+ * Spells out controls, and the characters that reorder or hide text.
+ * @param {string} text
+ */
 function visible(text) {
   return text.replace(UNSEEN, (unseen) => `\\u{${unseen.codePointAt(0)?.toString(16)}}`);
 }
@@ -31,12 +34,18 @@ function byId(id) {
   return /** @type {HTMLInputElement} */ (document.getElementById(id));
 }
 
-/** A very long text would stall the page, so its rest waits for a click. @param {string} text */
+/**
+ * A very long text would stall the page, so its rest waits for a click.
+ * @param {string} text
+ */
 function longText(text) {
   const shown = element("span", "", text.slice(0, MAX_SHOWN_LENGTH));
   if (text.length > MAX_SHOWN_LENGTH)
-    shown.append(button(`Show ${counted(text.length - MAX_SHOWN_LENGTH, "more character")}`, () =>
-      shown.replaceWith(element("span", "", text))));
+    shown.append(
+      button(`Show ${counted(text.length - MAX_SHOWN_LENGTH, "more character")}`, () =>
+        shown.replaceWith(element("span", "", text)),
+      ),
+    );
   return shown;
 }
 

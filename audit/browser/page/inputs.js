@@ -27,7 +27,11 @@ const CHECKS = { receipt: checkReceipt, log: checkLog, tenant: checkTenantExport
 
 /** @param {File} file */
 async function readFirstObject(file) {
-  for await (const line of readLines([file], () => true, () => {}))
+  for await (const line of readLines(
+    [file],
+    () => true,
+    () => {},
+  ))
     try {
       return parseSmall(line);
     } catch {
@@ -45,7 +49,8 @@ async function recognise(file) {
     if (size) return { file, role: "checkpoint", position: Number(size) };
     if (/^[^\s+{]+\+[0-9a-f]{8}\+/i.test(start)) return { file, role: "key", position: 0 };
     if (start.startsWith('{"$tenant_export":')) return { file, role: "tenant", position: 0 };
-    if (/^[ \t]*(log|witness|quorum)[ \t]/m.test(start)) return { file, role: "trust", position: 0 };
+    if (/^[ \t]*(log|witness|quorum)[ \t]/m.test(start))
+      return { file, role: "trust", position: 0 };
     if (!start.startsWith("{")) return { file, role: "unknown", position: 0 };
     const first = await readFirstObject(file);
     if (first.$segment === undefined && !/"(prev|seq)":/.test(start) && first.seq === undefined)
@@ -63,12 +68,16 @@ function withRole(inputs, ...roles) {
   return inputs.filter(({ role }) => roles.includes(role)).sort((a, b) => a.position - b.position);
 }
 
-/** The largest checkpoint is the export's. Other files need none. @param {Input[]} inputs */
+/**
+ * The largest checkpoint is the export's. Other files need none.
+ * @param {Input[]} inputs
+ */
 function guessCheckpointRoles(inputs) {
   const guessed = withRole(inputs, "checkpoint", "since").filter((input) => !input.isChosen);
   for (const input of guessed) input.role = "since";
   const logs = withRole(inputs, "log");
-  const isNeeded = logs.some((log) => !log.isArchive) || withRole(inputs, "log", "tenant").length === 0;
+  const isNeeded =
+    logs.some((log) => !log.isArchive) || withRole(inputs, "log", "tenant").length === 0;
   if (isNeeded && guessed.length > 0 && withRole(inputs, "checkpoint").length === 0)
     guessed[guessed.length - 1].role = "checkpoint";
 }

@@ -48,9 +48,14 @@ async function refresh() {
   byId("witnessing").hidden = withRole(inputs, "trust").length === 0;
   try {
     await requireCryptography();
-    const plan = await planCheck(inputs, byId("key").value.trim(), byId("allow-unwitnessed").checked);
+    const plan = await planCheck(
+      inputs,
+      byId("key").value.trim(),
+      byId("allow-unwitnessed").checked,
+    );
     signal.throwIfAborted();
-    if (typeof plan === "string") showStatus("waiting", "Nothing checked yet", element("p", "", plan));
+    if (typeof plan === "string")
+      showStatus("waiting", "Nothing checked yet", element("p", "", plan));
     else await checkAndShow(plan, signal);
   } catch (error) {
     if (signal.aborted) return;

@@ -34,14 +34,21 @@ async function readOnly(inputs, role, parse) {
 
 /** @param {Input[]} inputs @param {boolean} allowsUnwitnessed @returns {Promise<Trust | null>} */
 async function readTrust(inputs, allowsUnwitnessed) {
-  const [policy, marks] = [await readOnly(inputs, "trust", TrustPolicy.parse), withRole(inputs, "stolen")];
-  if (!policy && marks.length > 0) throw new CannotTell("marking a key as stolen needs a trust file");
+  const [policy, marks] = [
+    await readOnly(inputs, "trust", TrustPolicy.parse),
+    withRole(inputs, "stolen"),
+  ];
+  if (!policy && marks.length > 0)
+    throw new CannotTell("marking a key as stolen needs a trust file");
   if (!policy) return null;
   const stolen = marks.map((mark) => readInput(mark, (note) => parseStolenMark(policy, note)));
   return { policy, stolen: await Promise.all(stolen), allowsUnwitnessed };
 }
 
-/** A key's file that came with the evidence must not override a typed key. @param {Input[]} inputs @param {string} typed */
+/**
+ * A key's file that came with the evidence must not override a typed key.
+ * @param {Input[]} inputs @param {string} typed
+ */
 async function readKey(inputs, typed) {
   const saved = await readOnly(inputs, "key", parseKey);
   const given = typed ? await orCannotTell("the key", () => parseKey(typed)) : null;

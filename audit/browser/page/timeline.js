@@ -22,7 +22,10 @@ function valueText(value) {
   return typeof value === "string" ? value : jsonText(value, 0);
 }
 
-/** As a shell would take it, so that one argument cannot pass for two. @param {any} command */
+/**
+ * As a shell would take it, so that one argument cannot pass for two.
+ * @param {any} command
+ */
 function commandText(command) {
   if (!Array.isArray(command)) return valueText(command);
   const quote = (/** @type {string} */ word) =>
@@ -96,14 +99,19 @@ function showRecord(line) {
     ...(isStub(line) ? ["$erased", "erased_by", "hash", "next"] : []),
   ];
   const facts = Object.entries(without(record, ...COMMON_MEMBERS, ...hidden)).map(
-    ([name, value]) => /** @type {[string, string]} */ ([name, memberText(name, value)]));
+    ([name, value]) => /** @type {[string, string]} */ ([name, memberText(name, value)]),
+  );
   const place = element("span", "dim", `${record.time}, record ${record.seq}`);
   const heading = element("h3", "", isTransition ? record.state : record.type, place);
-  if (isStub(line)) heading.append(element("span", "warning", `erased by record ${record.erased_by}`));
+  if (isStub(line))
+    heading.append(element("span", "warning", `erased by record ${record.erased_by}`));
   return element("li", "", heading, factList(facts));
 }
 
-/** Text that could pass for several members keeps its quotes. @param {any} value */
+/**
+ * Text that could pass for several members keeps its quotes.
+ * @param {any} value
+ */
 function membersText(value, separator = ", ") {
   const plain = (/** @type {any} */ each) =>
     typeof each === "string" && /^[\w @%+=./()-]+$/.test(each) ? each : jsonText(each, 0);
@@ -112,7 +120,10 @@ function membersText(value, separator = ", ") {
   return members.join(separator) || "{}";
 }
 
-/** A line for each member of an object, or each object of a list. @param {string} name @param {any} value */
+/**
+ * A line for each member of an object, or each object of a list.
+ * @param {string} name @param {any} value
+ */
 function memberText(name, value) {
   if (name === "command") return commandText(value);
   if (isObject(value)) return membersText(value, "\n");
@@ -129,7 +140,9 @@ async function fillEntry(entry, reread, body) {
     const { lines, count } = entry.lines.length < entry.count ? await reread(entry.id) : entry;
     body.replaceChildren(paged(element("ol", "records"), lines, showRecord));
     if (lines.length < count)
-      body.append(sentence(`only the first ${lines.length} of ${count} records fit here`, "warning"));
+      body.append(
+        sentence(`only the first ${lines.length} of ${count} records fit here`, "warning"),
+      );
   } catch (error) {
     body.replaceChildren(sentence(error instanceof Error ? error.message : "failed", "warning"));
   }
@@ -139,13 +152,18 @@ async function fillEntry(entry, reread, body) {
 function showEntry(entry, reread) {
   const isTask = entry.id !== OTHER_RECORDS;
   const isSettled = !isTask || entry.state === "destroyed";
-  const outcome = isSettled ? entry.outcome : [entry.outcome, entry.state].filter(Boolean).join(", ");
+  const outcome = isSettled
+    ? entry.outcome
+    : [entry.outcome, entry.state].filter(Boolean).join(", ");
   const body = element("div", "");
-  const summary = element("summary", "",
+  const summary = element(
+    "summary",
+    "",
     element("span", "dim", timeText(entry.time)),
     isTask ? element("b", "", entry.name) : element("i", "", "Records of no task"),
     element("code", "", entry.command),
-    element("span", isSettled ? "" : "warning", isTask ? outcome : counted(entry.count, "record")));
+    element("span", isSettled ? "" : "warning", isTask ? outcome : counted(entry.count, "record")),
+  );
   const details = element("details", "entry", summary, body);
   details.addEventListener("toggle", () => fillEntry(entry, reread, body), { once: true });
   return details;
@@ -170,10 +188,13 @@ async function buildTimeline(timeline, { snapshots, policies = snapshots.length 
   const filter = () => {
     const wanted = search.value.trim().toLowerCase();
     const matches = entries.filter(({ name, command, outcome, state, time }) =>
-      `${name}\n${command}\n${outcome}\n${state}\n${time}`.toLowerCase().includes(wanted));
-    list.replaceChildren(matches.length === 0
-      ? element("p", "dim", "No row matches.")
-      : paged(element("div", ""), matches, (entry) => showEntry(entry, reread)));
+      `${name}\n${command}\n${outcome}\n${state}\n${time}`.toLowerCase().includes(wanted),
+    );
+    list.replaceChildren(
+      matches.length === 0
+        ? element("p", "dim", "No row matches.")
+        : paged(element("div", ""), matches, (entry) => showEntry(entry, reread)),
+    );
   };
   const label = "Filter the rows by task, tenant, date, command or outcome";
   Object.assign(search, { type: "search", placeholder: label, ariaLabel: label, oninput: filter });
@@ -182,7 +203,9 @@ async function buildTimeline(timeline, { snapshots, policies = snapshots.length 
   if (entries.length === 1) list.querySelector("details")?.setAttribute("open", "");
   const part = snapshots.length < policies ? `(the first ${snapshots.length} of ${policies})` : "";
   return [
-    element("h2", "", "Timeline ", element("span", "dim", "(UTC)")), search, list,
+    element("h2", "", "Timeline ", element("span", "dim", "(UTC)")),
+    search,
+    list,
     ...(policies > 0 ? [element("h2", "", "Policies ", element("span", "dim", part))] : []),
     ...(await Promise.all(snapshots.map(showPolicy))),
   ];

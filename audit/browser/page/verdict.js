@@ -20,18 +20,23 @@ function taskName({ task, tenant }) {
 function describeScope({ role, request }, found) {
   const records = counted(found.records - (found.archived ?? 0), "record");
   if (role === "receipt")
-    return `all ${records} of task ${taskName({ task: found.task, tenant: found.tenant })} are ` +
-      "as signed, from created to destroyed";
-  return `${records} of ${counted(found.tasks, "task")} are as signed` +
-    (request.since ? ", and the log extends the earlier checkpoint" : "");
+    return (
+      `all ${records} of task ${taskName({ task: found.task, tenant: found.tenant })} are ` +
+      "as signed, from created to destroyed"
+    );
+  return (
+    `${records} of ${counted(found.tasks, "task")} are as signed` +
+    (request.since ? ", and the log extends the earlier checkpoint" : "")
+  );
 }
 
 /** @param {JsonObject} found */
 function listNotices({ archived, backward_times: backward, weakened }) {
   return [
     archived && `records 0 to ${archived - 1} are archived elsewhere, and were not checked here`,
-    backward && `times run backwards at ${counted(backward.count, "record")}, first at record ` +
-      `${backward.record}, so the host's clock was set back`,
+    backward &&
+      `times run backwards at ${counted(backward.count, "record")}, first at record ` +
+        `${backward.record}, so the host's clock was set back`,
     weakened === true && "the task's policy was weakened",
   ].filter(Boolean);
 }
@@ -43,12 +48,15 @@ function showCompleteness(totals) {
   const from = Math.max(numberedFrom, omitted ? archived : 0);
   const warnings = [
     omitted && `it leaves out ${counted(omitted, "archived record")} of the tenant`,
-    numberedFrom && `before record ${numberedFrom} an older sealcell wrote records without ` +
-      "numbers, so the export cannot show that it has all of those",
+    numberedFrom &&
+      `before record ${numberedFrom} an older sealcell wrote records without ` +
+        "numbers, so the export cannot show that it has all of those",
   ];
   return [
-    sentence(`the export has every record of tenant ${tenant}${from ? ` from record ${from}` : ""} ` +
-      `up to ${timeText(time)} UTC`),
+    sentence(
+      `the export has every record of tenant ${tenant}${from ? ` from record ${from}` : ""} ` +
+        `up to ${timeText(time)} UTC`,
+    ),
     ...warnings.filter(Boolean).map((text) => sentence(text, "warning")),
   ];
 }
@@ -59,15 +67,24 @@ function showWitnessed(witnessed, needed) {
   const { records, time, witnesses, stolen = [] } = witnessed;
   if (!time) return [sentence("no record is shown to be witnessed", "warning")];
   const start = `witnessed by ${witnesses.join(", ")}:`;
-  const exposed = stolen.filter((/** @type {JsonObject} */ { first, end }) => end > first && first < needed);
+  const exposed = stolen.filter(
+    (/** @type {JsonObject} */ { first, end }) => end > first && first < needed,
+  );
   return [
     records >= needed
       ? sentence(`${start} all these records existed by ${timeText(time)} UTC`)
-      : sentence(`${start} the records before record ${records} existed by ${timeText(time)} UTC. ` +
-        "The later ones are NOT witnessed", "warning"),
+      : sentence(
+          `${start} the records before record ${records} existed by ${timeText(time)} UTC. ` +
+            "The later ones are NOT witnessed",
+          "warning",
+        ),
     ...exposed.map((/** @type {JsonObject} */ { first, end }) =>
-      sentence(`records ${first} to ${end - 1} were written while the key was stolen, so the thief ` +
-        "may have added any of them", "warning")),
+      sentence(
+        `records ${first} to ${end - 1} were written while the key was stolen, so the thief ` +
+          "may have added any of them",
+        "warning",
+      ),
+    ),
   ];
 }
 
@@ -85,9 +102,14 @@ function showErasures(erasures) {
   if (!erasures?.count) return [];
   const { count, records } = erasures;
   const show = (/** @type {JsonObject} */ { task, tenant, stubs, time, caller, reason, record }) =>
-    element("li", "", element("b", "", taskName({ task, tenant })),
+    element(
+      "li",
+      "",
+      element("b", "", taskName({ task, tenant })),
       `: ${counted(stubs, "record")}, on ${timeText(time)} UTC by ${membersText(caller)} ` +
-      `(record ${record}). Reason: `, element("q", "", longText(reason)));
+        `(record ${record}). Reason: `,
+      element("q", "", longText(reason)),
+    );
   const newest = count > records.length ? `, of which the newest ${records.length} are` : "";
   return [
     element("p", "warning", `${counted(count, "erasure")}${newest}:`),
@@ -121,7 +143,9 @@ function showVerdict(plan, findings, damage) {
   const lead = damage
     ? [element("p", "", element("b", "", `${damage.kind}${place}`)), sentence(damage.message)]
     : [sentence(describeScope(plan, found))];
-  showStatus(damage ? "damaged" : "verified", damage ? "NOT VERIFIED" : "Verified",
+  showStatus(
+    damage ? "damaged" : "verified",
+    damage ? "NOT VERIFIED" : "Verified",
     ...lead,
     ...showCompleteness(found.tenant_export),
     ...showWitnessed(found.witnessed, findings?.needed ?? Infinity),
@@ -129,10 +153,19 @@ function showVerdict(plan, findings, damage) {
     ...["unfinished", "quarantined", "weakened"].flatMap((name) => showConcern(name, found[name])),
     ...showErasures(found.erasures),
     listFacts(plan, findings),
-    element("details", "", element("summary", "dim", "As JSON"), element("pre", "", jsonText(json))));
+    element(
+      "details",
+      "",
+      element("summary", "dim", "As JSON"),
+      element("pre", "", jsonText(json)),
+    ),
+  );
 }
 
-/** Still JSON once it is on the page. @param {unknown} value */
+/**
+ * Still JSON once it is on the page.
+ * @param {unknown} value
+ */
 function jsonText(value, indent = 2) {
   const escape = (/** @type {string} */ unit) =>
     `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;

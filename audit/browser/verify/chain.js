@@ -24,8 +24,10 @@ class Cut {
     if (record.seq < this.nextSeq || record.seq >= this.size)
       throw new Damage("archive", null, "a record kept from the archived part is missing or moved");
     if ((this.bytes += line.length + 1) > MAX_KEPT_SIZE)
-      throw new CannotTell("the records kept from the archived part are over the cap of " +
-        counted(MAX_KEPT_SIZE, "byte"));
+      throw new CannotTell(
+        "the records kept from the archived part are over the cap of " +
+          counted(MAX_KEPT_SIZE, "byte"),
+      );
     this.nextSeq = record.seq + 1;
     this.hasStubs ||= isStub(line);
     this.parts.push(line.slice(), [NEWLINE]);
@@ -37,22 +39,32 @@ class Cut {
     this.keptSha256 = hex(await sha256(joinBytes(this.parts.splice(0))));
   }
 
-  /** An erasure that changed kept lines signs in the archive record's place. @param {JsonObject} record */
+  /**
+   * An erasure that changed kept lines signs in the archive record's place.
+   * @param {JsonObject} record
+   */
   compare(record) {
     if (record.type === "erasure" && this.hasStubs && this.root)
-      this.isSignedFor ||= record.kept?.root === this.root && record.kept.sha256 === this.keptSha256;
+      this.isSignedFor ||=
+        record.kept?.root === this.root && record.kept.sha256 === this.keptSha256;
     if (record.type !== "archive" || this.size === 0 || record.end !== this.size) return;
     const [hasRoot, hasKept] = [record.root === this.root, record.kept_sha256 === this.keptSha256];
     this.isSignedFor ||= hasRoot && hasKept;
     if (!hasRoot || !(hasKept || this.hasStubs))
-      throw new Damage("archive", null,
-        `what is left of the first ${this.size} records is not what record ${record.seq} says`);
+      throw new Damage(
+        "archive",
+        null,
+        `what is left of the first ${this.size} records is not what record ${record.seq} says`,
+      );
   }
 
   requireSignedFor() {
     if (this.size > 0 && !this.isSignedFor)
-      throw new Damage("archive", null,
-        `no record says that the first ${this.size} were moved to an archive`);
+      throw new Damage(
+        "archive",
+        null,
+        `no record says that the first ${this.size} were moved to an archive`,
+      );
   }
 }
 
@@ -81,12 +93,19 @@ class Chain {
     const seq = this.tree.size;
     const record = await orDamage("format", seq, "", () => parseRecord(line));
     if (record.seq !== seq)
-      throw new Damage("sequence", seq,
-        `it is missing or moved: record ${record.seq} is in its place`);
+      throw new Damage(
+        "sequence",
+        seq,
+        `it is missing or moved: record ${record.seq} is in its place`,
+      );
     if (this.prev !== null && record.prev !== this.prev)
-      throw new Damage("chain", Math.max(seq - 1, 0), seq === 0
-        ? 'its "prev" is not all zeros'
-        : `its hash is not the "prev" of record ${seq}, so one of the two was changed`);
+      throw new Damage(
+        "chain",
+        Math.max(seq - 1, 0),
+        seq === 0
+          ? 'its "prev" is not all zeros'
+          : `its hash is not the "prev" of record ${seq}, so one of the two was changed`,
+      );
     await this.#follow(record, line);
     this.#noteListing(record);
     const leaf = await leafOf(record, line);
@@ -96,14 +115,19 @@ class Chain {
     return record;
   }
 
-  /** @param {Uint8Array} hash stands for `width` records that are not in the file @param {number} width */
+  /**
+   * @param {Uint8Array} hash stands for `width` records that are not in the file
+   * @param {number} width
+   */
   async takeSubtree(hash, width) {
     const [start, { since }] = [this.tree.size, this.request];
     await this.tree.append(hash, width);
     this.prev = null;
     if (since && since.size > start && since.size < this.tree.size)
-      throw new CannotTell("the earlier checkpoint ends among records that are not in this file; " +
-        "use that of an earlier export for the same tenant");
+      throw new CannotTell(
+        "the earlier checkpoint ends among records that are not in this file; " +
+          "use that of an earlier export for the same tenant",
+      );
     await this.compareWithSince();
   }
 
@@ -144,7 +168,9 @@ class Chain {
   async skipTo({ before, prev }) {
     const { since } = this.request;
     if (since && since.size > 0 && since.size < before.size)
-      throw new CannotTell("the earlier checkpoint ends among the archived records; add that archive");
+      throw new CannotTell(
+        "the earlier checkpoint ends among the archived records; add that archive",
+      );
     this.tree = new Tree(before.size, before.peaks);
     this.prev = prev;
     this.archived = before.size;
@@ -170,10 +196,14 @@ class Chain {
   async #finishSince(since) {
     const end = this.tree.size < since.size ? this.tree.size : null;
     await orDamage("signature", end, "the earlier checkpoint", () =>
-      this.keys.verify(since, this.request.key));
+      this.keys.verify(since, this.request.key),
+    );
     if (end !== null)
-      throw new Damage("rollback", end,
-        `the log ends there, but the earlier checkpoint signs ${counted(since.size, "record")}`);
+      throw new Damage(
+        "rollback",
+        end,
+        `the log ends there, but the earlier checkpoint signs ${counted(since.size, "record")}`,
+      );
     if (this.differsFromSince) throw forkFrom(since);
   }
 
@@ -207,6 +237,9 @@ class Chain {
 
 /** @param {Checkpoint} since */
 function forkFrom(since) {
-  return new Damage("fork", null,
-    `the first ${since.size} records are not those that the earlier checkpoint signs`);
+  return new Damage(
+    "fork",
+    null,
+    `the first ${since.size} records are not those that the earlier checkpoint signs`,
+  );
 }

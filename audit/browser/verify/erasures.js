@@ -13,7 +13,10 @@ function isStub(line) {
   return startsWithMark(line, STUB_MARK);
 }
 
-/** The leaf that a well-formed stub carries, or null. @param {JsonObject} record @param {Uint8Array} line */
+/**
+ * The leaf that a well-formed stub carries, or null.
+ * @param {JsonObject} record @param {Uint8Array} line
+ */
 function carriedLeaf(record, line) {
   if (!isStub(line) || record.$erased !== 1 || !isCount(record.erased_by)) return null;
   return record.next === undefined || hashFromHex(record.next) ? hashFromHex(record.hash) : null;
@@ -35,7 +38,10 @@ class Erasures {
   /** @type {JsonObject[]} */
   listed = [];
 
-  /** Takes each line in order. @param {JsonObject} record @param {Uint8Array} line */
+  /**
+   * Takes each line in order.
+   * @param {JsonObject} record @param {Uint8Array} line
+   */
   async follow(record, line) {
     if (isStub(line)) await this.#takeStub(record, line);
     else if (record.type === "erasure") this.#takeErasure(record, line);
@@ -55,8 +61,12 @@ class Erasures {
   /** @param {JsonObject} erasure @param {Uint8Array} line */
   #takeErasure(erasure, line) {
     const { seq, time, tenant_name: tenant, erased_task: task, reason, stubs, heads } = erasure;
-    if (line.length > MAX_ERASURE_SIZE || ![tenant, task, reason].every(isName) ||
-        !isCount(stubs) || !Array.isArray(heads))
+    if (
+      line.length > MAX_ERASURE_SIZE ||
+      ![tenant, task, reason].every(isName) ||
+      !isCount(stubs) ||
+      !Array.isArray(heads)
+    )
       throw new Damage("erasure", seq, "it is not a valid erasure record");
     if (this.count++ >= MAX_LISTED_ERASURES) this.listed.pop();
     const caller = erasure.caller ?? null;
@@ -83,8 +93,11 @@ class Erasures {
   finish() {
     const lowest = [...this.open.values()].reduce((low, seq) => Math.min(low, seq), Infinity);
     if (lowest < Infinity)
-      throw new Damage("erasure", lowest,
-        "it is the stub of an erased record, but no erasure record signs it");
+      throw new Damage(
+        "erasure",
+        lowest,
+        "it is the stub of an erased record, but no erasure record signs it",
+      );
     return { count: this.count, records: this.listed };
   }
 }
@@ -96,14 +109,20 @@ class CarriedErasures {
   /** @type {Key | null} */
   signer = null;
 
-  /** Drops the lines that another key signed for. @param {string[]} lines @param {Key} signer */
+  /**
+   * Drops the lines that another key signed for.
+   * @param {string[]} lines @param {Key} signer
+   */
   add(lines, signer) {
     if (signer.text !== this.signer?.text) this.lines.clear();
     this.signer = signer;
     for (const line of lines) this.lines.add(line);
   }
 
-  /** Those that are not among the first `size` records, in order. @param {number} size */
+  /**
+   * Those that are not among the first `size` records, in order.
+   * @param {number} size
+   */
   async after(size) {
     const subject = "an erasure record in the archive's first line";
     const all = await orDamage("erasure", null, subject, () =>
@@ -111,7 +130,10 @@ class CarriedErasures {
         const record = parseRecord(line);
         if (record.type !== "erasure") throw new Invalid("it is of another type");
         return { record, line };
-      }));
-    return all.filter(({ record }) => record.seq >= size).sort((a, b) => a.record.seq - b.record.seq);
+      }),
+    );
+    return all
+      .filter(({ record }) => record.seq >= size)
+      .sort((a, b) => a.record.seq - b.record.seq);
   }
 }

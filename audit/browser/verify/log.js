@@ -75,7 +75,8 @@ class LogCheck {
     const { chain } = this;
     this.#requireWholeSegment();
     const segment = await orDamage("archive", null, "a file's first line", () =>
-      this.#parseHeader(line));
+      this.#parseHeader(line),
+    );
     const { seal, before } = (this.segment = segment);
     if (!seal && before.size === 0) throw new Damage("format", chain.tree.size, "it is no record");
     this.firstSigner ??= seal?.key ?? null;
@@ -83,8 +84,11 @@ class LogCheck {
       throw new Damage("signature", null, "the archives are not of one log");
     if (chain.tree.size === 0 && before.size > 0) await chain.skipTo(segment);
     if (before.size !== chain.tree.size)
-      throw new Damage("sequence", chain.tree.size,
-        `it is missing or moved: the next file starts at record ${before.size}`);
+      throw new Damage(
+        "sequence",
+        chain.tree.size,
+        `it is missing or moved: the next file starts at record ${before.size}`,
+      );
     chain.cut.requireSignedFor();
     chain.cut = new Cut(before.size);
     this.keptToCome = segment.kept;
@@ -102,10 +106,16 @@ class LogCheck {
     const segment = /** @type {Segment} */ (this.segment);
     await cut.end(tree);
     cut.isSignedFor = segment.seal !== null;
-    if (cut.keptSha256 !== segment.keptSha256 || prev !== segment.prev ||
-        cut.root !== hex(await segment.before.root()))
-      throw new Damage("archive", null,
-        `the line that stands for the first ${cut.size} records disagrees with them`);
+    if (
+      cut.keptSha256 !== segment.keptSha256 ||
+      prev !== segment.prev ||
+      cut.root !== hex(await segment.before.root())
+    )
+      throw new Damage(
+        "archive",
+        null,
+        `the line that stands for the first ${cut.size} records disagrees with them`,
+      );
   }
 
   #checkArchiveSigners() {
@@ -113,11 +123,19 @@ class LogCheck {
     if (!signer) return;
     const isRotated = keys.links.length > 0;
     if (isRotated ? !keys.admits(signer) || !keys.admits(key) : signer.text !== key.text)
-      throw new Damage("signature", null, "the archive is not signed by the key that you gave; " +
-        "if the key was rotated since, give an earlier one");
+      throw new Damage(
+        "signature",
+        null,
+        "the archive is not signed by the key that you gave; " +
+          "if the key was rotated since, give an earlier one",
+      );
     // An archive names later keys too, and they vouch for nothing past its end.
     if (tree.size > this.archiveEnd && tree.size < keys.newestFirstSize)
-      throw new Damage("truncated", tree.size, "the log ends before a rotation that an archive names");
+      throw new Damage(
+        "truncated",
+        tree.size,
+        "the log ends before a rotation that an archive names",
+      );
   }
 
   async run() {
@@ -128,11 +146,16 @@ class LogCheck {
       const end = chain.tree.size < checkpoint.size ? chain.tree.size : null;
       const short = end === null ? "" : "the export ends there, perhaps before a rotation; ";
       await orDamage("signature", end, `${short}the checkpoint`, () =>
-        chain.keys.verify(checkpoint, key));
+        chain.keys.verify(checkpoint, key),
+      );
     }
     if (!hasSignedRoot)
-      throw new Damage("root", null, "the records are not those that the checkpoint signs: " +
-        "the last one was changed, or the chain was rewritten");
+      throw new Damage(
+        "root",
+        null,
+        "the records are not those that the checkpoint signs: " +
+          "the last one was changed, or the chain was rewritten",
+      );
     this.#checkArchiveSigners();
     if (!checkpoint) return this.#finishArchive();
     return chain.finish(checkpoint.size, { checkpoint, cosigned: undefined });
@@ -151,7 +174,10 @@ class LogCheck {
         await chain.erasures.follow(record, line);
         onRecord(record, line);
       }
-    return chain.finish(this.archiveEnd, { checkpoint: null, cosigned: this.segment?.seal?.cosigned });
+    return chain.finish(this.archiveEnd, {
+      checkpoint: null,
+      cosigned: this.segment?.seal?.cosigned,
+    });
   }
 }
 

@@ -6,7 +6,10 @@ const MAX_RECEIPT_VALUES = 2000000;
 const RECEIPT_TEXTS = ["task", "tenant", "checkpoint"];
 const RECEIPT_MEMBERS = ["format", "v", "records", "rotations", "snapshot", ...RECEIPT_TEXTS];
 
-/** Nothing signs the file as a whole, so an unknown member could only mislead. @param {any} file */
+/**
+ * Nothing signs the file as a whole, so an unknown member could only mislead.
+ * @param {any} file
+ */
 function requireReceiptForm(file) {
   if (file?.format !== "sealcell-receipt" || !isCount(file.v))
     throw new Damage("format", null, "it is not a receipt, as 'sealcell audit receipt' prints one");
@@ -14,10 +17,13 @@ function requireReceiptForm(file) {
     throw new CannotTell(`the receipt is of version ${file.v}, which this page does not know`);
   const hasErasures = file.v > 1 && listOrEmpty(file.erasures).length > 0;
   const optional = [...(hasErasures ? ["erasures"] : []), ...(file.v > 1 ? ["cosigned"] : [])];
-  if (!hasExactly(without(file, ...optional), RECEIPT_MEMBERS) ||
-      !(typeof file.snapshot === "string" || (hasErasures && file.snapshot === null)) ||
-      !RECEIPT_TEXTS.every((name) => typeof file[name] === "string") ||
-      !Array.isArray(file.records) || !Array.isArray(file.rotations))
+  if (
+    !hasExactly(without(file, ...optional), RECEIPT_MEMBERS) ||
+    !(typeof file.snapshot === "string" || (hasErasures && file.snapshot === null)) ||
+    !RECEIPT_TEXTS.every((name) => typeof file[name] === "string") ||
+    !Array.isArray(file.records) ||
+    !Array.isArray(file.rotations)
+  )
     throw new Damage("format", null, "a member of the receipt is missing, unknown or not valid");
   if (file.rotations.length > MAX_ROTATIONS)
     throw new Damage("format", null, `it has more than ${counted(MAX_ROTATIONS, "key rotation")}`);
@@ -31,8 +37,11 @@ async function readProvenRecord(entry, checkpoint) {
   const line = utf8(entry.line);
   const record = await orDamage("format", null, "a record", () => parseRecord(line));
   if (!(await isIncluded(await leafOf(record, line), record.seq, proof, checkpoint)))
-    throw new Damage("inclusion", record.seq,
-      "the checkpoint does not sign it: it or its proof was changed");
+    throw new Damage(
+      "inclusion",
+      record.seq,
+      "the checkpoint does not sign it: it or its proof was changed",
+    );
   return { record, line };
 }
 
@@ -41,7 +50,8 @@ async function checkReceiptCheckpoint(receipt, key) {
   const keys = new KeyChain();
   for (const [at, entry] of receipt.rotations.entries())
     await orDamage("key", null, `rotation ${at + 1}`, () =>
-      keys.add(utf8(typeof entry?.line === "string" ? entry.line : "")));
+      keys.add(utf8(typeof entry?.line === "string" ? entry.line : "")),
+    );
   const checkpoint = await orDamage("signature", null, "the checkpoint", async () => {
     const parsed = parseCheckpoint(receipt.checkpoint);
     await keys.verify(parsed, key);
@@ -63,8 +73,11 @@ async function checkReceiptRecords(receipt, checkpoint, request) {
   for (const entry of receipt.records) {
     const { record, line } = await readProvenRecord(entry, checkpoint);
     if (record.task !== receipt.task || record.tenant !== receipt.tenant)
-      throw new Damage("foreign", record.seq,
-        `it is not a record of task ${receipt.task} of tenant ${receipt.tenant}`);
+      throw new Damage(
+        "foreign",
+        record.seq,
+        `it is not a record of task ${receipt.task} of tenant ${receipt.tenant}`,
+      );
     task.follow(record);
     request.onRecord(record, line);
     proven.push({ record, line });
@@ -83,10 +96,17 @@ async function checkReceiptErasures(receipt, checkpoint, request, proven) {
   let previous = 0;
   for (const entry of receipt.erasures ?? []) {
     const { record, line } = await readProvenRecord(entry, checkpoint);
-    if (record.seq <= previous || record.type !== "erasure" ||
-        record.erased_task !== receipt.task || record.tenant_name !== receipt.tenant)
-      throw new Damage("erasure", record.seq,
-        `it is repeated, moved or not an erasure of task ${receipt.task}`);
+    if (
+      record.seq <= previous ||
+      record.type !== "erasure" ||
+      record.erased_task !== receipt.task ||
+      record.tenant_name !== receipt.tenant
+    )
+      throw new Damage(
+        "erasure",
+        record.seq,
+        `it is repeated, moved or not an erasure of task ${receipt.task}`,
+      );
     previous = record.seq;
     request.onRecord(record, line);
     all.push({ record, line });
@@ -105,7 +125,8 @@ async function checkBareReceipt(receipt, request) {
   const transitions = proven.filter(({ record }) => record.type === "transition");
   const [{ record: created, line: createdLine }] = transitions;
   const policyDigest = policyDigestOf(created);
-  const snapshots = receipt.snapshot === null && isStub(createdLine) ? [] : [receipt.snapshot ?? ""];
+  const snapshots =
+    receipt.snapshot === null && isStub(createdLine) ? [] : [receipt.snapshot ?? ""];
   if (snapshots.length > 0 && (await sha256Hex(snapshots[0])) !== policyDigest)
     throw new Damage("snapshot", null, `the policy is not the one that ${receipt.task} ran under`);
   const members = {
@@ -119,28 +140,40 @@ async function checkBareReceipt(receipt, request) {
     erasures: erased,
   };
   // A repeated `destroying` does not take back the files of the first.
-  const delivery = transitions.findLast(({ record }) =>
-    record.state === "destroying" && listOrEmpty(record.artifacts).length > 0);
+  const delivery = transitions.findLast(
+    ({ record }) => record.state === "destroying" && listOrEmpty(record.artifacts).length > 0,
+  );
   const needed = 1 + Math.max(task.lastSeq, erased.records[0]?.record ?? 0);
   const { cosigned } = receipt;
   const claim = { head: checkpoint, checkpoint, cosigned, needed, keys, signer, erasures };
   return { members, claim, snapshots, artifacts: delivery?.record.artifacts ?? [] };
 }
 
-/** A proof cannot show that no later record exists. Only an envelope says so. @param {JsonObject} found */
+/**
+ * A proof cannot show that no later record exists. Only an envelope says so.
+ * @param {JsonObject} found
+ */
 function shortfallOf({ task, state, dsse }) {
   if (state === "destroyed") return undefined;
   if (dsse)
-    return new Damage("unfinished", null,
-      `task ${task} was ${state}, not destroyed, when the receipt was signed`);
-  return new Damage("incomplete", null, `the records of task ${task} are genuine, but end at ` +
-    `${state}: it had not finished, or its last records were removed; ask for a new receipt`);
+    return new Damage(
+      "unfinished",
+      null,
+      `task ${task} was ${state}, not destroyed, when the receipt was signed`,
+    );
+  return new Damage(
+    "incomplete",
+    null,
+    `the records of task ${task} are genuine, but end at ` +
+      `${state}: it had not finished, or its last records were removed; ask for a new receipt`,
+  );
 }
 
 /** @param {Uint8Array} bytes */
 function parseReceiptFile(bytes) {
   return orDamage("format", null, "the receipt", () =>
-    parseDocument(withoutMark(bytes), MAX_RECEIPT_VALUES));
+    parseDocument(withoutMark(bytes), MAX_RECEIPT_VALUES),
+  );
 }
 
 /** @param {CheckRequest} request @returns {Promise<Findings>} */
@@ -150,6 +183,9 @@ async function checkReceipt(request) {
   const dsse = file.payloadType !== undefined;
   const found = await (dsse ? checkEnvelope : checkBareReceipt)(file, request);
   const members = { ...found.members, dsse, ...(await checkWitnessed(found.claim, request)) };
-  const { snapshots, claim: { signer, needed } } = found;
+  const {
+    snapshots,
+    claim: { signer, needed },
+  } = found;
   return { members, needed, snapshots, signer: signer.text, shortfall: shortfallOf(members) };
 }

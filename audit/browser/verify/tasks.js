@@ -2,7 +2,10 @@
 
 const MAX_LISTED_TASKS = 20;
 
-/** Neither name can hold a NUL. @param {JsonObject} record */
+/**
+ * Neither name can hold a NUL.
+ * @param {JsonObject} record
+ */
 function taskId(record) {
   return `${record.tenant}\0${record.task}`;
 }
@@ -75,8 +78,12 @@ class TenantNumbers {
     const tenant = tenantOf(record);
     const { next, lastSeq } = this.tenants.get(tenant) ?? { next: 0, lastSeq: 0 };
     if (lastSeq < archived ? number < next : number !== next)
-      throw new Damage("tenant_seq", seq, `its "tenant_seq" is ${number}, but tenant ${tenant} ` +
-        `has ${counted(next, "numbered record")} before it`);
+      throw new Damage(
+        "tenant_seq",
+        seq,
+        `its "tenant_seq" is ${number}, but tenant ${tenant} ` +
+          `has ${counted(next, "numbered record")} before it`,
+      );
     this.tenants.set(tenant, { next: number + 1, lastSeq: seq });
   }
 }

@@ -12,19 +12,32 @@ function parseExportLine(line, subject) {
   return orDamage("format", null, subject, () => parseSmallCanonical(line));
 }
 
-/** Nothing signs the header as a whole, so an unknown member could only mislead. @param {Uint8Array} line */
+/**
+ * Nothing signs the header as a whole, so an unknown member could only mislead.
+ * @param {Uint8Array} line
+ */
 async function parseTenantHeader(line) {
   const header = await parseExportLine(line, "the first line");
   const { $tenant_export: version, archived, checkpoint: note, tenant, cosigned } = header;
   if (isCount(version) && version > TENANT_EXPORT_VERSION) throw laterFormat();
-  if (version !== TENANT_EXPORT_VERSION || !isName(note) || !isName(tenant) || !isCount(archived) ||
-      !hasExactly(without(header, "cosigned"), TENANT_HEADER_MEMBERS))
+  if (
+    version !== TENANT_EXPORT_VERSION ||
+    !isName(note) ||
+    !isName(tenant) ||
+    !isCount(archived) ||
+    !hasExactly(without(header, "cosigned"), TENANT_HEADER_MEMBERS)
+  )
     throw new Damage("format", null, "the file does not begin as a tenant's export does");
-  const checkpoint = await orDamage("signature", null, "the checkpoint", () => parseCheckpoint(note));
+  const checkpoint = await orDamage("signature", null, "the checkpoint", () =>
+    parseCheckpoint(note),
+  );
   return { tenant, archived, checkpoint, cosigned };
 }
 
-/** The largest full subtree that starts at `start` and ends by `end`. @param {number} start @param {number} end */
+/**
+ * The largest full subtree that starts at `start` and ends by `end`.
+ * @param {number} start @param {number} end
+ */
 function gapWidth(start, end) {
   let width = 1;
   while (start % (2 * width) === 0 && start + 2 * width <= end) width *= 2;
@@ -67,10 +80,18 @@ class TenantExportCheck {
   async #takeGap(line) {
     const { chain } = this;
     const gap = await parseExportLine(line, "a line that stands for others' records");
-    const misfit = new Damage("format", null, "the hashes that stand for others' records do not " +
-      "fit their gap: they were changed, or a line before them is missing");
-    if (!hasExactly(gap, ["$gap", "end"]) || !isCount(gap.end) || gap.end <= chain.tree.size ||
-        chain.prev === null)
+    const misfit = new Damage(
+      "format",
+      null,
+      "the hashes that stand for others' records do not " +
+        "fit their gap: they were changed, or a line before them is missing",
+    );
+    if (
+      !hasExactly(gap, ["$gap", "end"]) ||
+      !isCount(gap.end) ||
+      gap.end <= chain.tree.size ||
+      chain.prev === null
+    )
       throw misfit;
     for (const text of listOrEmpty(gap.$gap)) {
       const hash = fromBase64(text, 32);
@@ -114,15 +135,26 @@ class TenantExportCheck {
   async #checkEnding() {
     const [{ tree, keys, request }, { checkpoint }] = [this.chain, this.header];
     if (!this.closing || tree.size < checkpoint.size)
-      throw new Damage("truncated", null, "the file does not end with the record of this export, " +
-        "so the tenant's last records may be missing");
+      throw new Damage(
+        "truncated",
+        null,
+        "the file does not end with the record of this export, " +
+          "so the tenant's last records may be missing",
+      );
     await orDamage("signature", null, "the checkpoint", () => keys.verify(checkpoint, request.key));
     if (tree.size !== checkpoint.size || !sameBytes(await tree.root(), checkpoint.root))
-      throw new Damage("root", null, "the records and hashes are not those that the checkpoint signs");
+      throw new Damage(
+        "root",
+        null,
+        "the records and hashes are not those that the checkpoint signs",
+      );
     return this.closing;
   }
 
-  /** Numbers may skip in the archived part, so the closing record counts that part. @param {JsonObject} closing */
+  /**
+   * Numbers may skip in the archived part, so the closing record counts that part.
+   * @param {JsonObject} closing
+   */
   #checkArchivedPart({ numbered_from: numberedFrom, archived }) {
     const { before, records, omitted } = archived ?? {};
     if (![numberedFrom, before, records, omitted].every(isCount))
@@ -130,8 +162,11 @@ class TenantExportCheck {
     if (before !== this.header.archived)
       throw new Damage("archive", null, "the first line and the last disagree on what is archived");
     if (this.firstLiveNumber !== records || this.inArchivedPart + omitted !== records)
-      throw new Damage("tenant_seq", null,
-        `the records left out are not the ${omitted} that are archived`);
+      throw new Damage(
+        "tenant_seq",
+        null,
+        `the records left out are not the ${omitted} that are archived`,
+      );
     const complete = omitted === 0 && numberedFrom === 0;
     return { complete, omitted, numbered_from: numberedFrom, archived: before };
   }

@@ -34,7 +34,10 @@ async function parseStolenMark(policy, note) {
   return { checkpoint, time };
 }
 
-/** Witnesses keep one history for each origin. @param {Checkpoint} checkpoint @param {Key} key */
+/**
+ * Witnesses keep one history for each origin.
+ * @param {Checkpoint} checkpoint @param {Key} key
+ */
 function requireWitnessable(checkpoint, key) {
   if (checkpoint.bytes > MAX_NOTE_SIZE) throw new Invalid("it is over the cap on its size");
   if (checkpoint.origin !== key.name)
@@ -50,7 +53,9 @@ async function parseCosignedEntry(entry, head, key) {
   const checkpoint = requireWitnessable(parseCheckpoint(entry.checkpoint), key);
   const [older, newer] = checkpoint.size <= head.size ? [checkpoint, head] : [head, checkpoint];
   if (!(await isConsistent(older, newer, proof)))
-    throw new Invalid(`the one of size ${checkpoint.size} is of another history than these records`);
+    throw new Invalid(
+      `the one of size ${checkpoint.size} is of another history than these records`,
+    );
   return checkpoint;
 }
 
@@ -69,10 +74,15 @@ async function listSteps({ checkpoint: own, cosigned, head, erasures, unproven }
     const covers = Math.min(erasures.vouchedFor(shared), cap);
     steps.push({ size: checkpoint.size, covers, ...(await trust.policy.judge(checkpoint)) });
   }
-  return steps.filter(({ time }) => time < Infinity).sort((a, b) => a.size - b.size || a.time - b.time);
+  return steps
+    .filter(({ time }) => time < Infinity)
+    .sort((a, b) => a.size - b.size || a.time - b.time);
 }
 
-/** The key's place among the log's, or -1. @param {Key} key @param {KeyChain} keys @param {Key} trusted */
+/**
+ * The key's place among the log's, or -1.
+ * @param {Key} key @param {KeyChain} keys @param {Key} trusted
+ */
 function placeOfKey(key, keys, trusted) {
   return keys.places.get(key.text) ?? (key.text === trusted.text ? 0 : -1);
 }
@@ -84,20 +94,29 @@ function placeOfKey(key, keys, trusted) {
 async function checkStolenMark({ checkpoint, time }, steps, claim, trusted) {
   const [{ keys, signer, needed, erasures }, first] = [claim, checkpoint.size];
   if (checkpoint.origin !== trusted.name)
-    throw new CannotTell(`the checkpoint that marks a stolen key is of the log ${checkpoint.origin}`);
+    throw new CannotTell(
+      `the checkpoint that marks a stolen key is of the log ${checkpoint.origin}`,
+    );
   const key = keys.signerAt(trusted, first);
   const place = (await isCheckpointSignedBy(checkpoint, key)) ? placeOfKey(key, keys, trusted) : -1;
   const isReplaced =
     place >= 0 && [trusted, signer].every((later) => placeOfKey(later, keys, trusted) > place);
   // The time matters too: a witness that lagged behind the mark would cosign a shorter fork.
-  const isEarly = steps.some((step) => step.covers >= needed && step.size <= first && step.time <= time);
+  const isEarly = steps.some(
+    (step) => step.covers >= needed && step.size <= first && step.time <= time,
+  );
   if (!isReplaced && !isEarly)
-    throw new Damage("stolen", null, `the key was stolen after ${counted(first, "record")}, and ` +
-      "these were not witnessed by then; get the key that replaced it, and a file that it signed");
+    throw new Damage(
+      "stolen",
+      null,
+      `the key was stolen after ${counted(first, "record")}, and ` +
+        "these were not witnessed by then; get the key that replaced it, and a file that it signed",
+    );
   if (place < 0) return [];
   const end = place + 1 < keys.links.length ? keys.links[place + 1].firstSize - 1 : null;
   const span = erasures.spans.find(({ record }) => record >= first && record < (end ?? Infinity));
-  if (span) throw new Damage("stolen", span.record, "this erasure was signed while the key was stolen");
+  if (span)
+    throw new Damage("stolen", span.record, "this erasure was signed while the key was stolen");
   return [{ key: key.text, first, end }];
 }
 
@@ -112,10 +131,18 @@ function shortfallInWitnesses(best, needed, { policy, allowsUnwitnessed }) {
   if (!best) return new Damage("unwitnessed", 0, "no checkpoint here has a quorum of cosignatures");
   if (best.covers >= needed || allowsUnwitnessed) return undefined;
   if (best.size >= needed)
-    return new Damage("unwitnessed", best.covers, "this erased or repeated record rests on a later " +
-      "one that is not here; add the files that follow the archive");
-  return new Damage("unwitnessed", best.covers, "no quorum vouches for the records from there on, " +
-    "so they are new or were rewritten; ask for a copy made after 'sealcell audit witness'");
+    return new Damage(
+      "unwitnessed",
+      best.covers,
+      "this erased or repeated record rests on a later " +
+        "one that is not here; add the files that follow the archive",
+    );
+  return new Damage(
+    "unwitnessed",
+    best.covers,
+    "no quorum vouches for the records from there on, " +
+      "so they are new or were rewritten; ask for a copy made after 'sealcell audit witness'",
+  );
 }
 
 /**
@@ -124,7 +151,9 @@ function shortfallInWitnesses(best, needed, { policy, allowsUnwitnessed }) {
  */
 async function checkWitnessed(claim, request) {
   const [{ key, trust }, { keys, needed }] = [request, claim];
-  const steps = await orDamage("witness", null, "a cosigned checkpoint", () => listSteps(claim, request));
+  const steps = await orDamage("witness", null, "a cosigned checkpoint", () =>
+    listSteps(claim, request),
+  );
   if (!trust) return {};
   const { logs } = trust.policy;
   if (logs.length > 0 && logs.every((log) => placeOfKey(log, keys, key) < 0))
@@ -137,8 +166,9 @@ async function checkWitnessed(claim, request) {
     records: best?.covers ?? 0,
     time: witnessTime(best?.time ?? 0),
     witnesses: best?.names.map(repaired) ?? [],
-    steps: steps.slice(-MAX_LISTED_STEPS).map(({ covers, time }) =>
-      ({ records: covers, time: witnessTime(time) })),
+    steps: steps
+      .slice(-MAX_LISTED_STEPS)
+      .map(({ covers, time }) => ({ records: covers, time: witnessTime(time) })),
     ...(stolen.length > 0 && { stolen }),
   };
   const shortfall = shortfallInWitnesses(best, needed, trust);
