@@ -25,7 +25,8 @@ def compare_with_the_page(request, monkeypatch):
     def run_and_compare(sealcell, *args, **options):
         done = run(sealcell, *args, **options)
         is_verify = args[:2] == ("audit", "verify") and "stdin" not in options
-        if is_verify and (inputs := read_inputs(args[2:], options.get("input"), options.get("cwd"))):
+        inputs = is_verify and read_inputs(args[2:], options.get("input"), options.get("cwd"))
+        if inputs:
             as_json = done if "--json" in args else run(sealcell, *args, "--json", **options)
             request.getfixturevalue("verifier_page").assert_agrees(inputs, as_json)
         return done

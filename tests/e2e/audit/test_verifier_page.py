@@ -5,8 +5,9 @@ import json
 import re
 
 import pytest
-from e2e.audit.witness_model import Cosigner
-from support.audit_model import POLICY, WHOLE_LIFE, Log, b64, key_id
+from e2e.audit.tenant_model import NumberedLog, joined
+from e2e.audit.witness_model import Cosigner, consistency_proof, trust_text
+from support.audit_model import POLICY, WHOLE_LIFE, Log, b64, canonical, key_id
 from support.audit_samples import HOSTILE, busy_log
 
 browser = pytest.mark.browser
@@ -98,6 +99,31 @@ def test_a_receipt_opens_to_its_records_and_its_policy(sealcell, page, options):
     assert page.drop({"r": json.dumps(receipt, indent=2).encode()}, log.key)[0] == 0
     page.wait_for(".records li")
     assert "make test" in page.texts(".records dd")
+    assert page.texts(".policy summary") == [POLICY["sha256"]]
+
+
+@browser
+def test_a_tenants_export_shows_its_erasures_and_what_is_witnessed(page):
+    witness, log = Cosigner("w"), NumberedLog().task("job", every={"tenant": "acme"})
+    note, erased = witness.cosign(log.checkpoint()), {"stubs": 0, "heads": [], "caller": {"uid": 7}}
+    log.add(type="erasure", tenant_name="acme", erased_task="job", reason="asked for", **erased)
+    header, *lines = log.close("acme").export_for("acme")
+    cosigned = [{"checkpoint": note, "proof": consistency_proof(log.lines, 6)}]
+    export = joined([canonical(json.loads(header) | {"cosigned": cosigned}), *lines])
+    trust = trust_text(witness, logs=[log.key]).encode()
+    assert page.drop({"a": trust, "b": export})[0] == 1
+    assert page.texts("#verdict p")[0] == "unwitnessed at record 6"
+    page.driver.find_element("id", "allow-unwitnessed").click()
+    assert page.outcome()[0] == 0
+    assert page.texts("#verdict p")[1:] == [
+        "The export has every record of tenant acme up to 2030-01-02 03:04:05 UTC.",
+        "Witnessed by w: the records before record 6 existed by 2030-03-17 17:46:40 UTC. "
+        "The later ones are NOT witnessed.",
+        "1 erasure:",
+    ]
+    assert page.texts(".erasures li") == [
+        "job (acme): 0 records, on 2030-01-02 03:04:05 UTC by uid: 7 (record 6). Reason: asked for"
+    ]
     assert page.texts(".policy summary") == [POLICY["sha256"]]
 
 
@@ -233,7 +259,8 @@ class TestFilesThatTwoReadersCouldTakeDifferently:
         for padding in ("", "x"):
             log = Log()
             log.add(type="note", text=padding + "\U0001f600" * 300_000)
-            assert kind_of(log.export().decode().encode("utf-16"), log.checkpoint(), log.key) is None
+            export = log.export().decode().encode("utf-16")
+            assert kind_of(export, log.checkpoint(), log.key) is None
 
     def test_even_a_strangers_signature_line_must_be_plain_text(self, kind_of):
         log = Log().task("job")
