@@ -4,6 +4,7 @@
 
 #include "audit/format/export_lines.h"
 #include "audit/format/record.h"
+#include "audit/format/tenant_export.h"
 #include "audit/verify/source.h"
 #include "base/text.h"
 
@@ -163,6 +164,9 @@ static int take_line(struct export_check *check, const char *line, size_t length
             note_unproven(check);
         return --check->kept_to_come == 0 ? end_kept_lines(check) : 0;
     }
+    if (tenant_line_kind(line, length) == TENANT_LINE_HEADER)
+        return verdict_damage(check->verdict, DAMAGE_FORMAT, chain->tree.size,
+                              "it begins one tenant's export; verify that with --tenant-export");
     const struct hash leaf = record_leaf(line, length);
     return chain_line(chain, line, length, &leaf, err);
 }

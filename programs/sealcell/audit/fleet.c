@@ -44,8 +44,8 @@ static int read_trust(const struct invocation *invocation, struct fleet *fleet, 
 
 int audit_read_fleet(const struct invocation *invocation, struct fleet *fleet, struct error *err)
 {
-    static const char *const for_one_log[] = {"key",     "export",  "checkpoint",
-                                              "archive", "receipt", "artifacts"};
+    static const char *const for_one_log[] = {"key",           "export",  "checkpoint", "archive",
+                                              "tenant-export", "receipt", "artifacts"};
     const char *keys = option_value(invocation, "keys");
     fleet->dir = option_value(invocation, "fleet");
     if (!keys || !fleet->dir)

@@ -130,3 +130,12 @@ def test_a_later_version_is_not_called_damage(sealcell, tmp_path):
     (tmp_path / "file").write_text('{"$tenant_export":2}\n')
     done = sealcell("audit", "verify", "--tenant-export", tmp_path / "file", "--key", Log().key)
     assert done.returncode == 2 and "newer sealcell" in done.stderr
+
+
+def test_an_export_given_to_the_wrong_option_is_explained(sealcell, tmp_path):
+    log, path = two_tenants(), tmp_path / "file"
+    path.write_bytes(joined(log.export_for("acme")))
+    done = sealcell("audit", "verify", "--archive", path, "--key", log.key)
+    assert done.returncode == 1 and "--tenant-export" in done.stdout
+    done = sealcell("audit", "verify", "--fleet", tmp_path, "--keys", path, "--tenant-export", path)
+    assert done.returncode == 2 and "--tenant-export" in done.stderr

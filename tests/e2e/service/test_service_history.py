@@ -4,6 +4,7 @@ import json
 
 from e2e.audit.witness_model import small_witness, trust_text
 from support.audit_model import Log
+from support.bad_disk import held_log, waiters_for
 from support.host import wait_until
 from support.service_rig import rig_fixture  # noqa: F401
 
@@ -60,6 +61,19 @@ def test_exports_are_limited_in_rate_for_each_tenant(rig):
     assert reply.refusal == (429, "rate_limited")
     assert len(rig.records("tenant_export")) == made >= 6
     assert rig.client("west").ask("GET", "/v1/audit/export").status == 200
+
+
+def test_a_tenant_fetches_two_exports_at_once_and_no_more(rig):
+    rig.serve({"east": NO_POOL})
+    rig.await_records("service", event="started")
+    lock = rig.sealcell.state / "audit.lock"
+    *clients, third = (rig.client("east") for _ in range(3))
+    with held_log(rig.sealcell.state):
+        for client in clients:
+            client.send("GET", "/v1/audit/export")
+        wait_until(lambda: waiters_for(lock) >= 2, "both exports to wait for the log")
+        assert third.ask("GET", "/v1/audit/export").refusal[1] == "full"
+    assert [client.receive().status for client in clients] == [200, 200]
 
 
 def test_past_tasks_come_in_pages_across_an_upgrade(rig):
