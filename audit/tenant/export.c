@@ -184,21 +184,17 @@ static int put_record(void *context, uint64_t seq, const char *line, size_t leng
 
 static int write_file(struct export_job *job, struct verdict *verdict, struct error *err)
 {
-    AUTO_STORE struct store store = {0};
-    AUTO_CHAIN struct chain chain = {0};
-    AUTO_TENANT_READER struct tenant_reader reader = {&chain};
     AUTO_KEY_CHAIN struct key_chain keys = {0};
-    job->store = &store;
-    job->reader = &reader;
-    if (store_open_for_reading(&store, job->request->state_dir, err) < 0 ||
-        check_not_archived_since(job, &store, err) < 0 || store_keys(&store, &keys, err) < 0 ||
-        selection_add_live(job->selection, &store, job->numbered_from, job->size, err) < 0)
+    struct store *store = job->store;
+    if (store_open_for_reading(store, job->request->state_dir, err) < 0 ||
+        check_not_archived_since(job, store, err) < 0 || store_keys(store, &keys, err) < 0 ||
+        selection_add_live(job->selection, store, job->numbered_from, job->size, err) < 0)
         return -1;
     /* A rotation may have followed the export's record, and the file knows nothing of that key. */
-    verdict->key = keys.keys.count > 0 ? keys.keys.items[0].key : store.key;
-    if (chain_start(&chain, verdict, NULL, err) < 0 || put_header(job, err) < 0 ||
-        selection_each_line(job->selection, &store, put_record, job, err) < 0 ||
-        tenant_reader_finish(&reader, err) < 0)
+    verdict->key = keys.keys.count > 0 ? keys.keys.items[0].key : store->key;
+    if (chain_start(job->reader->chain, verdict, NULL, err) < 0 || put_header(job, err) < 0 ||
+        selection_each_line(job->selection, store, put_record, job, err) < 0 ||
+        tenant_reader_finish(job->reader, err) < 0)
         return -1;
     return flush(job, err);
 }
@@ -207,7 +203,10 @@ int tenant_export(const struct tenant_export_request *request, struct verdict *o
                   struct error *err)
 {
     AUTO_SELECTION struct selection selection = {request->tenant};
-    struct export_job job = {request, &selection};
+    AUTO_STORE struct store store = {0};
+    AUTO_CHAIN struct chain chain = {0};
+    AUTO_TENANT_READER struct tenant_reader reader = {&chain};
+    struct export_job job = {request, &selection, .store = &store, .reader = &reader};
     *out = (struct verdict){.bad_record = NO_RECORD};
     bool is_done = read_archived_part(&job, err) == 0 && commit_record(&job, err) == 0 &&
                    read_checkpoint(&job, err) == 0 &&
