@@ -68,8 +68,8 @@ static int erase_spool_entry(const struct erased_tasks *tasks, const char *name,
 {
     AUTO_ARENA struct arena arena = {0};
     const char *path = spool_path(&arena, tasks->state_dir, tasks->tenant, name);
-    AUTO_FD int claimed = -1;
-    while ((claimed = dir_store_claim(AT_FDCWD, path)) < 0) {
+    AUTO_FD int claimed = dir_store_claim(AT_FDCWD, path);
+    for (; claimed < 0; claimed = dir_store_claim(AT_FDCWD, path)) {
         if (errno == ENOENT)
             return 0;
         if (errno != EWOULDBLOCK || clock_now_ms() >= tasks->deadline_ms)

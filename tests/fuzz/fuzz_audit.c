@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "audit/format/record.h"
+#include "audit/format/stub.h"
 #include "audit/receipt/receipt.h"
 #include "audit/verify/fleet_keys.h"
 #include "base/text.h"
@@ -127,7 +128,7 @@ static void read_signed_records(struct slice input)
         json_object_set_new(record, "seq", json_integer((json_int_t)tree.size));
         size_t start = lines.length;
         json_append_canonical(&lines, record);
-        leaf = merkle_leaf(lines.data + start, lines.length - start);
+        leaf = record_leaf(lines.data + start, lines.length - start);
         merkle_append(&tree, &leaf, &(struct merkle_subtrees){0});
         buffer_putc(&lines, '\n');
     }
@@ -186,6 +187,24 @@ static void seed_also_as_utf16(part *reader, const struct buffer *text)
     seed(reader, bytes_of(&wide));
 }
 
+/* The first record's stub, which read_signed_records leaves as it is, and a record that signs it.
+ */
+static void seed_erasure(void)
+{
+    AUTO_BUFFER struct buffer lines = {0};
+    AUTO_JSON *draft = stub_draft(sample.lines.data, strcspn(sample.lines.data, "\n"));
+    char head[SHA256_HEX_SIZE];
+    REQUIRE(draft);
+    stub_complete(draft, 1, NULL, &lines);
+    sha256_hex(lines.data, lines.length, head);
+    buffer_printf(
+        &lines,
+        "\n{\"v\":1,\"type\":\"erasure\",\"time\":\"2030-01-02T03:04:05Z\",\"stubs\":1,"
+        "\"tenant_name\":\"a\",\"erased_task\":\"t\",\"reason\":\"r\",\"heads\":[\"%s\"]}\n",
+        head);
+    seed(read_signed_records, bytes_of(&lines));
+}
+
 void prepare(void)
 {
     file = memfd_create("input", MFD_CLOEXEC);
@@ -215,6 +234,7 @@ void prepare(void)
     REQUIRE(verify_tenants(bytes_of(&sample.tenant_export), &tenants_lines));
     seed_also_as_utf16(read_tenant_export, &sample.tenant_export);
     seed(read_signed_records, bytes_of(&sample.lines));
+    seed_erasure();
     seed_also_as_utf16(read_receipt, &sample.receipts[0]);
     seed(read_receipt, bytes_of(&sample.receipts[1]));
 }

@@ -124,7 +124,7 @@ def test_a_receipt_needs_its_own_task_s_erasure_record(sealcell, log, tmp_path):
         assert damage_in(verdict)[0] == kind
 
 
-def test_a_retired_key_cannot_forge_stubs_beneath_a_newer_one(sealcell, log, tmp_path):  # noqa: F811
+def test_a_retired_key_cannot_forge_stubs_under_a_newer_one(sealcell, log, tmp_path):  # noqa: F811
     one, two = tmp_path / "one", tmp_path / "two"
     output_of(sealcell, "archive", "--keep", 18, one)
     new_key = json_of(sealcell, "rotate")["key"]
