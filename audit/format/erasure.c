@@ -13,7 +13,10 @@
 enum {
     HEX_DIGITS = 2 * HASH_SIZE,
     MAX_HELD = 2 * MAX_ERASURES,
-    MAX_ERASURE_RECORD_SIZE = 64 * 1024
+    MAX_ERASURE_RECORD_SIZE = 64 * 1024,
+    MAX_CALLER_SIZE =
+        1024, /* the verdict holds many, and parsed JSON is far larger than its text */
+    MAX_CARRIED_SIZE = 64 * 1024 * 1024
 };
 
 struct stub {
@@ -166,7 +169,10 @@ static int list_erasure(struct erasures *erasures, const struct record_facts *fa
 static int take_erasure(struct erasures *erasures, const struct record_facts *facts,
                         const char *line, size_t length, struct error *err)
 {
-    AUTO_JSON *record = length <= MAX_ERASURE_RECORD_SIZE ? record_parse(line, length) : NULL;
+    bool fits =
+        length <= MAX_ERASURE_RECORD_SIZE &&
+        json_slice_member((struct json_slice){line, length}, "caller").length <= MAX_CALLER_SIZE;
+    AUTO_JSON *record = fits ? record_parse(line, length) : NULL;
     if (list_erasure(erasures, facts, record, err) < 0)
         return -1;
     struct json_slice heads = json_slice_member((struct json_slice){line, length}, "heads");
@@ -196,16 +202,30 @@ int erasures_line(struct erasures *erasures, const struct record_facts *facts, c
     return 0;
 }
 
-void erasures_carry(struct erasures *erasures, const json_t *lines, const struct verifier_key *key)
+int erasures_carry(struct erasures *erasures, const json_t *lines, const struct verifier_key *key,
+                   struct error *err)
 {
+    enum {
+        ENTRY_OVERHEAD = 64
+    };
     if (!erasures->carried || !verifier_key_equal(key, &erasures->carrier)) {
         json_decref(erasures->carried);
         erasures->carried = json_object();
+        erasures->carried_size = 0;
         erasures->carrier = *key;
     }
-    for (size_t i = 0; i < json_array_size(lines); i++)
-        json_object_set_new(erasures->carried, json_string_value(json_array_get(lines, i)),
-                            json_true());
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        const char *line = json_string_value(json_array_get(lines, i));
+        if (!json_object_get(erasures->carried, line))
+            erasures->carried_size += strlen(line) + ENTRY_OVERHEAD;
+        json_object_set_new(erasures->carried, line, json_true());
+    }
+    if (erasures->carried_size <= MAX_CARRIED_SIZE)
+        return 0;
+    return error_coded(err, ERROR_INVALID_USAGE,
+                       "the erasure records in the archives' first lines are over the cap of %d "
+                       "bytes; verify fewer archives at once",
+                       MAX_CARRIED_SIZE);
 }
 
 struct carried_line {

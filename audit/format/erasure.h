@@ -41,6 +41,7 @@ struct erasures {
     uint64_t bad_record; /* after a failure */
     /* The erasure records in archives' headers, by line, and the key that signed for them. */
     json_t *carried;
+    size_t carried_size;
     struct verifier_key carrier;
 };
 
@@ -51,7 +52,8 @@ void erasures_free(struct erasures *erasures);
 int erasures_line(struct erasures *erasures, const struct record_facts *facts, const char *line,
                   size_t length, struct error *err);
 /* Keeps the lines of an archive's header. Those that another key signed for are dropped. */
-void erasures_carry(struct erasures *erasures, const json_t *lines, const struct verifier_key *key);
+int erasures_carry(struct erasures *erasures, const json_t *lines, const struct verifier_key *key,
+                   struct error *err);
 /* Takes the carried records that lie past the end of a file of `size` records. */
 int erasures_take_carried(struct erasures *erasures, uint64_t size, struct error *err);
 /* Requires that every stub has met its erasure record. */

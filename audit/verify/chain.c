@@ -282,11 +282,13 @@ int chain_subtree(struct chain *chain, unsigned level, const struct hash *root, 
     uint64_t start = chain->tree.size;
     merkle_append_subtree(&chain->tree, level, root);
     chain->follows_gap = true;
-    if (chain->since_note && chain->since.size > start && chain->since.size < chain->tree.size)
+    /* Even at its very end: a gap there could hide all that the earlier export showed. */
+    if (chain->since_note && chain->since.size > start && chain->since.size <= chain->tree.size)
         return error_coded(err, ERROR_INVALID_USAGE,
                            "the earlier checkpoint ends among records that are not in this file; "
-                           "use that of an earlier export for the same tenant");
-    return check_since(chain);
+                           "use that of an earlier export for the same tenant, and a file "
+                           "made with --archive if that export's record is archived");
+    return 0;
 }
 
 int chain_skip_to(struct chain *chain, const struct segment *segment, struct error *err)

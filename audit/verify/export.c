@@ -101,9 +101,7 @@ static int read_header(struct export_check *check, const char *line, size_t leng
     if (segment_read(line, length, keys, segment, err) < 0)
         return -1;
     AUTO_JSON *lines = segment_erasures(line, length);
-    if (lines)
-        erasures_carry(erasures, lines, &segment->key);
-    return 0;
+    return lines ? erasures_carry(erasures, lines, &segment->key, err) : 0;
 }
 
 static int take_header(struct export_check *check, const char *line, size_t length,
@@ -140,11 +138,18 @@ static int take_header(struct export_check *check, const char *line, size_t leng
     return segment->kept == 0 ? end_kept_lines(check) : 0;
 }
 
+/* Any other line could mislead: even with no task, a stub can vouch for the stubs that follow. */
+static bool is_bookkeeping(const struct record_facts *record)
+{
+    return record->task.length == 0 && (text_equal(record->type.data, ROTATION_TYPE) ||
+                                        text_equal(record->type.data, ARCHIVE_TYPE));
+}
+
 static void note_unproven(const struct export_check *check)
 {
     struct unproven_lines *unproven = &check->chain->unproven;
     const struct record_facts *record = &check->chain->record;
-    if (record->task.length == 0 || unproven->are_present)
+    if (is_bookkeeping(record) || unproven->are_present)
         return;
     *unproven =
         (struct unproven_lines){.are_present = true, .first = record->seq, .listed_by = NO_RECORD};

@@ -145,6 +145,7 @@ static int check_witnesses(const struct verify_request *request, const struct ch
         .trust = request->trust,
         .keys = &chain->keys,
         .trusted = &verdict->key,
+        .also_trusted = request->required_keys,
         .signer =
             key_chain_signer(&chain->keys, &verdict->key, request->is_archive ? UINT64_MAX : size),
         .head = {size, merkle_root(&chain->tree)},

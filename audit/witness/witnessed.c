@@ -235,6 +235,43 @@ static bool was_witnessed_before(const struct witness_pass *pass, const struct s
     return false;
 }
 
+static bool is_vouched_for(const struct witness_claim *claim, const struct verifier_key *key)
+{
+    LIST_EACH (other, claim->also_trusted)
+        if (verifier_key_equal(other, key))
+            return true;
+    return verifier_key_equal(claim->trusted, key);
+}
+
+/* The keys between the marked one and the next that the reviewer gave may all be the thief's. */
+static uint64_t end_of_theft(const struct witness_claim *claim, size_t marked)
+{
+    const struct key_chain *chain = claim->keys;
+    for (size_t i = marked + 1; i < chain->keys.count; i++)
+        if (is_vouched_for(claim, &chain->keys.items[i].key))
+            return chain->keys.items[i].first_size - 1;
+    return NO_SEQ;
+}
+
+/* The thief's records from `first` to `end` must not vouch for the text of older ones. */
+static int check_past_is_untouched(const struct witness_pass *pass, uint64_t first, uint64_t end)
+{
+    const struct witness_claim *claim = pass->claim;
+    for (size_t i = 0; claim->erasures && i < claim->erasures->spans.count; i++) {
+        uint64_t record = claim->erasures->spans.items[i].record;
+        if (record >= first && record < end)
+            return damage(pass, "stolen", record,
+                          "this erasure was signed after the theft, and before the key that you "
+                          "gave; give the first key that the operator made after the theft");
+    }
+    if (claim->first_unproven && claim->unproven_listed_by >= first &&
+        claim->unproven_listed_by < end)
+        return damage(pass, "stolen", claim->unproven_listed_by,
+                      "the older records that this file repeats rest on that record, which the "
+                      "thief may have added; put the archives in front of the file");
+    return 0;
+}
+
 /* The thief can rotate too, so a later key counts only if it is the one that the reviewer gave. */
 static int check_mark(struct witness_pass *pass, const struct stolen_mark *mark)
 {
@@ -252,20 +289,15 @@ static int check_mark(struct witness_pass *pass, const struct stolen_mark *mark)
                       first);
     if (!key)
         return 0;
-    bool is_retired = (size_t)place + 1 < claim->keys->keys.count;
-    uint64_t end = is_retired ? claim->keys->keys.items[place + 1].first_size - 1 : NO_SEQ;
-    for (size_t i = 0; claim->erasures && i < claim->erasures->spans.count; i++) {
-        uint64_t record = claim->erasures->spans.items[i].record;
-        if (record >= first && record < end)
-            return damage(pass, "stolen", record,
-                          "this erasure was signed while the key was stolen");
-    }
+    uint64_t end = end_of_theft(claim, (size_t)place);
+    if (check_past_is_untouched(pass, first, end) < 0)
+        return -1;
     if (!pass->out->stolen)
         pass->out->stolen = json_array();
     json_array_append_new(pass->out->stolen,
                           json_pack("{s:o, s:I, s:o}", "key", key_to_json(key), "first",
                                     (json_int_t)first, "end",
-                                    is_retired ? json_integer((json_int_t)end) : json_null()));
+                                    end != NO_SEQ ? json_integer((json_int_t)end) : json_null()));
     return 0;
 }
 
@@ -352,7 +384,9 @@ static int demand_quorum(struct witness_pass *pass)
     if (trust->policy.quorum == NO_NODE)
         return 0;
     if (!best)
-        return damage(pass, "unwitnessed", 0, "no checkpoint here has a quorum of cosignatures");
+        return damage(pass, "unwitnessed", 0,
+                      "no checkpoint here has a quorum of cosignatures; check the trust file, or "
+                      "ask for a copy made after 'sealcell audit witness'");
     if (best->covers >= pass->claim->needed || trust->allows_unwitnessed)
         return 0;
     if (best->size >= pass->claim->needed)
@@ -362,7 +396,8 @@ static int demand_quorum(struct witness_pass *pass)
     return damage(
         pass, "unwitnessed", best->covers,
         "no quorum vouches for the records from there on, so they are new or were rewritten; "
-        "ask for a copy made after 'sealcell audit witness'");
+        "ask for a copy made after 'sealcell audit witness', or accept them with "
+        "--allow-unwitnessed");
 }
 
 int witness_check(const struct witness_claim *claim, struct witnessed *out, struct error *err)

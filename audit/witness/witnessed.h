@@ -39,6 +39,7 @@ struct witness_claim {
     const struct trust *trust; /* where NULL, only the links to the tree are checked */
     const struct key_chain *keys;
     const struct verifier_key *trusted, *signer;
+    verifier_key_list also_trusted; /* a fleet's list may have several keys for one log */
     struct tree_head head;
     uint64_t needed;                 /* one more than the highest seq that is shown */
     const struct erasures *erasures; /* may be NULL */

@@ -26,7 +26,7 @@ static int explain(int complaints, struct error *err)
 }
 
 int http_post(struct arena *arena, const char *url, const struct buffer *body, uint64_t timeout_ms,
-              struct post_reply *out, struct error *err)
+              int interrupt, struct post_reply *out, struct error *err)
 {
     AUTO_FD int input = memfd_create("request", MFD_CLOEXEC);
     AUTO_FD int complaints = memfd_create("complaints", MFD_CLOEXEC);
@@ -57,7 +57,7 @@ int http_post(struct arena *arena, const char *url, const struct buffer *body, u
                                 .dies_with_parent = true};
     struct spawn_output output = {.bytes = arena_alloc(arena, MAX_POST_REPLY_SIZE + 1),
                                   .capacity = MAX_POST_REPLY_SIZE};
-    if (spawn_run(spawn, timeout_ms, -1, &output, err) < 0)
+    if (spawn_run(spawn, timeout_ms, interrupt, &output, err) < 0)
         return explain(complaints, err);
     if (output.length < STATUS_DIGITS)
         return error_set(err, "curl printed no status");

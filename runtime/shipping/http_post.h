@@ -15,5 +15,6 @@ struct post_reply {
     const char *body; /* in the arena; it ends at its first NUL */
 };
 
+/* Gives up once `interrupt` (or -1) is readable. */
 int http_post(struct arena *arena, const char *url, const struct buffer *body, uint64_t timeout_ms,
-              struct post_reply *out, struct error *err);
+              int interrupt, struct post_reply *out, struct error *err);

@@ -1,18 +1,25 @@
 #include "runtime/shipping/witnesses.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 
 #include "audit/witness/cosigned.h"
+#include "base/clock.h"
+#include "base/fs/fd.h"
+#include "base/ipc/background.h"
 #include "base/text.h"
 #include "runtime/shipping/http_post.h"
 
 enum {
     MAX_REQUESTS = 3, /* to one witness: a conflict tells us where it stands, and we ask again */
     MAX_SIZE_DIGITS = 18,
-    MAX_QUOTED_LENGTH = 100
+    MAX_QUOTED_LENGTH = 100,
+    GRACE_DIVISOR = 10 /* after the quorum, the others get this part of the timeout */
 };
 
 enum witness_status {
@@ -32,6 +39,18 @@ struct cosigning {
     struct witness_times answers; /* in this round */
     int64_t newest_time;          /* of the cosignatures that were added; 0 without any */
     struct buffer failures;
+    int give_up; /* an eventfd that ends the requests still under way */
+};
+
+/* The requests to one witness. They have a thread, so that a silent witness holds up no other. */
+struct witness_exchange {
+    const struct cosigning *attempt;
+    const struct trust_node *witness;
+    struct background background;
+    bool is_running, has_failed;
+    struct arena arena;
+    struct post_reply reply;
+    struct error failure;
 };
 
 int witnesses_read(const struct shipping *shipping, struct trust_policy *out, struct error *err)
@@ -106,17 +125,20 @@ static int explain_refusal(const struct post_reply *reply, struct error *err)
     }
 }
 
-static int add_checkpoint(const struct cosigning *attempt, const char *prefix,
-                          struct post_reply *reply, struct error *err)
+static int add_checkpoint(struct witness_exchange *exchange, struct error *err)
 {
-    struct arena *arena = attempt->shipping->arena;
+    const struct cosigning *attempt = exchange->attempt;
+    const char *prefix = exchange->witness->url;
+    struct post_reply *reply = &exchange->reply;
+    struct arena *arena = &exchange->arena;
     const char *url = arena_printf(arena, "%s%sadd-checkpoint", prefix,
                                    prefix[strlen(prefix) - 1] == '/' ? "" : "/");
     uint64_t old_size = attempt->likely_size;
     for (int i = 0; i < MAX_REQUESTS; i++) {
         AUTO_BUFFER struct buffer request = {0};
         if (format_request(attempt, old_size, &request, err) < 0 ||
-            http_post(arena, url, &request, attempt->shipping->timeout_ms, reply, err) < 0)
+            http_post(arena, url, &request, attempt->shipping->timeout_ms, attempt->give_up, reply,
+                      err) < 0)
             return -1;
         if (reply->status != WITNESS_CONFLICT)
             return reply->status == WITNESS_COSIGNED ? 0 : explain_refusal(reply, err);
@@ -127,17 +149,20 @@ static int add_checkpoint(const struct cosigning *attempt, const char *prefix,
         err, "the size that it has seen keeps changing; does someone else use the log's key?");
 }
 
-/* Only a line that verifies is kept. An earlier one stays, since it proves an earlier time. */
-static int ask(struct cosigning *attempt, const struct trust_node *witness, int64_t *time,
-               struct error *err)
+static void run_exchange(void *context)
 {
-    struct post_reply reply;
+    struct witness_exchange *exchange = context;
+    exchange->has_failed = add_checkpoint(exchange, &exchange->failure) < 0;
+}
+
+/* Only a line that verifies is kept. An earlier one stays, since it proves an earlier time. */
+static int take_answer(struct cosigning *attempt, const struct trust_node *witness,
+                       const char *body, int64_t *time, struct error *err)
+{
     struct checkpoint checkpoint;
     struct cosignature_line line, earlier;
-    if (add_checkpoint(attempt, witness->url, &reply, err) < 0)
-        return -1;
     const char *answered =
-        arena_printf(attempt->shipping->arena, "%s%s", attempt->shipment->checkpoint, reply.body);
+        arena_printf(attempt->shipping->arena, "%s%s", attempt->shipment->checkpoint, body);
     if (checkpoint_parse(answered, &checkpoint, err) < 0)
         return error_set(err, "its answer is not a list of signatures");
     int found = checkpoint_find_cosignature(answered, &witness->key, &line, err);
@@ -153,16 +178,85 @@ static int ask(struct cosigning *attempt, const struct trust_node *witness, int6
     return 0;
 }
 
-static void ask_all(struct cosigning *attempt)
+static void start_exchange(struct witness_exchange *exchange)
 {
-    for (size_t i = 0; i < attempt->policy.nodes.count; i++) {
-        const struct trust_node *node = &attempt->policy.nodes.items[i];
-        struct error failure;
-        attempt->answers.of[i] = NEVER;
-        if (node->url && ask(attempt, node, &attempt->answers.of[i], &failure) < 0)
-            buffer_printf(&attempt->failures, "%switness %s: %s",
-                          attempt->failures.length ? "; " : "", node->name, failure.message);
+    exchange->is_running = background_start(&exchange->background, run_exchange, exchange) == 0;
+    if (exchange->is_running)
+        return;
+    exchange->has_failed = true;
+    error_errno(&exchange->failure, "cannot start a thread");
+}
+
+static void finish_exchange(struct cosigning *attempt, struct witness_exchange *exchange,
+                            int64_t *time)
+{
+    background_join(&exchange->background);
+    exchange->is_running = false;
+    if (!exchange->has_failed)
+        exchange->has_failed = take_answer(attempt, exchange->witness, exchange->reply.body, time,
+                                           &exchange->failure) < 0;
+}
+
+/* Returns once all have ended, or soon after those who have answered are a quorum. */
+static void await_answers(struct cosigning *attempt, struct witness_exchange *exchanges)
+{
+    size_t count = attempt->policy.nodes.count;
+    uint64_t deadline = NO_DEADLINE;
+    while (clock_now_ms() < deadline) {
+        struct pollfd watched[MAX_TRUST_NODES];
+        bool is_any_running = false;
+        for (size_t i = 0; i < count; i++) {
+            const struct witness_exchange *exchange = &exchanges[i];
+            watched[i] =
+                (struct pollfd){exchange->is_running ? exchange->background.done : -1, POLLIN};
+            is_any_running |= exchange->is_running;
+        }
+        if (!is_any_running ||
+            (poll(watched, count, clock_timeout_ms(deadline)) < 0 && errno != EINTR))
+            return;
+        for (size_t i = 0; i < count; i++)
+            if (watched[i].revents)
+                finish_exchange(attempt, &exchanges[i], &attempt->answers.of[i]);
+        if (deadline == NO_DEADLINE && attempt->newest_time > 0 &&
+            trust_policy_quorum_time(&attempt->policy, &attempt->answers) != NEVER)
+            deadline = clock_now_ms() + attempt->shipping->timeout_ms / GRACE_DIVISOR;
     }
+}
+
+static void close_exchange(struct cosigning *attempt, struct witness_exchange *exchange,
+                           int64_t *time)
+{
+    if (exchange->is_running) {
+        finish_exchange(attempt, exchange, time);
+        error_set(
+            &exchange->failure,
+            "it had not answered %g s after the quorum; check it, or raise SEALCELL_SHIP_TIMEOUT",
+            (double)attempt->shipping->timeout_ms / GRACE_DIVISOR / 1000);
+    }
+    if (exchange->has_failed)
+        buffer_printf(&attempt->failures, "%switness %s: %s", attempt->failures.length ? "; " : "",
+                      exchange->witness->name, exchange->failure.message);
+    arena_free(&exchange->arena);
+}
+
+static int ask_all(struct cosigning *attempt, struct error *err)
+{
+    size_t count = attempt->policy.nodes.count;
+    AUTO_FREE struct witness_exchange *exchanges = must_alloc(count * sizeof *exchanges);
+    AUTO_FD int give_up = attempt->give_up = eventfd(0, EFD_CLOEXEC);
+    if (give_up < 0)
+        return error_errno(err, "cannot ask the witnesses");
+    for (size_t i = 0; i < count; i++) {
+        exchanges[i] = (struct witness_exchange){attempt, &attempt->policy.nodes.items[i]};
+        attempt->answers.of[i] = NEVER;
+        if (exchanges[i].witness->url)
+            start_exchange(&exchanges[i]);
+    }
+    await_answers(attempt, exchanges);
+    eventfd_write(give_up, 1);
+    for (size_t i = 0; i < count; i++)
+        close_exchange(attempt, &exchanges[i], &attempt->answers.of[i]);
+    return 0;
 }
 
 static int read_stored(struct cosigning *attempt, struct error *err)
@@ -195,9 +289,8 @@ static int save(const struct cosigning *attempt, struct error *err)
 static int cosign(struct cosigning *attempt, struct error *err)
 {
     if (witnesses_read(attempt->shipping, &attempt->policy, err) < 0 ||
-        read_stored(attempt, err) < 0)
+        read_stored(attempt, err) < 0 || ask_all(attempt, err) < 0)
         return -1;
-    ask_all(attempt);
     if (attempt->newest_time > 0 && save(attempt, err) < 0)
         return -1;
     if (attempt->newest_time > 0 &&

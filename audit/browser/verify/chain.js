@@ -123,12 +123,12 @@ class Chain {
     const [start, { since }] = [this.tree.size, this.request];
     await this.tree.append(hash, width);
     this.prev = null;
-    if (since && since.size > start && since.size < this.tree.size)
+    // Even at its very end: a gap there could hide all that the earlier export showed.
+    if (since && since.size > start && since.size <= this.tree.size)
       throw new CannotTell(
         "the earlier checkpoint ends among records that are not in this file; " +
           "use that of an earlier export for the same tenant",
       );
-    await this.compareWithSince();
   }
 
   /** @param {JsonObject} record one that is in the tree */
@@ -145,7 +145,8 @@ class Chain {
     this.cut.keep(record, line);
     if (this.archived === this.tree.size) {
       await this.#follow(record, line);
-      if (record.task !== undefined)
+      // Even with no task, a stub can vouch for the stubs that follow.
+      if (record.task !== undefined || !["key_rotation", "archive"].includes(record.type))
         this.unproven ??= { first: record.seq, sha256: segment.keptSha256, listedBy: Infinity };
     } else if (isStub(line)) {
       // The file before this one had the same record, but perhaps whole. Later stubs need this one.

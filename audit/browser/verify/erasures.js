@@ -5,6 +5,9 @@
 const STUB_MARK = utf8('{"$erased":');
 const NEVER_ERASED = ["erasure", "archive", "key_rotation", "tenant_export"];
 const MAX_ERASURE_SIZE = 64 << 10;
+const MAX_CALLER_SIZE = 1024;
+const MAX_CARRIED_SIZE = 64 << 20;
+const CARRIED_ENTRY_OVERHEAD = 64;
 const MAX_LISTED_ERASURES = 1000;
 const MAX_ERASURES = 500000;
 
@@ -61,15 +64,16 @@ class Erasures {
   /** @param {JsonObject} erasure @param {Uint8Array} line */
   #takeErasure(erasure, line) {
     const { seq, time, tenant_name: tenant, erased_task: task, reason, stubs, heads } = erasure;
+    const caller = erasure.caller ?? null;
     if (
       line.length > MAX_ERASURE_SIZE ||
+      utf8(JSON.stringify(caller)).length > MAX_CALLER_SIZE ||
       ![tenant, task, reason].every(isName) ||
       !isCount(stubs) ||
       !Array.isArray(heads)
     )
       throw new Damage("erasure", seq, "it is not a valid erasure record");
     if (this.count++ >= MAX_LISTED_ERASURES) this.listed.pop();
-    const caller = erasure.caller ?? null;
     this.listed.unshift({ record: seq, time, tenant, task, reason, caller, stubs });
     let firstStub = Infinity;
     for (const head of heads.filter(hashFromHex)) {
@@ -106,6 +110,7 @@ class Erasures {
 class CarriedErasures {
   /** @type {Set<string>} */
   lines = new Set();
+  bytes = 0;
   /** @type {Key | null} */
   signer = null;
 
@@ -114,9 +119,17 @@ class CarriedErasures {
    * @param {string[]} lines @param {Key} signer
    */
   add(lines, signer) {
-    if (signer.text !== this.signer?.text) this.lines.clear();
+    if (signer.text !== this.signer?.text) [this.lines, this.bytes] = [new Set(), 0];
     this.signer = signer;
-    for (const line of lines) this.lines.add(line);
+    for (const line of lines) {
+      if (!this.lines.has(line)) this.bytes += utf8(line).length + CARRIED_ENTRY_OVERHEAD;
+      this.lines.add(line);
+    }
+    if (this.bytes > MAX_CARRIED_SIZE)
+      throw new CannotTell(
+        "the erasure records in the archives' first lines are over the cap of " +
+          `${counted(MAX_CARRIED_SIZE, "byte")}; give fewer archives at once`,
+      );
   }
 
   /**

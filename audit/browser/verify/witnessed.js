@@ -92,7 +92,7 @@ function placeOfKey(key, keys, trusted) {
  * @param {StolenMark} mark @param {Step[]} steps @param {WitnessClaim} claim @param {Key} trusted
  */
 async function checkStolenMark({ checkpoint, time }, steps, claim, trusted) {
-  const [{ keys, signer, needed, erasures }, first] = [claim, checkpoint.size];
+  const [{ keys, signer, needed, erasures, unproven }, first] = [claim, checkpoint.size];
   if (checkpoint.origin !== trusted.name)
     throw new CannotTell(
       `the checkpoint that marks a stolen key is of the log ${checkpoint.origin}`,
@@ -113,10 +113,25 @@ async function checkStolenMark({ checkpoint, time }, steps, claim, trusted) {
         "these were not witnessed by then; get the key that replaced it, and a file that it signed",
     );
   if (place < 0) return [];
-  const end = place + 1 < keys.links.length ? keys.links[place + 1].firstSize - 1 : null;
-  const span = erasures.spans.find(({ record }) => record >= first && record < (end ?? Infinity));
+  // The keys between the marked one and the reviewer's may all be the thief's.
+  const vouched = placeOfKey(trusted, keys, trusted);
+  const end = vouched > place ? keys.links[vouched].firstSize - 1 : null;
+  const isExposed = (/** @type {number} */ record) => record >= first && record < (end ?? Infinity);
+  const span = erasures.spans.find(({ record }) => isExposed(record));
   if (span)
-    throw new Damage("stolen", span.record, "this erasure was signed while the key was stolen");
+    throw new Damage(
+      "stolen",
+      span.record,
+      "this erasure was signed after the theft, and before the key that you gave; " +
+        "give the first key that the operator made after the theft",
+    );
+  if (unproven && isExposed(unproven.listedBy))
+    throw new Damage(
+      "stolen",
+      unproven.listedBy,
+      "the older records that this file repeats rest on that record, which the thief may have " +
+        "added; add the archives",
+    );
   return [{ key: key.text, first, end }];
 }
 

@@ -55,6 +55,29 @@ def test_a_signed_stub_must_still_be_well_formed(sealcell, changes):
     assert damage_in(verdict_with(sealcell, signed, {0: stub})) == ("erasure", 0)
 
 
+@pytest.mark.parametrize("length, is_sound", [(1022, True), (1023, False)])
+def test_an_erasure_s_caller_has_a_cap(sealcell, length, is_sound):
+    signed = Log()
+    signed.add(**erasure_of(b""), caller="x" * length)
+    assert verdict_with(sealcell, signed, {})["verified"] == is_sound
+
+
+def test_what_the_headers_of_archives_carry_has_a_cap(sealcell, tmp_path):
+    signed = Log()
+    with open(tmp_path / "joined", "wb") as file:
+        for seq in range(5):
+            starts = [(0, seq & ~1), (seq & ~1, seq)]
+            peaks = [tree_hash(signed.lines[low:high]).hex() for low, high in starts if low < high]
+            signed.add(type="note")
+            header = {"$segment": 2, "first": seq, "end": seq + 1, "key": signed.key}
+            header |= {"peaks": peaks, "prev": signed.records[seq]["prev"], "rotations": []}
+            header |= {"kept": 0, "kept_sha256": sha256(b"").hex()}
+            header |= {"root": tree_hash(signed.lines).hex(), "erasures": [str(seq) * (13 << 20)]}
+            file.write(signed_again(header, signed, signed.lines[-1:]))
+    done = sealcell("audit", "verify", "--archive", tmp_path / "joined", "--key", signed.key)
+    assert done.returncode == 2 and "verify fewer archives at once" in done.stderr
+
+
 def test_an_erasure_record_must_say_why(sealcell):
     signed = Log()
     signed.add(**erasure_of(b"") | {"reason": ""})

@@ -126,6 +126,19 @@ def test_an_export_extends_the_checkpoint_of_an_earlier_one(sealcell, verify, tm
     assert done.returncode == 2 and "an earlier export for the same tenant" in done.stderr
 
 
+def test_a_gap_cannot_hide_what_an_earlier_export_showed(sealcell, tmp_path):
+    log = two_tenants()
+    (tmp_path / "since").write_text(log.checkpoint())
+    archived = {"before": 0, "records": 0, "omitted": 0}
+    log.add(
+        type="tenant_export", tenant_name="acme", tenant_seq=0, numbered_from=0, archived=archived
+    )
+    (tmp_path / "file").write_bytes(joined(log.export_for("acme", without=range(30))))
+    words = "--tenant-export", tmp_path / "file", "--key", log.key, "--since", tmp_path / "since"
+    done = sealcell("audit", "verify", *words)
+    assert done.returncode == 2 and "not in this file" in done.stderr
+
+
 def test_a_later_version_is_not_called_damage(sealcell, tmp_path):
     (tmp_path / "file").write_text('{"$tenant_export":2}\n')
     done = sealcell("audit", "verify", "--tenant-export", tmp_path / "file", "--key", Log().key)

@@ -5,6 +5,7 @@ import json
 import pytest
 from e2e.audit.test_audit import output_of
 from e2e.audit.test_audit_fleet import Fleet, log_of
+from e2e.audit.test_audit_stubs import erasure_of, signed_again, stub_of
 from e2e.audit.test_witnesses import judge, save
 from e2e.audit.witness_model import (
     SOME_TIME,
@@ -13,7 +14,7 @@ from e2e.audit.witness_model import (
     consistency_proof,
     trust_text,
 )
-from support.audit_model import Log, b64
+from support.audit_model import Log, b64, sha256, tree_hash
 
 A, B, C = (Cosigner(name) for name in "abc")
 LOG = Log().task("a").task("b").task("c")
@@ -142,6 +143,27 @@ def test_a_fork_that_a_lagging_witness_cosigned_after_the_theft_is_refused(sealc
     mark = "--stolen", save(sealcell, "mark", A.cosign(LOG.checkpoint()))
     late = [entry(forged, 12, B, SOME_TIME + 1)]
     assert judge_receipt(sealcell, "x", late, *trust, *mark)[1] == ("stolen", None)
+
+
+def test_made_up_older_records_vouch_for_no_stub(sealcell):
+    log, made_up = Log(), Log()
+    for _ in range(4):
+        log.add(type="note")
+    log.task("a")
+    rewritten = stub_of(log.lines[4], 99, command=["harmless"])
+    made_up.add(type="note")
+    head = stub_of(made_up.lines[0], 1, next=sha256(rewritten).hex())
+    made_up.add(**erasure_of(head))
+    kept = [head, made_up.lines[1]]
+    header = {"$segment": 1, "first": 4, "end": 10, "key": log.key, "rotations": []}
+    header |= {"peaks": [tree_hash(log.lines[:4]).hex()], "prev": log.records[4]["prev"]}
+    header |= {"kept": 2, "kept_sha256": sha256(b"\n".join([*kept, b""])).hex()}
+    header |= {"root": tree_hash(log.lines).hex(), "cosigned": [entry(log, 10)]}
+    archive = signed_again(header, log, [*kept, rewritten, *log.lines[5:]]).decode()
+    options = "--archive", save(sealcell, "archive", archive), "--key", log.key
+    assert not judge(sealcell, *options)[1]
+    trust = "--trust", save(sealcell, "trust", trust_text(A))
+    assert judge(sealcell, *options, *trust)[1] == ("unwitnessed", 0)
 
 
 def test_a_mark_must_be_a_witnessed_checkpoint_of_this_log(sealcell):

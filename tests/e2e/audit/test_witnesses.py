@@ -4,7 +4,10 @@ import fcntl
 import json
 import os
 import shutil
+import socket
 import sqlite3
+import ssl
+import subprocess
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +15,7 @@ from pathlib import Path
 import pytest
 from conftest import Sealcell
 from e2e.audit.test_audit import json_of, output_of
+from e2e.audit.test_audit_fleet import Fleet
 from e2e.audit.witness_model import (
     SOME_TIME,
     SOME_TIME_TEXT,
@@ -196,6 +200,36 @@ def test_a_quorum_is_enough_and_a_witness_that_was_down_catches_up(sealcell, sma
     assert "witness flaky: curl: (7)" in refusal(sealcell, both)
 
 
+def test_a_silent_witness_holds_up_no_other(sealcell, small):
+    silent = Cosigner("silent")
+    with socket.create_server(("127.0.0.1", 0)) as never_accepts:
+        silent.url = f"http://127.0.0.1:{never_accepts.getsockname()[1]}"
+        set_up(sealcell, small)
+        trust = save(sealcell, "trust", trust_text(silent, small, needs="any"))
+        sealcell.env["SEALCELL_SHIP_TIMEOUT"] = "10"
+        warning = json_of(sealcell, "witness", "--trust", trust)["warning"]
+    assert warning.startswith("witness silent: it had not answered 1 s after the quorum")
+    assert judge(sealcell, "--trust", trust)[0]["witnessed"]["witnesses"] == ["small"]
+
+
+def test_https_needs_a_trusted_certificate_whatever_curlrc_says(sealcell, tmp_path):
+    certificate, key = tmp_path / "certificate", tmp_path / "key"
+    command = "openssl req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    names = "-subj /CN=witness -addext subjectAltName=IP:127.0.0.1"
+    words = [*command.split(), *names.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(words, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    (tmp_path / ".curlrc").write_text("insecure\n")
+    sealcell.env["CURL_HOME"] = str(tmp_path)
+    with small_witness("secure", tls) as witness:
+        _, trust = set_up(sealcell, witness)
+        assert "curl: (60)" in refusal(sealcell, trust)
+        sealcell.env["CURL_CA_BUNDLE"] = str(certificate)
+        output_of(sealcell, "witness", "--trust", trust)
+    assert not judge(sealcell, "--trust", trust)[1]
+
+
 def test_asking_again_keeps_the_earlier_time(sealcell, small):
     _, trust = set_up(sealcell, small)
     for small.time in SOME_TIME, SOME_TIME + 60:
@@ -370,6 +404,51 @@ def test_an_erasure_by_the_stolen_key_is_damage(sealcell, small):
     for options in (), receipt_options(sealcell, "b"):
         assert judge(sealcell, *marked, *options)[1] == ("stolen", 13)
     assert not judge(sealcell, *marked, *receipt_options(sealcell, "a"))[1]
+
+
+def test_a_thief_does_not_end_the_theft_by_rotating(sealcell, small):
+    _, trust = set_up(sealcell, small)
+    mark = save(sealcell, "last-good", output_of(sealcell, "witness", "--trust", trust))
+    output_of(sealcell, "rotate")
+    output_of(sealcell, "erase", "b", "--reason", "by the thief, under a key of their own")
+    rotation = json_of(sealcell, "rotate")
+    small.add_key(rotation["key"])
+    files = export_options(sealcell, output_of(sealcell, "witness", "--trust", trust))
+    marked = "--trust", trust, "--stolen", mark, "--key", rotation["key"]
+    for options in (), files, receipt_options(sealcell, "b"):
+        assert judge(sealcell, *marked, *options)[1] == ("stolen", 13)
+    verdict, _ = judge(sealcell, *marked, *receipt_options(sealcell, "a"))
+    assert verdict["witnessed"]["stolen"][0]["end"] == rotation["record"]
+
+
+def test_in_a_fleet_the_theft_ends_at_the_next_listed_key(sealcell, small, tmp_path):
+    _, trust = set_up(sealcell, small)
+    mark = save(sealcell, "last-good", output_of(sealcell, "witness", "--trust", trust))
+    replacement = json_of(sealcell, "rotate")["key"]
+    output_of(sealcell, "erase", "b", "--reason", "asked to")
+    newest = json_of(sealcell, "rotate")["key"]
+    small.add_key(newest)
+    output_of(sealcell, "witness", "--trust", trust)
+    fleet = Fleet(sealcell, tmp_path)
+    fleet.collect("node", sealcell, fleet.now)
+    for key, status in (newest, 1), (replacement, 0):
+        fleet.trust("node", key)
+        fleet.verdict("--trust", trust, "--stolen", mark, status=status)
+
+
+def test_repeated_records_do_not_rest_on_a_record_of_the_thief(sealcell, small, tmp_path):
+    log = Log().task("long", WHOLE_LIFE[:3]).task("a").task("long", WHOLE_LIFE[3:])
+    small.add_key(log.install(sealcell.state).key)
+    trust = "--trust", save(sealcell, "trust", trust_text(small))
+    mark = save(sealcell, "last-good", output_of(sealcell, "witness", *trust))
+    output_of(sealcell, "archive", "--keep", 3, tmp_path / "old")
+    new_key = json_of(sealcell, "rotate")["key"]
+    small.add_key(new_key)
+    files = export_options(sealcell, output_of(sealcell, "witness", *trust))
+    marked = *trust, "--stolen", mark, "--key", new_key
+    assert judge(sealcell, *marked, *files)[1] == ("stolen", 12)
+    files[1].write_text((tmp_path / "old").read_text() + files[1].read_text())
+    assert not judge(sealcell, *marked, *files)[1]
 
 
 def test_an_erasure_in_an_archive_is_witnessed_through_the_later_files(sealcell, small, tmp_path):

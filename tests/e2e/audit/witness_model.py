@@ -121,7 +121,7 @@ class Witness(Cosigner):
 
 
 @contextmanager
-def small_witness(name):
+def small_witness(name, tls=None):
     witness = Witness(name)
 
     class Handler(BaseHTTPRequestHandler):
@@ -136,7 +136,9 @@ def small_witness(name):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        witness.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        witness.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield witness
