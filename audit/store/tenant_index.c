@@ -24,7 +24,10 @@ int tenant_index_add(struct store *store, const struct record_facts *record, str
 
 int tenant_index_numbered_from(struct store *store, uint64_t *out, struct error *err)
 {
-    if (store->version < SCHEMA_VERSION)
+    uint64_t version = 0; /* not the store's, since this very transaction may have upgraded it */
+    if (sql_number(&store->sql, "PRAGMA user_version", &version, err) < 0)
+        return -1;
+    if (version < SCHEMA_VERSION)
         return store_size(store, out, err);
     return sql_number(&store->sql, "SELECT max(first_seq) FROM numbering", out, err);
 }

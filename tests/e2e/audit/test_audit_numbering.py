@@ -78,3 +78,14 @@ def test_older_records_cannot_be_passed_off_as_numbered(sealcell, is_archived, f
     assert verdict_of(sealcell)["verified"]
     edit_database(sealcell, f"UPDATE numbering SET first_seq = {first_seq}")
     assert damage_in(verdict_of(sealcell)) == ("index", None)
+
+
+def test_an_archive_that_upgrades_a_log_just_after_a_rotation_leaves_it_sound(sealcell):
+    Log().task("old").install(sealcell.state)
+    assert sealcell("audit", "rotate").returncode == 0
+    for table in ("tenant_records", "numbering", "cosigned", "archived_snapshots"):
+        edit_database(sealcell, f"DROP TABLE {table}")
+    edit_database(sealcell, "PRAGMA user_version=2")
+    assert verdict_of(sealcell)["verified"]
+    assert sealcell("audit", "archive", "--keep", 1, sealcell.state / "old").returncode == 0
+    assert damage_in(verdict_of(sealcell)) is None
