@@ -157,3 +157,15 @@ def test_the_page_says_what_is_archived_and_can_cover_that_too(sealcell, view, t
     checkpoint.write_text(sealcell("audit", "checkpoint").stdout)
     texts = view("--export", whole, "--checkpoint", checkpoint)
     assert len(texts(".task h3")) == 8 and "Archived" not in texts("#verdict")[0]
+
+
+def test_an_archive_is_reported_alone(sealcell, tmp_path):
+    log, archive = Log().task("early").task("late").install(sealcell.state), tmp_path / "old"
+    assert sealcell("audit", "archive", "--keep", "6", archive).returncode == 0
+    words = ("audit", "report", "--archive", archive, "--key", log.key)
+    done = sealcell(*words, env={"SEALCELL_STATE": str(tmp_path / "none")})
+    assert done.returncode == 0 and ">early<" in done.stdout and ">late<" not in done.stdout
+    assert "an archive" in done.stdout and "ends before record 6" in done.stdout
+    archive.write_text(archive.read_text().replace("early", "other"))
+    done = sealcell(*words)
+    assert done.returncode == 1 and ">other<" not in done.stdout

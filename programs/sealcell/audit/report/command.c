@@ -68,6 +68,7 @@ static int read_options(const struct invocation *invocation, struct report *repo
     request->since = report->since;
     report->checkpoint = request->checkpoint;
     report->is_of_export = verify_request_is_for_file(request);
+    report->is_of_archive = request->is_archive;
     report->trusted_local_key = !request->key;
     return 0;
 }
@@ -251,6 +252,7 @@ const struct command audit_report_command = {
             {"key", "VKEY", "the public key to trust, or a file of it (default: the local key)"},
             {"export", "FILE", "use this export ('-' for stdin) instead of the local log"},
             {"checkpoint", "FILE", "the checkpoint that signs the export"},
+            {"archive", "FILE", "use this archive ('-' for stdin), which needs no checkpoint"},
             {"tenant-export", "FILE", "use this export of one tenant ('-' for stdin) instead"},
             {"since", "TIME|FILE", "tasks from this time on; or a checkpoint to extend", true},
             TRUST_OPTIONS,

@@ -57,7 +57,7 @@ struct report {
     const struct verdict *verdict; /* of one log; or else: */
     const struct fleet *fleet;
     const struct fleet_node *node; /* whose tasks are being added; they gain node and node_place */
-    bool trusted_local_key, is_of_export;
+    bool trusted_local_key, is_of_export, is_of_archive;
     const char *checkpoint, *since;
     struct filter filter;
     size_t max_tasks;

@@ -111,6 +111,11 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
     if (is_sound && !is_tenants && verdict->archived > 0)
         HTML(page, FACT, "Archived, and not checked here",
              report_counted(report, verdict->archived, "earlier record"));
+    if (is_sound && report->is_of_archive)
+        HTML(page,
+             "<div><dt>Later records</dt><dd>Not here: the archive ends before record $. A task "
+             "that ended after that is shown as unfinished.</dd></div>\n",
+             report_number(report, verdict->records));
     if (is_sound && verdict->erasures.count > 0)
         HTML(page,
              "<div><dt>Erasures</dt><dd>$ among those records. The tree still has the erased "
@@ -126,7 +131,8 @@ static void append_log_verdict(const struct report *report, struct buffer *page)
     append_witnesses(report, page);
     if (is_sound && !report->since)
         HTML(page, FACT, "Rollback", "Not checked: no earlier checkpoint was given.");
-    end_verdict(report, report->is_of_export ? "an export" : "the local log", page);
+    const char *file = report->is_of_archive ? "an archive" : "an export";
+    end_verdict(report, report->is_of_export ? file : "the local log", page);
 }
 
 static void append_fleet_verdict(const struct report *report, struct buffer *page)
