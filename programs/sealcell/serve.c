@@ -6,6 +6,7 @@
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/service/server.h"
+#include "runtime/shipping/shipping.h"
 
 static void say(const char *message)
 {
@@ -77,7 +78,9 @@ static int serve(const struct invocation *invocation)
         prepare_e2b_trial(&options, &trial);
     struct error err;
     bool only_checks = option_value(invocation, "check");
-    if (check_options(&options, only_checks, &err) < 0) {
+    /* The service ships in the background, where a bad setting would go unseen. */
+    if (check_options(&options, only_checks, &err) < 0 ||
+        shipping_check_settings(invocation->arena, &err) < 0) {
         error_classify(&err, ERROR_INVALID_USAGE);
         return cli_fail(invocation, &err);
     }

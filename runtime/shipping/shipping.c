@@ -90,6 +90,19 @@ int shipping_configure(struct arena *arena, enum destination destination, const 
     return 0;
 }
 
+int shipping_check_settings(struct arena *arena, struct error *err)
+{
+    for (enum destination to = 0; to < DESTINATION_COUNT; to++) {
+        struct shipping shipping;
+        if (shipping_is_configured(to) &&
+            (shipping_configure(arena, to, NULL, &shipping, err) < 0 ||
+             (to == DESTINATION_WITNESSES &&
+              witnesses_read(&shipping, &(struct trust_policy){0}, err) < 0)))
+            return -1;
+    }
+    return 0;
+}
+
 static const char *status_path(const struct shipping *shipping)
 {
     return path_join(shipping->arena, shipping->state_dir,

@@ -41,6 +41,8 @@ bool shipping_is_configured(enum destination destination);
 /* Reads the environment, also for the setting if that is NULL. Creates nothing. */
 int shipping_configure(struct arena *arena, enum destination destination, const char *setting,
                        struct shipping *out, struct error *err);
+/* Fails if a setting in the environment would keep a destination from getting any checkpoint. */
+int shipping_check_settings(struct arena *arena, struct error *err);
 struct shipment shipping_last(const struct shipping *shipping);
 
 /* Ships now, or as soon as a shipment that is under way has ended. */

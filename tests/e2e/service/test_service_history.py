@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from e2e.audit.witness_model import small_witness, trust_text
 from support.audit_model import Log
 from support.bad_disk import held_log, waiters_for
@@ -103,3 +104,39 @@ def test_past_tasks_come_in_pages_across_an_upgrade(rig):
     assert rig.sealcell("audit", "archive", "--keep", 0, rig.sealcell.state / "old").returncode == 0
     assert listed(client) == (["d"], None)
     assert client.ok("GET", "/v1/audit/tasks")["archived"]
+
+
+def test_a_page_of_large_records_ends_early_and_the_next_goes_on(rig):
+    log, names = Log(), [f"t{number}" for number in range(12)]
+    for name in names:
+        log.task(name, every={"tenant": "east"}, created={"command": ["x" * (512 << 10)]})
+    log.install(rig.sealcell.state)
+    (client,) = rig.serve({"east": NO_POOL})
+    first, before = listed(client)
+    rest, end = listed(client, f"?before={before}")
+    assert (len(first), first + rest, end) == (8, names[::-1], None)
+
+
+def test_pages_are_limited_in_rate_for_each_tenant(rig):
+    east, west = rig.serve({"east": NO_POOL, "west": NO_POOL})
+    rig.await_records("service", event="started")
+    for served in range(1500):
+        if (reply := east.ask("GET", "/v1/audit/tasks")).status != 200:
+            break
+    assert reply.refusal == (429, "rate_limited") and served >= 300
+    assert int(reply.headers["Retry-After"]) >= 1
+    assert listed(west) == ([], None) and east.ask("GET", "/v1/audit/export").status == 200
+
+
+@pytest.mark.parametrize(
+    "settings, named",
+    [
+        ({"SEALCELL_WITNESSES": "trust", "SEALCELL_SHIP_INTERVAL": "5s"}, "SEALCELL_SHIP_INTERVAL"),
+        ({"SEALCELL_ON_CHECKPOINT": "true", "SEALCELL_SHIP_TIMEOUT": "0"}, "SEALCELL_SHIP_TIMEOUT"),
+        ({"SEALCELL_WITNESSES": "absent-trust"}, "absent-trust"),
+    ],
+)
+def test_a_service_that_could_ship_no_checkpoint_does_not_start(rig, settings, named):
+    for words in (("--check",), ("--socket", rig.socket, "--pool", 0)):
+        done = rig.sealcell("serve", *words, env=settings)
+        assert done.returncode == 2 and named in done.stderr
