@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "audit/store/wipe.h"
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
 
@@ -56,6 +57,18 @@ static int copy_log(const struct backup_request *request, const char *database,
     return copy_database(&source, database, err);
 }
 
+/* Unused space is copied too, and holds erased text until the erasure has wiped the log. */
+static int wipe_copy(const char *draft, struct error *err)
+{
+    AUTO_STORE struct store copy = {0};
+    if (store_open_for_writing(&copy, draft, err) < 0)
+        return -1;
+    int is_wiped = store_wipe(&copy, NULL, NULL, err);
+    if (is_wiped == 0)
+        return error_set(err, "another process is reading %s", copy.paths.database);
+    return is_wiped < 0 ? -1 : 0;
+}
+
 static int verify_copy(const char *draft, struct verdict *verdict, struct error *err)
 {
     if (audit_verify(&(struct verify_request){.state_dir = draft}, verdict, err) < 0)
@@ -87,7 +100,7 @@ static int write_draft(struct arena *arena, const struct backup_request *request
     if (mkdir(dir, 0700) < 0)
         return error_errno(err, "cannot create %s", dir);
     if (copy_log(request, path_join(arena, dir, "log.db"), &key, err) < 0 ||
-        verify_copy(draft, verdict, err) < 0)
+        wipe_copy(draft, err) < 0 || verify_copy(draft, verdict, err) < 0)
         return -1;
     /* Reading made these, and they hold nothing. */
     unlink(path_join(arena, dir, "log.db-wal"));

@@ -153,14 +153,20 @@ static void visit_our_record(struct erase_survey *survey, const char *line, size
     }
 }
 
-/* An undo lists the paths that its task changed. Any record of a project has the folder's path. */
-static void visit_store_record(struct erase_survey *survey, const char *line, size_t length)
+/* The message of a failed fork or removal may name one of the cell's files. */
+static void visit_cell_failure(struct erase_survey *survey, const json_t *record,
+                               const json_t *draft)
 {
-    AUTO_JSON *record = record_parse(line, length);
-    if (!text_equal(record_name(record, "kind"), "project") ||
-        !text_equal(survey->plan->request->tenant, PROJECTS_TENANT))
-        return;
-    AUTO_JSON *draft = stub_draft(line, length);
+    const char *parent = record_name(json_object_get(record, "forked"), "cell_id");
+    const char *cell = is_ours(survey, parent) ? parent : record_name(record, "name");
+    if (draft && is_ours(survey, cell) &&
+        text_equal(record_name(record, "tenant_name"), survey->plan->request->tenant))
+        plan_stub(survey, cell, survey->facts.seq, draft);
+}
+
+/* An undo lists the paths that its task changed. Any record of a project has the folder's path. */
+static void visit_project_record(struct erase_survey *survey, const json_t *record, json_t *draft)
+{
     const char *undone = record_name(record, "undone");
     const char *task = is_ours(survey, undone) ? undone : NULL;
     if (!task && undone)
@@ -173,6 +179,18 @@ static void visit_store_record(struct erase_survey *survey, const char *line, si
                               json_pack("[s, I, O]", path, (json_int_t)survey->facts.seq, draft));
     if (task)
         json_object_set_new(survey->undos, record_name(record, "undo"), json_string(task));
+}
+
+static void visit_store_record(struct erase_survey *survey, const char *line, size_t length)
+{
+    AUTO_JSON *record = record_parse(line, length);
+    AUTO_JSON *draft = stub_draft(line, length);
+    const char *kind = record_name(record, "kind");
+    if (text_equal(kind, "cell") && json_object_get(record, "message"))
+        visit_cell_failure(survey, record, draft);
+    else if (text_equal(kind, "project") &&
+             text_equal(survey->plan->request->tenant, PROJECTS_TENANT))
+        visit_project_record(survey, record, draft);
 }
 
 static void plan_project_records(struct erase_survey *survey)

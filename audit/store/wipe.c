@@ -93,7 +93,7 @@ static int read_page(struct wipe *wipe, uint32_t number, struct db_page *page, s
     if (number == 0 || number > wipe->page_count || wipe->seen[number / 8] >> number % 8 & 1)
         return refuse_page(wipe, number, err);
     wipe->seen[number / 8] |= (unsigned char)(1 << number % 8);
-    if (++wipe->visited % PAGES_BETWEEN_PROGRESS == 0)
+    if (++wipe->visited % PAGES_BETWEEN_PROGRESS == 0 && wipe->progress)
         wipe->progress(wipe->context);
     int status = wipe->file->pMethods->xRead(wipe->file, page->bytes, (int)wipe->page_size,
                                              offset_of(wipe, page));

@@ -13,7 +13,8 @@
 
 /*
  * For the holder of the writers' lock, outside a transaction. Also empties the write-ahead log.
- * Returns 1, or 0 where a reader still needs that file, or -1. `progress` is called now and then.
+ * Returns 1, or 0 where a reader still needs that file, or -1. `progress` may be NULL.
+ * It trusts each page's account of its free space, so a log must first have been verified.
  */
 int store_wipe(struct store *store, int (*progress)(void *context), void *context,
                struct error *err);

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -13,7 +14,10 @@ from e2e.audit.test_audit_keys import interrupted, run_task, verify_export
 from e2e.audit.test_audit_secrets import files_with
 from e2e.audit.test_audit_verify import damage_in, verdict_of
 from support.audit_model import POLICY, WHOLE_LIFE, Log
+from support.box import PIPES
+from support.host import wait_until
 from support.kept_rig import Keeper
+from support.mcp import Server
 from support.service_rig import rig_fixture  # noqa: F401
 from support.tampering import edit_database
 
@@ -108,6 +112,12 @@ def test_a_project_s_paths_go_from_the_records_of_its_undos(sealcell, tmp_path):
     erase(sealcell, "other")
     assert files_with(sealcell, CANARY) == []
     assert verdict_of(sealcell)["verified"]
+    for words, option in (
+        (("export", "--tenant", "default"), "--tenant-export"),
+        (("receipt", "t"), "--receipt"),
+    ):
+        (tmp_path / "file").write_text(output_of(sealcell, *words))
+        assert verdict_of(sealcell, option, tmp_path / "file")["verified"]
 
 
 def test_a_service_s_task_and_each_sandbox_of_a_cell_are_erased_while_it_runs(rig):
@@ -313,3 +323,101 @@ def test_an_archive_that_would_keep_the_text_or_is_another_log_s_is_refused(seal
     (sealcell.state / "audit").rename(tmp_path / "aside")
     Log().task("a").task("b").install(sealcell.state)
     assert "of this log" in refusal(sealcell, "a", "--archive", tmp_path / "old")["message"]
+
+
+def test_a_failed_a_recovered_and_an_mcp_task_leave_no_text(sealcell, tmp_path):
+    label = ("--label", f"user={CANARY}")
+    assert sealcell("run", *label, "--", f"/{CANARY}/absent").returncode == 127
+    missing = ("--with", f'filesystem {{ read "/{CANARY}" }}', "--input", tmp_path / CANARY)
+    assert sealcell("run", *label, *missing, "--", "true").returncode == 125
+    line = [sealcell.program, "run", *label, "--", "sh", "-c", "echo up; sleep 60", CANARY]
+    with subprocess.Popen(line, env=sealcell.env, **PIPES) as task:
+        assert task.stdout.readline() == b"up\n"
+        task.kill()
+    assert sealcell("recover").returncode == 0
+    server = Server([sealcell.program, "mcp", *label], sealcell.env, tmp_path)
+    try:
+        server.ask("initialize", protocolVersion="2025-11-25")
+        server.call("write_file", path=f"{CANARY}/{CANARY}", content=CANARY)
+        server.run(f"cat {CANARY}/*; unshare -U /{CANARY}; true")
+    finally:
+        server.finish()
+    assert {"failed", "crashed"} <= {record.get("state") for record in sealcell.records()}
+    for task in json_of(sealcell, "log", *label)["tasks"]:
+        erase(sealcell, task["task"])
+    assert files_with(sealcell, CANARY) == [] == list(sealcell.state.rglob(f"*{CANARY}*"))
+    assert verdict_of(sealcell)["verified"]
+
+
+def test_a_cell_s_files_and_commands_go_and_its_pool_goes_on(rig):
+    (client,), sealcell = rig.serve({"a": {}}), rig.sealcell
+    wait_until(lambda: client.metric("pool_ready") > 0, "a spare")
+    client.ok("POST", "/v1/cells", {"cell_id": "c"})
+    client.ok("PUT", f"/v1/cells/c/files/{CANARY}/{CANARY}", CANARY.encode())
+    client.ask("PUT", f"/v1/cells/c/files/{CANARY}/{CANARY}/under-a-file", b"")
+    client.ask("POST", "/v1/cells/c/exec", {"command": [CANARY], "cwd": CANARY})
+    client.run_in("c", "cat", CANARY, cwd=CANARY, env={CANARY: CANARY}, labels={CANARY: CANARY})
+    client.ok("DELETE", f"/v1/cells/c/files/{CANARY}/{CANARY}")
+    client.ok("DELETE", "/v1/cells/c")
+    assert client.ask("PUT", f"/v1/cells/c/files/{CANARY}", b"").status >= 400
+    assert client.ask("GET", f"/v1/{CANARY}?{CANARY}").status == 404
+    refused = {"command": [CANARY], "labels": {CANARY: CANARY}, "limits": {"pids": 99999}}
+    assert client.ask("POST", "/v1/tasks", refused).status == 403
+    rig.await_records("refused", code="widens_policy")
+    wait_until(lambda: client.metric("pool_ready") > 0, "a spare")
+    assert erase(sealcell, "c", "--tenant", "a")["erasures"][0]["snapshot"]
+    assert files_with(sealcell, CANARY) == [] == list(sealcell.state.rglob(f"*{CANARY}*"))
+    assert client.ask("GET", "/v1/audit/export").status == 200
+    assert client.run("true")["exit_code"] == 0
+    assert client.ask("GET", "/v1/audit/export").status == 200
+
+
+@pytest.mark.parametrize("offset, value", [(5, 4090), (1, 2048)], ids=["cells", "free block"])
+def test_a_page_that_calls_its_rows_unused_is_not_wiped(sealcell, log, offset, value):
+    path = sealcell.state / "audit/log.db"
+    data = bytearray(path.read_bytes())
+    at = data.index(CANARY.encode()) // 4096 * 4096 + offset
+    data[at : at + 2] = value.to_bytes(2, "big")
+    path.write_bytes(data)
+    assert refusal(sealcell, "long")["code"] == "audit_damaged"
+    assert sealcell("audit", "archive", "--keep", 99, sealcell.state / "old").returncode == 2
+    assert path.read_bytes() == data
+
+
+def test_a_link_in_the_place_of_a_task_s_file_is_not_followed(sealcell, log, tmp_path):
+    output_of(sealcell, "archive", "--keep", 14, tmp_path / "old")
+    (tmp_path / "other").write_text("another's")
+    (tmp_path / "old.erasing").symlink_to("other")
+    erase(sealcell, "long", "--archive", tmp_path / "old")
+    assert (tmp_path / "other").read_text() == "another's" and not (tmp_path / "old").is_symlink()
+
+
+def test_a_failed_copy_or_removal_of_a_cell_names_none_of_its_files(sealcell):
+    log = Log().task("c").task("d")
+
+    def failed(action, name, text, tenant="default", **more):
+        act = {"type": "store", "kind": "cell", "id": "1", "phase": "failed", "action": action}
+        log.add(**act, name=name, tenant_name=tenant, message=f"cannot read {text}", **more)
+
+    failed("remove", "c", CANARY)
+    failed("fork", "never-ran", CANARY, forked={"cell_id": "c", "task_id": "c"})
+    failed("remove", "d", "another cell's")
+    failed("remove", "c", "another tenant's", tenant="other")
+    log.install(sealcell.state)
+    erase(sealcell, "c")
+    assert files_with(sealcell, CANARY) == []
+    assert sealcell.records()[14:16] == log.records[14:]
+    (sealcell.state / "own").write_text(output_of(sealcell, "export", "--tenant", "default"))
+    assert verdict_of(sealcell, "--tenant-export", sealcell.state / "own")["verified"]
+    assert verdict_of(sealcell)["verified"]
+
+
+def test_a_backup_made_before_the_wipe_has_no_erased_text(sealcell, log, tmp_path):
+    with closing(sqlite3.connect(sealcell.state / "audit/log.db")) as db:
+        db.executescript(
+            f"""PRAGMA secure_delete=OFF; CREATE TABLE t(a);
+            INSERT INTO t VALUES('{CANARY * 9000}'); DROP TABLE t; BEGIN; SELECT * FROM records"""
+        )
+        assert "run the command again" in refusal(sealcell, "long", "--wait", 0)["message"]
+        output_of(sealcell, "backup", tmp_path / "backup")
+    assert CANARY.encode() not in (tmp_path / "backup/audit/log.db").read_bytes()
