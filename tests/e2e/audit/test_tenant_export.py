@@ -1,7 +1,9 @@
 """`audit export --tenant`, the commands that read such a file, and receipts from an archive."""
 
+import fcntl
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -10,6 +12,8 @@ from e2e.audit.test_audit import json_of, output_of
 from e2e.audit.test_audit_verify import verdict_of
 from e2e.audit.witness_model import small_witness, trust_text
 from support.audit_model import Log
+from support.bad_disk import waiters_for
+from support.host import wait_until
 from support.tampering import edit_database
 
 OTHER = {"tenant": "other", "labels": {"note": "default's neighbour"}}
@@ -208,3 +212,23 @@ def test_witnesses_cosign_an_export_up_to_its_own_record(sealcell, tmp_path):
         del sealcell.env["SEALCELL_WITNESSES"]
         assert damage(export(sealcell, "--trust", trust)[0]) is None
         assert damage(export(sealcell)[0]) == "unwitnessed"
+
+
+@pytest.mark.parametrize("change", ["erase", "archive"])
+def test_an_export_that_is_overtaken_prints_nothing_and_can_be_repeated(sealcell, tmp_path, change):
+    log, trust = Log().task("a").task("b").install(sealcell.state), tmp_path / "trust"
+    words = {"erase": ("a", "--reason", "why"), "archive": ("--keep", 7, tmp_path / "old")}[change]
+    lock = sealcell.state / "witnessing.lock"
+    sealcell.env["no_proxy"] = "*"
+    with small_witness("small") as witness, ThreadPoolExecutor() as pool:
+        witness.add_key(log.key)
+        trust.write_text(trust_text(witness))
+        with lock.open("w") as held:
+            fcntl.lockf(held, fcntl.LOCK_EX)
+            options = ("--tenant", "default", "--trust", trust)
+            exporting = pool.submit(sealcell, "audit", "export", *options)
+            wait_until(lambda: waiters_for(lock), "the export to wait for its witnesses")
+            output_of(sealcell, change, *words)
+        done = exporting.result()
+    assert (done.returncode, done.stdout) == (2, "") and "try again" in done.stderr
+    export(sealcell)
