@@ -2,8 +2,8 @@
  * Code shared by the backends that give a task its own kernel.
  *
  * The task runs in a guest, under a statically linked agent. On the host, a relay starts the
- * guest's monitor (runsc or QEMU). The relay and the agent multiplex the task's streams, files and
- * network connections over one descriptor (mux/mux.h).
+ * guest's monitor (runsc, or a virtual machine's). The relay and the agent multiplex the task's
+ * streams, files and network connections over one descriptor (mux/mux.h).
  *
  * The relay and the monitor run in a jail: a namespace sandbox that holds the task's mounts, disk,
  * egress listeners and cgroups. A task that escapes its guest therefore gains no more than its

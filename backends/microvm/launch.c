@@ -81,6 +81,7 @@ void microvm_describe(const struct microvm *vm, const struct machine *machine, c
     if (enclosed.program != vm->program)
         add_path(arena, out,
                  (struct monitor_path){vm->program, LONE_PROGRAM, RIGHT_READ | RIGHT_EXEC});
+    LIST_PUSH(arena, out->words, MACHINE_DRIVER);
     LIST_PUSH(arena, out->words, monitor->name);
     machine_to_words(arena, &enclosed, &out->words);
     const int fds[] = {machine->initrd, machine->memory, machine->state};
@@ -116,5 +117,6 @@ int microvm_run_monitor_job(const struct microvm *vm, struct machine *machine, c
 
 const char *microvm_key(const struct microvm *vm, const char *inputs)
 {
-    return cache_key(vm->host, vm->program, inputs);
+    return cache_key(vm->host, vm->program,
+                     arena_printf(vm->arena, "%s\n%s", vm->monitor->name, inputs));
 }

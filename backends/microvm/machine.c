@@ -1,10 +1,6 @@
 #include "backends/microvm/machine.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include "base/fs/fd.h"
 
 enum {
     NUMBER_COUNT = 7
@@ -18,6 +14,8 @@ void machine_to_words(struct arena *arena, const struct machine *machine, string
     LIST_PUSH(arena, *words, machine->program);
     for (size_t i = 0; i < NUMBER_COUNT; i++)
         LIST_PUSH(arena, *words, arena_printf(arena, "%ld", numbers[i]));
+    if (machine->disk)
+        LIST_PUSH(arena, *words, machine->disk);
 }
 
 int machine_from_words(char *const *words, struct machine *out, struct error *err)
@@ -35,29 +33,7 @@ int machine_from_words(char *const *words, struct machine *out, struct error *er
                             (unsigned)numbers[3],
                             numbers[4],
                             numbers[5],
-                            numbers[6]};
+                            numbers[6],
+                            words[NUMBER_COUNT + 1]};
     return 0;
-}
-
-/* On x86, BogoMIPS is twice the rate of the time-stamp counter, whatever the present speed. */
-static long host_clock_khz(void)
-{
-    char first_cpu[8192] = "";
-    file_read_small(AT_FDCWD, "/proc/cpuinfo", first_cpu, sizeof first_cpu);
-    const char *line = strstr(first_cpu, "\nbogomips");
-    const char *value = line ? strchr(line, ':') : NULL;
-    return value ? (long)(strtod(value + 1, NULL) * 500) : 1000000;
-}
-
-const char *machine_kernel_arguments(struct arena *arena, const struct machine *machine)
-{
-    /* An emulated kernel often hangs while it measures its clock, and takes pauses for faults. */
-    const char *timing = machine->uses_kvm
-                             ? ""
-                             : arena_printf(arena, "tsc_early_khz=%ld tsc=reliable no_timer_check",
-                                            host_clock_khz());
-    return arena_printf(arena,
-                        "console=ttyS0 loglevel=1 oops=panic panic=-1 reboot=t nowatchdog "
-                        "cryptomgr.notests swiotlb=noforce %s rdinit=/sealcell-agent -- linux",
-                        timing);
 }

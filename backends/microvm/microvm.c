@@ -108,13 +108,10 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
                          struct plan_guest *guest, void **state, struct error *err)
 {
     struct microvm *vm = *state = arena_alloc(arena, sizeof *vm);
-    *vm = (struct microvm){arena,
-                           host,
-                           &qemu_machine_monitor,
-                           .guest = CACHE_ENTRY_NONE,
-                           .image_root = CACHE_ENTRY_NONE,
+    *vm = (struct microvm){arena, host, .guest = CACHE_ENTRY_NONE, .image_root = CACHE_ENTRY_NONE,
                            .template = CACHE_ENTRY_NONE};
-    if (read_settings(vm, err) < 0 || !(vm->program = vm->monitor->find_program(arena, err)) ||
+    if (read_settings(vm, err) < 0 || !(vm->monitor = machine_monitor_find(NULL, err)) ||
+        !(vm->program = machine_monitor_find_program(arena, vm->monitor, err)) ||
         !(vm->agent = spawn_find_helper(arena, "sealcell-agent", err)))
         return -1;
     LIST_PUSH(arena, target->trusted_paths, vm->program);

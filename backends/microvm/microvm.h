@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/guest/guest.h"
-#include "backends/microvm/machine.h"
+#include "backends/microvm/monitors.h"
 #include "backends/microvm/parts.h"
 
 struct microvm {

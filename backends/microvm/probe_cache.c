@@ -37,7 +37,7 @@ static int ask_version(void *context, const char *path, json_t *details, struct 
 {
     (void)path;
     const struct microvm *vm = ((const struct host_question *)context)->vm;
-    const char *version = vm->monitor->ask_version(vm->arena, vm->program, err);
+    const char *version = machine_monitor_ask_version(vm->arena, vm->monitor, vm->program, err);
     return version ? json_object_set_new(details, "answer", json_message(version)) : -1;
 }
 

@@ -50,10 +50,10 @@ int microvm_open_template(struct microvm *vm, const struct machine *machine, con
     if (!relay || cache_dir_open(arena, CACHE_DIR_TEMPLATES, MAX_TEMPLATES, &templates, err) < 0)
         return -1;
     const char *inputs =
-        arena_printf(arena, "%s\n%s\n%s\n%s\n%d %u %u", path_basename(vm->guest.path),
+        arena_printf(arena, "%s\n%s\n%s\n%s\n%d %u %u %d", path_basename(vm->guest.path),
                      cache_file_identity(arena, path_join(arena, root, PART_ROOT)),
                      cache_file_identity(arena, vm->agent), cache_file_identity(arena, relay),
-                     machine->uses_kvm, machine->memory_mib, machine->cpus);
+                     machine->uses_kvm, machine->memory_mib, machine->cpus, machine->disk != NULL);
     struct recipe recipe = {vm, *machine, root, interrupt};
     if (cache_dir_obtain(&templates, microvm_key(vm, inputs), boot_and_save, &recipe, interrupt,
                          &vm->template, err) == 0)

@@ -13,7 +13,7 @@
 #include "programs/relay/relay.h"
 
 static const struct monitor *const monitors[] = {
-    &qemu_monitor,
+    &machine_driver,
     &runsc_monitor,
     NULL,
 };

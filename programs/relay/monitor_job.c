@@ -1,8 +1,5 @@
 /* A monitor job runs in a child process, so that the relay can read its log meanwhile. */
-#include <sys/socket.h>
-
 #include "base/clock.h"
-#include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
 #include "programs/relay/child.h"
 #include "programs/relay/log.h"
@@ -27,17 +24,13 @@ static int await(struct relay_child *job, struct log *log, struct error *err)
 int relay_monitor_job(const struct monitor *monitor, char *const *arguments, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    AUTO_FD int ours = -1;
-    AUTO_FD int theirs = -1;
     struct log log;
     struct relay_child monitor_job;
     if (!monitor->run_monitor_job)
         return error_set(err, "%s runs no monitor jobs", monitor->name);
-    if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
-        return error_errno(err, "cannot make the guest channel");
     if (log_open(&log, err) < 0 || child_fork(&monitor_job, "the monitor job", err) < 0)
         return -1;
-    const struct monitor_start start = {arguments, NULL, theirs, log.to};
+    const struct monitor_start start = {arguments, NULL, log.to};
     if (monitor_job.pid == 0)
         child_exit(monitor->run_monitor_job(&arena, &start, monitor_job.failure));
     int result = await(&monitor_job, &log, err) < 0 ? log_explain(&log, err) : 0;

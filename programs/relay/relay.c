@@ -244,7 +244,6 @@ static int read_guest_config(struct relay *relay, struct error *err)
         fd_read_all(relay->guest_config, GUEST_CONFIG_CAP, &bytes) < 0 ||
         lseek(relay->guest_config, 0, SEEK_SET) < 0)
         return error_errno(err, "cannot read the guest's configuration");
-    mux_expect(&relay->mux, STREAM_GUEST_CONFIG, STREAM_SENDS);
     return guest_config_decode(&relay->arena, bytes.data, bytes.length, &relay->task, err);
 }
 
@@ -290,20 +289,19 @@ static int watch_signals(struct relay *relay, struct error *err)
 static int start(struct relay *relay, const struct monitor *monitor, char *const *arguments,
                  struct error *err)
 {
-    int ours;
-    AUTO_FD int theirs = -1;
-    if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
-        return error_errno(err, "cannot make the guest channel");
-    if (mux_open(&relay->mux, ours, err) < 0 || log_open(&relay->log, err) < 0 ||
-        read_guest_config(relay, err) < 0)
+    if (log_open(&relay->log, err) < 0 || read_guest_config(relay, err) < 0)
         return -1;
+    const struct monitor_start launch = {arguments, &relay->task, relay->log.to};
+    struct monitor_process process;
+    if (monitor->start(&relay->arena, &launch, &process, err) < 0 ||
+        mux_open(&relay->mux, process.mux, err) < 0)
+        return -1;
+    relay->monitor = (struct relay_child){
+        arena_printf(&relay->arena, "the guest's monitor (%s)", process.name), process.pid};
     relay->mux.on_frame = on_frame;
     relay->mux.owner = relay;
-    const struct monitor_start launch = {arguments, &relay->task, theirs, relay->log.to};
-    relay->monitor =
-        (struct relay_child){arena_printf(&relay->arena, "the guest's monitor (%s)", monitor->name),
-                             monitor->start(&relay->arena, &launch, err)};
-    if (relay->monitor.pid < 0 || watch_signals(relay, err) < 0 ||
+    mux_expect(&relay->mux, STREAM_GUEST_CONFIG, STREAM_SENDS);
+    if (watch_signals(relay, err) < 0 ||
         (monitor->shares_files && start_fuse_server(relay, err) < 0))
         return -1;
     mux_raise_descriptor_limit();
@@ -339,6 +337,7 @@ int relay_task(const struct monitor *monitor, char *const *arguments, int contro
     struct relay relay = {.control = control,
                           .guest_config = guest_config,
                           .signals = -1,
+                          .mux.fd = -1,
                           .log = {-1, -1},
                           .inbound = INBOUND_NONE};
     struct error err;

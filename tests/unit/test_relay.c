@@ -59,13 +59,17 @@ static void become_ready(void)
     put_guest_event(FRAME_MESSAGE, &(struct guest_event){GUEST_EVENT_READY});
 }
 
-static pid_t start_script(struct arena *arena, const struct monitor_start *start, struct error *err)
+static int start_script(struct arena *arena, const struct monitor_start *start,
+                        struct monitor_process *out, struct error *err)
 {
     (void)arena, (void)err;
-    pid_t child = fork();
-    if (child != 0)
-        return child;
-    guest_mux = dup2(start->mux, STDIN_FILENO);
+    AUTO_FD int theirs = -1;
+    assert_int_equal(fd_socket_pair(SOCK_STREAM, &out->mux, &theirs), 0);
+    out->name = "script";
+    out->pid = fork();
+    if (out->pid != 0)
+        return out->pid < 0 ? -1 : 0;
+    guest_mux = dup2(theirs, STDIN_FILENO);
     guest_log = dup2(start->log, STDOUT_FILENO);
     close_range(STDERR_FILENO, ~0U, 0);
     script();

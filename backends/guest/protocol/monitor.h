@@ -12,19 +12,25 @@
 struct monitor_start {
     char *const *arguments;
     const struct sandbox_spec *task; /* the decoded guest config; NULL for a monitor job */
-    int mux;                         /* the guest's end of a stream socket pair */
     /* A pipe for the monitor's own output and the guest's console. Its tail explains a failure. */
     int log;
+};
+
+struct monitor_process {
+    const char *name; /* for messages */
+    pid_t pid;        /* a child that lives as long as the guest does */
+    int mux;          /* the relay's end of a stream socket to the agent */
 };
 
 struct monitor {
     const char *name;
     bool shares_files; /* the guest gets JAIL_TASK over the mux */
-    /* Returns the pid of a child that lives as long as the guest does. It never gets fds 0 to 2. */
-    pid_t (*start)(struct arena *arena, const struct monitor_start *start, struct error *err);
+    /* The child never gets descriptors 0 to 2. After a failure there is none. */
+    int (*start)(struct arena *arena, const struct monitor_start *start,
+                 struct monitor_process *out, struct error *err);
     /* Does the whole of a monitor job. May be NULL. */
     int (*run_monitor_job)(struct arena *arena, const struct monitor_start *start,
                            struct error *err);
 };
 
-extern const struct monitor runsc_monitor, qemu_monitor;
+extern const struct monitor runsc_monitor, machine_driver;

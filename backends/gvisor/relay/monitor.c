@@ -7,6 +7,7 @@
 #include <sys/auxv.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -105,13 +106,13 @@ static char *const *command_line(struct arena *arena, char *const *arguments, bo
     return (char *const *)words.items;
 }
 
-static _Noreturn void become_runsc(const struct monitor_start *start, char *const *words)
+static _Noreturn void become_runsc(const struct monitor_start *start, int mux, char *const *words)
 {
     /* Each of runsc's four starts would otherwise collect garbage. */
     static const char *const variables[] = {"GOGC=200", NULL};
     sigset_t none;
     sigemptyset(&none);
-    if (dup2(start->mux, STDIN_FILENO) >= 0 && dup2(start->log, STDOUT_FILENO) >= 0 &&
+    if (dup2(mux, STDIN_FILENO) >= 0 && dup2(start->log, STDOUT_FILENO) >= 0 &&
         dup2(start->log, STDERR_FILENO) >= 0 && close_range(STDERR_FILENO + 1, ~0U, 0) == 0 &&
         sigprocmask(SIG_SETMASK, &none, NULL) == 0 && put_agent_in_root() == 0 &&
         show_memory_limit(&start->task->plan->limits[LIMIT_MEMORY]) == 0 &&
@@ -121,15 +122,23 @@ static _Noreturn void become_runsc(const struct monitor_start *start, char *cons
     _exit(1);
 }
 
-static pid_t start_runsc(struct arena *arena, const struct monitor_start *start, struct error *err)
+static int start_runsc(struct arena *arena, const struct monitor_start *start,
+                       struct monitor_process *out, struct error *err)
 {
+    AUTO_FD int ours = -1;
+    AUTO_FD int theirs = -1;
     bool allows_directfs = false;
     if (write_bundle(arena, start->task->plan, &allows_directfs, err) < 0)
         return -1;
+    if (fd_socket_pair(SOCK_STREAM, &ours, &theirs) < 0)
+        return error_errno(err, "cannot make the guest channel");
     pid_t child = fork();
     if (child == 0)
-        become_runsc(start, command_line(arena, start->arguments, allows_directfs));
-    return child < 0 ? error_errno(err, "cannot start runsc") : child;
+        become_runsc(start, theirs, command_line(arena, start->arguments, allows_directfs));
+    if (child < 0)
+        return error_errno(err, "cannot start runsc");
+    *out = (struct monitor_process){"runsc", child, fd_take(&ours)};
+    return 0;
 }
 
 const struct monitor runsc_monitor = {.name = "runsc", .start = start_runsc};

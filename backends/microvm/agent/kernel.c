@@ -1,7 +1,6 @@
 /* The agent as pid 1 of a virtual machine. All that `boot` does ends up in a shared snapshot. */
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <linux/random.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,13 +13,13 @@
 
 #include "backends/guest/protocol/kernel.h"
 #include "backends/linux/host.h"
+#include "backends/microvm/agent/channel.h"
 #include "backends/table.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 
 enum {
-    PORT_RETRY_US = 2000,
     MAX_OPEN_FILES = 1024 * 1024
 };
 
@@ -85,27 +84,11 @@ static int set_kernel_up(struct error *err)
     return 0;
 }
 
-/* The kernel announces the port in its own time. The host keeps the deadline. */
-static int open_mux(struct error *err)
-{
-    glob_t ports;
-    while (glob("/dev/vport*p1", 0, NULL, &ports) != 0)
-        usleep(PORT_RETRY_US);
-    int mux;
-    while ((mux = open(ports.gl_pathv[0], O_RDWR | O_CLOEXEC)) < 0 && errno == ENXIO)
-        usleep(PORT_RETRY_US);
-    if (mux < 0)
-        error_errno(err, "cannot open the guest channel");
-    globfree(&ports);
-    return mux;
-}
-
 static int boot(char *const *arguments, struct error *err)
 {
-    (void)arguments;
     if (load_modules(err) < 0 || leave_initial_root(err) < 0 || set_kernel_up(err) < 0)
         return -1;
-    return open_mux(err);
+    return channel_open(arguments[0], err);
 }
 
 static int reseed(const struct resume_info *resume_info)

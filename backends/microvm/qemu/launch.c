@@ -70,11 +70,26 @@ static const char *memory_object(struct arena *arena, const struct machine *mach
                         machine->memory_mib, machine->initrd >= 0 ? "on" : "off");
 }
 
-static char **command_line(struct arena *arena, const struct machine *machine)
+/* The image does not outlive the task, so the guest's flushes need not reach the host's disk. */
+static void add_disk(struct arena *arena, string_list *words, const char *path)
 {
+    add_option(arena, words, "-drive",
+               arena_printf(arena,
+                            "id=disk,if=none,format=raw,cache=unsafe,werror=report,"
+                            "file.locking=off,file.drop-cache=off,file=%s",
+                            path));
+    add_option(arena, words, "-device", "virtio-blk-device,drive=disk");
+}
+
+static char **command_line(const struct machine_run *run)
+{
+    struct arena *arena = run->arena;
+    const struct machine *machine = &run->machine;
     string_list words = {0};
     LIST_PUSH(arena, words, machine->program);
     add_devices(arena, &words);
+    if (machine->disk)
+        add_disk(arena, &words, machine->disk);
     add_option(arena, &words, "-accel", machine->uses_kvm ? "kvm" : "tcg,tb-size=128");
     add_option(arena, &words, "-cpu", machine->uses_kvm ? "host" : EMULATED_CPU);
     add_option(arena, &words, "-smp", arena_printf(arena, "%u", machine->cpus));
@@ -82,7 +97,7 @@ static char **command_line(struct arena *arena, const struct machine *machine)
     add_option(arena, &words, "-object", memory_object(arena, machine));
     if (machine->initrd >= 0) {
         add_option(arena, &words, "-initrd", arena_printf(arena, "/dev/fd/%d", FD_INITRD));
-        add_option(arena, &words, "-append", machine_kernel_arguments(arena, machine));
+        add_option(arena, &words, "-append", run->kernel_arguments);
         /* It waits, so that no event goes unheard. */
         add_option(arena, &words, "-S", NULL);
     } else {
@@ -122,13 +137,13 @@ static int place_descriptors(int fds[static FD_COUNT])
     return close_range(FD_COUNT, ~0U, 0);
 }
 
-pid_t qemu_launch(struct arena *arena, const struct machine *machine,
-                  const struct monitor_start *start, int control, struct error *err)
+pid_t qemu_launch(const struct machine_run *run, int mux, int control, struct error *err)
 {
-    char **argv = command_line(arena, machine);
-    int fds[FD_COUNT] = {
-        [FD_MEMORY] = machine->memory, [FD_CONSOLE] = start->log, [FD_ERRORS] = start->log,
-        [FD_MUX] = start->mux,         [FD_CONTROL] = control,    [FD_INITRD] = machine->initrd};
+    const struct machine *machine = &run->machine;
+    char **argv = command_line(run);
+    int fds[FD_COUNT] = {[FD_MEMORY] = machine->memory, [FD_CONSOLE] = run->log,
+                         [FD_ERRORS] = run->log,        [FD_MUX] = mux,
+                         [FD_CONTROL] = control,        [FD_INITRD] = machine->initrd};
     pid_t child = fork();
     if (child != 0)
         return child < 0 ? error_errno(err, "cannot start QEMU") : child;

@@ -1,9 +1,7 @@
 /* QEMU's command line, and starting it. */
 #pragma once
 
-#include "backends/guest/protocol/monitor.h"
 #include "backends/microvm/machine.h"
 
-/* `control` is QEMU's end of the socket for QMP. */
-pid_t qemu_launch(struct arena *arena, const struct machine *machine,
-                  const struct monitor_start *start, int control, struct error *err);
+/* `mux` and `control` are QEMU's ends of the sockets for the channel and for QMP. */
+pid_t qemu_launch(const struct machine_run *run, int mux, int control, struct error *err);

@@ -1,15 +1,14 @@
-/* QEMU, as the relay drives it: boot, save and restore. */
+/* QEMU as a machine's monitor. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "backends/microvm/channel.h"
+#include "backends/microvm/monitors.h"
 #include "backends/microvm/qemu/launch.h"
 #include "backends/microvm/qemu/qmp.h"
-#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 
@@ -18,9 +17,11 @@ enum {
     MAX_STATE_SIZE = 64 * 1024 * 1024
 };
 
-static int boot(struct qmp *qmp, struct error *err)
+static int boot(struct machine_run *run, struct error *err)
 {
-    if (qmp_call(qmp, "cont", "{}", -1, err) < 0)
+    struct qmp *qmp = run->control;
+    if (qmp_call(qmp, "qmp_capabilities", "{}", -1, err) < 0 ||
+        qmp_call(qmp, "cont", "{}", -1, err) < 0)
         return -1;
     /* QEMU stops a machine, and waits, where KVM meets an error. */
     AUTO_JSON *opened = qmp_await(qmp, "VSERPORT_CHANGE", "STOP", err);
@@ -70,8 +71,10 @@ static int await_socket(const struct qmp *qmp, int socket, short events, struct 
     return error_errno(err, "QEMU does not move the machine's state");
 }
 
-static int save(struct qmp *qmp, int state, struct error *err)
+static int save(struct machine_run *run, struct error *err)
 {
+    struct qmp *qmp = run->control;
+    qmp->deadline_ms = run->deadline_ms;
     if (qmp_call(qmp, "stop", "{}", -1, err) < 0)
         return -1;
     AUTO_FD int socket = start_migration(qmp, "migrate", err);
@@ -80,7 +83,7 @@ static int save(struct qmp *qmp, int state, struct error *err)
         ssize_t got = read(socket, bytes, sizeof bytes);
         if (got == 0)
             return await_migration(qmp, err);
-        if (got < 0 || fd_write_all(state, bytes, (size_t)got) < 0)
+        if (got < 0 || fd_write_all(run->machine.state, bytes, (size_t)got) < 0)
             return error_errno(err, "cannot store the machine's state");
         if ((total += (size_t)got) > MAX_STATE_SIZE)
             return error_set(err, "its state is larger than the cap of %d bytes", MAX_STATE_SIZE);
@@ -88,10 +91,12 @@ static int save(struct qmp *qmp, int state, struct error *err)
     return -1;
 }
 
-static int restore(struct qmp *qmp, int state, struct error *err)
+static int restore(struct machine_run *run, struct error *err)
 {
+    struct qmp *qmp = run->control;
     AUTO_BUFFER struct buffer saved = {0};
-    if (fd_read_named(state, MACHINE_SAVED_STATE, MAX_STATE_SIZE, &saved, err) < 0)
+    if (fd_read_named(run->machine.state, MACHINE_SAVED_STATE, MAX_STATE_SIZE, &saved, err) < 0 ||
+        qmp_call(qmp, "qmp_capabilities", "{}", -1, err) < 0)
         return -1;
     AUTO_FD int socket = start_migration(qmp, "migrate-incoming", err);
     if (socket < 0)
@@ -110,23 +115,6 @@ static int restore(struct qmp *qmp, int state, struct error *err)
     return await_migration(qmp, err) < 0 ? -1 : qmp_call(qmp, "cont", "{}", -1, err);
 }
 
-static void stop(pid_t qemu)
-{
-    kill(qemu, SIGKILL);
-    waitpid(qemu, NULL, 0);
-}
-
-static int explain(const struct machine *machine, struct error *err)
-{
-    bool boots = machine->initrd >= 0;
-    if (err->errnum == ETIMEDOUT)
-        return error_set(err, "the guest %s within %u s",
-                         boots ? "did not boot" : "was not restored", machine->timeout_s);
-    return error_context(err, boots ? "the guest did not boot"
-                                    : "cannot restore the snapshot (try 'sealcell guest rm "
-                                      "--snapshots')");
-}
-
 static int open_snapshot(struct machine *machine, struct error *err)
 {
     machine->memory = open(MACHINE_SAVED_MEMORY, O_RDONLY | O_CLOEXEC);
@@ -134,58 +122,43 @@ static int open_snapshot(struct machine *machine, struct error *err)
     return machine->state < 0 ? error_errno(err, "cannot open the snapshot") : 0;
 }
 
-/* Returns only once the guest is listening: a resume_info that waited would set its clock late. */
-static pid_t bring_up(struct arena *arena, const struct monitor_start *start,
-                      struct machine *machine, struct qmp *qmp, struct error *err)
+static int launch(struct machine_run *run, struct error *err)
 {
-    AUTO_FD int theirs = -1;
-    if (machine_from_words(start->arguments, machine, err) < 0)
+    AUTO_FD int mux = -1;
+    AUTO_FD int control = -1;
+    struct qmp *qmp = run->control = arena_alloc(run->arena, sizeof *qmp);
+    *qmp = (struct qmp){.socket = -1, .deadline_ms = run->deadline_ms, .events = json_array()};
+    if (run->machine.initrd < 0 && open_snapshot(&run->machine, err) < 0)
         return -1;
-    if (machine->initrd < 0 && open_snapshot(machine, err) < 0)
-        return -1;
-    if (fd_socket_pair(SOCK_STREAM, &qmp->socket, &theirs) < 0)
+    if (fd_socket_pair(SOCK_STREAM, &qmp->socket, &control) < 0 ||
+        fd_socket_pair(SOCK_STREAM, &run->mux, &mux) < 0)
         return error_errno(err, "cannot make a socket for QEMU");
-    qmp->events = json_array();
-    qmp->deadline_ms = clock_now_ms() + (uint64_t)machine->timeout_s * 1000;
-    pid_t qemu = qemu_launch(arena, machine, start, theirs, err);
-    fd_close(&theirs);
-    if (qemu < 0)
-        return -1;
-    if (qmp_call(qmp, "qmp_capabilities", "{}", -1, err) == 0 &&
-        (machine->initrd >= 0 ? boot(qmp, err) : restore(qmp, machine->state, err)) == 0)
-        return qemu;
-    stop(qemu);
-    return explain(machine, err);
+    run->pid = qemu_launch(run, mux, control, err);
+    return run->pid < 0 ? -1 : 0;
 }
 
-static pid_t start_guest(struct arena *arena, const struct monitor_start *start, struct error *err)
+static void close_control(struct machine_run *run)
 {
-    AUTO_QMP struct qmp qmp = {.socket = -1};
-    struct machine machine = {.initrd = -1, .memory = -1, .state = -1};
-    pid_t qemu = bring_up(arena, start, &machine, &qmp, err);
-    fd_close(&machine.initrd);
-    fd_close(&machine.memory);
-    fd_close(&machine.state);
-    return qemu;
+    qmp_close(run->control);
 }
 
-static int run_monitor_job(struct arena *arena, const struct monitor_start *start,
-                           struct error *err)
-{
-    AUTO_QMP struct qmp qmp = {.socket = -1};
-    struct machine machine;
-    pid_t qemu = bring_up(arena, start, &machine, &qmp, err);
-    if (qemu < 0)
-        return -1;
-    qmp.deadline_ms = clock_now_ms() + (uint64_t)machine.timeout_s * 1000;
-    bool failed = machine.state >= 0 && save(&qmp, machine.state, err) < 0;
-    stop(qemu);
-    return failed ? error_context(err, "cannot save the guest") : 0;
-}
-
-const struct monitor qemu_monitor = {
+const struct machine_monitor qemu_monitor = {
     .name = "qemu",
-    .shares_files = true,
-    .start = start_guest,
-    .run_monitor_job = run_monitor_job,
+    .title = "QEMU",
+    .variable = "SEALCELL_QEMU",
+    .program = "qemu-system-x86_64",
+    .install_remedy = "install qemu-system-x86",
+    .version_prefix = "QEMU emulator version ",
+    .channel = CHANNEL_SERIAL,
+    .syscalls = "allow eventfd2, signalfd4, ppoll, preadv, preadv2, membarrier, get_mempolicy\n"
+                "allow sched_getaffinity, sched_yield, rt_sigtimedwait, rt_sigpending, tgkill\n"
+                "allow seccomp, sysinfo, msync, getsockname, getpeername, getcwd, getrusage\n"
+                "allow pwritev\n",
+    .overhead_mib = 256,
+    .max_threads = 128,
+    .launch = launch,
+    .boot = boot,
+    .restore = restore,
+    .save = save,
+    .close_control = close_control,
 };

@@ -10,7 +10,6 @@ struct qmp {
     json_t *events; /* those that nobody has waited for yet */
 };
 
-#define AUTO_QMP __attribute__((cleanup(qmp_close)))
 void qmp_close(struct qmp *qmp);
 
 /* `arguments` is JSON text. `fd` goes with the command unless it is -1. */

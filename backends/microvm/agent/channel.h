@@ -1,0 +1,7 @@
+/* The guest's end of the mux. */
+#pragma once
+
+#include "base/error.h"
+
+/* `name` is one from backends/microvm/channel.h. It waits without a deadline: the host has one. */
+int channel_open(const char *name, struct error *err);

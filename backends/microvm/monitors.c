@@ -1,0 +1,67 @@
+#include "backends/microvm/monitors.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs/path.h"
+#include "base/ipc/spawn.h"
+#include "base/text.h"
+
+enum {
+    VERSION_TIMEOUT_MS = 60000
+};
+
+/* The first is the default. */
+static const struct machine_monitor *const monitors[] = {&qemu_monitor};
+
+const struct machine_monitor *machine_monitor_find(const char *name, struct error *err)
+{
+    AUTO_BUFFER struct buffer names = {0};
+    for (size_t i = 0; i < COUNT_OF(monitors); i++) {
+        if (!name || text_equal(monitors[i]->name, name))
+            return monitors[i];
+        buffer_printf(&names, "%s%s", i > 0 ? " or " : "", monitors[i]->name);
+    }
+    error_set(err, "there is no monitor '%.100s'; use %s", name, buffer_text(&names));
+    return NULL;
+}
+
+const char *machine_monitor_find_program(struct arena *arena, const struct machine_monitor *monitor,
+                                         struct error *err)
+{
+    const char *chosen = getenv(monitor->variable);
+    const char *path = chosen;
+    char resolved[PATH_MAX];
+    if (!chosen || !*chosen) {
+        path = path_join(arena, "/usr/local/bin", monitor->program);
+        if (access(path, X_OK) < 0)
+            path = path_join(arena, "/usr/bin", monitor->program);
+    }
+    if (realpath(path, resolved) && access(resolved, X_OK) == 0)
+        return arena_strdup(arena, resolved);
+    error_errno(err, "the microvm backend needs %s, and cannot run %s", monitor->title, path);
+    if (path == chosen)
+        error_remedy(err, "correct %s", monitor->variable);
+    else
+        error_remedy(err, "%s", monitor->install_remedy);
+    return NULL;
+}
+
+const char *machine_monitor_ask_version(struct arena *arena, const struct machine_monitor *monitor,
+                                        const char *program, struct error *err)
+{
+    const char *words[] = {program, "--version"};
+    char text[1024] = "";
+    struct spawn_output output = {text, sizeof text - 1};
+    if (spawn_run((struct spawn){.argv = {words, COUNT_OF(words)}}, VERSION_TIMEOUT_MS, -1, &output,
+                  err) < 0)
+        return NULL;
+    if (!text_starts_with(text, monitor->version_prefix)) {
+        error_set(err, "%s is not %s", program, monitor->title);
+        return NULL;
+    }
+    const char *version = text + strlen(monitor->version_prefix);
+    return arena_printf(arena, "%s %.*s", monitor->title, (int)strcspn(version, "\n"), version);
+}

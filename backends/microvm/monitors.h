@@ -1,0 +1,16 @@
+/* The monitors that can run a machine, and their programs on this host. */
+#pragma once
+
+#include "backends/microvm/machine.h"
+
+/* For the table, and for each monitor's own definition. */
+extern const struct machine_monitor qemu_monitor;
+
+/* NULL names the default. */
+const struct machine_monitor *machine_monitor_find(const char *name, struct error *err);
+/* Returns its resolved path. */
+const char *machine_monitor_find_program(struct arena *arena, const struct machine_monitor *monitor,
+                                         struct error *err);
+/* Returns its title and version, as the record has them. */
+const char *machine_monitor_ask_version(struct arena *arena, const struct machine_monitor *monitor,
+                                        const char *program, struct error *err);
