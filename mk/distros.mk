@@ -1,4 +1,4 @@
-# Builds and tests in roots of newer Debian releases; docs/development.md describes them.
+# Builds and tests in roots of newer Debian releases; docs/internals/development.md describes them.
 
 DISTROS := trixie sid
 ENTER := tests/distros/enter.sh

@@ -1,4 +1,4 @@
-# The acceptance suite in emulated Debian guests; docs/development.md describes them.
+# The acceptance suite in emulated Debian guests; docs/internals/development.md describes them.
 
 check-hosts:
 	+@$(call prepare,hosts,all)

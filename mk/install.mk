@@ -1,4 +1,4 @@
-# Installing and packaging; docs/install.md describes the variables.
+# Installing and packaging; docs/reference/install.md describes the variables.
 
 PREFIX ?= $(or $(prefix),/usr/local)
 BINDIR ?= $(or $(bindir),$(PREFIX)/bin)

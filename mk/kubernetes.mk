@@ -1,4 +1,4 @@
-# sealcell's own OCI image, and the tests in a real cluster; docs/kubernetes.md describes both.
+# sealcell's own OCI image, and the tests in a real cluster: see docs/reference/kubernetes.md.
 
 IMAGE_NAME ?= example.org/sealcell:$(VERSION)
 IMAGE_PACKAGES ?=

@@ -28,7 +28,7 @@ each_file() {
     $1 644 packaging/vim/ftdetect/sealcell.vim "$VIMDIR/ftdetect/sealcell.vim"
     $1 644 "$generated/apparmor" "$apparmor_folder/sealcell"
     $1 755 packaging/apparmor/setup.sh "$apparmor_folder/setup"
-    for page in README.md CHANGELOG.md docs/*.md docs/*.yaml docs/*.svg; do
+    for page in README.md CHANGELOG.md docs/*.* docs/*/*.*; do
         $1 644 "$page" "$DOCDIR/$page"
     done
 }
@@ -117,7 +117,8 @@ uninstall)
     set_up_apparmor remove
     each_file take_away
     for folder in "$helper_folder" "$apparmor_folder" "$DATADIR/sealcell" "$LIBDIR/sealcell" \
-        "$DOCDIR/docs" "$DOCDIR"; do
+        "$DOCDIR/docs/guide" "$DOCDIR/docs/reference" "$DOCDIR/docs/internals" "$DOCDIR/docs" \
+        "$DOCDIR"; do
         [ ! -d "$DESTDIR$folder" ] || rmdir --ignore-fail-on-non-empty "$DESTDIR$folder"
     done
     ;;

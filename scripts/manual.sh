@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: manual.sh 1 VERSION PROGRAM, or manual.sh 5 VERSION
-# Prints sealcell(1), made from the program's --help, or sealcell-policy(5), from docs/policy.md.
+# Prints sealcell(1), made from the program's --help, or sealcell-policy(5), from
+# docs/reference/policy.md.
 set -eu
 
 section=$1
@@ -27,13 +28,13 @@ program_page() {
     sed '/^@COMMANDS@$/,$d' packaging/man/sealcell.md
     describe
     printf '\n## Environment\n'
-    sed -n '/^## Settings$/,/^## /{/^## /!p}' docs/running.md
+    sed -n '/^## Settings$/,/^## /{/^## /!p}' docs/reference/running.md
     sed '1,/^@COMMANDS@$/d' packaging/man/sealcell.md
 }
 
 policy_page() {
     printf '## Name\n\nsealcell-policy - what a sealcell task may do\n\n## Description\n'
-    sed 1d docs/policy.md
+    sed 1d docs/reference/policy.md
     printf '\n## See also\n\n**sealcell**(1)\n'
 }
 

@@ -4,7 +4,7 @@
  *
  * The erasure record has the SHA-256 of the task's first stub, and each stub has that of the next.
  * An archive may hold only the first records of a task, and this lets it check them without the
- * rest. See docs/erasure.md.
+ * rest. See docs/reference/erasure.md.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* Carrying out an erasure in the database and in archives. See docs/erasure.md. */
+/* Carrying out an erasure in the database and in archives. See docs/reference/erasure.md. */
 #pragma once
 
 #include "audit/maintain/erase_plan.h"

@@ -1,4 +1,5 @@
-/* Receipts: one task's records, with all that it takes to check them. See docs/receipts.md. */
+/* Receipts: one task's records, with all that it takes to check them. See
+ * docs/reference/receipts.md. */
 #pragma once
 
 #include "audit/verify/verify.h"

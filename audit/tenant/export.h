@@ -1,4 +1,5 @@
-/* Making one tenant's export: its records, policies and proofs. See docs/tenant-exports.md. */
+/* Making one tenant's export: its records, policies and proofs. See
+ * docs/reference/tenant-exports.md. */
 #pragma once
 
 #include "audit/verify/verify.h"

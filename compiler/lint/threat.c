@@ -1,4 +1,5 @@
-/* Whether a policy lives up to its threat level. docs/threat-levels.md defines the layers. */
+/* Whether a policy lives up to its threat level. docs/reference/threat-levels.md defines the
+ * layers. */
 #include <string.h>
 
 #include "base/fs/path.h"

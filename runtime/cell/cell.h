@@ -1,4 +1,5 @@
-/* A cell: one long task whose command, the executor, runs other commands. See docs/cells.md. */
+/* A cell: one long task whose command, the executor, runs other commands. See
+ * docs/reference/cells.md. */
 #pragma once
 
 #include "runtime/ipc/ipc_msg.h"

@@ -1,4 +1,4 @@
-/* An MCP server over one cell at a time. See docs/mcp.md. */
+/* An MCP server over one cell at a time. See docs/reference/mcp.md. */
 #pragma once
 
 #include <signal.h>

@@ -1,4 +1,5 @@
-/* Keeping what a task was given and what came of it, whole or not at all (docs/replay.md). */
+/* Keeping what a task was given and what came of it, whole or not at all
+ * (docs/reference/replay.md). */
 #pragma once
 
 #include "base/secret_scan.h"

@@ -7,7 +7,7 @@ from support.backends import DIFFERENCES
 
 
 def test_the_manuals_table_of_differences_is_the_declared_one():
-    page = (ROOT / "docs" / "backends.md").read_text()
+    page = (ROOT / "docs/reference/backends.md").read_text()
     section = page.split("## Differences")[1].split("\n## ")[0]
     rows = re.findall(r"^\| (.*) \| (`.*?`) \| (.*) \|$", section, re.MULTILINE)
     assert sorted(rows) == sorted(

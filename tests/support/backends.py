@@ -41,7 +41,8 @@ def runsc_release():
 
 
 GUESTS = ("gvisor", "microvm")
-# Name: (the backends that differ so from `namespace`, how and why). docs/backends.md has the same.
+# Name: (the backends that differ so from `namespace`, how and why).
+# docs/reference/backends.md has the same.
 DIFFERENCES = {
     "hidden processes": (
         GUESTS,

@@ -102,7 +102,7 @@ static void test_the_manual_lists_the_members_of_every_group(void **state)
     (void)state;
     AUTO_BUFFER struct buffer manual = {0};
     struct error err;
-    assert_int_equal(file_read(AT_FDCWD, "docs/syscalls.md", 1 << 20, &manual, &err), 0);
+    assert_int_equal(file_read(AT_FDCWD, "docs/reference/syscalls.md", 1 << 20, &manual, &err), 0);
     for (char *line_end = manual.data; (line_end = strchr(line_end, '\n'));)
         *line_end = ' ';
     for (size_t i = 0; syscall_group_name(i); i++) {

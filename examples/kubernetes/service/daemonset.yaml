@@ -1,4 +1,4 @@
-# docs/kubernetes.md says what each privilege is for.
+# docs/reference/kubernetes.md says what each privilege is for.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

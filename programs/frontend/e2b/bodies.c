@@ -125,7 +125,8 @@ struct lifecycle_wishes {
     bool auto_pause, auto_resume;
 };
 
-/* Every sandbox is secure. Some SDKs ask to keep memory unless told not to; see docs/e2b.md. */
+/* Every sandbox is secure. Some SDKs ask to keep memory unless told not to; see
+ * docs/reference/e2b.md. */
 static int read_lifecycle(const json_t *body, struct lifecycle_wishes *out, struct error *err)
 {
     const json_t *auto_resume = json_object_get(body, "autoResume");

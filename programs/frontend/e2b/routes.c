@@ -1,4 +1,5 @@
-/* E2B's routes. Its own specification describes them, and docs/e2b.md has what differs. */
+/* E2B's routes. Its own specification describes them, and docs/reference/e2b.md has what differs.
+ */
 #include "base/text.h"
 #include "programs/frontend/e2b/files.h"
 #include "programs/frontend/e2b/process.h"

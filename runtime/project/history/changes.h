@@ -11,8 +11,8 @@ bool changes_is_same(struct objects *objects, const struct manifest_entry *left,
                      const struct manifest_entry *right);
 
 /*
- * A new {before, after, added, modified, deleted, git, paths, left_out}, as docs/projects.md
- * describes it. The two lists are capped.
+ * A new {before, after, added, modified, deleted, git, paths, left_out}, as
+ * docs/reference/projects.md describes it. The two lists are capped.
  */
 json_t *changes_describe(struct objects *objects, const struct project_checkpoint *before,
                          const struct project_checkpoint *after);

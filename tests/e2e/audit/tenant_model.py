@@ -1,5 +1,6 @@
-"""A tenant's export, written from docs/tenant-exports.md and sharing no code with the program. It
-can leave a record out and still give the right hashes for it, as the holder of the log could."""
+"""A tenant's export, written from docs/reference/tenant-exports.md and sharing no code with the
+program. It can leave a record out and still give the right hashes for it, as the holder of the
+log could."""
 
 import json
 

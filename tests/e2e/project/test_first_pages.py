@@ -29,7 +29,8 @@ def examples_in(page):
     return {*BLOCK.findall(page), *filter(COMMAND_LINE.match, spans)}
 
 
-PAGES = "\n".join((ROOT / name).read_text() for name in ("README.md", "docs/getting-started.md"))
+NAMES = ("README.md", "docs/guide/getting-started.md")
+PAGES = "\n".join((ROOT / name).read_text() for name in NAMES)
 EXAMPLES = examples_in(PAGES)
 # These only name a command, or install on the machine. Each has tests of its own.
 TESTED_ELSEWHERE = {

@@ -78,7 +78,8 @@ def test_the_program_manual_has_every_command_and_option(prefix):
 
 def test_the_policy_manual_has_every_example_and_code_span_of_the_reference(prefix):
     page = manual(prefix / "share/man/man5/sealcell-policy.5")
-    pieces = re.split(r"^```.*", (ROOT / "docs/policy.md").read_text(), flags=re.MULTILINE)
+    reference = (ROOT / "docs/reference/policy.md").read_text()
+    pieces = re.split(r"^```.*", reference, flags=re.MULTILINE)
     spans = re.findall("`([^`]+)`", "".join(pieces[::2]).replace("\\|", "|"))
     assert len(spans) > 100
     for code in pieces[1::2] + spans:

@@ -291,7 +291,8 @@ def test_the_agent_block_does_not_change_a_policys_digest(sealcell):
 
 
 def test_the_guides_policies_are_valid(sealcell):
-    samples = re.findall(r"```policy\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.S)
+    page = (ROOT / "docs/reference/agents.md").read_text()
+    samples = re.findall(r"```policy\n(.*?)```", page, re.S)
     assert samples
     for sample in samples:
         text = sample if "extends" in sample else 'extends "agent:claude"\n' + sample

@@ -49,7 +49,7 @@ def test_a_job_and_the_service_ask_for_the_same_privileges(sealcell):
     assert secrets == ["tls"], "no signing key may pass through the cluster's API"
     granted = job["containers"][0]["securityContext"]
     assert granted == service["containers"][0]["securityContext"]
-    page = (ROOT / "docs" / "kubernetes.md").read_text()
+    page = (ROOT / "docs/reference/kubernetes.md").read_text()
     assert [name for name in granted["capabilities"]["add"] if f"`{name}`" not in page] == []
 
 

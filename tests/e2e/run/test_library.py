@@ -114,7 +114,7 @@ def test_it_exports_the_header_under_a_version_and_needs_only_libc():
     assert set(exported) == {"SEALCELL_0.1", *(f"{name}@@SEALCELL_0.1" for name in declared)}
     dynamic = re.findall(r"\((NEEDED|SONAME)\).*\[(?!ld-)(.*)\]", output("readelf", "-d", LIBRARY))
     assert dynamic == [("NEEDED", "libc.so.6"), ("SONAME", "libsealcell.so.0")]
-    manual = (ROOT / "docs/library.md").read_text()
+    manual = (ROOT / "docs/reference/library.md").read_text()
     assert [name for name in declared if not re.search(rf"\b{name}\b", manual)] == []
 
 
@@ -158,7 +158,7 @@ def test_from_python_each_profile_loads_though_the_library_was_found_by_a_relati
 
 
 def test_the_example_and_the_manuals_sample_run_a_task(sealcell, tmp_path):
-    sample = re.search(r"```c\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)[1]
+    sample = re.search(r"```c\n(.*?)```", (ROOT / "docs/reference/library.md").read_text(), re.S)[1]
     (tmp_path / "sample.c").write_text(sample)
     for source in (ROOT / "examples/clients/run.c", tmp_path / "sample.c"):
         output("cc", "-Wall", "-Werror", source, "-o", tmp_path / source.stem, *client_flags())
