@@ -1,37 +1,15 @@
-"""Each example in the README and in getting started is run as the page has it, and has its effect.
-
-A test names its example by a part of the text. It unpacks one output for each command, so a command
-that is added to a block fails the test until it is checked too.
-"""
+"""Each example in the README and in getting started is run as written, and has its effect."""
 
 import json
 import re
-import shutil
-import subprocess
 
 import pytest
-from conftest import BUILD, ROOT, SLOWDOWN
-from support.backends import NAMESPACE
-from support.box import Box
-from support.internet import OTHER, PACKAGES, Internet
+from conftest import ROOT
+from e2e.guides.reader import Pages, examples_in
+from support.internet import OTHER, PACKAGES
 from support.network import PUBLIC
-from support.repository import commit_all, host_shell
+from support.repository import host_shell
 
-BLOCK = re.compile(r"^ *```.*?\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-SPAN = re.compile(r"`([^`]+)`")
-COMMAND_LINE = re.compile(r"(sealcell|build/sealcell|make|sudo|git|export|--[a-z-]+)\s")
-COMMAND = re.compile(r"^[^\n]*<<'END'\n.*?^END$|^[^\n]+$", re.MULTILINE | re.DOTALL)
-
-
-def examples_in(page):
-    """Every code block, and each code span that is a command or an option with its value."""
-    spans = [" ".join(span.split()) for span in SPAN.findall(BLOCK.sub("", page))]
-    return {*BLOCK.findall(page), *filter(COMMAND_LINE.match, spans)}
-
-
-NAMES = ("README.md", "docs/guide/getting-started.md")
-PAGES = "\n".join((ROOT / name).read_text() for name in NAMES)
-EXAMPLES = examples_in(PAGES)
 # These only name a command, or install on the machine. Each has tests of its own.
 TESTED_ELSEWHERE = {
     "make check": "e2e/project/test_tooling.py",
@@ -46,103 +24,13 @@ TESTED_ELSEWHERE = {
     "sealcell serve": "e2e/service/test_service_examples.py",
     "sealcell serve --e2b": "e2e/e2b/test_sandboxes.py",
 }
-tested = set(TESTED_ELSEWHERE)
+PAGES = Pages("README.md", "docs/guide/getting-started.md")
+example = PAGES.example
 TEST_WORDS = 'ok: 2 words in "hello sandbox"\n'
-# Like the real one, it finds its versions through $HOME.
-STAND_IN_FOR_PYENV = '#!/bin/sh\nls "$HOME/.pyenv/$1"\n'
-
-
-def example(**parts):
-    """Gives a test, for each name, the example that is that text, or else the one that has it."""
-    found = {}
-    for name, part in parts.items():
-        [found[name]] = {part} & EXAMPLES or [text for text in EXAMPLES if part in text]
-    tested.update(found.values())
-    return pytest.mark.parametrize(list(found), [pytest.param(*found.values(), id="page")])
-
-
-class Reader:
-    """Someone at the top of a built source tree, with a home folder of their own."""
-
-    def __init__(self, box):
-        self.box, self.home = box, box.home
-        self.tree = box.make_folder("tree", 0o755)
-        shutil.copytree(ROOT / "examples", self.tree / "examples")
-        (self.tree / "build").symlink_to(BUILD)
-        for name in ("SEALCELL_STATE", "XDG_STATE_HOME", "MAKEFLAGS", "CC", "CFLAGS"):
-            box.env.pop(name, None)
-        box.sealcell.state = self.home / ".local/state/sealcell"
-        box.env["PATH"] = f"{self.tree}/build:{box.env['PATH']}"
-
-    def attempt(self, command):
-        return subprocess.run(
-            [*self.box.wrapper, "env", "-C", self.tree, "bash", "-o", "pipefail", "-c", command],
-            env=self.box.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=60 * SLOWDOWN,
-        )
-
-    def run(self, command):
-        done = self.attempt(command)
-        assert done.returncode == 0, f"{command}\n{done.stdout}"
-        return done.stdout
-
-    def run_each(self, block):
-        return [self.run(command) for command in COMMAND.findall(block)]
-
-    def follow(self, transcript):
-        """Requires the output that a transcript of one command shows, and returns the status."""
-
-        def without_kernel_symbol(text):
-            return re.sub(r" \[\w+\]$", "", text)
-
-        command, shown = transcript.removeprefix("$ ").split("\n", 1)
-        done = self.attempt(command)
-        said = done.stdout.replace(str(self.home), "/home/user")
-        assert without_kernel_symbol(said) == without_kernel_symbol(shown)
-        return done.returncode
-
-    def write(self, path, text, mode=0o644):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        path.chmod(mode)
-
-    def install_pyenv(self):
-        root = self.home / ".pyenv"
-        self.write(root / "bin/pyenv", STAND_IN_FOR_PYENV, 0o755)
-        self.write(root / "shims/python3", '#!/bin/sh\necho "Python $(pyenv versions)"\n', 0o755)
-        (root / "versions/3.99").mkdir(parents=True)
-        self.box.env["PATH"] = f"{root}/shims:{root}/bin:{self.box.env['PATH']}"
-
-    def make_project(self, name="project"):
-        project = self.home / name
-        self.write(project / "README", "first\n")
-        self.write(project / "Makefile", "dist:\n\tmkdir -p dist/doc; cp README dist/doc\n")
-        commit_all(project)
-        return project
-
-
-@pytest.fixture
-def reader():
-    box = Box(NAMESPACE)
-    yield Reader(box)
-    box.close()
-
-
-@pytest.fixture
-def internet(reader):
-    internet = Internet()
-    internet.reset()
-    internet.admit(reader.box)
-    yield internet
-    internet.close()
 
 
 def test_every_example_has_a_test():
-    assert EXAMPLES == tested
+    assert PAGES.examples == PAGES.tested | set(TESTED_ELSEWHERE)
     assert all((ROOT / "tests" / path).exists() for path in TESTED_ELSEWHERE.values())
 
 
@@ -155,7 +43,7 @@ def test_every_example_has_a_test():
     ],
 )
 def test_a_new_example_is_noticed(addition, new):
-    assert examples_in(f"{PAGES}\n{addition}\n") - EXAMPLES == {new}
+    assert examples_in(f"{PAGES.text}\n{addition}\n") - PAGES.examples == {new}
 
 
 @example(block="apt-get install make")
