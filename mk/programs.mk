@@ -47,13 +47,13 @@ probe.kind := alone
 probe.links := $(BASE)
 
 relay.kind := jailed
-relay.links := $(BASE) compiler/seccomp backends/linux/child backends/guest/mux \
+relay.links := $(BASE) base/disk compiler/seccomp backends/linux/child backends/guest/mux \
 	backends/guest/protocol backends/gvisor/relay backends/microvm backends/microvm/fuse \
 	backends/microvm/qemu
 relay.libs := libsodium jansson
 
 agent.kind := guest
-agent.links := $(BASE) $(RESOLVER) compiler/etc compiler/plan backends backends/linux backends/linux/child \
+agent.links := $(BASE) base/disk $(RESOLVER) compiler/etc compiler/plan backends backends/linux backends/linux/child \
 	backends/linux/project backends/linux/review backends/linux/trace backends/namespace \
 	backends/guest/mux backends/guest/protocol backends/gvisor/agent backends/microvm/agent
 agent.libs := libsodium libseccomp jansson nettle

@@ -26,7 +26,7 @@ struct guest {
     struct sandbox_handles handles;
     int interrupt;
     uint64_t boot_timeout_ms, answer_timeout_ms;
-    bool has_started, command_ended, has_reported;
+    bool has_disk, has_started, command_ended, has_reported;
     struct sandbox_report report;
     int64_t
         write_back_serial; /* of the last request, so that a late answer is not taken for its own */
@@ -68,6 +68,7 @@ static int enclose(struct backend_host *host, const struct sandbox_spec *spec,
     struct guest *guest = arena_alloc(host->arena, sizeof *guest);
     *guest = (struct guest){
         .handles = {-1, -1},
+        .has_disk = task.guest_disk.exists,
         .interrupt = spec->interrupt,
         .boot_timeout_ms = launch->timeout_ms,
         .answer_timeout_ms = task.target.guest->why_emulated ? EMULATED_ANSWER_MS : ANSWER_MS,
@@ -338,6 +339,14 @@ json_t *guest_list_processes(struct sandbox *sandbox)
                : json_array();
 }
 
+/* The host has only a copy of a guest's own disk, and on a larger one. */
+static void take_disk_figures(const struct sandbox_report *guests, struct sandbox_report *out)
+{
+    out->disk_bytes = guests->disk_bytes;
+    out->reached[LIMIT_DISK] = guests->reached[LIMIT_DISK];
+    out->reached[LIMIT_FILES] = guests->reached[LIMIT_FILES];
+}
+
 void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out)
 {
     struct guest_event guest_event;
@@ -346,6 +355,8 @@ void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
                             GUEST_EVENT_OBSERVED, &guest_event);
     if (!out->saw_syscalls)
         return;
+    if (checks_limits && sandbox->guest->has_disk)
+        take_disk_figures(&guest_event.report, out);
     out->reached[LIMIT_PIDS] |= checks_limits && guest_event.report.reached[LIMIT_PIDS];
     out->reached[LIMIT_MEMORY] |= guest_event.report.reached[LIMIT_MEMORY];
     json_array_extend(out->denials, guest_event.report.denials);
@@ -365,11 +376,15 @@ static void wait_for_report(struct sandbox *sandbox)
     }
 }
 
-/* The host's figures win where it can measure: time, disk, and whether every process is dead. */
+/* The host's figures win where it can measure: time, its own disk, and whether every process is
+ * dead. */
 static void add_guests_figures(const struct guest *guest, struct sandbox_report *out)
 {
+    static const struct sandbox_report unmeasured = {.disk_bytes = UNMEASURED};
     out->process_count_peak = guest->has_reported ? guest->report.process_count_peak : UNMEASURED;
     out->saw_syscalls = guest->has_reported;
+    if (guest->has_disk)
+        take_disk_figures(guest->has_reported ? &guest->report : &unmeasured, out);
     if (!guest->has_reported)
         return;
     if (guest->report.peak_memory_bytes != UNMEASURED) {

@@ -56,14 +56,14 @@ void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
 void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
 extern const struct write_back guest_write_back; /* for a guest that caches the host's files */
 
+/* All but `create` and `finish_preparing`. */
 #define GUEST_BACKEND_FUNCTIONS                                                                    \
-    .leave = guest_leave, .create = guest_create, .open_workspace = linux_open_workspace,          \
-    .open_tmp = linux_open_tmp, .take_layer = linux_take_layer, .open_upper = linux_open_upper,    \
-    .finish_preparing = guest_finish_preparing, .death_notice = linux_death_notice,                \
-    .start = guest_start, .next_event = guest_next_event, .signal = guest_signal,                  \
-    .pause = linux_pause, .list_processes = guest_list_processes, .collect = guest_collect,        \
-    .destroy = linux_destroy, .verify = linux_verify, .observe = guest_observe,                    \
-    .cover_again = linux_cover_again, .connect = linux_connect
+    .leave = guest_leave, .open_workspace = linux_open_workspace, .open_tmp = linux_open_tmp,      \
+    .take_layer = linux_take_layer, .open_upper = linux_open_upper,                                \
+    .death_notice = linux_death_notice, .start = guest_start, .next_event = guest_next_event,      \
+    .signal = guest_signal, .pause = linux_pause, .list_processes = guest_list_processes,          \
+    .collect = guest_collect, .destroy = linux_destroy, .verify = linux_verify,                    \
+    .observe = guest_observe, .cover_again = linux_cover_again, .connect = linux_connect
 
 /*
  * Runs a monitor job: a monitor in a jail with no task, for example to make a VM template. It

@@ -163,5 +163,7 @@ const struct backend gvisor_backend = {
     .check_host = check_host,
     .probe = probe,
     .sampled_cpu_ms = linux_sampled_cpu_ms,
+    .create = guest_create,
+    .finish_preparing = guest_finish_preparing,
     GUEST_BACKEND_FUNCTIONS,
 };

@@ -56,6 +56,8 @@ static int make_places(const struct launch *launch, int places)
     bool is_image = launch->plan->disk == DISK_IMAGE;
     if (places < 0 || make_own_dir(places, "workspace", launch->identity) < 0 ||
         make_own_dir(places, "tmp", launch->identity) < 0 ||
+        (launch->plan->guest_disk.exists &&
+         make_own_dir(places, path_basename(JAIL_IMAGE_DIR), launch->identity) < 0) ||
         (!launch->plan->target.rootfs && make_home_links(launch, places) < 0))
         return -1;
     return is_image ? make_own_dir(places, "shm", launch->identity) : 0;

@@ -2,9 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <linux/loop.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -12,61 +10,29 @@
 #include <unistd.h>
 
 #include "backends/linux/child/filesystem.h"
+#include "base/disk/ext4.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/ipc/spawn.h"
 
 #define LOOP_CONTROL "/dev/loop-control"
 #define BALLAST "ballast"
 
 enum {
-    BLOCK = 4096,
-    INODE = 256,
     BYTES_FOR_EACH_FILE = 8192, /* where there is no limit on files */
-    OWN_INODES = 64,
-    OWN_BYTES = 32 * 1024 * 1024,
     ATTACH_ATTEMPTS = 64,
-    FORMAT_TIMEOUT_MS = 60000,
 };
-
-static const char *find_mke2fs(void)
-{
-    static const char *const places[] = {"/usr/sbin/mke2fs", "/sbin/mke2fs", "/usr/bin/mke2fs"};
-    for (size_t i = 0; i < COUNT_OF(places); i++)
-        if (access(places[i], X_OK) == 0)
-            return places[i];
-    return NULL;
-}
 
 bool disk_image_is_possible(void)
 {
-    return access(LOOP_CONTROL, R_OK | W_OK) == 0 && find_mke2fs();
+    return access(LOOP_CONTROL, R_OK | W_OK) == 0 && ext4_can_format();
 }
 
-/* Nothing on it outlives the task, so it needs no journal, and a hole reads as the zeros it wants.
- */
-static int format(struct arena *arena, int image, const struct limit limits[LIMIT_COUNT],
-                  struct error *err)
+static int format(int image, const struct limit limits[LIMIT_COUNT], struct error *err)
 {
     uint64_t bytes = limits[LIMIT_DISK].value;
-    uint64_t inodes =
-        (limits[LIMIT_FILES].set ? limits[LIMIT_FILES].value : bytes / BYTES_FOR_EACH_FILE) +
-        OWN_INODES;
-    /* mke2fs rounds each group's inodes, sometimes down. */
-    inodes += inodes / 512 + bytes / (8 * 1024 * 1024);
-    uint64_t size = (bytes + bytes / 32 + inodes * INODE + OWN_BYTES) / BLOCK * BLOCK;
-    if (ftruncate(image, (off_t)size) < 0)
-        return error_errno(err, "cannot make an image of %" PRIu64 " bytes", size);
-    const char *features = "none,extent,dir_index,filetype,flex_bg,sparse_super2,uninit_bg,"
-                           "ext_attr,large_file,huge_file,dir_nlink,extra_isize,64bit";
-    const char *settings = "lazy_itable_init=1,nodiscard,num_backup_sb=0";
-    const char *count = arena_printf(arena, "-N%" PRIu64, inodes);
-    const char *words[] = {find_mke2fs(), "-qF",    "-m0", "-b4096", "-I256",          count,
-                           "-O",          features, "-E",  settings, "/proc/self/fd/3"};
-    const struct spawn mke2fs = {
-        .argv = {words, COUNT_OF(words)}, .fds = {-1, -1, -1, image}, .fd_count = 4};
-    return words[0] ? spawn_run(mke2fs, FORMAT_TIMEOUT_MS, -1, NULL, err)
-                    : error_set(err, "mke2fs is missing");
+    uint64_t files =
+        limits[LIMIT_FILES].set ? limits[LIMIT_FILES].value : bytes / BYTES_FOR_EACH_FILE;
+    return ext4_format(image, (struct ext4_capacity){bytes, files}, err);
 }
 
 /* Returns the device, open. Another program may take a free one before we do. */
@@ -75,7 +41,7 @@ static int attach(struct arena *arena, int image, const char *image_path, struct
 {
     AUTO_FD int control = open(LOOP_CONTROL, O_RDWR | O_CLOEXEC);
     const struct loop_config config = {.fd = (unsigned)image,
-                                       .block_size = BLOCK,
+                                       .block_size = EXT4_BLOCK,
                                        .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
     for (int attempt = 0; attempt < ATTACH_ATTEMPTS; attempt++) {
         int number = control < 0 ? -1 : ioctl(control, LOOP_CTL_GET_FREE);
@@ -105,7 +71,7 @@ int disk_image_create(const char *dir, const struct limit limits[LIMIT_COUNT],
     AUTO_FD int image = open(image_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (image < 0)
         return error_errno(err, "cannot create %s", image_path);
-    AUTO_FD int device = format(&arena, image, limits, err) < 0
+    AUTO_FD int device = format(image, limits, err) < 0
                              ? -1
                              : attach(&arena, image, image_path, ledger, &device_path, err);
     if (device < 0)
@@ -123,26 +89,12 @@ int disk_image_create(const char *dir, const struct limit limits[LIMIT_COUNT],
     return root < 0 ? error_errno(err, "cannot mount the task's disk") : root;
 }
 
-static int take_spare_inodes(int ballast, uint64_t limit)
-{
-    struct statfs usage;
-    if (fstatfs(ballast, &usage) < 0)
-        return -1;
-    for (uint64_t spare = usage.f_ffree; spare > limit; spare--) {
-        char name[24];
-        snprintf(name, sizeof name, "%" PRIu64, spare);
-        if (mknodat(ballast, name, S_IFREG, 0) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 static int take_spare_blocks(int file, uint64_t limit)
 {
     struct statfs usage;
     if (fstatfs(file, &usage) < 0)
         return -1;
-    uint64_t available = usage.f_bavail * BLOCK;
+    uint64_t available = usage.f_bavail * EXT4_BLOCK;
     return available > limit ? fallocate(file, 0, 0, (off_t)(available - limit)) : 0;
 }
 
@@ -153,7 +105,7 @@ int disk_image_trim(int root, const struct limit limits[LIMIT_COUNT], struct err
     AUTO_FD int file =
         ballast < 0 ? -1 : openat(ballast, "blocks", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (file < 0 ||
-        (limits[LIMIT_FILES].set && take_spare_inodes(ballast, limits[LIMIT_FILES].value) < 0) ||
+        (limits[LIMIT_FILES].set && ext4_use_up_inodes(ballast, limits[LIMIT_FILES].value) < 0) ||
         take_spare_blocks(file, limits[LIMIT_DISK].value) < 0)
         return error_errno(err, "cannot limit the task's disk");
     return 0;

@@ -15,9 +15,9 @@ UBUNTU_KERNELS='linux-image-virtual'
 # What the agent and the namespace backend use. Each driver, as OPTION:MODULE, may be a module.
 BUILT_IN='X86_64 ACPI BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT DEVTMPFS PROC_FS PROC_SYSCTL SYSFS TMPFS
     SERIAL_8250_CONSOLE UNIX98_PTYS UNIX INET MEMCG CGROUP_PIDS CFS_BANDWIDTH USER_NS PID_NS NET_NS
-    IPC_NS UTS_NS SECCOMP_FILTER SECURITY_LANDLOCK'
+    IPC_NS UTS_NS SECCOMP_FILTER SECURITY_LANDLOCK FILE_LOCKING'
 DRIVERS='VIRTIO_MMIO:virtio_mmio VIRTIO_BLK:virtio_blk VIRTIO_CONSOLE:virtio_console EROFS_FS:erofs
-    FUSE_FS:fuse'
+    EXT4_FS:ext4 FUSE_FS:fuse'
 PACKAGES='base-files bash coreutils dash diffutils findutils grep gzip hostname libc-bin mawk
     ncurses-base ncurses-bin netbase procps python3 sed tar util-linux'
 # Entries of /etc that the root gets even if none of its packages lists them.

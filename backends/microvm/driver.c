@@ -4,12 +4,15 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "backends/guest/protocol/monitor.h"
 #include "backends/microvm/monitors.h"
 #include "base/clock.h"
+#include "base/disk/ext4.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/guest.h"
 
@@ -42,13 +45,31 @@ static const char *kernel_arguments(const struct machine_monitor *monitor,
                         timing, monitor->channel);
 }
 
+/* Without a `disk` limit, the image may grow to all the room that there is. */
+static int make_image(const char *path, const struct plan *plan, struct error *err)
+{
+    struct ext4_capacity capacity = {plan_guest_disk_capacity(plan, LIMIT_DISK),
+                                     plan_guest_disk_capacity(plan, LIMIT_FILES)};
+    struct statfs room;
+    AUTO_FD int image = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (image < 0 || fstatfs(image, &room) < 0)
+        return error_errno(err, "cannot create the guest's disk");
+    if (capacity.bytes == 0)
+        capacity.bytes = MIN(room.f_bavail * (uint64_t)room.f_bsize + plan->guest_disk.lower_bytes,
+                             MAX_GUEST_DISK_BYTES);
+    return ext4_format(image, capacity, err) < 0 ? error_context(err, "formatting the guest's disk")
+                                                 : 0;
+}
+
 /*
  * A template has no task, so its disk is a sparse placeholder. A guest reads a disk's size only
  * once, and the placeholder's is larger than that of any image which a clone gets in its place.
  */
-static int place_disk(struct machine *machine, bool has_task, struct error *err)
+static int place_disk(struct machine *machine, const struct sandbox_spec *task, struct error *err)
 {
-    if (has_task) {
+    if (task) {
+        if (make_image(machine->disk, task->plan, err) < 0)
+            return -1;
         if (symlinkat(machine->disk, AT_FDCWD, DISK_LINK) < 0)
             return error_errno(err, "cannot link to the guest's disk");
     } else {
@@ -82,7 +103,7 @@ static int bring_up(const struct machine_monitor *monitor, const struct monitor_
 {
     struct machine *machine = &run->machine;
     if (machine_from_words(start->arguments + 1, machine, err) < 0 ||
-        (machine->disk && place_disk(machine, start->task != NULL, err) < 0))
+        (machine->disk && place_disk(machine, start->task, err) < 0))
         return -1;
     bool boots = machine->initrd >= 0;
     if (boots)
@@ -125,6 +146,9 @@ static int start_guest(struct arena *arena, const struct monitor_start *start,
     struct machine_run run = new_run(arena, start);
     int result = bring_up(monitor, start, &run, err);
     finish(monitor, &run, result == 0);
+    /* So that the image goes with the monitor, even while a saver holds the jail's disk. */
+    if (run.machine.disk)
+        unlink(MACHINE_DISK);
     *out = (struct monitor_process){monitor->name, run.pid, run.mux};
     return result;
 }

@@ -15,8 +15,8 @@ enum {
 };
 
 /*
- * For the relay, its FUSE server and the dynamic loader. Sockets reach only the jail's egress
- * listeners.
+ * For the relay, its FUSE server, mke2fs and the dynamic loader. Sockets reach only the jail's
+ * egress listeners.
  */
 static const char relay_syscalls[] =
     "allow execve, exit, exit_group, wait4, waitid, kill, pidfd_open, pidfd_send_signal, prctl\n"
@@ -25,7 +25,7 @@ static const char relay_syscalls[] =
     "deny clone3 errno ENOSYS\n"
     "allow arch_prctl, set_tid_address, set_robust_list, rseq, futex, restart_syscall, prlimit64\n"
     "allow brk, mmap, munmap, mremap, mprotect, madvise, getrandom, uname, umask\n"
-    "allow getpid, getppid, gettid, getuid, geteuid, getgid, getegid\n"
+    "allow setsid, getpid, getppid, gettid, getuid, geteuid, getgid, getegid\n"
     "allow rt_sigaction, rt_sigprocmask, rt_sigreturn, sigaltstack, signalfd4\n"
     "allow clock_gettime, gettimeofday, clock_nanosleep, poll, ppoll\n"
     "allow epoll_create1, epoll_ctl, epoll_wait, epoll_pwait\n"

@@ -10,6 +10,7 @@
 #include <sys/types.h>
 
 #include "base/memory.h"
+#include "compiler/plan/guest.h"
 
 /* What the relay calls driver.c. Its arguments are a monitor's name, then the machine's words. */
 #define MACHINE_DRIVER "machine"
@@ -19,6 +20,7 @@
 #define MACHINE_ROOT "/monitor/root.erofs"
 #define MACHINE_SAVED_MEMORY "/monitor/memory"
 #define MACHINE_SAVED_STATE "/monitor/state"
+#define MACHINE_DISK JAIL_IMAGE_DIR "/disk"
 #define KVM_DEVICE "/dev/kvm"
 
 /*

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <sys/sysinfo.h>
 
+#include "backends/microvm/disk.h"
 #include "backends/table.h"
 #include "base/fs/path.h"
 #include "base/ipc/spawn.h"
@@ -164,6 +165,7 @@ static int prepare(void *state, const struct plan *plan, int interrupt, struct m
                               -1,
                               -1,
                               -1};
+    machine.disk = plan->guest_disk.exists ? MACHINE_DISK : NULL;
     const char *root = vm->guest.path;
     if (plan->policy->image) {
         if (parts_open_image(vm->arena, plan->target.image, interrupt, &vm->image_root, err) < 0)
@@ -214,5 +216,7 @@ const struct backend microvm_backend = {
     .probe = probe,
     .sampled_cpu_ms = linux_sampled_cpu_ms,
     .write_back = &guest_write_back,
+    .create = microvm_create,
+    .finish_preparing = microvm_finish_preparing,
     GUEST_BACKEND_FUNCTIONS,
 };

@@ -2,6 +2,7 @@
  */
 #include <sys/resource.h>
 
+#include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 
 static const char *rule_text(const struct plan *plan, enum limit_id id)
@@ -13,6 +14,9 @@ static const char *rule_text(const struct plan *plan, enum limit_id id)
 
 static void note(struct plan *plan, enum limit_id id, const char *mechanism)
 {
+    if (plan->guest_disk.exists)
+        mechanism =
+            arena_printf(plan->arena, "the guest's ext4 disk; around the monitor, %s", mechanism);
     if (plan->limits[id].set)
         plan_note(plan, plan->limits[id].span, rule_text(plan, id), mechanism);
 }
@@ -42,6 +46,7 @@ void plan_disk(struct plan *plan, struct diagnostics *diags)
 {
     struct limit *disk = &plan->limits[LIMIT_DISK];
     const struct limit *memory = &plan->limits[LIMIT_MEMORY];
+    plan->guest_disk.exists = plan->target.guest && plan->target.guest->has_disk;
     if (!disk->set && !plan->limits[LIMIT_FILES].set)
         return;
     if (!plan->target.rootfs) {
@@ -58,6 +63,10 @@ void plan_disk(struct plan *plan, struct diagnostics *diags)
     bool shrinks = crowds_memory && is_a_profiles_default(disk);
     if (shrinks) {
         disk->value = memory->value / 2;
+    } else if (crowds_memory && disk->value > memory->value && plan->guest_disk.exists) {
+        note(plan, LIMIT_DISK, "the size of its image, and sampling of the host's copy");
+        note(plan, LIMIT_FILES, "sampling of the host's copy");
+        return;
     } else if (crowds_memory && disk->value > memory->value) {
         sample(plan, "a disk larger than memory needs root, a loop device and mke2fs",
                "lower 'disk' below 'memory'", diags);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/fs/path.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 
 /* The guest has devices of its own under these names; any other would have to be the host's. */
@@ -75,22 +76,33 @@ json_t *plan_guest_json(const struct plan *plan)
     return facts;
 }
 
-static struct mount_op as_the_guest_mounts(struct arena *arena, struct mount_op op)
+/* A project's private copies stay on the host, which reads them when the task has ended. */
+static bool is_on_guest_disk(const struct plan *plan, const char *own_place)
 {
+    return plan->guest_disk.exists && !text_equal(own_place, ROOTFS_COPIES);
+}
+
+static struct mount_op as_the_guest_mounts(const struct plan *plan, struct mount_op op)
+{
+    struct arena *arena = plan->arena;
     op.idmap = NULL;
     const char *shared = op.kind == MOUNT_WORKSPACE ? op.source : op.target;
-    if (op.kind == MOUNT_OWN || op.kind == MOUNT_WORKSPACE) {
+    bool is_own = op.kind == MOUNT_OWN || op.kind == MOUNT_WORKSPACE;
+    if (is_own) {
         op.kind = MOUNT_BIND;
         op.is_from_policy = true;
     }
-    if (op.is_from_image)
+    if (is_own && is_on_guest_disk(plan, shared))
+        op.source = plan_guest_disk_dir(arena, shared);
+    else if (op.is_from_image)
         op.source = path_join(arena, GUEST_ROOT, op.target + 1);
     else if (op.is_from_policy && !(op.rights & RIGHT_DEVICE))
         op.source = path_join(arena, GUEST_FUSE_MOUNT, shared + 1);
     return op;
 }
 
-/* The jail has already mounted what is in the task's writable folders, and FUSE shows it. */
+/* The jail has made the links and mount points in the task's own places, and the guest gets them.
+ */
 static void add_mounts_inside(const struct plan *plan, struct plan *inner)
 {
     const char *own_place = NULL;
@@ -98,7 +110,7 @@ static void add_mounts_inside(const struct plan *plan, struct plan *inner)
         /* The jail masks these, or shows a snapshot of the input that lacks them. */
         if (op->kind == MOUNT_MASK && plan->input.path && path_is_within(op->target, ROOTFS_INPUT))
             continue;
-        struct mount_op inside = as_the_guest_mounts(plan->arena, *op);
+        struct mount_op inside = as_the_guest_mounts(plan, *op);
         if (op->kind == MOUNT_OWN) {
             own_place = op->target;
         } else if (own_place && path_is_within(op->target, own_place)) {
@@ -129,6 +141,19 @@ static void limit_inside(const struct plan *plan, struct plan *inner)
         inner->limits[shown[i]] = plan->limits[shown[i]];
 }
 
+/* The host's read-only mounts do not cover the guest's copy, so the guest repeats them. */
+static void add_disk_inside(const struct plan *plan, struct plan *inner)
+{
+    inner->guest_disk = plan->guest_disk;
+    LIST_EACH (op, plan->mounts)
+        if (op->kind == MOUNT_OWN && is_on_guest_disk(plan, op->target))
+            LIST_PUSH(plan->arena, inner->guest_disk.dirs, op->target);
+    inner->limits[LIMIT_DISK] = plan->limits[LIMIT_DISK];
+    inner->limits[LIMIT_FILES] = plan->limits[LIMIT_FILES];
+    inner->readonly_patterns = plan->readonly_patterns;
+    inner->workspace_also_at = plan->workspace_also_at;
+}
+
 const struct plan *plan_inside_guest(const struct plan *plan)
 {
     static const struct image guest_root = {.root = GUEST_ROOT, .dir = -1};
@@ -153,5 +178,7 @@ const struct plan *plan_inside_guest(const struct plan *plan)
     };
     add_mounts_inside(plan, inner);
     limit_inside(plan, inner);
+    if (plan->guest_disk.exists)
+        add_disk_inside(plan, inner);
     return inner;
 }

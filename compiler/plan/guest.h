@@ -5,16 +5,28 @@
  */
 #pragma once
 
+#include "base/fs/path.h"
 #include "compiler/plan/plan.h"
 
 /* In the jail, which has the host's system folders, a /proc, and the usual devices. */
 #define JAIL_TASK "/task"   /* the task's root, with empty /proc and /dev/pts */
 #define JAIL_SCRATCH "/tmp" /* the monitor's own, a tmpfs of 16 MiB */
 #define JAIL_RELAY "/monitor/sealcell-relay"
+/* A folder on the task's disk, where the relay makes the image of a guest's own disk. */
+#define JAIL_IMAGE_DIR "/monitor/image"
+
+/*
+ * For a guest with a disk, the relay starts with this descriptor of the workspace. It lies beneath
+ * the mounts of `readonly workspace`, so the relay closes it before the task starts.
+ */
+enum {
+    JAIL_WORKSPACE_FD = 254
+};
 
 /* In a virtual machine. */
 #define GUEST_ROOT "/guest/root"        /* the target's image */
 #define GUEST_FUSE_MOUNT "/guest/share" /* JAIL_TASK, served by the relay */
+#define GUEST_DISK "/guest/disk"        /* its own disk */
 
 struct guest_fact {
     const char *name, *value;
@@ -26,6 +38,7 @@ struct plan_guest {
     bool seccomp_listener;
     bool traces_syscalls; /* a tracer stands in for that listener */
     bool has_cgroups;     /* v2, for memory and pids */
+    bool has_disk;        /* of its own, for the task's own places */
     /* For `policy compile`. The last three stand in for Landlock and the guest's cgroups. */
     const char *boundary, *files, *memory, *pids;
     const char *why_emulated; /* NULL unless the processor is emulated */
@@ -64,10 +77,30 @@ const struct plan *plan_monitor_job(struct arena *arena, const struct plan_targe
                                     const struct monitor_needs *needs, uint64_t timeout_ms,
                                     struct diagnostics *diags);
 /*
- * The guest's half. It has no policy, grants or enforcement notes. The jail limits the disk, CPU
- * time and CPU share. Whatever the jail has mounted (grants, input and writable folders) becomes a
- * MOUNT_BIND from beneath GUEST_FUSE_MOUNT, with `is_from_policy` set.
+ * The guest's half. It has no policy, grants or enforcement notes. The jail limits CPU time and CPU
+ * share. Whatever the jail has mounted (grants, input and writable folders) becomes a MOUNT_BIND
+ * with `is_from_policy` set: from beneath GUEST_FUSE_MOUNT, or for an own place of a guest that has
+ * a disk, from beneath GUEST_DISK.
  */
 const struct plan *plan_inside_guest(const struct plan *plan);
 /* The guest's facts as an object; NULL where there is no guest. */
 json_t *plan_guest_json(const struct plan *plan);
+
+/* Where the agent has one of `guest_disk.dirs`. */
+static inline const char *plan_guest_disk_dir(struct arena *arena, const char *dir)
+{
+    return path_join(arena, GUEST_DISK, path_basename(dir));
+}
+
+#define MAX_GUEST_DISK_BYTES (UINT64_C(1) << 40)
+#define MAX_GUEST_DISK_FILES (UINT64_C(1) << 28)
+
+/* What the guest's disk must hold, for LIMIT_DISK or LIMIT_FILES; 0 without that limit. */
+static inline uint64_t plan_guest_disk_capacity(const struct plan *plan, enum limit_id id)
+{
+    const struct plan_guest_disk *disk = &plan->guest_disk;
+    uint64_t most = id == LIMIT_DISK ? MAX_GUEST_DISK_BYTES : MAX_GUEST_DISK_FILES;
+    uint64_t sum =
+        plan->limits[id].value + (id == LIMIT_DISK ? disk->lower_bytes : disk->lower_files);
+    return !plan->limits[id].set ? 0 : sum < most ? sum : most;
+}

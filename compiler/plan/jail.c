@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/disk/ext4.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
@@ -12,7 +13,8 @@
 #define LOADER_CACHE "/etc/ld.so.cache"
 
 enum {
-    READ_AND_WRITE = RIGHT_LIST | RIGHT_READ | RIGHT_WRITE
+    READ_AND_WRITE = RIGHT_LIST | RIGHT_READ | RIGHT_WRITE,
+    SPARE_FILES = 16
 };
 
 static const struct mount_op fixtures[] = {
@@ -85,6 +87,8 @@ static void add_monitor_mounts(const struct plan *task, struct plan *jail,
     mask_secrets(task, &system, &ops);
     for (size_t i = 0; i < COUNT_OF(fixtures); i++)
         LIST_PUSH(arena, ops, fixtures[i]);
+    if (task->guest_disk.exists)
+        LIST_PUSH(arena, ops, {MOUNT_OWN, JAIL_IMAGE_DIR, NULL, READ_AND_WRITE, true});
     LIST_EACH (path, needs->paths) {
         struct stat status;
         /* The task's own uid is in no group that could open the host's node. */
@@ -102,7 +106,7 @@ static void add_landlock(const struct plan *task, struct plan *jail)
     for (size_t i = 0; i < COUNT_OF(fixture_rules); i++)
         LIST_PUSH(arena, jail->landlock, fixture_rules[i]);
     LIST_EACH (op, jail->monitor_mounts)
-        if (op->kind == MOUNT_BIND || op->kind == MOUNT_DEVICE)
+        if (op->kind == MOUNT_BIND || op->kind == MOUNT_DEVICE || op->kind == MOUNT_OWN)
             LIST_PUSH(arena, jail->landlock, {op->target, PLACE_NONE, op->rights, op->is_dir});
     LIST_EACH (rule, task->landlock) {
         const char *path = rule->path                 ? rule->path
@@ -114,6 +118,24 @@ static void add_landlock(const struct plan *task, struct plan *jail)
     }
 }
 
+/*
+ * The jail's disk holds the guest's image, and the host's copy of the files in it. A file's new
+ * version is written beside its old one, so that copy may need twice their size.
+ */
+static void make_room_for_guest_disk(const struct plan *task, struct plan *jail)
+{
+    struct limit *disk = &jail->limits[LIMIT_DISK], *files = &jail->limits[LIMIT_FILES];
+    const struct ext4_capacity capacity = {plan_guest_disk_capacity(task, LIMIT_DISK),
+                                           plan_guest_disk_capacity(task, LIMIT_FILES)};
+    /* A lower layer is not limited, so its copy must not go into memory. */
+    if (disk->set && task->guest_disk.lower_bytes > disk->value && task->target.disk_images)
+        jail->disk = DISK_IMAGE;
+    disk->value = 2 * capacity.bytes + ext4_image_bytes(capacity);
+    files->value = 2 * capacity.files + SPARE_FILES;
+    jail->sampled[LIMIT_DISK] = jail->disk == DISK_HOST_DIR && disk->set;
+    jail->sampled[LIMIT_FILES] = jail->disk == DISK_HOST_DIR && files->set;
+}
+
 /* The task's plan has already accepted or refused every limit that cannot be enforced. */
 static void add_limits(const struct plan *task, struct plan *jail,
                        const struct monitor_needs *needs, uint64_t head_start_ms)
@@ -121,16 +143,16 @@ static void add_limits(const struct plan *task, struct plan *jail,
     struct diagnostics repeated = {.arena = task->arena};
     for (enum limit_id id = 0; id < LIMIT_COUNT; id++)
         jail->limits[id] = task->limits[id];
-    plan_disk(jail, &repeated);
+    if (!task->guest_disk.exists)
+        plan_disk(jail, &repeated);
     jail->disk = task->disk;
+    if (task->guest_disk.exists)
+        make_room_for_guest_disk(task, jail);
     jail->limits[LIMIT_MEMORY].value = needs->memory;
-    /*
-     * A VM may fill all its memory with cached copies of the files, so the tmpfs needs extra
-     * memory.
-     */
-    if (task->target.isolation == ISOLATION_MICROVM && task->disk == DISK_TMPFS &&
-        task->limits[LIMIT_DISK].set)
-        jail->limits[LIMIT_MEMORY].value += task->limits[LIMIT_DISK].value;
+    /* A VM may fill all its memory with cached copies of the files, so a tmpfs comes on top. */
+    if (task->target.isolation == ISOLATION_MICROVM && jail->disk == DISK_TMPFS &&
+        jail->limits[LIMIT_DISK].set)
+        jail->limits[LIMIT_MEMORY].value += jail->limits[LIMIT_DISK].value;
     jail->limits[LIMIT_PIDS].value = needs->pids;
     jail->limits[LIMIT_WALL].value += head_start_ms;
     plan_limits(jail, &repeated);
@@ -170,6 +192,7 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .target = host_target(plan, needs),
                           .grants = plan->grants,
                           .readonly_patterns = plan->readonly_patterns,
+                          .guest_disk = plan->guest_disk,
                           .has_layer = plan->has_layer,
                           .input = plan->input,
                           .workspace_also_at = plan->workspace_also_at,

@@ -166,6 +166,15 @@ enum disk_kind {
     DISK_IMAGE
 };
 
+/* A virtual machine's own disk, which holds the task's own places while it runs. See guest.h. */
+struct plan_guest_disk {
+    bool exists;
+    string_list dirs; /* those places, as the task sees them; only in the guest's half */
+    /* The size of the workspace's lower layer. It is copied there too, and counts against no limit.
+     */
+    uint64_t lower_bytes, lower_files;
+};
+
 struct cgroup_setting {
     enum cgroup_role role;
     const char *file, *value;
@@ -234,6 +243,7 @@ struct plan {
     op_list mounts;         /* in order; empty without a rootfs */
     op_list monitor_mounts; /* a jail's root, in which those lie beneath JAIL_TASK */
     enum disk_kind disk;
+    struct plan_guest_disk guest_disk;
     bool has_layer;       /* the root is a writable overlay on the image */
     bool appears_as_root; /* it has uid 0 in its user namespace, and still no capability */
     struct grant input;   /* the input folder, which the task may read; no path if there is none */

@@ -10,6 +10,7 @@
 
 #include "backends/guest/protocol/control.h"
 #include "backends/guest/protocol/guest_config.h"
+#include "backends/microvm/agent/disk.h"
 #include "base/fs/fd.h"
 #include "base/ipc/fd_passing.h"
 #include "programs/agent/agent.h"
@@ -54,6 +55,7 @@ static void end_task(struct task_proc *task_proc, const struct sandbox_event *ev
         GUEST_EVENT_REPORT, .report = {UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED, UNMEASURED}};
     if (task_proc->sandbox)
         task_proc->kernel->backend->collect(task_proc->sandbox, &report.report);
+    guest_disk_measure(&report.report);
     if (!report.report.denials)
         report.report.denials = json_array();
     struct error loss;
@@ -131,6 +133,9 @@ static int prepare(struct task_proc *task_proc, struct error *err)
         guest_config_decode(&task_proc->arena, guest_config.data, guest_config.length, spec, err) <
             0)
         return -1;
+    if (spec->plan->guest_disk.exists &&
+        (guest_disk_mount(spec->plan, err) < 0 || guest_disk_limit(err) < 0))
+        return -1;
     task_proc->hides_streams = spec->plan->hides_streams;
     if (make_streams(task_proc, welcome.merges_output, spec->stdio) < 0)
         return error_errno(err, "cannot make the task's streams");
@@ -170,6 +175,7 @@ static void observe(const struct task_proc *task_proc)
     struct guest_event guest_event = {GUEST_EVENT_OBSERVED};
     if (task_proc->events >= 0)
         task_proc->kernel->backend->observe(task_proc->sandbox, true, &guest_event.report);
+    guest_disk_measure(&guest_event.report);
     send_guest_event(task_proc, NOTE_GUEST_EVENT, &guest_event);
     json_decref(guest_event.report.denials);
 }

@@ -28,9 +28,24 @@ static void move_target(struct wire *wire, struct plan_target *target)
     target->image = image;
 }
 
+static void move_texts(struct wire *wire, string_list *texts)
+{
+    WIRE_LIST(wire, *texts);
+    LIST_EACH (text, *texts) {
+        WIRE_TEXT(wire, *text);
+        wire->failed |= !*text;
+    }
+}
+
 static void move_files(struct wire *wire, struct plan *plan)
 {
     WIRE_RANGE(wire, plan->disk, 0, DISK_IMAGE);
+    WIRE_NUMBER(wire, plan->guest_disk.exists);
+    WIRE_NUMBER(wire, plan->guest_disk.lower_bytes);
+    WIRE_NUMBER(wire, plan->guest_disk.lower_files);
+    move_texts(wire, &plan->guest_disk.dirs);
+    move_texts(wire, &plan->readonly_patterns);
+    WIRE_TEXT(wire, plan->workspace_also_at);
     WIRE_TEXT(wire, plan->project);
     WIRE_TEXT(wire, plan->home.path);
     WIRE_LIST(wire, plan->mounts);

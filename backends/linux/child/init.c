@@ -32,6 +32,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/ipc/tracee.h"
+#include "compiler/plan/guest.h"
 
 /* If the supervisor is stopped or stuck, init ends the task this long after wall time and grace. */
 enum {
@@ -187,6 +188,9 @@ static int prepare(struct init *init, struct error *err)
     AUTO_FD int workspace = open(launch->own_workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0 || channel_send(launch->channel, &prepared, (int[]){workspace, master}) < 0)
         return error_errno(err, "cannot hand over the workspace");
+    if (launch->plan->guest_disk.exists && launch->plan->monitor_mounts.count > 0 &&
+        dup2(workspace, JAIL_WORKSPACE_FD) < 0)
+        return error_errno(err, "cannot keep the workspace open for the relay");
     return 0;
 }
 

@@ -75,7 +75,7 @@ static void add_disk(struct arena *arena, string_list *words, const char *path)
 {
     add_option(arena, words, "-drive",
                arena_printf(arena,
-                            "id=disk,if=none,format=raw,cache=unsafe,werror=report,"
+                            "id=disk,if=none,format=raw,cache=unsafe,discard=unmap,werror=report,"
                             "file.locking=off,file.drop-cache=off,file=%s",
                             path));
     add_option(arena, words, "-device", "virtio-blk-device,drive=disk");

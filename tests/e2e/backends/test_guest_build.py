@@ -25,6 +25,7 @@ CONFIG = "".join(
     [
         "# Linux/x86 6.8.1 Kernel Configuration\n",
         *(f"CONFIG_{name}=y\n" for name in (*BUILT_IN, "VIRTIO_MMIO", "VIRTIO_CONSOLE", "FUSE_FS")),
+        "CONFIG_EXT4_FS=y\n",
         'CONFIG_VIRTIO_BLK=m\nCONFIG_EROFS_FS=m\nCONFIG_LSM="landlock,yama"\n',
     ]
 )
