@@ -15,7 +15,7 @@ BASE := base base/fs base/ipc base/privilege
 RESOLVER := policy-lang policy-lang/diagnostics compiler/resolve compiler/policy compiler/network compiler/seccomp
 
 sealcell.kind := main
-sealcell.links = $(filter-out %/relay %/agent %/mux %/fuse runtime/http runtime/confine,$(LIBRARY_DIRS))
+sealcell.links = $(filter-out %/relay %/agent %/mux %/fuse %/microvm/sync runtime/http runtime/confine,$(LIBRARY_DIRS))
 sealcell.libs := sqlite3 libsodium libseccomp jansson nettle unistring
 
 # These three parse hostile input. They must link neither the policy parser nor libseccomp; their
@@ -49,11 +49,12 @@ probe.links := $(BASE)
 relay.kind := jailed
 relay.links := $(BASE) base/disk compiler/seccomp backends/linux/child backends/guest/mux \
 	backends/guest/protocol backends/gvisor/relay backends/microvm backends/microvm/fuse \
-	backends/microvm/qemu
+	backends/microvm/sync backends/microvm/qemu
 relay.libs := libsodium jansson
 
 agent.kind := guest
 agent.links := $(BASE) base/disk $(RESOLVER) compiler/etc compiler/plan backends backends/linux backends/linux/child \
 	backends/linux/project backends/linux/review backends/linux/trace backends/namespace \
-	backends/guest/mux backends/guest/protocol backends/gvisor/agent backends/microvm/agent
+	backends/guest/mux backends/guest/protocol backends/gvisor/agent backends/microvm/agent \
+	backends/microvm/sync
 agent.libs := libsodium libseccomp jansson nettle

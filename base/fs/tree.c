@@ -67,17 +67,11 @@ static void note_failure(int *result, const char *name, struct error *err)
         *result = error_errno(err, "cannot remove '%s'", name);
 }
 
-int tree_remove(const char *path, struct error *err)
+int tree_remove_at(int parent, const char *name, struct error *err)
 {
-    AUTO_ARENA struct arena arena = {0};
-    AUTO_FD int parent = open(path_parent(&arena, path), O_PATH | O_DIRECTORY | O_CLOEXEC);
     int result = 0;
-    if (parent < 0) {
-        note_failure(&result, path, err);
-        return result;
-    }
     AUTO_WALK struct walk walk;
-    walk_begin(&walk, WALK_ANY_DEPTH, parent, path_basename(path));
+    walk_begin(&walk, WALK_ANY_DEPTH, parent, name);
     if (remove_or_enter_dir(&walk) < 0)
         note_failure(&result, walk.name, err);
     while (walk.depth > 0) {
@@ -87,9 +81,20 @@ int tree_remove(const char *path, struct error *err)
             break;
         }
         if (found < 0)
-            note_failure(&result, path, err);
+            note_failure(&result, name, err);
         else if ((found ? remove_or_enter(&walk) : unlinkat(walk.dir, walk.name, AT_REMOVEDIR)) < 0)
             note_failure(&result, walk.name, err);
     }
+    return result;
+}
+
+int tree_remove(const char *path, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_FD int parent = open(path_parent(&arena, path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (parent >= 0)
+        return tree_remove_at(parent, path_basename(path), err);
+    int result = 0;
+    note_failure(&result, path, err);
     return result;
 }

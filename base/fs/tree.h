@@ -19,3 +19,4 @@ void tree_measure(int dir, uint64_t max_files, struct tree_size *size);
  * error. After a failure it still removes what it can, unless a folder was moved under it.
  */
 int tree_remove(const char *path, struct error *err);
+int tree_remove_at(int parent, const char *name, struct error *err);
