@@ -7,6 +7,7 @@
 
 #include <sys/ioctl.h>
 #include <termios.h>
+#include <time.h>
 
 #include "backends/host_check.h"
 #include "backends/ledger.h"
@@ -126,6 +127,21 @@ enum signal_scope {
 
 #define UNMEASURED (-1)
 
+/* The task's own folders. A guest may hold them on a disk of its own: see struct write_back. */
+enum own_folder {
+    OWN_WORKSPACE,
+    OWN_TMP,
+    OWN_SHM,
+    OWN_FOLDER_COUNT
+};
+
+/* What a guest took with it when it was lost. */
+struct lost_changes {
+    bool in[OWN_FOLDER_COUNT]; /* the folder was to be kept, and lacks the task's last changes */
+    time_t synced_at;          /* the host's workspace has all that was written before this */
+    const char *cause;         /* NULL if nothing was lost */
+};
+
 struct sandbox_report {
     int64_t cpu_time_ms, peak_memory_bytes, process_count_peak, disk_bytes;
     int64_t peak_resident_bytes; /* unlike peak_memory_bytes, without files that are only cached */
@@ -137,15 +153,26 @@ struct sandbox_report {
     int64_t input_read;
     bool saw_syscalls; /* so one that is not in `denials` was not denied */
     json_t *denials;   /* an array of {kind, name, count}; the caller owns it */
+    struct lost_changes lost;
 };
 
-/* Gets the task's changes out of a guest's page cache. None of these blocks. */
+/*
+ * Gets the task's changes out of a guest, from its page cache and its own disk, and into the host's
+ * folders. None of these blocks.
+ */
 struct write_back {
+    /*
+     * Says that the caller will read this folder; no other is brought up to date. That is then done
+     * for each `begin`, and in `collect`. Unless `sync_channel` is NULL, it is set for a saver
+     * (base/ipc/sync_channel.h), or left alone if the host sees each write at once. While a saver
+     * has such a channel, the sandbox hands the folder over even if the supervisor dies.
+     */
+    int (*keep)(struct sandbox *sandbox, enum own_folder folder, int *sync_channel,
+                struct error *err);
     /* If it `freezes`, the task changes nothing more until `end`. The sandbox must not be paused.
      */
     void (*begin)(struct sandbox *sandbox, bool freezes);
-    /* As of the last next_event: 1 once it is done, 0 or -1. An untrusted guest may never answer.
-     */
+    /* As of the last next_event: 1 once it is done, 0, or -1 if it failed or is overdue. */
     int (*check)(struct sandbox *sandbox, struct error *err);
     void (*end)(struct sandbox *sandbox);
 };

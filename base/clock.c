@@ -36,3 +36,9 @@ void clock_timestamp(char out[TIMESTAMP_SIZE])
     size_t length = strftime(out, TIMESTAMP_SIZE, "%Y-%m-%dT%H:%M:%S", &utc);
     snprintf(out + length, TIMESTAMP_SIZE - length, ".%06ldZ", now.tv_nsec / 1000);
 }
+
+void clock_format_seconds(time_t when, char out[TIMESTAMP_SIZE])
+{
+    struct tm utc;
+    strftime(out, TIMESTAMP_SIZE, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&when, &utc));
+}

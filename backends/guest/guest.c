@@ -7,9 +7,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "backends/guest/control_socket.h"
 #include "backends/guest/jail.h"
-#include "backends/guest/protocol/control.h"
 #include "backends/guest/protocol/guest_config.h"
+#include "backends/guest/protocol/sync_protocol.h"
+#include "backends/guest/write_back.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/environment.h"
@@ -21,22 +23,11 @@ enum {
     EMULATED_ANSWER_MS = 8000
 };
 
-struct guest {
-    int control;
-    struct sandbox_handles handles;
-    int interrupt;
-    uint64_t boot_timeout_ms, answer_timeout_ms;
-    bool has_disk, has_started, command_ended, has_reported;
-    struct sandbox_report report;
-    int64_t
-        write_back_serial; /* of the last request, so that a late answer is not taken for its own */
-    int write_back_result; /* as `check` returns it */
-};
-
-static int write_guest_config(const struct sandbox_spec *spec, struct error *err)
+static int write_guest_config(const struct sandbox_spec *spec, const struct plan *inside,
+                              struct error *err)
 {
     struct sandbox_spec inner = *spec;
-    inner.plan = plan_inside_guest(spec->plan);
+    inner.plan = inside;
     if (!inner.environment)
         inner.environment = plan_environment(spec->plan, plan_workspace_path(spec->plan),
                                              ROOTFS_TMP, &spec->variables);
@@ -60,15 +51,20 @@ static int enclose(struct backend_host *host, const struct sandbox_spec *spec,
     struct plan task = *spec->plan;
     task.target.cache_dir = host->guest->target.cache_dir;
     struct sandbox_spec outer = *spec;
-    outer.plan = plan_jail(&task, &launch->needs, launch->timeout_ms + spec->idle_ms, &diags);
+    const struct plan *inside = plan_inside_guest(spec->plan);
+    /* The task's wall time begins only once its files are in the guest. */
+    uint64_t head_start_ms = launch->timeout_ms + spec->idle_ms + sync_timeout_ms(inside);
+    outer.plan = plan_jail(&task, &launch->needs, head_start_ms, &diags);
     if (!outer.plan)
         return jail_plan_error(&diags, err);
-    AUTO_FD int guest_config = write_guest_config(spec, err);
+    AUTO_FD int guest_config = write_guest_config(spec, inside, err);
     AUTO_FD int relay_end = -1;
     struct guest *guest = arena_alloc(host->arena, sizeof *guest);
     *guest = (struct guest){
         .handles = {-1, -1},
         .has_disk = task.guest_disk.exists,
+        .held_folders = sync_folders(inside),
+        .sync_timeout_ms = sync_timeout_ms(inside),
         .interrupt = spec->interrupt,
         .boot_timeout_ms = launch->timeout_ms,
         .answer_timeout_ms = task.target.guest->why_emulated ? EMULATED_ANSWER_MS : ANSWER_MS,
@@ -101,60 +97,6 @@ int guest_create(struct backend_host *host, const struct sandbox_spec *spec, str
     return has_failed ? -1 : 0;
 }
 
-/* `fd` may be -1. */
-static void send_request_with(const struct guest *guest, struct guest_request guest_request, int fd)
-{
-    AUTO_BUFFER struct buffer bytes = {0};
-    guest_request_encode(&guest_request, &bytes);
-    send_with_fds(guest->control, bytes.data, bytes.length, (int[]){fd, -1}, MSG_DONTWAIT);
-}
-
-static void send_request(const struct guest *guest, struct guest_request guest_request)
-{
-    send_request_with(guest, guest_request, -1);
-}
-
-/* Never blocks. Returns 1 for an event, 0 if none is waiting, and -1 if no more can arrive. */
-static int receive(struct guest *guest, int flags, struct guest_event *guest_event,
-                   struct error *err)
-{
-    static char bytes[CONTROL_MESSAGE_CAP + 1];
-    ssize_t length = recv(guest->control, bytes, sizeof bytes, flags | MSG_DONTWAIT);
-    /* The relay exited with requests unread. What it sent before that can still be read. */
-    if (length < 0 && errno == ECONNRESET)
-        length = recv(guest->control, bytes, sizeof bytes, flags | MSG_DONTWAIT);
-    if (length < 0 && (errno == EAGAIN || errno == EINTR))
-        return 0;
-    if (length <= 0) {
-        errno = EPIPE;
-        return error_errno(err, "the guest's relay has gone");
-    }
-    return guest_event_decode(bytes, (size_t)length, guest_event, err) < 0 ? -1 : 1;
-}
-
-static bool ends_the_command(enum sandbox_event_kind kind)
-{
-    return kind == EVENT_ENDED || kind == EVENT_EXEC_FAILED || kind == EVENT_SETUP_FAILED;
-}
-
-/* Keeps what must be remembered, and frees the rest. */
-static void absorb_event(struct guest *guest, struct guest_event *guest_event)
-{
-    json_decref(guest_event->processes);
-    if (guest_event->kind == GUEST_EVENT_OBSERVED)
-        json_decref(guest_event->report.denials);
-    if (guest_event->kind == GUEST_EVENT_WRITTEN_BACK &&
-        guest_event->serial == guest->write_back_serial)
-        guest->write_back_result = guest_event->has_failed ? -1 : 1;
-    guest->command_ended |=
-        guest_event->kind == GUEST_EVENT_SANDBOX && ends_the_command(guest_event->event.kind);
-    if (guest_event->kind != GUEST_EVENT_REPORT)
-        return;
-    json_decref(guest->report.denials);
-    guest->report = guest_event->report;
-    guest->has_reported = true;
-}
-
 static void hear_from_jail(struct sandbox *sandbox, struct sandbox_event *out)
 {
     struct sandbox_event event = {0};
@@ -169,6 +111,7 @@ static void hear_from_jail(struct sandbox *sandbox, struct sandbox_event *out)
     if (event.kind != EVENT_LIMIT)
         out->kind = sandbox->guest->command_ended ? EVENT_EMPTY : EVENT_CRASHED;
     jail_explain(&event, &out->error);
+    guest_note_failure(sandbox->guest, &out->error);
 }
 
 /* Returns true for READY. The guest's final messages are handled before the relay's exit. */
@@ -181,7 +124,7 @@ static bool handle_guest_event(struct sandbox *sandbox, struct sandbox_event *ou
     sandbox_check_limits(sandbox, out);
     if (out->kind != EVENT_NONE)
         return false;
-    int received = guest->control < 0 ? 0 : receive(guest, 0, &guest_event, &out->error);
+    int received = guest->control < 0 ? 0 : guest_receive(guest, 0, &guest_event, &out->error);
     if (received < 0 && out->error.errnum != EPIPE) {
         out->kind = EVENT_CRASHED;
         return false;
@@ -195,7 +138,7 @@ static bool handle_guest_event(struct sandbox *sandbox, struct sandbox_event *ou
         hear_from_jail(sandbox, out);
         return false;
     }
-    absorb_event(guest, &guest_event);
+    guest_absorb_event(guest, &guest_event);
     if (guest_event.kind == GUEST_EVENT_SANDBOX)
         *out = guest_event.event;
     return guest_event.kind == GUEST_EVENT_READY;
@@ -222,8 +165,10 @@ static int explain_failed_start(const struct sandbox_event *event, struct error 
 
 static int wait_until_ready(struct sandbox *sandbox, struct error *err)
 {
-    const struct guest *guest = sandbox->guest;
-    for (uint64_t deadline = clock_now_ms() + guest->boot_timeout_ms; clock_now_ms() < deadline;) {
+    struct guest *guest = sandbox->guest;
+    guest->heartbeat_at = clock_now_ms();
+    for (uint64_t deadline;
+         clock_now_ms() < (deadline = guest->heartbeat_at + guest->boot_timeout_ms);) {
         struct pollfd watched[] = {{guest->handles.events, POLLIN}, {guest->interrupt, POLLIN}};
         if (poll(watched, COUNT_OF(watched), clock_timeout_ms(deadline)) < 0 && errno != EINTR)
             return error_errno(err, "cannot wait for the guest");
@@ -253,11 +198,21 @@ int guest_finish_preparing(struct sandbox *sandbox, struct error *err)
 
 int guest_start(struct sandbox *sandbox, struct sandbox_handles *out, struct error *err)
 {
-    (void)err;
     struct guest *guest = sandbox->guest;
+    /* A sandbox that was prepared ahead has been given its input since. */
+    if (guest->held_folders && sandbox->launch.spec.idle_ms > 0) {
+        guest_send(guest, (struct guest_request){GUEST_REQUEST_COPY_IN});
+        if (wait_until_ready(sandbox, err) < 0)
+            return -1;
+    }
+    /* A cell gets its savers while it is paused, when its init would not hear of that. */
+    if (guest->held_folders && sandbox->launch.spec.hands_over_tmp &&
+        guest_allow_wind_down(sandbox, err) < 0)
+        return -1;
+    guest->started_at = guest->workspace_synced_at = time(NULL);
     sandbox->spared_cpu_ms = MAX(cgroup_cpu_time_ms(&sandbox->launch.cgroup), 0);
     guest->has_started = true;
-    send_request_with(guest, (struct guest_request){GUEST_REQUEST_START}, sandbox->relay_loopback);
+    guest_send_with(guest, (struct guest_request){GUEST_REQUEST_START}, sandbox->relay_loopback);
     fd_close(&sandbox->relay_loopback);
     *out = (struct sandbox_handles){guest->handles.events, fd_take(&guest->handles.terminal)};
     return 0;
@@ -270,62 +225,23 @@ void guest_next_event(struct sandbox *sandbox, struct sandbox_event *out)
 
 void guest_signal(struct sandbox *sandbox, enum signal_scope scope, int signal)
 {
-    send_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_SIGNAL, scope, signal});
-}
-
-static void begin_write_back(struct sandbox *sandbox, bool freezes)
-{
-    struct guest *guest = sandbox->guest;
-    guest->write_back_result = 0;
-    guest->write_back_serial++;
-    send_request(guest,
-                 (struct guest_request){GUEST_REQUEST_WRITE_BACK,
-                                        .serial = guest->write_back_serial, .freezes = freezes});
-}
-
-static int check_write_back(struct sandbox *sandbox, struct error *err)
-{
-    int result = sandbox->guest->write_back_result;
-    return result < 0 ? error_set(err, "the guest could not write its mapped files to the host")
-                      : result;
-}
-
-static void end_write_back(struct sandbox *sandbox)
-{
-    send_request(sandbox->guest, (struct guest_request){GUEST_REQUEST_THAW});
-}
-
-const struct write_back guest_write_back = {begin_write_back, check_write_back, end_write_back};
-
-/* Waits for an event without consuming it. False if the deadline passes or the guest is gone. */
-static bool peek(struct guest *guest, uint64_t deadline, struct guest_event *guest_event)
-{
-    struct error ignored;
-    return guest->control >= 0 && clock_now_ms() < deadline &&
-           fd_wait(guest->control, POLLIN, deadline) > 0 &&
-           receive(guest, MSG_PEEK, guest_event, &ignored) > 0;
-}
-
-static void consume(struct guest *guest)
-{
-    char first;
-    recv(guest->control, &first, 1, MSG_DONTWAIT);
+    guest_send(sandbox->guest, (struct guest_request){GUEST_REQUEST_SIGNAL, scope, signal});
 }
 
 /* Gives up at an event, which is left for the watchdog. That can do without a stop. */
 static bool ask(struct guest *guest, struct guest_request guest_request, unsigned wanted,
                 struct guest_event *guest_event)
 {
-    send_request(guest, guest_request);
+    guest_send(guest, guest_request);
     for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
-         peek(guest, deadline, guest_event);) {
+         guest_peek(guest, deadline, guest_event);) {
         if (guest_event->kind == GUEST_EVENT_SANDBOX && guest_event->event.kind != EVENT_STOPPED &&
             guest_event->event.kind != EVENT_INPUT_READ)
             break;
-        consume(guest);
+        guest_consume(guest);
         if (guest_event->kind == wanted)
             return true;
-        absorb_event(guest, guest_event);
+        guest_absorb_event(guest, guest_event);
     }
     return false;
 }
@@ -366,14 +282,14 @@ void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_r
 static void wait_for_report(struct sandbox *sandbox)
 {
     struct guest *guest = sandbox->guest;
-    struct guest_event guest_event;
     cgroup_lift_cpu_share(&sandbox->launch.cgroup);
-    send_request(guest, (struct guest_request){GUEST_REQUEST_COLLECT});
-    for (uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
-         !guest->has_reported && peek(guest, deadline, &guest_event);) {
-        consume(guest);
-        absorb_event(guest, &guest_event);
-    }
+    guest_send(guest, (struct guest_request){GUEST_REQUEST_COLLECT});
+    /* A guest that was left paused would take its files with it. */
+    if (guest->kept_folders)
+        linux_pause(sandbox, false);
+    uint64_t deadline = clock_now_ms() + guest->answer_timeout_ms;
+    while (!guest->has_reported && guest_take_event(guest, deadline))
+        continue;
 }
 
 /* The host's figures win where it can measure: time, its own disk, and whether every process is
@@ -404,6 +320,8 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out)
     struct guest *guest = sandbox->guest;
     if (guest->has_started && !guest->has_reported)
         wait_for_report(sandbox);
+    if (guest->has_started && guest->kept_folders)
+        guest_await_last_sync(sandbox, &out->lost);
     linux_collect(sandbox, out);
     add_guests_figures(guest, out);
     json_decref(guest->report.denials);

@@ -54,7 +54,7 @@ void guest_signal(struct sandbox *sandbox, enum signal_scope scope, int signal);
 json_t *guest_list_processes(struct sandbox *sandbox);
 void guest_observe(struct sandbox *sandbox, bool checks_limits, struct sandbox_report *out);
 void guest_collect(struct sandbox *sandbox, struct sandbox_report *out);
-extern const struct write_back guest_write_back; /* for a guest that caches the host's files */
+extern const struct write_back guest_write_back; /* for a guest with a page cache or a disk */
 
 /* All but `create` and `finish_preparing`. */
 #define GUEST_BACKEND_FUNCTIONS                                                                    \

@@ -457,10 +457,16 @@ static void continue_all(struct sandbox *sandbox)
     arena_free(&sandbox->stop_arena);
 }
 
+/* A frozen cgroup has init in it, so nobody could thaw it for a wind-down if the supervisor died.
+ */
 void linux_pause(struct sandbox *sandbox, bool paused)
 {
-    if (cgroup_freeze(&sandbox->launch.cgroup, paused) < 0)
-        (paused ? stop_all : continue_all)(sandbox);
+    if (!paused) {
+        cgroup_freeze(&sandbox->launch.cgroup, false);
+        continue_all(sandbox);
+    } else if (sandbox->winds_down || cgroup_freeze(&sandbox->launch.cgroup, true) < 0) {
+        stop_all(sandbox);
+    }
 }
 
 json_t *linux_list_processes(struct sandbox *sandbox)

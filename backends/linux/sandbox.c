@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <poll.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -284,6 +286,17 @@ int linux_finish_preparing(struct sandbox *sandbox, struct error *err)
                               EVERY_COVER, err) < 0))
         return -1;
     return open_gate(sandbox, err);
+}
+
+int sandbox_allow_wind_down(struct sandbox *sandbox, uint64_t timeout_ms, struct error *err)
+{
+    uint64_t seconds = MIN(timeout_ms / 1000 + 1, INT_MAX);
+    /* If init has died, the channel says why. */
+    if (!sandbox->winds_down &&
+        channel_send_value(sandbox->channel, MESSAGE_WIND_DOWN, (int)seconds) < 0 && errno != EPIPE)
+        return error_errno(err, "cannot reach the task's init");
+    sandbox->winds_down = true;
+    return 0;
 }
 
 int linux_death_notice(struct sandbox *sandbox)

@@ -50,6 +50,7 @@ struct sandbox {
 
     struct guest *guest;   /* where this is the jail of one */
     int64_t spared_cpu_ms; /* what bringing that up took, which is not the task's */
+    bool winds_down;       /* see sandbox_allow_wind_down */
 };
 
 /* Makes what `launch` needs: identity, folders, cgroups, made-up files and idmaps. */
@@ -65,4 +66,6 @@ void sandbox_sample_resident_memory(struct sandbox *sandbox);
 int64_t sandbox_untold_oom_kills(const struct sandbox *sandbox);
 /* The part of linux_next_event that watches limits. It leaves `out` alone if none is reached. */
 void sandbox_check_limits(struct sandbox *sandbox, struct sandbox_event *out);
+/* Should the supervisor go away, or miss the wall limit, the command gets so long to end itself. */
+int sandbox_allow_wind_down(struct sandbox *sandbox, uint64_t timeout_ms, struct error *err);
 int sandbox_setup_error(const struct message *failure, struct error *err);

@@ -68,6 +68,7 @@ static void set_abilities(struct plan_guest *guest, int landlock_abi)
     guest->landlock_abi = landlock_abi;
     guest->seccomp_listener = true;
     guest->has_cgroups = true;
+    guest->has_disk = true;
     guest->boundary = "a virtual machine with no network device";
     guest->memory = "the guest's cgroup v2 memory.max";
     guest->pids = "the guest's cgroup v2 pids.max";

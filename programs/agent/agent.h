@@ -11,7 +11,7 @@
 struct agent_sockets {
     int notes;            /* SOCK_SEQPACKET: requests to task_proc, notes from it */
     int guest_config;     /* a stream: struct welcome, then the guest config */
-    int fuse;             /* a stream */
+    int fuse, sync;       /* streams */
     int egress_listeners; /* backends/egress_listener.h */
 };
 
@@ -29,6 +29,7 @@ enum note_kind {
     NOTE_TERMINAL, /* with the master */
     NOTE_GUEST_EVENT,
     NOTE_LAST_GUEST_EVENT, /* every process of the task is dead */
+    NOTE_FAILURE,          /* with a text instead: why the agent cannot go on */
 };
 
 /* Returns when the relay has gone; with -1 if something went wrong before that. */

@@ -52,6 +52,7 @@ static int welcome_task_proc(struct io_proc *io_proc, const struct mux_frame *re
         return error_errno(err, "cannot reach the task process");
     mux_attach(&io_proc->mux, STREAM_GUEST_CONFIG, fd_take(&io_proc->sockets.guest_config));
     mux_attach(&io_proc->mux, STREAM_FUSE, fd_take(&io_proc->sockets.fuse));
+    mux_attach(&io_proc->mux, STREAM_SYNC, fd_take(&io_proc->sockets.sync));
     return 0;
 }
 
@@ -82,6 +83,20 @@ static void apply_size(const struct io_proc *io_proc)
         signal_foreground(io_proc, SIGWINCH);
 }
 
+/* The task process may be waiting for the share, which a relay that abandons the task has cut off.
+ */
+static int take_guest_request(const struct io_proc *io_proc, const struct mux_frame *frame,
+                              struct error *err)
+{
+    struct guest_request guest_request;
+    if (guest_request_decode(frame->payload, frame->length, &guest_request, err) < 0)
+        return -1;
+    pass_guest_request(io_proc, frame->payload, frame->length);
+    if (guest_request.kind == GUEST_REQUEST_ABANDON && io_proc->kernel->abandon)
+        io_proc->kernel->abandon();
+    return 0;
+}
+
 static int on_frame(void *owner, const struct mux_frame *frame, struct error *err)
 {
     struct io_proc *io_proc = owner;
@@ -92,8 +107,7 @@ static int on_frame(void *owner, const struct mux_frame *frame, struct error *er
     case FRAME_RESUME_INFO:
         return welcome_task_proc(io_proc, frame, err);
     case FRAME_MESSAGE:
-        pass_guest_request(io_proc, frame->payload, frame->length);
-        return 0;
+        return take_guest_request(io_proc, frame, err);
     case FRAME_RESIZE:
         memcpy(&io_proc->size, frame->payload, sizeof io_proc->size);
         io_proc->has_size = true;
@@ -176,6 +190,10 @@ static void take_note(struct io_proc *io_proc)
         break;
     case NOTE_LAST_GUEST_EVENT:
         send_last_guest_event(io_proc, &guest_event);
+        break;
+    case NOTE_FAILURE:
+        guest_event.type = FRAME_FAILURE;
+        mux_send(&io_proc->mux, &guest_event);
         break;
     case NOTE_GUEST_EVENT:
         mux_send(&io_proc->mux, &guest_event);
@@ -265,6 +283,7 @@ static int serve(struct io_proc *io_proc, struct error *err)
     mux_expect(&io_proc->mux, STREAM_ERRORS, STREAM_SENDS);
     mux_expect(&io_proc->mux, STREAM_GUEST_CONFIG, STREAM_RECEIVES);
     mux_expect(&io_proc->mux, STREAM_FUSE, STREAM_SOCKET);
+    mux_expect(&io_proc->mux, STREAM_SYNC, STREAM_SOCKET);
     while (turn(io_proc, err) == 0)
         continue;
     return io_proc->mux.is_closed ? 0 : -1;

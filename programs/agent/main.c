@@ -31,7 +31,8 @@ static int make_sockets(struct agent_sockets *io_proc, struct agent_sockets *tas
 {
     if (fd_socket_pair(SOCK_SEQPACKET, &io_proc->notes, &task_proc->notes) < 0 ||
         fd_socket_pair(SOCK_STREAM, &io_proc->guest_config, &task_proc->guest_config) < 0 ||
-        fd_socket_pair(SOCK_STREAM, &io_proc->fuse, &task_proc->fuse) < 0)
+        fd_socket_pair(SOCK_STREAM, &io_proc->fuse, &task_proc->fuse) < 0 ||
+        fd_socket_pair(SOCK_STREAM, &io_proc->sync, &task_proc->sync) < 0)
         return -1;
     return fd_socket_pair(SOCK_SEQPACKET, &io_proc->egress_listeners, &task_proc->egress_listeners);
 }
@@ -41,6 +42,7 @@ static void close_sockets(struct agent_sockets *sockets)
     fd_close(&sockets->notes);
     fd_close(&sockets->guest_config);
     fd_close(&sockets->fuse);
+    fd_close(&sockets->sync);
     fd_close(&sockets->egress_listeners);
 }
 

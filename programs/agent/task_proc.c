@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@
 #include "base/ipc/fd_passing.h"
 #include "programs/agent/agent.h"
 #include "programs/agent/fuse_bridge.h"
+#include "programs/agent/sync_proc.h"
 
 struct task_proc {
     struct arena arena;
@@ -23,7 +25,8 @@ struct task_proc {
     struct ledger ledger;
     struct sandbox *sandbox; /* NULL before it is made, and after it is collected */
     int events;              /* -1 unless the task is running */
-    bool has_fuse_server, hides_streams, is_lingering, is_frozen, has_ended;
+    int sync_news;           /* -1 without a sync process */
+    bool has_fuse_server, hides_streams, is_lingering, is_frozen, has_started, has_ended;
 };
 
 static void send_guest_event(const struct task_proc *task_proc, enum note_kind kind,
@@ -119,6 +122,24 @@ static int wake(struct task_proc *task_proc, struct welcome *welcome, struct bac
                                    &task_proc->ledger, err);
 }
 
+static int await_copy_in(const struct task_proc *task_proc, struct error *err)
+{
+    int heard;
+    while ((heard = sync_proc_hear(task_proc->sync_news, err)) == 0)
+        send_guest_event(task_proc, NOTE_GUEST_EVENT, &(struct guest_event){GUEST_EVENT_SYNCING});
+    return heard < 0 ? -1 : 0;
+}
+
+static int fill_disk(struct task_proc *task_proc, const struct plan *plan, struct error *err)
+{
+    if (guest_disk_mount(plan, err) < 0)
+        return -1;
+    task_proc->sync_news = sync_proc_start(plan, fd_take(&task_proc->sockets.sync), err);
+    if (task_proc->sync_news < 0 || await_copy_in(task_proc, err) < 0)
+        return -1;
+    return guest_disk_limit(err);
+}
+
 static int prepare(struct task_proc *task_proc, struct error *err)
 {
     const struct backend *backend = task_proc->kernel->backend;
@@ -133,8 +154,7 @@ static int prepare(struct task_proc *task_proc, struct error *err)
         guest_config_decode(&task_proc->arena, guest_config.data, guest_config.length, spec, err) <
             0)
         return -1;
-    if (spec->plan->guest_disk.exists &&
-        (guest_disk_mount(spec->plan, err) < 0 || guest_disk_limit(err) < 0))
+    if (spec->plan->guest_disk.exists && fill_disk(task_proc, spec->plan, err) < 0)
         return -1;
     task_proc->hides_streams = spec->plan->hides_streams;
     if (make_streams(task_proc, welcome.merges_output, spec->stdio) < 0)
@@ -149,6 +169,29 @@ static int prepare(struct task_proc *task_proc, struct error *err)
     return result < 0 ? -1 : backend->finish_preparing(task_proc->sandbox, err);
 }
 
+static void report_readiness(struct task_proc *task_proc, int result, const struct error *err)
+{
+    if (result == 0) {
+        send_guest_event(task_proc, NOTE_GUEST_EVENT, &(struct guest_event){GUEST_EVENT_READY});
+        return;
+    }
+    fd_close(&task_proc->sync_news);
+    fail_setup(task_proc, err);
+}
+
+/* The task's files can no longer reach the host, so it must not go on writing them. */
+static void report_sync_failure(struct task_proc *task_proc)
+{
+    struct error err;
+    AUTO_BUFFER struct buffer note = {0};
+    if (sync_proc_hear(task_proc->sync_news, &err) >= 0)
+        return;
+    fd_close(&task_proc->sync_news);
+    buffer_putc(&note, (char)NOTE_FAILURE);
+    buffer_append(&note, err.message, strlen(err.message));
+    send_with_fds(task_proc->sockets.notes, note.data, note.length, NULL, 0);
+}
+
 static int start(struct task_proc *task_proc, struct error *err)
 {
     struct sandbox_handles handles;
@@ -156,6 +199,7 @@ static int start(struct task_proc *task_proc, struct error *err)
         return -1;
     AUTO_FD int master = handles.terminal;
     task_proc->events = handles.events;
+    task_proc->has_started = true;
     if (master >= 0 && send_descriptors(task_proc, NOTE_TERMINAL, master, -1) < 0)
         return error_errno(err, "cannot use the task's terminal");
     return 0;
@@ -191,7 +235,7 @@ static void write_back(struct task_proc *task_proc, const struct guest_request *
 {
     struct guest_event answer = {GUEST_EVENT_WRITTEN_BACK, .serial = guest_request->serial};
     set_frozen(task_proc, guest_request->freezes);
-    answer.has_failed = task_proc->has_fuse_server && fuse_bridge_flush(&(struct error){0}) < 0;
+    answer.has_failed = task_proc->has_fuse_server && fuse_bridge_flush(&answer.event.error) < 0;
     send_guest_event(task_proc, NOTE_GUEST_EVENT, &answer);
 }
 
@@ -221,6 +265,12 @@ static void handle_request(struct task_proc *task_proc, const struct guest_reque
     case GUEST_REQUEST_THAW:
         set_frozen(task_proc, false);
         break;
+    case GUEST_REQUEST_COPY_IN:
+        report_readiness(task_proc, await_copy_in(task_proc, &err), &err);
+        break;
+    case GUEST_REQUEST_KEEP:
+        break;
+    case GUEST_REQUEST_ABANDON:
     case GUEST_REQUEST_COLLECT:
         end_task(task_proc, NULL);
         break;
@@ -255,17 +305,21 @@ static void take_event(struct task_proc *task_proc)
 
 void task_proc_run(const struct guest_kernel *kernel, const struct agent_sockets *sockets)
 {
-    struct task_proc task_proc = {
-        .kernel = kernel, .sockets = *sockets, .ledger = LEDGER_NONE, .events = -1};
+    struct task_proc task_proc = {.kernel = kernel,
+                                  .sockets = *sockets,
+                                  .ledger = LEDGER_NONE,
+                                  .events = -1,
+                                  .sync_news = -1};
     struct error err;
-    if (prepare(&task_proc, &err) < 0)
-        fail_setup(&task_proc, &err);
-    else
-        send_guest_event(&task_proc, NOTE_GUEST_EVENT, &(struct guest_event){GUEST_EVENT_READY});
+    report_readiness(&task_proc, prepare(&task_proc, &err), &err);
     for (;;) {
-        struct pollfd watched[] = {{task_proc.events, POLLIN}, {sockets->notes, POLLIN}};
+        struct pollfd watched[] = {{task_proc.events, POLLIN},
+                                   {sockets->notes, POLLIN},
+                                   {task_proc.has_started ? task_proc.sync_news : -1, POLLIN}};
         if (poll(watched, COUNT_OF(watched), -1) < 0 && errno != EINTR)
             return;
+        if (watched[2].revents)
+            report_sync_failure(&task_proc);
         if (watched[0].revents)
             take_event(&task_proc);
         if (watched[1].revents && !take_guest_request(&task_proc))

@@ -1,5 +1,6 @@
 #include "programs/relay/child.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -13,6 +14,29 @@ int child_fork(struct relay_child *child, const char *name, struct error *err)
     if (pid < 0)
         return error_errno(err, "cannot start %s", name);
     *child = (struct relay_child){name, pid, .failure = failure};
+    return 0;
+}
+
+static int close_all_but(const int *kept, size_t count)
+{
+    for (int from = STDERR_FILENO + 1;;) {
+        int next = INT_MAX;
+        for (size_t i = 0; i < count; i++)
+            if (kept[i] >= from && kept[i] < next)
+                next = kept[i];
+        if (next > from && close_range((unsigned)from, (unsigned)next - 1, 0) < 0)
+            return -1;
+        if (next == INT_MAX)
+            return 0;
+        from = next + 1;
+    }
+}
+
+int child_keep_descriptors(int log, const int *kept, size_t count, struct error *err)
+{
+    if (dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0 ||
+        dup2(log, STDIN_FILENO) < 0 || close_all_but(kept, count) < 0)
+        return error_errno(err, "cannot set its descriptors up");
     return 0;
 }
 

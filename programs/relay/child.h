@@ -15,6 +15,9 @@ struct relay_child {
 
 /* Forks. The job's side returns with `pid` 0, and must end in child_exit. */
 int child_fork(struct relay_child *child, const char *name, struct error *err);
+/* On the job's side: makes `log` its standard streams, and closes all but `kept`, which may be -1.
+ */
+int child_keep_descriptors(int log, const int *kept, size_t count, struct error *err);
 _Noreturn void child_exit(int result);
 /* Reaps it if it has ended. True only that once. */
 bool child_reap(struct relay_child *child);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/random.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -22,10 +23,27 @@
 #include "programs/relay/inbound.h"
 #include "programs/relay/log.h"
 #include "programs/relay/streams.h"
+#include "programs/relay/syncs.h"
 
 /* A dying monitor closes the mux shortly before its exit status and final output are available. */
 enum {
     LAST_WORDS_MS = 500
+};
+
+/* Past wall time and grace. The supervisor, and the init in the guest, should have acted by then.
+ */
+enum {
+    EXPIRY_MS = 10000
+};
+
+/* The entries of the poll set that are not the mux's. The DNS queries come last. */
+enum {
+    POLL_CONTROL,
+    POLL_SIGNALS,
+    POLL_LOG,
+    POLL_INBOUND,
+    POLL_SYNCS,
+    POLL_QUERIES = POLL_SYNCS + SYNCS_POLL_COUNT
 };
 
 struct relay {
@@ -37,9 +55,12 @@ struct relay {
     struct mux mux;
     struct queries queries;
     struct inbound inbound;
+    struct syncs syncs;
+    uint64_t expires_at;
     uint64_t drains_until; /* set once the task is dead, while its last replies are delivered */
     struct buffer last_event, report; /* held until the output has been delivered */
-    bool has_hello, is_ready, is_collecting, is_over;
+    bool has_hello, is_ready, has_started, is_collecting, is_over;
+    bool has_passed_end_on, has_lost_supervisor, is_cut_off;
     bool agent_gave_up;
 };
 
@@ -48,6 +69,13 @@ static void tell_supervisor(const struct relay *relay, const void *bytes, size_t
 {
     while (length > 0 && send(relay->control, bytes, length, MSG_NOSIGNAL) < 0 && errno == EAGAIN)
         fd_wait(relay->control, POLLOUT, NO_DEADLINE);
+}
+
+static void tell_event(const struct relay *relay, const struct guest_event *guest_event)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    guest_event_encode(guest_event, &bytes);
+    tell_supervisor(relay, bytes.data, bytes.length);
 }
 
 /* Only now that the agent has answered, so that the time is fresh however long the boot took. */
@@ -66,6 +94,7 @@ static int answer_hello(struct relay *relay, uint32_t version, struct error *err
     mux_send(&relay->mux, &(struct mux_frame){FRAME_RESUME_INFO, streams_are_merged(&relay->task),
                                               &resume_info, sizeof resume_info});
     mux_attach(&relay->mux, STREAM_GUEST_CONFIG, fd_take(&relay->guest_config));
+    syncs_copy_in(&relay->syncs);
     relay->has_hello = true;
     return 0;
 }
@@ -77,9 +106,16 @@ static int take_guest_event(struct relay *relay, const struct mux_frame *frame, 
         return -1;
     json_decref(guest_event.processes);
     json_decref(guest_event.report.denials);
+    if (guest_event.kind == GUEST_EVENT_SYNCED ||
+        (guest_event.kind == GUEST_EVENT_SYNCING && relay->has_started))
+        return error_set(err, "news of a sync, which only the host can give");
     if (frame->type == FRAME_MESSAGE) {
         relay->is_ready |= guest_event.kind == GUEST_EVENT_READY;
-        tell_supervisor(relay, frame->payload, frame->length);
+        bool waits_for_sync = guest_event.kind == GUEST_EVENT_WRITTEN_BACK &&
+                              !guest_event.has_failed &&
+                              syncs_write_back(&relay->syncs, guest_event.serial);
+        if (!waits_for_sync && !relay->is_cut_off)
+            tell_supervisor(relay, frame->payload, frame->length);
         return 0;
     }
     struct buffer *held =
@@ -111,6 +147,13 @@ static int on_frame(void *owner, const struct mux_frame *frame, struct error *er
         return answer_hello(relay, frame->number, err);
     if ((frame->type == FRAME_MESSAGE || frame->type == FRAME_LAST_MESSAGE) && relay->has_hello)
         return take_guest_event(relay, frame, err);
+    if (relay->is_cut_off) {
+        /* The connection is never made, but its number is used up. */
+        if ((frame->type == FRAME_OPEN || frame->type == FRAME_CONNECTED) &&
+            frame->number == relay->mux.next_connection)
+            relay->mux.next_connection++;
+        return 0;
+    }
     if (frame->type == FRAME_CONNECTED)
         return inbound_take_answer(&relay->inbound, &relay->mux, frame, err);
     if (frame->type == FRAME_OPEN && has_network)
@@ -121,29 +164,89 @@ static int on_frame(void *owner, const struct mux_frame *frame, struct error *er
     return 0;
 }
 
-static int take_guest_request(struct relay *relay, struct error *err)
+static void send_guest_request(struct relay *relay, const struct guest_request *guest_request)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    guest_request_encode(guest_request, &bytes);
+    mux_send(&relay->mux, &(struct mux_frame){FRAME_MESSAGE, 0, bytes.data, bytes.length});
+}
+
+static int start_task(struct relay *relay, int loopback, struct error *err)
+{
+    const struct limit *limits = relay->task.plan->limits;
+    relay->has_started = true;
+    relay->inbound.channel = loopback;
+    syncs_note_start(&relay->syncs);
+    if (limits[LIMIT_WALL].set && relay->task.plan->guest_disk.exists)
+        relay->expires_at =
+            clock_now_ms() + limits[LIMIT_WALL].value + limits[LIMIT_GRACE].value + EXPIRY_MS;
+    streams_pass_size(&relay->mux, &relay->task);
+    return streams_start_input(&relay->mux, err);
+}
+
+/* Does the relay's part of a request. `fd` came with it, or is -1. */
+static int follow_request(struct relay *relay, const struct guest_request *guest_request, int fd,
+                          struct error *err)
+{
+    switch (guest_request->kind) {
+    case GUEST_REQUEST_START:
+        return start_task(relay, fd, err);
+    case GUEST_REQUEST_COPY_IN:
+        syncs_copy_in(&relay->syncs);
+        break;
+    case GUEST_REQUEST_KEEP:
+        syncs_keep(&relay->syncs, guest_request->folder, fd);
+        break;
+    case GUEST_REQUEST_WRITE_BACK:
+        syncs_hold(&relay->syncs);
+        break;
+    case GUEST_REQUEST_THAW:
+        syncs_release(&relay->syncs);
+        break;
+    case GUEST_REQUEST_ABANDON:
+        relay->is_over = true;
+        break;
+    case GUEST_REQUEST_COLLECT:
+        relay->is_collecting = true;
+        /* A guest that is still booting has nothing to report. */
+        relay->is_over |= !relay->has_hello;
+        break;
+    default:
+        break;
+    }
+    return 0;
+}
+
+/* Returns 1 if more may be waiting. Once the task is to end, only a KEEP still matters. */
+static int take_guest_request(struct relay *relay, bool is_ending, struct error *err)
 {
     char bytes[CONTROL_MESSAGE_CAP];
     struct guest_request guest_request;
     int fds[MAX_PASSED_FDS];
     ssize_t got = receive_with_fds(relay->control, bytes, sizeof bytes, fds);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return 0;
+    if (got < 0 && errno == ECONNRESET)
+        return 1;
     if (got <= 0) {
-        relay->is_over = got == 0 || (errno != EAGAIN && errno != EINTR);
+        relay->is_over = relay->has_lost_supervisor = true;
         return 0;
     }
     if (guest_request_decode(bytes, (size_t)got, &guest_request, err) < 0)
         return -1;
-    mux_send(&relay->mux, &(struct mux_frame){FRAME_MESSAGE, 0, bytes, (size_t)got});
-    if (guest_request.kind == GUEST_REQUEST_COLLECT) {
-        relay->is_collecting = true;
-        /* A guest that is still booting has nothing to report. */
-        relay->is_over = !relay->has_hello;
-    }
-    if (guest_request.kind != GUEST_REQUEST_START)
-        return 0;
-    relay->inbound.channel = fds[0];
-    streams_pass_size(&relay->mux, &relay->task);
-    return streams_start_input(&relay->mux, err);
+    if (is_ending && guest_request.kind != GUEST_REQUEST_KEEP)
+        return 1;
+    if (guest_request.kind != GUEST_REQUEST_KEEP && guest_request.kind != GUEST_REQUEST_ABANDON)
+        send_guest_request(relay, &guest_request);
+    return follow_request(relay, &guest_request, fds[0], err) < 0 ? -1 : 1;
+}
+
+static int take_last_requests(struct relay *relay, struct error *err)
+{
+    int more;
+    while ((more = take_guest_request(relay, true, err)) > 0)
+        continue;
+    return more;
 }
 
 static void take_signals(struct relay *relay)
@@ -158,6 +261,8 @@ static int check_children(struct relay *relay, struct error *err)
 {
     if (child_reap(&relay->monitor))
         return child_describe_end(&relay->monitor, err);
+    if (child_reap(&relay->syncs.worker))
+        return child_describe_end(&relay->syncs.worker, err);
     if (!child_reap(&relay->fuse_server) || relay->fuse_server.status == 0)
         return 0;
     child_describe_end(&relay->fuse_server, err);
@@ -189,32 +294,49 @@ static bool is_draining(const struct relay *relay)
 static int turn(struct relay *relay, struct error *err)
 {
     mux_flush(&relay->mux);
-    struct pollfd others[4 + MAX_OPEN_QUERIES] = {{relay->control, POLLIN},
-                                                  {relay->signals, POLLIN},
-                                                  {relay->log.from, POLLIN},
-                                                  inbound_wants(&relay->inbound, &relay->mux)};
-    size_t count = 4 + egress_want_answers(&relay->queries, others + 4);
-    uint64_t wake_by = is_draining(relay) ? relay->drains_until : NO_DEADLINE;
-    if (mux_wait(&relay->mux, others, count, wake_by, err) < 0)
+    struct pollfd others[POLL_QUERIES + MAX_OPEN_QUERIES] = {
+        [POLL_CONTROL] = {relay->has_lost_supervisor ? -1 : relay->control, POLLIN},
+        [POLL_SIGNALS] = {relay->signals, POLLIN},
+        [POLL_LOG] = {relay->log.from, POLLIN},
+        [POLL_INBOUND] =
+            relay->is_cut_off ? (struct pollfd){-1} : inbound_wants(&relay->inbound, &relay->mux)};
+    size_t count = POLL_QUERIES + egress_want_answers(&relay->queries, others + POLL_QUERIES);
+    uint64_t sync_due = syncs_want(&relay->syncs, others + POLL_SYNCS);
+    uint64_t wake_by = is_draining(relay) ? relay->drains_until : relay->expires_at;
+    if (mux_wait(&relay->mux, others, count, MIN(wake_by, sync_due), err) < 0)
         return -1;
+    /* Nothing more of the task's may move once the supervisor has died. */
+    if (others[POLL_CONTROL].revents & POLLHUP)
+        return take_last_requests(relay, err);
     /* Before the streams, so that a new size arrives ahead of what was typed after it. */
-    if (others[1].revents)
+    if (others[POLL_SIGNALS].revents)
         take_signals(relay);
-    if (others[2].revents)
+    if (others[POLL_LOG].revents)
         log_read(&relay->log);
-    if (others[3].revents)
+    if (others[POLL_INBOUND].revents)
         inbound_take_request(&relay->inbound, &relay->mux);
     bool has_answer = false;
-    for (size_t i = 4; i < count; i++)
+    for (size_t i = POLL_QUERIES; i < count; i++)
         has_answer |= others[i].revents != 0;
     if (has_answer)
         egress_pass_answers(&relay->queries, &relay->mux);
+    syncs_move(&relay->syncs, others + POLL_SYNCS);
     if (mux_move(&relay->mux, err) < 0)
         return explain_broken_mux(relay, err);
     /* After the streams, so that connections are cut before the task is told to end. */
-    if (others[0].revents && take_guest_request(relay, err) < 0)
+    if (others[POLL_CONTROL].revents && take_guest_request(relay, relay->is_cut_off, err) < 0)
         return -1;
-    return others[1].revents ? check_children(relay, err) : 0;
+    return others[POLL_SIGNALS].revents ? check_children(relay, err) : 0;
+}
+
+static void pass_end_on(struct relay *relay)
+{
+    if (relay->has_passed_end_on || relay->report.length == 0)
+        return;
+    relay->has_passed_end_on = true;
+    mux_reset_undelivered_inbound(&relay->mux);
+    tell_supervisor(relay, relay->last_event.data, relay->last_event.length);
+    tell_supervisor(relay, relay->report.data, relay->report.length);
 }
 
 static int serve(struct relay *relay, struct error *err)
@@ -223,17 +345,63 @@ static int serve(struct relay *relay, struct error *err)
     if (check_children(relay, err) < 0)
         return -1;
     mux_send(&relay->mux, &(struct mux_frame){FRAME_HELLO, MUX_VERSION});
-    while (!relay->is_over) {
+    while (!relay->is_over && !relay->has_passed_end_on) {
         if (turn(relay, err) < 0)
             return -1;
         if (relay->report.length > 0 && !is_draining(relay) &&
-            streams_are_delivered(&relay->mux, relay->is_collecting)) {
-            mux_reset_undelivered_inbound(&relay->mux);
-            tell_supervisor(relay, relay->last_event.data, relay->last_event.length);
-            tell_supervisor(relay, relay->report.data, relay->report.length);
+            streams_are_delivered(&relay->mux, relay->is_collecting))
+            pass_end_on(relay);
+        if (!relay->has_passed_end_on && clock_now_ms() >= relay->expires_at) {
+            const struct sandbox_event expiry = {EVENT_LIMIT, .limit = LIMIT_WALL};
+            tell_event(relay, &(struct guest_event){GUEST_EVENT_SANDBOX, expiry});
             break;
         }
     }
+    return 0;
+}
+
+/* From here on the guest reaches no shared file, no network and none of the task's streams. */
+static void cut_off(struct relay *relay)
+{
+    relay->is_cut_off = true;
+    relay->expires_at = NO_DEADLINE;
+    if (relay->fuse_server.pid > 0)
+        kill(relay->fuse_server.pid, SIGKILL);
+    relay->fuse_server.pid = 0;
+    mux_deliver_rest(&relay->mux);
+    mux_drop_all_but(&relay->mux, STREAM_SYNC);
+    if (relay->report.length == 0)
+        send_guest_request(relay, &(struct guest_request){GUEST_REQUEST_ABANDON});
+}
+
+static bool is_last_sync_wanted(struct relay *relay)
+{
+    if (relay->has_lost_supervisor)
+        syncs_keep_only_for_savers(&relay->syncs);
+    return relay->has_started && relay->syncs.kept;
+}
+
+/* Takes the last sync, once the guest has reported that the task is dead. */
+static int wind_down(struct relay *relay, struct error *err)
+{
+    struct syncs *syncs = &relay->syncs;
+    if (!is_last_sync_wanted(relay))
+        return 0;
+    cut_off(relay);
+    syncs_release(syncs);
+    syncs_begin_wait(syncs);
+    while (!syncs->is_finished) {
+        if (!is_last_sync_wanted(relay))
+            return 0;
+        if (syncs_are_overdue(syncs))
+            return error_set(err, "the guest did not hand over the task's files in time");
+        if (relay->report.length > 0)
+            syncs_fetch_last(syncs);
+        if (turn(relay, err) < 0)
+            return -1;
+    }
+    pass_end_on(relay);
+    tell_event(relay, &syncs->final);
     return 0;
 }
 
@@ -249,12 +417,9 @@ static int read_guest_config(struct relay *relay, struct error *err)
 
 static int run_fuse_server(const struct relay *relay, int stream, struct error *err)
 {
-    const int kept = STDERR_FILENO + 1;
-    if (dup2(relay->log.to, STDOUT_FILENO) < 0 || dup2(relay->log.to, STDERR_FILENO) < 0 ||
-        dup2(relay->log.to, STDIN_FILENO) < 0 || dup2(stream, kept) < 0 ||
-        close_range((unsigned)kept + 1, ~0U, 0) < 0)
-        return error_errno(err, "cannot set its descriptors up");
-    return fuse_server_serve(kept, &relay->task, err);
+    if (child_keep_descriptors(relay->log.to, &stream, 1, err) < 0)
+        return -1;
+    return fuse_server_serve(stream, &relay->task, err);
 }
 
 static int start_fuse_server(struct relay *relay, struct error *err)
@@ -291,6 +456,7 @@ static int start(struct relay *relay, const struct monitor *monitor, char *const
 {
     if (log_open(&relay->log, err) < 0 || read_guest_config(relay, err) < 0)
         return -1;
+    syncs_init(&relay->syncs, relay->task.plan, relay->control);
     const struct monitor_start launch = {arguments, &relay->task, relay->log.to};
     struct monitor_process process;
     if (monitor->start(&relay->arena, &launch, &process, err) < 0 ||
@@ -302,7 +468,8 @@ static int start(struct relay *relay, const struct monitor *monitor, char *const
     relay->mux.owner = relay;
     mux_expect(&relay->mux, STREAM_GUEST_CONFIG, STREAM_SENDS);
     if (watch_signals(relay, err) < 0 ||
-        (monitor->shares_files && start_fuse_server(relay, err) < 0))
+        (monitor->shares_files && start_fuse_server(relay, err) < 0) ||
+        syncs_start(&relay->syncs, &relay->mux, relay->log.to, err) < 0)
         return -1;
     mux_raise_descriptor_limit();
     return streams_connect(&relay->mux, &relay->task, err);
@@ -310,7 +477,6 @@ static int start(struct relay *relay, const struct monitor *monitor, char *const
 
 static void report_failure(struct relay *relay, struct error *err)
 {
-    AUTO_BUFFER struct buffer bytes = {0};
     log_explain(&relay->log, err);
     error_classify(err, relay->is_ready ? ERROR_CRASHED : ERROR_BACKEND_UNAVAILABLE);
     const struct sandbox_event event = {relay->is_ready ? EVENT_CRASHED : EVENT_SETUP_FAILED,
@@ -318,8 +484,7 @@ static void report_failure(struct relay *relay, struct error *err)
     streams_make_room();
     mux_deliver_rest(&relay->mux);
     mux_reset_undelivered_inbound(&relay->mux);
-    guest_event_encode(&(struct guest_event){GUEST_EVENT_SANDBOX, event}, &bytes);
-    tell_supervisor(relay, bytes.data, bytes.length);
+    tell_event(relay, &(struct guest_event){GUEST_EVENT_SANDBOX, event});
 }
 
 /* An unread request would reach the supervisor as a reset, ahead of our last event. */
@@ -339,11 +504,13 @@ int relay_task(const struct monitor *monitor, char *const *arguments, int contro
                           .signals = -1,
                           .mux.fd = -1,
                           .log = {-1, -1},
-                          .inbound = INBOUND_NONE};
+                          .inbound = INBOUND_NONE,
+                          .expires_at = NO_DEADLINE};
     struct error err;
-    int result = start(&relay, monitor, arguments, &err) < 0 ? -1 : serve(&relay, &err);
-    if (result < 0)
+    bool has_failed = start(&relay, monitor, arguments, &err) < 0 || serve(&relay, &err) < 0 ||
+                      wind_down(&relay, &err) < 0;
+    if (has_failed)
         report_failure(&relay, &err);
     hang_up(control);
-    return result;
+    return has_failed ? -1 : 0;
 }

@@ -4,8 +4,7 @@
 
 enum {
     RETRY_INTERVAL_MS = 50,
-    WRITE_BACK_CHECK_MS = 5,
-    MAX_WRITE_BACK_SECONDS = 30
+    WRITE_BACK_CHECK_MS = 5
 };
 
 void save_release(struct cell_call *call)
@@ -31,9 +30,9 @@ static int freeze(struct cell *cell, struct error *err)
 static void thaw(struct cell *cell)
 {
     struct cell_saves *saves = &cell->saves;
-    if (saves->write_back_deadline)
+    if (saves->writes_back)
         cell->task->backend->write_back->end(cell->task->sandbox);
-    saves->write_back_deadline = 0;
+    saves->writes_back = false;
     if (!saves->frozen_at)
         return;
     cell->task->backend->pause(cell->task->sandbox, false);
@@ -130,9 +129,6 @@ static void await_write_back(void *owner)
     const struct task *task = cell->task;
     struct error err;
     int result = task->backend->write_back->check(task->sandbox, &err);
-    if (result == 0 && clock_now_ms() >= saves->write_back_deadline)
-        result = error_set(&err, "the guest did not write its mapped files to the host within %d s",
-                           MAX_WRITE_BACK_SECONDS);
     if (result == 0) {
         loop_set_timer(saves_active_loop(cell), &saves->write_back_check,
                        clock_now_ms() + WRITE_BACK_CHECK_MS, await_write_back, cell);
@@ -151,7 +147,7 @@ static void begin_write_back(struct cell *cell)
 {
     const struct task *task = cell->task;
     bool is_frozen = cell->saves.frozen_at != 0;
-    cell->saves.write_back_deadline = clock_now_ms() + MAX_WRITE_BACK_SECONDS * UINT64_C(1000);
+    cell->saves.writes_back = true;
     task->backend->write_back->begin(task->sandbox, is_frozen);
     if (is_frozen)
         task->backend->pause(task->sandbox, false);

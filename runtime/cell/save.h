@@ -6,7 +6,7 @@
  * answer nothing, so the cell's own loop is suspended too: new calls wait in its socket, and its
  * deadlines move by as long as the save takes. The policy's `wall` goes on.
  *
- * A guest first writes back what the task changed through shared mappings. For that the machine
+ * A guest first writes the task's changes back to the host's folders. For that the machine
  * must run, so it freezes the task itself. The host still freezes the machine before it reads.
  */
 #pragma once
@@ -47,7 +47,7 @@ struct cell_saves {
     } parts[KEPT_PART_COUNT];
 
     struct loop_timer write_back_check;
-    uint64_t write_back_deadline; /* 0 unless this save has begun a write-back */
+    bool writes_back; /* this save has begun a write-back */
 
     struct loop_timer retry; /* after SAVE_LATER */
     struct loop frozen_loop; /* stands in for the cell's */

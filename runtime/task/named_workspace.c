@@ -1,5 +1,6 @@
 #include "runtime/task/named_workspace.h"
 
+#include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
@@ -98,8 +99,12 @@ int named_workspace_protect(struct task *task, struct error *err)
     struct workspace place;
     if (!task->outputs.named)
         return 0;
+    AUTO_FD int sync_channel = -1;
+    if (outputs_keep_folder(task, OWN_WORKSPACE, &sync_channel, err) < 0)
+        return -1;
     const struct folder_protection protection = {
-        task->id, task->plan, task->backend->death_notice(task->sandbox), task->request->keep_ms};
+        task->id, task->plan, task->backend->death_notice(task->sandbox), task->request->keep_ms,
+        .sync_channel = sync_channel};
     if (((inputs->dir || inputs->archive) && keep_seed(task, err) < 0) ||
         task->backend->open_workspace(task->sandbox, &place, err) < 0 ||
         task_folder_protect(folder, &place, protection, err) < 0)
@@ -160,7 +165,8 @@ int named_workspace_save(struct task *task, struct error *err)
     int result = 0;
     if (!has_run)
         task_folder_discard(folder);
-    else if (task_folder_save(folder, !task->report.all_dead, err) < 0)
+    else if (task_folder_save(folder, !task->report.all_dead, task->report.lost.in[OWN_WORKSPACE],
+                              err) < 0)
         result = explain_unsaved(task, err);
     else
         workspace_prune_if_due(&folder->store);

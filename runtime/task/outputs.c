@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/fs/fd.h"
 #include "compiler/plan/project.h"
 #include "runtime/image/layer.h"
@@ -21,12 +22,20 @@ int outputs_prepare(struct task *task, struct error *err)
                              task->request->inputs.dir, err);
 }
 
+int outputs_keep_folder(struct task *task, enum own_folder folder, int *sync_channel,
+                        struct error *err)
+{
+    const struct write_back *write_back = task->backend->write_back;
+    return write_back ? write_back->keep(task->sandbox, folder, sync_channel, err) : 0;
+}
+
 int outputs_begin(struct task *task, struct error *err)
 {
     struct outputs *outputs = &task->outputs;
     struct workspace workspace;
     if (outputs->artifacts.taken) {
-        if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0)
+        if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
+            outputs_keep_folder(task, OWN_WORKSPACE, NULL, err) < 0)
             return -1;
         bool is_on_host =
             workspace.host_path && !task->plan->target.rootfs && !task->plan->target.guest;
@@ -88,6 +97,42 @@ static int keep_layer(struct task *task, struct error *err)
     return 0;
 }
 
+static void describe_recovered(const char *what, const json_t *checkpoint, struct buffer *out)
+{
+    const json_t *recovered = json_object_get(checkpoint, "recovered");
+    const char *when = json_get_string(recovered, "time");
+    if (recovered)
+        buffer_printf(out, "; %s is as of %s", what, when ? when : "the task's start");
+}
+
+/* A guest that is lost takes the task's last changes with it, so this says how old the rest is. */
+static void report_lost_changes(struct task *task)
+{
+    struct outputs *outputs = &task->outputs;
+    const struct lost_changes *lost = &task->report.lost;
+    const json_t *kept = json_object_get(task->observed, "kept");
+    const json_t *named = json_object_get(json_object_get(task->observed, "workspace"), "after");
+    AUTO_BUFFER struct buffer ages = {0};
+    if (!lost->cause || task->outcome.reason == REASON_FAILED)
+        return;
+    describe_recovered("the workspace",
+                       named ? named : json_object_get(kept, kept_part_names[KEPT_WORKSPACE]),
+                       &ages);
+    describe_recovered("the tmp folder", json_object_get(kept, kept_part_names[KEPT_TMP]), &ages);
+    if (outputs->workspace >= 0 && lost->in[OWN_WORKSPACE]) {
+        char when[TIMESTAMP_SIZE];
+        clock_format_seconds(lost->synced_at, when);
+        json_object_set_new(task->observed, "artifacts_as_of", json_string(when));
+        buffer_printf(&ages, "; the artifacts are as of %s", when);
+    }
+    if (ages.length == 0 || outputs_are_unsaved(outputs))
+        return;
+    outputs->has_failed = outputs->has_lost_changes = true;
+    error_coded(&outputs->error, ERROR_CRASHED,
+                "the task's last changes were lost with its guest%s (%.700s)", buffer_text(&ages),
+                lost->cause);
+}
+
 /* The checkpoint comes first, so that neither output nor artifacts take the room that it needs. */
 void outputs_finish(struct task *task)
 {
@@ -100,6 +145,7 @@ void outputs_finish(struct task *task)
     outputs->has_failed |= keep_layer(task, outputs->has_failed ? &later : &outputs->error) < 0;
     if (take_artifacts(task, outputs->has_failed ? &later : &outputs->error) < 0)
         outputs->has_failed = true;
+    report_lost_changes(task);
     /* A replay's verdict says whether the recorded task kept the same files. */
     outputs->is_incomplete = outputs->artifacts.withheld > 0 && !task->request->replay;
     fd_close(&outputs->workspace);
@@ -109,7 +155,8 @@ void outputs_finish(struct task *task)
 
 bool outputs_are_unsaved(const struct outputs *outputs)
 {
-    return outputs->folder.is_unsaved || outputs->tmp.is_unsaved || outputs->upper.is_unsaved;
+    return outputs->folder.is_unsaved || outputs->tmp.is_unsaved || outputs->upper.is_unsaved ||
+           outputs->has_lost_changes;
 }
 
 void outputs_free(struct outputs *outputs)

@@ -18,6 +18,7 @@ struct outputs {
     struct task_folder upper;  /* the same, if it has a writable layer */
     json_t *named;             /* {name, owner, before}; NULL without a named workspace */
     bool is_incomplete;        /* an artifact was withheld: the run fails, but can be recorded */
+    bool has_lost_changes;     /* a guest took some that were to be kept with it */
     bool has_failed;
     struct error error;
 };
@@ -32,6 +33,9 @@ struct outputs {
 
 /* Before the task is admitted: a failure is a refusal. */
 int outputs_prepare(struct task *task, struct error *err);
+/* As struct write_back's `keep`, on any backend. */
+int outputs_keep_folder(struct task *task, enum own_folder folder, int *sync_channel,
+                        struct error *err);
 /* Before the inputs are staged. */
 int outputs_begin(struct task *task, struct error *err);
 /* After the backend has collected, and before the teardown. It adds to `observed`. */

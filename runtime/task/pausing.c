@@ -46,6 +46,11 @@ struct task_folder *pausing_folder(struct task *task, enum kept_part part)
     return part == KEPT_TMP ? &task->outputs.tmp : &task->outputs.folder;
 }
 
+enum own_folder pausing_own_folder(enum kept_part part)
+{
+    return part == KEPT_TMP ? OWN_TMP : OWN_WORKSPACE;
+}
+
 struct kept_cell *pausing_stored_cell(const struct task *task)
 {
     struct pausing *pausing = task->request->pausing;
@@ -274,12 +279,19 @@ static int store_cell(struct task *task, struct error *err)
 static int start_saver(struct task *task, enum kept_part part, struct error *err)
 {
     struct task_folder *folder = pausing_folder(task, part);
-    const struct folder_protection protection = {
-        task->id, task->plan, task->backend->death_notice(task->sandbox), KEEP_FOREVER,
-        .saves_on_request = !task->request->auto_pause};
+    AUTO_FD int sync_channel = -1;
     struct workspace place;
     if (folder->saver.channel >= 0)
         return 0;
+    if (part != KEPT_LAYER &&
+        outputs_keep_folder(task, pausing_own_folder(part), &sync_channel, err) < 0)
+        return -1;
+    const struct folder_protection protection = {task->id,
+                                                 task->plan,
+                                                 task->backend->death_notice(task->sandbox),
+                                                 KEEP_FOREVER,
+                                                 .saves_on_request = !task->request->auto_pause,
+                                                 .sync_channel = sync_channel};
     if ((!folder->store.lock.path && lock_part(task, part, err) < 0) ||
         (folder->files < 0 && fill_part(task, part, err) < 0) ||
         open_place(task, part, &place, err) < 0 ||

@@ -37,6 +37,7 @@ void pausing_free(struct pausing *pausing);
 /* The id that the task's clients know, which later sandboxes of a cell share with the first. */
 const char *task_cell_id(const struct task *task);
 struct task_folder *pausing_folder(struct task *task, enum kept_part part);
+enum own_folder pausing_own_folder(enum kept_part part); /* for any part but the layer */
 
 /* A new object, for `cell` in the first record. */
 json_t *pausing_created_fields(const struct task *task);

@@ -35,7 +35,8 @@ static struct kept_usage final_usage(const struct task *task)
 static int save_part(struct task *task, enum kept_part part, json_t *kept, struct error *err)
 {
     struct task_folder *folder = pausing_folder(task, part);
-    int result = task_folder_save(folder, !task->report.all_dead, err);
+    bool is_lost = part != KEPT_LAYER && task->report.lost.in[pausing_own_folder(part)];
+    int result = task_folder_save(folder, !task->report.all_dead, is_lost, err);
     json_object_set_new(kept, kept_part_names[part],
                         task_folder_name_checkpoint(result == 0 ? folder->store.record : NULL));
     if (result == 0) {

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/ipc/detach.h"
+#include "base/ipc/sync_channel.h"
 #include "runtime/files/unlock.h"
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/workspace/lock.h"
@@ -40,6 +41,8 @@ struct saver_process {
     struct manifest last; /* the base for the next save, once there has been one */
     uint64_t save_at;
     bool was_asked_to_keep;
+    json_t *sync_asked_at; /* while an autosave waits for its sync */
+    bool has_last_sync;
 };
 
 static void plan_autosave(struct saver_process *saver)
@@ -58,8 +61,9 @@ static int save_live(struct saver_process *saver, bool commits, struct skips *sk
     /* Whatever the supervisor wants next, or its death, comes first. */
     options.interrupt = &saver->channel;
     options.skips = skips;
-    int result = (commits ? session_checkpoint : session_autosave)(setup->store, setup->files,
-                                                                   options, &saved, err);
+    int result = commits ? session_checkpoint(setup->store, setup->files, options, &saved, err)
+                         : session_autosave(setup->store, setup->files, options,
+                                            saver->sync_asked_at, &saved, err);
     manifest_free(result == 0 ? &saver->last : &saved);
     if (result == 0) {
         saver->last = saved;
@@ -98,6 +102,7 @@ static bool hear_supervisor(struct saver_process *saver)
     if (request == SAVER_CHECKPOINT) {
         make_checkpoint(saver);
     } else if (request == SAVER_PAUSE) {
+        saver->setup.saves_on_request = true;
         saver->save_at = NO_DEADLINE;
         ipc_msg_send(saver->channel, IPC_MSG_READY, NULL, 0, NULL);
     }
@@ -120,27 +125,78 @@ static void serve_rescuer(struct saver_process *saver)
     fd_close(&saver->rescuer);
 }
 
+static void autosave(struct saver_process *saver)
+{
+    struct skips skips = {0};
+    save_live(saver, false, &skips, &(struct error){0});
+    json_decref(skips.listed);
+}
+
+/* After a sync that failed, the last autosave is better than a copy that is half updated. */
+static void hear_relay(struct saver_process *saver)
+{
+    struct saver_setup *setup = &saver->setup;
+    enum sync_channel_message message = sync_channel_receive(setup->sync_channel);
+    if (message == SYNC_CHANNEL_NOTHING)
+        return;
+    if (message == SYNC_CHANNEL_FINAL) {
+        session_note_last_sync(setup->store);
+        saver->has_last_sync = true;
+    }
+    if (message == SYNC_CHANNEL_CLOSED) {
+        fd_close(&setup->sync_channel);
+        setup->saves_on_request |= !saver->has_last_sync;
+    }
+    if (message == SYNC_CHANNEL_SYNCED && saver->sync_asked_at && !setup->saves_on_request)
+        autosave(saver);
+    json_decref(saver->sync_asked_at);
+    saver->sync_asked_at = NULL;
+    plan_autosave(saver);
+}
+
+static void begin_autosave(struct saver_process *saver)
+{
+    if (saver->setup.sync_channel < 0 || saver->has_last_sync) {
+        autosave(saver);
+        return;
+    }
+    saver->save_at = NO_DEADLINE;
+    if (saver->sync_asked_at)
+        return;
+    saver->sync_asked_at = workspace_time_after(0);
+    sync_channel_send(saver->setup.sync_channel, SYNC_CHANNEL_REQUEST);
+}
+
 /* Returns whether `channel`, which may be -1, is readable. */
 static bool wait_serving(struct saver_process *saver, int channel)
 {
     int others = saver->rescuer >= 0 ? saver->rescuer : saver->setup.listener;
-    struct pollfd watched[] = {{channel, POLLIN}, {others, POLLIN}};
-    if (poll(watched, COUNT_OF(watched), clock_timeout_ms(saver->save_at)) > 0 &&
-        watched[1].revents)
+    struct pollfd watched[] = {
+        {channel, POLLIN}, {others, POLLIN}, {saver->setup.sync_channel, POLLIN}};
+    poll(watched, COUNT_OF(watched), clock_timeout_ms(saver->save_at));
+    if (watched[1].revents)
         serve_rescuer(saver);
+    if (watched[2].revents && !watched[0].revents)
+        hear_relay(saver);
     return watched[0].revents;
 }
 
 static void accompany_task(struct saver_process *saver)
 {
     plan_autosave(saver);
-    while (!wait_serving(saver, saver->channel) || hear_supervisor(saver)) {
-        if (clock_now_ms() < saver->save_at)
-            continue;
-        struct skips skips = {0};
-        save_live(saver, false, &skips, &(struct error){0});
-        json_decref(skips.listed);
-    }
+    while (!wait_serving(saver, saver->channel) || hear_supervisor(saver))
+        if (clock_now_ms() >= saver->save_at)
+            begin_autosave(saver);
+}
+
+/* The channel ends with the guest's jail, whose init keeps the deadline. */
+static void await_last_sync(struct saver_process *saver)
+{
+    saver->setup.saves_on_request = true;
+    while (saver->setup.sync_channel >= 0 && !saver->has_last_sync &&
+           fd_wait(saver->setup.sync_channel, POLLIN, NO_DEADLINE) > 0)
+        hear_relay(saver);
+    fd_close(&saver->setup.sync_channel);
 }
 
 /* Returns whether the files are saved, or are no longer wanted. */
@@ -171,6 +227,7 @@ static void outlive_supervisor(struct saver_process *saver)
 {
     const struct saver_setup *setup = &saver->setup;
     const struct workspace_store original = *setup->store;
+    await_last_sync(saver);
     fd_wait(setup->death_notice, POLLIN, clock_now_ms() + TASK_DEATH_TIMEOUT_MS);
     unlocks_undo(setup->files);
     if (saver->was_asked_to_keep)
@@ -192,6 +249,7 @@ static int fork_saver(const struct saver_setup *setup, int channel)
                   setup->files,
                   setup->listener,
                   setup->death_notice,
+                  setup->sync_channel,
                   store->workspaces.fd,
                   store->checkpoints.fd,
                   store->lock.fd,

@@ -6,6 +6,9 @@
  * supervisor's watchdog waits for neither. If the supervisor dies, it saves the files. If they
  * cannot be saved, it keeps them until they can. It is no child of the supervisor and has a session
  * of its own, so that killing a process tree or group misses it.
+ *
+ * Where a guest holds the files, the saver has only the host's copy. It asks for a sync ahead of
+ * each autosave, and waits for the last sync if the supervisor dies.
  */
 #pragma once
 
@@ -24,6 +27,7 @@ struct saver_setup {
     int files;
     int listener;     /* from session_begin */
     int death_notice; /* readable once the task is dead */
+    int sync_channel; /* -1 unless a guest holds the files; the caller closes it */
     struct capture_options options;
     bool saves_on_request; /* and makes no autosaves */
 };

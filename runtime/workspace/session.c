@@ -18,6 +18,8 @@
 #define SESSION_FILE "session"
 /* Names the boot in which a folder on the host got writes that a power cut may leave half done. */
 #define UNSYNCED_NOTE "unsynced"
+/* Exists while a guest has changes that the host's copy of the files may lack. */
+#define IN_GUEST_NOTE "in-guest"
 #define SAVER_SOCKET "saver"
 /* The list is too long for the session's own file, which says only whether there is one. */
 #define HIDDEN_LIST "hidden"
@@ -108,17 +110,37 @@ static int load_hidden(struct workspace_store *store, json_t *paths, struct mani
     return 0;
 }
 
-int session_begin(struct workspace_store *store, const char *task, const char *dir, json_t *hidden,
-                  uint64_t keep_ms, struct error *err)
+static int note_in_guest(const struct workspace_store *store, struct error *err)
 {
-    AUTO_JSON *session = json_pack("{s:s, s:b, s:o*, s:I}", "task", task, "hides", hidden != NULL,
-                                   "folder", dir ? json_text(dir) : NULL, "keep_ms",
-                                   keep_ms == KEEP_FOREVER ? -1 : (json_int_t)keep_ms);
+    AUTO_JSON *note = json_object();
+    return workspace_store_publish(store, IN_GUEST_NOTE, note, DIR_STORE_NO_SYNC, err);
+}
+
+static bool is_in_guest(const struct workspace_store *store)
+{
+    return faccessat(store->checkpoints.fd, IN_GUEST_NOTE, F_OK, 0) == 0;
+}
+
+void session_note_last_sync(const struct workspace_store *store)
+{
+    if (is_in_guest(store) && !workspace_store_was_fenced(store, &(struct error){0}))
+        unlinkat(store->checkpoints.fd, IN_GUEST_NOTE, 0);
+}
+
+int session_begin(struct workspace_store *store, struct session_start start, struct error *err)
+{
+    AUTO_JSON *session =
+        json_pack("{s:s, s:b, s:o*, s:I}", "task", start.task, "hides", start.hidden != NULL,
+                  "folder", start.dir ? json_text(start.dir) : NULL, "keep_ms",
+                  start.keep_ms == KEEP_FOREVER ? -1 : (json_int_t)start.keep_ms);
+    unlinkat(store->checkpoints.fd, IN_GUEST_NOTE, 0);
     unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
     AUTO_FD int listener = use_saver_socket(store, true);
     if (listener < 0)
         return workspace_store_fail(store, err);
-    if ((dir && note_unsynced(store, err) < 0) || (hidden && note_hidden(store, hidden, err) < 0) ||
+    if ((start.dir && note_unsynced(store, err) < 0) ||
+        (start.hidden && note_hidden(store, start.hidden, err) < 0) ||
+        (start.is_in_guest && note_in_guest(store, err) < 0) ||
         workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_NO_SYNC, err) < 0)
         return -1;
     return fd_take(&listener);
@@ -166,7 +188,7 @@ static int save(struct workspace_store *store, const json_t *session, int root,
 }
 
 int session_autosave(struct workspace_store *store, int root, struct capture_options options,
-                     struct manifest *out, struct error *err)
+                     json_t *as_of, struct manifest *out, struct error *err)
 {
     AUTO_JSON *session = session_read(store);
     if (save(store, session, root, options, out, err) < 0)
@@ -177,7 +199,7 @@ int session_autosave(struct workspace_store *store, int root, struct capture_opt
     json_t *autosave = manifest_summary(out);
     json_object_update_new(autosave,
                            json_pack("{s:I, s:o}", "checkpoint", (json_int_t)store->newest + 1,
-                                     "time", workspace_time_after(0)));
+                                     "time", as_of ? json_incref(as_of) : workspace_time_after(0)));
     json_object_set_new(session, "autosave", autosave);
     if (workspace_store_publish(store, SESSION_FILE, session, DIR_STORE_SYNC, err) < 0)
         return -1;
@@ -222,6 +244,7 @@ static int end_session(const struct workspace_store *store, struct error *err)
     unlinkat(store->checkpoints.fd, SAVER_SOCKET, 0);
     unlinkat(store->checkpoints.fd, UNSYNCED_NOTE, 0);
     unlinkat(store->checkpoints.fd, HIDDEN_LIST, 0);
+    unlinkat(store->checkpoints.fd, IN_GUEST_NOTE, 0);
     return 0;
 }
 
@@ -326,6 +349,16 @@ static int rescue_last_saved(struct workspace_store *store, const json_t *sessio
                   recovered_from(source, json_incref(json_object_get(last, "time"))), err);
 }
 
+int session_finish_without_files(struct workspace_store *store, struct error *err)
+{
+    AUTO_JSON *session = session_read(store);
+    if (workspace_store_was_fenced(store, err) || workspace_store_find_newest(store, err) < 0 ||
+        rescue_last_saved(store, session, err) < 0)
+        return -1;
+    end_session(store, &(struct error){0});
+    return 0;
+}
+
 static bool has_its_checkpoint(const struct workspace_store *store, const json_t *session)
 {
     const char *task = json_get_string(session, "task");
@@ -344,7 +377,7 @@ int session_rescue(struct workspace_store *store, const char *task, int files, s
         return session_discard(store, err);
     int result = files < 0 && find_files(store, session, &saver, &found) < 0
                      ? error_errno(err, "cannot reach them")
-                 : files >= 0 || found >= 0
+                 : (files >= 0 || found >= 0) && !is_in_guest(store)
                      ? rescue_files(store, session, files >= 0 ? files : found, err)
                      : rescue_last_saved(store, session, err);
     if (result < 0 || end_session(store, err) < 0) {

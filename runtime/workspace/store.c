@@ -45,10 +45,8 @@ json_t *workspace_time_after(uint64_t milliseconds)
 {
     if (milliseconds == KEEP_FOREVER)
         return json_null();
-    time_t then = time(NULL) + (time_t)(milliseconds / 1000);
-    struct tm parts;
     char text[TIMESTAMP_SIZE];
-    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&then, &parts));
+    clock_format_seconds(time(NULL) + (time_t)(milliseconds / 1000), text);
     return json_string(text);
 }
 

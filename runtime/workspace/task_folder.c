@@ -203,8 +203,12 @@ static struct capture_options options_of(struct task_folder *folder)
 int task_folder_protect(struct task_folder *folder, const struct workspace *place,
                         struct folder_protection protection, struct error *err)
 {
-    AUTO_FD int listener = session_begin(&folder->store, protection.task, place->host_path,
-                                         folder->hidden, protection.keep_ms, err);
+    const struct session_start start = {.task = protection.task,
+                                        .dir = place->host_path,
+                                        .hidden = folder->hidden,
+                                        .keep_ms = protection.keep_ms,
+                                        .is_in_guest = protection.sync_channel >= 0};
+    AUTO_FD int listener = session_begin(&folder->store, start, err);
     folder->has_session = listener >= 0;
     folder->is_on_host = place->host_path;
     struct saver_setup setup = {.store = &folder->store,
@@ -212,6 +216,7 @@ int task_folder_protect(struct task_folder *folder, const struct workspace *plac
                                 .files = folder->files,
                                 .listener = listener,
                                 .death_notice = protection.death_notice,
+                                .sync_channel = protection.sync_channel,
                                 .options = options_of(folder),
                                 .saves_on_request = protection.saves_on_request};
     /* Twice, since an honest task can replace files that a live save has read already. */
@@ -243,19 +248,22 @@ json_t *task_folder_read_checkpoint(struct task_folder *folder, struct error *er
     return made;
 }
 
-int task_folder_save(struct task_folder *folder, bool is_live, struct error *err)
+int task_folder_save(struct task_folder *folder, bool is_live, bool is_lost, struct error *err)
 {
     struct capture_options options = options_of(folder);
     options.is_live = is_live;
     bool has_saver = folder->saver.channel >= 0 && saver_pause(&folder->saver);
-    int result = session_finish(&folder->store, folder->files, options, err);
+    if (!is_lost)
+        session_note_last_sync(&folder->store);
+    int result = is_lost ? session_finish_without_files(&folder->store, err)
+                         : session_finish(&folder->store, folder->files, options, err);
     fd_close(&folder->base_pin);
     if (result == 0)
         return 0;
     folder->is_unsaved = true;
     if (!workspace_store_was_fenced(&folder->store, err)) {
         err->code = ERROR_CHECKPOINT_FAILED;
-        folder->is_kept = has_saver || folder->is_on_host;
+        folder->is_kept = !is_lost && (has_saver || folder->is_on_host);
     }
     return -1;
 }

@@ -62,6 +62,7 @@ struct folder_protection {
     int death_notice;
     uint64_t keep_ms;
     bool saves_on_request; /* and makes no autosaves */
+    int sync_channel;      /* as in struct saver_setup */
 };
 
 /* Begins the session, and starts the saver. */
@@ -72,9 +73,9 @@ json_t *task_folder_read_checkpoint(struct task_folder *folder, struct error *er
 
 /*
  * Once the task has ended, one of the first two, and then the third. Where a save fails, the flags
- * say what is left.
+ * say what is left. If the folder `is_lost` with its guest, the checkpoint is what was saved last.
  */
-int task_folder_save(struct task_folder *folder, bool is_live, struct error *err);
+int task_folder_save(struct task_folder *folder, bool is_live, bool is_lost, struct error *err);
 void task_folder_discard(struct task_folder *folder);
 void task_folder_release(struct task_folder *folder);
 

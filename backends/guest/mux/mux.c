@@ -116,6 +116,21 @@ void mux_reset_undelivered_inbound(struct mux *mux)
             fd_reset(&mux->streams[i]->fd);
 }
 
+void mux_drop_all_but(struct mux *mux, enum stream_number number)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < mux->stream_count; i++) {
+        struct mux_stream *stream = mux->streams[i];
+        if (stream->number >= FIRST_CONNECTION && stream->is_receiving)
+            fd_reset(&stream->fd);
+        if (stream->number == number)
+            mux->streams[kept++] = stream;
+        else
+            stream_free(mux, stream);
+    }
+    mux->stream_count = kept;
+}
+
 void mux_end_when_dry(struct mux *mux, enum stream_number number)
 {
     struct mux_stream *stream = find_stream(mux, number);

@@ -20,6 +20,7 @@ enum stream_number {
     STREAM_ERRORS,
     STREAM_GUEST_CONFIG,
     STREAM_FUSE,
+    STREAM_SYNC,
     FIRST_CONNECTION /* the agent numbers them upwards, and never uses a number again */
 };
 
@@ -99,6 +100,8 @@ void mux_add_inbound_connection(struct mux *mux, int fd);
 bool mux_has_inbound_to_deliver(const struct mux *mux);
 /* Resets those that have, so that no client takes a part for the whole. */
 void mux_reset_undelivered_inbound(struct mux *mux);
+/* Closes every other stream and resets every connection, and tells the other end nothing. */
+void mux_drop_all_but(struct mux *mux, enum stream_number number);
 /* Ends a sending stream once it has nothing to read, even if another process holds it open. */
 void mux_end_when_dry(struct mux *mux, enum stream_number number);
 

@@ -21,6 +21,8 @@ static void move_guest_request(struct wire *wire, struct guest_request *guest_re
         WIRE_RANGE(wire, guest_request->serial, 0, INT64_MAX);
         WIRE_RANGE(wire, guest_request->freezes, 0, 1);
     }
+    if (guest_request->kind == GUEST_REQUEST_KEEP)
+        WIRE_RANGE(wire, guest_request->folder, 0, OWN_FOLDER_COUNT - 1);
 }
 
 void guest_request_encode(const struct guest_request *guest_request, struct buffer *out)
@@ -142,6 +144,14 @@ static json_t *move_guest_event(struct wire *wire, struct guest_event *guest_eve
         WIRE_RANGE(wire, guest_event->serial, 0, INT64_MAX);
         WIRE_RANGE(wire, guest_event->has_failed, 0, 1);
     }
+    if (guest_event->kind == GUEST_EVENT_SYNCED) {
+        WIRE_RANGE(wire, guest_event->folders, 0, (1 << OWN_FOLDER_COUNT) - 1);
+        WIRE_RANGE(wire, guest_event->synced_at, 0, INT64_MAX);
+        WIRE_RANGE(wire, guest_event->is_last, 0, 1);
+        WIRE_RANGE(wire, guest_event->has_failed, 0, 1);
+    }
+    if (guest_event->has_failed)
+        move_error(wire, &guest_event->event.error);
     if (guest_event->kind == GUEST_EVENT_PROCESSES)
         return move_processes(wire, guest_event->processes);
     return guest_event->kind >= GUEST_EVENT_OBSERVED ? move_report(wire, &guest_event->report)

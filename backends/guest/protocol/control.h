@@ -3,11 +3,16 @@
  * sends guest_events, and the relay forwards both, one message at a time.
  *
  * The agent sends READY once the task is set up. No user code runs before START. An event that ends
- * the task is sent only after the host has all of the task's output and files, and REPORT follows
- * it without a request. COLLECT makes the agent kill what is left and do the same, without waiting
- * for a stream that nobody reads. If the guest fails or dies, the relay sends the event.
+ * the task is sent only after the host has all of the task's output and shared files, and REPORT
+ * follows it without a request. COLLECT makes the agent kill what is left and do the same, without
+ * waiting for a stream that nobody reads. If the guest fails or dies, the relay sends the event.
  *
  * START carries the serving end of the task's loopback channel, if it has one, for the relay.
+ *
+ * A guest with a disk of its own has the host's files before READY, and again after each COPY_IN.
+ * The relay fetches the folders that KEEP has named: before it passes WRITTEN_BACK on, and after
+ * REPORT. SYNCED with `is_last` ends that. The relay does the same by itself if the supervisor
+ * hangs up, or lets the wall limit pass. See sync_protocol.h.
  */
 #pragma once
 
@@ -25,12 +30,16 @@ struct guest_request {
         GUEST_REQUEST_OBSERVE,
         GUEST_REQUEST_WRITE_BACK,
         GUEST_REQUEST_THAW,
+        GUEST_REQUEST_COPY_IN, /* before START, of what the host has added since; READY follows */
+        GUEST_REQUEST_KEEP,    /* for the relay; it may carry a saver's sync channel */
+        GUEST_REQUEST_ABANDON, /* COLLECT, once the host serves nothing more but the last sync */
         GUEST_REQUEST_COLLECT
     } kind;
     enum signal_scope scope;
     int signal;
-    int64_t serial; /* of a WRITE_BACK */
-    bool freezes;   /* it freezes the task first, until THAW */
+    int64_t serial;         /* of a WRITE_BACK */
+    bool freezes;           /* it freezes the task first, until THAW */
+    enum own_folder folder; /* to KEEP */
 };
 
 struct guest_event {
@@ -39,6 +48,8 @@ struct guest_event {
         GUEST_EVENT_SANDBOX,
         GUEST_EVENT_PROCESSES,
         GUEST_EVENT_WRITTEN_BACK,
+        GUEST_EVENT_SYNCING,  /* the wait goes on; from the agent only before START */
+        GUEST_EVENT_SYNCED,   /* only from the relay */
         GUEST_EVENT_OBSERVED, /* a report so far */
         GUEST_EVENT_REPORT
     } kind;
@@ -46,7 +57,12 @@ struct guest_event {
     json_t *processes;            /* the receiver owns it */
     struct sandbox_report report; /* and its denials */
     int64_t serial;               /* of the WRITE_BACK that this answers */
-    bool has_failed;
+    bool has_failed; /* with the reason in `event.error`, as for a SYNCED that is the last */
+    /* For SYNCED: the host has these folders, as bits, with all that was written before that time.
+     */
+    unsigned folders;
+    time_t synced_at;
+    bool is_last;
 };
 
 void guest_request_encode(const struct guest_request *guest_request, struct buffer *out);

@@ -23,6 +23,8 @@ struct guest_kernel {
     /* Only create, finish_preparing, start, next_event, signal, list_processes, observe and
      * collect. */
     const struct backend *backend;
+    /* Kills the task, and fails all requests to the share. It never waits. May be NULL. */
+    void (*abandon)(void);
 };
 
 extern const struct guest_kernel gvisor_kernel, linux_kernel;

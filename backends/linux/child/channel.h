@@ -23,8 +23,9 @@ enum message_type {
     MESSAGE_EXPIRED, /* the supervisor missed the wall limit, so init ended the task */
     MESSAGE_EMPTY,
     /* From the supervisor. */
-    MESSAGE_SIGNAL, /* send `value` to the command's process group */
-    MESSAGE_LINGER, /* do not end the task when the command ends */
+    MESSAGE_SIGNAL,    /* send `value` to the command's process group */
+    MESSAGE_LINGER,    /* do not end the task when the command ends */
+    MESSAGE_WIND_DOWN, /* give the command `value` seconds to end by itself, should we go away */
 };
 
 struct rootfs_report {

@@ -5,7 +5,7 @@
  * MESSAGE_PREPARED. It forks the command (command.c), then reaps children, forwards the
  * supervisor's signals, and makes the sockets for connections to the task's loopback. It stops when
  * the command ends (unless told to linger), when the supervisor goes away, or shortly after the
- * wall limit.
+ * wall limit. In the last two cases a guest's relay may first get time to fetch the task's files.
  *
  * With a pid namespace, init is pid 1, and the kernel kills the task when init exits. Without one,
  * init is the keeper: a subreaper outside the task's cgroups, which kills every descendant itself.
@@ -50,6 +50,7 @@ struct init {
     int child_signals;
     pid_t command; /* 0 once it has been reaped */
     bool lingering;
+    uint64_t wind_down_ms;
 };
 
 static bool is_pid_one(const struct init *init)
@@ -331,6 +332,8 @@ static bool handle_message(struct init *init)
         return received < 0 && errno == EAGAIN;
     if (message.type == MESSAGE_LINGER)
         init->lingering = true;
+    else if (message.type == MESSAGE_WIND_DOWN)
+        init->wind_down_ms = prctl(PR_SET_PDEATHSIG, 0) < 0 ? 0 : (uint64_t)message.value * 1000;
     else if (init->command > 0 && kill(-init->command, message.value) < 0)
         kill(init->command, message.value);
     return true;
@@ -374,6 +377,18 @@ static void serve(struct init *init)
     }
 }
 
+/* The supervisor may have left every process stopped. Only pid 1 is ever told to wind down. */
+static void wind_down(struct init *init)
+{
+    uint64_t deadline = clock_now_ms() + init->wind_down_ms;
+    if (init->wind_down_ms == 0 || init->command == 0 || !is_pid_one(init))
+        return;
+    kill(-1, SIGCONT);
+    while (clock_now_ms() < deadline && fd_wait(init->child_signals, POLLIN, deadline) > 0 &&
+           reap(init))
+        continue;
+}
+
 /* A pid here is safe to signal: it cannot be reused until we reap it. */
 static void kill_children(void)
 {
@@ -411,6 +426,7 @@ _Noreturn void init_main(struct launch *launch)
         channel_send(launch->channel, &failure, NULL);
     } else if (started) {
         serve(&init);
+        wind_down(&init);
     }
     /* When pid 1 exits, the kernel kills the rest. */
     _exit(!is_pid_one(&init) && kill_descendants(launch) < 0);

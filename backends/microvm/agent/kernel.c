@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/random.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -118,10 +119,23 @@ static int wake(struct arena *arena, const struct resume_info *resume_info,
     return ledger_create(AT_FDCWD, "/run/ledger", ledger, err);
 }
 
+/*
+ * With the task's uid, kill(-1) reaches only the task's processes. They go first, so that none acts
+ * on an error from the share. MNT_FORCE ends the FUSE connection even though the mount is in use.
+ */
+static void abandon(void)
+{
+    if (setresuid(INNER_ID, INNER_ID, 0) == 0)
+        kill(-1, SIGKILL);
+    if (setresuid(0, 0, 0) == 0)
+        umount2(GUEST_FUSE_MOUNT, MNT_FORCE);
+}
+
 const struct guest_kernel linux_kernel = {
     .name = "linux",
     .boot = boot,
     .wake = wake,
     .shares_files = true,
     .backend = &namespace_backend,
+    .abandon = abandon,
 };

@@ -1,0 +1,36 @@
+/*
+ * STREAM_SYNC moves the task's own folders between the host and the guest's disk. The host sends a
+ * command, and then one end sends a sync (backends/microvm/sync/sync.h) and the other receives it.
+ *
+ * The guest is untrusted, so nobody waits for it without a bound. It gets SYNC_PATIENCE_MS, and
+ * earns more time with each file and byte that arrives, up to what a full disk would take.
+ */
+#pragma once
+
+#include "backends/backend.h"
+
+enum sync_verb {
+    SYNC_COPY_IN,
+    SYNC_END_OF_COPY_IN, /* no sync follows; the guest answers the supervisor with READY */
+    SYNC_SEND_CHANGES,
+    SYNC_SEND_ALL, /* the host's copy is not as the guest last sent it */
+};
+
+struct sync_command {
+    uint8_t verb;   /* enum sync_verb */
+    uint8_t folder; /* enum own_folder */
+};
+
+enum {
+    SYNC_PATIENCE_MS = 30 * 1000,
+    SYNC_HEARTBEAT_MS = 1000 /* between GUEST_EVENT_SYNCING messages */
+};
+
+extern const char *const own_folder_paths[OWN_FOLDER_COUNT];
+
+/* The folders on the guest's disk, as bits by enum own_folder. `plan` is the guest's half. */
+unsigned sync_folders(const struct plan *plan);
+/* The time that so much progress earns. */
+uint64_t sync_earned_ms(uint64_t entries, uint64_t bytes);
+/* The longest wait for a sync of all the folders, or 0 if there are none. */
+uint64_t sync_timeout_ms(const struct plan *plan);
