@@ -275,7 +275,8 @@ static int drop_records(void *context, struct log_turn *turn, struct error *err)
         json_text(move->request->path), "sha256", range->sha256, "kept_sha256", rest.kept_sha256,
         "tasks", (json_int_t)tasks, "tasks_sha256", tasks_sha256);
     uint64_t numbered_from = 0;
-    if (tenant_index_numbered_from(turn->store, &numbered_from, err) < 0)
+    if (store_sign_archived_snapshots(turn->store, turn->record, err) < 0 ||
+        tenant_index_numbered_from(turn->store, &numbered_from, err) < 0)
         return -1;
     return json_object_set_new(turn->record, "numbered_from",
                                json_integer((json_int_t)numbered_from));

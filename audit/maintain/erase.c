@@ -90,7 +90,8 @@ static int drop_snapshot(struct erase_step *step, struct store *store, json_t *r
     if (!step->source->path)
         json_object_set_new(uses, digest, json_integer(json_get_integer(uses, digest) - 1));
     else if (store_forget_archived_snapshot(store, digest, step->source->segment.end,
-                                            erasure->created_seq, err) < 0)
+                                            erasure->created_seq, err) < 0 ||
+             store_sign_archived_snapshots(store, record, err) < 0)
         return -1;
     int is_needed = is_snapshot_needed(step, store, err);
     if (is_needed != 0)

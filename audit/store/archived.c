@@ -83,18 +83,14 @@ int store_check_not_archived(struct store *store, const char *tenant, const char
         json_get_integer(record, "seq"), task, buffer_text(&file));
 }
 
-int store_digest_archived_tasks(struct store *store, uint64_t first, uint64_t *count,
-                                char sha256[SHA256_HEX_SIZE], struct error *err)
+static int digest_rows(struct sql *sql, const char *query, const struct sql_value *values,
+                       uint64_t *count, char sha256[SHA256_HEX_SIZE], struct error *err)
 {
     AUTO_ROW sqlite3_stmt *row = NULL;
     struct digest digest;
     digest_begin(&digest);
-    int found = sql_query(&store->sql,
-                          "SELECT task, tenant, task_seq, seq, state FROM task_records"
-                          " WHERE seq < ? AND seq NOT IN (SELECT seq FROM records)"
-                          " ORDER BY task, tenant, task_seq",
-                          SQL_VALUES(SQL_INTEGER(first)), &row, err);
-    for (*count = 0; found > 0; found = sql_next(&store->sql, row, err), ++*count) {
+    int found = sql_query(sql, query, values, &row, err);
+    for (*count = 0; found > 0; found = sql_next(sql, row, err), ++*count) {
         for (int column = 0; column < sqlite3_column_count(row); column++) {
             size_t length = 0;
             /* A name stored as a blob would read the same, but no lookup would find it. */
@@ -105,6 +101,16 @@ int store_digest_archived_tasks(struct store *store, uint64_t first, uint64_t *c
     }
     digest_end(&digest, sha256);
     return found;
+}
+
+int store_digest_archived_tasks(struct store *store, uint64_t first, uint64_t *count,
+                                char sha256[SHA256_HEX_SIZE], struct error *err)
+{
+    return digest_rows(&store->sql,
+                       "SELECT task, tenant, task_seq, seq, state FROM task_records"
+                       " WHERE seq < ? AND seq NOT IN (SELECT seq FROM records)"
+                       " ORDER BY task, tenant, task_seq",
+                       SQL_VALUES(SQL_INTEGER(first)), count, sha256, err);
 }
 
 int store_drop_archived(struct store *store, uint64_t end, uint64_t seq, struct error *err)
@@ -148,4 +154,21 @@ int store_archives_name_snapshot(struct store *store, const char *digest, struct
 {
     return sql_run(&store->sql, "SELECT 1 FROM archived_snapshots WHERE prefix = substr(?, 1, 16)",
                    SQL_VALUES(SQL_TEXT(digest)), err);
+}
+
+int store_digest_archived_snapshots(struct store *store, char sha256[SHA256_HEX_SIZE],
+                                    struct error *err)
+{
+    uint64_t rows = 0;
+    return digest_rows(&store->sql,
+                       "SELECT prefix, end_size, seq FROM archived_snapshots ORDER BY 1, 2, 3",
+                       NULL, &rows, sha256, err);
+}
+
+int store_sign_archived_snapshots(struct store *store, json_t *record, struct error *err)
+{
+    char sha256[SHA256_HEX_SIZE];
+    if (store_digest_archived_snapshots(store, sha256, err) < 0)
+        return -1;
+    return json_object_set_new(record, ARCHIVED_SNAPSHOTS_MEMBER, json_string(sha256));
 }

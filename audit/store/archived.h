@@ -31,3 +31,9 @@ int store_note_archived_snapshot(struct store *store, const char *digest, uint64
 int store_forget_archived_snapshot(struct store *store, const char *digest, uint64_t end,
                                    uint64_t seq, struct error *err);
 int store_archives_name_snapshot(struct store *store, const char *digest, struct error *err);
+
+/* Each record that changes those rows has their digest in this member, for verifiers to check. */
+#define ARCHIVED_SNAPSHOTS_MEMBER "snapshots_sha256"
+int store_sign_archived_snapshots(struct store *store, json_t *record, struct error *err);
+int store_digest_archived_snapshots(struct store *store, char sha256[SHA256_HEX_SIZE],
+                                    struct error *err);

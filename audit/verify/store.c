@@ -21,6 +21,7 @@ struct store_check {
     uint64_t signed_size;
     uint64_t task_records; /* rows that the index must have */
     uint64_t archives;
+    char archived_snapshots[SHA256_HEX_SIZE]; /* as last signed; empty if it never was */
     json_t *absent_snapshots; /* by digest, the first stub that names each, until an erasure does */
 };
 
@@ -173,6 +174,31 @@ static int check_archive(struct store_check *check, uint64_t seq, const char *li
                                                       : found;
 }
 
+static void note_archived_snapshots(struct store_check *check, const char *line, size_t length)
+{
+    const char *type = check->chain->record.type.data;
+    if (!text_equal(type, ARCHIVE_TYPE) && !text_equal(type, ERASURE_TYPE))
+        return;
+    AUTO_JSON *record = record_parse_small(line, length);
+    const char *sha256 = record_name(record, ARCHIVED_SNAPSHOTS_MEMBER);
+    if (sha256)
+        snprintf(check->archived_snapshots, sizeof check->archived_snapshots, "%s", sha256);
+}
+
+/* Without one of its rows, an erasure would delete a policy that an archived task needs. */
+static int check_archived_snapshots(struct store_check *check, struct error *err)
+{
+    char sha256[SHA256_HEX_SIZE];
+    if (!*check->archived_snapshots)
+        return 0;
+    if (store_digest_archived_snapshots(check->store, sha256, err) < 0)
+        return -1;
+    if (text_equal(sha256, check->archived_snapshots))
+        return 0;
+    return verdict_damage(check->verdict, DAMAGE_INDEX, NO_RECORD,
+                          "the index of archived tasks' policies is not the one that was signed");
+}
+
 static int check_record(void *context, uint64_t seq, const char *line, size_t length,
                         struct error *err)
 {
@@ -189,6 +215,7 @@ static int check_record(void *context, uint64_t seq, const char *line, size_t le
         check_policy(check, seq, line, length, err) < 0 ||
         check_archive(check, seq, line, length, err) < 0)
         return -1;
+    note_archived_snapshots(check, line, length);
     return 0;
 }
 
@@ -270,6 +297,8 @@ static int check_row_counts(struct store_check *check, struct error *err)
         {"unfinished", "SELECT count(*) FROM unfinished",
          concerns[CONCERN_UNFINISHED].count + concerns[CONCERN_QUARANTINED].count},
     };
+    if (check_archived_snapshots(check, err) < 0)
+        return -1;
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         uint64_t rows = 0;
         if (sql_number(&check->store->sql, counts[i].query, &rows, err) < 0)
