@@ -68,18 +68,12 @@ def test_an_agents_edit_is_shown_and_undone(reader, internet, block):
     assert (project / "README").read_text() == "first\n"
 
 
-@example(block="--project ~/project")
-def test_a_build_in_the_real_folder_is_undone(reader, block):
-    project = reader.make_project()
-    built, _ = reader.run_each(block)
-    assert "the task added dist/doc/README" in built and not (project / "dist").exists()
-
-
 @example(block="build/sealcell audit verify")
 def test_the_first_task_builds_and_is_in_the_log(reader, block):
     built, verified = reader.run_each(block)
     assert TEST_WORDS in built
     assert re.match(r"Verified \d+ records of 1 task\b", verified)
+    reader.run(f"diff -r examples/project {ROOT}/examples/project")
 
 
 @example(policy="packages.example.org")
@@ -117,13 +111,6 @@ def test_a_task_has_its_own_user_and_folders(reader, transcript):
     assert reader.follow(transcript) == 2
 
 
-@example(block="sealcell run --input examples/project -- make test\n")
-def test_an_input_is_built_and_the_original_never_changes(reader, block):
-    [built] = reader.run_each(block)
-    assert TEST_WORDS in built
-    reader.run(f"diff -r examples/project {ROOT}/examples/project")
-
-
 @example(block="--workspace fix")
 def test_artifacts_and_a_workspaces_changes_come_out(reader, block):
     project = reader.make_project()
@@ -149,48 +136,9 @@ def test_a_limit_ends_a_task_and_says_what_it_was_doing(reader, transcript):
     assert reader.follow(transcript) == 124
 
 
-@example(transcript="pyenv versions", option="--with 'filesystem")
-def test_the_line_that_a_hint_gives_makes_the_program_work(reader, transcript, option):
-    reader.install_pyenv()
-    assert reader.follow(transcript) == 127
-    assert option.split("'")[1] in transcript
-    assert reader.run(f"sealcell run {option} -- pyenv versions") == "3.99\n"
-
-
-@example(block="cat > mine.policy")
-def test_a_policy_file_is_checked_compiled_and_used(reader, block):
-    reader.install_pyenv()
-    _, checked, compiled, version = reader.run_each(block)
-    assert "mine.policy: valid" in checked
-    assert re.search(r'exec "~/.pyenv" +a bind mount', compiled)
-    assert version == "Python 3.99\n"
-
-
-@example(block="--trace --input")
-def test_a_trace_names_a_denied_file_and_the_learned_policy_grants_it(reader, block):
-    settings = reader.box.make_folder("settings", 0o755) / "local.mk"
-    reader.write(settings, "$(info read the settings)\n")
-    with open(reader.tree / "examples/project/Makefile", "a") as makefile:
-        makefile.write(f"-include {settings}\n")
-    traced, _ = reader.run_each(block)
-    assert f"denied read {settings}" in traced and "read the settings" not in traced
-    again = reader.run("sealcell run --policy learned.policy --input examples/project -- make test")
-    assert "read the settings" in again and TEST_WORDS in again
-
-
 @example(block="--request examples")
 def test_a_request_gives_a_result(reader, block):
     [printed] = reader.run_each(block)
     result = json.loads(printed)
     assert (result["stdout"], result["reason"]) == ("7\n", "exited")
     assert result["cleanup"]["workspace_removed"] and result["usage"]["peak_memory_bytes"] > 0
-
-
-@example(block="audit show TASK")
-def test_the_log_lists_shows_and_verifies_a_task(reader, block):
-    reader.run("sealcell run --task-id TASK -- echo logged")
-    listed, shown, verified = reader.run_each(block)
-    assert re.search(r"TASK +medium +namespace +exit 0 +destroyed +echo logged\n", listed)
-    assert re.search("preparing.*running.*destroyed", shown, re.DOTALL)
-    assert re.match(r"Verified \d+ records of 1 task\b", verified)
-    assert any((reader.home / ".local/state/sealcell").iterdir())

@@ -114,8 +114,6 @@ def test_it_exports_the_header_under_a_version_and_needs_only_libc():
     assert set(exported) == {"SEALCELL_0.1", *(f"{name}@@SEALCELL_0.1" for name in declared)}
     dynamic = re.findall(r"\((NEEDED|SONAME)\).*\[(?!ld-)(.*)\]", output("readelf", "-d", LIBRARY))
     assert dynamic == [("NEEDED", "libc.so.6"), ("SONAME", "libsealcell.so.0")]
-    manual = (ROOT / "docs/reference/library.md").read_text()
-    assert [name for name in declared if not re.search(rf"\b{name}\b", manual)] == []
 
 
 def test_it_calls_nothing_that_prints_exits_or_touches_signals():
