@@ -19,7 +19,7 @@ enum layer {
 
 extern const char *const layer_names[LAYER_COUNT];
 
-/* As docs/reference/threat-levels.md defines them. */
+/* As docs/reference/policy.md defines them. */
 struct layers {
     const char *lacking[LAYER_COUNT]; /* why the policy lacks each, or NULL where it has it */
     unsigned count;                   /* of those that it has */

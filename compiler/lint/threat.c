@@ -1,5 +1,4 @@
-/* Whether a policy lives up to its threat level. docs/reference/threat-levels.md defines the
- * layers. */
+/* Whether a policy lives up to its threat level. docs/reference/policy.md defines the layers. */
 #include <string.h>
 
 #include "base/fs/path.h"

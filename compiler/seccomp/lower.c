@@ -5,7 +5,8 @@
  * takes one comparison for each argument, always compares 64 bits, and before 2.6.1 can merge
  * comparisons wrongly. So it compiles only small pieces: the allowlist of syscall numbers, and each
  * masked equality (case.h) by itself. The pieces are then joined as a graph (graph.h), in the order
- * of precedence.
+ * of precedence. A call that is allowed outright never has its arguments read, which lets the
+ * kernel skip the filter for it.
  */
 #include "compiler/seccomp/lower.h"
 

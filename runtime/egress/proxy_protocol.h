@@ -43,7 +43,7 @@
  *    Allowed and refused decisions each have a cap, past which they are counted under the name "*".
  *
  *    Three more kinds of line describe single requests, with the members that
- * docs/reference/request-records.md lists: "request" before one leaves, "reply" with the same
+ * docs/reference/network.md lists: "request" before one leaves, "reply" with the same
  * `number` when its exchange ends, and "totals" with `requests_unlisted` and `replies_altered` so
  * far. The supervisor appends lines of its own, of kind "refresh".
  *

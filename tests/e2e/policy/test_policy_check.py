@@ -56,8 +56,8 @@ def test_profiles_and_the_example_pass_without_a_warning(sealcell, policy):
 
 
 def test_every_policy_in_the_reference_is_valid(check):
-    page = (ROOT / "docs/reference/policy.md").read_text()
-    samples = re.findall(r"```policy\n(.*?)```", page, re.S)
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    samples = re.findall(r"```policy\n(.*?)```", pages, re.S)
     assert len(samples) > 5
     for sample in samples:
         check.digest(sample if "extends" in sample else MEDIUM + sample)
