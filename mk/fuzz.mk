@@ -49,6 +49,7 @@ $(BUILD)/fuzz_multipart: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs zlib)
 $(BUILD)/fuzz_policy: FUZZ_LIBS = -Wl,--wrap=open
 $(BUILD)/fuzz_reply: $(call fuzz_objects,tests/fuzz,reply_driver reply_encoder) $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_reply: FUZZ_LIBS = $(REPLY_TEST_LIBS)
+$(BUILD)/fuzz_sync: $(call fuzz_objects,tests/fuzz,confine)
 $(BUILD)/fuzz_tape: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: $(BUILD)/link/proxy.a
 $(BUILD)/fuzz_tls: FUZZ_LIBS = $(shell $(PKG_CONFIG) --libs openssl)

@@ -36,6 +36,8 @@ int rig_leave(void **state)
     fd_close(&rig.from);
     fd_close(&rig.to);
     fd_close(&rig.stream);
+    while (rig.mounts.count > 0)
+        umount2(rig.mounts.items[--rig.mounts.count], MNT_DETACH);
     arena_free(&rig.arena);
     return temp_folder_leave(state);
 }
@@ -56,14 +58,19 @@ static void use_capabilities(bool are_used)
     OK((int)syscall(SYS_capset, &self, sets));
 }
 
-void send_changes(void)
+int try_to_send_changes(void)
 {
     OK(ftruncate(rig.stream, 0));
     lseek(rig.stream, 0, SEEK_SET);
     use_capabilities(false);
     int result = sync_send(rig.sender, rig.stream, &rig.sent, &rig.err);
     use_capabilities(true);
-    if (result < 0)
+    return result;
+}
+
+void send_changes(void)
+{
+    if (try_to_send_changes() < 0)
         fail_msg("%s", rig.err.message);
 }
 
@@ -159,7 +166,7 @@ void wait_for_next_tick(void)
     } while (now.tv_sec == start.tv_sec ? now.tv_nsec <= start.tv_nsec : now.tv_sec < start.tv_sec);
 }
 
-void require_own_mounts(void)
+static void require_own_mounts(void)
 {
     const char *uids = arena_printf(&rig.arena, "0 %u 1", geteuid());
     const char *gids = arena_printf(&rig.arena, "0 %u 1", getegid());
@@ -170,12 +177,30 @@ void require_own_mounts(void)
          file_write_small(AT_FDCWD, "/proc/self/gid_map", gids) < 0))
         skip();
     OK(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
-    reopen_folders();
 }
 
-void reopen_folders(void)
+static void mount_on(const char *path, const char *source, unsigned long flags, const char *options)
 {
+    if (rig.mounts.count == 0)
+        require_own_mounts();
+    OK(mount(source, path, source, flags, options));
+    LIST_PUSH(&rig.arena, rig.mounts, path);
     AUTO_FD int from = open("from", O_PATH | O_CLOEXEC), to = open("to", O_PATH | O_CLOEXEC);
     OK(dup3(from, rig.from, O_CLOEXEC));
     OK(dup3(to, rig.to, O_CLOEXEC));
+}
+
+void mount_tmpfs(const char *path, const char *options)
+{
+    mount_on(path, "tmpfs", 0, options);
+}
+
+void mount_overlay(const char *path, const char *options)
+{
+    mount_on(path, "overlay", 0, options);
+}
+
+void mount_bind(const char *source, const char *path)
+{
+    mount_on(path, source, MS_BIND, NULL);
 }

@@ -15,6 +15,7 @@ struct sync_rig {
     struct sync_receive_options options;
     struct sync_totals sent;
     struct error err;
+    string_list mounts;
 };
 
 extern struct sync_rig rig;
@@ -26,7 +27,8 @@ int rig_leave(void **state);
 
 /* The rig starts with a sender that may unlock. This replaces it with one for a tree in use. */
 void use_live_sender(void);
-/* Both run without capabilities, so that modes bind root too. */
+/* These run without capabilities, so that modes bind root too. */
+int try_to_send_changes(void);
 void send_changes(void);
 enum sync_result receive_changes(void);
 /* Sends, receives, and requires that both trees are then the same. */
@@ -40,7 +42,8 @@ void write_filled(const char *path, char fill, size_t size);
 const char *read_file(const char *path);
 /* Until changes get a later time than all those made so far. */
 void wait_for_next_tick(void);
-/* Gives this process mounts of its own, as root or in a user namespace. Otherwise it skips. */
-void require_own_mounts(void);
-/* For after a mount on "from" or "to". */
-void reopen_folders(void);
+
+/* These last for the test, in this process alone. It skips without root or user namespaces. */
+void mount_tmpfs(const char *path, const char *options);
+void mount_overlay(const char *path, const char *options);
+void mount_bind(const char *source, const char *path);
