@@ -3,7 +3,8 @@ info:
   title: sealcell
   version: "1"
   description: >-
-    Runs commands in sandboxes, and keeps a signed record of each. service.md is the manual.
+    Runs commands in sandboxes, and keeps a signed record of each. reference/service.md, cells.md and
+    pausing.md have the rules and caps. A tenant's tasks and cells share one set of ids.
     Later releases may add members to any reply, and codes to any error.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 servers:
@@ -19,8 +20,10 @@ paths:
       operationId: submitTask
       summary: Run a task
       description: >-
-        The same task_id with the same body and parameters never runs twice, and gets the first
-        result while that is kept, or else 409. Hanging up on a request that waits cancels its task.
+        The same task_id with the same body and parameters never runs twice, and gets the first result while
+        that is kept, or else 409. A retry of a finished task waits in the queue, but getTask does not.
+        Hanging up on a request that waits cancels its task. If a drain leaves the task for the next start,
+        whoever waits for it gets 503.
       parameters:
         - $ref: "#/components/parameters/policy"
         - $ref: "#/components/parameters/workspace"
@@ -107,6 +110,7 @@ paths:
     get:
       operationId: getArtifact
       summary: Get an artifact of a task or a cell that has ended
+      description: For a link, it gives the artifact that the link points to.
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
         "404": {$ref: "#/components/responses/NotFound"}
@@ -183,6 +187,10 @@ paths:
     get:
       operationId: getCell
       summary: Describe a cell, or get its result once it has ended
+      description: >-
+        A cell that was resumed gives the result of its last sandbox, and after `keep_results` what the log
+        has of its first. If clients were waiting for commands when the cell ended, the result has the output
+        so far of the oldest of those commands.
       responses:
         "200":
           description: Its state tells which this is
@@ -226,8 +234,9 @@ paths:
       operationId: runInCell
       summary: Run a command in a cell
       description: >-
-        commands.md describes it. The same task_id with the same body joins the command, or gets its
-        result. Hanging up on a request that waits ends the command, and leaves the cell open.
+        The same task_id with the same body joins the command, or gets its result. Hanging up on a request
+        that waits ends the command, and leaves the cell open. If the cell ends or is paused first, the reply
+        is 410 `cell_ended` or 409 `cell_paused`.
       parameters:
         - {name: wait, in: query, schema: {type: boolean, default: true}}
       requestBody:
@@ -283,6 +292,9 @@ paths:
     get:
       operationId: getCommand
       summary: Get a command's status, or its result once it has ended
+      description: >-
+        If the cell ends during the wait, the result has the reason `cancelled`, no exit code and the output
+        so far. A command that the cell has forgotten gives 410 if it had a task_id, and otherwise 404.
       parameters:
         - {name: wait, in: query, schema: {type: boolean, default: false}}
       responses:
@@ -333,6 +345,11 @@ paths:
     post:
       operationId: sendCommandInput
       summary: Add to the stdin of a command that has keep_stdin or a terminal
+      description: >-
+        It takes up to 16 MiB. Requests are delivered in order, even if the client hangs up once they are
+        recorded. The reply waits for a command that reads slowly, and is 409 `input_closed` if stdin closes
+        first. For a terminal, send \r for Enter and \x03 for Ctrl-C. Like signal and resize, this gives 409
+        `not_running` for a command that is not running.
       parameters:
         - name: close
           in: query
@@ -408,6 +425,11 @@ paths:
     post:
       operationId: extendCell
       summary: Keep a cell for some time from now, up to the policy's wall limit
+      description: >-
+        The cell's wall limit moves if it must, so a cell with a short wall_time_seconds lasts while its
+        client keeps extending it. A time past the policy's `wall`, counted from the cell's start, gets 403
+        and changes nothing. The cell also does not end idle meanwhile, for up to the tenant's `cell_idle`. A
+        draining service refuses this.
       requestBody:
         required: true
         content:
@@ -418,7 +440,7 @@ paths:
               required: [seconds]
               properties:
                 seconds: {type: number, minimum: 0.001}
-                may_shorten: {type: boolean, default: false, description: It ends then, even if it had longer}
+                may_shorten: {type: boolean, default: false, description: "It ends then, even if it had longer"}
       responses:
         "200":
           description: Its times and limits as they are now
@@ -444,7 +466,9 @@ paths:
     post:
       operationId: pauseCell
       summary: Keep a cell's files, and end its sandbox and all its processes
-      description: If the files cannot be saved, the cell goes on running. A paused cell is only described.
+      description: >-
+        If the files cannot be saved, the cell goes on running. A paused cell is only described. Calls that
+        need its sandbox, even those already waiting, then get 409 `cell_paused`.
       responses:
         "200":
           description: The files are on the disk
@@ -463,7 +487,9 @@ paths:
     post:
       operationId: resumeCell
       summary: Start a new sandbox with a paused cell's files
-      description: If that fails, the cell stays paused. A running cell is only described.
+      description: >-
+        If that fails, the cell stays paused. A running cell is only described, so overlapping resumes make
+        one sandbox.
       parameters: [$ref: "#/components/parameters/newPolicy"]
       requestBody: {$ref: "#/components/requestBodies/CellChanges"}
       responses:
@@ -533,6 +559,9 @@ paths:
     post:
       operationId: checkpointCell
       summary: Save a cell's named workspace, and leave the cell open
+      description: >-
+        Checkpoints are made one at a time. Commands keep running, so a file that is being written may be
+        saved in part. After a failure, the cell still has its files.
       responses:
         "200":
           description: The checkpoint is on the disk
@@ -564,6 +593,7 @@ paths:
     get:
       operationId: listFiles
       summary: List a folder of a cell
+      description: With `depth`, it descends through no link, and each `name` is a path from the folder.
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
         - {name: depth, in: query, schema: {type: integer, minimum: 1, default: 1}}
@@ -600,6 +630,7 @@ paths:
     put:
       operationId: writeFile
       summary: Write a file of any size, whole or not at all, and make the folders above it
+      description: Without `mode`, an old file keeps its mode and a new one gets 644.
       parameters:
         - {name: mode, in: query, description: Octal, schema: {type: string, pattern: "^0?[0-7]{1,3}$"}}
       requestBody:
@@ -626,6 +657,7 @@ paths:
     delete:
       operationId: deleteFile
       summary: Delete a file, a link or an empty folder; with `recursive`, any folder
+      description: It enters no link or mount.
       parameters:
         - {name: recursive, in: query, schema: {type: boolean, default: false}}
       responses:
@@ -671,13 +703,28 @@ paths:
     get:
       operationId: watchFolder
       summary: Stream the changes in a folder
+      description: |-
+        Each line has a `type`, and a `path` from the watched folder, which is itself `.`. With `details`, it also has
+        the `entry` of a path that still exists. Every change after the first line, `{"type":"ready"}`, is reported.
+
+        - `create`: it was made, or moved here. All that is in a new folder is reported, so an event may come twice.
+        - `write`: its content changed. Quick writes may be one event.
+        - `chmod`: its mode, owner, times or attributes changed.
+        - `rename`, `remove`: it was moved away, or deleted. Nothing follows either for `.`.
+
+        A PUT shows as `create`, `chmod` and `write` for a new file, and as `write` for an old one. A recursive watch
+        follows no link, and skips folders that the task cannot list. Writes through a shared mapping are not seen, nor
+        are the host's changes in a guest.
+
+        A watch that would lose events (past about 40,000 unread) ends with an `error` line with the code `full`. List
+        the folder, and watch again. A drain ends a watch with `draining`.
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
         - {name: recursive, in: query, schema: {type: boolean, default: false}}
         - {name: details, in: query, schema: {type: boolean, default: false}}
       responses:
         "200":
-          description: A line of JSON for each event; cell-files.md describes them
+          description: A line of JSON for each event
           content:
             application/x-ndjson:
               schema: {type: string}
@@ -715,7 +762,12 @@ paths:
     parameters: [$ref: "#/components/parameters/id"]
     post:
       operationId: moveFile
-      summary: Rename a file, link or folder within one mount, and make the folders above it
+      summary: Rename a file, link or folder, and make the folders above it
+      description: >-
+        It replaces a file or an empty folder at `to`. Between mounts, it copies the source and then removes
+        it. Modes and times are kept, hard links become copies, and holes become zeros. Nothing moves if the
+        source changes meanwhile, or holds a pipe, socket, device, mount or read-only folder. If part of the
+        source cannot be removed, the copy stays whole and the error says so.
       parameters:
         - {name: path, in: query, required: true, schema: {type: string}}
         - {name: to, in: query, required: true, schema: {type: string}}
@@ -741,6 +793,10 @@ paths:
     get:
       operationId: packFolder
       summary: Get a folder's members as a tar. If one fails or changes, the reply may be cut short.
+      description: >-
+        It has files, folders and links in sorted order, with modes and times, and omits pipes, sockets and
+        devices. Hard links become copies, and holes become zeros. A failure after the first 256 KiB cuts the
+        reply short.
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
       responses:
@@ -756,6 +812,15 @@ paths:
     put:
       operationId: unpackFolder
       summary: Unpack a tar into a folder. It may be compressed with gzip, xz, zstd or bzip2.
+      description: |-
+        The folder is made if it is missing. Members move into place only when the archive is whole and recorded.
+
+        - An existing folder is merged, and keeps its mode. An existing file or link is replaced.
+        - The archive is refused if it has an absolute path, `..`, a path through a link or a device, or if it has a
+          folder where a file or link exists, or the reverse.
+        - Links are made as they are, and never followed. Pipes are counted in `skipped`.
+        - Files keep their mode and time, and folders their mode. Set-id bits are dropped, the task owns everything,
+          and the owner can always read.
       parameters:
         - {name: path, in: query, schema: {type: string, default: "."}}
       requestBody:
@@ -802,10 +867,35 @@ paths:
     get: &port
       operationId: getPort
       summary: Send a request to a server in a cell
-      description: >-
-        Any method but CONNECT, with any body, or a WebSocket's handshake. A reply that has the
-        header `Sealcell-Port` is the server's, and may have any status and content. The responses
-        with an error's status below are the service's own.
+      description: |-
+        Any method but CONNECT, or a WebSocket's handshake; other upgrades go on as ordinary requests. Bodies of any
+        size are streamed both ways, unchanged. A reply with the header `Sealcell-Port` is the server's, and may have
+        any status and content. The errors below are the service's own: `widens_policy` if the policy has no `listen`
+        line for the port or the cell has no network, `port_unreachable` if nothing listens yet, and `bad_reply` for a
+        missing, malformed or ambiguous reply.
+
+        The server gets each request as HTTP/1.1 on a connection of its own:
+
+        - `Host` is `localhost:PORT`, and an `Origin` that is the API's becomes `http://localhost:PORT`.
+        - `X-Forwarded-Prefix` is `/v1/cells/ID/ports/PORT`.
+        - The client's `Authorization`, `Forwarded`, `X-Forwarded-*`, `X-Real-IP`, hop-by-hop fields and trailers are
+          dropped. A request that repeats its token in the target or another field gets 400. Bodies are not searched.
+
+        In the server's reply:
+
+        - `Location` and `Content-Location` become paths under the cell's ports. One for another host is renamed
+          `Sealcell-Outside-Location` or `Sealcell-Outside-Content-Location`. Do not send your token there.
+        - `Set-Cookie` loses its `Domain`, and its `Path` is put under the port.
+        - `Cache-Control` is `no-store`. `Content-Security-Policy` gains `sandbox`, without `allow-same-origin`.
+        - Trailers, 1xx replies and fields that act on the whole origin or on a proxy are dropped, such as `Refresh`,
+          `Alt-Svc`, `Strict-Transport-Security`, `Clear-Site-Data` and `X-Accel-Redirect`.
+
+        A connection has no time limit. It is cut when:
+
+        - the client closes its sending half, sends an unmasked WebSocket frame, reads nothing for `client_timeout`, or
+          is unreachable over TCP for about 3 minutes;
+        - the server's reply breaks off, or the cell ends or is paused;
+        - a reload removes the token (401 if the reply had not begun), or the service has been draining for 2 s.
       responses:
         "101": {description: The server has accepted a WebSocket}
         "200":
@@ -948,6 +1038,7 @@ paths:
     get:
       operationId: exportWorkspace
       summary: Download a checkpoint's files
+      description: The reply takes room in the state folder until it is sent.
       parameters:
         - name: checkpoint
           in: query
@@ -1081,6 +1172,7 @@ paths:
     get:
       operationId: getUsage
       summary: Sum what the tenant's ended tasks and cells have used
+      description: The audit log keeps each one's `usage` permanently.
       responses:
         "200":
           description: The sums since the service started
@@ -1115,6 +1207,11 @@ paths:
     get:
       operationId: getHealth
       summary: Ask whether the service takes work and can record it
+      description: >-
+        It gives 503 during a drain, and while tasks cannot be recorded. That is when the state folder is
+        read-only or has under 2 MiB free, the log's newest checkpoint is damaged, its key is missing, a sync
+        fails, or the log does not answer within 4 s. The service's stderr names the cause. The check adds no
+        record, runs at most once a second, and passes again once the cause has gone.
       security: []
       responses:
         "200":
@@ -1150,7 +1247,7 @@ components:
     commandOffset:
       name: offset
       in: query
-      description: The bytes to skip. The default is to start at the oldest byte that is kept.
+      description: The bytes to skip. The default is to start at the oldest byte that is kept. An earlier offset gets 410.
       schema: {type: integer, minimum: 0}
     path:
       name: path
@@ -1161,7 +1258,7 @@ components:
     label:
       name: label
       in: query
-      description: Lists only what has each of these labels, given as KEY=VALUE, or as KEY for any value
+      description: KEY=VALUE, or KEY for any value. Repeat it to require several, as in label=user=42&label=project.
       schema: {type: array, items: {type: string}}
     policy:
       name: policy
@@ -1307,6 +1404,9 @@ components:
         message: {type: string}
         errno: {type: string, description: "For a cell's file_error, the kernel's name for the reason"}
     Entry:
+      description: >-
+        `owner`, `group`, `resolved` and the size of a folder or link come only with `details`. The ids and
+        names are those that the task sees. `resolved` is where a link leads, as an absolute path.
       type: object
       required: [name, type, size, mode, uid, gid, modified_ms]
       properties:
@@ -1354,13 +1454,18 @@ components:
         artifacts: {type: array, maxItems: 256, items: {type: string}}
         image: {type: string, description: One of the tenant's images}
     CommandRequest:
-      description: commands.md describes each member
+      description: >-
+        A task's request, with two more members. Its `env` overrides the cell's. It may lower only its time,
+        grace and output limits, and cannot turn the network off. Without a time of its own, it has the rest
+        of the cell's.
       type: object
       required: [command]
       additionalProperties: false
       properties:
         command: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Bytes"}}
-        task_id: {$ref: "#/components/schemas/Id"}
+        task_id:
+          $ref: "#/components/schemas/Id"
+          description: It becomes the `exec_id`, which is otherwise `e-` and 16 hex digits
         cwd: {type: string}
         env: {$ref: "#/components/schemas/Env"}
         labels: {$ref: "#/components/schemas/Labels"}
@@ -1370,8 +1475,14 @@ components:
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         artifacts: {type: array, maxItems: 0}
         image: {type: string, description: Only the cell's own}
-        keep_stdin: {type: boolean}
-        tty: {oneOf: [{type: boolean}, $ref: "#/components/schemas/TerminalSize"]}
+        keep_stdin: {type: boolean, description: "Leaves stdin open after any `stdin` bytes"}
+        tty:
+          oneOf: [{type: boolean}, $ref: "#/components/schemas/TerminalSize"]
+          description: >-
+            Gives the command a controlling terminal, 24 by 80 for `true`, and implies keep_stdin. All output,
+            with the echo of input, is then in stdout. `TERM` is xterm-256color unless it is set. The terminal
+            hangs up when the command exits. On gvisor it takes one more of the cell's pids, and an older
+            runsc lacks some line editing.
     TerminalSize:
       type: object
       required: [rows, cols]
@@ -1386,16 +1497,21 @@ components:
       properties:
         signal: {type: [string, integer], description: "A name such as SIGINT or INT, or a number"}
     CellRequest:
-      description: cells.md describes each member
+      description: >-
+        Members that a task's request also has apply to the whole cell. Artifacts are taken when it ends.
       type: object
       additionalProperties: false
       properties:
-        cell_id: {$ref: "#/components/schemas/Id"}
+        cell_id: {$ref: "#/components/schemas/Id", description: "By default `c-` and 16 hex digits"}
         image: {type: [string, "null"], description: One of the tenant's images; null for the policy's}
-        cwd: {type: string, description: For each command that gives none}
-        idle_seconds: {type: number}
-        auto_pause: {type: boolean, description: However its sandbox ends but by DELETE, it is paused}
-        workspace_is_home: {type: boolean, description: "The workspace is at /home/user too, which is $HOME"}
+        cwd: {type: string, description: "A folder in the workspace, for each command that gives none"}
+        idle_seconds: {type: number, description: How long it may go unused; 600 by default}
+        auto_pause: {type: boolean, description: It is paused however its sandbox ends except by DELETE}
+        workspace_is_home:
+          type: boolean
+          description: >-
+            The workspace is also at /home/user, which is $HOME and where commands start. That makes the cell
+            an E2B sandbox.
         public_ports: {type: boolean, description: Its ports' host names need no token; see e2b.md}
         auto_resume: {type: boolean, description: A request with its E2B token resumes it; see e2b.md}
         env: {$ref: "#/components/schemas/Env"}
@@ -1456,7 +1572,7 @@ components:
         state: {enum: [queued, running]}
         labels: {$ref: "#/components/schemas/Labels"}
     NeverBegan:
-      description: It was accepted into the queue, and then refused or cancelled. The log has no record of it.
+      description: It was accepted into the queue, and then refused or cancelled. The log has no record of it, and its id is free again.
       type: object
       required: [task_id, state, error]
       properties:
@@ -1477,10 +1593,16 @@ components:
         guest: {type: object}
         idle_ms: {type: integer}
         started_at: {type: string, format: date-time}
-        ends_at: {type: [string, "null"], format: date-time, description: When it reaches its wall limit}
+        ends_at:
+          type: [string, "null"]
+          format: date-time
+          description: When it reaches its wall limit; null without one
         held_until: {type: string, format: date-time, description: An extension keeps it from ending idle until then}
         workspace: {type: object}
-        notes: {type: array, items: {type: string}}
+        notes:
+          type: array
+          items: {type: string}
+          description: Show these to your user. They tell of an interrupted task, unused input or hidden files.
         network_mode: {enum: [policy, none]}
         task_id: {$ref: "#/components/schemas/Id", description: Its sandbox in the audit log}
         policy_name: {type: [string, "null"], description: The tenant's name for its policy}
@@ -1490,17 +1612,21 @@ components:
         auto_resume: {type: boolean}
         forked_from: {$ref: "#/components/schemas/ForkedFrom"}
     PausedCell:
-      description: pausing.md describes each member
+      description: Lists omit `result`, and `skipped` in `files`. `used` sums all of its sandboxes.
       type: object
       required: [cell_id, state, cause, paused_at, expires, policy_name, files, used, sandboxes]
       properties:
         cell_id: {$ref: "#/components/schemas/Id"}
         state: {const: paused}
-        cause: {anyOf: [enum: [request, idle, drain, fork], $ref: "#/components/schemas/Reason"]}
+        cause:
+          anyOf: [enum: [request, idle, drain, fork], $ref: "#/components/schemas/Reason"]
+          description: >-
+            `request`, `idle`, `drain` (the service stopped or dropped the tenant), `fork` (it has not run
+            yet), or the reason that its sandbox ended
         paused_at: {type: string, format: date-time}
-        expires: {type: [string, "null"], format: date-time}
+        expires: {type: [string, "null"], format: date-time, description: When its files will be removed}
         policy_name: {type: [string, "null"]}
-        started_at: {type: string, format: date-time, description: Of its last sandbox}
+        started_at: {type: string, format: date-time, description: "Of its last sandbox, unless that crashed"}
         workspace_name: {type: string}
         auto_pause: {type: boolean}
         workspace_is_home: {type: boolean}
@@ -1513,10 +1639,16 @@ components:
           properties:
             wall_time_ms: {type: integer}
             cpu_time_ms: {type: integer}
-        sandboxes: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/Id"}}
+        sandboxes:
+          type: array
+          maxItems: 100
+          items: {$ref: "#/components/schemas/Id"}
+          description: The task ids of its last 100
         forked_from: {$ref: "#/components/schemas/ForkedFrom"}
-        result: {$ref: "#/components/schemas/ResultFromLog"}
-        error: {$ref: "#/components/schemas/Error"}
+        result: {$ref: "#/components/schemas/ResultFromLog", description: Of its last sandbox}
+        error:
+          $ref: "#/components/schemas/Error"
+          description: Its last changes could not be saved, or its settings are damaged
     AnyCell:
       oneOf:
         - $ref: "#/components/schemas/Cell"
@@ -1531,6 +1663,7 @@ components:
         removed: {$ref: "#/components/schemas/KeptFiles"}
         result: {$ref: "#/components/schemas/ResultFromLog"}
     ForkedFrom:
+      description: The parent cell, and its sandbox
       type: object
       required: [cell_id]
       properties:
@@ -1619,7 +1752,9 @@ components:
         audit: {$ref: "#/components/schemas/Audit"}
         error: {$ref: "#/components/schemas/Error"}
     CommandStatus:
-      description: commands.md describes it
+      description: >-
+        `pid` and `tty` are present while it runs, and `reason`, `exit_code`, `signal` and any `error` once it
+        has ended.
       type: object
       required: [cell_id, exec_id, state, command, stdout_bytes, stderr_bytes]
       properties:
@@ -1627,19 +1762,21 @@ components:
         exec_id: {$ref: "#/components/schemas/Id"}
         task_id: {$ref: "#/components/schemas/Id"}
         state: {enum: [starting, running, ended]}
-        command: {type: array, items: {$ref: "#/components/schemas/Bytes"}}
+        command: {type: array, items: {$ref: "#/components/schemas/Bytes"}, description: Its first 1 KiB}
         command_truncated: {type: boolean}
         labels: {$ref: "#/components/schemas/Labels"}
-        pid: {type: integer}
+        pid: {type: integer, description: Inside the sandbox}
         tty: {$ref: "#/components/schemas/TerminalSize"}
-        stdout_bytes: {type: integer}
+        stdout_bytes: {type: integer, description: The offset that the stream has reached}
         stderr_bytes: {type: integer}
         reason: {$ref: "#/components/schemas/Reason"}
         exit_code: {type: [integer, "null"]}
         signal: {type: [integer, "null"]}
         error: {$ref: "#/components/schemas/Error"}
     CommandResult:
-      description: commands.md describes it
+      description: >-
+        The members are those of a task's result. `usage` has only `wall_time_ms`, `cpu_time_ms` and
+        `output_bytes`.
       type: object
       required: [cell_id, exec_id, state, reason, exit_code, signal, stdout, stderr, truncated, hint,
                  denials, usage, audit]
@@ -1647,9 +1784,11 @@ components:
         cell_id: {$ref: "#/components/schemas/Id"}
         exec_id: {$ref: "#/components/schemas/Id"}
         state: {const: ended}
-        stdout_offset: {type: integer}
+        stdout_offset: {type: integer, description: Present if the beginning was dropped. The result is then truncated.}
         stderr_offset: {type: integer}
-        shared_denials: {$ref: "#/components/schemas/Denials"}
+        shared_denials:
+          $ref: "#/components/schemas/Denials"
+          description: Those that came while several commands ran
         task_id: {$ref: "#/components/schemas/Id"}
         reason: {$ref: "#/components/schemas/Reason"}
         exit_code: {type: [integer, "null"]}
@@ -1672,6 +1811,7 @@ components:
       properties:
         task_id: {$ref: "#/components/schemas/Id"}
         from_log: {const: true}
+        outside_content: {type: boolean}
         kept: {$ref: "#/components/schemas/KeptFiles"}
         labels: {$ref: "#/components/schemas/Labels"}
         state: {type: string}
