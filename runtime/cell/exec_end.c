@@ -198,6 +198,10 @@ json_t *exec_describe_cut(struct cell_exec *exec, const char *why)
     uint64_t wall_time_ms = exec_is_in_sandbox(exec) ? clock_now_ms() - live->started_at : 0;
     AUTO_JSON *end = describe_denials(live, NULL);
     json_object_update_new(end, outcome_to_json(&outcome));
-    json_object_set_new(end, "usage", describe_usage(wall_time_ms, 0, live->received));
+    json_t *usage = describe_usage(wall_time_ms, 0, live->received);
+    /* The executor reports CPU time only when a command ends. */
+    if (exec_is_in_sandbox(exec))
+        json_object_set_new(usage, "cpu_time_ms", json_null());
+    json_object_set_new(end, "usage", usage);
     return make_result(exec, end, &outcome, why, true);
 }

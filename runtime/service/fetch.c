@@ -94,9 +94,9 @@ static json_t *read_records(const struct fetch *fetch)
 
 static json_t *result_from_records(const char *task, const json_t *records)
 {
-    static const char *const kept[] = {"state",     "reason",  "exit_code", "signal",
-                                       "backend",   "policy",  "denials",   "usage",
-                                       "artifacts", "cleanup", "labels",    "kept"};
+    static const char *const kept[] = {
+        "state", "reason",    "exit_code", "signal", "backend", "policy",         "denials",
+        "usage", "artifacts", "cleanup",   "labels", "kept",    "outside_content"};
     json_t *result = json_pack("{s:s, s:b}", "task_id", task, "from_log", true);
     for (size_t i = 0; i < json_array_size(records); i++) {
         const json_t *record = json_array_get(records, i);

@@ -168,6 +168,7 @@ def test_readers_that_are_behind_when_the_cell_ends_get_the_rest(cell):
     last = waiter.receive().json
     assert (last["reason"], last["exit_code"], last["state"]) == ("cancelled", None, "ended")
     assert last["stdout"].encode() == numbered(3) and "the cell ended first" in last["hint"]
+    assert last["usage"]["cpu_time_ms"] is None, "it was not measured"
     assert closer.receive().status == 200
 
 

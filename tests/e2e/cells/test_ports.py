@@ -284,7 +284,8 @@ def test_a_websocket_outlives_a_fork_and_does_not_hold_up_a_pause(rig, site):
     site.client.ok("POST", "/v1/cells/web/fork", {})
     peer.socket.sendall(FRAME)
     assert peer.read_until(b"hi") == FRAME
-    site.client.ok("POST", "/v1/cells/web/pause")
+    paused = site.client.ok("POST", "/v1/cells/web/pause")
+    assert paused["result"]["outside_content"] is True
     assert peer.read_rest() == b""
     assert site.client.ask("GET", f"{PREFIX}/").refusal == (409, "cell_paused")
     site.client.ok("POST", "/v1/cells/web/resume")
