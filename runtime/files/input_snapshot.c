@@ -80,7 +80,7 @@ void input_snapshot_take(struct arena *arena, const char *state_dir, const char 
                                        pin(arena, path, interrupt)};
         if (out->lock < 0)
             break;
-        enum sync_result result = input_sync(arena, dir, rules, interrupt, out);
+        enum input_sync_result result = input_sync(arena, dir, rules, interrupt, out);
         if (result == SYNC_DONE) {
             futimens(out->lock, NULL);
             return;

@@ -286,7 +286,7 @@ static int open_tree_or_start_anew(struct sync *sync)
     return fd_open_dir(lock, SNAPSHOT_TREE);
 }
 
-static enum sync_result run(struct sync *sync, const char *dir)
+static enum input_sync_result run(struct sync *sync, const char *dir)
 {
     struct input_snapshot *snapshot = sync->snapshot;
     AUTO_FD int root = sync->root = open_tree_or_start_anew(sync);
@@ -301,8 +301,8 @@ static enum sync_result run(struct sync *sync, const char *dir)
     return SYNC_DONE;
 }
 
-enum sync_result input_sync(struct arena *arena, const char *dir, struct input_rules rules,
-                            int interrupt, struct input_snapshot *snapshot)
+enum input_sync_result input_sync(struct arena *arena, const char *dir, struct input_rules rules,
+                                  int interrupt, struct input_snapshot *snapshot)
 {
     struct timespec now;
     /* The clock that stamps files. */
@@ -310,7 +310,7 @@ enum sync_result input_sync(struct arena *arena, const char *dir, struct input_r
     struct sync sync = {{sync_entry, interrupt}, snapshot, .began_ns = nanoseconds(now)};
     input_walk_begin(&sync.walk, rules);
     input_index_load(&sync.index, snapshot->lock);
-    enum sync_result result = run(&sync, dir);
+    enum input_sync_result result = run(&sync, dir);
     snapshot->totals = sync.walk.totals;
     input_walk_report(&sync.walk, arena, &snapshot->withheld);
     LIST_EACH (link, sync.walk.hard_links)

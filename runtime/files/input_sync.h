@@ -3,7 +3,7 @@
 
 #include "runtime/files/input_snapshot.h"
 
-enum sync_result {
+enum input_sync_result {
     SYNC_DONE,
     SYNC_IN_USE,    /* it is out of date, and another task holds it */
     SYNC_CANCELLED, /* before anything was changed */
@@ -14,5 +14,5 @@ enum sync_result {
  * The caller holds a shared flock on `snapshot->lock`, and still does after SYNC_DONE, which also
  * fills in the rest of `snapshot`.
  */
-enum sync_result input_sync(struct arena *arena, const char *dir, struct input_rules rules,
-                            int interrupt, struct input_snapshot *snapshot);
+enum input_sync_result input_sync(struct arena *arena, const char *dir, struct input_rules rules,
+                                  int interrupt, struct input_snapshot *snapshot);

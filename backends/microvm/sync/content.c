@@ -34,7 +34,7 @@ static int64_t file_clock_ns(void)
 }
 
 /* A time without a fraction may come from a file system that keeps none. */
-static int64_t settles_at(const struct file_stamp *stamp)
+static int64_t settles_at(const struct sync_stamp *stamp)
 {
     return stamp->changed_ns + (stamp->changed_ns % NS_PER_SECOND ? 1 : NS_PER_SECOND);
 }
@@ -78,7 +78,7 @@ static int open_unlocked(int dir, const char *name)
 }
 
 int sync_content_open(int dir, const char *name, enum sync_writers writers,
-                      struct file_stamp *stamp)
+                      struct sync_stamp *stamp)
 {
     AUTO_FD int fd = open_to_read(dir, name);
     if (fd < 0 && errno == EACCES && writers == WRITERS_NONE)
@@ -89,7 +89,7 @@ int sync_content_open(int dir, const char *name, enum sync_writers writers,
     int64_t now = file_clock_ns();
     bool shows_changes =
         writers == WRITERS_NONE || (writers == WRITERS_SET_TIMES && has_no_writer(fd));
-    if (fd >= 0 && file_stamp_read(fd, "", stamp, NULL) < 0)
+    if (fd >= 0 && sync_stamp_read(fd, "", stamp, NULL) < 0)
         return -1;
     if (fd < 0 || !S_ISREG(stamp->mode)) {
         errno = ENOENT;
@@ -135,7 +135,7 @@ static off_t send_extents(struct sync_writer *writer, int fd, off_t size, uint64
 }
 
 int sync_content_send(struct sync_writer *writer, int fd, const char *name,
-                      const struct file_stamp *stamp, uint64_t *bytes)
+                      const struct sync_stamp *stamp, uint64_t *bytes)
 {
     sync_write(writer, (struct sync_record){SYNC_FILE, .name = name,
                                             .number = MIN(stamp->size, stamp->allocated)});

@@ -26,7 +26,7 @@ void sync_settle_all(struct sync_index *index);
  * -1 and set errno.
  */
 int sync_content_open(int dir, const char *name, enum sync_writers writers,
-                      struct file_stamp *stamp);
+                      struct sync_stamp *stamp);
 /* Writes the records from SYNC_FILE to SYNC_FILE_END, and adds to `bytes`. */
 int sync_content_send(struct sync_writer *writer, int fd, const char *name,
-                      const struct file_stamp *stamp, uint64_t *bytes);
+                      const struct sync_stamp *stamp, uint64_t *bytes);

@@ -24,14 +24,14 @@ static int64_t nanoseconds(struct statx_timestamp time)
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
 }
 
-int file_stamp_read(int dir, const char *name, struct file_stamp *stamp, bool *is_mount)
+int sync_stamp_read(int dir, const char *name, struct sync_stamp *stamp, bool *is_mount)
 {
     struct statx status;
     /* A mount's server must not be asked: it may be gone. */
     if (statx(dir, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
               STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
         return -1;
-    *stamp = (struct file_stamp){
+    *stamp = (struct sync_stamp){
         .device = makedev(status.stx_dev_major, status.stx_dev_minor),
         .inode = status.stx_ino,
         .born_ns = status.stx_mask & STATX_BTIME ? nanoseconds(status.stx_btime) : 0,
@@ -46,7 +46,7 @@ int file_stamp_read(int dir, const char *name, struct file_stamp *stamp, bool *i
     return 0;
 }
 
-int file_stamp_compare_identity(const struct file_stamp *left, const struct file_stamp *right)
+int sync_stamp_compare_identity(const struct sync_stamp *left, const struct sync_stamp *right)
 {
     if (left->inode != right->inode)
         return COMPARE(left->inode, right->inode);
@@ -73,12 +73,12 @@ struct sync_entry *sync_index_find_member(const struct sync_entry *folder, const
     return bsearch(name, folder->members, folder->member_count, sizeof *folder, compare_with_name);
 }
 
-size_t sync_index_find_file(const struct sync_index *index, const struct file_stamp *stamp)
+size_t sync_index_find_file(const struct sync_index *index, const struct sync_stamp *stamp)
 {
     size_t low = 0, high = index->files.count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (file_stamp_compare_identity(&index->files.items[middle]->stamp, stamp) < 0)
+        if (sync_stamp_compare_identity(&index->files.items[middle]->stamp, stamp) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -176,7 +176,7 @@ static int read_link_text(struct arena *arena, int dir, struct sync_entry *entry
 
 static int describe(struct arena *arena, int dir, struct sync_entry *entry)
 {
-    if (file_stamp_read(dir, entry->name, &entry->stamp, &entry->is_mount) == 0)
+    if (sync_stamp_read(dir, entry->name, &entry->stamp, &entry->is_mount) == 0)
         return S_ISLNK(entry->stamp.mode) ? read_link_text(arena, dir, entry) : 0;
     /* FUSE tells other users nothing, not even that it is a mount. */
     int errnum = errno;
@@ -229,7 +229,7 @@ static int scan_tree(struct sync_index *index, int root, bool may_unlock, struct
     int vanished = 0;
     index->root = arena_alloc(&index->arena, sizeof *index->root);
     index->root->name = ".";
-    if (file_stamp_read(root, "", &index->root->stamp, NULL) < 0)
+    if (sync_stamp_read(root, "", &index->root->stamp, NULL) < 0)
         return sync_entry_error(index->root, "examine", err);
     LIST_PUSH(&scratch, pending, index->root);
     for (size_t count = 1; count > 0;) {
@@ -254,7 +254,7 @@ static int scan_tree(struct sync_index *index, int root, bool may_unlock, struct
 
 static int compare_files(const void *left, const void *right)
 {
-    return file_stamp_compare_identity(&(*(struct sync_entry *const *)left)->stamp,
+    return sync_stamp_compare_identity(&(*(struct sync_entry *const *)left)->stamp,
                                        &(*(struct sync_entry *const *)right)->stamp);
 }
 

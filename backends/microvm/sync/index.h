@@ -7,7 +7,7 @@
 #include "backends/microvm/sync/cursor.h"
 #include "base/memory.h"
 
-struct file_stamp {
+struct sync_stamp {
     uint64_t device, inode;
     int64_t born_ns; /* tells apart files that had one inode number; 0 if unknown */
     int64_t changed_ns;
@@ -18,14 +18,14 @@ struct file_stamp {
 };
 
 /* An empty name means `dir` itself. The stamp is not settled. Returns -1 and sets errno. */
-int file_stamp_read(int dir, const char *name, struct file_stamp *stamp, bool *is_mount);
+int sync_stamp_read(int dir, const char *name, struct sync_stamp *stamp, bool *is_mount);
 /* 0 if both are of one file. */
-int file_stamp_compare_identity(const struct file_stamp *left, const struct file_stamp *right);
+int sync_stamp_compare_identity(const struct sync_stamp *left, const struct sync_stamp *right);
 
 struct sync_entry {
     const char *name;
     const char *link_text;
-    struct file_stamp stamp;
+    struct sync_stamp stamp;
     struct sync_entry *parent;
     struct sync_entry *members; /* in byte order */
     uint32_t member_count, depth;
@@ -64,7 +64,7 @@ struct sync_entry *sync_index_find_member(const struct sync_entry *folder, const
 /* Sorts `files`, and sets each one's `original`. */
 void sync_index_sort_files(struct sync_index *index);
 /* Where `files` has the first name of this file, or would have it. */
-size_t sync_index_find_file(const struct sync_index *index, const struct file_stamp *stamp);
+size_t sync_index_find_file(const struct sync_index *index, const struct sync_stamp *stamp);
 /* Fails with errno's text, naming the entry by its path. */
 int sync_entry_error(const struct sync_entry *entry, const char *verb, struct error *err);
 

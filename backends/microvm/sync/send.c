@@ -82,12 +82,12 @@ static bool is_file(const struct sync_entry *entry)
 
 static bool is_same_file(const struct sync_entry *left, const struct sync_entry *right)
 {
-    return right && is_file(right) && file_stamp_compare_identity(&left->stamp, &right->stamp) == 0;
+    return right && is_file(right) && sync_stamp_compare_identity(&left->stamp, &right->stamp) == 0;
 }
 
 static bool has_peers_attributes(const struct sync_entry *entry)
 {
-    const struct file_stamp *now = &entry->stamp, *then = entry->peer ? &entry->peer->stamp : NULL;
+    const struct sync_stamp *now = &entry->stamp, *then = entry->peer ? &entry->peer->stamp : NULL;
     return then && now->mode == then->mode && now->modified.tv_sec == then->modified.tv_sec &&
            now->modified.tv_nsec == then->modified.tv_nsec;
 }
@@ -248,7 +248,7 @@ static void leave_for_later(struct sync_entry *file)
 
 static int send_content(struct sync_pass *pass, struct sync_entry *file, struct error *err)
 {
-    struct file_stamp stamp;
+    struct sync_stamp stamp;
     int dir = sync_locate(&pass->locator, pass->new, file->parent);
     AUTO_FD int fd = dir < 0 ? -1 : sync_content_open(dir, file->name, pass->writers, &stamp);
     /* EWOULDBLOCK is a lease of the task's, which this attempt has begun to break. */
@@ -262,7 +262,7 @@ static int send_content(struct sync_pass *pass, struct sync_entry *file, struct 
     if (sync_content_send(&pass->writer, fd, file->name, &stamp, &pass->totals.bytes) < 0)
         return sync_entry_error(file, "read", err);
     pass->totals.entries++;
-    if (file_stamp_compare_identity(&stamp, &file->stamp) == 0)
+    if (sync_stamp_compare_identity(&stamp, &file->stamp) == 0)
         file->original->holder = file;
     else
         stamp.is_settled = false; /* it was replaced since the scan, so its links are not known */
