@@ -1701,6 +1701,7 @@ components:
         artifacts: {type: array, items: {$ref: "#/components/schemas/File"}}
         cell_id: {$ref: "#/components/schemas/Id", description: Of a cell that was resumed or forked}
         kept: {$ref: "#/components/schemas/KeptFiles"}
+        artifacts_as_of: {type: string, description: Only if a microVM was lost with later changes to them}
         artifacts_skipped: {type: array, items: {type: object}}
         uncovered: {type: array, items: {type: object}}
         withheld: {type: array, items: {type: object}}

@@ -198,7 +198,7 @@ static int follow_request(struct relay *relay, const struct guest_request *guest
         syncs_keep(&relay->syncs, guest_request->folder, fd);
         break;
     case GUEST_REQUEST_WRITE_BACK:
-        syncs_hold(&relay->syncs);
+        syncs_hold(&relay->syncs, guest_request->serial);
         break;
     case GUEST_REQUEST_THAW:
         syncs_release(&relay->syncs);

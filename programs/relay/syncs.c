@@ -93,8 +93,9 @@ void syncs_begin_wait(struct syncs *syncs)
     syncs->wait.bytes_before = syncs->progress->bytes;
 }
 
-void syncs_hold(struct syncs *syncs)
+void syncs_hold(struct syncs *syncs, int64_t serial)
 {
+    syncs->unanswered = serial;
     syncs->is_held = true;
     syncs_begin_wait(syncs);
 }
@@ -102,16 +103,18 @@ void syncs_hold(struct syncs *syncs)
 void syncs_release(struct syncs *syncs)
 {
     syncs->is_held = false;
+    syncs->unanswered = 0;
     syncs->wait.ticked_at = 0;
 }
 
 bool syncs_write_back(struct syncs *syncs, int64_t serial)
 {
-    if (!syncs->kept || !syncs->is_held)
-        return false;
-    syncs->queued.job.folders |= syncs->kept;
-    syncs->queued.write_back = serial;
-    return true;
+    if (syncs->unanswered && serial == syncs->unanswered) {
+        syncs->unanswered = 0;
+        syncs->queued.job.folders |= syncs->kept;
+        syncs->queued.write_back = syncs->kept ? serial : 0;
+    }
+    return syncs->kept != 0;
 }
 
 void syncs_fetch_last(struct syncs *syncs)

@@ -37,8 +37,9 @@ struct syncs {
     unsigned kept; /* the folders that somebody will read */
     int savers[OWN_FOLDER_COUNT];
     struct sync_demand queued, running;
-    bool may_fetch; /* the task has started */
-    bool is_held;   /* the supervisor is saving the host's folders, so savers must wait */
+    bool may_fetch;     /* the task has started */
+    bool is_held;       /* the supervisor is saving the host's folders, so savers must wait */
+    int64_t unanswered; /* the serial of its WRITE_BACK until the guest answers that, else 0 */
 
     struct {
         uint64_t ticked_at; /* 0 unless somebody waits for the guest under the bound */
@@ -61,9 +62,9 @@ void syncs_keep(struct syncs *syncs, enum own_folder folder, int saver);
 void syncs_keep_only_for_savers(struct syncs *syncs);
 
 /* The first two go with the supervisor's WRITE_BACK and THAW. */
-void syncs_hold(struct syncs *syncs);
+void syncs_hold(struct syncs *syncs, int64_t serial);
 void syncs_release(struct syncs *syncs);
-/* The guest has answered that request. False if there is nothing to add to its answer. */
+/* The guest has answered a WRITE_BACK. False if no folder is kept, so that its answer is all. */
 bool syncs_write_back(struct syncs *syncs, int64_t serial);
 
 /* The bound runs from the first of these. The second is for when the task is dead. */

@@ -67,6 +67,11 @@ DIFFERENCES = {
         "A disk that is a tmpfs lies on the host, so it comes on top of `memory` and does not"
         " count against it.",
     ),
+    "lost guests": (
+        ("microvm",),
+        "The task's own folders are on the guest's disk. If the guest dies, or is killed along with"
+        " sealcell, a named workspace keeps only [its last autosave](checkpoints.md#in-a-microvm).",
+    ),
     "denied files": (
         ("gvisor",),
         "A `deny` of a file or a missing path inside a `read` or `exec` grant needs"

@@ -239,6 +239,13 @@ static void end_twice(void)
                         &(struct guest_event){GUEST_EVENT_SANDBOX, {EVENT_ENDED}});
 }
 
+static void claim_the_last_sync(void)
+{
+    become_ready();
+    put_guest_event(FRAME_MESSAGE,
+                    &(struct guest_event){GUEST_EVENT_SYNCED, .folders = 1, .is_last = true});
+}
+
 static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
 {
     (void)state;
@@ -270,6 +277,8 @@ static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
     }
     assert_fails(end_twice, EVENT_CRASHED,
                  "the guest broke the protocol: the task was ended twice");
+    assert_fails(claim_the_last_sync, EVENT_CRASHED,
+                 "the guest broke the protocol: news of a sync, which only the host can give");
 }
 
 /* Reads frames until there is more credit for the output. */
