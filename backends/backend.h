@@ -192,6 +192,9 @@ struct backend {
     void (*recover)(struct arena *arena);
     void (*check_host)(struct arena *arena, diagnosis_list *diagnoses);
 
+    /* The monitors that this host has besides the chosen one, by name. May be NULL. */
+    string_list (*other_monitors)(struct arena *arena);
+
     /* Fills `target`, adding to its protected directories. Fails if it cannot work here. */
     int (*probe)(struct arena *arena, struct plan_target *target, struct backend_host **host,
                  struct error *err);

@@ -49,7 +49,7 @@ probe.links := $(BASE)
 relay.kind := jailed
 relay.links := $(BASE) base/disk compiler/seccomp backends/linux/child backends/guest/mux \
 	backends/guest/protocol backends/gvisor/relay backends/microvm backends/microvm/fuse \
-	backends/microvm/sync backends/microvm/qemu
+	backends/microvm/sync backends/microvm/qemu backends/microvm/firecracker
 relay.libs := libsodium jansson
 
 agent.kind := guest

@@ -1,8 +1,9 @@
 #!/bin/sh
 # Usage, from `sealcell guest build`:
 #   sealcell-assemble FOLDER PREVIOUS VIEW KERNEL MODULES CONFIG IMAGE_ROOT IMAGE_ID [PACKAGE]...
-# Fills an empty FOLDER with kernel, modules/, root/, recipe and release. It writes no release if
-# the folder PREVIOUS has the same recipe. Nothing is installed, and no package's script runs.
+# Fills an empty FOLDER with kernel, modules/, vsock-modules/, root/, recipe and release. It writes
+# no release if the folder PREVIOUS has the same recipe.
+# Nothing is installed, and no package's script runs.
 # KERNEL to IMAGE_ID are empty unless the user named them.
 # VIEW holds what a task on the host's kernel sees of /etc. The rest of /etc may hold secrets.
 set -eu
@@ -161,7 +162,18 @@ add_module() {
     for needed in $(module_field "$1" depends | tr , ' '); do
         add_module "$needed"
     done
-    cp "$1.ko" "../modules/$(find ../modules -type f | wc -l).ko"
+    cp "$1.ko" "$module_folder/$(find ../*modules -type f | wc -l).ko"
+}
+
+# Only some monitors need vsock, so a kernel may lack it, and other monitors' guests do not load it.
+add_vsock() {
+    if ! is_set VIRTIO_VSOCKETS '[ym]'; then
+        say "The kernel $release lacks CONFIG_VIRTIO_VSOCKETS, so Firecracker cannot run this guest"
+        return
+    fi
+    module_folder=../vsock-modules
+    mkdir $module_folder
+    is_set VIRTIO_VSOCKETS y || add_module vmw_vsock_virtio_transport
 }
 
 # Takes $kernel, and finds $modules and $config beneath the folder $1 unless they are set.
@@ -181,10 +193,12 @@ add_kernel() {
     grep -qs '^CONFIG_' "$config" || fail "cannot read a kernel's configuration from $config"
     check_config
     cat "$kernel" >../kernel
-    mkdir ../modules
+    module_folder=../modules
+    mkdir $module_folder
     for driver in $DRIVERS; do
         is_set "${driver%:*}" y || add_module "${driver#*:}"
     done
+    add_vsock
 }
 
 fetch_kernel_package() { download "$1" && dpkg-deb --extract "$1"_*.deb unpacked; }
@@ -219,7 +233,7 @@ choose_kernel() {
         say "apt knows no kernel for a guest, so it gets this host's $kernel"
     fi
     add_kernel ''
-    (cd .. && find kernel modules -type f | sort | xargs sha256sum)
+    (cd .. && find kernel ./*modules -type f | sort | xargs sha256sum)
 }
 
 unpack() { tar -x -C "$root" --no-same-owner --no-same-permissions "$@"; }

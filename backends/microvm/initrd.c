@@ -45,7 +45,23 @@ static int add_file(struct buffer *archive, const char *path, const char *name, 
     return 0;
 }
 
-int initrd_create(struct arena *arena, const char *agent, const char *modules, struct error *err)
+static int add_modules(struct arena *arena, struct buffer *archive, string_list dirs,
+                       struct error *err)
+{
+    int number = 0;
+    LIST_EACH (dir, dirs)
+        for (;; number++) {
+            const char *module = arena_printf(arena, "%s/%d.ko", *dir, number);
+            if (access(module, F_OK) < 0)
+                break;
+            if (add_file(archive, module, path_basename(module), err) < 0)
+                return -1;
+        }
+    return 0;
+}
+
+int initrd_create(struct arena *arena, const char *agent, string_list module_dirs,
+                  struct error *err)
 {
     AUTO_BUFFER struct buffer archive = {0};
     if (add_file(&archive, agent, path_basename(agent), err) < 0)
@@ -57,13 +73,8 @@ int initrd_create(struct arena *arena, const char *agent, const char *modules, s
         if (add_file(&archive, library->path, path_join(arena, AGENT_LIBRARY_DIR, library->name),
                      err) < 0)
             return -1;
-    for (int number = 0;; number++) {
-        const char *module = arena_printf(arena, "%s/%d.ko", modules, number);
-        if (access(module, F_OK) < 0)
-            break;
-        if (add_file(&archive, module, path_basename(module), err) < 0)
-            return -1;
-    }
+    if (add_modules(arena, &archive, module_dirs, err) < 0)
+        return -1;
     add_member(&archive, "TRAILER!!!", S_IFREG, &(struct buffer){0});
     AUTO_FD int file = memfd_create("initrd", MFD_CLOEXEC);
     if (file < 0 || fd_write_all(file, archive.data, archive.length) < 0)

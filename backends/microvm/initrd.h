@@ -4,4 +4,5 @@
 #include "base/memory.h"
 
 /* Returns a file in memory. */
-int initrd_create(struct arena *arena, const char *agent, const char *modules, struct error *err);
+int initrd_create(struct arena *arena, const char *agent, string_list module_dirs,
+                  struct error *err);

@@ -1,10 +1,13 @@
 /* What a machine's jail must give it. */
 #include <fcntl.h>
+#include <unistd.h>
 
+#include "backends/microvm/channel.h"
 #include "backends/microvm/initrd.h"
 #include "backends/microvm/microvm.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/text.h"
 
 #define LONE_PROGRAM "/monitor/program"
 
@@ -90,10 +93,25 @@ void microvm_describe(const struct microvm *vm, const struct machine *machine, c
             out->fds[out->fd_count++] = fds[i];
 }
 
+int microvm_find_modules(struct microvm *vm, struct error *err)
+{
+    LIST_PUSH(vm->arena, vm->module_dirs, path_join(vm->arena, vm->guest.path, PART_MODULES));
+    if (!text_equal(vm->monitor->channel, CHANNEL_VSOCK))
+        return 0;
+    const char *vsock = path_join(vm->arena, vm->guest.path, PART_VSOCK_MODULES);
+    LIST_PUSH(vm->arena, vm->module_dirs, vsock);
+    if (access(vsock, F_OK) == 0)
+        return 0;
+    return error_set(
+        err,
+        "the guest has no vsock driver, which %s needs; run 'sealcell guest build' again, "
+        "with a kernel that has CONFIG_VIRTIO_VSOCKETS",
+        vm->monitor->title);
+}
+
 int microvm_add_initrd(const struct microvm *vm, struct machine *machine, struct error *err)
 {
-    const char *modules = path_join(vm->arena, vm->guest.path, PART_MODULES);
-    machine->initrd = initrd_create(vm->arena, vm->agent, modules, err);
+    machine->initrd = initrd_create(vm->arena, vm->agent, vm->module_dirs, err);
     return machine->initrd < 0 ? -1 : 0;
 }
 

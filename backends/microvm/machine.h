@@ -70,7 +70,8 @@ struct machine_monitor {
     const char *channel;   /* the device for the mux: see channel.h */
     const char *syscalls;  /* those that it needs beyond the relay's */
     unsigned overhead_mib; /* its memory, beyond the guest's */
-    unsigned max_threads;
+    unsigned max_threads, max_cpus;
+    bool can_emulate; /* else it needs KVM */
 
     /*
      * The steps run in the relay: `launch`, then `boot` or `restore`, and `save` after a boot for a

@@ -112,7 +112,7 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
     struct microvm *vm = *state = arena_alloc(arena, sizeof *vm);
     *vm = (struct microvm){arena, host, .guest = CACHE_ENTRY_NONE, .image_root = CACHE_ENTRY_NONE,
                            .template = CACHE_ENTRY_NONE};
-    if (read_settings(vm, err) < 0 || !(vm->monitor = machine_monitor_find(NULL, err)) ||
+    if (read_settings(vm, err) < 0 || !(vm->monitor = machine_monitor_find(target->monitor, err)) ||
         !(vm->program = machine_monitor_find_program(arena, vm->monitor, err)) ||
         !(vm->agent = spawn_find_helper(arena, "sealcell-agent", err)))
         return -1;
@@ -122,8 +122,12 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
         return -1;
     }
     const char *version = microvm_monitor_version(vm, err);
-    if (!version || microvm_try_kvm(vm, &guest->why_emulated, err) < 0)
+    if (!version || microvm_find_modules(vm, err) < 0 ||
+        microvm_try_kvm(vm, &guest->why_emulated, err) < 0)
         return -1;
+    if (guest->why_emulated && !vm->monitor->can_emulate)
+        return error_set(err, "%s, which runs only on KVM, cannot start a guest here: %s",
+                         vm->monitor->title, guest->why_emulated);
     vm->uses_kvm = !guest->why_emulated;
     if (!target->image)
         target->image = default_root(arena, &vm->guest, detail(vm, "root_digest"));
@@ -151,7 +155,7 @@ static unsigned cpus_for(const struct microvm *vm, const struct limit *limit)
     if (!vm->uses_kvm || sched_getaffinity(0, sizeof usable, &usable) < 0)
         return 1;
     uint64_t wanted = limit->set ? (limit->value + 999) / 1000 : MAX_CPUS;
-    return (unsigned)MIN(wanted, (uint64_t)CPU_COUNT(&usable));
+    return (unsigned)MIN(wanted, MIN((unsigned)CPU_COUNT(&usable), vm->monitor->max_cpus));
 }
 
 static int prepare(void *state, const struct plan *plan, int interrupt, struct monitor_launch *out,
@@ -214,6 +218,7 @@ const struct backend microvm_backend = {
     .describe = describe,
     .protect = cache_protect,
     .recover = cache_recover,
+    .other_monitors = machine_monitors_list_others,
     .probe = probe,
     .sampled_cpu_ms = linux_sampled_cpu_ms,
     .write_back = &guest_write_back,

@@ -12,12 +12,15 @@ struct microvm {
     const char *program, *agent;
     bool uses_kvm, uses_snapshots;
     unsigned chosen_timeout_s; /* 0 unless the operator chose one */
+    string_list module_dirs;   /* of the guest's, those that this monitor's machines load */
     struct cache_entry guest, image_root, template;
 };
 
 /* How to launch a machine, whose descriptors the launch takes. `root` is a folder with an erofs. */
 void microvm_describe(const struct microvm *vm, const struct machine *machine, const char *root,
                       struct monitor_launch *out);
+/* Sets `module_dirs`. Fails if the guest lacks a driver for the monitor's channel. */
+int microvm_find_modules(struct microvm *vm, struct error *err);
 /* Gives the machine its first files. */
 int microvm_add_initrd(const struct microvm *vm, struct machine *machine, struct error *err);
 /* Boots it without a task, and saves it if it has a `state`. Takes its descriptors. */

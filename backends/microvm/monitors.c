@@ -9,32 +9,43 @@
 #include "base/ipc/spawn.h"
 #include "base/text.h"
 
+#define MONITOR_VARIABLE "SEALCELL_MONITOR"
+
 enum {
     VERSION_TIMEOUT_MS = 60000
 };
 
 /* The first is the default. */
-static const struct machine_monitor *const monitors[] = {&qemu_monitor};
+static const struct machine_monitor *const monitors[] = {&qemu_monitor, &firecracker_monitor};
+
+/* An empty variable counts as unset. */
+static const char *read_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
 
 const struct machine_monitor *machine_monitor_find(const char *name, struct error *err)
 {
+    const char *wanted = name ?: read_variable(MONITOR_VARIABLE);
     AUTO_BUFFER struct buffer names = {0};
     for (size_t i = 0; i < COUNT_OF(monitors); i++) {
-        if (!name || text_equal(monitors[i]->name, name))
+        if (!wanted || text_equal(monitors[i]->name, wanted))
             return monitors[i];
         buffer_printf(&names, "%s%s", i > 0 ? " or " : "", monitors[i]->name);
     }
-    error_set(err, "there is no monitor '%.100s'; use %s", name, buffer_text(&names));
+    error_set(err, "%s is '%.100s'; use %s", name ? "the monitor" : MONITOR_VARIABLE, wanted,
+              buffer_text(&names));
     return NULL;
 }
 
 const char *machine_monitor_find_program(struct arena *arena, const struct machine_monitor *monitor,
                                          struct error *err)
 {
-    const char *chosen = getenv(monitor->variable);
+    const char *chosen = read_variable(monitor->variable);
     const char *path = chosen;
     char resolved[PATH_MAX];
-    if (!chosen || !*chosen) {
+    if (!chosen) {
         path = path_join(arena, "/usr/local/bin", monitor->program);
         if (access(path, X_OK) < 0)
             path = path_join(arena, "/usr/bin", monitor->program);
@@ -47,6 +58,18 @@ const char *machine_monitor_find_program(struct arena *arena, const struct machi
     else
         error_remedy(err, "%s", monitor->install_remedy);
     return NULL;
+}
+
+string_list machine_monitors_list_others(struct arena *arena)
+{
+    struct error ignored;
+    const struct machine_monitor *chosen = machine_monitor_find(NULL, &ignored);
+    string_list names = {0};
+    for (size_t i = 0; i < COUNT_OF(monitors); i++)
+        if (monitors[i] != chosen && (read_variable(monitors[i]->variable) ||
+                                      machine_monitor_find_program(arena, monitors[i], &ignored)))
+            LIST_PUSH(arena, names, monitors[i]->name);
+    return names;
 }
 
 const char *machine_monitor_ask_version(struct arena *arena, const struct machine_monitor *monitor,

@@ -4,10 +4,12 @@
 #include "backends/microvm/machine.h"
 
 /* For the table, and for each monitor's own definition. */
-extern const struct machine_monitor qemu_monitor;
+extern const struct machine_monitor qemu_monitor, firecracker_monitor;
 
-/* NULL names the default. */
+/* NULL names the one that $SEALCELL_MONITOR chooses, or else the default. */
 const struct machine_monitor *machine_monitor_find(const char *name, struct error *err);
+/* The names of those, besides the chosen one, whose program is installed or named. */
+string_list machine_monitors_list_others(struct arena *arena);
 /* Returns its resolved path. */
 const char *machine_monitor_find_program(struct arena *arena, const struct machine_monitor *monitor,
                                          struct error *err);

@@ -7,6 +7,8 @@
 /* In a guest's folder. The erofs file of an image has the same name in its own. */
 #define PART_KERNEL "kernel"
 #define PART_MODULES "modules" /* 0.ko, 1.ko and so on, to be loaded in that order */
+/* The same, numbered on from those. It is missing if the kernel has no vsock. */
+#define PART_VSOCK_MODULES "vsock-modules"
 #define PART_ROOT_DIR "root"
 #define PART_ROOT "root.erofs"
 

@@ -62,7 +62,8 @@ static int boot_under_kvm(void *context, const char *path, json_t *details, stru
     char *second_line = strstr(err->message, " | ");
     if (second_line)
         *second_line = '\0';
-    error_context(err, "KVM does not work here");
+    if (vm->monitor->can_emulate)
+        error_context(err, "KVM does not work here");
     question->failed_quickly = clock_now_ms() - began < WORTH_REMEMBERING_MS;
     return question->failed_quickly
                ? -1

@@ -64,6 +64,7 @@ struct plan_target {
     const struct image *image;      /* the one that the policy names, a guest's own, or NULL */
     const struct plan_guest *guest; /* NULL where the task runs on the host's kernel */
     struct etc_view *etc;           /* what tasks see of the host's /etc; NULL with an image */
+    const char *monitor;            /* for a microVM, or NULL for the host's choice */
     bool will_run;                  /* so a probe may start setting the sandbox up */
 };
 

@@ -216,6 +216,7 @@ struct policy {
     struct service_assets service; /* no part of the snapshot */
     const char *executor; /* for a cell, that program on the host; no part of the snapshot */
     const struct policy_agent *agent; /* see agent.h; may be NULL; no part of the snapshot */
+    const char *monitor;   /* a tenant's, for a microVM, or NULL; no part of the snapshot */
     const char *kept_home; /* the grant that --home names, or NULL; no part of the snapshot */
 
     const char *snapshot; /* canonical JSON */

@@ -108,8 +108,9 @@ static json_t *selftest_json(const struct selftest *selftest)
     LIST_EACH (gap, selftest->weakened)
         json_array_append_new(weakened,
                               json_pack("{s:s, s:s}", "rule", gap->rule, "reason", gap->reason));
-    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:o}", "profile", selftest->profile, "backend",
-                     selftest->backend, "status", selftest_styles[selftest->status].word, "error",
+    return json_pack("{s:s, s:s, s:s*, s:s, s:o, s:o, s:o}", "profile", selftest->profile,
+                     "backend", selftest->backend, "monitor", selftest->monitor, "status",
+                     selftest_styles[selftest->status].word, "error",
                      selftest_ran(selftest) ? json_null() : json_from_error(&selftest->error),
                      "works_with", works_with, "weakened", weakened);
 }
@@ -161,7 +162,8 @@ static void print_diagnoses(const diagnosis_list *diagnoses)
 
 static void print_selftest(struct arena *arena, const struct selftest *selftest)
 {
-    const char *name = arena_printf(arena, "%s on %s", selftest->profile, selftest->backend);
+    const char *name =
+        arena_printf(arena, "%s on %s", selftest->profile, selftest->monitor ?: selftest->backend);
     struct diagnosis failure = diagnosis_from_error(arena, name, &selftest->error);
     print_row(selftest_styles[selftest->status], name,
               selftest_ran(selftest) ? NULL : failure.detail);

@@ -66,8 +66,11 @@ static int attempt(struct bench *bench, struct selftest *selftest, string_list w
     const struct policy *policy = policy_load(bench->arena, selftest->profile, &with, &diags);
     if (!policy)
         return error_from_diagnostics(err, ERROR_INVALID_POLICY, &diags);
+    struct policy *chosen = arena_alloc(bench->arena, sizeof *chosen);
+    *chosen = *policy;
+    chosen->monitor = selftest->monitor;
     struct compiled compiled;
-    int result = compile_for_host(bench->arena, policy, policy->limits, selftest->backend, NULL,
+    int result = compile_for_host(bench->arena, chosen, policy->limits, selftest->backend, NULL,
                                   &compiled, &diags, err);
     if (result == 0)
         result = run_compiled(bench, &compiled, err);
@@ -123,6 +126,20 @@ static enum isolation isolation_of(struct arena *arena, const char *profile)
     return policy ? policy->isolation : ISOLATION_PROCESS;
 }
 
+static void run_other_monitors(struct bench *bench, const char *profile, const char *backend_name,
+                               selftest_list *selftests)
+{
+    const struct backend *backend = backend_find(backend_name, &(struct error){0});
+    if (!backend || !backend->other_monitors)
+        return;
+    string_list monitors = backend->other_monitors(bench->arena);
+    for (size_t i = 0; i < monitors.count && !interruption; i++) {
+        struct selftest selftest = {profile, backend_name, .monitor = monitors.items[i]};
+        run_selftest(bench, &selftest);
+        LIST_PUSH(bench->arena, *selftests, selftest);
+    }
+}
+
 static void run_profile(struct bench *bench, const char *profile, selftest_list *selftests)
 {
     enum isolation weakest = isolation_of(bench->arena, profile);
@@ -133,6 +150,7 @@ static void run_profile(struct bench *bench, const char *profile, selftest_list 
                                     level == weakest && text_equal(profile, DEFAULT_PROFILE)};
         run_selftest(bench, &selftest);
         LIST_PUSH(bench->arena, *selftests, selftest);
+        run_other_monitors(bench, profile, selftest.backend, selftests);
     }
 }
 

@@ -12,7 +12,8 @@ enum selftest_status {
 
 struct selftest {
     const char *profile, *backend;
-    bool is_default; /* what a plain `sealcell run` uses */
+    bool is_default;     /* what a plain `sealcell run` uses */
+    const char *monitor; /* NULL unless it is another than the host's choice */
     enum selftest_status status;
     struct error error;
     string_list works_with; /* after a refusal: the `accept` lines with which it did run */

@@ -157,6 +157,7 @@ static int add_policy(const struct config_reader *reader, struct tenant_policy e
     entry.policy = arena_alloc(reader->arena, sizeof *policy);
     *entry.policy = *policy;
     entry.policy->other_images = images;
+    entry.policy->monitor = entry.monitor;
     if (ceiling && put_under(reader, entry.policy, ceiling) < 0)
         return -1;
     entry.backend = entry.backend ? entry.backend : isolation_name(policy->isolation);
@@ -241,11 +242,22 @@ static int read_group(enum settings_group group, const json_t *tenant, const cha
     return read ? json_object_set_new(out, key, read) : error_context(err, "%s", key);
 }
 
+/* A monitor that no policy uses would suggest a boundary which the tenant does not have. */
+static int note_monitor(const char *monitor, json_t *tenant, struct error *err)
+{
+    const json_t *policies = json_object_get(tenant, "policies");
+    for (size_t i = 0; i < json_array_size(policies); i++)
+        if (text_equal(json_get_string(json_array_get(policies, i), "backend"),
+                       isolation_name(ISOLATION_MICROVM)))
+            return json_object_set_new(tenant, "monitor", json_string(monitor));
+    return error_set(err, "monitor: none of the tenant's policies runs on the microvm backend");
+}
+
 static int read_tenant(const struct config_reader *reader, const char *name, const json_t *given,
                        json_t *out)
 {
-    static const char *const others[] = {"token_sha256", "policies", "ceiling", "backend",
-                                         "quotas",       "pool",     "images",  NULL};
+    static const char *const others[] = {"token_sha256", "policies", "ceiling", "backend", "quotas",
+                                         "pool",         "images",   "monitor", NULL};
     struct arena *arena = reader->arena;
     struct error *err = reader->err;
     if (check_name(name, err) < 0)
@@ -265,9 +277,15 @@ static int read_tenant(const struct config_reader *reader, const char *name, con
     const char *backend = json_get_string(given, "backend");
     if (!backend && json_object_get(given, "backend"))
         return error_set(err, "backend: must be " BACKEND_NAMES);
+    const char *monitor = json_get_string(given, "monitor");
+    if (!monitor && json_object_get(given, "monitor"))
+        return error_set(err, "monitor: must be a monitor's name");
     const struct tenant_policy entry = {arena_strdup(arena, name),
-                                        .backend = backend ? arena_strdup(arena, backend) : NULL};
-    return read_policies(reader, entry, given, out);
+                                        .backend = backend ? arena_strdup(arena, backend) : NULL,
+                                        .monitor = monitor ? arena_strdup(arena, monitor) : NULL};
+    if (read_policies(reader, entry, given, out) < 0)
+        return -1;
+    return monitor ? note_monitor(monitor, out, err) : 0;
 }
 
 static void leave_memory(struct config_memory *memory)

@@ -18,9 +18,9 @@ struct config_memory {
 
 struct tenant_policy {
     const char *tenant, *name;
-    const char *backend;
-    struct policy *policy;        /* its own copy, with the ceiling and what the service trusts */
-    struct config_memory *memory; /* that the policy was read into */
+    const char *backend, *monitor; /* the monitor is NULL unless the tenant has its own */
+    struct policy *policy;         /* its own copy, with the ceiling and what the service trusts */
+    struct config_memory *memory;  /* that the policy was read into */
 };
 
 struct service_config {

@@ -72,6 +72,7 @@ static int compile(struct arena *arena, const struct policy *policy,
     AUTO_FD int cache = state_dir_open_dir(out->state_dir, "cache", err);
     target.backend = isolation_name(out->backend->isolation);
     target.isolation = out->backend->isolation;
+    target.monitor = policy->monitor;
     target.cache_dir = cache;
     target.listens = policy->listens.count > 0;
     LIST_PUSH(arena, target.protected_dirs, out->state_dir);

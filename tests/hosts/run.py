@@ -4,6 +4,7 @@
 examples:
   tests/hosts/run.py check
   tests/hosts/run.py kvm
+  SEALCELL_FIRECRACKER=/path/to/firecracker tests/hosts/run.py firecracker
   tests/hosts/run.py --host linux-6.1 --user tester pytest tests/conformance -k memory
   tests/hosts/run.py --boot cgroup-v1 --user root sh 'sealcell run -- id'
 """
@@ -12,12 +13,13 @@ import argparse
 import itertools
 import os
 import shlex
+import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import disks
@@ -36,6 +38,20 @@ BOOT_VARIANTS = {
 }
 # `check` also boots one host in each of these, for the tests that are named after it.
 CHECKED_VARIANTS = ["cgroup-v1", "no-landlock", "no-userns"]
+FIRECRACKER = os.environ.get("SEALCELL_FIRECRACKER")
+# Beneath /usr, so that a test's stand-in for it can run it in the jail.
+FIRECRACKER_SETUP = """
+    modprobe kvm_amd && chown -R root: /srv/cache && install /srv/firecracker /usr/local/bin || exit
+    export SEALCELL_MONITOR=firecracker SEALCELL_FIRECRACKER=/usr/local/bin/firecracker
+    export SEALCELL_TEST_BACKENDS=microvm SEALCELL_CACHE=/srv/cache SEALCELL_BOOT_SECONDS=240
+"""
+FIRECRACKER_TESTS = [
+    "tests/hosts/guest/firecracker_cases.py",
+    "tests/conformance/stop",
+    "tests/conformance/egress/test_egress_boundary.py",
+    "tests/conformance/lifecycle/test_guests.py",
+    "tests/conformance/lifecycle/test_service.py",
+]
 STATUS_MARK = "\x1e"
 
 
@@ -72,6 +88,9 @@ def plan_jobs(options: argparse.Namespace) -> list[Job]:
         return [Job(user, command, counts_tests=False) for user in users]
     if action in ("variants", "kvm"):
         return []
+    if action == "firecracker":
+        job = pytest_job("root", arguments or FIRECRACKER_TESTS)
+        return [replace(job, command=FIRECRACKER_SETUP + job.command)]
     if action == "pytest":
         return [pytest_job(user, arguments) for user in users]
     acceptance = [*tests_in("tests/conformance", options), *arguments]
@@ -87,6 +106,8 @@ def make_job_disk(jobs: list[Job], scratch: Path, hosts: Iterable[str]) -> Path:
     disks.stage_checkout(BUILD, staging)
     if qemu.KVM_HOST in hosts:
         disks.stage_microvm_guest(BUILD, staging)
+        if FIRECRACKER:
+            shutil.copy(FIRECRACKER, staging / "firecracker")
     (staging / "jobs").mkdir()
     for order, job in enumerate(jobs):
         (staging / "jobs" / f"{order:03}.{job.user}").write_text(job.script())
@@ -173,11 +194,15 @@ def parse_options() -> argparse.Namespace:
     add("--sample", action="append", default=[], metavar="TEST", help="check only these tests")
     add("--console", action="store_true", help="print the guest's console at the end")
     add("--deadline", type=float, default=7200, metavar="SECONDS", help="default: %(default)s")
-    add("action", choices=["check", "variants", "kvm", "pytest", "sh", "images"])
+    add("action", choices=["check", "variants", "kvm", "firecracker", "pytest", "sh", "images"])
     add("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     if options.action in ("pytest", "sh") and not options.arguments:
         parser.error(f"{options.action} needs something to run")
+    if FIRECRACKER and not os.path.isfile(FIRECRACKER):
+        parser.error(f"SEALCELL_FIRECRACKER is {FIRECRACKER}, which is not a file")
+    if options.action == "firecracker":
+        options.host = [qemu.KVM_HOST]
     if options.action != "images" and not (BUILD / "sealcell").exists():
         parser.error(f"there is no {BUILD / 'sealcell'}; run make first")
     return options
@@ -185,6 +210,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
+    if options.action == "firecracker" and not FIRECRACKER:
+        print("Skipped: Firecracker is in no package; set SEALCELL_FIRECRACKER to a release build")
+        return Tally(skipped=1).close()
     images = disks.cached_images()
     if options.action == "images":
         print(images)

@@ -183,18 +183,24 @@ def process_backend():
     )
 
 
-NAMESPACE = Backend("namespace", ())
-EVERY_BACKEND = [
-    process_backend(),
-    NAMESPACE,
-    Backend("gvisor", ("--policy", "high"), monitor="runsc", slowdown=3),
-    Backend(
+def microvm_backend():
+    if os.environ.get("SEALCELL_MONITOR") == "firecracker":
+        return Backend("microvm", ("--backend", "microvm"), monitor="firecracker", slowdown=2)
+    return Backend(
         "microvm",
         ("--backend", "microvm", "--with", "accept emulation"),
         weakened=frozenset({"hardware virtualisation"}),
         monitor="qemu-system-x86",
         slowdown=10,
-    ),
+    )
+
+
+NAMESPACE = Backend("namespace", ())
+EVERY_BACKEND = [
+    process_backend(),
+    NAMESPACE,
+    Backend("gvisor", ("--policy", "high"), monitor="runsc", slowdown=3),
+    microvm_backend(),
 ]
 ON_THE_HOSTS_KERNEL = ["process", "namespace"]
 BY_DEFAULT = [*ON_THE_HOSTS_KERNEL, "gvisor", "microvm"]

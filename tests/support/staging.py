@@ -94,7 +94,10 @@ class Caller:
         assert report["ready"] == (status == 0)
         return {
             **{entry["name"]: entry for entry in report["mechanisms"]},
-            **{f"{trial['profile']} on {trial['backend']}": trial for trial in report["profiles"]},
+            **{
+                f"{trial['profile']} on {trial.get('monitor', trial['backend'])}": trial
+                for trial in report["profiles"]
+            },
         }
 
     def run_arguments(self, command, options):

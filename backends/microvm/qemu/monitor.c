@@ -156,6 +156,8 @@ const struct machine_monitor qemu_monitor = {
                 "allow pwritev\n",
     .overhead_mib = 256,
     .max_threads = 128,
+    .max_cpus = 64,
+    .can_emulate = true,
     .launch = launch,
     .boot = boot,
     .restore = restore,

@@ -193,6 +193,20 @@ def test_a_named_kernel_and_image_need_no_package_manager(sealcell, build, tmp_p
     shutil.rmtree(tools)
 
 
+@pytest.mark.parametrize("setting", ["m", "y", "n"])
+def test_vsock_is_optional_and_its_modules_are_kept_apart(build, tmp_path, setting):
+    config = {f"boot/config-{RELEASE}": f"{CONFIG}CONFIG_VIRTIO_VSOCKETS={setting}\n".encode()}
+    transport = module("virtio_blk") + b"vsock"
+    vsock = {f"lib/modules/{RELEASE}/kernel/vmw_vsock_virtio_transport.ko": transport}
+    write(tmp_path, IMAGE_FILE | config | module_files(MODULES, tool="cat") | vsock)
+    guest = build(*NAMED)
+    assert_has_the_kernel(guest)
+    folder = Path(guest["folder"], "vsock-modules")
+    assert folder.exists() == (setting != "n")
+    found = {path.name: path.read_bytes() for path in folder.glob("*")}
+    assert found == ({f"{len(MODULES)}.ko": transport} if setting == "m" else {})
+
+
 def config_with(old, new=""):
     return {f"boot/config-{RELEASE}": CONFIG.replace(old, new).encode()}
 

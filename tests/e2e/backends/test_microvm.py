@@ -265,6 +265,7 @@ def test_kvm_that_hangs_is_tried_once_and_emulation_needs_consent(fresh):
     [
         ("SEALCELL_QEMU", "/nonexistent/qemu", "needs QEMU, and cannot run /nonexistent/qemu"),
         ("SEALCELL_QEMU", "/usr/bin/true", "is not QEMU"),
+        ("SEALCELL_MONITOR", "xen", "SEALCELL_MONITOR is 'xen'; use qemu or firecracker"),
         ("SEALCELL_CACHE", "{}/empty", "no guest yet; run 'sealcell guest build'"),
         ("SEALCELL_CACHE", "/var/tmp", "not a folder that only you can write"),
         ("SEALCELL_SNAPSHOTS", "never", "use on or off"),
@@ -278,6 +279,38 @@ def test_what_is_missing_is_named_and_recorded(fresh, tmp_path, variable, value,
     assert reason in json.dumps(fresh.records())
     shown = fresh("policy", "compile", "critical", env={variable: value.format(tmp_path)})
     assert shown.returncode != 0 and reason in shown.stderr
+
+
+@pytest.fixture
+def firecracker(fresh):
+    """Chooses a Firecracker that can say only its version."""
+    fresh.own_answers()
+    program = fresh.cache.with_name("firecracker")
+    program.write_text("#!/bin/sh\necho Firecracker v1.0.0; [ $1 = --version ]\n")
+    program.chmod(0o755)
+    fresh.env.update(SEALCELL_MONITOR="firecracker", SEALCELL_FIRECRACKER=str(program))
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [
+        ("/nonexistent", "needs Firecracker, and cannot run /nonexistent"),
+        ("/usr/bin/true", "is not Firecracker"),
+        (None, "Firecracker, which runs only on KVM, cannot start a guest here"),
+    ],
+)
+def test_a_firecracker_that_cannot_run_is_never_emulated(fresh, firecracker, program, reason):
+    error = fresh.failure(env={"SEALCELL_FIRECRACKER": program} if program else None)
+    assert error["code"] == "backend_unavailable" and reason in error["message"]
+    fresh.assert_failed_and_torn_down()
+
+
+def test_a_guest_without_vsock_must_be_built_again_for_firecracker(fresh, firecracker):
+    guest, guests = Path(fresh.guest["folder"]), fresh.cache / "guest-1/guests"
+    guests.unlink()
+    shutil.copytree(guest, guests / guest.name, ignore=shutil.ignore_patterns("root", "vsock-*"))
+    (guests / "current").symlink_to(guest.name)
+    assert "no vsock driver, which Firecracker needs" in fresh.failure()["message"]
 
 
 def names_an_init(ledger):
