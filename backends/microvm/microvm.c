@@ -135,17 +135,21 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
     return 0;
 }
 
-/* Sizes double, so that tasks with different limits share few templates. */
+/*
+ * Sizes double, so that tasks with different limits share few templates. None is larger than the
+ * host's memory, since the host's kernel may refuse to map that.
+ */
 static unsigned memory_mib_for(const struct limit *limit)
 {
     struct sysinfo host = {0};
     sysinfo(&host);
     uint64_t wanted = limit->set ? limit->value : (uint64_t)UNLIMITED_TASK_MIB << 20;
-    wanted = MIN(wanted, (uint64_t)host.totalram * host.mem_unit);
+    uint64_t host_bytes = (uint64_t)host.totalram * host.mem_unit;
+    wanted = MIN(wanted, host_bytes);
     unsigned mib = SMALLEST_TASK_MIB;
     while ((uint64_t)mib << 20 < wanted)
         mib *= 2;
-    return mib + mib / 32 + GUEST_KERNEL_MIB;
+    return (unsigned)MIN(mib + mib / 32 + GUEST_KERNEL_MIB, host_bytes >> 20);
 }
 
 /* Emulated processors can run stale code after the kernel patches itself, unless there is one. */
