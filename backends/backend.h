@@ -165,10 +165,11 @@ struct write_back {
      * Says that the caller will read this folder; no other is brought up to date. That is then done
      * for each `begin`, and in `collect`. Unless `sync_channel` is NULL, it is set for a saver
      * (base/ipc/sync_channel.h), or left alone if the host sees each write at once. While a saver
-     * has such a channel, the sandbox hands the folder over even if the supervisor dies.
+     * has such a channel, the sandbox hands the folder over even if the supervisor dies. If there
+     * are `patterns`, the caller will read only what matches them.
      */
-    int (*keep)(struct sandbox *sandbox, enum own_folder folder, int *sync_channel,
-                struct error *err);
+    int (*keep)(struct sandbox *sandbox, enum own_folder folder, string_list patterns,
+                int *sync_channel, struct error *err);
     /* If it `freezes`, the task changes nothing more until `end`. The sandbox must not be paused.
      */
     void (*begin)(struct sandbox *sandbox, bool freezes);

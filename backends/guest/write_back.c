@@ -20,8 +20,8 @@ int guest_allow_wind_down(struct sandbox *sandbox, struct error *err)
     return sandbox_allow_wind_down(sandbox, sandbox->guest->sync_timeout_ms + RELAY_SLACK_MS, err);
 }
 
-static int keep(struct sandbox *sandbox, enum own_folder folder, int *sync_channel,
-                struct error *err)
+static int keep(struct sandbox *sandbox, enum own_folder folder, string_list patterns,
+                int *sync_channel, struct error *err)
 {
     struct guest *guest = sandbox->guest;
     AUTO_FD int relay_end = -1;
@@ -29,10 +29,10 @@ static int keep(struct sandbox *sandbox, enum own_folder folder, int *sync_chann
         return 0;
     if (sync_channel && fd_socket_pair(SOCK_SEQPACKET, sync_channel, &relay_end) < 0)
         return error_errno(err, "cannot make the saver's channel to the guest");
+    const struct guest_request request = {GUEST_REQUEST_KEEP, .folder = folder,
+                                          .selection = sync_selection_of(patterns)};
     /* If the jail has died, its events say why. */
-    if (guest_send_with(guest, (struct guest_request){GUEST_REQUEST_KEEP, .folder = folder},
-                        relay_end) < 0 &&
-        errno != EPIPE)
+    if (guest_send_with(guest, request, relay_end) < 0 && errno != EPIPE)
         return error_errno(err, "cannot reach the guest's relay");
     guest->kept_folders |= 1U << folder;
     return guest_allow_wind_down(sandbox, err);

@@ -83,7 +83,9 @@ static int send_back(struct sync_proc *sync_proc, const struct sync_command *com
         return -1;
     if (command->verb == SYNC_SEND_ALL)
         sync_sender_forget(sender);
-    sync_send(sender, sync_proc->stream, NULL, &(struct error){0});
+    const struct sync_filter filter = {sync_selection_wants, &command->selection};
+    sync_send_part(sender, *command->selection.patterns ? filter : (struct sync_filter){0},
+                   sync_proc->stream, NULL, &(struct error){0});
     return 0;
 }
 

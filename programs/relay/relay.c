@@ -195,6 +195,8 @@ static int follow_request(struct relay *relay, const struct guest_request *guest
         syncs_copy_in(&relay->syncs);
         break;
     case GUEST_REQUEST_KEEP:
+        if (guest_request->folder == OWN_WORKSPACE)
+            syncs_select(&relay->syncs, &guest_request->selection);
         syncs_keep(&relay->syncs, guest_request->folder, fd);
         break;
     case GUEST_REQUEST_WRITE_BACK:

@@ -14,7 +14,8 @@
 
 struct sync_worker {
     struct sync_worker_setup setup;
-    struct sync_totals before; /* the progress when the current sync began */
+    struct sync_totals before;       /* the progress when the current sync began */
+    struct sync_selection selection; /* of the current job */
     struct synced_folder {
         int root;
         struct sync_sender *sender;
@@ -38,7 +39,9 @@ static int open_folder(struct sync_worker *worker, enum own_folder id, struct er
 static int send_command(const struct sync_worker *worker, enum sync_verb verb, enum own_folder id,
                         struct error *err)
 {
-    const struct sync_command command = {(uint8_t)verb, (uint8_t)id};
+    struct sync_command command = {(uint8_t)verb, (uint8_t)id};
+    if (id == OWN_WORKSPACE)
+        command.selection = worker->selection;
     if (fd_write_all(worker->setup.stream, &command, sizeof command) < 0)
         return error_errno(err, "cannot reach the guest");
     return 0;
@@ -136,6 +139,7 @@ int sync_worker_serve(const struct sync_worker_setup *setup, struct error *err)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGIO, SIG_IGN);
     while (TEMP_FAILURE_RETRY(recv(setup->jobs, &job, sizeof job, 0)) == sizeof job) {
+        worker.selection = job.selection;
         if (job.kind == SYNC_JOB_END_COPYING)
             end_copying(&worker);
         else if ((job.kind == SYNC_JOB_COPY_IN ? copy_in : fetch_and_answer)(&worker, job.folders,

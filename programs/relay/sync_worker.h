@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/guest/protocol/sync_selection.h"
 #include "backends/microvm/sync/sync.h"
 
 /* These are the messages on a SOCK_SEQPACKET pair. Folders are bits, by enum own_folder. */
@@ -16,6 +17,7 @@ struct sync_job {
         SYNC_JOB_END_COPYING /* the task is starting */
     } kind;
     unsigned folders;
+    struct sync_selection selection; /* what to fetch of the workspace */
 };
 
 struct sync_outcome {

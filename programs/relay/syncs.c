@@ -68,6 +68,11 @@ void syncs_note_start(struct syncs *syncs)
     syncs->may_fetch = true;
 }
 
+void syncs_select(struct syncs *syncs, const struct sync_selection *selection)
+{
+    syncs->selection = syncs->kept & 1U << OWN_WORKSPACE ? (struct sync_selection){0} : *selection;
+}
+
 void syncs_keep(struct syncs *syncs, enum own_folder folder, int saver)
 {
     syncs->kept |= sync_folders(syncs->plan) & 1U << folder;
@@ -160,6 +165,7 @@ uint64_t syncs_want(struct syncs *syncs, struct pollfd entries[SYNCS_POLL_COUNT]
 {
     if (may_begin(syncs)) {
         syncs->running = syncs->queued;
+        syncs->running.job.selection = syncs->selection;
         syncs->running.began_at = time(NULL);
         syncs->queued = (struct sync_demand){0};
         send(syncs->jobs, &syncs->running.job, sizeof syncs->running.job, MSG_NOSIGNAL);

@@ -34,7 +34,8 @@ struct syncs {
     int jobs;
     struct sync_totals *progress;
 
-    unsigned kept; /* the folders that somebody will read */
+    unsigned kept;                   /* the folders that somebody will read */
+    struct sync_selection selection; /* of the workspace */
     int savers[OWN_FOLDER_COUNT];
     struct sync_demand queued, running;
     bool may_fetch;     /* the task has started */
@@ -56,6 +57,8 @@ int syncs_start(struct syncs *syncs, struct mux *mux, int log, struct error *err
 
 void syncs_copy_in(struct syncs *syncs);
 void syncs_note_start(struct syncs *syncs);
+/* Comes before each syncs_keep of the workspace. A second reader makes it fetch everything. */
+void syncs_select(struct syncs *syncs, const struct sync_selection *selection);
 /* Takes `saver`, a sync channel, which may be -1. */
 void syncs_keep(struct syncs *syncs, enum own_folder folder, int saver);
 /* Once the supervisor has gone, only a folder with a saver is of use to anybody. */

@@ -26,7 +26,15 @@ int outputs_keep_folder(struct task *task, enum own_folder folder, int *sync_cha
                         struct error *err)
 {
     const struct write_back *write_back = task->backend->write_back;
-    return write_back ? write_back->keep(task->sandbox, folder, sync_channel, err) : 0;
+    return write_back ? write_back->keep(task->sandbox, folder, (string_list){0}, sync_channel, err)
+                      : 0;
+}
+
+static int keep_artifacts(struct task *task, struct error *err)
+{
+    const struct write_back *write_back = task->backend->write_back;
+    const string_list patterns = task->request->artifacts.patterns;
+    return write_back ? write_back->keep(task->sandbox, OWN_WORKSPACE, patterns, NULL, err) : 0;
 }
 
 int outputs_begin(struct task *task, struct error *err)
@@ -35,7 +43,7 @@ int outputs_begin(struct task *task, struct error *err)
     struct workspace workspace;
     if (outputs->artifacts.taken) {
         if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
-            outputs_keep_folder(task, OWN_WORKSPACE, NULL, err) < 0)
+            keep_artifacts(task, err) < 0)
             return -1;
         bool is_on_host =
             workspace.host_path && !task->plan->target.rootfs && !task->plan->target.guest;

@@ -12,6 +12,15 @@ enum {
     MAX_WAIT_STATUS = 0xffff
 };
 
+/* The last two bytes are not moved, so whatever is read ends properly. */
+static void move_selection(struct wire *wire, struct sync_selection *selection)
+{
+    const size_t length = sizeof selection->patterns - 2;
+    const void *bytes = wire_view(wire, selection->patterns, length);
+    if (bytes && !wire->out)
+        memcpy(selection->patterns, bytes, length);
+}
+
 static void move_guest_request(struct wire *wire, struct guest_request *guest_request)
 {
     WIRE_RANGE(wire, guest_request->kind, 0, GUEST_REQUEST_COLLECT);
@@ -21,8 +30,10 @@ static void move_guest_request(struct wire *wire, struct guest_request *guest_re
         WIRE_RANGE(wire, guest_request->serial, 0, INT64_MAX);
         WIRE_RANGE(wire, guest_request->freezes, 0, 1);
     }
-    if (guest_request->kind == GUEST_REQUEST_KEEP)
+    if (guest_request->kind == GUEST_REQUEST_KEEP) {
         WIRE_RANGE(wire, guest_request->folder, 0, OWN_FOLDER_COUNT - 1);
+        move_selection(wire, &guest_request->selection);
+    }
 }
 
 void guest_request_encode(const struct guest_request *guest_request, struct buffer *out)

@@ -17,6 +17,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/guest/protocol/sync_selection.h"
 
 enum {
     CONTROL_MESSAGE_CAP = 60 * 1024
@@ -37,9 +38,10 @@ struct guest_request {
     } kind;
     enum signal_scope scope;
     int signal;
-    int64_t serial;         /* of a WRITE_BACK */
-    bool freezes;           /* it freezes the task first, until THAW */
-    enum own_folder folder; /* to KEEP */
+    int64_t serial;                  /* of a WRITE_BACK */
+    bool freezes;                    /* it freezes the task first, until THAW */
+    enum own_folder folder;          /* to KEEP */
+    struct sync_selection selection; /* of that folder */
 };
 
 struct guest_event {

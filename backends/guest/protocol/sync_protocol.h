@@ -8,6 +8,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/guest/protocol/sync_selection.h"
 
 enum sync_verb {
     SYNC_COPY_IN,
@@ -17,8 +18,9 @@ enum sync_verb {
 };
 
 struct sync_command {
-    uint8_t verb;   /* enum sync_verb */
-    uint8_t folder; /* enum own_folder */
+    uint8_t verb;                    /* enum sync_verb */
+    uint8_t folder;                  /* enum own_folder */
+    struct sync_selection selection; /* what to send */
 };
 
 enum {

@@ -14,6 +14,7 @@
 
 enum {
     MAX_SCANS = 3,
+    MAX_FILTERED_DEPTH = 32, /* since a path costs as much as it is deep */
     MAX_NAMES_IN_A_MESSAGE = 6
 };
 
@@ -220,8 +221,25 @@ static int scan_folder(struct sync_index *index, struct sync_locator *locator,
     return read_members(&index->arena, dir, folder, &names, err) < 0 ? -1 : 1;
 }
 
+static void apply_filter(struct sync_entry *folder, struct sync_filter filter)
+{
+    AUTO_ARENA struct arena arena = {0};
+    bool is_filtered = filter.wants && folder->depth < MAX_FILTERED_DEPTH;
+    const char *prefix = "";
+    for (const struct sync_entry *above = folder; is_filtered && above->parent;
+         above = above->parent)
+        prefix = arena_printf(&arena, "%s/%s", above->name, prefix);
+    EACH_MEMBER (member, folder)
+        member->is_left_alone =
+            member->is_mount ||
+            (is_filtered &&
+             !filter.wants(filter.context, arena_printf(&arena, "%s%s", prefix, member->name),
+                           S_ISDIR(member->stamp.mode)));
+}
+
 /* Returns how many folders vanished, or -1. */
-static int scan_tree(struct sync_index *index, int root, bool may_unlock, struct error *err)
+static int scan_tree(struct sync_index *index, int root, bool may_unlock, struct sync_filter filter,
+                     struct error *err)
 {
     AUTO_SYNC_LOCATOR struct sync_locator locator = {root, may_unlock};
     AUTO_ARENA struct arena scratch = {0};
@@ -238,11 +256,12 @@ static int scan_tree(struct sync_index *index, int root, bool may_unlock, struct
         if (found < 0)
             return -1;
         vanished += !found;
+        apply_filter(folder, filter);
         LIST_PUSH(&index->arena, index->folders, folder);
         EACH_MEMBER (member, folder) {
-            if (S_ISREG(member->stamp.mode) && !member->is_mount)
+            if (S_ISREG(member->stamp.mode) && !member->is_left_alone)
                 LIST_PUSH(&index->arena, index->files, member);
-            if (!S_ISDIR(member->stamp.mode) || member->is_mount)
+            if (!S_ISDIR(member->stamp.mode) || member->is_left_alone)
                 continue;
             if (count == pending.count)
                 LIST_PUSH(&scratch, pending, NULL);
@@ -270,12 +289,13 @@ void sync_index_sort_files(struct sync_index *index)
 }
 
 /* A folder that vanished may have been renamed, and then its files would pass for removed. */
-int sync_index_scan(struct sync_index *index, int root, bool may_unlock, struct error *err)
+int sync_index_scan(struct sync_index *index, int root, bool may_unlock, struct sync_filter filter,
+                    struct error *err)
 {
     int vanished = 1;
     for (int scans = 0; vanished > 0 && scans < MAX_SCANS; scans++) {
         sync_index_free(index);
-        vanished = scan_tree(index, root, may_unlock, err);
+        vanished = scan_tree(index, root, may_unlock, filter, err);
     }
     sync_index_sort_files(index);
     return vanished < 0 ? -1 : 0;

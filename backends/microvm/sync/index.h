@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "backends/microvm/sync/cursor.h"
+#include "backends/microvm/sync/sync.h"
 #include "base/memory.h"
 
 struct sync_stamp {
@@ -30,6 +31,7 @@ struct sync_entry {
     struct sync_entry *members; /* in byte order */
     uint32_t member_count, depth;
     bool is_mount;
+    bool is_left_alone; /* a mount, or not wanted: neither it nor anything in it is sent */
 
     /* These serve the sync that compares two indexes. */
     bool is_absent;              /* an old file that a move has taken or replaced */
@@ -55,8 +57,8 @@ typedef LIST(struct sync_entry *) sync_entry_list;
 struct sync_index {
     struct arena arena;
     struct sync_entry *root;
-    sync_entry_list folders; /* depth first, each before its members; without mounts */
-    sync_entry_list files;   /* the regular ones, by identity; without mounts */
+    sync_entry_list folders; /* depth first, each before its members; none left alone */
+    sync_entry_list files;   /* the regular ones, by identity; none left alone */
 };
 
 void sync_index_free(struct sync_index *index);
@@ -90,4 +92,5 @@ int sync_locate(struct sync_locator *locator, const struct sync_index *index,
 bool sync_has_vanished(int errnum);
 
 /* Fills a zeroed index, which the caller frees even after a failure. The tree may be changing. */
-int sync_index_scan(struct sync_index *index, int root, bool may_unlock, struct error *err);
+int sync_index_scan(struct sync_index *index, int root, bool may_unlock, struct sync_filter filter,
+                    struct error *err);

@@ -60,7 +60,8 @@ void sync_sender_forget(struct sync_sender *sender)
 int sync_sender_mark_synced(struct sync_sender *sender, struct error *err)
 {
     sync_sender_forget(sender);
-    if (sync_index_scan(&sender->sent, sender->root, sender->options.may_unlock, err) < 0) {
+    if (sync_index_scan(&sender->sent, sender->root, sender->options.may_unlock,
+                        (struct sync_filter){0}, err) < 0) {
         sync_sender_forget(sender);
         return -1;
     }
@@ -77,7 +78,7 @@ static bool is_folder(const struct sync_entry *entry)
 
 static bool is_file(const struct sync_entry *entry)
 {
-    return S_ISREG(entry->stamp.mode) && !entry->is_mount;
+    return S_ISREG(entry->stamp.mode) && !entry->is_left_alone;
 }
 
 static bool is_same_file(const struct sync_entry *left, const struct sync_entry *right)
@@ -96,8 +97,8 @@ static void pair(struct sync_entry *new, struct sync_entry *old)
 {
     new->peer = old;
     old->peer = new;
-    new->is_made = is_folder(old);
-    new->is_unknown = old->is_mount;
+    new->is_made = is_folder(old) && !old->is_left_alone;
+    new->is_unknown = old->is_left_alone;
     /* The receiver has one folder for both, so routes to the old members lead through the new. */
     EACH_MEMBER (member, old)
         member->parent = new;
@@ -171,7 +172,7 @@ static struct sync_entry *find_former_name(const struct sync_index *old, struct 
         if (!is_same_file(new, name))
             break;
         if (!name->is_absent && !is_same_file(name, name->peer) &&
-            !(name->peer && name->peer->is_mount))
+            !(name->peer && name->peer->is_left_alone))
             return name;
     }
     return NULL;
@@ -210,8 +211,10 @@ static void send_removals(struct sync_pass *pass, struct sync_entry *folder)
 {
     if (folder->is_unknown) {
         go_to(pass, SYNC_TARGET, folder);
+        /* Under the name of a file that is not wanted, the receiver may have a folder that is. */
         EACH_MEMBER (new, folder)
-            sync_write(&pass->writer, (struct sync_record){SYNC_KEEP, .name = new->name});
+            if (!new->is_left_alone || new->is_mount || is_folder(new))
+                sync_write(&pass->writer, (struct sync_record){SYNC_KEEP, .name = new->name});
         sync_write(&pass->writer, (struct sync_record){SYNC_PRUNE});
     } else if (folder->peer) {
         EACH_MEMBER (old, folder->peer)
@@ -290,9 +293,9 @@ static int send_if_shrunk(struct sync_pass *pass, struct sync_entry *entry, stru
 static int send_if_changed(struct sync_pass *pass, struct sync_entry *entry, struct error *err)
 {
     const struct sync_entry *old = entry->peer;
-    bool is_unchanged = has_peers_attributes(entry) && !old->is_mount;
-    if (entry->is_mount) {
-        if (!old)
+    bool is_unchanged = has_peers_attributes(entry) && !old->is_left_alone;
+    if (entry->is_left_alone) {
+        if (entry->is_mount && !old)
             send_record(pass, SYNC_MOUNT_POINT, entry, NULL);
     } else if (is_file(entry)) {
         return send_file(pass, entry, err);
@@ -350,7 +353,8 @@ static int send_differences(struct sync_pass *pass, struct error *err)
     return 0;
 }
 
-int sync_send(struct sync_sender *sender, int stream, struct sync_totals *totals, struct error *err)
+int sync_send_part(struct sync_sender *sender, struct sync_filter filter, int stream,
+                   struct sync_totals *totals, struct error *err)
 {
     bool may_unlock = sender->options.may_unlock;
     struct sync_index new = {0};
@@ -359,7 +363,7 @@ int sync_send(struct sync_sender *sender, int stream, struct sync_totals *totals
                              .writer.fd = stream,
                              .locator = {sender->root, may_unlock},
                              .writers = sync_writers_of(sender->root, may_unlock)};
-    int result = sync_index_scan(&new, sender->root, may_unlock, err);
+    int result = sync_index_scan(&new, sender->root, may_unlock, filter, err);
     if (result == 0) {
         new.root->is_unknown = sender->has_forgotten;
         result = send_differences(&pass, err);
@@ -379,4 +383,9 @@ int sync_send(struct sync_sender *sender, int stream, struct sync_totals *totals
     if (totals)
         *totals = pass.totals;
     return result;
+}
+
+int sync_send(struct sync_sender *sender, int stream, struct sync_totals *totals, struct error *err)
+{
+    return sync_send_part(sender, (struct sync_filter){0}, stream, totals, err);
 }

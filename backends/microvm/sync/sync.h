@@ -35,6 +35,13 @@ struct sync_send_options {
     bool may_unlock;
 };
 
+/* Whether to send the entry at this path from the root. It is asked only about the top 32 levels.
+ */
+struct sync_filter {
+    bool (*wants)(const void *context, const char *path, bool is_folder);
+    const void *context;
+};
+
 /* `root` is a folder, O_PATH or not, that the caller keeps open. The first sync sends it all. */
 struct sync_sender *sync_sender_new(int root, struct sync_send_options options);
 void sync_sender_free(struct sync_sender *sender);
@@ -52,6 +59,10 @@ void sync_sender_forget(struct sync_sender *sender);
  */
 int sync_send(struct sync_sender *sender, int stream, struct sync_totals *totals,
               struct error *err);
+
+/* The same for part of the tree. The receiver may keep or lose what it has of the rest. */
+int sync_send_part(struct sync_sender *sender, struct sync_filter filter, int stream,
+                   struct sync_totals *totals, struct error *err);
 
 struct sync_receive_options {
     /* Caps on one sync; 0 means none. Give the disk's limits: the receiver allows for overhead. */

@@ -63,7 +63,7 @@ int try_to_send_changes(void)
     OK(ftruncate(rig.stream, 0));
     lseek(rig.stream, 0, SEEK_SET);
     use_capabilities(false);
-    int result = sync_send(rig.sender, rig.stream, &rig.sent, &rig.err);
+    int result = sync_send_part(rig.sender, rig.filter, rig.stream, &rig.sent, &rig.err);
     use_capabilities(true);
     return result;
 }

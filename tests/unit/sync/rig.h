@@ -12,6 +12,7 @@ struct sync_rig {
     int from, to;
     int stream; /* a file in memory, which holds the last sync */
     struct sync_sender *sender;
+    struct sync_filter filter;
     struct sync_receive_options options;
     struct sync_totals sent;
     struct error err;

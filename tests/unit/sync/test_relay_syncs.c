@@ -187,11 +187,35 @@ static void test_time_for_which_the_jail_was_stopped_is_not_the_guests(void **st
     assert_int_equal(rig.syncs.wait.spent_ms, 2 * SYNC_HEARTBEAT_MS);
 }
 
+static void test_a_selection_holds_only_while_the_workspace_has_no_other_reader(void **state)
+{
+    (void)state;
+    static const struct sync_selection part = {"dist/**"}, all = {0};
+    const struct {
+        const struct sync_selection *asked[2];
+        const char *fetched;
+    } cases[] = {{{&part}, "dist/**"}, {{&part, &all}, ""}, {{&all, &part}, ""}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct sync_job job;
+        rig.syncs.kept = 0;
+        for (size_t n = 0; n < 2 && cases[i].asked[n]; n++) {
+            syncs_select(&rig.syncs, cases[i].asked[n]);
+            syncs_keep(&rig.syncs, OWN_WORKSPACE, -1);
+        }
+        sync_channel_send(rig.savers[OWN_WORKSPACE], SYNC_CHANNEL_REQUEST);
+        turn();
+        assert_int_equal(recv(rig.worker, &job, sizeof job, MSG_DONTWAIT), sizeof job);
+        assert_string_equal(job.selection.patterns, cases[i].fetched);
+        finish_job(0);
+    }
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup(name, set_up)
     const struct CMUnitTest tests[] = {
         TEST(test_a_saver_is_never_answered_by_a_sync_that_began_before_it_asked),
+        TEST(test_a_selection_holds_only_while_the_workspace_has_no_other_reader),
         TEST(test_nothing_changes_the_folders_between_a_write_back_and_its_thaw),
         TEST(test_only_a_folder_that_the_last_sync_completed_is_final),
         TEST(test_without_a_supervisor_only_a_saver_keeps_a_folder),

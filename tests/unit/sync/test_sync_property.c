@@ -118,12 +118,50 @@ static void test_a_sender_that_forgets_repairs_whatever_the_receiver_has(void **
     run_rounds(3, true, true);
 }
 
+/* Like the pattern "?/b", with all beneath it. */
+static bool is_in_part(const void *context, const char *path, bool is_folder)
+{
+    (void)context;
+    return path[1] ? path[2] == 'b' : is_folder;
+}
+
+static const char *describe_part(const char *root, char top)
+{
+    const char *path = arena_printf(&rig.arena, "%s/%c/b", root, top);
+    return lstat(path, &(struct stat){0}) == 0 ? describe_tree(path) : "absent";
+}
+
+static void test_a_part_is_the_same_after_its_sync_and_the_rest_can_follow(void **state)
+{
+    (void)state;
+    seed[0] = seed[1] = seed[2] = 4;
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        for (unsigned changes = pick(30); changes > 0; changes--)
+            change_something(true);
+        if (pick(4) == 0)
+            wait_for_next_tick();
+        if (pick(4) == 0)
+            sync_sender_forget(rig.sender);
+        rig.filter.wants = pick(2) ? is_in_part : NULL;
+        if (!rig.filter.wants) {
+            sync_and_compare();
+            continue;
+        }
+        send_changes();
+        if (receive_changes() != SYNC_COMPLETE)
+            fail_msg("%s", rig.err.message);
+        for (char top = 'a'; top <= 'c'; top++)
+            assert_string_equal(describe_part("to", top), describe_part("from", top));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         rig_test(test_an_idle_tree_is_the_same_after_each_sync),
         rig_test(test_a_live_tree_is_the_same_after_each_sync),
         rig_test(test_a_sender_that_forgets_repairs_whatever_the_receiver_has),
+        rig_test(test_a_part_is_the_same_after_its_sync_and_the_rest_can_follow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

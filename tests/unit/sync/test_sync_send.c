@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "backends/guest/protocol/sync_selection.h"
 #include "base/fs/fd.h"
 #include "tests/unit/support/range.h"
 #include "tests/unit/sync/rig.h"
@@ -97,6 +98,27 @@ static void test_a_renamed_folder_sends_no_content(void **state)
     sync_and_compare();
     assert_int_equal(rig.sent.bytes, 0);
     assert_int_equal(status_of("to/new/place/e/c").st_ino, before);
+}
+
+static void test_only_what_a_selection_can_match_is_sent(void **state)
+{
+    (void)state;
+    const char *patterns[] = {"d/e/c*", "*.txt", "d/e"};
+    struct sync_selection selection = sync_selection_of((string_list){patterns, 3});
+    make_sample();
+    OK(mkdir("from/build", 0755));
+    write_file("from/build/x.txt", "not at the top");
+    write_file("from/out.txt", "88888888");
+    rig.filter = (struct sync_filter){sync_selection_wants, &selection};
+    send_changes();
+    assert_int_equal(receive_changes(), SYNC_COMPLETE);
+    assert_folder_lists("to", "d out.txt ");
+    assert_folder_lists("to/d/e", "c ");
+    assert_int_equal(rig.sent.bytes, 12);
+
+    patterns[2] = memset(arena_alloc(&rig.arena, sizeof selection + 1), 'x', sizeof selection);
+    selection = sync_selection_of((string_list){patterns, 3});
+    sync_and_compare();
 }
 
 static void test_a_rewrite_with_the_same_size_and_time_is_sent(void **state)
@@ -321,6 +343,7 @@ int main(void)
         rig_test(test_only_what_has_changed_is_sent),
         rig_test(test_nothing_is_sent_of_a_tree_marked_as_synced),
         rig_test(test_a_renamed_folder_sends_no_content),
+        rig_test(test_only_what_a_selection_can_match_is_sent),
         rig_test(test_a_rewrite_with_the_same_size_and_time_is_sent),
         rig_test(test_a_file_sent_in_the_tick_of_its_change_is_sent_again),
         rig_test(test_writes_through_a_mapping_are_sent),
