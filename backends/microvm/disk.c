@@ -18,8 +18,8 @@ int microvm_create(struct backend_host *host, const struct sandbox_spec *spec,
         tree_measure(lower, UINT64_MAX, &size);
     struct plan *plan = arena_alloc(host->arena, sizeof *plan);
     *plan = *spec->plan;
-    plan->guest_disk.lower_bytes = size.bytes;
-    plan->guest_disk.lower_files = size.files;
+    plan->guest_disk.exempt_bytes = size.bytes;
+    plan->guest_disk.exempt_files = size.files;
     struct sandbox_spec sized = *spec;
     sized.plan = plan;
     return guest_create(host, &sized, ledger, out, err);
@@ -51,7 +51,7 @@ static int refuse_excess(struct sandbox *sandbox, struct error *err)
     const struct limit *limits = sandbox->launch.plan->guest_limits;
     struct workspace workspace;
     struct tree_size size = {0};
-    if (!limits[LIMIT_DISK].set && !limits[LIMIT_FILES].set)
+    if (sandbox->launch.plan->project || (!limits[LIMIT_DISK].set && !limits[LIMIT_FILES].set))
         return 0;
     if (linux_open_workspace(sandbox, &workspace, err) < 0)
         return -1;
@@ -67,7 +67,5 @@ static int refuse_excess(struct sandbox *sandbox, struct error *err)
 
 int microvm_finish_preparing(struct sandbox *sandbox, struct error *err)
 {
-    if (sandbox->launch.plan->guest_disk.exists && refuse_excess(sandbox, err) < 0)
-        return -1;
-    return guest_finish_preparing(sandbox, err);
+    return refuse_excess(sandbox, err) < 0 ? -1 : guest_finish_preparing(sandbox, err);
 }

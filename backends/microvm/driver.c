@@ -55,7 +55,7 @@ static int make_image(const char *path, const struct plan *plan, struct error *e
     if (image < 0 || fstatfs(image, &room) < 0)
         return error_errno(err, "cannot create the guest's disk");
     if (capacity.bytes == 0)
-        capacity.bytes = MIN(room.f_bavail * (uint64_t)room.f_bsize + plan->guest_disk.lower_bytes,
+        capacity.bytes = MIN(room.f_bavail * (uint64_t)room.f_bsize + plan->guest_disk.exempt_bytes,
                              MAX_GUEST_DISK_BYTES);
     return ext4_format(image, capacity, err) < 0 ? error_context(err, "formatting the guest's disk")
                                                  : 0;

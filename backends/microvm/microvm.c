@@ -174,7 +174,7 @@ static int prepare(void *state, const struct plan *plan, int interrupt, struct m
                               -1,
                               -1,
                               -1};
-    machine.disk = plan->guest_disk.exists ? MACHINE_DISK : NULL;
+    machine.disk = MACHINE_DISK;
     const char *root = vm->guest.path;
     if (plan->policy->image) {
         if (parts_open_image(vm->arena, plan->target.image, interrupt, &vm->image_root, err) < 0)

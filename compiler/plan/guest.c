@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include "base/disk/ext4.h"
 #include "base/fs/path.h"
 #include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
@@ -148,6 +149,13 @@ static void add_disk_inside(const struct plan *plan, struct plan *inner)
     LIST_EACH (op, plan->mounts)
         if (op->kind == MOUNT_OWN && is_on_guest_disk(plan, op->target))
             LIST_PUSH(plan->arena, inner->guest_disk.dirs, op->target);
+    /* The links and mount points in those places are not the task's work. */
+    LIST_EACH (op, plan->mounts)
+        LIST_EACH (dir, inner->guest_disk.dirs)
+            if (!op->target_exists && op->kind != MOUNT_OWN && path_is_within(op->target, *dir)) {
+                inner->guest_disk.exempt_files++;
+                inner->guest_disk.exempt_bytes += op->is_dir ? EXT4_BLOCK : 0;
+            }
     inner->limits[LIMIT_DISK] = plan->limits[LIMIT_DISK];
     inner->limits[LIMIT_FILES] = plan->limits[LIMIT_FILES];
     inner->readonly_patterns = plan->readonly_patterns;

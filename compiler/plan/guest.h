@@ -101,6 +101,6 @@ static inline uint64_t plan_guest_disk_capacity(const struct plan *plan, enum li
     const struct plan_guest_disk *disk = &plan->guest_disk;
     uint64_t most = id == LIMIT_DISK ? MAX_GUEST_DISK_BYTES : MAX_GUEST_DISK_FILES;
     uint64_t sum =
-        plan->limits[id].value + (id == LIMIT_DISK ? disk->lower_bytes : disk->lower_files);
+        plan->limits[id].value + (id == LIMIT_DISK ? disk->exempt_bytes : disk->exempt_files);
     return !plan->limits[id].set ? 0 : sum < most ? sum : most;
 }

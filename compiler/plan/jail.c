@@ -6,6 +6,7 @@
 #include "base/disk/ext4.h"
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/resolve/load.h"
@@ -37,6 +38,10 @@ static void add_task_mounts(const struct plan *task, struct plan *jail)
     LIST_EACH (op, task->mounts) {
         if (op->kind == MOUNT_PROC || op->kind == MOUNT_DEVPTS)
             LIST_PUSH(task->arena, jail->mounts, {MOUNT_DIR, op->target, .is_dir = true});
+        /* The task writes these through the share, and the jail's disk is larger than its limit. */
+        else if (task->guest_disk.exists && text_equal(op->target, ROOTFS_COPIES))
+            LIST_PUSH(task->arena, jail->mounts,
+                      {MOUNT_SCRATCH, op->target, .rights = op->rights, .is_dir = true});
         else if (!op->is_from_image || jail->target.image)
             LIST_PUSH(task->arena, jail->mounts, *op);
     }
@@ -128,7 +133,7 @@ static void make_room_for_guest_disk(const struct plan *task, struct plan *jail)
     const struct ext4_capacity capacity = {plan_guest_disk_capacity(task, LIMIT_DISK),
                                            plan_guest_disk_capacity(task, LIMIT_FILES)};
     /* A lower layer is not limited, so its copy must not go into memory. */
-    if (disk->set && task->guest_disk.lower_bytes > disk->value && task->target.disk_images)
+    if (disk->set && task->guest_disk.exempt_bytes > disk->value && task->target.disk_images)
         jail->disk = DISK_IMAGE;
     disk->value = 2 * capacity.bytes + ext4_image_bytes(capacity);
     files->value = 2 * capacity.files + SPARE_FILES;

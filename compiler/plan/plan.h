@@ -120,8 +120,8 @@ enum mount_kind {
     MOUNT_PROC,
     MOUNT_DEVPTS,
     MOUNT_CGROUP,  /* the task's own limits, read-only; the backend lays them out */
-    MOUNT_SCRATCH, /* a small tmpfs, for a guest's monitor */
-    MOUNT_DEVICE,  /* a node like `source` that anyone may open, for the same */
+    MOUNT_SCRATCH, /* a small tmpfs, in a guest's jail */
+    MOUNT_DEVICE,  /* a node like `source` that anyone may open, for a guest's monitor */
     MOUNT_FILE,    /* generated; the backend writes its text */
     MOUNT_SYMLINK,
     MOUNT_WHITEOUT, /* hides a path of the image under a writable layer */
@@ -171,9 +171,8 @@ enum disk_kind {
 struct plan_guest_disk {
     bool exists;
     string_list dirs; /* those places, as the task sees them; only in the guest's half */
-    /* The size of the workspace's lower layer. It is copied there too, and counts against no limit.
-     */
-    uint64_t lower_bytes, lower_files;
+    /* What is copied there but counts against no limit, such as the workspace's lower layer. */
+    uint64_t exempt_bytes, exempt_files;
 };
 
 struct cgroup_setting {

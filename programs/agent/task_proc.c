@@ -62,7 +62,8 @@ static void end_task(struct task_proc *task_proc, const struct sandbox_event *ev
     if (!report.report.denials)
         report.report.denials = json_array();
     struct error loss;
-    if (task_proc->has_fuse_server && fuse_bridge_flush(&loss) < 0 &&
+    if (((task_proc->has_fuse_server && fuse_bridge_flush(&loss) < 0) ||
+         guest_disk_check(&loss) < 0) &&
         last.event.kind != EVENT_SETUP_FAILED) {
         error_context(&loss, "the task's files may be incomplete");
         last.event = (struct sandbox_event){EVENT_CRASHED, .error = loss};

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from bench import audit, build, cells, credential, e2b, egress, fork, gvisor, inputs, link
 from bench import microvm, output, plot, policy, project, replies, service, slow_disk, stages
-from bench import startup, transfers, workspaces
+from bench import guest_files, startup, transfers, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
@@ -24,6 +24,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "stages": stages.measure,
     "gvisor": gvisor.measure,
     "microvm": microvm.measure,
+    "guest-files": guest_files.measure,
     "inputs": inputs.measure,
     "memory": output.measure_memory,
     "throughput": output.measure_throughput,

@@ -14,11 +14,15 @@ def ask(setup: Setup, *words: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run([setup.program, *words], env=setup.env, capture_output=True, text=True)
 
 
-def measure(setup: Setup) -> Iterator[Figure]:
+def ensure_guest(setup: Setup) -> None:
     if ask(setup, "guest", "show").returncode != 0:
-        built = ask(setup, "guest", "build")
+        built = ask(setup, "guest", "build", "--package", "git")
         if built.returncode != 0:
             raise BenchmarkError(f"there is no guest: {built.stderr.strip()}")
+
+
+def measure(setup: Setup) -> Iterator[Figure]:
+    ensure_guest(setup)
     task = setup.run_line("--backend", "microvm", "--with", "accept emulation", "--", "/bin/true")
     commands = {
         "cold boot": ["/usr/bin/env", "SEALCELL_SNAPSHOTS=off", *task],

@@ -59,13 +59,14 @@ DIFFERENCES = {
     ),
     "shared files": (
         ("microvm",),
-        "Files are [served by the host](microvm.md#files), which keeps no extended attributes"
-        " or setuid bits for a guest. Locks, sockets and named pipes work only within the task.",
+        "Grants and projects are [served by the host](microvm.md#the-share), which keeps no"
+        " extended attributes or setuid bits for a guest. Locks, sockets and named pipes work only"
+        " within the task.",
     ),
-    "files in memory": (
+    "own disk": (
         ("microvm",),
-        "A disk that is a tmpfs lies on the host, so it comes on top of `memory` and does not"
-        " count against it.",
+        "The workspace and `/tmp` are on [a disk of the guest's](microvm.md#files), which does not"
+        " count against `memory`. Each folder takes 4KiB of `disk`.",
     ),
     "lost guests": (
         ("microvm",),

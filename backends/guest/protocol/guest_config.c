@@ -41,8 +41,8 @@ static void move_files(struct wire *wire, struct plan *plan)
 {
     WIRE_RANGE(wire, plan->disk, 0, DISK_IMAGE);
     WIRE_NUMBER(wire, plan->guest_disk.exists);
-    WIRE_NUMBER(wire, plan->guest_disk.lower_bytes);
-    WIRE_NUMBER(wire, plan->guest_disk.lower_files);
+    WIRE_NUMBER(wire, plan->guest_disk.exempt_bytes);
+    WIRE_NUMBER(wire, plan->guest_disk.exempt_files);
     move_texts(wire, &plan->guest_disk.dirs);
     move_texts(wire, &plan->readonly_patterns);
     WIRE_TEXT(wire, plan->workspace_also_at);

@@ -72,8 +72,8 @@ int guest_disk_mount(const struct plan *plan, struct error *err)
     if (disk.root < 0 || make_places(limits[LIMIT_DISK].set || limits[LIMIT_FILES].set) < 0 ||
         fstatfs(disk.root, &usage) < 0)
         return error_errno(err, "cannot make the task's folders on the guest's disk");
-    disk.uncounted_bytes = used_bytes(&usage) + plan->guest_disk.lower_bytes;
-    disk.uncounted_files = usage.f_files - usage.f_ffree + plan->guest_disk.lower_files;
+    disk.uncounted_bytes = used_bytes(&usage) + plan->guest_disk.exempt_bytes;
+    disk.uncounted_files = usage.f_files - usage.f_ffree + plan->guest_disk.exempt_files;
     disk.plan = plan;
     return 0;
 }

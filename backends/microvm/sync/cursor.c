@@ -5,9 +5,11 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/fs/fd.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 enum {
     FD_PATH_SIZE = 32
@@ -19,10 +21,26 @@ struct cursor_level {
     mode_t locked_mode; /* to be restored; or 0 */
 };
 
+/* Only the host can add a mount to a jail, so none appears between the two calls. */
+static int open_without_openat2(int dir, const char *name, int flags)
+{
+    struct statx status;
+    if (statx(dir, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &status) < 0)
+        return -1;
+    if (strchr(name, '/') || text_equal(name, "..") ||
+        ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) && !text_equal(name, "."))) {
+        errno = EXDEV;
+        return -1;
+    }
+    return openat(dir, name, flags | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* A jail with a write grant denies openat2, because its filter cannot read the mode. */
 int member_open(int dir, const char *name, int flags)
 {
-    return fd_open_resolving(dir, name, flags | O_NOFOLLOW, 0,
-                             RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    int fd = fd_open_resolving(dir, name, flags | O_NOFOLLOW, 0,
+                               RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    return fd < 0 && errno == ENOSYS ? open_without_openat2(dir, name, flags) : fd;
 }
 
 static const char *path_of(int fd, char path[FD_PATH_SIZE])
@@ -31,9 +49,13 @@ static const char *path_of(int fd, char path[FD_PATH_SIZE])
     return path;
 }
 
+/* Such a jail also denies the setgid bit, and a folder is better kept without it than lost. */
 int path_fd_chmod(int fd, mode_t mode)
 {
-    return chmod(path_of(fd, (char[FD_PATH_SIZE]){0}), mode & ALLPERMS);
+    char path[FD_PATH_SIZE];
+    if (chmod(path_of(fd, path), mode & ALLPERMS) == 0)
+        return 0;
+    return errno == EPERM && (mode & S_ISGID) ? chmod(path, mode & (ACCESSPERMS | S_ISVTX)) : -1;
 }
 
 int path_fd_set_modified(int fd, struct timespec modified)

@@ -65,7 +65,7 @@ def loop_devices_of(box):
 def test_a_disk_larger_than_memory_fills_up_or_is_refused(box):
     limits = ("--memory", "32MiB", "--disk", "64MiB", "--files", "50")
     fill = ["sh", "-c", "dd if=/dev/zero of=big bs=1M count=80 || ! stat -c %s big"]
-    if not (HAS_LOOP_DEVICES and box.backend.mount_view):
+    if not ((HAS_LOOP_DEVICES and box.backend.mount_view) or box.backend.differs("own disk")):
         assert "accept weaker limits" in box.result(fill, *limits, status=125)["error"]["message"]
         return
     result = box.result(fill, *limits, status=1)
@@ -80,7 +80,7 @@ def test_a_disk_larger_than_memory_fills_up_or_is_refused(box):
     assert loop_devices_of(box) == []
 
 
-@where(lambda backend: backend.differs("files in memory"))
+@where(lambda backend: backend.differs("own disk"))
 def test_a_guests_cache_and_its_files_both_fit_in_the_hosts_limit(box):
     def hosts_limit(disk):
         with box.running(["sh", "-c", "echo 1; cat"], "--disk", f"{disk}MiB") as task:
@@ -90,7 +90,8 @@ def test_a_guests_cache_and_its_files_both_fit_in_the_hosts_limit(box):
             texts = [file.read_text().strip() for file in files if file.exists()]
             return min(int(text) for text in texts if text.isdigit())
 
-    assert hosts_limit(1100) - hosts_limit(100) == 1000 * MIB
+    # The guest's image with ext4's overhead, and the host's old and new copy of its files.
+    assert hosts_limit(1100) - hosts_limit(100) == 3 * 1000 * MIB + 1000 * MIB // 32
 
 
 @pytest.mark.only_on("unprivileged")
