@@ -1,6 +1,7 @@
 /* The half of a guest's plan that the host applies, around the relay and the monitor. */
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/disk/ext4.h"
@@ -204,7 +205,9 @@ const struct plan *plan_jail(const struct plan *plan, const struct monitor_needs
                           .project = plan->project,
                           .home = plan->home,
                           .network = plan->network};
-    jail->guest_limits = plan->limits;
+    /* The caller's plan may not last as long as the jail's. */
+    jail->guest_limits =
+        memcpy(arena_alloc(arena, sizeof plan->limits), plan->limits, sizeof plan->limits);
     add_task_mounts(plan, jail);
     add_monitor_mounts(plan, jail, needs, diags);
     if (jail->target.landlock_abi > 0)

@@ -37,13 +37,14 @@ def test_a_copy_on_write_input_counts_against_neither_limit(box):
     assert result["usage"]["disk_bytes"] == MIB
 
 
-@pytest.mark.only_on("unprivileged")
 @pytest.mark.parametrize("limit", [("--disk", "1MiB"), ("--files", "5")])
 def test_an_input_past_a_limit_is_refused_though_the_host_has_room_for_it(box, limit):
     project = box.make_folder("project")
     for number in range(6):
         (project / str(number)).write_bytes(os.urandom(MIB // 4))
-    error = box.result(["true"], "--input", project, *limit, status=125)["error"]
+    # A workspace's seed is a copy even for root.
+    seed = ("--workspace", "w", "--input", project)
+    error = box.result(["true"], *seed, *limit, status=125)["error"]
     assert (error["code"], "'disk' or 'files' limit" in error["message"]) == ("invalid_input", True)
 
 

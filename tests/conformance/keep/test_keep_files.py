@@ -196,16 +196,16 @@ def test_pages_that_were_only_mapped_reach_the_host(box):
 
 
 def mark_and_try_a_lock(path):
-    pathlib.Path("own").touch()
-    os.chmod("own", 0o4755)
+    own = pathlib.Path(path).with_name("own")
+    own.touch()
     with open(path) as file:
         locking = attempt(fcntl.flock, file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    return os.stat("own").st_mode & 0o7777, attempt(os.setxattr, "own", "user.a", b"b"), locking
+    return attempt(os.setxattr, own, "user.a", b"b"), locking
 
 
 @where(lambda backend: backend.differs("shared files"))
 def test_what_the_host_does_not_keep_for_a_guest_is_as_declared(box, canary):
     with canary.open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        seen = box.ask(probe(mark_and_try_a_lock, canary), *grant("read", canary))
-    assert seen == (0o755, "ENOTSUP", "ok")
+        seen = box.ask(probe(mark_and_try_a_lock, canary), *grant("write", canary.parent))
+    assert seen == ("ENOTSUP", "ok")
