@@ -97,6 +97,11 @@ struct sandbox_handles {
     int terminal; /* the master side, or -1; the caller owns it */
 };
 
+/* Once a guest's task has read this much, the supervisor offers input without EVENT_INPUT_READ. */
+enum {
+    GUEST_READ_AHEAD_AFTER = 1024 * 1024
+};
+
 enum sandbox_event_kind {
     EVENT_NONE,
     EVENT_ENDED,        /* the command exited or was killed: `status`, as from wait(2) */

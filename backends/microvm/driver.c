@@ -33,11 +33,15 @@ static long host_clock_khz(void)
 static const char *kernel_arguments(const struct machine_monitor *monitor,
                                     const struct machine_run *run)
 {
-    /* An emulated kernel often hangs while it measures its clock, and takes pauses for faults. */
+    /*
+     * An emulated kernel often hangs while it measures its clock, and takes pauses for faults.
+     * It clears a page faster with a loop than with the string instruction that rep_good selects.
+     */
     const char *timing =
         run->machine.uses_kvm
             ? ""
-            : arena_printf(run->arena, "tsc_early_khz=%ld tsc=reliable no_timer_check",
+            : arena_printf(run->arena,
+                           "tsc_early_khz=%ld tsc=reliable no_timer_check clearcpuid=rep_good",
                            host_clock_khz());
     return arena_printf(run->arena,
                         "console=ttyS0 loglevel=1 oops=panic panic=-1 reboot=t nowatchdog "
@@ -117,7 +121,7 @@ static int bring_up(const struct machine_monitor *monitor, const struct monitor_
 static struct machine_run new_run(struct arena *arena, const struct monitor_start *start)
 {
     return (struct machine_run){
-        arena, {.initrd = -1, .memory = -1, .state = -1}, .log = start->log, .mux = -1};
+        arena, {.initrd = -1, .memory = -1, .state = -1}, .log = start->log, .mux = -1, .ring = -1};
 }
 
 /* The machine runs on only if `keeps_running`. */
@@ -128,8 +132,10 @@ static void finish(const struct machine_monitor *monitor, struct machine_run *ru
         kill(run->pid, SIGKILL);
         waitpid(run->pid, NULL, 0);
     }
-    if (!keeps_running)
+    if (!keeps_running) {
         fd_close(&run->mux);
+        fd_close(&run->ring);
+    }
     if (run->control)
         monitor->close_control(run);
     fd_close(&run->machine.initrd);
@@ -149,7 +155,7 @@ static int start_guest(struct arena *arena, const struct monitor_start *start,
     /* So that the image goes with the monitor, even while a saver holds the jail's disk. */
     if (run.machine.disk)
         unlink(MACHINE_DISK);
-    *out = (struct monitor_process){monitor->name, run.pid, run.mux};
+    *out = (struct monitor_process){monitor->name, run.pid, run.mux, run.ring};
     return result;
 }
 

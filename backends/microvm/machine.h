@@ -1,7 +1,7 @@
 /*
  * A virtual machine, whichever monitor runs it. The supervisor describes it in words, and the relay
- * reads them. It has a console, a read-only disk for its root, perhaps a writable disk, one device
- * for the mux, and no other. It has *booted* once the guest has opened its end of the mux.
+ * reads them. It has a console, a read-only disk for its root, perhaps a writable disk, the devices
+ * of its channel, and no other. It has *booted* once the guest has opened its end of the mux.
  */
 #pragma once
 
@@ -54,6 +54,7 @@ struct machine_run {
     /* The monitor's steps set these. */
     pid_t pid;
     int mux;       /* the relay's end */
+    int ring;      /* the file of the mux's ring, if the channel has one */
     void *control; /* how the steps talk to the monitor */
 };
 

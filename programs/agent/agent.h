@@ -33,7 +33,7 @@ enum note_kind {
 };
 
 /* Returns when the relay has gone; with -1 if something went wrong before that. */
-int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
+int io_proc_run(const struct guest_kernel *kernel, struct guest_channel channel, pid_t task_proc,
                 const struct agent_sockets *sockets, struct error *err);
 /* Returns when the I/O process has gone. */
 void task_proc_run(const struct guest_kernel *kernel, const struct agent_sockets *sockets);

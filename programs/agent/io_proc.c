@@ -226,6 +226,9 @@ static uint64_t report_input_read(struct io_proc *io_proc)
 {
     uint64_t delivered = io_proc->mux.delivered[STREAM_INPUT];
     int unread;
+    /* It would not have offered this much if it still waited for reports. */
+    if (delivered > 2 * (uint64_t)GUEST_READ_AHEAD_AFTER)
+        return NO_DEADLINE;
     if (delivered == io_proc->input_reported || ioctl(io_proc->task_input, FIONREAD, &unread) < 0)
         return NO_DEADLINE;
     if (unread > 0) {
@@ -304,7 +307,7 @@ static void give_up(struct mux *mux, const struct error *reason)
     }
 }
 
-int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
+int io_proc_run(const struct guest_kernel *kernel, struct guest_channel channel, pid_t task_proc,
                 const struct agent_sockets *sockets, struct error *err)
 {
     AUTO_FREE struct io_proc *io_proc = must_alloc(sizeof *io_proc);
@@ -312,7 +315,8 @@ int io_proc_run(const struct guest_kernel *kernel, int mux, pid_t task_proc,
     io_proc->kernel = kernel;
     io_proc->task_proc = task_proc;
     io_proc->keyboard.keys = io_proc->terminal = io_proc->task_input = -1;
-    if (mux_open(&io_proc->mux, mux, err) < 0)
+    if (mux_open(&io_proc->mux, channel.mux, err) < 0 ||
+        (channel.ring >= 0 && ring_open(&io_proc->mux.ring, RING_GUEST, channel.ring, err) < 0))
         return -1;
     io_proc->mux.on_frame = on_frame;
     io_proc->mux.owner = io_proc;

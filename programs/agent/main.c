@@ -50,8 +50,8 @@ static int run(const struct guest_kernel *kernel, char *const *arguments, struct
 {
     struct agent_sockets io_proc, task_proc;
     sigset_t blocked;
-    int mux = kernel->boot(arguments, err);
-    if (mux < 0)
+    struct guest_channel channel = {-1, -1};
+    if (kernel->boot(arguments, &channel, err) < 0)
         return error_context(err, "cannot boot");
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGPIPE);
@@ -62,13 +62,14 @@ static int run(const struct guest_kernel *kernel, char *const *arguments, struct
     if (child < 0)
         return error_errno(err, "cannot start the task process");
     if (child == 0) {
-        fd_close(&mux);
+        fd_close(&channel.mux);
+        fd_close(&channel.ring);
         close_sockets(&io_proc);
         task_proc_run(kernel, &task_proc);
         _exit(EXIT_SUCCESS);
     }
     close_sockets(&task_proc);
-    return io_proc_run(kernel, mux, child, &io_proc, err);
+    return io_proc_run(kernel, channel, child, &io_proc, err);
 }
 
 int main(int argc, char **argv)

@@ -462,7 +462,8 @@ static int start(struct relay *relay, const struct monitor *monitor, char *const
     const struct monitor_start launch = {arguments, &relay->task, relay->log.to};
     struct monitor_process process;
     if (monitor->start(&relay->arena, &launch, &process, err) < 0 ||
-        mux_open(&relay->mux, process.mux, err) < 0)
+        mux_open(&relay->mux, process.mux, err) < 0 ||
+        (process.ring >= 0 && ring_open(&relay->mux.ring, RING_HOST, process.ring, err) < 0))
         return -1;
     relay->monitor = (struct relay_child){
         arena_printf(&relay->arena, "the guest's monitor (%s)", process.name), process.pid};

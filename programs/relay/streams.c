@@ -4,7 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* More than a pipe at each end and a window hold. The supervisor drains that much in the end. */
+/*
+ * More than a pipe at each end and a window hold, until a stream has moved megabytes. The
+ * supervisor drains that much in the end.
+ */
 enum {
     LAST_PIPE_SIZE = 4 * LARGE_WINDOW
 };

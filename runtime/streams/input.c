@@ -21,7 +21,7 @@ enum {
     BUSY_CHUNK = 512 * 1024,
     BUSY_AFTER = 1024 * 1024,
     TURN_MS = 20,
-    MAX_UNREAD = 2 * 1024 * 1024 /* more than the pipes and a guest's window hold */
+    MAX_UNREAD = 4 * 1024 * 1024 /* more than the pipes and a guest's window hold */
 };
 
 void input_init(struct input_stream *input, const char *spill_dir)
@@ -182,7 +182,7 @@ void input_note_read(struct input_stream *input, uint64_t total)
     end_turn(input);
     count_as_consumed(input, length);
     /* Another program that reads does not take turns. A guest's round trips are slow. */
-    if (!is_only_reader || (input->is_guests && input->consumed >= BUSY_AFTER)) {
+    if (!is_only_reader || (input->is_guests && input->consumed >= GUEST_READ_AHEAD_AFTER)) {
         input->source = SOURCE_READ_AHEAD;
         fcntl(input->to, F_SETFL, O_NONBLOCK);
     }

@@ -1,5 +1,6 @@
 /* What comes back from a sandbox: the mux's frames, control messages and an executor's replies. */
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -142,6 +143,8 @@ static void read_frames(struct slice input)
     int host;
     REQUIRE(fd_socket_pair(SOCK_STREAM | SOCK_NONBLOCK, &host, &guest) == 0);
     REQUIRE(mux_open(mux, host, &err) == 0);
+    int ring = memfd_create("ring", MFD_CLOEXEC);
+    REQUIRE(ftruncate(ring, RING_SIZE) == 0 && ring_open(&mux->ring, RING_HOST, ring, &err) == 0);
     mux->on_frame = on_frame;
     mux->owner = &rig;
     mux_expect(mux, STREAM_INPUT, STREAM_SENDS);
@@ -189,6 +192,7 @@ static void seed_frames(void)
         {FRAME_DATA, FIRST_CONNECTION, filler, 3},
         {FRAME_CREDIT, STREAM_INPUT, filler, 4},
         {FRAME_DATA, STREAM_ERRORS, filler, 3},
+        {FRAME_RING_DATA, STREAM_OUTPUT, filler, 4},
         {FRAME_END, STREAM_OUTPUT},
         {FRAME_STOP, STREAM_INPUT},
         {FRAME_DATA, FIRST_CONNECTION, filler, sizeof filler - 3},

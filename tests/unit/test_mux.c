@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -51,6 +52,38 @@ static int set_up(void **state)
     pair->near.owner = pair->far.owner = pair;
     pair->seed = 1;
     return 0;
+}
+
+/* A guest's disk is read with O_DIRECT, which not every kernel offers in memory. */
+static int add_ring(struct mux *host, struct mux *guest)
+{
+    struct error err;
+    AUTO_FD int file = memfd_create("ring", 0);
+    if (fcntl(file, F_SETFL, O_DIRECT) < 0) {
+        fd_close(&file);
+        file = open("/var/tmp", O_TMPFILE | O_RDWR | O_DIRECT, 0600);
+    }
+    if (ftruncate(file, RING_SIZE) < 0 || ring_open(&host->ring, RING_HOST, dup(file), &err) < 0)
+        return -1;
+    return ring_open(&guest->ring, RING_GUEST, fd_take(&file), &err);
+}
+
+static struct pair *new_pair(void **state)
+{
+    assert_int_equal(set_up(state), 0);
+    return *state;
+}
+
+static int set_up_to_guest(void **state)
+{
+    struct pair *pair = new_pair(state);
+    return add_ring(&pair->near, &pair->far);
+}
+
+static int set_up_to_host(void **state)
+{
+    struct pair *pair = new_pair(state);
+    return add_ring(&pair->far, &pair->near);
 }
 
 static int tear_down(void **state)
@@ -246,6 +279,40 @@ static void test_a_stalled_stream_holds_little_and_delays_nothing_else(void **st
     close_ends(&other);
 }
 
+/* The second stream is over at the far end, and its payloads must leave the ring all the same. */
+static void test_a_bulk_stream_keeps_to_the_ring_and_to_its_window(void **state)
+{
+    struct pair *pair = *state;
+    struct transfer bulk = {add_pipe(pair, STREAM_OUTPUT), SIZE_MAX};
+    struct ends dropped = add_pipe(pair, STREAM_ERRORS);
+    mux_drop_all_but(&pair->far, STREAM_OUTPUT);
+    fill(pair, dropped.source);
+    assert_int_equal(pair->near.ring.in_flight, FIRST_WINDOW);
+    while (bulk.read < 2 * (size_t)RING_HALF) {
+        assert_false(advance(&bulk, &pair->seed));
+        turn_both(pair, below(&pair->seed, 8) == 0);
+    }
+    size_t held = bulk.written - bulk.read + fill(pair, bulk.ends.source);
+    assert_between(held, 2 * RING_WINDOW, 3 * RING_WINDOW);
+    assert_int_equal(pair->near.ring.send_cursor, pair->far.ring.receive_cursor);
+    assert_int_equal(pair->near.ring.in_flight, pair->far.ring.to_free);
+    assert_true(pair->near.ring.in_flight < RING_MAX_PAYLOAD);
+    close_ends(&bulk.ends);
+    close_ends(&dropped);
+}
+
+static void test_a_full_ring_is_passed_by(void **state)
+{
+    struct pair *pair = *state;
+    struct transfer transfer = {add_pipe(pair, STREAM_OUTPUT), LARGE_WINDOW};
+    pair->near.ring.in_flight = RING_HALF;
+    while (!advance(&transfer, &pair->seed))
+        turn_both(pair, 1);
+    assert_int_equal(transfer.read, transfer.length);
+    assert_int_equal(pair->near.ring.send_cursor, 0);
+    close_ends(&transfer.ends);
+}
+
 static void test_a_writer_learns_that_its_reader_has_gone(void **state)
 {
     struct pair *pair = *state;
@@ -334,11 +401,12 @@ static void test_a_connection_beyond_the_cap_is_reset(void **state)
     close_ends(&ends);
 }
 
-static void assert_refused(const struct mux_frame *frame, int times, const char *reason)
+static void assert_refused_after(int (*make)(void **), const struct mux_frame *frame, int times,
+                                 const char *reason)
 {
     void *state;
     struct error err = {0};
-    assert_int_equal(set_up(&state), 0);
+    assert_int_equal(make(&state), 0);
     struct pair *pair = state;
     mux_expect(&pair->far, STREAM_INPUT, STREAM_SENDS);
     mux_expect(&pair->far, STREAM_OUTPUT, STREAM_RECEIVES);
@@ -349,6 +417,39 @@ static void assert_refused(const struct mux_frame *frame, int times, const char 
     assert_false(pair->far.is_closed);
     assert_string_equal(err.message, reason);
     tear_down(&state);
+}
+
+static void assert_refused(const struct mux_frame *frame, int times, const char *reason)
+{
+    assert_refused_after(set_up, frame, times, reason);
+}
+
+static void test_each_breach_of_the_rings_rules_is_named(void **state)
+{
+    (void)state;
+    static const struct {
+        enum frame_type type;
+        uint32_t number, word;
+        const char *reason;
+    } cases[] = {
+        {FRAME_RING_DATA, STREAM_OUTPUT, 0, "0 bytes in the ring, where 1 to 1048576 are allowed"},
+        {FRAME_RING_DATA, STREAM_ERRORS, RING_MAX_PAYLOAD + 1,
+         "1048577 bytes in the ring, where 1 to 1048576 are allowed"},
+        {FRAME_RING_DATA, STREAM_OUTPUT, FIRST_WINDOW + 1,
+         "more data on stream 1 than it has credit for"},
+        {FRAME_RING_DATA, STREAM_INPUT, 1, "more data on stream 0 than it has credit for"},
+        {FRAME_RING_FREE, 0, 1, "1 bytes of the ring given back, where 0 were in use"},
+        {FRAME_CREDIT, STREAM_INPUT, RING_WINDOW, "more credit for stream 0 than a window holds"},
+    };
+    char word[sizeof(uint32_t)];
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        frame_write_word(cases[i].word, word);
+        assert_refused_after(set_up_to_host,
+                             &(struct mux_frame){cases[i].type, cases[i].number, word, sizeof word},
+                             1, cases[i].reason);
+    }
+    assert_refused(&(struct mux_frame){FRAME_RING_DATA, STREAM_OUTPUT, word, sizeof word}, 1,
+                   "data in a ring that this channel does not have");
 }
 
 static void test_each_breach_of_the_rules_is_named(void **state)
@@ -424,7 +525,18 @@ static void test_a_frame_parses_as_written_and_only_when_whole(void **state)
 int main(void)
 {
 #define PAIR_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+#define RING_TESTS(test)                                                                           \
+    {#test "_to_guest", test, set_up_to_guest, tear_down},                                         \
+    {                                                                                              \
+#test "_to_host", test, set_up_to_host, tear_down                                          \
+    }
     const struct CMUnitTest tests[] = {
+        RING_TESTS(test_streams_arrive_whole_however_they_are_interleaved),
+        RING_TESTS(test_a_stalled_stream_holds_little_and_delays_nothing_else),
+        RING_TESTS(test_a_bulk_stream_keeps_to_the_ring_and_to_its_window),
+        RING_TESTS(test_a_full_ring_is_passed_by),
+        RING_TESTS(test_an_abort_reaches_a_writer_that_does_not_read),
+        cmocka_unit_test(test_each_breach_of_the_rings_rules_is_named),
         PAIR_TEST(test_streams_arrive_whole_however_they_are_interleaved),
         PAIR_TEST(test_a_stalled_stream_holds_little_and_delays_nothing_else),
         PAIR_TEST(test_a_writer_learns_that_its_reader_has_gone),

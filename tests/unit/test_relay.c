@@ -66,6 +66,7 @@ static int start_script(struct arena *arena, const struct monitor_start *start,
     AUTO_FD int theirs = -1;
     assert_int_equal(fd_socket_pair(SOCK_STREAM, &out->mux, &theirs), 0);
     out->name = "script";
+    out->ring = -1;
     out->pid = fork();
     if (out->pid != 0)
         return out->pid < 0 ? -1 : 0;

@@ -41,6 +41,10 @@ enum frame_type {
     FRAME_LAST_MESSAGE, /* a guest_event that must wait for the task's output */
     FRAME_FAILURE,      /* why the agent cannot go on, as text */
 
+    /* Only on a mux that has a ring: see ring.h. Each has one word, a length. */
+    FRAME_RING_DATA, /* a FRAME_DATA whose payload is in the ring */
+    FRAME_RING_FREE,
+
     FRAME_TYPE_END
 };
 

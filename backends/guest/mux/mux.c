@@ -29,6 +29,7 @@ void mux_close(struct mux *mux)
 {
     while (mux->stream_count > 0)
         stream_free(mux, mux->streams[--mux->stream_count]);
+    ring_close(&mux->ring);
     buffer_free(&mux->inbox);
     buffer_free(&mux->outbox.bytes);
     free(mux->polled);
@@ -49,6 +50,13 @@ void mux_send(struct mux *mux, const struct mux_frame *frame)
     frame_write_header(frame, header);
     buffer_append(&mux->outbox.bytes, header, sizeof header);
     buffer_append(&mux->outbox.bytes, frame->payload, frame->length);
+}
+
+void mux_send_word(struct mux *mux, enum frame_type type, uint32_t number, size_t word)
+{
+    char bytes[sizeof(uint32_t)];
+    frame_write_word((uint32_t)word, bytes);
+    mux_send(mux, &(struct mux_frame){type, number, bytes, sizeof bytes});
 }
 
 bool mux_has_room(const struct mux *mux)
@@ -143,7 +151,7 @@ enum stream_state mux_stream_state(const struct mux *mux, uint32_t number)
     const struct mux_stream *stream = find_stream(mux, number);
     if (!stream)
         return STREAM_CLOSED;
-    return backlog_length(&stream->backlog) > 0 ? STREAM_STALLED : STREAM_MOVING;
+    return stream_undelivered(stream) > 0 ? STREAM_STALLED : STREAM_MOVING;
 }
 
 /* If the peer has gone, its last frames are still to be read. That read detects the end. */
@@ -181,15 +189,33 @@ int mux_wait(struct mux *mux, struct pollfd *others, size_t count, uint64_t dead
     return 0;
 }
 
+/* The payload leaves the ring even if its stream is over. */
+static int take_ring_data(struct mux *mux, struct mux_stream *stream, size_t length,
+                          struct error *err)
+{
+    off_t offset = ring_take(&mux->ring, length, err);
+    if (offset < 0 || (stream && stream_take_from_ring(mux, stream, offset, length, err) < 0))
+        return -1;
+    if (mux->ring.to_free >= RING_MAX_PAYLOAD / 2) {
+        mux_send_word(mux, FRAME_RING_FREE, 0, mux->ring.to_free);
+        mux->ring.to_free = 0;
+    }
+    return 0;
+}
+
 static int take_frame(struct mux *mux, const struct mux_frame *frame, struct error *err)
 {
-    if (frame->type > FRAME_RESET)
+    if (frame->type == FRAME_RING_FREE)
+        return ring_take_free(&mux->ring, frame_word(frame, 0), err);
+    if (frame->type > FRAME_RESET && frame->type != FRAME_RING_DATA)
         return mux->on_frame(mux->owner, frame, err);
     if (frame->number >= mux->next_connection)
         return error_set(err, "the frame '%s' for stream %u, which was never opened",
                          frame_name(frame->type), frame->number);
     /* The other end may not have heard yet that a stream is over. */
     struct mux_stream *stream = find_stream(mux, frame->number);
+    if (frame->type == FRAME_RING_DATA)
+        return take_ring_data(mux, stream, frame_word(frame, 0), err);
     return stream ? stream_take_frame(mux, stream, frame, err) : 0;
 }
 
@@ -261,5 +287,5 @@ int mux_move(struct mux *mux, struct error *err)
 void mux_deliver_rest(struct mux *mux)
 {
     for (size_t i = 0; i < mux->stream_count; i++)
-        backlog_write(&mux->streams[i]->backlog, mux->streams[i]->fd);
+        stream_write_undelivered(mux->streams[i]);
 }

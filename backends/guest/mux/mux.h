@@ -12,6 +12,7 @@
 #include <stdbool.h>
 
 #include "backends/guest/mux/frame.h"
+#include "backends/guest/mux/ring.h"
 #include "base/buffer.h"
 
 enum stream_number {
@@ -37,6 +38,8 @@ enum {
     FIRST_WINDOW = 32 * 1024,
     LARGE_WINDOW = 256 * 1024,
     SPARE_WINDOW_BYTES = 8 * 1024 * 1024,
+    /* For a fixed stream that has moved megabytes, where there is a ring. */
+    RING_WINDOW = RING_MAX_PAYLOAD,
     /* No stream is read while this much waits to be sent. Far more means that the peer is stuck. */
     OUTBOX_FULL = 256 * 1024,
     OUTBOX_CAP = 2 * 1024 * 1024,
@@ -55,6 +58,7 @@ struct mux {
     void *owner;
     bool is_closed; /* the other end has gone, which is no fault of its frames */
 
+    struct mux_ring ring; /* where both ends have one, ring_open it before the first frame */
     struct buffer inbox;
     struct backlog outbox;
     struct mux_stream *streams[MAX_STREAMS];
@@ -74,6 +78,7 @@ void mux_raise_descriptor_limit(void);
 
 /* Queues a frame that is not a stream's. */
 void mux_send(struct mux *mux, const struct mux_frame *frame);
+void mux_send_word(struct mux *mux, enum frame_type type, uint32_t number, size_t word);
 bool mux_has_room(const struct mux *mux);
 /* Sends what it can without waiting, and returns mux_has_room. */
 bool mux_flush(struct mux *mux);

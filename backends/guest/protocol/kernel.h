@@ -7,10 +7,15 @@
 #include "backends/backend.h"
 #include "backends/guest/protocol/resume_info.h"
 
+struct guest_channel {
+    int mux;
+    int ring; /* see mux/ring.h; -1 if there is none */
+};
+
 struct guest_kernel {
     const char *name;
-    /* Brings the guest up, and returns its end of the mux. It knows nothing of any task. */
-    int (*boot)(char *const *arguments, struct error *err);
+    /* Brings the guest up, and opens its end of the mux. It knows nothing of any task. */
+    int (*boot)(char *const *arguments, struct guest_channel *out, struct error *err);
     /*
      * Readies the guest for this task, and gives what `backend->create` takes. The agent's I/O loop
      * is running in another process or thread by then, so the FUSE mount can be used.

@@ -20,6 +20,7 @@ struct monitor_process {
     const char *name; /* for messages */
     pid_t pid;        /* a child that lives as long as the guest does */
     int mux;          /* the relay's end of a stream socket to the agent */
+    int ring;         /* the file of the mux's ring (mux/ring.h), or -1 */
 };
 
 struct monitor {

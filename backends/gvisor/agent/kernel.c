@@ -10,11 +10,11 @@
 #include "backends/guest/protocol/kernel.h"
 #include "backends/gvisor/agent/init.h"
 
-static int boot(char *const *arguments, struct error *err)
+static int boot(char *const *arguments, struct guest_channel *out, struct error *err)
 {
     (void)arguments;
-    int mux = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (mux < 0 || dup2(STDERR_FILENO, STDIN_FILENO) < 0)
+    out->mux = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (out->mux < 0 || dup2(STDERR_FILENO, STDIN_FILENO) < 0)
         return error_errno(err, "cannot take the guest channel");
     /* The task process becomes pid 1 of the new namespace, so the task cannot see the mux. */
     if (unshare(CLONE_NEWPID) < 0)
@@ -24,7 +24,7 @@ static int boot(char *const *arguments, struct error *err)
     if (setresgid(GVISOR_AGENT_ID, GVISOR_AGENT_ID, GVISOR_AGENT_ID) < 0 ||
         setresuid(GVISOR_AGENT_ID, GVISOR_TASK_ID, GVISOR_AGENT_ID) < 0)
         return error_errno(err, "cannot take the agent's uid");
-    return mux;
+    return 0;
 }
 
 /* gVisor uses the host's clock and randomness, so it needs nothing from `resume_info`. */

@@ -137,7 +137,7 @@ static int start_runsc(struct arena *arena, const struct monitor_start *start,
         become_runsc(start, theirs, command_line(arena, start->arguments, allows_directfs));
     if (child < 0)
         return error_errno(err, "cannot start runsc");
-    *out = (struct monitor_process){"runsc", child, fd_take(&ours)};
+    *out = (struct monitor_process){"runsc", child, fd_take(&ours), .ring = -1};
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -48,11 +49,29 @@ static int open_vsock(struct error *err)
     }
 }
 
-int channel_open(const char *name, struct error *err)
+static int open_ring(struct error *err)
 {
+    for (int letter = 'a'; letter <= 'z'; letter++) {
+        char path[32], serial[32];
+        snprintf(path, sizeof path, "/sys/block/vd%c/serial", letter);
+        if (file_read_small(AT_FDCWD, path, serial, sizeof serial) < 0 ||
+            !text_equal(serial, CHANNEL_RING_ID))
+            continue;
+        snprintf(path, sizeof path, "/dev/vd%c", letter);
+        int ring = open(path, O_RDWR | O_DIRECT | O_CLOEXEC);
+        return ring < 0 ? error_errno(err, "cannot open the guest channel's ring") : ring;
+    }
+    return error_set(err, "no disk holds the guest channel's ring");
+}
+
+int channel_open(const char *name, struct guest_channel *out, struct error *err)
+{
+    /* The port comes last, because the host takes its opening for the end of the boot. */
     if (text_equal(name, CHANNEL_SERIAL))
-        return open_serial_port(err);
-    if (text_equal(name, CHANNEL_VSOCK))
-        return open_vsock(err);
-    return error_set(err, "the kernel's command line names no guest channel");
+        out->mux = (out->ring = open_ring(err)) < 0 ? -1 : open_serial_port(err);
+    else if (text_equal(name, CHANNEL_VSOCK))
+        out->mux = open_vsock(err);
+    else
+        error_set(err, "the kernel's command line names no guest channel");
+    return out->mux < 0 ? -1 : 0;
 }

@@ -85,11 +85,11 @@ static int set_kernel_up(struct error *err)
     return 0;
 }
 
-static int boot(char *const *arguments, struct error *err)
+static int boot(char *const *arguments, struct guest_channel *out, struct error *err)
 {
     if (load_modules(err) < 0 || leave_initial_root(err) < 0 || set_kernel_up(err) < 0)
         return -1;
-    return channel_open(arguments[0], err);
+    return channel_open(arguments[0], out, err);
 }
 
 static int reseed(const struct resume_info *resume_info)

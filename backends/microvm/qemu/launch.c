@@ -12,6 +12,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "backends/microvm/channel.h"
+
 /* QEMU's descriptors. */
 enum {
     FD_MEMORY,
@@ -20,6 +22,7 @@ enum {
     FD_MUX,
     FD_CONTROL,
     FD_INITRD,
+    FD_RING,
     FD_COUNT
 };
 
@@ -81,6 +84,17 @@ static void add_disk(struct arena *arena, string_list *words, const char *path)
     add_option(arena, words, "-device", "virtio-blk-device,drive=disk");
 }
 
+/* After the other disks, whose names in the guest follow from their order. */
+static void add_ring(struct arena *arena, string_list *words)
+{
+    add_option(arena, words, "-drive",
+               arena_printf(arena,
+                            "id=ring,if=none,format=raw,cache=unsafe,werror=report,"
+                            "file.locking=off,file.drop-cache=off,file=/dev/fd/%d",
+                            FD_RING));
+    add_option(arena, words, "-device", "virtio-blk-device,drive=ring,serial=" CHANNEL_RING_ID);
+}
+
 static char **command_line(const struct machine_run *run)
 {
     struct arena *arena = run->arena;
@@ -90,6 +104,7 @@ static char **command_line(const struct machine_run *run)
     add_devices(arena, &words);
     if (machine->disk)
         add_disk(arena, &words, machine->disk);
+    add_ring(arena, &words);
     add_option(arena, &words, "-accel", machine->uses_kvm ? "kvm" : "tcg,tb-size=128");
     add_option(arena, &words, "-cpu", machine->uses_kvm ? "host" : EMULATED_CPU);
     add_option(arena, &words, "-smp", arena_printf(arena, "%u", machine->cpus));
@@ -143,7 +158,8 @@ pid_t qemu_launch(const struct machine_run *run, int mux, int control, struct er
     char **argv = command_line(run);
     int fds[FD_COUNT] = {[FD_MEMORY] = machine->memory, [FD_CONSOLE] = run->log,
                          [FD_ERRORS] = run->log,        [FD_MUX] = mux,
-                         [FD_CONTROL] = control,        [FD_INITRD] = machine->initrd};
+                         [FD_CONTROL] = control,        [FD_INITRD] = machine->initrd,
+                         [FD_RING] = run->ring};
     pid_t child = fork();
     if (child != 0)
         return child < 0 ? error_errno(err, "cannot start QEMU") : child;

@@ -2,9 +2,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "backends/guest/mux/ring.h"
 #include "backends/microvm/channel.h"
 #include "backends/microvm/monitors.h"
 #include "backends/microvm/qemu/launch.h"
@@ -122,6 +124,16 @@ static int open_snapshot(struct machine *machine, struct error *err)
     return machine->state < 0 ? error_errno(err, "cannot open the snapshot") : 0;
 }
 
+/* The seals keep QEMU from growing it, and from cutting it short beneath the relay's mapping. */
+static int make_ring(struct machine_run *run, struct error *err)
+{
+    run->ring = memfd_create(CHANNEL_RING_ID, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (run->ring < 0 || ftruncate(run->ring, RING_SIZE) < 0 ||
+        fcntl(run->ring, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return error_errno(err, "cannot make the guest channel's ring");
+    return 0;
+}
+
 static int launch(struct machine_run *run, struct error *err)
 {
     AUTO_FD int mux = -1;
@@ -133,6 +145,8 @@ static int launch(struct machine_run *run, struct error *err)
     if (fd_socket_pair(SOCK_STREAM, &qmp->socket, &control) < 0 ||
         fd_socket_pair(SOCK_STREAM, &run->mux, &mux) < 0)
         return error_errno(err, "cannot make a socket for QEMU");
+    if (make_ring(run, err) < 0)
+        return -1;
     run->pid = qemu_launch(run, mux, control, err);
     return run->pid < 0 ? -1 : 0;
 }
@@ -153,7 +167,7 @@ const struct machine_monitor qemu_monitor = {
     .syscalls = "allow eventfd2, signalfd4, ppoll, preadv, preadv2, membarrier, get_mempolicy\n"
                 "allow sched_getaffinity, sched_yield, rt_sigtimedwait, rt_sigpending, tgkill\n"
                 "allow seccomp, sysinfo, msync, getsockname, getpeername, getcwd, getrusage\n"
-                "allow pwritev\n",
+                "allow memfd_create, pwritev\n",
     .overhead_mib = 256,
     .max_threads = 128,
     .max_cpus = 64,

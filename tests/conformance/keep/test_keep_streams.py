@@ -65,7 +65,7 @@ def test_a_gigabyte_passes_through_stdin(box):
 
 
 def test_binary_data_passes_both_ways_unchanged(box):
-    data = bytes(range(256)) + random.Random(1).randbytes(1 << 20)
+    data = bytes(range(256)) + random.Random(1).randbytes(12 << 20)
     completed = box.run(["tee", "/dev/stderr"], input=data, text=False)
     assert completed.returncode == 0
     assert completed.stdout == data and completed.stderr == data
@@ -137,6 +137,14 @@ def test_what_the_task_leaves_unread_of_a_file_is_left_for_the_next_reader(box):
     (box.home / "in").write_text("first\n" + rest)
     wrapper = in_pipeline('{ "$@"; wc -c; } < ~/in')
     assert box.output(shell("read -r a; echo $a"), wrapper=wrapper) == f"first\n{len(rest)}\n"
+
+
+def test_the_rest_of_a_large_file_is_left_when_every_buffer_on_the_way_is_full(box):
+    (box.home / "in").write_bytes(bytes(40 << 20))
+    wrapper = in_pipeline('{ "$@"; cat | wc -c; } < ~/in')
+    for taken in (13 << 20, 15 << 20):
+        script = f"head -c {taken} > /dev/null; sleep 1"
+        assert box.output(shell(script), wrapper=wrapper) == f"{(40 << 20) - taken}\n"
 
 
 def test_a_loop_keeps_the_piped_lines_that_its_tasks_do_not_read(box):

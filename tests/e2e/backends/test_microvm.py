@@ -162,6 +162,14 @@ def test_qemu_is_confined_and_cannot_write_its_template(running):
     assert os.statvfs(memory).f_flag & os.ST_RDONLY
 
 
+def test_qemu_cannot_resize_the_ring_that_the_relay_has_mapped(running):
+    _, qemu = running
+    ring = next(fd for fd in (qemu / "fd").iterdir() if "memfd:ring" in os.readlink(fd))
+    for size in (0, ring.stat().st_size + 1):
+        with pytest.raises(PermissionError):
+            os.truncate(ring, size)
+
+
 def test_a_killed_qemu_ends_the_task_with_a_reason(warm, running):
     task, qemu = running
     os.kill(int(qemu.name), signal.SIGKILL)
