@@ -9,8 +9,8 @@ from support.backends import DIFFERENCES
 def test_the_manuals_table_of_differences_is_the_declared_one():
     page = (ROOT / "docs/reference/backends.md").read_text()
     section = page.split("## Differences")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (.*) \| (`.*?`) \| (.*) \|$", section, re.MULTILINE)
+    rows = re.findall(r"^\| (.*) \| (`.*?`) \| .* \|$", section, re.MULTILINE)
     assert sorted(rows) == sorted(
-        (name.capitalize(), ", ".join(f"`{backend}`" for backend in backends), reason)
-        for name, (backends, reason) in DIFFERENCES.items()
+        (name.capitalize(), ", ".join(f"`{backend}`" for backend in backends))
+        for name, backends in DIFFERENCES.items()
     )

@@ -41,102 +41,26 @@ def runsc_release():
 
 
 GUESTS = ("gvisor", "microvm")
-# Name: (the backends that differ so from `namespace`, how and why).
-# docs/reference/backends.md has the same.
+# The backends that differ from `namespace` in each way. docs/reference/backends.md says how.
 DIFFERENCES = {
-    "hidden processes": (
-        GUESTS,
-        "The host's `ps` shows the monitor, not the task's processes, which another kernel runs.",
-    ),
-    "file traces": (
-        GUESTS,
-        "`run --trace` is refused, since the host cannot see what another kernel looks up.",
-    ),
-    "own root": (
-        ("microvm",),
-        "The system folders are the [guest's](microvm.md#the-guest), so a task has only the"
-        " programs that were built into it. Its rlimits are the guest's too, not the caller's.",
-    ),
-    "shared files": (
-        ("microvm",),
-        "Grants and projects are [served by the host](microvm.md#the-share), which keeps no"
-        " extended attributes or setuid bits for a guest. Locks, sockets and named pipes work only"
-        " within the task.",
-    ),
-    "own disk": (
-        ("microvm",),
-        "The workspace and `/tmp` are on [a disk of the guest's](microvm.md#files), which does not"
-        " count against `memory`. Each folder takes 4KiB of `disk`.",
-    ),
-    "lost guests": (
-        ("microvm",),
-        "The task's own folders are on the guest's disk. If the guest dies, or is killed along with"
-        " sealcell, a named workspace keeps only [its last autosave](checkpoints.md#in-a-microvm).",
-    ),
-    "denied files": (
-        ("gvisor",),
-        "A `deny` of a file or a missing path inside a `read` or `exec` grant needs"
-        " `accept weaker isolation`. With no Landlock, the task is ended if the host replaces"
-        " the file. Deny its folder instead.",
-    ),
-    "pinned folders": (
-        ("gvisor",),
-        "Renaming a file into or out of a folder above a `readonly workspace` path fails with"
-        " `EXDEV`, as between file systems. `mv` then copies, but `git mv` fails.",
-    ),
-    "monitor's memory": (
-        ("gvisor",),
-        "The `memory` limit is 32MiB higher, and covers gVisor too, which takes about 20MiB and"
-        " nearly 1MiB for each process. So does `peak_memory_bytes`. Passing the limit kills"
-        " gVisor, so `denials` is then empty, and a cell ends with its command. A named"
-        " workspace is still saved.",
-    ),
-    "tracing": (
-        ("gvisor",),
-        "`ptrace` fails even where the policy allows it, since sealcell traces the task to count"
-        " its denials. So debuggers do not work, and `LSAN_OPTIONS` is set to turn off the"
-        " sanitizers' leak check. Address randomisation stays on.",
-    ),
-    "setgid folders": (
-        ("gvisor", "microvm"),
-        "With a `write` grant, `chmod` cannot set or keep the setgid bit of a folder, since the"
-        " host cannot review the monitor's calls.",
-    ),
-    "older kernel": (
-        ("gvisor",),
-        "gVisor implements most of Linux 4.4, or 4.19 in 20261203. It has no `/dev/tty` or"
-        " `O_TMPFILE`, 20240729 and earlier have no `copy_file_range`, its `/proc` is sparse, its"
-        " terminal has no Ctrl-U, and an open file that is removed keeps its link count.",
-    ),
-    "exclusive renames": (
-        ("gvisor",),
-        "`renameat2` with `RENAME_NOREPLACE` fails with `EINVAL`, as on NFS. Hard links work.",
-    ),
-    "newer calls": (
-        ("gvisor",),
-        "In 20221219 and 20240729 there are no pidfds, `RENAME_EXCHANGE`, `tcflush` or `tcdrain`.",
-    ),
-    "special files": (
-        ("gvisor",),
-        "Sockets and named pipes are gVisor's own. Those of the host do not work in a grant, and"
-        " those of the task do not appear on the host.",
-    ),
-    "line editing": (
-        ("gvisor",),
-        "In 20221219 the terminal has no Backspace or Ctrl-D. Programs that edit lines"
-        " themselves, such as bash and Python, are not affected.",
-    ),
-    "read-ahead": (
-        GUESTS,
-        "Once a task has read 1MiB of a pipe or a socket on stdin, sealcell reads ahead of it,"
-        " since asking the guest after each part is slow. What it then leaves unread is lost.",
-    ),
-    "prompts in a pipeline": (
-        GUESTS,
-        "A task has a terminal only if stdout is one too, since the host cannot follow the"
-        " settings of a guest's terminal. So a password prompt in a pipeline cannot turn echo"
-        " off. Keys typed ahead are never given back.",
-    ),
+    "hidden processes": GUESTS,
+    "file traces": GUESTS,
+    "own root": ("microvm",),
+    "shared files": ("microvm",),
+    "own disk": ("microvm",),
+    "lost guests": ("microvm",),
+    "denied files": ("gvisor",),
+    "pinned folders": ("gvisor",),
+    "monitor's memory": ("gvisor",),
+    "tracing": ("gvisor",),
+    "setgid folders": GUESTS,
+    "older kernel": ("gvisor",),
+    "exclusive renames": ("gvisor",),
+    "newer calls": ("gvisor",),
+    "special files": ("gvisor",),
+    "line editing": ("gvisor",),
+    "read-ahead": GUESTS,
+    "prompts in a pipeline": GUESTS,
 }
 # The first tested release of gVisor that no longer differs so.
 GONE_FROM_GVISOR = {"line editing": 20240729, "newer calls": 20261203}
@@ -160,7 +84,7 @@ class Backend:
     def differs(self, difference):
         if self.name == "gvisor" and difference in GONE_FROM_GVISOR:
             return runsc_release() < GONE_FROM_GVISOR[difference]
-        return self.name in DIFFERENCES[difference][0]
+        return self.name in DIFFERENCES[difference]
 
 
 def process_backend():

@@ -22,12 +22,12 @@ INTENDED = {
     "test_user": (EVERYWHERE - {"process"}, "one uid is mapped, so setuid gives EINVAL, not EPERM"),
     "test_make_archive_owner_group": (WITHOUT_MOUNTS, "the host's /etc/group is hidden"),
     "test_tarfile_root_owner": (WITHOUT_MOUNTS, "the host's /etc/group is hidden"),
-    "test_restore_signals": (DIFFERENCES["older kernel"][0], "skips itself: /proc has no SigIgn"),
-    "test_zipfile_vs_zip": (DIFFERENCES["own root"][0], "skips itself: there is no zip"),
-    "test_unzip_zipfile": (DIFFERENCES["own root"][0], "skips itself: there is no unzip"),
-    "test_no_leaking": (DIFFERENCES["own root"][0], "runs only under a low limit on open files"),
-    "test_vfork_used_when_expected": (DIFFERENCES["tracing"][0], "skips itself: strace fails"),
-    "TestZeroCopyCopyFileRange": (DIFFERENCES["older kernel"][0], "there is no copy_file_range"),
+    "test_restore_signals": (DIFFERENCES["older kernel"], "skips itself: /proc has no SigIgn"),
+    "test_zipfile_vs_zip": (DIFFERENCES["own root"], "skips itself: there is no zip"),
+    "test_unzip_zipfile": (DIFFERENCES["own root"], "skips itself: there is no unzip"),
+    "test_no_leaking": (DIFFERENCES["own root"], "runs only under a low limit on open files"),
+    "test_vfork_used_when_expected": (DIFFERENCES["tracing"], "skips itself: strace fails"),
+    "TestZeroCopyCopyFileRange": (DIFFERENCES["older kernel"], "there is no copy_file_range"),
 }
 
 bare_outcomes = {}
