@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
+#include "base/fs/member.h"
 
 /* A name that has been read but not visited yet. All levels share one stack of these. */
 struct walk_name {
@@ -217,6 +217,5 @@ int walk_stat(const struct walk *walk, struct stat *status)
 
 int walk_open_dir(const struct walk *walk)
 {
-    return fd_open_resolving(walk->dir, walk->name, O_RDONLY | O_DIRECTORY, 0,
-                             RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    return member_open(walk->dir, walk->name, O_RDONLY | O_DIRECTORY);
 }

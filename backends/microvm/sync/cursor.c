@@ -2,14 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/fs/fd.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 enum {
     FD_PATH_SIZE = 32
@@ -20,28 +17,6 @@ struct cursor_level {
     ino_t inode;
     mode_t locked_mode; /* to be restored; or 0 */
 };
-
-/* Only the host can add a mount to a jail, so none appears between the two calls. */
-static int open_without_openat2(int dir, const char *name, int flags)
-{
-    struct statx status;
-    if (statx(dir, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &status) < 0)
-        return -1;
-    if (strchr(name, '/') || text_equal(name, "..") ||
-        ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) && !text_equal(name, "."))) {
-        errno = EXDEV;
-        return -1;
-    }
-    return openat(dir, name, flags | O_NOFOLLOW | O_CLOEXEC);
-}
-
-/* A jail with a write grant denies openat2, because its filter cannot read the mode. */
-int member_open(int dir, const char *name, int flags)
-{
-    int fd = fd_open_resolving(dir, name, flags | O_NOFOLLOW, 0,
-                               RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
-    return fd < 0 && errno == ENOSYS ? open_without_openat2(dir, name, flags) : fd;
-}
 
 static const char *path_of(int fd, char path[FD_PATH_SIZE])
 {

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <sys/stat.h>
 
+#include "base/fs/member.h"
+
 /* What a cursor does about a folder whose mode shuts out its owner. */
 enum cursor_unlocking {
     UNLOCK_NEVER,
@@ -31,8 +33,6 @@ int cursor_enter(struct dir_cursor *cursor, const char *name);
 /* ESTALE if the folder has been moved, or is the root. */
 int cursor_leave(struct dir_cursor *cursor);
 
-/* Opens a member of a folder. With O_PATH, a link is opened itself. EXDEV for a mount point. */
-int member_open(int dir, const char *name, int flags);
 /* fchmod and futimens that take an O_PATH descriptor too. Do not give chmod that of a link. */
 int path_fd_chmod(int fd, mode_t mode);
 int path_fd_set_modified(int fd, struct timespec modified);

@@ -150,8 +150,8 @@ static void test_a_part_is_the_same_after_its_sync_and_the_rest_can_follow(void 
         send_changes();
         if (receive_changes() != SYNC_COMPLETE)
             fail_msg("%s", rig.err.message);
-        for (char top = 'a'; top <= 'c'; top++)
-            assert_string_equal(describe_part("to", top), describe_part("from", top));
+        for (const char *top = "abc"; *top; top++)
+            assert_string_equal(describe_part("to", *top), describe_part("from", *top));
     }
 }
 

@@ -1,6 +1,7 @@
 /* Whatever these streams aim at lies in the test's own folder, beside "to". */
 #include <errno.h>
 #include <fcntl.h>
+#include <seccomp.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -299,10 +300,33 @@ static void test_all_that_is_made_gets_the_given_owner(void **state)
     }
 }
 
+static void test_a_folder_is_removed_with_all_that_is_in_it(void **state)
+{
+    (void)state;
+    OK(mkdir("to/a", 0755) | mkdir("to/a/b", 0755));
+    write_file("to/a/b/c", "");
+    OK(chmod("to/a/b", 0));
+    assert_int_equal(RECEIVE({SYNC_REMOVE, .name = "a"}), SYNC_COMPLETE);
+    assert_folder_lists("to", "");
+}
+
+/* As the jail of a task with a write grant does. */
+static int deny_openat2(void **state)
+{
+    (void)state;
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    int result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(openat2), 0);
+    if (result == 0)
+        result = seccomp_load(filter);
+    seccomp_release(filter);
+    return result;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         rig_test(test_a_name_that_is_a_path_breaks_the_stream),
+        rig_test(test_a_folder_is_removed_with_all_that_is_in_it),
         rig_test(test_no_record_follows_a_link),
         rig_test(test_a_cursor_cannot_rise_above_the_root),
         rig_test(test_a_cursor_whose_folder_is_moved_by_another_process_stops),
@@ -319,5 +343,6 @@ int main(void)
         rig_test(test_a_folder_of_an_overlays_lower_layer_can_be_renamed),
         rig_test(test_all_that_is_made_gets_the_given_owner),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    return failures + cmocka_run_group_tests_name("without openat2", tests, deny_openat2, NULL);
 }
