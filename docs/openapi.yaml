@@ -125,7 +125,7 @@ paths:
       summary: Get the receipt of a task or a cell that has ended
       responses:
         "200":
-          description: A file for `sealcell audit verify --receipt`; see receipts.md
+          description: A file for `sealcell audit verify --receipt`; see verifying.md
           content:
             application/json:
               schema:
@@ -1124,10 +1124,12 @@ paths:
     get:
       operationId: getAuditExport
       summary: Get the tenant's whole part of the audit log
-      description: Each export adds a record to the log. A tenant may make 6 a minute, and 2 at once.
+      description: >-
+        Each export adds a record to the log. A tenant may make 6 a minute, and 2 at once. The file omits archives.
+        It is built on the state folder's disk, and refused if that would leave under 64 MiB.
       responses:
         "200":
-          description: A file for `sealcell audit verify --tenant-export`; see tenant-exports.md
+          description: A file for `sealcell audit verify --tenant-export`; see verifying.md
           content:
             application/jsonl: {}
         default: {$ref: "#/components/responses/Refused"}
@@ -1156,7 +1158,9 @@ paths:
                     type: array
                     items:
                       type: object
-                      description: The other members are those of the task's records; see audit.md
+                      description: >-
+                        Also `backend`, `policy` and `caller`; and where they apply `command` or `command_digest`,
+                        `labels`, `cell`, `reason`, `exit_code` and `signal`. See audit-format.md.
                       required: [task_id, time, state]
                       properties:
                         task_id: {type: string}

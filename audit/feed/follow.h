@@ -1,4 +1,6 @@
-/* Reading records in order as they are committed, each once and with none left out. */
+/* Reading records in order as they are committed, each once and with none left out.
+ * It waits on inotify, and closes the database before it hands records over, so that a stalled
+ * reader delays no task and no erasure. */
 #pragma once
 
 #include "audit/format/merkle.h"

@@ -1,5 +1,5 @@
-/* Records as events of the Open Cybersecurity Schema Framework. docs/reference/feeds.md has the
- * mapping. */
+/* Records as events of the Open Cybersecurity Schema Framework.
+ * docs/reference/audit-format.md has the mapping. */
 #pragma once
 
 #include "audit/feed/follow.h"

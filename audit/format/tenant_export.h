@@ -1,6 +1,6 @@
 /*
  * The lines of a tenant's export that are not records: its header, the hashes that stand for other
- * tenants' records, and policy snapshots. See docs/reference/tenant-exports.md.
+ * tenants' records, and policy snapshots. See docs/reference/audit-format.md.
  */
 #pragma once
 

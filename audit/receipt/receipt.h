@@ -1,5 +1,5 @@
 /* Receipts: one task's records, with all that it takes to check them. See
- * docs/reference/receipts.md. */
+ * docs/reference/audit-format.md. */
 #pragma once
 
 #include "audit/verify/verify.h"

@@ -1,5 +1,5 @@
-/* The database's tables, and the upgrade from each earlier version. docs/reference/audit.md lists
- * them. */
+/* The database's tables, and the upgrade from each earlier version. docs/reference/audit-format.md
+ * lists them. */
 #pragma once
 
 #include "audit/store/store.h"

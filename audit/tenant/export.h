@@ -1,5 +1,5 @@
 /* Making one tenant's export: its records, policies and proofs. See
- * docs/reference/tenant-exports.md. */
+ * docs/reference/verifying.md. */
 #pragma once
 
 #include "audit/verify/verify.h"

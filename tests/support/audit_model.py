@@ -1,5 +1,5 @@
-"""The audit format and version 1 of the store, written from docs/reference/audit.md and sharing
-no code with the program. It checks logs that the program wrote, and signs logs that the
+"""The audit format and version 1 of the store, written from docs/reference/audit-format.md and
+sharing no code with the program. It checks logs that the program wrote, and signs logs that the
 program never would."""
 
 import base64

@@ -1,4 +1,4 @@
-"""A tenant's export, written from docs/reference/tenant-exports.md and sharing no code with the
+"""A tenant's export, written from docs/reference/audit-format.md and sharing no code with the
 program. It can leave a record out and still give the right hashes for it, as the holder of the
 log could."""
 
