@@ -15,7 +15,6 @@ TESTED_ELSEWHERE = {
     "make check": "e2e/project/test_tooling.py",
     "make check-all": "e2e/project/test_tooling.py",
     "make && sudo make install": "install/test_routes.py",
-    "make install": "install/test_routes.py",
     "make deb": "install/test_routes.py",
     "make demo": "e2e/backends/test_doctor.py",
     "sealcell doctor": "e2e/backends/test_doctor.py",
