@@ -18,6 +18,7 @@ REPLY_TEST_LIBS = $(call pkg_config_libs,zlib libbrotlidec libbrotlienc libzstd)
 $(BUILD)/unit/test_proxy_reply: $(REPLY_TEST_OBJECTS)
 $(BUILD)/unit/test_proxy_reply: UNIT_LIBS = $(REPLY_TEST_LIBS)
 $(BUILD)/unit/test_relay $(BUILD)/unit/sync/test_relay_syncs: $(BUILD)/link/relay.a
+$(filter $(BUILD)/unit/mux/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/mux/pair.o
 $(filter $(BUILD)/unit/sync/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/sync/rig.o
 
 $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_SUPPORT) $(BUILD)/core.a

@@ -27,6 +27,7 @@ enum note_kind {
     NOTE_OUTPUT,
     NOTE_ERRORS,
     NOTE_TERMINAL, /* with the master */
+    NOTE_FUSE,     /* with the device, and the far end of STREAM_FUSE's socket */
     NOTE_GUEST_EVENT,
     NOTE_LAST_GUEST_EVENT, /* every process of the task is dead */
     NOTE_FAILURE,          /* with a text instead: why the agent cannot go on */

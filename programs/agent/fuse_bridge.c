@@ -9,53 +9,12 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "backends/guest/protocol/fuse_wire.h"
 #include "base/fs/fd.h"
-#include "base/memory.h"
 #include "compiler/plan/guest.h"
 
-static void carry_requests(int device, int stream)
+int fuse_bridge_mount(struct error *err)
 {
-    AUTO_FREE char *request = must_alloc(FUSE_MESSAGE_CAP);
-    for (;;) {
-        ssize_t length = TEMP_FAILURE_RETRY(read(device, request, FUSE_MESSAGE_CAP));
-        if (length <= 0 || fd_write_all(stream, request, (size_t)length) < 0)
-            break;
-    }
-}
-
-static void carry_replies(int device, int stream)
-{
-    AUTO_FREE struct fuse_reader *reader = must_alloc(sizeof *reader);
-    reader->stream = stream;
-    const char *reply = NULL;
-    ssize_t length = 0;
-    /* A reply that the kernel refuses fails only its own request. */
-    while ((length = fuse_next_message(reader, sizeof(struct fuse_out_header), &reply)) > 0)
-        if (write(device, reply, (size_t)length) < 0 && errno == ENODEV)
-            break;
-}
-
-/* Each direction has a process, so that neither can hold up the other. */
-static int start_fuse_bridge(void (*carry)(int device, int stream), int device, int stream)
-{
-    pid_t fuse_bridge = fork();
-    if (fuse_bridge != 0)
-        return fuse_bridge < 0 ? -1 : 0;
-    int low = device < stream ? device : stream;
-    int high = device < stream ? stream : device;
-    for (int fd = STDERR_FILENO + 1; fd < high; fd++)
-        if (fd != low)
-            close(fd);
-    closefrom(high + 1);
-    carry(device, stream);
-    _exit(0);
-}
-
-int fuse_bridge_mount(int stream, struct error *err)
-{
-    AUTO_FD int taken = stream;
-    AUTO_FD int device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    AUTO_FD int device = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
     if (device < 0)
         return error_errno(err, "cannot open the guest's /dev/fuse");
     /* There is no default_permissions: the host decides, as it does without a guest. */
@@ -65,10 +24,66 @@ int fuse_bridge_mount(int stream, struct error *err)
              FUSE_DATA_CAP);
     if (mount("share", GUEST_FUSE_MOUNT, "fuse", MS_NOSUID | MS_NODEV, options) < 0)
         return error_errno(err, "cannot mount %s in the guest", GUEST_FUSE_MOUNT);
-    if (start_fuse_bridge(carry_requests, device, taken) < 0 ||
-        start_fuse_bridge(carry_replies, device, taken) < 0)
-        return error_errno(err, "cannot connect %s to the host", GUEST_FUSE_MOUNT);
-    return 0;
+    return fd_take(&device);
+}
+
+void fuse_bridge_open(struct fuse_bridge *bridge, int device, int stream)
+{
+    bridge->device = device;
+    bridge->replies.stream = stream;
+    if (fd_set_nonblocking(stream) < 0)
+        fuse_bridge_close(bridge);
+}
+
+void fuse_bridge_close(struct fuse_bridge *bridge)
+{
+    fd_close(&bridge->device);
+    fd_close(&bridge->replies.stream);
+}
+
+static bool holds_request(const struct fuse_bridge *bridge)
+{
+    return bridge->written < bridge->length;
+}
+
+void fuse_bridge_want(const struct fuse_bridge *bridge, struct pollfd entries[FUSE_BRIDGE_POLLS])
+{
+    bool is_held = holds_request(bridge);
+    entries[0] = (struct pollfd){is_held ? bridge->replies.stream : bridge->device,
+                                 is_held ? POLLOUT : POLLIN};
+    entries[1] = (struct pollfd){bridge->replies.stream, POLLIN};
+}
+
+/* The stream's buffer ends this, however fast the task asks. */
+void fuse_bridge_carry_requests(struct fuse_bridge *bridge)
+{
+    for (;;) {
+        bool is_held = holds_request(bridge);
+        ssize_t moved = is_held ? write(bridge->replies.stream, bridge->request + bridge->written,
+                                        bridge->length - bridge->written)
+                                : read(bridge->device, bridge->request, sizeof bridge->request);
+        if (moved <= 0) {
+            if (moved == 0 || (errno != EAGAIN && errno != EINTR))
+                fuse_bridge_close(bridge);
+            return;
+        }
+        bridge->written = is_held ? bridge->written + (size_t)moved : 0;
+        if (!is_held)
+            bridge->length = (size_t)moved;
+    }
+}
+
+void fuse_bridge_carry_replies(struct fuse_bridge *bridge)
+{
+    const char *reply = NULL;
+    ssize_t length = 0;
+    /* A reply that the kernel refuses fails only its own request. */
+    while ((length = fuse_next_message(&bridge->replies, sizeof(struct fuse_out_header), &reply)) >
+           0)
+        if (write(bridge->device, reply, (size_t)length) < 0 && errno == ENODEV)
+            break;
+    if (length >= 0 || errno != EAGAIN)
+        fuse_bridge_close(bridge);
 }
 
 /*

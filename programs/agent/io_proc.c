@@ -17,6 +17,7 @@
 #include "base/ipc/fd_passing.h"
 #include "programs/agent/agent.h"
 #include "programs/agent/egress_listeners.h"
+#include "programs/agent/fuse_bridge.h"
 #include "programs/agent/inbound.h"
 #include "programs/agent/keyboard.h"
 
@@ -41,6 +42,7 @@ struct io_proc {
     uint64_t input_reported;
     uint64_t input_check_ms; /* how long to wait before the next look at it */
     char note[1 + CONTROL_MESSAGE_CAP];
+    struct fuse_bridge fuse;
 };
 
 static int welcome_task_proc(struct io_proc *io_proc, const struct mux_frame *resume_info,
@@ -188,6 +190,9 @@ static void take_note(struct io_proc *io_proc)
     case NOTE_TERMINAL:
         attach_terminal(io_proc, fds[0]);
         break;
+    case NOTE_FUSE:
+        fuse_bridge_open(&io_proc->fuse, fds[0], fds[1]);
+        break;
     case NOTE_LAST_GUEST_EVENT:
         send_last_guest_event(io_proc, &guest_event);
         break;
@@ -244,22 +249,41 @@ static uint64_t report_input_read(struct io_proc *io_proc)
     return NO_DEADLINE;
 }
 
+/* A request goes out, and a reply comes in, in one turn: another poll would be a dear step. */
+static int move_mux(struct io_proc *io_proc, const struct pollfd fuse[FUSE_BRIDGE_POLLS],
+                    struct error *err)
+{
+    struct mux *mux = &io_proc->mux;
+    uint64_t replied = mux->delivered[STREAM_FUSE];
+    if (fuse[0].revents) {
+        fuse_bridge_carry_requests(&io_proc->fuse);
+        mux_note_readable(mux, STREAM_FUSE);
+    }
+    if (mux_move(mux, err) < 0)
+        return -1;
+    if (fuse[1].revents || mux->delivered[STREAM_FUSE] != replied)
+        fuse_bridge_carry_replies(&io_proc->fuse);
+    return 0;
+}
+
 static int turn(struct io_proc *io_proc, struct error *err)
 {
     uint64_t wake_by = report_input_read(io_proc);
     bool has_room = mux_flush(&io_proc->mux);
-    struct pollfd others[4 + MAX_PENDING_CONNECTS] = {
+    struct pollfd others[4 + FUSE_BRIDGE_POLLS + MAX_PENDING_CONNECTS] = {
         {has_room ? io_proc->egress_listeners.events : -1, POLLIN},
         {has_room ? io_proc->sockets.notes : -1, POLLIN},
         {io_proc->child_signals, POLLIN},
         keyboard_wants(&io_proc->keyboard, io_proc->terminal)};
-    size_t count = 4 + inbound_want(&io_proc->dials, others + 4);
+    struct pollfd *fuse = others + 4, *dials = fuse + FUSE_BRIDGE_POLLS;
+    fuse_bridge_want(&io_proc->fuse, fuse);
+    size_t count = (size_t)(dials - others) + inbound_want(&io_proc->dials, dials);
     if (mux_wait(&io_proc->mux, others, count, wake_by, err) < 0)
         return -1;
-    inbound_advance(&io_proc->dials, others + 4, &io_proc->mux);
+    inbound_advance(&io_proc->dials, dials, &io_proc->mux);
     if ((others[0].revents &&
          egress_listeners_move(&io_proc->egress_listeners, &io_proc->mux, err) < 0) ||
-        mux_move(&io_proc->mux, err) < 0)
+        move_mux(io_proc, fuse, err) < 0)
         return -1;
     if (others[1].revents)
         take_note(io_proc);
@@ -315,6 +339,7 @@ int io_proc_run(const struct guest_kernel *kernel, struct guest_channel channel,
     io_proc->kernel = kernel;
     io_proc->task_proc = task_proc;
     io_proc->keyboard.keys = io_proc->terminal = io_proc->task_input = -1;
+    io_proc->fuse.device = io_proc->fuse.replies.stream = -1;
     if (mux_open(&io_proc->mux, channel.mux, err) < 0 ||
         (channel.ring >= 0 && ring_open(&io_proc->mux.ring, RING_GUEST, channel.ring, err) < 0))
         return -1;
@@ -323,6 +348,7 @@ int io_proc_run(const struct guest_kernel *kernel, struct guest_channel channel,
     int result = serve(io_proc, err);
     if (result < 0)
         give_up(&io_proc->mux, err);
+    fuse_bridge_close(&io_proc->fuse);
     mux_close(&io_proc->mux);
     return result;
 }

@@ -115,8 +115,12 @@ static int wake(struct task_proc *task_proc, struct welcome *welcome, struct bac
         sizeof *welcome)
         return error_set(err, "the guest got no resume info");
     if (task_proc->kernel->shares_files) {
-        if (fuse_bridge_mount(fd_take(&task_proc->sockets.fuse), err) < 0)
+        AUTO_FD int stream = fd_take(&task_proc->sockets.fuse);
+        AUTO_FD int device = fuse_bridge_mount(err);
+        if (device < 0)
             return -1;
+        if (send_descriptors(task_proc, NOTE_FUSE, device, stream) < 0)
+            return error_errno(err, "cannot connect the share to the host");
         task_proc->has_fuse_server = true;
     }
     return task_proc->kernel->wake(&task_proc->arena, &welcome->resume_info, host,

@@ -30,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "throughput": output.measure_throughput,
     "upload": transfers.measure,
     "link": link.measure,
+    "share": link.measure_share,
     "egress": egress.measure,
     "credential": credential.measure,
     "bombs": replies.measure,

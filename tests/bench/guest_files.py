@@ -45,10 +45,10 @@ print(json.dumps(seconds))
 """
 
 
-def make_archive(folder: Path) -> bytes:
+def make_repository(folder: Path, files: int) -> None:
     """A repository of small Python modules, so that files and not compiling take the time."""
     chooser = random.Random(0)
-    for number in range(FILES):
+    for number in range(files):
         module = folder / f"tree/package{number // 50}/module{number}.py"
         module.parent.mkdir(parents=True, exist_ok=True)
         notes = "".join(f"# {chooser.getrandbits(64):x} is noted here\n" for _ in range(30))
@@ -56,6 +56,10 @@ def make_archive(folder: Path) -> bytes:
     git = "git -c user.name=bench -c user.email=bench@example.org"
     script = f"cd tree; {git} init -q; {git} add .; {git} commit -qm tree; {git} gc -q"
     subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
+
+
+def make_archive(folder: Path) -> bytes:
+    make_repository(folder, FILES)
     return subprocess.check_output(["tar", "-cz", "tree"], cwd=folder)
 
 

@@ -189,6 +189,13 @@ int mux_wait(struct mux *mux, struct pollfd *others, size_t count, uint64_t dead
     return 0;
 }
 
+void mux_note_readable(struct mux *mux, enum stream_number number)
+{
+    struct mux_stream *stream = find_stream(mux, number);
+    if (stream && stream->fd >= 0)
+        stream->revents |= POLLIN;
+}
+
 /* The payload leaves the ring even if its stream is over. */
 static int take_ring_data(struct mux *mux, struct mux_stream *stream, size_t length,
                           struct error *err)

@@ -85,6 +85,8 @@ bool mux_flush(struct mux *mux);
 /* After mux_flush: waits for anything to do, or for the caller's `others`. */
 int mux_wait(struct mux *mux, struct pollfd *others, size_t count, uint64_t deadline_ms,
              struct error *err);
+/* After mux_wait: the caller has since given a stream something to read. */
+void mux_note_readable(struct mux *mux, enum stream_number number);
 /* Does what mux_wait found. Never blocks. */
 int mux_move(struct mux *mux, struct error *err);
 /* After a failure: writes what has arrived, as far as it goes without waiting. */

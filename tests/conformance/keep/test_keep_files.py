@@ -4,6 +4,7 @@ import fcntl
 import mmap
 import os
 import pathlib
+import random
 import shutil
 import stat
 
@@ -193,6 +194,15 @@ def test_pages_that_were_only_mapped_reach_the_host(box):
     path = box.make_folder("folder") / "mapped"
     box.output(probe(die_with_a_dirty_mapping, path), *grant("write", path.parent))
     assert path.read_bytes().count(b"x") == 4 << 20
+
+
+def test_large_files_pass_through_a_grant_side_by_side(box):
+    folder = box.make_folder("folder")
+    data = random.Random(1).randbytes((6 << 20) + 1)
+    (folder / "in").write_bytes(data)
+    script = f"cd {folder}; for size in 1M 500001 64K; do dd if=in of=$size bs=$size & done; wait"
+    box.output(["sh", "-c", script], *grant("write", folder))
+    assert [path.read_bytes() == data for path in folder.iterdir()] == [True] * 4
 
 
 def mark_and_try_a_lock(path):
