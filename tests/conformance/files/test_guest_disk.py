@@ -19,7 +19,8 @@ def shell(script):
 
 
 def test_files_take_nothing_from_the_memory_limit(box):
-    script = "head -c 44M /dev/zero >big; dd if=/dev/zero of=/dev/null bs=44M count=1; stat -f -c %T ."
+    script = "head -c 44M /dev/zero >big; dd if=/dev/zero of=/dev/null bs=44M count=1"
+    script += "; stat -f -c %T ."
     result = box.result(shell(script), "--memory", "64MiB", "--disk", "48MiB")
     assert (result["stdout"], result["usage"]["disk_bytes"] // MIB) == ("ext2/ext3\n", 44)
 
@@ -29,7 +30,7 @@ def test_a_copy_on_write_input_counts_against_neither_limit(box):
     project = box.make_folder("project")
     for number in range(40):
         (project / str(number)).write_bytes(b"x" * (MIB // 8))
-    script = "cat * | wc -c; head -c 2M /dev/zero >new || stat -c %s new; df --output=iavail . | tail -1"
+    script = "cat * | wc -c; head -c 2M /dev/zero >new || stat -c %s new; stat -f -c %d ."
     result = box.result(shell(script), "--input", project, "--disk", "1MiB", "--files", "10")
     read, written, files_left = map(int, result["stdout"].split())
     assert (read, files_left) == (5 * MIB, 9)
@@ -83,7 +84,7 @@ def test_a_write_that_the_host_cannot_store_fails_the_task(box):
     wrapper += ["env", f"SEALCELL_TASK_ROOT={small}/tasks"]
     filler = small / "granted" / "filler"
     script = f"fallocate -l 10M {filler}; head -c 12M /dev/urandom >lost; sync || true; rm {filler}"
-    unlimited = ("--with", "limits { disk unlimited; files unlimited }")
-    done = box.run(shell(script), "--json", *unlimited, *grant("write", filler.parent), wrapper=wrapper)
+    options = ("--json", "--with", "limits { disk unlimited; files unlimited }")
+    done = box.run(shell(script), *options, *grant("write", filler.parent), wrapper=wrapper)
     assert json.loads(done.stdout)["reason"] == "crashed"
     assert "could not store a write to the guest's disk" in done.stdout
