@@ -83,8 +83,7 @@ void guest_await_last_sync(struct sandbox *sandbox, struct lost_changes *out)
     const int64_t cpu_before_ms = cgroup_cpu_time_ms(cgroup);
     const uint64_t began_at = guest->heartbeat_at = clock_now_ms();
     cgroup_lift_cpu_share(cgroup);
-    if (!guest->has_reported)
-        guest_send(guest, (struct guest_request){GUEST_REQUEST_ABANDON});
+    guest_send(guest, (struct guest_request){GUEST_REQUEST_ABANDON});
     while (!guest->has_last_sync && guest_take_event(guest, deadline_of_wait(guest, began_at)))
         continue;
     if (cpu_before_ms != UNMEASURED)

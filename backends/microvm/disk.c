@@ -33,6 +33,8 @@ static int measure_filled(const struct sandbox *sandbox, struct tree_size *size)
         tree_measure(sandbox->workspace, UINT64_MAX, size);
         if (sandbox->tmp >= 0)
             tree_measure(sandbox->tmp, UINT64_MAX, size);
+        size->bytes -= MIN(size->bytes, jail->guest_disk.exempt_bytes);
+        size->files -= MIN(size->files, jail->guest_disk.exempt_files);
         return 0;
     }
     struct statfs usage;

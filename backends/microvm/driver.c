@@ -49,7 +49,7 @@ static const char *kernel_arguments(const struct machine_monitor *monitor,
                         timing, monitor->channel);
 }
 
-/* Without a `disk` limit, the image may grow to all the room that there is. */
+/* Without a `disk` limit, the image gets half of the free room, and the host's copy the rest. */
 static int make_image(const char *path, const struct plan *plan, struct error *err)
 {
     struct ext4_capacity capacity = {plan_guest_disk_capacity(plan, LIMIT_DISK),
@@ -59,8 +59,9 @@ static int make_image(const char *path, const struct plan *plan, struct error *e
     if (image < 0 || fstatfs(image, &room) < 0)
         return error_errno(err, "cannot create the guest's disk");
     if (capacity.bytes == 0)
-        capacity.bytes = MIN(room.f_bavail * (uint64_t)room.f_bsize + plan->guest_disk.exempt_bytes,
-                             MAX_GUEST_DISK_BYTES);
+        capacity.bytes =
+            MIN(room.f_bavail * (uint64_t)room.f_bsize / 2 + plan->guest_disk.exempt_bytes,
+                MAX_GUEST_DISK_BYTES);
     return ext4_format(image, capacity, err) < 0 ? error_context(err, "formatting the guest's disk")
                                                  : 0;
 }

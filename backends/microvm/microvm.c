@@ -21,6 +21,7 @@ enum {
     SMALLEST_TASK_MIB = 256,
     UNLIMITED_TASK_MIB = 4096,
     GUEST_KERNEL_MIB = 128,
+    SYNC_BYTES_FOR_A_FILE = 512,
     MAX_CPUS = 8
 };
 
@@ -139,11 +140,14 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
  * Sizes double, so that tasks with different limits share few templates. None is larger than the
  * host's memory, since the host's kernel may refuse to map that.
  */
-static unsigned memory_mib_for(const struct limit *limit)
+static unsigned memory_mib_for(const struct plan *plan)
 {
+    const struct limit *limit = &plan->limits[LIMIT_MEMORY];
     struct sysinfo host = {0};
     sysinfo(&host);
     uint64_t wanted = limit->set ? limit->value : (uint64_t)UNLIMITED_TASK_MIB << 20;
+    /* Once the task is dead, its memory must hold the last sync's lists of files. */
+    wanted = MAX(wanted, plan_guest_disk_capacity(plan, LIMIT_FILES) * SYNC_BYTES_FOR_A_FILE);
     uint64_t host_bytes = (uint64_t)host.totalram * host.mem_unit;
     wanted = MIN(wanted, host_bytes);
     unsigned mib = SMALLEST_TASK_MIB;
@@ -168,7 +172,7 @@ static int prepare(void *state, const struct plan *plan, int interrupt, struct m
     struct microvm *vm = state;
     struct machine machine = {vm->program,
                               vm->uses_kvm,
-                              memory_mib_for(&plan->limits[LIMIT_MEMORY]),
+                              memory_mib_for(plan),
                               cpus_for(vm, &plan->limits[LIMIT_CPUS]),
                               vm->chosen_timeout_s ? vm->chosen_timeout_s : TIMEOUT_S,
                               -1,

@@ -31,7 +31,7 @@ bool ext4_can_format(void)
     return find_mke2fs() != NULL;
 }
 
-static uint64_t count_inodes(struct ext4_capacity capacity)
+uint64_t ext4_count_inodes(struct ext4_capacity capacity)
 {
     uint64_t plenty = MAX(capacity.bytes / EXT4_BLOCK, FEWEST_UNLIMITED_FILES);
     return (capacity.files ? capacity.files : plenty) + OWN_INODES;
@@ -40,7 +40,7 @@ static uint64_t count_inodes(struct ext4_capacity capacity)
 uint64_t ext4_image_bytes(struct ext4_capacity capacity)
 {
     /* Each group's inodes are rounded up, and many inodes make many groups. */
-    uint64_t tables = count_inodes(capacity) * (INODE + INODE / 16);
+    uint64_t tables = ext4_count_inodes(capacity) * (INODE + INODE / 16);
     return (capacity.bytes + capacity.bytes / 32 + tables + OWN_BYTES) / EXT4_BLOCK * EXT4_BLOCK;
 }
 
@@ -54,7 +54,7 @@ int ext4_format(int image, struct ext4_capacity capacity, struct error *err)
                            "ext_attr,large_file,huge_file,dir_nlink,extra_isize,64bit";
     const char *settings = "lazy_itable_init=1,nodiscard,num_backup_sb=0";
     char count[32];
-    snprintf(count, sizeof count, "-N%" PRIu64, count_inodes(capacity));
+    snprintf(count, sizeof count, "-N%" PRIu64, ext4_count_inodes(capacity));
     const char *words[] = {find_mke2fs(), "-qF",    "-m0", "-b4096", "-I256",          count,
                            "-O",          features, "-E",  settings, "/proc/self/fd/3"};
     const struct spawn mke2fs = {

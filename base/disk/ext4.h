@@ -19,6 +19,7 @@ struct ext4_capacity {
 };
 
 bool ext4_can_format(void);
+uint64_t ext4_count_inodes(struct ext4_capacity capacity);
 uint64_t ext4_image_bytes(struct ext4_capacity capacity);
 /* Makes an empty file into a sparse image, with mke2fs. */
 int ext4_format(int image, struct ext4_capacity capacity, struct error *err);

@@ -7,6 +7,9 @@
  */
 #pragma once
 
+/* Begins the name of a file that a sync is still writing. One that is killed may leave it. */
+#define SYNC_TEMP_PREFIX ".sealcell-sync-"
+
 enum sync_channel_message {
     SYNC_CHANNEL_NOTHING,
     SYNC_CHANNEL_CLOSED, /* never sent */

@@ -53,6 +53,11 @@ void plan_disk(struct plan *plan, struct diagnostics *diags)
         sample(plan, "the task has no file system of its own", "use the namespace backend", diags);
         return;
     }
+    /* A tmpfs of no set size could take the monitor's memory, and the files would go with that. */
+    if (!disk->set && plan->guest_disk.exists) {
+        note(plan, LIMIT_FILES, "sampling of the host's copy");
+        return;
+    }
     bool crowds_memory = disk->set && memory->set && disk->value > memory->value / 4 * 3;
     if (crowds_memory && plan->target.disk_images) {
         plan->disk = DISK_IMAGE;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/disk/ext4.h"
 #include "base/fs/path.h"
 #include "compiler/plan/plan.h"
 
@@ -103,4 +104,17 @@ static inline uint64_t plan_guest_disk_capacity(const struct plan *plan, enum li
     uint64_t sum =
         plan->limits[id].value + (id == LIMIT_DISK ? disk->exempt_bytes : disk->exempt_files);
     return !plan->limits[id].set ? 0 : sum < most ? sum : most;
+}
+
+/* A hard link takes no inode in the guest, but it does on a tmpfs of the host's. */
+enum {
+    GUEST_SPARE_LINKS = 65536
+};
+
+/* How many names the host expects on the guest's disk; 0 if nothing limits them. */
+static inline uint64_t plan_guest_disk_names(const struct plan *plan)
+{
+    const struct ext4_capacity capacity = {plan_guest_disk_capacity(plan, LIMIT_DISK),
+                                           plan_guest_disk_capacity(plan, LIMIT_FILES)};
+    return capacity.bytes || capacity.files ? ext4_count_inodes(capacity) + GUEST_SPARE_LINKS : 0;
 }

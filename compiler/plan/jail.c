@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/disk/ext4.h"
@@ -16,7 +17,8 @@
 
 enum {
     READ_AND_WRITE = RIGHT_LIST | RIGHT_READ | RIGHT_WRITE,
-    SPARE_FILES = 16
+    /* The kernel's inode and name for a file on a tmpfs, and its place in a sync's index. */
+    MEMORY_FOR_A_FILE = 1536
 };
 
 static const struct mount_op fixtures[] = {
@@ -137,7 +139,7 @@ static void make_room_for_guest_disk(const struct plan *task, struct plan *jail)
     if (disk->set && task->guest_disk.exempt_bytes > disk->value && task->target.disk_images)
         jail->disk = DISK_IMAGE;
     disk->value = 2 * capacity.bytes + ext4_image_bytes(capacity);
-    files->value = 2 * capacity.files + SPARE_FILES;
+    files->value = capacity.files + plan_guest_disk_names(task);
     jail->sampled[LIMIT_DISK] = jail->disk == DISK_HOST_DIR && disk->set;
     jail->sampled[LIMIT_FILES] = jail->disk == DISK_HOST_DIR && files->set;
 }
@@ -159,9 +161,15 @@ static void add_limits(const struct plan *task, struct plan *jail,
     if (task->target.isolation == ISOLATION_MICROVM && jail->disk == DISK_TMPFS &&
         jail->limits[LIMIT_DISK].set)
         jail->limits[LIMIT_MEMORY].value += jail->limits[LIMIT_DISK].value;
+    if (task->guest_disk.exists && jail->disk == DISK_TMPFS)
+        jail->limits[LIMIT_MEMORY].value += plan_guest_disk_names(task) * MEMORY_FOR_A_FILE;
     jail->limits[LIMIT_PIDS].value = needs->pids;
     jail->limits[LIMIT_WALL].value += head_start_ms;
     plan_limits(jail, &repeated);
+    /* The supervisor's sampling ends the task. The monitor must outlive that, for the last sync. */
+    LIST_EACH (setting, jail->rlimits)
+        if (setting->resource == RLIMIT_CPU && task->guest_disk.exists)
+            setting->value += head_start_ms / 1000;
 }
 
 static struct plan_target host_target(const struct plan *task, const struct monitor_needs *needs)

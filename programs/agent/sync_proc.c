@@ -106,6 +106,9 @@ static int serve(struct sync_proc *sync_proc, unsigned folders, struct error *er
     struct sync_command command;
     umask(0);
     signal(SIGIO, SIG_IGN);
+    /* If the machine runs out of memory, the task must die and not the way out for its files. */
+    if (file_write_small(AT_FDCWD, "/proc/self/oom_score_adj", "-1000") < 0)
+        return error_errno(err, "cannot shield the sync from the OOM killer");
     if (open_folders(sync_proc, folders, err) < 0)
         return -1;
     while (recv(sync_proc->stream, &command, sizeof command, MSG_WAITALL) == sizeof command)

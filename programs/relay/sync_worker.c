@@ -12,6 +12,11 @@
 #include "base/fs/path.h"
 #include "compiler/plan/guest.h"
 
+/* An input's folders may take no room on the host, and so can pass `disk` in the guest. */
+enum {
+    UNCOUNTED_BYTES = 16 << 20
+};
+
 struct sync_worker {
     struct sync_worker_setup setup;
     struct sync_totals before;       /* the progress when the current sync began */
@@ -51,7 +56,8 @@ static void note_progress(void *context, const struct sync_totals *so_far)
 {
     const struct sync_worker *worker = context;
     *worker->setup.progress = (struct sync_totals){worker->before.entries + so_far->entries,
-                                                   worker->before.bytes + so_far->bytes};
+                                                   worker->before.bytes + so_far->bytes,
+                                                   worker->before.scanned + so_far->scanned};
 }
 
 static int copy_in(struct sync_worker *worker, unsigned folders, struct error *err)
@@ -85,11 +91,12 @@ static void end_copying(struct sync_worker *worker)
 static enum sync_result fetch(struct sync_worker *worker, enum own_folder id, struct error *err)
 {
     struct synced_folder *folder = &worker->folders[id];
-    const struct sync_receive_options options = {
-        .max_bytes = plan_guest_disk_capacity(worker->setup.plan, LIMIT_DISK),
-        .max_files = plan_guest_disk_capacity(worker->setup.plan, LIMIT_FILES),
-        .on_progress = note_progress,
-        .context = worker};
+    uint64_t bytes = plan_guest_disk_capacity(worker->setup.plan, LIMIT_DISK);
+    const struct sync_receive_options options = {.max_bytes = bytes ? bytes + UNCOUNTED_BYTES : 0,
+                                                 .max_files =
+                                                     plan_guest_disk_names(worker->setup.plan),
+                                                 .on_progress = note_progress,
+                                                 .context = worker};
     struct sync_totals totals = {0};
     worker->before = *worker->setup.progress;
     enum sync_result result =

@@ -96,6 +96,7 @@ void syncs_begin_wait(struct syncs *syncs)
     syncs->wait.ticked_at = clock_now_ms();
     syncs->wait.spent_ms = 0;
     syncs->wait.bytes_before = syncs->progress->bytes;
+    syncs->wait.scanned_before = syncs->progress->scanned;
 }
 
 void syncs_hold(struct syncs *syncs, int64_t serial)
@@ -133,8 +134,9 @@ void syncs_fetch_last(struct syncs *syncs)
 /* Every entry so far counts, since the guest must look at each one to find what has changed. */
 bool syncs_are_overdue(const struct syncs *syncs)
 {
-    uint64_t earned_ms =
-        sync_earned_ms(syncs->progress->entries, syncs->progress->bytes - syncs->wait.bytes_before);
+    const struct sync_totals *progress = syncs->progress;
+    uint64_t entries = progress->entries + progress->scanned - syncs->wait.scanned_before;
+    uint64_t earned_ms = sync_earned_ms(entries, progress->bytes - syncs->wait.bytes_before);
     return syncs->wait.spent_ms > MIN(SYNC_PATIENCE_MS + earned_ms, sync_timeout_ms(syncs->plan));
 }
 

@@ -44,7 +44,7 @@ struct syncs {
 
     struct {
         uint64_t ticked_at; /* 0 unless somebody waits for the guest under the bound */
-        uint64_t spent_ms, bytes_before;
+        uint64_t spent_ms, bytes_before, scanned_before;
     } wait;
 
     bool is_finished;         /* the last sync is over */

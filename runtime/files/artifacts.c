@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/ipc/sync_channel.h"
 #include "base/text.h"
 #include "compiler/plan/plan.h"
 #include "compiler/policy/path_search.h"
@@ -269,7 +270,8 @@ static int visit(void *context, const struct walk_entry *entry, struct error *er
     const string_list *patterns = &harvest->artifacts->request->patterns;
     bool is_declared = false;
     bool is_entered = false;
-    if (PATH_LIST_COVERING(harvest->artifacts->hidden, entry->path))
+    if (PATH_LIST_COVERING(harvest->artifacts->hidden, entry->path) ||
+        (harvest->artifacts->is_sync_cut && text_starts_with(entry->name, SYNC_TEMP_PREFIX)))
         return WALK_ON;
     for (size_t i = 0; i < patterns->count; i++) {
         if (S_ISDIR(entry->status.st_mode) && pattern_reaches_into(patterns->items[i], entry->path))

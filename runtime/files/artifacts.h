@@ -29,6 +29,7 @@ struct artifacts {
     json_t *taken; /* NULL if nothing was declared */
     struct skips skips;
     string_list hidden;       /* sorted: the paths in a project that the task did not get */
+    bool is_sync_cut;         /* the workspace is a copy, and may have a sync's unfinished file */
     uint64_t withheld;        /* how many declared files were */
     struct error withholding; /* says so, if any was */
 };

@@ -71,6 +71,7 @@ static int take_artifacts(struct task *task, struct error *err)
         artifacts_forgo(&outputs->artifacts, "not_run");
         return 0;
     }
+    outputs->artifacts.is_sync_cut = task->report.lost.in[OWN_WORKSPACE];
     if (task->report.all_dead)
         return artifacts_take(&outputs->artifacts, outputs->workspace, outputs->workspace_path,
                               task->plan->policy, &outputs->secret_scan, err);

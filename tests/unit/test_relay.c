@@ -247,6 +247,14 @@ static void claim_the_last_sync(void)
                     &(struct guest_event){GUEST_EVENT_SYNCED, .folders = 1, .is_last = true});
 }
 
+static void report_and_run_on(void)
+{
+    AUTO_JSON *denials = json_array();
+    become_ready();
+    put_guest_event(FRAME_MESSAGE,
+                    &(struct guest_event){GUEST_EVENT_REPORT, .report.denials = denials});
+}
+
 static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
 {
     (void)state;
@@ -280,6 +288,8 @@ static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
                  "the guest broke the protocol: the task was ended twice");
     assert_fails(claim_the_last_sync, EVENT_CRASHED,
                  "the guest broke the protocol: news of a sync, which only the host can give");
+    assert_fails(report_and_run_on, EVENT_CRASHED,
+                 "the guest broke the protocol: a report that does not end the task");
 }
 
 /* Reads frames until there is more credit for the output. */

@@ -1,5 +1,7 @@
 #include "backends/guest/protocol/sync_protocol.h"
 
+#include <sys/param.h>
+
 #include "base/text.h"
 #include "compiler/plan/guest.h"
 
@@ -38,5 +40,6 @@ uint64_t sync_timeout_ms(const struct plan *plan)
     uint64_t files = plan_guest_disk_capacity(plan, LIMIT_FILES);
     uint64_t bytes = plan_guest_disk_capacity(plan, LIMIT_DISK);
     bytes = bytes ? bytes : MAX_GUEST_DISK_BYTES;
-    return SYNC_PATIENCE_MS + sync_earned_ms(files ? files : bytes / BYTES_PER_FILE, bytes);
+    uint64_t earned_ms = sync_earned_ms(files ? files : bytes / BYTES_PER_FILE, bytes);
+    return MIN(SYNC_PATIENCE_MS + earned_ms, SYNC_LONGEST_MS);
 }

@@ -25,7 +25,8 @@ struct sync_command {
 
 enum {
     SYNC_PATIENCE_MS = 30 * 1000,
-    SYNC_HEARTBEAT_MS = 1000 /* between GUEST_EVENT_SYNCING messages */
+    SYNC_LONGEST_MS = 60 * 60 * 1000, /* however large the disk */
+    SYNC_HEARTBEAT_MS = 1000          /* between GUEST_EVENT_SYNCING messages */
 };
 
 extern const char *const own_folder_paths[OWN_FOLDER_COUNT];

@@ -10,8 +10,7 @@
 #include "backends/microvm/sync/cursor.h"
 #include "base/fs/fd.h"
 #include "base/fs/tree.h"
-
-#define TEMP_PREFIX ".sealcell-sync-"
+#include "base/ipc/sync_channel.h"
 
 /* Makes what a record describes under `name`, or fails with EEXIST. */
 typedef int entry_maker(const struct sync_place *place, const struct sync_record *record,
@@ -93,9 +92,9 @@ static int make_or_replace(const struct sync_place *place, const struct sync_rec
     if (errno != EEXIST)
         return -1;
     uint64_t number = 0;
-    char temp[sizeof TEMP_PREFIX + 16];
+    char temp[sizeof SYNC_TEMP_PREFIX + 16];
     (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
-    snprintf(temp, sizeof temp, TEMP_PREFIX "%016" PRIx64, number);
+    snprintf(temp, sizeof temp, SYNC_TEMP_PREFIX "%016" PRIx64, number);
     if (make(place, record, temp) < 0)
         return -1;
     int result = rename_over(place->dir, temp, place->dir, record->name), errnum = errno;
@@ -179,7 +178,8 @@ int sync_link(const struct sync_place *place, const struct sync_record *record)
 
 int sync_file_begin(struct incoming_file *file, int dir, const struct sync_record *record)
 {
-    const struct publish_options options = {TEMP_PREFIX "XXXXXXXXXXXXXXXX", .start_unnamed = true};
+    const struct publish_options options = {SYNC_TEMP_PREFIX "XXXXXXXXXXXXXXXX",
+                                            .start_unnamed = true};
     *file = (struct incoming_file){.expected = record->number};
     return publish_begin(&file->pending, dir, record->name, options);
 }

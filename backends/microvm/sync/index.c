@@ -188,8 +188,15 @@ static int describe(struct arena *arena, int dir, struct sync_entry *entry)
     return entry->is_mount ? 0 : -1;
 }
 
-static int read_members(struct arena *arena, int dir, struct sync_entry *folder,
-                        const string_list *names, struct error *err)
+/* A large tree takes longer to scan than the other end would wait in silence. */
+static void count_scanned(struct sync_scan *scan)
+{
+    if (++scan->count % SYNC_SCAN_STEP == 0 && scan->progress)
+        sync_write(scan->progress, (struct sync_record){SYNC_SCANNED});
+}
+
+static int read_members(struct arena *arena, struct sync_scan *scan, int dir,
+                        struct sync_entry *folder, const string_list *names, struct error *err)
 {
     folder->members = arena_alloc(arena, names->count * sizeof *folder->members);
     for (size_t i = 0; i < names->count; i++) {
@@ -199,6 +206,7 @@ static int read_members(struct arena *arena, int dir, struct sync_entry *folder,
         struct sync_entry entry = {.name = arena_strdup(arena, names->items[i]),
                                    .parent = folder,
                                    .depth = folder->depth + 1};
+        count_scanned(scan);
         if (describe(arena, dir, &entry) < 0) {
             if (!sync_has_vanished(errno))
                 return sync_entry_error(&entry, "examine", err);
@@ -210,15 +218,15 @@ static int read_members(struct arena *arena, int dir, struct sync_entry *folder,
 }
 
 /* Returns 1, 0 if the folder has vanished, or -1. */
-static int scan_folder(struct sync_index *index, struct sync_locator *locator,
-                       struct sync_entry *folder, struct error *err)
+static int scan_folder(struct sync_index *index, struct sync_scan *scan,
+                       struct sync_locator *locator, struct sync_entry *folder, struct error *err)
 {
     AUTO_ARENA struct arena scratch = {0};
     string_list names;
     int dir = sync_locate(locator, index, folder);
     if (dir < 0 || dir_list(&scratch, dir, ".", &names) < 0)
         return sync_has_vanished(errno) ? 0 : sync_entry_error(folder, "list", err);
-    return read_members(&index->arena, dir, folder, &names, err) < 0 ? -1 : 1;
+    return read_members(&index->arena, scan, dir, folder, &names, err) < 0 ? -1 : 1;
 }
 
 static void apply_filter(struct sync_entry *folder, struct sync_filter filter)
@@ -238,25 +246,24 @@ static void apply_filter(struct sync_entry *folder, struct sync_filter filter)
 }
 
 /* Returns how many folders vanished, or -1. */
-static int scan_tree(struct sync_index *index, int root, bool may_unlock, struct sync_filter filter,
-                     struct error *err)
+static int scan_tree(struct sync_index *index, struct sync_scan *scan, struct error *err)
 {
-    AUTO_SYNC_LOCATOR struct sync_locator locator = {root, may_unlock};
+    AUTO_SYNC_LOCATOR struct sync_locator locator = {scan->root, scan->may_unlock};
     AUTO_ARENA struct arena scratch = {0};
     sync_entry_list pending = {0};
     int vanished = 0;
     index->root = arena_alloc(&index->arena, sizeof *index->root);
     index->root->name = ".";
-    if (sync_stamp_read(root, "", &index->root->stamp, NULL) < 0)
+    if (sync_stamp_read(scan->root, "", &index->root->stamp, NULL) < 0)
         return sync_entry_error(index->root, "examine", err);
     LIST_PUSH(&scratch, pending, index->root);
     for (size_t count = 1; count > 0;) {
         struct sync_entry *folder = pending.items[--count];
-        int found = scan_folder(index, &locator, folder, err);
+        int found = scan_folder(index, scan, &locator, folder, err);
         if (found < 0)
             return -1;
         vanished += !found;
-        apply_filter(folder, filter);
+        apply_filter(folder, scan->filter);
         LIST_PUSH(&index->arena, index->folders, folder);
         EACH_MEMBER (member, folder) {
             if (S_ISREG(member->stamp.mode) && !member->is_left_alone)
@@ -289,13 +296,12 @@ void sync_index_sort_files(struct sync_index *index)
 }
 
 /* A folder that vanished may have been renamed, and then its files would pass for removed. */
-int sync_index_scan(struct sync_index *index, int root, bool may_unlock, struct sync_filter filter,
-                    struct error *err)
+int sync_index_scan(struct sync_index *index, struct sync_scan scan, struct error *err)
 {
     int vanished = 1;
     for (int scans = 0; vanished > 0 && scans < MAX_SCANS; scans++) {
         sync_index_free(index);
-        vanished = scan_tree(index, root, may_unlock, filter, err);
+        vanished = scan_tree(index, &scan, err);
     }
     sync_index_sort_files(index);
     return vanished < 0 ? -1 : 0;

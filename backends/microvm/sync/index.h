@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "backends/microvm/sync/cursor.h"
+#include "backends/microvm/sync/record.h"
 #include "backends/microvm/sync/sync.h"
 #include "base/memory.h"
 
@@ -91,6 +92,13 @@ int sync_locate(struct sync_locator *locator, const struct sync_index *index,
 /* Whether an errno means that an entry was removed or replaced since it was listed. */
 bool sync_has_vanished(int errnum);
 
+struct sync_scan {
+    int root;
+    bool may_unlock;
+    struct sync_filter filter;
+    struct sync_writer *progress; /* gets SYNC_SCANNED records; may be NULL */
+    uint64_t count;
+};
+
 /* Fills a zeroed index, which the caller frees even after a failure. The tree may be changing. */
-int sync_index_scan(struct sync_index *index, int root, bool may_unlock, struct sync_filter filter,
-                    struct error *err);
+int sync_index_scan(struct sync_index *index, struct sync_scan scan, struct error *err);

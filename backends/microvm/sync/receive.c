@@ -16,6 +16,7 @@
 
 enum {
     BLOCK_SIZE = 4096,
+    LONGEST_INLINE_LINK = 59,
     /* A tree that changes while it is read can yield more than its disk holds at one time. */
     BYTES_FACTOR = 2,
     SPARE_BYTES = 1 << 20,
@@ -51,7 +52,7 @@ struct sync_receiver {
     size_t next_member;
 
     struct sync_totals totals;
-    uint64_t block_bytes; /* the data, where a byte after a hole counts as its whole block */
+    uint64_t block_bytes; /* in whole blocks, with those of folders and links */
     bool has_failed, has_failed_move;
     struct error *err;
 };
@@ -130,11 +131,14 @@ static void leave(struct sync_receiver *receiver, const struct sync_record *reco
     cursor->depth--;
 }
 
-/* After a failed move, a removal could take the only copy of that file. */
+/*
+ * After a failed move, a removal could take the only copy of that file. A folder with a mount point
+ * in it is emptied of all else, and stays: the sender may have renamed it, with its own mount.
+ */
 static void remove_member(struct sync_receiver *receiver, const char *name)
 {
     int dir = folder_of(receiver, SYNC_TARGET);
-    if (dir >= 0 && !receiver->has_failed_move && sync_remove(dir, name) < 0)
+    if (dir >= 0 && !receiver->has_failed_move && sync_remove(dir, name) < 0 && errno != EBUSY)
         note_failure_at(receiver, "remove", name);
 }
 
@@ -245,14 +249,29 @@ static bool passes_cap(uint64_t used, uint64_t limit, uint64_t factor, uint64_t 
     return limit > 0 && used > spare && (used - spare) / factor > limit;
 }
 
+/* What the record takes on an ext4 disk. */
+static uint64_t count_new_blocks(const struct sync_receiver *receiver,
+                                 const struct sync_record *record)
+{
+    if (record->kind == SYNC_SYMLINK)
+        return strlen(record->other) > LONGEST_INLINE_LINK;
+    if (record->kind != SYNC_DATA)
+        return record->kind == SYNC_FOLDER ||
+               (record->kind == SYNC_MOUNT_POINT && S_ISDIR(record->mode));
+    uint64_t start = (uint64_t)record->number;
+    uint64_t first = MAX(start / BLOCK_SIZE, howmany((uint64_t)receiver->next_offset, BLOCK_SIZE));
+    uint64_t end = howmany(start + record->length, BLOCK_SIZE);
+    return end - MIN(first, end);
+}
+
 static int count(struct sync_receiver *receiver, const struct sync_record *record,
                  struct error *err)
 {
     const struct sync_receive_options *options = receiver->options;
     receiver->totals.entries += record->name && record->kind != SYNC_ENTER;
     receiver->totals.bytes += record->length;
-    bool follows_a_hole = record->kind == SYNC_DATA && record->number != receiver->next_offset;
-    receiver->block_bytes += MAX(record->length, follows_a_hole ? BLOCK_SIZE : 0u);
+    receiver->totals.scanned += record->kind == SYNC_SCANNED ? SYNC_SCAN_STEP : 0;
+    receiver->block_bytes += count_new_blocks(receiver, record) * BLOCK_SIZE;
     if (passes_cap(receiver->block_bytes, options->max_bytes, BYTES_FACTOR, SPARE_BYTES))
         return error_set(err, "the sync has more data than a disk of %" PRIu64 " bytes holds",
                          options->max_bytes);
@@ -282,7 +301,7 @@ static enum sync_result receive_records(struct sync_receiver *receiver, struct s
             error_set(receiver->err, "the sync has a record out of order");
             return SYNC_BROKEN;
         }
-        if (record.kind != SYNC_END)
+        if (record.kind != SYNC_END && record.kind != SYNC_SCANNED)
             apply(receiver, &record);
         if (options->on_progress && sync_reader_is_between_batches(reader))
             options->on_progress(options->context, &receiver->totals);

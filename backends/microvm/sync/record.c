@@ -94,7 +94,8 @@ void sync_write(struct sync_writer *writer, struct sync_record record)
     if (writer->batch.length == 0)
         buffer_append(&writer->batch, &(uint32_t){0}, sizeof(uint32_t));
     move_record(&(struct wire){.out = &writer->batch}, &record);
-    if (record.kind == SYNC_END || writer->batch.length > SYNC_MAX_BATCH - LARGEST_RECORD)
+    if (record.kind == SYNC_END || record.kind == SYNC_SCANNED ||
+        writer->batch.length > SYNC_MAX_BATCH - LARGEST_RECORD)
         send_batch(writer);
     if (record.kind == SYNC_END)
         buffer_free(&writer->batch);

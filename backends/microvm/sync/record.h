@@ -14,7 +14,8 @@
 
 enum {
     SYNC_MAX_BATCH = 256 * 1024,
-    SYNC_MAX_DATA = 120 * 1024 /* in one record */
+    SYNC_MAX_DATA = 120 * 1024, /* in one record */
+    SYNC_SCAN_STEP = 1024
 };
 
 enum sync_cursor_id {
@@ -44,6 +45,8 @@ enum sync_record_kind {
     SYNC_REMOVE, /* with all that is in it */
     SYNC_KEEP,   /* a run of these, in byte order, lists the members that SYNC_PRUNE spares */
     SYNC_PRUNE,
+
+    SYNC_SCANNED, /* the sender has looked at SYNC_SCAN_STEP more entries, and is still at work */
     SYNC_RECORD_KIND_COUNT
 };
 

@@ -60,8 +60,8 @@ void sync_sender_forget(struct sync_sender *sender)
 int sync_sender_mark_synced(struct sync_sender *sender, struct error *err)
 {
     sync_sender_forget(sender);
-    if (sync_index_scan(&sender->sent, sender->root, sender->options.may_unlock,
-                        (struct sync_filter){0}, err) < 0) {
+    if (sync_index_scan(&sender->sent, (struct sync_scan){sender->root, sender->options.may_unlock},
+                        err) < 0) {
         sync_sender_forget(sender);
         return -1;
     }
@@ -363,7 +363,8 @@ int sync_send_part(struct sync_sender *sender, struct sync_filter filter, int st
                              .writer.fd = stream,
                              .locator = {sender->root, may_unlock},
                              .writers = sync_writers_of(sender->root, may_unlock)};
-    int result = sync_index_scan(&new, sender->root, may_unlock, filter, err);
+    int result = sync_index_scan(
+        &new, (struct sync_scan){sender->root, may_unlock, filter, &pass.writer}, err);
     if (result == 0) {
         new.root->is_unknown = sender->has_forgotten;
         result = send_differences(&pass, err);

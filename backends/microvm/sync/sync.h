@@ -22,6 +22,7 @@
 struct sync_totals {
     uint64_t entries; /* made, changed, moved or removed */
     uint64_t bytes;   /* of file content */
+    uint64_t scanned; /* roughly how many entries the sender looked at; only a receiver counts it */
 };
 
 /* Remembers what the other end has of one folder. */

@@ -60,6 +60,22 @@ def test_a_full_disk_is_saved_restored_and_rewritten(box):
     assert hashlib.sha256((box.folder / "w/a/big").read_bytes()).hexdigest() == rewritten[:64]
 
 
+def test_more_hard_links_than_the_files_limit_are_all_saved(box):
+    script = "import os; open('file', 'w'); [os.link('file', str(n)) for n in range(1500)]"
+    box.output(["python3", "-c", script], "--workspace", "w", "--files", "10")
+    assert box.sealcell("workspace", "export", "w", str(box.folder / "w")).returncode == 0
+    assert len(os.listdir(box.folder / "w")) == 1501
+
+
+@pytest.mark.only_on("root")
+def test_a_copy_on_write_input_may_pass_the_files_limit_of_an_unlimited_disk(box):
+    project = box.make_folder("project")
+    for number in range(20):
+        (project / str(number)).touch()
+    limits = ("--with", "limits { disk unlimited; files 10 }")
+    assert box.output(shell("ls | wc -l"), "--input", project, *limits) == "20\n"
+
+
 def test_folders_are_copied_both_ways_beside_a_write_grant(box):
     """The grant makes the jail deny openat2 and the setgid bit."""
     options = ("--workspace", "w", *grant("write", box.make_folder("granted")))

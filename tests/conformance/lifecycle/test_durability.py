@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from support import host
@@ -152,6 +153,19 @@ def test_a_lost_guest_leaves_the_last_autosave_and_says_how_old_it_is(box, start
         assert written_at <= seconds_of(when) <= changed_at
         assert f"{what} as of {when}" in said and f"{what} as of {when}" in record["message"]
     assert "was killed by signal 9" in said
+
+
+@with_a_guests_disk
+@pytest.mark.only_on("root")
+def test_a_file_that_a_killed_sync_was_writing_is_no_artifact(box, start):
+    kept = box.folder / "kept"
+    task = start("echo 1; sleep 600", "--artifact", "**", "--output", kept)
+    hosts_copy = Path(f"/proc/{box.pid_of('sleep')}/root/task/workspace")
+    for name in "whole", ".sealcell-sync-0123456789abcdef":
+        (hosts_copy / name).write_text("text")
+    task.signal(signal.SIGKILL, "sealcell-init")
+    assert task.finish()[0] == 125
+    assert [path.name for path in kept.rglob("*")] == ["whole"]
 
 
 @with_a_guests_disk

@@ -178,6 +178,24 @@ static void test_progress_earns_time_but_no_more_than_a_full_disk_takes(void **s
     assert_true(syncs_are_overdue(&rig.syncs));
 }
 
+static void test_no_disk_is_large_enough_to_earn_more_than_an_hour(void **state)
+{
+    (void)state;
+    rig.plan.limits[LIMIT_DISK].set = rig.plan.limits[LIMIT_FILES].set = false;
+    assert_int_equal(sync_timeout_ms(&rig.plan), 3600 * 1000);
+}
+
+static void test_a_scan_earns_time_only_for_the_wait_that_it_is_in(void **state)
+{
+    (void)state;
+    rig.progress.scanned = 100000;
+    syncs_begin_wait(&rig.syncs);
+    rig.syncs.wait.spent_ms = SYNC_PATIENCE_MS + 1000;
+    assert_true(syncs_are_overdue(&rig.syncs));
+    rig.progress.scanned += 1024;
+    assert_false(syncs_are_overdue(&rig.syncs));
+}
+
 static void test_time_for_which_the_jail_was_stopped_is_not_the_guests(void **state)
 {
     (void)state;
@@ -221,6 +239,8 @@ int main(void)
         TEST(test_without_a_supervisor_only_a_saver_keeps_a_folder),
         TEST(test_a_trickle_earns_no_time),
         TEST(test_progress_earns_time_but_no_more_than_a_full_disk_takes),
+        TEST(test_no_disk_is_large_enough_to_earn_more_than_an_hour),
+        TEST(test_a_scan_earns_time_only_for_the_wait_that_it_is_in),
         TEST(test_time_for_which_the_jail_was_stopped_is_not_the_guests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

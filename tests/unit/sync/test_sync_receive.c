@@ -127,6 +127,21 @@ static void test_mounts_beneath_the_root_are_left_alone(void **state)
     assert_folder_lists("to", "dir file other ");
 }
 
+static void test_a_folder_above_a_mount_can_be_renamed(void **state)
+{
+    (void)state;
+    const char *canary = make_canary();
+    OK(mkdir("from/old", 0755) | mkdir("from/old/granted", 0755) | symlink("x", "from/old/link"));
+    sync_and_compare();
+    mount_bind("canary", "to/old/granted");
+    OK(rename("from/old", "from/new"));
+    send_changes();
+    assert_int_equal(receive_changes(), SYNC_COMPLETE);
+    assert_folder_lists("to/new", "granted link ");
+    assert_folder_lists("to/old", "granted ");
+    assert_string_equal(describe_tree("canary"), canary);
+}
+
 static mode_t mode_of(const char *path)
 {
     struct stat status;
@@ -185,6 +200,38 @@ static void test_a_sync_far_larger_than_the_disk_breaks_the_stream(void **state)
     assert_int_equal(receive_repeated(1100, RECORDS({SYNC_REMOVE, .name = "f"})), SYNC_COMPLETE);
     assert_int_equal(receive_repeated(1200, RECORDS({SYNC_REMOVE, .name = "f"})), SYNC_BROKEN);
     assert_string_equal(rig.err.message, "the sync has more entries than a disk of 10 files holds");
+}
+
+static void test_small_things_count_as_the_blocks_that_they_take(void **state)
+{
+    (void)state;
+    const char *long_text = memset(arena_alloc(&rig.arena, 61), 'x', 60);
+    rig.options = (struct sync_receive_options){.max_bytes = 4L * KIB};
+    assert_int_equal(receive_repeated(250, RECORDS(FILE_NAMED("f"))), SYNC_COMPLETE);
+    assert_int_equal(receive_repeated(270, RECORDS(FILE_NAMED("f"))), SYNC_BROKEN);
+    assert_int_equal(receive_repeated(270, RECORDS({SYNC_FOLDER, .name = "d"})), SYNC_BROKEN);
+    assert_int_equal(receive_repeated(270, RECORDS({SYNC_SYMLINK, 0, "l", long_text})),
+                     SYNC_BROKEN);
+    assert_int_equal(receive_repeated(270, RECORDS({SYNC_SYMLINK, 0, "l", long_text + 1})),
+                     SYNC_COMPLETE);
+}
+
+static void note_scanned(void *context, const struct sync_totals *so_far)
+{
+    if (so_far->entries == 0)
+        *(uint64_t *)context = so_far->scanned;
+}
+
+static void test_a_long_scan_shows_progress_before_any_change_is_sent(void **state)
+{
+    (void)state;
+    uint64_t scanned = 0;
+    write_file("from/file", "");
+    for (int i = 0; i < SYNC_SCAN_STEP; i++)
+        OK(link("from/file", arena_printf(&rig.arena, "from/%d", i)));
+    rig.options = (struct sync_receive_options){.on_progress = note_scanned, .context = &scanned};
+    sync_and_compare();
+    assert_int_equal(scanned, SYNC_SCAN_STEP);
 }
 
 static void test_an_oversized_batch_is_refused_unread(void **state)
@@ -331,9 +378,12 @@ int main(void)
         rig_test(test_a_cursor_cannot_rise_above_the_root),
         rig_test(test_a_cursor_whose_folder_is_moved_by_another_process_stops),
         rig_test(test_mounts_beneath_the_root_are_left_alone),
+        rig_test(test_a_folder_above_a_mount_can_be_renamed),
         rig_test(test_no_device_or_setuid_file_is_made),
         rig_test(test_records_out_of_order_break_the_stream),
         rig_test(test_a_sync_far_larger_than_the_disk_breaks_the_stream),
+        rig_test(test_small_things_count_as_the_blocks_that_they_take),
+        rig_test(test_a_long_scan_shows_progress_before_any_change_is_sent),
         rig_test(test_an_oversized_batch_is_refused_unread),
         rig_test(test_a_stream_that_is_cut_leaves_each_file_whole_or_old),
         rig_test(test_nothing_past_the_end_mark_is_read),
