@@ -142,7 +142,7 @@ def test_what_the_task_leaves_unread_of_a_file_is_left_for_the_next_reader(box):
 def test_the_rest_of_a_large_file_is_left_when_every_buffer_on_the_way_is_full(box):
     (box.home / "in").write_bytes(bytes(40 << 20))
     wrapper = in_pipeline('{ "$@"; cat | wc -c; } < ~/in')
-    for taken in (13 << 20, 15 << 20):
+    for taken in (13 << 20, 14 << 20):
         script = f"head -c {taken} > /dev/null; sleep 1"
         assert box.output(shell(script), wrapper=wrapper) == f"{(40 << 20) - taken}\n"
 
