@@ -10,6 +10,7 @@
 
 #include "backends/guest/protocol/sync_protocol.h"
 #include "backends/microvm/agent/disk.h"
+#include "backends/microvm/agent/idle_disk.h"
 #include "backends/microvm/sync/sync.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
@@ -25,6 +26,7 @@ struct sync_proc {
     int stream, news;
     uint64_t next_heartbeat;
     int roots[OWN_FOLDER_COUNT];
+    int64_t sent_at_count[OWN_FOLDER_COUNT];       /* idle_disk_write_count before the last sync */
     struct sync_sender *senders[OWN_FOLDER_COUNT]; /* NULL for a folder that is not on the disk */
 };
 
@@ -53,6 +55,7 @@ static int open_folders(struct sync_proc *sync_proc, unsigned folders, struct er
                                     O_PATH | O_DIRECTORY | O_CLOEXEC);
         if (sync_proc->roots[id] < 0)
             return error_errno(err, "cannot open %s on the guest's disk", own_folder_paths[id]);
+        sync_proc->sent_at_count[id] = -1;
         sync_proc->senders[id] =
             sync_sender_new(sync_proc->roots[id], (struct sync_send_options){0});
     }
@@ -74,6 +77,14 @@ static int copy_in(struct sync_proc *sync_proc, enum own_folder id, struct error
     return 0;
 }
 
+/* Without this, each autosave would cost a task that does nothing CPU time for every file. */
+static bool is_idle(struct sync_proc *sync_proc, enum own_folder id)
+{
+    int64_t before = sync_proc->sent_at_count[id];
+    sync_proc->sent_at_count[id] = idle_disk_write_count(sync_proc->roots[id]);
+    return before >= 0 && before == sync_proc->sent_at_count[id];
+}
+
 /* A sender that fails has told the host. A damaged disk must not replace the host's good copy. */
 static int send_back(struct sync_proc *sync_proc, const struct sync_command *command,
                      struct error *err)
@@ -81,6 +92,11 @@ static int send_back(struct sync_proc *sync_proc, const struct sync_command *com
     struct sync_sender *sender = sync_proc->senders[command->folder];
     if (guest_disk_check(err) < 0)
         return -1;
+    if (command->verb == SYNC_SEND_UNLESS_IDLE) {
+        const uint8_t follows = !is_idle(sync_proc, command->folder);
+        if (fd_write_all(sync_proc->stream, &follows, 1) < 0 || !follows)
+            return 0;
+    }
     if (command->verb == SYNC_SEND_ALL)
         sync_sender_forget(sender);
     const struct sync_filter filter = {sync_selection_wants, &command->selection};

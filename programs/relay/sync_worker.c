@@ -21,6 +21,7 @@ struct sync_worker {
     struct sync_worker_setup setup;
     struct sync_totals before;       /* the progress when the current sync began */
     struct sync_selection selection; /* of the current job */
+    bool is_thorough;                /* as the current job says */
     struct synced_folder {
         int root;
         struct sync_sender *sender;
@@ -88,6 +89,21 @@ static void end_copying(struct sync_worker *worker)
     close(JAIL_WORKSPACE_FD);
 }
 
+/* Returns 1 if a sync follows, and 0 if the guest has nothing to send. */
+static int ask_for_changes(const struct sync_worker *worker, enum own_folder id, struct error *err)
+{
+    enum sync_verb verb = worker->folders[id].needs_all ? SYNC_SEND_ALL
+                          : worker->is_thorough         ? SYNC_SEND_CHANGES
+                                                        : SYNC_SEND_UNLESS_IDLE;
+    uint8_t follows = 1;
+    if (send_command(worker, verb, id, err) < 0)
+        return -1;
+    if (verb == SYNC_SEND_UNLESS_IDLE &&
+        TEMP_FAILURE_RETRY(read(worker->setup.stream, &follows, 1)) != 1)
+        return error_set(err, "the guest has ended the sync");
+    return follows != 0;
+}
+
 static enum sync_result fetch(struct sync_worker *worker, enum own_folder id, struct error *err)
 {
     struct synced_folder *folder = &worker->folders[id];
@@ -99,10 +115,12 @@ static enum sync_result fetch(struct sync_worker *worker, enum own_folder id, st
                                                  .context = worker};
     struct sync_totals totals = {0};
     worker->before = *worker->setup.progress;
+    int follows = ask_for_changes(worker, id, err);
+    if (follows == 0)
+        return SYNC_COMPLETE;
     enum sync_result result =
-        send_command(worker, folder->needs_all ? SYNC_SEND_ALL : SYNC_SEND_CHANGES, id, err) < 0
-            ? SYNC_BROKEN
-            : sync_receive(folder->root, worker->setup.stream, &options, &totals, err);
+        follows < 0 ? SYNC_BROKEN
+                    : sync_receive(folder->root, worker->setup.stream, &options, &totals, err);
     note_progress(worker, &totals);
     folder->needs_all = result != SYNC_COMPLETE;
     if (result != SYNC_COMPLETE)
@@ -147,6 +165,7 @@ int sync_worker_serve(const struct sync_worker_setup *setup, struct error *err)
     signal(SIGIO, SIG_IGN);
     while (TEMP_FAILURE_RETRY(recv(setup->jobs, &job, sizeof job, 0)) == sizeof job) {
         worker.selection = job.selection;
+        worker.is_thorough = job.is_thorough;
         if (job.kind == SYNC_JOB_END_COPYING)
             end_copying(&worker);
         else if ((job.kind == SYNC_JOB_COPY_IN ? copy_in : fetch_and_answer)(&worker, job.folders,

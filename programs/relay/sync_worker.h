@@ -18,6 +18,7 @@ struct sync_job {
     } kind;
     unsigned folders;
     struct sync_selection selection; /* what to fetch of the workspace */
+    bool is_thorough; /* the guest looks at every file, even if its disk has been idle */
 };
 
 struct sync_outcome {

@@ -168,6 +168,7 @@ uint64_t syncs_want(struct syncs *syncs, struct pollfd entries[SYNCS_POLL_COUNT]
     if (may_begin(syncs)) {
         syncs->running = syncs->queued;
         syncs->running.job.selection = syncs->selection;
+        syncs->running.job.is_thorough = syncs->running.is_last || syncs->running.write_back;
         syncs->running.began_at = time(NULL);
         syncs->queued = (struct sync_demand){0};
         send(syncs->jobs, &syncs->running.job, sizeof syncs->running.job, MSG_NOSIGNAL);

@@ -14,7 +14,8 @@ enum sync_verb {
     SYNC_COPY_IN,
     SYNC_END_OF_COPY_IN, /* no sync follows; the guest answers the supervisor with READY */
     SYNC_SEND_CHANGES,
-    SYNC_SEND_ALL, /* the host's copy is not as the guest last sent it */
+    SYNC_SEND_UNLESS_IDLE, /* the guest answers with a byte: 1 if changes follow, 0 if none do */
+    SYNC_SEND_ALL,         /* the host's copy is not as the guest last sent it */
 };
 
 struct sync_command {

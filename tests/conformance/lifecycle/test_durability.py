@@ -169,6 +169,24 @@ def test_a_file_that_a_killed_sync_was_writing_is_no_artifact(box, start):
 
 
 @with_a_guests_disk
+@pytest.mark.parametrize("flush", ["sync", "true"])
+def test_the_next_autosave_has_a_change_to_a_disk_that_was_idle(box, start, flush):
+    task = start(f"{WORK}; sync; read go; sleep 10; echo later > work; {flush}; sleep 600")
+    session = box.sealcell.state / "workspaces/default/w/session"
+
+    def autosave():
+        return json.loads(session.read_text()).get("autosave")
+
+    first = host.wait_until(autosave, "an autosave")
+    task.supervisor.stdin.write(b"\n")
+    second = host.wait_until(lambda: autosave() != first and autosave(), "another autosave")
+    assert seconds_of(second["time"]) - seconds_of(first["time"]) < 40, "one was skipped"
+    task.signal(signal.SIGKILL, box.backend.monitor)
+    task.finish()
+    assert found_by_the_next_task(box)[0] == {"work": "later"}
+
+
+@with_a_guests_disk
 @pytest.mark.parametrize("saver", ["lives", "dies"])
 def test_a_guest_that_dies_with_its_supervisor_is_never_taken_for_saved(box, start, saver):
     # With no limit on its disk, the host's copy is a folder that outlasts every process.

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 from support import host
-from support.box import NOBODY, PIPES
+from support.box import CACHE, NOBODY, PIPES
 from support.staging import ACCEPT_LIMITS, Caller
 
 pytestmark = pytest.mark.only_on("root")
@@ -195,6 +195,21 @@ def test_a_full_state_folder_is_said_first_and_costs_no_work(worker, policy, res
     if rescuer == "recover":
         worker("recover")
     assert worker.run("cksum work", "--policy", policy).stdout == f"{checksum}\n"
+
+
+@pytest.mark.microvm
+@pytest.mark.parametrize("worker", [True], indirect=True, ids=["root"])
+@pytest.mark.parametrize("end", ["exit", "kill"])
+def test_a_full_state_folder_costs_no_work_that_was_on_a_guests_disk(worker, end):
+    worker.caller.env["SEALCELL_CACHE"] = os.environ.get("SEALCELL_CACHE", str(CACHE))
+    microvm = ("--backend", "microvm", "--with", "accept emulation")
+    task = worker.start_script("head -c 2M /dev/urandom > work; cksum work >&2", *microvm)
+    with worker.full():
+        if end == "kill":
+            task.kill()
+        checksum = task.communicate()[1].splitlines()[0]
+        worker.caller.call("recover", stage=worker.stage)
+    assert worker.run("cksum work").stdout == f"{checksum}\n"
 
 
 def test_a_run_in_a_copy_of_the_state_folder_leaves_the_originals_saver_alone(worker):

@@ -65,6 +65,8 @@ static unsigned take_job(void)
     struct sync_job job = {0};
     turn();
     recv(rig.worker, &job, sizeof job, MSG_DONTWAIT);
+    assert_int_equal(job.is_thorough,
+                     job.folders && (rig.syncs.is_held || rig.syncs.running.is_last));
     return job.folders;
 }
 
