@@ -148,8 +148,10 @@ def test_a_file_that_cannot_be_removed_means_quarantine_until_it_can(box):
     alerts = box.folder / "alerts"
     box.env["SEALCELL_ON_QUARANTINE"] = f'echo "$SEALCELL_TASK: $SEALCELL_LEFTOVERS" >>{alerts}'
     on_the_host = ("--with", "limits { disk unlimited; files unlimited }")
-    process = start(box, ["sh", "-c", "touch stuck; echo 1; cat"], *on_the_host)
-    [stuck] = box.task_root.glob("*/workspace/stuck")
+    process = start(box, ["sh", "-c", "echo 1; cat"], *on_the_host)
+    [workspace] = box.task_root.glob("*/workspace")
+    stuck = workspace / "stuck"
+    stuck.touch()
     subprocess.run(["chattr", "+i", stuck], check=True)
     try:
         assert b"quarantined" in process.communicate(timeout=30 * slowdown())[1]
