@@ -18,6 +18,7 @@ REPLY_TEST_LIBS = $(call pkg_config_libs,zlib libbrotlidec libbrotlienc libzstd)
 $(BUILD)/unit/test_proxy_reply: $(REPLY_TEST_OBJECTS)
 $(BUILD)/unit/test_proxy_reply: UNIT_LIBS = $(REPLY_TEST_LIBS)
 $(BUILD)/unit/test_relay $(BUILD)/unit/sync/test_relay_syncs: $(BUILD)/link/relay.a
+$(BUILD)/unit/mux/test_pipe_pump: $(BUILD)/obj/programs/agent/pipe_pump.o
 $(filter $(BUILD)/unit/mux/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/mux/pair.o
 $(filter $(BUILD)/unit/sync/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/sync/rig.o
 

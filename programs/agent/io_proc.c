@@ -20,6 +20,7 @@
 #include "programs/agent/fuse_bridge.h"
 #include "programs/agent/inbound.h"
 #include "programs/agent/keyboard.h"
+#include "programs/agent/pipe_pump.h"
 
 enum {
     MAX_INPUT_CHECK_MS = 32
@@ -38,6 +39,8 @@ struct io_proc {
     struct keyboard keyboard;
     struct winsize size;
     bool has_size;
+    bool pumps_pipes;
+    struct pipe_pump pumps[STREAM_ERRORS + 1];
     int task_input; /* a copy of the task's end of its stdin */
     uint64_t input_reported;
     uint64_t input_check_ms; /* how long to wait before the next look at it */
@@ -145,22 +148,50 @@ static void let_go_of_terminal(struct io_proc *io_proc)
         fd_close(&io_proc->terminal);
 }
 
+static int attach_pipe(struct io_proc *io_proc, enum stream_number number, int fd,
+                       struct error *err)
+{
+    if (io_proc->pumps_pipes &&
+        (fd = pipe_pump_start(&io_proc->pumps[number], fd, number == STREAM_INPUT)) < 0)
+        return error_errno(err, "cannot connect the task's streams");
+    mux_attach(&io_proc->mux, number, fd);
+    return 0;
+}
+
+static void end_when_dry(struct io_proc *io_proc, enum stream_number number)
+{
+    if (io_proc->pumps[number].is_started)
+        pipe_pump_end_when_dry(&io_proc->pumps[number]);
+    else
+        mux_end_when_dry(&io_proc->mux, number);
+}
+
+/* Once the task is dead. Returns -1 if it had a terminal. */
+static int64_t count_input_read(struct io_proc *io_proc)
+{
+    int unread;
+    if (io_proc->pumps[STREAM_INPUT].is_started)
+        return MAX(pipe_pump_count_read(&io_proc->pumps[STREAM_INPUT], io_proc->task_input), 0);
+    if (ioctl(io_proc->task_input, FIONREAD, &unread) < 0)
+        return -1;
+    return MAX((int64_t)io_proc->mux.delivered[STREAM_INPUT] - unread, 0);
+}
+
 /* Only we know how much of its input the task took, so that is added to the report here. */
 static void send_last_guest_event(struct io_proc *io_proc, const struct mux_frame *given)
 {
     struct guest_event guest_event;
     struct error err;
-    int unread;
     AUTO_BUFFER struct buffer bytes = {0};
-    mux_end_when_dry(&io_proc->mux, STREAM_OUTPUT);
-    mux_end_when_dry(&io_proc->mux, STREAM_ERRORS);
+    end_when_dry(io_proc, STREAM_OUTPUT);
+    end_when_dry(io_proc, STREAM_ERRORS);
+    int64_t input_read = count_input_read(io_proc);
     struct mux_frame last = {FRAME_LAST_MESSAGE, 0, given->payload, given->length};
-    if (ioctl(io_proc->task_input, FIONREAD, &unread) == 0 &&
+    if (input_read >= 0 &&
         guest_event_decode(given->payload, given->length, &guest_event, &err) == 0 &&
         guest_event.kind == GUEST_EVENT_REPORT) {
         guest_event.report.counts_input = true;
-        guest_event.report.input_read =
-            MAX((int64_t)io_proc->mux.delivered[STREAM_INPUT] - unread, 0);
+        guest_event.report.input_read = input_read;
         guest_event_encode(&guest_event, &bytes);
         json_decref(guest_event.report.denials);
         last = (struct mux_frame){FRAME_LAST_MESSAGE, 0, bytes.data, bytes.length};
@@ -168,7 +199,7 @@ static void send_last_guest_event(struct io_proc *io_proc, const struct mux_fram
     mux_send(&io_proc->mux, &last);
 }
 
-static void take_note(struct io_proc *io_proc)
+static int take_note(struct io_proc *io_proc, struct error *err)
 {
     int fds[MAX_PASSED_FDS];
     ssize_t got =
@@ -176,7 +207,7 @@ static void take_note(struct io_proc *io_proc)
     if (got == 0)
         fd_close(&io_proc->sockets.notes);
     if (got <= 0)
-        return;
+        return 0;
     enum note_kind kind = (enum note_kind)io_proc->note[0];
     struct mux_frame guest_event = {FRAME_MESSAGE, 0, io_proc->note + 1, (size_t)got - 1};
     switch (kind) {
@@ -185,7 +216,9 @@ static void take_note(struct io_proc *io_proc)
         __attribute__((fallthrough));
     case NOTE_OUTPUT:
     case NOTE_ERRORS:
-        mux_attach(&io_proc->mux, kind, fds[0]);
+        return attach_pipe(io_proc, (enum stream_number)kind, fds[0], err);
+    case NOTE_PUMP_PIPES:
+        io_proc->pumps_pipes = true;
         break;
     case NOTE_TERMINAL:
         attach_terminal(io_proc, fds[0]);
@@ -205,6 +238,7 @@ static void take_note(struct io_proc *io_proc)
         /* The supervisor drops other events while it waits for an answer. */
         io_proc->input_reported = 0;
     }
+    return 0;
 }
 
 /* As pid 1, we inherit every orphan. */
@@ -223,6 +257,16 @@ static int reap(const struct io_proc *io_proc, struct error *err)
     return 0;
 }
 
+static bool has_unread_input(const struct io_proc *io_proc)
+{
+    const struct pipe_pump *pump = &io_proc->pumps[STREAM_INPUT];
+    int unread;
+    if (pump->is_started)
+        return !pipe_pump_was_read_up_to(pump, io_proc->task_input,
+                                         io_proc->mux.delivered[STREAM_INPUT]);
+    return ioctl(io_proc->task_input, FIONREAD, &unread) < 0 || unread > 0;
+}
+
 /*
  * The supervisor offers more of a pipe only once the task has read the last part. Nothing signals
  * that a pipe is empty in every guest kernel, so this returns when to look again.
@@ -230,13 +274,12 @@ static int reap(const struct io_proc *io_proc, struct error *err)
 static uint64_t report_input_read(struct io_proc *io_proc)
 {
     uint64_t delivered = io_proc->mux.delivered[STREAM_INPUT];
-    int unread;
     /* It would not have offered this much if it still waited for reports. */
     if (delivered > 2 * (uint64_t)GUEST_READ_AHEAD_AFTER)
         return NO_DEADLINE;
-    if (delivered == io_proc->input_reported || ioctl(io_proc->task_input, FIONREAD, &unread) < 0)
+    if (delivered == io_proc->input_reported || io_proc->task_input < 0)
         return NO_DEADLINE;
-    if (unread > 0) {
+    if (has_unread_input(io_proc)) {
         io_proc->input_check_ms = MIN(io_proc->input_check_ms + 1, MAX_INPUT_CHECK_MS);
         return clock_now_ms() + io_proc->input_check_ms;
     }
@@ -285,8 +328,8 @@ static int turn(struct io_proc *io_proc, struct error *err)
          egress_listeners_move(&io_proc->egress_listeners, &io_proc->mux, err) < 0) ||
         move_mux(io_proc, fuse, err) < 0)
         return -1;
-    if (others[1].revents)
-        take_note(io_proc);
+    if (others[1].revents && take_note(io_proc, err) < 0)
+        return -1;
     if (others[3].revents)
         signal_foreground(io_proc, keyboard_move(&io_proc->keyboard, io_proc->terminal));
     let_go_of_terminal(io_proc);
@@ -334,7 +377,9 @@ static void give_up(struct mux *mux, const struct error *reason)
 int io_proc_run(const struct guest_kernel *kernel, struct guest_channel channel, pid_t task_proc,
                 const struct agent_sockets *sockets, struct error *err)
 {
-    AUTO_FREE struct io_proc *io_proc = must_alloc(sizeof *io_proc);
+    /* The pumps' threads use it until the process exits. */
+    static struct io_proc state;
+    struct io_proc *io_proc = &state;
     io_proc->sockets = *sockets;
     io_proc->kernel = kernel;
     io_proc->task_proc = task_proc;

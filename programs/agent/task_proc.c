@@ -14,6 +14,7 @@
 #include "backends/microvm/agent/disk.h"
 #include "base/fs/fd.h"
 #include "base/ipc/fd_passing.h"
+#include "compiler/plan/guest.h"
 #include "programs/agent/agent.h"
 #include "programs/agent/fuse_bridge.h"
 #include "programs/agent/sync_proc.h"
@@ -95,8 +96,21 @@ static int make_pipe(const struct task_proc *task_proc, int number, int *task_en
     return send_descriptors(task_proc, (enum note_kind)number, ours, is_input ? *task_end : -1);
 }
 
-static int make_streams(const struct task_proc *task_proc, bool merges_output, int stdio[3])
+static bool has_shared_files(const struct plan *plan)
 {
+    LIST_EACH (op, plan->mounts)
+        if (op->kind == MOUNT_BIND && path_is_within(op->source, GUEST_FUSE_MOUNT))
+            return true;
+    return false;
+}
+
+static int make_streams(const struct task_proc *task_proc, bool merges_output,
+                        struct sandbox_spec *spec)
+{
+    int *stdio = spec->stdio;
+    if (task_proc->has_fuse_server && !task_proc->hides_streams && has_shared_files(spec->plan) &&
+        send_descriptors(task_proc, NOTE_PUMP_PIPES, -1, -1) < 0)
+        return -1;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         if (stdio[fd] < 0)
             continue;
@@ -162,7 +176,7 @@ static int prepare(struct task_proc *task_proc, struct error *err)
     if (spec->plan->guest_disk.exists && fill_disk(task_proc, spec->plan, err) < 0)
         return -1;
     task_proc->hides_streams = spec->plan->hides_streams;
-    if (make_streams(task_proc, welcome.merges_output, spec->stdio) < 0)
+    if (make_streams(task_proc, welcome.merges_output, spec) < 0)
         return error_errno(err, "cannot make the task's streams");
     if (plan_network_has_way_in(&spec->plan->network))
         spec->egress_listeners = task_proc->sockets.egress_listeners;

@@ -21,7 +21,7 @@ enum {
     BUSY_CHUNK = 512 * 1024,
     BUSY_AFTER = 1024 * 1024,
     TURN_MS = 20,
-    MAX_UNREAD = 4 * 1024 * 1024 /* more than the pipes and a guest's window hold */
+    MAX_UNREAD = 5 * 1024 * 1024 /* more than the pipes and a guest's window hold */
 };
 
 void input_init(struct input_stream *input, const char *spill_dir)

@@ -122,12 +122,13 @@ static int wake(struct arena *arena, const struct resume_info *resume_info,
 /*
  * With the task's uid, kill(-1) reaches only the task's processes. They go first, so that none acts
  * on an error from the share. MNT_FORCE ends the FUSE connection even though the mount is in use.
+ * glibc's setresuid would wait for our other threads, which may be waiting for the share.
  */
 static void abandon(void)
 {
-    if (setresuid(INNER_ID, INNER_ID, 0) == 0)
+    if (syscall(SYS_setresuid, INNER_ID, INNER_ID, 0) == 0)
         kill(-1, SIGKILL);
-    if (setresuid(0, 0, 0) == 0)
+    if (syscall(SYS_setresuid, 0, 0, 0) == 0)
         umount2(GUEST_FUSE_MOUNT, MNT_FORCE);
 }
 

@@ -1,5 +1,6 @@
 """sealcell sits in a pipeline like any other wrapper."""
 
+import mmap
 import os
 import random
 import select
@@ -69,6 +70,38 @@ def test_binary_data_passes_both_ways_unchanged(box):
     completed = box.run(["tee", "/dev/stderr"], input=data, text=False)
     assert completed.returncode == 0
     assert completed.stdout == data and completed.stderr == data
+
+
+def use_files_as_buffers(folder):
+    """Linux reads or writes each of these files while it holds the lock of a stream's pipe."""
+    with open(f"{folder}/mapped", "rb") as file:
+        os.write(1, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+    with open(f"{folder}/sent", "rb") as file:
+        offset = 0
+        while sent := os.sendfile(1, file.fileno(), offset, 5000):
+            offset += sent
+    with open(f"{folder}/filled", "r+b") as file, open(0, "rb") as stdin:
+        stdin.readinto(mmap.mmap(file.fileno(), 0))
+    os._exit(0)
+
+
+def test_a_granted_file_can_be_mapped_or_sent_straight_to_and_from_the_streams(box):
+    folder = box.make_folder("granted")
+    data = random.Random(2).randbytes(2 << 20)
+    for name, content in {"mapped": data, "sent": data, "filled": bytes(len(data))}.items():
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(0o666)
+    grant = ("--with", f'filesystem {{ write "{folder}" }}')
+    completed = box.run(probe(use_files_as_buffers, str(folder)), *grant, input=data, text=False)
+    assert completed.returncode == 0, completed.stderr
+    assert completed.stdout == 2 * data and (folder / "filled").read_bytes() == data
+
+
+def test_a_task_with_a_grant_leaves_its_unread_input_and_hears_that_its_reader_left(box):
+    grant = ("--with", f'filesystem {{ read "{box.make_folder("granted")}" }}')
+    wrapper = in_pipeline('head -c 900000 /dev/zero | { "$@" | head -1; wc -c; }')
+    script = "head -c 300001 > /dev/null; yes"
+    assert box.output(shell(script), *grant, wrapper=wrapper) == "y\n599999\n"
 
 
 def test_a_task_ends_at_once_when_its_reader_leaves(box):
