@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import shutil
+import stat
 import subprocess
 import time
 from pathlib import Path
@@ -85,8 +86,8 @@ def test_each_thread_has_a_filter_of_its_own_and_no_socket_is_left_to_reach(seal
         }
         assert filters == dict.fromkeys(["firecracker", "fc_api", "fc_vcpu 0"], inherited + 1)
         # That one is Firecracker's own, for connections to the guest, where nothing listens.
-        sockets = [path.name for path in (firecracker / "root/tmp").iterdir() if path.is_socket()]
-        assert sockets == ["vsock"]
+        scratch = (firecracker / "root/tmp").iterdir()
+        assert [path.name for path in scratch if stat.S_ISSOCK(path.lstat().st_mode)] == ["vsock"]
 
 
 @pytest.fixture
