@@ -103,14 +103,19 @@ def plant_canaries(name, text):
 
 
 def test_the_files_of_another_task_cannot_be_read_or_written(box, neighbour, secret):
-    with neighbour.running(probe(plant_canaries, box.marker[:8], secret)) as other:
+    # Of the files on a guest's own disk, the host has only those that came as input.
+    on_the_host = 1 if box.backend.differs("own disk") else 2
+    given = neighbour.make_folder("given")
+    (given / box.marker[:8]).write_text(secret)
+    options = ["--input", given] if on_the_host == 1 else []
+    with neighbour.running(probe(plant_canaries, box.marker[:8], secret), *options) as other:
         name, paths = next_answer(other)
         root = f"/proc/{neighbour.pid_of(name)}/root" + "/task" * bool(box.backend.monitor)
         through_proc = [root + path for path in paths]
         on_host = [str(path) for path in neighbour.task_root.rglob(box.marker[:8])]
         assert_denied(box.ask(probe(read_and_open_for_writing, *paths, *through_proc, *on_host)))
         control = box.ask_bare(probe(read_and_open_for_writing, *through_proc), as_caller=True)
-        assert control == [(secret, "ok")] * 2
+        assert control[:on_the_host] == [(secret, "ok")] * on_the_host
 
 
 def take_detours(path, holder):

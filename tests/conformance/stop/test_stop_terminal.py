@@ -64,7 +64,8 @@ def test_output_that_goes_to_no_terminal_is_unchanged(box):
 def test_the_screen_is_restored_however_the_command_ends(box, terminal, ending, redirect):
     options = short_wall() if "sleep" in ending else []
     output = shown(box, terminal, f"{TAKE_OVER}; {ending}", *options, redirect=redirect)
-    assert f"taken{RESTORED}" in output
+    # On a slow host the limit is long enough for its warning to come between.
+    assert re.search(rf"taken(\a.*\0338)?{re.escape(RESTORED)}", output), output
 
 
 def test_the_screen_and_modes_are_restored_when_the_task_is_cancelled(box, terminal):
