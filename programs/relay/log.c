@@ -34,10 +34,10 @@ void log_read(struct log *log)
     buffer_set_length(tail, kept);
 }
 
-/* A panic names its cause first, and a long trace follows. */
+/* A panic names its cause first, and a long trace follows. An oops comes before its panic. */
 static const char *find_start(const struct buffer *tail)
 {
-    static const char *const signs[] = {"Kernel panic",
+    static const char *const signs[] = {"Oops: ", "Kernel panic",
                                         "panic: ", "fatal error: ", "KVM internal error"};
     for (size_t i = 0; i < COUNT_OF(signs); i++) {
         const char *sign = memmem(tail->data, tail->length, signs[i], strlen(signs[i]));

@@ -51,6 +51,7 @@ FIRECRACKER_TESTS = [
     "tests/conformance/egress/test_egress_boundary.py",
     "tests/conformance/lifecycle/test_guests.py",
     "tests/conformance/lifecycle/test_service.py",
+    "tests/conformance/lifecycle/test_durability.py::test_a_killed_supervisor_loses_nothing",
 ]
 STATUS_MARK = "\x1e"
 
