@@ -66,9 +66,9 @@ static int find_programs(struct arena *arena, struct backend_host *host, struct 
     gvisor->agent = spawn_find_helper(arena, "sealcell-agent", err);
     if (!gvisor->agent)
         return -1;
-    LIST_PUSH(arena, target->trusted_paths, gvisor->runsc.path);
+    LIST_PUSH(arena, target->monitors, gvisor->runsc.path);
     if (gvisor->runsc.programs)
-        LIST_PUSH(arena, target->trusted_paths, gvisor->runsc.programs);
+        LIST_PUSH(arena, target->monitors, gvisor->runsc.programs);
     LIST_PUSH(arena, guest->facts,
               {"monitor", arena_printf(arena, "runsc %s", gvisor->runsc.version)});
     set_abilities(guest);
@@ -157,10 +157,18 @@ static void check_host(struct arena *arena, diagnosis_list *diagnoses)
             {"runsc", DIAGNOSIS_OK, arena_printf(arena, "%s, at %s", runsc.version, runsc.path)});
 }
 
+static void protect(struct arena *arena, const struct policy *policy, struct plan_target *target)
+{
+    (void)policy;
+    if (runsc_named_path())
+        LIST_PUSH(arena, target->monitors, runsc_named_path());
+}
+
 const struct backend gvisor_backend = {
     .isolation = ISOLATION_GVISOR,
     .describe = describe,
     .check_host = check_host,
+    .protect = protect,
     .probe = probe,
     .sampled_cpu_ms = linux_sampled_cpu_ms,
     .create = guest_create,

@@ -25,11 +25,17 @@ enum {
     MAX_VERSION_LENGTH = 100
 };
 
+const char *runsc_named_path(void)
+{
+    const char *path = getenv("SEALCELL_RUNSC");
+    return path && *path ? path : NULL;
+}
+
 static const char *locate(struct arena *arena, struct error *err)
 {
     static const char *const places[] = {"/usr/local/bin/runsc", "/usr/bin/runsc"};
-    const char *chosen = getenv("SEALCELL_RUNSC");
-    if (chosen && *chosen)
+    const char *chosen = runsc_named_path();
+    if (chosen)
         return path_from_here(arena, chosen);
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (access(places[i], F_OK) == 0)

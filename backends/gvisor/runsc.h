@@ -11,5 +11,7 @@ struct runsc {
     bool has_directfs;
 };
 
-/* Takes $SEALCELL_RUNSC, or else looks in the system's folders. `cache_dir` may be -1. */
+/* $SEALCELL_RUNSC, or NULL. */
+const char *runsc_named_path(void);
+/* Takes that, or else looks in the system's folders. `cache_dir` may be -1. */
 int runsc_find(struct arena *arena, int cache_dir, struct runsc *out, struct error *err);

@@ -117,7 +117,7 @@ static int probe_machine(struct arena *arena, struct backend_host *host, struct 
         !(vm->program = machine_monitor_find_program(arena, vm->monitor, err)) ||
         !(vm->agent = spawn_find_helper(arena, "sealcell-agent", err)))
         return -1;
-    LIST_PUSH(arena, target->trusted_paths, vm->program);
+    LIST_PUSH(arena, target->monitors, machine_monitor_path(arena, vm->monitor));
     if (parts_open(arena, &vm->guest, err) < 0) {
         err->code = ERROR_NONE;
         return -1;
@@ -220,11 +220,17 @@ static int probe(struct arena *arena, struct plan_target *target, struct backend
     return guest_probe(&kind, arena, target, host, err);
 }
 
+static void protect(struct arena *arena, const struct policy *policy, struct plan_target *target)
+{
+    cache_protect(arena, policy, target);
+    machine_monitors_add_named_paths(arena, &target->monitors);
+}
+
 const struct backend microvm_backend = {
     .isolation = ISOLATION_MICROVM,
     .needs_kvm = true,
     .describe = describe,
-    .protect = cache_protect,
+    .protect = protect,
     .recover = cache_recover,
     .other_monitors = machine_monitors_list_others,
     .probe = probe,

@@ -39,21 +39,31 @@ const struct machine_monitor *machine_monitor_find(const char *name, struct erro
     return NULL;
 }
 
+const char *machine_monitor_path(struct arena *arena, const struct machine_monitor *monitor)
+{
+    const char *named = read_variable(monitor->variable);
+    if (named)
+        return named;
+    const char *local = path_join(arena, "/usr/local/bin", monitor->program);
+    return access(local, X_OK) == 0 ? local : path_join(arena, "/usr/bin", monitor->program);
+}
+
+void machine_monitors_add_named_paths(struct arena *arena, string_list *paths)
+{
+    for (size_t i = 0; i < COUNT_OF(monitors); i++)
+        if (read_variable(monitors[i]->variable))
+            LIST_PUSH(arena, *paths, machine_monitor_path(arena, monitors[i]));
+}
+
 const char *machine_monitor_find_program(struct arena *arena, const struct machine_monitor *monitor,
                                          struct error *err)
 {
-    const char *chosen = read_variable(monitor->variable);
-    const char *path = chosen;
+    const char *path = machine_monitor_path(arena, monitor);
     char resolved[PATH_MAX];
-    if (!chosen) {
-        path = path_join(arena, "/usr/local/bin", monitor->program);
-        if (access(path, X_OK) < 0)
-            path = path_join(arena, "/usr/bin", monitor->program);
-    }
     if (realpath(path, resolved) && access(resolved, X_OK) == 0)
         return arena_strdup(arena, resolved);
     error_errno(err, "the microvm backend needs %s, and cannot run %s", monitor->title, path);
-    if (path == chosen)
+    if (read_variable(monitor->variable))
         error_remedy(err, "correct %s", monitor->variable);
     else
         error_remedy(err, "%s", monitor->install_remedy);

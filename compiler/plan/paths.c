@@ -374,8 +374,10 @@ void plan_paths(struct plan *plan, struct diagnostics *diags)
             plan_guard_trusted_path(plan, *path, diags);
     LIST_EACH (dir, plan->target.protected_dirs)
         LIST_PUSH(plan->arena, plan->denied, {*dir, true});
-    if (may_write)
+    if (may_write) {
+        plan_refuse_replaceable_monitor(plan, diags);
         plan_refuse_writable_service(plan, diags);
+    }
     deny_secret_files(plan);
     LIST_EACH (path, plan->policy->service.files)
         deny_file(plan, *path);

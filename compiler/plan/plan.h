@@ -55,6 +55,7 @@ struct plan_target {
     bool core_handler_is_unavoidable;
     string_list protected_dirs; /* denied whatever the policy grants */
     string_list trusted_paths;  /* as spelled: no task may change where they lead */
+    string_list monitors;       /* programs, as spelled: no task may replace them */
     const char *input;          /* what --input names, or NULL */
     const char *input_origin;   /* where the files were before a workspace or recording, or NULL */
     const char *project;        /* what --project names, resolved; or NULL */

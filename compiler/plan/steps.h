@@ -57,6 +57,7 @@ bool plan_can_write(const struct plan *plan, const char *path);
 void plan_refuse_writable_link(const struct plan *plan, const char *path, struct span span,
                                struct diagnostics *diags);
 void plan_guard_trusted_path(const struct plan *plan, const char *path, struct diagnostics *diags);
+void plan_refuse_replaceable_monitor(const struct plan *plan, struct diagnostics *diags);
 void plan_refuse_writable_service(const struct plan *plan, struct diagnostics *diags);
 /* Refuses a credential whose command, or the way to whose file, lies in a write grant. */
 void plan_refuse_replaceable_sources(const struct plan *plan, struct diagnostics *diags);

@@ -96,6 +96,30 @@ bool plan_could_replace(const struct plan *plan, const char *path)
            plan_can_write(plan, resolve_existing_part(plan->arena, whole));
 }
 
+static bool is_in_denied_folder(const struct plan *plan, const char *path)
+{
+    LIST_EACH (denied, plan->denied)
+        if (denied->is_dir && path_is_within(path, denied->path))
+            return true;
+    return false;
+}
+
+/* A monitor is asked for its version outside any sandbox, so its replacement would run there. */
+void plan_refuse_replaceable_monitor(const struct plan *plan, struct diagnostics *diags)
+{
+    LIST_EACH (spelled, plan->target.monitors) {
+        const char *whole = path_from_here(plan->arena, *spelled);
+        const char *path = resolve_existing_part(plan->arena, whole);
+        if (!find_writable_link(plan, whole) &&
+            (!plan_can_write(plan, path) || is_in_denied_folder(plan, path)))
+            continue;
+        diagnostics_error(diags, (struct span){0},
+                          "the task could replace '%s', which sealcell runs on the host", whole);
+        diagnostics_help(diags, "keep it, and each link to it, outside every write grant");
+        return;
+    }
+}
+
 /* Any folder of PATH counts, since the task could add the program to one that lacks it. */
 static const char *find_replaceable_program(const struct plan *plan, const char *program)
 {
@@ -205,11 +229,8 @@ void plan_refuse_writable_service(const struct plan *plan, struct diagnostics *d
         const char *path = resolve_existing_part(plan->arena, *spelled);
         struct stat status;
         plan_refuse_writable_link(plan, *spelled, (struct span){0}, diags);
-        bool is_safe =
-            !plan_can_write(plan, path) || (stat(path, &status) == 0 && S_ISSOCK(status.st_mode));
-        LIST_EACH (denied, plan->denied)
-            is_safe |= denied->is_dir && path_is_within(path, denied->path);
-        if (is_safe)
+        if (!plan_can_write(plan, path) || is_in_denied_folder(plan, path) ||
+            (stat(path, &status) == 0 && S_ISSOCK(status.st_mode)))
             continue;
         diagnostics_error(diags, (struct span){0},
                           "the task could write '%s', which the service trusts", path);

@@ -365,7 +365,8 @@ def test_a_task_on_another_backend_cannot_write_the_cache(sealcell, tmp_path, ex
     script = f"touch {home}/allowed; mv {home}/.cache {home}/aside; mkdir -p {cache}/planted"
     grant = f'filesystem {{ write "{home}" }}'
     sealcell("run", "--with", grant, "--", "sh", "-c", script, env={"SEALCELL_CACHE": str(cache)})
-    assert (home / "allowed").exists() and list(cache.iterdir()) == []
+    assert (home / "allowed").exists() and cache.is_dir()
+    assert not (cache / "planted").exists() and not (home / "aside").exists()
 
 
 @pytest.mark.parametrize("obstacle", ["file", "link"])
@@ -382,6 +383,25 @@ def test_a_task_that_could_make_the_cache_itself_is_refused(sealcell, tmp_path, 
     assert f"the task could create '{cache}'" in run(granted).stderr
     (other := tmp_path / "other").mkdir()
     assert run(other).returncode == 0
+
+
+@pytest.mark.parametrize("variable", ["SEALCELL_QEMU", "SEALCELL_FIRECRACKER", "SEALCELL_RUNSC"])
+def test_a_task_on_any_backend_that_could_replace_a_monitor_is_refused(
+    sealcell, tmp_path, variable
+):
+    (tools := tmp_path / "granted" / "tools").mkdir(parents=True)
+    (tools / "program").touch()
+    (tools.parent / "link").symlink_to("/usr/bin/true")
+    (tmp_path / "way-in").symlink_to(tools / "program")
+
+    def run(program, rule=""):
+        grant = f'filesystem {{\nwrite "{tools.parent}"\n{rule}\n}}'
+        return sealcell("run", "--with", grant, "--", "true", env={variable: str(program)})
+
+    for program in (tools / "program", tools / "new", tools.parent / "link", tmp_path / "way-in"):
+        assert f"the task could replace '{program}'" in run(program).stderr
+    assert run(tools / "program", f'deny "{tools}"').returncode == 0
+    assert run("/usr/bin/true").returncode == 0
 
 
 @pytest.mark.parametrize("name", ["--force-yes", "two words", "Upper", "../x", ""])
