@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
+    FIRST_BLOCK_SIZE = 512,
     BLOCK_SIZE = 16 * 1024,
     FIRST_LIST_CAPACITY = 4
 };
@@ -53,12 +55,18 @@ void arena_free(struct arena *arena)
     }
 }
 
+/* Most arenas hold a path or two, and zeroing a large block for them costs page faults. */
+static size_t next_block_size(const struct arena_block *last)
+{
+    return last ? MIN(2 * last->size, BLOCK_SIZE) : FIRST_BLOCK_SIZE;
+}
+
 void *arena_alloc(struct arena *arena, size_t size)
 {
     size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     struct arena_block *block = arena->blocks;
     if (!block || block->size - block->used < size) {
-        size_t capacity = size > BLOCK_SIZE ? size : BLOCK_SIZE;
+        size_t capacity = MAX(size, next_block_size(block));
         block = must_alloc(sizeof *block + capacity);
         block->size = capacity;
         block->next = arena->blocks;
