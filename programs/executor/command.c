@@ -140,6 +140,8 @@ static void on_exited(struct running_command *command, int status, const struct 
         command->left[stream] = (size_t)waiting;
     }
     finish_output(command);
+    if (!command->job->is_over)
+        job_reply(command->job, (struct reply){REPLY_EXITED});
 }
 
 bool commands_reap(void)

@@ -44,20 +44,6 @@ const char *upload_temp_name(struct active_job *job)
     return arena_printf(&job->arena, UPLOAD_TEMP_PREFIX "%016" PRIx64, number + count++);
 }
 
-uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length)
-{
-    for (size_t at = 0; at < length; at += sizeof sum) {
-        uint64_t word = 0;
-        if (length - at >= sizeof word)
-            memcpy(&word, (const char *)bytes + at, sizeof word);
-        else
-            memcpy(&word, (const char *)bytes + at, length - at);
-        sum = (sum + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
-        sum ^= sum >> 32;
-    }
-    return sum;
-}
-
 struct list_state {
     struct location location;
     struct walk walk;

@@ -17,8 +17,8 @@ void job_fail_at(struct active_job *job, int errnum, const char *member, bool is
 /* For a job's `want`, if it always has work. */
 bool job_is_always_due(struct active_job *job, struct pollfd entries[JOB_POLL_COUNT]);
 
-/* For seeing that bytes have changed. It is fast, and no defence against whoever chose them. */
-uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length);
+/* Of the file's next `size` bytes. It fails with ERRNO_CHANGED if there are fewer. */
+int checksum_file(int file, uint64_t size, uint64_t *out);
 
 const char *upload_temp_name(struct active_job *job); /* another each time, in the job's arena */
 /* Grants an upload its first credit, and more as `taken` adds up what it has used. */

@@ -29,9 +29,9 @@ struct move_state {
     uint64_t root_stamp;
     const char *temp_name;
     struct walk walk;
-    bool has_left_root, has_copy, has_replaced_target;
-    uint64_t
-        stamps[MOVE_REMOVING]; /* a sum over the source's entries, for each of the two passes */
+    bool has_left_root, has_copy, has_replaced_target, is_removal_over;
+    /* A sum over the source's entries, for each of the two passes. */
+    uint64_t stamps[MOVE_REMOVING];
 
     int copy_dir; /* the copy of the folder that the walk is in; -1 at the root */
     int file, copy;
@@ -208,6 +208,7 @@ static void step_removal(struct active_job *job)
 {
     struct move_state *state = job->state;
     int more = remove_some(&state->walk, &(uint64_t){0});
+    state->is_removal_over = more <= 0;
     if (more > 0)
         job_reply_credit(job, 0);
     else if (state->errnum)
@@ -285,9 +286,15 @@ static void start_move(struct active_job *job, const struct executor_job *first)
         job_fail_at(job, errno, NULL, has_made_dirs);
 }
 
+/* A move that the cell's end interrupts removes its copy, or its source if the copy is in place. */
 static void release_move(struct active_job *job)
 {
     struct move_state *state = job->state;
+    if (state->has_copy && state->phase != MOVE_REMOVING)
+        begin_phase(state, MOVE_REMOVING, state->to.dir, state->temp_name);
+    while (state->phase == MOVE_REMOVING && !state->is_removal_over &&
+           remove_some(&state->walk, &(uint64_t){0}) > 0)
+        continue;
     fd_close(&state->file);
     fd_close(&state->copy);
     fd_close(&state->copy_dir);

@@ -65,6 +65,18 @@ static int read_exactly(int file, off_t offset, char *out, size_t size)
     return 0;
 }
 
+int checksum_file(int file, uint64_t size, uint64_t *out)
+{
+    char piece[MAX_DATA_SIZE];
+    *out = 0;
+    for (size_t length; (length = MIN(sizeof piece, size)) > 0; size -= length) {
+        if (read_exactly(file, -1, piece, length) < 0)
+            return -1;
+        *out = checksum_add(*out, piece, length);
+    }
+    return 0;
+}
+
 /* A rewrite that comes before the first reading has got that far would not show in the second. */
 static int sum_end(const struct read_state *state, uint64_t *out)
 {

@@ -32,6 +32,8 @@ struct new_file {
     struct pending_file pending;
     mode_t mode;
     size_t taken;
+    bool is_conditional;
+    uint64_t old_size, old_checksum;
 };
 
 /* A file without a name is in no checkpoint, and a kill leaves nothing. It is named through /proc.
@@ -63,14 +65,38 @@ static int begin_file(struct new_file *file, const struct workspace_root *root, 
         flags & FILE_MAKES_DIRS_FIRST ? location->name : path_basename(location->name), options);
 }
 
+static bool is_same_version(const struct stat *one, const struct stat *other)
+{
+    return one->st_ino == other->st_ino && one->st_size == other->st_size &&
+           one->st_ctim.tv_sec == other->st_ctim.tv_sec &&
+           one->st_ctim.tv_nsec == other->st_ctim.tv_nsec;
+}
+
+/* Linux has no conditional rename, so this comes just before the rename, and ends with a stat. */
+static int check_condition(const struct new_file *file)
+{
+    const struct location *location = &file->location;
+    struct stat opened, now;
+    uint64_t checksum;
+    AUTO_FD int old = open_regular_at(location->dir, location->name, &opened);
+    if (old < 0 || checksum_file(old, file->old_size, &checksum) < 0)
+        return errno == ENOENT || errno == ERRNO_CHANGED ? fail_with(ERRNO_OUTDATED) : -1;
+    bool is_same = (uint64_t)opened.st_size == file->old_size && checksum == file->old_checksum &&
+                   stat_regular_at(location->dir, location->name, &now) == 0 &&
+                   is_same_version(&opened, &now);
+    return is_same ? 0 : fail_with(ERRNO_OUTDATED);
+}
+
 static int commit_file(struct new_file *file)
 {
     const struct location *location = &file->location;
-    if (fchmod(file->pending.fd, file->mode) < 0 || location_make_dirs(location) < 0)
+    if (fchmod(file->pending.fd, file->mode) < 0 ||
+        (!file->is_conditional && location_make_dirs(location) < 0))
         return -1;
     bool is_new = stat_regular_at(location->dir, location->name, &(struct stat){0}) < 0;
     watches_catch_up(NULL);
-    if (publish_commit_as(&file->pending, location->name) < 0)
+    if ((file->is_conditional && check_condition(file) < 0) ||
+        publish_commit_as(&file->pending, location->name) < 0)
         return -1;
     watches_catch_up(&(struct own_write){path_basename(location->name), is_new});
     return 0;
@@ -119,6 +145,9 @@ static void start_write(struct active_job *job, const struct executor_job *first
     }
     if (first->flags & FILE_HAS_MODE)
         file->mode = first->mode;
+    file->is_conditional = first->flags & FILE_IS_CONDITIONAL;
+    file->old_size = first->old_size;
+    file->old_checksum = first->old_checksum;
     upload_open_window(job);
 }
 

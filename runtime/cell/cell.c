@@ -95,9 +95,10 @@ void cell_announce(struct cell *cell)
         cell_end(cell, REASON_CANCELLED);
 }
 
-static void end_closed(void *cell)
+static void end_closed(void *owner)
 {
-    cell_end(cell, REASON_EXITED);
+    struct cell *cell = owner;
+    cell_end(cell, cell->closes_as);
 }
 
 /* The executor is killed with the cell, so it first gets a moment to remove temporary files. */
@@ -108,6 +109,13 @@ static void advance_closing(struct cell *cell)
     else if (!cell->closing_timer.loop)
         loop_set_timer(&cell->loop, &cell->closing_timer, clock_now_ms() + MAX_CLOSING_MS,
                        end_closed, cell);
+}
+
+void cell_close(struct cell *cell, enum reason reason)
+{
+    if (cell->closes_as == REASON_NONE)
+        cell->closes_as = reason;
+    advance_closing(cell);
 }
 
 static void hear_socket(void *owner)
@@ -127,7 +135,7 @@ static void hear_socket(void *owner)
         cell->is_draining = true;
         file_watches_drain(cell);
     } else {
-        advance_closing(cell);
+        cell_close(cell, REASON_EXITED);
     }
 }
 

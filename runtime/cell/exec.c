@@ -85,7 +85,7 @@ static void on_deadline(void *owner);
 static void cut_short(struct cell_exec *exec, enum reason reason, int signal)
 {
     struct live_exec *live = exec->live;
-    if (live->cut_short == REASON_NONE)
+    if (live->cut_short == REASON_NONE && !live->exited_at)
         live->cut_short = reason;
     live->was_killed = signal == SIGKILL;
     job_send(&live->job,
@@ -99,10 +99,12 @@ static void cut_short(struct cell_exec *exec, enum reason reason, int signal)
 static void on_deadline(void *owner)
 {
     struct cell_exec *exec = owner;
-    if (exec->live->was_killed)
+    const struct live_exec *live = exec->live;
+    bool gets_grace = live->cut_short == REASON_NONE && !live->exited_at;
+    if (live->was_killed)
         cell_break(exec->cell, "stopped answering");
     else
-        cut_short(exec, REASON_WALL_TIME, exec->live->cut_short == REASON_NONE ? SIGTERM : SIGKILL);
+        cut_short(exec, REASON_WALL_TIME, gets_grace ? SIGTERM : SIGKILL);
 }
 
 /* Keeps only what its outcome, its hint and a list of running commands can need. */
@@ -152,6 +154,8 @@ static bool is_possible(const struct cell_exec *exec, const struct reply *reply)
     if (reply->kind == REPLY_ENDED)
         return (WIFEXITED(reply->status) || WIFSIGNALED(reply->status)) &&
                reply->output_bytes >= live->received;
+    if (reply->kind == REPLY_EXITED)
+        return !live->exited_at;
     return reply->kind == REPLY_DATA || reply->kind == REPLY_CREDIT ||
            reply->kind == REPLY_INPUT_CLOSED;
 }
@@ -173,6 +177,8 @@ static int hear(void *owner, const struct reply *reply)
         exec_keep_output(exec, reply);
     else if (reply->kind == REPLY_INPUT_CLOSED)
         exec_close_input(exec);
+    else if (reply->kind == REPLY_EXITED)
+        exec->live->exited_at = clock_now_ms();
     exec_send_input(exec);
     exec_notify(exec);
     exec_roll_output(exec);

@@ -60,7 +60,8 @@ struct live_exec {
     struct cell_job job;
     struct loop_timer deadline;
     uint64_t started_at;
-    enum reason cut_short;             /* why the supervisor signalled it, or REASON_NONE */
+    uint64_t exited_at;    /* 0 unless it has exited, and only its last output is still to come */
+    enum reason cut_short; /* why the supervisor signalled it, or REASON_NONE */
     bool was_killed, was_sent_sigkill; /* by the supervisor, and by a client */
 
     uint64_t received; /* bytes of output, whether or not they were kept */

@@ -159,7 +159,7 @@ json_t *exec_conclude(struct cell_exec *exec, const struct reply *reply)
 {
     struct live_exec *live = exec->live;
     struct sandbox_report report;
-    uint64_t wall_time_ms = clock_now_ms() - live->started_at;
+    uint64_t wall_time_ms = (live->exited_at ? live->exited_at : clock_now_ms()) - live->started_at;
     struct outcome outcome = reply->kind == REPLY_ENDED ? outcome_of_end(live, reply)
                                                         : outcome_of_failure(&live->request, reply);
     bool has_succeeded = outcome.reason == REASON_EXITED && outcome.exit_code == 0;

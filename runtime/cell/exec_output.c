@@ -71,7 +71,7 @@ void exec_keep_output(struct cell_exec *exec, const struct reply *reply)
     live->received += reply->length;
     /* A rolling stream passes the quota by its window at most. One that must end has more credit.
      */
-    bool may_pass_quota = live->is_rolling && live->cut_short == REASON_NONE;
+    bool may_pass_quota = live->is_rolling && live->cut_short == REASON_NONE && !live->was_killed;
     if (live->is_over_quota || (!execs_make_room(exec->cell, reply->length) && !may_pass_quota)) {
         live->is_over_quota = true;
         return;

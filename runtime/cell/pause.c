@@ -50,15 +50,15 @@ void pause_mark_id(struct cell *cell, const char *id, bool is_used)
 
 static void end_paused(struct cell *cell, const char *cause)
 {
-    if (cell->is_over)
+    if (cell->is_over || cell->closes_as != REASON_NONE)
         return;
     cell->task->request->pausing->cause = cause;
     cell->task->outcome.hint =
         arena_printf(cell->task->arena,
-                     "the cell is paused: its files are kept, and its processes have ended; POST "
-                     "/v1/cells/%s/resume starts it again",
+                     "the cell was paused, which ended its processes; until it is deleted or "
+                     "expires, its files are kept, and POST /v1/cells/%s/resume starts it again",
                      task_cell_id(cell->task));
-    cell_end(cell, REASON_PAUSED);
+    cell_close(cell, REASON_PAUSED);
 }
 
 bool pause_instead_of_closing(struct cell *cell, const char *cause)

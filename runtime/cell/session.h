@@ -33,7 +33,8 @@ struct cell {
     size_t busy_count; /* of work that goes on without a call, such as a running command */
     struct loop_timer idle_timer;
     struct loop_timer closing_timer; /* while a close waits for file changes */
-    bool is_draining;                /* the service wants it closed once it is idle */
+    enum reason closes_as;
+    bool is_draining; /* the service wants it closed once it is idle */
     bool was_drained, was_busy;
     bool has_stopped; /* its calls and jobs are over, and it takes no more */
     bool is_over;     /* it has decided to end */
@@ -44,6 +45,8 @@ struct cell {
 void cell_end(struct cell *cell, enum reason reason);
 /* The same, as crashed. `how` completes "the cell's executor ...". */
 void cell_break(struct cell *cell, const char *how);
+/* Ends it once the executor has removed its temporary files, for a close or a pause. */
+void cell_close(struct cell *cell, enum reason reason);
 /* Whether it is up, with no call open and nothing running. */
 bool cell_is_idle(const struct cell *cell);
 

@@ -1,6 +1,7 @@
 #include "runtime/mcp/runner.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -32,15 +33,16 @@ static void open_cell(struct call_runner *runner)
         calls_fail_all(&runner->queue, runner->err->message);
 }
 
-/* If the cell has just ended, the send fails and its result follows. */
+/* If the cell has just ended, the send fails and its result follows. `more_args` may be NULL. */
 static int send_to_cell(struct call_runner *runner, const char *name, const struct buffer *message,
-                        struct error *err)
+                        json_t *more_args, struct error *err)
 {
     bool has_path = !text_equal(name, "exec");
     size_t skipped = has_path ? strlen(message->data) + 1 : 0;
     AUTO_JSON *args = has_path ? json_pack("{s:o, s:i}", "path", json_text(message->data),
                                            "max_bytes", MAX_CELL_FILE_SIZE)
                                : NULL;
+    json_object_update(args, more_args);
     const struct buffer body = {message->data + skipped, message->length - skipped};
     if (gathered_call_start(&runner->call, runner->supervisor.socket,
                             &(struct call_request){name, args, .body = &body}) < 0 &&
@@ -60,7 +62,7 @@ static void send_first_call(struct call_runner *runner)
     struct error err;
     buffer_free(&call->edited);
     if (tool_make_ipc_msg(call->tool, call->arguments, &cell, &body, &err) < 0 ||
-        send_to_cell(runner, call->tool->call, &body, &err) < 0)
+        send_to_cell(runner, call->tool->call, &body, NULL, &err) < 0)
         calls_finish(&runner->queue, 0, report_error(err.message));
 }
 
@@ -194,8 +196,11 @@ static void write_edited_file(struct call_runner *runner, const struct buffer *c
 {
     struct tool_call *call = &runner->queue.calls[0];
     struct error err;
+    AUTO_JSON *condition =
+        json_pack("{s:I, s:o}", "old_size", (json_int_t)content->length, "old_checksum",
+                  json_sprintf("%" PRIx64, checksum_add(0, content->data, content->length)));
     if (edit_make_write(call->arguments, content, &call->edited, &err) < 0 ||
-        send_to_cell(runner, "write", &call->edited, &err) < 0)
+        send_to_cell(runner, "write", &call->edited, condition, &err) < 0)
         calls_finish(&runner->queue, 0, report_error(err.message));
 }
 

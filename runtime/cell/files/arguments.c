@@ -23,6 +23,8 @@ static const char *explain(int errnum)
         return "it is past the cap on a tree's members, depth or length of path";
     case ERRNO_CHANGED:
         return "it changed while it was read";
+    case ERRNO_OUTDATED:
+        return "it changed after it was read, and is left as it is now; read it again";
     case ERRNO_IN_PROC:
         return "/proc shows each process its own files, so only a command can use it";
     case ERRNO_LOST_EVENTS:

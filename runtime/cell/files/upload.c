@@ -216,6 +216,17 @@ static int take_mode(const struct cell_call *call, struct executor_job *first, s
     return 0;
 }
 
+/* MCP's edit_file gives these, for the content that it read. */
+static void take_condition(const struct cell_call *call, struct executor_job *first)
+{
+    const char *checksum = json_get_string(call->args, "old_checksum");
+    if (!checksum)
+        return;
+    first->flags |= FILE_IS_CONDITIONAL;
+    first->old_checksum = strtoull(checksum, NULL, 16);
+    first->old_size = MIN((uint64_t)json_get_integer(call->args, "old_size"), MAX_CELL_FILE_SIZE);
+}
+
 static bool ends_with_slash(const json_t *path)
 {
     AUTO_BUFFER struct buffer given = {0};
@@ -233,6 +244,7 @@ static int begin_write(struct cell_call *call, struct error *err)
     if (take_mode(call, &first, err) < 0 || cell_check_file(&inline_file, err) < 0 ||
         file_check_transfers(call->cell, err) < 0 || change_check_room(call->cell, err) < 0)
         return -1;
+    take_condition(call, &first);
     first.flags |= file_allows_syscall(call->cell, "linkat") ? FILE_MAY_LINK : 0;
     first.flags |= can_move_between_dirs(call->cell) ? 0 : FILE_MAKES_DIRS_FIRST;
     struct file_change *change = begin_upload(call, "write", first);

@@ -77,6 +77,10 @@ static void move_file_job(struct wire *wire, struct executor_job *job)
     WIRE_RANGE(wire, job->flags, 0, UINT16_MAX);
     WIRE_RANGE(wire, job->mode, 0, ACCESSPERMS);
     WIRE_RANGE(wire, job->depth, 0, MAX_LISTED_DEPTH + 1);
+    if (job->flags & FILE_IS_CONDITIONAL) {
+        WIRE_RANGE(wire, job->old_size, 0, MAX_CELL_FILE_SIZE);
+        WIRE_NUMBER(wire, job->old_checksum);
+    }
 }
 
 static void move_job(struct wire *wire, struct executor_job *job)
@@ -344,4 +348,18 @@ void frames_consume(struct buffer *inbox, size_t length)
     }
     memmove(inbox->data, inbox->data + length, inbox->length - length);
     buffer_set_length(inbox, inbox->length - length);
+}
+
+uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length)
+{
+    for (size_t at = 0; at < length; at += sizeof sum) {
+        uint64_t word = 0;
+        if (length - at >= sizeof word)
+            memcpy(&word, (const char *)bytes + at, sizeof word);
+        else
+            memcpy(&word, (const char *)bytes + at, length - at);
+        sum = (sum + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        sum ^= sum >> 32;
+    }
+    return sum;
 }

@@ -4,7 +4,7 @@
  * The executor sends HELLO, and then works on any number of jobs at once. Each frame names its job
  * by an id that the supervisor chose and never uses again. A job's first frame says what it is:
  *
- *   RUN    STARTED, any DATA, then ENDED
+ *   RUN    STARTED, any DATA, then ENDED. EXITED comes between if the end must wait.
  *   READ   CONTENT for a small file; otherwise one member, then DONE
  *   PACK   the members of a folder, in the order of path_compare, then DONE
  *   LIST   LISTING, whose names are paths from the folder
@@ -96,6 +96,7 @@ enum file_flag {
     FILE_HAS_MODE = 4,
     FILE_MAY_LINK = 8,          /* the policy allows linkat */
     FILE_MAKES_DIRS_FIRST = 16, /* no file can move from one folder to another */
+    FILE_IS_CONDITIONAL = 256,  /* it replaces only a file with `old_size` and `old_checksum` */
     /* For LIST, STAT and WATCH. */
     FILE_WANTS_DETAILS = 128
 };
@@ -113,6 +114,7 @@ enum member_stream {
 /* A file job may fail with these too. ENODEV means that it is no regular file. */
 enum {
     ERRNO_CHANGED = ESTALE, /* while it was read */
+    ERRNO_OUTDATED = EBADE, /* a conditional WRITE found other content, or no file */
     ERRNO_IN_PROC = EREMOTE,
     ERRNO_LOST_EVENTS = ENOBUFS,
     ERRNO_TOO_MANY_DIRS = ETOOMANYREFS, /* past MAX_WATCHED_DIRS */
@@ -133,6 +135,7 @@ struct executor_job {
     unsigned flags; /* of a file job */
     mode_t mode;
     unsigned depth; /* of a LIST; 0 is as 1 */
+    uint64_t old_size, old_checksum;
 
     string_list words;
     string_list env;       /* NAME=value, to add to the executor's own */
@@ -152,6 +155,7 @@ enum reply_kind {
     REPLY_CREDIT,
     REPLY_STARTED,
     REPLY_INPUT_CLOSED, /* nothing reads a RUN's stdin any more */
+    REPLY_EXITED,       /* a RUN's command has exited, and its last output waits for credit */
 
     /* Each of these is its job's last. */
     REPLY_ENDED,
@@ -261,3 +265,9 @@ bool file_event_decode(struct arena *arena, struct slice *rest, struct file_even
 ssize_t frames_read(int fd, struct buffer *inbox);
 /* Removes the first `length` bytes. */
 void frames_consume(struct buffer *inbox, size_t length);
+
+/*
+ * For seeing that bytes have changed. It is fast, and no defence against whoever chose them. How
+ * the bytes are split does not matter if each piece but the last is a multiple of 8 bytes.
+ */
+uint64_t checksum_add(uint64_t sum, const void *bytes, size_t length);

@@ -10,8 +10,10 @@ import signal
 from pathlib import Path
 
 import pytest
+from conftest import SLOWDOWN
 from support.execs import Exec, OpenCell, cell_fixture, request  # noqa: F401
 from support.host import wait_until
+from support.probe import PYTHON
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
 
 MIB = 1 << 20
@@ -204,3 +206,22 @@ def test_long_answers_that_nobody_reads_are_capped(cell):
     for reply in unread:
         reply.read()
     assert len(cell.execs()) == 65
+
+
+def test_a_command_that_exited_in_time_keeps_its_outcome_while_its_reader_is_stalled(rig):
+    cell = cell_with_quota(rig, "1MiB")
+    # Once the pipe has stayed full for a while, the reader is holding up the output.
+    script = """
+import os, select
+while not os.path.exists("go"):
+    select.select([], [], [], 0.01)
+while select.select([], [1], [], 0.3)[1]:
+    os.write(1, bytes(4096))
+"""
+    command = cell.start([PYTHON, "-c", script], limits={"wall_time_seconds": 3 * SLOWDOWN})
+    command.follow()
+    cell.run("touch go")
+    result = command.wait()
+    [end] = rig.await_records("exec_end", exec=0)
+    assert (result["reason"], result["exit_code"], end["reason"]) == ("exited", 0, "exited")
+    assert end["usage"]["wall_time_ms"] < 3000 * SLOWDOWN

@@ -358,7 +358,7 @@ def frame(*numbers, data=b""):
     return len(payload).to_bytes(4, "little") + payload
 
 
-HELLO, DATA, CREDIT, STARTED, INPUT_CLOSED, ENDED = range(6)
+HELLO, DATA, CREDIT, STARTED, INPUT_CLOSED, EXITED, ENDED = range(7)
 # Each frame starts with its kind, its job and the credit that it grants.
 BEGUN = frame(STARTED, 1, 0, 2)
 BROKEN_REPLIES = {
@@ -369,6 +369,7 @@ BROKEN_REPLIES = {
     "stopped": (BEGUN + frame(ENDED, 1, 0, 0x137F, 0, 0), "out of turn"),
     "ended unbegun": (frame(ENDED, 1, 0, 0, 0, 0), "out of turn"),
     "begun twice": (2 * BEGUN, "out of turn"),
+    "exited twice": (BEGUN + 2 * frame(EXITED, 1, 0), "out of turn"),
     "no such job": (frame(STARTED, 2, 0, 2), "out of turn"),
     "hello again": (frame(HELLO, 0, 0), "out of turn"),
 }

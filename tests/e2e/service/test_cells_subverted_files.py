@@ -4,7 +4,7 @@ import pytest
 from conftest import BUILD
 from e2e.service.test_cells import MIB, frame, open_cell  # noqa: F401
 
-HELLO, DATA, CREDIT, DONE = 0, 1, 2, 7
+HELLO, DATA, CREDIT, DONE = 0, 1, 2, 8
 FILE, FOLDER, LINK = range(3)
 
 

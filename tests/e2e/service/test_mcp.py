@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from conftest import SLOWDOWN
 from support import archives, host
+from support.bad_disk import held_log
 from support.mcp import PNG, Server, text_of
 from support.staging import ACCEPT_LIMITS, Caller
 
@@ -68,7 +69,8 @@ def work_in(server):
     # On gVisor, only the plan's hides_streams keeps a command from the executor's own streams.
     opened = "for n in 0 1 2; do true >/proc/$PPID/fd/$n && echo opened $n; done; true"
     assert "opened" not in server.run(opened)
-    server.call("write_file", path="large", content="x" * 1000000)
+    server.call("write_file", path="large", content="x" * 999999 + "y")
+    server.call("edit_file", path="large", old_string="y", new_string="z")
     assert server.run("wc -c <large; cat large >&2").count("1000000") == 1
 
 
@@ -252,6 +254,13 @@ def test_an_edit_changes_one_match_and_no_other_byte(serve, sealcell):
     assert (len(written), written[-1]["sha256"]) == (16, hashlib.sha256(after).hexdigest())
 
 
+def test_a_file_that_is_read_in_many_pieces_can_be_edited(serve):
+    server = serve()
+    server.run("seq 100001 >f")
+    server.call("edit_file", path="f", old_string="100001", new_string="last")
+    assert server.run("tail -n 2 f").endswith("100000\nlast\n")
+
+
 def test_an_edit_that_is_refused_says_why_and_changes_nothing(serve, tmp_path):
     (tmp_path / "in/.git/hooks").mkdir(parents=True)
     (tmp_path / "in/.git/hooks/h").write_text("kept")
@@ -273,6 +282,24 @@ def test_an_edit_that_is_refused_says_why_and_changes_nothing(serve, tmp_path):
         told = server.call("edit_file", failing=True, path=path, old_string=old, new_string=new)
         assert cause in told
     assert (bytes_of(server, "f"), bytes_of(server, ".git/hooks/h")) == (content, b"kept")
+
+
+@pytest.mark.parametrize("change", ["old TEXT", "old text, and more", None])
+def test_an_edit_does_not_undo_a_change_made_after_its_read(serve, sealcell, tmp_path, change):
+    (project := tmp_path / "project").mkdir()
+    (file := project / "f").write_text("old text")
+    # Without linkat the write's temporary file has a name, which shows that the read is over.
+    server = serve("--project", project, "--with", "syscalls { deny linkat }")
+    server.run("true")
+    with held_log(sealcell.state):
+        edit = {"path": "f", "old_string": "old", "new_string": "new"}
+        server.send("tools/call", "edit", name="edit_file", arguments=edit)
+        host.wait_until(lambda: list(project.glob(".sealcell-upload-*")), "the write")
+        file.write_text(change) if change else file.unlink()
+    result = server.receive()["result"]
+    assert result["isError"] and "changed after it was read" in result["content"][0]["text"]
+    assert (file.read_text() if file.exists() else None) == change
+    assert list(project.glob(".sealcell-upload-*")) == []
 
 
 def test_a_whole_picture_comes_as_an_image(serve):
