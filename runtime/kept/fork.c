@@ -124,6 +124,7 @@ static int stage_fork(struct forking *forking, struct error *err)
     cell->is_kept = true;
     cell->layer = json_incref(parent->layer);
     cell->saw_all_under = parent->saw_all_under;
+    cell->has_outside_content = parent->has_outside_content;
     cell->expiry_ms = parent->quota.expiry_ms;
     cell->forked_from =
         json_pack("{s:s, s:s*}", "cell_id", parent->id, "task_id", kept_cell_last_sandbox(parent));

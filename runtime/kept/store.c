@@ -157,6 +157,7 @@ static int read_state(struct kept_cell *cell, struct error *err)
     cell->workspace = copy_text(cell, state, "workspace");
     cell->saw_all_under = copy_text(cell, state, "saw_all_under");
     cell->is_kept = !json_is_false(json_object_get(state, "is_kept"));
+    cell->has_outside_content = !json_is_false(json_object_get(state, "outside_content"));
     cell->expiry_ms = (uint64_t)json_get_integer(state, "expiry_ms");
     cell->sandbox_count = (uint64_t)json_get_integer(state, "sandbox_count");
     cell->sandboxes = json_incref(json_object_get(state, "sandboxes"));
@@ -177,6 +178,7 @@ int kept_cell_write(const struct kept_cell *cell, struct error *err)
         (json_int_t)cell->sandbox_count, "sandboxes", cell->sandboxes, "forked_from",
         cell->forked_from, "ending", cell->ending);
     json_object_set_new(state, "saw_all_under", json_string(cell->saw_all_under));
+    json_object_set_new(state, "outside_content", json_boolean(cell->has_outside_content));
     json_object_set(state, "layer", cell->layer);
     const struct publish_options options = {STATE_FILE ".new", .sync_file = true, .sync_dir = true};
     json_append_canonical(&text, state);

@@ -55,6 +55,11 @@ struct kept_cell {
     uint64_t expiry_ms;    /* from `active_at`; 0 for never */
     /* The digest of a policy under which it had every file of its own workspace; or NULL. */
     const char *saw_all_under;
+    /*
+     * Whether outside content may be in its files. It is set while a sandbox that could receive any
+     * is running, for the sake of forks and crashes, and is corrected when that sandbox ends.
+     */
+    bool has_outside_content;
     uint64_t sandbox_count;
     json_t *sandboxes;   /* the task ids of the newest ones, in order */
     json_t *layer;       /* see layer.h; NULL if it never had one */

@@ -130,6 +130,8 @@ int pausing_lock(struct task *task, struct error *err)
         json_pack("{s:s, s:I, s:s*, s:O*, s:o}", "id", cell->id, "sandbox",
                   (json_int_t)cell->sandbox_count + 1, "previous", kept_cell_last_sandbox(cell),
                   "forked_from", cell->forked_from, "files", name_checkpoints(task));
+    if (cell->has_outside_content)
+        json_object_set_new(pausing->origin, "outside_content", json_true());
     if (!text_equal(cell->saw_all_under, task->plan->policy->sha256))
         cell->saw_all_under = NULL;
     /* An earlier sandbox's artifacts would pass for those of this one. */
@@ -143,6 +145,17 @@ json_t *pausing_created_fields(const struct task *task)
     if (task->request->auto_pause)
         json_object_set_new(fields, "auto_pause", json_true());
     return fields;
+}
+
+void pausing_inherit_evidence(const json_t *origin, json_t *evidence)
+{
+    if (json_is_true(json_object_get(origin, "outside_content")))
+        json_object_set_new(evidence, "outside_content", json_true());
+}
+
+static bool can_receive_content(const struct plan *plan)
+{
+    return plan->network.is_on || plan->policy->listens.count > 0;
 }
 
 /* This comes before any change is saved. Once there are some, the image stays the same. */
@@ -163,6 +176,7 @@ int pausing_load(struct task *task, struct error *err)
         return 0;
     /* The task has its ledger by now, so the log will have it even if this process is killed. */
     kept_cell_add_sandbox(cell, task->id);
+    cell->has_outside_content |= can_receive_content(task->plan);
     if (bind_layer(task, cell, err) < 0 || kept_cell_write(cell, err) < 0)
         return -1;
     task->request->pausing->on_resume(task->request->pausing->context, task->id);
@@ -261,6 +275,7 @@ static int store_cell(struct task *task, struct error *err)
         kept_cell_add_sandbox(cell, task->id);
     }
     cell->is_kept = task->request->auto_pause;
+    cell->has_outside_content = can_receive_content(task->plan);
     cell->expiry_ms = cell->quota.expiry_ms;
     cell->saw_all_under = policy_if_all_is_seen(task);
     if (task->plan->has_layer)
@@ -341,6 +356,8 @@ void pausing_forget_sandbox(struct task *task)
     if (!cell || !text_equal(kept_cell_last_sandbox(cell), task->id))
         return;
     kept_cell_drop_last_sandbox(cell);
+    cell->has_outside_content =
+        json_is_true(json_object_get(task->request->pausing->origin, "outside_content"));
     kept_cell_write(cell, &(struct error){0});
 }
 

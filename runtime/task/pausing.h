@@ -41,6 +41,8 @@ enum own_folder pausing_own_folder(enum kept_part part); /* for any part but the
 
 /* A new object, for `cell` in the first record. */
 json_t *pausing_created_fields(const struct task *task);
+/* Sets `outside_content` if the cell's files came with some. `origin` is that `cell`, or NULL. */
+void pausing_inherit_evidence(const json_t *origin, json_t *evidence);
 
 /* Once the cell is loaded: prepares the sandbox for a layer that is to be restored. */
 void pausing_adapt_spec(struct task *task, struct sandbox_spec *spec);

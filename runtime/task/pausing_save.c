@@ -97,13 +97,14 @@ int pausing_save(struct task *task, struct error *err)
     struct pausing *pausing = task->request->pausing;
     pausing_release_spare_inodes(pausing);
     bool has_run = task->started_at && task->outcome.reason != REASON_FAILED;
-    bool was_kept = cell->is_kept;
+    bool was_kept = cell->is_kept, had_outside_content = cell->has_outside_content;
+    cell->has_outside_content = !json_is_false(json_object_get(task->observed, "outside_content"));
     /* Only a cell that its user has closed ends as `exited`. */
     cell->is_kept &= task->outcome.reason != REASON_EXITED && (has_run || pausing->resumes);
     bool saves = cell->is_kept && has_run && task->outputs.tmp.has_session;
     int result = saves ? save_cell(task, cell, err) : 0;
     /* If this fails, it is only taken for a cell whose supervisor was killed. */
-    if (saves || was_kept != cell->is_kept)
+    if (saves || was_kept != cell->is_kept || had_outside_content != cell->has_outside_content)
         kept_cell_write(cell, &(struct error){0});
     EACH_OWN_PART (part, task) {
         if (!saves)

@@ -61,8 +61,11 @@ static void enter_destroying(struct journal *journal, const json_t *records)
     bool has_evidence = journal->state == STATE_DESTROYING || journal->state == STATE_QUARANTINED;
     json_t *record = journal_enter(journal, STATE_DESTROYING,
                                    has_evidence ? NULL : egress_records_totals(journal, false));
-    if (!has_evidence)
+    if (!has_evidence) {
         publish_add_lost_evidence(journal->ledger, records, record);
+        pausing_inherit_evidence(json_object_get(json_object_get(header, "created"), "cell"),
+                                 record);
+    }
     json_object_set_new(record, "recovered", json_true());
     json_object_set_new(record, "workspace", named_workspace_recover(journal, running));
     json_object_set_new(record, "kept", pausing_recover(journal));

@@ -286,6 +286,8 @@ static void collect(struct task *task)
     bool is_partial = task->egress.ended_badly || task->egress.lost_evidence;
     task->observed = egress_records_totals(&task->journal, is_partial && task->started_at);
     publish_add_evidence(&task->publisher, task->observed);
+    if (task->request->pausing)
+        pausing_inherit_evidence(task->request->pausing->origin, task->observed);
     add_denials(task);
     json_t *uncovered = denial_watch_to_json(&task->denial_watch);
     if (uncovered)

@@ -342,3 +342,31 @@ def test_a_real_websocket_client_talks_to_a_real_server(rig):
         return peer.subprotocol, peer.close_code
 
     assert asyncio.run(asyncio.wait_for(talk(), PATIENCE)) == ("chat", 1000)
+
+
+def test_outside_content_follows_the_files_through_a_resume_a_fork_and_a_crash(rig, site):
+    def post(route):
+        return site.client.ok("POST", f"/v1/cells/{route}", {})
+
+    def has_outside_content(cell):
+        return site.client.ok("DELETE", f"/v1/cells/{cell}")["outside_content"]
+
+    [of_running] = post("web/fork")["cells"]
+    site.client.ok("POST", "/v1/cells/web/pause")
+    [of_paused] = post("web/fork")["cells"]
+    assert has_outside_content(of_running["cell_id"]) and has_outside_content(of_paused["cell_id"])
+    task = post("web/resume")["task_id"]
+    rig.kill(rig.pids("sealcell-worker"))
+    [end] = rig.await_records("transition", task=task, state="destroying")
+    assert end["outside_content"] is True
+    site.client.ok("GET", "/v1/cells/web")
+    post("web/resume")
+    assert has_outside_content("web")
+
+
+def test_a_resumed_cell_that_nothing_reached_has_no_outside_content(rig):
+    client = Site(rig).client
+    client.ok("POST", "/v1/cells", {"cell_id": "c"})
+    client.ok("POST", "/v1/cells/c/pause")
+    client.ok("POST", "/v1/cells/c/resume")
+    assert client.ok("DELETE", "/v1/cells/c")["outside_content"] is False
