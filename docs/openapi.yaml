@@ -189,7 +189,7 @@ paths:
       summary: Describe a cell, or get its result once it has ended
       description: >-
         A cell that was resumed gives the result of its last sandbox, and after `keep_results` what the log
-        has of its first. If clients were waiting for commands when the cell ended, the result has the output
+        has of that. If clients were waiting for commands when the cell ended, the result has the output
         so far of the oldest of those commands.
       responses:
         "200":

@@ -15,3 +15,10 @@ enum {
  */
 int tenant_history(struct store *store, const char *tenant, uint64_t before, uint64_t limit,
                    json_t **out, struct error *err);
+
+/*
+ * Appends the task id of the newest sandbox that resumed `cell`, if the log has one. Such ids are
+ * `stem`, a dot, a number, a dash and hex digits.
+ */
+int tenant_newest_sandbox(struct store *store, const char *tenant, const char *cell,
+                          const char *stem, struct buffer *task, struct error *err);

@@ -5,12 +5,14 @@
 
 #include "audit/receipt/make.h"
 #include "audit/store/log.h"
+#include "audit/tenant/history.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
 #include "runtime/request/request.h"
 #include "runtime/service/delivery.h"
 #include "runtime/service/fetch.h"
+#include "runtime/service/pausable.h"
 #include "runtime/service/queue_store.h"
 #include "runtime/service/spool.h"
 #include "runtime/state/registry.h"
@@ -114,22 +116,34 @@ json_t *fetch_logged_result(const struct fetch *fetch, const char *task)
     return records ? result_from_records(task, records) : NULL;
 }
 
-/* NULL unless the name is that of a cell which has been resumed. */
-static json_t *newest_sandbox_result(const struct fetch *fetch)
+/*
+ * Leaves `task` empty unless the name is that of a cell which has been resumed. The spool comes
+ * first, since the log learns of a killed supervisor's sandbox only at its recovery.
+ */
+static int find_newest_sandbox(const struct fetch *fetch, struct buffer *task)
 {
-    AUTO_BUFFER struct buffer task = {0};
+    const struct worker *worker = fetch->worker;
+    AUTO_STORE struct store store = {0};
     AUTO_FD int file = spool_open_file(fetch->spool, SPOOL_SANDBOX);
-    if (file < 0 || fd_read_all(file, MAX_TASK_ID_LENGTH, &task) < 0 || task.length == 0)
-        return NULL;
-    return fetch_logged_result(fetch, task.data);
+    if (file >= 0 && fd_read_all(file, MAX_TASK_ID_LENGTH, task) == 0 && task->length > 0)
+        return 0;
+    buffer_free(task);
+    if (store_open_for_reading(&store, worker->state_dir, fetch->err) < 0)
+        return -1;
+    return tenant_newest_sandbox(&store, worker->tenant, fetch->name,
+                                 pausable_sandbox_stem(worker->arena, fetch->name), task,
+                                 fetch->err);
 }
 
 int fetch_result(const struct fetch *fetch)
 {
+    AUTO_BUFFER struct buffer sandbox = {0};
     int file = open_result(fetch);
     if (file >= 0)
         return fetch_answer_with_file(fetch, file);
-    json_t *of_sandbox = newest_sandbox_result(fetch);
+    if (find_newest_sandbox(fetch, &sandbox) < 0)
+        return -1;
+    json_t *of_sandbox = sandbox.length > 0 ? fetch_logged_result(fetch, sandbox.data) : NULL;
     if (of_sandbox)
         return fetch_answer_with_json(fetch, of_sandbox);
     AUTO_JSON *records = read_records(fetch);

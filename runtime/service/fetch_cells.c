@@ -10,9 +10,12 @@
 #include "runtime/kept/tenant.h"
 #include "runtime/service/fetch.h"
 #include "runtime/service/pausable.h"
+#include "runtime/service/spool.h"
+#include "runtime/state/outcome.h"
 
 enum {
-    EMPTY_TAR_SIZE = 2 * 512 /* the blocks of zeros that end one */
+    EMPTY_TAR_SIZE = 2 * 512, /* the blocks of zeros that end one */
+    MAX_AMENDED_RESULT_SIZE = 4 * 1024 * 1024
 };
 
 static json_t *time_as_json(time_t when)
@@ -132,19 +135,35 @@ static int answer_paused(const struct fetch *fetch, struct kept_cell *cell)
     return fetch_answer_with_json(fetch, status);
 }
 
+/* For a cell that is not stored. Its result may date from when it was, and offer a resume. */
+static int answer_ended(const struct fetch *fetch)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_FD int file = spool_open_file(fetch->spool, SPOOL_RESULT);
+    AUTO_JSON *result = file >= 0 && fd_read_all(file, MAX_AMENDED_RESULT_SIZE, &text) == 0
+                            ? json_loadb(buffer_text(&text), text.length, JSON_ALLOW_NUL, NULL)
+                            : NULL;
+    if (!text_equal(json_get_string(result, "reason"), reason_name(REASON_PAUSED)))
+        return fetch_result(fetch);
+    json_object_set_new(result, "hint",
+                        json_string("the cell was paused, and then it was deleted or it expired, "
+                                    "so its files are gone, except for any named workspace"));
+    return fetch_answer_with_json(fetch, json_incref(result));
+}
+
 static int answer_status(const struct fetch *fetch, struct kept_cell *cell)
 {
     if (answer_paused(fetch, cell) == 0)
         return 0;
     if (fetch->err->code == ERROR_CELL_RUNNING)
         return fetch_answer_with_json(fetch, describe_running(cell));
-    return fetch->err->code == ERROR_NOT_FOUND ? fetch_result(fetch) : -1;
+    return fetch->err->code == ERROR_NOT_FOUND ? answer_ended(fetch) : -1;
 }
 
 static int remove_cell(const struct fetch *fetch, struct kept_cell *cell)
 {
     if (lock_paused(fetch, cell) < 0)
-        return fetch->err->code == ERROR_NOT_FOUND ? fetch_result(fetch) : -1;
+        return fetch->err->code == ERROR_NOT_FOUND ? answer_ended(fetch) : -1;
     AUTO_JSON *answer =
         json_pack("{s:s, s:s, s:o, s:o*}", "cell_id", cell->id, "state", "removed", "removed",
                   kept_cell_summarize(cell), "result", last_result(fetch, cell));

@@ -139,6 +139,12 @@ static bool is_new_to_the_log(const struct worker *worker, const char *task)
     return !result && err.code == ERROR_NOT_FOUND;
 }
 
+/* It leaves room for the rest within the cap on a task id. */
+const char *pausable_sandbox_stem(struct arena *arena, const char *cell_id)
+{
+    return arena_printf(arena, "%.96s", cell_id);
+}
+
 /*
  * A fork's first sandbox has its id, unless a task has taken that, or an attempt that was killed.
  * The random part keeps any task that a client has named from having taken the other ids.
@@ -149,7 +155,8 @@ static const char *name_sandbox(const struct worker *worker, const struct kept_c
     if (cell->sandbox_count == 0 && is_new_to_the_log(worker, cell->id))
         return cell->id;
     random_hex(digits, sizeof digits);
-    return arena_printf(cell->arena, "%.96s.%" PRIu64 "-%s", cell->id, cell->sandbox_count + 1,
+    return arena_printf(cell->arena, "%s.%" PRIu64 "-%s",
+                        pausable_sandbox_stem(cell->arena, cell->id), cell->sandbox_count + 1,
                         digits);
 }
 

@@ -402,3 +402,26 @@ def test_a_paused_cell_expires_with_a_record_and_a_running_one_does_not(rig):
     host.wait_until(lambda: cells.acts("remove"), "the cell to expire")
     assert [(act["name"], act["cause"]) for act in cells.acts("remove")] == [("c", "expired")]
     assert cells.states() == {"running": "running"} and cells.stored() == ["running"]
+
+
+def test_once_its_result_has_expired_a_cell_gives_what_the_log_has_of_its_last_sandbox(rig):
+    cells = Keeper(rig, keep_results="1s")
+    cells.open()
+    for _ in range(2):
+        cells.pause()
+        last = cells.resume()["task_id"]
+    cells.delete()
+    cells.open("c.9-0123abcd")
+    host.wait_until(lambda: not (rig.sealcell.state / "spool-1/a/c").exists(), "the sweep")
+    result = cells.status()
+    assert (result["task_id"], result["reason"], result["from_log"]) == (last, "exited", True)
+
+
+def test_the_result_of_a_paused_cell_that_was_deleted_says_that_its_files_are_gone(rig):
+    cells = Keeper(rig)
+    cells.open()
+    cells.pause()
+    assert cells.delete()["state"] == "removed"
+    result = cells.status()
+    assert (result["reason"], result["cleanup"]["processes_remaining"]) == ("paused", 0)
+    assert "files are gone" in result["hint"] and "resume" not in result["hint"]
