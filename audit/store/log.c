@@ -20,8 +20,11 @@ enum {
     /*
      * A fold of the write-ahead log into the database holds every writer up for three syncs, so it
      * is put off while they are many. A writer that is alone reads all of that file as it opens it.
+     * A writer's first commit runs beside its sandbox's set-up, or before a spare has a task. A
+     * caller waits for the later ones, so they leave the fold to the next writer if they can.
      */
     WAL_FOLD_PAGES = 100,
+    LATER_WAL_FOLD_PAGES = 200,
     BUSY_WAL_FOLD_PAGES = 2000,
     PAUSE_BETWEEN_WIPES_MS = 800,
     CHECKPOINT_SPACING = 1024,
@@ -179,7 +182,8 @@ static void fold_wal_if_due(struct audit_log *log)
     struct store *store = &log->store;
     struct error ignored;
     uint64_t size = 0;
-    if (log->note.wal_pages < WAL_FOLD_PAGES || store_size(store, &size, &ignored) < 0)
+    int64_t due = log->head.tree.size == 0 ? WAL_FOLD_PAGES : LATER_WAL_FOLD_PAGES;
+    if (log->note.wal_pages < due || store_size(store, &size, &ignored) < 0)
         return;
     bool others_wait = store_read_size_reached(store) < size;
     if (others_wait && log->note.wal_pages < BUSY_WAL_FOLD_PAGES)

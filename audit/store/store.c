@@ -18,18 +18,18 @@ enum {
     SIZE_TEXT_SIZE = 32
 };
 
-static uint64_t read_size_note(const struct store *store)
+static uint64_t read_size_note(int fd)
 {
-    char text[SIZE_TEXT_SIZE];
-    file_read_small(AT_FDCWD, store->paths.size, text, sizeof text);
-    return strtoull(text, NULL, 10);
+    char text[SIZE_TEXT_SIZE] = {0};
+    return pread(fd, text, sizeof text - 1, 0) > 0 ? strtoull(text, NULL, 10) : 0;
 }
 
 /* One read can catch a write half done. */
 uint64_t store_read_size_reached(const struct store *store)
 {
-    uint64_t size = read_size_note(store);
-    for (uint64_t again; (again = read_size_note(store)) != size;)
+    AUTO_FD int fd = open(store->paths.size, O_RDONLY | O_CLOEXEC);
+    uint64_t size = read_size_note(fd);
+    for (uint64_t again; (again = read_size_note(fd)) != size;)
         size = again;
     return size;
 }

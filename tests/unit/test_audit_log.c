@@ -160,6 +160,27 @@ static void test_the_write_ahead_log_stays_small(void **state)
     assert_int_equal(verified_records(), 60 * 6 + 80 * 3);
 }
 
+/* The database grows only when the write-ahead log is folded into it. */
+static void test_a_writer_leaves_a_fold_to_the_next_unless_it_goes_on_for_long(void **state)
+{
+    (void)state;
+    struct audit_log *log = NULL;
+    int task = 0;
+    assert_int_equal(audit_log_open(state_dir, &log, &err), 0);
+    off_t empty = size_of("audit/log.db");
+    while (size_of("audit/log.db-wal") < 600L * 1024 && size_of("audit/log.db") == empty)
+        assert_int_equal(commit_to(log, transitions(arena_printf(&arena, "%d", task++), STARTED)),
+                         0);
+    assert_int_equal(size_of("audit/log.db"), empty);
+    assert_int_equal(record_task("next"), 0);
+    assert_true(size_of("audit/log.db") > empty);
+    while (task < 100)
+        assert_int_equal(commit_to(log, transitions(arena_printf(&arena, "%d", task++), STARTED)),
+                         0);
+    assert_between(size_of("audit/log.db-wal"), 0, 900 * 1024);
+    audit_log_close(log);
+}
+
 static void test_a_first_use_that_was_cut_short_starts_again(void **state)
 {
     (void)state;
@@ -269,6 +290,7 @@ int main(void)
         IN_STATE_DIR(test_a_record_that_would_not_verify_is_refused),
         IN_STATE_DIR(test_unknown_types_and_awkward_values_verify),
         IN_STATE_DIR(test_the_write_ahead_log_stays_small),
+        IN_STATE_DIR(test_a_writer_leaves_a_fold_to_the_next_unless_it_goes_on_for_long),
         IN_STATE_DIR(test_a_first_use_that_was_cut_short_starts_again),
         IN_STATE_DIR(test_a_key_that_is_exposed_lost_foreign_or_damaged_is_never_replaced),
         IN_STATE_DIR(test_a_newer_schema_is_left_alone),
