@@ -29,13 +29,30 @@ void journal_file_close(struct journal_file *file)
     fd_close(&file->dir);
 }
 
+void journal_file_prepare(struct journal_file *file, const char *state_dir)
+{
+    *file = (struct journal_file){state_dir_open_dir(state_dir, JOURNALS_DIR, &(struct error){0})};
+    file->fd = openat(file->dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+}
+
+static bool name_prepared_file(const struct journal_file *file, const char *name)
+{
+    AUTO_ARENA struct arena arena = {0};
+    return file->fd >= 0 && linkat(AT_FDCWD, arena_printf(&arena, "/proc/self/fd/%d", file->fd),
+                                   file->dir, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
 int journal_file_create(struct journal_file *file, const char *state_dir, const char *name,
                         off_t room, struct error *err)
 {
-    *file = (struct journal_file){state_dir_open_dir(state_dir, JOURNALS_DIR, err), -1};
-    if (file->dir < 0)
-        return -1;
-    file->fd = openat(file->dir, name, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (!name_prepared_file(file, name)) {
+        journal_file_close(file);
+        *file = (struct journal_file){state_dir_open_dir(state_dir, JOURNALS_DIR, err), -1};
+        if (file->dir < 0)
+            return -1;
+        file->fd =
+            openat(file->dir, name, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    }
     if (file->fd >= 0 && (errno = posix_fallocate(file->fd, 0, room)) == 0)
         return 0;
     error_errno(err, "cannot reserve room for the task's records in %s", state_dir);
@@ -103,7 +120,8 @@ void journal_file_rewind(struct journal_file *file)
 
 void journal_file_sync(const struct journal_file *file)
 {
-    if (file->fd >= 0 && fdatasync(file->fd) == 0)
+    /* Not fdatasync, which may leave out the link that a prepared file gained. */
+    if (file->fd >= 0 && fsync(file->fd) == 0)
         fsync(file->dir);
 }
 

@@ -22,6 +22,11 @@ struct journal_file {
 #define JOURNAL_FILE_NONE ((struct journal_file){.dir = -1, .fd = -1})
 void journal_file_close(struct journal_file *file);
 
+/*
+ * Makes the file ahead of its task, without a name, so that a crash leaves nothing. Where that
+ * fails, journal_file_create makes the file itself, and reports what is wrong.
+ */
+void journal_file_prepare(struct journal_file *file, const char *state_dir);
 int journal_file_create(struct journal_file *file, const char *state_dir, const char *name,
                         off_t room, struct error *err);
 /*

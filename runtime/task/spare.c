@@ -40,6 +40,7 @@ int spare_prepare(struct task *task, struct arena *arena, const struct compiled 
         spare_ledger_create(&task->journal, task->sandbox_id, task->plan, &task->spares, err) < 0 ||
         set_up(task, idle_ms, err) < 0)
         return -1;
+    journal_file_prepare(&task->journal.file, task->journal.state_dir);
     return spare_ledger_record_prepared(&task->journal, err);
 }
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 from support import host
 from support.service_rig import rig_fixture  # noqa: F401
@@ -104,6 +105,22 @@ def test_a_killed_spare_costs_no_task(rig):
     await_spares(client, 2)
     rig.kill(rig.pids("sealcell-worker"))
     assert [client.run("true")["exit_code"] for _ in range(3)] == 3 * [0]
+
+
+def test_a_spares_journal_file_has_no_name_until_its_task_comes(rig):
+    [client] = rig.serve({"a": {"pool": {"min": 1, "max": 1}}})
+    await_spares(client, 1)
+    journals = Path(rig.sealcell.state, "journals")
+    [worker] = rig.pids("sealcell-worker")
+    descriptors = Path(f"/proc/{worker}/fd").iterdir()
+    [prepared] = (fd for fd in descriptors if fd.readlink().parent == journals)
+    assert list(journals.iterdir()) == []
+    rig.hold(client, "held")
+    rig.await_running("held")
+    assert (journals / "a:held").samefile(prepared)
+    assert prepared.stat().st_size >= 64 * 1024
+    rig.release("held")
+    host.wait_until(lambda: not list(journals.iterdir()), "the journal file to go")
 
 
 def test_a_sandbox_with_a_credential_is_never_prepared_ahead(rig):
