@@ -16,6 +16,7 @@ enum {
     MAX_WARMING = 4, /* in the whole service */
     REFILL_PAUSE_MS =
         20, /* so that the refill does not compete with a short task for CPU and log */
+    OUTRUN_PAUSE_MS = 250,
     FIRST_BACK_OFF_MS = 100,
     MAX_BACK_OFF_MS = 30 * 1000
 };
@@ -222,6 +223,16 @@ static struct pool *find_pool(struct tenant *tenant, const char *policy, json_t 
     return NULL;
 }
 
+/*
+ * A spare costs one more commit than a cold start, and repays it only by being ready. While tasks
+ * take spares faster than they can be prepared, more spares would only slow every task down.
+ */
+static void pause_if_outrun(struct pool *pool)
+{
+    if (pool->count > 0 && pool->tenant->running > pool->wanted)
+        pool->resumes_at = MAX(pool->resumes_at, clock_now_ms() + OUTRUN_PAUSE_MS);
+}
+
 struct worker_conn *pool_take(struct tenant *tenant, const char *policy, json_t *shape,
                               bool *is_ready)
 {
@@ -238,10 +249,12 @@ struct worker_conn *pool_take(struct tenant *tenant, const char *policy, json_t 
         return NULL;
     TAILQ_REMOVE(&tenant->pools, pool, in_tenant);
     TAILQ_INSERT_HEAD(&tenant->pools, pool, in_tenant);
-    if (spare)
+    if (spare) {
         pool->back_off_ms = 0;
-    else
+    } else {
         grow(pool);
+        pause_if_outrun(pool);
+    }
     spare = spare ? spare : TAILQ_FIRST(&pool->spares);
     return spare ? remove_spare(spare) : NULL;
 }
