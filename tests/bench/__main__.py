@@ -9,15 +9,17 @@ from collections.abc import Callable, Iterator
 
 from bench import audit, build, cells, credential, e2b, egress, fork, gvisor, inputs, link
 from bench import microvm, output, plot, policy, project, replies, service, slow_disk, stages
-from bench import guest_files, startup, transfers, workspaces
+from bench import guest_files, peers, startup, transfers, workspaces
 from bench.harness import BenchmarkError, Figure, Setup
 
 BENCHMARKS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "startup": startup.measure,
     "rate": startup.measure_rate,
     "crowd": startup.measure_in_a_crowd,
+    "peers": peers.measure,
     "build": build.measure,
     "service": service.measure,
+    "service-rate": service.measure_rate,
     "cells": cells.measure,
     "e2b": e2b.measure,
     "slow-disk": slow_disk.measure,

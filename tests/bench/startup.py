@@ -17,7 +17,7 @@ BWRAP_OPTIONS = """
     --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp
     --tmpfs /workspace
 """.split()
-TARGETS = {"medium": 1.0, "low": 0.75}
+TARGETS = {"medium": 1.2, "low": 1.0}
 BATCH, BATCH_ROUNDS = 200, 7
 CROWD, CROWD_TURNS, SETTLING_SECONDS = 200, 3, 1
 
