@@ -14,8 +14,8 @@ FILES = 5000
 ROUNDS = 3
 TARGET = 1.5
 # Without these two limits, /dev/shm is a tmpfs of the guest's. The workspace is ext4 either way.
-OPTIONS = ("--backend", "microvm", "--with", "accept emulation")
-OPTIONS += ("--with", "limits { disk unlimited; files unlimited }")
+UNLIMITED = "limits { disk unlimited; files unlimited }"
+OPTIONS = ("--backend", "microvm", "--with", "accept emulation", "--with", UNLIMITED)
 PLACES = ("/workspace", "/dev/shm")
 # The archive's index has the host's inodes, so a first, untimed `git status` reads every file.
 STEPS = {
