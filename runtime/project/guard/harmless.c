@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 
 #include "base/fs/fd.h"
@@ -107,6 +108,37 @@ static bool adds_no_command(struct arena *arena, const struct buffer *text, cons
     return strlen(buffer_text(text)) == text->length;
 }
 
+/* Those that `git am` passes on. Others, such as --build-fake-ancestor, write to any path. */
+static bool is_option_of_am(const char *word)
+{
+    static const char *const patterns[] = {"-C[0-9]*",
+                                           "-p[0-9]*",
+                                           "--whitespace=*",
+                                           "--directory=*",
+                                           "--exclude=*",
+                                           "--include=*",
+                                           "--reject",
+                                           "-q",
+                                           "--ignore-whitespace",
+                                           "--ignore-space-change"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], word, 0) == 0)
+            return true;
+    return false;
+}
+
+/* Git writes a space and then the word in single quotes, for each. */
+static bool has_only_options_of_am(struct arena *arena, const char *line)
+{
+    while (text_starts_with(line, " '")) {
+        const char *word = line + strlen(" '"), *end = strchr(word, '\'');
+        if (!end || !is_option_of_am(arena_strndup(arena, word, (size_t)(end - word))))
+            return false;
+        line = end + 1;
+    }
+    return !*line;
+}
+
 static bool is_read_only(const struct guarded_tree *tree, const char *path)
 {
     LIST_EACH (known, tree->known)
@@ -161,6 +193,8 @@ bool file_is_harmless(const struct guarded_tree *tree, const struct guarded_file
         return is_built_in_strategy(line);
     case ROLE_SEQUENCER_OPTIONS:
         return names_no_strategy(&arena, text);
+    case ROLE_APPLY_OPTIONS:
+        return has_only_options_of_am(&arena, line);
     default:
         return false;
     }

@@ -57,6 +57,9 @@ static const struct {
     {NULL, "config.worktree", ROLE_GIT_CONFIG},
     {NULL, "commondir", ROLE_COMMON_DIR},
     {NULL, "hooks", ROLE_HOOK},
+    {NULL, "remotes", ROLE_REMOTE},
+    {NULL, "branches", ROLE_REMOTE},
+    {"rebase-apply", "apply-opt", ROLE_APPLY_OPTIONS},
     {"rebase-merge", "git-rebase-todo", ROLE_REBASE_TODO},
     {"rebase-merge", "strategy", ROLE_STRATEGY},
     {"sequencer", "opts", ROLE_SEQUENCER_OPTIONS},
@@ -211,7 +214,8 @@ static enum file_role role_in_git_dir(const struct folder_place *place, const ch
         const char *wanted = git_files[i].folder;
         if ((wanted ? name_is(path_basename(folder), wanted) : place->is_git_dir) &&
             name_is(file->name, git_files[i].name) &&
-            (file->type != DT_DIR || git_files[i].role == ROLE_HOOK))
+            (file->type != DT_DIR || git_files[i].role == ROLE_HOOK ||
+             git_files[i].role == ROLE_REMOTE))
             return git_files[i].role;
     }
     return file->type == DT_LNK ? ROLE_GIT_LINK : ROLE_NONE;

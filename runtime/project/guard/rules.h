@@ -7,18 +7,21 @@ enum file_role {
     ROLE_NONE,
     ROLE_OBEYED,     /* whatever it holds */
     ROLE_HOOK,       /* or the folder of them */
+    ROLE_REMOTE,     /* an older way to give a remote its URL, or the folder of them */
     ROLE_GIT_CONFIG, /* the rest are harmless or not by their text */
     ROLE_GIT_FILE,   /* a .git that is no folder */
     ROLE_COMMON_DIR,
     ROLE_REBASE_TODO,
     ROLE_STRATEGY,
     ROLE_SEQUENCER_OPTIONS,
+    ROLE_APPLY_OPTIONS,
     ROLE_GIT_LINK /* in a git folder, where git would write through it */
 };
 
 static inline bool role_is_part_of_a_rebase(enum file_role role)
 {
-    return role == ROLE_REBASE_TODO || role == ROLE_STRATEGY || role == ROLE_SEQUENCER_OPTIONS;
+    return role == ROLE_REBASE_TODO || role == ROLE_STRATEGY || role == ROLE_SEQUENCER_OPTIONS ||
+           role == ROLE_APPLY_OPTIONS;
 }
 
 /* What follows for a folder's entries from where it is. A zeroed one is a root's. */

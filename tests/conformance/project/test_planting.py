@@ -65,6 +65,10 @@ ROUTES = {
     'echo " exec touch $MARK" >nested/.git/rebase-merge/git-rebase-todo',
     "merge strategy": 'mkdir -p .git/sequencer; echo "[options]strategy=$MARK" >.git/sequencer/opts'
     '; echo "$MARK" >nested/.git/rebase-merge/strategy',
+    "remote": 'mkdir -p .git/remotes .git/branches; echo "URL: $MARK" >.git/remotes/up; '
+    'echo "$MARK" >.git/branches/up; repo b; echo "$MARK" >b/.git/branches/up.sample',
+    "apply options": "repo am; mkdir am/.git/rebase-apply; "
+    """echo " '-p1' '--build-fake-ancestor=$MARK'" >am/.git/rebase-apply/apply-opt""",
     "git folder renamed": "mv .git moved && script .git/hooks/pre-commit",
     "direnv": "script .envrc; script deep/er/.envrc; script to/target; ln -s target to/.envrc",
     "editors": "script .vscode/settings.json; script .vscode/tasks.json; script .idea/a/b.xml",

@@ -189,3 +189,16 @@ def test_settings_that_the_policy_protects_get_no_copy(box, rule):
         script += "; grep -s CANARY .git/config; true"
     result = box.result(bash(script), "--project", project, "--with", f"filesystem {{ {rule} }}")
     assert (result["stdout"], (project / ".git/config").read_text()) == ("", before)
+
+
+@once
+@pytest.mark.parametrize(
+    "command",
+    ["git format-patch -1 --stdout side | git am -C1 -p1 --whitespace=fix --exclude='a b'"]
+    + ["git rebase --apply --ignore-whitespace side", "git rebase --apply -q side"],
+)
+def test_a_patch_that_stopped_at_a_conflict_keeps_its_options(box, project, mark, command):
+    script = f"""git checkout -qb side; echo side >file; git commit -qam side
+        git checkout -q main; echo main >file; git commit -qam main; {command}"""
+    assert "protected" not in plant(box, project, mark, script)
+    assert (project / ".git/rebase-apply/apply-opt").exists()
