@@ -70,8 +70,13 @@ int withholding_choose_input(struct task *task, struct sandbox_spec *spec, struc
         spec->lower = task->snapshot.tree;
         spec->lower_is_input = task->snapshot.tree != NULL;
     }
+    /*
+     * The live folder would show a secret that is added later. It is shown only where a copy cannot
+     * take its place: without mounts, the folder's own path could not lead to the copy.
+     */
     task->input_shown = "live";
-    if (!task->snapshot.tree && !must_hide_live_input(task))
+    if (!task->snapshot.tree && !(plan->target.rootfs && plan_can_show_input_copy(plan)) &&
+        !must_hide_live_input(task))
         return 0;
     if (!wants_overlay && plan_can_show_input_copy(plan))
         take_snapshot(task);
@@ -181,6 +186,11 @@ string_list withholding_notes(struct arena *arena, const struct task *task)
                                "withheld, but tracked by git, so the task can still read it in the "
                                "history: %s",
                                name_some(arena, tracked)));
+    if (text_equal(task->input_shown, "none") && task->plan->target.rootfs &&
+        plan_can_show_input_copy(task->plan) && task->started_at)
+        LIST_PUSH(arena, notes,
+                  "$SEALCELL_INPUT was empty, because the state folder could not take a private "
+                  "copy of the input; the workspace had the files");
     const char *of_git = task->project && !task->plan->target.project_git && task->started_at &&
                                  task_exit_status(task) != 0
                              ? project_git_explain_absence(arena, task->plan->project)

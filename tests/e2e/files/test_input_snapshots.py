@@ -90,15 +90,15 @@ def documented_digest(top):
     return hashlib.sha256(b"".join(entries(top))).hexdigest()
 
 
-def test_an_edit_does_not_reach_a_running_task_and_the_record_says_what_input_shows(rig):
+def test_neither_an_edit_nor_a_new_secret_reaches_a_running_task(rig):
     signed = documented_digest(rig.project)
-    with rig.paused("cat file /input/file") as finish:
+    with rig.paused("cat file /input/file; ls -A /input") as finish:
         (rig.project / "file").write_text("two")
+        (rig.project / ".env").write_text("secret")
         output = finish()
     recorded = rig.recorded()
     assert recorded["sha256"] == signed
-    expected = ("onetwo", "live") if rig.caller.become else ("oneone", "snapshot")
-    assert (output, recorded["original"]) == expected
+    assert (output, recorded["original"]) == ("oneonefile\n", "snapshot")
 
 
 @pytest.mark.parametrize("place", ["/var/tmp", "/dev/shm"])
@@ -270,4 +270,4 @@ def test_without_room_for_a_copy_the_workspace_gets_the_files_itself(root):
     root.make_worth_keeping()
     nearly_full = in_private_mounts(f"mount -t tmpfs -o size=6m none {root.caller.state}/inputs")
     assert root.run("cat file; wc -c < large", stage=nearly_full) == f"one{4 * MIB}\n"
-    assert (root.recorded()["copy_on_write"], root.recorded()["original"]) == (False, "live")
+    assert (root.recorded()["copy_on_write"], root.recorded()["original"]) == (False, "none")
