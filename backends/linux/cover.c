@@ -1,4 +1,4 @@
-/* Covering a denied path again, after the host has replaced it. */
+/* Covering a denied or read-only path again, after the host has replaced it. */
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
@@ -9,6 +9,7 @@
 #include "backends/linux/child/mask.h"
 #include "backends/linux/sandbox.h"
 #include "base/ipc/spawn.h"
+#include "compiler/plan/readonly.h"
 #include "compiler/seccomp/table.h"
 
 enum {
@@ -46,7 +47,10 @@ int linux_cover(struct sandbox *sandbox, const char *path, struct error *err)
     if (child < 0)
         return error_errno(err, "cannot fork");
     if (child == 0) {
-        enum mask_result result = mask_in_namespace(launch, sandbox->mount_namespace, path);
+        enum mask_result result =
+            plan_is_readonly_path(launch->plan, path)
+                ? mask_read_only_in_namespace(launch, sandbox->mount_namespace, path)
+                : mask_in_namespace(launch, sandbox->mount_namespace, path);
         _exit(result == MASK_FAILED ? errno : result == MASK_PLACED ? 0 : EXIT_NOT_NEEDED);
     }
     int status;

@@ -303,7 +303,7 @@ int readonly_hold_namespace(struct sandbox *sandbox, struct error *err)
 {
     const struct plan *plan = sandbox->launch.plan;
     if (!plan->project && plan->readonly_patterns.count == 0 &&
-        (!plan->target.rootfs || plan->denied.count == 0))
+        (!plan->target.rootfs || (plan->denied.count == 0 && plan->readonly.count == 0)))
         return 0;
     const char *path = arena_printf(sandbox->host->arena, "/proc/%d/ns/mnt", sandbox->init);
     sandbox->mount_namespace = open(path, O_RDONLY | O_CLOEXEC);

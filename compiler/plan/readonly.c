@@ -1,4 +1,6 @@
 /* Lowers `readonly`. Inside a write grant it becomes a narrower grant, with a mount of its own. */
+#include "compiler/plan/readonly.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <search.h>
@@ -9,6 +11,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/walk.h"
+#include "base/text.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/text.h"
@@ -66,6 +69,14 @@ void plan_narrow_grants(struct plan *plan)
         if ((grant->rule || !(grant->rights & RIGHT_DEVICE)) &&
             PATH_LIST_COVERING(plan->readonly, grant->path))
             grant->rights &= ~(unsigned)RIGHT_WRITE;
+}
+
+bool plan_is_readonly_path(const struct plan *plan, const char *path)
+{
+    LIST_EACH (part, plan->readonly)
+        if (text_equal(part->path, path))
+            return plan_rights_on(plan, path) != 0;
+    return false;
 }
 
 struct readonly_file {

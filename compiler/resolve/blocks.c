@@ -114,8 +114,7 @@ static int read_restriction(struct reader *reader)
     }
     if (!atom_is(reader->next, "workspace"))
         return read_paths(reader);
-    reader->verb.example =
-        denies ? "deny workspace \"**/*.pem\"" : "readonly workspace \".git/hooks\"";
+    reader->verb.example = denies ? "deny workspace \"**/*.pem\"" : "readonly workspace \".git\"";
     return read_workspace_rules(reader, denies ? WORKSPACE_DENY : WORKSPACE_READONLY);
 }
 

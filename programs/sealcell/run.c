@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "compiler/explain/program.h"
+#include "compiler/plan/readonly.h"
 #include "policy-lang/profiles.h"
 #include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
@@ -203,11 +204,12 @@ static void print_uncovered(const struct task *task)
     const json_t *paths = json_object_get(task->observed, "uncovered");
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const json_t *entry = json_array_get(paths, i);
+        const char *path = json_get_string(entry, "path");
         if (json_is_true(json_object_get(entry, "covered_again")))
             cli_print_line(stderr,
-                           "sealcell: the denied path %s was replaced while the task ran, and "
+                           "sealcell: the %s path %s was replaced while the task ran, and "
                            "was in its reach until it was covered again",
-                           json_get_string(entry, "path"));
+                           plan_is_readonly_path(task->plan, path) ? "read-only" : "denied", path);
     }
 }
 

@@ -40,7 +40,8 @@ struct watched_denial {
     bool is_writable;
     bool is_in_project; /* then it is the spec's cover of this index */
     size_t cover_index;
-    bool is_readable; /* that cover only keeps the task from changing it */
+    bool is_readable;   /* its cover only keeps the task from changing it */
+    bool holds_denials; /* a read-only folder, whose masks go with its mount */
     bool has_changed, has_new_dir, has_failed;
     int64_t count;
 };
@@ -123,10 +124,38 @@ static int hold_grant(struct denial_watch *watch, struct arena *arena, const str
 static int explain_failure(const char *path, struct error *err)
 {
     bool is_at_limit = errno == EMFILE || errno == ENOSPC;
-    error_errno(err, "cannot watch the denied path %s for changes", path);
+    error_errno(err, "cannot watch the path %s for changes", path);
     return is_at_limit ? error_remedy(err, "raise fs.inotify.max_user_instances and "
                                            "fs.inotify.max_user_watches")
                        : -1;
+}
+
+static bool holds_denials(const struct plan *plan, const char *path)
+{
+    LIST_EACH (withheld, plan->withheld)
+        if (path_is_within(*withheld, path))
+            return true;
+    return false;
+}
+
+/* Inside a write grant, only a mount makes a path read-only. */
+static int add_readonly_paths(struct denial_watch *watch, const struct plan *plan,
+                              struct error *err)
+{
+    const char *held = "";
+    LIST_EACH (part, plan->readonly) {
+        const struct grant *grant = plan_grant_covering(plan, path_parent(plan->arena, part->path));
+        if (!grant || !(grant->rights & RIGHT_WRITE) || !plan_rights_on(plan, part->path))
+            continue;
+        if ((!text_equal(grant->path, held) && hold_grant(watch, plan->arena, grant) < 0) ||
+            add_denial(watch, plan, grant, &(struct denied_path){part->path}) < 0)
+            return explain_failure(part->path, err);
+        held = grant->path;
+        struct watched_denial *added = &watch->denials.items[watch->denials.count - 1];
+        added->is_readable = true;
+        added->holds_denials = holds_denials(plan, part->path);
+    }
+    return 0;
 }
 
 int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, struct error *err)
@@ -141,7 +170,7 @@ int denial_watch_begin(struct denial_watch *watch, const struct plan *plan, stru
             return explain_failure(denied->path, err);
         held = grant->path;
     }
-    return 0;
+    return add_readonly_paths(watch, plan, err);
 }
 
 int denial_watch_add_covers(struct denial_watch *watch, const struct plan *plan,
@@ -214,6 +243,8 @@ static int cover(const struct denial_watch *watch, struct watched_denial *denial
     /* No mount pins the new folder, so the task could rename it, and the denied path with it. */
     if (denial->has_new_dir && denial->is_writable)
         return error_set(err, "a folder above it may be new too");
+    if (denial->holds_denials)
+        return error_set(err, "it holds a denied path");
     if (!backend->cover)
         return error_set(err, "this backend cannot change a running task's mounts");
     return backend->cover(sandbox, denial->path, err);
@@ -248,7 +279,9 @@ json_t *denial_watch_to_json(const struct denial_watch *watch)
     json_t *list = NULL;
     size_t bytes = 0;
     LIST_EACH (denial, watch->denials) {
-        if (denial->count == 0 || (denial->is_readable && !denial->has_failed))
+        /* A project's guard judges what was written to a protected file meanwhile. */
+        if (denial->count == 0 ||
+            (denial->is_in_project && denial->is_readable && !denial->has_failed))
             continue;
         if (json_array_size(list) == MAX_LISTED_PATHS ||
             (bytes += strlen(denial->path)) > MAX_LISTED_BYTES)

@@ -1,5 +1,5 @@
 /*
- * Watches the denied paths that only a mount covers.
+ * Watches the denied and read-only paths that only a mount covers.
  *
  * When the host renames a file over a mount point, as an editor does to save it, the kernel drops
  * that mount in every other namespace. So inotify watches each folder from the grant down to the

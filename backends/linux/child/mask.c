@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "backends/linux/child/filesystem.h"
@@ -33,6 +34,14 @@ static int make_mask(bool is_dir)
     return fd_take(&mask);
 }
 
+static enum mask_result place(int mask, int target)
+{
+    if (move_mount(mask, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0)
+        return MASK_PLACED;
+    /* It was replaced once more meanwhile, and the caller will hear of that too. */
+    return errno == ENOENT ? MASK_PLACED : MASK_FAILED;
+}
+
 enum mask_result mask_in_namespace(const struct launch *launch, int mount_namespace,
                                    const char *path)
 {
@@ -50,8 +59,24 @@ enum mask_result mask_in_namespace(const struct launch *launch, int mount_namesp
     AUTO_FD int mask = make_mask(S_ISDIR(status.stx_mode));
     if (mask < 0 || setns(mount_namespace, CLONE_NEWNS) < 0)
         return MASK_FAILED;
-    if (move_mount(mask, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0)
-        return MASK_PLACED;
-    /* It was replaced once more meanwhile, and the caller will hear of that too. */
-    return errno == ENOENT ? MASK_PLACED : MASK_FAILED;
+    return place(mask, target);
+}
+
+enum mask_result mask_read_only_in_namespace(const struct launch *launch, int mount_namespace,
+                                             const char *path)
+{
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+    struct statvfs mount;
+    if (namespaces_enter_mounts(launch, mount_namespace) < 0)
+        return MASK_FAILED;
+    /* A link fails with ELOOP, since a mount on it would leave its target writable. */
+    AUTO_FD int target = fd_open_resolving(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+    if (target < 0)
+        return errno == ENOENT || errno == ENOTDIR ? MASK_NOT_NEEDED : MASK_FAILED;
+    if (fstatvfs(target, &mount) == 0 && (mount.f_flag & ST_RDONLY))
+        return MASK_NOT_NEEDED;
+    AUTO_FD int tree = open_tree(target, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &read_only, sizeof read_only) < 0)
+        return MASK_FAILED;
+    return place(tree, target);
 }

@@ -15,3 +15,6 @@ enum mask_result {
  */
 enum mask_result mask_in_namespace(const struct launch *launch, int mount_namespace,
                                    const char *path);
+/* The same, but the path stays readable: it gets a read-only mount of itself. */
+enum mask_result mask_read_only_in_namespace(const struct launch *launch, int mount_namespace,
+                                             const char *path);

@@ -1,4 +1,4 @@
-"""A denied path in a live grant is covered again when the host replaces it, or the task ends."""
+"""A denied or read-only path is covered again when the host replaces it, or the task ends."""
 
 import json
 import os
@@ -170,6 +170,73 @@ def test_a_task_that_may_have_mounts_of_its_own_is_ended(box, tree, secret):
         next_answer(task)
         save(denied, secret)
         assert_is_ended(box, task, denied)
+
+
+def readonly(tree, path):
+    return [*grant("write", tree), *grant("readonly", path)]
+
+
+@with_masks
+def test_a_readonly_file_stays_so_after_each_save(box, tree):
+    path = tree / "app/.env"
+    script = 'echo 1; read _; echo task >>"$0"; rm -f "$0"; cat "$0"'
+    with box.running(["sh", "-c", script, path], *readonly(tree, path)) as task:
+        next_answer(task)
+        for text in ("first", "second"):
+            save(path, text)
+            wait_until_covered(box.marker, path)
+    assert (task.returncode, task.output, path.read_text()) == (0, b"second", "second")
+    assert f"sealcell: the read-only path {path} was replaced" in task.errors.decode()
+    expected = {"path": str(path), "count": 2, "covered_again": True}
+    assert recorded(box.sealcell.records()) == [expected]
+
+
+@with_masks
+def test_the_task_is_ended_if_a_readonly_file_becomes_a_link(box, tree):
+    path = tree / "app/.env"
+    (tree / "target").touch()
+    (tree / "link").symlink_to("../target")
+    with box.running(["sh", "-c", WAIT_THEN_READ, path], *readonly(tree, path)) as task:
+        next_answer(task)
+        (tree / "link").rename(path)
+        assert_is_ended(box, task, path)
+
+
+@with_masks
+def test_the_task_is_ended_if_a_readonly_folder_with_a_denied_file_is_replaced(box, tree):
+    path = tree / "app"
+    shutil.copytree(path, tree / "new")
+    options = [*readonly(tree, path), *grant("deny", path / ".env")]
+    with box.running(["sh", "-c", WAIT_THEN_READ, path], *options) as task:
+        next_answer(task)
+        path.rename(tree / "old")
+        (tree / "new").rename(path)
+        assert_is_ended(box, task, path)
+
+
+@on_guests
+def test_a_guest_is_ended_if_a_readonly_file_is_replaced(box, tree):
+    path = tree / "app/.env"
+    with box.running(["sh", "-c", WAIT_THEN_READ, path], *readonly(tree, path)) as task:
+        next_answer(task)
+        save(path, "new")
+        assert_is_ended(box, task, path)
+
+
+@pytest.mark.only_on("root")
+def test_an_ordinary_users_readonly_file_stays_so_too():
+    with Caller(is_root=False) as user:
+        (tree := user.folder / "tree").mkdir()
+        tree.chmod(0o777)
+        (path := tree / "settings").write_text("old")
+        command = ["sh", "-c", f"touch {tree}/ready; read _; rm -f {path}; cat {path}"]
+        options = ["--with", "accept weaker limits", *readonly(tree, path)]
+        line = user.line(user.run_arguments(command, options))
+        with subprocess.Popen(line, env=user.env, cwd=user.folder, **PIPES) as task:
+            host.wait_until((tree / "ready").exists, "the task to start")
+            save(path, "new")
+            wait_until_covered(user.marker, path)
+            assert task.communicate()[0] == b"new"
 
 
 @pytest.mark.only_on("root")
