@@ -1391,7 +1391,7 @@ components:
     Sha256: {type: string, pattern: "^[0-9a-fA-F]{64}$"}
     Backend: {enum: [process, namespace, gvisor, microvm]}
     Reason:
-      enum: [exited, signaled, wall_time, cpu_time, memory, output, syscall, paused, cancelled, crashed, failed]
+      enum: [exited, signaled, wall_time, cpu_time, memory, output, disk, syscall, paused, cancelled, crashed, failed]
     Bytes:
       description: Text, or base64 for what is not UTF-8
       oneOf:

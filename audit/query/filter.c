@@ -21,8 +21,8 @@ static const struct {
 };
 
 /* Those that are not also the name of a state. */
-static const char *const reasons[] = {"exited", "signaled", "wall_time", "cpu_time",
-                                      "memory", "output",   "syscall",   "paused"};
+static const char *const reasons[] = {"exited", "signaled", "wall_time", "cpu_time", "memory",
+                                      "output", "disk",     "syscall",   "paused"};
 
 const char *filter_kind_name(enum filter_kind kind)
 {

@@ -6,6 +6,7 @@
 #include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -65,6 +66,22 @@ int kept_home_create(struct arena *arena, const char *path, const char *project,
     if (path_make_dirs(AT_FDCWD, path, 0700) < 0 || stat(path, &status) < 0)
         return error_errno(err, "cannot create %s", path);
     return S_ISDIR(status.st_mode) ? 0 : error_set(err, "%s is not a folder", path);
+}
+
+/* The lock is on the folder itself, since a task could replace any file in it. */
+int kept_home_lock(const struct plan *plan, int *lock, struct error *err)
+{
+    const char *path = plan->policy->kept_home;
+    if (!path)
+        return 0;
+    *lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    if (errno != EWOULDBLOCK)
+        return error_errno(err, "cannot lock the task's home %s", path);
+    return error_coded(err, ERROR_WORKSPACE_BUSY,
+                       "another task has %s as its home; wait for it, or name another folder",
+                       path);
 }
 
 /* The task's user stands for the folder's owner, who need not be root's caller. */

@@ -16,6 +16,12 @@ const char *kept_home_for_agent(struct arena *arena, const char *project, const 
 int kept_home_create(struct arena *arena, const char *path, const char *project, struct error *err);
 
 /*
+ * Each task's grants are linked into the home, so it serves one task at a time. Sets `lock` to a
+ * descriptor that holds the home until it is closed, unless the task has no kept home.
+ */
+int kept_home_lock(const struct plan *plan, int *lock, struct error *err);
+
+/*
  * Once the spec has the placeholders: links the plan's grants into the home, and makes the missing
  * files of the policy's `agent` block. It does nothing for a task without a kept home.
  */

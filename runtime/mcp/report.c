@@ -76,6 +76,7 @@ static void append_ending(const json_t *answer, struct buffer *out)
         {"cpu_time", "the CPU time limit was reached"},
         {"memory", "memory ran out"},
         {"output", "the output limit was passed"},
+        {"disk", "the disk was nearly full"},
         {"syscall", "a forbidden syscall was made"},
     };
     const char *reason = json_get_string(answer, "reason");

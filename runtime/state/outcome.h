@@ -12,6 +12,7 @@ enum reason {
     REASON_CPU_TIME,
     REASON_MEMORY,
     REASON_OUTPUT,
+    REASON_DISK, /* the disk of its project or home was nearly full */
     REASON_SYSCALL,
     REASON_PAUSED, /* a cell, whose files are kept */
     REASON_CANCELLED,

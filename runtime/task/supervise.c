@@ -87,6 +87,18 @@ static void keep_paths_covered(struct watchdog *watchdog, bool has_project_event
     watchdog->is_over = true;
 }
 
+static void keep_space_free(struct watchdog *watchdog)
+{
+    struct task *task = watchdog->task;
+    const char *shortage =
+        watchdog->is_over ? NULL : space_watch_sample(&task->space_watch, task->arena);
+    if (!shortage)
+        return;
+    if (!is_ending(watchdog))
+        task->outcome.hint = shortage;
+    end_now(watchdog, REASON_DISK);
+}
+
 /* Nothing may run unwatched. Wall time goes on. */
 static void suspend(struct watchdog *watchdog)
 {
@@ -271,6 +283,7 @@ static void watch_once(struct watchdog *watchdog)
     uint64_t wake_by = MIN(streams_wake_by, driver_wakes_by);
     wake_by = MIN(wake_by, egress_wakes_by);
     wake_by = MIN(wake_by, warning_due);
+    wake_by = MIN(wake_by, task->space_watch.due);
     struct pollfd *published = driven + DRIVER_POLL_COUNT;
     size_t count =
         (size_t)(published - entries) + publish_want(&task->publisher, published, &wake_by);
@@ -298,6 +311,7 @@ static void watch_once(struct watchdog *watchdog)
                     "the egress proxy died while the task was running");
         end_now(watchdog, REASON_CRASHED);
     }
+    keep_space_free(watchdog);
     move_driver(watchdog, driven);
     if (!is_ending(watchdog))
         watchdog->deadline = wall_deadline(task);

@@ -232,6 +232,7 @@ static int start(struct task *task, struct error *err)
         (!task->request->inputs.dir && withholding_tell_git(task, err) < 0) ||
         recorder_begin(task, err) < 0 || named_workspace_protect(task, err) < 0 ||
         pausing_protect(task, err) < 0 || task_project_protect(task, err) < 0 ||
+        space_watch_begin(&task->space_watch, task->plan, err) < 0 ||
         (!task->was_spare && task->backend->finish_preparing(task->sandbox, err) < 0) ||
         was_cancelled(task) || commit_running(task, input, err) < 0 || was_cancelled(task))
         return -1;
@@ -377,6 +378,7 @@ void task_init(struct task *task, struct arena *arena, const struct compiled *co
         .registry = -1,
         .spares = -1,
         .signals = -1,
+        .home_lock = -1,
         .ledger = LEDGER_NONE,
         .denial_watch = DENIAL_WATCH_NONE,
         .egress = EGRESS_NONE,
@@ -404,7 +406,8 @@ int task_take_charge(struct task *task, struct error *err)
 int task_carry_out(struct task *task, struct error *err)
 {
     if (publish_prepare(&task->publisher, task->request, task->plan, err) < 0 ||
-        task_project_prepare(task, err) < 0 || outputs_prepare(task, err) < 0 ||
+        task_project_prepare(task, err) < 0 ||
+        kept_home_lock(task->plan, &task->home_lock, err) < 0 || outputs_prepare(task, err) < 0 ||
         recorder_prepare(task, err) < 0 ||
         (task->signals < 0 && (task->signals = signals_open(err)) < 0) || admit(task, err) < 0)
         return -1;
@@ -444,6 +447,8 @@ void task_free(struct task *task)
     recorder_free(&task->recorder);
     streams_free(&task->streams);
     denial_watch_free(&task->denial_watch);
+    space_watch_free(&task->space_watch);
+    fd_close(&task->home_lock);
     proof_free(&task->proof);
     trace_free(&task->trace);
     json_decref(task->file_denials);

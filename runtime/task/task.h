@@ -3,6 +3,7 @@
 
 #include "runtime/egress/egress.h"
 #include "runtime/files/denial_watch.h"
+#include "runtime/files/space_watch.h"
 #include "runtime/publish/publish.h"
 #include "runtime/state/journal.h"
 #include "runtime/state/outcome.h"
@@ -30,6 +31,8 @@ struct task {
     const char *input_shown; /* at /input: "snapshot", "live" or "none" */
     withheld_list withheld;
     struct denial_watch denial_watch;
+    struct space_watch space_watch;
+    int home_lock;
     struct project *project; /* runtime/project/project.h; NULL without one */
     struct egress egress;
     struct publisher publisher;

@@ -18,7 +18,7 @@
 #define STAMPS_FILE "stamps"
 
 enum {
-    ROOM_LEFT_FREE = 16 << 20 /* for the list of files, and for the audit log */
+    ROOM_LEFT_FREE = 512 << 20 /* for the list of files, the audit log and other programs */
 };
 
 struct stored_stamp {

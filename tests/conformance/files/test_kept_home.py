@@ -1,10 +1,11 @@
 """`run --home`: a home that outlasts its task, and that sealcell does not trust."""
 
 import json
+import subprocess
 
 import pytest
 from support.backends import on_the_hosts_kernel
-from support.box import grant
+from support.box import grant, next_answer
 
 
 @pytest.fixture
@@ -75,3 +76,13 @@ def test_a_home_that_would_be_unsafe_is_refused(box, home):
     assert "denied or read-only" in refusal("--home", box.sealcell.state / "home")
     assert "--record" in refusal("--home", home, "--record")
     assert str(home) in refusal("--home", home, "--with", 'within "low"')
+
+
+def test_a_home_serves_one_task_at_a_time(box, home):
+    with box.running(["sh", "-c", "echo 1; read _; true"], "--home", home) as task:
+        next_answer(task)
+        second = box.command_line(["touch", home / "second"], "--json", "--home", home)
+        refusal = subprocess.run(second, env=box.env, input=b"", capture_output=True)
+        error = json.loads(refusal.stdout)["error"]
+        assert error["code"] == "workspace_busy" and str(home) in error["message"]
+    assert shell(box, home, "ls ~") == ""

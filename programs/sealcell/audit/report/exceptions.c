@@ -43,7 +43,8 @@ static bool has_partial_traffic(const struct summary *summary)
 
 static bool ends_by_policy(const struct summary *summary, const json_t *ending)
 {
-    static const char *const rules[] = {"wall_time", "cpu_time", "memory", "output", "syscall"};
+    static const char *const rules[] = {"wall_time", "cpu_time", "memory",
+                                        "output",    "disk",     "syscall"};
     const char *reason = json_get_string(ending, "reason");
     const json_t *limits = json_object_get(summary_record(summary, STATE_CREATED), "limits");
     /* Without a limit, it was the host that ran out. */
