@@ -325,7 +325,7 @@ const struct command run_command = {
         (const struct option_spec[]){
             RUN_SANDBOX_OPTIONS,
             {"publish", "[HOST_PORT:]PORT",
-             "forward this port of the host's loopback to the task's; may be repeated",
+             "forward this loopback port, for you alone unless ',shared' follows; may be repeated",
              .repeatable = true},
             {"home", "DIR", "use this folder as $HOME, and keep it for later tasks"},
             {"trace", NULL, "list the files that it was denied, and the lines that allow them"},

@@ -15,9 +15,12 @@ static bool parse_port(struct slice text, uint16_t *out)
 
 static bool parse_mapping(const char *text, struct port_mapping *out)
 {
-    const char *colon = strchr(text, ':');
-    return parse_port((struct slice){text, strcspn(text, ":")}, &out->host_port) &&
-           parse_port(slice_of(colon ? colon + 1 : text), &out->port);
+    const struct slice ports = {text, strcspn(text, ",")};
+    size_t colon = slice_span_until(ports, ":");
+    out->is_shared = strcmp(text + ports.length, ",shared") == 0;
+    return (out->is_shared || !text[ports.length]) &&
+           parse_port((struct slice){text, colon}, &out->host_port) &&
+           parse_port(colon < ports.length ? slice_from(ports, colon + 1) : ports, &out->port);
 }
 
 int run_publish_apply_flags(const struct invocation *invocation, struct request *request,
@@ -32,7 +35,7 @@ int run_publish_apply_flags(const struct invocation *invocation, struct request 
         struct port_mapping mapping;
         if (!parse_mapping(*value, &mapping))
             return error_set(err,
-                             "--publish takes PORT or HOST_PORT:PORT, each from 1 to 65535, not "
+                             "--publish takes [HOST_PORT:]PORT[,shared], each from 1 to 65535, not "
                              "'%.80s'; it forwards only TCP, from the host's loopback",
                              *value);
         LIST_EACH (earlier, request->published)

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
+#include "runtime/publish/peer.h"
 
 enum {
     REST_MS = 100
@@ -15,6 +16,7 @@ enum {
 struct published_port {
     struct host_port host;
     struct port_traffic traffic;
+    bool is_shared;
 };
 
 struct published_connection {
@@ -36,7 +38,8 @@ int publish_prepare(struct publisher *publisher, const struct request *request,
     publisher->connections.items =
         arena_alloc(plan->arena, MAX_PUBLISHED_CONNECTIONS * sizeof *publisher->connections.items);
     LIST_EACH (mapping, request->published) {
-        LIST_PUSH(plan->arena, publisher->ports, {.traffic.port = mapping->port});
+        LIST_PUSH(plan->arena, publisher->ports,
+                  {.traffic.port = mapping->port, .is_shared = mapping->is_shared});
         if (host_port_bind(&publisher->ports.items[publisher->ports.count - 1].host,
                            mapping->host_port, err) < 0)
             return -1;
@@ -44,10 +47,24 @@ int publish_prepare(struct publisher *publisher, const struct request *request,
     return 0;
 }
 
+/* A kernel without tcp_diag names nobody, and every client would be refused. */
+static int check_owners_are_known(const struct published_port *port, struct error *err)
+{
+    uid_t owner;
+    if (port->is_shared || peer_owner(port->host.sockets[0], &owner) == 0)
+        return 0;
+    error_errno(err, "cannot ask the kernel who connects to the host's port %u", port->host.number);
+    error_remedy(err,
+                 "load the tcp_diag module, or let any local user in with --publish %u:%u,shared",
+                 port->host.number, port->traffic.port);
+    return error_classify(err, ERROR_SETUP_FAILED);
+}
+
 int publish_listen(const struct publisher *publisher, struct ledger *ledger, struct error *err)
 {
     LIST_EACH (port, publisher->ports)
-        if (host_port_listen(&port->host, port->traffic.port, ledger, err) < 0)
+        if (host_port_listen(&port->host, port->traffic.port, ledger, err) < 0 ||
+            check_owners_are_known(port, err) < 0)
             return -1;
     return 0;
 }
@@ -135,6 +152,11 @@ static void accept_client(struct publisher *publisher, struct published_port *po
             publisher->rests_until = clock_now_ms() + REST_MS;
         return;
     }
+    if (!port->is_shared && !peer_is_own_user(connection.client)) {
+        port->traffic.refused++;
+        fd_reset(&connection.client);
+        return;
+    }
     port->traffic.connections++;
     if (backend->connect(sandbox, port->traffic.port, &connection.dial) < 0)
         turn_away(&connection);
@@ -205,13 +227,14 @@ struct port_traffic *publish_traffic_of(struct publisher *publisher, struct aren
 /* `host_port` is a new value, or NULL. */
 static void add_traffic(const struct port_traffic *traffic, json_t *host_port, json_t *evidence)
 {
-    json_array_append_new(json_object_get(evidence, "published"),
-                          json_pack("{s:o*, s:i, s:I, s:I, s:I, s:I}", "host_port", host_port,
-                                    "port", traffic->port, "connections",
-                                    (json_int_t)traffic->connections, "failures",
-                                    (json_int_t)traffic->failures, "bytes_received",
-                                    (json_int_t)traffic->bytes[SIDE_CLIENT], "bytes_sent",
-                                    (json_int_t)traffic->bytes[SIDE_TASK]));
+    json_array_append_new(
+        json_object_get(evidence, "published"),
+        json_pack("{s:o*, s:i, s:I, s:I, s:I, s:I, s:o*}", "host_port", host_port, "port",
+                  traffic->port, "connections", (json_int_t)traffic->connections, "failures",
+                  (json_int_t)traffic->failures, "bytes_received",
+                  (json_int_t)traffic->bytes[SIDE_CLIENT], "bytes_sent",
+                  (json_int_t)traffic->bytes[SIDE_TASK], "refused",
+                  traffic->refused ? json_integer((json_int_t)traffic->refused) : NULL));
     if (traffic->bytes[SIDE_CLIENT] > 0)
         json_object_set_new(evidence, "outside_content", json_true());
 }

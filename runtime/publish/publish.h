@@ -22,6 +22,7 @@ enum {
 struct port_traffic {
     uint16_t port; /* the task's */
     uint64_t connections, failures, bytes[SIDE_COUNT];
+    uint64_t refused; /* clients that were not known to be this user's */
 };
 
 /* A zeroed one publishes nothing. */

@@ -21,6 +21,7 @@ enum {
 /* A port on the host's loopback, and the one on the task's that it leads to. */
 struct port_mapping {
     uint16_t host_port, port;
+    bool is_shared; /* any local user may connect */
 };
 
 struct terminal_size {

@@ -375,7 +375,7 @@ const struct command agent_command = {
              .repeatable = true},
             {"backend", "NAME", "namespace, gvisor or microvm; by default the policy's isolation"},
             {"publish", "[HOST_PORT:]PORT",
-             "forward this port of the host's loopback to the task's; may be repeated",
+             "forward this loopback port, for you alone unless ',shared' follows; may be repeated",
              .repeatable = true},
             RUN_LABEL_OPTION,
             {"dry-run", NULL, "print the 'sealcell run' command that does the same"},

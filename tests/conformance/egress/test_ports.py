@@ -1,18 +1,23 @@
 """--publish forwards the host's loopback to the task's. Here the host is the test's network."""
 
+import ast
 import contextlib
 import hashlib
 import os
 import random
 import select
+import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from support.backends import where
 from support.box import AS_NOBODY, NOBODY
+from support.host import wait_until
 from support.internet import SITE, allow, on_namespace_only
 from support.network import was_reached
 from support.pace import slowdown
@@ -195,6 +200,55 @@ def test_an_ordinary_user_can_publish(box, internet):
             assert echoes(client)
 
 
+def ping(address, port):
+    try:
+        with socket.create_connection((address, port)) as client:
+            client.sendall(b"eping")
+            return client.recv(4, socket.MSG_WAITALL).decode()
+    except ConnectionError:
+        return "reset"
+
+
+def send_and_close(address, port):
+    with socket.create_connection((address, port)) as client:
+        client.sendall(b"eping")
+
+
+def as_another_user(internet, function, *arguments):
+    command = [*internet.network.enter, *AS_NOBODY, *probe(function, *arguments)]
+    return ast.literal_eval(subprocess.check_output(command, text=True, timeout=60 * slowdown()))
+
+
+@pytest.mark.only_on("root")
+@on_namespace_only
+def test_another_user_reaches_only_a_shared_port(box, internet):
+    box.env.pop("SUDO_UID", None)
+    with serving(box, [("127.0.0.1", 3000)], *publish("3000", "3001:3000,shared")) as task:
+        # The kernel shows a socket that is already closed as root's.
+        task.send_signal(signal.SIGSTOP)
+        try:
+            as_another_user(internet, send_and_close, "127.0.0.1", 3000)
+            table = Path(f"/proc/{task.pid}/net/tcp")
+            wait_until(lambda: ":0BB8 05 " in table.read_text(), "the client's FIN_WAIT2")
+        finally:
+            task.send_signal(signal.SIGCONT)
+        for address in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
+            assert as_another_user(internet, ping, address, 3000) == "reset"
+            assert as_another_user(internet, ping, address, 3001) == "ping"
+            with connect(internet, 3000, b"e", address) as client:
+                assert echoes(client)
+    private, shared = last_record(box, "destroying")["published"]
+    assert (private["connections"], private["refused"], shared["connections"]) == (3, 4, 3)
+
+
+@pytest.mark.only_on("root")
+@on_namespace_only
+def test_the_user_who_ran_sudo_can_connect(box, internet):
+    box.env["SUDO_UID"] = str(NOBODY)
+    with serving(box, [("127.0.0.1", 3000)], *publish("3000")):
+        assert as_another_user(internet, ping, "127.0.0.1", 3000) == "ping"
+
+
 @on_namespace_only
 def test_a_port_that_nobody_used_brings_no_outside_content(box, internet):
     result = box.result(["true"], *publish("3000"))
@@ -252,6 +306,7 @@ REFUSALS = [
     (publish("0"), "each from 1 to 65535, not '0'"),
     (publish("3000:65536"), "not '3000:65536'"),
     (publish("0.0.0.0:80:80"), "only TCP, from the host's loopback"),
+    (publish("3000,all"), "not '3000,all'"),
     (publish("3000:"), "not '3000:'"),
     (publish("3000:1", "3000:2"), "the host's port 3000 is given twice"),
     (publish(*range(3000, 3065)), "at most 64 ports"),

@@ -65,6 +65,8 @@ static bool tell_ports(struct timeline *timeline, const struct summary *summary)
                           " (%" PRId64 " connection%s, %" PRId64 " bytes out, %" PRId64 " in)",
                           count, count == 1 ? "" : "s", json_get_integer(port, "bytes_sent"),
                           json_get_integer(port, "bytes_received"));
+        if (json_object_get(port, "refused"))
+            buffer_printf(&text, ", %" PRId64 " refused", json_get_integer(port, "refused"));
         timeline_tell(timeline, "Published", arena_strdup(timeline->arena, text.data));
     }
     return json_array_size(ports) > 0;
