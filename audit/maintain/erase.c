@@ -131,6 +131,7 @@ static int commit_erasures(struct audit_log *log, struct erase_plan *plan,
 {
     LIST_EACH (erasure, source->erasures) {
         struct erase_step step = {plan, source, erasure};
+        plan->has_begun = true;
         if (audit_log_change(log, erase_in_turn, &step, err) < 0)
             return -1;
         json_array_append_new(

@@ -42,7 +42,7 @@ void erase_plan_free(struct erase_plan *plan)
 {
     LIST_EACH (archive, plan->archives)
         fd_close(&archive->fd);
-    json_t *owned[] = {plan->tasks, plan->snapshot_uses, plan->carried, plan->left};
+    json_t *owned[] = {plan->tasks, plan->snapshot_uses, plan->carried, plan->left, plan->projects};
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         json_decref(owned[i]);
     arena_free(&plan->arena);
@@ -415,6 +415,15 @@ static const char *list_other_archives(struct erase_survey *survey)
     return name;
 }
 
+static void list_own_projects(const struct erase_survey *survey)
+{
+    const char *path = NULL;
+    const json_t *task = NULL;
+    json_object_foreach (survey->projects, path, task)
+        if (!json_object_get(survey->others_projects, path))
+            json_array_append_new(survey->plan->projects, json_string(path));
+}
+
 static int make_plan(struct erase_survey *survey, struct error *err)
 {
     struct erase_plan *plan = survey->plan;
@@ -430,6 +439,7 @@ static int make_plan(struct erase_survey *survey, struct error *err)
     json_object_foreach (plan->tasks, task, cell)
         if (check_is_over(survey, task, err) < 0)
             return -1;
+    list_own_projects(survey);
     const char *archive = list_other_archives(survey);
     if (archive && plan->archives.count == 0 && plan->live.erasures.count == 0 &&
         store_check_not_archived(&survey->store, request->tenant, request->task, err) < 0)
@@ -446,7 +456,8 @@ int erase_plan_make(const struct erase_request *request, struct erase_plan *out,
                                .tasks = json_object(),
                                .snapshot_uses = json_object(),
                                .carried = json_array(),
-                               .left = json_array()};
+                               .left = json_array(),
+                               .projects = json_array()};
     json_object_set_new(out->tasks, request->task, json_string(request->task));
     struct erase_survey survey = {.plan = out};
     json_t **objects[] = {&survey.undos, &survey.projects, &survey.others_projects};

@@ -45,6 +45,8 @@ struct erase_plan {
     json_t *snapshot_uses; /* by digest: the whole `created` records in the database that name it */
     json_t *carried;       /* see carried.h */
     json_t *left;          /* [{kind, name}]: where else the text of these tasks may be */
+    json_t *projects;      /* the paths of their projects that no other task in the log names */
+    bool has_begun;        /* an erasure record may be in the log, even if its commit failed */
 };
 
 #define AUTO_ERASE_PLAN __attribute__((cleanup(erase_plan_free)))

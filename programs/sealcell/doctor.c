@@ -11,6 +11,7 @@
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/doctor/selftest.h"
+#include "runtime/erase/unfinished.h"
 #include "runtime/state/state_dir.h"
 
 enum {
@@ -115,6 +116,16 @@ static json_t *selftest_json(const struct selftest *selftest)
                      "works_with", works_with, "weakened", weakened);
 }
 
+static void check_erasures(struct arena *arena, diagnosis_list *diagnoses)
+{
+    const char *state_dir = NULL;
+    if (state_dir_path(arena, &state_dir, &(struct error){0}) < 0)
+        return;
+    string_list sentences = unfinished_erasures_describe(arena, state_dir);
+    LIST_EACH (sentence, sentences)
+        LIST_PUSH(arena, *diagnoses, {"erasure", DIAGNOSIS_LIMITED, *sentence, "run that command"});
+}
+
 static void print_json(const struct doctor_report *report)
 {
     json_t *mechanisms = json_array();
@@ -195,6 +206,7 @@ static int run(const struct invocation *invocation)
     struct error err;
     backends_check_host(arena, &report.diagnoses);
     bool has_state = check_state(arena, &report.diagnoses);
+    check_erasures(arena, &report.diagnoses);
     audit_ship_host_check(arena, &report.diagnoses);
     if (selftests_run(arena, &report.selftests, &err) < 0)
         return cli_fail(invocation, &err);

@@ -12,10 +12,12 @@
 #include "base/text.h"
 #include "runtime/files/input_snapshot.h"
 #include "runtime/kept/store.h"
+#include "runtime/project/history/store.h"
 #include "runtime/replay/recording_store.h"
 #include "runtime/service/queue_store.h"
 #include "runtime/service/spool.h"
 #include "runtime/state/registry.h"
+#include "runtime/workspace/acts.h"
 
 enum {
     PAUSE_MS = 20,
@@ -54,6 +56,33 @@ int task_files_check_unused(const struct erased_tasks *tasks, struct error *err)
     json_object_foreach (tasks->ids, task, cell)
         if (check_task(tasks, task, json_string_value(cell), err) < 0)
             return -1;
+    return 0;
+}
+
+static int mark_history(const char *state_dir, const char *path, struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_PROJECT_STORE struct project_store store = PROJECT_STORE_NONE;
+    if (!project_store_exists(state_dir, path))
+        return 0;
+    if (project_store_locate(&store, &arena, state_dir, path, err) < 0)
+        return -1;
+    /* A damaged history must not stand in the way of an erasure. */
+    if (project_store_lock(&store, NULL, err) < 0)
+        return err->code == ERROR_WORKSPACE_DAMAGED || err->code == ERROR_NO_CHECKPOINT ? 0 : -1;
+    return workspace_mark_erased(&store.files, err);
+}
+
+int task_files_mark_projects(const struct erased_tasks *tasks, const json_t *paths,
+                             struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        const char *path = json_string_value(json_array_get(paths, i));
+        if (mark_history(tasks->state_dir, path, err) < 0 ||
+            mark_history(tasks->state_dir, path_join(&arena, path, ".git"), err) < 0)
+            return -1;
+    }
     return 0;
 }
 

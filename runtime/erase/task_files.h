@@ -13,3 +13,9 @@ struct erased_tasks {
 int task_files_check_unused(const struct erased_tasks *tasks, struct error *err);
 /* Appends a {kind, name} to `removed` for each spool entry and recording. It can be repeated. */
 int task_files_erase(const struct erased_tasks *tasks, json_t *removed, struct error *err);
+/*
+ * A project's history stays, since only it can undo a task. This keeps its later removal, by
+ * `project forget` or by expiry, from writing the folder's path into the log again.
+ */
+int task_files_mark_projects(const struct erased_tasks *tasks, const json_t *paths,
+                             struct error *err);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/text.h"
 #include "runtime/workspace/lock.h"
 #include "runtime/workspace/session.h"
 
@@ -14,13 +15,33 @@ json_t *workspace_summarize(unsigned number, const json_t *record)
                      "bytes", json_object_get(record, "bytes"));
 }
 
+/* The name has the newest checkpoint's number, so a later task or undo voids the mark. */
+static const char *erased_mark(const struct workspace_store *store)
+{
+    return arena_printf(store->arena, "erased-at-%u", store->newest);
+}
+
+int workspace_mark_erased(const struct workspace_store *store, struct error *err)
+{
+    AUTO_JSON *mark = json_pack("{s:i}", "v", 1);
+    return workspace_store_publish(store, erased_mark(store), mark, DIR_STORE_SYNC, err);
+}
+
+static const char *recorded_name(const struct workspace_store *store, const json_t *act)
+{
+    if (!store->project)
+        return store->name;
+    bool is_erased = text_equal(json_get_string(act, "action"), "remove") &&
+                     faccessat(store->checkpoints.fd, erased_mark(store), F_OK, 0) == 0;
+    return is_erased ? "(erased)" : store->project;
+}
+
 void workspace_add_act(const struct workspace_store *store, struct store_record *logged,
                        json_t *act)
 {
     json_object_update_new(act, json_pack("{s:s, s:s, s:s*}", "kind",
                                           store->project ? "project" : "workspace", "name",
-                                          store->project ? store->project : store->name,
-                                          "tenant_name", store->tenant));
+                                          recorded_name(store, act), "tenant_name", store->tenant));
     store_record_add(logged, act);
 }
 

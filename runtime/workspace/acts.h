@@ -12,6 +12,8 @@ enum removal_cause {
 
 /* Lock it with `leaves_session`: an interrupted task's files go too. */
 int workspace_remove(struct workspace_store *store, enum removal_cause cause, struct error *err);
+/* Until a project's next checkpoint, a removal is recorded without its path. It must be locked. */
+int workspace_mark_erased(const struct workspace_store *store, struct error *err);
 /* Commits a copy of checkpoint `number`, and returns its record, or NULL. */
 json_t *workspace_restore(struct workspace_store *store, unsigned number, uint64_t keep_ms,
                           struct error *err);

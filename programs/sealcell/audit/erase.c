@@ -1,6 +1,7 @@
 /* `sealcell audit erase`. */
 #include "audit/maintain/erase.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/cli/tenant_flag.h"
 #include "runtime/erase/task_files.h"
+#include "runtime/erase/unfinished.h"
 #include "runtime/state/state_dir.h"
 
 enum {
@@ -23,6 +25,7 @@ enum {
 };
 
 struct erase_job {
+    struct arena *arena;
     struct erase_request request;
     uint64_t wait_ms;
     struct audit_log *log;
@@ -51,23 +54,56 @@ static int read_job(const struct invocation *invocation, struct erase_job *job, 
     return state_dir_path(invocation->arena, &request->state_dir, err);
 }
 
+/* Also covers the archives of an interrupted attempt. One that has been moved is named as left. */
+static int make_plan(struct erase_job *job, string_list earlier_archives, struct error *err)
+{
+    string_list archives = {0}, missing = {0};
+    LIST_EACH (path, job->request.archives)
+        LIST_PUSH(job->arena, archives, *path);
+    LIST_EACH (path, earlier_archives) {
+        if (access(*path, F_OK) < 0 && errno == ENOENT)
+            LIST_PUSH(job->arena, missing, *path);
+        else
+            LIST_PUSH(job->arena, archives, *path);
+    }
+    job->request.archives = archives;
+    if (erase_plan_make(&job->request, &job->plan, err) < 0)
+        return -1;
+    LIST_EACH (path, missing)
+        erase_plan_leave(&job->plan, "archive", *path);
+    return 0;
+}
+
 static int erase(struct erase_job *job, struct error *err)
 {
     const struct erase_request *request = &job->request;
+    struct unfinished_erasure note = {request->tenant, request->task};
     AUTO_FD int lock = maintenance_lock(request->state_dir, LOCK_EX, err);
-    if (lock < 0 || erase_plan_make(request, &job->plan, err) < 0)
+    if (lock < 0)
         return -1;
+    bool is_resumed = unfinished_erasure_read(job->arena, request->state_dir, &note);
+    if (make_plan(job, note.archives, err) < 0)
+        return -1;
+    note.archives = (string_list){0};
+    LIST_EACH (archive, job->plan.archives)
+        LIST_PUSH(job->arena, note.archives, archive->path);
     struct erased_tasks tasks = {request->state_dir, request->tenant, job->plan.tasks};
     if (task_files_check_unused(&tasks, err) < 0 ||
-        audit_erase(job->log, &job->plan, job->erasures, err) < 0)
+        task_files_mark_projects(&tasks, job->plan.projects, err) < 0 ||
+        unfinished_erasure_write(request->state_dir, &note, err) < 0)
         return -1;
+    if (audit_erase(job->log, &job->plan, job->erasures, err) < 0) {
+        if (!is_resumed && !job->plan.has_begun)
+            unfinished_erasure_remove(request->state_dir, &note, &(struct error){0});
+        return -1;
+    }
     tasks.deadline_ms = clock_now_ms() + job->wait_ms;
     if (task_files_erase(&tasks, job->removed, err) < 0 ||
         audit_log_wipe(job->log, job->wait_ms, err) < 0) {
         error_context(err, "the records are erased, but their text is not yet off the disk");
         return error_remedy(err, "run the command again to finish");
     }
-    return 0;
+    return unfinished_erasure_remove(request->state_dir, &note, err);
 }
 
 static void print_left(const json_t *item)
@@ -117,7 +153,8 @@ static int run_erase(const struct invocation *invocation)
 {
     AUTO_JSON *caller = json_pack("{s:I}", "uid", (json_int_t)getuid());
     AUTO_JSON *reply = json_pack("{s:[], s:[]}", "erasures", "removed");
-    struct erase_job job = {.request.caller = caller,
+    struct erase_job job = {.arena = invocation->arena,
+                            .request.caller = caller,
                             .erasures = json_object_get(reply, "erasures"),
                             .removed = json_object_get(reply, "removed")};
     struct error err;

@@ -13,6 +13,7 @@
 #include "programs/sealcell/audit/tenant.h"
 #include "programs/sealcell/audit/trust.h"
 #include "programs/sealcell/cli/output.h"
+#include "runtime/erase/unfinished.h"
 #include "runtime/state/state_dir.h"
 
 static int read_key(struct arena *arena, const char *given, struct verifier_key *key,
@@ -222,6 +223,14 @@ static void print_text(const struct verify_request *request, const struct verdic
     audit_print_concerns(verdict, NULL);
 }
 
+/* The verdict lists an erasure as soon as it is recorded, which is before its text is gone. */
+static void warn_of_unfinished_erasures(struct arena *arena, const char *state_dir)
+{
+    string_list sentences = unfinished_erasures_describe(arena, state_dir);
+    LIST_EACH (sentence, sentences)
+        cli_print_line(stderr, "sealcell: %s", *sentence);
+}
+
 static int run_verify(const struct invocation *invocation)
 {
     struct verify_request request = {.export_fd = -1};
@@ -242,6 +251,8 @@ static int run_verify(const struct invocation *invocation)
     if (result < 0)
         return cli_fail(invocation, &err);
     (invocation->json ? print_json : print_text)(&request, &verdict);
+    if (request.state_dir)
+        warn_of_unfinished_erasures(invocation->arena, request.state_dir);
     return verdict.damage == DAMAGE_NONE ? EXIT_YES : EXIT_NO;
 }
 

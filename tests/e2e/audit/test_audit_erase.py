@@ -120,6 +120,20 @@ def test_a_project_s_paths_go_from_the_records_of_its_undos(sealcell, tmp_path):
         assert verdict_of(sealcell, option, tmp_path / "file")["verified"]
 
 
+@pytest.mark.parametrize("is_used_again", [False, True])
+def test_forgetting_an_erased_project_does_not_record_its_path(sealcell, tmp_path, is_used_again):
+    project = tmp_path / f"{CANARY}-project"
+    project.mkdir()
+    run(sealcell, "t", "--project", project, command=("touch", "file"))
+    erase(sealcell, "t")
+    if is_used_again:
+        run(sealcell, "other", "--project", project)
+    assert sealcell("project", "forget", project).returncode == 0
+    names = [record["name"] for record in sealcell.records() if "name" in record]
+    assert set(names) == {str(project) if is_used_again else "(erased)"}
+    assert is_used_again or files_with(sealcell, CANARY) == []
+
+
 def test_a_service_s_task_and_each_sandbox_of_a_cell_are_erased_while_it_runs(rig):
     cells, sealcell = Keeper(rig), rig.sealcell
     request = {"task_id": "t", "command": ["echo", CANARY], "labels": {"user": CANARY}}
@@ -234,9 +248,13 @@ def test_a_killed_erasure_leaves_a_sound_log_and_is_finished_by_the_next(sealcel
     for _ in interrupted(sealcell, call, "signal=KILL", *args):
         assert verdict_of(sealcell)["verified"]
         assert verdict_of(sealcell, "--archive", archive)["verified"]
-        output_of(sealcell, *args)
+        warning = sealcell("audit", "verify").stderr
+        if erased_tasks(verdict_of(sealcell)) and files_with(sealcell, CANARY):
+            assert "erasure of task long has not finished" in warning and str(archive) in warning
+        output_of(sealcell, *(args[:-2] if warning else args))
         assert files_with(sealcell, CANARY) == []
         assert not list(sealcell.state.glob("old.*"))
+        assert sealcell("audit", "verify").stderr == ""
 
 
 def test_archiving_wipes_what_it_frees(sealcell, tmp_path):
