@@ -88,6 +88,10 @@ json_t *stub_draft(const char *line, size_t length)
                                      pick_policy(json_object_get(record, "policy")), "cell",
                                      pick(json_object_get(record, "cell"), of_cell), "replay",
                                      pick(json_object_get(record, "replay"), of_replay)));
+    const char *message = json_get_string(record, "message");
+    if (text_equal(record_name(record, "type"), "exec_end") && message &&
+        text_starts_with(message, NEVER_BEGAN))
+        json_object_set_new(draft, "message", json_string(NEVER_BEGAN));
     /* The salt goes with the text that it hides. `created` always goes: its snapshot may. */
     json_object_del(record, "salt");
     if (json_equal(record, draft) && record_state(record) != STATE_CREATED)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "audit/format/record.h"
+#include "audit/format/stub.h"
 #include "audit/store/sql.h"
 #include "base/text.h"
 
@@ -127,7 +128,7 @@ uint64_t summary_count_commands(const struct summary *summary)
         const char *message = json_get_string(record, "message");
         count += text_equal(type, "exec");
         count -= count > 0 && text_equal(type, "exec_end") && message &&
-                 text_starts_with(message, "the command never began");
+                 text_starts_with(message, NEVER_BEGAN);
     }
     return count;
 }

@@ -1,6 +1,7 @@
 #include "audit/witness/cosigned.h"
 
 #include <sys/param.h>
+#include <time.h>
 
 #include "audit/store/lock.h"
 #include "audit/store/schema.h"
@@ -132,11 +133,13 @@ static int thin_out(struct sql *sql, int64_t now, struct error *err)
 static int commit(struct store *store, const struct cosigned *cosigned, struct error *err)
 {
     struct sql *sql = &store->sql;
+    /* Only the slower clock counts, so that neither a witness's nor ours can age the others. */
+    int64_t now = MIN(cosigned->time, time(NULL));
     const struct sql_value *row =
         SQL_VALUES(SQL_INTEGER(cosigned->size), SQL_TEXT(cosigned->note),
-                   SQL_INTEGER((uint64_t)cosigned->time), SQL_INTEGER(cosigned->has_quorum));
+                   SQL_INTEGER((uint64_t)now), SQL_INTEGER(cosigned->has_quorum));
     if (sql_script(sql, "BEGIN IMMEDIATE", err) == 0 && schema_upgrade(store, err) == 0 &&
-        thin_out(sql, cosigned->time, err) >= 0 &&
+        thin_out(sql, now, err) >= 0 &&
         sql_run(sql,
                 "REPLACE INTO cosigned VALUES(?1, ?2, ?3, ?4 OR"
                 " EXISTS (SELECT 1 FROM cosigned WHERE size = ?1 AND quorum))",

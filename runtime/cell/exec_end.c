@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <sys/wait.h>
 
+#include "audit/format/stub.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "runtime/cell/exec.h"
@@ -186,7 +187,7 @@ json_t *exec_conclude_unbegun(struct cell_exec *exec, const struct outcome *outc
     AUTO_JSON *end = outcome_to_json(outcome);
     json_object_update_new(end, json_pack("{s:[], s:[], s:o}", "denials", "denials_observed",
                                           "usage", describe_usage(0, 0, 0)));
-    const char *message = arena_printf(&exec->live->arena, "the command never began: %s", why);
+    const char *message = arena_printf(&exec->live->arena, NEVER_BEGAN ": %s", why);
     record_end(exec, end, json_pack("{s:o}", "message", json_message(message)));
     return make_result(exec, end, outcome, NULL, false);
 }

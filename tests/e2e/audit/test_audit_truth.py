@@ -110,6 +110,9 @@ def test_a_cell_is_closed_and_counts_only_commands_that_began(sealcell):
     answers = " ".join(sealcell("audit", "show", "c").stdout.split("\n\n")[0].split())
     assert "(a cell: 1 command) Caller token 0a1b2c3d from 192.0.2.7 " in answers
     assert "Outcome closed" in answers
+    assert sealcell("audit", "erase", "c", "--reason", "why").returncode == 0
+    shown = sealcell("audit", "show", "c").stdout
+    assert "(an erased cell: 1 command)" in shown and "it was cancelled" not in shown
 
 
 def test_a_search_says_that_archived_records_were_not_searched(sealcell, tmp_path):

@@ -264,14 +264,16 @@ def test_only_web_urls_that_can_make_a_quorum_are_used(sealcell, tmp_path):
         assert done.returncode == 2 and complaint in done.stderr
 
 
-def test_old_cosignatures_are_thinned_to_one_an_hour(sealcell, small):
+@pytest.mark.parametrize("start, first_kept", [(1_600_000_000, 14), (4_000_000_000, 13)])
+def test_cosignatures_are_thinned_to_one_an_hour_once_old(sealcell, small, start, first_kept):
+    """A witness whose clock is far ahead makes none of them old."""
     _, trust = set_up(sealcell, small)
     for seconds in 0, 10, 3600, 3 * 86400, 3 * 86400 + 10:
-        small.time = SOME_TIME + seconds
+        small.time = start + seconds
         small.add_key(json_of(sealcell, "rotate")["key"])
         output_of(sealcell, "witness", "--trust", trust)
     steps = judge(sealcell, "--trust", trust)[0]["witnessed"]["steps"]
-    assert [step["records"] for step in steps] == [14, 15, 16, 17]
+    assert [step["records"] for step in steps] == list(range(first_kept, 18))
 
 
 def test_a_stored_cosignature_of_another_history_is_damage(sealcell, small):
