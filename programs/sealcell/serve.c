@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/backend.h"
+#include "programs/sealcell/audit/ship.h"
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "runtime/service/server.h"
@@ -86,6 +87,9 @@ static int serve(const struct invocation *invocation)
     }
     if ((only_checks ? server_check : server_serve)(invocation->arena, &options, &err) < 0)
         return cli_fail(invocation, &err);
+    /* A shipper that a worker left waiting would end with the service. */
+    if (!only_checks && shipping_would_die_with_us())
+        audit_ship_in_background(invocation->arena);
     AUTO_JSON *verdict = json_pack("{s:b}", "valid", true);
     if (only_checks && invocation->json)
         cli_print_json(verdict);

@@ -220,6 +220,12 @@ int shipping_run(const struct shipping *shipping, struct shipment *out, struct e
     return lock < 0 || await_turn(lock, err) < 0 ? -1 : attempt(shipping, lock, true, out, err);
 }
 
+int shipping_run_if_new(const struct shipping *shipping, struct shipment *out, struct error *err)
+{
+    AUTO_FD int lock = open_lock(shipping, err);
+    return lock < 0 || await_turn(lock, err) < 0 ? -1 : attempt(shipping, lock, false, out, err);
+}
+
 /* Never more than the interval, wherever the clock has been set since. */
 static int pause_needed_ms(int lock, uint64_t interval_ms)
 {
@@ -284,4 +290,26 @@ int shipping_request(const struct shipping *shipping, struct error *err)
     if (fcntl(lock, F_GETLK, &waiter) == 0 && waiter.l_type != F_UNLCK)
         return 0;
     return start_shipper(shipping, err);
+}
+
+/* These start one child, and exit when it does. */
+static bool is_child_of_a_minimal_init(void)
+{
+    static const char *const inits[] = {"tini",        "tini-static", "docker-init",
+                                        "podman-init", "catatonit",   "dumb-init"};
+    char name[32] = "";
+    if (getppid() != 1 || file_read_small(AT_FDCWD, "/proc/1/comm", name, sizeof name) < 0)
+        return false;
+    name[strcspn(name, "\n")] = '\0';
+    for (size_t i = 0; i < COUNT_OF(inits); i++)
+        if (text_equal(name, inits[i]))
+            return true;
+    return false;
+}
+
+bool shipping_would_die_with_us(void)
+{
+    const char *of_service = getenv("SYSTEMD_EXEC_PID");
+    return getpid() == 1 || is_child_of_a_minimal_init() ||
+           (of_service && strtol(of_service, NULL, 10) == getpid());
 }

@@ -47,7 +47,12 @@ struct shipment shipping_last(const struct shipping *shipping);
 
 /* Ships now, or as soon as a shipment that is under way has ended. */
 int shipping_run(const struct shipping *shipping, struct shipment *out, struct error *err);
+/* The same, unless the newest checkpoint has gone out. */
+int shipping_run_if_new(const struct shipping *shipping, struct shipment *out, struct error *err);
 /* The same, but waits out the interval, and leaves the work to a shipper that already waits. */
 int shipping_run_paced(const struct shipping *shipping, struct shipment *out, struct error *err);
 /* Sees that a paced shipper will run in the background. The caller exits without waiting for it. */
 int shipping_request(const struct shipping *shipping, struct error *err);
+/* Whether this is the main process of a container or a systemd service, whose end kills the rest.
+ */
+bool shipping_would_die_with_us(void);

@@ -15,6 +15,16 @@ static const struct {
     [DESTINATION_WITNESSES] = {"witnesses", "witnessed", "run 'sealcell audit witness'"},
 };
 
+static const char *ship_before_exit(const struct shipping *shipping)
+{
+    struct shipment shipped;
+    struct error err;
+    fflush(stdout);
+    if (shipping_run_if_new(shipping, &shipped, &err) == 0 || err.code == ERROR_NO_AUDIT_LOG)
+        return NULL;
+    return arena_strdup(shipping->arena, err.message);
+}
+
 static void start_shipper(struct arena *arena, enum destination to)
 {
     struct shipping shipping;
@@ -22,7 +32,9 @@ static void start_shipper(struct arena *arena, enum destination to)
     const char *failure = err.message;
     if (shipping_configure(arena, to, NULL, &shipping, &err) == 0) {
         const char *last_failure = shipping_last(&shipping).failure;
-        if (shipping_request(&shipping, &err) == 0)
+        if (shipping_would_die_with_us())
+            failure = ship_before_exit(&shipping);
+        else if (shipping_request(&shipping, &err) == 0)
             failure = last_failure;
     }
     if (failure)

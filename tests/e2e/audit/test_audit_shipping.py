@@ -112,6 +112,24 @@ def test_a_stuck_command_holds_up_no_task_and_has_none_of_its_streams(sealcell, 
     wait_until(lambda: last in kept_in(vault), "the last checkpoint", 20)
 
 
+@pytest.mark.parametrize("main_process", ["of a container", "under an init", "of a service"])
+def test_a_main_process_ships_before_it_exits(sealcell, vault, tmp_path, main_process):
+    if os.geteuid() != 0 and main_process != "of a service":
+        pytest.skip("only root can make the container")
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    wrapper = {
+        "of a container": container,
+        "under an init": [*container, shutil.copy("/bin/sh", tmp_path / "tini"), "-c", '"$@"; :'],
+        "of a service": ["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"'],
+    }[main_process]
+    name = [] if wrapper is container else ["sh"]
+    sealcell.env["SEALCELL_SHIP_INTERVAL"] = "20"
+    for _ in range(2):
+        command = [*wrapper, *name, sealcell.program, "run", "--json", "--", "true"]
+        result = json.loads(subprocess.check_output(command, env=sealcell.env, timeout=60))
+        assert result["audit"]["checkpoint"] in kept_in(vault)
+
+
 def test_a_failure_shows_at_the_next_run_and_in_doctor_until_one_succeeds(sealcell, vault):
     working = {"SEALCELL_ON_CHECKPOINT": sealcell.env["SEALCELL_ON_CHECKPOINT"]}
     sealcell.env["SEALCELL_ON_CHECKPOINT"] = r"printf 'no route\033[2J\n' >&2; exit 7"
