@@ -132,7 +132,9 @@ bool network_append_request_line(struct buffer *out, const network_rule_list *ru
         return false;
     struct network_rule rule = rule_for_all_tcp(rules, to);
     AUTO_BUFFER struct buffer path = {0}, method = {0};
-    if (!find_fault(request, &path) && request_rule_could_name(request->method, path.data)) {
+    struct slice sent_as =
+        slice_equals(request->method, WEBSOCKET_METHOD) ? slice_of("GET") : request->method;
+    if (!find_fault(request, &path) && request_rule_could_name(sent_as, path.data)) {
         buffer_append(&method, request->method.at, request->method.length);
         rule.method = method.data;
         rule.path = path.data;

@@ -8,6 +8,9 @@
 
 #include "compiler/network/endpoint.h"
 
+/* In a rule and in the facts, the method of a GET that opens a WebSocket. */
+#define WEBSOCKET_METHOD "WEBSOCKET"
+
 /* What the rules look at in a request. */
 struct request_facts {
     const struct endpoint *to;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/network/destination.h"
+#include "compiler/network/request_rules.h"
 #include "compiler/network/url_path.h"
 #include "compiler/resolve/resolver.h"
 
@@ -105,6 +106,18 @@ static int check_method(struct reader *reader, const struct atom *word, const vo
                                           "PATCH", "DELETE", "OPTIONS", NULL};
     (void)unused;
     return match_choice(reader, word, "an HTTP method", methods) < 0 ? -1 : 0;
+}
+
+static int check_method_or_websocket(struct reader *reader, const struct atom *word,
+                                     const void *unused)
+{
+    return strcasecmp(word->text, WEBSOCKET_METHOD) == 0 ? 0 : check_method(reader, word, unused);
+}
+
+static const struct atom *take_methods_or_websocket(struct reader *reader)
+{
+    const struct atom *methods = take_list(reader, ATOM_WORD, "an HTTP method");
+    return for_each_item(reader, methods, check_method_or_websocket, NULL) < 0 ? NULL : methods;
 }
 
 const struct atom *take_methods(struct reader *reader)
@@ -216,7 +229,7 @@ static int take_ranges(struct reader *reader, struct partial_rule *partial)
 
 static int read_method_rule(struct reader *reader)
 {
-    struct partial_rule partial = {.methods = take_methods(reader)};
+    struct partial_rule partial = {.methods = take_methods_or_websocket(reader)};
     const struct atom *urls = partial.methods ? take_list(reader, ATOM_STRING, "a URL") : NULL;
     if (!urls || take_ranges(reader, &partial) < 0)
         return -1;

@@ -42,13 +42,16 @@ int method_rules_check(const struct judged_request *judged, struct connection *c
                        struct problem *problem)
 {
     struct proxy *proxy = connection->proxy;
+    bool is_websocket = judged->is_upgrade && websocket_is_requested(request);
     const struct request_facts facts = {
         .to = &connection->destination,
-        .method = request->method,
+        .method = is_websocket ? slice_of(WEBSOCKET_METHOD) : request->method,
         .path = judged->target.path,
         .query = judged->target.query,
         .is_plain_http = !connection->is_intercepted,
-        .is_upgrade = judged->is_upgrade,
+        /* A request that spells the rules' word as its method must not pass for a WebSocket. */
+        .is_upgrade = (judged->is_upgrade && !is_websocket) ||
+                      slice_equals(request->method, WEBSOCKET_METHOD),
         .has_body = request->is_chunked || request->content_length,
         .has_override_field = has_override_field(request),
         .is_unresolved = dial && dial->judged.count == 0,

@@ -105,7 +105,7 @@ def assert_nothing_was_refused(result):
 
 
 def assert_neither_task_was_refused_anything(rig):
-    first, second = (each for each in rig.records() if "denials" in each)
+    first, second = (each for each in rig.records() if "denials" in each and "state" in each)
     assert_nothing_was_refused(first)
     assert_nothing_was_refused(second)
 

@@ -5,6 +5,7 @@ import socket
 import ssl
 
 import pytest
+from e2e.proxy.test_proxy_websocket import HELLO, KEY, SWITCH, UPGRADE
 from support.http2 import Peer, head, shake_hands
 from support.network import PUBLIC, was_reached
 from support.proxy_rig import (  # noqa: F401
@@ -84,15 +85,36 @@ def test_each_request_on_a_connection_is_held_to_the_method_rules(rig):
         request("/simple/a", "X_HTTP_Method_Override: PUT"),
         request("/simple/a?x=1&%5Fmethod=PUT"),
         request("/simple/a", "Connection: upgrade", "Upgrade: websocket"),
+        request("/simple/a", *UPGRADE, KEY),
         request("/simple/a", "Content-Length: 3") + b"PUT",
         request("/simple/a", "Transfer-Encoding: chunked") + b"0\r\n\r\n",
     ],
-    ids=["path", "case", "dots", "header", "query", "upgrade", "body", "chunks"],
+    ids=["path", "case", "dots", "header", "query", "upgrade", "websocket", "body", "chunks"],
 )
 def test_a_request_that_no_method_rule_matches_does_not_leave(rig, data):
     rig.start([], rules=[method_rule(rig)])
     assert b" 403 " in read_all(send(rig, data))
     assert refusal(rig)["reason"] == "no_method_rule"
+
+
+def test_a_websocket_rule_admits_only_a_websocket_at_its_path(rig):
+    rig.start([], rules=[method_rule(rig, "WEBSOCKET")])
+    client = send(rig, request("/simple/a", *UPGRADE, KEY))
+    server = rig.accept()
+    assert read_until(server).startswith(b"GET /simple/a ")
+    server.sendall(SWITCH)
+    assert b" 101 " in read_until(client)
+    client.sendall(HELLO)
+    assert read_exactly(server, len(HELLO)) == HELLO
+    server.sendall(b"\x81\2hi")
+    assert read_exactly(client, 4) == b"\x81\2hi"
+    for data in (
+        request("/simple/a", CLOSE),
+        request("/simple/a", CLOSE, method="WEBSOCKET"),
+        request("/simple/a", "Connection: upgrade", "Upgrade: other", KEY),
+        request("/other", *UPGRADE, KEY),
+    ):
+        assert b" 403 " in read_until(send(rig, data))
 
 
 @pytest.mark.parametrize("data", [b"SSH-2.0-x\r\n", b"\0\1\2\3", b"secret words", b"GE"])
