@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -338,6 +339,18 @@ void streams_move(struct streams *streams, const struct pollfd entries[STREAM_PO
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
         if (entries[1 + i].revents)
             move_output(streams, &streams->outputs[i]);
+}
+
+bool streams_are_stalled(const struct streams *streams)
+{
+    for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
+        const struct output_stream *output = &streams->outputs[i];
+        int waiting = 0;
+        if ((output->is_blocked || has_pending(&streams->outputs[output->queue])) &&
+            output->from >= 0 && ioctl(output->from, FIONREAD, &waiting) == 0 && waiting > 0)
+            return true;
+    }
+    return false;
 }
 
 void streams_drain(struct streams *streams, const struct sandbox_report *report)

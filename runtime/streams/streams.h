@@ -64,6 +64,8 @@ int streams_attach_terminal(struct streams *streams, int master, struct error *e
 uint64_t streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT]);
 void streams_move(struct streams *streams, const struct pollfd entries[STREAM_POLL_COUNT]);
 
+/* Whether the caller has stopped taking an output, and more is waiting behind it. */
+bool streams_are_stalled(const struct streams *streams);
 /* Once the task is dead: takes in what it wrote last, and undoes its terminal modes. Never blocks.
  */
 void streams_drain(struct streams *streams, const struct sandbox_report *report);

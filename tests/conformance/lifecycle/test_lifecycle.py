@@ -61,8 +61,11 @@ def test_a_timeout_lists_the_processes_and_what_each_waited_on(box):
 def test_a_stalled_reader_does_not_hold_up_the_watchdog(box):
     process = start(box, ["sh", "-c", "echo 1; exec yes"], *short_wall())
     host.wait_until(lambda: not box.ledgers(), "the teardown")
-    process.communicate(timeout=30 * slowdown())
+    _, notes = process.communicate(timeout=30 * slowdown())
     assert process.returncode == 124
+    [end] = [each for each in box.sealcell.records() if each.get("state") == "destroying"]
+    in_a_guest = bool(box.backend.monitor)
+    assert ("output_incomplete" in end, "may be missing" in str(notes)) == (in_a_guest, in_a_guest)
 
 
 def test_the_sandbox_keeps_the_deadline_while_its_supervisor_is_stopped(box):
