@@ -79,6 +79,4 @@ def measure(setup: Setup) -> Iterator[Figure]:
             ours, theirs = (Timing(seconds[place]) for place in PLACES)
             detail = f"{ours.median:.2f} s against {theirs.median:.2f} s"
             detail += f", under {result['guest']['accelerator']}"
-            # A plain tar does nothing but create files, so it shows the bare cost of ext4.
-            target = None if name == "tar" else TARGET
-            yield Figure(name, ours.median / theirs.median, "x tmpfs", detail, target)
+            yield Figure(name, ours.median / theirs.median, "x tmpfs", detail, TARGET)

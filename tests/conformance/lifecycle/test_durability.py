@@ -27,7 +27,8 @@ class Task:
     def __init__(self, box, command, options):
         line = box.command_line(command, "--workspace", "w", "--task-id", "one", *options)
         self.box = box
-        self.supervisor = subprocess.Popen(line, env=box.env, bufsize=0, **PIPES)
+        # The tests' own process group may be an orphaned one, where SIGTSTP stops nothing.
+        self.supervisor = subprocess.Popen(line, env=box.env, bufsize=0, process_group=0, **PIPES)
         next_answer(self.supervisor)
         self.processes = host.descendants(self.supervisor.pid)
 
