@@ -168,7 +168,9 @@ static op_list gather_ops(const struct plan *plan)
                    .idmap = grant->rule && plan->target.idmap ? grant : NULL});
     LIST_EACH (denied, plan->denied) {
         if (!denied->is_missing)
-            LIST_PUSH(arena, ops, {MOUNT_MASK, denied->path, .is_dir = denied->is_dir});
+            LIST_PUSH(arena, ops,
+                      {MOUNT_MASK, denied->path, .is_dir = denied->is_dir,
+                       .may_vanish = denied->is_socket});
         add_pins(plan, denied->path, &ops);
     }
     LIST_EACH (part, plan->readonly)

@@ -92,6 +92,7 @@ struct denied_path {
     const char *path;
     bool is_dir;
     bool is_missing;
+    bool is_socket; /* denied only because a server has bound it */
 };
 
 /* Where a `readonly` rule leads on the host. */
@@ -141,6 +142,7 @@ struct mount_op {
     bool is_from_etc_view;
     bool is_from_etc_copy;     /* else the view has no copy, and a bind is of the host's file */
     bool target_exists;        /* it lies inside an earlier bind */
+    bool may_vanish;           /* a mask whose target, if gone by then, needs none */
     bool is_tasks;             /* it is made in one of the task's places, so the task owns it */
     const struct grant *idmap; /* show this grant's owner as the task's user */
 };

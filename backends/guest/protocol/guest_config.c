@@ -58,6 +58,7 @@ static void move_files(struct wire *wire, struct plan *plan)
         WIRE_NUMBER(wire, op->is_from_policy);
         WIRE_NUMBER(wire, op->is_from_image);
         WIRE_NUMBER(wire, op->target_exists);
+        WIRE_NUMBER(wire, op->may_vanish);
         wire->failed |= !op->target || *op->target != '/';
     }
     WIRE_LIST(wire, plan->landlock);

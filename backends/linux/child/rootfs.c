@@ -204,7 +204,7 @@ static int cover_with(const struct rootfs *rootfs, const char *entry, const stru
 static int apply_mask(const struct rootfs *rootfs, const struct mount_op *op)
 {
     if (make_entry(rootfs->root, MASK_SOURCE, op->is_dir, 0) < 0 ||
-        cover_with(rootfs, MASK_SOURCE, op) < 0)
+        (cover_with(rootfs, MASK_SOURCE, op) < 0 && !(op->may_vanish && errno == ENOENT)))
         return -1;
     return unlinkat(rootfs->root, MASK_SOURCE, op->is_dir ? AT_REMOVEDIR : 0);
 }

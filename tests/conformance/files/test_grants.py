@@ -182,3 +182,16 @@ def test_a_socket_in_a_read_grant_under_tmp_is_out_of_reach(box):
         code = f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/socket')"
         assert box.bare(["python3", "-c", code], as_caller=True).returncode == 0
         assert box.run(["python3", "-c", code], *grant("read", folder)).returncode == 1
+
+
+@where(lambda backend: backend.loopback)
+def test_a_socket_that_vanishes_while_the_task_starts_does_not_refuse_it(box):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
+        server.bind(f"{folder}/socket")
+        # A credential's command runs after the plan is made, and before the mounts are.
+        removal = f"""credential unused {{
+            from command "sh", "-c", "rm {folder}/socket && echo a-made-up-secret"
+            header "X-Api-Key" "{{}}"; allow GET "https://api.example.org/*"
+        }}"""
+        options = ("--with", 'network { allow "api.example.org" port 443 }', "--with", removal)
+        assert box.output(["ls", folder], *grant("read", folder), *options) == ""

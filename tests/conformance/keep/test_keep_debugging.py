@@ -7,7 +7,7 @@ import stat
 import subprocess
 
 import pytest
-from support.backends import unless, where
+from support.backends import on_the_hosts_kernel, unless, where
 from support.box import grant
 from support.probe import attempt, libc, probe, shell
 
@@ -97,7 +97,7 @@ def trace_exits_in_a_chain():
     return [first, os.read(listen, 100).decode()]
 
 
-@unless("tracing")
+@on_the_hosts_kernel
 def test_a_traced_process_cannot_hold_another_at_its_exit(box):
     assert box.ask(probe(trace_exits_in_a_chain), "--wall", "30s") == ["ok", "EPERM"]
 

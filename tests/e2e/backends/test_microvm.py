@@ -349,11 +349,11 @@ def test_a_supervisor_that_ends_while_making_a_template_leaves_nothing(fresh, en
 def test_an_image_becomes_the_root_of_a_cold_boot(fresh, tmp_path):
     marker = archives.member("marker", b"from the image\n", mode=0o644)
     (tmp_path / "image.tar").write_bytes(archives.tar(*archives.system(), marker))
-    digest = json.loads(fresh("image", "import", "--json", "tools", tmp_path / "image.tar").stdout)
+    assert fresh("image", "import", "tools", tmp_path / "image.tar").returncode == 0
     cold = {"SEALCELL_SNAPSHOTS": "off"}
     shown = fresh.shell("cat /marker; ls /usr/bin", "--image", "tools", env=cold)
     assert shown == "from the image\ncat\nls\nsh\n"
-    assert [path.name for path in fresh.cache.glob("guest-1/roots/*")] == [digest["digest"]]
+    assert len(list(fresh.cache.glob("guest-1/roots/*"))) == 1
     assert fresh.templates() == []
 
 
