@@ -156,3 +156,11 @@ def test_only_the_main_program_may_link_the_logs_store(links):
 
 def test_the_build_has_the_same_layers():
     assert f"LAYERS := {' '.join(LAYERS)}\n" in (ROOT / "GNUmakefile").read_text()
+
+
+def test_the_architecture_page_names_each_folder_of_each_library():
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    for layer in ("base", "compiler", "audit", "backends", "runtime"):
+        [row] = re.findall(rf"^\| `{layer}/` \|(.*)", page, re.MULTILINE)
+        folders = {path.name for path in (ROOT / layer).iterdir() if path.is_dir()}
+        assert set(re.findall(r"`(\w+)/`", row)) - set(LAYERS) == folders, layer
