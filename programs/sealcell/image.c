@@ -3,6 +3,7 @@
 #include "programs/sealcell/cli/commands.h"
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/image_build.h"
+#include "runtime/image/import.h"
 #include "runtime/image/pull.h"
 #include "runtime/image/store.h"
 #include "runtime/state/state_dir.h"

@@ -4,19 +4,16 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
-#include <linux/openat2.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <time.h>
-#include <unistd.h>
 
-#include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/text.h"
+#include "runtime/checkpoint/capture_content.h"
 #include "runtime/checkpoint/hidden.h"
 #include "runtime/checkpoint/preload.h"
 #include "runtime/checkpoint/upper.h"
@@ -24,206 +21,23 @@
 
 enum {
     MAX_LISTED_PATH_BYTES = 256 * 1024 * 1024,
-    HOLES_ALWAYS_HASHED = 8 * 1024,
-    PAGE = 4096,
     SETTLING_NS = 20 * 1000 * 1000, /* twice the longest tick of the clock that dates files */
-    SETTLING_WHOLE_S = 2,
-    BYTES_BETWEEN_POLLS = 1024 * 1024,
-    UNREADABLE = 1 /* besides 0, and -1 for a failure to store */
+    SETTLING_WHOLE_S = 2
 };
 
 struct tree_capture {
-    struct objects *objects;
     struct capture_options options;
     struct manifest *out;
     size_t next;         /* in the base */
     json_t *first_names; /* of files that have several: the entry's index, by inode */
     size_t path_bytes;
-    uint64_t unpolled; /* bytes of work */
-    bool notes_access; /* the file system keeps access times */
-    bool knows_files, knows_chunks;
+    bool notes_access;        /* the file system keeps access times */
     bool dates_changes;       /* every write to a file moves its change time */
     const char *opaque_xattr; /* for an upper folder */
     struct timespec began;
     struct preload preload;
+    struct content_store content;
 };
-
-static bool is_past_cap(const struct tree_capture *capture)
-{
-    uint64_t cap = capture->options.max_stored;
-    return cap && !capture->options.project && capture->objects->new_bytes > cap;
-}
-
-/* A live task can feed a capture for ever, by writing ahead of it and punching holes behind. */
-static bool must_stop(struct tree_capture *capture, uint64_t bytes_done)
-{
-    const int *interrupt = capture->options.interrupt;
-    if (interrupt && (capture->unpolled += bytes_done) >= BYTES_BETWEEN_POLLS) {
-        if (fd_wait(*interrupt, POLLIN, 0) > 0) {
-            errno = ECANCELED;
-            return true;
-        }
-        capture->unpolled = 0;
-    }
-    return is_past_cap(capture);
-}
-
-static int know_piece(void *context, const struct object *piece)
-{
-    objects_know(context, piece);
-    return 1;
-}
-
-static int know_chunk(void *context, enum piece_kind kind, const char *line)
-{
-    struct chunk chunk;
-    if (kind == PIECE_OF_CHUNKS && chunk_parse(line, &chunk) == 0)
-        objects_know(context, &chunk.object);
-    return 0;
-}
-
-/* A list that cannot be read only means that its chunks are stored again. */
-static void know_content(struct objects *objects, const struct manifest *manifest, bool of_chunks)
-{
-    LIST_EACH (entry, manifest->entries) {
-        if (of_chunks && entry->is_chunked)
-            piece_list_read(objects, &entry->stored,
-                            &(struct piece_visitor){know_piece, know_chunk, objects});
-        else if (!of_chunks && !entry->is_chunked && !S_ISDIR(entry->mode))
-            objects_know(objects, &entry->stored);
-    }
-}
-
-/* Only when it is first needed, since most captures store little. */
-static void learn_stored(struct tree_capture *capture, bool of_chunks)
-{
-    bool *is_known = of_chunks ? &capture->knows_chunks : &capture->knows_files;
-    if (*is_known)
-        return;
-    *is_known = true;
-    know_content(capture->objects, capture->options.base, of_chunks);
-    know_content(capture->objects, capture->options.also_stored, of_chunks);
-}
-
-static int store_whole(struct tree_capture *capture, const char *bytes, ssize_t length,
-                       struct manifest_entry *entry)
-{
-    if (length < 0)
-        return UNREADABLE;
-    /* Storing a few small files twice costs less than listing all that a large project has. */
-    if (!capture->options.project || capture->objects->new_bytes > CHUNK_SIZE)
-        learn_stored(capture, false);
-    if (objects_add(capture->objects, bytes, (size_t)length, &entry->stored) < 0)
-        return -1;
-    entry->size = (uint64_t)length;
-    memcpy(entry->sha256, entry->stored.sha256, SHA256_HEX_SIZE);
-    return 0;
-}
-
-/* Finds the next run of data from `*start` on. Returns its end, which is `*start` if none is left.
- */
-static uint64_t find_data(int file, uint64_t size, uint64_t *start)
-{
-    off_t data = lseek(file, (off_t)*start, SEEK_DATA);
-    if (data < 0 && errno != ENXIO)
-        return size;
-    *start = data < 0 ? size : MIN((uint64_t)data, size);
-    off_t hole = lseek(file, (off_t)*start, SEEK_HOLE);
-    /* A live task may have punched the data out since. */
-    return MIN(hole <= (off_t)*start ? *start + PAGE : (uint64_t)hole, size);
-}
-
-/* Hashing such a file's zeros could take hours, so its hash is of its chunks' places and hashes. */
-static bool is_mostly_holes(int file, uint64_t size)
-{
-    uint64_t data = 0;
-    for (uint64_t at = 0, end; at < size; at = end) {
-        end = find_data(file, size, &at);
-        data += end - at;
-    }
-    return size - data > MAX(data, HOLES_ALWAYS_HASHED);
-}
-
-static void digest_zeros(struct tree_capture *capture, struct digest *digest, uint64_t count)
-{
-    static const char zeros[PAGE];
-    for (; count > 0 && !must_stop(capture, PAGE); count -= MIN(count, sizeof zeros))
-        digest_add(digest, zeros, MIN(count, sizeof zeros));
-}
-
-static void digest_place(struct digest *digest, uint64_t position, const char *sha256)
-{
-    char line[32 + SHA256_HEX_SIZE];
-    digest_add(digest, line,
-               (size_t)snprintf(line, sizeof line, "%" PRIu64 " %s\n", position, sha256));
-}
-
-static int store_chunks(struct tree_capture *capture, int file, struct manifest_entry *entry)
-{
-    struct objects *objects = capture->objects;
-    AUTO_BUFFER struct buffer lines = {0};
-    struct digest digest;
-    bool skips_holes = is_mostly_holes(file, entry->size);
-    uint64_t hashed = 0;
-    learn_stored(capture, true);
-    digest_begin(&digest);
-    for (uint64_t at = 0, end = 0; at < entry->size; hashed = at) {
-        if (at >= end && (end = find_data(file, entry->size, &at)) == at)
-            break;
-        struct chunk chunk = {at};
-        ssize_t got =
-            pread(file, objects->chunk, MIN(end - at, CHUNK_SIZE - at % CHUNK_SIZE), (off_t)at);
-        if (got <= 0)
-            return UNREADABLE;
-        if (objects_add(objects, objects->chunk, (size_t)got, &chunk.object) < 0 ||
-            must_stop(capture, (uint64_t)got))
-            return -1;
-        chunk_format(&chunk, &lines);
-        if (skips_holes) {
-            digest_place(&digest, at, chunk.object.sha256);
-        } else {
-            digest_zeros(capture, &digest, at - hashed);
-            digest_add(&digest, objects->chunk, (size_t)got);
-        }
-        at += (uint64_t)got;
-    }
-    if (skips_holes)
-        digest_place(&digest, entry->size, "-");
-    else
-        digest_zeros(capture, &digest, entry->size - hashed);
-    digest_end(&digest, entry->sha256);
-    entry->is_chunked = true;
-    return piece_list_store(objects, PIECE_OF_CHUNKS, &lines, &(struct piece_visitor){0},
-                            &entry->stored);
-}
-
-/* Without O_NOATIME, reading a file would spoil its stamp. A live task must see no mode change. */
-static int open_content(const struct tree_capture *capture, const struct walk_entry *found)
-{
-    int file =
-        fd_open_resolving(found->dir, found->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOATIME, 0,
-                          RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV | RESOLVE_BENEATH);
-    return file >= 0 || capture->options.is_live ? file : walk_open_file(found);
-}
-
-static int store_content(struct tree_capture *capture, const struct walk_entry *found,
-                         struct manifest_entry *entry)
-{
-    char *bytes = capture->objects->chunk;
-    if (S_ISLNK(entry->mode)) {
-        char text[PATH_MAX];
-        return store_whole(capture, text, readlinkat(found->dir, found->name, text, sizeof text),
-                           entry);
-    }
-    struct stat status;
-    AUTO_FD int file = open_content(capture, found);
-    if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode))
-        return UNREADABLE;
-    entry->size = (uint64_t)status.st_size;
-    if (entry->size > CHUNK_SIZE || status.st_blocks * 512 < status.st_size)
-        return store_chunks(capture, file, entry);
-    return store_whole(capture, bytes, read(file, bytes, entry->size), entry);
-}
 
 static const struct manifest_entry *find_in_base(struct tree_capture *capture, const char *path)
 {
@@ -377,7 +191,7 @@ static int capture_file(struct tree_capture *capture, const struct walk_entry *f
         add_entry(capture, entry);
         return 0;
     }
-    int result = unchanged ? 0 : store_content(capture, found, &entry);
+    int result = unchanged ? 0 : content_store_file(&capture->content, found, &entry);
     if (result != 0)
         return result;
     if (unchanged)
@@ -396,7 +210,7 @@ static bool fits(const struct tree_capture *capture, const struct stat *status)
 {
     uint64_t bytes = (uint64_t)MIN(status->st_size, status->st_blocks * 512);
     return !capture->options.project || !capture->options.max_stored || !S_ISREG(status->st_mode) ||
-           bytes == 0 || capture->objects->new_bytes + bytes <= capture->options.max_stored;
+           bytes == 0 || capture->content.objects->new_bytes + bytes <= capture->options.max_stored;
 }
 
 static int capture_whiteout(struct tree_capture *capture, const char *path, struct error *err)
@@ -406,7 +220,7 @@ static int capture_whiteout(struct tree_capture *capture, const char *path, stru
     /* Hidden entries need the folders above them, so such a folder is only emptied. */
     if (options->hidden && hidden_displaces(options->hidden, options->hidden_paths, path, false))
         entry.mode = S_IFDIR | UPPER_OPAQUE | 0755;
-    else if (store_whole(capture, "", 0, &entry) < 0)
+    else if (content_store_whole(&capture->content, "", 0, &entry) < 0)
         return error_errno(err, "cannot store '%.500s'", path);
     if (!json_object_get(options->hidden_paths, path))
         add_entry(capture, entry);
@@ -477,15 +291,17 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
         return WALK_ON;
     }
     if (project && !unchanged && old && S_ISREG(old->mode) && !old->is_chunked)
-        objects_know(capture->objects, &old->stored);
+        objects_know(capture->content.objects, &old->stored);
     errno = 0;
     int result = capture_file(capture, found, unchanged, entry);
-    if (result == UNREADABLE)
+    if (result == CONTENT_UNREADABLE)
         skip(capture, found->path, errno == ENOENT ? "changing" : "unreadable");
-    if (is_past_cap(capture))
+    if (content_is_past_cap(&capture->content))
         return error_set(err, "with '%.500s' the files are past the cap of %" PRIu64 " bytes",
                          found->path, capture->options.max_stored);
-    if (result < 0 || must_stop(capture, PAGE + (unchanged ? 0 : (uint64_t)found->status.st_size)))
+    if (result < 0 ||
+        content_must_stop(&capture->content,
+                          CAPTURE_PAGE + (unchanged ? 0 : (uint64_t)found->status.st_size)))
         return error_errno(err, "cannot store '%.500s'", found->path);
     return WALK_ON;
 }
@@ -527,9 +343,10 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
     struct statvfs mount;
     options.base = options.base ? options.base : &empty;
     options.also_stored = options.also_stored ? options.also_stored : &empty;
-    struct tree_capture capture = {objects, options, out, .first_names = first_names,
+    struct tree_capture capture = {options, out, .first_names = first_names,
                                    .notes_access =
                                        fstatvfs(root, &mount) == 0 && !(mount.f_flag & ST_NOATIME)};
+    capture.content = (struct content_store){.objects = objects, .options = &capture.options};
     capture.dates_changes = options.project && dates_changes(root);
     capture.opaque_xattr = options.is_upper ? upper_opaque_xattr(root) : NULL;
     clock_gettime(CLOCK_REALTIME, &capture.began);

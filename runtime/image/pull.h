@@ -16,6 +16,6 @@ struct image_pull {
     int interrupt;         /* it gives up once this is readable */
 };
 
-/* Gives an entry as image_import does, with `origin` {kind, reference, digest}. */
+/* Gives an entry as image_add does, with `origin` {kind, reference, digest}. */
 int image_pull(const char *state_dir, const struct image_pull *pull, json_t **entry,
                struct error *err);

@@ -14,24 +14,13 @@
 #include "base/fs/dir_store.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
-#include "base/fs/publish.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
 #include "runtime/files/store_record.h"
-#include "runtime/files/unpack.h"
-#include "runtime/image/tree.h"
+#include "runtime/image/folder.h"
 
 #define NAMES "names.json"
-#define DETAILS "image.json"
-#define ROOT "rootfs"
-#define FULL_ROOT "full"
-#define SCRATCH "scratch"
 #define TEMP_PREFIX "scratch-"
-
-enum {
-    IMAGE_VERSION = 2,
-    MAX_STORED_JSON_SIZE = 16 * 1024 * 1024
-};
 
 struct image_store {
     struct arena arena;
@@ -52,27 +41,6 @@ static void store_close(struct image_store *store)
     arena_free(&store->arena);
 }
 
-static json_t *read_object(int dir, const char *name, struct error *err)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    if (file_read(dir, name, MAX_STORED_JSON_SIZE, &text, err) < 0)
-        return NULL;
-    AUTO_JSON *object = json_loadb(buffer_text(&text), text.length, 0, NULL);
-    if (json_is_object(object))
-        return json_incref(object);
-    error_set(err, "%s is damaged", name);
-    return NULL;
-}
-
-static int write_object(int dir, const char *name, const json_t *object)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    json_append_canonical(&text, object);
-    return publish_bytes(
-        dir, name, text.data, text.length,
-        (struct publish_options){.temp_name = "new.json", .sync_file = true, .sync_dir = true});
-}
-
 static int refuse_store(const struct image_store *store, struct error *err)
 {
     error_context(err, "the image store %s", store->images.path);
@@ -88,7 +56,7 @@ static int store_lock(struct image_store *store, int kind, struct error *err)
         return error_errno(err, "cannot lock %s", store->images.path);
     json_decref(store->names);
     bool is_new = faccessat(store->images.fd, NAMES, F_OK, 0) < 0 && errno == ENOENT;
-    store->names = is_new ? json_object() : read_object(store->images.fd, NAMES, err);
+    store->names = is_new ? json_object() : image_json_read(store->images.fd, NAMES, err);
     return store->names ? 0 : refuse_store(store, err);
 }
 
@@ -170,11 +138,11 @@ static int save_names(struct image_store *store, struct error *err)
 {
     if (store_record_begin(&store->logged, err) < 0)
         return -1;
-    if (write_object(store->images.fd, NAMES, store->names) == 0)
+    if (image_json_write(store->images.fd, NAMES, store->names) == 0)
         return store_record_end(&store->logged, true, 0, err);
     error_errno(err, "cannot write " NAMES);
     /* The new file is in place if only the folder's sync failed. */
-    AUTO_JSON *stored = read_object(store->images.fd, NAMES, &(struct error){0});
+    AUTO_JSON *stored = image_json_read(store->images.fd, NAMES, &(struct error){0});
     return store_record_end(&store->logged, json_equal(stored, store->names),
                             refuse_store(store, err), err);
 }
@@ -226,57 +194,6 @@ static json_t *describe(const struct image_store *store, const char *name)
     return entry;
 }
 
-static int make_root(int staged)
-{
-    AUTO_FD int root = mkdirat(staged, ROOT, 0755) < 0 ? -1 : fd_open_dir(staged, ROOT);
-    return root < 0 || fchmod(root, 0755) < 0 ? -1 : fd_take(&root);
-}
-
-/* If the tree has anything private, it moves aside for its public view. */
-static int add_public_view(int staged, int tree, struct error *err)
-{
-    int has_private = image_tree_has_private(tree, err);
-    if (has_private <= 0)
-        return has_private;
-    AUTO_FD int view = renameat(staged, ROOT, staged, FULL_ROOT) < 0 ? -1 : make_root(staged);
-    if (view < 0)
-        return error_errno(err, "cannot make a folder for it");
-    return image_tree_link_public(tree, view, err);
-}
-
-/* Moves what only a task needs from the source's reply to the image's own file. */
-static int write_details(int staged, json_t *reply)
-{
-    AUTO_JSON *details = json_pack("{s:i, s:O*, s:O*}", "version", IMAGE_VERSION, "env",
-                                   json_object_get(reply, "env"), "working_dir",
-                                   json_object_get(reply, "working_dir"));
-    json_object_del(reply, "env");
-    json_object_del(reply, "working_dir");
-    return write_object(staged, DETAILS, details);
-}
-
-/* Returns the source's reply once all that it wrote is durable. */
-static json_t *fill(const struct temp_dir *staged, const char *name,
-                    const struct image_source *source, struct error *err)
-{
-    AUTO_ARENA struct arena arena = {0};
-    AUTO_FD int root = mkdirat(staged->fd, SCRATCH, 0700) < 0 ? -1 : make_root(staged->fd);
-    if (root < 0) {
-        error_errno(err, "cannot make a folder for it");
-        return NULL;
-    }
-    const struct image_staging staging = {
-        .name = name, .root = root, .scratch = path_join(&arena, staged->path, SCRATCH)};
-    AUTO_JSON *reply = source->fill(source->context, &staging, err);
-    if (!reply || tree_remove(staging.scratch, err) < 0 ||
-        add_public_view(staged->fd, root, err) < 0)
-        return NULL;
-    if (write_details(staged->fd, reply) == 0 && syncfs(staged->fd) == 0)
-        return json_incref(reply);
-    error_errno(err, "cannot store it");
-    return NULL;
-}
-
 /*
  * Tasks that use the old folder keep it, under the staged one's name, until a sweep. Where the file
  * system cannot exchange two folders, the old one must be idle.
@@ -309,7 +226,7 @@ static int commit(struct image_store *store, struct temp_dir *staged, const char
     if (errno != EEXIST)
         return error_errno(err, "cannot store it");
     /* The same image is there already, perhaps from an import that was killed before its sync. */
-    AUTO_JSON *details = read_object(AT_FDCWD, details_path, &(struct error){0});
+    AUTO_JSON *details = image_json_read(AT_FDCWD, details_path, &(struct error){0});
     int result = json_get_integer(details, "version") < IMAGE_VERSION
                      ? replace_older_version(store, staged, sha256)
                      : fsync(store->images.fd);
@@ -337,7 +254,7 @@ static int add(struct image_store *store, const char *name, const struct image_s
     if (dir_store_stage(&store->images, &staged) < 0)
         return error_errno(err, "cannot make a folder in %s", store->images.path);
     fd_close(&store->lock);
-    AUTO_JSON *reply = fill(&staged, name, source, err);
+    AUTO_JSON *reply = image_folder_fill(&staged, name, source, err);
     const char *sha256 = json_get_string(reply, "sha256");
     if (!reply || store_lock(store, LOCK_EX, err) < 0 || commit(store, &staged, sha256, err) < 0)
         return -1;
@@ -366,44 +283,6 @@ int image_add(const char *state_dir, const char *name, const struct image_source
     if (store_lock(&store, LOCK_EX, &ignored) == 0)
         sweep(&store, &ignored);
     return result;
-}
-
-struct imported_file {
-    const char *path;
-    int interrupt;
-};
-
-static int open_source(const char *path, struct error *err)
-{
-    struct stat status;
-    AUTO_FD int source = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (source < 0 || fstat(source, &status) < 0)
-        return error_errno(err, "cannot open it");
-    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
-        return error_set(err, "it is neither a file nor a folder; save it to a file first");
-    return fd_take(&source);
-}
-
-static json_t *unpack_file(void *context, const struct image_staging *staging, struct error *err)
-{
-    const struct imported_file *file = context;
-    AUTO_FD int source = open_source(file->path, err);
-    const struct unpacking unpacking = {.source = source,
-                                        .destination = staging->root,
-                                        .image = staging->name,
-                                        .interrupt = file->interrupt};
-    return source < 0 ? NULL : unpack_run(&unpacking, err);
-}
-
-int image_import(const char *state_dir, const char *name, const char *path, int interrupt,
-                 json_t **entry, struct error *err)
-{
-    struct imported_file file = {.path = path, .interrupt = interrupt};
-    const struct image_source source = {.action = "import", .fill = unpack_file, .context = &file};
-    if (image_add(state_dir, name, &source, entry, err) == 0)
-        return 0;
-    error_context(err, "cannot import %s", path);
-    return error_classify(err, ERROR_INVALID_IMAGE);
 }
 
 int image_list(const char *state_dir, json_t **entries, struct error *err)
@@ -464,7 +343,7 @@ static struct image *open_image(struct arena *arena, const char *state_dir, cons
     if (dir < 0)
         error_errno(err, "cannot open the image '%s'", name);
     else
-        details = read_object(dir, DETAILS, err);
+        details = image_json_read(dir, DETAILS, err);
     bool is_too_new = json_get_integer(details, "version") > IMAGE_VERSION;
     if (is_too_new)
         error_set(err, "a newer sealcell stored the image '%s'", name);

@@ -35,8 +35,6 @@ struct image_source {
  */
 int image_add(const char *state_dir, const char *name, const struct image_source *source,
               json_t **entry, struct error *err);
-int image_import(const char *state_dir, const char *name, const char *path, int interrupt,
-                 json_t **entry, struct error *err);
 int image_list(const char *state_dir, json_t **entries, struct error *err);
 int image_remove(const char *state_dir, const char *reference, json_t **entries, struct error *err);
 

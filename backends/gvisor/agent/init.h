@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "backends/gvisor/agent/traced_call.h"
 #include "backends/linux/child/launch.h"
 #include "backends/linux/procfs.h"
 
@@ -32,6 +33,8 @@ int tracer_attach(pid_t command);
  * tracer change the call.
  */
 int tracer_ask_for_repairs(void);
+/* Whether the thread may go on with its call, which this may have changed or skipped. */
+bool tracer_repair(const struct tracer *tracer, pid_t thread, struct traced_call call);
 /*
  * Deals with a stop that wait(2) reported. `out` becomes EVENT_STOPPED if a signal has stopped the
  * process, or EVENT_SYSCALL if it broke a kill rule; that one is never let go on.
