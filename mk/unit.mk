@@ -15,8 +15,9 @@ sanitized-unit-programs:
 $(filter $(BUILD)/unit/test_proxy_%,$(UNIT_PROGRAMS)): $(BUILD)/link/proxy.a
 REPLY_TEST_OBJECTS := $(BUILD)/obj/tests/fuzz/reply_driver.o $(BUILD)/obj/tests/fuzz/reply_encoder.o
 REPLY_TEST_LIBS = $(call pkg_config_libs,zlib libbrotlidec libbrotlienc libzstd)
-$(BUILD)/unit/test_proxy_reply: $(REPLY_TEST_OBJECTS)
-$(BUILD)/unit/test_proxy_reply: UNIT_LIBS = $(REPLY_TEST_LIBS)
+REPLY_TESTS := $(filter $(BUILD)/unit/reply/%,$(UNIT_PROGRAMS))
+$(REPLY_TESTS): $(BUILD)/obj/tests/unit/reply/rig.o $(REPLY_TEST_OBJECTS) $(BUILD)/link/proxy.a
+$(REPLY_TESTS): UNIT_LIBS = $(REPLY_TEST_LIBS)
 $(BUILD)/unit/test_relay $(BUILD)/unit/sync/test_relay_syncs: $(BUILD)/link/relay.a
 $(BUILD)/unit/mux/test_pipe_pump: $(BUILD)/obj/programs/agent/pipe_pump.o
 $(filter $(BUILD)/unit/mux/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/mux/pair.o

@@ -1,139 +1,28 @@
-"""Cells, driven with messages as the service drives them. test_mcp.py has the other backends."""
+"""Cells, driven as the service drives them. test_mcp_cells.py has the other backends."""
 
 import base64
-import contextlib
 import json
 import os
 import signal
-import socket
-import sqlite3
-import subprocess
 import tempfile
 
 import pytest
-from conftest import BUILD, SLOWDOWN
+from conftest import SLOWDOWN
+from e2e.service.cell_rig import (  # noqa: F401
+    DENY_SYNC,
+    LIST,
+    MIB,
+    READ,
+    SYNC,
+    WRITE,
+    ending,
+    of_type,
+    open_cell_fixture,
+    refusal,
+)
 from support.archives import sha256
 from support.bad_disk import held_log, waiters_for
 from support.host import descendants, wait_until
-
-CALL, WHOLE, INTERRUPT, CLOSE, READY, ANSWER, REFUSAL, STREAM = range(8)
-READ, WRITE, LIST = "read", "write", "list"
-IN_FILE = 0x80
-MIB = 1 << 20
-DENY_SYNC = "syscalls { deny sync }"
-SYNC = ["python3", "-Sc", "import os; os.sync(); exit(1)"]
-
-
-class Refused(Exception):
-    def __init__(self, body):
-        super().__init__(body)
-        self.code, self.message = (json.loads(body)[key] for key in ("code", "message"))
-
-
-def send(peer, kind, body=b""):
-    if len(body) < 32768:
-        return peer.send(body + bytes([kind]))
-    with open(os.memfd_create("message"), "w+b") as file:
-        file.write(body)
-        file.seek(0)
-        socket.send_fds(peer, [bytes([kind | IN_FILE])], [file.fileno()])
-
-
-def receive(peer):
-    data, fds, _, _ = socket.recv_fds(peer, 65536, 1)
-    body = data[:-1]
-    for fd in fds:
-        os.set_blocking(fd, True)
-        with open(fd, "rb") as file:
-            body = file.read()
-    if data[-1:] == bytes([REFUSAL]):
-        raise Refused(body)
-    return data[-1] & ~IN_FILE if data else None, body
-
-
-class Cell:
-    def __init__(self, sealcell, policy, request, backend, program):
-        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self.socket.settimeout(60 * SLOWDOWN)
-        line = [program, backend, json.dumps(request) if request else "", *policy]
-        with theirs:
-            self.process = subprocess.Popen(
-                line, stdin=theirs, stdout=subprocess.PIPE, env=sealcell.env
-            )
-        self.calls = []
-
-    def call(self, name, body=b"", **args):
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        ours.settimeout(60 * SLOWDOWN)
-        send(ours, CALL, json.dumps({"call": name, "args": args}).encode() + b"\n" + body)
-        with theirs:
-            socket.send_fds(self.socket, [bytes([CALL])], [theirs.fileno()])
-        self.calls.append(ours)
-
-    def interrupt(self):
-        send(self.calls[0], INTERRUPT)
-
-    def receive(self):
-        """The answer to the oldest call."""
-        with self.calls.pop(0) as call:
-            kind, body = receive(call)
-            if kind == STREAM:
-                kind = ANSWER if receive(call)[0] == WHOLE else None
-        assert kind == ANSWER, self.result()
-        return body
-
-    def ask(self, name, path, content=b""):
-        self.call(name, content, path=path.decode())
-        return self.receive()
-
-    def start(self, command, **fields):
-        words = ["sh", "-c", command] if isinstance(command, str) else command
-        self.call("exec", json.dumps({"command": words, **fields}).encode())
-
-    def run(self, command, **fields):
-        self.start(command, **fields)
-        return json.loads(self.receive())
-
-    def result(self):
-        return json.loads(self.process.communicate(timeout=60 * SLOWDOWN)[0])
-
-    def close(self):
-        send(self.socket, CLOSE)
-        return self.result()
-
-
-@pytest.fixture
-def open_cell(sealcell):
-    cells = []
-
-    def opened(*policy, backend="namespace", program=BUILD / "cell-supervisor", **request):
-        cells.append(cell := Cell(sealcell, policy, request, backend, program))
-        kind, ready = receive(cell.socket)
-        assert kind == READY, cell.result()
-        cell.ready = json.loads(ready)
-        return cell
-
-    yield opened
-    for cell in cells:
-        for peer in (cell.socket, *cell.calls):
-            peer.close()
-        cell.process.wait(60 * SLOWDOWN)
-        cell.process.stdout.close()
-    assert list(sealcell.state.glob("tasks/*")) == []
-
-
-def refusal(action, *arguments, **fields):
-    with pytest.raises(Refused) as caught:
-        action(*arguments, **fields)
-    return caught.value
-
-
-def ending(answer):
-    return answer["reason"], answer["exit_code"], answer["signal"]
-
-
-def of_type(sealcell, kind):
-    return [record for record in sealcell.records() if record["type"] == kind]
 
 
 @pytest.mark.parametrize("backend", ["process", "namespace"])
@@ -328,72 +217,6 @@ def test_a_write_to_a_full_disk_keeps_the_old_content(open_cell, sealcell):
     assert [record["path"] for record in of_type(sealcell, "write_failed")] == ["f"]
 
 
-@pytest.mark.parametrize("backend", ["process", "namespace"])
-def test_a_command_cannot_write_to_the_executors_pipe_or_end_it_politely(open_cell, backend):
-    cell = open_cell(backend=backend)
-    tried = cell.run("kill -TERM $PPID; kill -HUP $PPID; echo forged >/proc/$PPID/fd/1")
-    assert tried["exit_code"] != 0 and cell.run("true")["exit_code"] == 0
-
-
-@pytest.mark.parametrize("backend", ["process", "namespace"])
-def test_a_command_cannot_trace_the_executor_or_stall_it_as_its_tracee(open_cell, backend):
-    code = """import ctypes, os, signal
-ptrace = ctypes.CDLL(None).ptrace
-print(ptrace(0x4206, os.getppid(), 0, 0), ptrace(0, 0, 0, 0))  # SEIZE, TRACEME
-signal.raise_signal(signal.SIGWINCH)"""
-    ran = open_cell(backend=backend).run(f"exec python3 -Sc '{code}'")
-    assert (ran["stdout"], ran["exit_code"]) == ("-1 0\n", 0)
-
-
-def test_a_cell_whose_executor_is_killed_is_destroyed(open_cell):
-    cell = open_cell()
-    cell.start("kill -KILL $PPID")
-    result = cell.result()
-    assert (result["reason"], result["state"]) == ("crashed", "destroyed")
-    assert "executor was killed by signal 9" in result["error"]["message"]
-
-
-def frame(*numbers, data=b""):
-    payload = b"".join(number.to_bytes(8, "little") for number in numbers) + data
-    return len(payload).to_bytes(4, "little") + payload
-
-
-HELLO, DATA, CREDIT, STARTED, INPUT_CLOSED, EXITED, ENDED = range(7)
-# Each frame starts with its kind, its job and the credit that it grants.
-BEGUN = frame(STARTED, 1, 0, 2)
-BROKEN_REPLIES = {
-    "huge": (b"\xff" * 4, "malformed"),
-    "no such stream": (BEGUN + frame(DATA, 1, 0, 2, 1, data=b"x"), "malformed"),
-    "past its credit": (BEGUN + frame(DATA, 1, 0, 0, 11, data=b"x" * 11), "out of turn"),
-    "too much credit": (BEGUN + 2 * frame(CREDIT, 1, 3 * MIB), "out of turn"),
-    "stopped": (BEGUN + frame(ENDED, 1, 0, 0x137F, 0, 0), "out of turn"),
-    "ended unbegun": (frame(ENDED, 1, 0, 0, 0, 0), "out of turn"),
-    "begun twice": (2 * BEGUN, "out of turn"),
-    "exited twice": (BEGUN + 2 * frame(EXITED, 1, 0), "out of turn"),
-    "no such job": (frame(STARTED, 2, 0, 2), "out of turn"),
-    "hello again": (frame(HELLO, 0, 0), "out of turn"),
-}
-
-
-@pytest.mark.parametrize("reply, fault", BROKEN_REPLIES.values(), ids=BROKEN_REPLIES)
-def test_a_cell_whose_executor_breaks_the_protocol_is_destroyed(open_cell, tmp_path, reply, fault):
-    (tmp_path / "libexec").mkdir()
-    program = tmp_path / "cell-supervisor"
-    program.write_bytes((BUILD / program.name).read_bytes())
-    stand_in = tmp_path / "libexec" / "sealcell-executor"
-    stand_in.write_text(
-        f"#!/usr/bin/python3 -S\nimport os\nos.write(1, {frame(HELLO, 0, 0)!r})\n"
-        f"os.read(0, 999)\nos.write(1, {reply!r})\nos.read(0, 1)\n"
-    )
-    for path in (program, stand_in):
-        path.chmod(0o755)
-    cell = open_cell(program=program, limits={"output_bytes": 10})
-    cell.start("true")
-    result = cell.result()
-    assert (result["reason"], result["state"]) == ("crashed", "destroyed")
-    assert fault in result["error"]["message"]
-
-
 def test_idle_time_ends_a_cell_but_a_running_command_is_not_idle(open_cell):
     cell = open_cell(idle_seconds=2)
     assert cell.run(["sleep", "2.5"])["exit_code"] == 0
@@ -431,60 +254,6 @@ def test_a_cell_that_cannot_work_is_refused_before_anything_is_made(open_cell, s
     open_cell(cell_id="mine").close()
     assert refusal(open_cell, cell_id="mine").code == "duplicate_task"
     assert {record["task"] for record in sealcell.records()} == {"mine"}
-
-
-def test_the_log_has_each_command_before_it_runs_and_its_end_soon_after(open_cell, sealcell):
-    cell = open_cell(cell_id="c")
-    cell.ask(WRITE, b"f", b"private")
-    answer = cell.run(["cat", "f", "-"], stdin="typed", task_id="first")
-    wait_until(lambda: of_type(sealcell, "exec_end"), "the first command to end", 30)
-    cell.start(["sleep", "60"])
-    wait_until(lambda: len(of_type(sealcell, "exec")) == 2, "the second command", 30)
-    assert ending(cell.close()) == ("exited", 0, None)
-    created, _, _, write, first, end, second, *rest = sealcell.records()
-    assert created["cell"] == {"idle_ms": 600000} and second["command"] == ["sleep", "60"]
-    assert (write["path"], write["sha256"]) == ("f", sha256(b"private"))
-    assert (first["seq"], first["exec_id"]) == (answer["audit"]["first"], "first")
-    assert end["exec"] == 0 and end["output"]["stdout_sha256"] == sha256(b"privatetyped")
-    assert [record["state"] for record in rest] == ["collecting", "destroying", "destroyed"]
-    exported = sealcell("audit", "export").stdout
-    assert "private" not in exported and "typed" not in exported
-    assert "(a cell: 2 commands)" in sealcell("audit", "log").stdout
-    assert "cat f -" in sealcell("audit", "show", "c").stdout
-    receipt = sealcell("audit", "receipt", "c").stdout
-    assert sealcell("audit", "verify", "--receipt", "-", input=receipt).returncode == 0
-
-
-def test_a_commands_record_says_what_was_cut_and_what_was_watched(open_cell, sealcell):
-    cell = open_cell("limits { output 1KiB }")
-    cell.run("head -c 1024 /dev/zero")
-    answer = cell.run("head -c 1025 /dev/zero")
-    cell.close()
-    whole, cut = of_type(sealcell, "exec_end")
-    assert (whole["output"]["truncated"], cut["output"]["truncated"]) == (False, True)
-    assert (cut["output"]["stdout_bytes"], cut["usage"]["output_bytes"]) == (1024, 1025)
-    assert cut["denials_observed"] == answer["denials_observed"]
-    assert "output" not in sealcell.records()[-2]
-
-
-def test_the_digest_option_keeps_commands_out_of_the_log(open_cell, sealcell):
-    cell = open_cell("audit { command digest }")
-    assert cell.run(["hush-hush"], stdin="pin")["exit_code"] == 127
-    cell.close()
-    exported = sealcell("audit", "export").stdout
-    assert "hush" not in exported and sha256(b"pin") not in exported
-    assert "command_digest" in of_type(sealcell, "exec")[0]
-
-
-def test_nothing_runs_or_is_written_without_its_record(open_cell, sealcell):
-    cell = open_cell()
-    with contextlib.closing(sqlite3.connect(next(sealcell.state.rglob("log.db")))) as log:
-        log.execute("ALTER TABLE task_records RENAME TO away")
-        assert refusal(cell.run, "touch ran", task_id="t").code.startswith("audit_")
-        assert refusal(cell.ask, WRITE, b"written").code.startswith("audit_")
-        log.execute("ALTER TABLE away RENAME TO task_records")
-    assert cell.run("ls", task_id="t")["stdout"] == ""
-    assert [record["exec"] for record in of_type(sealcell, "exec")] == [0]
 
 
 @pytest.mark.only_on("root")

@@ -2,7 +2,7 @@
 
 import pytest
 from conftest import BUILD
-from e2e.service.test_cells import MIB, frame, open_cell  # noqa: F401
+from e2e.service.cell_rig import MIB, frame, open_cell_fixture  # noqa: F401
 
 HELLO, DATA, CREDIT, DONE = 0, 1, 2, 8
 FILE, FOLDER, LINK = range(3)
@@ -41,7 +41,7 @@ LIES = {
 
 
 @pytest.fixture
-def answered_with(open_cell, tmp_path):  # noqa: F811
+def answered_with(open_cell, tmp_path):
     def opened(call, replies):
         (tmp_path / "libexec").mkdir()
         program = tmp_path / "cell-supervisor"
