@@ -161,7 +161,7 @@ struct answer answer_connection(struct arena *arena, const struct plan *plan,
 static bool is_in_scope(const struct request_rule *rule, const char *method, const char *path)
 {
     AUTO_BUFFER struct buffer pattern = {0};
-    return path && text_equal(rule->method, method) &&
+    return path && slice_equals(request_method_as_sent(slice_of(method)), rule->method) &&
            url_path_normalise(slice_of(rule->path), &pattern) &&
            url_path_matches(pattern.data, path);
 }
@@ -204,10 +204,12 @@ static struct answer refuse_credential(struct arena *arena, const struct credent
         .mechanism = PROXY,
         .note = WITHOUT_CREDENTIAL,
     };
-    if (path && request_rule_could_name(slice_of(query->method), path))
+    struct slice method = request_method_as_sent(slice_of(query->method));
+    if (path && request_rule_could_name(method, path))
         answer.remedy =
             scope_line(arena, credential,
-                       &(struct request_rule){query->method, query->to.host, query->to.port, path});
+                       &(struct request_rule){arena_strndup(arena, method.at, method.length),
+                                              query->to.host, query->to.port, path});
     return answer;
 }
 

@@ -6,6 +6,11 @@
 #include "compiler/network/url_path.h"
 #include "compiler/network/url_query.h"
 
+struct slice request_method_as_sent(struct slice method)
+{
+    return slice_equals(method, WEBSOCKET_METHOD) ? slice_of("GET") : method;
+}
+
 static bool is_for(const struct network_rule *rule, const struct endpoint *to)
 {
     return !rule->is_denial && network_rule_covers(rule, to->host, to->port);
@@ -132,8 +137,7 @@ bool network_append_request_line(struct buffer *out, const network_rule_list *ru
         return false;
     struct network_rule rule = rule_for_all_tcp(rules, to);
     AUTO_BUFFER struct buffer path = {0}, method = {0};
-    struct slice sent_as =
-        slice_equals(request->method, WEBSOCKET_METHOD) ? slice_of("GET") : request->method;
+    struct slice sent_as = request_method_as_sent(request->method);
     if (!find_fault(request, &path) && request_rule_could_name(sent_as, path.data)) {
         buffer_append(&method, request->method.at, request->method.length);
         rule.method = method.data;

@@ -10,6 +10,8 @@
 
 /* In a rule and in the facts, the method of a GET that opens a WebSocket. */
 #define WEBSOCKET_METHOD "WEBSOCKET"
+/* The method on the request's line, which is the one that a credential's scope names. */
+struct slice request_method_as_sent(struct slice method);
 
 /* What the rules look at in a request. */
 struct request_facts {

@@ -229,6 +229,12 @@ static void read_events(struct denial_watch *watch)
     }
 }
 
+static bool has_other_links(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink > 1;
+}
+
 /* 1 if the path was uncovered and is covered again, 0 if it needs no cover, or -1. */
 static int cover(const struct denial_watch *watch, struct watched_denial *denial,
                  const struct backend *backend, struct sandbox *sandbox, struct error *err)
@@ -247,7 +253,11 @@ static int cover(const struct denial_watch *watch, struct watched_denial *denial
         return error_set(err, "it holds a denied path");
     if (!backend->cover)
         return error_set(err, "this backend cannot change a running task's mounts");
-    return backend->cover(sandbox, denial->path, err);
+    int covered = backend->cover(sandbox, denial->path, err);
+    /* Only now, since the task can link to the file until it is covered. */
+    if (covered > 0 && denial->is_readable && has_other_links(denial->held_path))
+        return error_set(err, "it has another hard link, which may be writable");
+    return covered;
 }
 
 int denial_watch_handle(struct denial_watch *watch, const struct backend *backend,

@@ -20,7 +20,7 @@ syntax match sealcellModifier /\%(\<expect\s\+\)\@20<=\%(allow\|deny\)\>/
 syntax keyword sealcellOperator if unless and or
 syntax match sealcellOperator /[=!<>]=\|[<>&]/
 syntax keyword sealcellArgument arg0 arg1 arg2 arg3 arg4 arg5
-syntax keyword sealcellMethod GET HEAD POST PUT PATCH DELETE OPTIONS
+syntax keyword sealcellMethod GET HEAD POST PUT PATCH DELETE OPTIONS WEBSOCKET
 syntax match sealcellGroup /@[a-z0-9_-]\+/
 syntax match sealcellNumber /\<\d[a-z0-9.]*/
 syntax match sealcellBadEscape /\\./ contained

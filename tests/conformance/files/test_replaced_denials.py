@@ -203,6 +203,17 @@ def test_the_task_is_ended_if_a_readonly_file_becomes_a_link(box, tree):
 
 
 @with_masks
+def test_the_task_is_ended_if_a_readonly_file_is_replaced_by_one_with_another_name(box, tree):
+    path = tree / "app/.env"
+    (tree / "writable").touch()
+    os.link(tree / "writable", tree / "link")
+    with box.running(["sh", "-c", WAIT_THEN_READ, path], *readonly(tree, path)) as task:
+        next_answer(task)
+        (tree / "link").rename(path)
+        assert_is_ended(box, task, path)
+
+
+@with_masks
 def test_the_task_is_ended_if_a_readonly_folder_with_a_denied_file_is_replaced(box, tree):
     path = tree / "app"
     shutil.copytree(path, tree / "new")

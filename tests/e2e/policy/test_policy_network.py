@@ -158,3 +158,35 @@ def test_diff_gives_an_example_of_each_gain(policy, old, new, gained):
 )
 def test_only_a_newer_rule_raises_the_snapshots_format(policy, rule, version):
     assert policy("compile", network(rule))["snapshot"]["v"] == version
+
+
+SOCKET = "https://a.example/socket"
+
+
+@pytest.mark.parametrize("scope, is_given", [("GET", True), ("POST", False)])
+def test_a_websocket_gets_the_credential_of_a_get(policy, scope, is_given):
+    text = network(f'allow WEBSOCKET "{SOCKET}"')
+    text += f'credential c {{ from env "T"; header "X" "{{}}"; allow {scope} "{SOCKET}" }}\n'
+    answer = policy("explain", text, args=["credential", "WEBSOCKET", SOCKET])
+    assert answer["allowed"] == is_given
+    assert is_given or f'allow GET "{SOCKET}"' in answer["allow_with"]
+    expectation = f'expect deny credential WEBSOCKET "{SOCKET}"\n'
+    assert policy("check", text + expectation)["valid"] != is_given
+
+
+@pytest.mark.parametrize("ours", ["GET", "WEBSOCKET"])
+@pytest.mark.parametrize("theirs", ["GET", "WEBSOCKET"])
+def test_a_ceiling_tells_a_websocket_from_a_get(policy, tmp_path, ours, theirs):
+    (tmp_path / "ceiling.policy").write_text(MEDIUM + network(f'allow {theirs} "{SOCKET}"'))
+    text = 'within "./ceiling.policy"\n' + network(f'allow {ours} "{SOCKET}"')
+    assert policy("check", text)["valid"] == (ours == theirs)
+
+
+def test_a_ceiling_bounds_the_credential_of_a_websocket(policy, tmp_path):
+    def lines(scope):
+        credential = f'credential c {{ from env "T"; header "X" "{{}}"; allow {scope} "{SOCKET}" }}'
+        return network(f'allow POST, WEBSOCKET "{SOCKET}"') + credential + "\n"
+
+    (tmp_path / "ceiling.policy").write_text(MEDIUM + lines("POST"))
+    assert policy("check", 'within "./ceiling.policy"\n' + lines("POST"))["valid"]
+    assert not policy("check", 'within "./ceiling.policy"\n' + lines("GET, POST"))["valid"]

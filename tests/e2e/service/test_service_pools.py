@@ -2,9 +2,11 @@
 
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 from support import host
+from support.bad_disk import held_log
 from support.service_rig import rig_fixture  # noqa: F401
 
 
@@ -33,6 +35,35 @@ def test_a_pool_grows_with_demand_and_shrinks_when_idle(rig):
     await_spares(client, 1)
     expired = rig.records("sandbox", reason="expired")
     assert expired and all(record["cleanup"]["processes_remaining"] == 0 for record in expired)
+
+
+def test_refills_pause_when_tasks_outrun_them_and_then_resume(rig):
+    [client] = rig.serve({"a": {"pool": {"min": 1, "max": 1}}})
+    for name in ("first", "second"):
+        await_spares(client, 1)
+        rig.hold(client, name)
+        rig.await_running(name)
+    await_spares(client, 1)
+    parent = rig.service.process.pid
+    children = Path(f"/proc/{parent}/task/{parent}/children")
+    earlier = set(children.read_text().split())
+
+    def await_new_workers(count):
+        host.wait_until(lambda: len(set(children.read_text().split()) - earlier) >= count, "spares")
+
+    hit, miss = rig.client("a"), rig.client("a")
+    # No spare can become ready without a commit.
+    with held_log(rig.sealcell.state):
+        hit.send("POST", "/v1/tasks", {"command": ["true"]})
+        await_new_workers(1)
+        missed_at = time.monotonic()
+        miss.send("POST", "/v1/tasks", {"command": ["true"]})
+        await_new_workers(2)
+        assert time.monotonic() - missed_at > 0.24
+    assert [each.receive().json["exit_code"] for each in (hit, miss)] == [0, 0]
+    await_spares(client, 1)
+    for name in ("first", "second"):
+        rig.release(name)
 
 
 def test_a_tenant_keeps_at_most_16_pools(rig):
