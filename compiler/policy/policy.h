@@ -184,7 +184,8 @@ struct policy {
     LIST(struct workspace_rule) workspace;
     struct policy_flag noexec_workspace, noexec_tmp;
     struct policy_flag forbids_project;
-    artifact_rule_list project_allows; /* see project_rule_allowing */
+    /* Each lifts only a project's built-in protection, from its matches and all beneath them. */
+    artifact_rule_list project_allows;
     LIST(struct command_rule) commands;
     syscall_rule_list syscalls;
     env_rule_list env;

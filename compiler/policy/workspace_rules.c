@@ -31,15 +31,6 @@ const struct workspace_rule *workspace_rule_for(const struct policy *policy, con
     return workspace_rule_covering(policy, WORKSPACE_READONLY, path);
 }
 
-bool workspace_rules_reach_into(const struct policy *policy, enum workspace_access access,
-                                const char *dir)
-{
-    LIST_EACH (rule, policy->workspace)
-        if (rule->access == access && pattern_reaches_into(rule->pattern, dir))
-            return true;
-    return false;
-}
-
 const struct workspace_rule *workspace_rule_first(const struct policy *policy,
                                                   enum workspace_access access)
 {
@@ -65,14 +56,6 @@ const char *workspace_rule_text(struct arena *arena, const struct workspace_rule
     buffer_printf(&text, "%s ", workspace_access_names[rule->access]);
     policy_append_string(&text, rule->pattern);
     return arena_strdup(arena, text.data);
-}
-
-const struct artifact_rule *project_rule_allowing(const struct policy *policy, const char *path)
-{
-    LIST_EACH (rule, policy->project_allows)
-        if (pattern_matches_or_holds(rule->pattern, path))
-            return rule;
-    return NULL;
 }
 
 const char *project_allow_text(struct arena *arena, const char *path)

@@ -20,9 +20,6 @@ const struct workspace_rule *workspace_rule_for(const struct policy *policy, con
 const struct workspace_rule *workspace_rule_covering(const struct policy *policy,
                                                      enum workspace_access access,
                                                      const char *path);
-/* False only if no pattern of that kind can match anything beneath the folder. */
-bool workspace_rules_reach_into(const struct policy *policy, enum workspace_access access,
-                                const char *dir);
 /* The first rule of one kind, or NULL. */
 const struct workspace_rule *workspace_rule_first(const struct policy *policy,
                                                   enum workspace_access access);
@@ -33,10 +30,5 @@ bool workspace_rule_denies(const struct workspace_rule *rule);
 /* The rule as a policy would write it. */
 const char *workspace_rule_text(struct arena *arena, const struct workspace_rule *rule);
 
-/*
- * The `project { allow }` line that lifts a project's built-in protection from a clean relative
- * path, or NULL. It covers its matches and all beneath them, and lifts none of the rules above.
- */
-const struct artifact_rule *project_rule_allowing(const struct policy *policy, const char *path);
-/* The line that would allow that one path: project { allow "PATH" }. */
+/* The line that would lift a project's protection from one path: project { allow "PATH" }. */
 const char *project_allow_text(struct arena *arena, const char *path);

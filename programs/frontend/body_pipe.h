@@ -31,8 +31,6 @@ void upload_to_pipe(struct http_conn *http_conn, int pipe, struct upload_options
  * that lasts until the connection closes must be a WebSocket's frames.
  */
 void upload_to_server(struct http_conn *http_conn, int socket, const struct buffer *head);
-/* What the head of a streamed request promised, or UNKNOWN_LENGTH. */
-int64_t upload_length(const struct http_conn *http_conn);
 
 /*
  * Takes the pipe's reading end, and sends the head at once. The connection keeps waiting until

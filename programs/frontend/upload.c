@@ -28,16 +28,10 @@ struct upload {
     int pipe; /* -1 until the route has one */
     struct event *writable, *timer;
     struct evbuffer *pending; /* decoded, and not yet in the pipe */
-    int64_t length;
     uint64_t spliced;
     struct websocket_frames frames;
     bool awaits_leave, is_paused, has_large_pipe, is_for_server;
 };
-
-int64_t upload_length(const struct http_conn *http_conn)
-{
-    return http_conn->now.upload->length;
-}
 
 static void set_paused(struct http_conn *http_conn, bool is_paused)
 {
@@ -249,13 +243,11 @@ void upload_continue(struct http_conn *http_conn)
 
 void upload_prepare(struct http_conn *http_conn, bool awaits_leave)
 {
-    const struct http_body *framing = &http_conn->now.framing;
     struct upload *upload = must_alloc(sizeof *upload);
     *upload = (struct upload){
         .pipe = -1,
         .timer = evtimer_new(http_conn->frontend->base, on_upload_timer, http_conn),
         .pending = evbuffer_new(),
-        .length = framing->is_chunked ? UNKNOWN_LENGTH : (int64_t)framing->remaining,
         .awaits_leave = awaits_leave,
     };
     http_conn->now.upload = upload;

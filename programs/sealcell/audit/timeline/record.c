@@ -133,28 +133,18 @@ static bool is_in_heading(const json_t *record, const char *key)
     return record_is_transition(record) && text_equal(key, "state");
 }
 
-static fact_list tell_members(struct arena *arena, json_t *object, bool is_record)
+fact_list timeline_record(struct arena *arena, json_t *record)
 {
     struct timeline timeline = {arena};
     const char *key = NULL;
     json_t *member = NULL;
-    if (is_record && record_was_erased(object))
+    if (record_was_erased(record))
         timeline_tell(&timeline, "erased",
                       arena_printf(arena, "by record %s; only these members remain",
-                                   timeline_member(&timeline, object, "erased_by")));
-    json_object_foreach (object, key, member) {
-        if (!is_record || !is_in_heading(object, key))
+                                   timeline_member(&timeline, record, "erased_by")));
+    json_object_foreach (record, key, member) {
+        if (!is_in_heading(record, key))
             tell_value(&timeline, key, member);
     }
     return timeline.facts;
-}
-
-fact_list timeline_record(struct arena *arena, json_t *record)
-{
-    return tell_members(arena, record, true);
-}
-
-fact_list timeline_members(struct arena *arena, json_t *object)
-{
-    return tell_members(arena, object, false);
 }

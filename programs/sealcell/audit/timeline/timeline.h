@@ -15,7 +15,6 @@ typedef LIST(struct fact) fact_list;
 fact_list timeline_answers(struct arena *arena, const struct summary *summary);
 /* Every member of a record but those that all records have, known to this release or not. */
 fact_list timeline_record(struct arena *arena, json_t *record);
-fact_list timeline_members(struct arena *arena, json_t *object);
 const char *timeline_heading(const json_t *record); /* its state, or else its type */
 
 /* "by token 0a1b2c3d from 192.0.2.7; labels user=ann", of a record or a summary's fields. */
