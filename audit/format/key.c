@@ -99,13 +99,20 @@ void verifier_key_format(const struct verifier_key *key, struct buffer *out)
     buffer_puts(out, text);
 }
 
-int verifier_key_parse(const char *text, struct verifier_key *out, struct error *err)
+static bool parse_public_key(const char *text, unsigned char algorithm, struct verifier_key *out)
 {
     struct key_material material;
-    if (!parse_key(text, ALGORITHM_ED25519, out, &material))
+    if (!parse_key(text, algorithm, out, &material))
+        return false;
+    memcpy(out->public_key, material.bytes, sizeof out->public_key);
+    return true;
+}
+
+int verifier_key_parse(const char *text, struct verifier_key *out, struct error *err)
+{
+    if (!parse_public_key(text, ALGORITHM_ED25519, out))
         return error_set(err, "not a verifier key: expected NAME+ID+KEY, as 'sealcell audit key' "
                               "prints it");
-    memcpy(out->public_key, material.bytes, sizeof out->public_key);
     if (!id_matches(out, ALGORITHM_ED25519))
         return error_set(err, "the verifier key's id does not match its name and public key");
     return 0;
@@ -113,11 +120,9 @@ int verifier_key_parse(const char *text, struct verifier_key *out, struct error 
 
 int witness_key_parse(const char *text, struct verifier_key *out, struct error *err)
 {
-    struct key_material material;
-    if (!parse_key(text, ALGORITHM_COSIGNATURE, out, &material))
+    if (!parse_public_key(text, ALGORITHM_COSIGNATURE, out))
         return error_set(err, "not a witness's key: expected NAME+ID+KEY for Ed25519 cosignatures "
                               "(type 0x04); other types, such as ML-DSA-44, are not supported");
-    memcpy(out->public_key, material.bytes, sizeof out->public_key);
     if (!id_matches(out, ALGORITHM_COSIGNATURE))
         return error_set(err, "the witness key's id does not match its name and public key");
     return 0;

@@ -1,6 +1,7 @@
 """Reads from the host what exists of one test's tasks. Other tasks may be running beside them."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import time
@@ -25,6 +26,15 @@ def read_or_empty(path):
         return Path(path).read_bytes().decode(errors="replace")
     except OSError:
         return ""
+
+
+def is_unlocked(path):
+    with open(path, "r+") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def entries(folder):

@@ -1,6 +1,5 @@
 """Checkpoints leave the machine through the operator's command."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 from support.audit_model import Log
-from support.host import wait_until
+from support.host import is_unlocked, wait_until
 
 KEEPER = ROOT / "examples/audit/keep-checkpoint.sh"
 
@@ -31,12 +30,7 @@ def has_ended(pid):
 
 
 def no_shipper_holds_a_turn(sealcell):
-    with open(sealcell.state / "shipping.lock", "r+") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
+    return is_unlocked(sealcell.state / "shipping.lock")
 
 
 def run_task(sealcell):

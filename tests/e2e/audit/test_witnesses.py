@@ -1,6 +1,5 @@
 """Witnesses cosign the log, and refuse any other history."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -25,7 +24,7 @@ from e2e.audit.witness_model import (
     trust_text,
 )
 from support.audit_model import WHOLE_LIFE, Log
-from support.host import wait_until
+from support.host import is_unlocked, wait_until
 from support.service_rig import rig_fixture  # noqa: F401
 
 LITEWITNESS = os.environ.get("SEALCELL_TEST_LITEWITNESS")
@@ -288,12 +287,7 @@ def test_a_stored_cosignature_of_another_history_is_damage(sealcell, small):
 
 
 def is_idle(sealcell):
-    with open(sealcell.state / "witnessing.lock", "r+") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
+    return is_unlocked(sealcell.state / "witnessing.lock")
 
 
 def diagnosis(sealcell):
