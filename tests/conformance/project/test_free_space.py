@@ -33,7 +33,9 @@ def run_on_small_disk(box, flag, script, *options, before=":"):
 @pytest.mark.parametrize("flag", ["--project", "--home"])
 @pytest.mark.parametrize("script, limit", [(WRITE_BYTES, "disk"), (WRITE_FILES, "files")])
 def test_the_task_is_ended_while_there_is_still_room(box, flag, script, limit):
-    result, free = run_on_small_disk(box, flag, script)
+    # The profile for `process` has neither limit.
+    limits = ("--with", "limits { disk 1GiB; files 10000 }")
+    result, free = run_on_small_disk(box, flag, script, *limits)
     assert result["reason"] == "disk" and min(free) > 0
     assert "disk/folder" in result["hint"] and f"{limit} unlimited" in result["hint"]
     assert box.sealcell("audit", "verify").returncode == 0
