@@ -47,6 +47,10 @@ static void test_every_kind_of_rule_is_printed_as_text_that_gives_it_again(void 
     (void)state;
     static const char *const names[] = {"low", "critical", "agent:claude",
                                         "tests/fixtures/everything.policy"};
+    static const char credential[] =
+        "network { allow \"a.example.org\" port 80 }; credential a { from command \"a\", \"\"\n"
+        "basic \"git\"; allow PUT \"https://a.example.org:80\"; size 1KB; refresh 90s\n"
+        "revoke command \"b\"; placeholder stable }";
     static const char *const lines[] = {
         "within \"medium\"; project { forbid }",
         "image \"a\"; writable image; user root; terminal { allow clipboard }",
@@ -58,9 +62,7 @@ static void test_every_kind_of_rule_is_printed_as_text_that_gives_it_again(void 
         "syscalls { deny openat if arg0 == AT_FDCWD }",
         "network { deny \"a.example.org\"; deny \"::1\" port 25; allow \"*\" port 1; listen 80 }",
         "network { allow GET \"http://[fd00::1]:443/a*\" at \"fd00::/8\" }",
-        "network { allow \"a.example.org\" port 80 }; credential a { from command \"a\", \"\"\n"
-        "basic \"git\"; allow PUT \"https://a.example.org:80\"; size 1KB; refresh 90s\n"
-        "revoke command \"b\"; placeholder stable }",
+        credential,
     };
     for (size_t i = 0; i < COUNT_OF(names); i++)
         assert_decompiles(names[i], "");
