@@ -14,6 +14,7 @@ from bench.microvm import ensure_guest
 SIZE = 256 << 20
 SHARED_FILES = 2000
 ROUNDS = 3
+TARGETS = {"microvm": 13}
 GUESTS = {
     "gvisor": ["--backend", "gvisor"],
     "microvm": ["--backend", "microvm", "--with", "accept emulation"],
@@ -47,7 +48,7 @@ def measure(setup: Setup) -> Iterator[Figure]:
         whole, start = timings[f"{name} {SIZE}"].median, timings[f"{name} 0"].median
         detail = f"in and out again; {SIZE / (whole - start) / 1e6:.0f} MB/s"
         detail += f" after a start of {start:.2f} s" + ", emulated" * (name in emulated)
-        yield Figure(name, whole / cat, "x cat", detail)
+        yield Figure(name, whole / cat, "x cat", detail, TARGETS.get(name))
 
 
 def measure_share(setup: Setup) -> Iterator[Figure]:
