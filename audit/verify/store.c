@@ -81,10 +81,6 @@ static int check_policy(struct store_check *check, uint64_t seq, const char *lin
                         struct error *err)
 {
     const struct record_facts *facts = &check->chain->record;
-    if (!facts->is_transition && text_equal(facts->type.data, ERASURE_TYPE)) {
-        AUTO_JSON *record = record_parse_small(line, length);
-        json_object_del(check->absent_snapshots, record_name(record, "snapshot"));
-    }
     const char *digest = buffer_text(&facts->policy_digest);
     int found = *digest ? store_has_snapshot(check->store, digest, err) : 1;
     if (found != 0)
@@ -174,12 +170,16 @@ static int check_archive(struct store_check *check, uint64_t seq, const char *li
                                                       : found;
 }
 
-static void note_archived_snapshots(struct store_check *check, const char *line, size_t length)
+/* An archive or an erasure says what it did to the stored snapshots and to their index. */
+static void note_snapshot_changes(struct store_check *check, const char *line, size_t length)
 {
     const char *type = check->chain->record.type.data;
-    if (!text_equal(type, ARCHIVE_TYPE) && !text_equal(type, ERASURE_TYPE))
+    bool is_erasure = text_equal(type, ERASURE_TYPE);
+    if (!is_erasure && !text_equal(type, ARCHIVE_TYPE))
         return;
     AUTO_JSON *record = record_parse_small(line, length);
+    if (is_erasure)
+        json_object_del(check->absent_snapshots, record_name(record, "snapshot"));
     const char *sha256 = record_name(record, ARCHIVED_SNAPSHOTS_MEMBER);
     if (sha256)
         snprintf(check->archived_snapshots, sizeof check->archived_snapshots, "%s", sha256);
@@ -215,7 +215,7 @@ static int check_record(void *context, uint64_t seq, const char *line, size_t le
         check_policy(check, seq, line, length, err) < 0 ||
         check_archive(check, seq, line, length, err) < 0)
         return -1;
-    note_archived_snapshots(check, line, length);
+    note_snapshot_changes(check, line, length);
     return 0;
 }
 
@@ -297,8 +297,6 @@ static int check_row_counts(struct store_check *check, struct error *err)
         {"unfinished", "SELECT count(*) FROM unfinished",
          concerns[CONCERN_UNFINISHED].count + concerns[CONCERN_QUARANTINED].count},
     };
-    if (check_archived_snapshots(check, err) < 0)
-        return -1;
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         uint64_t rows = 0;
         if (sql_number(&check->store->sql, counts[i].query, &rows, err) < 0)
@@ -348,7 +346,8 @@ int verify_store(struct chain *chain, struct store *store, struct error *err)
     if (!check.first_key)
         check.first_key = &check.verdict->key;
     if (check_records(&check, err) < 0 || check_snapshots(&check, err) < 0 ||
-        check_unfinished(&check, err) < 0 || check_row_counts(&check, err) < 0 ||
+        check_unfinished(&check, err) < 0 || check_archived_snapshots(&check, err) < 0 ||
+        check_row_counts(&check, err) < 0 ||
         tenant_check_index(&chain->tenants, store, check.verdict, err) < 0)
         return -1;
     if (chain->tree.size < store->size_reached)
