@@ -131,3 +131,15 @@ def of_type(sealcell, kind):
 def frame(*numbers, data=b""):
     payload = b"".join(number.to_bytes(8, "little") for number in numbers) + data
     return len(payload).to_bytes(4, "little") + payload
+
+
+def supervisor_with_executor(folder, code):
+    """Copies the supervisor to `folder`, where it finds this Python code as its executor."""
+    program = folder / "cell-supervisor"
+    program.write_bytes((BUILD / program.name).read_bytes())
+    stand_in = folder / "libexec" / "sealcell-executor"
+    stand_in.parent.mkdir()
+    stand_in.write_text(f"#!/usr/bin/python3 -S\n{code}")
+    for path in (program, stand_in):
+        path.chmod(0o755)
+    return program

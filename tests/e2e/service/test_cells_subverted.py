@@ -1,8 +1,8 @@
 """A cell whose executor is attacked, killed or taken over by a command."""
 
 import pytest
-from conftest import BUILD
-from e2e.service.cell_rig import MIB, frame, open_cell_fixture  # noqa: F401
+from e2e.service.cell_rig import open_cell_fixture  # noqa: F401
+from e2e.service.cell_rig import MIB, frame, supervisor_with_executor
 
 
 @pytest.mark.parametrize("backend", ["process", "namespace"])
@@ -49,16 +49,11 @@ BROKEN_REPLIES = {
 
 @pytest.mark.parametrize("reply, fault", BROKEN_REPLIES.values(), ids=BROKEN_REPLIES)
 def test_a_cell_whose_executor_breaks_the_protocol_is_destroyed(open_cell, tmp_path, reply, fault):
-    (tmp_path / "libexec").mkdir()
-    program = tmp_path / "cell-supervisor"
-    program.write_bytes((BUILD / program.name).read_bytes())
-    stand_in = tmp_path / "libexec" / "sealcell-executor"
-    stand_in.write_text(
-        f"#!/usr/bin/python3 -S\nimport os\nos.write(1, {frame(HELLO, 0, 0)!r})\n"
-        f"os.read(0, 999)\nos.write(1, {reply!r})\nos.read(0, 1)\n"
+    program = supervisor_with_executor(
+        tmp_path,
+        f"import os\nos.write(1, {frame(HELLO, 0, 0)!r})\n"
+        f"os.read(0, 999)\nos.write(1, {reply!r})\nos.read(0, 1)\n",
     )
-    for path in (program, stand_in):
-        path.chmod(0o755)
     cell = open_cell(program=program, limits={"output_bytes": 10})
     cell.start("true")
     result = cell.result()

@@ -1,8 +1,8 @@
 """What the supervisor does with file replies from an executor that a task has taken over."""
 
 import pytest
-from conftest import BUILD
-from e2e.service.cell_rig import MIB, frame, open_cell_fixture  # noqa: F401
+from e2e.service.cell_rig import open_cell_fixture  # noqa: F401
+from e2e.service.cell_rig import MIB, frame, supervisor_with_executor
 
 HELLO, DATA, CREDIT, DONE = 0, 1, 2, 8
 FILE, FOLDER, LINK = range(3)
@@ -43,17 +43,12 @@ LIES = {
 @pytest.fixture
 def answered_with(open_cell, tmp_path):
     def opened(call, replies):
-        (tmp_path / "libexec").mkdir()
-        program = tmp_path / "cell-supervisor"
-        program.write_bytes((BUILD / program.name).read_bytes())
-        stand_in = tmp_path / "libexec" / "sealcell-executor"
-        stand_in.write_text(
-            f"#!/usr/bin/python3 -S\nimport os, time\nos.write(1, {frame(HELLO, 0, 0)!r})\n"
+        program = supervisor_with_executor(
+            tmp_path,
+            f"import os, time\nos.write(1, {frame(HELLO, 0, 0)!r})\n"
             f"os.read(0, 999)\nfor reply in {replies!r}:\n    os.write(1, reply)\n"
-            "    time.sleep(0.05)\ntime.sleep(60)\n"
+            "    time.sleep(0.05)\ntime.sleep(60)\n",
         )
-        for path in (program, stand_in):
-            path.chmod(0o755)
         cell = open_cell(program=program, limits={"wall_time_seconds": 20, "grace_seconds": 0.1})
         cell.call(call, bytes(16 * MIB if call == "write" else 0), path="f")
         return cell
