@@ -58,7 +58,7 @@ check-slow:
 	@$(RUN_TESTS) $(call suite,slow)
 
 check-clients:
-	+@$(call prepare,test clients,all mcp-sdk uv-package)
+	+@$(call prepare,test clients,all mcp-sdk uv-package ocsf-schema)
 	@$(RUN_TESTS) $(call suite,clients)
 
 check-programs:

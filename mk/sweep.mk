@@ -12,12 +12,16 @@ pnpm.version := 10.34.10
 typescript.version := 5.6.3
 esbuild.version := 0.24.0
 yarn.version := 1.22.22
+ocsf-json-schema.version := 1.2.0
 
-.PHONY: sweep-packages uv-package
+.PHONY: sweep-packages uv-package ocsf-schema
 sweep-packages: $(patsubst %,$(SWEEP_FOLDER)/%/installed,$(if $(SAMPLE),$(SWEEP_SAMPLE),$(SWEEP_ALL)))
 
 # The tests of network clients need this one.
 uv-package: $(SWEEP_FOLDER)/pypi/uv/installed
+
+# It carries OCSF's own export of the schema, which the audit feed's tests read.
+ocsf-schema: $(SWEEP_FOLDER)/pypi/ocsf-json-schema/installed
 
 $(SWEEP_FOLDER)/pypi/%/installed: mk/sweep.mk
 	@rm -rf $(@D)

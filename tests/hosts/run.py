@@ -96,6 +96,10 @@ def plan_jobs(options: argparse.Namespace) -> list[Job]:
         return [pytest_job(user, arguments) for user in users]
     acceptance = [*tests_in("tests/conformance", options), *arguments]
     jobs = [pytest_job(user, acceptance) for user in users]
+    if options.sample:
+        # A sample would not notice a module that needs a package which the guests lack.
+        collect = "python3 -m pytest --collect-only -qq tests/conformance"
+        jobs.append(Job(users[0], collect, counts_tests=False))
     # Last, because these may change the guest's machine-wide settings.
     if "root" in users and (disks.CHECKOUT / "tests/hosts/guest").is_dir():
         jobs.append(pytest_job("root", [*tests_in("tests/hosts/guest", options), *arguments]))

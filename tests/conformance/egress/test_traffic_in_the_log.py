@@ -1,7 +1,6 @@
 """Real traffic through the proxy, as OCSF events and after an erasure."""
 
 import pytest
-from conftest import public_data
 from e2e.audit.ocsf_schema import Schema
 from e2e.audit.test_audit_erase import CANARY, erase
 from e2e.audit.test_audit_ocsf import events_of
@@ -51,8 +50,10 @@ def test_events_say_what_was_sent_where(box, traffic):
     assert last[SITE, 443]["cumulative_traffic"]["bytes_in"] > 0
 
 
+@pytest.mark.clients
+@pytest.mark.only_on("native")
 def test_events_fit_the_schema(box, traffic):
-    schema = Schema(public_data("ocsf") / "schema-1.8.0.json")
+    schema = Schema()
     for event in events_of(box.sealcell):
         schema.check(event)
 

@@ -4,7 +4,6 @@ import json
 import random
 
 import pytest
-from conftest import public_data
 from e2e.audit.ocsf_schema import Schema
 from e2e.audit.test_audit import output_of
 from support.audit_model import Log, b64, tree_hash
@@ -40,7 +39,7 @@ def varied_log():
 
 @pytest.fixture(scope="module")
 def schema():
-    return Schema(public_data("ocsf") / "schema-1.8.0.json")
+    return Schema()
 
 
 def events_of(sealcell, *options):
@@ -48,6 +47,7 @@ def events_of(sealcell, *options):
     return [json.loads(line) for line in feed.splitlines()]
 
 
+@pytest.mark.clients
 def test_every_kind_of_event_fits_the_schema(sealcell, schema, tmp_path):
     varied_log().install(sealcell.state)
     sealcell("run", "--", "unshare", "-U", "true")
@@ -63,6 +63,7 @@ def test_every_kind_of_event_fits_the_schema(sealcell, schema, tmp_path):
             schema.check(events[0] | wrong)
 
 
+@pytest.mark.clients
 def test_a_real_cell_fits_the_schema_before_and_after_its_erasure(rig, schema):
     [client] = rig.serve({"a": {}})
     cell = client.ok("POST", "/v1/cells", {"labels": {"user": "canary"}})["cell_id"]
@@ -93,6 +94,7 @@ def scrambled(value, chance):
     return [scrambled(item, chance) for item in value] if isinstance(value, list) else value
 
 
+@pytest.mark.clients
 def test_members_of_any_type_still_give_valid_events(sealcell, schema):
     chance, log = random.Random(1), Log()
     fixed = ("v", "seq", "prev", "time", "type", "task", "tenant", "task_seq", "state")
