@@ -1,3 +1,12 @@
+/*
+ * An erasure covers the task's own records, a cell's later sandboxes and a task's replays, each of
+ * which gets its own erasure record. It also covers `store` records that could name the task's
+ * files: a cell's failed forks and removals, the task's undos, and a project's other records once
+ * no unerased task names that folder.
+ *
+ * The policy snapshot goes unless an unerased task, archived or not, ran under it. A snapshot from
+ * before an archive that 0.1.0 made always stays, since that archive's tasks are not indexed.
+ */
 #include "audit/maintain/erase_plan.h"
 
 #include <fcntl.h>

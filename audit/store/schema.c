@@ -1,3 +1,15 @@
+/*
+ * Besides the tables that docs/reference/audit-format.md lists, there are five indexes.
+ *
+ * task_records has each record of a task, with the task's state after it. An archived task keeps
+ * its last row, so its id stays used. unfinished has the tasks that are not yet destroyed.
+ *
+ * tenant_records has each tenant's records, archived ones too; opens_task is 1 for `created`.
+ * numbering has one row: from that record on, every record of a tenant has a tenant_seq.
+ *
+ * archived_snapshots has the start of the policy's digest for each archived `created` record that
+ * is not erased, so that an erasure can tell whether another task still needs that policy.
+ */
 #include "audit/store/schema.h"
 
 /* The script at index N leads from version N to the next. Only `records` holds what a task did. */

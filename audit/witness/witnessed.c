@@ -1,3 +1,13 @@
+/*
+ * An erased record counts as witnessed only once its erasure record is. Older records that an
+ * archive repeats count only once the `archive` record that lists them is, so such an archive may
+ * have to be joined with later files. Repeated `archive` and `key_rotation` records depend on the
+ * log's key alone.
+ *
+ * After a theft, the records between the marked checkpoint and the rotation to the reviewer's key
+ * may be the thief's. They are reported, and are damage if one of them vouches for older text: an
+ * erasure, or a list of older records that the file repeats.
+ */
 #include "audit/witness/witnessed.h"
 
 #include <inttypes.h>

@@ -87,7 +87,10 @@ const struct command audit_archive_command = {
     .fewest_operands = 1,
     .max_operands = 1,
     .details = "The live log still verifies, extends old checkpoints and refuses used task ids.\n"
-               "Check the file later with 'sealcell audit verify --archive FILE'.",
+               "Check the file later with 'sealcell audit verify --archive FILE'.\n"
+               "With --json it prints {records, first, end, file, sha256, wiped}. 'wiped' is\n"
+               "false if a reader kept the old records from being zeroed; the next archive or\n"
+               "erase does it.",
     .example = "sealcell audit archive --before 90d 2030-q1.jsonl",
     .options =
         (const struct option_spec[]){

@@ -279,7 +279,8 @@ static const struct command export_command = {
     .summary = "Print the records exactly as they were signed, one a line",
     .details = "While tasks are running, save a checkpoint first and pass it to --up-to, so that\n"
                "the export and the checkpoint cover the same records.\n"
-               "With --tenant, the file verifies alone, and the log gains a record of the export.",
+               "With --tenant, the file verifies alone, and the log gains a record of the export.\n"
+               "Without --tenant, --json prints {records}.",
     .example = "sealcell audit export > log.jsonl",
     .options =
         (const struct option_spec[]){
@@ -296,7 +297,8 @@ static const struct command export_command = {
 static const struct command checkpoint_command = {
     .name = "checkpoint",
     .summary = "Print the newest signed checkpoint",
-    .details = "Keep it on another machine: 'verify --since' then shows a rollback or a rewrite.",
+    .details = "Keep it on another machine: 'verify --since' then shows a rollback or a rewrite.\n"
+               "With --json it prints {checkpoint, origin, size, root}.",
     .example = "sealcell audit checkpoint > checkpoint.txt",
     .options =
         (const struct option_spec[]){

@@ -138,7 +138,8 @@ const struct command audit_follow_command = {
     .name = "follow",
     .summary = "Print the records, and then each new one as it is committed",
     .details = "To resume, pass --from the seq after the last one that you stored. No record is\n"
-               "ever skipped: if one is archived or missing, the command fails and says so.",
+               "ever skipped: if one is archived or missing, the command fails and says so.\n"
+               "Discard a last line that has no newline.",
     .example = "sealcell audit follow --from 1200 --format ocsf",
     .options =
         (const struct option_spec[]){
@@ -159,7 +160,9 @@ const struct command audit_backup_command = {
     .fewest_operands = 1,
     .max_operands = 1,
     .details = "It is safe while tasks run. To restore, copy DIR/audit into the state folder and\n"
-               "run 'sealcell recover'.",
+               "run 'sealcell recover'.\n"
+               "DIR must be outside the state folder. With --json it prints {dir, records,\n"
+               "checkpoint, signing_key}.",
     .example = "sealcell audit backup /srv/backups/2030-01-02",
     .options =
         (const struct option_spec[]){
@@ -172,6 +175,7 @@ const struct command audit_backup_command = {
 const struct command audit_metrics_command = {
     .name = "metrics",
     .summary = "Print the log's size, free space and witness lag for Prometheus",
+    .details = "With --json it prints {metrics}.",
     .example = "sealcell audit metrics > sealcell.prom",
     .run = run_metrics,
 };

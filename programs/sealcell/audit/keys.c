@@ -84,6 +84,8 @@ static int run_rotate(const struct invocation *invocation)
 const struct command audit_key_command = {
     .name = "key",
     .summary = "Print the public key that verifies this log",
+    .details = "With --json it prints {key, origin}; --all adds 'keys', each {key, first_size,\n"
+               "last_size}.",
     .example = "sealcell audit key > key.txt",
     .options =
         (const struct option_spec[]){
@@ -97,7 +99,9 @@ const struct command audit_rotate_command = {
     .name = "rotate",
     .summary = "Hand the log to a new key, and erase the old secret",
     .details = "Prints the new public key. Earlier ones still verify the whole log, and running\n"
-               "tasks go on.",
+               "tasks go on.\n"
+               "If it is interrupted, either the old key stays in use or the next task finishes\n"
+               "the rotation. With --json it prints {key, old_key, record}.",
     .example = "sealcell audit rotate > key.txt",
     .run = run_rotate,
 };

@@ -295,7 +295,9 @@ const struct command audit_log_command = {
                "3339, a date in UTC, or an age such as 24h. A repeated filter matches any of its\n"
                "values, but labels with different keys must all match. In a cell, --label,\n"
                "--token and --command must hold for one command or change, and those are listed.\n"
-               "This checks no signature: 'sealcell audit verify' does.",
+               "This checks no signature: 'sealcell audit verify' does.\n"
+               "--command is case-sensitive, and --policy takes 8 or more digits of a digest. A\n"
+               "JSON listing that meets damage ends with an 'error' member, and exits 2.",
     .example = "sealcell audit log --since 7d --outcome failed --format csv",
     .options =
         (const struct option_spec[]){

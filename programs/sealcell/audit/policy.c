@@ -126,7 +126,8 @@ const struct command audit_policy_command = {
     .max_operands = 1,
     .details =
         "DIGEST is 8 or more digits of its SHA-256. A file with only one policy needs none.\n"
-        "The text has every rule, inherited ones too. Exits 1 if there is no such policy.",
+        "The text has every rule, inherited ones too. Exits 1 if there is no such policy.\n"
+        "With --json it prints {sha256, snapshot, text}.",
     .example = "sealcell audit policy 79fed80c27c8",
     .options =
         (const struct option_spec[]){

@@ -81,7 +81,10 @@ const struct command audit_receipt_command = {
     .operands = "TASK",
     .fewest_operands = 1,
     .max_operands = 1,
-    .details = "It holds no record of any other task. 'sealcell audit verify --receipt' checks it.",
+    .details =
+        "It holds no record of any other task. 'sealcell audit verify --receipt' checks it.\n"
+        "Exits 1 for an unknown task, and 2 if the log is damaged. --dsse needs the log's\n"
+        "signing key. For an archived task, give the archive in which the task ends.",
     .example = "sealcell audit receipt t-123 > receipt.json",
     .options =
         (const struct option_spec[]){
@@ -100,7 +103,9 @@ const struct command audit_prove_command = {
     .fewest_operands = 1,
     .max_operands = 1,
     .details = "An RFC 6962 consistency proof, for a witness that does not see the records.\n"
-               "Exits 1 if the log does not extend the checkpoint in the file.",
+               "Exits 1 if the log does not extend the checkpoint in the file.\n"
+               "It prints 'old SIZE', one base64 hash a line, a blank line and the newest\n"
+               "checkpoint; or with --json, {old_size, proof, checkpoint}.",
     .example = "sealcell audit prove checkpoint.txt",
     .run = run_prove,
 };

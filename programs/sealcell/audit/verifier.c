@@ -1,4 +1,10 @@
-/* `sealcell audit verifier`. The page's source is in audit/browser. */
+/*
+ * `sealcell audit verifier`. The page's source is in audit/browser.
+ *
+ * The page shares no code with sealcell, and uses the browser's SHA-256 and Ed25519. Its content
+ * security policy allows only its own script, and records reach it only as text. Its memory grows
+ * with the number of tasks.
+ */
 #include "programs/sealcell/audit/audit.h"
 #include "programs/sealcell/cli/output.h"
 
@@ -24,7 +30,8 @@ const struct command audit_verifier_command = {
     .name = "verifier",
     .summary = "Print a web page that verifies receipts and exports on any computer",
     .details = "The page is one file, which loads nothing and sends nothing. It is the same for\n"
-               "every log, and holds no record and no key.",
+               "every log, and holds no record and no key.\n"
+               "With --json it prints {html}.",
     .example = "sealcell audit verifier > verifier.html",
     .run = run_verifier,
 };

@@ -245,7 +245,8 @@ const struct command audit_report_command = {
     .details =
         "Exits 0 if the log is sound, 1 on damage, and 2 if it could not tell. The whole\n"
         "log is verified, whatever the filters. They are those of 'sealcell audit log'.\n"
-        "With --fleet, the page covers every node, and --since also takes an earlier folder.",
+        "With --fleet, the page covers every node, and --since also takes an earlier folder.\n"
+        "With --json it prints {verified, html}.",
     .example = "sealcell audit report --key key.txt --since 30d > report.html",
     .options =
         (const struct option_spec[]){

@@ -2,6 +2,11 @@
  * The report's policies, and how they changed. A change is a task whose policy has the name of its
  * tenant's last one and another digest. Runs that alternate between two versions would list one
  * change many times, so the same change is counted in one row.
+ *
+ * So --with counts as a change, and a reload shows only once a task uses the new policy. Each node
+ * of a fleet has its own history. With filters, the page lists the period's changes to or from a
+ * policy that a matching task used. "Wider" and "narrower" come from the comparison behind `policy
+ * diff`, which follows links on the machine that makes the report.
  */
 #include <stdlib.h>
 #include <string.h>
