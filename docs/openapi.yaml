@@ -1714,10 +1714,33 @@ components:
         image: {type: object}
         guest: {type: object}
         processes: {type: array, items: {type: object}}
-        network: {type: array, items: {type: object}}
+        network:
+          type: array
+          description: The proxy's allowed decisions. Equal ones share an entry.
+          items:
+            type: object
+            properties:
+              kind: {enum: [connect, credential]}
+              name: {description: "HOST:PORT, or for a credential NAME METHOD HOST:PORT"}
+              allowed: {type: boolean}
+              count: {type: integer}
+              bytes_sent: {type: integer}
+              bytes_received: {type: integer}
+              addresses: {type: array, items: {type: string}, description: Up to 8 that were connected to}
+              failures: {type: integer, description: "How often the server could not be resolved, reached or verified"}
+              failure:
+                type: object
+                description: The latest failure. An HTTP client gets 502, or 504 for timed_out.
+                properties:
+                  reason: {enum: [unresolved, unreachable, timed_out, unverified, client_tls, company_proxy,
+                                  no_http2, bad_reply]}
+                  message: {type: string}
+            additionalProperties: true
         published:
           type: array
-          description: The ports of a cell that were used
+          description: >-
+            The ports of a cell that were used. In the result of `run --publish`, each also has
+            host_port and, if other users' clients were reset, their number as refused.
           items:
             type: object
             required: [port]
@@ -1727,8 +1750,12 @@ components:
               failures: {type: integer, description: Connections that reached no server}
               bytes_received: {type: integer, description: Into the cell}
               bytes_sent: {type: integer}
-        outside_content: {type: boolean}
-        evidence_lost: {type: boolean}
+        outside_content: {type: boolean, description: Whether any byte came in from the network}
+        evidence_lost:
+          type: boolean
+          description: >-
+            The proxy crashed or could not write, or a supervisor with published ports was killed.
+            Counts may be short or missing, and outside_content is true.
         replies_altered: {type: integer, description: In how many replies a secret was masked}
         requests_unlisted: {type: integer, description: Requests past the cap on their records}
         refresh_failures:
@@ -1849,9 +1876,32 @@ components:
         type: object
         required: [kind, name, count]
         properties:
-          kind: {type: string}
+          kind:
+            type: string
+            description: >-
+              The proxy's kinds, and their names, are connect (HOST:PORT), dns (the name), request
+              (METHOD HOST:PORT) and credential (NAME METHOD HOST:PORT).
           name: {$ref: "#/components/schemas/Bytes"}
           count: {type: integer}
+          allow_with: {description: "The policy line that would allow it, if one could"}
+          reason:
+            description: |
+              Why the proxy refused, with the status that an HTTP client gets:
+              - 403, for the destination: no_rule, denied, non_public_address, metadata_address,
+                unknown_address, sni_mismatch, host_mismatch
+              - 403, for method rules: no_method_rule, not_http
+              - 403, for a credential: out_of_scope, plain_http, request_budget, size_budget, upgrade,
+                too_many_basic_forms
+              - 400: malformed_http, malformed_tls; 408: slow_client; 431: head_too_large
+              - 502, for a reply that cannot be checked for secrets: encoded_reply, partial_reply
+              - 502, for a request that a replay lacks: not_recorded
+              - 503, for a cap: too_many_connections, too_many_names, too_many_hosts,
+                too_many_streams, too_many_resets
+              - 503, for a decision that could not be recorded first: no_evidence
+
+              A gRPC client gets PERMISSION_DENIED for a forbidden request, RESOURCE_EXHAUSTED for a
+              spent budget or oversized headers, INTERNAL for a malformed request, and otherwise
+              UNAVAILABLE.
         additionalProperties: true
     Usage:
       description: Null where it was not measured

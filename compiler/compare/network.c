@@ -1,4 +1,10 @@
-/* Hosts, ports, requests, denials, and the addresses that `at` opens. */
+/*
+ * Hosts, ports, requests, denials, and the addresses that `at` opens.
+ *
+ * The proxy adds two checks of a ceiling that no comparison can make. A search domain cannot
+ * complete a name to one that the ceiling denies. Behind an upstream proxy, a name that the ceiling
+ * covers only with "*" must resolve on the host.
+ */
 #include <stdio.h>
 #include <string.h>
 

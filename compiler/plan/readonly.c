@@ -1,4 +1,10 @@
-/* Lowers `readonly`. Inside a write grant it becomes a narrower grant, with a mount of its own. */
+/*
+ * Lowers `readonly`. Inside a write grant it becomes a narrower grant, with a mount of its own.
+ *
+ * The task cannot change, remove, rename or hard-link the path, or rename a folder above it. It is
+ * refused if the path is missing and could be created, or if a file there has a writable hard link.
+ * Finding such links takes a scan at each start.
+ */
 #include "compiler/plan/readonly.h"
 
 #include <errno.h>

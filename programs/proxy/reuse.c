@@ -1,3 +1,14 @@
+/*
+ * After a request with a body, the connection is reused only if the method is POST, PUT or PATCH, a
+ * 2xx status came after the whole body and any 100 Continue, no part of the body looks like a
+ * request line, and method rules are not all that allows the host. A declined upgrade, or a reply
+ * that describes an absent body, also ends it. The task's own connection stays open, and TLS to the
+ * server is resumed.
+ *
+ * A server that reports success for an unread body still corrupts the next request's method. The
+ * path and headers are affected only if it also stopped in mid-line, and accepts an unknown method
+ * with no version.
+ */
 #include "programs/proxy/reuse.h"
 
 #include <string.h>

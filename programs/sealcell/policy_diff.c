@@ -120,10 +120,13 @@ const struct command policy_diff_command = {
     .operands = "OLD NEW",
     .fewest_operands = 2,
     .max_operands = 2,
-    .details = "Each is a profile, a file, or the digest of a policy in the audit log.\n"
-               "NEW is equal, narrower, wider or neither. What is not certain counts as a gain.\n"
-               "Exits 0 if NEW grants nothing beyond OLD, 1 if it does, and 2 if either is not "
-               "valid.",
+    .details =
+        "Each is a profile, a file, or the digest of a policy in the audit log.\n"
+        "NEW is equal, narrower, wider or neither. What is not certain counts as a gain.\n"
+        "Exits 0 if NEW grants nothing beyond OLD, 1 if it does, and 2 if either is not "
+        "valid.\n"
+        "--json gives verdict, old, new, gained and lost. An item has area, what, query (words\n"
+        "for 'policy explain'), doubt (why it is uncertain), and old and new (file and line).",
     .example = "sealcell policy diff medium examples/policies/build.policy",
     .options = (const struct option_spec[]){SNAPSHOT_SOURCE_OPTIONS, {0}},
     .run = diff,

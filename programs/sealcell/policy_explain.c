@@ -228,9 +228,14 @@ const struct command policy_explain_command = {
     .operands = "POLICY QUERY...",
     .fewest_operands = 1,
     .max_operands = SIZE_MAX,
-    .details = "QUERY is read PATH, write PATH, exec PATH, connect HOST:PORT, request METHOD URL,\n"
-               "credential METHOD URL, listen PORT, clipboard, project, or syscall NAME [ARG]...\n"
-               "Exits 0 if it is allowed, 1 if it is denied, and 2 if that could not be told.",
+    .details =
+        "QUERY is read PATH, write PATH, exec PATH, connect HOST:PORT, request METHOD URL,\n"
+        "credential METHOD URL, listen PORT, clipboard, project, or syscall NAME [ARG]...\n"
+        "Exits 0 if it is allowed, 1 if it is denied, and 2 if that could not be told.\n"
+        "A query may be one argument. Syscall arguments are numbers or constants joined by |.\n"
+        "--queries takes up to 1 MiB, and exits with the highest status. --json gives query,\n"
+        "verdict, allowed, rule, source, reason, mechanism, allow_with, note, backend, path,\n"
+        "missing, credential, depends_on_dns, errno, kills and run_would_refuse.",
     .example = "sealcell policy explain medium read /etc/hosts",
     .options =
         (const struct option_spec[]){

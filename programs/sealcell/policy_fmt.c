@@ -133,7 +133,9 @@ const struct command policy_fmt_command = {
     .max_operands = SIZE_MAX,
     .details =
         "POLICY is a file, a built-in profile, or - for stdin. One that cannot be read, parsed\n"
-        "or rewritten is left as it is, and the exit status is 2.",
+        "or rewritten is left as it is, and the exit status is 2.\n"
+        "A file wins over a built-in name. --write follows a symlink; other hard links keep the\n"
+        "old text. --json gives files, each with file, formatted, rewritten, text and diagnostics.",
     .example = "sealcell policy fmt --check examples/policies/build.policy",
     .options =
         (const struct option_spec[]){

@@ -55,7 +55,9 @@ const struct command policy_import_command = {
     .max_operands = 1,
     .details =
         "FILE is a profile, an OCI config.json, or - for stdin. Conflicts, and whatever cannot\n"
-        "be carried over, go to stderr and into comments. Exits 1 if it cannot be imported.",
+        "be carried over, go to stderr and into comments. Exits 1 if it cannot be imported.\n"
+
+        "--json gives policy and up to 200 notes, or the error invalid_profile.",
     .example = "sealcell policy import seccomp.json",
     .run = import,
 };

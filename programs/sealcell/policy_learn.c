@@ -137,7 +137,10 @@ const struct command policy_learn_command = {
         "The command may read and run your files, and reach any public host. It really writes to\n"
         "your home, /home, /media, /mnt, /opt, /srv, /var/cache, /var/tmp, and what it names in\n"
         "/tmp. sealcell's state stays denied. Its output goes to stderr.\n"
-        "Exits 0 if the command passed, 1 if it failed, and 2 if it could not be run.",
+        "Exits 0 if the command passed, 1 if it failed, and 2 if it could not be run.\n"
+        "It has medium's limits, and sees the variables that its arguments mention as $NAME.\n"
+        "Ports other than 22, 80 and 443 are reached only through the proxy variables.\n"
+        "--json gives policy, warnings, exit_status and task_id.",
     .example = "sealcell policy learn --input ./project -- make test",
     .options =
         (const struct option_spec[]){

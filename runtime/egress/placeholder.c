@@ -1,3 +1,7 @@
+/*
+ * A stable placeholder's project is the named workspace, or else the real path of --input. Tasks
+ * with neither share one placeholder.
+ */
 #include "runtime/egress/placeholder.h"
 
 #include <errno.h>

@@ -1,3 +1,8 @@
+/*
+ * A failed refresh keeps the old secret, and is retried after a delay that doubles, up to the
+ * interval. A file that the task could replace is read only once, and a change to it counts as a
+ * failure. With `revoke`, each run of the command is a lease with a file of its own.
+ */
 #include "runtime/egress/refresh.h"
 
 #include <poll.h>

@@ -1,3 +1,9 @@
+/*
+ * A port is bound on both 127.0.0.1 and [::1], and leads to the task's 127.0.0.1, or else its
+ * [::1], so the server sees every client as local. A client whose user cannot be named is reset,
+ * such as one that closed before it was accepted. When the command ends, clients get a short time
+ * to read the rest; cancellation or a limit resets them at once.
+ */
 #include "runtime/publish/publish.h"
 
 #include <errno.h>

@@ -2,6 +2,10 @@
  * HTTP/2 between a task and a server that both speak it. Each of the task's connections has one of
  * its own to the server, and no request is ever translated between versions of HTTP. This file
  * hands nghttp2's events to the streams, and ends the connection when either side does.
+ *
+ * A refusal affects only its stream. There is no server push, CONNECT, priority or HPACK indexing,
+ * and the proxy answers pings itself. Cleartext HTTP/2 never gets a credential: on a host with only
+ * method rules it must match an http:// rule, and elsewhere it is tunnelled.
  */
 #include "programs/proxy/connection.h"
 #include "programs/proxy/http2/stream.h"

@@ -1,3 +1,12 @@
+/*
+ * A compressed event stream, or compressed text that has no length and is not a file, reaches the
+ * task decoded, without Content-Encoding, Content-Length or digests. Any other compressed reply
+ * keeps the server's bytes unless it holds a secret. A reply counts as a file if it has a strong
+ * ETag or Last-Modified, or is not text, JSON or XML. Unknown codings are removed from
+ * Accept-Encoding, and a reply with one, or with two codings, is refused as encoded_reply.
+ *
+ * A WebSocket's extensions are removed from its request, so that its messages are not compressed.
+ */
 #include "programs/proxy/reply/filter.h"
 
 #include <stdlib.h>

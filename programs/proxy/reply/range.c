@@ -1,3 +1,10 @@
+/*
+ * A ranged GET asks for no compression. Several ranges come back as multipart/byteranges, in order
+ * and with overlaps joined, and the bytes between them count toward the `size` budget. A Range that
+ * is malformed, repeated, not in bytes, not on a GET or past MAX_RANGES is removed, so the server
+ * sends everything. A part that is compressed, was not requested or lacks its surrounding bytes is
+ * refused as partial_reply.
+ */
 #include "programs/proxy/reply/range.h"
 
 #include <inttypes.h>
