@@ -2,10 +2,28 @@ openapi: 3.1.0
 info:
   title: sealcell
   version: "1"
-  description: >-
+  description: |-
     Runs commands in sandboxes, and keeps a signed record of each. reference/service.md, cells.md and
-    pausing.md have the rules and caps. A tenant's tasks and cells share one set of ids.
-    Later releases may add members to any reply, and codes to any error.
+    pausing.md have the rules and quotas. A tenant's tasks and cells share one set of ids.
+    Later releases may add members to any reply, and codes to any error. A stream that breaks off lacks
+    its last chunk, so HTTP/1.1 clients report an error.
+
+    | Cap | Value | Past it |
+    |---|---|---|
+    | A request's head | 32 KiB, 200 fields | 431 |
+    | A body that is not streamed | 16 MiB, 200,000 JSON values | 413 |
+    | An idle connection | 120 s | Closed |
+    | Requests pipelined behind one that waits | 128 KiB | Closed after that reply |
+    | Connections | `connections` | The oldest that serves no tenant is closed |
+    | A tenant's requests in progress | Half of `connections`; the last quarter is for tenants with none | 429 |
+    | A tenant's waiting bodies | 256 MiB | 429 |
+    | A tenant's concurrent fetches of stored data | 64 | 429 |
+    | A cell's unread lists of commands | 64 MiB | 429 |
+    | A cell's file changes in progress | 256 | 429 |
+    | A cell's records that wait for the log | 1,000 | 429, except for a command's first SIGKILL |
+    | A path in a cell; the depth of a listing | 4,095 bytes; 256 folders | Refused |
+    | Unpacking an archive in a cell | 256 MiB of memory, 600 s of CPU | Refused |
+    | The reply of a server in a cell | 30 s to connect; a head as above; eight 1xx replies | 502 |
   license: {name: Apache-2.0, identifier: Apache-2.0}
 servers:
   - url: http://localhost
@@ -23,7 +41,8 @@ paths:
         The same task_id with the same body and parameters never runs twice, and gets the first result while
         that is kept, or else 409. A retry of a finished task waits in the queue, but getTask does not.
         Hanging up on a request that waits cancels its task. If a drain leaves the task for the next start,
-        whoever waits for it gets 503.
+        whoever waits for it gets 503. A queued task gets 202 only once its request is stored, and 503 if that
+        would leave under 4 MiB free (16 MiB for a request over 64 KiB).
       parameters:
         - $ref: "#/components/parameters/policy"
         - $ref: "#/components/parameters/workspace"
@@ -489,7 +508,9 @@ paths:
       summary: Start a new sandbox with a paused cell's files
       description: >-
         If that fails, the cell stays paused. A running cell is only described, so overlapping resumes make
-        one sandbox.
+        one sandbox. A limit or `cell_idle` that was lowered during the pause applies. The reply is
+        `unknown_policy` if the cell's policy was removed, `time_used_up` if its `wall` or `cpu` is spent, and
+        `not_kept` if its named workspace is gone.
       parameters: [$ref: "#/components/parameters/newPolicy"]
       requestBody: {$ref: "#/components/requestBodies/CellChanges"}
       responses:
@@ -512,6 +533,7 @@ paths:
     post:
       operationId: forkCell
       summary: Make new cells with the files of a running or a paused one, which stays as it is
+      description: A fork inherits `auto_pause`, has no used task_ids, and gets an unnamed copy of a named workspace.
       parameters:
         - {name: count, in: query, schema: {type: integer, minimum: 1, maximum: 64, default: 1}}
         - {name: paused, in: query, description: The forks are not started, schema: {type: boolean, default: false}}
@@ -600,7 +622,7 @@ paths:
         - {name: details, in: query, schema: {type: boolean, default: false}}
       responses:
         "200":
-          description: Up to 10,000 entries
+          description: Up to 10,000 entries, and 4 MiB of names and details
           content:
             application/json:
               schema:
@@ -813,7 +835,7 @@ paths:
       operationId: unpackFolder
       summary: Unpack a tar into a folder. It may be compressed with gzip, xz, zstd or bzip2.
       description: |-
-        The folder is made if it is missing. Members move into place only when the archive is whole and recorded.
+        It needs Linux 5.19. The folder is made if it is missing. Members move into place only when the archive is whole and recorded.
 
         - An existing folder is merged, and keeps its mode. An existing file or link is replaced.
         - The archive is refused if it has an absolute path, `..`, a path through a link or a device, or if it has a
@@ -1257,7 +1279,9 @@ components:
       name: path
       in: path
       required: true
-      description: Relative to the workspace; in a cell, also absolute or under `~`. Its slashes may be sent as they are, or as %2F.
+      description: >-
+        Relative to the workspace; in a cell, also absolute or under `~`. Its slashes may be sent as they are, or
+        as %2F. A folder called `~` is `.%2F~`. A link at the last name is not followed by delete, move or stat.
       schema: {type: string}
     label:
       name: label

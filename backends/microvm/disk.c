@@ -1,3 +1,8 @@
+/*
+ * The image is sparse. If the task root fills up beneath it, the task ends as crashed and its files
+ * are not synced. The guest counts hard links to one file once, but a sync can fail when names
+ * exceed the `files` limit by GUEST_SPARE_LINKS.
+ */
 #include "backends/microvm/disk.h"
 
 #include <fcntl.h>

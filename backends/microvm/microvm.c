@@ -1,4 +1,10 @@
-/* The microvm backend: each task gets a virtual machine of its own, restored from a snapshot. */
+/*
+ * The microvm backend: each task gets a virtual machine of its own, restored from a snapshot.
+ *
+ * A machine's memory is the task's limit rounded up to a power of two, plus room for the kernel. A
+ * sync needs memory for each file outside the task's cgroup, so a large `files` limit raises it
+ * too.
+ */
 #include "backends/microvm/microvm.h"
 
 #include <sched.h>

@@ -1,3 +1,8 @@
+/*
+ * To add a monitor, make a folder here that defines one `struct machine_monitor` (machine.h). Give
+ * it a row in this file, a declaration in monitors.h, and a place among the relay's folders in
+ * mk/programs.mk.
+ */
 #include "backends/microvm/monitors.h"
 
 #include <limits.h>

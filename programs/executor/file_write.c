@@ -1,4 +1,9 @@
-/* WRITE. Until the content is whole, nothing that has a name changes, and no folder is made. */
+/*
+ * WRITE. Until the content is whole, nothing that has a name changes, and no folder is made.
+ *
+ * The old and the new content both take room until then. Unfinished archives and moves, and in a
+ * guest also writes, have a temporary name that checkpoints skip.
+ */
 #include <fcntl.h>
 
 #include "base/fs/fd.h"

@@ -1,6 +1,8 @@
 /*
  * Pools of spares, one for each policy and shape that a tenant has lately used. A miss makes a pool
  * larger and an expiry makes it smaller, within the tenant's `min` and `max`.
+ *
+ * Tasks and cells have separate pools. A failed spare is retried with exponential back-off.
  */
 #include <stdlib.h>
 #include <sys/param.h>

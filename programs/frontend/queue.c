@@ -1,4 +1,8 @@
-/* The queue: whose job starts next, and what becomes of the rest when the service stops. */
+/*
+ * The queue: whose job starts next, and what becomes of the rest when the service stops.
+ *
+ * Halfway through a drain, the queued tasks that got 202 are left for the next start.
+ */
 #include <string.h>
 #include <sys/param.h>
 

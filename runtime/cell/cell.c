@@ -1,4 +1,9 @@
-/* A cell's life: its start, its socket, its idle time and its end. */
+/*
+ * A cell's life: its start, its socket, its idle time and its end.
+ *
+ * When a cell ends, its open streams get a few seconds to finish, and its result waits for them. A
+ * stream that nobody reads is cut sooner.
+ */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>

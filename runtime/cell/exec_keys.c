@@ -2,6 +2,9 @@
  * Keys that are typed at a terminal one at a time. A record and a sync for each would slow typing
  * down and fill the log, so they are passed on at once, and a run of them shares one record. The
  * key that ends a line is ordinary input: it waits for its own record, and so for that of the run.
+ *
+ * A run has keys from one caller, and is committed within a few seconds. A killed supervisor loses
+ * the record of the last run.
  */
 #include <string.h>
 #include <sys/ttydefaults.h>

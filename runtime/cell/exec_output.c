@@ -4,6 +4,10 @@
  * Under an output limit, a command's first bytes are kept, and the executor has credit for all of
  * them from the start. Without one the output *rolls*: its newest part is kept, and credit is held
  * back while a reader would otherwise lose some, which makes the command wait as on a full pipe.
+ *
+ * At the tenant's quota, ended commands are forgotten and rolling streams trimmed. If that frees
+ * nothing, further output is dropped. A rolling command instead waits for its reader, and may
+ * exceed the quota by one window; no other rolling command starts meanwhile.
  */
 #include <sys/param.h>
 

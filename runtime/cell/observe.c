@@ -1,6 +1,9 @@
 /*
  * The backend and the proxy count denials and memory kills for the whole cell. What happens while
  * one command runs is that command's own. What happens while several run is shared among them.
+ *
+ * An event between commands goes to the next command. With several running, a memory kill appears
+ * only in their hints, and the command that died shows SIGKILL.
  */
 #include "runtime/cell/exec.h"
 

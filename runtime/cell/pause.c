@@ -2,6 +2,10 @@
  * Pausing a cell, and saving it for a fork. A pause ends the sandbox only once its files are
  * stored, so a cell that cannot be saved stays as it was. The task saves once more when it is dead,
  * which adds only what a live save cannot read.
+ *
+ * If a sandbox ends by itself and its files cannot be saved, the cell is paused with an error and
+ * its task is quarantined. A resume is refused until there is room to save them. A cell without
+ * `auto_pause` is lost if the service is killed before its save begins.
  */
 #include <sys/param.h>
 

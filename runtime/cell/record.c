@@ -1,3 +1,9 @@
+/*
+ * Work that changes the sandbox waits for its record, and is refused if that cannot be stored. If
+ * the record reached the log anyway, an `exec_end` or `_failed` record follows it. Other records go
+ * with the next commit, or after a second. An `exec_end` is also saved for recovery before the
+ * reply, so it survives a killed supervisor.
+ */
 #include <sys/param.h>
 
 #include "base/clock.h"

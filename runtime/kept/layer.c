@@ -1,3 +1,9 @@
+/*
+ * A layer belongs to one image digest, and a hard link keeps that image stored. If the policy has
+ * since denied or granted a path in the image, the layer's changes there are hidden, and new writes
+ * there are not saved. Copies and hard links elsewhere are restored. A grant beneath one of the
+ * layer's files or links refuses the resume.
+ */
 #include "runtime/kept/layer.h"
 
 #include <errno.h>

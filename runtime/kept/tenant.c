@@ -1,3 +1,8 @@
+/*
+ * The save that fills the quota may exceed it. To bound that, a save in progress claims its cell's
+ * whole disk limit, and others wait if the quota could fill. Without a disk limit, a tenant's saves
+ * run one at a time.
+ */
 #include "runtime/kept/tenant.h"
 
 #include <ctype.h>

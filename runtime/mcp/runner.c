@@ -1,3 +1,8 @@
+/*
+ * An idle cell that ran and wrote nothing is replaced silently. If a supervisor dies, the server
+ * recovers its cell and goes on. A shell line uses bash if the policy allows both sh and bash, and
+ * sh once bash has failed to run.
+ */
 #include "runtime/mcp/runner.h"
 
 #include <errno.h>

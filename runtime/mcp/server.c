@@ -1,3 +1,8 @@
+/*
+ * The end of stdin or SIGTERM cancels any call, saves the workspace and takes the artifacts. SIGHUP
+ * and SIGINT cancel the cell, and the server dies of that signal. Without --workspace, the files
+ * are in a hidden workspace that is removed with the server, or else by recovery.
+ */
 #include "runtime/mcp/server.h"
 
 #include <errno.h>

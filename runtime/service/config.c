@@ -1,3 +1,8 @@
+/*
+ * At a reload, a tenant with a fault keeps its old policies and settings, but gets the tokens that
+ * are now listed. A new tenant with a fault is left out. A hash that is malformed, repeated or past
+ * the cap is such a fault, and its token is refused.
+ */
 #include "runtime/service/config.h"
 
 #include <fcntl.h>

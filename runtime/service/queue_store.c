@@ -1,3 +1,8 @@
+/*
+ * A restored task runs in its old order under the current policies, or is refused if they forbid
+ * it. An entry whose tenant is missing waits for a later start, until it is older than
+ * `keep_results`.
+ */
 #include "runtime/service/queue_store.h"
 
 #include <errno.h>

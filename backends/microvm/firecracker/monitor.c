@@ -7,6 +7,9 @@
  *
  * Firecracker takes only paths, and the jail lets it write none of the host's. So what it boots
  * from and saves to are memory files, which it opens through /dev/fd.
+ *
+ * A template is a first diff snapshot, which is whole but sparse; Firecracker calls diff snapshots
+ * a developer preview. Room that a task frees on its disk stays in the image until the task ends.
  */
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,9 @@
-/* GET /files. The reply is never compressed, which a client that accepts gzip must take too. */
+/*
+ * GET /files. The reply is never compressed, which a client that accepts gzip must take too.
+ *
+ * Only images, audio, video, .txt and .json are served with their type. Other files are
+ * attachments, so a task's HTML or SVG never runs as a page of the service.
+ */
 #include <ctype.h>
 #include <string.h>
 

@@ -2,6 +2,8 @@
  * POST /files. The client's body goes into a pipe, as any streamed body does. Its files come out of
  * that one at a time, and each is a `write` call to the cell with a pipe of its own. Nothing more
  * is read while that pipe is full, or while the cell records the file.
+ *
+ * If one file of a form fails, the earlier ones stay.
  */
 #include <fcntl.h>
 #include <string.h>

@@ -3,6 +3,11 @@
  *
  * An id is no secret: it is in logs and receipts. So the domain of a sandbox with public ports
  * starts with a label that only its tenant is told, and any other sandbox needs its traffic token.
+ *
+ * Each port is its own origin. So unlike a native port, its pages get no `sandbox` policy, its
+ * cookies keep their Path, and its server gets Authorization. The server may redirect to other
+ * hosts, unless the request carried a sandbox token. A request with a tenant's token is refused,
+ * and fields that hold a sandbox token are dropped.
  */
 #include <string.h>
 

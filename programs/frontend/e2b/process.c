@@ -1,4 +1,9 @@
-/* The methods of process.Process that are one call to the cell. */
+/*
+ * The methods of process.Process that are one call to the cell.
+ *
+ * When a Start reaches its deadline, its command gets SIGTERM and then SIGKILL. A client that only
+ * hangs up leaves the command running. List includes the native API's commands.
+ */
 #include "programs/frontend/e2b/process.h"
 
 void process_reply_to_refusal(void *unused, struct http_conn *http_conn, const json_t *error)

@@ -1,6 +1,10 @@
 /*
  * A file or an archive on its way into the cell. The supervisor hashes the caller's bytes as they
  * pass. A file's go straight to the executor, and an archive's through the converter.
+ *
+ * The record holds the digest, so the bytes enter the sandbox before it, and take their name after
+ * it. A cut or refused upload has only a `_failed` record, or none if the supervisor was killed.
+ * Before Linux 5.19 a write makes its folders before its record.
  */
 #include <fcntl.h>
 #include <stdlib.h>
