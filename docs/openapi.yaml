@@ -1462,25 +1462,36 @@ components:
         path: {$ref: "#/components/schemas/Bytes"}
         sha256: {$ref: "#/components/schemas/Sha256"}
         size: {type: integer}
-        link: {$ref: "#/components/schemas/Bytes"}
+        link: {$ref: "#/components/schemas/Bytes", description: "A link's text, which sha256 and size then describe"}
 
     TaskRequest:
-      description: running.md describes each member
+      description: What to run. `sealcell run --request` takes the same object.
       type: object
       required: [command]
       additionalProperties: false
       properties:
         command: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Bytes"}}
-        task_id: {$ref: "#/components/schemas/Id"}
-        cwd: {type: string}
+        task_id: {$ref: "#/components/schemas/Id", description: An id can be used only once}
+        cwd:
+          type: string
+          description: >-
+            The folder to start in. It is relative to the workspace, or under /workspace.
         env: {$ref: "#/components/schemas/Env"}
         labels: {$ref: "#/components/schemas/Labels"}
-        stdin: {$ref: "#/components/schemas/Bytes"}
-        input_files: {$ref: "#/components/schemas/InputFiles"}
+        stdin: {$ref: "#/components/schemas/Bytes", description: Empty by default}
+        input_files:
+          $ref: "#/components/schemas/InputFiles"
+          description: >-
+            They are written over the input or the workspace
         limits: {$ref: "#/components/schemas/Limits"}
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
-        artifacts: {type: array, maxItems: 256, items: {type: string}}
-        image: {type: string, description: One of the tenant's images}
+        artifacts:
+          type: array
+          maxItems: 256
+          items: {type: string}
+          description: >-
+            Patterns for the files to keep. `run` adds those of --artifact.
+        image: {type: string, description: One of the tenant's images. Only the service accepts it.}
     CommandRequest:
       description: >-
         A task's request, with two more members. Its `env` overrides the cell's. It may lower only its time,
@@ -1549,7 +1560,10 @@ components:
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         artifacts: {type: array, maxItems: 256, items: {type: string}}
     Env:
-      description: Variables to add to the policy's. The log gets their names and a salted digest.
+      description: >-
+        Variables to add to the policy's, of up to 128 KiB in all. No name may start with SEALCELL_. The log gets
+        their names and a salted digest. Values are stored only in a recording, a Job's manifest or the service's
+        queue, and never appear in an error.
       type: object
       maxProperties: 256
       propertyNames: {pattern: "^[A-Za-z_][A-Za-z0-9_]{0,127}$"}
@@ -1590,7 +1604,7 @@ components:
       required: [mode]
       additionalProperties: false
       properties:
-        mode: {enum: [policy, none]}
+        mode: {enum: [policy, none], description: "`none` turns the policy's network and credentials off"}
 
     Unfinished:
       type: object
@@ -1716,7 +1730,17 @@ components:
         layer: *keptFolder
 
     Result:
-      description: running.md describes each member. The task_id of a cell's first sandbox is its cell_id.
+      description: |
+        How a task ended. The task_id of a cell's first sandbox is its cell_id.
+
+        `sealcell run --json` prints the same object, which may also have:
+        - artifacts_folder: where the artifacts are, or null if the default folder was not needed
+        - artifacts_older: the subfolder for older files that were in a withheld artifact's place
+        - recording: the recording's sha256 and bytes, or null if none was kept
+        - receipt: the task's receipt, or null if none could be made
+        - changes and protected: see reference/projects.md
+
+        There, `audit` is null if the log could not record the task's end.
       type: object
       required: [task_id, state, reason, exit_code, signal, stdout, stderr, truncated, hint, backend,
                  policy, denials, artifacts, usage, cleanup, audit]
@@ -1730,14 +1754,44 @@ components:
         cell_id: {$ref: "#/components/schemas/Id", description: Of a cell that was resumed or forked}
         kept: {$ref: "#/components/schemas/KeptFiles"}
         artifacts_as_of: {type: string, description: Only if a microVM was lost with later changes to them}
-        artifacts_skipped: {type: array, items: {type: object}}
-        uncovered: {type: array, items: {type: object}}
-        withheld: {type: array, items: {type: object}}
-        withheld_unlisted: {type: integer}
-        workspace: {type: object}
-        image: {type: object}
+        artifacts_skipped:
+          type: array
+          items: {type: object}
+          description: >-
+            Each `path` or `pattern` that was not kept, and the `reason`. Past 1,000 paths or 256 KiB,
+            `artifacts_skipped_unlisted` counts the rest. A path is null if it holds a secret.
+        artifacts_skipped_unlisted: {type: integer}
+        output_incomplete:
+          type: boolean
+          description: A guest was ended while its output waited for the reader, so the last of it may be missing
+        uncovered:
+          type: array
+          items: {type: object}
+          description: >-
+            Up to 100 denied or read-only paths that the host replaced during the task, each with `path`, `count`
+            and `covered_again`.
+        withheld:
+          type: array
+          items: {type: object}
+          description: >-
+            The files that the task was not given, each with `path`, `tracked` and a `reason`: untracked, denied,
+            hard_link, or in a project unsearchable. A folder stands for its contents.
+        withheld_unlisted: {type: integer, description: "How many more there were, past 1,000 paths or 256 KiB"}
+        workspace:
+          type: object
+          description: >-
+            A named workspace's `name` and `owner`, the paths that were `skipped`, and `input_unused` if the
+            workspace already existed. `before` and `after` are each null, or a `checkpoint` and its `sha256`. After
+            an interruption, `recovered.from` in them is `files` if all was saved. Otherwise it is `autosave` or
+            `checkpoint`, and `recovered.time` dates the files.
+        image: {type: object, description: "The image's `name` and `digest`"}
         guest: {type: object}
-        processes: {type: array, items: {type: object}}
+        processes:
+          type: array
+          items: {type: object}
+          description: >-
+            After a time limit, up to 200 processes that were still alive, each with `pid`, `name`, `state` and
+            `waiting_on`.
         network:
           type: array
           description: The proxy's allowed decisions. Equal ones share an entry.
@@ -1793,20 +1847,35 @@ components:
               time: {type: string}
               error: {type: string}
         cleanup: {$ref: "#/components/schemas/Cleanup"}
-        reason: {$ref: "#/components/schemas/Reason"}
+        reason:
+          $ref: "#/components/schemas/Reason"
+          description: >-
+            It comes from the kernel's evidence, not from the exit status
         exit_code: {type: [integer, "null"]}
         signal: {type: [integer, "null"]}
-        stdout: {type: string}
+        stdout:
+          type: string
+          description: >-
+            With stderr, up to 16 MiB unless the policy sets `output`. Past 256 KiB a stream is buffered in the
+            state folder, and is cut with `stream_lost` if that is nearly full.
         stderr: {type: string}
-        stdout_base64: {type: string, contentEncoding: base64}
+        stdout_base64: {type: string, contentEncoding: base64, description: Only if the output is not UTF-8}
         stderr_base64: {type: string, contentEncoding: base64}
-        truncated: {type: boolean}
-        hint: {type: [string, "null"]}
-        denials: {$ref: "#/components/schemas/Denials"}
-        denials_observed: {type: array, items: {type: string}}
+        truncated: {type: boolean, description: Whether output was cut}
+        hint: {type: [string, "null"], description: What to try next}
+        denials:
+          $ref: "#/components/schemas/Denials"
+          description: >-
+            Network denials, then syscalls except those that got ENOSYS, then with --trace files
+        denials_observed:
+          type: array
+          items: {type: string}
+          description: >-
+            The kinds for which `denials` is complete: `syscall` if there was a seccomp listener or the guest
+            reported, `network` if the proxy's evidence is whole, and `file` if --trace could inspect every process.
         usage: {$ref: "#/components/schemas/Usage"}
         audit: {$ref: "#/components/schemas/Audit"}
-        error: {$ref: "#/components/schemas/Error"}
+        error: {$ref: "#/components/schemas/Error", description: Only if sealcell itself failed}
     CommandStatus:
       description: >-
         `pid` and `tty` are present while it runs, and `reason`, `exit_code`, `signal` and any `error` once it
@@ -1889,6 +1958,7 @@ components:
         sha256: {$ref: "#/components/schemas/Sha256"}
         weakened:
           type: array
+          description: Each rule that an `accept` line let the host enforce less strictly
           items:
             type: object
             properties:
@@ -1933,8 +2003,18 @@ components:
       properties:
         wall_time_ms: {type: [integer, "null"]}
         cpu_time_ms: {type: [integer, "null"]}
-        peak_memory_bytes: {type: [integer, "null"], description: With the page cache}
-        peak_resident_bytes: {type: [integer, "null"], description: Without files that are only cached}
+        peak_memory_bytes:
+          type: [integer, "null"]
+          description: >-
+            The cgroup's peak. Like the memory limit, it counts the page cache, tmpfs files and kernel memory, so
+            heavy file I/O can harmlessly bring it to the limit. On gvisor, both peaks include gVisor.
+        peak_resident_bytes:
+          type: [integer, "null"]
+          description: >-
+            Anonymous memory and mapped files, even libraries that the host had cached, so it can be the higher
+            figure. It is the largest process's peak, or the highest sample of the whole task if that is more.
+            Samples are 50 ms to 2 s apart, and can miss a brief peak. Null if the memory limit killed the whole
+            task.
         process_count_peak: {type: [integer, "null"]}
         disk_bytes: {type: [integer, "null"]}
         output_bytes: {type: [integer, "null"]}

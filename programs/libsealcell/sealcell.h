@@ -11,6 +11,19 @@
  * `options` is NULL, or an array of "name=value" strings that ends in NULL. Every function takes:
  *   program=PATH   the sealcell program; by default the one installed with this library
  *   state=DIR      the state folder; by default as for the program
+ * The program's other settings come from the environment. Do not change that during a call.
+ *
+ * Each task has a supervisor, which is a child of your process.
+ *   Threads      A task outlives the thread that started it. No function is a cancellation point.
+ *   Signals      Calls resume after an interruption, and raise no SIGPIPE. The supervisor has its
+ *                own session, and inherits no mask or ignored signal.
+ *   Children     You may ignore SIGCHLD, or call waitpid(-1).
+ *   Descriptors  A task holds four, close-on-exec and above 2. The supervisor inherits no others.
+ *   Exit, exec   Your tasks are cancelled, destroyed and recorded, also if you are killed.
+ *   fork         A child that does not exec keeps your tasks alive after your death, until it exits
+ *                or frees them. Freeing them there does not cancel them.
+ *   Memory       Requests and results count against RLIMIT_FSIZE. A result takes about twice the
+ *                size of its JSON, and the task holds a third copy.
  */
 #ifndef SEALCELL_H
 #define SEALCELL_H
@@ -26,7 +39,19 @@ typedef struct sealcell_policy sealcell_policy;
 typedef struct sealcell_task sealcell_task;
 typedef struct sealcell_result sealcell_result;
 
-/* The caller's own, so that reporting needs no memory. Both strings end in NUL. */
+/*
+ * The caller's own, so that reporting needs no memory. Both strings end in NUL.
+ * The code is one of the program's, or one of these:
+ *   invalid_usage        a wrong argument or option
+ *   invalid_policy       the message has the first error, with its file and line
+ *   policy_changed       the policy's files changed after the load; load it again
+ *   not_verified         the message starts with the kind of damage
+ *   out_of_memory,       the host lacks memory, descriptors or processes; a failed wait can be
+ *   system_error         repeated
+ *   program_unavailable  the sealcell program cannot be executed
+ *   program_failed       it gave no complete answer; the task may have run, and the next task
+ *                        recovers it
+ */
 typedef struct sealcell_error {
     char code[64];      /* for programs, such as "widens_policy" or "out_of_memory" */
     char message[2048]; /* for people */
@@ -46,6 +71,8 @@ void sealcell_policy_free(sealcell_policy *policy);
 /*
  * Runs `argv`, which ends in NULL, and waits for it. A NULL policy is "medium". The options are
  * "stdin=TEXT" and the flags of `sealcell run` without their dashes, such as "wall=5s".
+ * The flags policy, policy-sha256, with, request, lifeline, json and help are refused. To pass
+ * variables, or stdin with a NUL byte, use a JSON request.
  * A task that ran and failed is a result. A refusal is an error.
  */
 sealcell_result *sealcell_run(const sealcell_policy *policy, const char *const *argv,
@@ -60,7 +87,10 @@ sealcell_task *sealcell_start_json(const sealcell_policy *policy, const char *re
 
 /* Polls as readable once a wait would not block. Do not read it or close it. */
 int sealcell_task_fd(const sealcell_task *task);
-/* Returns at once, and is harmless at any time. A signal handler may call it. */
+/*
+ * The task gets SIGTERM, and SIGKILL after its grace period. Returns at once, and is harmless at
+ * any time. A signal handler may call it.
+ */
 void sealcell_task_cancel(sealcell_task *task);
 /* May be repeated: each call returns a new copy of the result, which outlives the task. */
 sealcell_result *sealcell_task_wait(sealcell_task *task, sealcell_error *error);
