@@ -42,7 +42,7 @@ suite = --pytest -n $(TEST_JOBS) --suite $1 $(call tests_of,$1,tests/e2e tests/c
 
 CHECKS := check check-sanitized check-slow check-clients check-programs check-agents \
 	check-browser check-gvisor check-microvm check-released check-fuzz check-install check-cluster \
-	check-distros check-hosts check-firecracker check-e2b check-witness
+	check-distros check-hosts check-firecracker check-e2b check-witness check-newer-runsc
 .PHONY: $(CHECKS) check-all
 
 check:

@@ -1,4 +1,10 @@
-# Builds and tests in roots of newer Debian releases; docs/internals/development.md describes them.
+# Builds and tests in roots of newer Debian releases, which tests/distros/enter.sh makes. The
+# compiler, libraries, runsc, QEMU and guest are that release's, and the kernel is this machine's.
+#
+#   make check-distros DISTROS=trixie SAMPLE=1
+#   make build-in-sid
+#   make check-gvisor-in-trixie
+#   tests/distros/enter.sh sid bash
 
 DISTROS := trixie sid
 ENTER := tests/distros/enter.sh

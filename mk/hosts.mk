@@ -1,4 +1,4 @@
-# The acceptance suite in emulated Debian guests; docs/internals/development.md describes them.
+# The acceptance suite in emulated Debian guests; `tests/hosts/run.py --help` describes them.
 
 check-hosts:
 	+@$(call prepare,hosts,all)

@@ -1,4 +1,5 @@
-# `make soak` runs mixed tasks among random kills, then looks for leftovers. See tests/soak/.
+# `make soak` runs mixed tasks among random kills, then looks for leftovers.
+# tests/soak/__main__.py says what it runs and checks.
 
 SOAK_TASKS ?= 20000
 SOAK_SEED ?= 1

@@ -1,3 +1,12 @@
+/*
+ * The ledger has the id of the topmost cgroup that its supervisor could see. If recovery sees
+ * another, it asks the kernel for that id with open_by_handle_at. A stale handle shows that the
+ * whole container is gone, with every process and cgroup beneath it.
+ *
+ * While the container exists, the task is left to it, and only its credentials are revoked. If the
+ * kernel will not say, the task is quarantined. So is one whose keeper or proxy was in another pid
+ * namespace.
+ */
 #include "backends/linux/container.h"
 
 #include <errno.h>

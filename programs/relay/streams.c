@@ -1,3 +1,9 @@
+/*
+ * The task's terminal is the guest's own. The jail's terminal is raw, and carries only bytes and
+ * the window's size. The agent reports when the task has emptied its stdin, and only then does the
+ * supervisor remove those bytes from the caller's pipe. The task's last event is held back until
+ * its output has reached the host.
+ */
 #include "programs/relay/streams.h"
 
 #include <fcntl.h>

@@ -1,3 +1,11 @@
+/*
+ * Changes come back only for the folders that the supervisor has said it will read. Each saver has
+ * its own channel to the relay, so it can ask for a sync, and hear that the last one is complete,
+ * even if the supervisor has died.
+ *
+ * In that case the relay closes every stream but the sync's, has the agent kill the task, and takes
+ * the last sync. Init ends the jail if that takes longer than a full disk may.
+ */
 #include "programs/relay/syncs.h"
 
 #include <fcntl.h>

@@ -1,4 +1,7 @@
-"""The real agents under `sealcell agent`, with no line added to their policies."""
+"""The real agents under `sealcell agent`, with no line added to their policies.
+
+A turn fails if the agent asks a question, is refused anything, or leaves its key in a file.
+"""
 
 import json
 import secrets

@@ -3,6 +3,14 @@
 
 Needs root. Exits with the command's status, or with 125 if the harness itself fails.
 
+Each node has its own containerd, kubelet and kube-proxy. The cluster has its own namespaces and
+cgroups and no DNS, and is removed afterwards. The sysctls that a kubelet rewrites are plain files
+there, and the run fails if the machine's settings have changed. A privileged pod could change the
+real ones, so start none. Only a host with hybrid cgroups has been tried.
+
+Kubernetes and etcd come from conda-forge through micromamba, into ~/.cache/sealcell, unless
+SEALCELL_CLUSTER_BIN names a folder that has them.
+
 examples:
   tests/cluster/run.py -- /usr/bin/python3 -m pytest tests/cluster/test_sealed.py
   tests/cluster/run.py --image image.tar -- sleep infinity    # then use enter.py

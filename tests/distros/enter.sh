@@ -3,6 +3,8 @@
 # Runs a command as root in a cached root of a Debian suite, such as trixie or sid. The checkout is
 # there under its own path, and is the working folder. This is no sandbox: the kernel, devices,
 # processes and network are this machine's.
+# A root is made on first use, in ${XDG_CACHE_HOME:-~/.cache}/sealcell/distros. Packages are
+# installed there, and not on this machine.
 set -eu
 
 PATH=$PATH:/usr/sbin:/sbin

@@ -1,4 +1,9 @@
-/* What a verifier is handed. Nothing may pass that the sample log's keys did not sign. */
+/*
+ * What a verifier is handed. Nothing may pass that the sample log's keys did not sign.
+ *
+ * The inputs are checkpoints, keys, key lists, records, exports, archives, receipts and tenant
+ * exports. The quick JSON scanner must also agree with the writer.
+ */
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -1,6 +1,8 @@
 /*
  * A cell's supervisor, against an executor and callers that the input scripts. The sandbox and the
  * log are stand-ins; the calls, the jobs, the commands and their store are the real ones.
+ *
+ * Each whole answer must be JSON, the output quota must hold, and no job or descriptor may be left.
  */
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,9 @@
-/* Connect RPC's envelopes and fields, and the requests of E2B's process service. */
+/*
+ * Connect RPC's envelopes and fields, and the requests of E2B's process service.
+ *
+ * Any split must give the same messages, each encoding of base64 must read back, and a refusal must
+ * have a reason.
+ */
 #include <sodium.h>
 #include <string.h>
 

@@ -1,4 +1,8 @@
-/* Queries to a task's name server. The C library's parser judges the replies. */
+/*
+ * Queries to a task's name server. The C library's parser judges the replies.
+ *
+ * Only allowed names may get an address.
+ */
 #include <resolv.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -1,4 +1,8 @@
-/* Git's settings, as a task leaves them. */
+/*
+ * Git's settings, as a task leaves them.
+ *
+ * They must survive a round trip, and only harmless ones may be carried back.
+ */
 #include <string.h>
 
 #include "base/text.h"

@@ -1,4 +1,10 @@
-/* What comes back from a sandbox: the mux's frames, control messages and an executor's replies. */
+/*
+ * What comes back from a sandbox: the mux's frames, control messages and an executor's replies.
+ *
+ * Messages must survive a round trip, and each member of a cell's tar must lie in a folder that
+ * came before it. FUSE requests (fuse_server.c) must leave a canary beside the shared folder
+ * untouched. It makes the host read-only for itself, so it needs root or user namespaces.
+ */
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>

@@ -1,5 +1,9 @@
 /*
  * HTTP/1.x as the proxy reads it and writes it out again. The service's frontend is in frontend.c.
+ *
+ * Any split of the bytes must be read and forwarded alike. The frontend must reply whole and
+ * release its quotas. A cell's port (port.c) must get one request and give one reply, whose
+ * redirect stays under the cell.
  */
 #include "base/text.h"
 #include "compiler/network/url_path.h"

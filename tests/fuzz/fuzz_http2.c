@@ -1,6 +1,9 @@
 /*
  * The HTTP/2 relay, between a hostile task and a hostile server. An input is a list of frames, each
  * with five bytes before its payload: who sends it, its type, its flags, its stream and its length.
+ *
+ * Only a request in scope may get the secret, and no frame to the task may hold it. No field may be
+ * indexed, and every stream must be freed.
  */
 #include <fcntl.h>
 #include <nghttp2/nghttp2.h>

@@ -1,4 +1,9 @@
-/* The bodies of uploads to a sandbox: forms, and gzip. */
+/*
+ * The bodies of uploads to a sandbox: forms, and gzip.
+ *
+ * Any split must give the same parts, content must come out as it went in, and a truncated form
+ * must never count as whole.
+ */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>

@@ -1,4 +1,8 @@
-/* A plan on its way: the guest config that crosses to a guest, and cached seccomp programs. */
+/*
+ * A plan on its way: the guest config that crosses to a guest, and cached seccomp programs.
+ *
+ * A guest config must survive a round trip, and a damaged cache entry must be a miss.
+ */
 #include <fcntl.h>
 #include <string.h>
 

@@ -1,4 +1,9 @@
-/* Policies: loading, formatting, snapshots and imported seccomp profiles. */
+/*
+ * Policies: loading, formatting, snapshots and imported seccomp profiles.
+ *
+ * Formatting must be stable and keep the meaning, a snapshot must restore, and an import must load.
+ * No file that an input names is opened.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>

@@ -1,4 +1,9 @@
-/* The reply filter: a server's compressed bodies, ranges and frames, and a task's Range field. */
+/*
+ * The reply filter: a server's compressed bodies, ranges and frames, and a task's Range field.
+ *
+ * No secret, or piece of one in a range, may reach the client, and a clean download must be
+ * unchanged.
+ */
 #include <sodium.h>
 #include <string.h>
 

@@ -1,4 +1,8 @@
-/* What a caller sends: task and cell requests, and MCP's messages. */
+/*
+ * What a caller sends: task and cell requests, and MCP's messages.
+ *
+ * Paths must stay in the workspace, and the answers must be the same however the bytes are split.
+ */
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,4 +1,10 @@
-/* The receiver of a tree sync, which reads what a guest sends. */
+/*
+ * The receiver of a tree sync, which reads what a guest sends.
+ *
+ * A canary beside the folder must be untouched, and no device or setuid file may be made. Whatever
+ * tree results must arrive the same when it is sent on. It makes the host read-only for itself, so
+ * it needs root or user namespaces.
+ */
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>

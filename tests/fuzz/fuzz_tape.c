@@ -1,4 +1,9 @@
-/* A recording's tape, as the proxy replays it. A second, plain reader in this file judges it. */
+/*
+ * A recording's tape, as the proxy replays it. A second, plain reader in this file judges it.
+ *
+ * Both must agree on whether the tape is sound and on the reply to each request, and frames must
+ * survive a round trip.
+ */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -1,4 +1,8 @@
-/* A client's first bytes: which protocol they are, and which server a TLS hello names. */
+/*
+ * A client's first bytes: which protocol they are, and which server a TLS hello names.
+ *
+ * OpenSSL must read the same server name, and more bytes must never change a verdict.
+ */
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <string.h>

@@ -1,4 +1,9 @@
-/* Trust files, and the signature lines that a witness or a file may put on a checkpoint. */
+/*
+ * Trust files, and the signature lines that a witness or a file may put on a checkpoint.
+ *
+ * Only what a witness signed may verify, and a quorum's time must be the first at which a plain
+ * count meets it.
+ */
 #include <string.h>
 
 #include "audit/witness/policy.h"

@@ -1,6 +1,10 @@
 /*
  * Input archives and images, through the unpacker's code but without its Landlock and seccomp, so
  * that only its own checks keep it inside the destination. A canary lies beside that folder.
+ *
+ * The caps must hold, each listed file must be there, and a truncated tar must be refused. No
+ * device, setuid bit or input's link that leads outside may be left. One image digest must give one
+ * tree. It makes the host read-only for itself, so it needs root or user namespaces.
  */
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Usage: run.sh PROGRAM [ARGUMENT...], from the top of the checkout. The arguments are libFuzzer's.
 # It starts from the seeds and from PROGRAM.work/corpus, or from the seeds alone with FRESH=1. Given
-# a file, it runs just that input.
+# a file, it runs just that input. A failing input is saved in PROGRAM.work. Where a program has
+# several parsers, an input's first byte chooses one.
 set -euo pipefail
 program=$1
 shift

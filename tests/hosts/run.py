@@ -1,6 +1,30 @@
 #!/usr/bin/python3
 """Runs tests or a shell command in the emulated Debian hosts, with the program as last built.
 
+Each host has systemd, logind, cgroup v2, AppArmor, loop devices and one x86-64 processor, but no
+network device, udev or swap. linux-6.1 has Landlock ABI 2, and linux-6.12 has ABI 6. kvm is like
+linux-6.1, with a working /dev/kvm.
+
+The checkout is copied to /srv/sealcell, where each command starts in an SSH login, with sealcell on
+PATH. Nothing is rebuilt there, so build for x86-64 and without LINK=shared. SEALCELL_TEST_HOST is
+the host's name, and SEALCELL_TEST_SLOWDOWN (10, unless you set it) multiplies the tests' timeouts.
+A guest is discarded afterwards. It fails if it takes 5 minutes to boot, or is silent for 15.
+
+The first run builds the images with mmdebstrap, which takes a few minutes and 1.2 GB. They are kept
+in ${XDG_CACHE_HOME:-~/.cache}/sealcell/hosts until tests/hosts/image changes; delete them to get
+newer packages. Packages come from this machine's Debian sources. If it has none, set
+SEALCELL_DEBIAN_SOURCES to sources.list lines for Debian 12, including its security updates.
+
+actions:
+  check        tests/conformance as both users, then tests/hosts/guest, whose tests may change
+               machine-wide settings; then variants and kvm, unless --sample is given. It leaves
+               out the slowest tests, and still takes over an hour on two cores.
+  variants     a few tests each with cgroup v1, no Landlock and no user namespaces
+  kvm          a microvm task on KVM, as each user
+  firecracker  the given tests, or a default set, on Firecracker in the kvm host
+  pytest, sh   pytest with these arguments, or this shell command
+  images       only build the images
+
 examples:
   tests/hosts/run.py check
   tests/hosts/run.py kvm

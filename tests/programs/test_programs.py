@@ -6,6 +6,13 @@ cases/*.yaml map a case's name to:
     shows    lines that its output must have, so that two runs cannot agree by both doing nothing
     files    optional: what that folder holds
     package  optional: a package of mk/sweep.mk, which that folder holds too
+
+Make a case print something that depends on the program's configuration, since a program that loses
+its configuration often still succeeds. Add its Debian package to scripts/packages.txt: under
+`programs` if the case is in CI's sample, and otherwise under `sweep`.
+
+Both runs have no route out. A case fails on a machine where the program's settings in /etc were
+edited, since a task does not see such edits.
 """
 
 import difflib

@@ -1,4 +1,8 @@
-"""Builds the released commit from the history, and compares its answers with today's."""
+"""Builds the released commit from the history, and compares its answers with today's.
+
+A JSON object may gain members, but each released member must keep its value. Without the history,
+as in a tarball or a shallow clone, the tests are skipped.
+"""
 
 import fcntl
 import os

@@ -1,4 +1,25 @@
-"""Runs mixed tasks among random kills, cancels and timeouts, then looks for what they left."""
+"""Runs mixed tasks among random kills, cancels and timeouts, then looks for what they left.
+
+The tasks (jobs.py) go through `run`, the service's pools and cells. One in a hundred is on gvisor,
+and the rest on process and namespace. One in seven is a session: a cell with many commands, or one
+that is paused, resumed and forked. About a quarter of the tasks, and half of the sessions, are
+cancelled or have their supervisor or init killed at a random moment. At least every 500 tasks, the
+service's server, its frontend or all of it is killed. The seed fixes all this but the timing.
+
+The soak passes if:
+  - each undisturbed task gave its expected result;
+  - each kept cell has every file whose write was acknowledged, and each of its sandboxes began with
+    the digests that the one before left in the log;
+  - after one `recover`, the log verifies with nothing unfinished or quarantined;
+  - processes, mounts, /dev/shm, uid reservations, cgroups, loop devices, BPF programs and the state
+    folder are as they were before. Only the log and the caches may grow.
+
+It needs root, and runs in namespaces, cgroups and a folder of its own. A failed run keeps that
+folder, in /var/tmp. Only a host with hybrid cgroups has been tried.
+
+To test the soak itself, plant a leftover of each kind and see that it finds them all:
+  PYTHONPATH=tests /usr/bin/python3 -m soak --program build/sealcell --plant
+"""
 
 import argparse
 import os
@@ -9,7 +30,9 @@ from soak import enclosure, planted, soak
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="soak", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="soak", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--program", type=Path, required=True)
     parser.add_argument("--tasks", type=int, default=20000)
     parser.add_argument("--seed", type=int, default=1, help="decides the tasks and their fates")
