@@ -1,4 +1,10 @@
-/* Chooses what a task finds in /sys/fs/cgroup. See child/cgroup_view.h. */
+/*
+ * Chooses what a task finds in /sys/fs/cgroup. See child/cgroup_view.h.
+ *
+ * pids.max may be one higher than the limit, for the task's init, and a cell's memory limit may
+ * read up to 4 MiB lower. Generated files have no usage figures. A task with neither a cgroup nor
+ * mounts has none of these files.
+ */
 #include <inttypes.h>
 
 #include "backends/linux/sandbox.h"

@@ -1,3 +1,18 @@
+/*
+ * A task sees:
+ * - a file that matches dpkg's or ucf's digest, or its template in /usr/share;
+ * - the shipped version of an edited file, if that can be recovered: from .dpkg-dist or ucf's
+ *   cache, or by removing appended lines or a few inserted ones (shipped.c);
+ * - the known settings of the files in filter.c;
+ * - a link to something that it sees, or an alternative.
+ *
+ * It never sees a file that is not world-readable, nor ucf's files for a package that asks for a
+ * password, unless they equal their template.
+ *
+ * A task without mounts reads the host's unchanged files directly. So it sees edits that are made
+ * in place, and can list the names of hidden files beside them. The rule for a host without dpkg is
+ * tested only on Debian, with dpkg's database hidden.
+ */
 #include "compiler/etc/scan.h"
 
 #include <fcntl.h>

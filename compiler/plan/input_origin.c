@@ -5,6 +5,10 @@
  * As a rule the path is a symbolic link. Inside a grant no link can be made, so the workspace is
  * mounted there a second time. A grant of the input itself, or of a part of it, asks for the host's
  * files and keeps them; the entries beside such a part are linked one by one.
+ *
+ * The path is left alone if it lies in /workspace, /input or the image, or holds system files as
+ * /etc and /tmp do. Without mounts it leads to the host's files, read-only, or to nothing if the
+ * input has something to withhold.
  */
 #include <fcntl.h>
 #include <stdlib.h>

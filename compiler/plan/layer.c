@@ -3,6 +3,12 @@
  *
  * Root is only a name: uid 0 of the task's user namespace, with no capability. The layer is an
  * overlay on the image, which backends/linux/child/layer.c mounts as the task's root.
+ *
+ * The task cannot mount, make devices, set file capabilities or map ids. apt and dpkg get
+ * APT::Sandbox::User "root" and force-unsafe-io. A denied path of the image is absent, and the task
+ * may create it. On gvisor, the parents of a grant are mounts, which cannot be renamed or
+ * hard-linked across. In a cell, or for an ordinary user, renaming a folder of the image fails with
+ * EXDEV, and mv and pip then copy it.
  */
 #include <sys/stat.h>
 #include <unistd.h>

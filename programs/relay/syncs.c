@@ -5,6 +5,11 @@
  *
  * In that case the relay closes every stream but the sync's, has the agent kill the task, and takes
  * the last sync. Init ends the jail if that takes longer than a full disk may.
+ *
+ * For artifacts alone, only what their patterns can match is sent. A sync while the task runs
+ * counts against its cpu and cpus limits, and the last one counts against no limit. A guest counts
+ * as lost if the last sync passes its bound, or the host cannot store it. If an earlier sync passes
+ * its bound, only the cell's checkpoint, pause or fork fails.
  */
 #include "programs/relay/syncs.h"
 

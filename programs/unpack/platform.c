@@ -1,3 +1,7 @@
+/*
+ * Of an index's amd64 variants, the lowest that was saved is taken, and the processor must support
+ * it. An emulated microVM supports v2.
+ */
 #include "programs/unpack/platform.h"
 
 #include "base/memory.h"

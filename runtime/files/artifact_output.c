@@ -1,3 +1,8 @@
+/*
+ * Replacing a file gives nobody new read or write access, and gives execute access only to its
+ * readers. An older file in a withheld artifact's place is moved to a subfolder, so that nobody
+ * takes it for this task's. It stays if the two are equal, or if the output folder is the input.
+ */
 #include "runtime/files/artifact_output.h"
 
 #include <errno.h>

@@ -1,3 +1,11 @@
+/*
+ * A symbolic link is kept if it points to a name inside the output folder, with ".." only at its
+ * start. An absolute link into the workspace becomes relative. Holes and each hard link count
+ * towards the policy's size.
+ *
+ * Obvious examples do not count as keys: a token with EXAMPLE in it, or a key's heading without
+ * base64. A `release` line never frees the task's own credentials, or a key in a file's name.
+ */
 #include "runtime/files/artifacts.h"
 
 #include <errno.h>

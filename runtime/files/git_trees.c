@@ -1,3 +1,8 @@
+/*
+ * The nearest repository counts, even one above the folder if it has the same owner. A split or
+ * damaged index tracks nothing, nor does one past MAX_BYTES_OF_INDEXES in all. So every file that
+ * looks like a secret is then withheld, as in an archive without an index.
+ */
 #include "runtime/files/git_trees.h"
 
 #include <errno.h>

@@ -1,3 +1,15 @@
+/*
+ * A copy holds nothing that the task is denied. It is kept for later tasks only if it has
+ * MIN_KEPT_BYTES, and an unused one goes at the first task or `recover` after EXPIRY_SECONDS. On
+ * ext4, XFS and Btrfs, bringing a copy up to date does not read unchanged files.
+ *
+ * There is no copy if it would take half of the free disk, or if MAX_COPIES_OF_A_FOLDER are in use.
+ * The whole input then counts against the task's disk, as it does without root and in a named
+ * workspace. Under copy-on-write, only changes and hard-linked files count.
+ *
+ * The `running` record's input.original says what /input is: "snapshot" for a copy; "live" for the
+ * folder itself, if there is nothing to withhold and the task cannot be shown a copy; or "none".
+ */
 #include "runtime/files/input_snapshot.h"
 
 #include <errno.h>

@@ -1,3 +1,7 @@
+/*
+ * Grants beneath the user's home are linked into a kept home, unless the task has used the name.
+ * The file .sealcell-links lists those links, so that stale ones can be removed.
+ */
 #include "runtime/home/kept_home.h"
 
 #include <ctype.h>

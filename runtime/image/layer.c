@@ -1,3 +1,9 @@
+/*
+ * The new image has the base's Env and WorkingDir, and does not need the base afterwards. Its
+ * digest covers every path, mode, time, content and setting, and its `origin` has `from`, `task_id`
+ * and `policy_sha256`. A build fails if a new file, link or name holds one of the task's
+ * credentials or placeholders, or if a rewritten trust store has its proxy's certificate.
+ */
 #include "runtime/image/layer.h"
 
 #include <errno.h>

@@ -1,3 +1,9 @@
+/*
+ * The tag is resolved once, and the rest is fetched by digest. The pin that is printed has the
+ * registry's digest, so it also holds on another machine. A reference with only a digest gets the
+ * tag "sha256-" and its first PIN_DIGITS_IN_TAG digits. No layer is cached. Some registries answer
+ * "unauthorized" for a name that they do not know.
+ */
 #include "runtime/image/pull.h"
 
 #include <arpa/inet.h>

@@ -1,3 +1,7 @@
+/*
+ * The filter removes OSC 52, kitty's OSC 5522, iTerm2's Copy, malformed OSC numbers, and the
+ * passthrough sequences of tmux and screen, which could wrap any of those.
+ */
 #include "runtime/streams/escape_filter.h"
 
 #include <ctype.h>

@@ -1,3 +1,8 @@
+/*
+ * A run whose task stops reading loses its turn at a shared pipe. Other programs take no turns, so
+ * one that reads the pipe at the same time may get bytes that the task gets too, up to BUSY_CHUNK.
+ * Putting `cat |` before sealcell prevents that.
+ */
 #include "runtime/streams/input.h"
 
 #include <errno.h>

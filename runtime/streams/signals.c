@@ -1,3 +1,7 @@
+/*
+ * If Ctrl-C kills the command, sealcell records the task and then dies of SIGINT too, so that a
+ * calling script stops.
+ */
 #include "runtime/streams/signals.h"
 
 #include <signal.h>

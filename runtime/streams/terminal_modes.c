@@ -1,3 +1,7 @@
+/*
+ * The screen, cursor, colour, mouse and keyboard modes are restored. The window's title is not.
+ * Nothing is restored here if sealcell is killed: only the line settings are (line_settings.h).
+ */
 #include "runtime/streams/terminal_modes.h"
 
 #include <ctype.h>

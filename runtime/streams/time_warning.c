@@ -1,3 +1,9 @@
+/*
+ * There are two warnings, ten minutes and one minute before the wall or cpu limit. Under a limit of
+ * less than 50 minutes, the first comes when a fifth is left, and under 5 s there is none. CPU time
+ * is sampled, so its warnings can be late. A warning rings the bell, and overwrites the top row of
+ * a full-screen program or a guest.
+ */
 #include "runtime/streams/time_warning.h"
 
 #include <sys/param.h>

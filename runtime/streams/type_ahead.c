@@ -1,3 +1,4 @@
+/* Giving keys back takes TIOCSTI, which needs root or dev.tty.legacy_tiocsti=1. */
 #include "runtime/streams/type_ahead.h"
 
 #include <fcntl.h>

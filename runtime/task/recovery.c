@@ -1,3 +1,9 @@
+/*
+ * A state folder that was copied, restored or moved to another file system has ledgers of tasks
+ * that may still run from the original. Those are out_of_reach while their supervisors live, and
+ * are then recorded as crashed. For another container's task, telling that takes
+ * CAP_DAC_READ_SEARCH or a reboot.
+ */
 #include "runtime/task/recovery.h"
 
 #include <errno.h>

@@ -1,3 +1,7 @@
+/*
+ * A file that git ignores stays in a patch if it is tracked, is in the seed, or lies in a
+ * repository whose index cannot be read, such as a split or SHA-256 one.
+ */
 #include "runtime/workspace/ignore.h"
 
 #include <fcntl.h>

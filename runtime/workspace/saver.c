@@ -1,3 +1,9 @@
+/*
+ * An autosave reads files while the task runs. It keeps the earlier version of a file that vanishes
+ * under it, and without root of one whose mode shuts out its owner. A task's last checkpoint has
+ * neither limit. If that checkpoint cannot be stored, the task stays quarantined, and the saver
+ * tries again every RETRY_INTERVAL_MS.
+ */
 #include "runtime/workspace/saver.h"
 
 #include <errno.h>

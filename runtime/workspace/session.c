@@ -1,3 +1,10 @@
+/*
+ * A session keeps these files in the workspace's folder:
+ * - `session`, while the task's work is unsaved;
+ * - `hidden`, the paths of the checkpoint that the task is denied;
+ * - `unsynced`, the boot after which a folder on the host cannot be trusted;
+ * - `in-guest`, while a microVM may have changes that the host's copy lacks.
+ */
 #include "runtime/workspace/session.h"
 
 #include <errno.h>

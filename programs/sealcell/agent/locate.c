@@ -1,3 +1,16 @@
+/*
+ * The search covers PATH, the policy's `search` folders, nvm's versions (newest first) and
+ * usual_dirs. It skips relative entries, and those in the project or an agent's home. A script's
+ * interpreter is looked for beside it first. The `exec` rule then covers:
+ * - for Homebrew, its bin, Cellar, lib and opt, and for Nix, /nix/store;
+ * - for a file in node_modules, that folder;
+ * - for a file in bin or shims, the folder above;
+ * - for another script, its folder, or in ~/.local/bin the script and ~/.local/lib;
+ * - otherwise the file alone.
+ *
+ * The rule covers only the file if the folder would expose the project, the user's home, the
+ * agent's settings, or a folder such as ~/Downloads.
+ */
 #include "programs/sealcell/agent/locate.h"
 
 #include <fcntl.h>

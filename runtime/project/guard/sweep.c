@@ -1,3 +1,13 @@
+/*
+ * The kernel does not say who wrote a file, so the user's changes during a task are judged too. An
+ * edit of a protected file stays, unless the editor replaced the file and something else wrote to
+ * it meanwhile. A protected file that is created anew, as by `git checkout`, is moved aside. A task
+ * can write to a file that the user's editor has just created and still has open.
+ *
+ * A repository that the task creates keeps its harmless settings and sample hooks. A partial clone
+ * loses its promisor settings, so it cannot fetch missing objects. Exact copies of the user's
+ * protected files stay in a clone or a new worktree.
+ */
 #include "runtime/project/guard/sweep.h"
 
 #include <dirent.h>

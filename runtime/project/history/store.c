@@ -1,3 +1,14 @@
+/*
+ * A history is STATE/project-history/NAME, where NAME is the first NAME_DIGITS digits of the
+ * SHA-256 of the project's path. It adds these to a workspace's format:
+ * - `project` is JSON with "v": 1. It has the `path`, the last task's secret `patterns`, and the
+ *   folders that are `not_caches`.
+ * - `stamps` has inodes and change times. It is a cache, and may be deleted.
+ * - Each record has `role`, `task`, and the top folder's `mode`, `uid` and `gid`. An undo's has the
+ *   task that it `undoes`, and in `continues` the first checkpoint of an interrupted undo.
+ * - In a list of files, a left-out path has a socket's mode, with the reason in the low bits. The
+ *   checkpoint's digest covers it.
+ */
 #include "runtime/project/history/store.h"
 
 #include <fcntl.h>

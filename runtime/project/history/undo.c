@@ -1,3 +1,13 @@
+/*
+ * If the project's folder is gone or empty, all of it is restored as it was before the last step.
+ * An interrupted undo is finished by the next one. Tracked files come back with the present time,
+ * so that builds notice them, and others with their old time. Under root, a file takes the owner of
+ * the one that it replaces, or of its folder.
+ *
+ * In a git folder, undo restores branches, the index and lost objects. It keeps the objects that
+ * the user has added since, and another worktree's index and branch. A fetch that the user made
+ * during the task is undone with it.
+ */
 #include "runtime/project/history/undo.h"
 
 #include <errno.h>

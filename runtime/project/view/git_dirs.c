@@ -1,3 +1,9 @@
+/*
+ * The folder must also have the project's owner. One from `git init --separate-git-dir` does not
+ * name its project, so the task does not get it. The folder's settings, hooks and submodules are
+ * protected, as are other checkouts' HEAD and index. The policy's rules for .git apply to it, and a
+ * bare repository's other files are hidden.
+ */
 #include "runtime/project/view/git_dirs.h"
 
 #include <fcntl.h>

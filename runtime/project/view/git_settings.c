@@ -1,3 +1,7 @@
+/*
+ * GIT_CONFIG_SYSTEM names these settings. A tracked file that is hidden is never committed as
+ * empty, but shows as modified and blocks `git stash` until the task runs `git add -u`.
+ */
 #include "runtime/project/view/git_settings.h"
 
 #include <fcntl.h>

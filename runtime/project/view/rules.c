@@ -1,3 +1,8 @@
+/*
+ * A hidden file looks empty, and a denied folder with tracked files cannot be opened. Hard links to
+ * a hidden file are hidden too. A folder that cannot be searched, or lies too deep, is hidden as
+ * "unsearchable". The task cannot rename or remove the parents of a hidden or read-only path.
+ */
 #include "runtime/project/view/rules.h"
 
 #include <dirent.h>
