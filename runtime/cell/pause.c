@@ -1,7 +1,8 @@
 /*
  * Pausing a cell, and saving it for a fork. A pause ends the sandbox only once its files are
- * stored, so a cell that cannot be saved stays as it was. The task saves once more when it is dead,
- * which adds only what a live save cannot read.
+ * stored, so a cell that cannot be saved stays as it was. Its processes then get SIGTERM and the
+ * grace period, and the task saves once more when they are dead. That adds what they wrote as they
+ * ended, and what a live save cannot read.
  *
  * If a sandbox ends by itself and its files cannot be saved, the cell is paused with an error and
  * its task is quarantined. A resume is refused until there is room to save them. A cell without

@@ -57,6 +57,30 @@ def test_files_outlast_a_pause_and_processes_do_not(rig, backend):
     assert "a value" not in rig.sealcell("audit", "export").stdout
 
 
+@pytest.mark.parametrize("cause", ["request", "drain"])
+def test_a_pause_lets_processes_write_what_they_hold(rig, backend, cause):
+    cells = Keeper(rig, backend.name, "limits { grace 1m }")
+    cells.open(script="mkfifo ready", auto_pause=cause == "drain")
+    flusher = "trap 'sleep 0.1; echo flushed | tee f >~/f; exit' TERM; echo >ready; sleep 99 & wait"
+    cells.sh(f'setsid sh -c "{flusher}" >/dev/null 2>&1 & cat ready; rm ready')
+    if cause == "request":
+        cells.pause()
+    else:
+        cells.rig.service.stop()
+        cells.start()
+    assert cells.exported() == {"f": b"flushed\n"} == cells.exported(folder="tmp")
+    [ending] = rig.records("transition", task="c", reason="paused")
+    assert (ending["exit_code"], ending["signal"]) == (None, None)
+
+
+def test_a_pause_kills_what_outstays_the_grace(rig):
+    cells = Keeper(rig, lines="limits { grace 100ms }")
+    cells.open(script="trap '' TERM; echo kept >f; sleep 999 >/dev/null 2>&1 &")
+    result = cells.pause()["result"]
+    assert (result["reason"], result["cleanup"]["processes_remaining"]) == ("paused", 0)
+    assert cells.exported() == {"f": b"kept\n"}
+
+
 def test_what_a_running_process_wrote_through_an_open_or_a_mapped_file_is_kept(rig, backend):
     cells = Keeper(rig, backend.name)
     cells.open()
