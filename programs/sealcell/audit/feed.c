@@ -93,7 +93,7 @@ static int run_follow(const struct invocation *invocation)
 static int run_backup(const struct invocation *invocation)
 {
     struct backup_request request = {.dir = invocation->operands.items[0],
-                                     .with_key = !option_value(invocation, "without-key")};
+                                     .with_key = option_value(invocation, "with-key") != NULL};
     AUTO_VERDICT struct verdict verdict = {0};
     struct error err;
     if (!*request.dir) {
@@ -115,6 +115,10 @@ static int run_backup(const struct invocation *invocation)
                    request.dir, verdict.records);
     if (request.with_key)
         puts("The copy has the signing key. Keep it secret, and where no task can read it.");
+    else
+        cli_print_line(stdout,
+                       "The copy has no signing key. A restore also needs %s/audit/signing.key.",
+                       request.state_dir);
     return EXIT_YES;
 }
 
@@ -155,18 +159,18 @@ const struct command audit_follow_command = {
 
 const struct command audit_backup_command = {
     .name = "backup",
-    .summary = "Copy the log and its key to a folder, and verify the copy",
+    .summary = "Copy the log to a folder, and verify the copy",
     .operands = "DIR",
     .fewest_operands = 1,
     .max_operands = 1,
-    .details = "It is safe while tasks run. To restore, copy DIR/audit into the state folder and\n"
-               "run 'sealcell recover'.\n"
+    .details = "It is safe while tasks run. To restore, copy DIR/audit into the state folder, add\n"
+               "the log's signing.key to it, and run 'sealcell recover'.\n"
                "DIR must be outside the state folder. With --json it prints {dir, records,\n"
                "checkpoint, signing_key}.",
     .example = "sealcell audit backup /srv/backups/2030-01-02",
     .options =
         (const struct option_spec[]){
-            {"without-key", NULL, "leave the signing key out, as in a copy for a reviewer"},
+            {"with-key", NULL, "copy the secret signing key too"},
             {0},
         },
     .run = run_backup,

@@ -31,7 +31,7 @@ def test_backups_made_while_tasks_run_are_prefixes_of_the_log(sealcell, tmp_path
         try:
             made = []
             for number in range(4):
-                made.append(json_of(sealcell, "backup", tmp_path / str(number)))
+                made.append(json_of(sealcell, "backup", "--with-key", tmp_path / str(number)))
                 output_of(sealcell, "rotate")
         finally:
             stop.set()
@@ -55,6 +55,8 @@ def test_a_restored_log_closes_its_open_task_and_goes_on(sealcell, tmp_path):
     restored = Sealcell(tmp_path / "restored")
     restored.state.mkdir(0o700)
     shutil.copytree(tmp_path / "backup/audit", restored.state / "audit")
+    assert "put this log's key there" in restored("run", "--", "true").stderr
+    shutil.copy(sealcell.state / "audit/signing.key", restored.state / "audit")
     assert restored("recover").stdout == "open: destroyed\n"
     assert restored("run", "--", "true").returncode == 0
     assert "used before" in restored("run", "--task-id", "open", "--", "true").stderr
@@ -62,14 +64,14 @@ def test_a_restored_log_closes_its_open_task_and_goes_on(sealcell, tmp_path):
     assert (verdict["tasks"], verdict["unfinished"]["count"]) == (2, 0)
 
 
-def test_a_backup_is_private_and_can_leave_the_key_out(sealcell, tmp_path):
+def test_a_backup_is_private_and_has_the_key_only_on_request(sealcell, tmp_path):
     log = Log().task("a").install(sealcell.state)
     whole, public = tmp_path / "whole", tmp_path / "file:a?b%"
-    assert "has the signing key" in output_of(sealcell, "backup", whole, umask=0)
+    assert "has the signing key" in output_of(sealcell, "backup", "--with-key", whole, umask=0)
     assert names_in(whole) == ["audit", "audit/log.db", "audit/signing.key"]
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o77 for path in (whole, *whole.rglob("*")))
     public.mkdir()
-    output_of(sealcell, "backup", "--without-key", public.name, cwd=tmp_path)
+    assert "audit/signing.key" in output_of(sealcell, "backup", public.name, cwd=tmp_path)
     assert names_in(public) == ["audit", "audit/log.db"]
     assert json_of(Sealcell(public), "verify", "--key", log.key)["records"] == 6
 

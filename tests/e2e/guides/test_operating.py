@@ -53,6 +53,6 @@ def test_the_service_is_set_up_used_watched_and_restored(reader):
     assert re.search(r"first \(builds\) +build +namespace +exit 0", watched)
 
     assert re.search(r"^Verified \d+ records of 3 tasks", backup, re.MULTILINE)
-    assert (reader.home / "service/backups/log/audit/signing.key").exists()
+    assert not (reader.home / "service/backups/log/audit/signing.key").exists()
     assert stopped.split() == ["work"]
     assert "running\n42\nVerified" in restored

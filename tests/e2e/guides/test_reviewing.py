@@ -76,7 +76,7 @@ def test_the_report_has_the_verdict_and_the_tasks(reviewer, block):
 
 @PAGE.example(block="last-review.txt")
 def test_the_kept_checkpoint_shows_a_rollback(operator, block):
-    operator.run("sealcell audit backup earlier && sealcell run -- true")
+    operator.run("sealcell audit backup --with-key earlier && sealcell run -- true")
     *_, verdict = operator.run_each(block)
     assert re.match(r"Verified \d+ records of 4 tasks", verdict)
 
