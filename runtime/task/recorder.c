@@ -15,6 +15,10 @@
 #include "runtime/replay/tape.h"
 #include "runtime/task/task.h"
 
+enum {
+    SALT_HEX_SIZE = 33
+};
+
 static int refuse_size(const struct task *task, struct error *err)
 {
     char limit[LIMIT_TEXT_SIZE];
@@ -49,8 +53,11 @@ int recorder_prepare(struct task *task, struct error *err)
     if (recording_store_begin(&recorder->recording_store, &recorder->objects, err) < 0 ||
         (recorder->tape = recording_store_make_file(&recorder->recording_store, O_APPEND, err)) < 0)
         return -1;
-    recorder->contents =
-        json_pack("{s:i, s:s, s:{}}", "v", RECORDING_FORMAT, "task", task->id, "placeholders");
+    /* The log gets the digest of these contents. Unsalted, it would confirm a guessed stdin. */
+    char salt[SALT_HEX_SIZE];
+    random_hex(salt, sizeof salt);
+    recorder->contents = json_pack("{s:i, s:s, s:s, s:{}}", "v", RECORDING_FORMAT, "task", task->id,
+                                   "salt", salt, "placeholders");
     task->egress.tape = (struct egress_tape){
         json_object_get(recorder->contents, "placeholders"), recorder->tape,
         .max_bytes = task->request->record_limit, .secrets = &recorder->secrets};

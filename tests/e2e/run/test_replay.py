@@ -7,7 +7,7 @@ import subprocess
 import tarfile
 
 import pytest
-from conftest import SLOWDOWN
+from conftest import SLOWDOWN, Sealcell
 from support import host
 from support.box import grant
 
@@ -55,6 +55,15 @@ def start_waiting(sealcell, *arguments):
     process = subprocess.Popen(line, env=sealcell.env, text=True, **pipes)
     assert process.stdout.readline() == "up\n"
     return process
+
+
+def test_the_digest_in_the_log_confirms_no_guess_of_what_was_recorded(sealcell, tmp_path):
+    guesser = Sealcell(tmp_path / "guesser")
+    digests = set()
+    for each in (sealcell, guesser):
+        record(each, "read password", input="1234\n")
+        digests |= {one["recording"]["sha256"] for one in each.records() if "recording" in one}
+    assert len(digests) == 2
 
 
 def test_the_log_links_the_two_tasks_and_holds_only_a_digest(sealcell):
