@@ -81,8 +81,12 @@ def test_a_sandboxs_life_in_javascript(e2b, backend):
 
 def test_an_upload_and_a_command_each_wake_a_paused_sandbox(e2b):
     e2b.python("""
-        from e2b import Sandbox
+        from e2b import Sandbox, SandboxException
         box = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+        try:
+            box.pause(keep_memory=True)
+        except SandboxException as refusal:
+            assert "keep_memory" in str(refusal)
         assert box.pause()
         box.files.write("large", bytes(3_000_000))
         assert box.pause()

@@ -1,4 +1,6 @@
 /* The bodies of the control plane's requests. What sealcell cannot do is refused, by its name. */
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/text.h"
@@ -95,6 +97,32 @@ int e2b_read_flag(const json_t *object, const char *name, bool *flag, struct err
     return 0;
 }
 
+/* From 2.52, E2B's SDKs say nothing of memory unless their user did. */
+static bool asks_for_memory_by_default(struct http_conn *http_conn)
+{
+    const char *agent = http_conn_field(http_conn, "user-agent");
+    const char *name_end = agent && text_starts_with(agent, "e2b-") ? strstr(agent, "-sdk/") : NULL;
+    if (!name_end)
+        return false;
+    char *rest;
+    unsigned long major = strtoul(name_end + strlen("-sdk/"), &rest, 10);
+    return *rest == '.' && (major < 2 || (major == 2 && strtoul(rest + 1, NULL, 10) < 52));
+}
+
+int e2b_check_memory(struct http_conn *http_conn, const json_t *body, const char *name,
+                     struct error *err)
+{
+    bool keeps_memory = false;
+    if (e2b_read_flag(body, name, &keeps_memory, err) < 0)
+        return -1;
+    if (!keeps_memory || asks_for_memory_by_default(http_conn))
+        return 0;
+    return error_coded(err, ERROR_UNSUPPORTED,
+                       "sealcell does not support '%s', since a pause keeps only files; leave "
+                       "keep_memory out, or set it to false",
+                       name);
+}
+
 struct network_wishes {
     bool has_internet, has_public_ports;
 };
@@ -125,8 +153,7 @@ struct lifecycle_wishes {
     bool auto_pause, auto_resume;
 };
 
-/* Every sandbox is secure. Some SDKs ask to keep memory unless told not to; see
- * docs/reference/e2b.md. */
+/* Every sandbox is secure. */
 static int read_lifecycle(const json_t *body, struct lifecycle_wishes *out, struct error *err)
 {
     const json_t *auto_resume = json_object_get(body, "autoResume");
@@ -135,8 +162,7 @@ static int read_lifecycle(const json_t *body, struct lifecycle_wishes *out, stru
     if (check_members(auto_resume, (const char *const[]){"enabled", NULL}, err) < 0 ||
         e2b_read_flag(auto_resume, "enabled", &out->auto_resume, err) < 0)
         return error_context(err, "autoResume");
-    if (e2b_read_flag(body, "secure", &unused, err) < 0 ||
-        e2b_read_flag(body, "autoPauseMemory", &unused, err) < 0)
+    if (e2b_read_flag(body, "secure", &unused, err) < 0)
         return -1;
     return e2b_read_flag(body, "autoPause", &out->auto_pause, err);
 }
@@ -188,6 +214,8 @@ int e2b_translate_creation(struct http_conn *http_conn, struct error *err)
     if (!policy || e2b_read_timeout(http_conn, body, policy, &timeout, err) < 0 ||
         read_network(body, &network, err) < 0 || read_lifecycle(body, &lifecycle, err) < 0 ||
         check_texts(body, err) < 0)
+        return -1;
+    if (lifecycle.auto_pause && e2b_check_memory(http_conn, body, "autoPauseMemory", err) < 0)
         return -1;
     AUTO_JSON *request = json_pack(
         "{s:b, s:b, s:b, s:b, s:{s:I}, s:I, s:{s:s}, s:O*, s:O*}", "workspace_is_home", true,

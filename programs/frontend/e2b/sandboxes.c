@@ -274,7 +274,7 @@ static void pause_sandbox(struct http_conn *http_conn, struct cell_handle *cell,
     struct error err;
     AUTO_JSON *body = e2b_read_body(http_conn, (const char *const[]){"memory", NULL}, &err);
     (void)description;
-    if (!body)
+    if (!body || e2b_check_memory(http_conn, body, "memory", &err) < 0)
         e2b_refuse(http_conn, &err);
     else if (cell)
         cell_call_then(cell, http_conn, (struct call_request){"pause"}, reply_once_paused);

@@ -21,6 +21,9 @@ int e2b_read_timeout(const struct http_conn *http_conn, const json_t *body, cons
                      int64_t *out, struct error *err);
 /* Leaves `flag` as it is if the member is missing. */
 int e2b_read_flag(const json_t *object, const char *name, bool *flag, struct error *err);
+/* Refuses the flag `name` if the client's user has set it, to have a pause keep memory. */
+int e2b_check_memory(struct http_conn *http_conn, const json_t *body, const char *name,
+                     struct error *err);
 /* Makes the request one for POST /v1/cells, in its body and its parameters. */
 int e2b_translate_creation(struct http_conn *http_conn, struct error *err);
 void e2b_refuse(struct http_conn *http_conn, const struct error *err);

@@ -168,6 +168,25 @@ def test_files_and_the_token_outlast_a_pause_and_a_restart(e2b, backend):
     assert [box.control("DELETE").status for _ in range(2)] == [204, 404]
 
 
+def test_keeping_memory_is_refused_unless_an_older_sdk_asked_for_it_by_itself(e2b):
+    def ask(target, body, version):
+        agent = version and f"e2b-python-sdk/{version}"
+        return e2b.ask("POST", target, body, {"X-API-Key": e2b.key(), "User-Agent": agent})
+
+    creation = {"autoPause": True, "autoPauseMemory": True}
+    box = e2b.create(autoPause=True, autoPauseMemory=False)
+    pause = f"/sandboxes/{box.id}/pause"
+    for version in (None, "2.52.0", "2.100.0", "3.0.0", "", "2"):
+        for reply in ask("/sandboxes", creation, version), ask(pause, {"memory": True}, version):
+            assert reply.status == 501 and "keep_memory" in reply.json["message"]
+    assert ask(pause, {"memory": "yes"}, None).status == 400
+    assert state_of(box) == "running"
+    assert ask("/sandboxes", creation, "2.31.0").status == 201
+    assert ask(pause, {"memory": True}, "2.31.0").status == 204
+    box = e2b.create(autoPauseMemory=True)
+    assert box.control("POST", "/pause", {"memory": False}).status == 204
+
+
 def test_a_sandbox_pauses_at_its_timeout_and_wakes_for_its_own_token(e2b):
     box = e2b.create(autoPause=True, autoResume={"enabled": True})
     box.run("touch", "f")
