@@ -1,6 +1,7 @@
 /* What the executor's file jobs share. */
 #pragma once
 
+#include "base/fs/publish.h"
 #include "base/fs/walk.h"
 #include "programs/executor/jobs.h"
 
@@ -21,6 +22,8 @@ bool job_is_always_due(struct active_job *job, struct pollfd entries[JOB_POLL_CO
 int checksum_file(int file, uint64_t size, uint64_t *out);
 
 const char *upload_temp_name(struct active_job *job); /* another each time, in the job's arena */
+/* For a new file. `flags` are the job's. */
+struct publish_options upload_options(unsigned flags);
 /* Grants an upload its first credit, and more as `taken` adds up what it has used. */
 void upload_open_window(struct active_job *job);
 void upload_acknowledge(struct active_job *job, size_t *taken, size_t length);

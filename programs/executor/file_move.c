@@ -28,13 +28,15 @@ struct move_state {
     dev_t device;
     uint64_t root_stamp;
     const char *temp_name;
+    unsigned flags;
     struct walk walk;
     bool has_left_root, has_copy, has_replaced_target, is_removal_over;
     /* A sum over the source's entries, for each of the two passes. */
     uint64_t stamps[MOVE_REMOVING];
 
     int copy_dir; /* the copy of the folder that the walk is in; -1 at the root */
-    int file, copy;
+    int file;
+    struct pending_file copy;
     struct stat opened;
 
     int errnum;
@@ -60,9 +62,13 @@ static int copy_piece(struct move_state *state)
     static char piece[MAX_DATA_SIZE];
     ssize_t got = read(state->file, piece, sizeof piece);
     if (got != 0)
-        return got < 0 ? -1 : fd_write_all(state->copy, piece, (size_t)got);
+        return got < 0 ? -1 : fd_write_all(state->copy.fd, piece, (size_t)got);
     fd_close(&state->file);
-    return copy_status(state->copy, &state->opened) < 0 ? -1 : close(fd_take(&state->copy));
+    if (copy_status(state->copy.fd, &state->opened) < 0 || publish_commit(&state->copy) < 0)
+        return -1;
+    publish_abort(&state->copy);
+    state->has_copy = true;
+    return 0;
 }
 
 static int begin_file_copy(struct move_state *state, int dir, const char *name)
@@ -70,8 +76,9 @@ static int begin_file_copy(struct move_state *state, int dir, const char *name)
     state->file = open_regular_at(state->walk.dir, state->walk.name, &state->opened);
     if (state->file < 0)
         return -1;
-    state->copy = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    return state->copy < 0 ? -1 : 0;
+    bool is_alone = state->walk.depth == 0;
+    return publish_begin(&state->copy, dir, name,
+                         is_alone ? upload_options(state->flags) : (struct publish_options){0});
 }
 
 static int copy_link(const struct walk *walk, int dir, const char *name)
@@ -95,9 +102,9 @@ static int copy_entry(struct move_state *state, const struct stat *status)
     const struct walk *walk = &state->walk;
     int dir = walk->depth == 0 ? state->to.dir : state->copy_dir;
     const char *name = walk->depth == 0 ? state->temp_name : walk->name;
-    int made = S_ISDIR(status->st_mode)   ? mkdirat(dir, name, S_IRWXU)
-               : S_ISLNK(status->st_mode) ? copy_link(walk, dir, name)
-                                          : begin_file_copy(state, dir, name);
+    if (!S_ISDIR(status->st_mode) && !S_ISLNK(status->st_mode))
+        return begin_file_copy(state, dir, name);
+    int made = S_ISDIR(status->st_mode) ? mkdirat(dir, name, S_IRWXU) : copy_link(walk, dir, name);
     state->has_copy |= made == 0;
     return made == 0 && S_ISDIR(status->st_mode) ? change_copy_dir(state, dir, name) : made;
 }
@@ -145,7 +152,7 @@ static void begin_phase(struct move_state *state, enum move_phase phase, int dir
     state->phase = phase;
     state->has_left_root = false;
     fd_close(&state->file);
-    fd_close(&state->copy);
+    publish_abort(&state->copy);
     fd_close(&state->copy_dir);
     walk_free(&state->walk);
     walk_begin(&state->walk, phase == MOVE_REMOVING ? WALK_ANY_DEPTH : WALK_UNSORTED, dir, name);
@@ -198,6 +205,7 @@ static void undo(struct active_job *job)
     struct move_state *state = job->state;
     state->errnum = errno;
     state->failed_member = arena_strdup(&job->arena, buffer_text(&state->walk.path));
+    publish_abort(&state->copy);
     if (state->has_copy)
         begin_phase(state, MOVE_REMOVING, state->to.dir, state->temp_name);
     else
@@ -273,7 +281,9 @@ static void start_move(struct active_job *job, const struct executor_job *first)
     struct location *from = &state->from, *to = &state->to;
     struct stat status;
     bool has_made_dirs = false;
-    from->dir = to->dir = state->copy_dir = state->file = state->copy = -1;
+    from->dir = to->dir = state->copy_dir = state->file = -1;
+    state->copy = PENDING_FILE_NONE;
+    state->flags = first->flags;
     if (locate(from, job->root, first->path, LOCATE_HOME) < 0 ||
         fstatat(from->dir, from->name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
         locate(to, job->root, first->to, LOCATE_HOME | LOCATE_MISSING) < 0)
@@ -296,7 +306,7 @@ static void release_move(struct active_job *job)
            remove_some(&state->walk, &(uint64_t){0}) > 0)
         continue;
     fd_close(&state->file);
-    fd_close(&state->copy);
+    publish_abort(&state->copy);
     fd_close(&state->copy_dir);
     walk_free(&state->walk);
     location_free(&state->from);

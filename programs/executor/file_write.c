@@ -43,10 +43,12 @@ struct new_file {
 
 /* A file without a name is in no checkpoint, and a kill leaves nothing. It is named through /proc.
  */
-static bool can_start_unnamed(unsigned flags)
+struct publish_options upload_options(unsigned flags)
 {
     struct stat status;
-    return (flags & FILE_MAY_LINK) && fstatat(AT_FDCWD, "/proc/self/fd/0", &status, 0) == 0;
+    bool can_link =
+        (flags & FILE_MAY_LINK) && fstatat(AT_FDCWD, "/proc/self/fd/0", &status, 0) == 0;
+    return (struct publish_options){.temp_name = UPLOAD_TEMP_NAME, .start_unnamed = can_link};
 }
 
 static int begin_file(struct new_file *file, const struct workspace_root *root, const char *path,
@@ -63,11 +65,10 @@ static int begin_file(struct new_file *file, const struct workspace_root *root, 
     file->mode = exists ? old.st_mode & ACCESSPERMS : NEW_FILE_MODE;
     if ((flags & FILE_MAKES_DIRS_FIRST) && location_make_dirs(location) < 0)
         return -1;
-    const struct publish_options options = {.temp_name = UPLOAD_TEMP_NAME,
-                                            .start_unnamed = can_start_unnamed(flags)};
-    return publish_begin(
-        &file->pending, location->dir,
-        flags & FILE_MAKES_DIRS_FIRST ? location->name : path_basename(location->name), options);
+    return publish_begin(&file->pending, location->dir,
+                         flags & FILE_MAKES_DIRS_FIRST ? location->name
+                                                       : path_basename(location->name),
+                         upload_options(flags));
 }
 
 static bool is_same_version(const struct stat *one, const struct stat *other)
@@ -113,10 +114,11 @@ static void new_file_free(struct new_file *file)
     location_free(&file->location);
 }
 
-static int write_whole(const struct workspace_root *root, const struct input_file *input)
+static int write_whole(const struct workspace_root *root, const struct input_file *input,
+                       unsigned flags)
 {
     __attribute__((cleanup(new_file_free))) struct new_file file = {0};
-    if (begin_file(&file, root, input->path, 0, FILE_MAKES_DIRS_FIRST) < 0 ||
+    if (begin_file(&file, root, input->path, 0, flags | FILE_MAKES_DIRS_FIRST) < 0 ||
         fd_write_all(file.pending.fd, input->content, input->length) < 0)
         return -1;
     file.mode |= input->executable ? 0111 : 0;
@@ -126,7 +128,7 @@ static int write_whole(const struct workspace_root *root, const struct input_fil
 bool job_write_files(struct active_job *job, const struct executor_job *frame)
 {
     for (size_t i = 0; i < frame->files.count; i++) {
-        if (write_whole(job->root, &frame->files.items[i]) < 0) {
+        if (write_whole(job->root, &frame->files.items[i], frame->flags) < 0) {
             job_reply_file_error(job, i);
             return false;
         }

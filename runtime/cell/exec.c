@@ -211,6 +211,8 @@ static void send_command(struct cell_exec *exec)
                                .rows = request->terminal.rows,
                                .cols = request->terminal.cols,
                                .raises_signals = live->plan.target.isolation == ISOLATION_GVISOR};
+    if (job.files.count > 0)
+        job.flags = file_link_flag(exec->cell);
     for (char **word = request->argv; *word; word++)
         LIST_PUSH(&live->request_arena, job.words, *word);
     if (job.rows && !is_term_chosen(exec))

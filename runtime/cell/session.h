@@ -75,6 +75,7 @@ void file_changes_stop(struct cell *cell);
 /* For cell.c. The first ends the streams, which would hold up a drain. The second is as above. */
 void file_watches_drain(struct cell *cell);
 void file_watches_stop(struct cell *cell);
+unsigned file_link_flag(const struct cell *cell);     /* FILE_MAY_LINK or 0 */
 json_t *cell_describe_error(const struct error *err); /* {code, message}, and a file's `errno` */
 /* Describes a FAILED reply to a file job. `verb` is "read", say. Returns -1. */
 int cell_file_error(const char *verb, const char *path, int errnum, struct error *err);

@@ -181,6 +181,11 @@ bool file_allows_syscall(const struct cell *cell, const char *name)
                .action == SYSCALL_ALLOW;
 }
 
+unsigned file_link_flag(const struct cell *cell)
+{
+    return file_allows_syscall(cell, "linkat") ? FILE_MAY_LINK : 0;
+}
+
 int file_require_syscalls(const struct cell *cell, const char *const *names, struct error *err)
 {
     for (const char *const *name = names; *name; name++)

@@ -220,6 +220,7 @@ static int begin_move(struct cell_call *call, struct error *err)
     if (file_allows_syscall(call->cell, "symlinkat") &&
         file_allows_syscall(call->cell, "utimensat"))
         first.flags = FILE_MAY_COPY;
+    first.flags |= file_link_flag(call->cell);
     struct file_change *change = change_new(call, "move", first);
     change->first.to = arena_strdup(&change->arena, to);
     json_object_set_new(change->fields, "to", json_text(to));

@@ -249,7 +249,7 @@ static int begin_write(struct cell_call *call, struct error *err)
         file_check_transfers(call->cell, err) < 0 || change_check_room(call->cell, err) < 0)
         return -1;
     take_condition(call, &first);
-    first.flags |= file_allows_syscall(call->cell, "linkat") ? FILE_MAY_LINK : 0;
+    first.flags |= file_link_flag(call->cell);
     first.flags |= can_move_between_dirs(call->cell) ? 0 : FILE_MAKES_DIRS_FIRST;
     struct file_change *change = begin_upload(call, "write", first);
     if (first.flags & FILE_HAS_MODE)

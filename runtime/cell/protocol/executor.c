@@ -59,6 +59,7 @@ static void move_run(struct wire *wire, struct executor_job *job)
 {
     move_text(wire, &job->path);
     move_files(wire, job);
+    WIRE_RANGE(wire, job->flags, 0, FILE_MAY_LINK);
     move_texts(wire, &job->words);
     wire->failed |= job->words.count == 0;
     move_texts(wire, &job->env);

@@ -92,9 +92,9 @@ enum file_flag {
     FILE_IS_RECURSIVE = 2, /* DELETE and WATCH */
     FILE_MAY_REREAD = 32,  /* READ and PACK: the policy allows pread64 */
     FILE_MAY_COPY = 64,    /* MOVE: it allows symlinkat and utimensat */
+    FILE_MAY_LINK = 8,     /* WRITE, MOVE and RUN: it allows linkat */
     /* For WRITE. */
     FILE_HAS_MODE = 4,
-    FILE_MAY_LINK = 8,          /* the policy allows linkat */
     FILE_MAKES_DIRS_FIRST = 16, /* no file can move from one folder to another */
     FILE_IS_CONDITIONAL = 256,  /* it replaces only a file with `old_size` and `old_checksum` */
     /* For LIST, STAT and WATCH. */
@@ -132,7 +132,7 @@ struct executor_job {
     LIST(struct input_file) files; /* to write before a RUN */
 
     const char *to; /* of a MOVE */
-    unsigned flags; /* of a file job */
+    unsigned flags; /* of a file job, or for a RUN's files */
     mode_t mode;
     unsigned depth; /* of a LIST; 0 is as 1 */
     uint64_t old_size, old_checksum;

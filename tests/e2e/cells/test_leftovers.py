@@ -1,11 +1,15 @@
 """A cell that ends during a transfer leaves no temporary file in the host's folders."""
 
+import ctypes
 import os
 
 import pytest
+from support.backends import NAMESPACE
 from support.file_rig import MIB, FileCell, member, tar_of
 from support.host import wait_until
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
+
+IN_MODIFY = 2
 
 
 def cell_with_grant(rig, backend):
@@ -42,3 +46,20 @@ def test_a_move_that_is_cancelled_leaves_its_source_or_its_target_and_nothing_el
         {},
         {"to": count},
     )
+
+
+@pytest.mark.parametrize("call", ["write", "move", "input_files"])
+def test_a_file_has_no_name_until_it_is_whole_so_a_kill_leaves_nothing(rig, call):
+    cell, folder = cell_with_grant(rig, NAMESPACE)
+    cell.sh(f"printf whole >f; ln -s {folder} granted")
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK), "rb", 0) as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(folder), IN_MODIFY) > 0
+        if call == "write":
+            cell.ok("PUT", "files/granted/f", b"whole")
+        elif call == "move":
+            cell.ok("POST", "move?path=f&to=granted/f")
+        else:
+            cell.client.run_in("c", "true", input_files=[{"path": "granted/f", "content": "whole"}])
+        assert b".sealcell-upload-" not in (events.read(65536) or b"")
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {"f": "whole"}
