@@ -48,7 +48,7 @@ static void add_entry(struct tree_capture *capture, struct manifest_entry entry)
 {
     entry.path = arena_strdup(&capture->out->arena, entry.path);
     capture->path_bytes += strlen(entry.path);
-    LIST_PUSH(&capture->out->arena, capture->out->entries, entry);
+    manifest_push(capture->out, &entry);
 }
 
 /* Adds the base's entries, from the next one on, that are at or beneath `path`. */
@@ -356,6 +356,7 @@ int manifest_capture(struct objects *objects, int root, struct capture_options o
                                   .goes_on = true,
                                   .is_live = options.is_live,
                                   .knows_status = know_status};
+    manifest_reserve(out, options.base->entries.count);
     if (capture.dates_changes)
         preload_begin(&capture.preload, options.base, root);
     int result = walk_tree(root, &walker, err);

@@ -13,6 +13,10 @@
 
 #include "base/fs/path.h"
 
+enum {
+    FEWEST_RESERVED = 256
+};
+
 struct manifest_reading {
     struct objects *objects;
     struct manifest *manifest;
@@ -39,6 +43,25 @@ void manifest_free(struct manifest *manifest)
 {
     arena_free(&manifest->arena);
     *manifest = (struct manifest){0};
+}
+
+void manifest_reserve(struct manifest *manifest, size_t count)
+{
+    if (count < FEWEST_RESERVED || manifest->entries.count > 0)
+        return;
+    /* A power of two, as LIST_PUSH expects. The pages that stay unused cost nothing. */
+    for (manifest->entries.reserved = FEWEST_RESERVED; manifest->entries.reserved < count;)
+        manifest->entries.reserved *= 2;
+    manifest->entries.items =
+        arena_alloc(&manifest->arena, manifest->entries.reserved * sizeof(struct manifest_entry));
+}
+
+void manifest_push(struct manifest *manifest, const struct manifest_entry *entry)
+{
+    if (manifest->entries.count < manifest->entries.reserved)
+        manifest->entries.items[manifest->entries.count++] = *entry;
+    else
+        LIST_PUSH(&manifest->arena, manifest->entries, *entry);
 }
 
 struct file_stamp file_stamp_of(const struct stat *status)
@@ -178,7 +201,7 @@ static int add_entry(void *context, enum piece_kind kind, const char *line)
     entry.path = path_clean_relative(&manifest->arena, entry.path);
     if (!entry.path || !*entry.path)
         return damaged();
-    LIST_PUSH(&manifest->arena, manifest->entries, entry);
+    manifest_push(manifest, &entry);
     return 0;
 }
 

@@ -52,13 +52,23 @@ struct manifest_entry {
 /* A zeroed one is empty. */
 struct manifest {
     struct arena arena;
-    LIST(struct manifest_entry) entries; /* in the order of path_compare */
-    object_list pieces;                  /* in which the list itself is stored */
+    /* A LIST, in the order of path_compare. */
+    struct {
+        struct manifest_entry *items;
+        size_t count;
+        size_t reserved; /* see manifest_reserve */
+    } entries;
+    object_list pieces; /* in which the list itself is stored */
     struct object top;
 };
 
 #define AUTO_MANIFEST __attribute__((cleanup(manifest_free)))
 void manifest_free(struct manifest *manifest);
+
+/* For an empty one. A list that grows by doubling touches more than twice the memory. */
+void manifest_reserve(struct manifest *manifest, size_t count);
+/* Appends an entry, whose path must be in the manifest's arena. */
+void manifest_push(struct manifest *manifest, const struct manifest_entry *entry);
 
 /* `entry` may be NULL. */
 enum left_out manifest_left_out(const struct manifest_entry *entry);

@@ -76,8 +76,11 @@ static void save_stamps(const struct project_store *store, const struct manifest
 int project_checkpoint_load(struct project_store *store, unsigned number,
                             struct project_checkpoint *out, struct error *err)
 {
-    if (workspace_store_read_manifest(&store->files, number, &out->manifest, err) < 0 ||
-        !(out->record = workspace_store_read_record(&store->files, number, err)))
+    if (!(out->record = workspace_store_read_record(&store->files, number, err)))
+        return -1;
+    uint64_t count = (uint64_t)json_get_integer(out->record, "files");
+    manifest_reserve(&out->manifest, count <= MAX_WALKED_ENTRIES ? count : 0);
+    if (workspace_store_read_manifest(&store->files, number, &out->manifest, err) < 0)
         return -1;
     load_stamps(store, &out->manifest);
     return 0;
