@@ -18,6 +18,7 @@
 #include "base/fs/path.h"
 #include "base/fs/walk.h"
 #include "base/text.h"
+#include "compiler/plan/project.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/path_search.h"
 #include "compiler/policy/text.h"
@@ -178,6 +179,52 @@ static void refuse_writable_hard_links(const struct plan *plan, struct diagnosti
     tdestroy(search.files, keep_node);
 }
 
+static bool is_git_dir(struct arena *arena, const char *dir)
+{
+    return access(path_join(arena, dir, "HEAD"), F_OK) == 0 &&
+           access(path_join(arena, dir, "objects"), F_OK) == 0 &&
+           access(path_join(arena, dir, "refs"), F_OK) == 0;
+}
+
+/* The git folder whose hooks or settings are at or above `path`, or NULL. */
+static const char *find_git_dir_that_obeys(struct arena *arena, const char *path)
+{
+    for (; !text_equal(path, "/"); path = path_parent(arena, path)) {
+        const char *name = path_basename(path);
+        if ((text_equal(name, "hooks") || text_equal(name, "config")) &&
+            is_git_dir(arena, path_parent(arena, path)))
+            return path_parent(arena, path);
+    }
+    return NULL;
+}
+
+static bool is_guarded_as_project(const struct plan *plan, const char *path)
+{
+    const struct project_git *git = plan->target.project_git;
+    return plan->project &&
+           (path_is_within(path, plan->project) || (git && path_is_within(path, git->common)));
+}
+
+/*
+ * A task that can write a git folder has many ways to give git other hooks and settings: a new
+ * `commondir`, a submodule, an unfinished rebase. No mount can cover a file that does not exist
+ * yet, so only a project's guard stops those.
+ */
+static void refuse_part_of_git_dir(const struct plan *plan, const char *path, struct span span,
+                                   struct diagnostics *diags)
+{
+    const char *git_dir = find_git_dir_that_obeys(plan->arena, path);
+    if (!git_dir || !(plan_rights_on(plan, git_dir) & RIGHT_WRITE) ||
+        is_guarded_as_project(plan, git_dir))
+        return;
+    diagnostics_error(diags, span,
+                      "cannot protect '%s': the task could point git at other hooks and settings, "
+                      "by writing '%s/commondir'",
+                      path, git_dir);
+    diagnostics_help(
+        diags, "make all of '%s' read-only; or use --project, where the task can commit", git_dir);
+}
+
 void plan_check_readonly(struct plan *plan, struct diagnostics *diags)
 {
     LIST_EACH (part, plan->readonly) {
@@ -193,6 +240,8 @@ void plan_check_readonly(struct plan *plan, struct diagnostics *diags)
             diagnostics_help(diags, "create it first, or name the folder that would hold it");
         } else if (is_inside && !plan->target.rootfs) {
             refuse_without_mounts(plan, rule->span, text, diags);
+        } else if (is_inside) {
+            refuse_part_of_git_dir(plan, part->path, rule->span, diags);
         }
         plan_note(plan, rule->span, text,
                   is_inside ? "a read-only mount" : "no grant may write there");

@@ -8,6 +8,7 @@ import pytest
 from support.backends import where
 from support.box import grant
 from support.probe import attempt, probe, try_open
+from support.repository import commit_all, fill
 
 with_mounts = where(lambda backend: backend.mount_view)
 HOOK = "repo/hooks/run"
@@ -137,6 +138,21 @@ def test_a_read_only_part_that_the_task_could_get_around_is_refused(box, tree):
     assert "could create it" in refusal(f'"{tree}/missing" optional')
     os.link(tree / HOOK, tree / "other")
     assert f"through its hard link '{tree}/other'" in refusal(f'"{tree}/repo/hooks"')
+
+
+@with_mounts
+@pytest.mark.parametrize("part", ["hooks", "hooks/pre-commit", "config"])
+def test_gits_hooks_and_settings_are_not_protected_in_a_writable_git_folder(box, part):
+    """Git would take both from the folder that a new .git/commondir names."""
+    commit_all(repo := fill(box.make_folder("checkout"), "file"))
+    fill(repo, ".git/hooks/pre-commit")
+    rule = grant("readonly", repo / ".git" / part)
+    refused = box.result(["true"], *grant("write", repo), *rule, status=125)
+    assert f"by writing '{repo}/.git/commondir'" in refused["error"]["message"]
+    command = ["sh", "-c", f"echo /elsewhere >{repo}/.git/commondir || true"]
+    box.output(command, *grant("write", repo), *rule, *grant("readonly", repo / ".git"))
+    box.output(command, "--project", repo, *rule)
+    assert not (repo / ".git/commondir").exists()
 
 
 @where(lambda backend: not backend.mount_view)
