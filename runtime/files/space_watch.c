@@ -105,6 +105,19 @@ const char *space_watch_sample(struct space_watch *watch, struct arena *arena)
     return NULL;
 }
 
+void space_watch_lower(struct space_watch *watch)
+{
+    for (size_t i = 0; i < watch->count; i++) {
+        struct watched_space *folder = &watch->folders[i];
+        struct statvfs disk;
+        if (fstatvfs(folder->dir, &disk) < 0)
+            continue;
+        folder->reserved_bytes = MIN(folder->reserved_bytes, free_bytes(&disk)) / 2;
+        folder->reserved_files = MIN(folder->reserved_files, disk.f_favail) / 2;
+    }
+    watch->is_lowered = true;
+}
+
 void space_watch_free(struct space_watch *watch)
 {
     while (watch->count > 0)

@@ -24,11 +24,14 @@ struct space_watch {
     struct watched_space folders[MAX_WATCHED_FOLDERS];
     size_t count;
     uint64_t due; /* when to call space_watch_sample; NO_DEADLINE if nothing is watched */
+    bool is_lowered;
 };
 
 /* Call space_watch_free even if it fails. */
 int space_watch_begin(struct space_watch *watch, const struct plan *plan, struct error *err);
 /* NULL, or a sentence that says which reserve was passed. It does nothing before `due`. */
 const char *space_watch_sample(struct space_watch *watch, struct arena *arena);
+/* For the grace period: each reserve becomes half of what is left of it. */
+void space_watch_lower(struct space_watch *watch);
 /* A zeroed one is fine. */
 void space_watch_free(struct space_watch *watch);

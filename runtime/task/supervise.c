@@ -87,6 +87,7 @@ static void keep_paths_covered(struct watchdog *watchdog, bool has_project_event
     watchdog->is_over = true;
 }
 
+/* A task that goes on filling the disk loses the rest of its grace period. */
 static void keep_space_free(struct watchdog *watchdog)
 {
     struct task *task = watchdog->task;
@@ -94,9 +95,14 @@ static void keep_space_free(struct watchdog *watchdog)
         watchdog->is_over ? NULL : space_watch_sample(&task->space_watch, task->arena);
     if (!shortage)
         return;
+    if (task->space_watch.is_lowered) {
+        end_now(watchdog, REASON_DISK);
+        return;
+    }
     if (!is_ending(watchdog))
         task->outcome.hint = shortage;
-    end_now(watchdog, REASON_DISK);
+    space_watch_lower(&task->space_watch);
+    end_with_grace(watchdog, REASON_DISK, SIGTERM);
 }
 
 /* Nothing may run unwatched. Wall time goes on. */

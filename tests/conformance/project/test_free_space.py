@@ -1,6 +1,7 @@
 """A task is ended before it fills the disk of its project or its home."""
 
 import json
+import signal
 import subprocess
 
 import pytest
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.only_on("root")
 # The pause stands for a disk that is large in relation to the writer's speed.
 WRITE_BYTES = 'for i in $(seq 40); do head -c 1M /dev/zero >"$0/$i" || exit; sleep .05; done'
 WRITE_FILES = 'for i in $(seq 40); do (cd "$0"; touch $(seq -f $i-%g 20)) || exit; sleep .05; done'
+LONG_GRACE = ("--with", "limits { disk 1GiB; files 10000; grace 1m }")
 
 
 def run_on_small_disk(box, flag, script, *options, before=":"):
@@ -39,6 +41,19 @@ def test_the_task_is_ended_while_there_is_still_room(box, flag, script, limit):
     assert result["reason"] == "disk" and min(free) > 0
     assert "disk/folder" in result["hint"] and f"{limit} unlimited" in result["hint"]
     assert box.sealcell("audit", "verify").returncode == 0
+
+
+def test_the_task_gets_the_grace_period_to_save_its_work(box):
+    script = f'trap "sleep .1; echo 1 >saved && echo saved; exit" TERM; {WRITE_BYTES}'
+    result, _ = run_on_small_disk(box, "--project", script, *LONG_GRACE)
+    assert (result["reason"], result["stdout"]) == ("disk", "saved\n")
+
+
+@once
+@pytest.mark.parametrize("script", [WRITE_BYTES, WRITE_FILES], ids=["bytes", "files"])
+def test_a_task_that_goes_on_writing_is_killed_within_its_grace_period(box, script):
+    result, free = run_on_small_disk(box, "--project", f'trap "" TERM; {script}', *LONG_GRACE)
+    assert (result["reason"], result["signal"]) == ("disk", signal.SIGKILL) and min(free) > 0
 
 
 @once
