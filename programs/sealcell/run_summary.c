@@ -159,6 +159,22 @@ static void print_dropped_settings(struct closing_lines *summary, const json_t *
     summary->is_cut |= total > MAX_NAMED;
 }
 
+static void print_new_secrets(struct closing_lines *summary, const json_t *protection)
+{
+    int64_t total = json_get_integer(protection, "new_secrets_count");
+    string_list paths = {0};
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (json_object_get(protection, "new_secrets"), index, entry)
+        LIST_PUSH(summary->arena, paths, path_of(summary->arena, entry));
+    if (total > 0)
+        cli_print_line(stderr,
+                       "sealcell: %s appeared while the task ran, so it could read any secret "
+                       "that you put there",
+                       name_some(summary->arena, paths, total));
+    summary->is_cut |= total > MAX_NAMED;
+}
+
 /* Programs probe for syscalls all the time, so those are left to the hint of a task that fails. */
 static void print_refusals(struct closing_lines *summary, const char *hint)
 {
@@ -226,6 +242,7 @@ void run_summary_print(const struct task *task, const char *hint)
     print_dropped_settings(&summary, protection);
     if (summary.has_policy_line)
         print_where_lines_go(&summary);
+    print_new_secrets(&summary, protection);
     if (summary.is_cut)
         cli_print_line(stderr, "sealcell: to see the rest: sealcell audit show %s", task->id);
     bool has_changes = print_changes(task->arena, changes);

@@ -7,6 +7,7 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/text.h"
 #include "compiler/policy/pattern.h"
 #include "compiler/policy/workspace_rules.h"
 
@@ -77,6 +78,21 @@ bool path_filter_hides_if_untracked(const struct path_filter *filter, const char
     enum withholding verdict = match(filter, path);
     return verdict == WITHHELD_DENIED ||
            (verdict != GIVEN && !workspace_rule_covering(filter->policy, WORKSPACE_ALLOW, path));
+}
+
+bool folder_holds_no_secrets(const char *name)
+{
+    return text_equal(name, "node_modules") || text_equal(name, "site-packages") ||
+           text_equal(name, ".git");
+}
+
+bool path_is_in_public_folder(const char *path)
+{
+    AUTO_FREE char *copy = must_strdup(path);
+    for (char *rest = copy, *name; (name = strsep(&rest, "/"));)
+        if (folder_holds_no_secrets(name))
+            return true;
+    return false;
 }
 
 /* Returns 1 if it has entered the current entry, 0 if that is no folder or has gone, or -1. */

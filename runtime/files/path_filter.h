@@ -49,6 +49,14 @@ bool path_filter_denies(const struct path_filter *filter, const char *path);
 bool path_filter_hides_if_untracked(const struct path_filter *filter, const char *path);
 
 /*
+ * In a project, installed packages are public, though many hold an .npmrc or a key for their tests.
+ * A mount there would keep the task from installing them anew. In .git, such a name is a branch's.
+ */
+bool folder_holds_no_secrets(const char *name);
+/* Whether any part of the path is such a folder. */
+bool path_is_in_public_folder(const char *path);
+
+/*
  * Looks through `dir` by names alone. Returns 1 if it holds something to withhold, 0, or -1 with
  * errno. Unless `linked` is NULL, it gets a path_filter_file_key for each withheld file that has
  * other names.

@@ -12,6 +12,7 @@
 #include "runtime/project/view/git_settings.h"
 #include "runtime/project/view/rules.h"
 #include "runtime/state/registry.h"
+#include "runtime/streams/notice.h"
 #include "runtime/task/task.h"
 
 static const char *dot_git_of(struct arena *arena, const char *project)
@@ -89,7 +90,11 @@ static int begin_guarding(struct task *task, struct error *err)
     struct project *project = task->project;
     struct guard_setup setup = {task->journal.state_dir,
                                 registry_name(task->arena, task->journal.tenant, task->id),
-                                project->path, project->git_dirs, task->plan};
+                                project->path,
+                                project->git_dirs,
+                                task->plan,
+                                project->hidden,
+                                project->let_in};
     return guard_begin(task->arena, &setup, &project->covers, &project->guard, err);
 }
 
@@ -145,6 +150,23 @@ static int cover_again(void *context, size_t cover, struct error *err)
 int task_project_handle(struct task *task, struct error *err)
 {
     return guard_handle(task->project->guard, cover_again, task, err);
+}
+
+void task_project_warn(struct task *task)
+{
+    struct project *project = task->project;
+    if (!project || task->streams.terminal.use == TERMINAL_UNUSED)
+        return;
+    const string_list paths = guard_new_secrets(project->guard);
+    for (; project->warnings_shown < paths.count; project->warnings_shown++) {
+        AUTO_BUFFER struct buffer text = {0};
+        buffer_puts(&text, "sealcell: the task can read the new file ");
+        /* The task may have chosen the name. */
+        for (const char *at = paths.items[project->warnings_shown]; *at; at++)
+            buffer_putc(&text, (char)(*at > ' ' && *at <= '~' ? *at : '?'));
+        if (!notice_show(&task->streams, text.data))
+            return;
+    }
 }
 
 /* Takes the reference to `report`, which may be NULL. An error in it fails the run. */

@@ -14,6 +14,8 @@ int task_project_protect(struct task *task, struct error *err);
 /* While it runs: a descriptor to poll, or -1. If the handling fails, the task must not go on. */
 int task_project_events(const struct task *task);
 int task_project_handle(struct task *task, struct error *err);
+/* Names new secrets on the task's terminal. One may have to wait for more of the task's output. */
+void task_project_warn(struct task *task);
 /* After the backend has collected, even if the task never began. It adds to `observed`. */
 void task_project_end(struct task *task);
 void task_project_free(struct task *task);

@@ -279,6 +279,7 @@ static void watch_once(struct watchdog *watchdog)
     struct task *task = watchdog->task;
     uint64_t egress_wakes_by = serve_egress(watchdog);
     uint64_t warning_due = warn_of_time_limits(watchdog);
+    task_project_warn(task);
     struct pollfd entries[6 + STREAM_POLL_COUNT + DRIVER_POLL_COUNT + PUBLISH_POLL_COUNT] = {
         {task->events, POLLIN},          {task->signals, POLLIN},
         {task->egress.control, POLLIN},  {task->denial_watch.events, POLLIN},

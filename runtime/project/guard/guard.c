@@ -22,7 +22,10 @@ enum {
 
 struct project_guard {
     struct guard_state state;
-    struct tree_watch watch; /* until the watcher has it */
+    struct tree_watch watch;    /* until the watcher has it */
+    struct new_secrets secrets; /* likewise */
+    struct arena *arena;
+    string_list heard_secrets;
     int channel;
     bool has_started, is_finished;
 };
@@ -34,6 +37,8 @@ int guard_begin(struct arena *arena, const struct guard_setup *setup, cover_list
     *guard = (struct project_guard){
         .state = {.state_dir = setup->state_dir, .name = setup->name, .file = -1},
         .watch = TREE_WATCH_NONE,
+        .secrets = {setup->project, setup->hidden, setup->let_in},
+        .arena = arena,
         .channel = -1};
     struct guarded_tree *tree = &guard->state.tree;
     LIST_EACH (rule, setup->plan->policy->project_allows)
@@ -45,7 +50,8 @@ int guard_begin(struct arena *arena, const struct guard_setup *setup, cover_list
             return -1;
     if (tree_watch_open(&guard->watch, err) < 0)
         return -1;
-    return survey_project(tree, &guard->watch, setup->plan, arena, covers, err);
+    new_secrets_begin(&guard->secrets, setup->plan->policy, tree->roots.items[0].dir);
+    return survey_project(tree, &guard->watch, &guard->secrets, setup->plan, arena, covers, err);
 }
 
 static int write_copies(const struct guarded_tree *tree, const struct workspace *workspace,
@@ -86,11 +92,13 @@ int guard_start(struct project_guard *guard, const struct workspace *workspace, 
         return error_errno(err, "cannot start the project's watcher");
     if (forked == 0) {
         ipc_msg_send(theirs, IPC_MSG_READY, NULL, 0, NULL);
-        watcher_main((struct watcher_setup){state, &guard->watch, theirs, workspace->copies,
-                                            death_notice, when_orphaned, context});
+        watcher_main((struct watcher_setup){state, &guard->watch, &guard->secrets, theirs,
+                                            workspace->copies, death_notice, when_orphaned,
+                                            context});
     }
     fd_close(&theirs);
     tree_watch_close(&guard->watch);
+    new_secrets_free(&guard->secrets);
     guard_state_free(state);
     AUTO_IPC_MSG struct ipc_msg ready = IPC_MSG_NONE;
     guard->has_started = fd_wait(guard->channel, POLLIN, NO_DEADLINE) > 0 &&
@@ -114,6 +122,11 @@ int guard_handle(struct project_guard *guard, guard_mounter *mount, void *contex
     if (received <= 0)
         return error_coded(err, ERROR_CANNOT_ENFORCE,
                            "the task was ended, because the project's watcher has gone");
+    if (message.kind == IPC_MSG_WHOLE) {
+        LIST_PUSH(guard->arena, guard->heard_secrets,
+                  arena_strdup(guard->arena, buffer_text(&message.body)));
+        return 0;
+    }
     if (message.kind != IPC_MSG_ASSIGNMENT || message.body.length != sizeof cover) {
         AUTO_JSON *refusal = ipc_msg_json(&message);
         return error_coded(err, ERROR_CANNOT_ENFORCE, "the task was ended: %s",
@@ -123,6 +136,11 @@ int guard_handle(struct project_guard *guard, guard_mounter *mount, void *contex
     int result = mount(context, cover, err);
     ipc_msg_send(guard->channel, result < 0 ? IPC_MSG_REFUSAL : IPC_MSG_READY, NULL, 0, NULL);
     return result;
+}
+
+string_list guard_new_secrets(const struct project_guard *guard)
+{
+    return guard->heard_secrets;
 }
 
 /*
@@ -201,5 +219,6 @@ void guard_free(struct project_guard *guard, bool is_recorded)
         guard_state_remove(&guard->state);
     fd_close(&guard->channel);
     tree_watch_close(&guard->watch);
+    new_secrets_free(&guard->secrets);
     guard_state_free(&guard->state);
 }

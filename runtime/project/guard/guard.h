@@ -17,6 +17,7 @@ struct guard_setup {
     const char *project;
     string_list git_dirs; /* outside the project, in which the task can write */
     const struct plan *plan;
+    string_list hidden, let_in; /* see struct project */
 };
 
 /* Before the sandbox is made. Adds to `covers`. Sets `out` even when it fails. */
@@ -33,10 +34,13 @@ typedef int guard_mounter(void *context, size_t cover, struct error *err);
 /* If it fails, the task must not go on. */
 int guard_handle(struct project_guard *guard, guard_mounter *mount, void *context,
                  struct error *err);
+/* The first few paths of new_secrets.h, as far as guard_handle has heard of them. */
+string_list guard_new_secrets(const struct project_guard *guard);
 
 /*
  * Once the task is dead: the last sweep. Returns a new {moved_aside, moved_count, folder,
- * settings_dropped, dropped_count, error}, with only the members that apply, or NULL for none.
+ * settings_dropped, dropped_count, new_secrets, new_secrets_count, error}, with only the members
+ * that apply, or NULL for none.
  */
 json_t *guard_finish(struct project_guard *guard);
 /* Without `is_recorded`, what recovery needs is kept. A watcher whose task lives goes on. */

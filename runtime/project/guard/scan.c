@@ -139,6 +139,8 @@ static bool visit(struct tree_scan *scan, const struct unread_folder *folder,
 {
     if (file->type == DT_UNKNOWN && (file->type = type_of(file->dir, file->name)) == DT_UNKNOWN)
         return false;
+    if (scan->secrets && file->type != DT_DIR)
+        new_secrets_consider(scan->secrets, folder->path, file->name);
     place_judge(scan->tree, &folder->place, folder->path, file);
     bool is_wanted = file->role != ROLE_NONE || scan->wants_all;
     if (!is_wanted && file->type != DT_DIR)

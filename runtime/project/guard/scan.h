@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "runtime/project/guard/new_secrets.h"
 #include "runtime/project/guard/rules.h"
 
 struct watched_path {
@@ -39,6 +40,7 @@ struct tree_scan {
     enum scan_step (*on_file)(struct tree_scan *scan, const struct guarded_file *file);
     void (*on_git_dir)(struct tree_scan *scan, const char *path); /* may be NULL */
     bool wants_all;                                               /* also entries with no role */
+    struct new_secrets *secrets;                                  /* may be NULL */
     void *context;
     struct error *err;
 

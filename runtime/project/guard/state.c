@@ -83,6 +83,7 @@ static void apply_note(struct guard_state *state, const json_t *note)
     AUTO_ARENA struct arena arena = {0};
     AUTO_BUFFER struct buffer path = {0};
     json_t *moved = json_object_get(note, "moved"), *dropped = json_object_get(note, "dropped");
+    json_t *secret = json_object_get(note, "secret");
     if (moved) {
         add_to_report(state, "moved_aside", "moved_count", moved);
         json_object_set_new(state->report, "folder",
@@ -90,6 +91,8 @@ static void apply_note(struct guard_state *state, const json_t *note)
     }
     if (dropped)
         add_to_report(state, "settings_dropped", "dropped_count", dropped);
+    if (secret)
+        add_to_report(state, "new_secrets", "new_secrets_count", secret);
     if (json_bytes_decode(json_object_get(note, "cover"), &path))
         LIST_EACH (known, state->tree.known)
             if (text_equal(known->path, buffer_text(&path)))
@@ -115,6 +118,11 @@ void guard_note_dropped(struct guard_state *state, const char *path, const char 
     add_note(state, json_pack("{s:{s:o, s:o, s:o}}", "dropped", "path",
                               json_message(guarded_tree_shown(&state->tree, path)), "key",
                               json_message(key), "allow", guard_state_allowing(state, path)));
+}
+
+void guard_note_new_secret(struct guard_state *state, const char *relative_path)
+{
+    add_note(state, json_pack("{s:{s:o}}", "secret", "path", json_message(relative_path)));
 }
 
 void guard_note_cover(struct guard_state *state, const char *path, bool is_lost)

@@ -26,6 +26,7 @@ void guard_state_free(struct guard_state *state);
 /* These take the reference to their JSON. A note that cannot be written still takes effect. */
 void guard_note_moved(struct guard_state *state, json_t *moved);
 void guard_note_dropped(struct guard_state *state, const char *path, const char *key);
+void guard_note_new_secret(struct guard_state *state, const char *relative_path);
 /* Whether the mount on a known path may be gone. */
 void guard_note_cover(struct guard_state *state, const char *path, bool is_lost);
 void guard_note_swept(struct guard_state *state);

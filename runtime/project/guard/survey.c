@@ -170,12 +170,14 @@ static void forget_names_inside_covers(struct guarded_tree *tree)
     tree->named.count = kept;
 }
 
-int survey_project(struct guarded_tree *tree, struct tree_watch *watch, const struct plan *plan,
-                   struct arena *arena, cover_list *covers, struct error *err)
+int survey_project(struct guarded_tree *tree, struct tree_watch *watch, struct new_secrets *secrets,
+                   const struct plan *plan, struct arena *arena, cover_list *covers,
+                   struct error *err)
 {
     struct project_survey survey = {arena, covers, plan};
-    struct tree_scan scan = {tree,      watch, survey_file, survey_git_dir, .context = &survey,
-                             .err = err};
+    struct tree_scan scan = {
+        tree,      watch, survey_file, survey_git_dir, .secrets = secrets, .context = &survey,
+        .err = err};
     named_add_from_above(tree);
     /* Again if a repository names a path that the checkouts read before it may have too. */
     size_t count;

@@ -5,5 +5,6 @@
 #include "runtime/project/guard/scan.h"
 
 /* Fills the tree's `named` and `known`, watches every folder, and adds to `covers` in `arena`. */
-int survey_project(struct guarded_tree *tree, struct tree_watch *watch, const struct plan *plan,
-                   struct arena *arena, cover_list *covers, struct error *err);
+int survey_project(struct guarded_tree *tree, struct tree_watch *watch, struct new_secrets *secrets,
+                   const struct plan *plan, struct arena *arena, cover_list *covers,
+                   struct error *err);

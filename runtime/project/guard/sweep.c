@@ -220,8 +220,8 @@ static enum scan_step sweep_file(struct tree_scan *scan, const struct guarded_fi
 
 int sweep_path(struct sweep *sweep, const char *path, struct error *err)
 {
-    struct tree_scan scan = {&sweep->state->tree, sweep->watch, sweep_file, .context = sweep,
-                             .err = err};
+    struct tree_scan scan = {&sweep->state->tree,       sweep->watch,     sweep_file,
+                             .secrets = sweep->secrets, .context = sweep, .err = err};
     return path ? scan_path(&scan, path) : scan_all(&scan);
 }
 

@@ -18,6 +18,7 @@ struct sweep {
     void *context;
     /* Gets the paths of harmless files, which can change or depend on others. May be NULL. */
     json_t *to_judge_again;
+    struct new_secrets *secrets; /* may be NULL */
 
     bool has_moved;
     string_list new_dirs;

@@ -15,7 +15,8 @@
 #include "runtime/project/guard/sweep.h"
 
 enum {
-    MAX_READS = 256, /* in one go, which is more than a full queue takes */
+    MAX_READS = 256,  /* in one go, which is more than a full queue takes */
+    MAX_WARNINGS = 5, /* of new secrets, while the task runs */
     JUDGE_AGAIN_INTERVAL_MS = 1000,
     SAVE_TIMEOUT_MS = 2000,
     SAVE_RETRY_MS = 5
@@ -29,6 +30,7 @@ struct watcher {
     bool has_seen_a_change; /* or else the tree is as it was surveyed */
     bool is_task_dead;
     uint64_t judge_again_at;
+    size_t secrets_reported;
 };
 
 static void announce(struct watcher *watcher, const char *path)
@@ -91,6 +93,8 @@ static void note_event(struct watcher *watcher, const struct inotify_event *even
         announce(watcher, watched->path);
     } else {
         AUTO_ARENA struct arena arena = {0};
+        if ((event->mask & (IN_CREATE | IN_MOVED_TO)) && !(event->mask & IN_ISDIR))
+            new_secrets_consider(watcher->setup.secrets, watched->path, event->name);
         bool may_matter =
             !watched->is_ordinary || (event->mask & IN_ISDIR) || name_may_matter(tree, event->name);
         if (!may_matter && !(event->mask & IN_MOVED_TO))
@@ -207,6 +211,17 @@ static int sweep_announced(struct watcher *watcher, struct error *err)
     return result;
 }
 
+static void report_new_secrets(struct watcher *watcher)
+{
+    const string_list *found = &watcher->setup.secrets->found;
+    for (; watcher->secrets_reported < found->count; watcher->secrets_reported++) {
+        const char *path = found->items[watcher->secrets_reported];
+        guard_note_new_secret(watcher->setup.state, path);
+        if (watcher->secrets_reported < MAX_WARNINGS && !watcher->is_task_dead)
+            ipc_msg_send(watcher->setup.channel, IPC_MSG_WHOLE, path, strlen(path), NULL);
+    }
+}
+
 static void wait_for_news(struct watcher *watcher)
 {
     const struct watcher_setup *setup = &watcher->setup;
@@ -232,6 +247,7 @@ static void accompany_task(struct watcher *watcher)
         read_events(watcher);
         if (sweep_announced(watcher, &err) < 0 && !has_refused)
             has_refused = ipc_msg_send_refusal(watcher->setup.channel, &err) == 0;
+        report_new_secrets(watcher);
         if (!watcher->is_task_dead)
             wait_for_news(watcher);
     }
@@ -251,13 +267,15 @@ _Noreturn void watcher_main(struct watcher_setup setup)
     struct watcher watcher = {setup, .announced = json_object()};
     struct guard_state *state = setup.state;
     struct error err;
-    watcher.sweep = (struct sweep){state, setup.watch, judge_replacement, &watcher, json_object()};
+    watcher.sweep = (struct sweep){state,    setup.watch,   judge_replacement,
+                                   &watcher, json_object(), setup.secrets};
     accompany_task(&watcher);
     if ((!read_events(&watcher) || needs_last_sweep(&watcher)) &&
         sweep_last(&watcher.sweep, &err) < 0)
         json_object_set_new(state->report, "error", json_from_error(&err));
     else
         guard_note_swept(state);
+    report_new_secrets(&watcher);
     sweep_carry_settings_back(state, setup.copies);
     if (ipc_msg_send_json(watcher.setup.channel, IPC_MSG_ANSWER, json_incref(state->report), NULL) <
             0 &&

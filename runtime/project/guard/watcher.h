@@ -5,6 +5,7 @@
  *   From the watcher                            From the supervisor
  *   ASSIGNMENT  the index of a cover that the   READY or REFUSAL: whether it was mounted again
  *               host dropped
+ *   WHOLE       the path of a new secret
  *   REFUSAL     the task must end
  *   ANSWER      the report; its last message    CLOSE: the task is dead
  */
@@ -16,6 +17,7 @@
 struct watcher_setup {
     struct guard_state *state;
     struct tree_watch *watch;
+    struct new_secrets *secrets;
     int channel;
     int copies;       /* the task's copies of git's settings, or -1 */
     int death_notice; /* readable once the task is dead */

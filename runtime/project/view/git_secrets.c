@@ -77,20 +77,10 @@ static string_list list_stashed_commits(const struct object_search *search)
     return commits;
 }
 
-bool folder_holds_no_secrets(const char *name)
+static bool is_secret(const struct path_filter *filter, const char *path)
 {
-    return text_equal(name, "node_modules") || text_equal(name, "site-packages") ||
-           text_equal(name, ".git");
-}
-
-static bool is_secret(struct arena *arena, const struct path_filter *filter, const char *path)
-{
-    if (!path_filter_hides_if_untracked(filter, path))
-        return false;
-    for (char *rest = arena_strdup(arena, path), *name; (name = strsep(&rest, "/"));)
-        if (folder_holds_no_secrets(name))
-            return path_filter_denies(filter, path);
-    return true;
+    return path_filter_hides_if_untracked(filter, path) &&
+           (!path_is_in_public_folder(path) || path_filter_denies(filter, path));
 }
 
 static int check_stashes(struct object_search *search, struct error *err)
@@ -107,7 +97,7 @@ static int check_stashes(struct object_search *search, struct error *err)
     }
     for (char *rest = arena_strdup(search->arena, objects), *line; (line = strsep(&rest, "\n"));) {
         const char *path = strchr(line, ' ');
-        if (path && path[1] && is_secret(search->arena, search->filter, path + 1))
+        if (path && path[1] && is_secret(search->filter, path + 1))
             return refuse(search, "a git stash", path + 1, "pop or drop the stash", err);
     }
     return 0;

@@ -14,9 +14,3 @@
 int git_secrets_protect(struct project *project, const char *git_dir,
                         const struct tracked_secrets *tracked, const struct path_filter *filter,
                         const withheld_list *withheld, struct error *err);
-
-/*
- * Installed packages are public, though many hold an .npmrc or a key for their tests. A mount there
- * would keep the task from installing them anew. In .git, such a name is a branch's.
- */
-bool folder_holds_no_secrets(const char *name);

@@ -65,6 +65,8 @@ static bool judge(struct rule_search *search, const struct walk *at)
         hide(search, path, verdict);
         return false;
     }
+    if (search->filter->entered && path_is_within(path, search->filter->entered))
+        LIST_PUSH(search->arena, search->project->let_in, arena_strdup(search->arena, path));
     if (search->has_readonly_wildcards && matches_readonly_wildcard(search->plan->policy, path))
         LIST_PUSH(search->arena, search->readonly, arena_strdup(search->arena, path));
     if (search->public_depth == 0 && at->type != DT_REG && folder_holds_no_secrets(at->name))
@@ -228,6 +230,7 @@ static void add_covers(struct rule_search *search)
         withheld->is_tracked = is_in_index && withheld->reason == WITHHELD_DENIED;
     }
     PATH_LIST_SORT(project->hidden);
+    PATH_LIST_SORT(project->let_in);
     LIST_EACH (path, search->readonly)
         LIST_PUSH(search->arena, project->covers, {*path, COVER_READONLY});
     /* The next run would obey a policy that the task had changed. */

@@ -4,6 +4,6 @@
 #include "runtime/files/path_filter.h"
 #include "runtime/project/project.h"
 
-/* Sets the project's `hidden`, adds its covers, and lists the hidden paths in `withheld`. */
+/* Sets the project's `hidden` and `let_in`, adds its covers, and fills `withheld`. */
 int project_apply_rules(struct project *project, const struct plan *plan, const char *state_dir,
                         withheld_list *withheld, struct error *err);
