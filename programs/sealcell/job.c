@@ -73,8 +73,9 @@ const struct command job_command = {
     .name = "job",
     .summary = "Print a Kubernetes Job that runs one request",
     .details =
-        "The request and the policy's files are copied into it. The pod's log is the result,\n"
-        "with its receipt.",
+        "It prints a List of the Job and a Secret, which holds the request and the policy's\n"
+        "files. The pod's log is the result, with its receipt. In place of kubectl apply,\n"
+        "examples/kubernetes/submit.sh makes the Secret expire with the Job.",
     .example = "sealcell job --request task.json --policy build.policy | kubectl apply -f -",
     .options =
         (const struct option_spec[]){

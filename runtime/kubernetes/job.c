@@ -16,8 +16,9 @@
 
 enum {
     /* kubectl keeps a copy of what it applies in an annotation, and those hold 256 KiB. */
-    MAX_MANIFEST_SIZE = 250 * 1024,
+    MAX_OBJECT_SIZE = 250 * 1024,
     MAX_LABEL_LENGTH = 63,
+    RANDOM_HEX_SIZE = 17,
     MAX_NAME_STEM_LENGTH = 40,
     OWN_MEMORY_BYTES = 128 * 1024 * 1024,
     UNLIMITED_CPUS_REQUEST = 100,
@@ -36,8 +37,9 @@ __asm__(".pushsection .rodata\n"
 struct job_draft {
     struct arena *arena;
     const struct kubernetes_job *job;
-    const char *task_id;
-    json_t *annotations, *files, *args;
+    const char *task_id, *secret_name;
+    json_t *contents; /* the Secret's */
+    json_t *files, *args;
 };
 
 static json_int_t seconds(uint64_t milliseconds)
@@ -111,15 +113,12 @@ static void add_option(const struct job_draft *draft, const char *name, const ch
         add_argument(draft, arena_printf(draft->arena, "--%s=%s", name, value));
 }
 
-/* An annotation, unlike a ConfigMap, expires with its Job. The downward API makes it a file. */
 static void add_file(const struct job_draft *draft, const char *key, const char *path,
                      const char *text)
 {
-    const char *annotation = arena_printf(draft->arena, "sealcell/%s", key);
-    json_object_set_new(draft->annotations, annotation, json_text(text));
-    json_array_append_new(
-        draft->files, json_pack("{s:o, s:{s:o}}", "path", json_text(path), "fieldRef", "fieldPath",
-                                json_sprintf("metadata.annotations['%s']", annotation)));
+    json_object_set_new(draft->contents, key, json_text(text));
+    json_array_append_new(draft->files,
+                          json_pack("{s:s, s:o}", "key", key, "path", json_text(path)));
 }
 
 /* By its spelling: the copy has no links. */
@@ -213,8 +212,9 @@ static json_t *pod_for(const struct job_draft *draft)
     json_object_update_new(container,
                            json_pack("{s:o, s:O, s:o}", "image", json_text(job->image), "args",
                                      draft->args, "resources", resources_for(job->limits)));
-    json_array_append_new(volumes, json_pack("{s:s, s:{s:i, s:O}}", "name", "task", "downwardAPI",
-                                             "defaultMode", 0400, "items", draft->files));
+    json_array_append_new(volumes, json_pack("{s:s, s:{s:s, s:i, s:O}}", "name", "task", "secret",
+                                             "secretName", draft->secret_name, "defaultMode", 0400,
+                                             "items", draft->files));
     if (!job->artifacts_claim)
         return pod;
     json_array_append_new(volumes,
@@ -225,22 +225,37 @@ static json_t *pod_for(const struct job_draft *draft)
     return pod;
 }
 
+static json_t *task_labels(void)
+{
+    return json_pack("{s:s, s:s}", "app.kubernetes.io/name", "sealcell",
+                     "app.kubernetes.io/component", "task");
+}
+
+static json_t *metadata_for(const struct job_draft *draft, const char *name)
+{
+    return json_pack("{s:s, s:s, s:o, s:{s:s}}", "name", name, "namespace", draft->job->namespace,
+                     "labels", task_labels(), "annotations", "sealcell/task-id", draft->task_id);
+}
+
 /* With no retry, and no new pod while the old one stops, a task that has started runs once. */
 static json_t *wrap_in_job(const struct job_draft *draft, json_t *pod)
 {
     const struct kubernetes_job *job = draft->job;
-    AUTO_JSON *labels = json_pack("{s:s, s:s}", "app.kubernetes.io/name", "sealcell",
-                                  "app.kubernetes.io/component", "task");
-    json_t *spec =
-        json_pack("{s:i, s:s, s:I, s:I, s:{s:{s:O, s:O}, s:o}}", "backoffLimit", 0,
-                  "podReplacementPolicy", "Failed", "activeDeadlineSeconds",
-                  seconds(job->wait_ms) + json_get_integer(pod, "activeDeadlineSeconds"),
-                  "ttlSecondsAfterFinished", seconds(job->keep_ms), "template", "metadata",
-                  "labels", labels, "annotations", draft->annotations, "spec", pod);
-    return json_pack("{s:s, s:s, s:{s:s, s:s, s:O, s:{s:s}}, s:o}", "apiVersion", "batch/v1",
-                     "kind", "Job", "metadata", "name", name_for(draft->arena, draft->task_id),
-                     "namespace", job->namespace, "labels", labels, "annotations",
-                     "sealcell/task-id", draft->task_id, "spec", spec);
+    json_t *spec = json_pack("{s:i, s:s, s:I, s:I, s:{s:{s:o, s:{s:s}}, s:o}}", "backoffLimit", 0,
+                             "podReplacementPolicy", "Failed", "activeDeadlineSeconds",
+                             seconds(job->wait_ms) + json_get_integer(pod, "activeDeadlineSeconds"),
+                             "ttlSecondsAfterFinished", seconds(job->keep_ms), "template",
+                             "metadata", "labels", task_labels(), "annotations",
+                             "kubectl.kubernetes.io/default-container", "sealcell", "spec", pod);
+    return json_pack("{s:s, s:s, s:o, s:o}", "apiVersion", "batch/v1", "kind", "Job", "metadata",
+                     metadata_for(draft, name_for(draft->arena, draft->task_id)), "spec", spec);
+}
+
+/* Far more people may read pods than Secrets, and a request has variables and stdin. */
+static json_t *secret_for(const struct job_draft *draft)
+{
+    return json_pack("{s:s, s:s, s:o, s:O}", "apiVersion", "v1", "kind", "Secret", "metadata",
+                     metadata_for(draft, draft->secret_name), "stringData", draft->contents);
 }
 
 /* As Go writes it, which spends six bytes on each of these. */
@@ -252,35 +267,47 @@ static size_t applied_size(const char *text)
     return size;
 }
 
-static int check_manifest(const json_t *manifest, struct error *err)
+static int check_object(const json_t *object, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    json_append_canonical(&text, manifest);
+    json_append_canonical(&text, object);
     /* A quote within a string is escaped, so this is json_text's form for other bytes. */
     if (strstr(text.data, "{\"base64\":"))
         return error_coded(err, ERROR_INVALID_USAGE,
                            "a Job's options and file names must be UTF-8");
-    if (applied_size(text.data) <= MAX_MANIFEST_SIZE)
+    if (applied_size(text.data) <= MAX_OBJECT_SIZE)
         return 0;
     error_coded(err, ERROR_INVALID_REQUEST, "the Job would take %zu bytes, past the cap of 250 KiB",
                 applied_size(text.data));
     return error_remedy(err, "send a request this large to the service");
 }
 
+static const char *with_random_end(struct arena *arena, const char *start)
+{
+    char random[RANDOM_HEX_SIZE];
+    random_hex(random, sizeof random);
+    return arena_printf(arena, "%s-%s", start, random);
+}
+
 json_t *job_manifest(struct arena *arena, const struct kubernetes_job *job, struct error *err)
 {
-    char random[17];
-    random_hex(random, sizeof random);
-    AUTO_JSON *annotations =
-        json_pack("{s:s}", "kubectl.kubernetes.io/default-container", "sealcell");
+    AUTO_JSON *contents = json_object();
     AUTO_JSON *files = json_array();
     AUTO_JSON *args = json_array();
-    const char *task_id = job->request->task_id;
-    const struct job_draft draft = {
-        arena,       job,   task_id ? task_id : arena_printf(arena, "t-%s", random),
-        annotations, files, args};
+    const char *task_id =
+        job->request->task_id ? job->request->task_id : with_random_end(arena, "t");
+    /*
+     * If the id alone named the Secret, a second request with that id could replace the first, or
+     * pass for it. A digest would let anyone who can read pods confirm a guess of the request.
+     */
+    const char *secret_name = with_random_end(arena, name_for(arena, task_id));
+    const struct job_draft draft = {arena, job, task_id, secret_name, contents, files, args};
     if (check_job(job, err) < 0 || add_task(&draft, err) < 0)
         return NULL;
-    AUTO_JSON *manifest = wrap_in_job(&draft, pod_for(&draft));
-    return check_manifest(manifest, err) < 0 ? NULL : json_incref(manifest);
+    AUTO_JSON *batch_job = wrap_in_job(&draft, pod_for(&draft));
+    AUTO_JSON *secret = secret_for(&draft);
+    if (check_object(batch_job, err) < 0 || check_object(secret, err) < 0)
+        return NULL;
+    return json_pack("{s:s, s:s, s:[O, O]}", "apiVersion", "v1", "kind", "List", "items", batch_job,
+                     secret);
 }

@@ -1,4 +1,4 @@
-/* A task as a Kubernetes Job. The request and the policy's files travel inside the manifest. */
+/* A task as a Kubernetes Job. The request and the policy's files travel in a Secret. */
 #pragma once
 
 #include "runtime/request/request.h"
@@ -18,5 +18,5 @@ struct kubernetes_job {
     uint64_t wait_ms, keep_ms;
 };
 
-/* Returns a new object, or NULL if the task could not run as a Job. */
+/* Returns a new List of the Job and its Secret, or NULL if the task could not run as a Job. */
 json_t *job_manifest(struct arena *arena, const struct kubernetes_job *job, struct error *err);

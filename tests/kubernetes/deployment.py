@@ -52,17 +52,26 @@ def container_of(pod):
     return (pod["status"].get("containerStatuses") or [{}])[0]
 
 
+def pod_spec_of(job):
+    return job["items"][0]["spec"]["template"]["spec"]
+
+
 def job_for(task, *command, options=(), node=None, **fields):
     request = json.dumps({"task_id": task, "command": command, "limits": SMALL, **fields})
     job = json.loads(run("sealcell", "job", "--request", "-", *options, input=request))
     if node:
-        job["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": node}
+        pod_spec_of(job)["nodeSelector"] = {"kubernetes.io/hostname": node}
     return job
 
 
 def apply(*objects):
-    listing = {"apiVersion": "v1", "kind": "List", "items": objects}
+    items = [item for each in objects for item in each.get("items", [each])]
+    listing = {"apiVersion": "v1", "kind": "List", "items": items}
     kubectl("apply", "-f-", input=json.dumps(listing))
+
+
+def submit(job, **options):
+    return run(EXAMPLES / "submit.sh", input=json.dumps(job), **options)
 
 
 def pod_of(task, phases):
@@ -80,8 +89,8 @@ def result_of(pod):
 
 
 def run_job(job):
-    apply(job)
-    return result_of(pod_of(job["metadata"]["name"].removeprefix("task-"), ENDED))
+    name = submit(job).strip().removeprefix("job/task-")
+    return result_of(pod_of(name, ENDED))
 
 
 def service_pod(node):

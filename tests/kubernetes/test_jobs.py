@@ -14,10 +14,12 @@ from .deployment import (
     job_for,
     kubectl,
     pod_of,
+    pod_spec_of,
     pods,
     result_of,
     run,
     run_job,
+    submit,
     until,
 )
 
@@ -53,9 +55,19 @@ def test_a_task_that_fails_is_not_run_again():
     assert run_job(job)["error"]["code"] == "duplicate_task"
 
 
-def test_a_finished_job_expires(site):
-    apply(job_for("expires", "true", options=["--keep", "1s"], node="node-b"))
-    until(lambda: not kubectl("get", "job/task-expires", "--ignore-not-found"), "the TTL")
+def test_a_request_is_in_no_pod_or_job_and_no_other_takes_its_place():
+    private = {"env": {"A": "canary-"}, "stdin": "canary"}
+    job = job_for("private", "sh", "-c", "printf $A; cat", **private)
+    assert run_job(job)["stdout"] == "canary-canary"
+    submit(job)
+    submit(job_for("private", "true"), status=1)
+    assert "canary" not in kubectl("get", "pods,jobs,events", "-ojson")
+    assert kubectl("get", "secrets", "-oname").count("task-private-") == 1
+
+
+def test_a_finished_job_expires_with_its_secret(site):
+    submit(job_for("expires", "true", options=["--keep", "1s"], node="node-b"))
+    until(lambda: "task-expires" not in kubectl("get", "jobs,secrets", "-oname"), "the TTL")
     assert site.story("node-b", "expires")["collecting"]["exit_code"] == 0
 
 
@@ -107,7 +119,7 @@ def test_a_service_account_token_is_out_of_reach_even_when_mounted_and_granted(b
     script = "ls /run; cat /var/run/secrets/kubernetes.io/*/token /run/secrets/*/*/token; env"
     options = ["--policy", "low", "--backend", backend, "--with", 'filesystem { read "/" }']
     job = job_for(f"token-{backend}", "sh", "-c", script, options=options)
-    job["spec"]["template"]["spec"]["automountServiceAccountToken"] = True
+    pod_spec_of(job)["automountServiceAccountToken"] = True
     result = run_job(job)
     assert "secrets" in result["stdout"].split()
     assert "eyJ" not in result["stdout"] and "KUBERNETES" not in result["stdout"]

@@ -19,16 +19,20 @@ def make(sealcell, request=TRUE, *options, status=0, **popen):
     return json.loads(made.stdout)
 
 
-def pod_of(job):
-    return job["spec"]["template"]["spec"]
+def job_of(manifest):
+    return manifest["items"][0]
+
+
+def pod_of(manifest):
+    return job_of(manifest)["spec"]["template"]["spec"]
 
 
 def run_as_the_kubelet_would(sealcell, job, folder):
-    annotations = job["spec"]["template"]["metadata"]["annotations"]
-    for item in pod_of(job)["volumes"][-1]["downwardAPI"]["items"]:
+    volume, secret = pod_of(job)["volumes"][-1]["secret"], job["items"][1]
+    assert (secret["kind"], secret["metadata"]["name"]) == ("Secret", volume["secretName"])
+    for item in volume["items"]:
         (folder / item["path"]).parent.mkdir(parents=True, exist_ok=True)
-        text = annotations[item["fieldRef"]["fieldPath"].split("'")[1]]
-        (folder / item["path"]).write_bytes(text.encode())
+        (folder / item["path"]).write_bytes(secret["stringData"][item["key"]].encode())
     words = [
         re.sub(r"\$\$|\$\(\w+\)", lambda match: "$" if match[0] == "$$" else "expanded", word)
         for word in pod_of(job)["containers"][0]["args"]
@@ -38,15 +42,25 @@ def run_as_the_kubelet_would(sealcell, job, folder):
 
 def test_the_example_job_is_what_the_command_makes(sealcell):
     made = sealcell("job", "--request", EXAMPLES / "job" / "request.json")
-    assert made.stdout == (EXAMPLES / "job" / "job.json").read_text()
+    example = (EXAMPLES / "job" / "job.json").read_text()
+    assert re.sub(r"(?<=task-hello-)\w+", "example", made.stdout) == example
+
+
+def test_only_the_secret_has_the_request_and_no_other_request_shares_it(sealcell):
+    request = {"task_id": "a", "command": ["CANARY"], "env": {"A": "CANARY"}, "stdin": "CANARY"}
+    (job, secret), (_, again) = (make(sealcell, request)["items"] for _ in range(2))
+    assert "CANARY" not in json.dumps([job, secret["metadata"]])
+    assert json.loads(secret["stringData"]["request"]) == request
+    assert secret["metadata"]["name"] != again["metadata"]["name"]
 
 
 def test_a_job_and_the_service_ask_for_the_same_privileges(sealcell):
     job = pod_of(make(sealcell))
-    service = pod_of(yaml.safe_load((EXAMPLES / "service" / "daemonset.yaml").read_text()))
+    daemon_set = yaml.safe_load((EXAMPLES / "service" / "daemonset.yaml").read_text())
+    service = daemon_set["spec"]["template"]["spec"]
     assert job["volumes"][:2] == service["volumes"][:2]
     secrets = [each["name"] for each in job["volumes"] + service["volumes"] if "secret" in each]
-    assert secrets == ["tls"], "no signing key may pass through the cluster's API"
+    assert secrets == ["task", "tls"], "no signing key may pass through the cluster's API"
     granted = job["containers"][0]["securityContext"]
     assert granted == service["containers"][0]["securityContext"]
     page = (ROOT / "docs/reference/kubernetes.md").read_text()
@@ -64,7 +78,7 @@ def test_the_pod_runs_the_request_under_the_same_policy_and_prints_a_receipt(sea
     job = make(sealcell, request, *options, cwd=tmp_path)
     result = run_as_the_kubelet_would(sealcell, job, tmp_path / "pod")
     assert (result["stdout"], result["policy"]["name"]) == (request["stdin"], "mine")
-    assert result["task_id"] == job["metadata"]["annotations"]["sealcell/task-id"]
+    assert result["task_id"] == job_of(job)["metadata"]["annotations"]["sealcell/task-id"]
     verdict = sealcell("audit", "verify", "--receipt", "-", input=json.dumps(result["receipt"]))
     assert verdict.returncode == 0, verdict.stdout
     assert run_as_the_kubelet_would(sealcell, job, tmp_path / "pod")["error"]["code"] == (
@@ -86,14 +100,14 @@ def test_the_pods_limits_and_deadlines_lie_beyond_the_tasks(sealcell):
         "limits": {"memory": "229Mi"},
     }
     assert (pod["terminationGracePeriodSeconds"], pod["activeDeadlineSeconds"]) == (32, 343)
-    spec = job["spec"]
+    spec = job_of(job)["spec"]
     assert (spec["activeDeadlineSeconds"], spec["ttlSecondsAfterFinished"]) == (403, 7200)
     assert (spec["backoffLimit"], pod["restartPolicy"]) == (0, "Never")
 
 
 def test_each_task_id_gets_a_name_of_its_own_that_kubernetes_takes(sealcell):
     ids = ["a-b", "a_b", "A-b", "a.b", "a-", "x" * 40, "x" * 41, "x" * 128]
-    names = {make(sealcell, {**TRUE, "task_id": task})["metadata"]["name"] for task in ids}
+    names = {job_of(make(sealcell, {**TRUE, "task_id": task}))["metadata"]["name"] for task in ids}
     assert len(names) == len(ids)
     assert all(re.fullmatch(r"[a-z][a-z0-9-]{0,61}[a-z0-9]", name) for name in names)
 
