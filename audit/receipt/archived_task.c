@@ -48,8 +48,7 @@ static int take_record(const struct task_scan *scan, const char *line, size_t le
         !(is_own || text_equal(record_name(record, "erased_task"), scan->task)))
         return 0;
     if ((found->bytes += length) > MAX_RECEIPT_SIZE)
-        return error_coded(err, ERROR_INVALID_USAGE, "the receipt is over the cap of %d bytes",
-                           MAX_RECEIPT_SIZE);
+        return receipt_refuse_size(err);
     if (is_own && !archived_task_line(found, seq))
         LIST_PUSH(&found->arena, found->records, seq);
     return json_object_set_new(found->lines, arena_printf(&found->arena, "%" PRIu64, seq),

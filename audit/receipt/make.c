@@ -13,6 +13,7 @@ struct receipt_source {
     struct store *store;
     struct stored_tree tree;
     const struct archived_task *archived; /* empty unless the request names an archive */
+    size_t line_bytes;                    /* of the entries so far */
 };
 
 static int read_subtree(void *store, uint64_t last, unsigned level, struct hash *out,
@@ -21,7 +22,7 @@ static int read_subtree(void *store, uint64_t last, unsigned level, struct hash 
     return store_subtree(store, last, level, out, err);
 }
 
-static int add_entry(const struct receipt_source *source, uint64_t seq, json_t *entries,
+static int add_entry(struct receipt_source *source, uint64_t seq, json_t *entries,
                      struct error *err)
 {
     AUTO_BUFFER struct buffer line = {0};
@@ -32,13 +33,17 @@ static int add_entry(const struct receipt_source *source, uint64_t seq, json_t *
     if ((!archived && store_line(source->store, seq, &line, err) < 0) ||
         merkle_prove_inclusion(&source->tree, seq, &proof, err) < 0)
         return error_classify(err, ERROR_AUDIT_DAMAGED);
+    /* A cell can have any number of records, so they must not all be read before the check. */
+    source->line_bytes += line.length;
+    if (source->line_bytes > MAX_RECEIPT_SIZE)
+        return receipt_refuse_size(err);
     json_array_append_new(entries, json_pack("{s:o, s:o}", "line",
                                              json_bytes(buffer_text(&line), line.length), "proof",
                                              merkle_proof_to_json(&proof)));
     return 0;
 }
 
-static int add_records(const struct receipt_source *source, const struct receipt_request *request,
+static int add_records(struct receipt_source *source, const struct receipt_request *request,
                        json_t *entries, struct error *err)
 {
     struct store *store = source->store;
@@ -61,8 +66,7 @@ static int add_records(const struct receipt_source *source, const struct receipt
     return found;
 }
 
-static int add_archived_records(const struct receipt_source *source, json_t *entries,
-                                struct error *err)
+static int add_archived_records(struct receipt_source *source, json_t *entries, struct error *err)
 {
     LIST_EACH (seq, source->archived->records)
         if (add_entry(source, *seq, entries, err) < 0)
@@ -70,7 +74,7 @@ static int add_archived_records(const struct receipt_source *source, json_t *ent
     return 0;
 }
 
-static int add_rotations(const struct receipt_source *source, json_t *entries, struct error *err)
+static int add_rotations(struct receipt_source *source, json_t *entries, struct error *err)
 {
     seq_list seqs = {0};
     if (store_rotation_seqs(source->store, &seqs, err) < 0)
@@ -81,7 +85,7 @@ static int add_rotations(const struct receipt_source *source, json_t *entries, s
     return 0;
 }
 
-static int add_erasures(const struct receipt_source *source, json_t *receipt, struct error *err)
+static int add_erasures(struct receipt_source *source, json_t *receipt, struct error *err)
 {
     const json_t *records = json_object_get(receipt, "records");
     AUTO_JSON *entries = json_array();
@@ -152,7 +156,7 @@ static int write_checked(const struct store *store, const json_t *content, struc
     buffer_putc(file, '\n');
     receipt_verdict_free(verdict);
     if (receipt_verify(file->data, file->length, &store->key, verdict, err) < 0)
-        return error_remedy(err, "use 'sealcell audit export'");
+        return error_remedy(err, RECEIPT_SIZE_REMEDY);
     if (verdict->is_genuine)
         return 0;
     return error_coded(err, ERROR_AUDIT_DAMAGED,

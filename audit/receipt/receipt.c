@@ -34,6 +34,13 @@ int receipt_damage(struct receipt_verdict *verdict, const char *kind, uint64_t r
     return error_set(&verdict->problem, "%s", buffer_text(&message));
 }
 
+int receipt_refuse_size(struct error *err)
+{
+    error_coded(err, ERROR_INVALID_USAGE, "the receipt is over the cap of %d bytes",
+                MAX_RECEIPT_SIZE);
+    return error_remedy(err, RECEIPT_SIZE_REMEDY);
+}
+
 int receipt_parse(const char *bytes, size_t length, json_t **out, struct receipt_verdict *verdict,
                   struct error *err)
 {

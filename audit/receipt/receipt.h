@@ -6,6 +6,8 @@
 #include "base/lifecycle.h"
 
 #define RECEIPT_FORMAT "sealcell-receipt"
+#define RECEIPT_SIZE_REMEDY                                                                        \
+    "a tenant export has no cap: use 'sealcell audit export --tenant', or GET /v1/audit/export"
 
 enum {
     RECEIPT_VERSION = 1,
@@ -38,6 +40,9 @@ struct receipt_verdict {
 
 #define AUTO_RECEIPT_VERDICT __attribute__((cleanup(receipt_verdict_free)))
 void receipt_verdict_free(struct receipt_verdict *verdict);
+
+/* For making a receipt of a task that has too many records. Returns -1. */
+int receipt_refuse_size(struct error *err);
 
 /*
  * Verifies a file's bytes: a receipt, or an envelope that holds one. Returns 0 with a verdict,

@@ -290,3 +290,11 @@ def test_prove_refuses_a_checkpoint_that_the_log_does_not_extend(sealcell, log, 
     assert prove(Log().task("fork").checkpoint()).returncode == 1
     assert prove(log.task("ahead").checkpoint()).returncode == 1
     assert prove(Log(origin="example.org/other").checkpoint()).returncode == 2
+
+
+def test_making_a_receipt_stops_reading_at_the_cap_and_names_what_to_use(sealcell):
+    Log().task("a").install(sealcell.state)
+    edit_database(sealcell, "UPDATE records SET line = hex(zeroblob(8 << 20)) WHERE seq < 5")
+    edit_database(sealcell, "DELETE FROM records WHERE seq = 5")
+    error = json.loads(sealcell("audit", "receipt", "--json", "a").stdout)["error"]
+    assert "over the cap" in error["message"] and "export --tenant" in error["message"]
