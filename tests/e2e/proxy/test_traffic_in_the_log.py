@@ -1,21 +1,32 @@
 """Real traffic through the proxy, as OCSF events and after an erasure."""
 
+import secrets
+from contextlib import closing
+
 import pytest
 from e2e.audit.ocsf_schema import Schema
 from e2e.audit.test_audit_erase import CANARY, erase
 from e2e.audit.test_audit_ocsf import events_of
 from e2e.audit.test_audit_secrets import files_with
+from support.backends import NAMESPACE
+from support.box import Box
 from support.clients import statuses
-from support.internet import API, SITE, allow, credential, on_namespace_only
+from support.internet import API, SITE, Internet, allow, credential
 from support.probe import probe
-
-pytestmark = on_namespace_only
 
 
 @pytest.fixture
-def traffic(box, internet, secret):
+def box():
+    with closing(Box(NAMESPACE)) as box, closing(Internet()) as internet:
+        internet.reset()
+        internet.admit(box)
+        yield box
+
+
+@pytest.fixture
+def traffic(box):
     """A request with a credential, a tunnel, a refused name and a connection that fails."""
-    box.env["TOKEN"] = secret
+    box.env["TOKEN"] = secrets.token_hex(16)
     requests = [
         ("tunnel", f"https://{API}/v1/{CANARY}?{CANARY}", "POST", None, "y" * 2000),
         ("tunnel", f"https://{SITE}/{CANARY}"),
@@ -51,7 +62,6 @@ def test_events_say_what_was_sent_where(box, traffic):
 
 
 @pytest.mark.clients
-@pytest.mark.only_on("native")
 def test_events_fit_the_schema(box, traffic):
     schema = Schema()
     for event in events_of(box.sealcell):
