@@ -18,6 +18,7 @@ info:
     | A tenant's requests in progress | Half of `connections`; the last quarter is for tenants with none | 429 |
     | A tenant's waiting bodies | 256 MiB | 429 |
     | A tenant's concurrent fetches of stored data | 64 | 429 |
+    | A tenant's concurrent exports, diffs and files of checkpoints | 4, which leave 16 MiB of disk free | The next waits; 503 without room |
     | A cell's unread lists of commands | 64 MiB | 429 |
     | A cell's file changes in progress | 256 | 429 |
     | A cell's records that wait for the log | 1,000 | 429, except for a command's first SIGKILL |

@@ -26,6 +26,23 @@ static const char *type_of(const struct pending_fetch *fetch)
     return is_bytes ? BYTES_TYPE : JSON_TYPE;
 }
 
+/* Such a reply is a copy of stored files, which takes disk space that no quota counts. */
+static bool makes_copy(const char *name)
+{
+    return text_equal(name, "export_workspace") || text_equal(name, "cell_export") ||
+           text_equal(name, "read_workspace_file") || text_equal(name, "diff_workspace");
+}
+
+void fetch_release_copy(struct tenant *tenant)
+{
+    tenant->copies--;
+    while (tenant->copies < MAX_COPIES && !TAILQ_EMPTY(&tenant->awaiting_copies)) {
+        struct http_conn *next = TAILQ_FIRST(&tenant->awaiting_copies);
+        http_conn_stop_waiting(next);
+        routes_serve(next);
+    }
+}
+
 static bool asks_for_result(const struct pending_fetch *fetch)
 {
     return text_equal(fetch->name, "result") || text_equal(fetch->name, "cell_status") ||
@@ -90,6 +107,10 @@ static void on_ipc_msg(void *owner, struct ipc_msg *ipc_msg)
     else if (http_conn)
         reply_refusal(http_conn, ERROR_BACKEND_UNAVAILABLE, "the worker died");
     fetch->tenant->fetches--;
+    if (makes_copy(fetch->name) && http_conn)
+        http_conn->now.holds_copy = true;
+    else if (makes_copy(fetch->name))
+        fetch_release_copy(fetch->tenant);
     worker_conn_close(fetch->worker_conn);
     free(fetch);
 }
@@ -108,6 +129,7 @@ static bool start(struct http_conn *http_conn, struct fetch_order order)
         return false;
     }
     now->tenant->fetches++;
+    now->tenant->copies += makes_copy(order.name);
     AUTO_JSON *assignment = json_pack(
         "{s:s, s:s*, s:O*, s:o, s:o}", "errand", order.name, "name", now->name, "parameters",
         now->parameters, "path", json_text(now->path), "caller", routes_describe_caller(http_conn));
@@ -129,7 +151,11 @@ bool fetch_start(struct http_conn *http_conn, struct fetch_order order)
 
 void fetch_send(struct http_conn *http_conn, const char *name)
 {
-    fetch_start(http_conn, (struct fetch_order){name});
+    struct tenant *tenant = http_conn->now.tenant;
+    if (makes_copy(name) && tenant->copies >= MAX_COPIES)
+        http_conn_wait(http_conn, &tenant->awaiting_copies, 0, NULL, NULL);
+    else
+        fetch_start(http_conn, (struct fetch_order){name});
 }
 
 void fetch_send_owed(struct http_conn *http_conn, const char *name)

@@ -13,6 +13,7 @@ enum {
     MAX_HELD_BYTES = 256 * 1024 * 1024, /* of one tenant's waiting requests */
     RESERVED_PART = 4, /* 1/N of the slots and connections are reserved for tenants that have few */
     MAX_FETCHES = 64,  /* of one tenant, at once */
+    MAX_COPIES = 4,    /* of one tenant's checkpoints, made for replies and not yet sent */
     MAX_AUDIT_EXPORTS = 2, /* of one tenant, at once: each takes disk space until it is sent */
     AUDIT_EXPORTS_A_MINUTE = 6,
     AUDIT_PAGES_A_MINUTE = 300,
@@ -38,7 +39,8 @@ struct tenant {
     TAILQ_HEAD(, job) jobs, queue;
     TAILQ_HEAD(, cell_handle) cells;
     TAILQ_HEAD(pool_list, pool) pools; /* the last used comes first */
-    int64_t running, queued, open_cells, fetches, http_conns;
+    int64_t running, queued, open_cells, fetches, copies, http_conns;
+    struct http_conn_list awaiting_copies;
     size_t held_bytes;
     uint64_t turn; /* grows with each task, more slowly for a larger `share` */
     struct tenant_rate {
@@ -223,6 +225,8 @@ bool fetch_start(struct http_conn *http_conn, struct fetch_order order);
 void fetch_send(struct http_conn *http_conn, const char *name);
 /* Ignores the cap on fetches: a client that was told to retry would run its task twice. */
 void fetch_send_owed(struct http_conn *http_conn, const char *name);
+/* One of its MAX_COPIES has gone, so the next request that needs one is served. */
+void fetch_release_copy(struct tenant *tenant);
 
 /* The routes' handlers, each in the file for its part of the API. */
 typedef void route_handler(struct http_conn *http_conn);

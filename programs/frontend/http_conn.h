@@ -56,6 +56,7 @@ struct http_exchange {
     json_t *parameters;
     const char *task_id; /* from the body, once that has been read */
     bool is_owed_answer; /* it has waited for a cell's end, so the cap on fetches spares it */
+    bool holds_copy;     /* one of the tenant's MAX_COPIES */
     void *route_state;   /* in the arena, for a handler that takes several steps */
     size_t reserved;     /* of the tenant's bytes */
 

@@ -417,4 +417,6 @@ void routes_release(struct http_conn *http_conn)
     now->tenant->http_conns--;
     http_conn->frontend->tenant_http_conn_count--;
     now->tenant->held_bytes -= now->reserved;
+    if (now->holds_copy)
+        fetch_release_copy(now->tenant);
 }

@@ -45,6 +45,7 @@ static struct tenant *add_tenant(struct frontend *frontend, const char *name)
     TAILQ_INIT(&tenant->queue);
     TAILQ_INIT(&tenant->cells);
     TAILQ_INIT(&tenant->pools);
+    TAILQ_INIT(&tenant->awaiting_copies);
     TAILQ_INSERT_TAIL(&frontend->tenants, tenant, in_frontend);
     return tenant;
 }

@@ -12,6 +12,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
+#include "base/fs/room.h"
 
 enum {
     MAX_INDEX_SIZE = 1024 * 1024 * 1024,
@@ -181,7 +182,8 @@ static int fetch(struct objects *objects, const struct object *object, struct bu
         done += (uint64_t)got;
         if (out)
             buffer_append(out, objects->chunk, (size_t)got);
-        else if (write_sparsely(to, object, objects->chunk, (size_t)got) < 0)
+        else if (fd_check_room(to, objects->room_to_leave) < 0 ||
+                 write_sparsely(to, object, objects->chunk, (size_t)got) < 0)
             return -1;
     }
     char found[SHA256_HEX_SIZE];

@@ -29,7 +29,8 @@ struct object {
 typedef LIST(struct object) object_list;
 
 struct objects {
-    int dir; /* borrowed */
+    int dir;                /* borrowed */
+    uint64_t room_to_leave; /* objects_copy fails with ENOSPC once its target's disk has less */
     char *chunk;
     struct open_pack {
         uint64_t pack; /* 0 for none */

@@ -1,10 +1,10 @@
 /* The routes under /v1/audit: a tenant's own part of the log. */
 #include <fcntl.h>
-#include <sys/statvfs.h>
 
 #include "audit/tenant/export.h"
 #include "audit/tenant/history.h"
 #include "base/fs/fd.h"
+#include "base/fs/room.h"
 #include "base/slice.h"
 #include "runtime/request/caller.h"
 #include "runtime/service/fetch.h"
@@ -18,9 +18,7 @@ enum {
 static int write_piece(void *context, const char *bytes, size_t length, struct error *err)
 {
     const int *file = context;
-    struct statvfs disk;
-    if (fstatvfs(*file, &disk) == 0 && disk.f_blocks > 0 &&
-        (uint64_t)disk.f_bavail * disk.f_frsize < length + ROOM_TO_LEAVE)
+    if (fd_check_room(*file, length + ROOM_TO_LEAVE) < 0)
         return error_coded(err, ERROR_AUDIT_UNAVAILABLE,
                            "the service's disk has no room for the export");
     return fd_write_all(*file, bytes, length) < 0 ? error_errno(err, "cannot hold the export") : 0;

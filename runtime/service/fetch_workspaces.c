@@ -13,7 +13,8 @@
 #include "runtime/workspace/tar.h"
 
 enum {
-    WRITER_LEASE_MS = 10 * 60 * 1000
+    WRITER_LEASE_MS = 10 * 60 * 1000,
+    ROOM_FOR_THE_LOG = 16 * 1024 * 1024 /* that a copy of a checkpoint's files leaves free */
 };
 
 static int locate(const struct fetch *fetch, struct workspace_store *store)
@@ -76,6 +77,7 @@ static int diff(const struct fetch *fetch, struct workspace_store *store)
                            "include_ignored: must be true or false");
     if (read_number(fetch, "from", &request.from) < 0 || read_number(fetch, "to", &request.to) < 0)
         return -1;
+    store->objects.room_to_leave = ROOM_FOR_THE_LOG;
     return answer(fetch, patch_make_json(store, request, fetch->err));
 }
 
@@ -89,9 +91,10 @@ static int read_manifest(const struct fetch *fetch, struct workspace_store *stor
 }
 
 /* A file on the store's disk that has no name, so it goes once the reply has been sent. */
-static int make_reply_file(const struct fetch *fetch, const struct workspace_store *store)
+static int make_reply_file(const struct fetch *fetch, struct workspace_store *store)
 {
     struct temp_dir scratch;
+    store->objects.room_to_leave = ROOM_FOR_THE_LOG;
     if (workspace_store_make_scratch(store, &scratch, fetch->err) < 0)
         return -1;
     int file = openat(scratch.fd, "reply", O_RDWR | O_CREAT | O_CLOEXEC, 0600);

@@ -11,7 +11,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,6 +20,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
+#include "base/fs/room.h"
 #include "base/text.h"
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/state/registry.h"
@@ -195,17 +195,6 @@ void queue_store_remove_if_empty(const struct queue_store *queue)
         rmdir(queue->own.path);
 }
 
-static int check_room(int dir, size_t length)
-{
-    struct statvfs disk;
-    size_t left = length <= SMALL_REQUEST ? LEAST_ROOM_TO_LEAVE : ROOM_TO_LEAVE;
-    if (fstatvfs(dir, &disk) < 0 || disk.f_blocks == 0 ||
-        (uint64_t)disk.f_bavail * disk.f_frsize >= length + left)
-        return 0;
-    errno = ENOSPC;
-    return -1;
-}
-
 int queue_store_add(const char *dir, const char *name, const json_t *header, const char *request,
                     size_t length, struct error *err)
 {
@@ -215,8 +204,9 @@ int queue_store_add(const char *dir, const char *name, const json_t *header, con
     json_append_canonical(&text, header);
     buffer_putc(&text, '\n');
     buffer_append(&text, request, length);
+    size_t left = length <= SMALL_REQUEST ? LEAST_ROOM_TO_LEAVE : ROOM_TO_LEAVE;
     AUTO_FD int fd = fd_open_dir(AT_FDCWD, dir);
-    if (fd >= 0 && check_room(fd, length) == 0 &&
+    if (fd >= 0 && fd_check_room(fd, length + left) == 0 &&
         publish_bytes(fd, name, text.data, text.length, options) == 0)
         return 0;
     error_errno(err, "cannot store the task in the queue");

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/fs/room.h"
 
 #define MAX_USTAR_SIZE UINT64_C(077777777777)
 #define PAX_TYPE 'x'
@@ -207,7 +208,7 @@ int tar_write(struct objects *objects, const struct manifest *manifest, int file
         int result = write_member(objects, manifest, &member, first_names, file);
         arena_free(&member.arena);
         buffer_free(&member.pax);
-        if (result < 0)
+        if (result < 0 || fd_check_room(file, objects->room_to_leave) < 0)
             return -1;
     }
     tar_append_end(&end);

@@ -153,6 +153,30 @@ def test_output_leaves_the_log_its_room_in_blocks_that_short_output_had(rig, dis
 
 
 @pytest.mark.only_on("root")
+@pytest.mark.parametrize("route", ["export", "files/f", "diff"])
+def test_a_copy_of_a_workspace_leaves_the_log_its_room(disk, route):
+    disk.client.run("sh", "-c", "yes | head -c 3M >f", query="?workspace=w")
+    disk.leave(17 * MIB)
+    refused = disk.client.ask("GET", f"/v1/workspaces/w/{route}")
+    assert refused.status == 503 and b"No space left" in refused.body
+    (disk.state / "ballast").unlink()
+    assert disk.client.ask("GET", f"/v1/workspaces/w/{route}").status == 200
+
+
+@pytest.mark.only_on("root")
+def test_unread_copies_of_a_workspace_do_not_pile_up_on_the_disk(rig, disk):
+    disk.client.run("sh", "-c", "yes | head -c 3M >f", query="?workspace=w")
+    readers = [rig.client("a") for _ in range(20)]
+    for reader in readers:
+        reader.send("GET", "/v1/workspaces/w/files/f")
+        disk.client.ok("GET", "/v1/workspaces")  # so that the requests arrive in order
+    for reader in readers[::2]:
+        reader.close()
+    for reader in readers[1::2]:
+        assert reader.receive().body == 3 * MIB // 2 * b"y\n"
+
+
+@pytest.mark.only_on("root")
 def test_small_queued_tasks_leave_the_log_some_room(rig, disk):
     rig.hold(disk.client, "first")
     disk.leave(6 * MIB)

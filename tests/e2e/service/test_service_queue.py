@@ -74,6 +74,18 @@ def test_queued_tasks_run_once_and_in_order_after_restarts(rig, end):
     assert list((rig.sealcell.state / "queue-1").iterdir()) == []
 
 
+def test_a_stored_request_is_private_and_goes_when_its_task_ends(rig):
+    [client] = rig.serve({"a": {}}, running=1)
+    rig.hold(client, "first")
+    task = {"task_id": "second", "command": ["true"], "env": {"NOTE": "canary"}, "stdin": "canary"}
+    client.ok("POST", "/v1/tasks?wait=false", task)
+    [entry] = rig.sealcell.state.glob("queue-1/*/a:second")
+    assert [each.stat().st_mode & 0o077 for each in (entry, entry.parent)] == [0, 0]
+    rig.release("first")
+    client.ok("GET", "/v1/tasks/second?wait=true")
+    host.wait_until(lambda: not entry.exists(), "the request to be removed")
+
+
 def test_a_task_that_was_cancelled_or_refused_stays_so(rig):
     strict = {"default": rig.policy("strict", 'commands { deny "id" }')}
     client = serve(rig, COLD | {"policies": strict})
