@@ -384,15 +384,20 @@ static bool has_lost_its_token(const struct http_conn *http_conn)
            !text_equal(json_string_value(find_token(http_conn, hash)), tenant->name);
 }
 
-/* A native request that only waits for a result is left, since a hang-up would end its task. */
+/* Such a request outlasts its token, since a hang-up could end the task or command. */
+static bool only_awaits_result(const struct http_exchange *now)
+{
+    if (now->is_proxied || now->upload || now->download || now->is_streamed || now->queue_more ||
+        now->is_for_one_sandbox)
+        return false;
+    return !text_equal(now->method, "GET") || json_object_get(now->parameters, "wait");
+}
+
 void routes_cut_withdrawn_streams(struct frontend *frontend)
 {
     for (struct http_conn *each = TAILQ_FIRST(&frontend->http_conns), *next; each; each = next) {
-        const struct http_exchange *now = &each->now;
         next = TAILQ_NEXT(each, in_frontend);
-        if ((now->is_proxied || now->upload || now->download || now->is_streamed ||
-             now->queue_more || now->is_for_one_sandbox) &&
-            has_lost_its_token(each))
+        if (has_lost_its_token(each) && !only_awaits_result(&each->now))
             http_conn_cut(each, ERROR_UNAUTHORIZED, TOKEN_WITHDRAWN);
     }
 }

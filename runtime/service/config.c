@@ -5,13 +5,16 @@
  */
 #include "runtime/service/config.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/text_file.h"
+#include "base/slice.h"
 #include "base/text.h"
 #include "compiler/plan/plan.h"
 #include "policy-lang/profiles.h"
@@ -168,6 +171,49 @@ static struct service_config empty_config(void)
     return (struct service_config){memory, .stale = json_object()};
 }
 
+static void add_hashes(struct slice line, json_t *hashes)
+{
+    char hash[SHA256_HEX_SIZE] = "";
+    size_t digits = 0;
+    for (size_t i = 0; i < line.length; i++) {
+        if (!isxdigit((unsigned char)line.at[i]) || digits == sizeof hash - 1) {
+            digits = 0;
+            continue;
+        }
+        hash[digits++] = (char)tolower((unsigned char)line.at[i]);
+        if (digits == sizeof hash - 1)
+            json_object_set_new(hashes, hash, json_true());
+    }
+}
+
+/*
+ * Skips lines that are commented out, though JSON has no comments. Returns NULL for a text that is
+ * not meant as a configuration, such as an empty one, which says nothing of tokens.
+ */
+static json_t *find_hashes(struct slice text)
+{
+    json_t *hashes = slice_contains(text, "tenants") ? json_object() : NULL;
+    while (hashes && text.length > 0) {
+        struct slice line = slice_trim(slice_split(&text, '\n'));
+        if (!slice_skip(&line, "//") && !slice_skip(&line, "#"))
+            add_hashes(line, hashes);
+    }
+    return hashes;
+}
+
+static int parse_config(const char *path, struct slice text, string_list own_files,
+                        struct config_reader *reader)
+{
+    struct arena *arena = &reader->config->memory->arena;
+    json_error_t fault;
+    AUTO_JSON *given =
+        json_loadb(text.at, text.length, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+    if (!given)
+        return error_set(reader->err, "%s:%d:%d: %s", path, fault.line, fault.column, fault.text);
+    reader->dir = path_parent(arena, path_from_here(arena, path));
+    return read_service(reader, own_files, given) < 0 ? error_context(reader->err, "%s", path) : 0;
+}
+
 int config_read(const char *path, string_list own_files, const struct service_config *previous,
                 struct service_config *out, struct error *err)
 {
@@ -177,17 +223,11 @@ int config_read(const char *path, string_list own_files, const struct service_co
         return error_classify(err, ERROR_INVALID_CONFIG);
     sha256_hex(buffer_text(&text), text.length, out->sha256);
     text_file_decode(&text);
-    json_error_t fault;
-    AUTO_JSON *given = json_loadb(buffer_text(&text), text.length,
-                                  JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
-    if (!given)
-        return error_coded(err, ERROR_INVALID_CONFIG, "%s:%d:%d: %s", path, fault.line,
-                           fault.column, fault.text);
-    const char *dir = path_parent(&out->memory->arena, path_from_here(&out->memory->arena, path));
-    if (read_service(&(struct config_reader){out, dir, .previous = previous, .err = err}, own_files,
-                     given) == 0)
+    const struct slice decoded = {buffer_text(&text), text.length};
+    if (parse_config(path, decoded, own_files,
+                     &(struct config_reader){out, .previous = previous, .err = err}) == 0)
         return 0;
-    error_context(err, "%s", path);
+    out->seen_hashes = find_hashes(decoded);
     return error_classify(err, ERROR_INVALID_CONFIG);
 }
 
@@ -213,6 +253,7 @@ void config_free(struct service_config *config)
 {
     json_decref(config->settings);
     json_decref(config->stale);
+    json_decref(config->seen_hashes);
     LIST_EACH (entry, config->policies)
         release(config, entry);
     if (config->memory)
@@ -232,6 +273,28 @@ const struct tenant_policy *config_find_policy(const struct service_config *conf
 json_t *config_tenant(const struct service_config *config, const char *name)
 {
     return json_object_get(json_object_get(config->settings, "tenants"), name);
+}
+
+static void withdraw_unseen(json_t *hashes, const json_t *seen, json_t *withdrawn)
+{
+    for (size_t i = json_array_size(hashes); seen && i-- > 0;) {
+        const char *hash = json_string_value(json_array_get(hashes, i));
+        if (json_object_get(seen, hash))
+            continue;
+        json_array_append_new(withdrawn, json_stringn(hash, TOKEN_FINGERPRINT_DIGITS));
+        json_array_remove(hashes, i);
+    }
+}
+
+json_t *config_withdraw_tokens(struct service_config *config, const struct service_config *rejected)
+{
+    json_t *withdrawn = json_array(), *tenant;
+    const char *name;
+    withdraw_unseen(json_object_get(config->settings, "metrics_token_sha256"),
+                    rejected->seen_hashes, withdrawn);
+    json_object_foreach (json_object_get(config->settings, "tenants"), name, tenant)
+        withdraw_unseen(json_object_get(tenant, "token_sha256"), rejected->seen_hashes, withdrawn);
+    return withdrawn;
 }
 
 static void cut_to_fingerprints(json_t *owner, const char *key, const char *new_key)

@@ -37,6 +37,7 @@ struct service_config {
     /* What a reload could not apply. */
     json_t *stale;              /* why, by tenant */
     const char *settings_error; /* of the service's own members; or NULL */
+    json_t *seen_hashes;        /* in a file that was rejected as a whole, as a set; or NULL */
 };
 
 /* What stands in for a file: one tenant, who is the service's own user. Each may be NULL. */
@@ -60,6 +61,12 @@ int config_make_up(const struct sole_tenant *sole, string_list own_files,
                    const struct service_config *previous, struct service_config *out,
                    struct error *err);
 void config_free(struct service_config *config);
+/*
+ * After a failed reload, removes the tokens whose hashes are no longer in the rejected file, since
+ * removing one is an easy way to break JSON. Returns a new array of their fingerprints.
+ */
+json_t *config_withdraw_tokens(struct service_config *config,
+                               const struct service_config *rejected);
 
 const struct tenant_policy *config_find_policy(const struct service_config *config,
                                                const char *tenant, const char *name);

@@ -120,22 +120,34 @@ static bool say_what_is_stale(const struct server *server)
     return config->settings_error || json_object_size(config->stale) > 0;
 }
 
-/*
- * Only a file that cannot be read as a whole stops it, so that a removed token is refused whatever
- * else is wrong. Running tasks keep the policies that they began with, since each worker has a
- * copy.
- */
+static void fail_reload(struct server *server, const struct service_config *rejected,
+                        const char *why)
+{
+    AUTO_JSON *withdrawn = config_withdraw_tokens(&server->config, rejected);
+    size_t count = json_array_size(withdrawn);
+    service_log_add_event(server->records, "reload_failed",
+                          json_pack("{s:o, s:O*}", "message", json_message(why), "withdrawn_tokens",
+                                    count > 0 ? withdrawn : NULL));
+    ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
+    if (count == 0) {
+        server_say(server, "the reload failed, so nothing has changed, not even tokens: %s", why);
+        return;
+    }
+    server_say(server,
+               "the old settings stay, except for %zu token%s that the file no longer has: %s",
+               count, count == 1 ? "" : "s", why);
+    server_instruct_frontend(server, &IPC_MSG_NONE);
+}
+
+/* Running tasks keep the policies that they began with, since each worker has a copy. */
 void server_reload(struct server *server)
 {
     AUTO_IPC_MSG struct ipc_msg certificate = IPC_MSG_NONE;
     struct service_config next;
     struct error err;
     if (server_read_config(server, &next, &err) < 0) {
+        fail_reload(server, &next, err.message);
         config_free(&next);
-        service_log_add_event(server->records, "reload_failed",
-                              json_pack("{s:o}", "message", json_message(err.message)));
-        ipc_msg_send(server->control, IPC_MSG_REFUSAL, NULL, 0, NULL);
-        server_say(server, "the reload failed, so nothing has changed: %s", err.message);
         return;
     }
     config_free(&server->config);

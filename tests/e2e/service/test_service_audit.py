@@ -1,6 +1,7 @@
 """What the service tells the log, and what it does when the log or its own files are at fault."""
 
 import contextlib
+import http.client
 import json
 import os
 import shutil
@@ -179,6 +180,42 @@ def test_a_file_that_is_not_json_is_a_recorded_failure(rig):
     rig.service.reload()
     [failed] = rig.await_records("service", event="reload_failed")
     assert "service.json:1" in failed["message"]
+
+
+@pytest.mark.parametrize(
+    "tokens", ['["STAYS", ]', '["STAYS",\n  // "GOES"\n]', '[\n# "GOES",\n"STAYS"]']
+)
+def test_a_token_is_withdrawn_even_if_removing_it_broke_the_json(rig, tokens):
+    stays, goes, metrics = new_token(), new_token(), new_token()
+    tenant = {"token_sha256": [stays[1], goes[1]]} | NO_POOL
+    rig.serve({"a": tenant}, metrics_token_sha256=metrics[1])
+    tokens = tokens.replace("STAYS", stays[1].upper()).replace("GOES", goes[1])
+    rig.config.write_text('{"tenants": {"a": {"token_sha256": %s}}}' % tokens)
+    rig.service.reload()
+    assert not is_admitted(rig.client(token=goes[0]))
+    assert rig.client(token=metrics[0]).ask("GET", "/metrics").status == 401
+    assert rig.client(token=stays[0]).run("true")["exit_code"] == 0
+    [failed] = rig.await_records("service", event="reload_failed")
+    assert failed["withdrawn_tokens"] == [metrics[1][:8], goes[1][:8]]
+    assert "service.json:" in "".join(rig.service.said)
+
+
+def test_withdrawing_a_token_ends_its_downloads_and_its_wait_for_output(rig):
+    stays, goes = new_token(), new_token()
+    rig.serve({"a": {"token_sha256": [stays[1], goes[1]]} | NO_POOL}, running=1)
+    client, reader, follower = (rig.client(token=each[0]) for each in (stays, goes, goes))
+    client.run("sh", "-c", "yes | head -c 4M >f", query="?workspace=w")
+    assert (rig.hold(client, "first"), rig.hold(client, "second")) == ("running", "queued")
+    follower.send("GET", "/v1/tasks/second/stdout")
+    reader.send("GET", "/v1/workspaces/w/files/f")
+    download = reader.connection.getresponse()
+    rig.configure({"a": {"token_sha256": stays[1]} | NO_POOL}, running=1)
+    rig.service.reload()
+    rig.release("first")
+    rig.release("second")
+    assert follower.receive().status == 401
+    with pytest.raises(http.client.IncompleteRead):
+        download.read()
 
 
 def certificate_options(rig):
