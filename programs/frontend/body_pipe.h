@@ -45,7 +45,7 @@ void reply_from_pipe(struct http_conn *http_conn, int status, const char *type, 
 void reply_pipe_ended(struct http_conn *http_conn, bool is_whole);
 
 /* The rest is for the code that drives a connection. */
-void upload_prepare(struct http_conn *http_conn, bool awaits_leave);
+void upload_prepare(struct http_conn *http_conn, bool expects_continue);
 void upload_continue(struct http_conn *http_conn);
 void upload_drop(struct http_conn *http_conn); /* if there is one */
 void download_queue_piece(struct http_conn *http_conn);

@@ -339,7 +339,7 @@ void cell_call_forward(struct http_conn *http_conn, struct forwarded_call forwar
                                          .body = forwarded.sends_body ? &now->body : NULL};
     relayed->call = cell_call_start(cell, http_conn, request, theirs, &handlers, relayed, &err);
     if (!relayed->call) {
-        reply_refusal(http_conn, err.code, "%s", err.message);
+        reply_refusal_of(http_conn, &err);
         return;
     }
     buffer_free(&now->body);
@@ -400,5 +400,5 @@ void cell_call_then(struct cell_handle *cell, struct http_conn *http_conn,
     if (step->call)
         http_conn_wait(http_conn, &step->waiting, 0, on_step_abandoned, step);
     else
-        reply_refusal(http_conn, err.code, "%s", err.message);
+        reply_refusal_of(http_conn, &err);
 }

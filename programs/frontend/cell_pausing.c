@@ -217,7 +217,7 @@ static void save_parent(struct fork_request *request, struct http_conn *http_con
         http_conn_wait(http_conn, &request->client, 0, on_forker_gone, request);
         return;
     }
-    reply_refusal(http_conn, err.code, "%s", err.message);
+    reply_refusal_of(http_conn, &err);
     free_fork_request(request);
 }
 

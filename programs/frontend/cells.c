@@ -299,7 +299,7 @@ bool cells_may_open(struct http_conn *http_conn, int64_t count)
 {
     struct error err;
     if (cells_check_room(http_conn->now.tenant, count, &err) < 0) {
-        reply_refusal(http_conn, err.code, "%s", err.message);
+        reply_refusal_of(http_conn, &err);
         return false;
     }
     while (count > 0 && tenant_may_begin(http_conn))

@@ -195,7 +195,7 @@ static void read_head(struct http_conn *http_conn)
     now->is_old = head.is_old;
     now->keeps_alive = !head.is_old && http_keeps_alive(&head);
     now->framing = http_request_body(&head);
-    bool awaits_leave = !head.is_old && http_lists(&head, "expect", slice_of("100-continue"));
+    bool expects_continue = !head.is_old && http_lists(&head, "expect", slice_of("100-continue"));
     evbuffer_drain(bufferevent_get_input(http_conn->stream), head.length);
     http_conn->stage = HTTP_CONN_READING_BODY;
     if (!routes_admit(http_conn))
@@ -203,9 +203,9 @@ static void read_head(struct http_conn *http_conn)
     if (head.content_length > now->largest_body) {
         refuse_large_body(http_conn);
     } else if (now->streams_body) {
-        upload_prepare(http_conn, awaits_leave);
+        upload_prepare(http_conn, expects_continue);
         serve(http_conn);
-    } else if (awaits_leave) {
+    } else if (expects_continue) {
         http_conn_send_continue(http_conn);
     }
 }

@@ -130,9 +130,11 @@ void reply_bytes(struct http_conn *http_conn, int status, const char *type,
                  const struct buffer *bytes);
 void reply_empty(struct http_conn *http_conn); /* 204 */
 void reply_json(struct http_conn *http_conn, int status, json_t *owned);
-/* The status follows from the code. Only the first counts the refusal for the audit log. */
+/* The status follows from the code. All but the last count the refusal for the audit log. */
 PRINTF(3)
 void reply_refusal(struct http_conn *http_conn, enum error_code code, const char *format, ...);
+/* The same for an error; one without a code is an invalid request. */
+void reply_refusal_of(struct http_conn *http_conn, const struct error *err);
 void reply_with_error(struct http_conn *http_conn, const json_t *error); /* {code, message} */
 /* These borrow the file, and send it from `now.sent` on. */
 void reply_file(struct http_conn *http_conn, const char *type, int file);

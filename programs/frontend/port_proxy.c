@@ -301,5 +301,5 @@ void port_proxy_start(struct http_conn *client, struct cell_handle *cell,
     if (proxy->call)
         return;
     free_proxy(proxy);
-    reply_refusal(client, err.code, "%s", err.message);
+    reply_refusal_of(client, &err);
 }

@@ -31,7 +31,7 @@ void cells_port(struct http_conn *http_conn)
     http_conn_parse_head(http_conn, &request);
     if (read_port_target(&http_conn->now, &target, &err) < 0 ||
         port_head_check_request(&request, &target, &err) < 0) {
-        reply_refusal(http_conn, err.code, "%s", err.message);
+        reply_refusal_of(http_conn, &err);
         return;
     }
     if (!frontend_takes_work(http_conn))

@@ -134,6 +134,11 @@ void reply_refusal(struct http_conn *http_conn, enum error_code code, const char
     reply_with_error(http_conn, error);
 }
 
+void reply_refusal_of(struct http_conn *http_conn, const struct error *err)
+{
+    reply_refusal(http_conn, err->code ? err->code : ERROR_INVALID_REQUEST, "%s", err->message);
+}
+
 void reply_file(struct http_conn *http_conn, const char *type, int file)
 {
     struct http_exchange *now = &http_conn->now;

@@ -321,7 +321,7 @@ bool routes_hold_body(struct http_conn *http_conn, size_t size)
     if (!http_conn->now.route->takes_body || size <= http_conn->now.reserved ||
         routes_hold(http_conn, size, &err) == 0)
         return true;
-    reply_refusal(http_conn, err.code, "%s", err.message);
+    reply_refusal_of(http_conn, &err);
     return false;
 }
 
@@ -360,7 +360,7 @@ bool routes_admit(struct http_conn *http_conn)
         reply_refusal(http_conn, ERROR_NOT_FOUND,
                       "there is no such route; a task goes to POST /v1/tasks");
     } else if (is_malformed || (!reads_first && read_target(http_conn, path, query, &err) < 0)) {
-        reply_refusal(http_conn, err.code ? err.code : ERROR_INVALID_REQUEST, "%s", err.message);
+        reply_refusal_of(http_conn, &err);
     } else {
         return reserve_body(http_conn);
     }

@@ -163,6 +163,6 @@ bool submission_read(struct http_conn *http_conn, bool is_cell, struct submissio
         return false;
     if (parse_submission(http_conn, is_cell, out, &err) == 0)
         return true;
-    reply_refusal(http_conn, err.code ? err.code : ERROR_INVALID_REQUEST, "%s", err.message);
+    reply_refusal_of(http_conn, &err);
     return false;
 }

@@ -30,7 +30,7 @@ struct upload {
     struct evbuffer *pending; /* decoded, and not yet in the pipe */
     uint64_t spliced;
     struct websocket_frames frames;
-    bool awaits_leave, is_paused, has_large_pipe, is_for_server;
+    bool expects_continue, is_paused, has_large_pipe, is_for_server;
 };
 
 static void set_paused(struct http_conn *http_conn, bool is_paused)
@@ -241,14 +241,14 @@ void upload_continue(struct http_conn *http_conn)
         move_body(-1, 0, http_conn);
 }
 
-void upload_prepare(struct http_conn *http_conn, bool awaits_leave)
+void upload_prepare(struct http_conn *http_conn, bool expects_continue)
 {
     struct upload *upload = must_alloc(sizeof *upload);
     *upload = (struct upload){
         .pipe = -1,
         .timer = evtimer_new(http_conn->frontend->base, on_upload_timer, http_conn),
         .pending = evbuffer_new(),
-        .awaits_leave = awaits_leave,
+        .expects_continue = expects_continue,
     };
     http_conn->now.upload = upload;
 }
@@ -260,7 +260,7 @@ void upload_to_pipe(struct http_conn *http_conn, int pipe, struct upload_options
     upload->pipe = pipe;
     upload->options = options;
     upload->writable = event_new(http_conn->frontend->base, pipe, EV_WRITE, move_body, http_conn);
-    if (upload->awaits_leave && http_conn->stage != HTTP_CONN_REPLYING)
+    if (upload->expects_continue && http_conn->stage != HTTP_CONN_REPLYING)
         http_conn_send_continue(http_conn);
     evtimer_del(upload->timer);
     event_active(upload->writable, EV_WRITE, 0);

@@ -12,11 +12,6 @@ enum {
     MAX_CONTROL_BODY_SIZE = 1024 * 1024
 };
 
-void e2b_refuse(struct http_conn *http_conn, const struct error *err)
-{
-    reply_refusal(http_conn, err->code ? err->code : ERROR_INVALID_REQUEST, "%s", err->message);
-}
-
 /* The SDKs send some options that their user never set, with such a value. */
 static bool asks_for_nothing(const json_t *value)
 {

@@ -7,11 +7,6 @@ enum {
     MAX_TIMEOUT_DIGITS = 10
 };
 
-void connect_refuse(struct http_conn *http_conn, const struct error *err)
-{
-    reply_refusal(http_conn, err->code ? err->code : ERROR_INVALID_REQUEST, "%s", err->message);
-}
-
 void connect_refuse_late(struct http_conn *http_conn)
 {
     e2b_reply_error(http_conn, E2B_DEADLINE_EXCEEDED, LATE_MESSAGE);
@@ -63,7 +58,7 @@ bool connect_check_head(struct http_conn *http_conn, enum connect_form form)
     http_conn_parse_head(http_conn, &head);
     if (check_head(&head, form, &err) == 0)
         return true;
-    connect_refuse(http_conn, &err);
+    reply_refusal_of(http_conn, &err);
     return false;
 }
 
@@ -105,6 +100,6 @@ json_t *connect_read_request(struct http_conn *http_conn, enum connect_form form
     if (form == CONNECT_UNARY || take_only_message(text, &text, &err) > 0)
         message = connect_parse_message(text, &err);
     if (!message)
-        connect_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     return message;
 }

@@ -17,7 +17,6 @@ uint64_t connect_timeout_ms(struct http_conn *http_conn); /* of a checked head; 
 /* A new timer, which is pending if the request has a timeout. */
 struct event *connect_start_deadline(struct http_conn *http_conn, event_callback_fn on_due,
                                      void *owner);
-void connect_refuse(struct http_conn *http_conn, const struct error *err);
 void connect_refuse_late(struct http_conn *http_conn); /* Connect-Timeout-Ms has passed */
 /* New errors, for a stream's outcome. */
 json_t *connect_deadline_passed(void);

@@ -209,7 +209,7 @@ static void gather_answer(int unused, short what, void *owner)
         reply_with_answer(relay, &relay->unread);
     } else if (check_answer_size(relay, &err) < 0) {
         release_relay(relay);
-        connect_refuse(relay->http_conn, &err);
+        reply_refusal_of(relay->http_conn, &err);
     }
 }
 
@@ -284,7 +284,7 @@ void connect_relay(struct http_conn *http_conn, const struct connect_method *met
     const struct call_request request = {method->call, args, .body = body};
     relay->call = cell_call_start(cell, http_conn, request, -1, &handlers, relay, &err);
     if (!relay->call) {
-        connect_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
         return;
     }
     buffer_free(&http_conn->now.body);

@@ -60,7 +60,7 @@ void e2b_download(struct http_conn *http_conn)
     if (!e2b_admit_file_url(http_conn) || !e2b_find_running(http_conn))
         return;
     if (e2b_resolve_path(&now->arena, given ? given : "", &now->path, &err) < 0) {
-        reply_refusal(http_conn, err.code, "%s", err.message);
+        reply_refusal_of(http_conn, &err);
         return;
     }
     const char *type = find_type(path_basename(now->path));

@@ -34,7 +34,7 @@ static void serve(struct http_conn *http_conn, const struct connect_method *meth
         return;
     if (connect_check_fields(message, fields, &err) < 0 ||
         !(args = read_arguments(rpc, message, &err)))
-        connect_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else
         connect_relay(http_conn, method, args, NULL, rpc);
 }
@@ -88,7 +88,7 @@ static bool hold_repeated_path(const struct file_rpc *rpc, size_t entry_count)
                     entry_count, MAX_REPEATED_PATH_BYTES >> 20);
     else if (routes_hold(rpc->http_conn, rpc->http_conn->now.reserved + size, &err) == 0)
         return true;
-    connect_refuse(rpc->http_conn, &err);
+    reply_refusal_of(rpc->http_conn, &err);
     return false;
 }
 

@@ -181,7 +181,7 @@ static void list(struct http_conn *http_conn, uint64_t default_limit)
     *query = (struct list_query){.limit = default_limit};
     http_conn->now.route_state = query;
     if (read_query(&http_conn->now, query, &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else
         cells_list_then(http_conn, reply_with_page);
 }

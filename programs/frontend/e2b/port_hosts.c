@@ -101,7 +101,7 @@ static void serve_port(struct http_conn *http_conn)
         reply_refusal(http_conn, ERROR_INVALID_REQUEST,
                       "the target must be a path, and must not hold a token of the sandbox's");
     else if (port_head_check_request(&request, &target, &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else if (frontend_takes_work(http_conn))
         port_proxy_start(http_conn, cell, &request, target);
 }
@@ -112,6 +112,7 @@ static const struct route any_request = {
 const struct api e2b_ports_api = {
     .routes = &any_request,
     .route_count = 1,
+    .token_hint = "a request to a port must have a path",
     .claims = claims,
     .find_tenant = find_tenant,
     .defers = e2b_wake,

@@ -51,7 +51,7 @@ void process_start(struct http_conn *http_conn)
         return;
     AUTO_JSON *request = process_read_start(message, &cwd, &err);
     if (!request)
-        connect_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     if (!request || !e2b_find_running(http_conn) || !tenant_may_begin(http_conn))
         return;
     json_t *args = json_pack("{s:b, s:s*, s:I}", "start", true, "cwd", cwd, "timeout_ms",
@@ -82,7 +82,7 @@ static bool read_request(struct http_conn *http_conn, enum connect_form form, co
     if (connect_check_fields(out->message, (const char *[]){"process", field, NULL}, &err) == 0 &&
         (out->selector = process_read_selector(out->message, &err)))
         return true;
-    connect_refuse(http_conn, &err);
+    reply_refusal_of(http_conn, &err);
     return false;
 }
 
@@ -122,7 +122,7 @@ void process_list(struct http_conn *http_conn)
     AUTO_JSON *message = connect_read_request(http_conn, CONNECT_UNARY);
     struct error err;
     if (message && connect_check_fields(message, (const char *[]){NULL}, &err) < 0)
-        connect_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else if (message)
         connect_relay(http_conn, &method, NULL, NULL, NULL);
 }
@@ -134,7 +134,7 @@ static void control_process(struct http_conn *http_conn, const struct connect_me
     if (body)
         relay_with_json(http_conn, method, json_incref(selector), body, NULL);
     else
-        connect_refuse(http_conn, err);
+        reply_refusal_of(http_conn, err);
 }
 
 /* Without a `pty` there is nothing to change, and it only looks for the process. */
@@ -172,7 +172,7 @@ void process_send_input(struct http_conn *http_conn)
     if (!read_request(http_conn, CONNECT_UNARY, "input", &request))
         return;
     if (process_read_input(request.message, &bytes, &err) < 0)
-        connect_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else
         connect_relay(http_conn, &method, json_incref(request.selector), &bytes, NULL);
 }

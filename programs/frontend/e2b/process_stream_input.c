@@ -45,7 +45,7 @@ static void on_client_gone(void *stream, struct http_conn *http_conn)
 static void refuse(struct streamed_input *stream, const struct error *err)
 {
     release_stream(stream);
-    connect_refuse(stream->http_conn, err);
+    reply_refusal_of(stream->http_conn, err);
 }
 
 static void go_on(struct streamed_input *stream)

@@ -75,7 +75,7 @@ void e2b_create(struct http_conn *http_conn)
     struct submission submission;
     struct error err;
     if (e2b_translate_creation(http_conn, &err) < 0) {
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
         return;
     }
     if (!submission_read(http_conn, true, &submission))
@@ -161,7 +161,7 @@ static void set_timeout(struct http_conn *http_conn, struct cell_handle *cell,
     AUTO_JSON *body = e2b_read_body(http_conn, (const char *const[]){"timeout", NULL}, &err);
     (void)description;
     if (!body || e2b_read_timeout(http_conn, body, NULL, &timeout, &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else if (!cell)
         refuse_unknown(http_conn);
     else
@@ -233,7 +233,7 @@ static void connect_to(struct http_conn *http_conn, struct cell_handle *cell,
     struct sandbox_resumption asked;
     struct error err;
     if (read_resumption(http_conn, description, fields, &asked, &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else if (cell)
         extend(http_conn, cell, asked.timeout, false, reply_connected);
     else
@@ -251,7 +251,7 @@ static void resume(struct http_conn *http_conn, struct cell_handle *cell, const 
     struct sandbox_resumption asked;
     struct error err;
     if (read_resumption(http_conn, description, fields, &asked, &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else if (cell)
         e2b_reply_error(http_conn, E2B_ALREADY_EXISTS, "the sandbox is running already");
     else
@@ -275,7 +275,7 @@ static void pause_sandbox(struct http_conn *http_conn, struct cell_handle *cell,
     AUTO_JSON *body = e2b_read_body(http_conn, (const char *const[]){"memory", NULL}, &err);
     (void)description;
     if (!body || e2b_check_memory(http_conn, body, "memory", &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else if (cell)
         cell_call_then(cell, http_conn, (struct call_request){"pause"}, reply_once_paused);
     else
@@ -328,7 +328,7 @@ static void fork_sandbox(struct http_conn *http_conn, struct cell_handle *cell,
     struct error err;
     (void)cell;
     if (!is_translated && translate_fork(http_conn, description, &err) < 0)
-        e2b_refuse(http_conn, &err);
+        reply_refusal_of(http_conn, &err);
     else
         cells_fork_then(http_conn, reply_with_forks);
 }

@@ -26,7 +26,6 @@ int e2b_check_memory(struct http_conn *http_conn, const json_t *body, const char
                      struct error *err);
 /* Makes the request one for POST /v1/cells, in its body and its parameters. */
 int e2b_translate_creation(struct http_conn *http_conn, struct error *err);
-void e2b_refuse(struct http_conn *http_conn, const struct error *err);
 
 /* describe.c. `cell` is a cell's description, running or paused. */
 bool e2b_is_sandbox(const json_t *cell);
