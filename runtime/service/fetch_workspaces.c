@@ -1,4 +1,5 @@
 /* The routes under /v1/workspaces. Each finds names only among the caller's own workspaces. */
+#include <errno.h>
 #include <fcntl.h>
 
 #include "base/fs/fd.h"
@@ -78,7 +79,10 @@ static int diff(const struct fetch *fetch, struct workspace_store *store)
     if (read_number(fetch, "from", &request.from) < 0 || read_number(fetch, "to", &request.to) < 0)
         return -1;
     store->objects.room_to_leave = ROOM_FOR_THE_LOG;
-    return answer(fetch, patch_make_json(store, request, fetch->err));
+    json_t *patch = patch_make_json(store, request, fetch->err);
+    if (!patch && fetch->err->errnum == ENOSPC)
+        fetch->err->code = ERROR_STATE_UNAVAILABLE;
+    return answer(fetch, patch);
 }
 
 static int read_manifest(const struct fetch *fetch, struct workspace_store *store,

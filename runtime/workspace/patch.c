@@ -14,6 +14,7 @@
 
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/room.h"
 #include "runtime/workspace/git.h"
 #include "runtime/workspace/ignore.h"
 
@@ -243,6 +244,13 @@ static int write_commit(struct objects *objects, const char *branch, const entry
     return 0;
 }
 
+/* git stores the stream again, and a patch can be twice as long as its files. */
+static int check_room_for_git(const struct objects *objects, int stream)
+{
+    uint64_t size = (uint64_t)lseek(stream, 0, SEEK_CUR);
+    return objects->room_to_leave ? fd_check_room(stream, 3 * size + objects->room_to_leave) : 0;
+}
+
 static int write_patch(struct objects *objects, const entry_list sides[SIDES],
                        const struct temp_dir *repository, struct error *err)
 {
@@ -250,7 +258,7 @@ static int write_patch(struct objects *objects, const entry_list sides[SIDES],
     AUTO_FD int patch = openat(repository->fd, "patch", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (stream < 0 || patch < 0 || write_commit(objects, "before", &sides[BEFORE], stream) < 0 ||
         write_commit(objects, "after", &sides[AFTER], stream) < 0 ||
-        lseek(stream, 0, SEEK_SET) < 0) {
+        check_room_for_git(objects, stream) < 0 || lseek(stream, 0, SEEK_SET) < 0) {
         error_errno(err, "cannot gather the changed files");
         return error_classify(err,
                               err->errnum == EBADMSG ? ERROR_WORKSPACE_DAMAGED : ERROR_DIFF_FAILED);

@@ -153,10 +153,10 @@ def test_output_leaves_the_log_its_room_in_blocks_that_short_output_had(rig, dis
 
 
 @pytest.mark.only_on("root")
-@pytest.mark.parametrize("route", ["export", "files/f", "diff"])
-def test_a_copy_of_a_workspace_leaves_the_log_its_room(disk, route):
+@pytest.mark.parametrize("route, room", [("export", 17), ("files/f", 17), ("diff", 21)])
+def test_a_copy_of_a_workspace_leaves_the_log_its_room(disk, route, room):
     disk.client.run("sh", "-c", "yes | head -c 3M >f", query="?workspace=w")
-    disk.leave(17 * MIB)
+    disk.leave(room * MIB)
     refused = disk.client.ask("GET", f"/v1/workspaces/w/{route}")
     assert refused.status == 503 and b"No space left" in refused.body
     (disk.state / "ballast").unlink()
