@@ -7,7 +7,7 @@
 
 enum {
     SALT_SIZE = 33,
-    MIN_DIGESTED_RELAY = 64
+    MIN_DIGESTED_STDIN = 64
 };
 
 /* The digest is of the salt's hex digits, then the value as canonical JSON. */
@@ -50,11 +50,11 @@ json_t *task_env_and_labels_fields(const struct request *request)
                      labels_to_json(&request->labels));
 }
 
-/* Whoever can guess a short input can confirm it by its digest, so some get only a size. */
+/* A digest confirms a guess, with or without a salt, and a short input is often a password. */
 static json_t *describe_stdin(const struct policy *policy, uint64_t size, const char *sha256)
 {
-    return json_pack("{s:I, s:s*}", "size", (json_int_t)size, "sha256",
-                     policy->digest_command.set ? NULL : sha256);
+    bool has_digest = size >= MIN_DIGESTED_STDIN && !policy->digest_command.set;
+    return json_pack("{s:I, s:s*}", "size", (json_int_t)size, "sha256", has_digest ? sha256 : NULL);
 }
 
 json_t *task_stdin_fields(const struct policy *policy, const struct request *request)
@@ -63,22 +63,18 @@ json_t *task_stdin_fields(const struct policy *policy, const struct request *req
     if (request->stdin_length == 0)
         return json_object();
     sha256_hex(request->stdin_bytes, request->stdin_length, sha256);
-    /* A replay's stdin may have been relayed when it was recorded. */
-    bool may_be_guessed = request->replay && request->stdin_length < MIN_DIGESTED_RELAY;
-    return json_pack("{s:o}", "stdin",
-                     describe_stdin(policy, request->stdin_length, may_be_guessed ? NULL : sha256));
+    return json_pack("{s:o}", "stdin", describe_stdin(policy, request->stdin_length, sha256));
 }
 
-/* What is typed, or is short and piped, is often a password. */
+/* Typed input gets no digest at any length, since it can be a password among known commands. */
 static json_t *describe_relayed_stdin(const struct task *task)
 {
     const struct input_stream *input = &task->streams.input;
     struct digest digest = input->consumed_digest;
     char sha256[SHA256_HEX_SIZE];
     digest_end(&digest, sha256);
-    bool may_be_guessed = input->is_typed || input->consumed < MIN_DIGESTED_RELAY;
     json_t *fields =
-        describe_stdin(task->plan->policy, input->consumed, may_be_guessed ? NULL : sha256);
+        describe_stdin(task->plan->policy, input->consumed, input->is_typed ? NULL : sha256);
     /* A task can look at what waits in its pipe without consuming it. */
     uint64_t offered = input->offered + input->withdrawn;
     if (offered > input->consumed)

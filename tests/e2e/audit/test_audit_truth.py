@@ -53,13 +53,15 @@ def test_cut_output_is_pointed_out_in_records_without_the_mark(sealcell, printed
     assert ("cut short" in sealcell("audit", "show", "t").stdout) == is_cut
 
 
-def test_a_requests_stdin_is_recorded_before_it_runs(sealcell):
-    request = json.dumps({"command": ["sh"], "stdin": "true"})
+@pytest.mark.parametrize("size", [63, 64])
+def test_a_requests_stdin_has_a_digest_unless_it_could_be_a_password(sealcell, size):
+    request = json.dumps({"command": ["cat"], "stdin": "x" * size})
     sealcell("run", "--request", "-", input=request)
-    assert entered(sealcell, "created")["stdin"] == {"size": 4, "sha256": sha256("true")}
+    digest = {"sha256": sha256("x" * size)} if size >= 64 else {}
+    assert entered(sealcell, "created")["stdin"] == {"size": size} | digest
     assert "stdin_relayed" not in entered(sealcell, "destroying")
     sealcell("run", "--with", "audit { command digest }", "--request", "-", input=request)
-    assert entered(sealcell, "created")["stdin"] == {"size": 4}
+    assert entered(sealcell, "created")["stdin"] == {"size": size}
 
 
 @pytest.mark.parametrize("size", [63, 64, 300000])
