@@ -76,6 +76,39 @@ static void test_secrets_and_tokens_are_redacted_and_names_are_not(void **state)
     }
 }
 
+static void test_a_path_keeps_only_the_start_of_what_could_be_a_key(void **state)
+{
+    static const char *const cases[][2] = {
+        {"/v3/3f786850e387550fdab836ed7e6dc881", "/v3/3f786850[redacted]"},
+        {"/a%2F3F786850E387550FDAB836ED7E6DC881.js", "/a%2F3F786850[redacted].js"},
+        {"/ping-3b241101-e2bb-4255-8caf-4136c566a962/ok", "/ping-3b241101[redacted]/ok"},
+        {"/k/x7k2mq9vzp4lw8nr5tyb6hcd", "/k/x7k2mq9v[redacted]"},
+        {"/packages/libboostfilesystem174-2.0.30-cp311-manylinux_2_17_x86_64.whl"},
+        {"/issues/1234567890123456789/2024-01-01/3f78685"},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct request_record record;
+        assert_int_equal(open_record(&record, cases[i][0]), 0);
+        AUTO_JSON *line = last_line(&(size_t){0});
+        assert_string_equal(json_get_string(line, "path"), cases[i][1] ? cases[i][1] : cases[i][0]);
+        assert_int_equal(json_is_true(json_object_get(line, "redacted")), cases[i][1] != NULL);
+    }
+}
+
+static void test_a_suggested_rule_loses_a_key_and_still_matches(void **state)
+{
+    (void)state;
+#define ORIGIN "https://0123456789abcdef0123456789abcdef.example.org"
+    const struct problem problem = {.kind = PROBLEM_NO_METHOD_RULE,
+                                    .allow_with = "allow GET \"" ORIGIN
+                                                  "/3b241101-e2bb-4255-8caf-4136c566a962/ok\""};
+    evidence_refuse(&evidence, "request", "GET example.org:443", &problem);
+    AUTO_JSON *line = last_line(&(size_t){0});
+    assert_string_equal(json_get_string(line, "allow_with"),
+                        "allow GET \"" ORIGIN "/3b241101*/ok\"");
+}
+
 static void test_the_cap_on_a_path_leaves_no_part_of_a_secret(void **state)
 {
     struct request_record record;
@@ -147,6 +180,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_EVIDENCE(test_secrets_and_tokens_are_redacted_and_names_are_not),
+        WITH_EVIDENCE(test_a_path_keeps_only_the_start_of_what_could_be_a_key),
+        WITH_EVIDENCE(test_a_suggested_rule_loses_a_key_and_still_matches),
         WITH_EVIDENCE(test_the_cap_on_a_path_leaves_no_part_of_a_secret),
         WITH_EVIDENCE(test_requests_past_the_cap_are_counted),
         WITH_EVIDENCE(test_requests_without_a_credential_cannot_crowd_out_one_that_has_it),

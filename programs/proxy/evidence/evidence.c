@@ -108,12 +108,22 @@ static struct decision *find(const struct evidence *evidence, const char *kind, 
     return found ? *found : NULL;
 }
 
+/* A "*" stands for the rest of each id in a URL's path, so that the line still allows it. */
+static void redact_remedy(const struct evidence *evidence, const char *line, struct buffer *out)
+{
+    redaction_append(&evidence->secrets, slice_of(line), out);
+    const char *scheme_end = strstr(buffer_text(out), "://");
+    const char *path = scheme_end ? strchr(scheme_end + strlen("://"), '/') : NULL;
+    if (path)
+        redaction_shorten_ids(out, (size_t)(path - buffer_text(out)), "*");
+}
+
 static struct decision *add(struct evidence *evidence, const char *kind, const char *name,
                             enum problem_kind refusal, const char *allow_with)
 {
     struct arena *arena = &evidence->arena;
     AUTO_BUFFER struct buffer remedy = {0};
-    redaction_append(&evidence->secrets, slice_of(allow_with), &remedy);
+    redact_remedy(evidence, allow_with, &remedy);
     struct decision *decision = arena_alloc(arena, sizeof *decision);
     *decision = (struct decision){kind, arena_strdup(arena, name),
                                   remedy.length ? arena_strdup(arena, remedy.data) : NULL, refusal};

@@ -3,7 +3,8 @@
 #include <ctype.h>
 
 enum {
-    SHORTEST_RANDOM_RUN = 20
+    SHORTEST_RANDOM_RUN = 20,
+    KEPT_OF_ID = 8
 };
 
 static bool is_word_byte(char byte)
@@ -76,4 +77,48 @@ bool redaction_append(const struct secret_scan *secrets, struct slice text, stru
         buffer_printf(out, isprint(byte) && byte != '%' ? "%c" : "%%%02X", byte);
     }
     return true;
+}
+
+static size_t length_of_uuid(struct slice text)
+{
+    static const char form[] = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+    for (size_t i = 0; form[i]; i++)
+        if (i == text.length || (form[i] == '-' ? text.at[i] != '-' : hex_value(text.at[i]) < 0))
+            return 0;
+    return sizeof form - 1;
+}
+
+/* A long run of letters and digits is an id if it is hex, or has digits in several places. */
+static size_t length_of_id(struct slice text)
+{
+    size_t length = 0, numbers = 0;
+    bool is_hex = true, follows_digit = false;
+    for (; length < text.length && isalnum((unsigned char)text.at[length]); length++) {
+        bool is_digit = isdigit((unsigned char)text.at[length]);
+        numbers += is_digit && !follows_digit;
+        follows_digit = is_digit;
+        is_hex &= hex_value(text.at[length]) >= 0;
+    }
+    return length >= SHORTEST_RANDOM_RUN && (is_hex || numbers >= 3) ? length : 0;
+}
+
+bool redaction_shorten_ids(struct buffer *text, size_t start, const char *marker)
+{
+    AUTO_BUFFER struct buffer original = {0};
+    buffer_append(&original, buffer_text(text) + start, text->length - start);
+    buffer_set_length(text, start);
+    struct slice path = {buffer_text(&original), original.length};
+    bool found = false, starts_run = true;
+    while (path.length) {
+        size_t id = length_of_uuid(path);
+        if (!id && starts_run)
+            id = length_of_id(path);
+        size_t kept = id ? KEPT_OF_ID : slice_percent_escape(path) < 0 ? 1 : sizeof "%00" - 1;
+        buffer_append(text, path.at, kept);
+        buffer_puts(text, id ? marker : "");
+        found |= id > 0;
+        starts_run = id || !isalnum((unsigned char)path.at[0]);
+        path = slice_from(path, id ? id : kept);
+    }
+    return found;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "programs/proxy/evidence/redaction.h"
 #include "runtime/egress/proxy_protocol.h"
 
@@ -11,7 +12,10 @@ static void add_text(const struct evidence *evidence, json_t *line, const char *
                      struct slice text)
 {
     AUTO_BUFFER struct buffer kept = {0};
-    if (redaction_append(&evidence->secrets, text, &kept))
+    bool is_redacted = redaction_append(&evidence->secrets, text, &kept);
+    if (text_equal(key, "path"))
+        is_redacted |= redaction_shorten_ids(&kept, 0, SECRET_MARKER);
+    if (is_redacted)
         json_object_set_new(line, "redacted", json_true());
     if (kept.length > MAX_RECORDED_PATH) {
         buffer_set_length(&kept, MAX_RECORDED_PATH);
