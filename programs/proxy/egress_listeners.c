@@ -1,10 +1,10 @@
 /* Receives the egress listeners (backends/egress_listener.h), and accepts their traffic. */
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "backends/egress_listener.h"
 #include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
 #include "programs/proxy/connection.h"
 #include "runtime/egress/proxy_protocol.h"
 
@@ -81,8 +81,7 @@ static void on_connection(evutil_socket_t listener, short what, void *argument)
             admit(egress_listener, fd, &peer);
             continue;
         }
-        /* Out of descriptors, say: the listener stays readable, and would keep the loop spinning.
-         */
+        /* Out of descriptors, say: the listener stays readable, and the loop would spin. */
         if (errno != EAGAIN && errno != ECONNABORTED) {
             event_del(egress_listener->event);
             timer_start(egress_listener->rest_timer, REST_MS);
@@ -117,24 +116,14 @@ static void on_egress_listener(evutil_socket_t channel, short what, void *argume
     (void)what;
     const struct egress_listener *source = argument;
     char kind = 0;
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(int))];
-    } control = {0};
-    struct iovec part = {&kind, 1};
-    struct msghdr message = {.msg_iov = &part,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    ssize_t length = recvmsg(channel, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    int fds[MAX_PASSED_FDS];
+    ssize_t length = receive_with_fds(channel, &kind, 1, fds);
     if (length == 0 || (length < 0 && errno != EAGAIN))
         event_del(source->event);
-    const struct cmsghdr *attached = length > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-    if (!attached || attached->cmsg_type != SCM_RIGHTS ||
-        attached->cmsg_len < CMSG_LEN(sizeof(int)))
+    fd_close(&fds[1]);
+    int fd = fds[0];
+    if (fd < 0)
         return;
-    int fd;
-    memcpy(&fd, CMSG_DATA(attached), sizeof fd);
     if (kind == EGRESS_LISTENER_DNS || kind == EGRESS_LISTENER_DIRECT ||
         kind == EGRESS_LISTENER_REDIRECTED)
         open_egress_listener(source->proxy, (enum egress_listener_kind)kind, fd);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static void append_field(struct queue *out, struct slice name, struct slice value)
+void http_append_field(struct queue *out, struct slice name, struct slice value)
 {
     queue_add(out, name);
     queue_puts(out, ": ");
@@ -40,7 +40,7 @@ static void append_line_and_host(const struct http_head *request,
         queue_add(out, target->path);
     queue_add(out, target->query);
     queue_puts(out, request->is_old ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
-    append_field(out, slice_of("Host"), host);
+    http_append_field(out, slice_of("Host"), host);
 }
 
 void http_forward_request(const struct http_head *request, const struct request_target *target,
@@ -52,12 +52,12 @@ void http_forward_request(const struct http_head *request, const struct request_
      */
     for (const struct outgoing_field *field = fields; field < end; field++)
         if (field->is_secret)
-            append_field(out, field->name, field->value);
+            http_append_field(out, field->name, field->value);
     for (const struct outgoing_field *field = fields; field < end; field++) {
         /* It would make an upstream proxy answer a TRACE itself, echoing its own password. */
         if (!field->is_secret &&
             !(how->upstream_proxy_authorization && slice_is(field->name, "max-forwards")))
-            append_field(out, field->name, field->value);
+            http_append_field(out, field->name, field->value);
     }
     if (how->upstream_proxy_authorization)
         queue_puts(out, how->upstream_proxy_authorization);
@@ -72,7 +72,7 @@ void http_forward_response(const struct http_head *response, bool keeps_alive, b
     queue_puts(out, "\r\n");
     for (size_t i = 0; i < response->field_count; i++)
         if (!http_is_for_one_hop(response, response->fields[i].name, is_upgrade))
-            append_field(out, response->fields[i].name, response->fields[i].value);
+            http_append_field(out, response->fields[i].name, response->fields[i].value);
     end_head(out, is_upgrade, keeps_alive, response->is_old || client_is_old);
 }
 

@@ -11,6 +11,8 @@ struct forwarding {
     bool is_upgrade, keeps_alive;
 };
 
+/* "NAME: VALUE" and CRLF. */
+void http_append_field(struct queue *out, struct slice name, struct slice value);
 void http_forward_request(const struct http_head *request, const struct request_target *target,
                           const struct forwarding *how, struct queue *out);
 void http_forward_response(const struct http_head *response, bool keeps_alive, bool client_is_old,

@@ -10,7 +10,7 @@
 
 struct connection;
 
-/* A zeroed take is closed. */
+/* A zeroed one is closed. */
 struct taped_exchange {
     bool is_open;
     struct buffer line; /* "METHOD URL" */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "programs/proxy/http_forward.h"
+
 static void visit_queues(struct field_block *block, void (*visit)(struct queue *))
 {
     for (size_t i = 0; i < PSEUDO_COUNT; i++)
@@ -52,14 +54,6 @@ static void add_pseudo(struct field_block *block, struct slice name, struct slic
     spoil(block, PROBLEM_MALFORMED_HTTP, "a bad pseudo-header");
 }
 
-void field_append_line(struct queue *out, struct slice name, struct slice value)
-{
-    queue_add(out, name);
-    queue_puts(out, ": ");
-    queue_add(out, value);
-    queue_puts(out, "\r\n");
-}
-
 static bool names_grpc(struct slice type)
 {
     return slice_skip(&type, "application/grpc") &&
@@ -85,7 +79,7 @@ void field_block_add(struct field_block *block, struct slice name, struct slice 
     else if (name.at[0] == ':')
         add_pseudo(block, name, value);
     else if (!authority.length || !slice_is(name, "host"))
-        field_append_line(&block->lines, name, value);
+        http_append_field(&block->lines, name, value);
     else if (!slice_same(value, authority))
         spoil(block, PROBLEM_HOST_MISMATCH, "Host differs from :authority");
 }
@@ -125,7 +119,7 @@ int field_block_read_request(struct field_block *block, const char *scheme, bool
     queue_add(&block->text, path);
     queue_puts(&block->text, " HTTP/1.1\r\n");
     if (authority.length)
-        field_append_line(&block->text, slice_of("host"), authority);
+        http_append_field(&block->text, slice_of("host"), authority);
     if (parse(block, http_parse_request, head, problem) < 0)
         return -1;
     head->is_chunked = has_body && !head->has_length;

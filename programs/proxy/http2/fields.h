@@ -29,9 +29,6 @@ struct field_block {
     struct problem problem; /* the first that was found */
 };
 
-/* "NAME: VALUE" and CRLF. */
-void field_append_line(struct queue *out, struct slice name, struct slice value);
-
 /* Empties it for the next block, and wipes what it held. */
 void field_block_clear(struct field_block *block);
 void field_block_free(struct field_block *block);

@@ -4,6 +4,7 @@
 
 #include "programs/proxy/connection.h"
 #include "programs/proxy/http2/stream.h"
+#include "programs/proxy/http_forward.h"
 
 enum {
     PIECE_SIZE = 16 * 1024
@@ -36,7 +37,7 @@ static void append_masked(struct http2_stream *stream, const struct http_head *h
          field++) {
         size_t length = field->name.length + strlen(": ") + field->value.length;
         char *line = queue_reserve(out, length + strlen("\r\n"));
-        field_append_line(out, field->name, field->value);
+        http_append_field(out, field->name, field->value);
         reply_filter_text(stream->filter, line, length);
         line[field->name.length] = ':';
         line[field->name.length + 1] = ' ';
