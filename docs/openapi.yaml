@@ -1835,7 +1835,7 @@ components:
           description: >-
             The proxy crashed or could not write, or a supervisor with published ports was killed.
             Counts may be short or missing, and outside_content is true.
-        replies_altered: {type: integer, description: In how many replies a secret was masked}
+        replies_altered: {type: integer, description: In how many replies a secret was masked or caused a refusal}
         requests_unlisted: {type: integer, description: Requests past the cap on their records}
         refresh_failures:
           type: array
@@ -1989,6 +1989,8 @@ components:
                 too_many_basic_forms
               - 400: malformed_http, malformed_tls; 408: slow_client; 431: head_too_large
               - 502, for a reply that cannot be checked for secrets: encoded_reply, partial_reply
+              - 502, for a body with a status under 400 that masking could corrupt: weak_secret. It holds a
+                secret of under 6 bytes, or one of under 16 that is at most a word and then digits or symbols.
               - 502, for a request that a replay lacks: not_recorded
               - 503, for a cap: too_many_connections, too_many_names, too_many_hosts,
                 too_many_streams, too_many_resets

@@ -33,6 +33,7 @@
     X(UPGRADE, "upgrade", 403, "the only upgrade that this host gets is to a WebSocket")           \
     X(TOO_MANY_FORMS, "too_many_basic_forms", 403, "too many different Basic values were sent")    \
     X(NOT_RECORDED, "not_recorded", 502, "this is a replay, and the recording lacks this request") \
+    X(WEAK_SECRET, "weak_secret", 502, "a credential's secret is too like ordinary text to mask")  \
     X(PARTIAL_REPLY, "partial_reply", 502, "this part of a file cannot be checked for secrets")    \
     X(ENCODED_REPLY, "encoded_reply", 502, "this compressed reply cannot be checked for secrets")
 

@@ -210,9 +210,8 @@ const char *task_hint(const struct task *task)
     if (altered <= 0)
         return hint;
     return arena_printf(task->arena,
-                        "%s%s%" PRId64 " repl%s held a credential's secret, which was masked, so "
-                        "the task did not get what the server sent; a short secret can also "
-                        "match ordinary text",
+                        "%s%s%" PRId64 " repl%s held a credential's secret, so the task did not "
+                        "get what the server sent",
                         hint ? hint : "", hint ? ". Also, " : "", altered,
                         altered == 1 ? "y" : "ies");
 }

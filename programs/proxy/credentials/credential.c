@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -14,6 +15,8 @@ enum {
     SHORTEST_PART = 8,
     BASIC_FORMS_PER_REFRESH = 4
 };
+
+#define URL_SPECIAL " !\"#$%&'()*+,:;<=>?@[\\]^`{|}"
 
 #define AUTO_GUARDED __attribute__((cleanup(free_guarded)))
 static void free_guarded(char **memory)
@@ -76,6 +79,27 @@ static void add_base64_cores(struct credential_set *credential_set, struct slice
     }
 }
 
+/* A server that echoes a secret in JSON or in a URL escapes it, and may leave a slash as it is. */
+static void add_escaped(struct credential_set *credential_set, struct slice secret)
+{
+    static const struct {
+        const char *special;
+        bool is_url;
+    } forms[] = {{"\"\\"}, {"\"\\/"}, {URL_SPECIAL, true}, {URL_SPECIAL "/", true}};
+    AUTO_GUARDED char *text = guarded_alloc(3 * secret.length + 1);
+    for (size_t form = 0; form < COUNT_OF(forms); form++) {
+        char *end = text;
+        for (size_t i = 0; i < secret.length; i++) {
+            unsigned char byte = (unsigned char)secret.at[i];
+            if (!strchr(forms[form].special, byte))
+                *end++ = (char)byte;
+            else
+                end += snprintf(end, sizeof "%00", forms[form].is_url ? "%%%02X" : "\\%c", byte);
+        }
+        scrub_set_add(&credential_set->secrets, (struct slice){text, (size_t)(end - text)});
+    }
+}
+
 static bool has_control_character(struct slice text)
 {
     for (size_t i = 0; i < text.length; i++)
@@ -111,6 +135,7 @@ static int set_secret(struct credential_set *credential_set, struct held_credent
                          credential->name);
     credential->filling = credential->secret = scrub_set_add(&credential_set->secrets, secret);
     add_base64_cores(credential_set, secret);
+    add_escaped(credential_set, secret);
     if (credential->basic_prefix)
         credential->filling =
             add_encoded(credential_set, slice_of(credential->basic_prefix), secret);

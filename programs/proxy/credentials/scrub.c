@@ -7,7 +7,9 @@
 #include <sys/param.h>
 
 enum {
-    BUCKETS = 1 << 14
+    BUCKETS = 1 << 14,
+    SHORTEST_RARE_TEXT = 6, /* a shorter one occurs by chance in a large download */
+    LONGEST_WORD = 15
 };
 
 struct scrub_text {
@@ -103,6 +105,21 @@ static size_t longest_ending(const struct scrub_set *set, const char *bytes, siz
     return longest;
 }
 
+/* Such as "postgres", "Admin@123" or "20240101": at most one word, and then no letter. */
+static bool is_word_like(const char *text, size_t length)
+{
+    if (length < SHORTEST_RARE_TEXT || length > LONGEST_WORD)
+        return length < SHORTEST_RARE_TEXT;
+    const unsigned char *at = (const unsigned char *)text, *end = at + length;
+    bool is_in_capitals = isupper(at[1]);
+    at += isupper(*at) != 0;
+    while (at < end && (is_in_capitals ? isupper(*at) : islower(*at)))
+        at++;
+    while (at < end && !isalpha(*at))
+        at++;
+    return at == end;
+}
+
 /* Searches the original bytes but masks their copy, so that overlapping secrets are all found. */
 static void mask_last(struct scrubber *scrubber, size_t count)
 {
@@ -116,6 +133,7 @@ static void mask_last(struct scrubber *scrubber, size_t count)
         size_t present = MIN(length, copy_end);
         memset(copy->data + copy->start + copy_end - present, '*', present);
         scrubber->has_masked = true;
+        scrubber->has_masked_word |= is_word_like(original.at + end - length, length);
     }
 }
 

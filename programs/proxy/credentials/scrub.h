@@ -30,7 +30,8 @@ struct scrubber {
     struct queue scrubbed; /* the owner takes bytes from its front */
     struct queue recent; /* the stream's last bytes as they came, in which a text may have begun */
     bool has_masked;
-    size_t line_length; /* bytes since the last control character, which no text has */
+    bool has_masked_word; /* a secret that may as well have been ordinary text */
+    size_t line_length;   /* bytes since the last control character, which no text has */
 };
 
 void scrubber_feed(struct scrubber *scrubber, struct slice bytes);

@@ -59,7 +59,8 @@ static void start_over_decoded(struct compressed_body *compressed, struct reply_
     body->in = compressed->held;
     compressed->held = (struct queue){0};
     decoder_free(&compressed->decoder);
-    scrubber_free(&body->scrubber);
+    scrubber_end(&body->scrubber);
+    queue_drop(&body->scrubber.scrubbed, body->scrubber.scrubbed.length);
     describe_decoded(&body->head);
     head_remove(&body->head, "etag");
     compressed->is_verbatim = body->head_waits = false;

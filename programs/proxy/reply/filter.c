@@ -265,9 +265,21 @@ static int step(struct reply_filter *filter, struct problem *problem)
     }
 }
 
+/*
+ * A secret such as "postgres" also occurs in content that does not mean it. Masking would corrupt
+ * that content, and passing it could leak the secret. Only an error's text is safe to alter.
+ */
+static bool may_have_corrupted(const struct reply_body *body)
+{
+    return body->is_altered && body->scrubber.has_masked_word && body->head.status < 400;
+}
+
 int reply_filter_step(struct reply_filter *filter, struct problem *problem)
 {
     int result = filter->body.is_done ? 0 : step(filter, problem);
+    if (may_have_corrupted(&filter->body))
+        result = problem_set(problem, PROBLEM_WEAK_SECRET,
+                             "the reply holds it; use a random secret of at least 16 bytes");
     if (result < 0) {
         filter->kind = KIND_FAILED;
         filter->body.is_done = false;

@@ -7,8 +7,7 @@
  *     reply_filter_head          with the final head, or a 101
  *     reply_filter_feed, _end    with the body's content, while reply_filter_has_room
  *     reply_filter_step          once a round, if the client has room; after each step:
- *         reply_filter_is_altered, reply_filter_take_head, reply_filter_output,
- * reply_filter_is_done
+ *         reply_filter_is_altered, _take_head, _output and _is_done
  */
 #pragma once
 

@@ -84,6 +84,55 @@ def test_a_secret_late_in_a_compressed_download_cuts_it_short(rig):
     assert replies_altered(rig) == 1 and rig.reasons() == ["encoded_reply"]
 
 
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+@pytest.mark.parametrize("secret", [b"postgres", b"Admin@123", b"20240101", b"q7Zx"])
+def test_a_download_that_holds_a_word_like_secret_is_refused_and_not_altered(rig, secret, coding):
+    body = b"see %s for more\n" % secret
+    start(rig, encoded(coding, gzip.compress(body) if coding == "gzip" else body), secret=secret)
+    reply = get(rig.connect_tls())
+    text = reply.read()
+    assert reply.status == 502 and b"(weak_secret)" in text and secret not in text
+    assert replies_altered(rig) == 1 and rig.reasons() == ["weak_secret"]
+
+
+def test_a_word_like_secret_late_in_a_download_cuts_it_short(rig):
+    clean = b"select 1;\n" * 30000
+    start(rig, encoded("identity", clean + b"postgres\n"), secret=b"postgres")
+    reply, got = get(rig.connect_tls()), b""
+    with pytest.raises(OSError):
+        while piece := reply.read1():
+            got += piece
+    assert clean.startswith(got) and rig.reasons() == ["weak_secret"]
+
+
+@pytest.mark.parametrize(
+    "secret, status, body, expected",
+    [
+        (b"postgres", 200, b"post and gres", b"post and gres"),
+        (b"postgres", 401, b"bad key postgres", b"bad key ********"),
+        (b"kQzXvRtw", 200, b"key kQzXvRtw", b"key ********"),
+        (b"k3j9x2m4", 200, b"key k3j9x2m4", b"key ********"),
+    ],
+)
+def test_other_replies_pass_beside_a_short_secret(rig, secret, status, body, expected):
+    start(rig, lambda peer, _: peer.sendall(reply_of(body, status=status)), secret=secret)
+    reply = get(rig.connect_tls())
+    assert (reply.status, reply.read()) == (status, expected)
+
+
+@pytest.mark.parametrize(
+    "echoed",
+    [
+        rb"made/up+key\"7f3a==",
+        rb"made\/up+key\"7f3a==",
+        rb"made%2Fup%2Bkey%227f3a%3D%3D",
+    ],
+)
+def test_a_secret_is_masked_as_json_and_urls_escape_it(rig, echoed):
+    start(rig, encoded("identity", b"<%s>" % echoed), secret=b'made/up+key"7f3a==')
+    assert get(rig.connect_tls()).read() == b"<%s>" % (b"*" * len(echoed))
+
+
 def test_a_compressed_event_arrives_before_the_next_is_sent(rig):
     was_read = threading.Semaphore(0)
 
