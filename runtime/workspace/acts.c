@@ -94,7 +94,9 @@ static int copy_seed(struct workspace_store *source, struct workspace_store *clo
         return 0;
     if (workspace_store_read_manifest(source, 0, &seed, err) < 0)
         return -1;
-    return commit_copy(source, &seed, clone, 0, NULL, keep_ms, err);
+    const char *origin = workspace_store_read_origin(source);
+    json_t *extra = origin ? json_pack("{s:o}", SEED_ORIGIN_KEY, json_text(origin)) : NULL;
+    return commit_copy(source, &seed, clone, 0, extra, keep_ms, err);
 }
 
 static int lock_new(struct workspace_store *clone, struct clone_request request, struct error *err)

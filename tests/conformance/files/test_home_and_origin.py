@@ -90,7 +90,10 @@ def test_a_workspace_remembers_where_its_seed_was(box, project):
     shell(box, "echo changed >main", "--input", project, "--workspace", "w")
     shutil.rmtree(project)
     assert shell(box, f"cat {project}/main", "--workspace", "w") == "changed\n"
-    assert str(project) not in box.sealcell("workspace", "log", "w", "--json").stdout
+    assert box.sealcell("workspace", "clone", "w", "copy").returncode == 0
+    assert shell(box, f"cat {project}/main", "--workspace", "copy") == "changed\n"
+    for name in ("w", "copy"):
+        assert str(project) not in box.sealcell("workspace", "log", name, "--json").stdout
 
 
 @with_mounts
