@@ -162,6 +162,7 @@ int named_workspace_save(struct task *task, struct error *err)
     if (!task->outputs.named)
         return 0;
     bool has_run = task->started_at && task->outcome.reason != REASON_FAILED;
+    const json_t *before = json_object_get(task->outputs.named, "before");
     int result = 0;
     if (!has_run)
         task_folder_discard(folder);
@@ -169,7 +170,7 @@ int named_workspace_save(struct task *task, struct error *err)
                               err) < 0)
         result = explain_unsaved(task, err);
     else
-        workspace_prune_if_due(&folder->store);
+        workspace_prune_if_due(&folder->store, (unsigned)json_get_integer(before, "checkpoint"));
     json_t *summary = json_copy(task->outputs.named);
     json_object_set_new(
         summary, "after",

@@ -375,8 +375,8 @@ void workspace_prune(struct workspace_store *store, struct retention retention)
         sweep(store, &ignored);
 }
 
-void workspace_prune_if_due(struct workspace_store *store)
+void workspace_prune_if_due(struct workspace_store *store, unsigned before)
 {
-    if (store->newest % CHECKPOINTS_BETWEEN_PRUNINGS == 0)
+    if (store->newest / CHECKPOINTS_BETWEEN_PRUNINGS > before / CHECKPOINTS_BETWEEN_PRUNINGS)
         workspace_prune(store, DEFAULT_RETENTION);
 }

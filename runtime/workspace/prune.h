@@ -27,7 +27,7 @@ json_t *workspace_prune_by_command(struct workspace_store *store, struct retenti
                                    struct error *err);
 /* For sealcell's own rules. A failure only leaves the checkpoints there. */
 void workspace_prune(struct workspace_store *store, struct retention retention);
-/* Applies the default retention at every so many checkpoints. */
-void workspace_prune_if_due(struct workspace_store *store);
+/* Applies the default retention at every so many checkpoints. A task began from `before`. */
+void workspace_prune_if_due(struct workspace_store *store, unsigned before);
 /* After a save: frees what the tree at `top` does not use in the folder of the last checkpoint. */
 void prune_unused_of(struct workspace_store *store, unsigned number, const struct object *top);

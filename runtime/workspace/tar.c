@@ -90,14 +90,21 @@ static void append_ustar(struct buffer *out, char type, const struct manifest_en
     buffer_append(out, &header, sizeof header);
 }
 
+/* A timespec's nanoseconds count forwards even before 1970, but a decimal's fraction does not. */
+static const char *format_time(struct arena *arena, struct timespec time)
+{
+    if (time.tv_sec >= 0 || time.tv_nsec == 0)
+        return arena_printf(arena, "%lld.%09ld", (long long)time.tv_sec, time.tv_nsec);
+    return arena_printf(arena, "-%lld.%09ld", -(long long)(time.tv_sec + 1),
+                        1000000000 - time.tv_nsec);
+}
+
 static void append_headers(struct buffer *out, struct tar_member *member, char type,
                            const char *link, uint64_t size)
 {
     const struct manifest_entry *entry = member->entry;
     add_pax(member, "path", entry->path);
-    add_pax(member, "mtime",
-            arena_printf(&member->arena, "%lld.%09ld", (long long)entry->modified.tv_sec,
-                         entry->modified.tv_nsec));
+    add_pax(member, "mtime", format_time(&member->arena, entry->modified));
     if (*link)
         add_pax(member, "linkpath", link);
     if (size > MAX_USTAR_SIZE)

@@ -1,6 +1,10 @@
 """Checkpoints of open cells, and large output where the state folder is small."""
 
+import io
+import json
+import shutil
 import subprocess
+import tarfile
 
 import pytest
 from support.service_rig import PATIENCE, rig_fixture  # noqa: F401
@@ -40,6 +44,31 @@ def test_a_cell_makes_a_checkpoint_and_stays_open(rig):
     assert client.ok("DELETE", f"/v1/cells/{cell}")["workspace"]["after"]["checkpoint"] == 3
     assert rig.records("workspace_saved", task=cell)[-1]["saved"] == saved
     assert rig.sealcell("audit", "log").returncode == 0
+
+
+def test_a_workspace_is_pruned_when_a_cell_passes_a_25th_checkpoint(rig):
+    client = rig.serve_owner()
+    client.run("touch", "f", query="?workspace=w")
+    stored = rig.sealcell.state / "workspaces/default/w"
+    old = {**json.loads((stored / "1/record").read_text()), "time": "2001-01-01T00:00:00Z"}
+    for number in range(2, 125):
+        shutil.copytree(stored / "1", stored / str(number))
+        (stored / f"{number}/record").write_text(json.dumps({**old, "checkpoint": number}))
+    cell = open_cell(client)
+    assert client.ok("POST", f"/v1/cells/{cell}/checkpoint")["checkpoint"] == 125
+    client.ok("DELETE", f"/v1/cells/{cell}")
+    left = sorted(int(record.parent.name) for record in stored.glob("*/record"))
+    assert left == [1, *range(27, 127)]
+
+
+def test_an_export_keeps_times_before_1970(rig):
+    client = rig.serve_owner()
+    cell = open_cell(client, "")
+    client.run_in(cell, "sh", "-ec", "touch -d @-4.25 a; touch -d @-0.25 b; touch -d @-3 c")
+    client.ok("POST", f"/v1/cells/{cell}/pause")
+    with tarfile.open(fileobj=io.BytesIO(client.ok("GET", f"/v1/cells/{cell}/export"))) as archive:
+        assert [member.mtime for member in archive] == [-4.25, -0.25, -3]
+    client.ok("DELETE", f"/v1/cells/{cell}")
 
 
 def test_a_checkpoint_needs_a_named_workspace_and_room_in_the_quota(rig):
