@@ -59,9 +59,11 @@ int outputs_begin(struct task *task, struct error *err)
     if (task->request->keeps_layer &&
         (outputs->layer = task->backend->take_layer(task->sandbox, err)) < 0)
         return -1;
-    if (pausing_fill_layer(task, err) < 0 || named_workspace_fill(task, err) < 0)
+    AUTO_KEPT_TRUST struct kept_trust trust = {0};
+    if (pausing_fill_layer(task, &trust, err) < 0 || named_workspace_fill(task, err) < 0 ||
+        pausing_fill(task, err) < 0)
         return -1;
-    return pausing_fill(task, err);
+    return kept_trust_renew(&trust, err);
 }
 
 static int take_artifacts(struct task *task, struct error *err)

@@ -207,7 +207,7 @@ void pausing_adapt_spec(struct task *task, struct sandbox_spec *spec)
     spec->restores_layer = true;
 }
 
-int pausing_fill_layer(struct task *task, struct error *err)
+int pausing_fill_layer(struct task *task, struct kept_trust *trust, struct error *err)
 {
     struct workspace root;
     if (task->outputs.upper.base.entries.count == 0)
@@ -216,6 +216,8 @@ int pausing_fill_layer(struct task *task, struct error *err)
     if (overlay < 0 || open_place(task, KEPT_LAYER, &root, err) < 0)
         return -1;
     root.dir = overlay;
+    if (kept_trust_find(trust, &task->outputs.upper.base, task->plan, &root, err) < 0)
+        return -1;
     return kept_layer_restore(&task->outputs.upper, task->plan, &root, task->signals, err);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/kept/store.h"
+#include "runtime/kept/trust.h"
 #include "runtime/state/journal.h"
 #include "runtime/workspace/task_folder.h"
 
@@ -47,7 +48,7 @@ void pausing_inherit_evidence(const json_t *origin, json_t *evidence);
 /* Once the cell is loaded: prepares the sandbox for a layer that is to be restored. */
 void pausing_adapt_spec(struct task *task, struct sandbox_spec *spec);
 /* Before anything else is put on the task's disk. */
-int pausing_fill_layer(struct task *task, struct error *err);
+int pausing_fill_layer(struct task *task, struct kept_trust *trust, struct error *err);
 
 /* Each of these follows the step of named_workspace.h that has its name. */
 int pausing_lock(struct task *task, struct error *err);

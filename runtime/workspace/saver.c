@@ -1,8 +1,8 @@
 /*
  * An autosave reads files while the task runs. It keeps the earlier version of a file that vanishes
- * under it, and without root of one whose mode shuts out its owner. A task's last checkpoint has
- * neither limit. If that checkpoint cannot be stored, the task stays quarantined, and the saver
- * tries again every RETRY_INTERVAL_MS.
+ * under it, and of one whose mode shuts out its owner if there is neither root nor a user
+ * namespace. A task's last checkpoint has neither limit. If that checkpoint cannot be stored, the
+ * task stays quarantined, and the saver tries again every RETRY_INTERVAL_MS.
  */
 #include "runtime/workspace/saver.h"
 
@@ -17,6 +17,7 @@
 #include "base/fs/fd.h"
 #include "base/ipc/detach.h"
 #include "base/ipc/sync_channel.h"
+#include "base/privilege/drop.h"
 #include "runtime/files/unlock.h"
 #include "runtime/ipc/ipc_msg.h"
 #include "runtime/workspace/lock.h"
@@ -269,6 +270,9 @@ static _Noreturn void saver_main(struct saver_process saver)
     struct workspace_store *store = saver.setup.store;
     pid_t self = getpid();
     objects_open(&store->objects, store->checkpoints.fd);
+    /* If this fails, each save lists such files as skipped. */
+    if (saver.setup.needs_user_namespace)
+        identity_read_own_files();
     if (workspace_lock_share(store) < 0 ||
         ipc_msg_send(saver.channel, IPC_MSG_READY, &self, sizeof self, NULL) < 0)
         _exit(1);

@@ -29,7 +29,8 @@ struct saver_setup {
     int death_notice; /* readable once the task is dead */
     int sync_channel; /* -1 unless a guest holds the files; the caller closes it */
     struct capture_options options;
-    bool saves_on_request; /* and makes no autosaves */
+    bool saves_on_request;     /* and makes no autosaves */
+    bool needs_user_namespace; /* to read files whose mode shuts out their owner */
 };
 
 int saver_start(struct saver *saver, const struct saver_setup *setup, struct error *err);

@@ -219,6 +219,9 @@ int task_folder_protect(struct task_folder *folder, const struct workspace *plac
                                 .sync_channel = protection.sync_channel,
                                 .options = options_of(folder),
                                 .saves_on_request = protection.saves_on_request};
+    /* A live task must see no mode change. Its own namespaces show that the host allows one. */
+    const struct plan_target *target = &protection.plan->target;
+    setup.needs_user_namespace = geteuid() != 0 && !target->own_uid && target->namespaces;
     /* Twice, since an honest task can replace files that a live save has read already. */
     const struct limit *disk = &protection.plan->limits[LIMIT_DISK];
     setup.options.max_stored = disk->set && !place->host_path ? 2 * disk->value : 0;

@@ -1,9 +1,13 @@
 """A cell's writable layer across pauses and forks, and under a changed image or policy."""
 
+import base64
 import contextlib
+import hashlib
 import json
 import os
+import re
 import signal
+import struct
 
 import pytest
 from conftest import SLOWDOWN
@@ -13,7 +17,7 @@ from support.kept_rig import Keeper
 from support.service_contract import CheckedClient
 from support.serving import Service, new_token
 
-from .rig import TRY, user_fixture  # noqa: F401
+from .rig import TRY, tools, user_fixture  # noqa: F401
 
 pytestmark = pytest.mark.only_on("root")
 WRITABLE = 'image "base"\nuser root\nwritable image\n'
@@ -213,3 +217,88 @@ def test_a_cell_that_filled_its_disk_resumes(serve, content):
         cells.cycle()
         assert cells.survey() == before
     assert counts[0] > 100 and sum(counts[1:]) < 4
+
+
+def test_a_fork_has_the_files_that_their_owner_cannot_read(serve):
+    cells, each = serve(), 'for top in /opt "$PWD" "$HOME"; do cd "$top"; %s; done'
+    cells.open(script=each % "mkdir shut; echo kept >shut/f; chmod 0 shut/f shut")
+    (fork,) = cells.fork()
+    read = each % "stat -c %a shut; chmod 700 shut; stat -c %a shut/f; chmod 600 shut/f; cat shut/f"
+    assert cells.sh(read, fork) == cells.sh(read) == "0\n0\nkept\n" * 3
+
+
+BUNDLE, JAVA_STORE = "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/java/cacerts"
+# Nothing connects: a method rule only makes the proxy give the cell its certificate.
+ENDS_TLS = 'network { allow GET "https://example.org/**" }\n'
+
+
+def pem_certificates(data):
+    return [base64.b64decode(text) for text in re.findall(rb"BEGIN CERTIFICATE-----([^-]*)", data)]
+
+
+def java_checksum(body):
+    return hashlib.sha1("changeit".encode("utf-16-be") + b"Mighty Aphrodite" + body).digest()
+
+
+def java_store(certificates):
+    body = struct.pack(">III", 0xFEEDFEED, 2, len(certificates))
+    for number, der in enumerate(certificates):
+        body += struct.pack(">IH4sQH5sI", 2, 4, b"%04d" % number, 0, 5, b"X.509", len(der)) + der
+    return body + java_checksum(body)
+
+
+def java_certificates(data):
+    assert data[-20:] == java_checksum(data[:-20])
+    found, at = [], 12
+    for _ in range(int.from_bytes(data[8:12], "big")):
+        at += 6 + int.from_bytes(data[at + 4 : at + 6], "big") + 8
+        assert data[at : at + 7] == b"\0\5X.509"
+        start, at = at + 11, at + 11 + int.from_bytes(data[at + 7 : at + 11], "big")
+        found.append(data[start:at])
+    assert at == len(data) - 20
+    return found
+
+
+@pytest.mark.parametrize("keeps_old", [True, False], ids=["added-to", "written-anew"])
+def test_a_changed_trust_store_gets_each_new_proxys_certificate(user, serve, keeps_old):
+    stores = (member(path[1:], b"") for path in (BUNDLE, JAVA_STORE))
+    (user.folder / "stores.tar").write_bytes(oci(tar(*tools(), *stores)))
+    assert user.call("image", "import", "stores", "stores.tar").returncode == 0
+    cells = serve(default=WRITABLE.replace("base", "stores") + ENDS_TLS)
+
+    def read(path):
+        cells.sh(f"cp {path} copy")
+        return cells.client.ok("GET", "/v1/cells/c/files/copy")
+
+    def authority():
+        given = pem_certificates(read("$SSL_CERT_FILE"))
+        (found,) = (der for der in given if b"sealcell task authority" in der)
+        return found
+
+    cells.open()
+    first = authority()
+    written = [first] * keeps_old + [b"mine"]
+    pem = b"-----BEGIN CERTIFICATE-----\n%s-----END CERTIFICATE-----\n"
+    bundle = b"".join(pem % base64.encodebytes(der) for der in written)
+    for path, content in ((BUNDLE, bundle), (JAVA_STORE, java_store(written))):
+        cells.client.ok("PUT", "/v1/cells/c/files/new", content)
+        cells.sh(f"mv new {path}; chmod 444 {path}; touch -d @86400 {path}")
+    for _ in range(2):
+        cells.cycle()
+        wanted = sorted([authority(), b"mine"])
+        assert first not in wanted
+        assert sorted(pem_certificates(read(BUNDLE))) == wanted
+        assert sorted(java_certificates(read(JAVA_STORE))) == wanted
+        assert cells.sh(f"stat -c '%a %Y' {BUNDLE} {JAVA_STORE}") == "444 86400\n" * 2
+
+
+def test_a_cell_with_no_room_for_the_certificate_resumes_with_its_store_whole(serve):
+    cells = serve(default=WRITABLE + ENDS_TLS + "limits { disk 8MiB }")
+    fill = f"dd if=/dev/urandom of={BUNDLE} bs=4k count=1; cp {BUNDLE} copy"
+    cells.open(script=f"{fill}; ! dd if=/dev/urandom of=full bs=4k")
+    cells.cycle()
+    before = cells.client.ok("GET", "/v1/cells/c/files/copy")
+    cells.sh(f"rm full; cp {BUNDLE} copy")
+    after = cells.client.ok("GET", "/v1/cells/c/files/copy")
+    # A new sandbox may have a page to spare.
+    assert after == before or after.startswith(before) and after.endswith(b"CERTIFICATE-----\n")
