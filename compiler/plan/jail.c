@@ -117,9 +117,7 @@ static void add_landlock(const struct plan *task, struct plan *jail)
         if (op->kind == MOUNT_BIND || op->kind == MOUNT_DEVICE || op->kind == MOUNT_OWN)
             LIST_PUSH(arena, jail->landlock, {op->target, PLACE_NONE, op->rights, op->is_dir});
     LIST_EACH (rule, task->landlock) {
-        const char *path = rule->path                 ? rule->path
-                           : rule->place == PLACE_TMP ? ROOTFS_TMP
-                                                      : ROOTFS_WORKSPACE;
+        const char *path = landlock_path_in_rootfs(rule);
         LIST_PUSH(arena, jail->landlock,
                   {path_join(arena, JAIL_TASK, path + 1), PLACE_NONE,
                    rule->rights & ~(unsigned)RIGHT_EXEC, rule->is_dir, .is_optional = true});

@@ -20,6 +20,11 @@ static const struct landlock_rule rootfs_rules[] = {
     {"/proc", .rights = RIGHT_READ, .is_dir = true},
 };
 
+const char *landlock_path_in_rootfs(const struct landlock_rule *rule)
+{
+    return rule->path ? rule->path : rule->place == PLACE_TMP ? ROOTFS_TMP : ROOTFS_WORKSPACE;
+}
+
 static bool holds_a_denial(const struct plan *plan, const char *path)
 {
     return PATH_LIST_BENEATH(plan->denied, path);

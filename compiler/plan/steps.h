@@ -26,6 +26,8 @@ void plan_limits(struct plan *plan, struct diagnostics *diags);
 bool plan_can_show_limits(const struct plan *plan);
 void plan_mounts(struct plan *plan, struct diagnostics *diags);
 void plan_landlock(struct plan *plan, struct diagnostics *diags);
+/* Where a task that has mounts finds the rule's path. */
+const char *landlock_path_in_rootfs(const struct landlock_rule *rule);
 void plan_syscalls(struct plan *plan, struct diagnostics *diags);
 /* Once the denials are applied. `path` is the rule's, with "~" expanded, and exists. */
 void plan_show_in_home(struct plan *plan, const struct path_rule *rule, const char *path);

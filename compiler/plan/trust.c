@@ -15,13 +15,22 @@ bool plan_can_write(const struct plan *plan, const char *path)
     return grant && (grant->rights & RIGHT_WRITE);
 }
 
-/* Landlock's rights on the task's writable folders extend to all that is mounted beneath them. */
+/*
+ * Landlock's rights on a folder extend to all that is mounted beneath it. So the rule of a write
+ * grant reaches into its `readonly` folders, and that of the task's /tmp into a grant there.
+ */
+static bool landlock_allows_reading(const struct plan *plan, const char *path)
+{
+    LIST_EACH (rule, plan->landlock)
+        if ((rule->rights & RIGHT_READ) && path_is_within(path, landlock_path_in_rootfs(rule)))
+            return true;
+    return plan->landlock.count == 0;
+}
+
 bool plan_hides_only_by_mount(const struct plan *plan, const char *path)
 {
-    const struct grant *grant = plan_grant_covering(plan, path);
-    return grant && plan->target.rootfs &&
-           (plan->landlock.count == 0 || (grant->rights & RIGHT_WRITE) ||
-            path_is_within(path, ROOTFS_TMP) || path_is_within(path, ROOTFS_SHM));
+    return plan->target.rootfs && plan_grant_covering(plan, path) &&
+           landlock_allows_reading(plan, path);
 }
 
 struct link_search {

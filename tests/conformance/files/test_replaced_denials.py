@@ -225,6 +225,19 @@ def test_the_task_is_ended_if_a_readonly_folder_with_a_denied_file_is_replaced(b
         assert_is_ended(box, task, path)
 
 
+@with_masks
+def test_a_denied_file_in_a_readonly_folder_is_covered_after_a_save(box, tree, secret):
+    denied = tree / "app/.env"
+    options = [*readonly(tree, denied.parent), *grant("deny", denied)]
+    with box.running(["sh", "-c", WAIT_THEN_READ, denied], *options) as task:
+        next_answer(task)
+        save(denied, secret)
+        wait_until_covered(box.marker, denied)
+    assert (task.returncode, task.output) == (0, b"")
+    expected = {"path": str(denied), "count": 1, "covered_again": True}
+    assert recorded(box.sealcell.records()) == [expected]
+
+
 @on_guests
 def test_a_guest_is_ended_if_a_readonly_file_is_replaced(box, tree):
     path = tree / "app/.env"
