@@ -46,8 +46,9 @@ json_t *plan_policy_json(const struct plan *plan)
 {
     json_t *weakened = json_array();
     LIST_EACH (weakening, plan->weakened)
-        json_array_append_new(weakened, json_pack("{s:s, s:s}", "rule", weakening->rule, "reason",
-                                                  weakening->reason));
+        json_array_append_new(weakened,
+                              json_pack("{s:o, s:o}", "rule", json_message(weakening->rule),
+                                        "reason", json_message(weakening->reason)));
     return json_pack("{s:o, s:s, s:o}", "name", json_message(plan->policy->name), "sha256",
                      plan->policy->sha256, "weakened", weakened);
 }

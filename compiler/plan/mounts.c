@@ -45,10 +45,15 @@ static void add_pins(const struct plan *plan, const char *denied, op_list *ops)
                   {MOUNT_PIN, dir, .rights = plan_rights_on(plan, dir), .is_dir = true});
 }
 
+static bool is_in_input(const struct plan *plan, const char *path)
+{
+    return path_is_within(path, plan->input.path);
+}
+
 static void mask_in_input(const struct plan *plan, const char *path, op_list *ops)
 {
     struct stat status;
-    if (!path_is_within(path, plan->input.path) || lstat(path, &status) < 0)
+    if (!is_in_input(plan, path) || lstat(path, &status) < 0)
         return;
     const char *below = path + strlen(plan->input.path);
     LIST_PUSH(plan->arena, *ops,
@@ -114,7 +119,7 @@ static void add_input(const struct plan *plan, op_list *ops, struct diagnostics 
                .is_from_policy = true, .idmap = plan->target.idmap ? &plan->input : NULL});
     string_list sockets = {0};
     if (plan->target.landlock_abi < LANDLOCK_UNIX_PATH_ABI)
-        sockets = unix_socket_paths(plan->arena);
+        sockets = unix_socket_paths(plan, is_in_input);
     LIST_EACH (path, sockets)
         mask_in_input(plan, *path, ops);
     LIST_EACH (path, plan->withheld)

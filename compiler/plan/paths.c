@@ -229,10 +229,9 @@ static void deny_sockets_in_read_only_grants(struct plan *plan)
         is_needed |= plan->target.rootfs && can_connect_despite_read_only(plan, grant->path);
     if (!is_needed)
         return;
-    string_list sockets = unix_socket_paths(plan->arena);
+    string_list sockets = unix_socket_paths(plan, can_connect_despite_read_only);
     LIST_EACH (path, sockets)
-        if (can_connect_despite_read_only(plan, *path))
-            LIST_PUSH(plan->arena, plan->denied, {*path, .is_socket = true});
+        LIST_PUSH(plan->arena, plan->denied, {*path, .is_socket = true});
     plan_note(plan, (struct span){0}, "sockets in read-only grants",
               "a mount covers each one that is bound when the task starts");
 }

@@ -1,6 +1,9 @@
-/* The sockets that are bound to a path in the caller's network namespace, with links resolved. */
+/* Finding the sockets that are bound in the caller's network namespace. */
 #pragma once
 
-#include "base/memory.h"
+#include "compiler/plan/plan.h"
 
-string_list unix_socket_paths(struct arena *arena);
+typedef bool path_test(const struct plan *plan, const char *path);
+
+/* The paths of those that pass the test, with links resolved. */
+string_list unix_socket_paths(const struct plan *plan, path_test *is_wanted);

@@ -175,9 +175,40 @@ def test_a_state_folder_behind_a_link_that_the_task_can_replace_is_refused(box, 
     assert "is a link" in box.run(["true"], *grant("write", tree), env=env).stderr
 
 
-def test_a_socket_in_a_read_grant_under_tmp_is_out_of_reach(box):
+@where(lambda backend: backend.differs("denied files"))
+def test_a_weakening_is_on_record_though_its_path_is_not_utf8(box, tree):
+    (tree / os.fsdecode(b"caf\xe9")).touch()
+    (tree / "link").symlink_to(os.fsdecode(b"caf\xe9"))
+    options = (*grant("read", tree), *grant("deny", tree / "link"), *for_a_denied_file(box))
+    weakened = box.result(["true"], *options)["policy"]["weakened"]
+    assert any(gap["rule"].startswith(f"deny {tree}/caf") for gap in weakened)
+
+
+def bind_by_whole_path(server, folder, monkeypatch):
+    server.bind(f"{folder}/socket")
+
+
+def bind_and_rename(server, folder, monkeypatch):
+    server.bind(f"{folder}/socket.new")
+    os.rename(f"{folder}/socket.new", f"{folder}/socket")
+
+
+def bind_in_working_dir(server, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    server.bind("socket")
+
+
+def bind_from_above(server, folder, monkeypatch):
+    monkeypatch.chdir("/usr")
+    server.bind(f"..{folder}/socket")
+
+
+@pytest.mark.parametrize(
+    "bind", [bind_by_whole_path, bind_and_rename, bind_in_working_dir, bind_from_above]
+)
+def test_a_socket_in_a_read_grant_under_tmp_is_out_of_reach(box, bind, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
-        server.bind(f"{folder}/socket")
+        bind(server, folder, monkeypatch)
         server.listen()
         code = f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/socket')"
         assert box.bare(["python3", "-c", code], as_caller=True).returncode == 0
