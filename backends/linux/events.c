@@ -16,11 +16,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "backends/linux/child/layer.h"
 #include "backends/linux/denials.h"
 #include "backends/linux/sandbox.h"
 #include "backends/linux/trace/calls.h"
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/fs/tree.h"
 #include "base/text.h"
 
@@ -184,11 +186,16 @@ static void sample_processes(struct sandbox *sandbox, uint64_t used[LIMIT_COUNT]
 
 static void sample_dirs(const struct sandbox *sandbox, uint64_t used[LIMIT_COUNT])
 {
-    const struct limit *files = &sandbox->launch.plan->limits[LIMIT_FILES];
-    AUTO_FD int tmp = open(sandbox->launch.host_tmp, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_ARENA struct arena arena = {0};
+    const struct launch *launch = &sandbox->launch;
+    const struct limit *files = &launch->plan->limits[LIMIT_FILES];
+    AUTO_FD int tmp = open(launch->host_tmp, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_FD int upper = fd_open_dir(AT_FDCWD, path_join(&arena, launch->places, LAYER_UPPER));
+    const int dirs[] = {sandbox->workspace, tmp, upper};
     struct tree_size size = {0};
-    tree_measure(sandbox->workspace, files->set ? files->value : UINT64_MAX, &size);
-    tree_measure(tmp, files->set ? files->value : UINT64_MAX, &size);
+    for (size_t i = 0; i < COUNT_OF(dirs); i++)
+        if (dirs[i] >= 0)
+            tree_measure(dirs[i], files->set ? files->value : UINT64_MAX, &size);
     used[LIMIT_DISK] = size.bytes;
     used[LIMIT_FILES] = size.files;
 }

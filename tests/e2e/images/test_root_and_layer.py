@@ -9,6 +9,7 @@ from support.backends import in_its_suite
 from support.box import grant
 from support.kept_rig import Keeper
 from support.service_rig import rig_fixture  # noqa: F401
+from support.workloads import PATIENCE
 
 from .rig import LAYER, TRY, image, user_fixture  # noqa: F401
 
@@ -70,6 +71,15 @@ def test_the_layer_shares_the_disk_limits(user):
         limits = f"limits {{ disk 8MiB; files 200; memory {memory} }}"
         shown = user.sh(script, *LAYER, "--with", limits)
         assert shown == "dd if=/dev/zero of=/opt/small bs=1M count=1\n"
+
+
+def test_the_layer_counts_against_a_sampled_disk_limit(user):
+    limits = ("--with", "limits { memory 1GiB; disk 2GiB; files 200 }")
+    script = f"n=0; while [ $n -lt 300 ]; do n=$((n + 1)); true >/opt/$n; done; sleep {PATIENCE}"
+    options = ("--image", "base", *user.options, *LAYER, *limits)
+    # Root's disk is an ext4 image, which refuses the file instead.
+    result = user.run(["sh", "-ec", script], *options, status=2 if user.is_root else 137)
+    assert "files limit of 200" in result["hint"]
 
 
 def test_a_layer_in_the_task_root_is_removed_with_the_task(user):
