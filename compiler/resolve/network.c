@@ -100,30 +100,27 @@ int read_url(struct reader *reader, const struct atom *url, struct network_rule 
     return rule->host ? 0 : -1;
 }
 
-static int check_method(struct reader *reader, const struct atom *word, const void *unused)
+#define HTTP_METHODS "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
+
+static int check_method(struct reader *reader, const struct atom *word, const void *choices)
 {
-    static const char *const methods[] = {"GET",   "HEAD",   "POST",    "PUT",
-                                          "PATCH", "DELETE", "OPTIONS", NULL};
-    (void)unused;
-    return match_choice(reader, word, "an HTTP method", methods) < 0 ? -1 : 0;
+    return match_choice(reader, word, "an HTTP method", choices) < 0 ? -1 : 0;
 }
 
-static int check_method_or_websocket(struct reader *reader, const struct atom *word,
-                                     const void *unused)
+static const struct atom *take_methods_from(struct reader *reader, const char *const *choices)
 {
-    return strcasecmp(word->text, WEBSOCKET_METHOD) == 0 ? 0 : check_method(reader, word, unused);
+    const struct atom *methods = take_list(reader, ATOM_WORD, "an HTTP method");
+    return for_each_item(reader, methods, check_method, choices) < 0 ? NULL : methods;
 }
 
 static const struct atom *take_methods_or_websocket(struct reader *reader)
 {
-    const struct atom *methods = take_list(reader, ATOM_WORD, "an HTTP method");
-    return for_each_item(reader, methods, check_method_or_websocket, NULL) < 0 ? NULL : methods;
+    return take_methods_from(reader, (const char *const[]){HTTP_METHODS, WEBSOCKET_METHOD, NULL});
 }
 
 const struct atom *take_methods(struct reader *reader)
 {
-    const struct atom *methods = take_list(reader, ATOM_WORD, "an HTTP method");
-    return for_each_item(reader, methods, check_method, NULL) < 0 ? NULL : methods;
+    return take_methods_from(reader, (const char *const[]){HTTP_METHODS, NULL});
 }
 
 /* A line is the product of three lists. Each step fills in one part of the rule. */

@@ -121,6 +121,15 @@ def test_a_mistake_is_named(policy, text, words):
 
 
 @pytest.mark.parametrize(
+    "block, last_methods",
+    [("network", "OPTIONS or WEBSOCKET"), ("credential c", "DELETE or OPTIONS")],
+)
+def test_an_unknown_method_gets_those_that_its_block_takes(policy, block, last_methods):
+    text = f'{block} {{ allow SUBSCRIBE "https://a.example/" }}'
+    assert policy("check", text)["diagnostics"][0]["help"].endswith(last_methods)
+
+
+@pytest.mark.parametrize(
     "rule, has_layer",
     [('allow "*" port 443', False), ('allow GET "https://*/*"', False), ('deny "*"', True)],
 )
