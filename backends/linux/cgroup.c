@@ -70,13 +70,44 @@ static bool role_is_needed(const struct plan *plan, enum cgroup_role role)
            (role != CGROUP_CPU || plan->limits[LIMIT_CPUS].set);
 }
 
+/*
+ * Cgroup v1 refuses a CPU quota that is more than a group above allows. That group may be out of
+ * view, so this bisects for the largest quota that the kernel takes.
+ */
+static int set_largest_cpu_quota(int dir, const char *file, uint64_t refused)
+{
+    int result = -1;
+    for (uint64_t low = SMALLEST_CPU_QUOTA_US; low < refused;) {
+        uint64_t middle = low + (refused - low) / 2;
+        char value[24];
+        snprintf(value, sizeof value, "%" PRIu64, middle);
+        if (file_write_small(dir, file, value) == 0) {
+            low = middle + 1;
+            result = 0;
+        } else {
+            refused = middle;
+        }
+    }
+    return result;
+}
+
+static int apply_setting(const struct cgroup *cgroup, const struct cgroup_setting *setting)
+{
+    int dir = cgroup->by_role[setting->role];
+    if (file_write_small(dir, setting->file, setting->value) == 0)
+        return 0;
+    if (errno != EINVAL || !text_equal(setting->file, "cpu.cfs_quota_us"))
+        return -1;
+    return set_largest_cpu_quota(dir, setting->file, strtoull(setting->value, NULL, 10));
+}
+
 static int apply_settings(const struct cgroup *cgroup, const struct plan *plan, struct error *err)
 {
     struct sysinfo system;
     bool swap_matters =
         !plan->target.swap_is_unaccounted && (sysinfo(&system) < 0 || system.totalswap > 0);
     LIST_EACH (setting, plan->cgroup)
-        if (file_write_small(cgroup->by_role[setting->role], setting->file, setting->value) < 0 &&
+        if (apply_setting(cgroup, setting) < 0 &&
             (errno != ENOENT || !setting->limits_swap || swap_matters))
             return error_errno(err, "cannot set %s to %s", setting->file, setting->value);
     return 0;

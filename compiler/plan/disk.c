@@ -36,15 +36,26 @@ static void sample(struct plan *plan, const char *cause, const char *remedy,
                   {RLIMIT_FSIZE, "RLIMIT_FSIZE", plan->limits[LIMIT_DISK].value});
 }
 
-/* A user who lowers `memory` under a built-in profile did not ask for that profile's disk limit. */
-static bool is_a_profiles_default(const struct limit *limit)
+static bool crowds_memory(const struct limit limits[LIMIT_COUNT])
 {
-    return limit->span.source && limit->span.source->is_built_in;
+    const struct limit *disk = &limits[LIMIT_DISK], *memory = &limits[LIMIT_MEMORY];
+    return disk->set && memory->set && disk->value > memory->value / 4 * 3;
+}
+
+/* A user who lowers `memory` under a built-in profile did not ask for that profile's disk limit. */
+bool plan_shrink_default_disk(const struct plan_target *target, struct limit limits[LIMIT_COUNT])
+{
+    const struct source *source = limits[LIMIT_DISK].span.source;
+    if (!target->rootfs || target->disk_images || !crowds_memory(limits) || !source ||
+        !source->is_built_in)
+        return false;
+    limits[LIMIT_DISK].value = limits[LIMIT_MEMORY].value / 2;
+    return true;
 }
 
 void plan_disk(struct plan *plan, struct diagnostics *diags)
 {
-    struct limit *disk = &plan->limits[LIMIT_DISK];
+    const struct limit *disk = &plan->limits[LIMIT_DISK];
     const struct limit *memory = &plan->limits[LIMIT_MEMORY];
     plan->guest_disk.exists = plan->target.guest && plan->target.guest->has_disk;
     if (!disk->set && !plan->limits[LIMIT_FILES].set)
@@ -58,21 +69,20 @@ void plan_disk(struct plan *plan, struct diagnostics *diags)
         note(plan, LIMIT_FILES, "sampling of the host's copy");
         return;
     }
-    bool crowds_memory = disk->set && memory->set && disk->value > memory->value / 4 * 3;
-    if (crowds_memory && plan->target.disk_images) {
+    if (crowds_memory(plan->limits) && plan->target.disk_images) {
         plan->disk = DISK_IMAGE;
         note(plan, LIMIT_DISK, "the size of an ext4 image on a loop device");
         note(plan, LIMIT_FILES, "the inodes of that image");
         return;
     }
-    bool shrinks = crowds_memory && is_a_profiles_default(disk);
-    if (shrinks) {
-        disk->value = memory->value / 2;
-    } else if (crowds_memory && disk->value > memory->value && plan->guest_disk.exists) {
+    bool shrinks = plan_shrink_default_disk(&plan->target, plan->limits);
+    bool exceeds_memory = crowds_memory(plan->limits) && disk->value > memory->value;
+    if (exceeds_memory && plan->guest_disk.exists) {
         note(plan, LIMIT_DISK, "the size of its image, and sampling of the host's copy");
         note(plan, LIMIT_FILES, "sampling of the host's copy");
         return;
-    } else if (crowds_memory && disk->value > memory->value) {
+    }
+    if (exceeds_memory) {
         sample(plan, "a disk larger than memory needs root, a loop device and mke2fs",
                "lower 'disk' below 'memory'", diags);
         return;

@@ -9,7 +9,6 @@
 
 enum {
     CPU_PERIOD_US = 100000,
-    SMALLEST_QUOTA_US = 1000,
     MAX_PERIOD_US = 1000000
 };
 
@@ -119,7 +118,7 @@ static void lower_cpu_share(const struct limit_lowering *limit)
     struct plan *plan = limit->plan;
     int version = plan->target.cgroup_version[CGROUP_CPU];
     uint64_t period = CPU_PERIOD_US;
-    if (limit->value * period / 1000 < SMALLEST_QUOTA_US)
+    if (limit->value * period / 1000 < SMALLEST_CPU_QUOTA_US)
         period = MAX_PERIOD_US;
     uint64_t quota = limit->value * period / 1000;
     if (version == 2) {

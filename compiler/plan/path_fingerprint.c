@@ -60,6 +60,8 @@ bool plan_matches_path_fingerprint(const struct plan *plan, const char *path_fin
     if (plan->target.etc && !plan->target.rootfs && !etc_view_matches_host_files(plan->target.etc))
         return false;
     plan_paths(&fresh, &diags);
+    if (plan->policy->workspace_is_home)
+        plan_make_workspace_home(&fresh, &diags);
     plan_path_fingerprint(&fresh, found);
     return diags.error_count == 0 && text_equal(found, path_fingerprint);
 }

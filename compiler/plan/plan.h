@@ -18,16 +18,15 @@
 
 /* The task's own places (its private, writable folders), wherever it has a mount namespace. */
 #define ROOTFS_WORKSPACE "/workspace"
-#define WORKSPACE_HOME                                                                             \
-    "/home/user" /* with `workspace_is_home`: a second mount of it, and $HOME                      \
-                  */
+/* With `workspace_is_home`: a second mount of the workspace, which is also $HOME. */
+#define WORKSPACE_HOME "/home/user"
 #define ROOTFS_INPUT "/input"
 #define ROOTFS_TMP "/tmp"
 #define ROOTFS_SHM "/dev/shm"
 #define ROOTFS_CGROUP "/sys/fs/cgroup"
 #define TASK_USER_NAME "sandbox"
-#define INNER_ID                                                                                   \
-    1000 /* the uid and gid that a task has inside a user namespace, unless it is root */
+/* The uid and gid that a task has inside a user namespace, unless it is root. */
+#define INNER_ID 1000
 
 enum cgroup_role {
     CGROUP_MEMORY,
@@ -178,6 +177,10 @@ struct plan_guest_disk {
     uint64_t exempt_bytes, exempt_files;
 };
 
+enum {
+    SMALLEST_CPU_QUOTA_US = 1000 /* that the kernel takes */
+};
+
 struct cgroup_setting {
     enum cgroup_role role;
     const char *file, *value;
@@ -295,6 +298,12 @@ static inline bool plan_has_own_loopback(const struct plan *plan)
 const struct plan *plan_lower(struct arena *arena, const struct policy *policy,
                               const struct limit limits[LIMIT_COUNT],
                               const struct plan_target *target, struct diagnostics *diags);
+
+/*
+ * Cuts a built-in profile's `disk` to half of `memory`, where it would be a tmpfs that crowds out
+ * the task. Returns whether it did. A plan's limits have been through this.
+ */
+bool plan_shrink_default_disk(const struct plan_target *target, struct limit limits[LIMIT_COUNT]);
 
 /* The innermost grant that covers a resolved host path, or NULL. */
 const struct grant *plan_grant_covering(const struct plan *plan, const char *path);

@@ -129,7 +129,8 @@ static bool is_for_cell(const json_t *shape)
     return json_is_true(json_object_get(shape, "cell"));
 }
 
-static struct request read_shape(const struct worker *worker, const json_t *shape)
+static struct request read_shape(const struct worker *worker, const struct policy *policy,
+                                 const json_t *shape)
 {
     struct request request = {
         .tenant = worker->tenant,
@@ -141,6 +142,10 @@ static struct request read_shape(const struct worker *worker, const json_t *shap
         .max_hold_ms = is_for_cell(shape) ? quota_of(worker, "cell_idle") : 0,
     };
     limits_from_json(json_object_get(shape, "limits"), request.limits);
+    /* A shape lists the policy's limits too, but a disk that is asked for is never cut to fit. */
+    const struct limit *disk = &policy->limits[LIMIT_DISK];
+    if (disk->set && disk->value == request.limits[LIMIT_DISK].value)
+        request.limits[LIMIT_DISK] = (struct limit){0};
     return request;
 }
 
@@ -281,7 +286,7 @@ static int use_spare(struct worker *worker, const struct tenant_policy *entry, c
     uint64_t idle_ms = (uint64_t)json_get_integer(pool, "idle");
     struct arena *arena = worker->arena;
     struct diagnostics diags = {.arena = arena};
-    struct request request = read_shape(worker, shape);
+    struct request request = read_shape(worker, entry->policy, shape);
     struct compiled compiled = {0};
     struct task task;
     bool is_cell = is_for_cell(shape);

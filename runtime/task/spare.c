@@ -77,6 +77,7 @@ static bool has_shape(const struct task *task, const struct request *request)
                         : !task->request->image) &&
         text_equal(working_dir_of_task(plan, request), working_dir_of_task(plan, task->request)) &&
         text_equal(request->tenant, task->request->tenant);
+    plan_shrink_default_disk(&plan->target, limits);
     for (enum limit_id id = 0; id < LIMIT_COUNT && is_same; id++)
         is_same =
             limits[id].set == plan->limits[id].set && limits[id].value == plan->limits[id].value;

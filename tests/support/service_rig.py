@@ -46,7 +46,7 @@ class Rig:
 
     def start(self, *options):
         line = [self.sealcell.program, "serve", "--socket", self.socket, *map(str, options)]
-        self.service = Service(line, self.box.env, PATIENCE)
+        self.service = Service([*self.box.wrapper, *line], self.box.env, PATIENCE)
         return self.service
 
     def serve(self, tenants, *options, **settings):

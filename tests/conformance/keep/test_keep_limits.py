@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from support.backends import on_the_hosts_kernel, unless, where
 from support.box import SYSTEM_PATH, grant
 from support.host_kind import cgroup_layout
 from support.probe import attempt, probe
+from support.staging import after
 
 MIB = 1 << 20
 LIMITS = ("--memory", "192MiB", "--cpus", "1", "--pids", "100")
@@ -113,3 +115,21 @@ def test_resident_memory_leaves_out_cached_files(box):
 def test_resident_memory_has_even_a_brief_peak(box):
     usage = box.result(probe(allocate, 64 * MIB))["usage"]
     assert 64 * MIB <= usage["peak_resident_bytes"] < 112 * MIB
+
+
+@pytest.mark.only_on("root")
+@pytest.mark.may_skip("cgroup-v2")
+@with_mounts
+@on_the_hosts_kernel
+def test_a_cpu_share_above_that_of_the_callers_group_is_cut_to_it(box):
+    if cgroup_layout() == "cgroup-v2":
+        pytest.skip("cgroup v2 takes any share")
+    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    [own] = [path for _, names, path in lines if "cpu" in names.split(",")]
+    (group := Path("/sys/fs/cgroup/cpu", own[1:], f"caller-{os.getpid()}")).mkdir()
+    try:
+        (group / "cpu.cfs_quota_us").write_text("75000")
+        enter = after(f"echo 0 >{group}/cgroup.procs")
+        assert box.ask(probe(read_limits), "--cpus", "2", wrapper=enter)["quota"] == "75000"
+    finally:
+        group.rmdir()

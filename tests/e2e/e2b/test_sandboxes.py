@@ -251,6 +251,18 @@ def test_lists_are_filtered_and_paged(e2b):
         assert reply.status == 400 and query.partition("=")[0] in reply.json["message"]
 
 
+def test_a_spare_is_used_though_the_policy_grants_part_of_the_callers_home(e2b):
+    (e2b.box.home / "tools").mkdir()
+    policy = e2b.policy("tools", 'filesystem { read "~/tools" }')
+    e2b.serve({"a": {"pool": {"max": 1}, "policies": {"default": policy}}})
+    for _ in range(2):
+        e2b.create()
+    client = e2b.native()
+    host.wait_until(lambda: client.metric("pool_ready") == 1, "a spare")
+    e2b.create().run("true")
+    assert any("sandbox" in record for record in e2b.records("transition", state="created"))
+
+
 def test_a_spare_serves_only_the_kind_of_cell_that_it_was_made_for(e2b):
     e2b.serve({"a": {"pool": {"max": 1}}})
     client = e2b.native()

@@ -5,7 +5,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import host
+import pytest
+from support import host, staging
 from support.bad_disk import held_log
 from support.service_rig import rig_fixture  # noqa: F401
 
@@ -81,6 +82,17 @@ def test_a_spare_is_not_used_for_narrower_limits(rig):
     for _ in range(4):
         result = client.run("sh", "-c", "true & true & wait", limits={"pids": 1})
         assert result["exit_code"] != 0
+
+
+@pytest.mark.only_on("root")
+def test_a_spare_is_used_though_its_default_disk_was_cut_to_fit_memory(rig):
+    rig.box.wrapper = staging.in_private_mounts("mount --bind /dev/null /sbin/mke2fs")
+    policy = rig.policy("small", "limits { memory 256MiB }")
+    [client] = rig.serve({"a": {"policies": {"default": policy}}})
+    await_spares(client, 2)
+    client.run("true")
+    [created] = rig.records("transition", state="created")
+    assert created["limits"]["disk_bytes"] == 128 << 20 and "sandbox" in created
 
 
 def test_a_spare_is_not_used_once_a_path_of_its_policy_means_another_file(rig):
