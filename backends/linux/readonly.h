@@ -11,7 +11,7 @@
  * open its namespaces.
  */
 int readonly_hold_namespace(struct sandbox *sandbox, struct error *err);
-/* Call it once the workspace is filled. It lets go of the namespace. */
+/* Call it once the workspace is filled. */
 int readonly_protect_workspace(struct sandbox *sandbox, struct error *err);
 /* Removes the empty folders that stood in for missing paths. Call it once the task is dead. */
 void readonly_clean_up(struct sandbox *sandbox);

@@ -30,7 +30,6 @@ enum {
 static const struct etc_facts usual_facts = {INNER_ID, INNER_ID, ROOTFS_TMP, "",
                                              .user = TASK_USER_NAME};
 
-/* The host name has a dot so that git can derive an email address, and commits need no set-up. */
 const char *plan_user_name(const struct plan *plan)
 {
     if (plan->appears_as_root)
@@ -40,6 +39,7 @@ const char *plan_user_name(const struct plan *plan)
                                                        : TASK_USER_NAME;
 }
 
+/* The host name has a dot so that git can derive an email address, and commits need no set-up. */
 etc_entry_list etc_generated_files(struct arena *arena, struct etc_facts facts)
 {
     const struct etc_entry files[] = {
