@@ -1748,6 +1748,7 @@ components:
       properties:
         task_id: {$ref: "#/components/schemas/Id"}
         state: {enum: [destroyed, quarantined]}
+        salt: {type: string, description: "Of the `salted_sha256` of `env` and `stdin` in the log, which lacks it"}
         labels: {$ref: "#/components/schemas/Labels"}
         backend: {$ref: "#/components/schemas/Backend"}
         policy: {$ref: "#/components/schemas/Policy"}
@@ -1910,6 +1911,7 @@ components:
         cell_id: {$ref: "#/components/schemas/Id"}
         exec_id: {$ref: "#/components/schemas/Id"}
         state: {const: ended}
+        salt: {type: string}
         stdout_offset: {type: integer, description: Present if the beginning was dropped. The result is then truncated.}
         stderr_offset: {type: integer}
         shared_denials:

@@ -58,6 +58,8 @@ static void tell_proxy(struct cell *cell)
 static void keep_result(struct cell_exec *exec, json_t *result)
 {
     AUTO_BUFFER struct buffer text = {0};
+    if (*exec->live->salt)
+        json_object_set_new(result, "salt", json_string(exec->live->salt));
     leave_live(exec);
     json_object_update_new(result, exec_identity(exec));
     json_append_canonical(&text, result);
@@ -287,8 +289,7 @@ static json_t *describe_command(const struct cell_exec *exec)
     AUTO_JSON *limits = limits_to_json(request->limits);
     if (json_object_size(limits) > 0)
         json_object_set(fields, "limits", limits);
-    json_object_update_new(fields, task_env_and_labels_fields(request));
-    json_object_update_new(fields, task_stdin_fields(policy, request));
+    json_object_update_new(fields, task_request_fields(policy, request, exec->live->salt));
     AUTO_JSON *files = json_array();
     LIST_EACH (file, request->inputs.files)
         json_array_append_new(files, cell_describe_file(file));

@@ -24,7 +24,6 @@ enum {
     MAX_ENDED_EXECS = 256,
     MAX_TERMINALS = 16,
     MAX_OUTPUT_READERS = 128,
-    INPUT_SALT_SIZE = 33,
     ROLLING_OUTPUT_KEPT = 16 * 1024 * 1024, /* of each stream */
     ROLLING_OUTPUT_WINDOW = 512 * 1024
 };
@@ -45,7 +44,7 @@ struct denial_lists {
 struct key_run {
     uint64_t number, size, count;
     json_t *caller;
-    char salt[INPUT_SALT_SIZE];
+    char salt[SALT_SIZE];
     struct digest digest;
     struct loop_timer due;
 };
@@ -57,6 +56,7 @@ struct live_exec {
     struct request request;
     struct plan plan; /* the cell's, with this command's limits and arena */
     struct record_wait record;
+    char salt[SALT_SIZE]; /* as a task's */
     struct cell_job job;
     struct loop_timer deadline;
     uint64_t started_at;

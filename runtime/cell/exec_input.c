@@ -55,7 +55,7 @@ struct input_call {
     uint64_t end;      /* of its bytes in the input, once they are queued */
     uint64_t reserved; /* of the store, while it waits for its record */
     bool closes, is_queued;
-    char salt[INPUT_SALT_SIZE]; /* empty if its digest is a plain one */
+    char salt[SALT_SIZE]; /* empty if its digest is a plain one */
 };
 
 /*

@@ -15,10 +15,6 @@
 #include "runtime/replay/tape.h"
 #include "runtime/task/task.h"
 
-enum {
-    SALT_HEX_SIZE = 33
-};
-
 static int refuse_size(const struct task *task, struct error *err)
 {
     char limit[LIMIT_TEXT_SIZE];
@@ -54,7 +50,7 @@ int recorder_prepare(struct task *task, struct error *err)
         (recorder->tape = recording_store_make_file(&recorder->recording_store, O_APPEND, err)) < 0)
         return -1;
     /* The log gets the digest of these contents. Unsalted, it would confirm a guessed stdin. */
-    char salt[SALT_HEX_SIZE];
+    char salt[SALT_SIZE];
     random_hex(salt, sizeof salt);
     recorder->contents = json_pack("{s:i, s:s, s:s, s:{}}", "v", RECORDING_FORMAT, "task", task->id,
                                    "salt", salt, "placeholders");

@@ -1,69 +1,86 @@
 #include "runtime/task/records.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "runtime/replay/replay.h"
 
 enum {
-    SALT_SIZE = 33,
     MIN_DIGESTED_STDIN = 64
 };
 
-/* The digest is of the salt's hex digits, then the value as canonical JSON. */
-static json_t *salted_digest(const json_t *value)
+/* The digest is of the salt's hex digits, then the bytes. An empty salt is chosen first. */
+static json_t *salted_digest(char salt[SALT_SIZE], const char *bytes, size_t length)
 {
-    char salt[SALT_SIZE];
     char sha256[SHA256_HEX_SIZE];
-    AUTO_BUFFER struct buffer salted = {0};
-    random_hex(salt, sizeof salt);
-    buffer_puts(&salted, salt);
-    json_append_canonical(&salted, value);
-    sha256_hex(salted.data, salted.length, sha256);
-    return json_pack("{s:s, s:s}", "salt", salt, "sha256", sha256);
+    struct digest digest;
+    if (!*salt)
+        random_hex(salt, SALT_SIZE);
+    digest_begin(&digest);
+    digest_add(&digest, salt, strlen(salt));
+    digest_add(&digest, bytes, length);
+    digest_end(&digest, sha256);
+    return json_string(sha256);
+}
+
+static json_t *salted_json_digest(char salt[SALT_SIZE], const json_t *value)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_canonical(&text, value);
+    return salted_digest(salt, text.data, text.length);
 }
 
 json_t *task_command_fields(const struct policy *policy, char *const *argv)
 {
+    char salt[SALT_SIZE] = "";
     AUTO_JSON *words = json_array();
     for (char *const *word = argv; *word; word++)
         json_array_append_new(words, json_text(*word));
-    return policy->digest_command.set ? json_pack("{s:o}", "command_digest", salted_digest(words))
-                                      : json_pack("{s:O}", "command", words);
+    if (!policy->digest_command.set)
+        return json_pack("{s:O}", "command", words);
+    json_t *sha256 = salted_json_digest(salt, words);
+    return json_pack("{s:{s:s, s:o}}", "command_digest", "salt", salt, "sha256", sha256);
 }
 
-static json_t *describe_env(const env_rule_list *variables)
+static json_t *describe_env(const env_rule_list *variables, char salt[SALT_SIZE])
 {
     if (variables->count == 0)
         return NULL;
     AUTO_JSON *values = env_to_json(variables);
-    json_t *fields = salted_digest(values), *names = json_array();
+    json_t *names = json_array();
     LIST_EACH (variable, *variables)
         json_array_append_new(names, json_string(variable->name));
-    json_object_set_new(fields, "names", names);
-    return fields;
+    return json_pack("{s:o, s:o}", "names", names, "salted_sha256",
+                     salted_json_digest(salt, values));
 }
 
-json_t *task_env_and_labels_fields(const struct request *request)
+/* A plain digest confirms a guess, and a short input is often a password. */
+static bool gets_plain_digest(const struct policy *policy, uint64_t size)
 {
-    return json_pack("{s:o*, s:o*}", "env", describe_env(&request->env), "labels",
-                     labels_to_json(&request->labels));
+    return size >= MIN_DIGESTED_STDIN && !policy->digest_command.set;
 }
 
-/* A digest confirms a guess, with or without a salt, and a short input is often a password. */
-static json_t *describe_stdin(const struct policy *policy, uint64_t size, const char *sha256)
-{
-    bool has_digest = size >= MIN_DIGESTED_STDIN && !policy->digest_command.set;
-    return json_pack("{s:I, s:s*}", "size", (json_int_t)size, "sha256", has_digest ? sha256 : NULL);
-}
-
-json_t *task_stdin_fields(const struct policy *policy, const struct request *request)
+static json_t *describe_stdin(const struct policy *policy, const struct request *request,
+                              char salt[SALT_SIZE])
 {
     char sha256[SHA256_HEX_SIZE];
-    if (request->stdin_length == 0)
-        return json_object();
-    sha256_hex(request->stdin_bytes, request->stdin_length, sha256);
-    return json_pack("{s:o}", "stdin", describe_stdin(policy, request->stdin_length, sha256));
+    size_t size = request->stdin_length;
+    if (size == 0)
+        return NULL;
+    if (!gets_plain_digest(policy, size))
+        return json_pack("{s:I, s:o}", "size", (json_int_t)size, "salted_sha256",
+                         salted_digest(salt, request->stdin_bytes, size));
+    sha256_hex(request->stdin_bytes, size, sha256);
+    return json_pack("{s:I, s:s}", "size", (json_int_t)size, "sha256", sha256);
+}
+
+json_t *task_request_fields(const struct policy *policy, const struct request *request,
+                            char salt[SALT_SIZE])
+{
+    return json_pack("{s:o*, s:o*, s:o*}", "env", describe_env(&request->env, salt), "stdin",
+                     describe_stdin(policy, request, salt), "labels",
+                     labels_to_json(&request->labels));
 }
 
 /* Typed input gets no digest at any length, since it can be a password among known commands. */
@@ -73,8 +90,9 @@ static json_t *describe_relayed_stdin(const struct task *task)
     struct digest digest = input->consumed_digest;
     char sha256[SHA256_HEX_SIZE];
     digest_end(&digest, sha256);
-    json_t *fields =
-        describe_stdin(task->plan->policy, input->consumed, input->is_typed ? NULL : sha256);
+    bool has_digest = !input->is_typed && gets_plain_digest(task->plan->policy, input->consumed);
+    json_t *fields = json_pack("{s:I, s:s*}", "size", (json_int_t)input->consumed, "sha256",
+                               has_digest ? sha256 : NULL);
     /* A task can look at what waits in its pipe without consuming it. */
     uint64_t offered = input->offered + input->withdrawn;
     if (offered > input->consumed)
@@ -99,7 +117,7 @@ static json_t *describe_caller(const struct request *request)
                            : json_pack("{s:I}", "uid", (json_int_t)getuid());
 }
 
-json_t *task_created_fields(const struct task *task)
+json_t *task_created_fields(struct task *task)
 {
     const struct plan *plan = task->plan;
     json_t *fields = json_pack("{s:s, s:o, s:o, s:o}", "backend", plan->target.backend, "policy",
@@ -120,8 +138,7 @@ json_t *task_created_fields(const struct task *task)
             fields, "replay",
             json_pack("{s:s, s:s}", "task", replay->original, "sha256", replay->sha256));
     json_object_update_new(fields, task_command_fields(plan->policy, task->request->argv));
-    json_object_update_new(fields, task_stdin_fields(plan->policy, task->request));
-    json_object_update_new(fields, task_env_and_labels_fields(task->request));
+    json_object_update_new(fields, task_request_fields(plan->policy, task->request, task->salt));
     if (task->request->driver)
         json_object_set_new(fields, "cell",
                             json_pack("{s:I}", "idle_ms", (json_int_t)task->request->idle_ms));

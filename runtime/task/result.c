@@ -83,6 +83,8 @@ json_t *task_result(const struct task *task)
     json_object_update(result, task->observed);
     json_object_update_new(result, outcome_to_json(&task->outcome));
     json_object_set_new(result, "labels", labels_to_json(&task->request->labels));
+    if (*task->salt)
+        json_object_set_new(result, "salt", json_string(task->salt));
     if (task->request->pausing && task->request->pausing->resumes)
         json_object_set_new(result, "cell_id", json_string(task_cell_id(task)));
     withholding_report(task, result);

@@ -12,6 +12,10 @@
 #include "runtime/task/outputs.h"
 #include "runtime/task/recorder.h"
 
+enum {
+    SALT_SIZE = 33 /* 128 bits in hex, and a NUL */
+};
+
 struct task {
     struct arena *arena;
     const struct request *request;
@@ -21,7 +25,8 @@ struct task {
     struct backend_host *host;
 
     const char *id, *sandbox_id;
-    bool was_spare; /* its sandbox was set up before the request was known */
+    char salt[SALT_SIZE]; /* of the request's digests in the log; empty if none has one */
+    bool was_spare;       /* its sandbox was set up before the request was known */
     char path_fingerprint[SHA256_HEX_SIZE]; /* of a spare, when it was planned */
     int registry, spares, signals;
     struct ledger ledger;

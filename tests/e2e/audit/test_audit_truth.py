@@ -54,14 +54,18 @@ def test_cut_output_is_pointed_out_in_records_without_the_mark(sealcell, printed
 
 
 @pytest.mark.parametrize("size", [63, 64])
-def test_a_requests_stdin_has_a_digest_unless_it_could_be_a_password(sealcell, size):
-    request = json.dumps({"command": ["cat"], "stdin": "x" * size})
-    sealcell("run", "--request", "-", input=request)
-    digest = {"sha256": sha256("x" * size)} if size >= 64 else {}
-    assert entered(sealcell, "created")["stdin"] == {"size": size} | digest
-    assert "stdin_relayed" not in entered(sealcell, "destroying")
-    sealcell("run", "--with", "audit { command digest }", "--request", "-", input=request)
-    assert entered(sealcell, "created")["stdin"] == {"size": size}
+def test_a_requests_stdin_has_a_salted_digest_if_it_could_be_a_password(sealcell, size):
+    given = "x" * size
+    request = json.dumps({"command": ["cat"], "stdin": given})
+    for options in [], ["--with", "audit { command digest }"]:
+        result = json.loads(sealcell("run", *options, "--request", "-", input=request).stdout)
+        recorded = entered(sealcell, "created")["stdin"]
+        if size >= 64 and not options:
+            assert recorded == {"size": size, "sha256": sha256(given)}
+        else:
+            assert recorded == {"size": size, "salted_sha256": sha256(result["salt"] + given)}
+            assert result["salt"] not in sealcell("audit", "export").stdout
+        assert "stdin_relayed" not in entered(sealcell, "destroying")
 
 
 @pytest.mark.parametrize("size", [63, 64, 300000])
@@ -80,7 +84,7 @@ def test_relayed_stdin_covers_only_what_the_task_consumed(sealcell):
 def test_a_replay_does_not_give_a_short_stdin_away(sealcell):
     sealcell("run", "--record", "--task-id", "first", "--", "cat", input="pin")
     assert sealcell("replay", "first").returncode == 0
-    assert entered(sealcell, "created")["stdin"] == {"size": 3}
+    assert sorted(entered(sealcell, "created")["stdin"]) == ["salted_sha256", "size"]
 
 
 def test_a_mistyped_command_is_no_exception(sealcell):

@@ -276,6 +276,15 @@ def test_the_oldest_results_are_forgotten_and_their_ids_never_run_again(cell):
     assert cell.try_start(["true"], task_id="oldest").refusal == (409, "duplicate_task")
 
 
+def test_a_commands_env_and_short_stdin_are_salted_with_what_only_its_result_has(cell):
+    request = {"command": ["cat"], "stdin": "pin", "env": {"A": "b"}}
+    salt = cell.client.ask("POST", f"{cell.path}/exec", request).json["salt"].encode()
+    (record,) = cell.rig.records("exec")
+    assert record["stdin"] == {"size": 3, "salted_sha256": sha256(salt + b"pin")}
+    assert record["env"] == {"names": ["A"], "salted_sha256": sha256(salt + b'{"A":"b"}')}
+    assert salt.decode() not in cell.rig.sealcell("audit", "export").stdout
+
+
 def test_input_is_recorded_by_a_digest_that_the_log_alone_cannot_confirm(cell):
     rig = cell.rig
     cat = cell.start(["cat"], keep_stdin=True)

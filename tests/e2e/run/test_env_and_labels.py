@@ -24,18 +24,20 @@ def created(sealcell):
     return [record for record in sealcell.records() if record.get("state") == "created"]
 
 
-def test_the_log_has_the_names_and_a_digest_that_differs_each_time(sealcell):
+def test_the_log_has_the_names_and_a_digest_that_only_the_caller_can_confirm(sealcell):
     env = {"B": VALUE, "A": ""}
-    for _ in range(2):
-        assert f"B={VALUE}" in run(sealcell, env=env)["stdout"].splitlines()
-    run(sealcell)
+    results = [run(sealcell, env=env) for _ in range(2)]
+    assert f"B={VALUE}" in results[0]["stdout"].splitlines()
+    assert "salt" not in run(sealcell)
     first, second, without = created(sealcell)
-    salted = first["env"]["salt"] + json.dumps(env, sort_keys=True, separators=(",", ":"))
-    assert first["env"]["sha256"] == hashlib.sha256(salted.encode()).hexdigest()
+    assert sorted(first["env"]) == ["names", "salted_sha256"]
+    salted = results[0]["salt"] + json.dumps(env, sort_keys=True, separators=(",", ":"))
+    assert first["env"]["salted_sha256"] == hashlib.sha256(salted.encode()).hexdigest()
     assert first["env"]["names"] == ["A", "B"]
-    assert first["env"]["sha256"] != second["env"]["sha256"]
+    assert first["env"] != second["env"]
     assert "env" not in without and "labels" not in without
-    assert VALUE not in sealcell("audit", "export").stdout
+    exported = sealcell("audit", "export").stdout
+    assert VALUE not in exported and results[0]["salt"] not in exported
 
 
 @pytest.mark.parametrize(
