@@ -105,7 +105,7 @@ static bool load_index(struct etc_view *view)
 
 etc_entry_list etc_view_entries(struct etc_view *view)
 {
-    load_index(view);
+    view->lost_index |= !load_index(view);
     return view->entries;
 }
 

@@ -38,6 +38,7 @@ struct etc_view {
     const char *copy; /* a folder that holds the view as "etc", or NULL */
     int pin;          /* keeps the copy from being removed */
     bool has_entries;
+    bool lost_index; /* so an answer below was wrong */
     etc_entry_list entries;
 };
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/fs/path.h"
+#include "compiler/etc/view.h"
 #include "compiler/plan/guest.h"
 #include "compiler/plan/steps.h"
 #include "compiler/policy/remedy.h"
@@ -161,6 +162,15 @@ static void note_supervisor_rules(struct plan *plan)
                   "the supervisor checks the requested program; not a boundary");
 }
 
+/* Without the index, a rule on a path in /etc would seem to match nothing. */
+static void check_etc_index(const struct etc_view *view, struct diagnostics *diags)
+{
+    if (!view || !view->lost_index)
+        return;
+    diagnostics_error(diags, (struct span){0}, "cannot read the index of the cached copy of /etc");
+    diagnostics_help(diags, "remove %s, and it is made again", view->copy);
+}
+
 void plan_access(struct plan *plan, struct diagnostics *diags)
 {
     const struct plan_target *target = &plan->target;
@@ -180,6 +190,7 @@ void plan_access(struct plan *plan, struct diagnostics *diags)
     plan_landlock(plan, diags);
     plan_refuse_movable_secrets(plan, diags);
     plan_syscalls(plan, diags);
+    check_etc_index(target->etc, diags);
 }
 
 const struct plan *plan_lower(struct arena *arena, const struct policy *policy,

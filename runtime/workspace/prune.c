@@ -275,7 +275,9 @@ static int mark_checkpoints(struct workspace_store *store, struct marks *marks,
             return workspace_store_fail(store, err);
         *last_indexed = MAX(*last_indexed, store->objects.indexes_loaded);
     }
-    AUTO_JSON *session = session_read(store);
+    AUTO_JSON *session = NULL;
+    if (session_read(store, &session, err) < 0)
+        return -1;
     const json_t *autosave = json_object_get(session, "autosave");
     if (json_get_integer(autosave, "checkpoint") == store->newest + 1 &&
         (workspace_store_find_tree(store, autosave, &top) < 0 || mark_tree(marks, &top) < 0))

@@ -37,10 +37,21 @@ enum {
 };
 
 /* It is not synced until its first autosave, so a power cut can leave it empty. */
-json_t *session_read(const struct workspace_store *store)
+int session_read(const struct workspace_store *store, json_t **out, struct error *err)
 {
-    json_t *session = workspace_store_read_json(store, SESSION_FILE);
-    return session || errno == ENOENT ? session : json_object();
+    *out = workspace_store_read_json(store, SESSION_FILE);
+    if (*out || errno == ENOENT)
+        return 0;
+    if (errno != EBADMSG)
+        return workspace_store_fail(store, err);
+    *out = json_object();
+    return 0;
+}
+
+json_t *session_peek(const struct workspace_store *store)
+{
+    json_t *session;
+    return session_read(store, &session, &(struct error){0}) < 0 ? json_object() : session;
 }
 
 /* By descriptor, since the folder's own path may be too long for an address. */
@@ -197,8 +208,8 @@ static int save(struct workspace_store *store, const json_t *session, int root,
 int session_autosave(struct workspace_store *store, int root, struct capture_options options,
                      json_t *as_of, struct manifest *out, struct error *err)
 {
-    AUTO_JSON *session = session_read(store);
-    if (save(store, session, root, options, out, err) < 0)
+    AUTO_JSON *session = NULL;
+    if (session_read(store, &session, err) < 0 || save(store, session, root, options, out, err) < 0)
         return -1;
     AUTO_JSON *last = last_saved(store, session);
     if (text_equal(json_get_string(last, "tree"), out->top.sha256))
@@ -234,8 +245,8 @@ static int commit(struct workspace_store *store, const json_t *session, json_t *
 int session_checkpoint(struct workspace_store *store, int root, struct capture_options options,
                        struct manifest *out, struct error *err)
 {
-    AUTO_JSON *session = session_read(store);
-    if (save(store, session, root, options, out, err) < 0)
+    AUTO_JSON *session = NULL;
+    if (session_read(store, &session, err) < 0 || save(store, session, root, options, out, err) < 0)
         return -1;
     return commit(store, session, manifest_summary(out), json_pack("{s:b}", "during_task", true),
                   err);
@@ -258,9 +269,10 @@ static int end_session(const struct workspace_store *store, struct error *err)
 int session_finish(struct workspace_store *store, int root, struct capture_options options,
                    struct error *err)
 {
-    AUTO_JSON *session = session_read(store);
+    AUTO_JSON *session = NULL;
     AUTO_MANIFEST struct manifest manifest = {0};
-    if (save(store, session, root, options, &manifest, err) < 0 ||
+    if (session_read(store, &session, err) < 0 ||
+        save(store, session, root, options, &manifest, err) < 0 ||
         commit(store, session, manifest_summary(&manifest), NULL, err) < 0) {
         sync_in_place(store, root);
         return -1;
@@ -358,9 +370,9 @@ static int rescue_last_saved(struct workspace_store *store, const json_t *sessio
 
 int session_finish_without_files(struct workspace_store *store, struct error *err)
 {
-    AUTO_JSON *session = session_read(store);
-    if (workspace_store_was_fenced(store, err) || workspace_store_find_newest(store, err) < 0 ||
-        rescue_last_saved(store, session, err) < 0)
+    AUTO_JSON *session = NULL;
+    if (session_read(store, &session, err) < 0 || workspace_store_was_fenced(store, err) ||
+        workspace_store_find_newest(store, err) < 0 || rescue_last_saved(store, session, err) < 0)
         return -1;
     end_session(store, &(struct error){0});
     return 0;
@@ -375,9 +387,11 @@ static bool has_its_checkpoint(const struct workspace_store *store, const json_t
 
 int session_rescue(struct workspace_store *store, const char *task, int files, struct error *err)
 {
-    AUTO_JSON *session = session_read(store);
+    AUTO_JSON *session = NULL;
     AUTO_FD int saver = -1;
     AUTO_FD int found = -1;
+    if (session_read(store, &session, err) < 0)
+        return -1;
     if (!session || (task && !text_equal(task, json_get_string(session, "task"))))
         return 0;
     if (has_its_checkpoint(store, session))

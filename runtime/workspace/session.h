@@ -19,8 +19,10 @@
 
 #include "runtime/workspace/store.h"
 
-/* A new {task, keep_ms, folder, hides, autosave}, or NULL if there is no session. */
-json_t *session_read(const struct workspace_store *store);
+/* Gives a new {task, keep_ms, folder, hides, autosave}, or NULL if there is no session. */
+int session_read(const struct workspace_store *store, json_t **out, struct error *err);
+/* The same for a caller that changes nothing: a session that cannot be read has no members. */
+json_t *session_peek(const struct workspace_store *store);
 
 struct session_start {
     const char *task;

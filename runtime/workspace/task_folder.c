@@ -291,7 +291,7 @@ void task_folder_release(struct task_folder *folder)
 
 static bool has_session_of(const struct workspace_store *store, const char *task)
 {
-    AUTO_JSON *session = session_read(store);
+    AUTO_JSON *session = session_peek(store);
     const char *its_task = json_get_string(session, "task");
     return session && (!its_task || text_equal(its_task, task));
 }

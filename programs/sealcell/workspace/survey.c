@@ -84,7 +84,7 @@ static json_t *describe(const struct survey *survey, const char *tenant, const c
         return json_pack("{s:s, s:s, s:o}", "name", name, "owner", tenant, "error",
                          json_from_error(&err));
     json_t *holder = workspace_live_holder(&store);
-    AUTO_JSON *session = holder ? NULL : session_read(&store);
+    AUTO_JSON *session = holder ? NULL : session_peek(&store);
     if (!store.record && !holder && !session)
         return NULL;
     return json_pack("{s:s, s:s, s:I, s:I, s:I, s:s?, s:b, s:o?, s:o?}", "name", name, "owner",
@@ -146,7 +146,7 @@ static bool is_garbage(const struct workspace_store *store)
 
 static bool needs_cleaning(const struct workspace_store *store)
 {
-    AUTO_JSON *session = session_read(store);
+    AUTO_JSON *session = session_peek(store);
     return session || is_garbage(store) || tree_cache_is_stale(store);
 }
 

@@ -143,6 +143,16 @@ def test_an_edit_in_place_is_noticed_once_the_last_check_is_old(box, etc):
     assert box.run(["cat", "/etc/demo/edited"]).returncode == 1
 
 
+def test_a_damaged_index_of_the_copy_never_lifts_a_denial(box, etc):
+    assert box.output(["cat", "/etc/demo/plain"]) == SHIPPED
+    [index] = (box.sealcell.state / "cache" / "etc").glob("*/index")
+    index.write_bytes(b"")
+    line = box.command_line(["cat", "/etc/demo/plain"], *grant("deny", "/etc/demo/plain"))
+    done = subprocess.run(line, env=box.env, capture_output=True, text=True)
+    assert done.stdout == ""
+    assert f"remove {index.parent}" in done.stderr or "Permission denied" in done.stderr
+
+
 def test_a_failing_program_is_told_the_line_that_grants_its_changed_file(box, etc):
     etc.write("demo/edited", "changed\n")
     line = 'filesystem { read "/etc/demo/edited" }'

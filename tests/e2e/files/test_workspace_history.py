@@ -267,3 +267,21 @@ def test_what_an_overlays_lower_layer_holds_can_be_removed(user):
             find state/images/v1 -mindepth 1 -type d >> left'"""
     )
     assert (user.folder / "left").read_text() == ""
+
+
+def test_a_session_that_cannot_be_read_for_now_keeps_its_autosave(user):
+    for number in range(3):
+        user.run(f"head -c 20K /dev/urandom > f; echo {number} > n")
+    autosaved = user.exported(3)
+    record, session = user.stored / "3/record", user.stored / "session"
+    content = f'{{"task": "t", "autosave": {record.read_text()}}}'
+    record.unlink()
+    session.symlink_to("session")
+    refused = user.caller.call("workspace", "prune", "w", "--keep", "1")
+    assert refused.returncode != 0 and "Too many levels" in refused.stderr
+    assert session.is_symlink()
+    session.unlink()
+    session.write_text(content)
+    user("gc")
+    assert "recovered from its autosave" in user.text("log", "w").stdout
+    assert user.exported(3) == autosaved
