@@ -62,10 +62,28 @@ static const char *name_some(struct arena *arena, string_list paths, int64_t tot
     return arena_strdup(arena, buffer_text(&text));
 }
 
+static bool is_for_secrecy(const json_t *left_out)
+{
+    const char *reason = json_get_string(left_out, "reason");
+    return text_equal(reason, "hidden") || text_equal(reason, "secret_name");
+}
+
+/* The task cannot change a hidden file, and a new secret is as likely to be the user's. */
+static bool is_secret(const json_t *changes, const json_t *change)
+{
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (json_object_get(changes, "left_out"), index, entry)
+        if (json_equal(json_object_get(entry, "path"), json_object_get(change, "path")))
+            return is_for_secrecy(entry);
+    return false;
+}
+
 /* Folders, whose paths end in a slash, are not counted, and are named only for lack of files. */
 static const char *name_changed(struct arena *arena, const json_t *changes, const char *kind)
 {
     string_list files = {0}, dirs = {0};
+    int64_t secrets = 0;
     size_t index;
     const json_t *entry;
     json_array_foreach (json_object_get(changes, "paths"), index, entry) {
@@ -75,11 +93,14 @@ static const char *name_changed(struct arena *arena, const json_t *changes, cons
             continue;
         if (*path && path[strlen(path) - 1] == '/')
             LIST_PUSH(arena, dirs, path);
+        else if (is_secret(changes, entry))
+            secrets++;
         else
             LIST_PUSH(arena, files, path);
     }
     int64_t count = json_get_integer(changes, kind);
-    return count > 0 ? name_some(arena, files, count) : name_some(arena, dirs, (int64_t)dirs.count);
+    return count > 0 ? name_some(arena, files, count - secrets)
+                     : name_some(arena, dirs, (int64_t)dirs.count);
 }
 
 /* Returns whether there was any. */
@@ -109,7 +130,7 @@ static void print_left_out(struct arena *arena, const json_t *changes, bool has_
     const json_t *entry;
     json_array_foreach (json_object_get(changes, "left_out"), index, entry) {
         const char *reason = json_get_string(entry, "reason");
-        if (!text_equal(reason, "hidden") && !text_equal(reason, "special_file") &&
+        if (!is_for_secrecy(entry) && !text_equal(reason, "special_file") &&
             (has_changes || !text_equal(reason, "cache")))
             LIST_PUSH(arena, paths, path_of(arena, entry));
     }
@@ -247,7 +268,7 @@ void run_summary_print(const struct task *task, const char *hint)
         cli_print_line(stderr, "sealcell: to see the rest: sealcell audit show %s", task->id);
     bool has_changes = print_changes(task->arena, changes);
     print_left_out(task->arena, changes, has_changes);
-    if (has_changes || json_object_get(changes, "error"))
+    if (has_changes || json_get_integer(changes, "added") > 0 || json_object_get(changes, "error"))
         print_how_to_undo(task->plan->project);
     if (json_object_get(changes, "git_folder"))
         print_git_folder(task->arena, task->plan);

@@ -248,6 +248,9 @@ static int visit(void *context, const struct walk_entry *found, struct error *er
     enum left_out why = project ? project->judge(project->context, found) : NOT_LEFT_OUT;
     if (why != NOT_LEFT_OUT) {
         add_left_out(capture, found->path, why);
+        if (why == LEFT_OUT_SECRET_NAME)
+            capture->out->entries.items[capture->out->entries.count - 1].modified =
+                found->status.st_mtim;
         return WALK_ON;
     }
     if (capture->options.is_upper && upper_is_whiteout(&found->status) &&

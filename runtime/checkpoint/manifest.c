@@ -31,6 +31,7 @@ const char *const left_out_names[LEFT_OUT_COUNT] = {
     [LEFT_OUT_TOO_DEEP] = "too_deep",
     [LEFT_OUT_TOO_LARGE] = "too_large",
     [LEFT_OUT_TOO_MANY] = "too_many",
+    [LEFT_OUT_SECRET_NAME] = "secret_name",
 };
 
 static int damaged(void)

@@ -33,6 +33,7 @@ enum left_out {
     LEFT_OUT_TOO_DEEP,
     LEFT_OUT_TOO_LARGE,
     LEFT_OUT_TOO_MANY,
+    LEFT_OUT_SECRET_NAME, /* it was not there when the task began; its entry has its time */
     LEFT_OUT_COUNT
 };
 extern const char *const left_out_names[LEFT_OUT_COUNT];

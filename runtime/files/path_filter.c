@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -53,6 +54,13 @@ static bool may_fit(const struct name_test *test, const char *name, size_t lengt
            memcmp(name + length - test->suffix_length, test->suffix, test->suffix_length) == 0;
 }
 
+/* A branch may be called rotate.key, and the repository is broken without its files. */
+static bool is_git_ref(const char *path)
+{
+    const char *git_dir = text_starts_with(path, ".git/") ? path : strstr(path, "/.git/");
+    return git_dir && strstr(git_dir, "/refs/");
+}
+
 static enum withholding match(const struct path_filter *filter, const char *path)
 {
     const char *name = path_basename(path);
@@ -63,7 +71,8 @@ static enum withholding match(const struct path_filter *filter, const char *path
             continue;
         if (test->rule->access == WORKSPACE_DENY)
             return WITHHELD_DENIED;
-        verdict = WITHHELD_UNTRACKED;
+        if (!is_git_ref(path))
+            verdict = WITHHELD_UNTRACKED;
     }
     return verdict;
 }
@@ -157,6 +166,12 @@ static enum withholding judge_original(const struct path_filter *filter, const c
         (is_let_in(filter, original.data, original.data) || is_let_in(filter, path, path)))
         return GIVEN;
     return verdict;
+}
+
+bool name_is_editors_copy(const char *name)
+{
+    return fnmatch("*~", name, 0) == 0 || fnmatch("#*#", name, 0) == 0 ||
+           fnmatch(".*.swp", name, 0) == 0;
 }
 
 enum withholding path_filter_judge_with_copies(struct path_filter *filter, const struct walk *at)

@@ -43,7 +43,8 @@ void path_filter_free(struct path_filter *filter);
 enum withholding path_filter_judge(struct path_filter *filter, const struct walk *at);
 /* The same, but Vim's or Emacs's copy of a file (.NAME.swp, NAME~, #NAME#) goes with that file. */
 enum withholding path_filter_judge_with_copies(struct path_filter *filter, const struct walk *at);
-/* The same by `deny` alone, for a path whose folder is given. */
+bool name_is_editors_copy(const char *name);
+/* The verdict by `deny` alone, for a path whose folder is given. */
 bool path_filter_denies(const struct path_filter *filter, const char *path);
 /* The same by the patterns alone, for such a path that git does not track. */
 bool path_filter_hides_if_untracked(const struct path_filter *filter, const char *path);
@@ -51,6 +52,7 @@ bool path_filter_hides_if_untracked(const struct path_filter *filter, const char
 /*
  * In a project, installed packages are public, though many hold an .npmrc or a key for their tests.
  * A mount there would keep the task from installing them anew. In .git, such a name is a branch's.
+ * An input needs no mounts, so it makes the safer choice, and gives only git's refs.
  */
 bool folder_holds_no_secrets(const char *name);
 /* Whether any part of the path is such a folder. */

@@ -17,6 +17,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
+#include "base/fs/tree.h"
 #include "base/text.h"
 #include "compiler/plan/environment.h"
 #include "compiler/plan/steps.h"
@@ -73,19 +74,34 @@ int kept_home_create(struct arena *arena, const char *path, const char *project,
 }
 
 /* The lock is on the folder itself, since a task could replace any file in it. */
-int kept_home_lock(const struct plan *plan, int *lock, struct error *err)
+static int lock_home(const char *path, int *lock, struct error *err)
 {
-    const char *path = plan->policy->kept_home;
-    if (!path)
-        return 0;
     *lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0)
         return 0;
     if (errno != EWOULDBLOCK)
         return error_errno(err, "cannot lock the task's home %s", path);
-    return error_coded(err, ERROR_WORKSPACE_BUSY,
-                       "another task has %s as its home; wait for it, or name another folder",
-                       path);
+    return error_coded(err, ERROR_WORKSPACE_BUSY, "another task has %s as its home", path);
+}
+
+int kept_home_lock(const struct plan *plan, int *lock, struct error *err)
+{
+    if (!plan->policy->kept_home || lock_home(plan->policy->kept_home, lock, err) == 0)
+        return 0;
+    return err->code == ERROR_WORKSPACE_BUSY
+               ? error_remedy(err, "wait for it, or name another folder")
+               : -1;
+}
+
+/* A home that a task has made unreadable cannot be locked, and must still go. */
+int kept_home_remove(const char *path, struct error *err)
+{
+    AUTO_FD int lock = -1;
+    struct error cause = {0};
+    if (lock_home(path, &lock, &cause) == 0 || cause.code != ERROR_WORKSPACE_BUSY)
+        return tree_remove(path, err);
+    *err = cause;
+    return error_remedy(err, "end that task first");
 }
 
 /* The task's user stands for the folder's owner, who need not be root's caller. */

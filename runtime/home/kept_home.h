@@ -20,6 +20,8 @@ int kept_home_create(struct arena *arena, const char *path, const char *project,
  * descriptor that holds the home until it is closed, unless the task has no kept home.
  */
 int kept_home_lock(const struct plan *plan, int *lock, struct error *err);
+/* Refuses while a task holds it. One that does not exist is fine. */
+int kept_home_remove(const char *path, struct error *err);
 
 /*
  * Once the spec has the placeholders: links the plan's grants into the home, and makes the missing

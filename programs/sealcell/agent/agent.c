@@ -11,7 +11,6 @@
 
 #include "base/fs/dir.h"
 #include "base/fs/path.h"
-#include "base/fs/tree.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "compiler/plan/steps.h"
@@ -316,7 +315,7 @@ static int remove_home(const struct invocation *invocation, const struct agent_r
 {
     struct error err;
     bool existed = is_there(run->home);
-    if (tree_remove(run->home, &err) < 0)
+    if (kept_home_remove(run->home, &err) < 0)
         return cli_fail(invocation, &err);
     /* It stays while another agent has a home for this project. */
     rmdir(path_parent(run->arena, run->home));

@@ -174,7 +174,8 @@ static int run_diff(const struct invocation *invocation)
 static const char *explain_reason(const char *reason)
 {
     static const char *const words[][2] = {
-        {"hidden", "a hidden secret, or named like one"},
+        {"hidden", "a hidden secret"},
+        {"secret_name", "named like a secret"},
         {"cache", "a cache, which the checkpoint left out"},
         {"special_file", "a socket, pipe or device"},
         {"mount", "another file system"},
@@ -226,6 +227,10 @@ static void print_undo(struct arena *arena, const json_t *report, bool was_stopp
         cli_print_line(stdout, "there is nothing of %s to undo", undone);
     }
     fflush(stdout);
+    if (json_array_size(json_object_get(report, "secrets_removed")) > 0) {
+        cli_print_line(stderr, "sealcell: these may be your own, and are now only in the history:");
+        print_paths(arena, report, "secrets_removed");
+    }
     if (json_array_size(json_object_get(report, "not_undone")) > 0) {
         cli_print_line(stderr, "sealcell: these were not put back as they were:");
         print_paths(arena, report, "not_undone");

@@ -1,7 +1,7 @@
 /*
  * Each list holds 1,000 paths or 128 KiB, and paths_unlisted and left_out_unlisted count the rest.
- * A folder's path ends in a slash, and git's paths come last. A path is left out as hidden, cache,
- * special_file, unreadable, mount, too_deep, too_many or too_large.
+ * A folder's path ends in a slash, and git's paths come last. A path is left out as hidden,
+ * secret_name, cache, special_file, unreadable, mount, too_deep, too_many or too_large.
  */
 #include "runtime/project/history/changes.h"
 

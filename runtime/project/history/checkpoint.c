@@ -170,6 +170,13 @@ int project_checkpoint_take(struct project_store *store, struct checkpoint_order
     return 0;
 }
 
+void project_checkpoint_discard(const struct project_store *store)
+{
+    char pack[PACK_PATH_SIZE];
+    pack_path(store->files.objects.new_pack, pack);
+    unlinkat(store->files.checkpoints.fd, pack, 0);
+}
+
 static int refuse_for_size(const struct project_store *store, const struct manifest_entry *entry,
                            struct error *err)
 {
@@ -194,10 +201,8 @@ int project_checkpoint_check_whole(const struct project_store *store,
             return error_set(err, "with '%.500s' it is past the cap of %d files", entry->path,
                              MAX_WALKED_ENTRIES);
         if (manifest_left_out(entry) == LEFT_OUT_TOO_LARGE) {
-            char pack[PACK_PATH_SIZE];
-            pack_path(store->files.objects.new_pack, pack);
             refuse_for_size(store, entry, err);
-            unlinkat(store->files.checkpoints.fd, pack, 0);
+            project_checkpoint_discard(store);
             return -1;
         }
     }

@@ -29,6 +29,8 @@ struct checkpoint_order {
 /* Stores what the project holds now. A folder that has gone holds nothing. */
 int project_checkpoint_take(struct project_store *store, struct checkpoint_order order,
                             struct project_checkpoint *out, struct error *err);
+/* Removes what that has stored, where it will not be committed. */
+void project_checkpoint_discard(const struct project_store *store);
 /* Fails if it lacks files only because there are too many, or there was no room for them. */
 int project_checkpoint_check_whole(const struct project_store *store,
                                    const struct project_checkpoint *checkpoint, struct error *err);

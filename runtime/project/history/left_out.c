@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/fs/fd.h"
+#include "base/fs/path.h"
 #include "base/text.h"
 #include "compiler/policy/snapshot_read.h"
 #include "compiler/policy/workspace_rules.h"
@@ -108,11 +109,19 @@ static bool is_secret(struct left_out_judge *judge, const struct walk_entry *ent
 {
     if (judge->rules.hidden)
         return json_object_size(judge->hidden) > 0 && json_object_get(judge->hidden, entry->path);
+    if (judge->secret_dir && path_is_within(entry->path, judge->secret_dir))
+        return true;
     const struct walk at = {.dir = entry->dir,
                             .name = entry->name,
                             .path = {(char *)entry->path},
                             .type = IFTODT(entry->status.st_mode)};
-    return path_filter_judge_with_copies(&judge->filter, &at) != GIVEN;
+    enum withholding verdict = path_filter_judge_with_copies(&judge->filter, &at);
+    if (verdict == GIVEN ||
+        (verdict == WITHHELD_UNTRACKED && path_is_in_public_folder(entry->path)))
+        return false;
+    if (at.type == DT_DIR)
+        judge->secret_dir = arena_strdup(&judge->arena, entry->path);
+    return true;
 }
 
 static bool holds(const struct walk_entry *entry, const char *name)
@@ -146,11 +155,18 @@ enum left_out left_out_judge_entry(void *context, const struct walk_entry *entry
         const struct manifest_entry *old =
             precedent ? manifest_seek(precedent, &judge->next[i], entry->path) : NULL;
         enum left_out why = manifest_left_out(old);
+        if (why == LEFT_OUT_SECRET_NAME && !is_dir)
+            return judge->rules.stores_new_secrets && i > 0 && !name_is_editors_copy(entry->name)
+                       ? NOT_LEFT_OUT
+                       : why;
         if (old)
             return why == LEFT_OUT_HIDDEN || (why == LEFT_OUT_CACHE && is_dir) ? why : NOT_LEFT_OUT;
     }
-    if (looks_secret)
+    if (looks_secret && judge->rules.hidden)
         return LEFT_OUT_HIDDEN;
+    /* Each file of a folder is listed, so that a later edit of one shows. */
+    if (looks_secret)
+        return is_dir ? NOT_LEFT_OUT : LEFT_OUT_SECRET_NAME;
     return is_dir && judge->rules.finds_caches && is_cache(judge, entry) ? LEFT_OUT_CACHE
                                                                          : NOT_LEFT_OUT;
 }

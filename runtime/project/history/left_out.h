@@ -4,6 +4,9 @@
  * Caches are chosen only when a step begins. Its second checkpoint leaves out the same ones, and
  * stores any that the task has made. So nothing that a task writes can get a file left out of its
  * own step.
+ *
+ * A new file with a secret's name is the exception. It may be the user's, so it is only listed. But
+ * the task may have planted it, as with an .npmrc, so undo removes it, and stores it first.
  */
 #pragma once
 
@@ -22,6 +25,7 @@ struct left_out_rules {
     /* The first of these that has a path decides about it. Either may be NULL. */
     const struct manifest *precedents[MAX_PRECEDENTS];
     bool finds_caches;
+    bool stores_new_secrets; /* those that only the second precedent lists, for an undo */
 };
 
 struct left_out_judge {
@@ -31,6 +35,7 @@ struct left_out_judge {
     struct policy patterns;
     struct git_trees git;
     struct path_filter filter;
+    const char *secret_dir;       /* the last folder with a secret's name */
     json_t *hidden, *were_stored; /* sets of paths */
     /*
      * The folders that have a cache's name and are stored, for the settings' `not_caches`. They

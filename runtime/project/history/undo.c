@@ -123,18 +123,30 @@ static int choose(struct undoing *undoing, const char *id, struct error *err)
     return 0;
 }
 
+/* Only the user can move a hidden file, and then any new secret may be that file's only copy. */
+static bool hidden_file_has_gone(const struct undoing *undoing)
+{
+    size_t next = 0;
+    LIST_EACH (entry, undoing->before.manifest.entries)
+        if (manifest_left_out(entry) == LEFT_OUT_HIDDEN &&
+            !manifest_seek(&undoing->after.manifest, &next, entry->path))
+            return true;
+    return false;
+}
+
 static int take_checkpoints(struct undoing *undoing, struct error *err)
 {
     struct project_store *store = undoing->store;
     unsigned number = undoing->step->number;
-    const struct checkpoint_order order = {
-        .newest = number + 1 == store->files.newest ? &undoing->after : NULL,
-        .left_out = {.precedents = {&undoing->before.manifest, &undoing->after.manifest},
-                     .finds_caches = !project_store_is_of_git_folder(store)}};
     if (project_checkpoint_load(store, project_step_start(store, undoing->step), &undoing->before,
                                 err) < 0 ||
         project_checkpoint_load(store, number + 1, &undoing->after, err) < 0)
         return -1;
+    const struct checkpoint_order order = {
+        .newest = number + 1 == store->files.newest ? &undoing->after : NULL,
+        .left_out = {.precedents = {&undoing->before.manifest, &undoing->after.manifest},
+                     .finds_caches = !project_store_is_of_git_folder(store),
+                     .stores_new_secrets = !hidden_file_has_gone(undoing)}};
     return project_checkpoint_take(store, order, &undoing->now, err);
 }
 
@@ -248,12 +260,15 @@ int project_undo(struct project_store *store, const char *id, bool forces, json_
                    &plan);
     json_object_update(report, plan.report);
     json_object_set_new(report, "undone", json_string(undoing.step->id));
-    if (json_array_size(json_object_get(report, "conflicts")) > 0 && !forces)
-        return 0;
     const json_t *mode = json_object_get(undoing.now.record, "mode");
-    if (!plan.has_work && !undoing.killed &&
-        wanted_root_mode(&undoing) == (mode ? json_integer_value(mode) : -1))
+    bool has_work = plan.has_work || undoing.killed ||
+                    wanted_root_mode(&undoing) != (mode ? json_integer_value(mode) : -1);
+    if (!has_work || (json_array_size(json_object_get(report, "conflicts")) > 0 && !forces)) {
+        project_checkpoint_discard(store);
+        json_object_set_new(report, "secrets_removed", json_array());
+        json_object_del(report, "secrets_removed_unlisted");
         return 0;
+    }
     if (carry_out(&undoing, &plan, report, err) < 0)
         return -1;
     project_history_expire(store, undoing.now.record);

@@ -14,9 +14,9 @@ const struct project_step *project_choose_step(const struct project_store *store
 unsigned project_step_start(const struct project_store *store, const struct project_step *step);
 
 /*
- * In a locked store. `report` gets {undone, conflicts, not_undone}, and if anything was changed,
- * `undo` and `changes`. With conflicts nothing is changed, unless it `forces`. With no `id`, an
- * undo that was killed is taken up again.
+ * In a locked store. `report` gets {undone, conflicts, not_undone, secrets_removed}, and if
+ * anything was changed, `undo` and `changes`. With conflicts nothing is changed, unless it
+ * `forces`. With no `id`, an undo that was killed is taken up again.
  */
 int project_undo(struct project_store *store, const char *id, bool forces, json_t *report,
                  struct error *err);

@@ -9,7 +9,7 @@
 struct undo_planner {
     struct undo_inputs inputs;
     struct undo_plan *plan;
-    struct capped_list conflicts, not_undone;
+    struct capped_list conflicts, not_undone, secrets_removed;
     bool keeps_git_objects;
 };
 
@@ -131,12 +131,21 @@ static bool is_in_new_cache(const struct undo_planner *planner, const struct und
     return false;
 }
 
+/* The second checkpoint has only the time of a new secret. */
+static bool is_as_step_left_it(const struct undo_planner *planner, const struct undo_row *row)
+{
+    const struct manifest_entry *after = row->after, *now = row->now;
+    if (!now || is_dir(now) || manifest_left_out(after) != LEFT_OUT_SECRET_NAME)
+        return is_same(planner, now, after) || (is_dir(now) && is_dir(after));
+    return now->modified.tv_sec == after->modified.tv_sec &&
+           now->modified.tv_nsec == after->modified.tv_nsec;
+}
+
 static bool is_edited(const struct undo_planner *planner, const struct undo_row *row)
 {
     if (manifest_left_out(row->now) == LEFT_OUT_TOO_LARGE)
         return true;
-    if (is_same(planner, row->now, row->after) || (is_dir(row->now) && is_dir(row->after)) ||
-        is_in_new_cache(planner, row))
+    if (is_as_step_left_it(planner, row) || is_in_new_cache(planner, row))
         return false;
     bool is_half_done = !row->now || (is_dir(row->now) && is_dir(row->before));
     return !(planner->inputs.is_resumed && is_half_done);
@@ -200,6 +209,8 @@ static void decide(struct undo_planner *planner, struct undo_row *row)
         return;
     if (is_edited(planner, row))
         add_conflict(planner, row);
+    if (manifest_left_out(row->after) == LEFT_OUT_SECRET_NAME)
+        capped_list_add(&planner->secrets_removed, row->path, left_out_names[LEFT_OUT_SECRET_NAME]);
     row->wanted = before;
 }
 
@@ -227,9 +238,13 @@ static void settle_dirs(struct undo_planner *planner)
 
 void undo_plan_make(struct undo_inputs inputs, struct undo_plan *out)
 {
-    *out = (struct undo_plan){.report = json_pack("{s:[], s:[]}", "conflicts", "not_undone")};
-    struct undo_planner planner = {
-        inputs, out, {out->report, "conflicts", "reason"}, {out->report, "not_undone", "reason"}};
+    *out = (struct undo_plan){
+        .report = json_pack("{s:[], s:[], s:[]}", "conflicts", "not_undone", "secrets_removed")};
+    struct undo_planner planner = {inputs,
+                                   out,
+                                   {out->report, "conflicts", "reason"},
+                                   {out->report, "not_undone", "reason"},
+                                   {out->report, "secrets_removed", "reason"}};
     make_rows(&inputs, out);
     planner.keeps_git_objects =
         inputs.is_of_git_folder || inputs.others_work->count > 0 || git_was_used_since(&planner);

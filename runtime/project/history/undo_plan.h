@@ -21,7 +21,8 @@ struct undo_plan {
     struct arena arena;
     LIST(struct undo_row) rows; /* in path order */
     bool has_work;
-    /* {conflicts, not_undone}: capped lists of {path, reason}. The rows overrule each conflict. */
+    /* {conflicts, not_undone, secrets_removed}: capped lists of {path, reason}. The rows overrule
+     * each conflict. */
     json_t *report;
 };
 

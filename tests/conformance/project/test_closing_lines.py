@@ -52,6 +52,13 @@ def test_changes_are_named_and_the_printed_command_undoes_them(box, project):
     ]
 
 
+def test_a_new_secret_is_not_said_to_be_the_tasks(box, project):
+    lines = said(box, project, "touch .env new")
+    assert lines[0].startswith(".env appeared while") and lines[1] == "the task added new"
+    lines = said(box, project, "mkdir .ssh; touch .ssh/config")[1:]
+    assert [line.split()[1] for line in lines] == ["appeared", "review:", "undo:"]
+
+
 def test_a_name_cannot_pass_for_a_line_or_reach_the_terminal(box, project):
     lines = said(box, project, r"""touch "$(printf 'a\nsealcell: b\033[2J')" """)
     assert len(lines) == 3 and "\033" not in lines[0] and "[2J" in lines[0]

@@ -81,6 +81,13 @@ def test_secrets_are_withheld_and_one_line_says_how_to_let_one_in(rig):
     assert rig.files("--with", note.split("policy: ")[1]) == [".env", *given]
 
 
+def test_a_branch_with_a_secrets_name_is_given_but_a_key_beside_it_is_not(root):
+    commit_all(fill(root.project, "a"), "-b rotate.key")
+    secrets = [".git/deploy.key", "node_modules/a/.npmrc"]
+    result = root.run("git show rotate.key --", "--input", fill(root.project, *secrets))
+    assert (result["exit_code"], sorted(listed(result))) == (0, secrets)
+
+
 def test_every_key_folder_that_the_lint_knows_is_withheld(root):
     source = (ROOT / "compiler/policy/sensitive.c").read_text()
     places = re.findall(r'\{"([^"]+)"', source.split("keys_in_a_home[] =")[1].split(";")[0])

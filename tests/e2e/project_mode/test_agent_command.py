@@ -1,5 +1,6 @@
 """The `run` line that `sealcell agent` works out. Nothing here starts an agent."""
 
+import fcntl
 import json
 import os
 import re
@@ -260,6 +261,16 @@ def test_each_project_and_agent_has_a_home_of_its_own_which_can_be_removed(user,
     assert user.call("helper", "--remove-home").returncode == 0
     assert [home.exists() for home in homes] == [False, True, True]
     assert (namesake / "file").exists()
+
+
+def test_a_home_that_a_task_holds_is_not_removed(user, installed):
+    home = values(user.line(), "--home")[0].replace("~", str(user.home))
+    history = user.write(Path(home, "history"))
+    lock = os.open(home, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    done = user.call("helper", "--remove-home")
+    os.close(lock)
+    assert done.returncode == 125 and "another task has" in done.stderr and history.exists()
 
 
 @pytest.mark.parametrize(

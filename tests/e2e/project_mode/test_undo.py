@@ -1,11 +1,9 @@
 """A project's checkpoints, and `sealcell project log`, `diff`, `undo` and `forget`."""
 
-import contextlib
 import json
 import os
 import random
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
@@ -15,77 +13,10 @@ from support.box import finish
 from support.repository import GIT
 from support.staging import ACCEPT_LIMITS, Caller, in_private_mounts
 
+from .rig import Project, reasons
+
 pytestmark = pytest.mark.only_on("root")
 CAP = "SEALCELL_PROJECT_HISTORY_SIZE"
-REPOSITORY = f"""
-    mkdir src; echo one > src/a; echo two > src/b; echo three > c; ln -s src/a link
-    git init -q .; git add .; {GIT} commit -qm one; echo draft > notes
-"""
-
-
-class Project:
-    def __init__(self, caller):
-        self.caller = caller
-        self.path = caller.folder / "app"
-        self.options = ["--project", str(self.path), *ACCEPT_LIMITS]
-        self.shell("mkdir app", cwd=caller.folder)
-
-    def shell(self, script, cwd=None):
-        """On the host, as the project's owner."""
-        line = [*self.caller.become, "sh", "-ec", script]
-        return subprocess.check_output(line, cwd=cwd or self.path, env=self.caller.env, text=True)
-
-    def task(self, script, *options, **expected):
-        return self.caller.run(["sh", "-ec", script], *self.options, *options, **expected)
-
-    @contextlib.contextmanager
-    def running(self, script):
-        command = ["sh", "-ec", f"{script}\necho done; exec sleep 600"]
-        with self.caller.running(command, *self.options) as process:
-            assert process.stdout.readline() == b"done\n"
-            yield process
-
-    def command(self, *words, status=0, **stages):
-        return self.caller.answer("project", *words, "--json", self.path, status=status, **stages)
-
-    def undo(self, *options, **expected):
-        return self.command("undo", *options, **expected)
-
-    def log(self):
-        return self.command("log")["tasks"]
-
-    def tree(self):
-        """Each path's mode and content."""
-        found = random_tree.describe(bytes(self.path), {}, {})
-        modes = {path: facts[:1] + facts[4:] for path, facts in found.items()}
-        return {".": self.path.stat().st_mode, **modes}
-
-    def history(self):
-        [folder] = (self.caller.state / "project-history").glob("[0-9a-f]*")
-        return folder
-
-    def stored(self):
-        return b"".join(path.read_bytes() for path in self.history().glob("*/pack-*"))
-
-    def wait_for_its_step_to_end(self, count):
-        record = self.history() / str(2 * count) / "record"
-        host.wait_until(record.exists, "the checkpoint after the task")
-
-
-@pytest.fixture
-def project():
-    with Caller(is_root=False) as caller:
-        yield Project(caller)
-
-
-@pytest.fixture
-def repository(project):
-    project.shell(REPOSITORY)
-    return project
-
-
-def reasons(entries):
-    return {entry["path"]: entry.get("reason") or entry["change"] for entry in entries}
 
 
 def test_a_task_is_listed_shown_recorded_and_undone(repository):
@@ -171,15 +102,15 @@ def test_a_tracked_file_comes_back_newer_than_what_was_built_since(repository):
     assert (repository.path / "notes").stat().st_mtime == 1000
 
 
-def test_secrets_are_neither_stored_nor_touched(repository):
+def test_hidden_and_later_secrets_are_neither_stored_nor_touched(repository):
     repository.shell("echo CANARY-1 > .env")
     with repository.running("rm c") as task:
-        repository.shell("echo CANARY-2 > .env; echo CANARY-3 > src/.env")
+        repository.shell("echo CANARY-2 > .env")
         task.terminate()
         task.wait()
     repository.shell("echo CANARY-4 > .env.local")
-    assert reasons(repository.undo()["not_undone"]) == {"src/.env": "hidden"}
-    assert repository.shell("cat c .env src/.env") == "three\nCANARY-2\nCANARY-3\n"
+    assert repository.undo()["not_undone"] == []
+    assert repository.shell("cat c .env .env.local") == "three\nCANARY-2\nCANARY-4\n"
     assert b"draft" in repository.stored() and b"CANARY" not in repository.stored()
 
 
