@@ -244,11 +244,13 @@ void report_add_notes(json_t *result, const json_t *notes)
     }
 }
 
-void report_cell_end(const json_t *result, struct buffer *out)
+void report_cell_end(const json_t *result, bool has_project, struct buffer *out)
 {
     const json_t *error = json_object_get(result, "error");
     enum error_code code = json_get_error_code(error);
-    bool is_unsaved = code == ERROR_CHECKPOINT_FAILED || code == ERROR_WORKSPACE_FENCED;
+    /* A project is edited in place, and its checkpoints serve only undo. */
+    bool is_unsaved =
+        !has_project && (code == ERROR_CHECKPOINT_FAILED || code == ERROR_WORKSPACE_FENCED);
     AUTO_JSON *ending = json_deep_copy(result);
     if (is_unsaved) {
         buffer_printf(out, REPORT_UNSAVED " (%s). ", json_get_string(error, "message"));
@@ -260,4 +262,6 @@ void report_cell_end(const json_t *result, struct buffer *out)
     buffer_puts(out, "\nIts processes are gone, and so are its files outside the workspace.");
     if (has_checkpoint(result, "after"))
         buffer_puts(out, " The workspace was saved.");
+    if (has_project)
+        buffer_puts(out, " The project's files stay as they are.");
 }

@@ -18,7 +18,7 @@ void report_add_notes(json_t *result, const json_t *notes);
 #define REPORT_UNSAVED "The changes to the workspace were not saved"
 
 /* Why a cell ended and what is lost, from its result object, which may be NULL. */
-void report_cell_end(const json_t *result, struct buffer *out);
+void report_cell_end(const json_t *result, bool has_project, struct buffer *out);
 /* The stdout and stderr of an answer or a result object. */
 void report_output(const json_t *answer, struct buffer *out);
 /* Whether a named workspace has a checkpoint for the next cell to start from. */

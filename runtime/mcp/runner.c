@@ -153,9 +153,7 @@ static void on_cell_end(struct call_runner *runner, const json_t *result)
     if (result_leaves_checkpoint(result))
         runner->settings.request.inputs = (struct inputs){0};
 
-    report_cell_end(result, &notice);
-    if (runner->settings.request.project)
-        buffer_puts(&notice, " The project's files stay as they are.");
+    report_cell_end(result, runner->settings.request.project != NULL, &notice);
     buffer_puts(&notice, runner->has_failed ? " The server stops here."
                                             : " The next call gets a new sandbox.");
     if (runner->queue.is_first_sent) {

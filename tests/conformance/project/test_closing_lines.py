@@ -114,3 +114,16 @@ def test_an_mcp_server_edits_the_real_files_in_one_cell_after_another(box, proje
     assert (project / "copy").read_text() == "the user's"
     assert finish([box.sealcell.program, "project", "undo", project], box.env).returncode == 0
     assert not (project / "copy").exists()
+
+
+def test_a_model_is_not_told_that_a_failed_checkpoint_lost_its_edits(box, project):
+    line = [box.sealcell.program, "mcp", "--project", project, "--idle", duration(2), "--json"]
+    server = Server(line, box.env, box.folder)
+    server.ask("initialize", protocolVersion="2025-11-25")
+    server.run("echo kept >src/a")
+    project.rename(moved := box.folder / "moved")
+    project.symlink_to(moved)
+    assert server.cell_result()["error"]["code"] == "checkpoint_failed"
+    told = server.ask("tools/call", name="list_files")["result"]["content"][0]["text"]
+    assert "files stay as they are" in told and "not saved" not in told
+    server.finish()
