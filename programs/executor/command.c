@@ -233,7 +233,8 @@ static void release(struct active_job *job)
     struct running_command *command = job->state;
     struct command_streams *streams = &command->streams;
     stop_awaiting(command);
-    close_input(command);
+    /* One that the cell's end cuts short keeps its stdin open, or it would take a part for all. */
+    buffer_free(&command->input);
     if (command->has_exited && streams->terminal >= 0)
         fd_close(&streams->ours[STDOUT_FILENO]);
     fd_close(&streams->terminal);

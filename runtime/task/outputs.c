@@ -22,6 +22,14 @@ int outputs_prepare(struct task *task, struct error *err)
                              task->request->inputs.dir, err);
 }
 
+bool outputs_outlive_task(const struct task *task)
+{
+    LIST_EACH (grant, task->plan->grants)
+        if ((grant->rights & RIGHT_WRITE) && !(grant->rights & RIGHT_DEVICE))
+            return true;
+    return task->outputs.named || task->request->artifacts.patterns.count > 0 || task->project;
+}
+
 int outputs_keep_folder(struct task *task, enum own_folder folder, int *sync_channel,
                         struct error *err)
 {

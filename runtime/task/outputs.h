@@ -31,6 +31,8 @@ struct outputs {
                       .tmp = TASK_FOLDER_NONE,                                                     \
                       .upper = TASK_FOLDER_NONE})
 
+/* Whether it has a named workspace, artifacts, a project or a write grant. */
+bool outputs_outlive_task(const struct task *task);
 /* Before the task is admitted: a failure is a refusal. */
 int outputs_prepare(struct task *task, struct error *err);
 /* As struct write_back's `keep`, on any backend. */

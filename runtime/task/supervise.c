@@ -55,7 +55,7 @@ static void end_with_grace(struct watchdog *watchdog, enum reason reason, int si
     if (is_ending(watchdog))
         return;
     task->outcome.reason = reason;
-    if (reason != REASON_CANCELLED && reason != REASON_PAUSED)
+    if (reason != REASON_CANCELLED && reason != REASON_PAUSED && reason != REASON_EXITED)
         task->outcome.processes = task->backend->list_processes(task->sandbox);
     publish_close(&task->publisher);
     egress_revoke(&task->egress, &task->journal);
@@ -217,7 +217,9 @@ static void move_driver(struct watchdog *watchdog, const struct pollfd entries[D
     struct task_driver *driver = watchdog->task->request->driver;
     enum reason reason =
         driver && !is_ending(watchdog) ? driver->move(driver, entries) : REASON_NONE;
-    if (reason == REASON_WALL_TIME || reason == REASON_CANCELLED || reason == REASON_PAUSED)
+    /* A cell that is closed waits for its processes only if what they write last could be read. */
+    if (reason == REASON_WALL_TIME || reason == REASON_CANCELLED || reason == REASON_PAUSED ||
+        (reason == REASON_EXITED && outputs_outlive_task(watchdog->task)))
         end_with_grace(watchdog, reason, SIGTERM);
     else if (reason != REASON_NONE)
         end_now(watchdog, reason);
