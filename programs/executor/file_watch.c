@@ -300,7 +300,9 @@ static void start_watch(struct active_job *job, const struct executor_job *first
     struct watch_state *watch = job->state;
     /* Earlier events in a folder that is watched already are not this watch's. */
     watches_catch_up(NULL);
-    *watch = (struct watch_state){job, .path = arena_strdup(&job->arena, first->path),
+    /* Without the dot, a folder in the workspace that is named "~" would be taken for the home. */
+    const char *path = *first->path ? first->path : ".";
+    *watch = (struct watch_state){job, .path = arena_strdup(&job->arena, path),
                                   .is_recursive = first->flags & FILE_IS_RECURSIVE, .marks_due = 1};
     describer_open(&watch->describer, job, first->flags);
     STAILQ_INIT(&watch->scans);

@@ -60,6 +60,13 @@ def test_an_upload_shows_as_a_write_and_its_temporary_names_do_not(rig, backend)
     assert watch.until("end") == ["create f", "chmod f", "write f", "write f", "create unpacked"]
 
 
+def test_a_folder_named_like_the_home_is_watched_as_itself(cell):
+    cell.sh("mkdir ./~")
+    watch = Watch(cell, "recursive=true")
+    cell.sh("mkdir ~/at-home ./~/inside end")
+    assert watch.until("end") == ["create ~/inside"]
+
+
 def test_a_recursive_watch_follows_folders_that_come_move_and_go(rig, backend):
     cell = FileCell(rig, backend.name)
     cell.sh("mkdir -p w/old/deep outside/in; ln -s ../outside w/link")
