@@ -231,14 +231,16 @@ static int make_file(struct move *move, struct error *err)
     const struct publish_options options = {
         .temp_name = arena_printf(&store.arena, "%s.partial-XXXXXX", path_basename(path)),
         .no_replace = true,
-        .sync_dir = true};
+        .sync_dir = true,
+        .start_unnamed = true};
     AUTO_PENDING_FILE struct pending_file file = PENDING_FILE_NONE;
     if (publish_begin(&file, AT_FDCWD, path, options) < 0)
         return error_errno(err, "cannot create the archive %s", path);
     move->fd = file.fd;
     if (write_and_verify(move, &store, err) < 0) /* which syncs the file */
         return -1;
-    if (publish_commit(&file) == 0)
+    /* Naming the file changes its link count, which a sync of its folder need not cover. */
+    if (publish_commit(&file) == 0 && file_sync(AT_FDCWD, path) == 0)
         return 0;
     return errno == EEXIST ? refuse_existing(path, err)
                            : error_errno(err, "cannot create the archive %s", path);

@@ -175,10 +175,11 @@ def test_old_rotations_stay_in_the_live_log(sealcell, log, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC"])
-@pytest.mark.parametrize("call", ["write", "pwrite64", "fsync", "fdatasync", "renameat2"])
+@pytest.mark.parametrize("call", ["write", "pwrite64", "fsync", "fdatasync", "linkat"])
 def test_an_interrupted_archive_loses_nothing(sealcell, log, call, fault):
     path = sealcell.state / "old"
     for _ in interrupted(sealcell, call, fault, "archive", "--keep", "6", path):
+        assert list(path.parent.glob("old.*")) == []
         moved = path.read_bytes() if verdict_of(sealcell).get("archived") else b""
         export, checkpoint = exported(sealcell)
         assert verify_export(sealcell, moved + export, checkpoint, log.key)["tasks"] == 5
