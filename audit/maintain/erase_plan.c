@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@
 #include "audit/format/stub.h"
 #include "audit/maintain/carried.h"
 #include "audit/store/archived.h"
+#include "audit/tenant/history.h"
 #include "base/fs/fd.h"
 #include "base/text.h"
 
@@ -43,6 +45,8 @@ struct erase_survey {
     json_t *projects;        /* by path, one of our tasks that had it */
     json_t *others_projects; /* the paths that tasks which stay whole had */
     json_t *project_records; /* [[path, seq, draft]], whose fate depends on all the tasks */
+    json_t *sandboxes;    /* by id, the last seq of each unerased task named as a later sandbox */
+    uint64_t recorded_at; /* any later record may be a replay's; UINT64_MAX with no recording */
     LIST(struct record_place) places;
     json_t *archive_records, *done_archives;
 };
@@ -150,6 +154,8 @@ static void visit_our_record(struct erase_survey *survey, const char *line, size
                          record_name(json_object_get(record, "workspace"), "name"));
         erase_plan_leave(plan, "project", record_name(record, "project"));
     }
+    if (json_is_object(json_object_get(record, "recording")))
+        survey->recorded_at = MIN(survey->recorded_at, facts->seq);
     uint64_t erased_by = stub_erased_by(line, length);
     if (draft || erased_by)
         LIST_PUSH(&plan->arena, survey->places, {facts->seq, draft ? UINT64_MAX : erased_by});
@@ -219,11 +225,14 @@ static void visit_log_record(struct erase_survey *survey, const char *line, size
 {
     AUTO_JSON *record = record_parse_small(line, length);
     const json_t *archive = json_object_get(record, "archive");
+    bool is_of_tenant = text_equal(survey->facts.tenant.data, survey->plan->request->tenant);
+    const char *erased = is_of_tenant ? record_name(record, "erased_task") : NULL;
     if (text_equal(survey->facts.type.data, ARCHIVE_TYPE))
         json_array_append(survey->archive_records, record);
-    else if (archive && text_equal(survey->facts.tenant.data, survey->plan->request->tenant) &&
-             is_ours(survey, record_name(record, "erased_task")))
+    else if (archive && is_ours(survey, erased))
         json_array_append(survey->done_archives, json_object_get(archive, "end"));
+    if (erased)
+        json_object_del(survey->sandboxes, erased);
     carried_note(survey->plan->carried, &survey->store, line, length);
 }
 
@@ -392,6 +401,23 @@ static int check_is_over(struct erase_survey *survey, const char *task, struct e
     return 0;
 }
 
+/* Only the index knows of a later sandbox that is wholly in an archive which was not given. */
+static int find_sandboxes(struct erase_survey *survey, struct error *err)
+{
+    const struct erase_request *request = survey->plan->request;
+    const char *stem = sandbox_id_stem(&survey->plan->arena, request->task);
+    struct sql *sql = &survey->store.sql;
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int more = sql_query(sql,
+                         "SELECT task, max(seq) FROM task_records WHERE " SQL_IS_SANDBOX_ID
+                         " AND tenant = ?2 GROUP BY task",
+                         SQL_VALUES(SQL_TEXT(stem), SQL_TEXT(request->tenant)), &row, err);
+    for (; more > 0; more = sql_next(sql, row, err))
+        json_object_set_new(survey->sandboxes, sql_bytes(row, 0, NULL),
+                            json_integer((json_int_t)sql_integer(row, 1)));
+    return more;
+}
+
 static bool may_have_text(const struct erase_survey *survey, const json_t *archive_record)
 {
     uint64_t seq = 0, first = 0, end = 0;
@@ -405,21 +431,25 @@ static bool may_have_text(const struct erase_survey *survey, const json_t *archi
     LIST_EACH (place, survey->places)
         if (place->seq >= first && place->seq < end && seq < place->whole_until)
             return true;
-    return false;
+    return end > survey->recorded_at;
 }
 
-/* Returns the name of one of them, or NULL. */
+/* Returns the name of the oldest, or NULL. */
 static const char *list_other_archives(struct erase_survey *survey)
 {
-    const char *name = NULL;
+    const char *name = NULL, *sandbox = NULL;
+    const json_t *last = NULL;
+    json_object_foreach (survey->sandboxes, sandbox, last)
+        LIST_PUSH(&survey->plan->arena, survey->places,
+                  {(uint64_t)json_integer_value(last), UINT64_MAX});
     for (size_t i = 0; i < json_array_size(survey->archive_records); i++) {
         const json_t *record = json_array_get(survey->archive_records, i);
         if (!may_have_text(survey, record))
             continue;
         AUTO_BUFFER struct buffer file = {0};
         json_bytes_decode(json_object_get(record, "file"), &file);
-        name = arena_strdup(&survey->plan->arena, buffer_text(&file));
-        erase_plan_leave(survey->plan, "archive", name);
+        name = name ? name : arena_strdup(&survey->plan->arena, buffer_text(&file));
+        erase_plan_leave(survey->plan, "archive", buffer_text(&file));
     }
     return name;
 }
@@ -440,7 +470,8 @@ static int make_plan(struct erase_survey *survey, struct error *err)
     const char *task = NULL;
     const json_t *cell = NULL;
     if (store_open_for_reading(&survey->store, request->state_dir, err) < 0 ||
-        check_is_over(survey, request->task, err) < 0 || survey_all(survey, err) < 0)
+        check_is_over(survey, request->task, err) < 0 || find_sandboxes(survey, err) < 0 ||
+        survey_all(survey, err) < 0)
         return -1;
     /* The survey may have seen a task that began after the store was opened. */
     if (sql_script(&survey->store.sql, "COMMIT; BEGIN", err) < 0)
@@ -468,8 +499,9 @@ int erase_plan_make(const struct erase_request *request, struct erase_plan *out,
                                .left = json_array(),
                                .projects = json_array()};
     json_object_set_new(out->tasks, request->task, json_string(request->task));
-    struct erase_survey survey = {.plan = out};
-    json_t **objects[] = {&survey.undos, &survey.projects, &survey.others_projects};
+    struct erase_survey survey = {.plan = out, .recorded_at = UINT64_MAX};
+    json_t **objects[] = {&survey.undos, &survey.projects, &survey.others_projects,
+                          &survey.sandboxes};
     json_t **arrays[] = {&survey.project_records, &survey.archive_records, &survey.done_archives};
     AUTO_JSON *owner = json_array();
     for (size_t i = 0; i < COUNT_OF(objects); i++)

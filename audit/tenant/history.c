@@ -128,16 +128,22 @@ int tenant_history(struct store *store, const char *tenant, uint64_t before, uin
     return 0;
 }
 
-/* A client may give a task such an id too, so the record decides. '/' follows '.' in ASCII. */
-int tenant_newest_sandbox(struct store *store, const char *tenant, const char *cell,
-                          const char *stem, struct buffer *task, struct error *err)
+/* It leaves room for the rest within the cap on a task id. */
+const char *sandbox_id_stem(struct arena *arena, const char *cell)
 {
+    return arena_printf(arena, "%.96s", cell);
+}
+
+/* A client may give a task such an id too, so the record decides. */
+int tenant_newest_sandbox(struct store *store, const char *tenant, const char *cell,
+                          struct buffer *task, struct error *err)
+{
+    const char *stem = sandbox_id_stem(&store->arena, cell);
     struct history_page page = {store, tenant};
     AUTO_ROW sqlite3_stmt *row = NULL;
     int more = sql_query(&store->sql,
-                         "SELECT seq FROM task_records WHERE task > ?1 || '.' AND task < ?1 || '/'"
-                         " AND tenant = ?2 AND task_seq = 0 AND task GLOB '*.[0-9]*-[0-9a-f]*'"
-                         " ORDER BY seq DESC",
+                         "SELECT seq FROM task_records WHERE " SQL_IS_SANDBOX_ID
+                         " AND tenant = ?2 AND task_seq = 0 ORDER BY seq DESC",
                          SQL_VALUES(SQL_TEXT(stem), SQL_TEXT(tenant)), &row, err);
     for (; more > 0; more = sql_next(&store->sql, row, err)) {
         AUTO_JSON *created = read_record(&page, sql_integer(row, 0), err);

@@ -16,9 +16,11 @@ enum {
 int tenant_history(struct store *store, const char *tenant, uint64_t before, uint64_t limit,
                    json_t **out, struct error *err);
 
-/*
- * Appends the task id of the newest sandbox that resumed `cell`, if the log has one. Such ids are
- * `stem`, a dot, a number, a dash and hex digits.
- */
+/* The task id of a cell's later sandbox is this stem, a dot, a number, a dash and hex digits. */
+const char *sandbox_id_stem(struct arena *arena, const char *cell);
+/* Whether `task` is such an id with the stem ?1. '/' follows '.' in ASCII. */
+#define SQL_IS_SANDBOX_ID "task > ?1 || '.' AND task < ?1 || '/' AND task GLOB '*.[0-9]*-[0-9a-f]*'"
+
+/* Appends the task id of the newest sandbox that resumed `cell`, if the log has one. */
 int tenant_newest_sandbox(struct store *store, const char *tenant, const char *cell,
-                          const char *stem, struct buffer *task, struct error *err);
+                          struct buffer *task, struct error *err);

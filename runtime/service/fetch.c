@@ -130,9 +130,7 @@ static int find_newest_sandbox(const struct fetch *fetch, struct buffer *task)
     buffer_free(task);
     if (store_open_for_reading(&store, worker->state_dir, fetch->err) < 0)
         return -1;
-    return tenant_newest_sandbox(&store, worker->tenant, fetch->name,
-                                 pausable_sandbox_stem(worker->arena, fetch->name), task,
-                                 fetch->err);
+    return tenant_newest_sandbox(&store, worker->tenant, fetch->name, task, fetch->err);
 }
 
 int fetch_result(const struct fetch *fetch)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "audit/tenant/history.h"
 #include "base/text.h"
 #include "runtime/image/reference.h"
 #include "runtime/kept/tenant.h"
@@ -139,12 +140,6 @@ static bool is_new_to_the_log(const struct worker *worker, const char *task)
     return !result && err.code == ERROR_NOT_FOUND;
 }
 
-/* It leaves room for the rest within the cap on a task id. */
-const char *pausable_sandbox_stem(struct arena *arena, const char *cell_id)
-{
-    return arena_printf(arena, "%.96s", cell_id);
-}
-
 /*
  * A fork's first sandbox has its id, unless a task has taken that, or an attempt that was killed.
  * The random part keeps any task that a client has named from having taken the other ids.
@@ -155,9 +150,8 @@ static const char *name_sandbox(const struct worker *worker, const struct kept_c
     if (cell->sandbox_count == 0 && is_new_to_the_log(worker, cell->id))
         return cell->id;
     random_hex(digits, sizeof digits);
-    return arena_printf(cell->arena, "%s.%" PRIu64 "-%s",
-                        pausable_sandbox_stem(cell->arena, cell->id), cell->sandbox_count + 1,
-                        digits);
+    return arena_printf(cell->arena, "%s.%" PRIu64 "-%s", sandbox_id_stem(cell->arena, cell->id),
+                        cell->sandbox_count + 1, digits);
 }
 
 /* A task would make the workspace anew, and the cell would seem to have lost its files. */

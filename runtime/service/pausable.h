@@ -22,6 +22,3 @@ void pausable_conclude(struct pausing *pausing);
 /* The cell's settings, with the worker's request laid over them, and any policy that it names. */
 int pausable_change_settings(const struct worker *worker, const struct kept_cell *cell,
                              const char *policy, struct kept_settings *out, struct error *err);
-
-/* What the task ids of a cell's later sandboxes have before their last dot. */
-const char *pausable_sandbox_stem(struct arena *arena, const char *cell_id);

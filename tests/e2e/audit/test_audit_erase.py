@@ -272,6 +272,42 @@ def joined(sealcell, key, *archives):
     return verify_export(sealcell, export, output_of(sealcell, "checkpoint"), key)
 
 
+def test_an_archive_with_only_a_later_sandbox_of_the_cell_is_named_as_left(rig, tmp_path):
+    cells, sealcell = Keeper(rig), rig.sealcell
+    first, second, third = (tmp_path / name for name in "123")
+    cells.open()
+    cells.pause()
+    output_of(sealcell, "archive", "--keep", 0, first)
+    cells.resume()
+    cells.sh(f"echo {CANARY}")
+    cells.delete()
+    output_of(sealcell, "archive", "--keep", 0, second)
+    cells.client.run("true")
+    output_of(sealcell, "archive", "--keep", 0, third)
+    options = ["c", "--tenant", "a", "--archive"]
+    assert str(first) in refusal(sealcell, *options[:-1])["message"]
+    assert left(erase(sealcell, *options, first), "archive") == [str(second)]
+    assert left(erase(sealcell, *options, second), "archive") == []
+    assert CANARY not in second.read_text()
+    assert left(erase(sealcell, *options, first), "archive") == []
+
+
+def test_an_archive_that_may_have_a_replay_is_named_as_left(sealcell, tmp_path):
+    before, first, second = (tmp_path / name for name in "012")
+    run(sealcell, "earlier")
+    output_of(sealcell, "archive", "--keep", 0, before)
+    run(sealcell, "plain")
+    run(sealcell, "t", "--record", command=("echo", CANARY))
+    count = len(sealcell.records())
+    assert sealcell("replay", "t").returncode == 0
+    output_of(sealcell, "archive", "--keep", len(sealcell.records()) - count, first)
+    output_of(sealcell, "archive", "--keep", 0, second)
+    assert left(erase(sealcell, "plain", "--archive", first), "archive") == []
+    assert left(erase(sealcell, "t", "--archive", first), "archive") == [str(second)]
+    assert left(erase(sealcell, "t", "--archive", second), "archive") == []
+    assert CANARY not in first.read_text() + second.read_text()
+
+
 def test_a_task_that_spans_the_cut_is_erased_from_each_side_in_turn(sealcell, log, tmp_path):
     archive = tmp_path / "old"
     output_of(sealcell, "archive", "--keep", 14, archive)
