@@ -90,8 +90,20 @@ int cell_send_description(struct cell *cell)
     return ipc_msg_send_json(cell->socket, IPC_MSG_READY, ready, NULL);
 }
 
+/*
+ * The executor exits once its pipes close, and a guest may see that before the request that begins
+ * the grace period. So it is told now, with no signal, not to kill the other processes at that
+ * exit.
+ */
+static void let_processes_outlive_executor(const struct task *task)
+{
+    if (task->plan->target.guest)
+        task->backend->signal(task->sandbox, SIGNAL_ALL_AND_LINGER, 0);
+}
+
 void cell_announce(struct cell *cell)
 {
+    let_processes_outlive_executor(cell->task);
     /* Denials from the executor's start-up are not charged to any command. */
     json_decref(execs_observe(cell, false, &(struct sandbox_report){0}));
     pausing_note_start(cell->task);

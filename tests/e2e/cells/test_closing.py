@@ -56,3 +56,12 @@ def test_a_command_does_not_take_the_cells_end_for_the_end_of_its_input(rig):
     cells.sh("cat ready; until [ -s part ]; do sleep 0.01; done")
     assert_closed(cells.delete())
     assert cells.client.run("ls", query="?workspace=w")["stdout"] == "part\n"
+
+
+def test_a_killed_executor_ends_the_cell_though_other_processes_live(rig, backend):
+    cells = Keeper(rig, backend.name, "limits { grace 10m }")
+    cells.open(script="setsid sleep 999 >/dev/null 2>&1 &", query="?workspace=w")
+    cells.post("exec", body={"command": ["sh", "-c", "kill -9 $PPID; sleep 999"]})
+    result = cells.delete()
+    assert (result["reason"], result["cleanup"]["processes_remaining"]) == ("crashed", 0)
+    assert "killed by signal 9" in result["error"]["message"]
