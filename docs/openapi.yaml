@@ -20,6 +20,7 @@ info:
     | A tenant's concurrent fetches of stored data | 64 | 429 |
     | A tenant's concurrent exports, diffs and files of checkpoints | 4, which leave 16 MiB of disk free | The next waits; 503 without room |
     | A cell's unread lists of commands | 64 MiB | 429 |
+    | A cell's open streams, once it ends | 5 s to finish; 1 s if nobody reads | Cut |
     | A cell's file changes in progress | 256 | 429 |
     | A cell's records that wait for the log | 1,000 | 429, except for a command's first SIGKILL |
     | A path in a cell; the depth of a listing | 4,095 bytes; 256 folders | Refused |
@@ -1562,9 +1563,9 @@ components:
         artifacts: {type: array, maxItems: 256, items: {type: string}}
     Env:
       description: >-
-        Variables to add to the policy's, of up to 128 KiB in all. No name may start with SEALCELL_. The log gets
-        their names and a salted digest. Values are stored only in a recording, a Job's manifest or the service's
-        queue, and never appear in an error.
+        Variables that add to the policy's or override them, of up to 128 KiB in all. No name may start with
+        SEALCELL_. The log gets their names and a salted digest. Values are stored only in a recording, a Job's
+        Secret, the service's queue or a stored cell's settings, and never appear in an error.
       type: object
       maxProperties: 256
       propertyNames: {pattern: "^[A-Za-z_][A-Za-z0-9_]{0,127}$"}

@@ -129,7 +129,8 @@ static const struct command import_command = {
     .max_operands = 2,
     .details =
         "FILE is an OCI layout (a folder or a tar), what 'docker save' wrote, or a tar of a\n"
-        "root filesystem.",
+        "root filesystem. Tars and layers may be compressed with gzip, xz, zstd or bzip2. From an\n"
+        "index, it takes this machine's platform. It prints NAME@sha256:DIGEST.",
     .example = "sealcell image import tools:1.2 tools.tar",
     .run = import,
 };

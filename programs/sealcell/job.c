@@ -75,8 +75,10 @@ const struct command job_command = {
     .details =
         "It prints a List of the Job and a Secret, which holds the request and the policy's\n"
         "files. The pod's log is the result, with its receipt. In place of kubectl apply,\n"
-        "examples/kubernetes/submit.sh makes the Secret expire with the Job.",
-    .example = "sealcell job --request task.json --policy build.policy | kubectl apply -f -",
+        "examples/kubernetes/submit.sh makes the Secret expire with the Job.\n"
+        "The Job is named task-ID. An id that is no valid name, or is over 40 characters, is\n"
+        "respelled and gets a digest. The pod refuses a policy whose digest has changed.",
+    .example = "sealcell job --request task.json | examples/kubernetes/submit.sh",
     .options =
         (const struct option_spec[]){
             {"request", "FILE|-", "the JSON request"},

@@ -122,11 +122,12 @@ const struct command policy_check_command = {
     .fewest_operands = 1,
     .max_operands = SIZE_MAX,
     .details =
-        "POLICY is a file, or one of the profiles low, medium, high and critical.\n"
+        "POLICY is a file, a pipe, or one of the profiles low, medium, high and critical.\n"
         "Exits 0 if all are valid, 1 if one is not, and 2 if one could not be read.\n"
         "--json prints a line for each: valid (null if unreadable), file, policy, errors,\n"
         "warnings, layers, unenforced (empty), and diagnostics, each with severity, file, line,\n"
-        "column, message, help and any lint. A SARIF ruleId is a lint's name or invalid-policy.",
+        "column, message, help and any lint. A SARIF ruleId is a lint's name or invalid-policy.\n"
+        "In JSON, policy has name and sha256, and each layer has present and any reason.",
     .example = "sealcell policy check examples/policies/build.policy",
     .options = check_options,
     .run = check,

@@ -231,6 +231,8 @@ const struct command policy_explain_command = {
     .details =
         "QUERY is read PATH, write PATH, exec PATH, connect HOST:PORT, request METHOD URL,\n"
         "credential METHOD URL, listen PORT, clipboard, project, or syscall NAME [ARG]...\n"
+        "'request' asks whether the request leaves, and 'credential' whether it gets a secret.\n"
+        "Writing a folder means creating a file in it. Put -- before a negative argument.\n"
         "Exits 0 if it is allowed, 1 if it is denied, and 2 if that could not be told.\n"
         "A query may be one argument. Syscall arguments are numbers or constants joined by |.\n"
         "--queries takes up to 1 MiB, and exits with the highest status. --json gives query,\n"

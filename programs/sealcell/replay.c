@@ -201,6 +201,7 @@ const struct command replay_command = {
 static const struct command ls_command = {
     .name = "ls",
     .summary = "List the recordings",
+    .details = "With --json it prints {recordings}, each {task, time, bytes, sha256}.",
     .example = "sealcell recording ls",
     .run = run_ls,
 };

@@ -115,8 +115,11 @@ static int make_token(const struct invocation *invocation)
 const struct command serve_command = {
     .name = "serve",
     .summary = "Run tasks and cells for clients, over HTTP",
-    .details = "Without --config it serves only your own user. SIGHUP reloads. SIGTERM lets the\n"
-               "tasks finish and then exits; a second one cancels them.",
+    .details =
+        "Without --config it serves only your own user. SIGHUP reloads. SIGTERM lets the\n"
+        "tasks finish and then exits; a second one cancels them. The socket has mode 0600,\n"
+        "or 0666 with --config. TCP always needs a token. Port 0 takes any free port, which\n"
+        "the first line on stderr names.",
     .example = "sealcell serve --socket ./sealcell.sock",
     .options =
         (const struct option_spec[]){

@@ -128,8 +128,8 @@ const struct command cancel_command = {
     .operands = "TASK",
     .fewest_operands = 1,
     .max_operands = 1,
-    .details =
-        "The task gets SIGTERM, its grace period, then SIGKILL. Exits 1 if it is not running.",
+    .details = "The task gets SIGTERM, its grace period, then SIGKILL.\n"
+               "Exits 1 (not_running) if there is no such task to end.",
     .example = "sealcell cancel t-5f0c1e9a7b3d2c48",
     .options = (const struct option_spec[]){TENANT_OPTION, {0}},
     .run = cancel,

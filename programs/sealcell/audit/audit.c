@@ -311,6 +311,9 @@ static const struct command checkpoint_command = {
 const struct command audit_command = {
     .name = "audit",
     .summary = "Read, export and verify the signed record of every task",
+    .details = "Commands that only read work while tasks run, and on a read-only copy. Until the\n"
+               "first task creates the log, 'log' and 'export' list nothing, 'follow' waits, and\n"
+               "the other readers exit 2.",
     .example = "sealcell audit verify",
     .subcommands = (const struct command *const[]){&audit_log_command,     &audit_show_command,
                                                    &audit_policy_command,  &audit_report_command,

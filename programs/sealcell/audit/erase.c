@@ -187,7 +187,8 @@ const struct command audit_erase_command = {
         "This cannot be undone. It covers a cell's later sandboxes, a task's replays, their\n"
         "stored output and their recordings. The log keeps each record's hash, so it still\n"
         "verifies against old checkpoints. If it is interrupted, run it again.\n"
-        "Exits 1 for an unknown task. With --json it prints {erasures, removed, left}.",
+        "Exits 1 for an unknown task. With --json it prints {erasures, removed, left}.\n"
+        "An erasure has record, task, stubs, archive and snapshot; the others have kind and name.",
     .example = "sealcell audit erase t-123 --reason 'erasure request 2030-114'",
     .options =
         (const struct option_spec[]){

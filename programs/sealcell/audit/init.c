@@ -102,7 +102,7 @@ const struct command audit_keygen_command = {
     .fewest_operands = 1,
     .max_operands = 1,
     .details = "It never replaces a file, and needs no state folder. Make one for each log.\n"
-               "With --json it prints {key, origin}.",
+               "FILE gets mode 0600. With --json it prints {key, origin}.",
     .example = "sealcell audit keygen node-a.key > key.txt",
     .options =
         (const struct option_spec[]){
@@ -117,7 +117,7 @@ const struct command audit_init_command = {
     .name = "init",
     .summary = "Create the log with a key from 'keygen', and print its public key",
     .details = "If there is a log already, nothing changes: it exits 0 if the log has or had this\n"
-               "key, and 1 if not.\n"
+               "key, and 1 (wrong_key) if not.\n"
                "So it can run at every start. FILE may be a link or a pipe, with any mode. With\n"
                "--json it prints {key, origin, created}.",
     .example = "sealcell audit init --key node-a.key",

@@ -297,7 +297,11 @@ const struct command audit_log_command = {
                "--token and --command must hold for one command or change, and those are listed.\n"
                "This checks no signature: 'sealcell audit verify' does.\n"
                "--command is case-sensitive, and --policy takes 8 or more digits of a digest. A\n"
-               "JSON listing that meets damage ends with an 'error' member, and exits 2.",
+               "JSON listing that meets damage ends with an 'error' member, and exits 2.\n"
+               "An age is in s, m, h, d or w. --destination takes a name or an address that was\n"
+               "connected to, and a refused lookup matches any port. The table cuts commands at\n"
+               "80 bytes. CSV is RFC 4180 in UTF-8, with a header. In JSON, 'matches' has the\n"
+               "records by which a cell matched.",
     .example = "sealcell audit log --since 7d --outcome failed --format csv",
     .options =
         (const struct option_spec[]){

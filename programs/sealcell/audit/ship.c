@@ -130,7 +130,8 @@ const struct command audit_ship_command = {
     .name = "ship",
     .summary = "Send the newest checkpoint off this machine now",
     .details = "Runs the shell line in $" SHIP_COMMAND_VARIABLE " with the checkpoint on stdin.\n"
-               "Prints nothing if that succeeds, and exits 1 if it fails.\n"
+               "Prints nothing if that succeeds, and exits 1 (shipping_failed) if it fails.\n"
+               "The line has no terminal, and its process group is killed when it exits.\n"
                "With --json it prints {checkpoint, size}.",
     .example = "sealcell audit ship",
     .options =
@@ -146,7 +147,7 @@ const struct command audit_witness_command = {
     .summary = "Have witnesses cosign the newest checkpoint, and print it",
     .details =
         "Asks each witness that has a URL in the trust file (C2SP tlog-policy), and stores the\n"
-        "cosignatures in the log. Exits 1 if those who answer are no quorum.\n"
+        "cosignatures in the log. Exits 1 (no_quorum) if too few of them cosign.\n"
         "Each witness has $SEALCELL_SHIP_TIMEOUT to answer, or a tenth of that once there\n"
         "is a quorum. With --json it prints {checkpoint, size}, and 'warning' if a\n"
         "witness failed.",

@@ -183,8 +183,8 @@ const struct command audit_show_command = {
     .operands = "TASK",
     .fewest_operands = 1,
     .max_operands = 1,
-    .details = "Exits 1 for an unknown task. With --json it prints {task, tenant, records}, and\n"
-               "'erasures' for an erased task.",
+    .details = "Exits 1 (unknown_task) if the log has no such task. With --json it prints\n"
+               "{task, tenant, records}, and 'erasures' for an erased task.",
     .example = "sealcell audit show t-123",
     .options =
         (const struct option_spec[]){

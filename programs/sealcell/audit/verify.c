@@ -261,7 +261,8 @@ const struct command audit_verify_command = {
     .summary = "Check that the log is whole, signed, and has a legal lifecycle for each task",
     .details = "Exits 0 if so, 1 on damage, and 2 if it could not tell. With --key, an export\n"
                "or a receipt needs no state folder. With --fleet, it checks every node's log, and\n"
-               "--since takes an earlier such folder.",
+               "--since takes an earlier such folder, of which only the checkpoints are read.\n"
+               "Without --trust, witnesses' cosignatures are ignored.",
     .example = "sealcell audit verify --key key.txt --since checkpoint.txt",
     .options =
         (const struct option_spec[]){

@@ -218,6 +218,7 @@ const struct command workspace_ls_command = {
 const struct command workspace_gc_command = {
     .name = "gc",
     .summary = "Remove expired workspaces, unused caches, and what killed writers left",
+    .details = "It is safe while tasks run, and leaves recordings alone.",
     .example = "sealcell workspace gc",
     .options = survey_options,
     .run = run_gc,
