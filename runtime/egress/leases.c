@@ -230,15 +230,27 @@ static int run_revoke_command(const struct journal *journal, const json_t *lease
     return mark_revoked(journal, name, "its revoke command succeeded", err);
 }
 
+/*
+ * Refreshes leave up to a thousand leases. So once a credential's failures have taken as long as
+ * one command may, its other leases are left to recovery. The newest, which lives longest, is
+ * first.
+ */
 int leases_revoke(const struct journal *journal, struct error *err)
 {
-    int result = 0;
-    size_t index;
-    const json_t *lease;
-    json_array_foreach (journal->ledger->resources, index, lease)
-        if (awaits_revocation(journal, lease) && run_revoke_command(journal, lease, err) < 0)
-            result = -1;
-    return result;
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_JSON *wasted_ms = json_object(); /* by credential */
+    for (size_t i = json_array_size(journal->ledger->resources); i-- > 0;) {
+        const json_t *lease = json_array_get(journal->ledger->resources, i);
+        if (!awaits_revocation(journal, lease))
+            continue;
+        const char *name = json_get_string(lease, "name");
+        const char *credential = arena_strndup(&arena, name, strcspn(name, "."));
+        uint64_t wasted = (uint64_t)json_get_integer(wasted_ms, credential), start = clock_now_ms();
+        if (wasted < CREDENTIAL_COMMAND_TIMEOUT_MS && run_revoke_command(journal, lease, err) < 0)
+            json_object_set_new(wasted_ms, credential,
+                                json_integer((json_int_t)(wasted + clock_now_ms() - start)));
+    }
+    return json_object_size(wasted_ms) > 0 ? -1 : 0;
 }
 
 void leases_verify(const struct journal *journal, struct cleanup_proof *proof)

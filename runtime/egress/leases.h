@@ -39,7 +39,7 @@ void leases_end_savers(const struct journal *journal);
 
 /* Waits for the proxy to exit, once its control socket has closed. */
 void leases_end_proxy(const struct journal *journal);
-/* Runs each revoke command that has not yet succeeded. */
+/* Runs each revoke command that has not yet succeeded, but gives up on one that hangs. */
 int leases_revoke(const struct journal *journal, struct error *err);
 void leases_verify(const struct journal *journal, struct cleanup_proof *proof);
 /* Removes the folder and the ledger, once the log holds all that they say. */

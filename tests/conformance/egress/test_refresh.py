@@ -2,12 +2,13 @@
 
 import json
 import secrets
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from support import host
-from support.box import grant, next_answer
+from support.box import PIPES, grant, next_answer
 from support.internet import API, credential, on_namespace_only
 from support.probe import shell
 
@@ -131,14 +132,15 @@ class Issuer:
         self.issued, self.revoked, self.broken, self.stuck = files
         issue = 'test ! -e "$3"; if test -e "$4"; then echo $$ >"$4"; exec sleep 60; fi; '
         issue += 'echo x >>"$1"; n=$(wc -l <"$1"); echo $n >"$SEALCELL_LEASE_FILE"; echo secret-$n'
-        revoke = 'echo $SEALCELL_CREDENTIAL $(cat "$SEALCELL_LEASE_FILE") >>"$2"'
+        revoke = 'if test -e "$2.stuck"; then echo >>"$2.stuck"; exec sleep 60; fi; '
+        revoke += 'echo $SEALCELL_CREDENTIAL $(cat "$SEALCELL_LEASE_FILE") >>"$2"'
         self.source = command(*shell(issue, *files))
         self.revoke = f"revoke {command(*shell(revoke, *files))}"
 
     def assert_each_was_revoked_once(self):
         count = len(self.issued.read_text().split())
         revoked = self.revoked.read_text().splitlines()
-        assert count > 1 and revoked == [f"forge {n}" for n in range(1, count + 1)]
+        assert count > 1 and revoked == [f"forge {n}" for n in range(count, 0, -1)]
 
 
 def test_a_command_is_run_again_and_each_lease_is_revoked(box, internet):
@@ -157,6 +159,22 @@ def test_a_command_is_run_again_and_each_lease_is_revoked(box, internet):
     assert refreshes(box)[-1] is None
 
 
+@pytest.mark.slow
+def test_a_revoke_command_that_hangs_is_not_waited_for_with_each_lease(box, internet):
+    issuer = Issuer(box)
+    stuck = Path(f"{issuer.revoked}.stuck")
+    stuck.touch()
+    issuer.issued.touch()
+    rules = credential("refresh 1s", issuer.revoke, source=issuer.source)
+    process = subprocess.Popen(box.command_line(["cat"], *rules), env=box.env, **PIPES)
+    host.wait_until(lambda: len(issuer.issued.read_text().split()) > 1, "a refresh")
+    process.communicate()
+    assert process.returncode == 123 and stuck.read_text() == "\n"
+    stuck.unlink()
+    assert box.sealcell("recover").returncode == 0
+    issuer.assert_each_was_revoked_once()
+
+
 def test_recovery_revokes_the_leases_of_refreshes(box, internet):
     issuer = Issuer(box)
     rules = credential("refresh 1s", issuer.revoke, source=issuer.source)
@@ -168,7 +186,7 @@ def test_recovery_revokes_the_leases_of_refreshes(box, internet):
         process.wait()
         assert box.sealcell("recover").returncode == 0
     # A failing run that the kill interrupted is revoked too, with an empty lease file.
-    issuer.revoked.write_text(issuer.revoked.read_text().removesuffix("forge\n"))
+    issuer.revoked.write_text(issuer.revoked.read_text().removeprefix("forge\n"))
     issuer.assert_each_was_revoked_once()
     assert refreshes(box)[0] is None
 
