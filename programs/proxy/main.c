@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
 #include "programs/proxy/connection.h"
 #include "runtime/egress/proxy_protocol.h"
 
@@ -28,7 +29,7 @@ static int answer(const json_t *message)
     return fd_write_all(PROXY_CONTROL_FD, line.data, line.length);
 }
 
-static int obey(struct proxy *proxy, const struct proxy_command *command)
+static int obey(struct proxy *proxy, const struct proxy_command *command, int file)
 {
     AUTO_JSON *refusals = NULL;
     switch (command->kind) {
@@ -42,6 +43,11 @@ static int obey(struct proxy *proxy, const struct proxy_command *command)
         return 0;
     case PROXY_REPLACE_SECRET:
         return proxy_replace_secret(proxy, command->number, command->length, &(struct error){0});
+    case PROXY_READ_HOSTS:
+        resolver_read_hosts(&proxy->resolver, file);
+        return 0;
+    case PROXY_READ_NAME_SERVERS:
+        return resolver_read_name_servers(&proxy->resolver, file);
     default:
         return -1;
     }
@@ -52,13 +58,17 @@ static void on_control(evutil_socket_t fd, short what, void *context)
 {
     struct proxy *proxy = context;
     (void)what;
-    struct proxy_command command;
-    ssize_t count;
-    do
-        count = recv(fd, &command, sizeof command, MSG_DONTWAIT);
-    while (count == sizeof command && obey(proxy, &command) == 0);
-    if (count >= 0 || errno != EAGAIN)
-        event_base_loopbreak(proxy->base);
+    for (;;) {
+        struct proxy_command command;
+        int files[MAX_PASSED_FDS];
+        ssize_t count = receive_with_fds(fd, &command, sizeof command, files);
+        AUTO_FD int file = files[0];
+        if (count < 0 && errno == EAGAIN)
+            return;
+        if (count != sizeof command || obey(proxy, &command, file) < 0)
+            break;
+    }
+    event_base_loopbreak(proxy->base);
 }
 
 static int start(struct proxy *proxy, json_t *ready, struct error *err)

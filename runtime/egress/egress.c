@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/ipc/fd_passing.h"
 #include "base/text.h"
 #include "compiler/policy/agent.h"
 #include "runtime/egress/placeholder.h"
@@ -22,6 +24,7 @@
 enum {
     READY_TIMEOUT_MS = 60000,
     REFUSALS_TIMEOUT_MS = 10000,
+    RESOLVER_FILES_INTERVAL_MS = 1000,
     MAX_ANSWER_SIZE = 16 * 1024 * 1024,
     READ_SIZE = 64 * 1024
 };
@@ -30,6 +33,12 @@ static const char *const proxy_variables[] = {
     "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY",
     "http_proxy",    "ALL_PROXY",    "all_proxy",   "NO_PROXY",    "no_proxy",
 };
+
+static const struct {
+    const char *path;
+    enum proxy_command_kind command;
+} resolver_files[RESOLVER_FILES] = {{HOSTS_FILE, PROXY_READ_HOSTS},
+                                    {NAME_SERVERS_FILE, PROXY_READ_NAME_SERVERS}};
 
 static int start_proxy(struct egress *egress, const struct journal *journal,
                        struct sandbox_spec *spec, struct error *err)
@@ -258,6 +267,9 @@ int egress_start(struct egress *egress, const struct journal *journal, int inter
 {
     if (!spec->plan->network.is_on)
         return 0;
+    egress->plan = egress->tape.replays ? NULL : spec->plan;
+    for (size_t i = 0; i < RESOLVER_FILES; i++)
+        stat(resolver_files[i].path, &egress->resolver_files[i]);
     if (start_proxy(egress, journal, spec, err) < 0 ||
         configure(egress, journal, interrupt, spec, err) < 0)
         return -1;
@@ -324,9 +336,41 @@ static int hand_over(const struct egress *egress, size_t index, const struct sec
                : 0;
 }
 
+/* A task that could replace the file would choose where its allowed names lead. */
+static int send_resolver_file(const struct egress *egress, size_t index)
+{
+    AUTO_ARENA struct arena arena = {0};
+    struct plan plan = *egress->plan;
+    plan.arena = &arena;
+    if (plan_could_replace(&plan, resolver_files[index].path))
+        return 0;
+    const struct proxy_command command = {.kind = resolver_files[index].command};
+    AUTO_FD int file = open(resolver_files[index].path, O_RDONLY | O_CLOEXEC);
+    return file < 0 ? -1
+                    : send_with_fds(egress->control, &command, sizeof command, (int[]){file, -1},
+                                    MSG_DONTWAIT);
+}
+
+/* A laptop's name servers change with its network, and the proxy can open no file to see that. */
+static uint64_t refresh_resolver(struct egress *egress)
+{
+    if (!egress->plan || egress->control < 0)
+        return NO_DEADLINE;
+    if (clock_now_ms() < egress->resolver_files_due)
+        return egress->resolver_files_due;
+    for (size_t i = 0; i < RESOLVER_FILES; i++) {
+        struct stat now;
+        if (stat(resolver_files[i].path, &now) == 0 && S_ISREG(now.st_mode) &&
+            !is_same_file_version(&now, &egress->resolver_files[i]) &&
+            send_resolver_file(egress, i) == 0)
+            egress->resolver_files[i] = now;
+    }
+    return egress->resolver_files_due = clock_now_ms() + RESOLVER_FILES_INTERVAL_MS;
+}
+
 uint64_t egress_refresh(struct egress *egress)
 {
-    uint64_t next = NO_DEADLINE;
+    uint64_t next = refresh_resolver(egress);
     for (size_t i = 0; i < egress->refresh_count && egress->control >= 0; i++) {
         struct refresh *refresh = &egress->refreshes[i];
         struct secret secret = {0};

@@ -6,6 +6,10 @@
 #include "runtime/egress/refresh.h"
 #include "runtime/state/journal.h"
 
+enum {
+    RESOLVER_FILES = 2 /* /etc/hosts and /etc/resolv.conf */
+};
+
 /* For a recording or a replay. All of it is borrowed, and a zeroed one is none. */
 struct egress_tape {
     json_t *placeholders; /* by credential: a recording gets them, and a replay uses them again */
@@ -29,6 +33,10 @@ struct egress {
     off_t recorded;            /* how much of it the journal has */
     struct refresh *refreshes; /* one for each credential, or none in a replay */
     size_t refresh_count;
+
+    const struct plan *plan;                    /* NULL unless the proxy looks names up */
+    struct stat resolver_files[RESOLVER_FILES]; /* the versions that the proxy has */
+    uint64_t resolver_files_due;
 };
 
 #define EGRESS_NONE ((struct egress){.control = -1, .evidence = -1})
@@ -46,7 +54,7 @@ json_t *egress_list_refusals(const struct egress *egress);
 /* For a cell: the requests between these two calls are recorded with the command's number. */
 void egress_begin_exec(const struct egress *egress, uint64_t number);
 void egress_end_exec(const struct egress *egress);
-/* Refreshes the secrets that are due, and never blocks. Returns when to call it again. */
+/* Refreshes the secrets and the resolver's files, and never blocks. Returns when to call again. */
 uint64_t egress_refresh(struct egress *egress);
 /* Cuts every connection, and returns once the proxy is gone. It can be repeated. */
 void egress_revoke(struct egress *egress, const struct journal *journal);

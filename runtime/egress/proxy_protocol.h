@@ -57,6 +57,8 @@
 #include <stdint.h>
 
 #define PROXY_PROGRAM "sealcell-proxy"
+#define HOSTS_FILE "/etc/hosts"
+#define NAME_SERVERS_FILE "/etc/resolv.conf"
 
 enum {
     PROXY_CONTROL_FD = 3,
@@ -75,7 +77,10 @@ enum proxy_command_kind {
     PROXY_LIST_REFUSALS,
     PROXY_BEGIN_EXEC, /* a cell is about to run its command of this `number` */
     PROXY_END_EXEC,
-    PROXY_REPLACE_SECRET /* of the credential of this `number`; `length` raw bytes follow */
+    PROXY_REPLACE_SECRET, /* of the credential of this `number`; `length` raw bytes follow */
+    /* Each comes with a descriptor of the host's file, which has changed. */
+    PROXY_READ_HOSTS,
+    PROXY_READ_NAME_SERVERS
 };
 
 struct proxy_command {

@@ -61,7 +61,7 @@ void refresh_start(struct refresh *refresh, const struct secret *first)
         refresh->due = uptime_ms() + interval_ms(refresh);
 }
 
-static bool is_same_version(const struct stat *left, const struct stat *right)
+bool is_same_file_version(const struct stat *left, const struct stat *right)
 {
     return left->st_dev == right->st_dev && left->st_ino == right->st_ino &&
            left->st_size == right->st_size && left->st_ctim.tv_sec == right->st_ctim.tv_sec &&
@@ -91,9 +91,9 @@ static bool file_is_due(struct refresh *refresh)
     struct stat before = refresh->seen;
     if (stat(refresh->file, &refresh->seen) < 0)
         refresh->seen = (struct stat){0};
-    bool is_unchanged = is_same_version(&refresh->seen, &refresh->read);
+    bool is_unchanged = is_same_file_version(&refresh->seen, &refresh->read);
     refresh->outcome = is_unchanged ? ATTEMPT_UNCHANGED : ATTEMPT_UNSETTLED;
-    return !is_unchanged && is_same_version(&refresh->seen, &before);
+    return !is_unchanged && is_same_file_version(&refresh->seen, &before);
 }
 
 static void attempt(void *context)

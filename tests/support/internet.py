@@ -130,14 +130,16 @@ class Internet:
         box.wrapper = self.network.enter
 
     @contextlib.contextmanager
-    def searching(self, domain):
-        """Gives the host this search domain."""
-        file = self.folder / "resolv.conf"
-        file.write_text(f"nameserver {NAME_SERVER}\nsearch {domain}\n")
+    def changed(self, name, text):
+        """Gives the host another version of a file in /etc."""
+        (self.folder / name).write_text(text)
         try:
             yield
         finally:
-            file.write_text(ETC["resolv.conf"])
+            (self.folder / name).write_text(ETC[name])
+
+    def searching(self, domain):
+        return self.changed("resolv.conf", f"nameserver {NAME_SERVER}\nsearch {domain}\n")
 
     def reached(self):
         return {address for address, _ in self.arrivals}

@@ -1,7 +1,7 @@
 /*
  * c-ares asks the name servers, since it follows resolv.conf and repeats a truncated answer over
  * TCP. It would open /etc/hosts at each look-up, which a confined proxy cannot, so that file is
- * read here, once.
+ * read here. The supervisor passes in later versions of both files.
  */
 #include "programs/proxy/net/resolver.h"
 
@@ -13,8 +13,7 @@
 
 #include "base/fs/fd.h"
 #include "base/text.h"
-
-#define HOSTS_FILE "/etc/hosts"
+#include "runtime/egress/proxy_protocol.h"
 
 /* c-ares caches answers since 1.31, unless this option sets no time. The C library does not. */
 #ifndef ARES_OPT_QUERY_CACHE
@@ -22,7 +21,7 @@
 #endif
 
 enum {
-    MAX_HOSTS_FILE_SIZE = 256 * 1024 * 1024,
+    MAX_FILE_SIZE = 256 * 1024 * 1024,
     /* Both tries end within LOOKUP_TIMEOUT_MS, so a server that ignores AAAA still gives its A. */
     FIRST_TRY_MS = 3000,
     TRIES = 2,
@@ -82,12 +81,15 @@ static int read_hosts_file(struct buffer *hosts, struct error *err)
 {
     AUTO_FD int fd = open(HOSTS_FILE, O_RDONLY | O_CLOEXEC);
     if (fd >= 0 || errno != ENOENT)
-        return fd_read_named(fd, HOSTS_FILE, MAX_HOSTS_FILE_SIZE, hosts, err);
+        return fd_read_named(fd, HOSTS_FILE, MAX_FILE_SIZE, hosts, err);
     buffer_puts(hosts, "127.0.0.1 localhost\n::1 localhost\n");
     return 0;
 }
 
-/* With `domains`, those replace the search domains of resolv.conf. */
+/*
+ * With `domains`, those replace the search domains of resolv.conf. The servers do not rotate, since
+ * c-ares 1.18 keeps its place among them when it is given fewer.
+ */
 static int open_channel(struct dns_resolver *resolver, char **domains, int domain_count)
 {
     char only_name_servers[] = "b";
@@ -104,7 +106,7 @@ static int open_channel(struct dns_resolver *resolver, char **domains, int domai
     return ares_init_options(&resolver->channel, &options,
                              ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
                                  ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB | ARES_OPT_QUERY_CACHE |
-                                 (domains ? ARES_OPT_DOMAINS : 0));
+                                 ARES_OPT_NOROTATE | (domains ? ARES_OPT_DOMAINS : 0));
 }
 
 /* systemd-resolved writes `search .` for no domain. c-ares 1.18 makes a malformed name of it. */
@@ -127,9 +129,72 @@ static int drop_root_domain(struct dns_resolver *resolver)
     return status;
 }
 
+static struct slice take_word(struct slice *line)
+{
+    *line = slice_trim(*line);
+    struct slice word = {line->at, slice_span_until(*line, " \t")};
+    *line = slice_from(*line, word.length);
+    return word;
+}
+
+static struct slice take_line(struct slice *text)
+{
+    struct slice line = slice_split(text, '\n');
+    line.length = slice_span_until(line, "#\r");
+    return line;
+}
+
+static bool read_address(struct slice word, struct address *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_append(&text, word.at, word.length);
+    return address_parse(buffer_text(&text), out);
+}
+
+static struct buffer list_servers(int file)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct buffer servers = {0};
+    if (fd_read_all(file, MAX_FILE_SIZE, &text) < 0)
+        return servers;
+    for (struct slice rest = {text.data, text.length}; rest.length;) {
+        struct slice line = take_line(&rest);
+        const struct slice keyword = take_word(&line), number = take_word(&line);
+        if (slice_is(keyword, "nameserver") && read_address(number, &(struct address){0}))
+            buffer_printf(&servers, "%.*s,", (int)number.length, number.at);
+    }
+    return servers;
+}
+
+void resolver_read_hosts(struct dns_resolver *resolver, int file)
+{
+    struct buffer hosts = {0};
+    bool is_read = fd_read_all(file, MAX_FILE_SIZE, &hosts) == 0;
+    buffer_free(is_read ? &resolver->hosts : &hosts);
+    if (is_read)
+        resolver->hosts = hosts;
+}
+
+/* A new channel is no way to do this: c-ares 1.18 seeds its query ids from /dev/urandom. */
+int resolver_read_name_servers(struct dns_resolver *resolver, int file)
+{
+    AUTO_BUFFER struct buffer servers = list_servers(file);
+    if (servers.length == 0 || text_equal(servers.data, buffer_text(&resolver->servers)))
+        return 0;
+    buffer_set_length(&resolver->servers, 0);
+    buffer_puts(&resolver->servers, servers.data);
+    /* It takes new servers only while idle, and a woken connection may begin another look-up. */
+    do
+        ares_cancel(resolver->channel);
+    while (resolver->lookups_under_way > 0);
+    return ares_set_servers_csv(resolver->channel, servers.data) == ARES_SUCCESS ? 0 : -1;
+}
+
 int resolver_open(struct dns_resolver *resolver, struct event_base *base, struct error *err)
 {
     *resolver = (struct dns_resolver){base, .timer = evtimer_new(base, on_event, resolver)};
+    AUTO_FD int servers = open(NAME_SERVERS_FILE, O_RDONLY | O_CLOEXEC);
+    resolver->servers = list_servers(servers);
     int status = resolver->timer ? open_channel(resolver, NULL, 0) : ARES_ENOMEM;
     if (status == ARES_SUCCESS)
         status = drop_root_domain(resolver);
@@ -145,14 +210,6 @@ static void add_found(struct dns_lookup *lookup, const struct address *address)
     lookup->found[lookup->found_count++] = *address;
 }
 
-static struct slice take_word(struct slice *line)
-{
-    *line = slice_trim(*line);
-    struct slice word = {line->at, slice_span_until(*line, " \t")};
-    *line = slice_from(*line, word.length);
-    return word;
-}
-
 static bool lists_name(struct slice names, const char *host)
 {
     while (names.length)
@@ -165,15 +222,10 @@ static void find_in_hosts_file(struct dns_lookup *lookup, const char *host)
 {
     const struct buffer *hosts = &lookup->resolver->hosts;
     for (struct slice rest = {hosts->data, hosts->length}; rest.length;) {
-        struct slice line = slice_split(&rest, '\n');
-        line.length = slice_span_until(line, "#\r");
+        struct slice line = take_line(&rest);
         const struct slice number = take_word(&line);
-        if (!lists_name(line, host))
-            continue;
-        AUTO_BUFFER struct buffer text = {0};
         struct address address;
-        buffer_append(&text, number.at, number.length);
-        if (address_parse(buffer_text(&text), &address))
+        if (lists_name(line, host) && read_address(number, &address))
             add_found(lookup, &address);
     }
 }
@@ -188,6 +240,8 @@ static const char *describe_failure(int status)
         return "the name has no address";
     case ARES_ETIMEOUT:
         return "the host's name server did not answer";
+    case ARES_ECANCELLED:
+        return "the host's name servers changed during the look-up";
     case ARES_ECONNREFUSED:
     case ARES_ESERVFAIL:
     case ARES_EREFUSED:

@@ -11,7 +11,8 @@ struct dns_resolver {
     struct ares_channeldata *channel;
     struct event *timer;
     SLIST_HEAD(, resolver_socket) sockets;
-    struct buffer hosts; /* the text of /etc/hosts */
+    struct buffer hosts;   /* the text of /etc/hosts */
+    struct buffer servers; /* the addresses in /etc/resolv.conf, each followed by a comma */
     size_t lookups_under_way;
 };
 
@@ -29,6 +30,10 @@ struct dns_lookup {
 
 /* Reads the host's files, so it comes before confinement. */
 int resolver_open(struct dns_resolver *resolver, struct event_base *base, struct error *err);
+/* These two take a later version of a file. One that is of no use changes nothing. */
+void resolver_read_hosts(struct dns_resolver *resolver, int file);
+/* The search domains stay, so that a rule's short name keeps its meaning. */
+int resolver_read_name_servers(struct dns_resolver *resolver, int file);
 /* `host` may be an address. The waker is called only if the look-up is not done on return. */
 struct dns_lookup *lookup_start(struct dns_resolver *resolver, const char *host,
                                 const struct waker *waker);
