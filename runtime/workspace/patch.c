@@ -43,6 +43,7 @@ struct path_change {
 
 struct patch_draft {
     struct arena *arena;
+    const struct patch_request *request;
     struct manifest seed, manifests[SIDES];
     LIST(struct path_change) differences;
     json_t *ignored[SIDES];
@@ -182,6 +183,9 @@ static const char *reason_to_omit(struct patch_draft *draft, const struct path_c
             return "git";
         if (manifest_left_out(entry))
             return "not_stored";
+        if (draft->request->has_secret_name && !S_ISDIR(entry->mode) &&
+            draft->request->has_secret_name(draft->request->context, entry->path))
+            return "secret_name";
         is_ignored &= json_object_get(draft->ignored[side], difference->key) != NULL;
         largest = MAX(largest, entry->size);
         bytes += entry->size;
@@ -308,7 +312,7 @@ static int choose_start(const struct workspace_store *store, struct patch_reques
 int patch_make(struct workspace_store *store, struct patch_request request, json_t *report,
                struct error *err)
 {
-    struct patch_draft draft = {store->arena};
+    struct patch_draft draft = {store->arena, &request};
     struct temp_dir repository;
     int patch = -1;
     if (choose_start(store, &request, err) < 0 ||

@@ -11,6 +11,8 @@ struct patch_request {
     unsigned from; /* may be PATCH_FROM_PREVIOUS: the last checkpoint before `to` that exists */
     unsigned to;
     bool includes_ignored;
+    bool (*has_secret_name)(const void *context, const char *path); /* may be NULL */
+    const void *context;
 };
 
 /*

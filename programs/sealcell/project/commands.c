@@ -166,8 +166,13 @@ static int run_diff(const struct invocation *invocation)
         cli_print_line(
             stderr, "sealcell: these are the changes of %s; later tasks have made none%s", step->id,
             project_store_has_open_step(&store) ? " or are still running" : "");
-    const struct patch_request request = {project_step_start(&store, step), step->number + 1,
-                                          option_value(invocation, "include-ignored") != NULL};
+    /* Only an undo's checkpoints hold secrets: those that it removed or put back. */
+    AUTO_LEFT_OUT_JUDGE struct left_out_judge judge;
+    left_out_begin(&judge, store.files.project, store.settings, (struct left_out_rules){0});
+    const struct patch_request request = {
+        project_step_start(&store, step), step->number + 1,
+        option_value(invocation, "include-ignored") != NULL,
+        json_object_get(step->before, "undoes") ? left_out_has_secret_name : NULL, &judge};
     return workspace_cli_show_patch(invocation, &store.files, request);
 }
 

@@ -94,6 +94,7 @@ static void note_omitted(const json_t *omitted)
     } kinds[] = {
         {"too_large", "files that are too large for git"},
         {"not_stored", "what is in no checkpoint"},
+        {"secret_name", "files that are named like a secret"},
         {"git", "git's own files"},
         {"ignored", "what git ignores (--include-ignored adds it)"},
         {"empty_folder", "empty folders"},

@@ -170,3 +170,15 @@ enum left_out left_out_judge_entry(void *context, const struct walk_entry *entry
     return is_dir && judge->rules.finds_caches && is_cache(judge, entry) ? LEFT_OUT_CACHE
                                                                          : NOT_LEFT_OUT;
 }
+
+bool left_out_has_secret_name(const void *context, const char *path)
+{
+    const struct left_out_judge *judge = context;
+    AUTO_BUFFER struct buffer start = {0};
+    for (const char *name = path; *name; name = path + start.length) {
+        buffer_append(&start, name, 1 + strcspn(name + 1, "/"));
+        if (path_filter_hides_if_untracked(&judge->filter, start.data))
+            return true;
+    }
+    return false;
+}

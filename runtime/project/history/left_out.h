@@ -51,6 +51,8 @@ void left_out_begin(struct left_out_judge *judge, const char *project, const jso
 void left_out_free(struct left_out_judge *judge);
 /* For struct capture_project, whose context is the judge. */
 enum left_out left_out_judge_entry(void *context, const struct walk_entry *entry);
+/* For struct patch_request. It goes by the patterns alone, so git may track the file. */
+bool left_out_has_secret_name(const void *context, const char *path);
 
 /* A new value for the settings' `patterns`. */
 json_t *left_out_patterns_of(const struct policy *policy);

@@ -60,3 +60,12 @@ def test_branches_and_packages_with_such_names_are_ordinary_files(repository):
     assert repository.task(script)["changes"]["left_out"] == []
     repository.undo()
     assert repository.tree() == before
+
+
+def test_the_diff_of_an_undo_does_not_show_one(repository):
+    repository.task(NEW_FILES + "; echo plain > new")
+    for _ in ("undo", "redo"):
+        repository.undo()
+        diff = repository.command("diff", "--include-ignored")
+        assert "plain" in diff["patch"] and "CANARY" not in diff["patch"]
+        assert reasons(diff["omitted"])[".docker/a/config.json"] == "secret_name"
