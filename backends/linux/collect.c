@@ -64,8 +64,7 @@ static void measure_disk(const struct sandbox *sandbox, struct sandbox_report *r
     report->disk_bytes = UNMEASURED;
     if (sandbox->launch.plan->disk == DISK_HOST_DIR && sandbox->dir) {
         AUTO_FD int dir = open(sandbox->dir, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-        struct tree_size size = {0};
-        tree_measure(dir, MAX_MEASURED_FILES, &size);
+        const struct tree_size size = tree_measure_usage(&dir, 1, MAX_MEASURED_FILES);
         if (!size.is_partial)
             report->disk_bytes = (int64_t)size.bytes;
         return;

@@ -192,10 +192,8 @@ static void sample_dirs(const struct sandbox *sandbox, uint64_t used[LIMIT_COUNT
     AUTO_FD int tmp = open(launch->host_tmp, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     AUTO_FD int upper = fd_open_dir(AT_FDCWD, path_join(&arena, launch->places, LAYER_UPPER));
     const int dirs[] = {sandbox->workspace, tmp, upper};
-    struct tree_size size = {0};
-    for (size_t i = 0; i < COUNT_OF(dirs); i++)
-        if (dirs[i] >= 0)
-            tree_measure(dirs[i], files->set ? files->value : UINT64_MAX, &size);
+    const struct tree_size size =
+        tree_measure_usage(dirs, COUNT_OF(dirs), files->set ? files->value : UINT64_MAX);
     used[LIMIT_DISK] = size.bytes;
     used[LIMIT_FILES] = size.files;
 }

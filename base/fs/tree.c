@@ -3,6 +3,9 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fs/fd.h"
@@ -19,7 +22,25 @@ static void enter_to_measure(struct walk *walk, struct tree_size *size)
         size->is_partial = true;
 }
 
-void tree_measure(int dir, uint64_t max_files, struct tree_size *size)
+static int compare_files(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(uint64_t[2]));
+}
+
+/* `linked` is a tsearch(3) tree of the files with several names that have been seen. */
+static bool was_seen(void **linked, const struct stat *status)
+{
+    const uint64_t file[2] = {status->st_dev, status->st_ino};
+    if (!linked || S_ISDIR(status->st_mode) || status->st_nlink < 2)
+        return false;
+    if (tfind(file, linked, compare_files))
+        return true;
+    if (!tsearch(memcpy(must_alloc(sizeof file), file, sizeof file), linked, compare_files))
+        abort();
+    return false;
+}
+
+static void measure(int dir, uint64_t max_files, void **linked, struct tree_size *size)
 {
     AUTO_WALK struct walk walk;
     walk_begin(&walk, WALK_UNSORTED, dir, ".");
@@ -30,11 +51,27 @@ void tree_measure(int dir, uint64_t max_files, struct tree_size *size)
         if (found < 0 || walk_stat(&walk, &status) < 0)
             continue;
         size->files++;
-        size->bytes += (uint64_t)status.st_blocks * 512;
+        if (!was_seen(linked, &status))
+            size->bytes += (uint64_t)status.st_blocks * 512;
         if (S_ISDIR(status.st_mode))
             enter_to_measure(&walk, size);
     }
     size->is_partial |= size->files > max_files;
+}
+
+void tree_measure(int dir, uint64_t max_files, struct tree_size *size)
+{
+    measure(dir, max_files, NULL, size);
+}
+
+struct tree_size tree_measure_usage(const int *dirs, size_t count, uint64_t max_files)
+{
+    struct tree_size size = {0};
+    void *linked = NULL;
+    for (size_t i = 0; i < count; i++)
+        measure(dirs[i], max_files, &linked, &size);
+    tdestroy(linked, free);
+    return size;
 }
 
 /* Removes the current entry if it is an empty directory, and enters it if it has members. */

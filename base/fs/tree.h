@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -13,6 +14,8 @@ struct tree_size {
 
 /* Adds up a tree that may be changing, as far as it can be read. Stops past `max_files`. */
 void tree_measure(int dir, uint64_t max_files, struct tree_size *size);
+/* The same for several trees. As on a tmpfs, a hard link counts as a file, but takes no bytes. */
+struct tree_size tree_measure_usage(const int *dirs, size_t count, uint64_t max_files);
 
 /*
  * Removes a tree of any depth, whatever its modes, with a few descriptors. A missing tree is no

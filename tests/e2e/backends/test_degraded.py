@@ -102,6 +102,13 @@ def test_disk_limits_are_sampled_only_without_mounts(host, name):
         assert name in host.run_weakened(command, name, value, 137)["hint"]
 
 
+def test_hard_links_take_no_room_on_the_disk(host):
+    script = "head -c 500K /dev/zero >a; for i in 1 2 3 4; do ln a $i; done; sleep 0.5"
+    options = (*host.options, "--disk", "1MiB", *ACCEPT_LIMITS)
+    result = host.caller.run(["sh", "-ec", script], *options, stage=host.stage)
+    assert result["usage"]["disk_bytes"] < 2**20
+
+
 DETACH = f"(setsid sleep {PATIENCE} >/dev/null 2>&1 &); touch file; echo up"
 
 
