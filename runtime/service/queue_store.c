@@ -44,6 +44,7 @@ struct queue_adoption {
     struct arena *arena;
     const struct service_config *config;
     const char *state_dir;
+    const char *dir;       /* the path of the folder that is being adopted */
     struct audit_log *log; /* opened for the first entry */
     LIST(struct queue_entry) entries;
 };
@@ -76,15 +77,21 @@ static int has_begun(struct queue_adoption *adoption, const char *tenant, const 
     return json_array_size(records) > 0;
 }
 
-/* It may be another service's, or this start may have the wrong configuration. */
-static void leave_until_old(struct queue_adoption *adoption, int dir, const char *name,
-                            const char *why)
+static bool drop_if_old(const char *path, const struct service_config *config)
 {
     struct stat status;
-    int64_t keep_ms = json_get_integer(adoption->config->settings, "keep_results");
-    bool is_removed = fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-                      (time(NULL) - status.st_mtime) * 1000 > keep_ms &&
-                      unlinkat(dir, name, 0) == 0;
+    int64_t keep_ms = json_get_integer(config->settings, "keep_results");
+    return lstat(path, &status) == 0 && (time(NULL) - status.st_mtime) * 1000 > keep_ms &&
+           unlink(path) == 0;
+}
+
+/* It may be another service's, or this start may have the wrong configuration. */
+static void leave_until_old(struct queue_adoption *adoption, const char *name, const char *why)
+{
+    const char *path = path_join(adoption->arena, adoption->dir, name);
+    bool is_removed = drop_if_old(path, adoption->config);
+    if (!is_removed)
+        LIST_PUSH(adoption->arena, adoption->queue->left, path);
     LIST_PUSH(adoption->arena, adoption->queue->notes,
               arena_printf(adoption->arena, "the queued task %s is %s: %s", name,
                            is_removed ? "dropped" : "left for a later start", why));
@@ -104,9 +111,9 @@ static int adopt_entry(struct queue_adoption *adoption, int dir, const char *nam
         return is_over < 0 ? -1 : 0;
     const char *queued_at = read_queued_at(adoption->arena, dir, name, task);
     if (!queued_at)
-        leave_until_old(adoption, dir, name, "its file cannot be read, or is damaged");
+        leave_until_old(adoption, name, "its file cannot be read, or is damaged");
     else if (!config_tenant(adoption->config, tenant))
-        leave_until_old(adoption, dir, name, "its tenant is not configured");
+        leave_until_old(adoption, name, "its tenant is not configured");
     else if (renameat(dir, name, adoption->queue->own.fd, name) == 0)
         LIST_PUSH(adoption->arena, adoption->entries, {name, queued_at});
     else if (errno != ENOENT)
@@ -145,9 +152,11 @@ static int adopt_all(struct queue_adoption *adoption, struct dir_store *store, s
         dir_store_stage(store, &adoption->queue->own) < 0 || fsync(store->fd) < 0 ||
         dir_store_sync_parents(store, 1) < 0)
         return error_errno(err, "cannot prepare %s", store->path);
-    LIST_EACH (service, services)
+    LIST_EACH (service, services) {
+        adoption->dir = path_join(adoption->arena, store->path, *service);
         if (adopt_dir(adoption, store->fd, *service, err) < 0)
             return -1;
+    }
     return 0;
 }
 
@@ -182,6 +191,16 @@ int queue_store_restore(const struct queue_store *queue, int control, struct err
             return error_errno(err, "cannot restore the queued task %s", *name);
     }
     return 0;
+}
+
+string_list queue_store_sweep(const struct queue_store *queue, struct arena *arena,
+                              const struct service_config *config)
+{
+    string_list dropped = {0};
+    LIST_EACH (path, queue->left)
+        if (drop_if_old(*path, config))
+            LIST_PUSH(arena, dropped, path_basename(*path));
+    return dropped;
 }
 
 void queue_store_unpin(struct queue_store *queue)

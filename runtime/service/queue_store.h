@@ -18,6 +18,7 @@ struct queue_store {
     struct temp_dir own;
     string_list adopted; /* TENANT:TASK, in the order that they were queued */
     string_list notes;   /* for the operator, of the entries that were not adopted */
+    string_list left;    /* the paths of those that were too recent to drop */
 };
 
 #define QUEUE_STORE_NONE ((struct queue_store){TEMP_DIR_NONE})
@@ -27,6 +28,9 @@ int queue_store_open(struct queue_store *queue, struct arena *arena, const char 
                      const struct service_config *config, struct error *err);
 /* Sends the frontend an ASSIGNMENT for each adopted entry: the tenant on a line, then the entry. */
 int queue_store_restore(const struct queue_store *queue, int control, struct error *err);
+/* Drops the entries that were left and have grown old since, and returns their names. */
+string_list queue_store_sweep(const struct queue_store *queue, struct arena *arena,
+                              const struct service_config *config);
 /* Leaves the entries to the next service. A child of the server must call it too. */
 void queue_store_unpin(struct queue_store *queue);
 void queue_store_remove_if_empty(const struct queue_store *queue);

@@ -105,6 +105,9 @@ static void sweep(struct server *server)
     AUTO_JSON *recovered = json_array();
     recovery_run(server->state_dir, RECOVER_ORPHANS, recovered, &(struct error){0});
     spool_sweep(server->state_dir, server->config.settings);
+    string_list dropped = queue_store_sweep(&server->queue, server->arena, &server->config);
+    LIST_EACH (name, dropped)
+        server_say(server, "the queued task %s is dropped: it is older than keep_results", *name);
     kept_cells_sweep(server->state_dir);
     worker_ship_checkpoint(server->arena);
     _exit(0);

@@ -154,6 +154,18 @@ def test_a_start_without_the_tenant_leaves_its_tasks_until_they_are_old(rig):
     assert started(rig) == ["first", "recent"]
 
 
+def test_a_task_that_was_left_is_dropped_once_it_is_old_without_another_start(rig):
+    client = serve(rig)
+    rig.hold(client, "first")
+    queue(client, "left")
+    stop(rig)
+    (entry,) = rig.sealcell.state.glob("queue-1/*/a:left")
+    os.utime(entry, (2**32, 2**32))
+    rig.serve({"b": COLD}, keep_results="1s")
+    os.utime(entry, (0, 0))
+    host.wait_until(lambda: entries(rig) == [], "the sweep")
+
+
 def test_the_tasks_of_a_tenant_that_a_reload_drops_do_not_come_back(rig):
     client = serve(rig)
     rig.hold(client, "first")
