@@ -90,7 +90,7 @@ static int explain(const struct machine *machine, struct error *err)
 {
     bool boots = machine->initrd >= 0;
     if (err->errnum == ETIMEDOUT)
-        return error_set(err, "the guest %s within %u s",
+        return error_set(err, "the guest %s within %u s (set " TIMEOUT_VARIABLE " to wait longer)",
                          boots ? "did not boot" : "was not restored", machine->timeout_s);
     return error_context(err, boots ? "the guest did not boot"
                                     : "cannot restore the snapshot (try 'sealcell guest rm "

@@ -12,6 +12,8 @@
 #include "base/memory.h"
 #include "compiler/plan/guest.h"
 
+#define TIMEOUT_VARIABLE "SEALCELL_BOOT_SECONDS"
+
 /* What the relay calls driver.c. Its arguments are a monitor's name, then the machine's words. */
 #define MACHINE_DRIVER "machine"
 

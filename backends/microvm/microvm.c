@@ -18,7 +18,6 @@
 #include "base/ipc/spawn.h"
 #include "base/text.h"
 
-#define TIMEOUT_VARIABLE "SEALCELL_BOOT_SECONDS"
 #define SNAPSHOTS_VARIABLE "SEALCELL_SNAPSHOTS"
 
 enum {

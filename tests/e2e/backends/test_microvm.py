@@ -245,7 +245,7 @@ def test_a_guest_that_panics_fails_the_task_with_its_last_words(fresh):
 def test_a_boot_that_hangs_fails_the_task_at_its_deadline(fresh, snapshots):
     fresh.stand_in("exec sleep 100")
     error = fresh.failure(env={"SEALCELL_BOOT_SECONDS": "1", "SEALCELL_SNAPSHOTS": snapshots})
-    assert "the guest did not boot within 1 s" in error["message"]
+    assert "the guest did not boot within 1 s (set SEALCELL_BOOT_SECONDS" in error["message"]
     fresh.assert_failed_and_torn_down()
 
 
