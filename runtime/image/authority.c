@@ -1,6 +1,7 @@
 #include "runtime/image/authority.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <nettle/sha1.h>
 #include <sodium.h>
@@ -130,22 +131,17 @@ static void splice_store(const struct buffer *store, struct slice old, struct sl
     buffer_append(out, old.at + old.length, store->length - before - old.length);
 }
 
-/* This and renew_jks leave `out` empty if there is nothing to change. */
 static void renew_pem(const struct buffer *store, struct slice fresh, struct buffer *out)
 {
-    if (fresh.length == 0)
-        return;
     const struct slice old = find_in_pem(store);
     bool is_mid_line = store->length > 0 && store->data[store->length - 1] != '\n';
     splice_store(store, old, slice_of(is_mid_line ? "\n" : ""), fresh, out);
     buffer_puts(out, old.length ? "" : "\n");
 }
 
-static void renew_jks(struct buffer *store, struct slice fresh, struct buffer *out)
+static void renew_jks(const struct buffer *store, struct slice fresh, struct buffer *out)
 {
     unsigned char sum[SHA1_DIGEST_SIZE];
-    if (fresh.length == 0 || !open_jks(store))
-        return;
     const struct slice old = find_in_jks(store);
     splice_store(store, old, (struct slice){LITERAL(JKS_NEW_ENTRY)}, fresh, out);
     uint32_t count = htonl(read_number(store->data + JKS_COUNT_OFFSET) + (old.length == 0));
@@ -187,16 +183,17 @@ int trust_store_renew_task_authority(int file, int generated)
     AUTO_BUFFER struct buffer fresh = {0};
     AUTO_BUFFER struct buffer renewed = {0};
     struct stat status;
-    if (fstat(file, &status) < 0)
-        return -1;
-    if (status.st_size > MAX_TRUST_STORE_SIZE)
-        return 0;
-    if (fd_read_all(file, MAX_TRUST_STORE_SIZE, &store) < 0 ||
+    if (fstat(file, &status) < 0 || fd_read_all(file, MAX_TRUST_STORE_SIZE, &store) < 0 ||
         fd_read_all(generated, MAX_TRUST_STORE_SIZE, &fresh) < 0)
         return -1;
-    if (open_jks(&fresh))
-        renew_jks(&store, find_in_jks(&fresh), &renewed);
-    else
-        renew_pem(&store, find_in_pem(&fresh), &renewed);
-    return renewed.length > 0 ? rewrite(file, &status, &renewed) : 0;
+    bool is_java = open_jks(&fresh);
+    const struct slice authority = is_java ? find_in_jks(&fresh) : find_in_pem(&fresh);
+    if (authority.length == 0)
+        return 0;
+    if (is_java && !open_jks(&store)) {
+        errno = EMEDIUMTYPE;
+        return -1;
+    }
+    (is_java ? renew_jks : renew_pem)(&store, authority, &renewed);
+    return rewrite(file, &status, &renewed);
 }

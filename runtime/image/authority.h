@@ -7,6 +7,7 @@ int trust_store_has_task_authority(int file);
 /*
  * Gives a store that an earlier sandbox changed the certificate that is in `generated`, this
  * sandbox's version of it, and drops the earlier one. Both files are open to read. It keeps the
- * mode and times, and leaves a store in another format alone. Returns -1 with errno.
+ * mode and times. Returns -1 with errno, which is EMEDIUMTYPE for a Java store that has another
+ * format or password.
  */
 int trust_store_renew_task_authority(int file, int generated);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <string.h>
 
 #include "base/fs/fd.h"
 #include "runtime/files/input.h"
@@ -43,16 +44,24 @@ int kept_trust_find(struct kept_trust *trust, const struct manifest *changes,
     return 0;
 }
 
-/* A cell must resume even if it cannot read its store, or has filled its disk. */
-int kept_trust_renew(const struct kept_trust *trust, struct error *err)
+/* A cell must resume even if it cannot read its store, has spoilt it, or has filled its disk. */
+int kept_trust_renew(const struct kept_trust *trust, struct arena *arena, string_list *notes,
+                     struct error *err)
 {
     LIST_EACH (store, trust->stores) {
         input_act_as_task(&trust->root, true);
         AUTO_FD int file = open_store(&trust->root, store->path);
         int result = file < 0 ? -1 : trust_store_renew_task_authority(file, store->generated);
+        int cause = errno;
         input_act_as_task(&trust->root, false);
-        if (result < 0 && errno != EACCES && errno != ENOSPC)
-            return error_errno(err, "cannot add the proxy's certificate to /%s", store->path);
+        if (result == 0)
+            continue;
+        const char *note = arena_printf(
+            arena, "cannot add the proxy's certificate to /%s: %s", store->path,
+            cause == EMEDIUMTYPE ? "it is not a JKS with the usual password" : strerror(cause));
+        if (cause != EACCES && cause != ENOSPC && cause != EFBIG && cause != EMEDIUMTYPE)
+            return error_set(err, "%s", note);
+        LIST_PUSH(arena, *notes, note);
     }
     return 0;
 }

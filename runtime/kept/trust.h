@@ -24,5 +24,9 @@ void kept_trust_close(struct kept_trust *trust);
 /* Call it before `changes` are restored to `root`, the overlay. */
 int kept_trust_find(struct kept_trust *trust, const struct manifest *changes,
                     const struct plan *plan, const struct workspace *root, struct error *err);
-/* Call it once all of the cell's files are restored, so that it takes no room that they need. */
-int kept_trust_renew(const struct kept_trust *trust, struct error *err);
+/*
+ * Call it once all of the cell's files are restored, so that it takes no room that they need.
+ * `notes` gets a line for each store that stays without the certificate.
+ */
+int kept_trust_renew(const struct kept_trust *trust, struct arena *arena, string_list *notes,
+                     struct error *err);

@@ -71,7 +71,7 @@ int outputs_begin(struct task *task, struct error *err)
     if (pausing_fill_layer(task, &trust, err) < 0 || named_workspace_fill(task, err) < 0 ||
         pausing_fill(task, err) < 0)
         return -1;
-    return kept_trust_renew(&trust, err);
+    return kept_trust_renew(&trust, task->arena, &outputs->trust_notes, err);
 }
 
 static int take_artifacts(struct task *task, struct error *err)

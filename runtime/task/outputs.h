@@ -16,6 +16,7 @@ struct outputs {
     struct task_folder folder; /* the workspace, where it is named or is a kept cell's */
     struct task_folder tmp;    /* of a kept cell */
     struct task_folder upper;  /* the same, if it has a writable layer */
+    string_list trust_notes;   /* of the trust stores in that layer */
     json_t *named;             /* {name, owner, before}; NULL without a named workspace */
     bool is_incomplete;        /* an artifact was withheld: the run fails, but can be recorded */
     bool has_lost_changes;     /* a guest took some that were to be kept with it */

@@ -398,6 +398,8 @@ void pausing_add_notes(const struct task *task, struct arena *arena, string_list
                                "they are kept, but are not in the cell",
                                json_object_size(task->outputs.folder.hidden),
                                task->withheld.items[0].path));
+    LIST_EACH (note, task->outputs.trust_notes)
+        LIST_PUSH(arena, *notes, *note);
     json_t *covered = task->outputs.upper.hidden;
     if (covered)
         LIST_PUSH(arena, *notes,

@@ -259,12 +259,16 @@ def java_certificates(data):
     return found
 
 
-@pytest.mark.parametrize("keeps_old", [True, False], ids=["added-to", "written-anew"])
-def test_a_changed_trust_store_gets_each_new_proxys_certificate(user, serve, keeps_old):
+def with_both_stores(user, serve):
     stores = (member(path[1:], b"") for path in (BUNDLE, JAVA_STORE))
     (user.folder / "stores.tar").write_bytes(oci(tar(*tools(), *stores)))
     assert user.call("image", "import", "stores", "stores.tar").returncode == 0
-    cells = serve(default=WRITABLE.replace("base", "stores") + ENDS_TLS)
+    return serve(default=WRITABLE.replace("base", "stores") + ENDS_TLS)
+
+
+@pytest.mark.parametrize("keeps_old", [True, False], ids=["added-to", "written-anew"])
+def test_a_changed_trust_store_gets_each_new_proxys_certificate(user, serve, keeps_old):
+    cells = with_both_stores(user, serve)
 
     def read(path):
         cells.sh(f"cp {path} copy")
@@ -292,13 +296,21 @@ def test_a_changed_trust_store_gets_each_new_proxys_certificate(user, serve, kee
         assert cells.sh(f"stat -c '%a %Y' {BUNDLE} {JAVA_STORE}") == "444 86400\n" * 2
 
 
+def test_a_resume_says_which_stores_did_not_get_the_certificate(user, serve):
+    cells = with_both_stores(user, serve)
+    cells.open(script=f"truncate -s 65M {BUNDLE}; echo other >{JAVA_STORE}")
+    notes = "".join(cells.cycle()["notes"])
+    assert f"{BUNDLE}: File too large" in notes and f"{JAVA_STORE}: it is not a JKS" in notes
+
+
 def test_a_cell_with_no_room_for_the_certificate_resumes_with_its_store_whole(serve):
     cells = serve(default=WRITABLE + ENDS_TLS + "limits { disk 8MiB }")
     fill = f"dd if=/dev/urandom of={BUNDLE} bs=4k count=1; cp {BUNDLE} copy"
     cells.open(script=f"{fill}; ! dd if=/dev/urandom of=full bs=4k")
-    cells.cycle()
+    notes = "".join(cells.cycle().get("notes", []))
     before = cells.client.ok("GET", "/v1/cells/c/files/copy")
     cells.sh(f"rm full; cp {BUNDLE} copy")
     after = cells.client.ok("GET", "/v1/cells/c/files/copy")
     # A new sandbox may have a page to spare.
     assert after == before or after.startswith(before) and after.endswith(b"CERTIFICATE-----\n")
+    assert ("No space left" in notes) == (after == before)
