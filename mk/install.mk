@@ -39,5 +39,5 @@ deb: dist
 	@scripts/deb.sh $(TARBALL) $(VERSION)
 
 check-install:
-	@scripts/packages.sh install build test deb check-deb
+	+@$(call prepare,test agents clients deb check-deb,$(AGENTS_FOLDER)/claude/installed e2b-sdks)
 	@$(RUN_TESTS) --pytest $(call tests_of,install,tests/install)

@@ -12,6 +12,8 @@ from support import host_kind
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("SEALCELL_TEST_BUILD", ROOT / "build")).resolve()
+# An installed sealcell, for the rigs to use in place of the build's.
+INSTALLED = os.environ.get("SEALCELL_TEST_INSTALLED")
 # Emulated test hosts are many times slower.
 SLOWDOWN = float(os.environ.get("SEALCELL_TEST_SLOWDOWN", "1"))
 HOST_KINDS = host_kind.of_this_host()
@@ -29,7 +31,7 @@ def public_data(name):
 
 class Sealcell:
     def __init__(self, state):
-        self.program = str(BUILD / "sealcell")
+        self.program = INSTALLED or str(BUILD / "sealcell")
         self.state = state
         self.env = {**os.environ, "SEALCELL_STATE": str(state)}
 

@@ -6,7 +6,6 @@ SSL_CERT_FILE, so the built-in policies run as they are.
 
 import os
 import secrets
-import shutil
 import socket
 
 from agents.mock_models import BEFORE, ModelSite
@@ -49,8 +48,7 @@ PROJECT_FILES = {
 class Rig(Caller):
     def __init__(self, agent):
         # Any user but root is an ordinary one already.
-        super().__init__(is_root=not ROOT)
-        shutil.copytree(BUILD / "libexec", self.folder / "libexec", dirs_exist_ok=True)
+        super().__init__(is_root=not ROOT, unused=())
         self.agent, self.key, self.requests = agent, f"made-up-{secrets.token_hex(20)}", []
         self.home, self.project, self.prefix = map(self.make_folder, ("home", "app", "npm"))
         self.env |= {

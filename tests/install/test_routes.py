@@ -5,6 +5,8 @@ import re
 import shutil
 
 import pytest
+from conftest import BUILD
+from support.e2b_rig import SDKS
 from support.installing import ROOT, attempt, output
 
 QUICK = "-j2", "CFLAGS=-O0"
@@ -39,14 +41,53 @@ ln -s /bin/true mocks/apparmor_parser
 ln -s /bin/true mocks/aa-enabled
 PATH=$PWD/mocks:$PATH
 """
+INSTALL_THE_CLONE = """
+env -u MAKEFLAGS -u PREFIX -u DESTDIR -u BUILD make -C "$CLONE" install
+mount -t tmpfs none "$CLONE"
+"""
+INSTALL_THE_DEB = 'dpkg --no-triggers --install "$DEB"\n'
+# The copy has the agent and the SDK, but nothing of sealcell's own build.
+COPY_THE_RIGS = """
+mkdir -p rigs/build/agents rigs/build/e2b-sdks
+(cd "$CHECKOUT" && cp -r --parents tests setup.cfg docs/openapi.yaml "$OLDPWD/rigs")
+mount --bind "$AGENTS" rigs/build/agents
+mount --bind "$SDKS" rigs/build/e2b-sdks
+"""
+RUN_THE_RIGS = """
+cd rigs
+set -f
+unset SEALCELL_TEST_BUILD SEALCELL_E2B_SDKS PYTEST_ADDOPTS
+SEALCELL_TEST_INSTALLED=$(command -v sealcell)
+test "$SEALCELL_TEST_INSTALLED" = "$EXPECTED"
+export SEALCELL_TEST_INSTALLED SEALCELL_TEST_BACKENDS=namespace
+/usr/bin/python3 -m pytest -q $TESTS
+"""
+# Each runs its client in a network with no route out, with an empty home and a made-up key.
+AGENT_AND_E2B_TESTS = [
+    "agents/test_agents.py::test_an_agent_edits_a_file_and_runs_the_tests[namespace-claude]",
+    "e2b_sdks/test_sandboxes.py::test_a_sandboxs_life_in_python[namespace-sync]",
+    "e2e/e2b/test_sandboxes.py::test_one_command_serves_on_loopback_and_prints_what_to_export",
+]
+
+
+def run_in_private(script, folder, program, **env):
+    path = f"{os.path.dirname(program)}:/usr/sbin:/usr/bin:/sbin:/bin"
+    env.update(CHECKOUT=str(ROOT), EXPECTED=str(program), PATH=path)
+    return output("unshare", "--mount", "sh", "-exc", script, cwd=folder, **env)
 
 
 def use_in_private(script, folder, program, **env):
-    path = f"{os.path.dirname(program)}:/usr/sbin:/usr/bin:/sbin:/bin"
-    env.update(CHECKOUT=str(ROOT), EXPECTED=str(program), PATH=path)
     shutil.copy(ROOT / "examples/clients/run.c", folder / "client.c")
-    said = output("unshare", "--mount", "sh", "-exc", HIDE_THE_CHECKOUT + script, cwd=folder, **env)
+    said = run_in_private(HIDE_THE_CHECKOUT + script, folder, program, **env)
     assert "ran in /workspace\n" in said and "first" in said and "through the library\n" in said
+
+
+def use_an_agent_and_e2b(install, folder, program, **env):
+    script = COPY_THE_RIGS + HIDE_THE_CHECKOUT + COVER_THE_SYSTEM + install + RUN_THE_RIGS
+    tests = " ".join(f"tests/{name}" for name in AGENT_AND_E2B_TESTS)
+    env.update(AGENTS=str(BUILD / "agents"), SDKS=str(SDKS.resolve()), TESTS=tests)
+    said = run_in_private(script, folder, program, **env)
+    assert f"\n{len(AGENT_AND_E2B_TESTS)} passed in " in said, said
 
 
 def install_and_use(source, folder, **env):
@@ -92,6 +133,14 @@ def deb(tarball, tmp_path_factory):
     return package
 
 
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    output("git", "clone", "--depth=1", ROOT.as_uri(), folder)
+    output("make", *QUICK, cwd=folder)
+    return str(folder)
+
+
 def test_the_tarball_is_the_same_when_packed_again_from_itself(tarball, tmp_path):
     source = unpack(tarball, tmp_path)
     (source / "README.md").touch()
@@ -107,22 +156,25 @@ def test_installed_from_the_tarball_without_git_it_runs_a_task_and_verifies(tarb
 
 
 @pytest.mark.only_on("root")
-def test_installed_from_a_fresh_clone_in_usr_local_it_works_without_set_up(tmp_path):
-    output("git", "clone", "--depth=1", ROOT.as_uri(), tmp_path / "clone")
-    output("make", *QUICK, cwd=tmp_path / "clone")
-    script = f"""{COVER_THE_SYSTEM}
-        env -u MAKEFLAGS -u PREFIX -u DESTDIR -u BUILD make -C clone install
-        rm -r clone
-        {USE_IT}
-    """
-    use_in_private(script, tmp_path, "/usr/local/bin/sealcell")
+def test_installed_from_a_fresh_clone_in_usr_local_it_works_without_set_up(clone, tmp_path):
+    script = COVER_THE_SYSTEM + INSTALL_THE_CLONE + USE_IT
+    use_in_private(script, tmp_path, "/usr/local/bin/sealcell", CLONE=clone)
+
+
+@pytest.mark.only_on("root")
+def test_installed_from_a_fresh_clone_it_runs_an_agents_turn_and_an_e2b_sandbox(clone, tmp_path):
+    use_an_agent_and_e2b(INSTALL_THE_CLONE, tmp_path, "/usr/local/bin/sealcell", CLONE=clone)
+
+
+@pytest.mark.only_on("root")
+def test_installed_from_the_deb_it_runs_an_agents_turn_and_an_e2b_sandbox(deb, tmp_path):
+    use_an_agent_and_e2b(INSTALL_THE_DEB, tmp_path, "/usr/bin/sealcell", DEB=str(deb))
 
 
 @pytest.mark.only_on("root")
 def test_installed_from_the_deb_it_runs_a_task_and_verifies_and_purging_keeps_state(deb, tmp_path):
     script = f"""{COVER_THE_SYSTEM}
-        dpkg --no-triggers --install "$DEB"
-        dpkg --no-triggers --install "$DEB"
+        {INSTALL_THE_DEB * 2}
         grep '"/usr/bin/sealcell"' /etc/apparmor.d/sealcell
         /usr/libexec/sealcell/sealcell-example
         grep '^ExecStart=/usr/bin/sealcell serve' /lib/systemd/system/sealcell.service

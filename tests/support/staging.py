@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conftest import BUILD, SLOWDOWN
+from conftest import BUILD, INSTALLED, SLOWDOWN
 from support import host
 from support.box import AS_NOBODY, NOBODY, SYSTEM_PATH, finish
 
@@ -57,16 +57,14 @@ CONTAINER = READ_ONLY_CGROUPS + MASKED_PROC + CONTAINER_SECCOMP + NO_SYS_ADMIN
 class Caller:
     """Root or an ordinary user, with a copy of the program and folders that are its own."""
 
-    def __init__(self, is_root):
+    def __init__(self, is_root, unused=("*-bpf", "*-proxy", "*-unpack")):
         self.marker = secrets.token_hex(12)
         # Not pytest's folder, which other uids cannot cross.
         self.folder = Path("/var/tmp") / f"staged-{self.marker}"
         self.state, self.tasks, self.tmp = map(self.folder.joinpath, ("state", "tasks", "tmp"))
         self.tmp.mkdir(parents=True)
         self.folder.chmod(0o755)
-        self.program = shutil.copy(BUILD / "sealcell", self.folder)
-        unused = shutil.ignore_patterns("*-bpf", "*-proxy", "*-unpack")
-        shutil.copytree(BUILD / "libexec", self.folder / "libexec", ignore=unused)
+        self.program = INSTALLED or self.copy_program(unused)
         self.become = [] if is_root else AS_NOBODY
         for path in () if is_root else (self.folder, self.tmp):
             os.chown(path, NOBODY, NOBODY)
@@ -76,6 +74,11 @@ class Caller:
             "SEALCELL_TASK_ROOT": str(self.tasks),
             "TMPDIR": str(self.tmp),
         }
+
+    def copy_program(self, unused):
+        ignore = shutil.ignore_patterns(*unused)
+        shutil.copytree(BUILD / "libexec", self.folder / "libexec", ignore=ignore)
+        return shutil.copy(BUILD / "sealcell", self.folder)
 
     def line(self, arguments, stage=(), as_caller=()):
         return [*stage, *self.become, *as_caller, self.program, *arguments]
