@@ -55,9 +55,7 @@ def run(stage: Stage, job: Job, delay: float, workspace: str) -> Outcome:
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
         request.write(json.dumps(job.request).encode())
         request.seek(0)
-        supervisor = subprocess.Popen(
-            line, env=stage.place.environment, stdin=request, stdout=answer
-        )
+        supervisor = subprocess.Popen(line, env=stage.environment, stdin=request, stdout=answer)
         if job.fate != "none" and not ends_within(supervisor, delay):
             outcome.blow = job.fate if strike(stage, job, supervisor) else ""
         if supervisor.returncode is None and not ends_within(supervisor, PATIENCE):

@@ -5,7 +5,8 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
-from soak.stage import INPUT_TEXT, MOCK_PORT, MOCK_REPLY
+from soak import vault
+from soak.stage import IMAGE_TEXT, INPUT_TEXT, MOCK_PORT, MOCK_REPLY
 
 MIB = 1 << 20
 ARTIFACT, ARTIFACT_TEXT = "made", "kept\n"
@@ -15,12 +16,12 @@ ARTIFACT, ARTIFACT_TEXT = "made", "kept\n"
 class Kind:
     name: str
     weight: int
-    script: str
-    expected: dict[str, Any]
+    script: str = ""
+    expected: dict[str, Any] = field(default_factory=dict)
     request: dict[str, Any] = field(default_factory=dict)
     policy: str = "default"
     fits_cells: bool = True
-    fits_gvisor: bool = True
+    unfit_backend: str = ""  # namespace takes its place
 
 
 def prints(text: str, **more: Any) -> dict[str, Any]:
@@ -50,36 +51,70 @@ KINDS = [
     Kind("output", 4, "head -c 300000 /dev/zero", prints("\0" * 1000, truncated=True),
          limits(output_bytes=1000)),
     Kind("memory", 3, "exec dd if=/dev/zero of=/dev/null bs=200M count=1", {"reason": "memory"},
-         limits(memory_bytes=16 * MIB), fits_cells=False, fits_gvisor=False),
+         limits(memory_bytes=16 * MIB), fits_cells=False, unfit_backend="gvisor"),
     Kind("pids", 3, "exec sh -c 'for n in $(seq 20); do sleep 3600 & done'",
          prints("", exit_code=2), limits(pids=6), fits_cells=False),
     Kind("loop disk", 1, "echo a >b; cat b", prints("a\n"),
-         limits(memory_bytes=64 * MIB, disk_bytes=128 * MIB, files=100), fits_gvisor=False),
+         limits(memory_bytes=64 * MIB, disk_bytes=128 * MIB, files=100), unfit_backend="gvisor"),
     Kind("network", 8, f"exec bash -c '{DIAL}'", prints(MOCK_REPLY), policy="network"),
+    Kind("credential", 6, vault.FETCH, prints(vault.MASKED_REPLY, replies_altered=1),
+         policy="credential"),
+    Kind("image", 2, "cat /opt/old", prints(IMAGE_TEXT), policy="image"),
+    # Every such task must find the image as it was imported.
+    Kind("layer", 4, "cat /opt/*; rm /opt/old; echo new >/opt/new; ls /opt",
+         prints(f"{IMAGE_TEXT}new\n"), policy="image", unfit_backend="process"),
     Kind("timeout", 4, ENDLESS, {"reason": "wall_time"}, limits(wall_time_seconds=0.05)),
     Kind("deaf", 2, f"trap '' TERM; {ENDLESS}", {"reason": "wall_time"},
          limits(wall_time_seconds=0.05, grace_seconds=0.02)),
     Kind("endless", 4, ENDLESS, {"reason": "cancelled"}, fits_cells=False),
 ]  # fmt: skip
-# sessions.py has their steps.
+# The steps of these are in the classes and functions that lanes.py names.
 SESSIONS = [
-    Kind(name, weight, "", {})
-    for name, weight in {"commands": 6, "pause": 6, "fork": 6, "large": 2}.items()
+    Kind("commands", 6),
+    Kind("pause", 6),
+    Kind("fork", 6),
+    Kind("large", 2),
+    Kind("upload", 5),
+    Kind("port", 3, policy="listen"),
+    Kind("kept layer", 4, policy="image", unfit_backend="process"),
+    Kind("e2b", 6),
+    Kind("named cell", 3),
+    Kind("queue", 2),
 ]
-ROUTES: dict[str, float] = {"run": 44, "service": 34, "cell": 8, "session": 14}
+WORKFLOWS = [
+    Kind("project", 30),
+    Kind("checkpoints", 12),
+    Kind("home", 6),
+    Kind("build", 10, unfit_backend="process"),
+    Kind("mcp", 10),
+    Kind("publish", 14),
+    Kind("replay", 10),
+    # The first two read the whole log, and an erasure makes every task wait.
+    Kind("erasure", 2),
+    Kind("backup", 1),
+    Kind("rotation", 1),
+]
+KINDS_OF_MANY_STEPS = {"session": SESSIONS, "workflow": WORKFLOWS}
+ROUTES: dict[str, float] = {"run": 37, "service": 29, "cell": 8, "session": 16, "workflow": 10}
 BACKENDS = {"process": 49.5, "namespace": 49.5, "gvisor": 1}
 FATES: dict[str, float] = {"none": 72, "kill supervisor": 14, "kill init": 6, "cancel": 8}
+# "kill all" also takes a task's saver and watcher, as the end of a container would.
+WORKFLOW_FATES: dict[str, float] = {**FATES, "none": 16, "kill all": 10}
 
 
 @dataclass(frozen=True)
 class Job:
-    id: str
+    number: int
     kind: Kind
     route: str
     backend: str
     fate: str
     moment: float  # of the fate, as a share of the life that such a job usually has
     variant: int  # chooses among the ways to do it
+
+    @property
+    def id(self) -> str:
+        return f"t{self.number}"
 
     @property
     def request(self) -> dict[str, Any]:
@@ -95,19 +130,23 @@ def draw(chance: random.Random, weights: dict[str, float]) -> str:
 
 
 def mix(count: int, seed: int) -> list[Job]:
+    """Each kind comes once before the weights apply, so a short soak has them all."""
     chance = random.Random(seed)
-    jobs = []
+    jobs, seen = [], set[str]()
     for number in range(count):
         route, backend, fate = (draw(chance, table) for table in (ROUTES, BACKENDS, FATES))
-        kinds = SESSIONS if route == "session" else KINDS
+        kinds = KINDS_OF_MANY_STEPS.get(route, KINDS)
+        kinds = [kind for kind in kinds if kind.name not in seen] or kinds
         [kind] = chance.choices(kinds, [kind.weight for kind in kinds])
-        # A session has many more moments at which to be struck.
+        seen.add(kind.name)
+        # These have many more moments at which to be struck.
         fate = draw(chance, FATES) if route == "session" and fate == "none" else fate
+        fate = draw(chance, WORKFLOW_FATES) if route == "workflow" else fate
         route = "service" if route == "cell" and not kind.fits_cells else route
-        backend = "namespace" if backend == "gvisor" and not kind.fits_gvisor else backend
+        backend = "namespace" if backend == kind.unfit_backend else backend
         fate = "cancel" if kind.name == "endless" else fate
         moment, variant = chance.uniform(0, 1.1), chance.randrange(6)
-        jobs.append(Job(f"t{number}", kind, route, backend, fate, moment, variant))
+        jobs.append(Job(number, kind, route, backend, fate, moment, variant))
     return jobs
 
 

@@ -1,18 +1,40 @@
 """Runs the jobs, several at once, and keeps the score."""
 
 import time
+import traceback
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from soak import direct, served
-from soak.jobs import Job, mismatch
+from soak import direct, file_workflows, log_workflows, ports, served, session_kinds
+from soak.jobs import KINDS_OF_MANY_STEPS, Job, mismatch
 from soak.outcome import Outcome, faults_of
 from soak.server import Server
 from soak.sessions import Session
 from soak.stage import Stage
+from soak.workflow import Workflow
 
 FIRST_GUESS_SECONDS = 0.05
+SESSIONS: dict[str, type[Session]] = {
+    "upload": session_kinds.Uploads,
+    "port": session_kinds.Port,
+    "kept layer": session_kinds.KeptLayer,
+    "e2b": session_kinds.E2bSandbox,
+    "named cell": session_kinds.NamedCell,
+    "queue": session_kinds.Queue,
+}
+WORKFLOWS = {
+    "project": file_workflows.project,
+    "checkpoints": file_workflows.checkpoints,
+    "home": file_workflows.home,
+    "build": file_workflows.build,
+    "mcp": file_workflows.mcp,
+    "publish": ports.publish,
+    "replay": log_workflows.replay,
+    "erasure": log_workflows.erasure,
+    "backup": log_workflows.backup,
+    "rotation": log_workflows.rotation,
+}
 
 
 class Workspace:
@@ -23,13 +45,14 @@ class Workspace:
         self.possible = {""}
 
     def faults_of(self, job: Job, outcome: Outcome) -> list[str]:
-        if mismatch(job, outcome.result):
+        # If its supervisor was killed at the end, its result comes from the log, with no output.
+        if mismatch(job, outcome.result) or (outcome.blow and "stdout" not in outcome.result):
             self.possible.add(job.id)
             # It may have been stopped between emptying the file and writing it.
             self.possible.add("")
             return []
         possible, self.possible = self.possible, {job.id}
-        seen = outcome.result["stdout"].strip()
+        seen = outcome.result.get("stdout", "no output").strip()
         return [] if seen in possible else [f"its workspace held {seen!r}, not one of {possible}"]
 
 
@@ -50,18 +73,20 @@ class Lanes:
         if job.route == "run":
             outcome = direct.run(self.stage, job, delay, workspace.name)
         elif job.route == "session":
-            self.sessions.append(session := Session(self.server, job))
+            self.sessions.append(session := SESSIONS.get(job.kind.name, Session)(self.server, job))
             outcome = session.run(delay)
+        elif job.route == "workflow":
+            outcome = Workflow(self.stage, job, delay).run(WORKFLOWS[job.kind.name])
         else:
             outcome = served.run(self.server, job, delay, workspace.name)
         if not outcome.blow:
-            self.lifetimes[sort] = time.monotonic() - start
+            self.lifetimes[sort] = outcome.seconds or time.monotonic() - start
         if job.kind.name == "workspace":
             outcome.faults += workspace.faults_of(job, outcome)
             # Whoever has hung up cannot know when the task lets go of it.
             if job.route != "run" and not outcome.result:
                 del workspaces[owner]
-        faults = outcome.faults if job.route == "session" else faults_of(job, outcome)
+        faults = outcome.faults if job.route in KINDS_OF_MANY_STEPS else faults_of(job, outcome)
         self.faults += [f"{job}: {fault}" for fault in faults]
         self.ended.append((job, outcome.blow, outcome.result.get("reason")))
 
@@ -71,17 +96,24 @@ class Lanes:
             if number % crash_every == 0:
                 self.server.crash()
                 print(f"{number} begun, {len(self.faults)} faults", flush=True)
-            self.run_one(job, workspaces)
+            try:
+                self.run_one(job, workspaces)
+            except Exception:  # such as a reply of an odd shape, which must not end a long run
+                self.faults.append(f"{job}: {traceback.format_exc()}")
 
     def run(self, jobs: list[Job], at_once: int, crash_every: int) -> None:
         queue = enumerate(jobs, 1)
         with ThreadPoolExecutor(at_once) as pool:
-            for lane in [pool.submit(self.run_lane, queue, crash_every) for _ in range(at_once)]:
+            lanes = [pool.submit(self.run_lane, queue, crash_every) for _ in range(at_once)]
+            wait(lanes, return_when=FIRST_EXCEPTION)
+            list(queue)  # if the service could not be started again, no more jobs begin
+            for lane in lanes:
                 lane.result()
 
     def tallies(self) -> dict[str, Counter[str]]:
         return {
             "Routes": Counter(job.route for job, _, _ in self.ended),
+            "Kinds": Counter(job.kind.name for job, _, _ in self.ended),
             "Backends": Counter(job.backend for job, _, _ in self.ended),
             "Struck by": Counter(blow or "nothing" for _, blow, _ in self.ended),
             "Reasons": Counter(reason or "no result" for _, _, reason in self.ended),

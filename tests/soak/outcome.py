@@ -11,6 +11,7 @@ class Outcome:
     result: dict[str, Any] = field(default_factory=dict)  # empty if none came
     blow: str = ""  # the kill or cancel that may have reached it
     faults: list[str] = field(default_factory=list)
+    seconds: float = 0  # in which it could be struck, if that is not its whole life
 
 
 def is_cancelled(result: dict[str, Any]) -> bool:

@@ -18,8 +18,22 @@ def inits(supervisor: int) -> list[int]:
     return children(supervisor, "sealcell-init")
 
 
-def kill(pid: int) -> bool:
+def with_command_line(words: list[str]) -> list[int]:
+    """A task's saver and watcher are forks of its supervisor, but not its children."""
+    line = "".join(f"{word}\0" for word in words)
+    pids = filter(str.isdigit, os.listdir("/proc"))
+    return [int(pid) for pid in pids if read(Path(f"/proc/{pid}/cmdline")) == line]
+
+
+def kill(pid: int, number: int = signal.SIGKILL) -> bool:
     with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
         return True
     return False
+
+
+def kill_together(pids: list[int]) -> None:
+    """Stopped first, so that none of them gets to tidy up after another."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            kill(pid, number)

@@ -78,7 +78,8 @@ def run(server: Server, job: Job, delay: float, workspace: str) -> Outcome:
             outcome.faults.append("the service never answered")
         except (OSError, http.client.HTTPException) as error:
             outcome.result = {"error": {"message": repr(error)}}
-    if mismatch(job, outcome.result) and not (outcome.blow and is_cancelled(outcome.result)):
+    is_wrong = mismatch(job, outcome.result) or "stdout" not in outcome.result
+    if is_wrong and not (outcome.blow and is_cancelled(outcome.result)):
         kill = "kill service" if server.life() != life else server.claim_kill(start)
         outcome.blow = kill or outcome.blow
     return outcome

@@ -10,38 +10,28 @@ import socket
 import tarfile
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from soak.expecting import FAILURES, Unexpected, expect
 from soak.jobs import Job
 from soak.outcome import Outcome
 from soak.server import Server
-from soak.stage import PATIENCE
+from soak.stage import MANY_FILES, PATIENCE
 from support.serving import Client
 
 COUNTED = "".join(f"{number}\n" for number in range(1, 20001))
-# Enough for an unpacked copy, which forks share.
-MANY_FILES = "mkdir many; cd many; seq 1100 | xargs touch"
 RETRY_SECONDS = 0.05
-
-
-class Unexpected(Exception):
-    pass
-
-
-FAILURES = (Unexpected, OSError, http.client.HTTPException)
-
-
-def expect(found: Any, wanted: Any) -> None:
-    if found != wanted:
-        raise Unexpected(f"{found!r:.300}, not {wanted!r:.100}")
+UPLOADS, UPLOAD_LINES = "uploads/", 20000
 
 
 def answer(client: Client) -> Any:
     reply = client.receive()
     if reply.status >= 300:
         raise Unexpected(f"{reply.status} {reply.body!r}")
-    return reply.json if reply.headers.get_content_subtype() == "json" else reply.body
+    is_json = reply.body and reply.headers.get_content_subtype() == "json"
+    return reply.json if is_json else reply.body
 
 
 def ask(client: Client, method: str, target: str, body: Any = None) -> Any:
@@ -49,9 +39,14 @@ def ask(client: Client, method: str, target: str, body: Any = None) -> Any:
     return answer(client)
 
 
+def content_of(note: str) -> bytes:
+    """Its own name. An upload is long enough to be caught halfway."""
+    return f"{note}\n".encode() * (UPLOAD_LINES if note.startswith(UPLOADS) else 1)
+
+
 @dataclass(frozen=True)
 class Notes:
-    """The files that a cell must have, and may have, in each folder. Each holds its own name."""
+    """The files that a cell must have, and may have, in each folder."""
 
     answered: frozenset[str] = frozenset()
     tried: frozenset[str] = frozenset()
@@ -63,9 +58,12 @@ class Notes:
             with tarfile.open(fileobj=io.BytesIO(data)) as archive:
                 notes = {each.name: archive.extractfile(each) for each in archive}
                 found = {name: file.read() for name, file in notes.items() if file and "-" in name}
-            whole = {name for name, text in found.items() if text == f"{name}\n".encode()}
-            if not self.answered <= whole or not found.keys() <= self.tried:
-                faults.append(f"the {folder} of {cell} has {found}, after {self}")
+            whole = {name for name, text in found.items() if text == content_of(name)}
+            # An upload is whole or absent, but a command may be killed as it writes.
+            needed = self.answered | {name for name in found if name.startswith(UPLOADS)}
+            if not needed <= whole or not found.keys() <= self.tried:
+                sizes = {name: len(text) for name, text in found.items()}
+                faults.append(f"the {folder} of {cell} has {sizes}, after {self}")
         return faults
 
 
@@ -78,9 +76,18 @@ class Session:
     notes: dict[str, Notes] = field(default_factory=dict)
     notes_of_forks: Notes = Notes()  # also of those that no answer has named
     kept: set[str] = field(default_factory=set)  # the cells that nothing may destroy
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def tenant(self) -> str:
+        return self.job.backend
+
+    @property
+    def first_task(self) -> str:
+        return self.job.id
 
     def connect(self) -> Client:
-        self.clients.append(self.server.client(self.job.backend))
+        self.clients.append(self.server.client(self.tenant))
         return self.clients[-1]
 
     def ask(self, method: str, target: str, body: Any = None) -> Any:
@@ -101,13 +108,21 @@ class Session:
         expect(stream.status, 200)
         return path, stream
 
-    def add_note(self, cell: str) -> None:
+    @contextlib.contextmanager
+    def writing(self, cell: str, prefix: str = "") -> Iterator[str]:
+        """Names a note, which counts as answered if the block ends without a failure."""
         before = self.notes[cell]
-        name = f"{cell}-{len(before.tried)}"
+        name = f"{prefix}{cell}-{len(before.tried)}"
         self.notes[cell] = Notes(before.answered, before.tried | {name})
-        seen = self.sh(cell, f"echo {name} >{name}; echo {name} >~/{name}; cat *-* ~/*-*")
+        yield name
         self.notes[cell] = Notes(before.answered | {name}, before.tried | {name})
-        expect(sorted(seen.split()), sorted([*before.answered, name] * 2))
+
+    def add_note(self, cell: str) -> None:
+        with self.writing(cell) as name:
+            write = f"echo {name} >{name}; echo {name} >$TMPDIR/{name}"
+            seen = self.sh(cell, f"{write}; cat *-* $TMPDIR/*-*")
+        written = [each for each in self.notes[cell].answered if not each.startswith(UPLOADS)]
+        expect(sorted(seen.split()), sorted(written * 2))
 
     def run_commands(self, cell: str) -> None:
         path, stream = self.start(cell, "cat", keep_stdin=True)
@@ -133,12 +148,19 @@ class Session:
         expect([fork.get("error") for fork in forks], [None, None])
         return names
 
-    def live(self) -> None:
-        cell, kind, variant = self.job.id, self.job.kind.name, self.job.variant
+    def open(self) -> str:
+        cell, pauses = self.job.id, self.job.variant % 2 == 0
         self.notes[cell] = Notes()
-        request = {"cell_id": cell, "labels": {"job": cell}, "auto_pause": variant % 2 == 0}
-        ask(self.connect(), "POST", "", request)
-        self.kept |= {cell} if request["auto_pause"] else set()
+        request = {"cell_id": cell, "labels": {"job": cell}, "auto_pause": pauses}
+        ask(self.connect(), "POST", f"?policy={self.job.kind.policy}", request)
+        self.kept |= {cell} if pauses else set()
+        return cell
+
+    def resume(self, cell: str) -> None:
+        expect(self.ask("POST", f"/{cell}/resume")["state"], "running")
+
+    def live(self) -> None:
+        cell, kind, variant = self.open(), self.job.kind.name, self.job.variant
         self.add_note(cell)
         # It is still running, with its stream open, at the pause, the fork or the end.
         expect(self.start(cell, "printf up; sleep 3600", tty=variant < 3)[1].read(2), b"up")
@@ -146,11 +168,11 @@ class Session:
             self.run_commands(cell)
         if kind == "large":
             self.sh(cell, MANY_FILES)
-        if kind in ("pause", "large") or (kind == "fork" and variant < 2):
+        if kind in ("pause", "large") or (kind in ("fork", "kept layer") and variant < 2):
             self.pause(cell)
-        forks = self.fork(cell) if kind in ("fork", "large") else []
+        forks = self.fork(cell) if kind in ("fork", "large", "kept layer") else []
         for each in (cell, *forks):
-            expect(self.ask("POST", f"/{each}/resume")["state"], "running")
+            self.resume(each)
             self.add_note(each)
 
     def strike(self) -> None:
@@ -159,7 +181,7 @@ class Session:
             return
         self.outcome.blow = "cancel"
         if self.job.variant < 3:
-            self.server.stage.call("cancel", "--tenant", self.job.backend, self.job.id)
+            self.server.stage.call("cancel", "--tenant", self.tenant, self.first_task)
             return
         for client in self.clients:
             with contextlib.suppress(OSError, AttributeError):  # it may be closed already
@@ -188,7 +210,7 @@ class Session:
                 self.kept.add(cell)
 
     def run(self, delay: float) -> Outcome:
-        life, start = self.server.life(), time.monotonic()
+        life = self.server.life()
         failures: list[BaseException] = []
         timer = threading.Timer(delay, self.strike)
         if self.job.fate != "none":
@@ -200,7 +222,7 @@ class Session:
         timer.cancel()
         if timer.is_alive():
             timer.join()
-        while time.monotonic() < start + PATIENCE:
+        while time.monotonic() < self.began + PATIENCE:
             try:
                 self.server.life()
                 self.settle()
@@ -214,7 +236,8 @@ class Session:
             self.clients.pop().close()
         if failures and not self.outcome.blow:
             has_restarted = self.server.life() != life
-            self.outcome.blow = "kill service" if has_restarted else self.server.claim_kill(start)
+            kill = "kill service" if has_restarted else self.server.claim_kill(self.began)
+            self.outcome.blow = kill
         if failures and (not self.outcome.blow or isinstance(failures[0], TimeoutError)):
             self.outcome.faults.append(f"it met {failures[0]!r}")
         self.outcome.result = {} if failures else {"reason": "session"}
@@ -225,8 +248,8 @@ def last_faults(server: Server, sessions: list[Session]) -> list[str]:
     """Checks and removes the cells that are still paused."""
     by_id = {session.job.id: session for session in sessions}
     faults, count = [], 0
-    for backend in server.tokens:
-        with contextlib.closing(server.client(backend)) as client:
+    for tenant in server.tokens:
+        with contextlib.closing(server.client(tenant)) as client:
             for cell in ask(client, "GET", "")["cells"]:
                 name, session = cell["cell_id"], by_id[cell["labels"]["job"]]
                 # A request that lost its client may have gone on to make one.

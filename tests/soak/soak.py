@@ -5,6 +5,7 @@ import math
 import re
 import time
 from pathlib import Path
+from typing import Any
 
 from soak import direct, jobs, sessions, survey
 from soak.enclosure import Place
@@ -18,9 +19,9 @@ MOST_BETWEEN_CRASHES = 500
 
 def warm_up(stage: Stage) -> None:
     """Has sealcell make its key and the folders that it keeps."""
-    for kind in jobs.KINDS:
+    for number, kind in enumerate(jobs.KINDS, 1):
         if kind.name in ("network", "input"):
-            direct.run(stage, jobs.Job(kind.name, kind, "run", "process", "none", 0, 0), 0, "")
+            direct.run(stage, jobs.Job(-number, kind, "run", "process", "none", 0, 0), 0, "")
     Server(stage, 0).stop()
 
 
@@ -56,10 +57,9 @@ def log_faults(stage: Stage, lanes: Lanes) -> list[str]:
     ]
 
 
-def link_faults(stage: Stage) -> list[str]:
+def link_faults(log: list[Any]) -> list[str]:
     """Each later sandbox of a cell must begin with the files that the one before it kept."""
-    lines = map(json.loads, stage.call("audit", "export").stdout.splitlines())
-    records = [record for record in lines if record.get("type") == "transition"]
+    records = [record for record in log if record.get("type") == "transition"]
     kept = {each["task"]: each.get("kept", {}) for each in records if each["state"] == "destroying"}
     origins = {each["task"]: each["cell"] for each in records if "previous" in each.get("cell", {})}
     print(f"Sandboxes that went on from another: {len(origins)}")
@@ -118,8 +118,12 @@ def run(program: Path, place: Place, count: int, seed: int, at_once: int) -> lis
 
     faults += call_faults(stage, "recover")
     faults += remove_workspaces(stage)
+    # Any command on images removes those that nothing needs.
+    faults += call_faults(stage, "image", "ls")
     # First without a service, which would make up for what `recover` had missed.
     kept = {("kept cell", path) for path in survey.kept_cells(place)}
     faults += survey.differences(place, baseline | kept, SETTLING_SECONDS)
-    faults += log_faults(stage, lanes) + link_faults(stage)
-    return faults + kept_cell_faults(stage, lanes, baseline) + spool_faults(stage)
+    log = [json.loads(line) for line in stage.call("audit", "export").stdout.splitlines()]
+    faults += log_faults(stage, lanes) + link_faults(log) + stage.vault.faults(place.state, log)
+    faults += kept_cell_faults(stage, lanes, baseline) + spool_faults(stage)
+    return list(dict.fromkeys(faults))  # the second survey repeats what the first found

@@ -15,6 +15,8 @@ Things = set[tuple[str, str]]
 LASTING = re.compile(
     r"audit/log\.db-(wal|shm)|cache/(seccomp-\w+|runsc-version)|inputs"
     r"|journals|spares|spool-1(/.*)?|queue-1|workspaces(/[^/]+)?|cells(/.*)?"
+    r"|erasing|private-workspaces|recordings(/default)?|moved-aside(/.*)?"
+    r"|project-(guards|history(/\.expired)?|tracked(/[0-9a-f]{64})?)"
 )
 # The same for the cache folder.
 CACHED = re.compile(r"etc-newest|etc(/.*)?|guest-1(/\w+|/answers/.*)?")

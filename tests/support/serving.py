@@ -53,6 +53,7 @@ class Client:
 
     def __init__(self, address: Address, token: str | None = None, patience: float = 60):
         self.address, self.token, self.patience = address, token, patience
+        self.headers: dict[str, str] = {}  # sent with each request
         self.connection = http.client.HTTPConnection("localhost")
 
     def send(self, method: str, target: str, body: Any = None) -> None:
@@ -60,7 +61,7 @@ class Client:
             self.connection.sock = connect(self.address, self.patience)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        self.connection.request(method, target, data, headers)
+        self.connection.request(method, target, data, headers | self.headers)
 
     def receive(self) -> Reply:
         response = self.connection.getresponse()
