@@ -199,7 +199,7 @@ void task_project_free(struct task *task)
     if (!task->project)
         return;
     if (task->project->guard)
-        guard_free(task->project->guard, task->is_recorded && proof_is_complete(&task->proof));
+        guard_free(task->project->guard);
     if (task->project->history)
         project_history_close(task->project->history);
     if (task->project->git_history)
@@ -219,7 +219,7 @@ static void recover_guard(struct journal *journal, const char *backend_name, jso
         backend->destroy(journal->ledger, &ignored);
     AUTO_JSON *report =
         guard_recover(journal->state_dir, registry_name(&arena, journal->tenant, journal->task),
-                      may_have_outlived_init, record != NULL);
+                      may_have_outlived_init);
     if (record && report)
         json_object_set(record, "protected", report);
 }

@@ -115,7 +115,7 @@ static int record_saved_end(struct journal *journal, json_t **result, struct err
     size_t count = json_array_size(journal->pending);
     AUTO_JSON *end = count > 0 ? json_incref(json_array_get(journal->pending, count - 1)) : NULL;
     if ((end ? journal_commit(journal, err) : audit_log_sync(journal->log, err)) < 0 ||
-        leases_forget_with_ledger(journal, err) < 0)
+        teardown_forget(journal, err) < 0)
         return -1;
     if (end)
         *result = json_pack("{s:s, s:O}", "state", state_name(STATE_DESTROYED), "cleanup",
@@ -131,11 +131,11 @@ static int recover_task(struct journal *journal, json_t **result, struct error *
     if (journal_open_log(journal, err) < 0 ||
         audit_log_task_records(journal->log, journal->tenant, journal->task, &records, err) < 0) {
         if (err->code == ERROR_ARCHIVED_TASK) /* as only a destroyed task can be */
-            return leases_forget_with_ledger(journal, err);
+            return teardown_forget(journal, err);
         return release_unrecorded(journal);
     }
     if (json_array_size(records) == 0 && !ledger->header)
-        return leases_forget_with_ledger(journal, err);
+        return teardown_forget(journal, err);
     if (json_array_size(records) == 0)
         journal->snapshot = json_get_string(ledger->header, "snapshot");
     if (journal_resume(journal, records, err) < 0)

@@ -9,7 +9,6 @@
 #include "base/fs/fd.h"
 #include "base/text.h"
 #include "runtime/advice/file_denials.h"
-#include "runtime/egress/leases.h"
 #include "runtime/egress/records.h"
 #include "runtime/files/unpack.h"
 #include "runtime/home/kept_home.h"
@@ -347,7 +346,7 @@ static void finish(struct task *task)
     /* It never ran, the log never heard of it, and nothing is left: there is nothing to recover. */
     if (!task->journal.has_committed && proof_is_complete(&task->proof)) {
         pausing_forget_sandbox(task);
-        leases_forget_with_ledger(&task->journal, &(struct error){0});
+        teardown_forget(&task->journal, &(struct error){0});
     }
     ledger_close(&task->ledger);
     input_snapshot_release(&task->snapshot);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "runtime/egress/leases.h"
+#include "runtime/project/guard/state.h"
 #include "runtime/publish/host_port.h"
 
 enum {
@@ -49,12 +50,19 @@ bool teardown_destroy(const struct backend *backend, struct journal *journal,
     return false;
 }
 
+int teardown_forget(const struct journal *journal, struct error *err)
+{
+    if (guard_state_remove(journal->state_dir, journal->ledger->name, err) < 0)
+        return -1;
+    return leases_forget_with_ledger(journal, err);
+}
+
 int teardown_conclude(struct journal *journal, const char *leftovers, int committed)
 {
     struct error ignored;
     /* A ledger that stays is swept by the next run, which finds the task finished. */
     if (committed == 0 && !leftovers)
-        leases_forget_with_ledger(journal, &ignored);
+        teardown_forget(journal, &ignored);
     if (committed == 0 && leftovers)
         ledger_mark_quarantined(journal->ledger);
     if (leftovers)

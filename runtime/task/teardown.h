@@ -16,3 +16,9 @@ bool teardown_destroy(const struct backend *backend, struct journal *journal,
                       struct cleanup_proof *proof, struct buffer *leftovers);
 /* `leftovers` is NULL if all is gone. Returns `committed`, the commit's result. */
 int teardown_conclude(struct journal *journal, const char *leftovers, int committed);
+
+/*
+ * Removes what the state folder holds for recovery, once the log has all that it says. The ledger
+ * goes last, since nothing else leads a recovery to the rest.
+ */
+int teardown_forget(const struct journal *journal, struct error *err);

@@ -173,8 +173,7 @@ static json_t *unless_empty(json_t *report)
     return json_object_size(report) > 0 ? json_incref(report) : NULL;
 }
 
-json_t *guard_recover(const char *state_dir, const char *name, bool may_have_outlived_init,
-                      bool is_recorded)
+json_t *guard_recover(const char *state_dir, const char *name, bool may_have_outlived_init)
 {
     struct guard_state state = {.state_dir = state_dir, .name = name, .file = -1};
     struct sweep sweep = {&state, .on_replaced = distrust};
@@ -187,8 +186,6 @@ json_t *guard_recover(const char *state_dir, const char *name, bool may_have_out
     }
     if (result < 0)
         json_object_set_new(state.report, "error", json_from_error(&err));
-    if (is_recorded)
-        guard_state_remove(&state);
     json_t *report = unless_empty(state.report);
     guard_state_free(&state);
     return report;
@@ -204,19 +201,17 @@ json_t *guard_finish(struct project_guard *guard)
         AUTO_IPC_MSG struct ipc_msg message = IPC_MSG_NONE;
         if (fd_wait(guard->channel, POLLIN, NO_DEADLINE) < 0 ||
             ipc_msg_receive(guard->channel, &message) <= 0)
-            return guard_recover(guard->state.state_dir, guard->state.name, false, false);
+            return guard_recover(guard->state.state_dir, guard->state.name, false);
         AUTO_JSON *report = message.kind == IPC_MSG_ANSWER ? ipc_msg_json(&message) : NULL;
         if (report)
             return unless_empty(report);
     }
 }
 
-void guard_free(struct project_guard *guard, bool is_recorded)
+void guard_free(struct project_guard *guard)
 {
     if (guard->is_finished && guard->has_started)
         fd_wait(guard->channel, POLLIN, clock_now_ms() + WATCHER_EXIT_TIMEOUT_MS);
-    if (!guard->has_started || (guard->is_finished && is_recorded))
-        guard_state_remove(&guard->state);
     fd_close(&guard->channel);
     tree_watch_close(&guard->watch);
     new_secrets_free(&guard->secrets);

@@ -43,12 +43,11 @@ string_list guard_new_secrets(const struct project_guard *guard);
  * that apply, or NULL for none.
  */
 json_t *guard_finish(struct project_guard *guard);
-/* Without `is_recorded`, what recovery needs is kept. A watcher whose task lives goes on. */
-void guard_free(struct project_guard *guard, bool is_recorded);
+/* What recovery needs is kept, for guard_state_remove. A watcher whose task lives goes on. */
+void guard_free(struct project_guard *guard);
 
 /*
  * The same report for a task whose supervisor died, once its processes are dead. It sweeps unless
  * the watcher did, and `may_have_outlived_init` is false.
  */
-json_t *guard_recover(const char *state_dir, const char *name, bool may_have_outlived_init,
-                      bool is_recorded);
+json_t *guard_recover(const char *state_dir, const char *name, bool may_have_outlived_init);

@@ -173,10 +173,12 @@ int guard_state_load(struct guard_state *state, struct error *err)
     return result == 0 ? 1 : err->errnum == ENOENT || state->is_swept ? 0 : -1;
 }
 
-void guard_state_remove(const struct guard_state *state)
+int guard_state_remove(const char *state_dir, const char *name, struct error *err)
 {
     AUTO_ARENA struct arena arena = {0};
-    unlink(file_path(&arena, state));
+    const char *path =
+        file_path(&arena, &(struct guard_state){.state_dir = state_dir, .name = name});
+    return unlink(path) == 0 || errno == ENOENT ? 0 : error_errno(err, "cannot remove %s", path);
 }
 
 void guard_state_free(struct guard_state *state)

@@ -20,7 +20,8 @@ struct guard_state {
 int guard_state_create(struct guard_state *state, struct error *err);
 /* Waits for the lock, and reads the file. Returns 1, or 0 if there is nothing to guard. */
 int guard_state_load(struct guard_state *state, struct error *err);
-void guard_state_remove(const struct guard_state *state);
+/* Once the task's end is in the log. A task without a project has nothing to remove. */
+int guard_state_remove(const char *state_dir, const char *name, struct error *err);
 void guard_state_free(struct guard_state *state);
 
 /* These take the reference to their JSON. A note that cannot be written still takes effect. */

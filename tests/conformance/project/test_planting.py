@@ -311,6 +311,22 @@ def notes_of(box):
     return "".join(map(host.read_or_empty, host.entries(box.sealcell.state / "project-guards")))
 
 
+@once
+def test_a_supervisor_that_is_killed_after_its_last_record_leaves_no_notes(box):
+    project = make_project(box.folder, "echo old >.envrc")
+    # More than a pipe holds, so the supervisor outlives the task, waiting for a reader.
+    script = "echo 1; read _; head -c 100000 /dev/zero"
+    with box.running(bash(script), "--project", project) as task:
+        next_answer(task)
+        assert notes_of(box)
+        task.stdin.write(b"\n")
+        ledgers = box.sealcell.state / "tasks"
+        host.wait_until(lambda: not host.entries(ledgers), "the ledger to go")
+        task.kill()
+    assert task.returncode == -signal.SIGKILL
+    assert host.entries(box.sealcell.state / "project-guards") == []
+
+
 @native
 @pytest.mark.parametrize("save", [save_by_rename, save_with_backup])
 def test_the_users_own_save_stays_and_is_read_only_again(box, save):
