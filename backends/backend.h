@@ -147,6 +147,16 @@ struct lost_changes {
     const char *cause;         /* NULL if nothing was lost */
 };
 
+/* What a task wrote last to one stream. It follows all that is in the caller's pipe or terminal. */
+struct last_output {
+    const char *bytes;
+    size_t length;
+};
+
+enum {
+    TASK_OUTPUT_COUNT = 3 /* stdout, stderr, and a terminal that is only its stdin */
+};
+
 struct sandbox_report {
     int64_t cpu_time_ms, peak_memory_bytes, process_count_peak, disk_bytes;
     int64_t peak_resident_bytes; /* unlike peak_memory_bytes, without files that are only cached */
@@ -159,6 +169,8 @@ struct sandbox_report {
     bool saw_syscalls; /* so one that is not in `denials` was not denied */
     json_t *denials;   /* an array of {kind, name, count}; the caller owns it */
     struct lost_changes lost;
+    struct last_output last_output[TASK_OUTPUT_COUNT]; /* in the arena given to probe */
+    bool lost_held_output; /* a guest ended without handing over any output that it still held */
 };
 
 /*

@@ -1766,7 +1766,7 @@ components:
         artifacts_skipped_unlisted: {type: integer}
         output_incomplete:
           type: boolean
-          description: A guest was ended while its output waited for the reader, so the last of it may be missing
+          description: A guest died while its output waited for the reader, so the last of it may be missing
         uncovered:
           type: array
           items: {type: object}

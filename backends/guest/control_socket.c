@@ -9,6 +9,11 @@
 #include "base/fs/fd.h"
 #include "base/ipc/fd_passing.h"
 
+/* For each stream: twice what a guest's pipes and the mux's window can hold. */
+enum {
+    MAX_LAST_OUTPUT = 8 * 1024 * 1024
+};
+
 int guest_send_with(const struct guest *guest, struct guest_request guest_request, int fd)
 {
     AUTO_BUFFER struct buffer bytes = {0};
@@ -65,6 +70,15 @@ static void absorb_sync(struct guest *guest, const struct guest_event *synced)
         guest->failure = synced->event.error;
 }
 
+static void absorb_output(struct guest *guest, const struct guest_event *output)
+{
+    struct buffer *kept = &guest->last_output[output->output];
+    if (kept->length >= MAX_LAST_OUTPUT)
+        guest->dropped_output = true;
+    else
+        buffer_append(kept, output->piece.bytes, output->piece.length);
+}
+
 void guest_absorb_event(struct guest *guest, struct guest_event *guest_event)
 {
     json_decref(guest_event->processes);
@@ -83,6 +97,12 @@ void guest_absorb_event(struct guest *guest, struct guest_event *guest_event)
         break;
     case GUEST_EVENT_SYNCED:
         absorb_sync(guest, guest_event);
+        break;
+    case GUEST_EVENT_OUTPUT:
+        absorb_output(guest, guest_event);
+        break;
+    case GUEST_EVENT_OUTPUT_ENDED:
+        guest->output_has_ended = true;
         break;
     case GUEST_EVENT_OBSERVED:
         json_decref(guest_event->report.denials);

@@ -4,6 +4,7 @@
 #include "backends/guest/protocol/control.h"
 
 struct guest {
+    struct arena *arena;
     int control;
     struct sandbox_handles handles;
     int interrupt;
@@ -11,6 +12,8 @@ struct guest {
     bool has_disk, has_started, command_ended, has_reported;
     struct sandbox_report report;
     struct error failure; /* the first sign that the guest was lost; no message until then */
+    struct buffer last_output[TASK_OUTPUT_COUNT];
+    bool output_has_ended, dropped_output;
 
     /* Folders are bits, by enum own_folder. */
     unsigned held_folders;  /* on the guest's own disk */

@@ -1,6 +1,7 @@
 /* The supervisor's side of a guest: a jail, and a control socket to the agent inside it. */
 #include <errno.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -61,6 +62,7 @@ static int enclose(struct backend_host *host, const struct sandbox_spec *spec,
     AUTO_FD int relay_end = -1;
     struct guest *guest = arena_alloc(host->arena, sizeof *guest);
     *guest = (struct guest){
+        .arena = host->arena,
         .handles = {-1, -1},
         .has_disk = task.guest_disk.exists,
         .held_folders = sync_folders(inside),
@@ -315,6 +317,20 @@ static void add_guests_figures(const struct guest *guest, struct sandbox_report 
     json_array_extend(out->denials, guest->report.denials);
 }
 
+static void hand_over_last_output(struct guest *guest, struct sandbox_report *out)
+{
+    out->lost_held_output =
+        guest->has_started && (!guest->output_has_ended || guest->dropped_output);
+    for (size_t i = 0; i < COUNT_OF(guest->last_output); i++) {
+        struct buffer *kept = &guest->last_output[i];
+        if (kept->length > 0)
+            out->last_output[i] = (struct last_output){
+                memcpy(arena_alloc(guest->arena, kept->length), kept->data, kept->length),
+                kept->length};
+        buffer_free(kept);
+    }
+}
+
 void guest_collect(struct sandbox *sandbox, struct sandbox_report *out)
 {
     struct guest *guest = sandbox->guest;
@@ -324,6 +340,7 @@ void guest_collect(struct sandbox *sandbox, struct sandbox_report *out)
         guest_await_last_sync(sandbox, &out->lost);
     linux_collect(sandbox, out);
     add_guests_figures(guest, out);
+    hand_over_last_output(guest, out);
     json_decref(guest->report.denials);
     fd_close(&guest->control);
     fd_close(&guest->handles.events);

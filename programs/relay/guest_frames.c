@@ -41,6 +41,8 @@ static int take_guest_event(struct relay *relay, const struct mux_frame *frame, 
     if (guest_event.kind == GUEST_EVENT_SYNCED ||
         (guest_event.kind == GUEST_EVENT_SYNCING && relay->has_started))
         return error_set(err, "news of a sync, which only the host can give");
+    if (guest_event.kind == GUEST_EVENT_OUTPUT || guest_event.kind == GUEST_EVENT_OUTPUT_ENDED)
+        return error_set(err, "output outside its stream");
     /* The supervisor takes a report to mean that the guest has been cut off. */
     if (frame->type == FRAME_MESSAGE && guest_event.kind == GUEST_EVENT_REPORT)
         return error_set(err, "a report that does not end the task");

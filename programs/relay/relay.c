@@ -73,11 +73,29 @@ static bool is_draining(const struct relay *relay)
            mux_has_inbound_to_deliver(&relay->mux);
 }
 
+/* A dead task writes no more, so the supervisor can keep the rest for a reader that is stalled. */
+static bool has_last_output_to_pass(const struct relay *relay)
+{
+    return relay->report.length > 0 && streams_are_stalled(&relay->mux);
+}
+
+/* One piece for each POLLOUT, so that a supervisor that is stopped holds nothing else up. */
+static void pass_last_output(struct relay *relay)
+{
+    AUTO_BUFFER struct buffer piece = {0};
+    int output = streams_take_stalled(&relay->mux, OUTPUT_PIECE_CAP, &piece);
+    if (output >= 0)
+        relay_tell_event(relay,
+                         &(struct guest_event){GUEST_EVENT_OUTPUT, .output = (unsigned)output,
+                                               .piece = {piece.data, piece.length}});
+}
+
 static int turn(struct relay *relay, struct error *err)
 {
     mux_flush(&relay->mux);
     struct pollfd others[POLL_QUERIES + MAX_OPEN_QUERIES] = {
-        [POLL_CONTROL] = {relay->has_lost_supervisor ? -1 : relay->control, POLLIN},
+        [POLL_CONTROL] = {relay->has_lost_supervisor ? -1 : relay->control,
+                          has_last_output_to_pass(relay) ? POLLIN | POLLOUT : POLLIN},
         [POLL_SIGNALS] = {relay->signals, POLLIN},
         [POLL_LOG] = {relay->log.from, POLLIN},
         [POLL_INBOUND] =
@@ -105,8 +123,11 @@ static int turn(struct relay *relay, struct error *err)
     syncs_move(&relay->syncs, others + POLL_SYNCS);
     if (mux_move(&relay->mux, err) < 0)
         return explain_broken_mux(relay, err);
+    if (others[POLL_CONTROL].revents & POLLOUT)
+        pass_last_output(relay);
     /* After the streams, so that connections are cut before the task is told to end. */
-    if (others[POLL_CONTROL].revents && relay_take_request(relay, relay->is_cut_off, err) < 0)
+    if ((others[POLL_CONTROL].revents & ~POLLOUT) &&
+        relay_take_request(relay, relay->is_cut_off, err) < 0)
         return -1;
     return others[POLL_SIGNALS].revents ? check_children(relay, err) : 0;
 }
@@ -130,9 +151,10 @@ static int serve(struct relay *relay, struct error *err)
     while (!relay->is_over && !relay->has_passed_end_on) {
         if (turn(relay, err) < 0)
             return -1;
-        if (relay->report.length > 0 && !is_draining(relay) &&
-            streams_are_delivered(&relay->mux, relay->is_collecting))
+        if (relay->report.length > 0 && !is_draining(relay) && streams_are_delivered(&relay->mux)) {
+            relay_tell_event(relay, &(struct guest_event){GUEST_EVENT_OUTPUT_ENDED});
             pass_end_on(relay);
+        }
         if (!relay->has_passed_end_on && clock_now_ms() >= relay->expires_at) {
             const struct sandbox_event expiry = {EVENT_LIMIT, .limit = LIMIT_WALL};
             relay_tell_event(relay, &(struct guest_event){GUEST_EVENT_SANDBOX, expiry});

@@ -10,13 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/*
- * More than a pipe at each end and a window hold, until a stream has moved megabytes. The
- * supervisor drains that much in the end.
- */
+/* More than a pipe at each end and a window hold, until a stream has moved megabytes. */
 enum {
     LAST_PIPE_SIZE = 4 * LARGE_WINDOW
 };
+
+#define LAST_OUTPUT_STREAM STREAM_ERRORS
 
 static bool has_terminal(const struct sandbox_spec *task)
 {
@@ -79,14 +78,31 @@ void streams_make_room(void)
     fcntl(STDERR_FILENO, F_SETPIPE_SZ, LAST_PIPE_SIZE);
 }
 
-bool streams_are_delivered(const struct mux *mux, bool skips_stalled)
+static unsigned count_outputs(const struct mux *mux, enum stream_state state)
 {
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        enum stream_state state = mux_stream_state(mux, (uint32_t)fd);
-        struct pollfd room = {fd, POLLOUT};
-        if (state == STREAM_MOVING ||
-            (state == STREAM_STALLED && (!skips_stalled || poll(&room, 1, 0) > 0)))
-            return false;
+    unsigned count = 0;
+    for (enum stream_number number = STREAM_OUTPUT; number <= LAST_OUTPUT_STREAM; number++)
+        count += mux_stream_state(mux, number) == state;
+    return count;
+}
+
+bool streams_are_delivered(const struct mux *mux)
+{
+    return count_outputs(mux, STREAM_MOVING) == 0 && !streams_are_stalled(mux);
+}
+
+bool streams_are_stalled(const struct mux *mux)
+{
+    return count_outputs(mux, STREAM_STALLED) > 0;
+}
+
+int streams_take_stalled(struct mux *mux, size_t max, struct buffer *out)
+{
+    for (enum stream_number number = STREAM_OUTPUT; number <= LAST_OUTPUT_STREAM; number++) {
+        if (mux_stream_state(mux, number) != STREAM_STALLED)
+            continue;
+        mux_divert(mux, number, max, out);
+        return (int)(number - STREAM_OUTPUT);
     }
-    return true;
+    return -1;
 }

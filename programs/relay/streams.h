@@ -11,6 +11,13 @@ int streams_connect(struct mux *mux, const struct sandbox_spec *task, struct err
 int streams_start_input(struct mux *mux, struct error *err);
 void streams_pass_size(struct mux *mux, const struct sandbox_spec *task);
 
-/* Once the task is dead: makes room for all that is coming, so no slow reader delays the end. */
+/* Once the task is dead: enlarges the pipes, which is nearly always room for all that is coming. */
 void streams_make_room(void);
-bool streams_are_delivered(const struct mux *mux, bool skips_stalled);
+bool streams_are_delivered(const struct mux *mux);
+/* Whether output has arrived that its descriptor has no room for. */
+bool streams_are_stalled(const struct mux *mux);
+/*
+ * Moves up to `max` bytes of that to `out`, and returns the stream's index in a report's
+ * `last_output`, or -1. The rest of that stream then comes only this way.
+ */
+int streams_take_stalled(struct mux *mux, size_t max, struct buffer *out);

@@ -226,7 +226,7 @@ void run_print_notes(const struct task *task)
         cli_print_line(stderr, "sealcell: output was cut after %" PRIu64 " of %" PRIu64 " bytes",
                        streams->limit, streams->total);
     if (json_object_get(task->observed, "output_incomplete"))
-        cli_print_line(stderr, "sealcell: the task was ended while its output was waiting to be "
+        cli_print_line(stderr, "sealcell: the guest was lost while its output was waiting to be "
                                "read, so the last of it may be missing");
     if (task->request->traces)
         print_trace(task);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -190,6 +191,7 @@ static void give_up(struct streams *streams, struct output_stream *output)
     if (errno != EPIPE && errno != ECONNRESET && !terminal_hung_up)
         streams->loss_errno = errno;
     fd_close(&output->from);
+    output->has_ended = false;
     if (terminal_hung_up)
         terminal_close(&streams->terminal);
     output->written = output->pending.length;
@@ -248,29 +250,27 @@ static struct output_stream *queue_of(struct streams *streams, struct output_str
     return &streams->outputs[output->queue];
 }
 
-/* Returns false if there was nothing to read. */
-static bool take_output(struct streams *streams, struct output_stream *output)
+static void reuse_if_written(struct output_stream *queue)
+{
+    if (has_pending(queue))
+        return;
+    buffer_set_length(&queue->pending, 0);
+    queue->written = 0;
+}
+
+/* Where to put up to CHUNK bytes for accept_output. Most need not be copied again from there. */
+static char *reserve_output(struct streams *streams, struct output_stream *output,
+                            struct buffer *unfiltered)
+{
+    reuse_if_written(queue_of(streams, output));
+    return buffer_reserve(output->is_to_terminal ? unfiltered : &output->pending, CHUNK);
+}
+
+static void accept_output(struct streams *streams, struct output_stream *output, const char *bytes,
+                          size_t length)
 {
     struct output_stream *queue = queue_of(streams, output);
-    if (!has_pending(queue)) {
-        buffer_set_length(&queue->pending, 0);
-        queue->written = 0;
-    }
-    AUTO_BUFFER struct buffer unfiltered = {0};
-    char *bytes = buffer_reserve(output->is_to_terminal ? &unfiltered : &output->pending, CHUNK);
-    ssize_t got = read(output->from, bytes, CHUNK);
-    if (got <= 0) {
-        if (got == 0 || !is_passing())
-            fd_close(&output->from);
-        return false;
-    }
-    /* In packet mode, a first byte tells data from a change of settings. */
-    if (output == &streams->outputs[OUTPUT_SHARED_TERMINAL]) {
-        if (*bytes++ != TIOCPKT_DATA && streams->terminal.master >= 0)
-            terminal_update(&streams->terminal);
-        got--;
-    }
-    size_t kept = MIN((size_t)got, room_under_limit(streams));
+    size_t kept = MIN(length, room_under_limit(streams));
     if (output->to >= 0) {
         keep_copy(streams, &output->capture, bytes, kept);
         if (output->is_to_terminal)
@@ -285,8 +285,34 @@ static bool take_output(struct streams *streams, struct output_stream *output)
         streams->watcher->on_output(streams->watcher->context, output != streams->outputs, bytes,
                                     kept) < 0)
         streams->loss_errno = errno;
-    streams->total += (size_t)got;
-    streams->truncated |= kept < (size_t)got;
+    streams->total += length;
+    streams->truncated |= kept < length;
+}
+
+static void note_end(struct output_stream *output)
+{
+    fd_close(&output->from);
+    output->has_ended = true;
+}
+
+/* Returns false if there was nothing to read. */
+static bool take_output(struct streams *streams, struct output_stream *output)
+{
+    AUTO_BUFFER struct buffer unfiltered = {0};
+    char *bytes = reserve_output(streams, output, &unfiltered);
+    ssize_t got = read(output->from, bytes, CHUNK);
+    if (got <= 0) {
+        if (got == 0 || !is_passing())
+            note_end(output);
+        return false;
+    }
+    /* In packet mode, a first byte tells data from a change of settings. */
+    if (output == &streams->outputs[OUTPUT_SHARED_TERMINAL]) {
+        if (*bytes++ != TIOCPKT_DATA && streams->terminal.master >= 0)
+            terminal_update(&streams->terminal);
+        got--;
+    }
+    accept_output(streams, output, bytes, (size_t)got);
     return true;
 }
 
@@ -300,7 +326,7 @@ static void splice_output(struct streams *streams, struct output_stream *output)
     if (moved > 0)
         streams->total += (size_t)moved;
     else if (moved == 0)
-        fd_close(&output->from);
+        note_end(output);
     else if (errno == EPIPE)
         give_up(streams, output);
     else if (!is_passing())
@@ -341,16 +367,23 @@ void streams_move(struct streams *streams, const struct pollfd entries[STREAM_PO
             move_output(streams, &streams->outputs[i]);
 }
 
-bool streams_are_stalled(const struct streams *streams)
+/* Whether the caller has stopped taking it, and more is waiting behind. */
+static bool is_stalled(const struct streams *streams, const struct output_stream *output)
 {
-    for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
-        const struct output_stream *output = &streams->outputs[i];
-        int waiting = 0;
-        if ((output->is_blocked || has_pending(&streams->outputs[output->queue])) &&
-            output->from >= 0 && ioctl(output->from, FIONREAD, &waiting) == 0 && waiting > 0)
-            return true;
+    int waiting = 0;
+    return (output->is_blocked || has_pending(&streams->outputs[output->queue])) &&
+           output->from >= 0 && ioctl(output->from, FIONREAD, &waiting) == 0 && waiting > 0;
+}
+
+static void take_last_output(struct streams *streams, struct output_stream *output,
+                             struct last_output last)
+{
+    for (size_t at = 0, length; at < last.length; at += length) {
+        AUTO_BUFFER struct buffer unfiltered = {0};
+        length = MIN(last.length - at, CHUNK);
+        char *bytes = memcpy(reserve_output(streams, output, &unfiltered), last.bytes + at, length);
+        accept_output(streams, output, bytes, length);
     }
-    return false;
 }
 
 void streams_drain(struct streams *streams, const struct sandbox_report *report)
@@ -359,10 +392,15 @@ void streams_drain(struct streams *streams, const struct sandbox_report *report)
     input_finish(&streams->input, report);
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
         struct output_stream *output = &streams->outputs[i];
+        /* A guest holds output back only while there is no room for it here. */
+        streams->is_incomplete |= report->lost_held_output && (is_stalled(streams, output) ||
+                                                               report->last_output[i].length > 0);
         /* The bound is for a process that could not be killed. */
         uint64_t max = streams->total + MAX_DRAINED;
         while (output->from >= 0 && streams->total < max && take_output(streams, output))
             continue;
+        if (output->from >= 0 || output->has_ended)
+            take_last_output(streams, output, report->last_output[i]);
     }
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
         escape_filter_finish(&streams->outputs[i].filter, &streams->outputs[i].pending);

@@ -19,6 +19,7 @@ struct output_stream {
     struct capture capture;
     struct buffer pending;
     size_t written; /* of `pending` */
+    bool has_ended; /* `from` was read to its end: it was not given up, or taken by a cell */
     bool can_splice, is_blocked, has_grown;
     bool is_to_terminal;
     struct escape_filter filter; /* for that */
@@ -29,7 +30,7 @@ struct output_stream {
 
 enum {
     OUTPUT_SHARED_TERMINAL = 2, /* after stdout and stderr: what the task writes to /dev/tty */
-    OUTPUT_COUNT,
+    OUTPUT_COUNT = TASK_OUTPUT_COUNT,
     STREAM_POLL_COUNT = 1 + OUTPUT_COUNT
 };
 
@@ -39,6 +40,7 @@ struct streams {
     struct output_stream outputs[OUTPUT_COUNT];
     uint64_t limit, total; /* bytes of output */
     bool truncated;
+    bool is_incomplete;       /* a guest was lost while it held output for a stalled reader */
     bool ran_out_of_room;     /* captured output was cut to leave the state folder room */
     uint64_t keys_wait_until; /* the terminal is not read before then */
     int loss_errno;           /* input or output was lost, other than to a closed pipe */
@@ -64,8 +66,6 @@ int streams_attach_terminal(struct streams *streams, int master, struct error *e
 uint64_t streams_want(const struct streams *streams, struct pollfd entries[STREAM_POLL_COUNT]);
 void streams_move(struct streams *streams, const struct pollfd entries[STREAM_POLL_COUNT]);
 
-/* Whether the caller has stopped taking an output, and more is waiting behind it. */
-bool streams_are_stalled(const struct streams *streams);
 /* Once the task is dead: takes in what it wrote last, and undoes its terminal modes. Never blocks.
  */
 void streams_drain(struct streams *streams, const struct sandbox_report *report);

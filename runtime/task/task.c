@@ -268,15 +268,6 @@ static void add_denials(struct task *task)
     json_object_set_new(task->observed, "denials_observed", kinds);
 }
 
-/* A guest holds what its task wrote until there is room for it, and that dies with the guest. */
-static bool may_have_lost_output(const struct task *task)
-{
-    enum reason reason = task->outcome.reason;
-    return task->sandbox && task->backend->isolation >= ISOLATION_GVISOR &&
-           reason != REASON_EXITED && reason != REASON_SIGNALED &&
-           streams_are_stalled(&task->streams);
-}
-
 static void collect(struct task *task)
 {
     struct sandbox_report *report = &task->report;
@@ -301,9 +292,9 @@ static void collect(struct task *task)
     json_t *uncovered = denial_watch_to_json(&task->denial_watch);
     if (uncovered)
         json_object_set_new(task->observed, "uncovered", uncovered);
-    if (may_have_lost_output(task))
-        json_object_set_new(task->observed, "output_incomplete", json_true());
     streams_drain(&task->streams, report);
+    if (task->streams.is_incomplete)
+        json_object_set_new(task->observed, "output_incomplete", json_true());
     json_t *usage = json_pack(
         "{s:o, s:o, s:o, s:o, s:o, s:o, s:I}", "wall_time_ms", figure(wall_time), "cpu_time_ms",
         figure(report->cpu_time_ms), "peak_memory_bytes", figure(report->peak_memory_bytes),

@@ -30,7 +30,7 @@
 
 enum {
     TIMEOUT_MS = 20000,
-    LAST_OUTPUT_SIZE = 200 * 1000 /* more than a pipe holds at first */
+    LAST_OUTPUT_SIZE = 3000 * 1000 /* more than the largest pipe holds */
 };
 
 /* What the guest does, and its ends of the mux and the log. */
@@ -247,6 +247,12 @@ static void claim_the_last_sync(void)
                     &(struct guest_event){GUEST_EVENT_SYNCED, .folders = 1, .is_last = true});
 }
 
+static void claim_that_the_output_has_ended(void)
+{
+    become_ready();
+    put_guest_event(FRAME_MESSAGE, &(struct guest_event){GUEST_EVENT_OUTPUT_ENDED});
+}
+
 static void report_and_run_on(void)
 {
     AUTO_JSON *denials = json_array();
@@ -288,6 +294,8 @@ static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
                  "the guest broke the protocol: the task was ended twice");
     assert_fails(claim_the_last_sync, EVENT_CRASHED,
                  "the guest broke the protocol: news of a sync, which only the host can give");
+    assert_fails(claim_that_the_output_has_ended, EVENT_CRASHED,
+                 "the guest broke the protocol: output outside its stream");
     assert_fails(report_and_run_on, EVENT_CRASHED,
                  "the guest broke the protocol: a report that does not end the task");
 }
@@ -310,7 +318,7 @@ static size_t await_credit(void)
 
 static void end_ahead_of_the_output(void)
 {
-    static const char piece[1000];
+    char piece[1000];
     become_ready();
     put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_SANDBOX, {EVENT_ENDED}});
     put_guest_event(FRAME_LAST_MESSAGE, &(struct guest_event){GUEST_EVENT_REPORT});
@@ -318,6 +326,7 @@ static void end_ahead_of_the_output(void)
     for (size_t sent = 0; sent < LAST_OUTPUT_SIZE; sent += sizeof piece, credit -= sizeof piece) {
         if (credit < sizeof piece)
             credit += await_credit();
+        memset(piece, (char)(sent / sizeof piece), sizeof piece);
         put(&(struct mux_frame){FRAME_DATA, STREAM_OUTPUT, piece, sizeof piece});
     }
     put(&(struct mux_frame){FRAME_END, STREAM_OUTPUT});
@@ -328,11 +337,19 @@ static void test_the_end_waits_for_the_output_but_not_for_its_reader(void **stat
 {
     (void)state;
     struct run run = start_relay(end_ahead_of_the_output);
-    int waiting = 0;
+    AUTO_BUFFER struct buffer output = {0};
+    AUTO_BUFFER struct buffer rest = {0};
+    struct guest_event event;
     assert_int_equal(hear(&run).kind, GUEST_EVENT_READY);
+    while ((event = hear(&run)).kind == GUEST_EVENT_OUTPUT && event.output == 0)
+        buffer_append(&rest, event.piece.bytes, event.piece.length);
+    assert_int_equal(event.kind, GUEST_EVENT_OUTPUT_ENDED);
     assert_int_equal(hear(&run).event.kind, EVENT_ENDED);
-    assert_int_equal(ioctl(run.output, FIONREAD, &waiting), 0);
-    assert_int_equal(waiting, LAST_OUTPUT_SIZE);
+    assert_int_equal(fd_read_all(run.output, LAST_OUTPUT_SIZE, &output), 0);
+    buffer_append(&output, rest.data, rest.length);
+    assert_int_equal(output.length, LAST_OUTPUT_SIZE);
+    for (size_t at = 0; at < output.length; at++)
+        assert_int_equal(output.data[at], (char)(at / 1000));
     assert_int_equal(hear(&run).kind, GUEST_EVENT_REPORT);
     assert_exits(&run, 0);
 }

@@ -146,10 +146,17 @@ void mux_end_when_dry(struct mux *mux, enum stream_number number)
         stream->ends_when_dry = true;
 }
 
+void mux_divert(struct mux *mux, enum stream_number number, size_t max, struct buffer *out)
+{
+    struct mux_stream *stream = find_stream(mux, number);
+    if (stream)
+        stream_divert(mux, stream, max, out);
+}
+
 enum stream_state mux_stream_state(const struct mux *mux, uint32_t number)
 {
     const struct mux_stream *stream = find_stream(mux, number);
-    if (!stream)
+    if (!stream || stream_is_over(stream))
         return STREAM_CLOSED;
     return stream_undelivered(stream) > 0 ? STREAM_STALLED : STREAM_MOVING;
 }

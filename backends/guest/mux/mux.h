@@ -92,6 +92,12 @@ int mux_move(struct mux *mux, struct error *err);
 /* After a failure: writes what has arrived, as far as it goes without waiting. */
 void mux_deliver_rest(struct mux *mux);
 
+/*
+ * On the host, for a stream that only receives: moves up to `max` of the bytes that wait for its
+ * descriptor to `out`. The descriptor is closed, so all that arrives later waits for this call too.
+ */
+void mux_divert(struct mux *mux, enum stream_number number, size_t max, struct buffer *out);
+
 /* Adds one of the fixed streams. Until it has a descriptor, what arrives for it waits. */
 void mux_expect(struct mux *mux, enum stream_number number, enum stream_kind kind);
 /* Takes `fd`, and makes it non-blocking. */

@@ -29,6 +29,17 @@ size_t backlog_length(const struct backlog *backlog)
     return backlog->bytes.length - backlog->written;
 }
 
+/* Lets go of what has been written, once that is at least half. */
+static void compact(struct backlog *backlog)
+{
+    size_t left = backlog_length(backlog);
+    if (backlog->written == 0 || left > backlog->written)
+        return;
+    memmove(backlog->bytes.data, backlog->bytes.data + backlog->written, left);
+    buffer_set_length(&backlog->bytes, left);
+    backlog->written = 0;
+}
+
 ssize_t backlog_write(struct backlog *backlog, int fd)
 {
     size_t before = backlog->written;
@@ -41,12 +52,8 @@ ssize_t backlog_write(struct backlog *backlog, int fd)
             break;
         backlog->written += (size_t)written;
     }
-    size_t total = backlog->written - before, left = backlog_length(backlog);
-    if (backlog->written > 0 && left <= backlog->written) {
-        memmove(backlog->bytes.data, backlog->bytes.data + backlog->written, left);
-        buffer_set_length(&backlog->bytes, left);
-        backlog->written = 0;
-    }
+    size_t total = backlog->written - before;
+    compact(backlog);
     return (ssize_t)total;
 }
 
@@ -281,6 +288,21 @@ static void deliver_end(struct mux *mux, struct mux_stream *stream)
         abort_connection(mux, stream);
 }
 
+void stream_divert(struct mux *mux, struct mux_stream *stream, size_t max, struct buffer *out)
+{
+    struct backlog *backlog = &stream->backlog;
+    size_t length = MIN(backlog_length(backlog), max);
+    fd_close(&stream->fd);
+    stream->is_diverted = true;
+    if (length > 0)
+        buffer_append(out, backlog->bytes.data + backlog->written, length);
+    backlog->written += length;
+    compact(backlog);
+    note_delivery(mux, stream, (ssize_t)length);
+    if (is_complete(stream) && stream_undelivered(stream) == 0)
+        deliver_end(mux, stream);
+}
+
 /* Makes the socket poll as writable only once all is sent, since a reset drops unsent bytes. */
 static void take_reset(struct mux *mux, struct mux_stream *stream)
 {
@@ -417,7 +439,7 @@ static bool is_written_in_vain(struct mux_stream *stream)
 
 void stream_move(struct mux *mux, struct mux_stream *stream)
 {
-    if (stream->is_receiving && stream->fd >= 0)
+    if (stream->is_receiving && (stream->fd >= 0 || stream->is_diverted))
         deliver(mux, stream);
     if ((stream->revents & ~POLLOUT) || stream->ends_when_dry || stream->is_broken)
         while (may_send(mux, stream) && send_some(mux, stream))

@@ -8,7 +8,7 @@ struct mux_stream {
     enum stream_kind kind;
     int fd;
     short revents;
-    bool is_inbound;
+    bool is_inbound, is_diverted;
 
     bool is_sending, ends_when_dry;
     size_t credit;
@@ -39,6 +39,7 @@ bool stream_is_over(const struct mux_stream *stream);
 size_t stream_undelivered(const struct mux_stream *stream);
 /* Writes as many of those as it takes. Returns how many that was, or -1. */
 ssize_t stream_write_undelivered(struct mux_stream *stream);
+void stream_divert(struct mux *mux, struct mux_stream *stream, size_t max, struct buffer *out);
 
 struct pollfd stream_wants(const struct mux *mux, const struct mux_stream *stream);
 /* Whether stream_move has work that no descriptor will announce. */

@@ -161,6 +161,12 @@ static json_t *move_guest_event(struct wire *wire, struct guest_event *guest_eve
         WIRE_RANGE(wire, guest_event->is_last, 0, 1);
         WIRE_RANGE(wire, guest_event->has_failed, 0, 1);
     }
+    if (guest_event->kind == GUEST_EVENT_OUTPUT) {
+        struct last_output *piece = &guest_event->piece;
+        WIRE_RANGE(wire, guest_event->output, 0, TASK_OUTPUT_COUNT - 1);
+        WIRE_RANGE(wire, piece->length, 1, OUTPUT_PIECE_CAP);
+        WIRE_SET(wire, piece->bytes, wire_view(wire, piece->bytes, piece->length));
+    }
     if (guest_event->has_failed)
         move_error(wire, &guest_event->event.error);
     if (guest_event->kind == GUEST_EVENT_PROCESSES)

@@ -4,8 +4,11 @@
  *
  * The agent sends READY once the task is set up. No user code runs before START. An event that ends
  * the task is sent only after the host has all of the task's output and shared files, and REPORT
- * follows it without a request. COLLECT makes the agent kill what is left and do the same, without
- * waiting for a stream that nobody reads. If the guest fails or dies, the relay sends the event.
+ * follows it without a request. COLLECT makes the agent kill what is left and do the same. If the
+ * guest fails or dies, the relay sends the event.
+ *
+ * No stalled reader delays that: once the task is dead, the relay sends the output that the
+ * supervisor's pipes have no room for as OUTPUT events. OUTPUT_ENDED says that none is missing.
  *
  * START carries the serving end of the task's loopback channel, if it has one, for the relay.
  *
@@ -20,7 +23,8 @@
 #include "backends/guest/protocol/sync_selection.h"
 
 enum {
-    CONTROL_MESSAGE_CAP = 60 * 1024
+    CONTROL_MESSAGE_CAP = 60 * 1024,
+    OUTPUT_PIECE_CAP = 32 * 1024
 };
 
 struct guest_request {
@@ -50,8 +54,10 @@ struct guest_event {
         GUEST_EVENT_SANDBOX,
         GUEST_EVENT_PROCESSES,
         GUEST_EVENT_WRITTEN_BACK,
-        GUEST_EVENT_SYNCING,  /* the wait goes on; from the agent only before START */
-        GUEST_EVENT_SYNCED,   /* only from the relay */
+        GUEST_EVENT_SYNCING, /* the wait goes on; from the agent only before START */
+        GUEST_EVENT_SYNCED,  /* only from the relay, as are the next two */
+        GUEST_EVENT_OUTPUT,
+        GUEST_EVENT_OUTPUT_ENDED,
         GUEST_EVENT_OBSERVED, /* a report so far */
         GUEST_EVENT_REPORT
     } kind;
@@ -65,6 +71,9 @@ struct guest_event {
     unsigned folders;
     time_t synced_at;
     bool is_last;
+    /* For OUTPUT: an index of the report's `last_output`, and bytes that point into the message. */
+    unsigned output;
+    struct last_output piece;
 };
 
 void guest_request_encode(const struct guest_request *guest_request, struct buffer *out);

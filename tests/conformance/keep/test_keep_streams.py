@@ -1,5 +1,7 @@
 """sealcell sits in a pipeline like any other wrapper."""
 
+import contextlib
+import fcntl
 import mmap
 import os
 import random
@@ -247,6 +249,32 @@ def test_a_task_ends_before_its_last_output_is_read(box):
         next_answer(supervisor)
         host.wait_until(lambda: not box.ledgers(), "the task to be torn down")
     assert (supervisor.returncode, supervisor.output) == (0, bytes(size))
+
+
+def fill_every_buffer(then_waits):
+    """Writes numbered pages until no more fit, and says on stderr how many that was."""
+    attempt(fcntl.fcntl, 1, fcntl.F_SETPIPE_SZ, 1 << 20)
+    os.set_blocking(1, False)
+    pages = 0
+    while select.select([], [1], [], 1)[1]:
+        with contextlib.suppress(BlockingIOError):
+            os.write(1, pages.to_bytes(4, "big") * 1024)
+            pages += 1
+    os.write(2, b"%d\n" % pages)
+    time.sleep(600 * then_waits)
+    os._exit(0)
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_all_that_a_task_wrote_reaches_a_reader_that_was_stalled_at_its_end(box, is_cancelled):
+    with box.running(probe(fill_every_buffer, is_cancelled), "--grace", "0s") as supervisor:
+        pages = int(supervisor.stderr.readline())
+        if is_cancelled:
+            supervisor.terminate()
+        host.wait_until(lambda: not box.ledgers(), "the task to be torn down")
+    assert len(supervisor.output) == pages * 4096
+    assert supervisor.output == b"".join(page.to_bytes(4, "big") * 1024 for page in range(pages))
+    assert "output_incomplete" not in str(box.sealcell.records())
 
 
 def test_a_stalled_reader_holds_up_neither_stderr_nor_a_signal(box):

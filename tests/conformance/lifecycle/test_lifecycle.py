@@ -64,8 +64,7 @@ def test_a_stalled_reader_does_not_hold_up_the_watchdog(box):
     _, notes = process.communicate(timeout=30 * slowdown())
     assert process.returncode == 124
     [end] = [each for each in box.sealcell.records() if each.get("state") == "destroying"]
-    in_a_guest = bool(box.backend.monitor)
-    assert ("output_incomplete" in end, "may be missing" in str(notes)) == (in_a_guest, in_a_guest)
+    assert "output_incomplete" not in end and "may be missing" not in str(notes)
 
 
 def test_the_sandbox_keeps_the_deadline_while_its_supervisor_is_stopped(box):
