@@ -102,7 +102,7 @@ void plan_executor(struct plan *plan, struct diagnostics *diags)
     if (pids->set && pids->value < 2)
         diagnostics_error(diags, pids->span, "a cell needs pids 2 or more: its executor is one");
     check_syscalls(plan, diags);
-    plan->hides_streams = plan->survives_oom = true;
+    plan->is_cell = plan->survives_oom = true;
     if (plan->target.landlock_abi > 0)
         LIST_PUSH(plan->arena, plan->landlock,
                   {plan_executor_path(plan), .rights = EXECUTOR_RIGHTS});

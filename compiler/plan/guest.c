@@ -179,7 +179,7 @@ const struct plan *plan_inside_guest(const struct plan *plan)
         .home.path = plan->home.path,
         .landlock = plan->landlock,
         .network = plan->network,
-        .hides_streams = plan->hides_streams,
+        .is_cell = plan->is_cell,
         .syscalls = plan->syscalls,
         .first_guard = plan->first_guard,
         .seccomp = plan->seccomp,

@@ -260,8 +260,8 @@ struct plan {
     LIST(struct landlock_rule) landlock;
 
     struct plan_network network;
-    bool survives_oom;  /* a cell: at the memory limit one process is killed, not the task */
-    bool hides_streams; /* no other process may open the command's, as a cell's commands could */
+    bool is_cell;      /* the command is an executor, which starts the cell's commands */
+    bool survives_oom; /* a cell: at the memory limit one process is killed, not the task */
 
     syscall_rule_list syscalls; /* the policy's rules, then the backend's guards */
     size_t first_guard;

@@ -175,7 +175,8 @@ static int prepare(struct task_proc *task_proc, struct error *err)
         return -1;
     if (spec->plan->guest_disk.exists && fill_disk(task_proc, spec->plan, err) < 0)
         return -1;
-    task_proc->hides_streams = spec->plan->hides_streams;
+    /* A cell's commands must not open the executor's. */
+    task_proc->hides_streams = spec->plan->is_cell;
     if (make_streams(task_proc, welcome.merges_output, spec) < 0)
         return error_errno(err, "cannot make the task's streams");
     if (plan_network_has_way_in(&spec->plan->network))

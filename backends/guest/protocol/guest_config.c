@@ -185,7 +185,7 @@ static void move_guest_config(struct wire *wire, struct sandbox_spec *spec, stru
     move_syscalls(wire, plan);
     move_limits(wire, plan);
     WIRE_NUMBER(wire, plan->appears_as_root);
-    WIRE_NUMBER(wire, plan->hides_streams);
+    WIRE_NUMBER(wire, plan->is_cell);
     WIRE_NUMBER(wire, plan->survives_oom);
     WIRE_TEXT(wire, spec->id);
     WIRE_TEXT(wire, spec->cwd);

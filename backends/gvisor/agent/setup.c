@@ -189,7 +189,7 @@ static int fork_command(struct gvisor_init *init)
     if (init->command < 0 || close_range(STDIN_FILENO, STDERR_FILENO, 0) < 0)
         return -1;
     tracer_count_processes(&init->tracer);
-    if (init->tracer.plan->hides_streams) /* as only a cell does */
+    if (init->tracer.plan->is_cell)
         init->tracer.executor = init->command;
     return tracer_attach(init->command);
 }

@@ -35,7 +35,7 @@ def work_in(server):
     assert server.run(f"{gone}; kill $(cat pid) && {links}", timeout_seconds=30) == "exit code 0"
     assert server.call("read_file", path="in/a.sh").startswith("sleep")
     assert "only a command" in server.call("list_files", path="out", failing=True)
-    # On gVisor, only the plan's hides_streams keeps a command from the executor's own streams.
+    # On gVisor, only the agent's hides_streams keeps a command from the executor's own streams.
     opened = "for n in 0 1 2; do true >/proc/$PPID/fd/$n && echo opened $n; done; true"
     assert "opened" not in server.run(opened)
     server.call("write_file", path="large", content="x" * 999999 + "y")
