@@ -99,14 +99,15 @@ struct sandbox_handles {
 
 /* Once a guest's task has read this much, the supervisor offers input without EVENT_INPUT_READ. */
 enum {
-    GUEST_READ_AHEAD_AFTER = 1024 * 1024
+    GUEST_READ_AHEAD_AFTER = 1024 * 1024,
+    GUEST_REPORTS_READS_UP_TO = 2 * GUEST_READ_AHEAD_AFTER /* bytes delivered to it */
 };
 
 enum sandbox_event_kind {
     EVENT_NONE,
     EVENT_ENDED,        /* the command exited or was killed: `status`, as from wait(2) */
     EVENT_STOPPED,      /* the command was stopped by a signal */
-    EVENT_INPUT_READ,   /* a guest's task has emptied its stdin, having read `input_read` in all */
+    EVENT_INPUT_READ,   /* a guest's task has read `input_read` bytes of its stdin in all */
     EVENT_EMPTY,        /* after SIGNAL_ALL_AND_LINGER: no process is left */
     EVENT_EXEC_FAILED,  /* `status` is execve's errno */
     EVENT_SETUP_FAILED, /* `error`; the command never began */

@@ -166,7 +166,7 @@ static void end_when_dry(struct io_proc *io_proc, enum stream_number number)
         mux_end_when_dry(&io_proc->mux, number);
 }
 
-/* Once the task is dead. Returns -1 if it had a terminal. */
+/* With a pump, only once the task is dead. Returns -1 if it has a terminal. */
 static int64_t count_input_read(struct io_proc *io_proc)
 {
     int unread;
@@ -257,39 +257,42 @@ static int reap(const struct io_proc *io_proc, struct error *err)
     return 0;
 }
 
-static bool has_unread_input(const struct io_proc *io_proc)
+/* A pump can tell only whether the task has read everything. */
+static uint64_t count_input_read_so_far(struct io_proc *io_proc)
 {
     const struct pipe_pump *pump = &io_proc->pumps[STREAM_INPUT];
-    int unread;
+    uint64_t delivered = io_proc->mux.delivered[STREAM_INPUT];
     if (pump->is_started)
-        return !pipe_pump_was_read_up_to(pump, io_proc->task_input,
-                                         io_proc->mux.delivered[STREAM_INPUT]);
-    return ioctl(io_proc->task_input, FIONREAD, &unread) < 0 || unread > 0;
+        return pipe_pump_was_read_up_to(pump, io_proc->task_input, delivered) ? delivered : 0;
+    int64_t count = count_input_read(io_proc);
+    return count < 0 ? 0 : (uint64_t)count;
 }
 
 /*
- * The supervisor offers more of a pipe only once the task has read the last part. Nothing signals
- * that a pipe is empty in every guest kernel, so this returns when to look again.
+ * The supervisor offers more of a pipe only once the task has read the last part, and if the guest
+ * is lost, it leaves the next reader all that was not reported. Nothing signals a read from a pipe
+ * in every guest kernel, so this returns when to look again.
  */
 static uint64_t report_input_read(struct io_proc *io_proc)
 {
     uint64_t delivered = io_proc->mux.delivered[STREAM_INPUT];
-    /* It would not have offered this much if it still waited for reports. */
-    if (delivered > 2 * (uint64_t)GUEST_READ_AHEAD_AFTER)
+    if (delivered > GUEST_REPORTS_READS_UP_TO || delivered == io_proc->input_reported ||
+        io_proc->task_input < 0)
         return NO_DEADLINE;
-    if (delivered == io_proc->input_reported || io_proc->task_input < 0)
-        return NO_DEADLINE;
-    if (has_unread_input(io_proc)) {
-        io_proc->input_check_ms = MIN(io_proc->input_check_ms + 1, MAX_INPUT_CHECK_MS);
-        return clock_now_ms() + io_proc->input_check_ms;
+    uint64_t count = count_input_read_so_far(io_proc);
+    if (count > io_proc->input_reported) {
+        AUTO_BUFFER struct buffer bytes = {0};
+        const struct sandbox_event event = {EVENT_INPUT_READ, .input_read = (int64_t)count};
+        guest_event_encode(&(struct guest_event){GUEST_EVENT_SANDBOX, event}, &bytes);
+        mux_send(&io_proc->mux, &(struct mux_frame){FRAME_MESSAGE, 0, bytes.data, bytes.length});
+        io_proc->input_reported = count;
     }
-    AUTO_BUFFER struct buffer bytes = {0};
-    const struct sandbox_event event = {EVENT_INPUT_READ, .input_read = (int64_t)delivered};
-    guest_event_encode(&(struct guest_event){GUEST_EVENT_SANDBOX, event}, &bytes);
-    mux_send(&io_proc->mux, &(struct mux_frame){FRAME_MESSAGE, 0, bytes.data, bytes.length});
-    io_proc->input_reported = delivered;
-    io_proc->input_check_ms = 0;
-    return NO_DEADLINE;
+    if (count == delivered) {
+        io_proc->input_check_ms = 0;
+        return NO_DEADLINE;
+    }
+    io_proc->input_check_ms = MIN(io_proc->input_check_ms + 1, MAX_INPUT_CHECK_MS);
+    return clock_now_ms() + io_proc->input_check_ms;
 }
 
 /* A request goes out, and a reply comes in, in one turn: another poll would be a dear step. */

@@ -181,6 +181,7 @@ static bool remove_peeked(struct input_stream *input, size_t length)
 void input_note_read(struct input_stream *input, uint64_t total)
 {
     size_t length = input->window.length;
+    input->reported = total;
     if (!waits_for_task(input) || input->pending_length > 0 || total < input->offered)
         return;
     bool is_only_reader = remove_peeked(input, length);
@@ -312,11 +313,20 @@ size_t input_move(struct input_stream *input)
     return offered;
 }
 
+/* A guest that was lost has no final count, but it reported as its task read, up to a point. */
+static uint64_t read_in_all(const struct input_stream *input, const struct sandbox_report *report)
+{
+    if (!input->is_guests || input->task_end < 0)
+        return read_by_task(input);
+    if (report->counts_input)
+        return MIN((uint64_t)report->input_read, input->offered);
+    return input->offered > GUEST_REPORTS_READS_UP_TO ? input->offered
+                                                      : MIN(input->reported, input->offered);
+}
+
 void input_finish(struct input_stream *input, const struct sandbox_report *report)
 {
-    uint64_t total = report->counts_input && input->task_end >= 0
-                         ? MIN((uint64_t)report->input_read, input->offered)
-                         : read_by_task(input);
+    uint64_t total = read_in_all(input, report);
     size_t length = MAX(total, input->consumed) - input->consumed;
     if (input->source != SOURCE_READ_AHEAD && length > 0)
         remove_peeked(input, length);

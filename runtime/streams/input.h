@@ -42,6 +42,7 @@ struct input_stream {
     uint64_t offered;      /* how much of `from` went into `to` */
     uint64_t withdrawn;    /* what was taken out of `to` again, which `offered` leaves out */
     uint64_t consumed;     /* how much of `offered` the task is known to have read */
+    uint64_t reported;     /* the same by a guest's last word, which may be ahead of that */
     struct digest consumed_digest;
     struct capture given; /* for a recording: a copy of what was offered */
     int loss_errno;

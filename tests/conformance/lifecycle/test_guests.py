@@ -57,6 +57,35 @@ def test_killing_a_part_crashes_the_task_and_leaves_nothing(box, guest, part):
     guest.assert_gone()
 
 
+@pytest.mark.parametrize("source", ["file", "pipe"])
+@pytest.mark.parametrize("lines_read", [0, 1])
+def test_a_lost_guest_leaves_the_input_that_its_task_did_not_read(box, source, lines_read):
+    lines = [b"one\n", b"two\n"]
+    if source == "file":
+        (box.home / "in").write_bytes(b"".join(lines))
+        reader = os.open(box.home / "in", os.O_RDONLY)
+    else:
+        reader, writer = os.pipe()
+        os.write(writer, b"".join(lines))
+        os.close(writer)
+    line = box.command_line(["sh", "-c", "read a; " * lines_read + "sleep 0.5; echo 1; sleep 300"])
+    with open(reader, "rb") as stdin:
+        with subprocess.Popen(line, env=box.env, **{**PIPES, "stdin": stdin}) as supervisor:
+            next_answer(supervisor)
+            os.kill(box.pid_of("sleep"), signal.SIGKILL)
+            assert supervisor.wait(timeout=30 * slowdown()) == 125
+        assert stdin.readlines() == lines[lines_read:]
+
+
+def test_a_guest_that_dies_with_output_for_a_stalled_reader_says_so(box):
+    with box.running(["sh", "-c", "yes & sleep 1; echo 1 >&2; wait"]) as supervisor:
+        supervisor.stderr.readline()
+        os.kill(box.pid_of("yes"), signal.SIGKILL)
+        host.wait_until(lambda: not box.ledgers(), "the teardown")
+    assert b"may be missing" in supervisor.errors
+    assert any(record.get("output_incomplete") for record in box.sealcell.records())
+
+
 def test_a_guest_dies_with_its_supervisor(box, guest):
     assert len(guest.survivors()) >= 3
     guest.supervisor.kill()
