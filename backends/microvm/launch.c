@@ -30,7 +30,7 @@ static const char relay_syscalls[] =
     "allow brk, mmap, munmap, mremap, mprotect, madvise, getrandom, uname, umask\n"
     "allow setsid, getpid, getppid, gettid, getuid, geteuid, getgid, getegid\n"
     "allow rt_sigaction, rt_sigprocmask, rt_sigreturn, sigaltstack, signalfd4\n"
-    "allow clock_gettime, gettimeofday, clock_nanosleep, poll, ppoll\n"
+    "allow clock_gettime, clock_getres, gettimeofday, clock_nanosleep, poll, ppoll\n"
     "allow epoll_create1, epoll_ctl, epoll_wait, epoll_pwait\n"
     "allow read, readv, pread64, write, writev, pwrite64, pwritev2, lseek, fcntl, pipe2\n"
     "allow close, close_range, dup, dup2, dup3, copy_file_range\n"

@@ -1,9 +1,11 @@
 #include "programs/relay/child.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 int child_fork(struct relay_child *child, const char *name, struct error *err)
@@ -60,4 +62,14 @@ int child_describe_end(const struct relay_child *child, struct error *err)
     if (child->failure && *child->failure->message)
         return error_set(err, "%.1000s", child->failure->message);
     return error_set(err, "%s exited with status %d", child->name, WEXITSTATUS(child->status));
+}
+
+int child_cpu_time(const struct relay_child *child, uint64_t *out_ms, struct error *err)
+{
+    clockid_t clock;
+    struct timespec used;
+    if ((errno = clock_getcpuclockid(child->pid, &clock)) != 0 || clock_gettime(clock, &used) < 0)
+        return error_errno(err, "cannot read the CPU time of %s", child->name);
+    *out_ms = (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
+    return 0;
 }

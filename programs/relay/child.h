@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -23,3 +24,5 @@ _Noreturn void child_exit(int result);
 bool child_reap(struct relay_child *child);
 /* Says how it ended. Returns -1. */
 int child_describe_end(const struct relay_child *child, struct error *err);
+/* The CPU time of all its threads. It must not have been reaped. */
+int child_cpu_time(const struct relay_child *child, uint64_t *out_ms, struct error *err);

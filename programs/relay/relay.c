@@ -185,20 +185,36 @@ static bool is_last_sync_wanted(struct relay *relay)
     return relay->has_started && relay->syncs.kept;
 }
 
+static int check_last_sync(struct relay *relay, struct error *err)
+{
+    uint64_t cpu_ms;
+    if (syncs_are_overdue(&relay->syncs))
+        return error_set(err, "the guest did not hand over the task's files in time");
+    if (child_cpu_time(&relay->monitor, &cpu_ms, err) < 0)
+        return -1;
+    if (!syncs_charge_cpu(&relay->syncs, cpu_ms))
+        return error_set(err, "the guest kept computing instead of handing over the task's files");
+    return 0;
+}
+
 /* Takes the last sync, once the guest has reported that the task is dead. */
 static int wind_down(struct relay *relay, struct error *err)
 {
     struct syncs *syncs = &relay->syncs;
+    uint64_t cpu_ms;
     if (!is_last_sync_wanted(relay))
         return 0;
     cut_off(relay);
     syncs_release(syncs);
     syncs_begin_wait(syncs);
+    if (child_cpu_time(&relay->monitor, &cpu_ms, err) < 0)
+        return -1;
+    syncs_begin_cpu_bound(syncs, cpu_ms);
     while (!syncs->is_finished) {
         if (!is_last_sync_wanted(relay))
             return 0;
-        if (syncs_are_overdue(syncs))
-            return error_set(err, "the guest did not hand over the task's files in time");
+        if (check_last_sync(relay, err) < 0)
+            return -1;
         if (relay->report.length > 0)
             syncs_fetch_last(syncs);
         if (turn(relay, err) < 0)

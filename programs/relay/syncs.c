@@ -153,6 +153,26 @@ bool syncs_are_overdue(const struct syncs *syncs)
     return syncs->wait.spent_ms > MIN(SYNC_PATIENCE_MS + earned_ms, sync_timeout_ms(syncs->plan));
 }
 
+void syncs_begin_cpu_bound(struct syncs *syncs, uint64_t used_ms)
+{
+    syncs->cpu.used_ms = used_ms;
+    syncs->cpu.earned_ms = sync_earned_ms(syncs->progress->entries, syncs->progress->bytes);
+    syncs->cpu.unpaid_ms = 0;
+}
+
+bool syncs_charge_cpu(struct syncs *syncs, uint64_t used_ms)
+{
+    const struct sync_totals progress = *syncs->progress;
+    uint64_t earned_ms = sync_earned_ms(progress.entries, progress.bytes);
+    uint64_t owed_ms = syncs->cpu.unpaid_ms + (used_ms - syncs->cpu.used_ms);
+    syncs->cpu.unpaid_ms = owed_ms - MIN(owed_ms, earned_ms - syncs->cpu.earned_ms);
+    syncs->cpu.used_ms = used_ms;
+    syncs->cpu.earned_ms = earned_ms;
+    /* Earlier scans count too: one that is still under way may have sent its claims already. */
+    return syncs->cpu.unpaid_ms <=
+           SYNC_PATIENCE_MS + sync_scan_cpu_ms(syncs->plan, progress.scanned);
+}
+
 static void tell_supervisor(const struct syncs *syncs, const struct guest_event *guest_event)
 {
     AUTO_BUFFER struct buffer bytes = {0};

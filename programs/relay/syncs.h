@@ -47,6 +47,11 @@ struct syncs {
         uint64_t spent_ms, bytes_before, scanned_before;
     } wait;
 
+    struct {
+        uint64_t used_ms, earned_ms; /* the totals when they were last noted */
+        uint64_t unpaid_ms;
+    } cpu; /* the guest's, during the last sync */
+
     bool is_finished;         /* the last sync is over */
     struct guest_event final; /* how it went, for the supervisor */
 };
@@ -74,6 +79,9 @@ bool syncs_write_back(struct syncs *syncs, int64_t serial);
 void syncs_begin_wait(struct syncs *syncs);
 void syncs_fetch_last(struct syncs *syncs);
 bool syncs_are_overdue(const struct syncs *syncs);
+/* For the last sync. `used_ms` is the monitor's CPU time. The second is false past the bound. */
+void syncs_begin_cpu_bound(struct syncs *syncs, uint64_t used_ms);
+bool syncs_charge_cpu(struct syncs *syncs, uint64_t used_ms);
 
 /* Returns when to call syncs_move, at the latest. */
 uint64_t syncs_want(struct syncs *syncs, struct pollfd entries[SYNCS_POLL_COUNT]);

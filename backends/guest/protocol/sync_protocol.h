@@ -4,6 +4,10 @@
  *
  * The guest is untrusted, so nobody waits for it without a bound. It gets SYNC_PATIENCE_MS, and
  * earns more time with each file and byte that arrives, up to what a full disk would take.
+ *
+ * The last sync is outside the task's limits, so the guest's CPU time has a tighter bound. Progress
+ * pays off the CPU time used so far, and earns none in advance. What is left unpaid may not pass
+ * SYNC_PATIENCE_MS plus the cost of one scan. Waiting for a busy host or a slow disk costs nothing.
  */
 #pragma once
 
@@ -36,5 +40,7 @@ extern const char *const own_folder_paths[OWN_FOLDER_COUNT];
 unsigned sync_folders(const struct plan *plan);
 /* The time that so much progress earns. */
 uint64_t sync_earned_ms(uint64_t entries, uint64_t bytes);
+/* The CPU time allowed for looking at so many entries. That is only the guest's word. */
+uint64_t sync_scan_cpu_ms(const struct plan *plan, uint64_t entries);
 /* The longest wait for a sync of all the folders, or 0 if there are none. */
 uint64_t sync_timeout_ms(const struct plan *plan);

@@ -198,6 +198,44 @@ static void test_a_scan_earns_time_only_for_the_wait_that_it_is_in(void **state)
     assert_false(syncs_are_overdue(&rig.syncs));
 }
 
+/* Charges one second of CPU time after another, each with this progress, until that is refused. */
+static unsigned count_cpu_seconds(unsigned max, struct sync_totals each)
+{
+    for (unsigned count = 0; count < max; count++) {
+        rig.progress.entries += each.entries;
+        rig.progress.bytes += each.bytes;
+        rig.progress.scanned += each.scanned;
+        if (!syncs_charge_cpu(&rig.syncs, rig.syncs.cpu.used_ms + 1000))
+            return count;
+    }
+    return max;
+}
+
+static void test_a_slow_last_sync_may_compute_for_as_long_as_it_makes_progress(void **state)
+{
+    (void)state;
+    syncs_begin_cpu_bound(&rig.syncs, 600 * 1000);
+    assert_int_equal(count_cpu_seconds(3600, (struct sync_totals){.bytes = 1 << 20}), 3600);
+    assert_int_equal(count_cpu_seconds(3600, (struct sync_totals){.entries = 500}), 3600);
+}
+
+static void test_a_burst_of_progress_earns_no_cpu_time_for_later(void **state)
+{
+    (void)state;
+    rig.progress.entries = 100000;
+    syncs_begin_cpu_bound(&rig.syncs, 0);
+    assert_int_equal(count_cpu_seconds(1, (struct sync_totals){100000, 1 << 30}), 1);
+    assert_int_equal(count_cpu_seconds(3600, (struct sync_totals){0}), 30);
+}
+
+static void test_claims_of_a_scan_earn_only_the_cpu_time_of_one_over_a_full_disk(void **state)
+{
+    (void)state;
+    rig.plan.limits[LIMIT_FILES].value = 100000;
+    syncs_begin_cpu_bound(&rig.syncs, 0);
+    assert_int_equal(count_cpu_seconds(3600, (struct sync_totals){.scanned = 1 << 20}), 30 + 25);
+}
+
 static void test_time_for_which_the_jail_was_stopped_is_not_the_guests(void **state)
 {
     (void)state;
@@ -243,6 +281,9 @@ int main(void)
         TEST(test_progress_earns_time_but_no_more_than_a_full_disk_takes),
         TEST(test_no_disk_is_large_enough_to_earn_more_than_an_hour),
         TEST(test_a_scan_earns_time_only_for_the_wait_that_it_is_in),
+        TEST(test_a_slow_last_sync_may_compute_for_as_long_as_it_makes_progress),
+        TEST(test_a_burst_of_progress_earns_no_cpu_time_for_later),
+        TEST(test_claims_of_a_scan_earn_only_the_cpu_time_of_one_over_a_full_disk),
         TEST(test_time_for_which_the_jail_was_stopped_is_not_the_guests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
