@@ -9,6 +9,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/fs/extent.h"
 #include "base/fs/fd.h"
 
 enum {
@@ -88,26 +89,13 @@ int content_store_whole(struct content_store *store, const char *bytes, ssize_t 
     return 0;
 }
 
-/* Finds the next run of data from `*start` on. Returns its end, which is `*start` if none is left.
- */
-static uint64_t find_data(int file, uint64_t size, uint64_t *start)
-{
-    off_t data = lseek(file, (off_t)*start, SEEK_DATA);
-    if (data < 0 && errno != ENXIO)
-        return size;
-    *start = data < 0 ? size : MIN((uint64_t)data, size);
-    off_t hole = lseek(file, (off_t)*start, SEEK_HOLE);
-    /* A live task may have punched the data out since. */
-    return MIN(hole <= (off_t)*start ? *start + CAPTURE_PAGE : (uint64_t)hole, size);
-}
-
 /* Hashing such a file's zeros could take hours, so its hash is of its chunks' places and hashes. */
 static bool is_mostly_holes(int file, uint64_t size)
 {
     uint64_t data = 0;
-    for (uint64_t at = 0, end; at < size; at = end) {
-        end = find_data(file, size, &at);
-        data += end - at;
+    for (struct file_extent next = {0}; next.end < (off_t)size;) {
+        next = extent_find(file, next.end, (off_t)size);
+        data += (uint64_t)(next.end - next.start);
     }
     return size - data > MAX(data, HOLES_ALWAYS_HASHED);
 }
@@ -136,7 +124,12 @@ static int store_chunks(struct content_store *store, int file, struct manifest_e
     learn_stored(store, true);
     digest_begin(&digest);
     for (uint64_t at = 0, end = 0; at < entry->size; hashed = at) {
-        if (at >= end && (end = find_data(file, entry->size, &at)) == at)
+        if (at >= end) {
+            const struct file_extent data = extent_find(file, (off_t)at, (off_t)entry->size);
+            at = (uint64_t)data.start;
+            end = (uint64_t)data.end;
+        }
+        if (at == end)
             break;
         struct chunk chunk = {at};
         ssize_t got =

@@ -9,6 +9,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/fs/extent.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 
@@ -175,26 +176,20 @@ int input_walk_open(struct input_walk *walk, struct input_entry *entry)
     return -1;
 }
 
-/* The length of the hole at `offset`, or 0. */
-static off_t hole_at(int file, off_t offset, off_t size)
-{
-    off_t data = lseek(file, offset, SEEK_DATA);
-    return MAX((data < 0 ? errno == ENXIO ? size : offset : data) - offset, 0);
-}
-
-/* Reads the next piece into the walk's chunk. A piece is all data or all hole. */
+/* Reads the next piece into the walk's chunk. A piece is all hole before `data`, or else data. */
 static ssize_t read_piece(struct input_walk *walk, int file, const struct stat *status,
-                          off_t offset, bool *is_hole)
+                          off_t offset, struct file_extent *data)
 {
     bool is_sparse = status->st_blocks * 512 < status->st_size;
-    off_t hole = is_sparse ? hole_at(file, offset, status->st_size) : 0;
-    *is_hole = hole > 0;
-    if (*is_hole) {
-        memset(walk->chunk, 0, (size_t)MIN(hole, CHUNK));
-        return MIN(hole, CHUNK);
+    if (is_sparse && offset >= data->end)
+        *data = extent_find(file, offset, status->st_size);
+    if (offset < data->start) {
+        size_t length = (size_t)MIN(data->start - offset, CHUNK);
+        memset(walk->chunk, 0, length);
+        return (ssize_t)length;
     }
-    off_t data = is_sparse ? lseek(file, offset, SEEK_HOLE) - offset : 0;
-    return pread(file, walk->chunk, (size_t)(data > 0 ? MIN(data, CHUNK) : CHUNK), offset);
+    off_t length = offset < data->end ? MIN(data->end - offset, CHUNK) : CHUNK;
+    return pread(file, walk->chunk, (size_t)length, offset);
 }
 
 int64_t input_walk_read(struct input_walk *walk, int file, const struct stat *status, int copy,
@@ -202,9 +197,10 @@ int64_t input_walk_read(struct input_walk *walk, int file, const struct stat *st
 {
     struct digest content;
     off_t size = 0;
-    bool is_hole;
+    struct file_extent data = {0};
     digest_begin(&content);
-    for (ssize_t got; (got = read_piece(walk, file, status, size, &is_hole)) != 0;) {
+    for (ssize_t got; (got = read_piece(walk, file, status, size, &data)) != 0;) {
+        bool is_hole = size < data.start;
         if (got < 0 || (got == CHUNK && check_interrupt(walk) < 0))
             return -1;
         size += got;

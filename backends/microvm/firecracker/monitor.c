@@ -26,6 +26,7 @@
 #include "backends/microvm/firecracker/filters.h"
 #include "backends/microvm/firecracker/kernel_elf.h"
 #include "backends/microvm/monitors.h"
+#include "base/fs/extent.h"
 #include "base/fs/fd.h"
 #include "base/ipc/spawn.h"
 #include "compiler/plan/guest.h"
@@ -183,16 +184,17 @@ static int restore(struct machine_run *run, struct error *err)
 static int copy_data(int from, int to)
 {
     char bytes[256 * 1024];
-    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
-        off_t end = lseek(from, at, SEEK_HOLE);
-        if (end < 0 || lseek(to, at, SEEK_SET) < 0)
+    off_t size = lseek(from, 0, SEEK_END);
+    for (off_t at = 0; at < size;) {
+        const struct file_extent data = extent_find(from, at, size);
+        if (lseek(to, at = data.start, SEEK_SET) < 0)
             return -1;
-        for (ssize_t got; at < end; at += got)
-            if ((got = pread(from, bytes, MIN(sizeof bytes, (size_t)(end - at)), at)) <= 0 ||
+        for (ssize_t got; at < data.end; at += got)
+            if ((got = pread(from, bytes, MIN(sizeof bytes, (size_t)(data.end - at)), at)) <= 0 ||
                 fd_write_all(to, bytes, (size_t)got) < 0)
                 return -1;
     }
-    return errno == ENXIO ? 0 : -1;
+    return size < 0 ? -1 : 0;
 }
 
 /*

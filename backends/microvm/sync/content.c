@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/fs/extent.h"
 #include "base/fs/fd.h"
 
 enum {
@@ -120,15 +121,14 @@ static off_t send_range(struct sync_writer *writer, int fd, off_t at, off_t end,
 static off_t send_extents(struct sync_writer *writer, int fd, off_t size, uint64_t *bytes)
 {
     for (off_t at = 0; at < size;) {
-        off_t start = lseek(fd, at, SEEK_DATA);
-        off_t end = start < 0 ? -1 : lseek(fd, start, SEEK_HOLE);
-        if (end < 0) {
-            off_t size_now = errno == ENXIO ? lseek(fd, 0, SEEK_END) : -1;
+        const struct file_extent data = extent_find(fd, at, size);
+        /* The rest is a hole, or the file has shrunk. */
+        if (data.start == size) {
+            off_t size_now = lseek(fd, 0, SEEK_END);
             return size_now < 0 ? -1 : MAX(at, MIN(size, size_now));
         }
-        end = MIN(MAX(end, start + 1), size);
-        at = start < end ? send_range(writer, fd, start, end, bytes) : size;
-        if (at < end)
+        at = send_range(writer, fd, data.start, data.end, bytes);
+        if (at < data.end)
             return at;
     }
     return size;
