@@ -19,6 +19,7 @@ REPLY_TESTS := $(filter $(BUILD)/unit/reply/%,$(UNIT_PROGRAMS))
 $(REPLY_TESTS): $(BUILD)/obj/tests/unit/reply/rig.o $(REPLY_TEST_OBJECTS) $(BUILD)/link/proxy.a
 $(REPLY_TESTS): UNIT_LIBS = $(REPLY_TEST_LIBS)
 $(BUILD)/unit/test_relay $(BUILD)/unit/sync/test_relay_syncs: $(BUILD)/link/relay.a
+$(BUILD)/unit/sync/test_guest_side: $(BUILD)/link/agent.a
 $(BUILD)/unit/mux/test_pipe_pump: $(BUILD)/obj/programs/agent/pipe_pump.o
 $(filter $(BUILD)/unit/mux/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/mux/pair.o
 $(filter $(BUILD)/unit/sync/%,$(UNIT_PROGRAMS)): $(BUILD)/obj/tests/unit/sync/rig.o

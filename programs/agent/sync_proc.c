@@ -80,8 +80,9 @@ static int copy_in(struct sync_proc *sync_proc, enum own_folder id, struct error
 /* Without this, each autosave would cost a task that does nothing CPU time for every file. */
 static bool is_idle(struct sync_proc *sync_proc, enum own_folder id)
 {
+    AUTO_FD int root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     int64_t before = sync_proc->sent_at_count[id];
-    sync_proc->sent_at_count[id] = idle_disk_write_count(sync_proc->roots[id]);
+    sync_proc->sent_at_count[id] = idle_disk_write_count(root, sync_proc->roots[id]);
     return before >= 0 && before == sync_proc->sent_at_count[id];
 }
 

@@ -133,6 +133,23 @@ def test_a_share_that_answers_nothing_does_not_cost_the_workspace(box, start):
 
 
 @with_a_guests_disk
+def test_the_share_is_gone_while_the_last_sync_is_under_way(box, start):
+    granted = grant("write", box.make_folder("granted"))
+    task = start(f"{WORK}; sleep 600", *granted, "--grace", "0s")
+    monitor = box.pid_of("sleep")
+    _, file_server, sync_worker = host.descendants(int(host.status(monitor, "PPid")))
+    # A server that is running would also end at the close of its stream.
+    os.kill(file_server, signal.SIGSTOP)
+    os.kill(sync_worker, signal.SIGSTOP)
+    task.supervisor.terminate()
+    host.wait_until(lambda: not host.living_name(file_server), "the file server to end")
+    assert host.living_name(monitor) and host.status(sync_worker, "State") == "T"
+    os.kill(sync_worker, signal.SIGCONT)
+    task.finish()
+    assert found_by_the_next_task(box) == ({"work": "dear"}, None)
+
+
+@with_a_guests_disk
 def test_a_lost_guest_leaves_the_last_autosave_and_says_how_old_it_is(box, start):
     kept = box.folder / "kept"
     script = f"{WORK}; read go; echo later > work; echo 2; sleep 600"
