@@ -75,6 +75,12 @@ struct sandbox_spec {
     struct winsize terminal_size;
 };
 
+/* Whether the task's terminal is its stdin but not its stdout, as in a pipeline. */
+static inline bool spec_shares_terminal(const struct sandbox_spec *spec)
+{
+    return spec->stdio[0] < 0 && spec->stdio[1] >= 0;
+}
+
 /* An upper folder has this xattr if overlayfs keeps its own there as trusted.*, and not user.*. */
 #define UPPER_TRUSTED_MARK "trusted.sealcell"
 

@@ -26,9 +26,10 @@ enum note_kind {
     NOTE_INPUT,
     NOTE_OUTPUT,
     NOTE_ERRORS,
-    NOTE_PUMP_PIPES, /* ahead of those: the task has shared files, so see pipe_pump.h */
-    NOTE_TERMINAL,   /* with the master */
-    NOTE_FUSE,       /* with the device, and the far end of STREAM_FUSE's socket */
+    NOTE_PUMP_PIPES,      /* ahead of those: the task has shared files, so see pipe_pump.h */
+    NOTE_TERMINAL,        /* with the master */
+    NOTE_SHARED_TERMINAL, /* the same, where it is only the task's stdin */
+    NOTE_FUSE,            /* with the device, and the far end of STREAM_FUSE's socket */
     NOTE_GUEST_EVENT,
     NOTE_LAST_GUEST_EVENT, /* every process of the task is dead */
     NOTE_FAILURE,          /* with a text instead: why the agent cannot go on */

@@ -21,6 +21,7 @@
 #include "programs/agent/inbound.h"
 #include "programs/agent/keyboard.h"
 #include "programs/agent/pipe_pump.h"
+#include "programs/agent/shared_terminal.h"
 
 enum {
     MAX_INPUT_CHECK_MS = 32
@@ -37,6 +38,7 @@ struct io_proc {
     int terminal;
     int slave; /* held open, or a task that closed its own would look like one that has gone */
     struct keyboard keyboard;
+    struct shared_terminal shared;
     struct winsize size;
     bool has_size;
     bool pumps_pipes;
@@ -80,11 +82,11 @@ static void signal_foreground(const struct io_proc *io_proc, int signal)
 static void apply_size(const struct io_proc *io_proc)
 {
     struct winsize old;
-    if (!io_proc->has_size || ioctl(io_proc->terminal, TIOCGWINSZ, &old) < 0 ||
+    int terminal = io_proc->shared.slave >= 0 ? io_proc->shared.master : io_proc->terminal;
+    if (!io_proc->has_size || ioctl(terminal, TIOCGWINSZ, &old) < 0 ||
         memcmp(&old, &io_proc->size, sizeof old) == 0)
         return;
-    if (ioctl(io_proc->terminal, TIOCSWINSZ, &io_proc->size) == 0 &&
-        io_proc->kernel->mute_terminals)
+    if (ioctl(terminal, TIOCSWINSZ, &io_proc->size) == 0 && io_proc->kernel->mute_terminals)
         signal_foreground(io_proc, SIGWINCH);
 }
 
@@ -185,6 +187,7 @@ static void send_last_guest_event(struct io_proc *io_proc, const struct mux_fram
     AUTO_BUFFER struct buffer bytes = {0};
     end_when_dry(io_proc, STREAM_OUTPUT);
     end_when_dry(io_proc, STREAM_ERRORS);
+    shared_terminal_end(&io_proc->shared, &io_proc->mux);
     int64_t input_read = count_input_read(io_proc);
     struct mux_frame last = {FRAME_LAST_MESSAGE, 0, given->payload, given->length};
     if (input_read >= 0 &&
@@ -222,6 +225,11 @@ static int take_note(struct io_proc *io_proc, struct error *err)
         break;
     case NOTE_TERMINAL:
         attach_terminal(io_proc, fds[0]);
+        break;
+    case NOTE_SHARED_TERMINAL:
+        if (shared_terminal_open(&io_proc->shared, fds[0], &io_proc->mux) < 0)
+            return error_errno(err, "cannot connect the task's terminal");
+        apply_size(io_proc);
         break;
     case NOTE_FUSE:
         fuse_bridge_open(&io_proc->fuse, fds[0], fds[1]);
@@ -316,16 +324,20 @@ static int turn(struct io_proc *io_proc, struct error *err)
 {
     uint64_t wake_by = report_input_read(io_proc);
     bool has_room = mux_flush(&io_proc->mux);
-    struct pollfd others[4 + FUSE_BRIDGE_POLLS + MAX_PENDING_CONNECTS] = {
+    struct pollfd others[4 + SHARED_TERMINAL_POLLS + FUSE_BRIDGE_POLLS + MAX_PENDING_CONNECTS] = {
         {has_room ? io_proc->egress_listeners.events : -1, POLLIN},
         {has_room ? io_proc->sockets.notes : -1, POLLIN},
         {io_proc->child_signals, POLLIN},
         keyboard_wants(&io_proc->keyboard, io_proc->terminal)};
-    struct pollfd *fuse = others + 4, *dials = fuse + FUSE_BRIDGE_POLLS;
+    struct pollfd *shared = others + 4, *fuse = shared + SHARED_TERMINAL_POLLS;
+    struct pollfd *dials = fuse + FUSE_BRIDGE_POLLS;
+    uint64_t terminal_due = shared_terminal_want(&io_proc->shared, &io_proc->mux, shared);
     fuse_bridge_want(&io_proc->fuse, fuse);
     size_t count = (size_t)(dials - others) + inbound_want(&io_proc->dials, dials);
-    if (mux_wait(&io_proc->mux, others, count, wake_by, err) < 0)
+    if (mux_wait(&io_proc->mux, others, count, MIN(wake_by, terminal_due), err) < 0)
         return -1;
+    /* Before the streams, so that echo is off by the time that a prompt on stderr shows. */
+    shared_terminal_move(&io_proc->shared, shared, &io_proc->mux);
     inbound_advance(&io_proc->dials, dials, &io_proc->mux);
     if ((others[0].revents &&
          egress_listeners_move(&io_proc->egress_listeners, &io_proc->mux, err) < 0) ||
@@ -354,6 +366,7 @@ static int serve(struct io_proc *io_proc, struct error *err)
     mux_expect(&io_proc->mux, STREAM_INPUT, STREAM_RECEIVES);
     mux_expect(&io_proc->mux, STREAM_OUTPUT, STREAM_SENDS);
     mux_expect(&io_proc->mux, STREAM_ERRORS, STREAM_SENDS);
+    mux_expect(&io_proc->mux, STREAM_TERMINAL, STREAM_SENDS);
     mux_expect(&io_proc->mux, STREAM_GUEST_CONFIG, STREAM_RECEIVES);
     mux_expect(&io_proc->mux, STREAM_FUSE, STREAM_SOCKET);
     mux_expect(&io_proc->mux, STREAM_SYNC, STREAM_SOCKET);
@@ -387,6 +400,7 @@ int io_proc_run(const struct guest_kernel *kernel, struct guest_channel channel,
     io_proc->kernel = kernel;
     io_proc->task_proc = task_proc;
     io_proc->keyboard.keys = io_proc->terminal = io_proc->task_input = -1;
+    io_proc->shared = SHARED_TERMINAL_NONE;
     io_proc->fuse.device = io_proc->fuse.replies.stream = -1;
     if (mux_open(&io_proc->mux, channel.mux, err) < 0 ||
         (channel.ring >= 0 && ring_open(&io_proc->mux.ring, RING_GUEST, channel.ring, err) < 0))

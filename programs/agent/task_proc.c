@@ -27,7 +27,8 @@ struct task_proc {
     struct sandbox *sandbox; /* NULL before it is made, and after it is collected */
     int events;              /* -1 unless the task is running */
     int sync_news;           /* -1 without a sync process */
-    bool has_fuse_server, hides_streams, is_lingering, is_frozen, has_started, has_ended;
+    bool has_fuse_server, hides_streams, shares_terminal, is_lingering, is_frozen, has_started,
+        has_ended;
 };
 
 static void send_guest_event(const struct task_proc *task_proc, enum note_kind kind,
@@ -111,8 +112,9 @@ static int make_streams(const struct task_proc *task_proc, bool merges_output,
     if (task_proc->has_fuse_server && !task_proc->hides_streams && has_shared_files(spec->plan) &&
         send_descriptors(task_proc, NOTE_PUMP_PIPES, -1, -1) < 0)
         return -1;
+    bool pipes_terminal = task_proc->shares_terminal && task_proc->kernel->lacks_extproc;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-        if (stdio[fd] < 0)
+        if (stdio[fd] < 0 && !pipes_terminal)
             continue;
         if (fd == STDERR_FILENO && merges_output
                 ? (stdio[fd] = fcntl(stdio[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0)) < 0
@@ -177,6 +179,7 @@ static int prepare(struct task_proc *task_proc, struct error *err)
         return -1;
     /* A cell's commands must not open the executor's. */
     task_proc->hides_streams = spec->plan->is_cell;
+    task_proc->shares_terminal = spec_shares_terminal(spec);
     if (make_streams(task_proc, welcome.merges_output, spec) < 0)
         return error_errno(err, "cannot make the task's streams");
     if (plan_network_has_way_in(&spec->plan->network))
@@ -220,7 +223,8 @@ static int start(struct task_proc *task_proc, struct error *err)
     AUTO_FD int master = handles.terminal;
     task_proc->events = handles.events;
     task_proc->has_started = true;
-    if (master >= 0 && send_descriptors(task_proc, NOTE_TERMINAL, master, -1) < 0)
+    enum note_kind kind = task_proc->shares_terminal ? NOTE_SHARED_TERMINAL : NOTE_TERMINAL;
+    if (master >= 0 && send_descriptors(task_proc, kind, master, -1) < 0)
         return error_errno(err, "cannot use the task's terminal");
     return 0;
 }

@@ -1,4 +1,5 @@
 /* What the relay does with each frame from the guest that is not a stream's. All are hostile. */
+#include <string.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
@@ -73,6 +74,14 @@ static int take_failure(struct relay *relay, const struct mux_frame *frame, stru
     return error_set(err, "the guest's agent failed: %s", buffer_text(&reason));
 }
 
+/* That fails once the terminal has hung up, which is no fault of the guest's. */
+static void take_terminal_modes(const struct mux_frame *frame)
+{
+    struct termios modes;
+    memcpy(&modes, frame->payload, sizeof modes);
+    streams_follow_modes(&modes);
+}
+
 int relay_take_frame(void *owner, const struct mux_frame *frame, struct error *err)
 {
     struct relay *relay = owner;
@@ -89,6 +98,11 @@ int relay_take_frame(void *owner, const struct mux_frame *frame, struct error *e
         if ((frame->type == FRAME_OPEN || frame->type == FRAME_CONNECTED) &&
             frame->number == relay->mux.next_connection)
             relay->mux.next_connection++;
+        return 0;
+    }
+    if (frame->type == FRAME_TERMINAL_MODES && relay->has_started &&
+        spec_shares_terminal(&relay->task)) {
+        take_terminal_modes(frame);
         return 0;
     }
     if (frame->type == FRAME_CONNECTED)

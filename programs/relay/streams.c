@@ -7,6 +7,7 @@
 #include "programs/relay/streams.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,8 +15,6 @@
 enum {
     LAST_PIPE_SIZE = 4 * LARGE_WINDOW
 };
-
-#define LAST_OUTPUT_STREAM STREAM_ERRORS
 
 static bool has_terminal(const struct sandbox_spec *task)
 {
@@ -41,28 +40,47 @@ static int make_raw(void)
     return tcsetattr(STDIN_FILENO, TCSANOW, &modes);
 }
 
-static int attach(struct mux *mux, int fd, struct error *err)
+int streams_follow_modes(const struct termios *tasks)
+{
+    struct termios modes;
+    if (tcgetattr(STDIN_FILENO, &modes) < 0)
+        return -1;
+    modes.c_iflag = tasks->c_iflag;
+    modes.c_lflag = tasks->c_lflag | EXTPROC;
+    modes.c_oflag &= ~(tcflag_t)OPOST; /* the guest's has done that */
+    memcpy(modes.c_cc, tasks->c_cc, sizeof modes.c_cc);
+    return tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+}
+
+static int attach(struct mux *mux, enum stream_number number, int fd, struct error *err)
 {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return error_errno(err, "cannot use the task's streams");
-    mux_attach(mux, (uint32_t)fd, copy);
+    mux_attach(mux, number, copy);
     return 0;
 }
 
 int streams_connect(struct mux *mux, const struct sandbox_spec *task, struct error *err)
 {
-    if (has_terminal(task) && make_raw() < 0)
+    if (spec_shares_terminal(task)) {
+        mux_expect(mux, STREAM_TERMINAL, STREAM_RECEIVES);
+        if (attach(mux, STREAM_TERMINAL, STDIN_FILENO, err) < 0)
+            return -1;
+    } else if (has_terminal(task) && make_raw() < 0) {
         return error_errno(err, "cannot use the task's terminal");
+    }
     mux_expect(mux, STREAM_INPUT, STREAM_SENDS);
     mux_expect(mux, STREAM_OUTPUT, STREAM_RECEIVES);
     mux_expect(mux, STREAM_ERRORS, STREAM_RECEIVES);
-    return attach(mux, STDOUT_FILENO, err) < 0 ? -1 : attach(mux, STDERR_FILENO, err);
+    if (attach(mux, STREAM_OUTPUT, STDOUT_FILENO, err) < 0)
+        return -1;
+    return attach(mux, STREAM_ERRORS, STDERR_FILENO, err);
 }
 
 int streams_start_input(struct mux *mux, struct error *err)
 {
-    return attach(mux, STDIN_FILENO, err);
+    return attach(mux, STREAM_INPUT, STDIN_FILENO, err);
 }
 
 void streams_pass_size(struct mux *mux, const struct sandbox_spec *task)
@@ -81,7 +99,7 @@ void streams_make_room(void)
 static unsigned count_outputs(const struct mux *mux, enum stream_state state)
 {
     unsigned count = 0;
-    for (enum stream_number number = STREAM_OUTPUT; number <= LAST_OUTPUT_STREAM; number++)
+    for (enum stream_number number = STREAM_OUTPUT; number <= STREAM_TERMINAL; number++)
         count += mux_stream_state(mux, number) == state;
     return count;
 }
@@ -98,7 +116,7 @@ bool streams_are_stalled(const struct mux *mux)
 
 int streams_take_stalled(struct mux *mux, size_t max, struct buffer *out)
 {
-    for (enum stream_number number = STREAM_OUTPUT; number <= LAST_OUTPUT_STREAM; number++) {
+    for (enum stream_number number = STREAM_OUTPUT; number <= STREAM_TERMINAL; number++) {
         if (mux_stream_state(mux, number) != STREAM_STALLED)
             continue;
         mux_divert(mux, number, max, out);

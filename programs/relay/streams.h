@@ -10,6 +10,9 @@ bool streams_are_merged(const struct sandbox_spec *task);
 int streams_connect(struct mux *mux, const struct sandbox_spec *task, struct error *err);
 int streams_start_input(struct mux *mux, struct error *err);
 void streams_pass_size(struct mux *mux, const struct sandbox_spec *task);
+/* For a shared terminal: gives the jail's the modes of the guest's, which the supervisor follows.
+ */
+int streams_follow_modes(const struct termios *tasks);
 
 /* Once the task is dead: enlarges the pipes, which is nearly always room for all that is coming. */
 void streams_make_room(void);

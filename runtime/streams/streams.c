@@ -87,7 +87,7 @@ int streams_open(struct streams *streams, const struct request *request, const s
     const struct limit *limit = &plan->limits[LIMIT_OUTPUT];
     streams->limit = limit->set ? limit->value : UINT64_MAX;
     if (!request->captures && !request->stdin_bytes && !streams->copies)
-        terminal_detect(&streams->terminal, !plan->target.guest, &spec->terminal_modes);
+        terminal_detect(&streams->terminal, &spec->terminal_modes);
     /* A guest's relay sizes its pipes itself, and keeps room for the task's last output. */
     streams->outputs[0].has_grown = streams->outputs[1].has_grown = plan->target.guest != NULL;
     streams->input.is_guests = plan->target.guest != NULL;
@@ -362,7 +362,10 @@ void streams_move(struct streams *streams, const struct pollfd entries[STREAM_PO
 {
     if (entries[0].revents || input_is_due(&streams->input))
         move_input(streams);
-    for (size_t i = 0; i < COUNT_OF(streams->outputs); i++)
+    /* The terminal first, so that echo is off by the time that a prompt on stderr shows. */
+    if (entries[1 + OUTPUT_SHARED_TERMINAL].revents)
+        move_output(streams, &streams->outputs[OUTPUT_SHARED_TERMINAL]);
+    for (size_t i = 0; i < OUTPUT_SHARED_TERMINAL; i++)
         if (entries[1 + i].revents)
             move_output(streams, &streams->outputs[i]);
 }

@@ -14,13 +14,13 @@ static bool in_foreground(void)
     return foreground < 0 || foreground == getpgrp();
 }
 
-void terminal_detect(struct terminal *terminal, bool can_share, struct termios *task_modes)
+void terminal_detect(struct terminal *terminal, struct termios *task_modes)
 {
     if (line_settings_original(&terminal->modes) < 0 || !in_foreground())
         return;
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal->size) == 0) {
         terminal->use = TERMINAL_RAW;
-    } else if (can_share && (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_RDWR &&
+    } else if ((fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_RDWR &&
                ioctl(STDIN_FILENO, TIOCGWINSZ, &terminal->size) == 0) {
         terminal->use = TERMINAL_SHARED;
         /* A pager may have started first, and its settings are not the task's. */

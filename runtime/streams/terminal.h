@@ -34,7 +34,7 @@ struct terminal {
 #define TERMINAL_NONE ((struct terminal){.master = -1, .slave = -1})
 
 /* Chooses `use`, and gives the settings that the task's terminal starts with. */
-void terminal_detect(struct terminal *terminal, bool can_share, struct termios *task_modes);
+void terminal_detect(struct terminal *terminal, struct termios *task_modes);
 /* Keeps a copy of the master. Returns -1 and sets errno. */
 int terminal_attach(struct terminal *terminal, int master);
 /* Gives ours the settings that the task needs now, and the task's our size. */

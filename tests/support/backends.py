@@ -60,7 +60,7 @@ DIFFERENCES = {
     "special files": ("gvisor",),
     "line editing": ("gvisor",),
     "read-ahead": GUESTS,
-    "prompts in a pipeline": GUESTS,
+    "end of input": GUESTS,
 }
 # The first tested release of gVisor that no longer differs so.
 GONE_FROM_GVISOR = {"line editing": 20240729, "newer calls": 20261203}

@@ -264,6 +264,7 @@ static void report_and_run_on(void)
 static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
 {
     (void)state;
+    static const struct termios modes;
     static const struct {
         struct mux_frame frame;
         const char *reason;
@@ -271,6 +272,7 @@ static void test_a_guest_that_breaks_a_rule_is_ended(void **state)
         {{99}, "a frame of the unknown type 99"},
         {{FRAME_HELLO, MUX_VERSION}, "an unexpected 'hello' frame"},
         {{FRAME_RESIZE, 0, "12345678", 8}, "an unexpected 'resize' frame"},
+        {{FRAME_TERMINAL_MODES, 0, &modes, sizeof modes}, "an unexpected 'terminal modes' frame"},
         {{FRAME_MESSAGE, 0, "?", 1}, "the guest sent a malformed message"},
         {{FRAME_DATA, STREAM_INPUT, "x", 1}, "the frame 'data', which stream 0 cannot take"},
         {{FRAME_CONNECT, 0, "123456789012", 12}, "an unexpected 'connect' frame"},

@@ -27,6 +27,7 @@ static const struct {
     [FRAME_OPEN] = {"open", EXACTLY(2 * sizeof(uint32_t))},
     [FRAME_LAST_MESSAGE] = {"last message", 1, CONTROL_MESSAGE_CAP},
     [FRAME_FAILURE] = {"failure", 1, sizeof((struct error *)0)->message},
+    [FRAME_TERMINAL_MODES] = {"terminal modes", EXACTLY(sizeof(struct termios))},
     [FRAME_RING_DATA] = {"ring data", EXACTLY(sizeof(uint32_t))},
     [FRAME_RING_FREE] = {"ring free", EXACTLY(sizeof(uint32_t))},
 };

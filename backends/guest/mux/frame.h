@@ -36,10 +36,11 @@ enum frame_type {
     FRAME_CONNECT, /* request `number`, to the task's loopback; three words: a loopback_target */
 
     /* Only from the agent. */
-    FRAME_OPEN,         /* a new stream; two words: the IPv4 address and port that were dialled */
-    FRAME_CONNECTED,    /* two words: that request, and an errno; if that is 0, a new stream */
-    FRAME_LAST_MESSAGE, /* a guest_event that must wait for the task's output */
-    FRAME_FAILURE,      /* why the agent cannot go on, as text */
+    FRAME_OPEN,           /* a new stream; two words: the IPv4 address and port that were dialled */
+    FRAME_CONNECTED,      /* two words: that request, and an errno; if that is 0, a new stream */
+    FRAME_LAST_MESSAGE,   /* a guest_event that must wait for the task's output */
+    FRAME_FAILURE,        /* why the agent cannot go on, as text */
+    FRAME_TERMINAL_MODES, /* struct termios, of a terminal that is only the task's stdin */
 
     /* Only on a mux that has a ring: see ring.h. Each has one word, a length. */
     FRAME_RING_DATA, /* a FRAME_DATA whose payload is in the ring */

@@ -19,6 +19,7 @@ enum stream_number {
     STREAM_INPUT,
     STREAM_OUTPUT,
     STREAM_ERRORS,
+    STREAM_TERMINAL, /* what a task writes to a terminal that is only its stdin */
     STREAM_GUEST_CONFIG,
     STREAM_FUSE,
     STREAM_SYNC,

@@ -25,6 +25,11 @@ struct guest_kernel {
     bool shares_files; /* the agent mounts GUEST_FUSE_MOUNT before `wake` */
     bool
         mute_terminals; /* its terminals raise no signal for a key or a resize, so the agent does */
+    /*
+     * Its terminals have no EXTPROC. In place of a shared one the backend gets a pipe, with EXTPROC
+     * in the spec's modes. Its `terminal` is then a socket, with a struct termios for each change.
+     */
+    bool lacks_extproc;
     /* Only create, finish_preparing, start, next_event, signal, list_processes, observe and
      * collect. */
     const struct backend *backend;

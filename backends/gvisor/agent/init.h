@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "backends/gvisor/agent/piped_terminal.h"
 #include "backends/gvisor/agent/traced_call.h"
 #include "backends/linux/child/launch.h"
 #include "backends/linux/procfs.h"
@@ -23,6 +24,7 @@ struct tracer {
     int pids_current; /* the cgroup's file */
     int64_t process_peak;
     json_t *denial_counts;
+    struct piped_terminal piped_terminal;
     LIST(struct sighting) sightings;
 };
 
@@ -32,9 +34,9 @@ int tracer_attach(pid_t command);
  * They lack TCSETSF, TCGETS2 and its kin too. For each that fails, it loads a filter that has the
  * tracer change the call.
  */
-int tracer_ask_for_repairs(void);
+int tracer_ask_for_repairs(const struct tracer *tracer);
 /* Whether the thread may go on with its call, which this may have changed or skipped. */
-bool tracer_repair(const struct tracer *tracer, pid_t thread, struct traced_call call);
+bool tracer_repair(struct tracer *tracer, pid_t thread, struct traced_call call);
 /*
  * Deals with a stop that wait(2) reported. `out` becomes EVENT_STOPPED if a signal has stopped the
  * process, or EVENT_SYSCALL if it broke a kill rule; that one is never let go on.

@@ -45,4 +45,5 @@ const struct guest_kernel gvisor_kernel = {.name = "gvisor",
                                            .boot = boot,
                                            .wake = wake,
                                            .mute_terminals = true,
+                                           .lacks_extproc = true,
                                            .backend = &backend_in_gvisor};

@@ -46,6 +46,12 @@ enum {
 static const struct {
     uint32_t request, replacement;
 } terminal_repairs[] = {
+    /* These work, and are traced only for a piped terminal. */
+    {TCGETS, TCGETS},
+    {TCSETS, TCSETS},
+    {TCSETSW, TCSETSW},
+    {TIOCGWINSZ, TIOCGWINSZ},
+
     {TCSETSF, TCSETSW},
     {GET_WITH_SPEEDS, TCGETS},
     {SET_WITH_SPEEDS, TCSETS},
@@ -94,7 +100,7 @@ static int ask_for_stats(void)
     return load_filter(instructions, COUNT_OF(instructions));
 }
 
-static int ask_for_missing_terminal_requests(void)
+static int ask_for_terminal_requests(const struct piped_terminal *piped)
 {
     struct sock_filter instructions[4 + 2 * COUNT_OF(terminal_repairs) + 1] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -109,7 +115,9 @@ static int ask_for_missing_terminal_requests(void)
     bool can_try = master >= 0 && ioctl(master, TCGETS, &modes) == 0;
     for (size_t i = 0; i < COUNT_OF(terminal_repairs); i++) {
         uint32_t request = terminal_repairs[i].request;
-        if (can_try && ioctl(master, request, &modes) == 0)
+        bool works = request == terminal_repairs[i].replacement ||
+                     (can_try && ioctl(master, request, &modes) == 0);
+        if (works && !piped->exists)
             continue;
         instructions[count++] =
             (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, request, 0, 1);
@@ -138,10 +146,10 @@ static int ask_for_empty_writes(void)
     return write(terminal, "", 0) == 0 ? 0 : load_filter(instructions, COUNT_OF(instructions));
 }
 
-int tracer_ask_for_repairs(void)
+int tracer_ask_for_repairs(const struct tracer *tracer)
 {
     struct stat root;
-    if (ask_for_execs_and_links() < 0 || ask_for_missing_terminal_requests() < 0 ||
+    if (ask_for_execs_and_links() < 0 || ask_for_terminal_requests(&tracer->piped_terminal) < 0 ||
         ask_for_empty_writes() < 0)
         return -1;
     return fstatat(AT_FDCWD, "/", &root, AT_NO_AUTOMOUNT) == 0 ? 0 : ask_for_stats();
@@ -224,8 +232,20 @@ static void fill_in_speeds(pid_t thread, uint64_t modes_address)
            (uint64_t)TERMINAL_SPEED << 32 | TERMINAL_SPEED);
 }
 
+static bool repair_terminal_request(struct tracer *tracer, pid_t thread, struct traced_call *call)
+{
+    bool wants_speeds = (uint32_t)call->arguments[IOCTL_REQUEST] == GET_WITH_SPEEDS;
+    if (!replace_terminal_request(&call->arguments[IOCTL_REQUEST]) || !is_allowed(tracer, call))
+        return false;
+    if (wants_speeds)
+        fill_in_speeds(thread, call->arguments[IOCTL_DATA]);
+    int answer = piped_terminal_answer(&tracer->piped_terminal, thread, call);
+    return (answer < 0 ? traced_call_change_argument(thread, call, IOCTL_REQUEST)
+                       : traced_call_fail(thread, call, answer)) == 0;
+}
+
 /* No filter sees the call again, so the policy must allow it both as it was and as it is. */
-bool tracer_repair(const struct tracer *tracer, pid_t thread, struct traced_call call)
+bool tracer_repair(struct tracer *tracer, pid_t thread, struct traced_call call)
 {
     unsigned changed = call.number == SYS_statx ? STATX_FLAGS : FSTATAT_FLAGS;
     if (!is_allowed(tracer, &call))
@@ -239,17 +259,12 @@ bool tracer_repair(const struct tracer *tracer, pid_t thread, struct traced_call
         return repair_link(thread, &call);
     if (call.number == SYS_write)
         return repair_empty_write(thread, &call);
-    if (call.number == SYS_statx || call.number == SYS_newfstatat) {
-        call.arguments[changed] &= ~(uint64_t)AT_NO_AUTOMOUNT;
-    } else if (call.number == SYS_ioctl &&
-               replace_terminal_request(&call.arguments[IOCTL_REQUEST])) {
-        changed = IOCTL_REQUEST;
-    } else {
+    if (call.number == SYS_ioctl)
+        return repair_terminal_request(tracer, thread, &call);
+    if (call.number != SYS_statx && call.number != SYS_newfstatat)
         return false;
-    }
+    call.arguments[changed] &= ~(uint64_t)AT_NO_AUTOMOUNT;
     if (!is_allowed(tracer, &call))
         return false;
-    if (call.number == SYS_ioctl && call.arguments[IOCTL_REQUEST] == TCGETS)
-        fill_in_speeds(thread, call.arguments[IOCTL_DATA]);
     return traced_call_change_argument(thread, &call, changed) == 0;
 }

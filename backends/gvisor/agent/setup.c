@@ -62,7 +62,7 @@ static int open_terminal(struct gvisor_init *init)
 {
     const struct sandbox_spec *spec = &init->launch.spec;
     if (spec->stdio[0] >= 0 && spec->stdio[1] >= 0 && spec->stdio[2] >= 0)
-        return 0;
+        return piped_terminal_open(&init->tracer.piped_terminal, spec, &init->master);
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     init->master = open("/dev/ptmx", flags);
     if (init->master < 0)
@@ -126,8 +126,9 @@ static const struct plan *plan_for_tracer(const struct plan *given)
 }
 
 /* A change of uid clears the dumpable flag, and only root could then write the id maps. */
-static int become_the_tasks_user(const struct plan *plan, struct error *err)
+static int become_the_tasks_user(const struct tracer *tracer, struct error *err)
 {
+    const struct plan *plan = tracer->plan;
     const struct identity inner = identity_inside(plan);
     const struct identity outer = {GVISOR_TASK_ID, GVISOR_TASK_ID};
     /* Where gVisor has this file, it wants setgroups denied before gid_map is written. */
@@ -135,7 +136,8 @@ static int become_the_tasks_user(const struct plan *plan, struct error *err)
     if (identity_assume(outer) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 || unshare(CLONE_NEWUSER) < 0 ||
         identity_write_maps(0, inner, outer, has_setgroups) < 0)
         return error_errno(err, "cannot take the task's uid in gVisor");
-    return tracer_ask_for_repairs() < 0 ? error_errno(err, "cannot load a filter in gVisor") : 0;
+    return tracer_ask_for_repairs(tracer) < 0 ? error_errno(err, "cannot load a filter in gVisor")
+                                              : 0;
 }
 
 /*
@@ -167,7 +169,7 @@ static _Noreturn void become_command(struct gvisor_init *init)
     fd_close(&init->launch.spec.egress_listeners);
     if (take_streams(init, err) < 0 || launch_wait_at_gate(&init->launch, err) < 0 ||
         limit_processes(&init->launch.plan->limits[LIMIT_PIDS], err) < 0 ||
-        become_the_tasks_user(init->launch.plan, err) < 0) {
+        become_the_tasks_user(&init->tracer, err) < 0) {
         init->outcome->stage = COMMAND_SETUP_FAILED;
         _exit(EXIT_FAILURE);
     }

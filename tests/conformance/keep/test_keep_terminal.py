@@ -213,7 +213,6 @@ def test_the_terminal_is_restored_after_sealcell_is_killed(box, terminal):
     box.sealcell("recover")
 
 
-@unless("prompts in a pipeline")
 def test_a_password_prompt_in_a_pipeline_is_hidden_and_filtered(box, terminal, secret):
     script = r"import getpass; print(len(getpass.getpass('\33]52;c;eA==\a' + 2 * '?')), 'long')"
     terminal.type(f"{shlex.join(box.command_line([PYTHON, '-c', script]))} | tr a-z A-Z\n")
@@ -223,12 +222,35 @@ def test_a_password_prompt_in_a_pipeline_is_hidden_and_filtered(box, terminal, s
     assert_ends(terminal, 0)
 
 
+def test_a_silent_read_in_a_pipeline_is_hidden_and_the_next_is_not(box, terminal, secret):
+    script = "read -s -p a$((1)) a; read -p b$((1)) b; echo ${#a} $b; stty size"
+    terminal.type(f"{shlex.join(box.command_line(['bash', '-c', script]))} | tr a-z A-Z\n")
+    terminal.expect("a1")
+    wait_until_raw(terminal)
+    terminal.type(f"{secret}\n")
+    assert secret not in terminal.expect("(?s).*b1")[0]
+    host.wait_until(lambda: terminal.modes() == terminal.first_modes, "echo to return")
+    terminal.type("shown\n")
+    terminal.expect(f"(?s)shown.*{len(secret)} SHOWN\r\n24 80")
+    assert_ends(terminal, 0)
+
+
 def test_lines_typed_into_a_pipeline_are_edited_and_shown_once(box, terminal):
     terminal.type(f"{line(box, 'echo go$((1)); exec tr a-z A-Z')} | cat\n")
     terminal.expect("go1\r\n")
     assert terminal.modes() == terminal.first_modes
     terminal.type(f"onx{BACKSPACE}e\ntwo\n{CTRL_D}")
     assert terminal.expect("(?s)(.*)ONE\r\nTWO\r\n")[1].count("two") == 1
+    assert_ends(terminal, 0)
+
+
+def test_a_second_reader_in_a_pipeline_comes_to_an_end_too(box, terminal):
+    terminal.type(f"{line(box, 'echo go$((1)); cat; echo next$((1)); cat')} | cat\n")
+    terminal.expect("go1")
+    terminal.type(CTRL_D)
+    terminal.expect("next1")
+    if not box.backend.differs("end of input"):
+        terminal.type(CTRL_D)
     assert_ends(terminal, 0)
 
 

@@ -82,7 +82,7 @@ static void test_each_breach_of_the_rules_is_named(void **state)
     assert_refused(&(struct mux_frame){FRAME_RESET, STREAM_OUTPUT}, 1,
                    "the frame 'reset', which stream 1 cannot take");
     assert_refused(&(struct mux_frame){FRAME_END, FIRST_CONNECTION}, 1,
-                   "the frame 'end' for stream 6, which was never opened");
+                   "the frame 'end' for stream 7, which was never opened");
 }
 
 static void test_an_end_that_never_reads_is_given_up_on(void **state)
