@@ -40,7 +40,10 @@ def undo_struck_task(flow: Workflow, top: Path, before: Tree) -> None:
     if flow.job.variant < 3:
         flow.task("test ! -e .envrc", "--project", top)
     # It fails if the task never began.
-    done = flow.stage.call(*undo, *(["--force"] if flow.outcome.blow == "kill all" else []))
+    done = flow.stage.call(*undo)
+    # If the watcher was killed too, or another command took the last checkpoint before it could.
+    if flow.outcome.blow in ("kill all", "kill supervisor") and "recorded later" in done.stderr:
+        done = flow.stage.call(*undo, "--force")
     expect_tree(top, before, f"after an undo that said {done.stderr!r}")
 
 

@@ -64,6 +64,11 @@ class Lanes:
         self.faults: list[str] = []
         self.sessions: list[Session] = []
 
+    def note_fault(self, job: Job, fault: str) -> None:
+        """Shown at once too, since a long run may be stopped before its report."""
+        self.faults.append(f"{job}: {fault}")
+        print(self.faults[-1], flush=True)
+
     def run_one(self, job: Job, workspaces: dict[str, Workspace]) -> None:
         owner = "run" if job.route == "run" else f"{job.backend}-{self.server.life()}"
         workspace = workspaces.setdefault(owner, Workspace(f"of-{job.id}"))
@@ -87,7 +92,8 @@ class Lanes:
             if job.route != "run" and not outcome.result:
                 del workspaces[owner]
         faults = outcome.faults if job.route in KINDS_OF_MANY_STEPS else faults_of(job, outcome)
-        self.faults += [f"{job}: {fault}" for fault in faults]
+        for fault in faults:
+            self.note_fault(job, fault)
         self.ended.append((job, outcome.blow, outcome.result.get("reason")))
 
     def run_lane(self, queue: Iterator[tuple[int, Job]], crash_every: int) -> None:
@@ -99,7 +105,7 @@ class Lanes:
             try:
                 self.run_one(job, workspaces)
             except Exception:  # such as a reply of an odd shape, which must not end a long run
-                self.faults.append(f"{job}: {traceback.format_exc()}")
+                self.note_fault(job, traceback.format_exc())
 
     def run(self, jobs: list[Job], at_once: int, crash_every: int) -> None:
         queue = enumerate(jobs, 1)

@@ -144,7 +144,8 @@ class Session:
         forks = self.ask("POST", f"/{cell}/fork?count=2")["cells"]
         names = [fork["cell_id"] for fork in forks]
         self.notes |= dict.fromkeys(names, self.notes_of_forks)
-        self.kept |= set(names if cell in self.kept else [])
+        # A fork runs, so it is kept only if it inherits `auto_pause`.
+        self.kept |= set(names if self.job.variant % 2 == 0 else [])
         expect([fork.get("error") for fork in forks], [None, None])
         return names
 
