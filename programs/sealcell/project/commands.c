@@ -283,8 +283,11 @@ static int run_forget(const struct invocation *invocation)
 {
     AUTO_PROJECT_STORE struct project_store store = PROJECT_STORE_NONE;
     struct error err;
-    if (locate(invocation, &store, &err) < 0 || forget(&store, &err) < 0 ||
-        forget_git_folder(&store, &err) < 0)
+    if (locate(invocation, &store, &err) < 0)
+        return cli_fail(invocation, &err);
+    /* Finishes any removal that was interrupted, which may have been this project's. */
+    workspace_store_sweep(&store.files, &(struct error){0});
+    if (forget(&store, &err) < 0 || forget_git_folder(&store, &err) < 0)
         return cli_fail(invocation, &err);
     if (!invocation->json)
         cli_print_line(stdout, "removed the history of %s", store.files.project);

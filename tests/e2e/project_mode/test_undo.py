@@ -386,3 +386,13 @@ def test_a_task_cannot_pass_its_change_off_as_the_main_checkouts(repository):
     """)
     report = repository.caller.answer("project", "undo", "--json", linked / ".git", status=0)
     assert report["not_undone"] == [] and repository.shell("git show-ref", bare) == refs
+
+
+def test_forgetting_again_removes_what_a_killed_forget_left(sealcell, tmp_path):
+    (folder := tmp_path / "app").mkdir()
+    assert sealcell("run", "--project", folder, "--", "touch", "file").returncode == 0
+    (history,) = sealcell.state.glob("project-history/[0-9a-f]*")
+    # A removal renames the history first.
+    left = history.rename(history.with_name(".scrap-0123456789abcdef"))
+    sealcell("project", "forget", folder)
+    assert not left.exists()
