@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from pathlib import Path
 
 NEWEST_LANDLOCK_ABI = 10
@@ -11,6 +12,7 @@ KNOWN = {
     *("systemd", "no-systemd"),
     *("userns", "no-userns"),
     *("guest", "native"),
+    *("idmapped-tmpfs", "no-idmapped-tmpfs"),
     *(f"landlock-{abi}" for abi in range(1, NEWEST_LANDLOCK_ABI + 1)),
     *(f"landlock-below-{abi}" for abi in range(1, NEWEST_LANDLOCK_ABI + 1)),
 }
@@ -35,6 +37,10 @@ def allows_user_namespaces() -> bool:
     return limit.exists() and int(limit.read_text()) > 0
 
 
+def kernel_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
 def of_this_host() -> set[str]:
     running = landlock_abi()
     return {
@@ -43,6 +49,7 @@ def of_this_host() -> set[str]:
         "systemd" if Path("/run/systemd/system").is_dir() else "no-systemd",
         "userns" if allows_user_namespaces() else "no-userns",
         "guest" if os.environ.get("SEALCELL_TEST_HOST") else "native",
+        "idmapped-tmpfs" if kernel_version() >= (6, 3) else "no-idmapped-tmpfs",
         *(
             f"landlock-{abi}" if running >= abi else f"landlock-below-{abi}"
             for abi in range(1, NEWEST_LANDLOCK_ABI + 1)

@@ -9,7 +9,7 @@ from support.staging import in_private_mounts
 
 from .plants import once
 
-pytestmark = pytest.mark.only_on("root")
+pytestmark = pytest.mark.only_on("root", "idmapped-tmpfs")
 # The pause stands for a disk that is large in relation to the writer's speed.
 WRITE_BYTES = 'for i in $(seq 40); do head -c 1M /dev/zero >"$0/$i" || exit; sleep .05; done'
 WRITE_FILES = 'for i in $(seq 40); do (cd "$0"; touch $(seq -f $i-%g 20)) || exit; sleep .05; done'

@@ -398,6 +398,7 @@ def test_the_user_can_go_on_using_git_beside_the_task(box, project):
 
 
 @once
+@pytest.mark.only_on("idmapped-tmpfs")
 def test_a_plant_is_kept_whole_from_another_file_system(box):
     folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
     try:
