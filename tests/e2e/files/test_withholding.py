@@ -71,7 +71,7 @@ def listed(result):
 
 def test_secrets_are_withheld_and_one_line_says_how_to_let_one_in(rig):
     given = [".env.example", "cacert.pem", "id_rsa.pub", "v/.env/bin/pip"]
-    secrets = [".env", "a/.env.local", "a/id_ed25519", "tls/privkey.pem"]
+    secrets = [".env", "a/.env.local", "a/id_ed25519", "prod.env", "tls/privkey.pem"]
     fill(rig.project, *given, *secrets, ".ssh/config")
     result = rig.run(FILES, "--input", rig.project)
     assert result["stdout"].split() == given
