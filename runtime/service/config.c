@@ -186,17 +186,53 @@ static void add_hashes(struct slice line, json_t *hashes)
     }
 }
 
+/* Takes the string that `text` begins with. One that is not closed ends with its line. */
+static struct slice take_string(struct slice *text)
+{
+    struct slice string = {text->at, 1};
+    for (bool is_escaped = false; string.length < text->length;) {
+        char next = text->at[string.length++];
+        if (next == '\n' || (next == '"' && !is_escaped))
+            break;
+        is_escaped = next == '\\' && !is_escaped;
+    }
+    *text = slice_from(*text, string.length);
+    return string;
+}
+
+/* A block comment that is never closed ends with its line, so a typo locks no later tenant out. */
+static bool skip_comment(struct slice *text, bool *may_close)
+{
+    if (slice_skip(text, "/*")) {
+        const char *end = *may_close ? memmem(text->at, text->length, "*/", 2) : NULL;
+        *may_close = end != NULL;
+        if (end) {
+            *text = slice_from(*text, (size_t)(end - text->at) + 2);
+            return true;
+        }
+    } else if (!slice_skip(text, "//") && !slice_skip(text, "#")) {
+        return false;
+    }
+    slice_split(text, '\n');
+    return true;
+}
+
 /*
- * Skips lines that are commented out, though JSON has no comments. Returns NULL for a text that is
- * not meant as a configuration, such as an empty one, which says nothing of tokens.
+ * Skips what is commented out, though JSON has no comments. Returns NULL for a text that is not
+ * meant as a configuration, such as an empty one, which says nothing of tokens.
  */
 static json_t *find_hashes(struct slice text)
 {
     json_t *hashes = slice_contains(text, "tenants") ? json_object() : NULL;
+    bool may_close = true;
     while (hashes && text.length > 0) {
-        struct slice line = slice_trim(slice_split(&text, '\n'));
-        if (!slice_skip(&line, "//") && !slice_skip(&line, "#"))
-            add_hashes(line, hashes);
+        if (*text.at == '"') {
+            add_hashes(take_string(&text), hashes);
+        } else if (!skip_comment(&text, &may_close)) {
+            size_t length = 1 + slice_span_until(slice_from(text, 1), "\"/#");
+            add_hashes((struct slice){text.at, length}, hashes);
+            text = slice_from(text, length);
+        }
     }
     return hashes;
 }

@@ -183,7 +183,17 @@ def test_a_file_that_is_not_json_is_a_recorded_failure(rig):
 
 
 @pytest.mark.parametrize(
-    "tokens", ['["STAYS", ]', '["STAYS",\n  // "GOES"\n]', '[\n# "GOES",\n"STAYS"]']
+    "tokens",
+    [
+        '["STAYS", ]',
+        '["STAYS",\n  // "GOES"\n]',
+        '[\n# "GOES",\n"STAYS"]',
+        '["STAYS" // , "GOES"\n]',
+        '[/* it\'s "old\n"GOES", */ "STAYS"]',
+        '["a\\"/*", "https://example.org/#", "STAYS" # "GOES"\n]',
+        '["unclosed,\n"STAYS" /* "GOES" */]',
+        '[/* "GOES",\n"STAYS"]',
+    ],
 )
 def test_a_token_is_withdrawn_even_if_removing_it_broke_the_json(rig, tokens):
     stays, goes, metrics = new_token(), new_token(), new_token()
