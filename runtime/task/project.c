@@ -14,6 +14,7 @@
 #include "runtime/state/registry.h"
 #include "runtime/streams/notice.h"
 #include "runtime/task/task.h"
+#include "runtime/workspace/lock.h"
 
 static const char *dot_git_of(struct arena *arena, const char *project)
 {
@@ -109,6 +110,20 @@ int task_project_begin(struct task *task, struct error *err)
     return begin_guarding(task, err);
 }
 
+/* In the watcher. If the supervisor dies, others wait for the last sweep and checkpoint. */
+static int share_history_locks(void *context)
+{
+    const struct project *project = ((const struct task *)context)->project;
+    if (project->git_history && workspace_lock_share(&project->git_history->store.files) < 0)
+        return -1;
+    return workspace_lock_share(&project->history->store.files);
+}
+
+static int lock_of(const struct project_history *history)
+{
+    return history ? history->store.files.holder_file : -1;
+}
+
 /* In the watcher. The user's later edits must not be taken for the task's. */
 static void finish_history(void *context)
 {
@@ -122,12 +137,17 @@ int task_project_protect(struct task *task, struct error *err)
     struct workspace workspace;
     if (!project)
         return 0;
+    const struct guard_heir heir = {
+        .locks = {lock_of(project->history), lock_of(project->git_history)},
+        .prepare = share_history_locks,
+        .take_over = finish_history,
+        .context = task};
     project_git_add_covers(task->arena, project->path, task->plan->target.project_git,
                            &project->covers);
     if (task->backend->open_workspace(task->sandbox, &workspace, err) < 0 ||
         git_settings_write(task->arena, project, &workspace, err) < 0 ||
-        guard_start(project->guard, &workspace, task->backend->death_notice(task->sandbox),
-                    finish_history, task, err) < 0)
+        guard_start(project->guard, &workspace, task->backend->death_notice(task->sandbox), heir,
+                    err) < 0)
         return -1;
     return denial_watch_add_covers(&task->denial_watch, task->plan, &project->covers, err);
 }
@@ -192,6 +212,8 @@ void task_project_end(struct task *task)
         task->project->git_history ? project_history_end(task->project->git_history) : NULL;
     add_report(task, "changes",
                with_git_folder(project_history_end(task->project->history), of_git));
+    if (task->project->guard)
+        guard_dismiss(task->project->guard);
 }
 
 void task_project_free(struct task *task)

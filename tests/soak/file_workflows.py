@@ -41,8 +41,8 @@ def undo_struck_task(flow: Workflow, top: Path, before: Tree) -> None:
         flow.task("test ! -e .envrc", "--project", top)
     # It fails if the task never began.
     done = flow.stage.call(*undo)
-    # If the watcher was killed too, or another command took the last checkpoint before it could.
-    if flow.outcome.blow in ("kill all", "kill supervisor") and "recorded later" in done.stderr:
+    # With the watcher killed too, nobody could take the last checkpoint in time.
+    if flow.outcome.blow == "kill all" and "recorded later" in done.stderr:
         done = flow.stage.call(*undo, "--force")
     expect_tree(top, before, f"after an undo that said {done.stderr!r}")
 

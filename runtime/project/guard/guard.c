@@ -71,7 +71,7 @@ static int write_copies(const struct guarded_tree *tree, const struct workspace 
 }
 
 int guard_start(struct project_guard *guard, const struct workspace *workspace, int death_notice,
-                void (*when_orphaned)(void *context), void *context, struct error *err)
+                struct guard_heir heir, struct error *err)
 {
     struct guard_state *state = &guard->state;
     AUTO_ARENA struct arena arena = {0};
@@ -80,8 +80,9 @@ int guard_start(struct project_guard *guard, const struct workspace *workspace, 
         return -1;
     if (fd_socket_pair(SOCK_SEQPACKET, &guard->channel, &theirs) < 0)
         return error_errno(err, "cannot start the project's watcher");
-    const int needed[] = {theirs, workspace->copies, death_notice, state->file,
-                          guard->watch.events};
+    const int needed[] = {theirs,       workspace->copies,   death_notice,
+                          state->file,  guard->watch.events, heir.locks[0],
+                          heir.locks[1]};
     LIST(int) kept = {0};
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         LIST_PUSH(&arena, kept, needed[i]);
@@ -91,10 +92,11 @@ int guard_start(struct project_guard *guard, const struct workspace *workspace, 
     if (forked < 0)
         return error_errno(err, "cannot start the project's watcher");
     if (forked == 0) {
+        if (heir.prepare(heir.context) < 0)
+            _exit(1);
         ipc_msg_send(theirs, IPC_MSG_READY, NULL, 0, NULL);
         watcher_main((struct watcher_setup){state, &guard->watch, &guard->secrets, theirs,
-                                            workspace->copies, death_notice, when_orphaned,
-                                            context});
+                                            workspace->copies, death_notice, heir});
     }
     fd_close(&theirs);
     tree_watch_close(&guard->watch);
@@ -202,10 +204,19 @@ json_t *guard_finish(struct project_guard *guard)
         if (fd_wait(guard->channel, POLLIN, NO_DEADLINE) < 0 ||
             ipc_msg_receive(guard->channel, &message) <= 0)
             return guard_recover(guard->state.state_dir, guard->state.name, false);
-        AUTO_JSON *report = message.kind == IPC_MSG_ANSWER ? ipc_msg_json(&message) : NULL;
+        if (message.kind != IPC_MSG_ANSWER)
+            continue;
+        AUTO_JSON *report = ipc_msg_json(&message);
         if (report)
             return unless_empty(report);
+        guard_dismiss(guard); /* its file has the same report */
     }
+}
+
+void guard_dismiss(struct project_guard *guard)
+{
+    if (guard->has_started)
+        ipc_msg_send(guard->channel, IPC_MSG_READY, NULL, 0, NULL);
 }
 
 void guard_free(struct project_guard *guard)

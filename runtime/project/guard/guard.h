@@ -20,12 +20,20 @@ struct guard_setup {
     string_list hidden, let_in; /* see struct project */
 };
 
+/* What the watcher does for a supervisor that dies before guard_dismiss. */
+struct guard_heir {
+    int locks[2];                     /* descriptors that the watcher keeps, or -1 */
+    int (*prepare)(void *context);    /* before the task starts, which it does not if this fails */
+    void (*take_over)(void *context); /* after the last sweep */
+    void *context;
+};
+
 /* Before the sandbox is made. Adds to `covers`. Sets `out` even when it fails. */
 int guard_begin(struct arena *arena, const struct guard_setup *setup, cover_list *covers,
                 struct project_guard **out, struct error *err);
 /* Before the covers are mounted: writes the task's copies, and starts the watcher. */
 int guard_start(struct project_guard *guard, const struct workspace *workspace, int death_notice,
-                void (*when_orphaned)(void *context), void *context, struct error *err);
+                struct guard_heir heir, struct error *err);
 
 /* Readable when guard_handle has something to do. */
 int guard_events(const struct project_guard *guard);
@@ -43,6 +51,8 @@ string_list guard_new_secrets(const struct project_guard *guard);
  * that apply, or NULL for none.
  */
 json_t *guard_finish(struct project_guard *guard);
+/* After guard_finish, once the heir would have nothing left to do. */
+void guard_dismiss(struct project_guard *guard);
 /* What recovery needs is kept, for guard_state_remove. A watcher whose task lives goes on. */
 void guard_free(struct project_guard *guard);
 

@@ -262,6 +262,15 @@ static bool needs_last_sweep(const struct watcher *watcher)
     return watcher->has_seen_a_change;
 }
 
+/* The supervisor may still die after the report, with its work on the project half done. */
+static bool is_dismissed_after_report(struct watcher *watcher)
+{
+    const struct watcher_setup *setup = &watcher->setup;
+    json_t *report = json_incref(setup->state->report);
+    return ipc_msg_send_json(setup->channel, IPC_MSG_ANSWER, report, NULL) == 0 &&
+           hear_supervisor(watcher);
+}
+
 _Noreturn void watcher_main(struct watcher_setup setup)
 {
     struct watcher watcher = {setup, .announced = json_object()};
@@ -277,9 +286,7 @@ _Noreturn void watcher_main(struct watcher_setup setup)
         guard_note_swept(state);
     report_new_secrets(&watcher);
     sweep_carry_settings_back(state, setup.copies);
-    if (ipc_msg_send_json(watcher.setup.channel, IPC_MSG_ANSWER, json_incref(state->report), NULL) <
-            0 &&
-        setup.when_orphaned)
-        setup.when_orphaned(setup.context);
+    if (!is_dismissed_after_report(&watcher))
+        setup.heir.take_over(setup.heir.context);
     _exit(0);
 }

@@ -7,10 +7,12 @@
  *               host dropped
  *   WHOLE       the path of a new secret
  *   REFUSAL     the task must end
- *   ANSWER      the report; its last message    CLOSE: the task is dead
+ *   ANSWER      the report; its last message    CLOSE, which asks for it: the task is dead
+ *                                               READY, after it: the watcher may exit
  */
 #pragma once
 
+#include "runtime/project/guard/guard.h"
 #include "runtime/project/guard/scan.h"
 #include "runtime/project/guard/state.h"
 
@@ -21,9 +23,7 @@ struct watcher_setup {
     int channel;
     int copies;       /* the task's copies of git's settings, or -1 */
     int death_notice; /* readable once the task is dead */
-    /* Called after the last sweep, if the supervisor has died. May be NULL. */
-    void (*when_orphaned)(void *context);
-    void *context;
+    struct guard_heir heir;
 };
 
 _Noreturn void watcher_main(struct watcher_setup setup);

@@ -1,9 +1,12 @@
 #include "runtime/project/history/history.h"
 
 #include "base/text.h"
+#include "runtime/project/guard/guard.h"
 #include "runtime/project/history/changes.h"
 #include "runtime/project/history/expiry.h"
 #include "runtime/project/history/restore.h"
+#include "runtime/state/journal.h"
+#include "runtime/state/registry.h"
 #include "runtime/workspace/acts.h"
 
 json_t *project_step_end(struct project_store *store, const struct project_checkpoint *before,
@@ -38,9 +41,26 @@ static int end_open_step(struct project_store *store, bool is_late, struct error
     return changes ? 0 : -1;
 }
 
+/*
+ * The step's watcher is dead, or it would hold the lock. Recovery sweeps in its place, but may be
+ * under way in another process, and the next task would take a planted file for the user's.
+ */
+static int sweep_open_step(const struct project_store *store, struct error *err)
+{
+    const struct workspace_store *files = &store->files;
+    const char *task = json_get_string(files->record, "task");
+    if (!task)
+        return 0;
+    AUTO_JSON *report =
+        guard_recover(files->state_dir, registry_name(files->arena, DEFAULT_TENANT, task), false);
+    const json_t *error = json_object_get(report, "error");
+    return error ? error_set(err, "%s", json_get_string(error, "message")) : 0;
+}
+
 int project_history_catch_up(struct project_store *store, struct error *err)
 {
-    if (!project_store_has_open_step(store) || end_open_step(store, true, err) == 0)
+    if (!project_store_has_open_step(store) ||
+        (sweep_open_step(store, err) == 0 && end_open_step(store, true, err) == 0))
         return 0;
     error_context(err, "cannot record what an interrupted task did in %s", store->files.project);
     return error_classify(err, ERROR_CHECKPOINT_FAILED);
