@@ -8,6 +8,7 @@
 #include "programs/sealcell/cli/output.h"
 #include "programs/sealcell/run.h"
 #include "runtime/state/state_dir.h"
+#include "runtime/task/recovery.h"
 #include "runtime/task/replay_verdict.h"
 
 static int refuse_writes(const struct plan *plan, struct error *err)
@@ -102,12 +103,24 @@ static int run_compiled(const struct invocation *invocation, const struct compil
     return status;
 }
 
+/* A recording is stored before its digest is logged, by the supervisor or else by recovery. */
+static int await_digest(struct arena *arena, const char *task, struct error *err)
+{
+    const char *state_dir;
+    if (request_check_task_id(task, err) < 0 || state_dir_prepare(arena, &state_dir, err) < 0)
+        return -1;
+    if (!recording_store_exists(state_dir, DEFAULT_TENANT, task))
+        return 0;
+    return recovery_await_task(state_dir, DEFAULT_TENANT, task, err);
+}
+
 static int run_replay(const struct invocation *invocation)
 {
     AUTO_REPLAY struct replay replay = REPLAY_NONE;
     struct compiled compiled = {0};
     struct error err;
-    bool is_ready = replay_load(&replay, invocation->arena, invocation->operands.items[0],
+    bool is_ready = await_digest(invocation->arena, invocation->operands.items[0], &err) == 0 &&
+                    replay_load(&replay, invocation->arena, invocation->operands.items[0],
                                 option_value(invocation, "output"), &err) == 0 &&
                     run_apply_labels(invocation, &replay.request, &err) == 0 &&
                     compile(invocation, &replay, &compiled, &err) == 0;

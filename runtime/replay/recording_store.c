@@ -56,10 +56,15 @@ void recording_store_close(struct recording_store *store)
     *store = RECORDING_STORE_NONE;
 }
 
+static const char *store_path(struct arena *arena, const char *state_dir, const char *tenant)
+{
+    return arena_printf(arena, "%s/recordings/%s", state_dir, tenant);
+}
+
 int recording_store_open(struct recording_store *store, struct arena *arena, const char *state_dir,
                          const char *tenant, struct error *err)
 {
-    const char *path = arena_printf(arena, "%s/recordings/%s", state_dir, tenant);
+    const char *path = store_path(arena, state_dir, tenant);
     store->state_dir = state_dir;
     store->tenant = tenant;
     if (dir_store_open(&store->recordings, arena, path, STAGING_DIR_PREFIX) < 0)
@@ -137,6 +142,12 @@ bool recording_store_has(const struct recording_store *store, const char *task)
     return faccessat(store->recordings.fd, task, F_OK, 0) == 0;
 }
 
+bool recording_store_exists(const char *state_dir, const char *tenant, const char *task)
+{
+    AUTO_ARENA struct arena arena = {0};
+    return access(path_join(&arena, store_path(&arena, state_dir, tenant), task), F_OK) == 0;
+}
+
 static int missing(const struct recording_store *store, const char *task, struct error *err)
 {
     if (errno != ENOENT)
@@ -153,7 +164,7 @@ int recording_store_find(const struct recording_store *store, const char *task, 
     return dir < 0 ? missing(store, task, err) : dir;
 }
 
-static json_t *describe(const struct recording_store *store, const char *task)
+json_t *recording_store_describe(const struct recording_store *store, const char *task)
 {
     char text[MAX_SUMMARY_SIZE] = "";
     file_read_small(store->recordings.fd, path_join(store->recordings.arena, task, "summary"), text,
@@ -171,7 +182,7 @@ int recording_store_list(const struct recording_store *store, json_t *rows, stru
         return unavailable(store, err);
     LIST_EACH (name, names)
         if (**name != '.')
-            json_array_append_new(rows, describe(store, *name));
+            json_array_append_new(rows, recording_store_describe(store, *name));
     return 0;
 }
 
@@ -179,7 +190,7 @@ int recording_store_remove(struct recording_store *store, const char *task, stru
 {
     AUTO_TEMP_DIR struct temp_dir trashed = TEMP_DIR_NONE;
     AUTO_STORE_RECORD struct store_record logged = {store->state_dir};
-    AUTO_JSON *listed = describe(store, task);
+    AUTO_JSON *listed = recording_store_describe(store, task);
     store_record_add(&logged, json_pack("{s:s, s:s, s:s, s:s, s:s, s:{s:O*, s:O*}}", "kind",
                                         "recording", "action", "remove", "cause", "command", "name",
                                         task, "tenant_name", store->tenant, "removed", "sha256",

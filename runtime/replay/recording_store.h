@@ -44,9 +44,13 @@ int recording_store_commit(struct recording_store *store, const char *task, stru
 int recording_store_read_back(const struct recording_store *store);
 
 bool recording_store_has(const struct recording_store *store, const char *task);
+/* The same without opening the store, which would make its folder. */
+bool recording_store_exists(const char *state_dir, const char *tenant, const char *task);
 /* Returns the recording's folder, or -1. */
 int recording_store_find(const struct recording_store *store, const char *task, struct error *err);
-/* Appends a {task, time, bytes, sha256} for each, with only `task` if that is damaged. */
+/* A new {task, time, bytes, sha256}, with only `task` if the recording is damaged or missing. */
+json_t *recording_store_describe(const struct recording_store *store, const char *task);
+/* Appends that for each recording. */
 int recording_store_list(const struct recording_store *store, json_t *rows, struct error *err);
 /* The audit log records it. */
 int recording_store_remove(struct recording_store *store, const char *task, struct error *err);

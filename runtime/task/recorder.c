@@ -312,6 +312,22 @@ void recorder_finish(struct task *task)
     recording_store_close(&recorder->recording_store);
 }
 
+json_t *recorder_recover(const struct journal *journal, const char *created)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_RECORDING_STORE struct recording_store store = RECORDING_STORE_NONE;
+    if (!created || !recording_store_exists(journal->state_dir, journal->tenant, journal->task) ||
+        recording_store_open(&store, &arena, journal->state_dir, journal->tenant,
+                             &(struct error){0}) < 0)
+        return NULL;
+    AUTO_JSON *listed = recording_store_describe(&store, journal->task);
+    const char *stored = json_get_string(listed, "time");
+    if (!stored || strcmp(stored, created) < 0)
+        return NULL;
+    return json_pack("{s:O, s:O}", "sha256", json_object_get(listed, "sha256"), "bytes",
+                     json_object_get(listed, "bytes"));
+}
+
 void recorder_free(struct recorder *recorder)
 {
     secret_scan_free(&recorder->secrets);

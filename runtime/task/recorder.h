@@ -7,6 +7,7 @@
 
 #define DEFAULT_RECORD_LIMIT (UINT64_C(1) << 30)
 
+struct journal;
 struct task;
 
 struct recorder {
@@ -33,6 +34,12 @@ int recorder_begin(struct task *task, struct error *err);
 /* Once the artifacts are taken. It adds `recording` to `observed`. */
 void recorder_finish(struct task *task);
 void recorder_free(struct recorder *recorder);
+
+/*
+ * A new {sha256, bytes} of the recording that a killed supervisor had stored, or NULL. `created` is
+ * the time of the task's first record: an older recording is of another task with the same id.
+ */
+json_t *recorder_recover(const struct journal *journal, const char *created);
 
 /* A new {reason, exit_code, signal, artifacts}: what a replay must repeat, besides the output. */
 json_t *recorder_outcome(const struct task *task);

@@ -20,6 +20,7 @@
 #include "runtime/task/named_workspace.h"
 #include "runtime/task/pausing.h"
 #include "runtime/task/project.h"
+#include "runtime/task/recorder.h"
 #include "runtime/task/spare_ledger.h"
 #include "runtime/task/teardown.h"
 #include "runtime/workspace/private.h"
@@ -68,6 +69,8 @@ static void enter_destroying(struct journal *journal, const json_t *records)
     json_t *record = journal_enter(journal, STATE_DESTROYING,
                                    has_evidence ? NULL : egress_records_totals(journal, false));
     if (!has_evidence) {
+        const char *created = json_get_string(find_transition(records, STATE_CREATED), "time");
+        json_object_set_new(record, "recording", recorder_recover(journal, created));
         publish_add_lost_evidence(journal->ledger, records, record);
         pausing_inherit_evidence(json_object_get(json_object_get(header, "created"), "cell"),
                                  record);
@@ -217,6 +220,29 @@ static void recover_by_name(const char *state_dir, int dir, const char *name,
         json_array_append_new(results, result);
     }
     journal_close(&journal);
+}
+
+static void wait_for_owner(int dir, const char *name)
+{
+    AUTO_LEDGER struct ledger ledger = LEDGER_NONE;
+    if (ledger_open(dir, name, &ledger, &(struct error){0}) == 0)
+        ledger_claim(&ledger, true);
+}
+
+int recovery_await_task(const char *state_dir, const char *tenant, const char *task,
+                        struct error *err)
+{
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_JSON *results = json_array();
+    AUTO_FD int dir = registry_open(state_dir, err);
+    if (dir < 0)
+        return -1;
+    const char *name = registry_name(&arena, tenant, task);
+    wait_for_owner(dir, name);
+    recover_by_name(state_dir, dir, name, RECOVER_ORPHANS, results);
+    /* Another recovery may have come first. */
+    wait_for_owner(dir, name);
+    return 0;
 }
 
 /* An empty ledger is enough: recovery fills it from the log. */

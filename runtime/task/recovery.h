@@ -18,3 +18,7 @@ bool recovery_has_work(const char *state_dir, int registry);
  */
 int recovery_run(const char *state_dir, enum recovery_scope scope, json_t *results,
                  struct error *err);
+
+/* Waits for a task that is ending, and recovers it if it must. Only the log says how that went. */
+int recovery_await_task(const char *state_dir, const char *tenant, const char *task,
+                        struct error *err);

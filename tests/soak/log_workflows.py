@@ -62,12 +62,6 @@ def remove_recordings(flow: Workflow) -> None:
         flow.complete("recording", "rm", name, unless=lambda: name not in recordings(flow))
 
 
-def has_digest(flow: Workflow) -> bool:
-    """A supervisor that is killed between storing a recording and logging it leaves none."""
-    records = flow.read("audit", "show", flow.last_task)["records"]
-    return not flow.outcome.blow or any(record.get("recording") for record in records)
-
-
 def replay(flow: Workflow) -> None:
     """A recording is absent, or replays without reaching the server."""
     script = f"cat folder/given; {vault.FETCH}"
@@ -77,7 +71,7 @@ def replay(flow: Workflow) -> None:
         expect(recordings(flow), [flow.last_task], "its recordings were")
     # A task whose init was killed is recorded as it ended, which a replay need not repeat.
     is_repeatable = not (done.is_struck and flow.outcome.blow == "kill init")
-    if recordings(flow) and is_repeatable and has_digest(flow):
+    if recordings(flow) and is_repeatable:
         flow.complete("replay", flow.last_task)
         expect(flow.stage.vault.served.count(flow.last_task), 1, "the server's requests were")
     remove_recordings(flow)

@@ -243,6 +243,35 @@ def test_only_a_dead_recorders_files_are_swept(sealcell):
     assert rack(sealcell) == []
 
 
+@pytest.mark.parametrize("recovers", [False, True])
+def test_a_recording_replays_though_its_supervisor_died_before_logging_it(sealcell, recovers):
+    store = sealcell.state / "recordings" / "default"
+    # The store's folder is synced just after the recording has been renamed into it.
+    killer = ["strace", "-o", "/dev/null", "-P", store, "-e", "inject=fsync:signal=KILL"]
+    line = [*killer, sealcell.program, *RECORD, "--", "echo", "kept"]
+    assert subprocess.run(line, env=sealcell.env, stdin=subprocess.DEVNULL).returncode == -9
+    assert rack(sealcell) == ["first"]
+    if recovers:
+        assert sealcell("recover").returncode == 0
+    assert replay(sealcell)["replay"]["matches"]
+    [end] = [each for each in sealcell.records() if each.get("recording")]
+    [listed] = json.loads(sealcell("recording", "ls", "--json").stdout)["recordings"]
+    assert end["recovered"]
+    assert end["recording"] == {"sha256": listed["sha256"], "bytes": listed["bytes"]}
+
+
+def test_recovery_does_not_vouch_for_an_older_recording_of_the_same_name(sealcell, tmp_path):
+    record(sealcell, "true")
+    other = Sealcell(tmp_path / "other")
+    line = [other.program, "run", "--task-id", "first", "--", "sh", "-c", "echo; exec sleep 600"]
+    with subprocess.Popen(line, env=other.env, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.kill()
+    (sealcell.state / "recordings").rename(other.state / "recordings")
+    assert other("recover").returncode == 0
+    assert replay(other, status=2)["error"]["code"] == "recording_damaged"
+
+
 def test_a_recording_stays_until_it_is_removed(sealcell):
     record(sealcell, "true", "--workspace", "w")
     assert sealcell("workspace", "rm", "w").returncode == 0
