@@ -10,6 +10,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/plan/guest.h"
+#include "tests/unit/support/range.h"
 
 enum {
     HEAD_START_S = 1000
@@ -47,8 +48,8 @@ static void test_the_inodes_of_a_tmpfs_come_on_top_of_the_monitors_memory(void *
     AUTO_ARENA struct arena arena = {0};
     const struct plan *jail = jail_of(&arena, "memory 128MiB; files 500000", 2);
     assert_int_equal(jail->disk, DISK_TMPFS);
-    assert_in_range(jail->limits[LIMIT_MEMORY].value - jail->limits[LIMIT_DISK].value,
-                    500000 * 1024, 500000 * 2048);
+    assert_between(jail->limits[LIMIT_MEMORY].value - jail->limits[LIMIT_DISK].value, 500000 * 1024,
+                   500000 * 2048);
 }
 
 static void test_an_unlimited_disk_is_not_kept_in_memory(void **state)

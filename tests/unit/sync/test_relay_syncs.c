@@ -13,6 +13,7 @@
 #include "base/fs/fd.h"
 #include "base/ipc/sync_channel.h"
 #include "programs/relay/syncs.h"
+#include "tests/unit/support/range.h"
 
 enum {
     WORKSPACE = 1 << OWN_WORKSPACE,
@@ -167,7 +168,7 @@ static void test_a_trickle_earns_no_time(void **state)
 {
     (void)state;
     syncs_begin_wait(&rig.syncs);
-    assert_in_range(count_heartbeats(60, 1024), 20, 30);
+    assert_between(count_heartbeats(60, 1024), 20, 30);
     assert_true(syncs_are_overdue(&rig.syncs));
 }
 
@@ -176,7 +177,7 @@ static void test_progress_earns_time_but_no_more_than_a_full_disk_takes(void **s
     (void)state;
     assert_int_equal(sync_timeout_ms(&rig.plan), 30000 + 65536 + 2000);
     syncs_begin_wait(&rig.syncs);
-    assert_in_range(count_heartbeats(200, 2 << 20), 80, 97);
+    assert_between(count_heartbeats(200, 2 << 20), 80, 97);
     assert_true(syncs_are_overdue(&rig.syncs));
 }
 
