@@ -229,7 +229,7 @@ def test_a_git_file_that_names_another_repository_wins_nothing(box, project):
         assert shell(box, other, f"test ! -e {project}/.git/HEAD") == ""
 
 
-@pytest.mark.skipif(not ROOT, reason="the other tests are an ordinary user's already")
+@pytest.mark.only_on("root")  # otherwise the other tests are an ordinary user's already
 @where(lambda backend: backend.name != "microvm")
 def test_an_ordinary_user_has_the_same_protection(backend):
     script = f"""
