@@ -137,8 +137,9 @@ class E2bSandbox(Session):
         self.control(f"/{cell}/pause")
         self.kept.add(cell)
         if not pauses:
-            self.control(f"/{cell}/connect", {"timeout": 3000})
+            # It may resume, and so stop being kept, although the answer never comes.
             self.kept.discard(cell)
+            self.control(f"/{cell}/connect", {"timeout": 3000})
         self.add_note(cell)
 
 
