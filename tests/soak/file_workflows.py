@@ -8,6 +8,7 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
+from soak import processes
 from soak.expecting import expect, expect_among
 from soak.stage import IMAGE_TEXT, INPUT_TEXT, MANY_FILES, PROJECT_SECRET
 from soak.survey import beneath
@@ -164,11 +165,14 @@ def mcp(flow: Workflow) -> None:
     options = ["--workspace", name] if flow.job.variant % 2 else []
     policy = flow.stage.policy(flow.job.backend, "default")
     talk = functools.partial(use_tools, name, answers)
-    if not flow.call("mcp", "--policy", policy, *options, talk=talk).is_struck:
+    words = ["mcp", "--policy", str(policy), *options]
+    if not flow.call(*words, talk=talk).is_struck:
         expect([each.get("isError") for each in answers], [None, False, False])
         expect(name in answers[-1]["content"][0]["text"], True, f"that {answers} had its text was")
     if options:
-        # A killed server's cell holds the workspace until its own supervisor has saved it.
+        # A killed server's cell may take the workspace even now, and holds it until it is saved.
+        line = [flow.stage.program, *words]
+        wait_for(lambda: not processes.with_command_line(line), "its supervisor to end")
         wait_for(lambda: name not in busy_workspaces(flow), "its cell to end")
         is_written = len(answers) > 1 and not answers[1]["isError"]
         found = flow.output("cat note 2>&- || :", *options)

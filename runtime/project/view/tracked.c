@@ -142,7 +142,8 @@ static int save_record(const struct tracked_secrets *tracked, const char *key,
     if (read_record(tracked, key, &before) == 0 && before.length == now->length &&
         memcmp(buffer_text(&before), buffer_text(now), now->length) == 0)
         return 0;
-    const struct publish_options options = {".new-XXXXXXXX", .sync_dir = true};
+    const struct publish_options options = {".new-XXXXXXXX", .sync_dir = true,
+                                            .start_unnamed = true};
     if (publish_bytes(tracked->store, record_name(tracked->arena, key), buffer_text(now),
                       now->length, options) < 0)
         return error_errno(err, "cannot note in the state folder which secrets git tracks");
