@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/fs/fd.h"
+#include "base/fs/version.h"
 #include "programs/executor/file_jobs.h"
 #include "runtime/files/unpack_protocol.h"
 
@@ -29,11 +30,6 @@ struct read_state {
     struct location location;
     bool is_pack;
 };
-
-static bool is_same_time(struct timespec one, struct timespec other)
-{
-    return one.tv_sec == other.tv_sec && one.tv_nsec == other.tv_nsec;
-}
 
 /*
  * Returns 0, or 1 if it has grown and may be read again, or -1. A file that is replaced or deleted

@@ -9,6 +9,7 @@
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
 #include "base/fs/publish.h"
+#include "base/fs/version.h"
 #include "programs/executor/file_jobs.h"
 #include "programs/executor/file_watch.h"
 #include "runtime/files/upload_temp.h"
@@ -71,13 +72,6 @@ static int begin_file(struct new_file *file, const struct workspace_root *root, 
                          upload_options(flags));
 }
 
-static bool is_same_version(const struct stat *one, const struct stat *other)
-{
-    return one->st_ino == other->st_ino && one->st_size == other->st_size &&
-           one->st_ctim.tv_sec == other->st_ctim.tv_sec &&
-           one->st_ctim.tv_nsec == other->st_ctim.tv_nsec;
-}
-
 /* Linux has no conditional rename, so this comes just before the rename, and ends with a stat. */
 static int check_condition(const struct new_file *file)
 {
@@ -89,7 +83,7 @@ static int check_condition(const struct new_file *file)
         return errno == ENOENT || errno == ERRNO_CHANGED ? fail_with(ERRNO_OUTDATED) : -1;
     bool is_same = (uint64_t)opened.st_size == file->old_size && checksum == file->old_checksum &&
                    stat_regular_at(location->dir, location->name, &now) == 0 &&
-                   is_same_version(&opened, &now);
+                   is_same_file_version(&opened, &now);
     return is_same ? 0 : fail_with(ERRNO_OUTDATED);
 }
 

@@ -12,6 +12,7 @@
 #include <time.h>
 
 #include "base/fs/path.h"
+#include "base/fs/version.h"
 #include "base/text.h"
 #include "runtime/checkpoint/capture_content.h"
 #include "runtime/checkpoint/hidden.h"
@@ -102,11 +103,6 @@ static void skip(void *context, const char *path, const char *reason)
     if (out->entries.count > 0 && text_equal(out->entries.items[out->entries.count - 1].path, path))
         capture->next++;
     keep_from_base(capture, path, false);
-}
-
-static bool is_same_time(struct timespec left, struct timespec right)
-{
-    return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
 }
 
 /*

@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/fs/version.h"
 #include "base/ipc/fd_passing.h"
 #include "base/text.h"
 #include "compiler/policy/agent.h"

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/fs/version.h"
 #include "base/text.h"
 
 enum {
@@ -59,13 +60,6 @@ void refresh_start(struct refresh *refresh, const struct secret *first)
     sha256_hex(first->bytes, first->length, refresh->digest);
     if (refresh->file || refresh->credential->refresh.set)
         refresh->due = uptime_ms() + interval_ms(refresh);
-}
-
-bool is_same_file_version(const struct stat *left, const struct stat *right)
-{
-    return left->st_dev == right->st_dev && left->st_ino == right->st_ino &&
-           left->st_size == right->st_size && left->st_ctim.tv_sec == right->st_ctim.tv_sec &&
-           left->st_ctim.tv_nsec == right->st_ctim.tv_nsec;
 }
 
 /* The task could otherwise put a link there, and have any of the host's files sent as its secret.

@@ -43,8 +43,6 @@ void refresh_init(struct refresh *out, const struct plan *plan, const struct jou
                   const struct credential *credential);
 void refresh_start(struct refresh *refresh, const struct secret *first);
 
-bool is_same_file_version(const struct stat *left, const struct stat *right);
-
 /* When refresh_move must be called next, by clock_now_ms. */
 uint64_t refresh_next_move(const struct refresh *refresh);
 /*

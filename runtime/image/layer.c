@@ -17,6 +17,7 @@
 #include "base/fs/dir.h"
 #include "base/fs/fd.h"
 #include "base/fs/path.h"
+#include "base/fs/version.h"
 #include "compiler/plan/etc.h"
 #include "runtime/files/unpack_protocol.h"
 #include "runtime/image/authority.h"
@@ -108,11 +109,6 @@ static int open_unlocked(const struct layer_entry *entry)
     if ((mode & needed) != needed && fchmodat(dir, entry->name, stored_mode(mode), 0) < 0)
         return -1;
     return openat(dir, entry->name, flags);
-}
-
-static bool is_same_time(struct timespec left, struct timespec right)
-{
-    return left.tv_sec == right.tv_sec && left.tv_nsec == right.tv_nsec;
 }
 
 /*

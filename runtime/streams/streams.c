@@ -6,11 +6,11 @@
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs/fd.h"
+#include "base/fs/room.h"
 #include "runtime/streams/timed_io.h"
 
 enum {
@@ -204,11 +204,8 @@ static uint64_t room_under_limit(const struct streams *streams)
 
 bool streams_have_room(const struct streams *streams, uint64_t bytes)
 {
-    struct statvfs disk;
-    /* Where the size is unknown, only a write can tell. */
-    if (statvfs(streams->outputs[0].capture.spill_dir, &disk) < 0 || disk.f_blocks == 0)
-        return true;
-    return (uint64_t)disk.f_bavail * disk.f_frsize >= bytes + ROOM_FOR_THE_LOG;
+    AUTO_FD int dir = open(streams->outputs[0].capture.spill_dir, O_PATH | O_CLOEXEC);
+    return fd_check_room(dir, bytes + ROOM_FOR_THE_LOG) == 0;
 }
 
 static void cut_output(struct streams *streams, int cause)
